@@ -1,0 +1,48 @@
+"""The `azure` driver: data disks attached outside Kubernetes, which Azure's CSI driver does not subtract."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from drivers import cloud
+from nodeagent import names
+from nodeagent.findings import Device, Finding, NodeView, Reading
+from nodeagent.host import sysfs
+
+ASSET_TAG = "7783-7084-3265-9085-8269-3286-77"
+SCSI_MODEL = "Virtual Disk"
+REMOTE_NVME_MODEL = "MSFT NVMe Accelerator v1.0"
+LOCAL_NVME_MODEL = "Microsoft NVMe Direct Disk"
+SYSTEM_CONTROLLERS = ("{00000000-0000-", "{00000000-0001-", "{f8b3781a-")  # The OS and temporary disks.
+
+
+class AzureDriver:
+    def inspect(self, node: NodeView) -> Iterable[Reading]:
+        if sysfs.dmi(node.host_root, "chassis_asset_tag") != ASSET_TAG:
+            return cloud.not_on_this_cloud(node)
+        devices = tuple(filter(None, map(_classify, sysfs.block_devices(node.host_root))))
+        cloud.check_still_visible(node, devices)
+        return [Finding(names.AZURE, origin="deduction", devices=devices, machine_type=node.instance_type)]
+
+
+def _classify(disk: sysfs.BlockDevice) -> Device | None:
+    if disk.model.startswith(LOCAL_NVME_MODEL):
+        return Device("disk", disk.name, takes_slot=False)
+    if disk.model == REMOTE_NVME_MODEL:
+        namespace = int(sysfs.read(disk.path, "nsid") or disk.name.rpartition("n")[2])
+        return _data_disk(disk, str(namespace - 2)) if namespace >= 2 else Device("disk", disk.name, takes_slot=False)
+    if disk.model != SCSI_MODEL:
+        return None
+
+    scsi_device = Path(disk.path, "device").resolve()
+    ids = (sysfs.read(folder, "device_id") for folder in (scsi_device, *scsi_device.parents))
+    controller = next(filter(None, ids), "").lower()
+    is_root_controller = not controller.startswith("{f8b3781a-") or scsi_device.name.endswith((":0", ":1"))
+    if controller.startswith(SYSTEM_CONTROLLERS) and is_root_controller:
+        return Device("disk", disk.name, takes_slot=False)
+    # A disk on a controller that we do not know counts as a data disk, which errs toward the lower limit.
+    return _data_disk(disk, scsi_device.name.rpartition(":")[2])
+
+
+def _data_disk(disk: sysfs.BlockDevice, lun: str) -> Device:
+    return Device("disk", disk.name, id=f"LUN {lun}" if re.fullmatch(r"\d+", lun) else "")

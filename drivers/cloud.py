@@ -1,0 +1,75 @@
+"""What the cloud drivers share: the check for an emptied sysfs, and the lookup behind --cloud-api."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+
+from nodeagent.backoff import Backoff
+from nodeagent.findings import Device, Failure, NodeView
+from nodeagent.values import Json
+
+MACHINE_TYPE = "machineType"
+_BOOT_ID = "bootId"
+
+
+def not_on_this_cloud(node: NodeView) -> tuple[()]:
+    if node.previous:  # A machine does not change clouds.
+        raise OSError(f"{node.on_host('sys/class/dmi/id')} no longer names this cloud; is sysfs readable?")
+    return ()
+
+
+def check_still_visible(node: NodeView, devices: Sequence[Device]) -> None:
+    """The boot disk and the first interface never go, so an empty list is a failed scan and not free slots."""
+    seen_before = {device.kind for finding in node.previous for device in finding.devices}
+    if lost := seen_before - {device.kind for device in devices}:
+        raise OSError(f"{node.on_host('sys')} no longer shows any {min(lost)}; is sysfs readable?")
+
+
+class CloudLookup:
+    """Asks a cloud about the machine type in a child process, which keeps the SDK out of the agent's memory.
+
+    The answer goes into the report as the finding's memo, so a node asks once.
+    """
+
+    def __init__(self, module: str, is_known: Callable[[str], bool]) -> None:
+        self._module = module
+        self._is_known = is_known
+        self._backoff = Backoff(first=60, longest=6 * 3600)
+        self._not_before = 0.0
+        self._failure = ""
+
+    def resolve(self, node: NodeView, machine_type: str) -> tuple[Json, list[Failure]]:
+        """What the cloud said of the machine, or {} where it was not needed, not allowed or not had."""
+        if self._is_known(machine_type):
+            return {}, []
+        for finding in node.previous:
+            memo = dict(finding.memo or {})
+            # A machine can change its type only while it is stopped.
+            same = memo.get(MACHINE_TYPE) == machine_type if machine_type else memo.get(_BOOT_ID) == node.boot_id
+            if same:
+                return memo, []
+        if not node.cloud_api:
+            return {}, []
+        if time.monotonic() >= self._not_before:
+            answer = self._ask(machine_type, node.timeout * 0.8)
+            if "error" not in answer:
+                self._backoff.reset()
+                return answer | {_BOOT_ID: node.boot_id}, []
+            self._failure = answer["error"]
+            self._not_before = time.monotonic() + self._backoff.next_delay()
+        # A cloud that is down after a reboot must not take the limit away.
+        last = [dict(finding.memo) for finding in node.previous if finding.memo and not machine_type]
+        return last[0] if last else {}, [Failure(self._failure, part="cloud-api")]
+
+    def _ask(self, machine_type: str, timeout: float) -> Json:
+        command = [sys.executable, "-P", "-m", self._module, machine_type]
+        try:
+            child = subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=False)
+        except subprocess.TimeoutExpired:
+            return {"error": f"the cloud did not answer within {timeout:.0f} s"}
+        if child.returncode != 0:
+            return {"error": child.stderr.strip().rpartition("\n")[2] or f"the lookup ended with {child.returncode}"}
+        answer: Json = json.loads(child.stdout)
+        return answer

@@ -1,0 +1,47 @@
+"""The child process behind --cloud-api on EC2. Takes the instance type, or "", and prints JSON."""
+
+import json
+import os
+import sys
+
+import boto3
+import urllib3
+from botocore.config import Config
+
+from drivers.cloud import MACHINE_TYPE
+from drivers.ebs import table
+from nodeagent.values import Json
+
+TIMEOUT = 3
+
+
+def metadata(path: str) -> str:
+    base = os.environ.get("AWS_EC2_METADATA_SERVICE_ENDPOINT", "http://169.254.169.254").rstrip("/")
+
+    def call(method: str, url: str, headers: dict[str, str]) -> str:
+        try:
+            reply = urllib3.request(method, url, headers=headers, timeout=TIMEOUT, retries=False)
+        except urllib3.exceptions.HTTPError:
+            sys.exit("the metadata service did not answer; a hop limit of 1 keeps pods out")
+        if reply.status != 200:
+            sys.exit(f"the metadata service answered {reply.status}")
+        return reply.data.decode().strip()
+
+    token = call("PUT", f"{base}/latest/api/token", {"X-aws-ec2-metadata-token-ttl-seconds": "60"})
+    return call("GET", f"{base}/latest/meta-data/{path}", {"X-aws-ec2-metadata-token": token})
+
+
+def describe(name: str) -> Json:
+    name = name or metadata("instance-type")
+    if table.find(name):
+        return {MACHINE_TYPE: name}
+    region = os.environ.get("AWS_REGION") or boto3.Session().region_name or metadata("placement/region")
+    # One attempt: the agent retries, far more slowly than the SDK would.
+    config = Config(connect_timeout=TIMEOUT, read_timeout=TIMEOUT, retries={"total_max_attempts": 1})
+    reply = boto3.client("ec2", region_name=region, config=config).describe_instance_types(InstanceTypes=[name])
+    found = next(filter(None, map(table.from_api, reply["InstanceTypes"])), None)
+    return {MACHINE_TYPE: name, "row": found.to_row()} if found else {MACHINE_TYPE: name}
+
+
+if __name__ == "__main__":
+    print(json.dumps(describe(sys.argv[1])))

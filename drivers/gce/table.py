@@ -1,0 +1,71 @@
+"""GCE machine types and the disks that they take."""
+
+import functools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from nodeagent.values import Json
+
+TEBIBYTE = 2**40
+LARGE_FROM_VCPUS = 32
+
+
+@dataclass(frozen=True)
+class MachineType:
+    disks: int  # Beside the boot disk.
+    capacity_bytes: int | None  # With the boot disk.
+    shared_core: bool = False
+    notes: tuple[str, ...] = ()
+
+
+@functools.cache
+def _table() -> Json:
+    table: Json = yaml.safe_load(Path(__file__).with_name("machine-types.yaml").read_text())
+    return table
+
+
+def find(name: str) -> MachineType | None:
+    table = _table()
+    if name in table["sharedCore"]["types"]:
+        return MachineType(table["sharedCore"]["disks"], table["sharedCore"]["tebibytes"] * TEBIBYTE, shared_core=True)
+    fields = name.split("-")
+    family = table["families"].get(fields[0])
+    if family is None or len(fields) < 3:
+        return None
+
+    size_match = re.fullmatch(r"([0-9]+)g?", fields[2])
+    size = int(size_match[1]) if size_match else None
+    is_metal = fields[-1] == "metal"
+    disks = family.get("metal") if is_metal else _for_size(family["disks"], size)
+    if disks is None:
+        return None
+
+    is_large = size is not None and size >= LARGE_FROM_VCPUS and "largeTebibytes" in family
+    notes = []
+    if not is_metal and (balanced := _for_size(family.get("hyperdiskBalanced"), size)):
+        notes.append(
+            f"With Hyperdisk Balanced, {name} stops at {balanced} disks. "
+            "The host cannot tell disk types apart: if you use them, set a rule."
+        )
+    tebibytes = family["largeTebibytes"] if is_large else table["tebibytes"]
+    return MachineType(disks, tebibytes * TEBIBYTE, notes=tuple(notes))
+
+
+def _for_size(steps: int | dict[int, int] | None, size: int | None) -> int | None:
+    if not isinstance(steps, dict):
+        return steps
+    if size is None:
+        return None
+    return steps[min((up_to for up_to in steps if size <= up_to), default=max(steps))]
+
+
+def names_like(name: str) -> list[str]:
+    """Known types that a mistyped name may have meant. GCE names follow a pattern, and there is no list of them."""
+    fields = name.split("-")
+    size = re.sub(r"\D", "", fields[2] if len(fields) > 2 else name[-3:]) or "2"
+    shapes = ("standard", "highmem", "highcpu")
+    patterned = [f"{family}-{shape}-{size}" for family in _table()["families"] for shape in shapes]
+    return [*_table()["sharedCore"]["types"], *patterned]

@@ -1,0 +1,1 @@
+"""Finds a node's volume attach limits and makes the scheduler obey them."""

@@ -1,0 +1,66 @@
+"""Tells of changes and problems, in the log and in Node Events, once each."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Iterator
+
+from nodeagent.decision import Decision
+from nodeagent.kube.api import Api
+from nodeagent.kube.events import Event, post_event
+from nodeagent.report import Report
+
+log = logging.getLogger(__name__)
+
+QUIET_SECONDS = 600  # A problem that comes and goes is not told again within this time.
+MOST_WAITING = 30
+
+
+class Announcer:
+    def __init__(self, api: Api, node_name: str) -> None:
+        self._api = api
+        # `kubectl describe node` finds a Node's Events by its name in the place of the uid.
+        self._about = {"apiVersion": "v1", "kind": "Node", "name": node_name, "uid": node_name}
+        self._waiting: deque[Event] = deque(maxlen=MOST_WAITING)
+        self._warned_at: dict[Event, float] = {}
+
+    def say(self, event: Event) -> None:
+        if event.type == "Warning":
+            now = time.monotonic()
+            self._warned_at = {old: at for old, at in self._warned_at.items() if now - at < QUIET_SECONDS}
+            if event in self._warned_at:
+                return
+            self._warned_at[event] = now
+        log.log(logging.WARNING if event.type == "Warning" else logging.INFO, "%s", event.message)
+        self._waiting.append(event)
+
+    def say_changes(self, old: Report, new: Report) -> None:
+        """At start, `old` is the report on the Node, so that a restarted agent repeats nothing."""
+        for source, message in new.problems.items():
+            if old.problems.get(source) != message:
+                kept = "its last good input stays in force" if source in new.inputs else "other sources go on"
+                self.say(Event("Warning", "SourceFailed", f"{source} failed ({kept}): {message}"))
+        for driver in sorted({decision.driver for decision in (*old.drivers, *new.drivers)}):
+            nothing = Decision(driver, None)
+            for event in _changes(old.decision_for(driver) or nothing, new.decision_for(driver) or nothing):
+                self.say(event)
+        for source in old.problems.keys() - new.problems.keys():
+            log.info("%s no longer fails", source)
+
+    def post_waiting(self) -> None:
+        while self._waiting:
+            post_event(self._api, self._about, self._waiting[0])
+            self._waiting.popleft()
+
+
+def _changes(old: Decision, new: Decision) -> Iterator[Event]:
+    if old.limit != new.limit:
+        was = "" if old.limit is None else f" (was {old.limit})"
+        now = "has no limit" if new.limit is None else f"has the limit {new.limit}"
+        yield Event("Normal", "LimitChanged", f"{new.driver} {now}{was}")
+    for warning in new.warnings:
+        if warning not in old.warnings:
+            yield Event("Warning", "LimitWarning", f"{new.driver}: {warning}")
+    verdict = new.enforcement
+    if verdict and not verdict.enforced and verdict.reason != (old.enforcement and old.enforcement.reason):
+        yield Event("Warning", verdict.reason, f"{new.driver}: {verdict.message}")

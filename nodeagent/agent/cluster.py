@@ -1,0 +1,43 @@
+"""The little of the cluster that one agent sees: its Node and CSINode, the CSIDrivers and the override ConfigMaps."""
+
+from collections.abc import Callable
+
+from nodeagent import names
+from nodeagent.agent.settings import Settings
+from nodeagent.kube.api import CSI_DRIVERS, CSI_NODES, NODES, VOLUME_ATTACHMENTS, Api, in_namespace
+from nodeagent.kube.watch import Watch
+from nodeagent.ownership import attachment_name
+from nodeagent.values import Json
+
+
+class Cluster:
+    def __init__(self, api: Api, settings: Settings, on_change: Callable[[], None]) -> None:
+        def watch(path: str, **selectors: str) -> Watch:
+            return Watch(api, path, lambda _old, _new: on_change(), selectors, settings.watch_timeout)
+
+        self.api = api
+        self.node_name = settings.node_name
+        self.nodes = watch(NODES, fieldSelector=f"metadata.name={self.node_name}")
+        self.csinodes = watch(CSI_NODES, fieldSelector=f"metadata.name={self.node_name}")
+        self.csidrivers = watch(CSI_DRIVERS)
+        self.config_maps = watch(in_namespace(settings.namespace, "configmaps"), labelSelector=names.OVERRIDES_LABEL)
+        self.watches = (self.nodes, self.csinodes, self.csidrivers, self.config_maps)
+
+    @property
+    def node(self) -> Json | None:
+        return self.nodes.get(self.node_name)
+
+    @property
+    def csinode(self) -> Json | None:
+        return self.csinodes.get(self.node_name)
+
+    @property
+    def heard_from_all(self) -> bool:
+        return all(watch.synced or watch.error for watch in self.watches)
+
+    @property
+    def problem(self) -> str | None:
+        return next((f"Cannot watch {watch.resource}: {watch.error}" for watch in self.watches if watch.error), None)
+
+    def has_attachment(self, driver: str, handle: str) -> bool:
+        return self.api.find(f"{VOLUME_ATTACHMENTS}/{attachment_name(handle, driver, self.node_name)}") is not None

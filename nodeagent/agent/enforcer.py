@@ -1,0 +1,157 @@
+"""Gets each limit into the CSINode count, in whichever way the cluster allows."""
+
+import logging
+import math
+import random
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+
+from nodeagent import names
+from nodeagent.agent.cluster import Cluster
+from nodeagent.agent.pacing import Restraint, Wakeup
+from nodeagent.agent.settings import Settings
+from nodeagent.agent.swap_schedule import SwapSchedule
+from nodeagent.enforcement import Abilities, Case, Entry, Verdict, mismatch, plan
+from nodeagent.inputs import findings_in
+from nodeagent.kube import csinode as csinodes
+from nodeagent.kube import swap
+from nodeagent.kube.api import CSI_NODES, NODES, scheduler_reads_keys
+from nodeagent.kube.node import has_taint
+from nodeagent.report import Report
+from nodeagent.values import Json, dig
+
+log = logging.getLogger(__name__)
+
+
+class Enforcer:
+    def __init__(self, cluster: Cluster, settings: Settings, wakeup: Wakeup) -> None:
+        self.verdicts: dict[str, Verdict | None] = {}
+        self.csinode: Json | None = None  # As the last pass left it.
+        self.writes = 0
+        self._cluster = cluster
+        self._api = cluster.api
+        self._settings = settings
+        self._wakeup = wakeup
+        self._restraint = Restraint(wakeup)
+        self._schedule = SwapSchedule(settings, wakeup)
+        self._can = Abilities()
+        self._probed_for: object = None
+        self._next_probe = 0.0
+        self._holder_missing_since: float | None = None
+        self._keys_are_read = False
+        self._next_version_check = 0.0
+
+    def enforce(self, node: Json, csinode: Json | None, published: Report, report: Report) -> None:
+        self.csinode = csinode
+        if swap.is_unfinished(csinode):
+            log.warning("Finishing a swap that was cut short")
+            self._keep(swap.restore_entries(self._api, self._cluster.node_name))
+        self._check_version(report)
+        cases = self._cases(report)
+        if self.csinode is not None and not all(case.settled for case in cases.values()):
+            self._probe_if_due(self.csinode, cases)
+        else:
+            self._probed_for = self._holder_missing_since = None
+
+        plans = {driver: plan(case, self._can, self._settings.allow_swap) for driver, case in cases.items()}
+        changes = {driver: found.entry for driver, found in plans.items() if found.entry != cases[driver].entry}
+        if changes and self.csinode is not None:
+            if not self._restraint.allows(changes):
+                self.observe(self.csinode, report, "KubeletOverwrites", "something keeps changing it back")
+                return
+            self._keep(csinodes.write_entries(self._api, self.csinode, changes))
+            self._restraint.wrote(changes)
+            self._probed_for = self._cases(report)
+            log.info("Wrote the CSINode: %s", _describe(changes))
+        self.verdicts = {driver: found.verdict for driver, found in plans.items()}
+
+        wanted = {driver: found.swap_to for driver, found in plans.items() if found.swap_to}
+        is_new_node = has_taint(node, names.STARTUP_TAINT)
+        if due := self._schedule.due(wanted, cases, published, report, is_new_node):
+            self._swap(due, report)
+
+    def observe(self, csinode: Json | None, report: Report, reason: str, cause: str) -> None:
+        """Judges the counts as they stand, where the agent may not or cannot write."""
+        self.csinode = csinode
+        self.verdicts = {}
+        for driver, case in self._cases(report).items():
+            if case.limit is not None and not self._cluster.csinodes.synced:
+                self.verdicts[driver] = Verdict(False, reason, cause)
+            elif case.entry.registered and case.limit not in (None, case.entry.count) and not case.key_suffices:
+                self.verdicts[driver] = Verdict(False, reason, f"{mismatch(case)}: {cause}")
+            else:
+                self.verdicts[driver] = plan(case, Abilities(), allow_swap=False).verdict
+
+    def _cases(self, report: Report) -> dict[str, Case]:
+        entries = csinodes.entries_of(self.csinode)
+        limits = {decision.driver: decision.limit for decision in report.drivers}
+        # The lowest answer comes last, and stands where two sockets name one driver.
+        from_csi = [finding for finding in findings_in(report.inputs) if finding.origin == "csi"]
+        answers = {found.driver: found.slots or 0 for found in sorted(from_csi, key=lambda f: -(f.slots or math.inf))}
+        cases = {}
+        for driver in sorted(entries.keys() | limits.keys()):
+            entry = entries.get(driver, Entry())
+            csidriver = self._cluster.csidrivers.get(driver)
+            cases[driver] = Case(
+                entry=entry,
+                limit=limits.get(driver),
+                answer=answers.get(driver),
+                has_csi_driver=csidriver is not None,
+                has_update_period=bool(dig(csidriver, "spec", "nodeAllocatableUpdatePeriodSeconds")),
+                key_suffices=self._keys_are_read and entry.count is None,
+            )
+        return cases
+
+    def _check_version(self, report: Report) -> None:
+        lacks_count = any(case.limit is not None and case.entry.count is None for case in self._cases(report).values())
+        if lacks_count and self._wakeup.reached(self._next_version_check):
+            self._keys_are_read = scheduler_reads_keys(self._api)
+            # A cluster is upgraded under a running agent, but never downgraded to 1.31.
+            self._next_version_check = self._after_probe_interval() if self._keys_are_read else math.inf
+            self._wakeup.at(self._next_version_check)
+
+    def _probe_if_due(self, csinode: Json, cases: Mapping[str, Case]) -> None:
+        if cases != self._probed_for or self._wakeup.reached(self._next_probe):
+            self._probe(csinode)
+            self._probed_for = cases
+
+    def _probe(self, csinode: Json) -> None:
+        found = csinodes.probe(self._api, csinode)
+        now = time.monotonic()
+        missing_since = self._holder_missing_since = None if found.holder else self._holder_missing_since or now
+        is_lost = missing_since is not None and now - missing_since >= self._settings.holder_loss_delay
+        self._can = replace(found, holder_lost=is_lost)
+        self._next_probe = self._after_probe_interval()
+        self._wakeup.at(self._next_probe)
+
+    def _after_probe_interval(self) -> float:
+        return time.monotonic() + self._settings.probe_interval * random.uniform(1, 1.1)
+
+    def _swap(self, targets: dict[str, Entry], report: Report) -> None:
+        assert self.csinode is not None
+        # The plan may rest on a probe that is minutes old, and a swap without its holder breaks the driver.
+        planned_with = self._can
+        self._probe(self.csinode)
+        self._wakeup.now()
+        if self._can != planned_with:
+            return
+        log.info("Swapping CSINode entries: %s", _describe(targets))
+        name = self._cluster.node_name
+        swap.swap(self._api, name, targets)
+        self._keep(self._api.get(f"{CSI_NODES}/{name}"))
+        self._cluster.nodes.remember(self._api.get(f"{NODES}/{name}"))
+        cases = self._probed_for = self._cases(report)
+        self.verdicts = {name: plan(case, self._can, self._settings.allow_swap).verdict for name, case in cases.items()}
+
+    def _keep(self, csinode: Json) -> None:
+        self.csinode = csinode
+        self.writes += 1
+        self._cluster.csinodes.remember(csinode)
+
+
+def _describe(entries: Mapping[str, Entry]) -> str:
+    return ", ".join(
+        f"{driver} count {'unset' if entry.count is None else entry.count}{' (pinned)' * (entry.pin is not None)}"
+        for driver, entry in entries.items()
+    )

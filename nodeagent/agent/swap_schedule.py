@@ -1,0 +1,43 @@
+"""When a wanted swap may start. A swap taints the node, so only a measured fall is urgent."""
+
+import random
+import time
+from collections.abc import Mapping
+
+from nodeagent.agent.pacing import Wakeup
+from nodeagent.agent.settings import Settings
+from nodeagent.decision import Decision
+from nodeagent.enforcement import Case, Entry
+from nodeagent.report import Report
+
+
+class SwapSchedule:
+    def __init__(self, settings: Settings, wakeup: Wakeup) -> None:
+        self._settings = settings
+        self._wakeup = wakeup
+        self._start_at: dict[tuple[str, int | None], float] = {}  # By driver and new count.
+
+    def due(
+        self, wanted: Mapping[str, Entry], cases: Mapping[str, Case], old: Report, new: Report, is_new_node: bool
+    ) -> dict[str, Entry]:
+        """Those of the wanted swaps whose time has come. A wait starts again when its target changes."""
+        self._start_at = {
+            (driver, target.count): self._start_at.get((driver, target.count))
+            or time.monotonic() + self._delay(cases[driver], target, old.decision_for(driver), new.decision_for(driver))
+            for driver, target in wanted.items()
+        }
+        return {
+            driver: target
+            for driver, target in wanted.items()
+            if is_new_node or self._wakeup.reached(self._start_at[driver, target.count])
+        }
+
+    def _delay(self, case: Case, target: Entry, old: Decision | None, new: Decision | None) -> float:
+        same_rules = old is not None and new is not None and old.rules == new.rules
+        if same_rules and old and old.limit is not None and target.count is not None and target.count == case.limit:
+            if case.entry.count is not None and target.count > case.entry.count:
+                return self._settings.swap_rise_delay
+            if target.count < old.limit:
+                return 0
+        # Whatever can reach every node at once: an edited rule, a rollout, a holder that comes or goes.
+        return random.uniform(0, self._settings.swap_spread)

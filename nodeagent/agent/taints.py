@@ -1,0 +1,76 @@
+"""Lifts the start-up taint, and a swap's taint that its agent left behind."""
+
+import time
+from collections.abc import Mapping
+
+from nodeagent import names
+from nodeagent.agent.announcer import Announcer
+from nodeagent.agent.cluster import Cluster
+from nodeagent.agent.pacing import Wakeup
+from nodeagent.agent.settings import Settings
+from nodeagent.enforcement import Verdict
+from nodeagent.kube import swap
+from nodeagent.kube.api import CSI_NODES
+from nodeagent.kube.csinode import drivers_of
+from nodeagent.kube.events import Event
+from nodeagent.kube.node import has_taint
+from nodeagent.values import Json
+
+# Longer than a swap takes: during a rollout the taint may belong to the other agent, which is still at work.
+ABANDONED_AFTER_SECONDS = 5.0
+
+
+class Taints:
+    def __init__(self, cluster: Cluster, settings: Settings, wakeup: Wakeup, announcer: Announcer) -> None:
+        self._cluster = cluster
+        self._settings = settings
+        self._wakeup = wakeup
+        self._announcer = announcer
+        self._first_seen: dict[tuple[str, str], float] = {}  # By the Node's uid and the taint's key.
+
+    def lift_those_done(
+        self, node: Json, csinode: Json | None, verdicts: Mapping[str, Verdict | None], published: bool
+    ) -> None:
+        """`verdicts` were reached on `csinode`; `published` says whether the Node's keys are up to date."""
+        uid = node["metadata"]["uid"]
+        self._first_seen = {
+            (uid, key): self._first_seen.get((uid, key), time.monotonic())
+            for key in (names.SWAP_TAINT, names.STARTUP_TAINT)
+            if has_taint(node, key)
+        }
+        if since := self._first_seen.get((uid, names.SWAP_TAINT)):
+            self._lift_abandoned(since)
+        if since := self._first_seen.get((uid, names.STARTUP_TAINT)):
+            self._lift_startup(since, self._waiting_for(csinode, verdicts) if published else ["the Node's status"])
+
+    def _lift_abandoned(self, since: float) -> None:
+        if self._wakeup.reached(since + ABANDONED_AFTER_SECONDS) and not swap.is_unfinished(self._read_csinode()):
+            self._lift(names.SWAP_TAINT)
+
+    def _lift_startup(self, since: float, waiting_for: list[str]) -> None:
+        timeout = self._settings.startup_timeout
+        if not waiting_for:
+            self._lift(names.STARTUP_TAINT)
+            self._announcer.say(Event("Normal", "StartupTaintLifted", "Volume limits are in force"))
+        elif self._wakeup.reached(since + timeout):
+            self._lift(names.STARTUP_TAINT)
+            message = f"Lifted {names.STARTUP_TAINT} after {timeout:g} s, still waiting for {', '.join(waiting_for)}"
+            self._announcer.say(Event("Warning", "StartupTimedOut", message))
+
+    def _waiting_for(self, csinode: Json | None, verdicts: Mapping[str, Verdict | None]) -> list[str]:
+        """With no --wait-for-driver, every driver that the condition judges is waited for."""
+        named = self._settings.wait_for_drivers
+        registered = {driver["name"] for driver in drivers_of(csinode)}
+        reasons = {
+            driver: verdict.reason
+            for driver, verdict in verdicts.items()
+            if verdict and not verdict.enforced and (driver in named or not named)
+        }
+        reasons |= {driver: "DriverNotRegistered" for driver in named if driver not in registered}
+        return [f"{driver} ({reason})" for driver, reason in reasons.items()]
+
+    def _read_csinode(self) -> Json | None:
+        return self._cluster.api.find(f"{CSI_NODES}/{self._cluster.node_name}")
+
+    def _lift(self, key: str) -> None:
+        self._cluster.nodes.remember(swap.lift_taint(self._cluster.api, self._cluster.node_name, key))

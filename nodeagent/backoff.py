@@ -1,0 +1,20 @@
+"""Delays between retries."""
+
+import random
+
+
+class Backoff:
+    """Doubles after each failure, with jitter so that a fleet does not return in step."""
+
+    def __init__(self, first: float = 0.5, longest: float = 30.0) -> None:
+        self._first = first
+        self._longest = longest
+        self.failures = 0
+
+    def next_delay(self) -> float:
+        ceiling = min(self._longest, self._first * 2.0 ** min(self.failures, 30))
+        self.failures += 1
+        return random.uniform(ceiling / 2, ceiling)
+
+    def reset(self) -> None:
+        self.failures = 0

@@ -1,0 +1,36 @@
+"""Logging for the commands that keep running."""
+
+import json
+import logging
+from datetime import UTC, datetime
+
+import click
+
+from nodeagent.cli.options import F
+from nodeagent.values import printable
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        message = super().format(record)
+        if self._as_json:
+            return json.dumps({"time": time, "level": record.levelname.lower(), "message": message})
+        return f"{time} {record.levelname:<7} {printable(message)}"
+
+
+def log_options(command: F) -> F:
+    levels = click.Choice(["debug", "info", "warning"])
+    command = click.option("--log-level", type=levels, default="info", show_default=True)(command)
+    return click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)(command)
+
+
+def start_logging(log_format: str, log_level: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(as_json=log_format == "json"))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logging.getLogger("nodeagent").setLevel(log_level.upper())

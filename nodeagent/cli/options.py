@@ -1,0 +1,86 @@
+"""Options that several commands share."""
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from nodeagent import names
+from nodeagent.findings import NodeView
+from nodeagent.kube.api import Api
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+SECONDS = click.FloatRange(min=0, max=1e7)
+POSITIVE_SECONDS = click.FloatRange(min=0, max=1e7, min_open=True)
+
+
+def _remember(ctx: click.Context, param: click.Parameter, given: str | None) -> None:
+    if given is not None:
+        ctx.meta[f"volume_limits.{param.name}"] = given
+
+
+def _remembered(name: str) -> str | None:
+    return click.get_current_context().meta.get(f"volume_limits.{name}")
+
+
+def cluster_options(command: F) -> F:
+    """As with kubectl, these may stand before the command or after it."""
+    for flags, help_text in (
+        (("-n", "--namespace"), "The product's own namespace.  [default: $POD_NAMESPACE, else volume-limits]"),
+        (("--context",), "The kubeconfig context to use."),
+        (("--kubeconfig",), "The kubeconfig file.  [default: as kubectl, else in-cluster]"),
+    ):
+        command = click.option(*flags, callback=_remember, expose_value=False, help=help_text)(command)
+    return command
+
+
+def connect() -> Api:
+    return Api(_remembered("kubeconfig"), _remembered("context"))
+
+
+def product_namespace() -> str:
+    return _remembered("namespace") or os.environ.get("POD_NAMESPACE") or names.PRODUCT
+
+
+def host_options(command: F) -> F:
+    command = click.option("--instance-type", default="", help="The machine type, instead of DMI or the label.")(
+        command
+    )
+    command = click.option(
+        "--cloud-api", is_flag=True, help="Ask the cloud about a machine type that the tables lack."
+    )(command)
+    command = click.option(
+        "--kubelet-dir",
+        type=click.Path(path_type=Path),
+        default=NodeView.kubelet_dir,
+        show_default=True,
+        help="The kubelet's folder, as the host names it.",
+    )(command)
+    return click.option(
+        "--host-root",
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        default=NodeView.host_root,
+        show_default=True,
+        help="Where the host's sys/, proc/, run/udev/ and kubelet folder are found.",
+    )(command)
+
+
+def output_option(*formats: str) -> Callable[[F], F]:
+    return click.option("-o", "--output", type=click.Choice(["text", *formats]), default="text", help="The format.")
+
+
+def echo_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=2))
+
+
+def parse_address(_ctx: click.Context, _param: click.Parameter, given: str | None) -> tuple[str, int] | None:
+    if not given:
+        return None
+    host, colon, port = given.rpartition(":")
+    if not colon or not port.isdecimal() or int(port) > 65535:
+        raise click.BadParameter(f"{given!r} is not HOST:PORT")
+    return host.strip("[]"), int(port)

@@ -1,0 +1,64 @@
+"""`volume-limits prune`"""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import click
+
+from nodeagent.cli import options
+from nodeagent.kube.api import CSI_NODES, NODES, Api, ApiError, in_namespace
+from nodeagent.kube.prune import needs_pruning, prune_node
+from nodeagent.values import Json, name_of, plural, printable
+
+NODES_AT_ONCE = 10  # Also the most that a swap back keeps tainted at one time.
+AGENTS_STOP_WITHIN = 120
+
+
+@click.command()
+@options.cluster_options
+@click.option("--dry-run", is_flag=True, help="Only list the nodes that hold something of ours.")
+@click.option(
+    "--stop-daemonset",
+    metavar="NAME",
+    help="First delete this DaemonSet and wait for its pods to end. A running agent would write it all again.",
+)
+def prune(dry_run: bool, stop_daemonset: str | None) -> None:
+    """Removes all that the product wrote, from every node. Stop the agents first."""
+    api = options.connect()
+    if stop_daemonset and not dry_run:
+        _stop_agents(api, options.product_namespace(), stop_daemonset)
+    csinodes = {name_of(csinode): csinode for csinode in api.items(CSI_NODES)}
+    names = [name_of(node) for node in api.items(NODES) if needs_pruning(node, csinodes.get(name_of(node)))]
+
+    def prune_one(name: str) -> bool:
+        try:
+            if not dry_run:
+                prune_node(api, name, csinodes.get(name))
+        except ApiError as error:
+            if error.status != 404:  # A node that has left needs nothing more.
+                click.echo(f"{name}: {printable(str(error))}", err=True)
+                return False
+        click.echo(f"{name}: {'would be ' * dry_run}pruned")
+        return True
+
+    with ThreadPoolExecutor(NODES_AT_ONCE) as pool:
+        failures = list(pool.map(prune_one, names)).count(False)
+    if failures:
+        raise click.ClickException(f"{plural(failures, 'node')} of {len(names)} could not be pruned")
+    if not names:
+        click.echo("Nothing to prune")
+
+
+def _stop_agents(api: Api, namespace: str, name: str) -> None:
+    path = f"/apis/apps/v1/namespaces/{namespace}/daemonsets/{name}"
+    daemonset: Json | None = api.find(path)
+    if daemonset is None:
+        return
+    api.delete(path)
+    selector = ",".join(f"{key}={label}" for key, label in daemonset["spec"]["selector"]["matchLabels"].items())
+    deadline = time.monotonic() + AGENTS_STOP_WITHIN
+    while api.get(in_namespace(namespace, "pods"), labelSelector=selector, limit="1")["items"]:
+        if time.monotonic() > deadline:  # A pod on a dead node never ends, and writes nothing either.
+            click.echo(f"Some agents have not ended after {AGENTS_STOP_WITHIN} s; going on", err=True)
+            return
+        time.sleep(1)

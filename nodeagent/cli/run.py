@@ -1,0 +1,78 @@
+"""`volume-limits run`"""
+
+import logging
+import signal
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from nodeagent.agent import metrics
+from nodeagent.agent.loop import Agent
+from nodeagent.agent.settings import Settings
+from nodeagent.cli import options
+from nodeagent.cli.logs import log_options, start_logging
+from nodeagent.cli.options import POSITIVE_SECONDS, SECONDS, F
+from nodeagent.report import key_values
+
+log = logging.getLogger(__name__)
+
+
+def _seconds(flag: str, kind: click.FloatRange, help_text: str) -> Callable[[F], F]:
+    default = getattr(Settings, flag.removeprefix("--").replace("-", "_"))
+    return click.option(
+        flag, type=kind, default=default, metavar="SECONDS", help=f"{help_text}  [default: {default:g}]"
+    )
+
+
+@click.command()
+@options.cluster_options
+@click.option("--node-name", envvar="NODE_NAME", required=True, help="This node's name.  [default: $NODE_NAME]")
+@options.host_options
+@click.option(
+    "--metrics-addr", metavar="HOST:PORT", callback=options.parse_address, help="Serve /metrics, /healthz and /readyz."
+)
+@click.option("--once", is_flag=True, help="Make one pass, print the keys and exit.")
+@click.option("--dry-run", is_flag=True, help="Write nothing to the cluster.")
+@click.option("--allow-swap", is_flag=True, help="Change an immutable count by swapping its entry. Needs a holder.")
+@click.option(
+    "--wait-for-driver",
+    "wait_for_drivers",
+    metavar="NAME",
+    multiple=True,
+    help="Keep the start-up taint until this CSI driver is registered and enforced. May be repeated.",
+)
+@_seconds("--rescan-interval", POSITIVE_SECONDS, "Time between scans when nothing happens.")
+@_seconds("--driver-timeout", POSITIVE_SECONDS, "How long a driver may take to answer.")
+@_seconds("--disk-grace", SECONDS, "How long a new disk on GCE, Azure or Xen may wait to be listed by the Node.")
+@_seconds("--startup-timeout", SECONDS, "When the start-up taint is lifted regardless.")
+@_seconds("--probe-interval", POSITIVE_SECONDS, "Time between the dry runs that look for a holder.")
+@_seconds("--holder-loss-delay", SECONDS, "How long a holder may be gone before swapped counts go back.")
+@_seconds("--swap-spread", SECONDS, "The longest random delay of a swap that a rule causes.")
+@_seconds("--swap-rise-delay", SECONDS, "How long a measured rise must last before it is swapped in.")
+@_seconds("--watch-timeout", POSITIVE_SECONDS, "When a watch is renewed. Keep it under any proxy's idle timeout.")
+@log_options
+def run(metrics_addr: tuple[str, int] | None, once: bool, log_format: str, log_level: str, **given: Any) -> None:
+    """Runs the agent for one node."""
+    start_logging(log_format, log_level)
+    settings = Settings(namespace=options.product_namespace(), **given)
+    if once:
+        report = Agent(options.connect(), replace(settings, swap_spread=0)).run_once()
+        for key, amount in key_values(report.drivers).items():
+            click.echo(f"{key}={amount}")
+        return
+
+    agent = Agent(options.connect(), settings)
+    if metrics_addr:
+        try:
+            metrics.serve(agent, *metrics_addr)
+        except OSError as error:
+            raise click.ClickException(f"cannot listen on --metrics-addr: {error.strerror}") from None
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        # In a thread, because a handler may interrupt the loop while it holds the lock that `stop` needs.
+        signal.signal(signal_number, lambda *_: threading.Thread(target=agent.stop).start())
+    log.info("Watching node %s%s", settings.node_name, ", writing nothing" * settings.dry_run)
+    agent.run()
+    log.info("Stopped; the limits stay in place")

@@ -1,0 +1,1 @@
+"""The optional Deployment: webhooks and quota."""

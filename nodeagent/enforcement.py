@@ -1,0 +1,167 @@
+"""The pure plan for one driver's CSINode count, and whether the scheduler obeys the limit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from nodeagent.values import value
+
+
+@value
+class Verdict:
+    enforced: bool
+    reason: str
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a CSINode holds for one driver."""
+
+    registered: bool = False
+    count: int | None = None
+    pin: int | None = None
+    saved_answer: int | None = None  # Set while the count is ours. As in CSI, 0 is an answer with no limit.
+
+    @property
+    def touched(self) -> bool:
+        return self.saved_answer is not None
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What the cluster allows, as found by dry runs."""
+
+    mutable: bool = False
+    holder: bool = False
+    holder_lost: bool = False  # For long enough to give up on it.
+
+
+@dataclass(frozen=True)
+class Case:
+    entry: Entry
+    limit: int | None = None
+    answer: int | None = None  # From NodeGetInfo, where it could be asked.
+    has_csi_driver: bool = False
+    has_update_period: bool = False
+    key_suffices: bool = False  # There is no count, and the scheduler reads the Node's keys.
+
+    @property
+    def own_count(self) -> int | None:
+        """The count that the kubelet would write."""
+        known = self.entry.saved_answer if self.answer is None else self.answer
+        return self.entry.count if known is None else known or None
+
+    @property
+    def goal(self) -> int | None:
+        return self.own_count if self.limit is None else self.limit
+
+    @property
+    def settled(self) -> bool:
+        """True where the plan does not depend on what the cluster allows."""
+        if self.entry.touched or self.entry.pin is not None:
+            return not self.entry.registered and self.goal == self.own_count
+        if self.limit is None or self.key_suffices:
+            return True
+        if not self.entry.registered:
+            return self.answer is None or self.goal == self.own_count
+        return self.entry.count == self.goal == self.own_count
+
+
+@dataclass(frozen=True)
+class Plan:
+    entry: Entry  # To write in place, now.
+    verdict: Verdict | None  # Once that is written. None where there is nothing to judge.
+    swap_to: Entry | None = None
+
+
+ENFORCED = Verdict(True, "Enforced")
+_HOLDER = "a holder (the chart's policy, or controller.enabled where that is not served)"
+
+
+def plan(case: Case, can: Abilities, allow_swap: bool) -> Plan:
+    if not case.entry.registered:
+        result = _plan_unregistered(case, can, allow_swap)
+    elif case.settled:
+        result = Plan(case.entry, ENFORCED)
+    elif can.mutable:
+        result = _plan_mutable(case, can)
+    else:
+        result = _plan_immutable(case, can, allow_swap)
+    return replace(result, verdict=None) if case.limit is None else result
+
+
+def _with_count(case: Case, count: int | None, pinned: bool) -> Entry:
+    if count == case.own_count:
+        return Entry(registered=True, count=count)
+    return Entry(True, count, pin=count if pinned else None, saved_answer=case.own_count or 0)
+
+
+def _plan_unregistered(case: Case, can: Abilities, allow_swap: bool) -> Plan:
+    entry = Entry()
+    if not case.settled and case.goal != case.own_count:
+        # A pin that waits for the entry brings it back with the right count.
+        pinned = case.entry.pin is not None or (can.holder and (can.mutable or allow_swap))
+        entry = Entry(pin=case.goal, saved_answer=case.own_count or 0) if pinned else case.entry
+    if not case.has_csi_driver:
+        return Plan(entry, None)
+    if case.key_suffices:
+        return Plan(entry, ENFORCED)
+    message = "the CSINode has no entry for the driver. Check that its node plugin runs on this node"
+    return Plan(entry, Verdict(False, "DriverNotRegistered", message))
+
+
+def _plan_mutable(case: Case, can: Abilities) -> Plan:
+    # A pin outlives a holder's outage, so that the holder takes over again as soon as it is back.
+    pinned = can.holder or case.entry.pin is not None
+    contested = case.has_update_period and not can.holder and case.goal != case.own_count
+    if contested and case.entry.count != case.goal:
+        message = (
+            f"{mismatch(case)}, and the kubelet would overwrite any change. "
+            f"Install {_HOLDER}, or remove nodeAllocatableUpdatePeriodSeconds from the CSIDriver"
+        )
+        entry = replace(case.entry, pin=case.goal if pinned else None)
+        return Plan(entry, Verdict(False, "KubeletOverwrites", message))
+    if case.entry.count == case.goal and not pinned and not case.entry.touched:
+        return Plan(case.entry, ENFORCED)
+    return Plan(_with_count(case, case.goal, pinned), ENFORCED)
+
+
+def _plan_immutable(case: Case, can: Abilities, allow_swap: bool) -> Plan:
+    count = case.entry.count
+    # Under a holder, a pin that differs from an immutable count makes every write to the CSINode fail.
+    entry = _with_count(case, count, pinned=True) if case.entry.touched else Entry(registered=True, count=count)
+
+    swap_to = None
+    if count != case.goal and allow_swap and can.holder:
+        swap_to = _with_count(case, case.goal, pinned=True)
+    elif entry.touched and (can.holder_lost or case.goal == case.own_count):
+        swap_to = _with_count(case, case.own_count, pinned=False)
+
+    if count == case.goal:
+        return Plan(entry, ENFORCED, swap_to)
+    if swap_to and swap_to.count == case.goal:
+        remedy = "A swap is scheduled"
+    elif case.goal == case.own_count:
+        remedy = "Restart the driver's node plugin, so that it registers its current answer"
+    else:
+        needs = [need for need, met in ((_HOLDER, can.holder), ("--allow-swap", allow_swap)) if not met]
+        remedy = f"Enable the feature gate MutableCSINodeAllocatableCount, or add {' and '.join(needs)}"
+    message = f"{mismatch(case)}, and this cluster does not let it change in place. {remedy}"
+    return Plan(entry, Verdict(False, "CountImmutable", message), swap_to)
+
+
+def mismatch(case: Case) -> str:
+    count = "unset" if case.entry.count is None else case.entry.count
+    return f"the limit is {case.limit} but the CSINode count is {count}"
+
+
+def condition_for(verdicts: Mapping[str, Verdict | None]) -> dict[str, str]:
+    judged = {driver: verdict for driver, verdict in sorted(verdicts.items()) if verdict}
+    failing = {driver: verdict for driver, verdict in judged.items() if not verdict.enforced}
+    if failing:
+        message = " ".join(f"{driver}: {verdict.message}." for driver, verdict in failing.items())
+        return {"status": "False", "reason": next(iter(failing.values())).reason, "message": message}
+    if judged:
+        message = f"The scheduler obeys the limit of {', '.join(judged)}."
+        return {"status": "True", "reason": ENFORCED.reason, "message": message}
+    return {"status": "Unknown", "reason": "NoLimits", "message": "No CSI driver of this cluster has a limit here."}

@@ -1,0 +1,89 @@
+"""The driver interface: what a driver is given, and what it returns."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+from nodeagent.rules import Rule
+from nodeagent.values import Bytes, Count, DriverName, Json, value
+
+ENTRY_POINT_GROUP = "volume_limits.drivers"
+
+
+@value
+class Device:
+    """Something attached to the machine. The agent works out whose it is."""
+
+    kind: Literal["disk", "interface"]
+    name: str
+    id: str = ""
+    handle: str = ""  # The CSI volume handle, with `*` for any part that the host cannot know.
+    takes_slot: bool = True
+
+
+@value
+class Finding:
+    """What one source knows about one CSI driver's limit."""
+
+    driver: DriverName
+    slots: Count | None = None  # Before foreign devices come off. None is no opinion.
+    basis: str = "slots"  # Where `slots` came from, in a few words.
+    origin: Literal["host", "csi", "deduction"] = "host"
+    devices: tuple[Device, ...] = ()
+    included_disks: Count = 0  # Foreign disks that `slots` already allows for. The first interface always is.
+    max_interfaces: Count | None = None  # Set only where interfaces take slots.
+    capacity_bytes: Bytes | None = None
+    machine_type: str = ""
+    unknown_type: bool = False
+    notes: tuple[str, ...] = ()
+    memo: Mapping[str, str | int | bool] | None = None  # Kept in the report for the driver's own use.
+    part: str = ""  # Names a piece of the driver that can fail alone, such as one socket.
+
+
+@dataclass(frozen=True)
+class RuleSet:
+    """The rules in one key of one ConfigMap."""
+
+    config_map: str
+    key: str
+    rules: Sequence[Rule]
+
+    @property
+    def part(self) -> str:
+        return f"{self.config_map}/{self.key}"
+
+
+@value
+class Failure:
+    """A part that could not be read. Its last good input stays in force."""
+
+    message: str
+    part: str = ""  # Empty means the whole driver.
+    absent: bool = False  # Nothing is there to answer. If that lasts, the part is gone.
+
+
+Reading = Finding | RuleSet | Failure
+
+
+@dataclass(frozen=True)
+class NodeView:
+    """What a driver may know about the node."""
+
+    host_root: Path = Path("/")
+    kubelet_dir: Path = Path("/var/lib/kubelet")  # As the host names it: resolve it with `on_host`.
+    instance_type: str = ""  # From --instance-type only.
+    labels: Mapping[str, str] = field(default_factory=dict)
+    boot_id: str = ""
+    config_maps: Sequence[Json] | None = ()  # None while they cannot be read.
+    cloud_api: bool = False
+    timeout: float = 15.0  # Seconds that `inspect` may take.
+    previous: Sequence[Finding] = ()  # This driver's last good findings, also after a restart.
+
+    def on_host(self, path: str | Path) -> Path:
+        return self.host_root / str(path).lstrip("/")
+
+
+class Driver(Protocol):
+    def inspect(self, node: NodeView) -> Iterable[Reading]:
+        """Looks and never writes. Returns nothing where it does not apply, and raises where it cannot tell."""

@@ -1,0 +1,1 @@
+"""Reads the host: sysfs, udev and the kubelet's folder."""

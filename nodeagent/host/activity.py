@@ -1,0 +1,53 @@
+"""Who uses a disk on this host: its mounts, its I/O, and whether the kubelet has staged it."""
+
+import json
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import psutil
+
+from nodeagent.host import sysfs
+from nodeagent.ownership import Volumes
+from nodeagent.values import value
+
+
+@value
+class Activity:
+    mounts: tuple[str, ...]
+    read_bytes: int | None
+    written_bytes: int | None
+
+
+class DiskActivity:
+    def __init__(self, root: Path) -> None:
+        self._mounts = []
+        self._counters = {}
+        psutil.PROCFS_PATH = str(root / "proc")
+        if (root / "proc/self/mounts").exists():
+            self._mounts = psutil.disk_partitions(all=True)
+        if (root / "proc/diskstats").exists():
+            self._counters = psutil.disk_io_counters(perdisk=True, nowrap=False)
+
+    def of(self, name: str) -> Activity:
+        """`name` is a disk (sdb, nvme0n2) or an NVMe controller (nvme1)."""
+        whole = re.escape(name) + (r"n\d+" if re.fullmatch(r"nvme\d+", name) else "")
+        partition = r"(p\d+)?" if name[-1:].isdigit() else r"\d*"
+        mounts = [mount.mountpoint for mount in self._mounts if re.fullmatch(f"/dev/{whole}{partition}", mount.device)]
+        counters = [counter for disk, counter in self._counters.items() if re.fullmatch(whole, disk)]
+        if not counters:
+            return Activity(tuple(mounts), None, None)
+        return Activity(tuple(mounts), sum(c.read_bytes for c in counters), sum(c.write_bytes for c in counters))
+
+
+def staged_volumes(kubelet_dir: Path) -> dict[str, Volumes]:
+    """The CSI volumes that the kubelet has set up, by driver. It stands in for the Node where there is no cluster."""
+    handles = defaultdict(set)
+    folder = kubelet_dir / "plugins/kubernetes.io/csi"
+    for path in (*folder.glob("*/*/vol_data.json"), *folder.glob("volumeDevices/*/data/vol_data.json")):
+        try:
+            volume = json.loads(sysfs.read(path))
+            handles[volume["driverName"]].add(volume["volumeHandle"])
+        except (ValueError, KeyError):  # The kubelet is writing or removing it.
+            continue
+    return {driver: Volumes(attached=frozenset(found)) for driver, found in handles.items()}

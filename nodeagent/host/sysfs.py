@@ -1,0 +1,70 @@
+"""Raw facts from sysfs and udev's database. What has vanished reads as empty; any other error is raised."""
+
+import errno
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+_VANISHED = (errno.ENOENT, errno.ENODEV, errno.ENXIO)
+
+
+def read(*path: str | Path) -> str:
+    try:
+        with open(os.path.join(*path), "rb", buffering=0) as file:
+            return file.read(65536).decode(errors="replace").strip()
+    except OSError as error:
+        if error.errno in _VANISHED:
+            return ""
+        raise
+
+
+def entries(folder: Path, prefix: str = "") -> list[str]:
+    """The names in a folder, with nvme2 before nvme10."""
+    try:
+        return sorted((name for name in os.listdir(folder) if name.startswith(prefix)), key=lambda n: (len(n), n))
+    except FileNotFoundError:
+        return []
+
+
+def dmi(root: Path, field: str) -> str:
+    return read(root, "sys/class/dmi/id", field)
+
+
+def pci_functions(root: Path, vendors: set[str]) -> Iterator[tuple[str, str]]:
+    """The address and `vendor:device` of each PCI function from those vendors."""
+    folder = root / "sys/bus/pci/devices"
+    for address in entries(folder):
+        vendor = read(folder, address, "vendor").removeprefix("0x")
+        if vendor in vendors:
+            yield address, f"{vendor}:{read(folder, address, 'device').removeprefix('0x')}"
+
+
+@dataclass(frozen=True)
+class BlockDevice:
+    """A whole SCSI disk or NVMe namespace."""
+
+    name: str
+    model: str
+    path: str
+
+    @property
+    def is_nvme(self) -> bool:
+        return self.name.startswith("nvme")
+
+
+def block_devices(root: Path) -> Iterator[BlockDevice]:
+    folder = root / "sys/block"
+    for name in entries(folder):
+        # With NVMe multipath, nvme0c0n1 is a hidden second view of nvme0n1.
+        if name.startswith("sd") or (name.startswith("nvme") and "c" not in name):
+            model = read(folder, name, "device/model")
+            if not model and name.startswith("nvme"):
+                model = read(root, "sys/class/nvme", name.rpartition("n")[0], "model")
+            yield BlockDevice(name, model, os.path.join(folder, name))
+
+
+def udev_property(root: Path, disk: BlockDevice, name: str) -> str:
+    prefix = f"E:{name}="
+    lines = read(root, "run/udev/data", "b" + read(disk.path, "dev")).splitlines()
+    return next((line.removeprefix(prefix) for line in lines if line.startswith(prefix)), "")

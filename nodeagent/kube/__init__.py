@@ -1,0 +1,1 @@
+"""Reads and writes Kubernetes objects, as plain dicts."""

@@ -1,0 +1,211 @@
+"""Requests to the API server, with plain dicts, timeouts and one kind of error.
+
+The typed client would double the agent's memory, and it rejects a CSINode that has no drivers.
+"""
+
+import json
+import os
+import socket
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+from urllib.parse import urlencode
+
+import kubernetes
+import urllib3
+import yaml
+
+from nodeagent import names
+from nodeagent.values import Json
+
+T = TypeVar("T")
+
+NODES = "/api/v1/nodes"
+CSI_NODES = "/apis/storage.k8s.io/v1/csinodes"
+CSI_DRIVERS = "/apis/storage.k8s.io/v1/csidrivers"
+STORAGE_CLASSES = "/apis/storage.k8s.io/v1/storageclasses"
+VOLUME_ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
+PERSISTENT_VOLUMES = "/api/v1/persistentvolumes"
+CLAIMS = "/api/v1/persistentvolumeclaims"
+PODS = "/api/v1/pods"
+NAMESPACES = "/api/v1/namespaces"
+
+MERGE = "application/merge-patch+json"
+STRATEGIC = "application/strategic-merge-patch+json"
+
+CONNECT_TIMEOUT = 5
+READ_TIMEOUT = 20
+PAGE_SIZE = 500
+_SOCKET_OPTIONS = [
+    (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    *[
+        (socket.IPPROTO_TCP, getattr(socket, option), amount)
+        for option, amount in (("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 3))
+        if hasattr(socket, option)  # The kubectl plugin also runs on laptops.
+    ],
+]
+
+
+def in_namespace(namespace: str, resource: str, name: str = "") -> str:
+    return f"{NAMESPACES}/{namespace}/{resource}/{name}".rstrip("/")
+
+
+class ApiError(Exception):
+    """`status` is the HTTP status, or 0 where no answer came."""
+
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
+        super().__init__(f"the API server answered {status}: {message}" if status else message)
+        self.status = status
+        self.retry_after = retry_after
+
+
+class NoClusterError(Exception):
+    pass
+
+
+class Api:
+    def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
+        self._kubeconfig = kubeconfig
+        self._context = context
+        self._config = self._load_config()
+        self._pool: urllib3.PoolManager = kubernetes.client.ApiClient(self._config).rest_client.pool_manager
+        self.on_error: Callable[[ApiError], None] = lambda _: None
+
+    def get(self, path: str, **query: str) -> Json:
+        return self._call("GET", path, query)
+
+    def find(self, path: str) -> Json | None:
+        try:
+            return self.get(path)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def pages(self, path: str, **query: str) -> Iterator[Json]:
+        query = query | {"limit": str(PAGE_SIZE)}
+        while True:
+            page = self.get(path, **query)
+            yield page
+            if not page["metadata"].get("continue"):
+                return
+            query["continue"] = page["metadata"]["continue"]
+
+    def items(self, path: str, **query: str) -> Iterator[Json]:
+        for page in self.pages(path, **query):
+            yield from page["items"] or ()
+
+    def create(self, path: str, body: Json) -> Json:
+        return self._call("POST", path, {"fieldManager": names.PRODUCT}, body)
+
+    def replace(self, path: str, body: Json) -> Json:
+        return self._call("PUT", path, {"fieldManager": names.PRODUCT}, body)
+
+    def patch(self, path: str, body: Json, kind: str = MERGE, *, dry_run: bool = False) -> Json:
+        query = {"fieldManager": names.PRODUCT} | ({"dryRun": "All"} if dry_run else {})
+        return self._call("PATCH", path, query, body, kind)
+
+    def delete(self, path: str) -> None:
+        try:
+            self._call("DELETE", path, {})
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    def stream(self, path: str, read_timeout: float, **query: str) -> Iterator[Json]:
+        """Returns once the server has accepted the request, with its lines of JSON still to come."""
+        return self._lines(self._send("GET", path, query, None, "", read_timeout))
+
+    def _lines(self, reply: urllib3.BaseHTTPResponse) -> Iterator[Json]:
+        try:
+            for line in reply:  # type: ignore[attr-defined]
+                yield json.loads(line)
+        except (urllib3.exceptions.HTTPError, ValueError) as error:
+            raise self._failed(ApiError(0, f"the watch broke off ({type(error).__name__})")) from None
+        finally:
+            reply.close()
+
+    def _call(self, method: str, path: str, query: dict[str, str], body: Json | None = None, kind: str = "") -> Json:
+        reply = self._send(method, path, query, body, kind, READ_TIMEOUT)
+        try:
+            found: Json = json.loads(reply.data)
+        except (urllib3.exceptions.HTTPError, ValueError) as error:
+            raise self._failed(ApiError(0, f"the API server's answer broke off ({type(error).__name__})")) from None
+        return found
+
+    def _send(
+        self, method: str, path: str, query: dict[str, str], body: Json | None, kind: str, read_timeout: float
+    ) -> urllib3.BaseHTTPResponse:
+        def attempt() -> urllib3.BaseHTTPResponse:
+            headers = {"Accept": "application/json", "Content-Type": kind or "application/json"}
+            if bearer := self._config.auth_settings().get("BearerToken"):
+                headers["Authorization"] = bearer["value"]
+            return self._pool.request(
+                method,
+                f"{self._config.host}{path}?{urlencode(query)}",
+                body=None if body is None else json.dumps(body).encode(),
+                headers=headers | {"User-Agent": names.PRODUCT},
+                timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT, read=read_timeout),
+                retries=False,
+                preload_content=False,
+            )
+
+        try:
+            reply = attempt()
+            if reply.status == 401:  # The token may have been rotated; the client rereads it only on a timer.
+                reply.drain_conn()
+                self._config = self._load_config()
+                reply = attempt()
+            if reply.status >= 300:
+                raise self._failed(_refusal(reply))
+        except (urllib3.exceptions.HTTPError, NoClusterError) as error:
+            cause = error.__cause__ or error
+            reason = getattr(cause, "strerror", None) or str(cause)
+            raise self._failed(ApiError(0, f"cannot reach the API server at {self._config.host}: {reason}")) from None
+        return reply
+
+    def _failed(self, error: ApiError) -> ApiError:
+        self.on_error(error)
+        return error
+
+    def _load_config(self) -> kubernetes.client.Configuration:
+        config = kubernetes.client.Configuration()
+        config.socket_options = _SOCKET_OPTIONS
+        config.connection_pool_maxsize = 32
+        default = os.path.expanduser("~/.kube/config")
+        path = self._kubeconfig or os.environ.get("KUBECONFIG") or (default if os.path.exists(default) else None)
+        try:
+            if path or self._context:
+                kubernetes.config.load_kube_config(path, self._context, config, persist_config=False)
+            else:
+                kubernetes.config.load_incluster_config(config)
+        except (kubernetes.config.ConfigException, yaml.YAMLError, OSError, TypeError) as error:
+            where = f"cannot use the kubeconfig {path}" if path else "no --kubeconfig or KUBECONFIG, and not in a pod"
+            raise NoClusterError(f"{where}: {error}") from None
+        return config
+
+
+def _refusal(reply: urllib3.BaseHTTPResponse) -> ApiError:
+    try:
+        message = json.loads(reply.data)["message"]
+    except (ValueError, KeyError, TypeError):  # From a proxy or the server's rate limiter.
+        message = reply.data[:200].decode(errors="replace").strip()
+    retry_after = reply.headers.get("Retry-After", "")
+    return ApiError(reply.status, message, min(int(retry_after), 60) if retry_after.isdecimal() else 0)
+
+
+def retry_on_conflict(attempt: Callable[[], T], tries: int = 8) -> T:
+    """`attempt` reads, changes and writes an object; it runs again when someone else wrote in between."""
+    for _ in range(tries - 1):
+        try:
+            return attempt()
+        except ApiError as error:
+            if error.status != 409:
+                raise
+    return attempt()
+
+
+def scheduler_reads_keys(api: Api) -> bool:
+    """From Kubernetes 1.32 on, the scheduler ignores a Node's `attachable-volumes-*` keys."""
+    version = api.get("/version")
+    return (int(version["major"]), int(version["minor"].rstrip("+"))) < (1, 32)

@@ -1,0 +1,93 @@
+"""Reads and writes a CSINode's counts and pins, and finds out by dry runs what the cluster allows."""
+
+import re
+from collections.abc import Mapping
+
+from nodeagent import names
+from nodeagent.enforcement import Abilities, Entry
+from nodeagent.kube.api import CSI_NODES, Api, ApiError
+from nodeagent.values import Json, annotations_of, dig, name_of
+
+PROBE_DRIVER = "probe.volumelimits.io"
+INVALID_PIN = -1
+
+
+def drivers_of(csinode: Json | None) -> list[Json]:
+    return dig(csinode, "spec", "drivers") or []
+
+
+def annotated(csinode: Json | None, prefix: str) -> dict[str, str]:
+    """The annotations with that prefix, by driver."""
+    return {key.removeprefix(prefix): text for key, text in annotations_of(csinode).items() if key.startswith(prefix)}
+
+
+def parse_count(text: str | None) -> int | None:
+    return int(text) if text is not None and re.fullmatch(r"[0-9]{1,9}", text) else None
+
+
+def entries_of(csinode: Json | None) -> dict[str, Entry]:
+    """Every driver that has an entry, or an annotation of ours."""
+    counts = {driver["name"]: dig(driver, "allocatable", "count") for driver in drivers_of(csinode)}
+    pins = {driver: parse_count(text) for driver, text in annotated(csinode, names.PIN_PREFIX).items()}
+    answers = annotated(csinode, names.ANSWER_PREFIX)
+    return {
+        driver: Entry(
+            registered=driver in counts,
+            count=counts.get(driver),
+            pin=INVALID_PIN if pins.get(driver, 0) is None else pins.get(driver),
+            saved_answer=parse_count(answers.get(driver)),
+        )
+        for driver in counts.keys() | pins.keys() | answers.keys()
+    }
+
+
+def with_count(driver: Json, count: int | None) -> Json:
+    rest = {field: content for field, content in driver.items() if field != "allocatable"}
+    return rest if count is None else rest | {"allocatable": {"count": count}}
+
+
+def annotations_for(entries: Mapping[str, Entry]) -> dict[str, str | None]:
+    return {
+        prefix + driver: None if number is None else str(number)
+        for driver, entry in entries.items()
+        for prefix, number in ((names.PIN_PREFIX, entry.pin), (names.ANSWER_PREFIX, entry.saved_answer))
+    }
+
+
+def write(
+    api: Api, csinode: Json, drivers: list[Json], annotations: Mapping[str, str | None], *, dry_run: bool = False
+) -> Json:
+    """Fails with 409 if the CSINode has changed: the list of drivers is replaced whole."""
+    metadata = {"resourceVersion": csinode["metadata"]["resourceVersion"], "annotations": dict(annotations)}
+    body = {"metadata": metadata, "spec": {"drivers": drivers}}
+    return api.patch(f"{CSI_NODES}/{name_of(csinode)}", body, dry_run=dry_run)
+
+
+def write_entries(api: Api, csinode: Json, entries: Mapping[str, Entry]) -> Json:
+    drivers = [
+        with_count(driver, entries[driver["name"]].count) if driver["name"] in entries else driver
+        for driver in drivers_of(csinode)
+    ]
+    return write(api, csinode, drivers, annotations_for(entries))
+
+
+def probe(api: Api, csinode: Json) -> Abilities:
+    """A count that changes proves it mutable; a dummy entry that comes back with its pin proves a holder."""
+    # With the real pins left on, a holder would undo the change, or fail the request over a stale pin.
+    annotations: dict[str, str | None] = {names.PIN_PREFIX + name: None for name in entries_of(csinode)}
+    annotations[names.PIN_PREFIX + PROBE_DRIVER] = "2"
+    dummy = {"name": PROBE_DRIVER, "nodeID": "probe", "allocatable": {"count": 1}}
+
+    def is_held(drivers: list[Json]) -> bool:
+        reply = write(api, csinode, [*drivers, dummy], annotations, dry_run=True)
+        return entries_of(reply)[PROBE_DRIVER].count == 2
+
+    drivers = drivers_of(csinode)
+    if drivers:
+        other_count = 2 if dig(drivers[0], "allocatable", "count") == 1 else 1
+        try:
+            return Abilities(mutable=True, holder=is_held([with_count(drivers[0], other_count), *drivers[1:]]))
+        except ApiError as error:
+            if error.status != 422:
+                raise
+    return Abilities(mutable=False, holder=is_held(drivers))

@@ -1,0 +1,88 @@
+"""What the product writes on a Node: keys, report, condition and taints."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from nodeagent import names
+from nodeagent.keys import CAPACITY_PREFIX, VOLUMES_PREFIX
+from nodeagent.kube.api import NODES, STRATEGIC, Api, retry_on_conflict
+from nodeagent.report import Report, UnreadableReportError, key_values, read_report
+from nodeagent.values import Json, annotations_of, dig, name_of, quantity
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def readable_report(node: Json) -> Report | None:
+    try:
+        return read_report(node)
+    except UnreadableReportError:
+        return None
+
+
+def owned_keys(node: Json, report: Report | None) -> set[str]:
+    """The keys that the report lists, and those that the server credits to us, in case the report was lost."""
+    keys = set(report.keys if report else ())
+    for entry in dig(node, "metadata", "managedFields") or ():
+        if entry.get("manager") == names.PRODUCT:
+            keys |= {field.removeprefix("f:") for field in dig(entry, "fieldsV1", "f:status", "f:capacity") or ()}
+    return {key for key in keys if key.startswith((VOLUMES_PREFIX, CAPACITY_PREFIX))}
+
+
+def find_condition(node: Json) -> Json | None:
+    return next((found for found in dig(node, "status", "conditions") or () if found["type"] == names.CONDITION), None)
+
+
+def status_patch(node: Json, old: Report | None, new: Report | None, condition: Mapping[str, str] | None) -> Json:
+    """What must change for the Node to hold `new` and `condition`; empty if nothing. Two Nones remove it all."""
+    wanted = key_values(new.drivers) if new else {}
+    status: Json = {}
+    # The kubelet copies capacity over allocatable, so both get the same.
+    for section in ("capacity", "allocatable"):
+        present = dig(node, "status", section) or {}
+        changes = dict.fromkeys(owned_keys(node, old) & present.keys() - wanted.keys())
+        changes |= {key: str(amount) for key, amount in wanted.items() if quantity(present.get(key, -1)) != amount}
+        if changes:
+            status[section] = changes
+    if change := _condition_change(find_condition(node), condition):
+        status["conditions"] = [change]
+
+    patch: Json = {"status": status} if status else {}
+    if new is None and names.REPORT_ANNOTATION in annotations_of(node):
+        patch["metadata"] = {"annotations": {names.REPORT_ANNOTATION: None}}
+    elif new is not None and (patch or new != old):
+        patch["metadata"] = {"annotations": {names.REPORT_ANNOTATION: new.encode()}}
+    return patch
+
+
+def _condition_change(old: Json | None, new: Mapping[str, str] | None) -> Json | None:
+    if new is None:
+        return {"type": names.CONDITION, "$patch": "delete"} if old else None
+    if old and new.items() <= old.items():
+        return None
+    now = timestamp()
+    since = old.get("lastTransitionTime") if old and old["status"] == new["status"] else now
+    return {"type": names.CONDITION, **new, "lastHeartbeatTime": now, "lastTransitionTime": since}
+
+
+def write_status(api: Api, node: Json, patch: Json) -> Json:
+    return api.patch(f"{NODES}/{name_of(node)}/status", patch, STRATEGIC)
+
+
+def has_taint(node: Json, key: str) -> bool:
+    return any(taint["key"] == key for taint in dig(node, "spec", "taints") or ())
+
+
+def set_taint(api: Api, node_name: str, key: str, present: bool) -> Json:
+    def attempt() -> Json:
+        node = api.get(f"{NODES}/{node_name}")
+        if has_taint(node, key) == present:
+            return node
+        taints = [taint for taint in dig(node, "spec", "taints") or () if taint["key"] != key]
+        taints += [{"key": key, "effect": "NoSchedule"}] * present
+        # Taints are one atomic list: the version keeps us from dropping one that was just added.
+        metadata = {"resourceVersion": node["metadata"]["resourceVersion"]}
+        return api.patch(f"{NODES}/{node_name}", {"metadata": metadata, "spec": {"taints": taints or None}})
+
+    return retry_on_conflict(attempt)

@@ -1,0 +1,49 @@
+"""Removes from one node all that the product wrote."""
+
+from nodeagent import names
+from nodeagent.enforcement import Abilities, Case, Entry, plan
+from nodeagent.kube import csinode as csinodes
+from nodeagent.kube import swap
+from nodeagent.kube.api import CSI_NODES, NODES, Api, retry_on_conflict
+from nodeagent.kube.node import has_taint, readable_report, status_patch, write_status
+from nodeagent.values import Json
+
+
+def needs_pruning(node: Json, csinode: Json | None) -> bool:
+    return bool(_node_patch(node) or _our_taints(node) or _our_entries(csinode) or swap.is_unfinished(csinode))
+
+
+def prune_node(api: Api, name: str, csinode: Json | None) -> None:
+    if swap.is_unfinished(csinode) or _our_entries(csinode):
+        swap.restore_entries(api, name)
+        if swaps := retry_on_conflict(lambda: _release_counts(api, name)):
+            swap.swap(api, name, swaps)
+    node = api.get(f"{NODES}/{name}")
+    if patch := _node_patch(node):
+        write_status(api, node, patch)
+    for key in _our_taints(node):
+        swap.lift_taint(api, name, key)
+
+
+def _release_counts(api: Api, name: str) -> dict[str, Entry]:
+    """The normal plan, with no limits. Returns the entries that only a swap can put back."""
+    csinode = api.get(f"{CSI_NODES}/{name}")
+    entries = _our_entries(csinode)
+    can = csinodes.probe(api, csinode) if entries else Abilities()
+    plans = {driver: plan(Case(entry), can, allow_swap=False) for driver, entry in entries.items()}
+    if changes := {driver: found.entry for driver, found in plans.items() if found.entry != entries[driver]}:
+        csinodes.write_entries(api, csinode, changes)
+    return {driver: found.swap_to for driver, found in plans.items() if found.swap_to}
+
+
+def _node_patch(node: Json) -> Json:
+    return status_patch(node, readable_report(node), None, None)
+
+
+def _our_taints(node: Json) -> list[str]:
+    return [key for key in (names.SWAP_TAINT, names.STARTUP_TAINT) if has_taint(node, key)]
+
+
+def _our_entries(csinode: Json | None) -> dict[str, Entry]:
+    entries = csinodes.entries_of(csinode)
+    return {driver: entry for driver, entry in entries.items() if entry.touched or entry.pin is not None}

@@ -1,0 +1,41 @@
+"""Reads the claims, volumes and classes that `usage` needs."""
+
+import functools
+
+from nodeagent.kube.api import CLAIMS, PERSISTENT_VOLUMES, STORAGE_CLASSES, Api, in_namespace
+from nodeagent.kube.watch import key_of
+from nodeagent.usage import VOLUME_FIELDS, Claim, Storage, read_claim
+from nodeagent.values import Json, name_of
+
+
+def claim_path(claim_name: str) -> str:
+    namespace, _, name = claim_name.partition("/")
+    return in_namespace(namespace, "persistentvolumeclaims", name)
+
+
+def volume_source(persistent_volume: Json) -> Json:
+    """All that `usage` reads of a PersistentVolume."""
+    spec = persistent_volume["spec"]
+    if "csi" in spec:
+        return {"spec": {"csi": {"driver": spec["csi"]["driver"], "volumeHandle": spec["csi"]["volumeHandle"]}}}
+    return {"spec": {field: spec[field] for field in VOLUME_FIELDS if field in spec}}
+
+
+def storage_on_demand(api: Api) -> Storage:
+    """One GET an object, for a look at one node."""
+    find = functools.cache(api.find)
+
+    def claim(name: str) -> Claim | None:
+        return read_claim(found) if (found := find(claim_path(name))) else None
+
+    return Storage(
+        claim, lambda name: find(f"{PERSISTENT_VOLUMES}/{name}"), lambda name: find(f"{STORAGE_CLASSES}/{name}")
+    )
+
+
+def storage_listed(api: Api) -> Storage:
+    """One list of each kind, for a look at the fleet."""
+    claims = {key_of(claim): read_claim(claim) for claim in api.items(CLAIMS)}
+    volumes = {name_of(volume): volume_source(volume) for volume in api.items(PERSISTENT_VOLUMES)}
+    classes = {name_of(storage_class): storage_class for storage_class in api.items(STORAGE_CLASSES)}
+    return Storage(claims.get, volumes.get, classes.get)

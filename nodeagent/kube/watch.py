@@ -1,0 +1,142 @@
+"""A local copy of some objects, kept fresh by list-then-watch."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable
+
+from nodeagent.backoff import Backoff
+from nodeagent.kube.api import Api, ApiError
+from nodeagent.values import Json
+
+log = logging.getLogger(__name__)
+
+DEFAULT_TIMEOUT = 240.0
+OnChange = Callable[[Json | None, Json | None], None]
+
+
+def key_of(item: Json) -> str:
+    metadata = item["metadata"]
+    return f"{metadata['namespace']}/{metadata['name']}" if "namespace" in metadata else str(metadata["name"])
+
+
+def _version(item: Json) -> int:
+    return int(item["metadata"]["resourceVersion"])
+
+
+class Watch:
+    """`on_change(old, new)` runs after each change, and with two Nones when `synced` or `error` changes."""
+
+    def __init__(
+        self,
+        api: Api,
+        path: str,
+        on_change: OnChange,
+        selectors: dict[str, str] | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        trim: Callable[[Json], Json] = lambda item: item,
+    ) -> None:
+        self.resource = path.rpartition("/")[2]
+        self.synced = False
+        self.error: str | None = None
+        self._api = api
+        self._path = path
+        self._on_change = on_change
+        self._selectors = selectors or {}
+        self._timeout = timeout
+        self._trim = trim
+        self._items: dict[str, Json] = {}
+        self._lock = threading.Lock()
+        self._resume_from = ""
+        self._backoff = Backoff()
+        self.thread = threading.Thread(target=self._run, name=f"watch-{self.resource}", daemon=True)
+
+    def get(self, key: str) -> Json | None:
+        return self._items.get(key)
+
+    def items(self) -> list[Json]:
+        with self._lock:
+            return list(self._items.values())
+
+    def remember(self, item: Json) -> None:
+        """Takes the answer to our own write, so that nobody acts on the older copy before the watch catches up."""
+        with self._lock:
+            old = self._items.get(key_of(item))
+            if old is not None and _version(old) < _version(item):
+                self._items[key_of(item)] = self._trim(item)
+
+    def load(self) -> None:
+        items: dict[str, Json] = {}
+        for page in self._api.pages(self._path, **self._selectors):
+            items |= {key_of(item): self._trim(item) for item in page["items"] or ()}
+            version = page["metadata"]["resourceVersion"]
+        with self._lock:
+            old, self._items = self._items, items
+        for key in old.keys() | items.keys():
+            if old.get(key) != items.get(key):
+                self._on_change(old.get(key), items.get(key))
+        self._resume_from = version
+        if not self.synced:
+            self.synced = True
+            self._on_change(None, None)
+
+    def _run(self) -> None:
+        while True:
+            started = time.monotonic()
+            try:
+                if not self._resume_from:
+                    self.load()
+                self._follow()
+            except ApiError as error:
+                # Any failure may have been a restart or a restore of the server, so the next try lists again.
+                self._resume_from = ""
+                self._note_failure(error)
+                time.sleep(error.retry_after + self._backoff.next_delay())
+            else:
+                if time.monotonic() - started < 1:  # A server that hangs up at once must not be hammered.
+                    time.sleep(self._backoff.next_delay())
+                else:
+                    self._backoff.reset()
+
+    def _follow(self) -> None:
+        seconds = max(1, round(self._timeout * random.uniform(0.75, 1)))
+        query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
+        # The server ends the watch on time, so a longer silence means that the connection is dead.
+        events = self._api.stream(
+            self._path, seconds + 5, resourceVersion=self._resume_from, **query, **self._selectors
+        )
+        self._set_error(None)
+        for event in events:
+            item = event["object"]
+            if event["type"] == "ERROR":
+                error = ApiError(item.get("code", 500), item.get("message", ""))
+                self._api.on_error(error)
+                raise error
+            self._backoff.reset()
+            self._resume_from = item["metadata"]["resourceVersion"]
+            if event["type"] != "BOOKMARK":
+                self._apply(self._trim(item), deleted=event["type"] == "DELETED")
+
+    def _apply(self, item: Json, deleted: bool) -> None:
+        key = key_of(item)
+        with self._lock:
+            old = self._items.get(key)
+            if deleted:
+                self._items.pop(key, None)
+            elif old is None or _version(old) < _version(item):
+                self._items[key] = item
+            else:
+                item = old
+        self._on_change(old, None if deleted else item)
+
+    def _note_failure(self, error: ApiError) -> None:
+        log.info("The watch of %s starts again: %s", self.resource, error)
+        # An expired watch is routine, and so is one dropped connection.
+        if error.status != 410 and (self._backoff.failures or not self.synced):
+            self._set_error(str(error))
+
+    def _set_error(self, error: str | None) -> None:
+        if error != self.error:
+            self.error = error
+            self._on_change(None, None)

@@ -1,0 +1,99 @@
+"""Turns the text of an overrides file into rules, or into errors that name line, rule and field."""
+
+import base64
+
+import pydantic
+from pydantic_core import ErrorDetails
+
+from nodeagent.rules import FieldError, Rule, Strict
+from nodeagent.values import Json
+from nodeagent.yamltext import Located, TextError, read_documents
+
+MAX_BYTES = 512 * 1024
+MAX_RULES = 2000
+MAX_DRIVERS = 50  # Each takes room in the report of every node.
+
+_PLAIN_WORDS = {
+    "missing": "is required",
+    "model_type": "must be a mapping of fields",
+    "dict_type": "must be a mapping",
+    "list_type": "must be a list",
+    "string_type": "must be a single value",
+    "int_type": "must be a whole number",
+    "int_parsing": "must be a whole number",
+}
+
+
+class RuleFileError(ValueError):
+    def __init__(self, errors: list[TextError]) -> None:
+        more = f" (and {len(errors) - 1} more)" if len(errors) > 1 else ""
+        super().__init__(f"{errors[0]}{more}")
+        self.errors = errors
+
+
+class _Document(Strict):
+    rules: list[Rule] | None = None
+
+
+def files_in(config_map: Json) -> dict[str, bytes]:
+    """Every key of a ConfigMap. kubectl puts a file that is not UTF-8 under `binaryData`."""
+    texts = {key: (text or "").encode() for key, text in (config_map.get("data") or {}).items()}
+    return texts | {key: base64.b64decode(data or "") for key, data in (config_map.get("binaryData") or {}).items()}
+
+
+def parse_rules(text: bytes) -> list[Rule]:
+    """All the rules in the text, or RuleFileError: half a file never applies."""
+    if len(text) > MAX_BYTES:
+        raise RuleFileError([TextError(1, f"larger than {MAX_BYTES // 1024} KiB; split it over several keys")])
+    try:
+        documents = [document for document in read_documents(text) if document.data is not None]
+    except TextError as error:
+        raise RuleFileError([error]) from None
+    if sum(map(_rule_count, documents)) > MAX_RULES:
+        raise RuleFileError([TextError(1, f"more than {MAX_RULES} rules; split them over several keys")])
+
+    rules: list[Rule] = []
+    errors: list[TextError] = []
+    rules_before = 0
+    for document in documents:
+        try:
+            rules += _parse_document(document)
+        except TextError as error:
+            errors.append(error)
+        except pydantic.ValidationError as invalid:
+            errors += [_describe(details, document, rules_before) for details in invalid.errors()]
+        rules_before += _rule_count(document)
+    if len({rule.driver for rule in rules}) > MAX_DRIVERS:
+        errors.append(TextError(1, f"names more than {MAX_DRIVERS} different drivers"))
+    if errors:
+        raise RuleFileError(list({str(error): error for error in errors}.values()))
+    return rules
+
+
+def _rule_count(document: Located) -> int:
+    return len(document.children["rules"].children) if "rules" in document.children else 0
+
+
+def _parse_document(document: Located) -> list[Rule]:
+    if not isinstance(document.data, dict):
+        raise TextError(document.line, "expected `rules:` at the top, with the list of rules under it")
+    return _Document.model_validate(document.data).rules or []
+
+
+def _describe(details: ErrorDetails, document: Located, rules_before: int) -> TextError:
+    path = details["loc"]
+    cause = details.get("ctx", {}).get("error")
+    message = str(cause) if cause else _PLAIN_WORDS.get(details["type"], details["msg"].replace("Input should", "must"))
+    if isinstance(cause, FieldError):
+        path = (*path, cause.field)
+    elif path[2:3] == ("reserveInterfaces",) and not cause:
+        path, message = path[:3], 'must be a whole number from 1 up, or "max"'
+    if not cause and isinstance(details["input"], str):
+        message += f", not {details['input'][:40]!r}"
+
+    where, fields = [], path
+    if len(path) > 1 and isinstance(path[1], int):
+        where, fields = [f"rule {rules_before + path[1] + 1}"], path[2:]
+    if fields:
+        where.append(f"field {'.'.join(map(str, fields))[:80]!r}")
+    return TextError(document.line_of(path), f"{', '.join(where)}: {message}")

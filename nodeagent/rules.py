@@ -1,0 +1,178 @@
+"""Override rules: their fields, and which nodes they select."""
+
+import dataclasses
+import difflib
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic.alias_generators import to_camel
+
+from nodeagent.values import MAX_COUNT, Bytes, Count, DriverName, quantity, value
+
+SETTING_FIELDS = ("limit", "reserve", "source", "reserve_interfaces", "capacity")
+
+
+class FieldError(ValueError):
+    """An error found on a whole mapping that belongs to one of its fields."""
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+def _as_list(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+def _label_value(given: Any) -> Any:
+    return "" if given is None else given
+
+
+def _capacity(given: Any) -> int:
+    try:
+        amount = quantity(given)
+    except (ValueError, ArithmeticError):
+        raise ValueError(f"{given!r} is not a quantity such as 10Ti or 500G") from None
+    if not 1 <= amount < 2**63:
+        raise ValueError(f"{given!r} must be at least one byte and less than 8Ei")
+    return int(amount)
+
+
+LabelValue = Annotated[str, BeforeValidator(_label_value)]
+Globs = Annotated[list[str], BeforeValidator(_as_list)]
+
+
+class Strict(BaseModel):
+    """Refuses an unknown field, and names the nearest valid one."""
+
+    model_config = ConfigDict(frozen=True, alias_generator=to_camel, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_fields(cls, given: Any) -> Any:
+        valid = [to_camel(name) for name in cls.model_fields]
+        for name in given if isinstance(given, dict) else ():
+            if name not in valid:
+                nearest = difflib.get_close_matches(name[:60], valid, n=1, cutoff=0)[0]
+                raise FieldError(name, f"unknown field; the nearest valid one is {nearest!r}")
+        return given
+
+
+class Requirement(Strict):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: Annotated[list[LabelValue], BeforeValidator(_as_list)] = []
+
+    @model_validator(mode="after")
+    def _check_values(self) -> Self:
+        needs_values = self.operator in ("In", "NotIn")
+        if needs_values != bool(self.values):
+            raise FieldError("values", f"{self.operator} takes {'at least one value' if needs_values else 'no values'}")
+        return self
+
+    def holds_for(self, labels: Mapping[str, str]) -> bool:
+        found = labels.get(self.key) in self.values if self.values else self.key in labels
+        return found == (self.operator in ("In", "Exists"))
+
+
+class Selector(Strict):
+    match_labels: dict[str, LabelValue] = {}
+    match_expressions: list[Requirement] = []
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(
+            requirement.holds_for(labels) for requirement in self.match_expressions
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class NodeIdentity:
+    """All that a rule can select on."""
+
+    name: str
+    labels: Mapping[str, str]
+    instance_type: str
+
+
+class Rule(Strict):
+    driver: DriverName
+    node_selector: Selector | None = None
+    instance_types: Globs | None = None
+    nodes: Globs | None = None
+    limit: Count | None = None
+    reserve: Count | None = None
+    source: Literal["lowest", "host", "csi"] | None = None
+    reserve_interfaces: Annotated[int, Field(ge=1, le=MAX_COUNT)] | Literal["max"] | None = None
+    capacity: Annotated[Bytes, BeforeValidator(_capacity)] | None = None
+
+    @field_validator("instance_types", "nodes", *SETTING_FIELDS, mode="before")
+    @classmethod
+    def _refuse_empty(cls, given: Any) -> Any:
+        # Read as "not given", an empty list of nodes would select the whole fleet.
+        if given is None or given == []:
+            raise ValueError("is empty; give it a value or remove it")
+        return given
+
+    @field_validator("node_selector", mode="before")
+    @classmethod
+    def _accept_plain_map(cls, given: Any) -> Any:
+        if isinstance(given, dict) and all(
+            name not in ("matchLabels", "matchExpressions") and not isinstance(label, dict | list)
+            for name, label in given.items()
+        ):
+            return {"matchLabels": given}
+        return given
+
+    @model_validator(mode="after")
+    def _check_effect(self) -> Self:
+        if all(getattr(self, name) is None for name in SETTING_FIELDS):
+            raise ValueError(f"sets nothing; give one of {', '.join(map(to_camel, SETTING_FIELDS))}")
+        selector = self.node_selector or Selector()
+        if self.limit == 0 and not (self.nodes or self.instance_types or selector != Selector()):
+            raise FieldError("limit", "0 needs a selector, or no node in the cluster could take a volume")
+        return self
+
+    def matches(self, node: NodeIdentity) -> bool:
+        return (
+            (self.node_selector is None or self.node_selector.matches(node.labels))
+            and _matches_any(node.instance_type, self.instance_types)
+            and _matches_any(node.name, self.nodes)
+        )
+
+
+def _matches_any(text: str, globs: list[str] | None) -> bool:
+    return globs is None or any(fnmatchcase(text, glob) for glob in globs)
+
+
+@value
+class Setting:
+    """One field of one rule that matches this node."""
+
+    driver: DriverName
+    field: Literal["limit", "reserve", "source", "reserveInterfaces", "capacity"]
+    value: Bytes | Literal["lowest", "host", "csi", "max"]
+    config_map: str
+    key: str
+    # Not compared: inserting a rule above this one must not cause a write on every node.
+    position: int = dataclasses.field(compare=False)
+
+    @property
+    def place(self) -> str:
+        return f"ConfigMap {self.config_map}, key {self.key}, rule {self.position}"
+
+
+def settings_for(node: NodeIdentity, config_map: str, key: str, rules: Iterable[Rule]) -> tuple[Setting, ...]:
+    """What one key's rules set on the node: for each driver and field, the last match."""
+    latest = {
+        (rule.driver, to_camel(name)): (getattr(rule, name), position)
+        for position, rule in enumerate(rules, start=1)
+        if rule.matches(node)
+        for name in SETTING_FIELDS
+        if getattr(rule, name) is not None
+    }
+    return tuple(
+        Setting(driver, field, given, config_map, key, position)  # type: ignore[arg-type]
+        for (driver, field), (given, position) in sorted(latest.items())
+    )

@@ -1,0 +1,121 @@
+"""Reads YAML with every scalar kept as typed, with line numbers, and within bounds.
+
+A stock loader would turn the label value `1.10` into 1.1, keep the last of two equal keys in silence,
+and expand aliases without end.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+MAX_VALUES = 100_000  # With every alias expanded.
+MAX_DEPTH = 30
+_NULLS = ("", "~", "null", "Null", "NULL")
+
+
+class TextError(ValueError):
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(f"line {line}: {message}")
+        self.line = line
+        self.message = message
+
+
+@dataclass(frozen=True)
+class Located:
+    """A value, and where it and its children stand in the text."""
+
+    data: Any
+    line: int
+    children: dict[str | int, "Located"]
+    size: int = 1
+    is_block: bool = False  # A `|` scalar, whose text starts on the next line.
+
+    def line_of(self, path: tuple[str | int, ...]) -> int:
+        """The line of the value at `path`, or of its nearest parent."""
+        if path and path[0] in self.children:
+            return self.children[path[0]].line_of(path[1:])
+        return self.line
+
+
+def read_documents(text: bytes) -> list[Located]:
+    try:
+        return _Reader(yaml.parse(text, Loader=yaml.CBaseLoader)).documents()
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(text, error) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count(b"\n", 0, error.position) + 1
+        raise TextError(line, f"not plain UTF-8 text: {error.reason}") from None
+
+
+def _syntax_error(text: bytes, error: yaml.MarkedYAMLError) -> TextError:
+    index = error.problem_mark.line if error.problem_mark else 0
+    source = b"".join(text.splitlines()[index : index + 1])
+    if b"\t" in source[: len(source) - len(source.lstrip(b" \t-"))]:
+        return TextError(index + 1, "indented with a tab; YAML allows only spaces")
+    if "alias" in (error.context or ""):
+        return TextError(index + 1, "a value that starts with * must be in quotes")
+    context = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""
+    return TextError(index + 1, f"not valid YAML: {error.problem}{context}")
+
+
+class _Reader:
+    def __init__(self, events: Iterator[Any]) -> None:
+        self._events = events
+        self._anchors: dict[str, Located] = {}
+        self._values = 0
+
+    def documents(self) -> list[Located]:
+        return [self._read(event, 0) for event in self._events if isinstance(event, yaml.NodeEvent)]
+
+    def _read(self, event: Any, depth: int) -> Located:
+        line = event.start_mark.line + 1
+        if depth > MAX_DEPTH:
+            raise TextError(line, f"nested more than {MAX_DEPTH} levels deep")
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise TextError(line, f"*{event.anchor} names no anchor; a glob that starts with * must be in quotes")
+            self._count(self._anchors[str(event.anchor)].size, line)
+            return self._anchors[str(event.anchor)]
+        before = self._values
+        self._count(1, line)
+        if isinstance(event, yaml.ScalarEvent):
+            is_null = not event.style and event.value in _NULLS
+            found = Located(None if is_null else event.value, line, {}, is_block=event.style == "|")
+        elif isinstance(event, yaml.SequenceStartEvent):
+            items = list(self._children(depth))
+            found = Located([item.data for item in items], line, dict(enumerate(items)), self._values - before)
+        else:
+            fields = self._fields(depth)
+            found = Located({name: item.data for name, item in fields.items()}, line, fields, self._values - before)
+        if event.anchor:
+            self._anchors[event.anchor] = found
+        return found
+
+    def _children(self, depth: int) -> Iterator[Located]:
+        for event in self._events:
+            if isinstance(event, yaml.CollectionEndEvent):
+                return
+            yield self._read(event, depth + 1)
+
+    def _fields(self, depth: int) -> dict[str | int, Located]:
+        fields: dict[str | int, Located] = {}
+        children = self._children(depth)
+        for name, item in zip(children, children, strict=False):
+            if not isinstance(name.data, str):
+                raise TextError(name.line, "a field's name must be text; is there a stray colon or an unfilled {{ }}?")
+            if name.data in fields:
+                raise TextError(name.line, f"duplicate key {name.data!r}, first on line {fields[name.data].line}")
+            fields[name.data] = Located(item.data, name.line, item.children, item.size, item.is_block)
+        if merge := fields.pop("<<", None):
+            for base in merge.children.values() if isinstance(merge.data, list) else [merge]:
+                if not isinstance(base.data, dict):
+                    raise TextError(merge.line, "<< takes a mapping or a list of mappings")
+                fields = base.children | fields
+        return fields
+
+    def _count(self, values: int, line: int) -> None:
+        self._values += values
+        if self._values > MAX_VALUES:
+            raise TextError(line, f"more than {MAX_VALUES} values once aliases are expanded")

@@ -1,7 +1,9 @@
 """The `csi` driver: asks every CSI plugin that has a socket in the kubelet's registry for its own limit."""
 
+import contextlib
+import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -26,7 +28,7 @@ _CHANNEL_OPTIONS = [
 _Field = descriptor_pb2.FieldDescriptorProto
 
 
-def _message_class(name: str, **fields: tuple[int, Any]) -> type[Message]:
+def _message_class(name: str, /, **fields: tuple[int, Any]) -> type[Message]:
     """No maintained package ships the CSI stubs, and these few fields are all that is needed."""
     file = descriptor_pb2.FileDescriptorProto(name=f"{name}.proto", syntax="proto3")
     message = file.message_type.add(name=name)
@@ -90,12 +92,26 @@ def _read_plugin(socket: Path, node: NodeView) -> Reading | None:
 def _call(socket: Path, method: str, reply_class: type[Message], timeout: float) -> Any:
     call_name = method.rpartition("/")[2]
     try:
-        with grpc.insecure_channel(f"unix:{socket.absolute()}", options=_CHANNEL_OPTIONS) as channel:
-            return reply_class.FromString(channel.unary_unary(method)(b"", timeout=timeout))
+        with _short_path(socket) as path, grpc.insecure_channel(f"unix:{path}", options=_CHANNEL_OPTIONS) as channel:
+            call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(method)
+            return reply_class.FromString(call(b"", timeout=timeout))
+    except OSError as error:
+        absent = isinstance(error, FileNotFoundError)
+        raise _CallError(f"cannot open the socket for {call_name}: {error.strerror}", absent) from None
     except DecodeError:
         raise _CallError(f"{call_name} answered something that is not a {call_name} reply") from None
     except grpc.RpcError as error:
         raise _explain(error, call_name, timeout) from None
+
+
+@contextlib.contextmanager
+def _short_path(socket: Path) -> Iterator[str]:
+    """A socket's address holds 107 characters, which a path that fits on the host may pass under --host-root."""
+    descriptor = os.open(socket, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{descriptor}"
+    finally:
+        os.close(descriptor)
 
 
 def _explain(error: grpc.RpcError, call_name: str, timeout: float) -> _CallError:
@@ -103,7 +119,7 @@ def _explain(error: grpc.RpcError, call_name: str, timeout: float) -> _CallError
     if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
         return _CallError(f"{call_name} did not answer within {timeout:g} s")
     if error.code() == grpc.StatusCode.UNAVAILABLE:
-        if "Connection refused" in details or "No such file" in details:
+        if "Connection refused" in details:
             return _CallError(f"nothing listens on the socket for {call_name}", absent=True)
         if "Permission denied" in details:
             return _CallError(f"permission denied on the socket for {call_name}; CSI sockets admit uid 0 only")

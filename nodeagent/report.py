@@ -41,7 +41,7 @@ EMPTY_REPORT = Report(VERSION, (), ())
 
 def key_values(decisions: Iterable[Decision]) -> dict[str, int]:
     """The Node status keys that these decisions publish."""
-    values = {}
+    values: dict[str, int] = {}
     for decision in decisions:
         if decision.limit is not None:
             values |= dict.fromkeys(volume_keys(decision.driver), decision.limit)

@@ -107,7 +107,7 @@ class Rule(Strict):
     reserve_interfaces: Annotated[int, Field(ge=1, le=MAX_COUNT)] | Literal["max"] | None = None
     capacity: Annotated[Bytes, BeforeValidator(_capacity)] | None = None
 
-    @field_validator("instance_types", "nodes", *SETTING_FIELDS, mode="before")
+    @field_validator("node_selector", "instance_types", "nodes", *SETTING_FIELDS, mode="before")
     @classmethod
     def _refuse_empty(cls, given: Any) -> Any:
         # Read as "not given", an empty list of nodes would select the whole fleet.

@@ -9,7 +9,7 @@ from nodeagent.values import Json, annotations_of, dig
 
 PORTWORX = "pxd.portworx.com"
 
-# In-tree volumes are served by these CSI drivers: the source's field, then the driver and the field that names the disk.
+# By an in-tree source's field: the CSI driver that serves it, and the field that names the disk.
 _MIGRATED_SOURCES = {
     "awsElasticBlockStore": (names.EBS, "volumeID"),
     "gcePersistentDisk": (names.GCE, "pdName"),

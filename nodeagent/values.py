@@ -42,7 +42,8 @@ def adapter(cls: type) -> pydantic.TypeAdapter[Any]:
 
 
 def to_json(item: object, *, compact: bool = False) -> Json:
-    dumped: Json = adapter(type(item)).dump_python(item, mode="json", by_alias=True, exclude_defaults=compact)
+    cls: type = type(item)
+    dumped: Json = adapter(cls).dump_python(item, mode="json", by_alias=True, exclude_defaults=compact)
     return dumped
 
 

@@ -93,7 +93,7 @@ class Source:
     def _look(self, node: NodeView, volumes: ListedVolumes) -> tuple[Reading, ...]:
         readings = self._inspect(node)
         try:
-            # A disk with no VolumeAttachment may have been detached since the scan: it counts only if it is still there.
+            # A disk with no VolumeAttachment may have just been detached: it counts only if it is still there.
             while self._look_up_new_disks(readings, volumes):
                 readings = self._inspect(node)
         except ApiError as error:

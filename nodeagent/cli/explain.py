@@ -78,7 +78,7 @@ def _show_driver(view: DriverView) -> None:
     _show_remarks(decision)
     if view.devices:
         echo_line()
-        _show_devices(view.devices)
+        _show_devices(view.devices, knows_pods=view.used is not None)
 
 
 def _show_steps(steps: Sequence[Step]) -> None:
@@ -101,7 +101,7 @@ def _show_remarks(decision: Decision) -> None:
         echo_line(f"note: {note}", indent=2)
 
 
-def _show_devices(devices: Sequence[Attached]) -> None:
+def _show_devices(devices: Sequence[Attached], knows_pods: bool) -> None:
     is_local = any(device.activity for device in devices)
     rows = []
     for device in devices:
@@ -111,6 +111,7 @@ def _show_devices(devices: Sequence[Attached]) -> None:
             row += [None if amount is None else byte_size(amount) for amount in traffic]
             row.append(", ".join(device.activity.mounts) or None)
         elif not is_local:
-            row.append(", ".join(device.pods) or ("none: detaching" if device.owner == KUBERNETES else None))
+            is_leftover = knows_pods and device.owner == KUBERNETES
+            row.append(", ".join(device.pods) or ("none: detaching" if is_leftover else None))
         rows.append(row)
     echo_table(["KIND", "NAME", "ID", "OWNER", *(["READ", "WRITTEN", "MOUNTS"] if is_local else ["PODS"])], rows, 2)

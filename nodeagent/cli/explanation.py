@@ -114,7 +114,7 @@ def explain_node(api: Api, namespace: str, node: Json, report: Report) -> Explan
     drivers = []
     for decision in report.drivers:
         driver = decision.driver
-        handles = {handle: () for handle in listed.get(driver, Volumes()).attached}
+        handles = dict.fromkeys(listed.get(driver, Volumes()).attached, ())
         pods = handles | {
             volume.handle: tuple(pods) for volume, pods in (users or {}).items() if volume.driver == driver
         }

@@ -10,7 +10,7 @@ from nodeagent.cli.options import cluster_options
 from nodeagent.kube.api import ApiError, NoClusterError
 from nodeagent.values import printable
 
-COMMANDS = ("run", "explain", "lookup", "prune")
+COMMANDS = ("run", "explain", "lookup", "prune", "controller")
 
 
 class _Commands(click.Group):

@@ -118,7 +118,7 @@ class Api:
 
     def _lines(self, reply: urllib3.BaseHTTPResponse) -> Iterator[Json]:
         try:
-            for line in reply:  # type: ignore[attr-defined]
+            for line in reply:
                 yield json.loads(line)
         except (urllib3.exceptions.HTTPError, ValueError) as error:
             raise self._failed(ApiError(0, f"the watch broke off ({type(error).__name__})")) from None

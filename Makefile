@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses=$(or $(WORKERS),2) --dist=worksteal
+
+.PHONY: demo test test-node test-full bench lint manifest constraints
+
+demo: .venv/ready
+	@$(BIN)/python -m tests.lab.demo
+
+# Unit tests, and tests against a real control plane.
+test: .venv/ready
+	$(BIN)/python -m tests.lab.binaries
+	$(PYTEST) -m "not slow" tests/unit tests/cluster
+
+# Tests beside a real kubelet, in namespaces of their own.
+test-node: .venv/ready
+	$(BIN)/python -m tests.lab.sandbox -m "not slow"
+
+# All of the above, with the slow cases.
+test-full: .venv/ready
+	$(PYTEST) tests/unit tests/cluster
+	$(BIN)/python -m tests.lab.sandbox
+
+bench: .venv/ready
+	$(BIN)/python -m tests.lab.bench $(ONLY)
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Renders daemonset/plain from the chart.
+manifest: .venv/ready
+	$(BIN)/python -m tests.lab.manifest
+
+constraints:
+	rm -rf .venv
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[aws,gce,dev]'
+	sed -i '1!d' constraints.txt
+	$(BIN)/pip freeze --exclude-editable >> constraints.txt
+
+.venv/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[aws,gce,dev]'
+	touch $@

@@ -1,0 +1,7 @@
+apiVersion: v2
+name: volume-limits
+description: Finds how many volumes each node can really attach, and makes the scheduler obey it
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.28.0-0"

@@ -1,0 +1,76 @@
+{{- define "vl.name" -}}
+{{- if contains "volume-limits" .Release.Name }}{{ .Release.Name | trunc 45 | trimSuffix "-" }}
+{{- else }}{{ .Release.Name | trunc 31 | trimSuffix "-" }}-volume-limits{{ end }}
+{{- end }}
+
+{{/* These two take (list $ COMPONENT). */}}
+{{- define "vl.selector" -}}
+app.kubernetes.io/name: volume-limits
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "vl.identity" -}}
+name: {{ include "vl.name" (first .) }}-{{ last . }}
+labels: {{- include "vl.selector" . | nindent 2 }}
+{{- end }}
+
+{{- define "vl.image" -}}
+image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* Takes (list $ VALUES), where VALUES is .Values.agent or .Values.controller. */}}
+{{- define "vl.placement" -}}
+priorityClassName: {{ (last .).priorityClassName | quote }}
+nodeSelector: {{ toJson (last .).nodeSelector }}
+tolerations: {{ toJson (last .).tolerations }}
+enableServiceLinks: false
+{{- with (first .).Values.image.pullSecrets }}
+imagePullSecrets:
+{{- range . }}
+- name: {{ quote . }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the user id. */}}
+{{- define "vl.securityContext" -}}
+securityContext:
+  runAsUser: {{ . }}
+  runAsGroup: {{ . }}
+  runAsNonRoot: {{ ne . 0 }}
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{/* Binds a component's ServiceAccount to its role. Takes (list $ COMPONENT KIND), where KIND is Role or ClusterRole. */}}
+{{- define "vl.binding" -}}
+{{- $name := printf "%s-%s" (include "vl.name" (first .)) (index . 1) -}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ last . }}, name: {{ $name }}}
+subjects:
+- {kind: ServiceAccount, name: {{ $name }}, namespace: {{ (first .).Release.Namespace | quote }}}
+{{- end }}
+
+{{/* The API version of the holder policy, or nothing where it is not installed. */}}
+{{- define "vl.holderPolicyVersion" -}}
+{{- if and .Values.holderPolicy.enabled (not .Values.agent.observeOnly) }}
+{{- if .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy" }}v1
+{{- else if .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy" }}v1beta1
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* What both holders match. */}}
+{{- define "vl.csinodeWrites" -}}
+- {apiGroups: [storage.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [csinodes]}
+{{- end }}
+
+{{- define "vl.hasPins" -}}
+- name: has-pins
+  expression: >-
+    has(object.spec.drivers) && has(object.metadata.annotations) &&
+    object.metadata.annotations.exists(key, key.startsWith('pin.volumelimits.io/'))
+{{- end }}

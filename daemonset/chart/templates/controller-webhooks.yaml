@@ -1,0 +1,49 @@
+{{- /* The certificate and its webhooks share a file, because each rendering of genCA gives another CA. */}}
+{{- if .Values.controller.enabled }}
+{{- $tls := .Values.controller.tls }}
+{{- $name := print (include "vl.name" .) "-controller" }}
+{{- $caBundle := b64enc $tls.caBundle }}
+{{- if not $tls.existingSecret }}
+{{- $data := (lookup "v1" "Secret" .Release.Namespace $name).data }}
+{{- if not $data }}
+{{- $ca := genCA (print $name "-ca") 3650 }}
+{{- $host := printf "%s.%s.svc" $name .Release.Namespace }}
+{{- $cert := genSignedCert $name nil (list $host) 3650 $ca }}
+{{- $data = dict "ca.crt" (b64enc $ca.Cert) "tls.crt" (b64enc $cert.Cert) "tls.key" (b64enc $cert.Key) }}
+{{- end }}
+{{- $caBundle = get $data "ca.crt" }}
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/tls
+metadata:
+  {{- include "vl.identity" (list $ "controller") | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+data: {{- toYaml $data | nindent 2 }}
+{{- end }}
+{{- if not (or (include "vl.holderPolicyVersion" .) .Values.agent.observeOnly) }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  {{- include "vl.identity" (list $ "holder") | nindent 2 }}
+  annotations: {{ toJson $tls.webhookAnnotations }}
+webhooks:
+- name: holder.volumelimits.io
+  failurePolicy: Ignore  # It must never keep a node from registering.
+  timeoutSeconds: 3
+  sideEffects: None
+  rules: {{- include "vl.csinodeWrites" . | nindent 2 }}
+  matchConditions: {{- include "vl.hasPins" . | nindent 2 }}
+  {{- include "vl.webhookClient" (list $ "/hold" $caBundle) | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- /* Takes (list $ PATH CA_BUNDLE). */}}
+{{- define "vl.webhookClient" -}}
+admissionReviewVersions: [v1]
+clientConfig:
+  service: {name: {{ include "vl.name" (first .) }}-controller, namespace: {{ (first .).Release.Namespace | quote }}, path: {{ index . 1 }}}
+  {{- with last . }}
+  caBundle: {{ . }}
+  {{- end }}
+{{- end }}

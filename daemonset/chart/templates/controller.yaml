@@ -1,0 +1,75 @@
+{{- if .Values.controller.enabled }}
+{{- $controller := .Values.controller }}
+{{- $name := print (include "vl.name" .) "-controller" }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "vl.identity" (list $ "controller") | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "vl.identity" (list $ "controller") | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+spec:
+  selector: {{- include "vl.selector" (list $ "controller") | nindent 4 }}
+  ports:
+  - {name: https, port: 443, targetPort: https}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "vl.identity" (list $ "controller") | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- include "vl.selector" (list $ "controller") | nindent 6 }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "vl.identity" (list $ "controller") | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+spec:
+  replicas: {{ $controller.replicas }}
+  selector:
+    matchLabels: {{- include "vl.selector" (list $ "controller") | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "vl.selector" (list $ "controller") | nindent 8 }}
+    spec:
+      serviceAccountName: {{ $name }}
+      {{- include "vl.placement" (list $ $controller) | nindent 6 }}
+      topologySpreadConstraints:
+      - maxSkew: 1
+        topologyKey: kubernetes.io/hostname
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels: {{- include "vl.selector" (list $ "controller") | nindent 12 }}
+      containers:
+      - name: controller
+        {{- include "vl.image" . | nindent 8 }}
+        args:
+        - controller
+        - --namespace={{ .Release.Namespace }}
+        {{- /* The port that GKE's firewall already opens from the control plane to the nodes. */}}
+        - --listen=:10250
+        - --tls-cert-file=/tls/tls.crt
+        - --tls-private-key-file=/tls/tls.key
+        - --log-format={{ .Values.logFormat }}
+        ports:
+        - {name: https, containerPort: 10250}
+        livenessProbe: {httpGet: {path: /healthz, port: https, scheme: HTTPS}, initialDelaySeconds: 30, timeoutSeconds: 5}
+        readinessProbe: {httpGet: {path: /readyz, port: https, scheme: HTTPS}, periodSeconds: 5, timeoutSeconds: 5}
+        lifecycle:
+          {{- /* Goes on answering until the Service has dropped this pod. */}}
+          preStop: {exec: {command: [sleep, "5"]}}
+        resources: {{ toJson $controller.resources }}
+        {{- include "vl.securityContext" 65532 | nindent 8 }}
+        volumeMounts:
+        - {name: tls, mountPath: /tls, readOnly: true}
+      volumes:
+      - {name: tls, secret: {secretName: {{ $controller.tls.existingSecret | default $name | quote }}}}
+{{- end }}

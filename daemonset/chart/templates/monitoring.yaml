@@ -1,0 +1,34 @@
+{{- define "vl.monitoringMetadata" -}}
+name: {{ include "vl.name" (first .) }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels: {{- merge (dict) (first .).Values.monitoring.labels (last .) (include "vl.selector" (list (first .) "monitoring") | fromYaml) | toYaml | nindent 2 }}
+{{- end }}
+{{- if .Values.monitoring.podMonitor }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata: {{- include "vl.monitoringMetadata" (list $ dict) | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "vl.selector" (list $ "agent") | nindent 6 }}
+  podMetricsEndpoints:
+  - port: metrics
+    interval: 60s
+    relabelings:
+    - {action: replace, targetLabel: node, sourceLabels: [__meta_kubernetes_pod_node_name]}
+    - {action: replace, targetLabel: job, replacement: volume-limits}
+{{- end }}
+{{- if .Values.monitoring.prometheusRule }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata: {{- include "vl.monitoringMetadata" (list $ dict) | nindent 2 }}
+spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- end }}
+{{- if .Values.monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "vl.monitoringMetadata" (list $ (dict "grafana_dashboard" "1")) | nindent 2 }}
+data: {{- (.Files.Glob "files/dashboard.json").AsConfig | replace "dashboard.json:" "volume-limits.json:" | nindent 2 }}
+{{- end }}

@@ -1,0 +1,66 @@
+{{- define "vl.pruneMetadata" -}}
+{{ include "vl.identity" (list (first .) "prune") }}
+annotations:
+  helm.sh/hook: pre-delete
+  helm.sh/hook-weight: {{ last . | quote }}
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{- end }}
+{{- if .Values.pruneOnUninstall }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "vl.pruneMetadata" (list $ 0) | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "vl.pruneMetadata" (list $ 0) | nindent 2 }}
+rules:
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+- {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+- {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "vl.pruneMetadata" (list $ 0) | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+rules:
+- {apiGroups: [apps], resources: [daemonsets], resourceNames: [{{ include "vl.name" . }}-agent], verbs: [get, delete]}
+- {apiGroups: [""], resources: [pods], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {{- include "vl.pruneMetadata" (list $ 1) | nindent 2 }}
+{{ include "vl.binding" (list $ "prune" "ClusterRole") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "vl.pruneMetadata" (list $ 1) | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+{{ include "vl.binding" (list $ "prune" "Role") }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- include "vl.pruneMetadata" (list $ 2) | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+spec:
+  backoffLimit: 2
+  template:
+    metadata:
+      labels: {{- include "vl.selector" (list $ "prune") | nindent 8 }}
+    spec:
+      restartPolicy: Never
+      serviceAccountName: {{ include "vl.name" . }}-prune
+      {{- /* Not the agents' tolerations: those would let it land on a node that is down. */}}
+      {{- $tolerations := concat .Values.controller.tolerations (list (dict "key" "volumelimits.io/not-ready" "operator" "Exists") (dict "key" "volumelimits.io/swapping" "operator" "Exists")) }}
+      {{- include "vl.placement" (list $ (merge (dict "tolerations" $tolerations) .Values.controller)) | nindent 6 }}
+      containers:
+      - name: prune
+        {{- include "vl.image" . | nindent 8 }}
+        args: [prune, --namespace={{ .Release.Namespace }}, --stop-daemonset={{ include "vl.name" . }}-agent]
+        resources: {{ toJson .Values.controller.resources }}
+        {{- include "vl.securityContext" 65532 | nindent 8 }}
+{{- end }}

@@ -1,0 +1,15 @@
+# Bound to no one. Bind it to those who run `status`, `explain` and `validate --against-cluster`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "vl.identity" (list $ "viewer") | nindent 2 }}
+rules:
+- {apiGroups: [""], resources: [nodes, pods, persistentvolumes, persistentvolumeclaims], verbs: [get, list]}
+- {apiGroups: [storage.k8s.io], resources: [csinodes, storageclasses, volumeattachments], verbs: [get, list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "vl.identity" (list $ "viewer") | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+rules:
+- {apiGroups: [""], resources: [configmaps], verbs: [get, list]}

@@ -1,0 +1,37 @@
+"""`explain NODE`"""
+
+import json
+
+from nodeagent.names import EBS
+from tests.lab.golden import assert_golden
+from tests.lab.waiting import wait_for
+
+
+def test_stranded_slots_are_shown_and_a_rule_frees_them(lab):
+    """aws-ebs-csi-driver 1808"""
+    node = lab.ec2_node("t3a.xlarge", interfaces=2, name="ip-10-0-1-17")
+    node.add_driver(answer=9)
+    shop = lab.namespace("shop")
+    handles = [f"vol-0a{number:015x}" for number in range(4)]
+    for handle in handles:
+        node.host.add_ebs_disk(handle)
+        shop.pod([shop.claim(handle=handle)], nodeName=node.name)
+    node.list_volumes(EBS, attached=handles)
+    node.start_agent()
+    assert node.limit() == 9
+    assert_golden("explain-stranded.txt", lab.cli("explain", node.name).stdout)
+
+    rule = {"driver": EBS, "source": "host"}
+    lab.set_rules(rule)
+    wait_for(node.limit, 25)
+    lab.set_rules({"driver": EBS, "nodes": ["elsewhere"], "limit": 1}, rule)
+    (explained,) = json.loads(lab.cli("explain", node.name, "-o", "json").stdout)["drivers"]
+    assert (explained["limit"], explained["used"], explained["count"], explained["stranded"]) == (25, 4, 25, 0)
+    assert "rule: source: host (ConfigMap overrides, key rules.yaml, rule 2)" in lab.cli("explain", node.name).stdout
+
+
+def test_a_node_with_no_report_or_no_node_is_a_clear_error(lab):
+    for name, cause in ((lab.node().name, "has no report"), ("absent", 'nodes "absent" not found')):
+        failed = lab.cli("explain", name, check=False)
+        assert failed.returncode == 1
+        assert cause in failed.stderr

@@ -1,0 +1,59 @@
+"""The package works outside the checkout, and takes drivers from other packages."""
+
+import re
+import shutil
+import sys
+
+import pytest
+
+from tests.lab import REPOSITORY
+from tests.lab.process import run
+
+
+def build_wheel(source, folder):
+    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", f"--outdir={folder}", source)
+    return next(folder.glob("*.whl"))
+
+
+def wheel(folder):
+    return build_wheel(REPOSITORY, folder)
+
+
+def git_url(folder):
+    clone = folder / "repository"
+    shutil.copytree(REPOSITORY, clone, ignore=shutil.ignore_patterns(".git", ".venv"))
+    for command in (["init"], ["add", "."], ["-c", "user.name=lab", "-c", "user.email=", "commit", "--message=Copy"]):
+        run("git", *command, cwd=clone)
+    return f"git+{clone.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_a_fresh_install_publishes_a_limit(lab, tmp_path, source):
+    venv = tmp_path / "venv"
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    pip = [sys.executable, "-m", "pip", f"--python={venv}/bin/python", "install", "--no-compile"]
+    run(*pip, f"--constraint={REPOSITORY}/constraints.txt", source(tmp_path), cwd=tmp_path)
+
+    node = lab.ec2_node(interfaces=2)
+    node.add_driver(answer=26)
+    run(venv / "bin/volume-limits", *node.run_arguments(), "--once", cwd=tmp_path)
+    assert (node.limit(), node.count()) == (25, 25)
+    assert "problems" not in node.report()
+
+
+def test_the_example_driver_in_the_docs_is_picked_up(lab, tmp_path):
+    page = (REPOSITORY / "docs/writing-a-driver.md").read_text()
+    package = tmp_path / "package"
+    package.mkdir()
+    for text, name in re.findall(r"```(?:python|toml)\n(# (\S+)\n.*?)```", page, re.DOTALL):
+        (package / name).write_text(text)
+    site = tmp_path / "site"
+    run(sys.executable, "-m", "pip", "install", "--no-deps", f"--target={site}", build_wheel(package, tmp_path))
+
+    node = lab.node()
+    node.host.write("sys/class/dmi/id", sys_vendor="Acme")
+    for disk, serial in (("vda", "boot"), ("vdb", "forgotten"), ("vdc", "pod-volume")):
+        node.host.write(f"sys/block/{disk}", serial=serial)
+    node.list_volumes("disks.acme.example", attached=["pod-volume"])
+    node.run_once(env={"PYTHONPATH": str(site)})
+    assert node.published() == {"attachable-volumes-csi-disks.acme.example": "14"}

@@ -1,0 +1,137 @@
+"""One test's share of a control plane. All that it makes goes again when it closes."""
+
+import contextlib
+import functools
+import itertools
+import os
+import tempfile
+from pathlib import Path
+
+import yaml
+
+from nodeagent.kube.api import CSI_DRIVERS, CSI_NODES, ApiError, in_namespace
+from nodeagent.kube.csinode import probe
+from tests.lab import chart
+from tests.lab.control_plane import ControlPlane
+from tests.lab.hosts import Host
+from tests.lab.node import Node
+from tests.lab.process import VOLUME_LIMITS, run
+from tests.lab.waiting import wait_for
+from tests.lab.workloads import Workloads
+
+_numbers = itertools.count(1)
+
+
+@contextlib.contextmanager
+def short_folder():
+    """The path of a unix socket holds 107 characters at most."""
+    with tempfile.TemporaryDirectory(prefix="vl", dir="/tmp", ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+@contextlib.contextmanager
+def plane_with_chart(flavour, **options):
+    """A control plane with the chart's RBAC and guard policy, and no holder."""
+    with short_folder() as folder, ControlPlane(folder, flavour, **options) as plane:
+        chart.install(plane, {"holderPolicy": {"enabled": False}})
+        yield plane
+
+
+@functools.cache
+def _holder_policy():
+    return chart.render({}, "--show-only=templates/holder-policy.yaml", api_versions=[chart.holder_api("v1beta1")])
+
+
+class Lab:
+    def __init__(self, plane):
+        self.plane = plane
+        self.cleanup = contextlib.ExitStack()
+        self.folder = self.cleanup.enter_context(short_folder())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.cleanup.close()
+
+    @property
+    def api(self):
+        return self.plane.api
+
+    def logs(self):
+        return {path.name: path.read_text(errors="replace")[-6000:] for path in self.folder.glob("*.log")}
+
+    def apply(self, item):
+        created = self.api.create(chart.path_of(item), item)
+        self.cleanup.callback(self.delete, created)
+        return created
+
+    def create(self, api_version, kind, metadata, **fields):
+        return self.apply({"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields})
+
+    def delete(self, item):
+        now = "?gracePeriodSeconds=0&" if item["kind"] == "Pod" else ""
+        self.api.delete(f"{chart.path_of(item)}/{item['metadata']['name']}{now}")
+
+    def unique(self, prefix):
+        return f"{prefix}-{next(_numbers)}"
+
+    def node(self, labels=None, taints=None, name=None):
+        name = name or self.unique("node")
+        return Node(self, name, Host(self.folder / f"h{next(_numbers)}")).create(labels, taints)
+
+    def ec2_node(self, instance_type="m5.large", *, interfaces=1, disks=1, **options):
+        node = self.node(**options)
+        node.host.as_ec2(instance_type, interfaces=interfaces, disks=disks)
+        return node
+
+    def namespace(self, name=None, **metadata):
+        name = name or self.unique("team")
+        self.create("v1", "Namespace", {"name": name, **metadata})
+        return Workloads(self, name)
+
+    @functools.cached_property
+    def workloads(self):
+        return self.namespace()
+
+    def csi_driver(self, name, **spec):
+        if not self.api.find(f"{CSI_DRIVERS}/{name}"):
+            self.create("storage.k8s.io/v1", "CSIDriver", {"name": name}, spec=spec)
+
+    def set_overrides(self, data, name="overrides", labelled=True):
+        path = in_namespace(chart.NAMESPACE, "configmaps", name)
+        metadata = {"name": name, "namespace": chart.NAMESPACE}
+        metadata["labels"] = {"volumelimits.io/overrides": ""} if labelled else {}
+        if self.api.find(path):
+            return self.api.replace(path, {"metadata": metadata, "data": data})
+        return self.create("v1", "ConfigMap", metadata, data=data)
+
+    def set_rules(self, *rules, **options):
+        return self.set_overrides({"rules.yaml": yaml.safe_dump({"rules": list(rules)})}, **options)
+
+    def cli(self, *arguments, kubeconfig=None, **options):
+        return run(VOLUME_LIMITS, *arguments, f"--kubeconfig={kubeconfig or self.plane.kubeconfig}", **options)
+
+    def add_policy_holder(self):
+        self.cleanup.callback(self.wait_for_holder, False)
+        self._policy = [self.apply(item) for item in _holder_policy()]
+        self.wait_for_holder(True)
+
+    def remove_policy_holder(self):
+        for item in self._policy:
+            self.delete(item)
+        self.wait_for_holder(False)
+
+    def wait_for_holder(self, present):
+        """The API server takes a moment to load or drop a policy or a webhook."""
+        name = f"holder-check-{os.getpid()}"
+        csinode = self.api.create(CSI_NODES, {"metadata": {"name": name}, "spec": {"drivers": []}})
+
+        def has_holder():
+            with contextlib.suppress(ApiError):  # A 503, until the server has read the CSINode's schema.
+                return probe(self.api, csinode).holder
+
+        try:
+            wait_for(has_holder, present, interval=0.1)
+        finally:
+            self.api.delete(f"{CSI_NODES}/{name}")

@@ -1,0 +1,18 @@
+"""Waiting for conditions."""
+
+import time
+
+_ANYTHING_TRUE = object()
+
+
+def wait_for(read, expected=_ANYTHING_TRUE, *, timeout=60, interval=0.05):
+    """Calls `read` until it gives `expected`, or anything true, and returns that."""
+    deadline = time.monotonic() + timeout
+    while True:
+        found = read()
+        if found if expected is _ANYTHING_TRUE else found == expected:
+            return found
+        if time.monotonic() > deadline:
+            wanted = "something true" if expected is _ANYTHING_TRUE else repr(expected)
+            raise AssertionError(f"waited {timeout} s for {wanted}, and last saw {found!r}")
+        time.sleep(interval)

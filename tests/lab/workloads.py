@@ -1,0 +1,107 @@
+"""Claims and pods for the real scheduler to place."""
+
+import itertools
+
+from nodeagent import names
+from nodeagent.kube.api import in_namespace
+from nodeagent.ownership import attachment_name
+from tests.lab.waiting import wait_for
+
+REFUSED = "exceed max volume count"
+CLAIM_SPEC = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+
+
+def volume_object(name, source):
+    spec = {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, **source}
+    return {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec}
+
+
+def claim_object(namespace, name, volume_name=None, **spec):
+    metadata = {"name": name, "namespace": namespace}
+    if volume_name:
+        metadata["annotations"] = {"pv.kubernetes.io/bind-completed": "yes"}
+    spec = CLAIM_SPEC | {"volumeName": volume_name} | spec
+    return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec}
+
+
+def pod_object(namespace, name, volumes=(), **spec):
+    """`volumes` are names of claims, or volume sources."""
+    sources = [{"persistentVolumeClaim": {"claimName": v}} if isinstance(v, str) else v for v in volumes]
+    defaults = {
+        "containers": [{"name": "main", "image": "none", "imagePullPolicy": "Never"}],
+        "automountServiceAccountToken": False,
+        "terminationGracePeriodSeconds": 0,
+        "volumes": [{"name": f"v{index}", **source} for index, source in enumerate(sources)],
+    }
+    metadata = {"name": name, "namespace": namespace}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": defaults | spec}
+
+
+def outcome(pod):
+    """`placed`, `refused` for want of slots, or None while the scheduler has not said either."""
+    if pod["spec"].get("nodeName"):
+        return "placed"
+    is_refused = any(REFUSED in condition.get("message", "") for condition in pod["status"].get("conditions", ()))
+    return "refused" if is_refused else None
+
+
+class Workloads:
+    """What one namespace runs."""
+
+    def __init__(self, lab, namespace):
+        self.lab = lab
+        self.namespace = namespace
+        self.pods_path = in_namespace(namespace, "pods")
+        self._numbers = itertools.count()
+
+    def volume(self, driver=names.EBS, handle=None, source=None):
+        name = f"{self.namespace}-pv{next(self._numbers)}"
+        self.lab.apply(volume_object(name, source or {"csi": {"driver": driver, "volumeHandle": handle or name}}))
+        return name
+
+    def claim(self, driver=names.EBS, handle=None, source=None, **spec):
+        volume = self.volume(driver, handle, source)
+        name = volume.replace(f"{self.namespace}-pv", "claim")
+        self.lab.apply(claim_object(self.namespace, name, volume, **spec))
+        return name
+
+    def pod(self, volumes, node=None, **spec):
+        if node:
+            spec["nodeSelector"] = {"kubernetes.io/hostname": node.name}
+        return self.lab.apply(pod_object(self.namespace, f"pod{next(self._numbers)}", volumes, **spec))
+
+    def attachment(self, node, handle, driver=names.EBS, volume=None):
+        spec = {"attacher": driver, "nodeName": node.name, "source": {"persistentVolumeName": volume or "some-volume"}}
+        metadata = {"name": attachment_name(handle, driver, node.name)}
+        return self.lab.create("storage.k8s.io/v1", "VolumeAttachment", metadata, spec=spec)
+
+    def pods(self):
+        return list(self.lab.api.items(self.pods_path))
+
+    def placed(self):
+        return sum(outcome(pod) == "placed" for pod in self.pods())
+
+    def settled(self):
+        """How many pods are placed, once the scheduler has placed or refused every one."""
+        wait_for(lambda: [pod["status"] for pod in self.pods() if not outcome(pod)], [])
+        return self.placed()
+
+    def is_admitted(self, node, claims):
+        """Whether the scheduler places a pod with those claims now. The pod is deleted again."""
+        path = f"{self.pods_path}/{self.pod(claims, node)['metadata']['name']}"
+        found = wait_for(lambda: outcome(self.lab.api.get(path)))
+        self.lab.api.delete(path)
+        return found == "placed"
+
+    def offer(self, node, pods, driver=names.EBS, *, limited=True):
+        """Offers an empty node pods of one volume each, and returns how many the scheduler places."""
+        claims = [self.claim(driver) for _ in range(pods)]
+        if limited:  # The scheduler's cache may lag behind a limit that was just written.
+            wait_for(lambda: not self.is_admitted(node, claims))
+        for claim in claims:
+            self.pod([claim], node)
+        return self.settled()
+
+    def clear(self):
+        self.lab.api.delete(self.pods_path)
+        wait_for(self.pods, [])

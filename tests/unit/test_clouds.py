@@ -1,0 +1,168 @@
+"""From a host tree to the limit, on each cloud."""
+
+import json
+import shutil
+
+import pytest
+
+from drivers.ebs.driver import EbsDriver
+from drivers.gce.driver import GKE_OVERRIDE_LABEL, GceDriver
+from nodeagent.findings import NodeView
+from tests.lab.golden import assert_golden
+from tests.unit.helpers import cli, explain, explained_driver
+
+
+@pytest.mark.parametrize(
+    ("instance_type", "interfaces", "disks", "limit"),
+    [
+        ("m5.large", 1, 1, 26),
+        ("m5.large", 3, 2, 23),  # aws-ebs-csi-driver 2543
+        ("g4dn.xlarge", 1, 1, 24),  # aws-ebs-csi-driver 2105
+        ("vt1.6xlarge", 1, 1, 22),
+        ("m5.24xlarge", 15, 20, 0),
+        ("m7i.large", 3, 1, 31),
+        ("m7i.48xlarge", 15, 2, 126),
+        ("m5.metal", 2, 1, 29),
+        ("i7i.metal-24xl", 4, 1, 38),
+        ("mac2.metal", 2, 1, 8),
+        ("z99.large", 1, 1, None),
+    ],
+)
+def test_nitro(host, instance_type, interfaces, disks, limit):
+    found = explained_driver(host.as_ec2(instance_type, interfaces=interfaces, disks=disks))
+    assert (found["driver"], found["limit"], found["unknownType"]) == ("ebs.csi.aws.com", limit, limit is None)
+
+
+def test_xen_needs_its_type_and_does_not_count_interfaces(host):
+    host.as_ec2(interfaces=3, disks=2, xen=True)
+    assert explained_driver(host)["limit"] is None
+    assert explained_driver(host, "--instance-type=m4.large")["limit"] == 37
+
+
+def test_instance_store_takes_no_slot_and_an_efa_errs_low(host):
+    host.as_ec2("c5n.18xlarge")
+    host.add_nvme_controller("Amazon EC2 NVMe Instance Storage", "AWS123")
+    host.add_pci("0x1d0f", "0xefa0")
+    assert explained_driver(host)["limit"] == 26
+    host.add_pci("0x1d0f", "0xefa1")
+    assert explained_driver(host)["limit"] == 25
+
+
+def test_both_forms_of_an_ebs_serial_give_the_volume_id(host):
+    host.as_ec2(disks=0)
+    for serial in ("vol0abc", "vol-0def"):
+        host.add_nvme_controller("Amazon Elastic Block Store", serial)
+    assert [d["id"] for d in explained_driver(host)["devices"] if d["kind"] == "disk"] == ["vol-0abc", "vol-0def"]
+
+
+def test_a_device_that_vanishes_during_a_scan_does_no_harm(host):
+    host.as_ec2()
+    (host.add_ebs_disk("vol-0abc") / "model").unlink()
+    (host.add_interface() / "device").unlink()
+    (host.root / "sys/class/nvme/nvme9").symlink_to("gone")
+    assert (explained_driver(host)["limit"], explain(host)["problems"]) == (26, {})
+
+
+@pytest.mark.parametrize("folder", ["sys/class/nvme", "sys/bus/pci", "sys/class/dmi"])
+def test_an_emptied_sysfs_is_a_failure_and_not_free_slots(host, folder):
+    driver = EbsDriver()
+    previous = driver.inspect(NodeView(host.as_ec2(interfaces=2, disks=2).root))
+    shutil.rmtree(host.root / folder)
+    with pytest.raises(OSError, match="is sysfs readable"):
+        driver.inspect(NodeView(host.root, previous=previous))
+
+
+def test_a_cloud_driver_is_silent_elsewhere(host):
+    assert explain(host, "--instance-type=m5.large")["drivers"] == []
+
+
+@pytest.mark.parametrize("nvme", [False, True])
+@pytest.mark.parametrize(
+    ("machine_type", "limit"),
+    [
+        ("e2-small", 15),
+        ("n2-standard-8", 127),
+        ("custom-4-8192", 127),
+        ("n4-standard-4", 15),  # gcp-compute-persistent-disk-csi-driver 1819
+        ("n4d-standard-16", 31),  # gcp-compute-persistent-disk-csi-driver 2351
+        ("q9-standard-16", None),
+        ("c4d-standard-2", 3),
+        ("c4-highmem-288", 127),
+        ("c4-standard-288-metal", 31),
+        ("a4x-highgpu-1g", 63),
+    ],
+)
+def test_gce(host, machine_type, limit, nvme):
+    host.as_gce(nvme=nvme).add_gce_disk("local", nvme=nvme, model="nvme_card0" if nvme else "EphemeralDisk")
+    found = explained_driver(host, f"--instance-type={machine_type}")
+    assert (found["driver"], found["limit"], found["unknownType"]) == ("pd.csi.storage.gke.io", limit, limit is None)
+    host.add_gce_disk("forgotten", nvme=nvme)
+    assert explained_driver(host, f"--instance-type={machine_type}")["limit"] == (limit and limit - 1)
+
+
+@pytest.mark.parametrize(
+    ("machine_type", "tebibytes"), [("e2-micro", 3), ("c4-standard-8", 257), ("c4-standard-32", 512)]
+)
+def test_gce_capacity(host, machine_type, tebibytes):
+    assert explained_driver(host.as_gce(), f"--instance-type={machine_type}")["capacityBytes"] == tebibytes * 2**40
+
+
+def test_gce_says_where_the_disk_type_matters(host):
+    (note,) = explained_driver(host.as_gce(), "--instance-type=c3-standard-8")["notes"]
+    assert "With Hyperdisk Balanced, c3-standard-8 stops at 15" in note
+
+
+@pytest.mark.parametrize(
+    ("machine_type", "label", "slots"),
+    [
+        ("n4-standard-4", "100", 100),
+        ("n2-standard-4", "3", 3),
+        ("e2-small", "100", 15),
+        ("n4-standard-4", "128", 15),
+        ("n4-standard-4", "0", 15),
+        ("n4-standard-4", "many", 15),
+    ],
+)
+def test_gke_override_label(host, machine_type, label, slots):
+    view = NodeView(host.as_gce().root, instance_type=machine_type, labels={GKE_OVERRIDE_LABEL: label})
+    assert GceDriver().inspect(view)[0].slots == slots
+
+
+@pytest.mark.parametrize("nvme", [False, True])
+def test_azure_counts_data_disks_only(host, nvme):
+    host.as_azure(nvme=nvme)
+    assert explained_driver(host)["foreignSlots"]["disk"] == 0
+    host.add_azure_namespace(5) if nvme else host.add_azure_disk(3)
+    found = explained_driver(host)
+    assert (found["limit"], found["foreignSlots"]["disk"]) == (None, 1)
+    assert [device["id"] for device in found["devices"] if device["owner"] == "foreign"] == ["LUN 3"]
+
+
+def test_explain_local_shows_mounts_and_traffic(host):
+    host.as_ec2(interfaces=2, disks=2).add_ebs_disk("vol-0a000000000000001")
+    staged = json.dumps({"driverName": "ebs.csi.aws.com", "volumeHandle": "vol-0a000000000000001"})
+    host.write("var/lib/kubelet/plugins/kubernetes.io/csi/ebs.csi.aws.com/1f", {"vol_data.json": staged})
+    disks = {"nvme0n1": (4096, 2048), "nvme0n1p1": (4000, 2048), "nvme1n1": (8, 0), "nvme2n1": (16, 64)}
+    host.write(
+        "proc",
+        {
+            "self/mounts": "/dev/nvme0n1p1 / xfs rw 0 0\n/dev/nvme2n1 /mnt/staged ext4 rw 0 0",
+            "diskstats": "\n".join(f"259 0 {name} 1 0 {r} 0 1 0 {w} 0 0 0 0" for name, (r, w) in disks.items()),
+        },
+    )
+    shown = cli("explain", "--local", f"--host-root={host.root}").stdout
+    assert_golden("explain-local.txt", shown.partition(" ")[2])  # Without this machine's name.
+
+
+def test_lookup_works_offline_and_suggests_a_name():
+    assert json.loads(cli("lookup", "M5.Large", "-o", "json").stdout)["limit"] == 26
+    assert "n4-standard-4: 15 volumes" in cli("lookup", "n4-standard-4").stdout
+    for typo, meant in (("m5.larg", "m5.large"), ("n4standard-4", "n4-standard-4")):
+        result = cli("lookup", typo)
+        assert result.exit_code == 1
+        assert f"Did you mean {meant}" in result.stderr
+
+
+@pytest.mark.parametrize("arguments", [["explain"], ["explain", "n", "--local"], ["run"], ["nonsense"]])
+def test_a_wrong_call_exits_with_2(arguments):
+    assert cli(*arguments).exit_code == 2

@@ -1,0 +1,128 @@
+"""Override files, as people type them."""
+
+import pytest
+
+from nodeagent.rulefile import RuleFileError, parse_rules
+from nodeagent.rules import NodeIdentity, settings_for
+
+CLEAN = """\
+rules:
+- driver: a.example
+  nodeSelector: {ssd: "true", tier: "1", version: "1.10"}
+  limit: 20
+- driver: b.example
+  reserve: 2
+"""
+NODE = NodeIdentity("ip-10-0-1-17", {"pool": "db", "zone": "a", "bare": ""}, "m5.large")
+
+
+def one_rule(fields):
+    return f"rules:\n- driver: a.example\n  {fields}\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        ("# Größe\n" + CLEAN.replace("20", "20  # was 25")).encode(),
+        ("---\n" + CLEAN.replace("- driver: b", "---\n---\nrules:\n- driver: b") + "...\n").encode(),
+        CLEAN.replace("20", '"20"').encode(),
+        CLEAN.replace("20", "020").encode(),
+        CLEAN.replace('"', "").encode(),
+        CLEAN.replace("limit: ", "limit:\t").rstrip().encode(),
+        CLEAN.replace("{ssd", "{matchLabels: {ssd").replace("}", "}}").encode(),
+        b'{\n\t"rules": [{"driver": "a.example", "nodeSelector": {"ssd": true, "tier": 1, "version": 1.10},\n'
+        b'\t"limit": 20}, {"driver":"b.example","reserve":2}]}',
+    ],
+)
+def test_typed_forms_give_the_same_rules(text):
+    assert parse_rules(text) == parse_rules(CLEAN.encode())
+    assert parse_rules(text)[0].node_selector.match_labels == {"ssd": "true", "tier": "1", "version": "1.10"}
+
+
+@pytest.mark.parametrize("text", ["", "\n", "# nothing yet", "rules:", "rules: []", "{}"])
+def test_an_empty_key_has_no_rules(text):
+    assert parse_rules(text.encode()) == []
+
+
+def test_anchors_and_merges_work():
+    text = "rules:\n- &base {driver: a.example, reserve: 1}\n- <<: *base\n  reserve: 3\n"
+    assert [(rule.driver, rule.reserve) for rule in parse_rules(text.encode())] == [("a.example", 1), ("a.example", 3)]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (one_rule("limt: 1"), "line 3: rule 1, field 'limt': unknown field; the nearest valid one is 'limit'"),
+        (one_rule("limit: 1\n  limit: 2"), "line 4: duplicate key 'limit', first on line 3"),
+        ("rules:\n\t- driver: a.example", "line 2: indented with a tab"),
+        (one_rule("limit: -1"), "field 'limit': must be greater than or equal to 0"),
+        (one_rule("limit: true"), "field 'limit': must be a whole number, not 'true'"),
+        (one_rule("limit: 2.5"), "field 'limit': must be a whole number"),
+        (one_rule("limit:"), "field 'limit': is empty"),
+        (one_rule("limit: 0"), "0 needs a selector"),
+        (one_rule("limit: 0\n  nodeSelector: {}"), "0 needs a selector"),
+        (one_rule("limit: 1\n  nodes: []"), "field 'nodes': is empty"),
+        (one_rule("limit: 1\n  nodeSelector:"), "field 'nodeSelector': is empty"),
+        (one_rule("limit: 1\n  nodes: [*-db]"), "must be in quotes"),
+        (one_rule("nodes: [a]"), "sets nothing"),
+        (one_rule("source: highest"), "field 'source': must be 'lowest', 'host' or 'csi'"),
+        (one_rule("capacity: 10TB"), "'10TB' is not a quantity"),
+        (one_rule("capacity: 1e999999999"), "field 'capacity'"),
+        (one_rule("reserveInterfaces: all"), 'must be a whole number from 1 up, or "max"'),
+        (one_rule("limit: 1\n  nodeSelector: {matchExpressions: [{key: a, operator: In}]}"), "at least one value"),
+        ("rules:\n- limit: 1", "field 'driver': is required"),
+        ("rules:\n- {driver: not/a/name, limit: 1}", "not a valid CSI driver name"),
+        ("- driver: a.example", "expected `rules:` at the top"),
+        ("rules: \x00", "not plain UTF-8 text"),
+        pytest.param("#" * 600_000, "larger than 512 KiB", id="size"),
+        pytest.param("rules:\n" + "- {driver: a, limit: 1}\n" * 2001, "more than 2000 rules", id="count"),
+        pytest.param("[" * 40 + "]" * 40, "nested more than 30", id="depth"),
+        pytest.param(
+            "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60)),
+            "once aliases are expanded",
+            id="aliases",
+        ),
+    ],
+)
+def test_an_error_names_its_cause(text, message):
+    with pytest.raises(RuleFileError) as raised:
+        parse_rules(text.encode())
+    assert message in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("selector", "matches"),
+    [
+        ("nodeSelector: {pool: db}", True),
+        ("nodeSelector: {pool: db, zone: b}", False),
+        ("nodeSelector: {bare: }", True),
+        ("nodeSelector: {matchExpressions: [{key: zone, operator: In, values: [a, b]}]}", True),
+        ("nodeSelector: {matchExpressions: [{key: zone, operator: NotIn, values: [a]}]}", False),
+        ("nodeSelector: {matchExpressions: [{key: gpu, operator: NotIn, values: [a]}]}", True),
+        ("nodeSelector: {matchExpressions: [{key: bare, operator: Exists}]}", True),
+        ("nodeSelector: {matchExpressions: [{key: pool, operator: DoesNotExist}]}", False),
+        ("instanceTypes: [c5.*, m5.*]", True),
+        ("instanceTypes: m5d.*", False),
+        ("nodes: [ip-10-0-*]", True),
+        ("nodes: [ip-10-0-*]\n  instanceTypes: [c5.*]", False),
+    ],
+)
+def test_selectors(selector, matches):
+    (rule,) = parse_rules(one_rule(f"limit: 1\n  {selector}").encode())
+    assert rule.matches(NODE) is matches
+
+
+def test_for_each_field_the_last_matching_rule_wins():
+    text = b"rules: [{driver: a, reserve: 1, source: csi}, {driver: a, reserve: 2}, {driver: a, reserve: 3, nodes: x}]"
+    found = settings_for(NODE, "cm", "key", parse_rules(text))
+    assert [(item.field, item.value, item.position) for item in found] == [("reserve", 2, 2), ("source", "csi", 1)]
+
+
+def test_one_pool_is_lowered_by_its_selector():
+    """cloud-provider-openstack 572"""
+    rules = parse_rules(b"rules: [{driver: cinder.csi.openstack.org, nodeSelector: {pool: db}, limit: 25}]")
+    assert [setting.value for setting in settings_for(NODE, "cm", "key", rules)] == [25]
+    assert settings_for(NodeIdentity("other", {"pool": "web"}, ""), "cm", "key", rules) == ()

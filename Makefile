@@ -2,6 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=$(or $(WORKERS),2) --dist=worksteal
 
+# Each worker of the node lab lives in a sandbox of its own.
+NODE_PYTEST := $(BIN)/python -m tests.lab.sandbox -c pass && \
+	$(BIN)/pytest --dist=worksteal --tx '3*popen//python=$(BIN)/python -m tests.lab.sandbox' tests/node
+
 .PHONY: demo test test-node test-full bench lint manifest constraints
 
 demo: .venv/ready
@@ -14,12 +18,13 @@ test: .venv/ready
 
 # Tests beside a real kubelet, in namespaces of their own.
 test-node: .venv/ready
-	$(BIN)/python -m tests.lab.sandbox -m "not slow"
+	$(BIN)/python -m tests.lab.binaries
+	$(NODE_PYTEST) -m "not slow"
 
 # All of the above, with the slow cases.
 test-full: .venv/ready
 	$(PYTEST) tests/unit tests/cluster
-	$(BIN)/python -m tests.lab.sandbox
+	$(NODE_PYTEST)
 
 bench: .venv/ready
 	$(BIN)/python -m tests.lab.bench $(ONLY)

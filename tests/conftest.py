@@ -1,9 +1,41 @@
+import contextlib
+import functools
+
 import pytest
 
 pytest.register_assert_rewrite("tests.lab")
 
+from tests.lab import control_plane  # noqa: E402
 from tests.lab.hosts import Host  # noqa: E402
-from tests.lab.lab import Lab, short_folder  # noqa: E402
+from tests.lab.lab import Lab, plane_with_chart, short_folder  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def shared_plane():
+    """Gives the control plane of a flavour, started at its first use."""
+    with contextlib.ExitStack() as stack:
+        yield functools.cache(lambda flavour: stack.enter_context(plane_with_chart(flavour)))
+
+
+def _lab_fixture(name, flavour):
+    @pytest.fixture(name=name)
+    def fixture(shared_plane):
+        with Lab(shared_plane(flavour)) as lab:
+            yield lab
+
+    return fixture
+
+
+lab = _lab_fixture("lab", control_plane.MUTABLE)
+immutable_lab = _lab_fixture("immutable_lab", control_plane.IMMUTABLE_WITH_POLICY)
+old_lab = _lab_fixture("old_lab", control_plane.OLD)
+
+
+@pytest.fixture
+def own_lab():
+    """On a control plane that the test may break."""
+    with plane_with_chart(control_plane.MUTABLE) as plane, Lab(plane) as lab:
+        yield lab
 
 
 @pytest.fixture

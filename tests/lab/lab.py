@@ -13,6 +13,7 @@ from nodeagent.kube.api import CSI_DRIVERS, CSI_NODES, ApiError, in_namespace
 from nodeagent.kube.csinode import probe
 from tests.lab import chart
 from tests.lab.control_plane import ControlPlane
+from tests.lab.controller import Controller
 from tests.lab.hosts import Host
 from tests.lab.node import Node
 from tests.lab.process import VOLUME_LIMITS, run
@@ -35,6 +36,15 @@ def plane_with_chart(flavour, **options):
     with short_folder() as folder, ControlPlane(folder, flavour, **options) as plane:
         chart.install(plane, {"holderPolicy": {"enabled": False}})
         yield plane
+
+
+def refusal(attempt, *arguments, **options):
+    """The API server's error for that call, or None if it went through."""
+    try:
+        attempt(*arguments, **options)
+    except ApiError as error:
+        return str(error)
+    return None
 
 
 @functools.cache
@@ -112,10 +122,27 @@ class Lab:
     def cli(self, *arguments, kubeconfig=None, **options):
         return run(VOLUME_LIMITS, *arguments, f"--kubeconfig={kubeconfig or self.plane.kubeconfig}", **options)
 
+    def forbid(self, expression, attempt):
+        """Has the API server refuse matching updates of CSINodes, and waits until it refuses `attempt`."""
+        rule = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["csinodes"]}
+        validation = {"expression": f"!({expression})", "reason": "Forbidden"}
+        version, name = "admissionregistration.k8s.io/v1", self.unique("forbid")
+        spec = {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}
+        self.create(version, "ValidatingAdmissionPolicy", {"name": name}, spec=spec)
+        spec = {"policyName": name, "validationActions": ["Deny"]}
+        self.create(version, "ValidatingAdmissionPolicyBinding", {"name": name}, spec=spec)
+        wait_for(lambda: refusal(attempt))
+
     def add_policy_holder(self):
         self.cleanup.callback(self.wait_for_holder, False)
         self._policy = [self.apply(item) for item in _holder_policy()]
         self.wait_for_holder(True)
+
+    def add_webhook_holder(self):
+        self.cleanup.callback(self.wait_for_holder, False)
+        controller = Controller(self).start()
+        self.wait_for_holder(True)
+        return controller
 
     def remove_policy_holder(self):
         for item in self._policy:

@@ -3,6 +3,8 @@
 import functools
 import itertools
 import json
+import signal
+from pathlib import Path
 
 from nodeagent import names
 from nodeagent.kube.api import CSI_NODES, NODES, STRATEGIC, in_namespace, retry_on_conflict
@@ -94,6 +96,12 @@ class Node:
         agent = AgentProcess(self, flags, **options)
         self.lab.cleanup.callback(agent.kill)
         return agent.wait_until_ready() if ready else agent
+
+    def run_until_killed(self, writes, *flags):
+        """Runs an agent that dies right after that many writes."""
+        env = {"PYTHONPATH": str(Path(__file__).with_name("dying")), "DIE_AFTER_WRITES": str(writes)}
+        agent = self.start_agent(*flags, ready=False, env=env)
+        assert agent.popen.wait(60) == -signal.SIGKILL
 
     def run_once(self, *flags, **options):
         return run(VOLUME_LIMITS, *self.run_arguments(), "--once", *flags, **options)

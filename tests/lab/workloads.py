@@ -93,11 +93,15 @@ class Workloads:
         self.lab.api.delete(path)
         return found == "placed"
 
+    def wait_until_refused(self, node, volumes, driver=names.EBS):
+        """The scheduler's cache may lag behind a limit that was just written."""
+        claims = [self.claim(driver) for _ in range(volumes)]
+        wait_for(lambda: not self.is_admitted(node, claims))
+        return claims
+
     def offer(self, node, pods, driver=names.EBS, *, limited=True):
         """Offers an empty node pods of one volume each, and returns how many the scheduler places."""
-        claims = [self.claim(driver) for _ in range(pods)]
-        if limited:  # The scheduler's cache may lag behind a limit that was just written.
-            wait_for(lambda: not self.is_admitted(node, claims))
+        claims = self.wait_until_refused(node, pods, driver) if limited else [self.claim(driver) for _ in range(pods)]
         for claim in claims:
             self.pod([claim], node)
         return self.settled()

@@ -1,0 +1,53 @@
+"""The controller's HTTPS server: its webhooks, /healthz and /readyz."""
+
+import logging
+from collections.abc import Callable, Mapping
+
+import pydantic
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from nodeagent.controller.admission import Answer, Review, Webhook
+from nodeagent.kube.api import ApiError
+from nodeagent.values import adapter
+
+log = logging.getLogger(__name__)
+
+MAX_REQUEST_BYTES = 7 * 2**20  # An object and its old version, of the 3 MiB that the API server takes.
+Check = Callable[[], str | None]  # Gives the problem, if there is one.
+
+
+def application(webhooks: Mapping[str, Webhook], unhealthy: Check, unready: Check) -> web.Application:
+    app = web.Application(client_max_size=MAX_REQUEST_BYTES)
+    app.add_routes([web.post(path, _admission(webhook)) for path, webhook in webhooks.items()])
+    app.add_routes([web.get("/healthz", _health(unhealthy)), web.get("/readyz", _health(unready))])
+    return app
+
+
+def _admission(webhook: Webhook) -> Handler:
+    async def handle(http: web.Request) -> web.Response:
+        try:
+            request = adapter(Review).validate_json(await http.read()).request
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"])) or "body"
+            raise web.HTTPBadRequest(text=f"not an AdmissionReview: {where}: {first['msg']}\n") from None
+        try:
+            answer: Answer = await webhook(request)
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            log.warning("Cannot read the object sent to %s: %r", http.path, error)
+            raise web.HTTPBadRequest(text=f"the object is malformed: {error!r}\n") from None
+        except ApiError as error:  # An HTTP error, so that the webhook's failurePolicy decides.
+            log.warning("Cannot answer on %s: %s", http.path, error)
+            raise web.HTTPServiceUnavailable(text=f"{error}\n") from None
+        return web.json_response(answer.to_review(request))
+
+    return handle
+
+
+def _health(check: Check) -> Handler:
+    async def handle(_: web.Request) -> web.Response:
+        problem = check()
+        return web.Response(status=503 if problem else 200, text=f"{problem or 'ok'}\n")
+
+    return handle

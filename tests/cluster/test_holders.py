@@ -1,0 +1,166 @@
+"""Pins, holders, swaps and the start-up taint."""
+
+import pytest
+
+from nodeagent.names import EBS, STARTUP_TAINT, SWAP_TAINT
+from tests.lab.waiting import wait_for
+
+PROBE_OFTEN = "--probe-interval=0.3"
+PIN = f"pin.volumelimits.io/{EBS}"
+
+
+def node_with_limit_25(lab, **options):
+    node = lab.ec2_node(interfaces=2, **options)
+    node.add_driver(answer=26)
+    return node
+
+
+def test_a_holder_that_comes_and_goes_is_noticed(lab):
+    node = lab.ec2_node(interfaces=2)
+    node.add_driver(answer=26, nodeAllocatableUpdatePeriodSeconds=10)
+    node.start_agent(PROBE_OFTEN)
+    assert node.reason() == "KubeletOverwrites"
+
+    lab.add_policy_holder()
+    wait_for(lambda: (node.count(), node.pin(), node.reason()), (25, "25", "Enforced"))
+    node.set_entry(EBS, 26)
+    assert node.count() == 25
+
+    lab.remove_policy_holder()
+    node.set_entry(EBS, 26)
+    wait_for(node.reason, "KubeletOverwrites")
+    assert node.count() == 26
+
+
+def test_unpinning_puts_the_drivers_own_answer_back(lab):
+    lab.add_policy_holder()
+    node = lab.node()
+    plugin = node.add_driver(answer=26)
+    rules = lab.set_rules({"driver": EBS, "limit": 5})
+    agent = node.start_agent()
+    assert (node.count(), node.pin()) == (5, "5")
+    plugin.answer = 20
+    agent.wait_for_scans()
+    lab.delete(rules)
+    wait_for(lambda: (node.count(), node.csinode_annotations()), (20, {}))
+
+
+def test_no_dry_runs_while_the_numbers_agree(lab):
+    node = lab.ec2_node()
+    node.add_driver(answer=26)
+    agent = node.start_agent("--probe-interval=0.01")
+    agent.wait_for_scans()
+    assert [request for request in agent.requests() if "dryRun" in request["requestURI"]] == []
+    assert node.reason() == "Enforced"
+
+
+def test_a_swap_needs_the_flag(immutable_lab):
+    immutable_lab.add_policy_holder()
+    node = node_with_limit_25(immutable_lab)
+    before = node.csinode()
+    node.start_agent("--swap-spread=0").wait_for_scans()
+    assert node.csinode() == before
+    assert "or add --allow-swap" in node.condition()["message"]
+
+
+def test_a_measured_fall_is_swapped_at_once_while_a_rise_and_a_rule_wait(immutable_lab):
+    immutable_lab.add_policy_holder()
+    node = immutable_lab.ec2_node()
+    node.add_driver(answer=26)
+    agent = node.start_agent("--allow-swap", "--swap-spread=10000000")
+    first, _ = node.host.add_interface(), node.host.add_interface()
+    wait_for(lambda: (node.count(), node.taints(), node.reason()), (24, [], "Enforced"))
+
+    node.host.unplug(first)
+    wait_for(node.limit, 25)
+    agent.wait_for_scans()
+    immutable_lab.set_rules({"driver": EBS, "limit": 10})
+    wait_for(node.limit, 10)
+    agent.wait_for_scans()
+    assert (node.count(), node.pin(), node.taints()) == (24, "24", [])
+    assert "A swap is scheduled" in node.condition()["message"]
+
+
+def test_a_stable_rise_is_swapped_in_after_its_delay(immutable_lab):
+    immutable_lab.add_policy_holder()
+    node = immutable_lab.ec2_node()
+    node.add_driver(answer=26)
+    interface = node.host.add_interface()
+    node.start_agent("--allow-swap", "--swap-spread=0", "--swap-rise-delay=0.5")
+    wait_for(node.count, 25)
+    node.host.unplug(interface)
+    wait_for(lambda: (node.count(), node.taints(), node.csinode_annotations()), (26, [], {}))
+
+
+def test_after_a_lasting_loss_of_the_holder_the_count_goes_back(immutable_lab):
+    immutable_lab.add_policy_holder()
+    node = node_with_limit_25(immutable_lab)
+    node.start_agent("--allow-swap", "--swap-spread=0", "--holder-loss-delay=1", PROBE_OFTEN)
+    wait_for(node.count, 25)
+    immutable_lab.remove_policy_holder()
+    wait_for(lambda: (node.count(), node.taints(), node.reason()), (26, [], "CountImmutable"))
+    assert node.csinode_annotations() == {}
+
+
+def test_a_pin_that_differs_from_an_immutable_count_is_deleted(immutable_lab):
+    node = node_with_limit_25(immutable_lab)
+    immutable_lab.api.patch(node.csinode_path, {"metadata": {"annotations": {PIN: "3"}}})
+    immutable_lab.add_policy_holder()
+    node.start_agent()
+    assert (node.count(), node.pin()) == (26, None)
+    node.set_entry("other.example", 5)
+
+
+def test_the_startup_taint_is_lifted_after_its_time_with_a_warning(lab):
+    taints = [{"key": key, "effect": "NoSchedule"} for key in (STARTUP_TAINT, "dedicated")]
+    node = lab.ec2_node(taints=taints)
+    node.start_agent(f"--wait-for-driver={EBS}", "--startup-timeout=1")
+    (message,) = wait_for(lambda: node.events("StartupTimedOut"))
+    assert f"still waiting for {EBS} (DriverNotRegistered)" in message
+    assert node.taints() == ["dedicated"]
+
+
+def assert_nothing_left(node, entry):
+    assert (node.published(), node.report(), node.condition(), node.taints()) == ({}, {}, {}, [])
+    assert (node.entry(), node.csinode_annotations()) == (entry, {})
+
+
+@pytest.mark.parametrize("which_lab", ["lab", "immutable_lab"])
+def test_prune_removes_everything_with_or_without_the_holder(request, which_lab):
+    lab = request.getfixturevalue(which_lab)
+    lab.add_policy_holder()
+    nodes = [node_with_limit_25(lab), node_with_limit_25(lab)]
+    entry = nodes[0].entry()
+    nodes[0].run_once("--allow-swap")
+    assert nodes[0].pin() == "25"
+    assert lab.cli("prune", "--dry-run").stdout == f"{nodes[0].name}: would be pruned\n"
+    assert lab.cli("prune").stdout == f"{nodes[0].name}: pruned\n"
+    assert_nothing_left(nodes[0], entry)
+
+    nodes[1].run_once("--allow-swap")
+    lab.api.patch(nodes[1].path, {"spec": {"taints": [{"key": STARTUP_TAINT, "effect": "NoSchedule"}]}})
+    lab.remove_policy_holder()
+    lab.cli("prune")
+    assert_nothing_left(nodes[1], entry)
+
+
+def test_prune_finishes_a_swap_that_was_cut_short(immutable_lab):
+    immutable_lab.add_policy_holder()
+    node = node_with_limit_25(immutable_lab)
+    entry = node.entry()
+    node.run_until_killed(2, "--allow-swap", "--swap-spread=0")
+    assert (node.entry(), node.taints()) == (None, [SWAP_TAINT])
+    immutable_lab.cli("prune")
+    assert_nothing_left(node, entry)
+
+
+def test_one_failing_node_does_not_stop_prune(lab):
+    failing, other = node_with_limit_25(lab, name="a-failing-node"), node_with_limit_25(lab)
+    entry = other.entry()
+    failing.run_once()
+    other.run_once()
+    lab.forbid(f"object.metadata.name == '{failing.name}'", lambda: lab.api.patch(failing.csinode_path, {}))
+    done = lab.cli("prune", check=False)
+    assert done.returncode == 1
+    assert "1 node of 2 could not be pruned" in done.stderr
+    assert_nothing_left(other, entry)

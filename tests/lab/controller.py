@@ -1,0 +1,82 @@
+"""The real controller as child processes, behind the chart's own webhooks, RBAC and certificate."""
+
+import base64
+
+import urllib3
+
+from tests.lab import chart
+from tests.lab.agent import token_for
+from tests.lab.process import VOLUME_LIMITS, Process, free_port
+from tests.lab.proxy import Proxy
+from tests.lab.waiting import wait_for
+
+NAME = "volume-limits-controller"
+HOST_NAME = f"{NAME}.{chart.NAMESPACE}.svc"
+
+
+def render_controller(values=None):
+    """What the chart adds to the lab's release for the controller."""
+    base = {"holderPolicy": {"enabled": False}}
+    installed = {(item["kind"], item["metadata"]["name"]) for item in chart.render(base)}
+    items = chart.render(base | (values or {"controller": {"enabled": True}}))
+    return [item for item in items if (item["kind"], item["metadata"]["name"]) not in installed]
+
+
+def write_certificate(items, folder):
+    (secret,) = (item for item in items if item["kind"] == "Secret")
+    for name, data in secret["data"].items():
+        (folder / name).write_bytes(base64.b64decode(data))
+
+
+class Replica(Process):
+    def __init__(self, folder, flags):
+        self.port = free_port()
+        self._folder = folder
+        tls = [f"--tls-cert-file={folder}/tls.crt", f"--tls-private-key-file={folder}/tls.key"]
+        command = [VOLUME_LIMITS, "controller", f"--listen=127.0.0.1:{self.port}", *tls, *flags]
+        super().__init__(command, folder / f"controller-{self.port}.log")
+
+    def request(self, method, path, **options):
+        ca_file = str(self._folder / "ca.crt")
+        with urllib3.HTTPSConnectionPool("127.0.0.1", self.port, ca_certs=ca_file, server_hostname=HOST_NAME) as pool:
+            return pool.request(method, path, retries=False, timeout=30, **options)
+
+    def is_ready(self):
+        assert self.running, self.log
+        try:
+            return self.request("GET", "/readyz").status == 200
+        except urllib3.exceptions.HTTPError:
+            return False
+
+
+class Controller:
+    def __init__(self, lab, values=None, flags=()):
+        self.lab = lab
+        self.replicas = []
+        self.balancer = lab.cleanup.enter_context(Proxy([]))
+        self.items = render_controller(values)
+        write_certificate(self.items, lab.folder)
+        for item in self.items:
+            if item["kind"] == "Service":
+                item["spec"] = {"type": "ExternalName", "externalName": "127.0.0.1"}
+            for webhook in item.get("webhooks", ()):
+                webhook["clientConfig"]["service"]["port"] = self.balancer.port
+            if item["kind"] not in ("Deployment", "PodDisruptionBudget"):
+                lab.apply(item)
+        kubeconfig = lab.plane.write_kubeconfig(lab.folder / "controller.kubeconfig", token_for(lab.api, NAME))
+        self._flags = [f"--kubeconfig={kubeconfig}", *flags]
+
+    def start(self, replicas=1):
+        """Starts replicas until that many run."""
+        self.replicas = [replica for replica in self.replicas if replica.running]
+        for _ in range(replicas - len(self.replicas)):
+            self.replicas.append(Replica(self.lab.folder, self._flags))
+            self.lab.cleanup.callback(self.replicas[-1].kill)
+        for replica in self.replicas:
+            wait_for(replica.is_ready)
+        self.balancer.ports = [replica.port for replica in self.replicas]
+        return self
+
+    def kill(self):
+        for replica in self.replicas:
+            replica.kill()

@@ -1,0 +1,72 @@
+"""A TCP relay on loopback: a load balancer, or a network that fails."""
+
+import contextlib
+import itertools
+import select
+import socket
+import socketserver
+import threading
+
+from tests.lab.process import free_port
+
+
+class Proxy(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    request_queue_size = 1024
+
+    def __init__(self, ports):
+        self.port = free_port()
+        super().__init__(("127.0.0.1", self.port), _Relay)
+        self.ports = ports
+        self.turns = itertools.count()
+        self.relays = set()
+        self.bytes = 0
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def go_silent(self):
+        """The open connections carry nothing more, and stay open. New ones work."""
+        for relay in list(self.relays):
+            relay.silent = True
+
+    def hang_up(self):
+        for relay in list(self.relays):
+            with contextlib.suppress(OSError):
+                relay.request.shutdown(socket.SHUT_RDWR)
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.hang_up()
+        self.server_close()
+
+
+class _Relay(socketserver.BaseRequestHandler):
+    silent = False
+
+    def handle(self):
+        self.server.relays.add(self)
+        ports, turn = self.server.ports, next(self.server.turns)
+        for offset in range(len(ports)):
+            address = ("127.0.0.1", ports[(turn + offset) % len(ports)])
+            with contextlib.suppress(ConnectionRefusedError), socket.create_connection(address) as upstream:
+                with contextlib.suppress(OSError):
+                    self._copy(upstream)
+                break
+        self.server.relays.discard(self)
+
+    def _copy(self, upstream):
+        ends = {self.request.fileno(): (self.request, upstream), upstream.fileno(): (upstream, self.request)}
+        poller = select.poll()
+        for source, _ in ends.values():
+            source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            poller.register(source, select.POLLIN)
+        while True:
+            for descriptor, _ in poller.poll():
+                source, target = ends[descriptor]
+                data = source.recv(65536)
+                if not data and self.silent and source is upstream:
+                    poller.unregister(upstream)
+                elif not data:
+                    return
+                elif not self.silent:
+                    self.server.bytes += len(data)
+                    target.sendall(data)

@@ -23,6 +23,8 @@ test-node: .venv/ready
 
 # All of the above, with the slow cases.
 test-full: .venv/ready
+	$(BIN)/python -m tests.lab.binaries
+	$(BIN)/python -m tests.lab.image
 	$(PYTEST) tests/unit tests/cluster
 	$(NODE_PYTEST)
 

@@ -15,11 +15,11 @@ class OverrideDriver:
         if node.config_maps is None:
             return [Failure("the ConfigMaps cannot be read from the API server")]
         files = [(name_of(found), key, text) for found in node.config_maps for key, text in files_in(found).items()]
-        self._parsed = {file: self._parsed.get(file) or _read(*file) for file in files}
+        self._parsed = {file: self._parsed.get(file) or read_key(*file) for file in files}
         return list(self._parsed.values())
 
 
-def _read(config_map: str, key: str, text: bytes) -> Reading:
+def read_key(config_map: str, key: str, text: bytes) -> RuleSet | Failure:
     try:
         return RuleSet(config_map, key, parse_rules(text))
     except RuleFileError as error:

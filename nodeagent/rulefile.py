@@ -1,6 +1,7 @@
 """Turns the text of an overrides file into rules, or into errors that name line, rule and field."""
 
 import base64
+import re
 
 import pydantic
 from pydantic_core import ErrorDetails
@@ -39,6 +40,11 @@ def files_in(config_map: Json) -> dict[str, bytes]:
     """Every key of a ConfigMap. kubectl puts a file that is not UTF-8 under `binaryData`."""
     texts = {key: (text or "").encode() for key, text in (config_map.get("data") or {}).items()}
     return texts | {key: base64.b64decode(data or "") for key, data in (config_map.get("binaryData") or {}).items()}
+
+
+def looks_like_rules(text: bytes) -> bool:
+    """Also true of rules that are broken."""
+    return all(re.search(rb"\b%b[\"']?\s*:" % word, text) for word in (b"rules", b"driver"))
 
 
 def parse_rules(text: bytes) -> list[Rule]:

@@ -32,6 +32,13 @@ old_lab = _lab_fixture("old_lab", control_plane.OLD)
 
 
 @pytest.fixture
+def any_lab(request, shared_plane):
+    """Parametrise it indirectly, with flavours."""
+    with Lab(shared_plane(request.param)) as lab:
+        yield lab
+
+
+@pytest.fixture
 def own_lab():
     """On a control plane that the test may break."""
     with plane_with_chart(control_plane.MUTABLE) as plane, Lab(plane) as lab:

@@ -1,6 +1,7 @@
 """Reads the claims, volumes and classes that `usage` needs."""
 
 import functools
+from collections.abc import Callable, Iterable
 
 from nodeagent.kube.api import CLAIMS, PERSISTENT_VOLUMES, STORAGE_CLASSES, Api, in_namespace
 from nodeagent.kube.watch import key_of
@@ -33,9 +34,9 @@ def storage_on_demand(api: Api) -> Storage:
     )
 
 
-def storage_listed(api: Api) -> Storage:
+def storage_listed(items: Callable[[str], Iterable[Json]]) -> Storage:
     """One list of each kind, for a look at the fleet."""
-    claims = {key_of(claim): read_claim(claim) for claim in api.items(CLAIMS)}
-    volumes = {name_of(volume): volume_source(volume) for volume in api.items(PERSISTENT_VOLUMES)}
-    classes = {name_of(storage_class): storage_class for storage_class in api.items(STORAGE_CLASSES)}
+    claims = {key_of(claim): read_claim(claim) for claim in items(CLAIMS)}
+    volumes = {name_of(volume): volume_source(volume) for volume in items(PERSISTENT_VOLUMES)}
+    classes = {name_of(storage_class): storage_class for storage_class in items(STORAGE_CLASSES)}
     return Storage(claims.get, volumes.get, classes.get)

@@ -1,5 +1,6 @@
 """The product's chart, through real helm."""
 
+import functools
 import json
 
 import yaml
@@ -34,6 +35,11 @@ def render_text(values, *flags, api_versions=()):
 
 def render(values, *flags, api_versions=()):
     return list(filter(None, yaml.safe_load_all(render_text(values, *flags, api_versions=api_versions))))
+
+
+@functools.cache
+def holder_policy(version):
+    return render({}, "--show-only=templates/holder-policy.yaml", api_versions=[holder_api(version)])
 
 
 def path_of(item):

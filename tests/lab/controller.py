@@ -5,7 +5,6 @@ import base64
 import urllib3
 
 from tests.lab import chart
-from tests.lab.agent import token_for
 from tests.lab.process import VOLUME_LIMITS, Process, free_port
 from tests.lab.proxy import Proxy
 from tests.lab.waiting import wait_for
@@ -63,8 +62,7 @@ class Controller:
                 webhook["clientConfig"]["service"]["port"] = self.balancer.port
             if item["kind"] not in ("Deployment", "PodDisruptionBudget"):
                 lab.apply(item)
-        kubeconfig = lab.plane.write_kubeconfig(lab.folder / "controller.kubeconfig", token_for(lab.api, NAME))
-        self._flags = [f"--kubeconfig={kubeconfig}", *flags]
+        self._flags = [f"--kubeconfig={lab.kubeconfig_of(NAME)}", *flags]
 
     def start(self, replicas=1):
         """Starts replicas until that many run."""

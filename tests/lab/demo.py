@@ -29,10 +29,8 @@ def demo(lab):
     lab.set_rules({"driver": EBS, "instanceTypes": ["m5.*"], "reserve": 2})
     show("A rule reserves 2 slots on m5.*:", 20)
 
-    for command in (["explain", node.name],):
-        print(f"\n$ volume-limits {' '.join(command)}")
-        lines = lab.cli(*command).stdout.splitlines()
-        print("\n".join(lines[:23] + ["  ..."] * (len(lines) > 23)))
+    print("\n$ volume-limits status")
+    print(lab.cli("status").stdout, end="")
 
 
 if __name__ == "__main__":

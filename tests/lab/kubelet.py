@@ -8,21 +8,20 @@ import threading
 from pathlib import Path
 
 from nodeagent import names
-from tests.lab import binaries, sandbox
+from tests.lab import binaries, image, sandbox
 from tests.lab.hosts import Host
 from tests.lab.node import Node
 from tests.lab.process import Process, free_port
 from tests.lab.waiting import wait_for
 
 CONTAINERD_SOCKET = Path("/run/containerd/containerd.sock")
-PAUSE_IMAGE = "localhost/pause:lab"
 KUBELET_DIR = Path("/var/lib/kubelet")
 
 _CONTAINERD_CONFIG = f"""
 version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt"]
 [plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "{PAUSE_IMAGE}"
+sandbox_image = "{image.PAUSE}"
 disable_cgroup = true
 disable_apparmor = true
 disable_hugetlb_controller = true

@@ -12,6 +12,7 @@ import yaml
 from nodeagent.kube.api import CSI_DRIVERS, CSI_NODES, ApiError, in_namespace
 from nodeagent.kube.csinode import probe
 from tests.lab import chart
+from tests.lab.agent import token_for
 from tests.lab.control_plane import ControlPlane
 from tests.lab.controller import Controller
 from tests.lab.hosts import Host
@@ -45,11 +46,6 @@ def refusal(attempt, *arguments, **options):
     except ApiError as error:
         return str(error)
     return None
-
-
-@functools.cache
-def _holder_policy():
-    return chart.render({}, "--show-only=templates/holder-policy.yaml", api_versions=[chart.holder_api("v1beta1")])
 
 
 class Lab:
@@ -119,6 +115,9 @@ class Lab:
     def set_rules(self, *rules, **options):
         return self.set_overrides({"rules.yaml": yaml.safe_dump({"rules": list(rules)})}, **options)
 
+    def kubeconfig_of(self, account):
+        return self.plane.write_kubeconfig(self.folder / f"{account}.kubeconfig", token_for(self.api, account))
+
     def cli(self, *arguments, kubeconfig=None, **options):
         return run(VOLUME_LIMITS, *arguments, f"--kubeconfig={kubeconfig or self.plane.kubeconfig}", **options)
 
@@ -135,7 +134,7 @@ class Lab:
 
     def add_policy_holder(self):
         self.cleanup.callback(self.wait_for_holder, False)
-        self._policy = [self.apply(item) for item in _holder_policy()]
+        self._policy = [self.apply(item) for item in chart.holder_policy("v1beta1")]
         self.wait_for_holder(True)
 
     def add_webhook_holder(self):

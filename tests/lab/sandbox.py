@@ -30,7 +30,9 @@ mkdir /run/proc
 mount -n -t proc proc /run/proc
 mount -n --bind /proc/sys /proc/sys
 mount -n --bind /run/proc/sys/net /proc/sys/net  # These belong to the sandbox's own network.
-for folder in / /sys /proc/sys $(findmnt -n -l -o TARGET -t cgroup,cgroup2); do mount -n -o remount,bind,ro $folder; done
+for folder in / /sys /proc/sys $(findmnt -n -l -o TARGET -t cgroup,cgroup2); do
+  mount -n -o remount,bind,ro $folder
+done
 exec "$@"
 """
 

@@ -1,0 +1,71 @@
+# These expect the labels job="volume-limits" and node, which the chart's PodMonitor sets.
+groups:
+- name: volume-limits
+  rules:
+  - alert: VolumeLimitsNearlyFull
+    expr: volume_limits_slots_used >= 0.9 * (volume_limits_slots > 0) <= volume_limits_slots
+    for: 30m
+    labels: {severity: info}
+    annotations:
+      summary: "{{ $labels.node }} uses 90% or more of its slots for {{ $labels.driver }}."
+      description: >-
+        The scheduler will send further pods with volumes elsewhere. Run `volume-limits status` to see whether
+        other nodes have room, and add nodes if they do not. `volume-limits explain NODE` shows slots that are
+        lost to a forgotten disk or stranded by the CSI driver's low answer.
+
+  - alert: VolumeLimitsOverfull
+    expr: volume_limits_slots_used > volume_limits_slots
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.node }} has more volumes of {{ $labels.driver }} than its limit."
+      description: >-
+        Pods there may hang in ContainerCreating. `volume-limits status` names them: delete them, so that they
+        are placed anew. If the limit fell because network interfaces were added, keep room for those with a
+        reserveInterfaces rule.
+
+  - alert: VolumeLimitsNotEnforced
+    expr: volume_limits_enforced == 0
+    for: 20m
+    labels: {severity: warning}
+    annotations:
+      summary: "The scheduler does not obey the limit of {{ $labels.driver }} on {{ $labels.node }}."
+      description: >-
+        The node can be overfilled. The Node condition VolumeLimitsEnforced and `volume-limits explain NODE`
+        give the reason and the remedy, which is most often to install a holder.
+
+  - alert: VolumeLimitsSourceFailing
+    # Only the part that fails, and not also the driver that it belongs to.
+    expr: >-
+      volume_limits_source_up == 0 unless on (instance, source)
+      label_replace(volume_limits_source_up{source=~".+:.+"} == 0, "source", "$1", "source", "([^:]+):.*")
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "The source {{ $labels.source }} is failing on {{ $labels.node }}."
+      description: >-
+        Its last good input stays in force, so the limit may be out of date. `volume-limits explain NODE` and the
+        Node's Events give the cause. For an override source, correct the ConfigMap; for api, read the agent's log.
+
+  - alert: VolumeLimitsUnknownMachineType
+    expr: volume_limits_unknown_machine_type == 1
+    for: 15m
+    labels: {severity: info}
+    annotations:
+      summary: "The machine type of {{ $labels.node }} is in no table for {{ $labels.driver }}."
+      description: >-
+        The limit is then the CSI driver's own answer, which may be too high. Upgrade volume-limits, set
+        agent.cloudApi, or give the type a limit with an override rule.
+
+  - alert: VolumeLimitsAgentAbsent
+    # The last term needs kube-state-metrics. It finds a pod that never started, and so is no target.
+    expr: >-
+      up{job="volume-limits"} == 0 or absent(up{job="volume-limits"})
+      or kube_daemonset_status_number_unavailable{daemonset=~".*volume-limits.*-agent"} > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "A volume-limits agent is not running{{ with $labels.node }} on {{ . }}{{ end }}."
+      description: >-
+        The node keeps its last limit, and no longer follows devices or rules. `volume-limits status` names the
+        nodes. Look at the agent's pod there; one that cannot mount its folders needs another agent.kubeletDir.

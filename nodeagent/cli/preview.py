@@ -1,0 +1,82 @@
+"""What proposed rules would do to the nodes of a cluster."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from nodeagent import names
+from nodeagent.cli.problems import idle_rules
+from nodeagent.cli.proposal import UNNAMED, Proposal
+from nodeagent.decision import Decision, decide
+from nodeagent.findings import RuleSet
+from nodeagent.inputs import Input, source_name
+from nodeagent.kube.api import NODES, Api, in_namespace
+from nodeagent.kube.node import readable_report
+from nodeagent.report import Report
+from nodeagent.rulefile import files_in
+from nodeagent.rules import NodeIdentity, settings_for
+from nodeagent.values import labels_of, name_of, plural, value
+
+
+@value
+class Change:
+    node: str
+    driver: str
+    before: int | None
+    after: int | None
+    warnings: tuple[str, ...]
+
+
+def preview(api: Api, namespace: str, proposals: Sequence[Proposal]) -> tuple[list[Change], list[str]]:
+    """The limits that would change, and notes on how they were found."""
+    replaced = {name: given for proposal in proposals for name, given in proposal.config_maps.items()}
+    notes = [
+        f"ConfigMap {name} is in the namespace {given}, and the agents read only {namespace}."
+        for name, given in replaced.items()
+        if given not in (None, namespace)
+    ]
+    live = api.items(in_namespace(namespace, "configmaps"), labelSelector=names.OVERRIDES_LABEL)
+    homes = {key: name_of(config_map) for config_map in live for key in files_in(config_map)}
+    rule_sets = []
+    for found in (found for proposal in proposals for found in proposal.rule_sets):
+        if found.config_map == UNNAMED:
+            found = replace(found, config_map=homes.get(found.key, UNNAMED))
+            role = f"replacing that key of ConfigMap {homes[found.key]}" if found.key in homes else "new, and last"
+            notes.append(f"{found.key} is taken as {role}.")
+        rule_sets.append(found)
+
+    changes: list[Change] = []
+    identities, unknown = [], 0
+    for node in api.items(NODES):
+        report, labels = readable_report(node), labels_of(node)
+        machine_type = report.machine_type if report else labels.get(names.INSTANCE_TYPE_LABEL, "")
+        identities.append(NodeIdentity(name_of(node), labels, machine_type))
+        if report:
+            changes += _changes(name_of(node), report, _inputs_after(report, identities[-1], rule_sets, replaced))
+        unknown += report is None
+    for found in rule_sets:
+        notes += [f"{found.key}, rule {position} matches no node." for position, _ in idle_rules(found, identities)]
+    if unknown:
+        notes.append(f"Left out: {plural(unknown, 'node')} with no report.")
+    return changes, notes
+
+
+def _inputs_after(
+    report: Report, node: NodeIdentity, rule_sets: Sequence[RuleSet], replaced: Mapping[str, object]
+) -> dict[str, Input]:
+    kept = {
+        source: found
+        for source, found in report.inputs.items()
+        if not any(setting.config_map in replaced for setting in found.settings)
+    }
+    return kept | {
+        source_name("override", found.part): Input((), settings_for(node, found.config_map, found.key, found.rules))
+        for found in rule_sets
+    }
+
+
+def _changes(node: str, report: Report, inputs: Mapping[str, Input]) -> Iterator[Change]:
+    before, after = ({d.driver: d for d in decide(given, report.held)} for given in (report.inputs, inputs))
+    for driver in sorted(before.keys() | after.keys()):
+        old, new = (decisions.get(driver, Decision(driver, None)) for decisions in (before, after))
+        if old.limit != new.limit:
+            yield Change(node, driver, old.limit, new.limit, tuple(w for w in new.warnings if w not in old.warnings))

@@ -1,0 +1,57 @@
+"""`volume-limits validate`"""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from nodeagent.cli import options
+from nodeagent.cli.preview import Change, preview
+from nodeagent.cli.proposal import read_proposal
+from nodeagent.cli.text import echo_line, echo_table
+from nodeagent.values import plural, printable, to_json
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(allow_dash=True))
+@click.option("--against-cluster", is_flag=True, help="Also show which nodes' limits would change.")
+@options.cluster_options
+@options.output_option("json")
+def validate(files: tuple[str, ...], against_cluster: bool, output: str) -> None:
+    """Checks override rules, or manifests that hold them. A FILE of - is standard input."""
+    proposals = {}
+    for name in files:
+        with click.open_file(name, "rb") as file:
+            proposals[name] = read_proposal(file.read(), Path(name).name)
+    errors = [(name, error) for name, proposal in proposals.items() for error in proposal.errors]
+    rules = {name: sum(len(found.rules) for found in proposal.rule_sets) for name, proposal in proposals.items()}
+    previewed = None
+    if against_cluster and not errors:
+        previewed = preview(options.connect(), options.product_namespace(), list(proposals.values()))
+
+    if output == "json":
+        listed = [{"file": name, "line": error.line, "message": error.message} for name, error in errors]
+        document = {"valid": not errors, "rules": sum(rules.values()), "errors": listed}
+        if previewed:
+            document |= {"changes": [to_json(change) for change in previewed[0]], "notes": previewed[1]}
+        options.echo_json(document)
+    else:
+        for name, error in errors:
+            click.echo(printable(f"{name}:{error.line}: {error.message}"), err=True)
+        for name in (name for name, proposal in proposals.items() if not proposal.errors):
+            echo_line(f"{name}: valid, {plural(rules[name], 'rule')}")
+        if previewed:
+            _show_preview(*previewed)
+    if errors:
+        sys.exit(1)
+
+
+def _show_preview(changes: Sequence[Change], notes: Sequence[str]) -> None:
+    for note in notes:
+        echo_line(note)
+    echo_line()
+    if changes:
+        rows = ((c.node, c.driver, c.before, c.after, "; ".join(c.warnings)) for c in changes)
+        echo_table(["NODE", "DRIVER", "NOW", "THEN", ""], rows)
+    echo_line(f"The limits of {plural(len({change.node for change in changes}), 'node')} would change.")

@@ -1,0 +1,80 @@
+"""What the chart renders."""
+
+import pytest
+
+from nodeagent.rulefile import parse_rules
+from tests.lab import chart, manifest
+from tests.lab.process import VOLUME_LIMITS, run
+
+EVERYTHING = {
+    "controller": {"enabled": True},
+    "monitoring": {"podMonitor": True, "prometheusRule": True, "dashboard": True},
+    "overrides": {"rules": [{"driver": "a.example", "nodeSelector": {"ssd": True}, "limit": 5_000_000}]},
+}
+
+
+def of_kind(items, *kinds):
+    return [item for item in items if item["kind"] in kinds]
+
+
+def agent_pod(values):
+    (daemonset,) = of_kind(chart.render(values), "DaemonSet")
+    return daemonset["spec"]["template"]["spec"]
+
+
+def test_the_plain_manifest_is_what_the_chart_renders():
+    for name, text in manifest.rendered().items():
+        assert (manifest.PLAIN / name).read_text() == text, "run `make manifest`"
+
+
+def test_no_pod_has_privileges_and_no_role_reads_secrets():
+    items = chart.render(EVERYTHING)
+    pods = [item["spec"]["template"]["spec"] for item in of_kind(items, "DaemonSet", "Deployment", "Job")]
+    assert len(pods) == 3
+    for pod in pods:
+        assert not {"hostNetwork", "hostPID", "hostIPC"} & pod.keys()
+        (container,) = pod["containers"]
+        context = container["securityContext"]
+        assert context["capabilities"] == {"drop": ["ALL"]}
+        assert (context["readOnlyRootFilesystem"], context["allowPrivilegeEscalation"]) == (True, False)
+        assert "privileged" not in context
+        assert all(mount["readOnly"] for mount in container.get("volumeMounts", ()))
+    rules = [rule for role in of_kind(items, "Role", "ClusterRole") for rule in role["rules"]]
+    assert not {"secrets", "*"} & {resource for rule in rules for resource in rule["resources"]}
+
+
+@pytest.mark.parametrize(("served", "chosen"), [([], None), (["v1beta1"], "v1beta1"), (["v1beta1", "v1"], "v1")])
+def test_the_holder_is_the_policy_that_is_served_or_else_the_webhook(served, chosen):
+    items = chart.render(EVERYTHING, api_versions=map(chart.holder_api, served))
+    versions = [item["apiVersion"].partition("/")[2] for item in of_kind(items, "MutatingAdmissionPolicy")]
+    assert versions == [chosen] * bool(chosen)
+    assert bool(of_kind(items, "MutatingWebhookConfiguration")) == (chosen is None)
+
+
+def test_observe_only_has_no_right_to_write():
+    values = {"agent": {"observeOnly": True}, "pruneOnUninstall": False}
+    items = chart.render(values, api_versions=[chart.holder_api("v1")])
+    verbs = {verb for role in of_kind(items, "Role", "ClusterRole") for rule in role["rules"] for verb in rule["verbs"]}
+    assert verbs == {"get", "list", "watch"}
+    assert not of_kind(items, "MutatingAdmissionPolicy")
+    assert "--dry-run" in agent_pod(values)["containers"][0]["args"]
+
+
+def test_another_kubelet_folder_is_mounted_and_named():
+    pod = agent_pod({"agent": {"kubeletDir": "/var/lib/k0s/kubelet/"}})
+    assert "--kubelet-dir=/var/lib/k0s/kubelet" in pod["containers"][0]["args"]
+    assert "/var/lib/k0s/kubelet/plugins_registry" in [volume["hostPath"]["path"] for volume in pod["volumes"]]
+
+
+def test_rules_from_values_arrive_as_typed():
+    (config_map,) = (item for item in chart.render(EVERYTHING) if item["metadata"]["name"].endswith("-overrides"))
+    (rule,) = parse_rules(config_map["data"]["rules.yaml"].encode())
+    assert (rule.limit, rule.node_selector.match_labels) == (5_000_000, {"ssd": "true"})
+    assert run(VOLUME_LIMITS, "validate", "-", input=chart.render_text(EVERYTHING)).stdout == "-: valid, 1 rule\n"
+
+
+@pytest.mark.parametrize("values", [{"agent": {"alowSwap": True}}, {"overrides": {"rules": [{"limit": 1}]}}])
+def test_the_schema_refuses_a_slip(values):
+    refused = chart.helm("template", chart.RELEASE, chart.CHART, values=values, check=False)
+    assert refused.returncode == 1
+    assert "schema" in refused.stderr

@@ -1,0 +1,81 @@
+"""`validate` on files, and the other commands that need no cluster."""
+
+import json
+import os
+import textwrap
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from nodeagent.cli.main import main
+from tests.lab.process import VOLUME_LIMITS, run
+
+GOOD = "rules:\n- driver: a.example\n  limit: 3\n"
+BAD = "rules:\n- driver: a.example\n  limt: 3\n- driver: a.example\n  reserve: many\n"
+LABELS = "  labels: {volumelimits.io/overrides: ''}\n"
+
+
+def manifest(rules, labels=LABELS):
+    return f"kind: ConfigMap\nmetadata:\n  name: mine\n{labels}data:\n  a.yaml: |\n{textwrap.indent(rules, '    ')}"
+
+
+def validate(text, *flags):
+    return CliRunner().invoke(main, ["validate", "-", *flags], input=text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        GOOD,
+        manifest(GOOD),
+        "\ufeff" + manifest(GOOD).replace("\n", "\r\n"),
+        f"kind: ClusterRole\nrules: []\n---\n{manifest('port: 1', labels='')}\n---\n{manifest(GOOD)}",
+        "kind: List\nitems:\n-\n" + textwrap.indent(manifest(GOOD), "  "),
+    ],
+)
+def test_good_files(text):
+    done = validate(text)
+    assert (done.exit_code, done.output) == (0, "-: valid, 1 rule\n")
+
+
+def test_every_error_names_file_line_and_field(tmp_path):
+    (tmp_path / "bare.yaml").write_text(BAD)
+    (tmp_path / "map.yaml").write_text(manifest(BAD))
+    done = run(VOLUME_LIMITS, "validate", "bare.yaml", "map.yaml", cwd=tmp_path, check=False)
+    assert done.returncode == 1
+    assert done.stderr.splitlines() == [
+        "bare.yaml:3: rule 1, field 'limt': unknown field; the nearest valid one is 'limit'",
+        "bare.yaml:5: rule 2, field 'reserve': must be a whole number, not 'many'",
+        "map.yaml:9: ConfigMap mine, key a.yaml: rule 1, field 'limt': unknown field; the nearest valid one is 'limit'",
+        "map.yaml:11: ConfigMap mine, key a.yaml: rule 2, field 'reserve': must be a whole number, not 'many'",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (manifest(GOOD, labels=""), "lacks the label volumelimits.io/overrides"),
+        (manifest(GOOD).replace(": |", ":"), "must be text; put | after the colon"),
+        (manifest("x").replace("\ndata", "\nbinaryData"), "is not base64"),
+        ("kind: Secret\n", "no ConfigMap here has the label"),
+        (f"{manifest(GOOD)}---\n{GOOD}", "bare rules cannot stand among manifests"),
+    ],
+)
+def test_a_manifest_that_would_not_work(text, cause):
+    done = validate(text, "-o", "json")
+    assert done.exit_code == 1
+    (error,) = json.loads(done.output)["errors"]
+    assert cause in error["message"]
+
+
+def test_a_missing_file_is_a_clear_error():
+    done = CliRunner().invoke(main, ["validate", "absent.yaml"])
+    assert (done.exit_code, done.output) == (1, "Error: [Errno 2] No such file or directory: 'absent.yaml'\n")
+
+
+def test_bash_completes_a_command():
+    script = "source <(volume-limits completion bash); COMP_WORDS=(volume-limits sta); COMP_CWORD=1; "
+    script += "_volume_limits_completion volume-limits; echo $COMPREPLY"
+    path = f"{Path(VOLUME_LIMITS).parent}:{os.environ['PATH']}"
+    assert run("bash", "-c", script, env={"PATH": path}).stdout == "status\n"

@@ -15,6 +15,13 @@ PIN_PREFIX = "pin.volumelimits.io/"
 ANSWER_PREFIX = "answer.volumelimits.io/"
 SWAP_PREFIX = "swap.volumelimits.io/"
 
+QUOTA_PREFIX = "volumelimits.io/"  # Before a Node's key, in a ResourceQuota.
+QUOTA_ANNOTATION = "volumelimits.io/quota"
+PROJECT_LABEL = "volumelimits.io/project"
+SLOT_QUOTA_LABEL = "volumelimits.io/slot-quota"
+COMPANION_LABEL = "volumelimits.io/companion"
+LEDGER_LABEL = "volumelimits.io/ledger"
+
 EBS = "ebs.csi.aws.com"
 GCE = "pd.csi.storage.gke.io"
 AZURE = "disk.csi.azure.com"

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Annotated, Any, TypeVar, dataclass_transform
 
@@ -91,3 +92,19 @@ def labels_of(item: Json | None) -> dict[str, str]:
 
 def annotations_of(item: Json | None) -> dict[str, str]:
     return dig(item, "metadata", "annotations") or {}
+
+
+def version_of(item: Json) -> int:
+    return int(item["metadata"]["resourceVersion"])
+
+
+def is_terminating(item: Json | None) -> bool:
+    return bool(dig(item, "metadata", "deletionTimestamp"))
+
+
+def owner_reference(kind: str, owner: Json) -> Json:
+    return {"apiVersion": "v1", "kind": kind, "name": name_of(owner), "uid": owner["metadata"]["uid"]}
+
+
+def some_of(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)

@@ -5,7 +5,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.lab")
 
-from tests.lab import control_plane  # noqa: E402
+from tests.lab import control_plane, quota  # noqa: E402
 from tests.lab.hosts import Host  # noqa: E402
 from tests.lab.lab import Lab, plane_with_chart, short_folder  # noqa: E402
 
@@ -35,6 +35,21 @@ old_lab = _lab_fixture("old_lab", control_plane.OLD)
 def any_lab(request, shared_plane):
     """Parametrise it indirectly, with flavours."""
     with Lab(shared_plane(request.param)) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="session")
+def shared_quota_controller():
+    with quota.running_controller() as controller:
+        yield controller
+
+
+@pytest.fixture
+def quota_lab(shared_quota_controller):
+    """Beside two replicas of the controller, and a controller manager."""
+    with Lab(shared_quota_controller.lab.plane) as lab:
+        lab.controller = shared_quota_controller.start(2)
+        lab.log_folders.append(lab.controller.lab.folder)
         yield lab
 
 

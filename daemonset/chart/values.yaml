@@ -64,6 +64,10 @@ controller:
     caBundle: ""
     webhookAnnotations: {}
 
+# Slot quotas and project budgets, as in docs/quota.md. This also runs the controller.
+quota:
+  enabled: false
+
 monitoring:
   podMonitor: false
   prometheusRule: false

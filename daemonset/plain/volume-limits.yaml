@@ -95,6 +95,19 @@ rules:
   verbs:
   - get
   - list
+- apiGroups:
+  - ''
+  resources:
+  - resourcequotas
+  verbs:
+  - list
+- apiGroups:
+  - volumelimits.io
+  resources:
+  - projectquotas
+  verbs:
+  - get
+  - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

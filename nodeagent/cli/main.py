@@ -10,7 +10,7 @@ from nodeagent.cli.options import cluster_options
 from nodeagent.kube.api import ApiError, NoClusterError
 from nodeagent.values import printable
 
-COMMANDS = ("status", "explain", "lookup", "validate", "run", "controller", "prune", "completion")
+COMMANDS = ("status", "explain", "lookup", "validate", "quota", "run", "controller", "prune", "completion")
 
 
 class _Commands(click.Group):

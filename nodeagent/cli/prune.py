@@ -6,12 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import click
 
 from nodeagent.cli import options
+from nodeagent.controller.quota.prune import prune_quota
 from nodeagent.kube.api import CSI_NODES, NODES, Api, ApiError, in_namespace
 from nodeagent.kube.prune import needs_pruning, prune_node
-from nodeagent.values import Json, name_of, plural, printable
+from nodeagent.values import name_of, plural, printable
 
 NODES_AT_ONCE = 10  # Also the most that a swap back keeps tainted at one time.
-AGENTS_STOP_WITHIN = 120
+PODS_STOP_WITHIN = 120
 
 
 @click.command()
@@ -22,11 +23,21 @@ AGENTS_STOP_WITHIN = 120
     metavar="NAME",
     help="First delete this DaemonSet and wait for its pods to end. A running agent would write it all again.",
 )
-def prune(dry_run: bool, stop_daemonset: str | None) -> None:
+@click.option("--stop-deployment", metavar="NAME", help="The same for the controller's Deployment.")
+@click.option("--quota", is_flag=True, help="Also remove quota's labels, ledgers, companion quotas and `used` figures.")
+def prune(dry_run: bool, stop_daemonset: str | None, stop_deployment: str | None, quota: bool) -> None:
     """Removes all that the product wrote, from every node. Stop the agents first."""
-    api = options.connect()
-    if stop_daemonset and not dry_run:
-        _stop_agents(api, options.product_namespace(), stop_daemonset)
+    api, namespace = options.connect(), options.product_namespace()
+    if not dry_run:
+        for resource, name in (("daemonsets", stop_daemonset), ("deployments", stop_deployment)):
+            if name:
+                _stop_pods(api, namespace, f"{resource}/{name}")
+        for name in prune_quota(api, namespace) if quota else ():
+            click.echo(f"namespace {name}: pruned")
+    _prune_nodes(api, dry_run)
+
+
+def _prune_nodes(api: Api, dry_run: bool) -> None:
     csinodes = {name_of(csinode): csinode for csinode in api.items(CSI_NODES)}
     names = [name_of(node) for node in api.items(NODES) if needs_pruning(node, csinodes.get(name_of(node)))]
 
@@ -46,19 +57,19 @@ def prune(dry_run: bool, stop_daemonset: str | None) -> None:
     if failures:
         raise click.ClickException(f"{plural(failures, 'node')} of {len(names)} could not be pruned")
     if not names:
-        click.echo("Nothing to prune")
+        click.echo("No node has anything to prune")
 
 
-def _stop_agents(api: Api, namespace: str, name: str) -> None:
-    path = f"/apis/apps/v1/namespaces/{namespace}/daemonsets/{name}"
-    daemonset: Json | None = api.find(path)
-    if daemonset is None:
+def _stop_pods(api: Api, namespace: str, workload: str) -> None:
+    path = f"/apis/apps/v1/namespaces/{namespace}/{workload}"
+    found = api.find(path)
+    if found is None:
         return
     api.delete(path)
-    selector = ",".join(f"{key}={label}" for key, label in daemonset["spec"]["selector"]["matchLabels"].items())
-    deadline = time.monotonic() + AGENTS_STOP_WITHIN
+    selector = ",".join(f"{key}={label}" for key, label in found["spec"]["selector"]["matchLabels"].items())
+    deadline = time.monotonic() + PODS_STOP_WITHIN
     while api.get(in_namespace(namespace, "pods"), labelSelector=selector, limit="1")["items"]:
         if time.monotonic() > deadline:  # A pod on a dead node never ends, and writes nothing either.
-            click.echo(f"Some agents have not ended after {AGENTS_STOP_WITHIN} s; going on", err=True)
+            click.echo(f"Some pods of {workload} have not ended after {PODS_STOP_WITHIN} s; going on", err=True)
             return
         time.sleep(1)

@@ -12,7 +12,7 @@ from nodeagent.cli.fleet import Fleet, FleetNode, read_fleet
 from nodeagent.cli.problems import Problem, find_problems
 from nodeagent.cli.text import bar, coloured, echo_line, echo_paragraph, echo_table, with_progress
 from nodeagent.kube.api import NODES, scheduler_reads_keys
-from nodeagent.values import name_of, plural, to_json, value
+from nodeagent.values import name_of, plural, some_of, to_json, value
 
 SUBJECTS_SHOWN = 3
 
@@ -123,8 +123,7 @@ def _show_problems(problems: Sequence[Problem]) -> None:
     for problem in problems:
         alike[problem.kind, problem.message].append(problem.subject)
     for (kind, message), subjects in alike.items():
-        more = f" and {len(subjects) - SUBJECTS_SHOWN} more" * (len(subjects) > SUBJECTS_SHOWN)
-        echo_line(coloured(f"{kind}: {', '.join(subjects[:SUBJECTS_SHOWN])}{more}", "red"))
+        echo_line(coloured(f"{kind}: {some_of(subjects, SUBJECTS_SHOWN)}", "red"))
         echo_paragraph(message, indent=2)
     if problems:
         echo_line()

@@ -28,6 +28,9 @@ PERSISTENT_VOLUMES = "/api/v1/persistentvolumes"
 CLAIMS = "/api/v1/persistentvolumeclaims"
 PODS = "/api/v1/pods"
 NAMESPACES = "/api/v1/namespaces"
+RESOURCE_QUOTAS = "/api/v1/resourcequotas"
+PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
+PROJECT_QUOTAS = "/apis/volumelimits.io/v1alpha1/projectquotas"
 
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
@@ -100,6 +103,12 @@ class Api:
 
     def replace(self, path: str, body: Json) -> Json:
         return self._call("PUT", path, {"fieldManager": names.PRODUCT}, body)
+
+    def save(self, collection: str, body: Json) -> Json:
+        """Replaces the version that `body` names, or creates the object if it names none."""
+        if body["metadata"].get("resourceVersion"):
+            return self.replace(f"{collection}/{body['metadata']['name']}", body)
+        return self.create(collection, body)
 
     def patch(self, path: str, body: Json, kind: str = MERGE, *, dry_run: bool = False) -> Json:
         query = {"fieldManager": names.PRODUCT} | ({"dryRun": "All"} if dry_run else {})

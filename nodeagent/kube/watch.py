@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from nodeagent.backoff import Backoff
 from nodeagent.kube.api import Api, ApiError
-from nodeagent.values import Json
+from nodeagent.values import Json, version_of
 
 log = logging.getLogger(__name__)
 
@@ -19,10 +19,6 @@ OnChange = Callable[[Json | None, Json | None], None]
 def key_of(item: Json) -> str:
     metadata = item["metadata"]
     return f"{metadata['namespace']}/{metadata['name']}" if "namespace" in metadata else str(metadata["name"])
-
-
-def _version(item: Json) -> int:
-    return int(item["metadata"]["resourceVersion"])
 
 
 class Watch:
@@ -40,6 +36,7 @@ class Watch:
         self.resource = path.rpartition("/")[2]
         self.synced = False
         self.error: str | None = None
+        self.version = 0  # Every change up to this one has been applied and told.
         self._api = api
         self._path = path
         self._on_change = on_change
@@ -48,7 +45,7 @@ class Watch:
         self._trim = trim
         self._items: dict[str, Json] = {}
         self._lock = threading.Lock()
-        self._resume_from = ""
+        self._must_list = True
         self._backoff = Backoff()
         self.thread = threading.Thread(target=self._run, name=f"watch-{self.resource}", daemon=True)
 
@@ -63,20 +60,20 @@ class Watch:
         """Takes the answer to our own write, so that nobody acts on the older copy before the watch catches up."""
         with self._lock:
             old = self._items.get(key_of(item))
-            if old is not None and _version(old) < _version(item):
+            if old is not None and version_of(old) < version_of(item):
                 self._items[key_of(item)] = self._trim(item)
 
     def load(self) -> None:
         items: dict[str, Json] = {}
         for page in self._api.pages(self._path, **self._selectors):
             items |= {key_of(item): self._trim(item) for item in page["items"] or ()}
-            version = page["metadata"]["resourceVersion"]
+            version = version_of(page)
         with self._lock:
             old, self._items = self._items, items
         for key in old.keys() | items.keys():
             if old.get(key) != items.get(key):
                 self._on_change(old.get(key), items.get(key))
-        self._resume_from = version
+        self.version, self._must_list = version, False
         if not self.synced:
             self.synced = True
             self._on_change(None, None)
@@ -85,12 +82,12 @@ class Watch:
         while True:
             started = time.monotonic()
             try:
-                if not self._resume_from:
+                if self._must_list:
                     self.load()
                 self._follow()
             except ApiError as error:
                 # Any failure may have been a restart or a restore of the server, so the next try lists again.
-                self._resume_from = ""
+                self._must_list = True
                 self._note_failure(error)
                 time.sleep(error.retry_after + self._backoff.next_delay())
             else:
@@ -104,7 +101,7 @@ class Watch:
         query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
         # The server ends the watch on time, so a longer silence means that the connection is dead.
         events = self._api.stream(
-            self._path, seconds + 5, resourceVersion=self._resume_from, **query, **self._selectors
+            self._path, seconds + 5, resourceVersion=str(self.version), **query, **self._selectors
         )
         self._set_error(None)
         for event in events:
@@ -114,9 +111,9 @@ class Watch:
                 self._api.on_error(error)
                 raise error
             self._backoff.reset()
-            self._resume_from = item["metadata"]["resourceVersion"]
             if event["type"] != "BOOKMARK":
                 self._apply(self._trim(item), deleted=event["type"] == "DELETED")
+            self.version = version_of(item)
 
     def _apply(self, item: Json, deleted: bool) -> None:
         key = key_of(item)
@@ -124,7 +121,7 @@ class Watch:
             old = self._items.get(key)
             if deleted:
                 self._items.pop(key, None)
-            elif old is None or _version(old) < _version(item):
+            elif old is None or version_of(old) < version_of(item):
                 self._items[key] = item
             else:
                 item = old

@@ -3,6 +3,7 @@
 import pytest
 
 from nodeagent.names import EBS, STARTUP_TAINT, SWAP_TAINT
+from tests.lab.control_plane import IMMUTABLE_WITH_POLICY, MUTABLE
 from tests.lab.waiting import wait_for
 
 PROBE_OFTEN = "--probe-interval=0.3"
@@ -125,9 +126,9 @@ def assert_nothing_left(node, entry):
     assert (node.entry(), node.csinode_annotations()) == (entry, {})
 
 
-@pytest.mark.parametrize("which_lab", ["lab", "immutable_lab"])
-def test_prune_removes_everything_with_or_without_the_holder(request, which_lab):
-    lab = request.getfixturevalue(which_lab)
+@pytest.mark.parametrize("any_lab", [MUTABLE, IMMUTABLE_WITH_POLICY], indirect=True)
+def test_prune_removes_everything_with_or_without_the_holder(any_lab):
+    lab = any_lab
     lab.add_policy_holder()
     nodes = [node_with_limit_25(lab), node_with_limit_25(lab)]
     entry = nodes[0].entry()

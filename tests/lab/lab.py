@@ -53,6 +53,7 @@ class Lab:
         self.plane = plane
         self.cleanup = contextlib.ExitStack()
         self.folder = self.cleanup.enter_context(short_folder())
+        self.log_folders = [self.folder]
 
     def __enter__(self):
         return self
@@ -65,7 +66,8 @@ class Lab:
         return self.plane.api
 
     def logs(self):
-        return {path.name: path.read_text(errors="replace")[-6000:] for path in self.folder.glob("*.log")}
+        paths = (path for folder in self.log_folders for path in folder.glob("*.log"))
+        return {path.name: path.read_text(errors="replace")[-6000:] for path in paths}
 
     def apply(self, item):
         created = self.api.create(chart.path_of(item), item)

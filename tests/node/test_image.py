@@ -10,6 +10,7 @@ from tests.lab.kubelet import CONTAINERD_SOCKET, KubeletNode
 from tests.lab.lab import Lab, short_folder
 from tests.lab.needs import need
 from tests.lab.process import run
+from tests.lab.quota import SLOTS, Team
 from tests.lab.waiting import wait_for
 
 CONTROLLERS = ["daemonset", "deployment", "replicaset", "job", "garbagecollector", "serviceaccount", "resourcequota"]
@@ -49,6 +50,7 @@ def test_helm_installs_an_agent_that_works_and_uninstall_leaves_nothing(full_lab
         "overrides": {"rules": [{"driver": EBS, "reserve": 5}]},
         "holderPolicy": {"enabled": False},
         "controller": {"enabled": True, "replicas": 1},
+        "quota": {"enabled": True},
         "agent": {"extraArgs": ["--probe-interval=2"]},
     }
     chart.install(lab.plane, values, "--wait", "--timeout=4m")
@@ -57,10 +59,16 @@ def test_helm_installs_an_agent_that_works_and_uninstall_leaves_nothing(full_lab
     in_agent = ["exec", f"--namespace={chart.NAMESPACE}", "daemonset/volume-limits-agent", "--"]
     lab.plane.kubectl(*in_agent, "python3", "-c", "import boto3, google.cloud.compute_v1")
     assert "limit 25" in lab.plane.kubectl(*in_agent, "volume-limits", "explain", "--local", "--host-root=/host").stdout
+    team = Team(lab)
+    team.set_quota({SLOTS: 1})
+    assert "exceeded quota" in wait_for(lambda: team.refusal([team.claim(), team.claim()]))
+    team.pod([team.claim()], schedulerName="none")
 
     chart.helm("uninstall", chart.RELEASE, f"--kubeconfig={lab.plane.kubeconfig}", "--timeout=4m")
     assert (node.published(), node.report(), node.condition(), node.taints()) == ({}, {}, {}, [])
     assert (node.count(), node.csinode_annotations()) == (25, {})
+    assert (team.used(), team.is_labelled()) == (None, False)
+    assert lab.api.find(in_namespace(chart.NAMESPACE, "configmaps", f"ledger-{team.namespace}")) is None
     wait_for(lambda: list(lab.api.items(in_namespace(chart.NAMESPACE, "pods"))), [])
 
     def leftovers():

@@ -3,6 +3,7 @@
 import pytest
 
 from nodeagent.names import EBS, STARTUP_TAINT, SWAP_TAINT
+from tests.lab.control_plane import IMMUTABLE_WITH_POLICY, MUTABLE
 from tests.lab.kubelet import KubeletNode, pods_arriving
 from tests.lab.lab import Lab
 from tests.lab.waiting import wait_for
@@ -60,17 +61,18 @@ def test_with_no_holder_the_agent_leaves_a_refreshed_count_to_the_kubelet(lab):
 
 
 @pytest.mark.parametrize(
-    ("which_lab", "add_holder"),
+    ("any_lab", "add_holder"),
     [
-        ("lab", Lab.add_policy_holder),
-        ("immutable_lab", Lab.add_policy_holder),
+        (MUTABLE, Lab.add_policy_holder),
+        (IMMUTABLE_WITH_POLICY, Lab.add_policy_holder),
         ("old_lab", Lab.add_webhook_holder),
-        pytest.param("lab", Lab.add_webhook_holder, marks=pytest.mark.slow),
-        pytest.param("immutable_lab", Lab.add_webhook_holder, marks=pytest.mark.slow),
+        pytest.param(MUTABLE, Lab.add_webhook_holder, marks=pytest.mark.slow),
+        pytest.param(IMMUTABLE_WITH_POLICY, Lab.add_webhook_holder, marks=pytest.mark.slow),
     ],
+    indirect=["any_lab"],
 )
-def test_the_count_and_the_driver_survive_a_kubelet_restart(request, which_lab, add_holder):
-    lab = request.getfixturevalue(which_lab)
+def test_the_count_and_the_driver_survive_a_kubelet_restart(any_lab, add_holder):
+    lab = any_lab
     add_holder(lab)
     node = crowded_node(lab)
     plugin = node.add_driver(answer=ANSWER)
@@ -111,10 +113,12 @@ def test_a_swap_survives_the_agent_being_killed_at_each_step(immutable_lab, writ
     assert node.entry() == entry | {"allocatable": {"count": LIMIT + 1}}
 
 
-@pytest.mark.parametrize("which_lab", ["lab", pytest.param("immutable_lab", marks=pytest.mark.slow)])
-def test_the_startup_taint_holds_pods_back_until_a_late_driver_is_enforced(request, which_lab):
+@pytest.mark.parametrize(
+    "any_lab", [MUTABLE, pytest.param(IMMUTABLE_WITH_POLICY, marks=pytest.mark.slow)], indirect=True
+)
+def test_the_startup_taint_holds_pods_back_until_a_late_driver_is_enforced(any_lab):
     """kubernetes 95911"""
-    lab = request.getfixturevalue(which_lab)
+    lab = any_lab
     lab.add_policy_holder()
     node = crowded_node(lab, limit=1, taints=[STARTUP_TAINT])
     with pods_arriving(node):

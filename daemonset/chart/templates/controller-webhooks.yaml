@@ -1,5 +1,5 @@
 {{- /* The certificate and its webhooks share a file, because each rendering of genCA gives another CA. */}}
-{{- if .Values.controller.enabled }}
+{{- if or .Values.controller.enabled .Values.quota.enabled }}
 {{- $tls := .Values.controller.tls }}
 {{- $name := print (include "vl.name" .) "-controller" }}
 {{- $caBundle := b64enc $tls.caBundle }}
@@ -35,6 +35,50 @@ webhooks:
   rules: {{- include "vl.csinodeWrites" . | nindent 2 }}
   matchConditions: {{- include "vl.hasPins" . | nindent 2 }}
   {{- include "vl.webhookClient" (list $ "/hold" $caBundle) | nindent 2 }}
+{{- end }}
+{{- if .Values.quota.enabled }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  {{- include "vl.identity" (list $ "quota") | nindent 2 }}
+  annotations: {{ toJson $tls.webhookAnnotations }}
+webhooks:
+- name: slots.volumelimits.io
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  sideEffects: NoneOnDryRun
+  namespaceSelector:
+    matchExpressions: [{key: volumelimits.io/slot-quota, operator: Exists}]
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+  # Only for the controller's own dry run, which proves that this webhook is called.
+  - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [resourcequotas/status]}
+  matchConditions:
+  - name: takes-slots
+    expression: >-
+      request.resource.resource == 'pods'
+      ? object.spec.?volumes.orValue([]).exists(v, has(v.persistentVolumeClaim) || has(v.ephemeral) ||
+        has(v.awsElasticBlockStore) || has(v.gcePersistentDisk) || has(v.azureDisk) || has(v.cinder) || has(v.portworxVolume))
+      : request.dryRun && request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}'
+  {{- include "vl.webhookClient" (list $ "/slots" $caBundle) | nindent 2 }}
+- name: checks.volumelimits.io
+  failurePolicy: Ignore
+  timeoutSeconds: 5
+  sideEffects: None
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [resourcequotas, namespaces]}
+  - {apiGroups: [volumelimits.io], apiVersions: [v1alpha1], operations: [CREATE, UPDATE], resources: [projectquotas]}
+  - {apiGroups: [scheduling.k8s.io], apiVersions: [v1], operations: [DELETE], resources: [priorityclasses]}
+  matchConditions:
+  - name: concerns-us
+    expression: >-
+      request.resource.resource == 'resourcequotas'
+      ? object.?spec.?hard.orValue({}).exists(key, key.startsWith('volumelimits.io/'))
+      : request.resource.resource != 'namespaces' ||
+        object.metadata.?annotations[?'volumelimits.io/quota'].orValue('') !=
+        (oldObject == null ? '' : oldObject.metadata.?annotations[?'volumelimits.io/quota'].orValue(''))
+  {{- include "vl.webhookClient" (list $ "/check" $caBundle) | nindent 2 }}
 {{- end }}
 {{- end }}
 

@@ -1,4 +1,4 @@
-{{- if .Values.controller.enabled }}
+{{- if or .Values.controller.enabled .Values.quota.enabled }}
 {{- $controller := .Values.controller }}
 {{- $name := print (include "vl.name" .) "-controller" }}
 apiVersion: v1
@@ -59,6 +59,9 @@ spec:
         - --tls-cert-file=/tls/tls.crt
         - --tls-private-key-file=/tls/tls.key
         - --log-format={{ .Values.logFormat }}
+        {{- if .Values.quota.enabled }}
+        - --quota
+        {{- end }}
         ports:
         - {name: https, containerPort: 10250}
         livenessProbe: {httpGet: {path: /healthz, port: https, scheme: HTTPS}, initialDelaySeconds: 30, timeoutSeconds: 5}

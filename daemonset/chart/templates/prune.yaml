@@ -19,6 +19,11 @@ rules:
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list, patch]}
+{{- if .Values.quota.enabled }}
+- {apiGroups: [""], resources: [namespaces], verbs: [list, patch]}
+- {apiGroups: [""], resources: [resourcequotas], verbs: [list, delete]}
+- {apiGroups: [""], resources: [resourcequotas/status], verbs: [patch]}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -28,6 +33,11 @@ metadata:
 rules:
 - {apiGroups: [apps], resources: [daemonsets], resourceNames: [{{ include "vl.name" . }}-agent], verbs: [get, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [list]}
+{{- if .Values.quota.enabled }}
+- {apiGroups: [apps], resources: [deployments], resourceNames: [{{ include "vl.name" . }}-controller], verbs: [get, delete]}
+- {apiGroups: [""], resources: [configmaps], verbs: [list, delete]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [delete]}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -60,7 +70,14 @@ spec:
       containers:
       - name: prune
         {{- include "vl.image" . | nindent 8 }}
-        args: [prune, --namespace={{ .Release.Namespace }}, --stop-daemonset={{ include "vl.name" . }}-agent]
+        args:
+        - prune
+        - --namespace={{ .Release.Namespace }}
+        - --stop-daemonset={{ include "vl.name" . }}-agent
+        {{- if .Values.quota.enabled }}
+        - --stop-deployment={{ include "vl.name" . }}-controller
+        - --quota
+        {{- end }}
         resources: {{ toJson .Values.controller.resources }}
         {{- include "vl.securityContext" 65532 | nindent 8 }}
 {{- end }}

@@ -1,10 +1,12 @@
-# Bound to no one. Bind it to those who run `status`, `explain` and `validate --against-cluster`.
+# Bound to no one. Bind it to those who run `status`, `explain`, `quota` and `validate --against-cluster`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{- include "vl.identity" (list $ "viewer") | nindent 2 }}
 rules:
 - {apiGroups: [""], resources: [nodes, pods, persistentvolumes, persistentvolumeclaims], verbs: [get, list]}
 - {apiGroups: [storage.k8s.io], resources: [csinodes, storageclasses, volumeattachments], verbs: [get, list]}
+- {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
+- {apiGroups: [volumelimits.io], resources: [projectquotas], verbs: [get, list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -1,0 +1,77 @@
+"""Elects one replica to do the background work. Nothing relies on it for safety: every write is conditional."""
+
+import logging
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from nodeagent.kube.api import Api, ApiError
+from nodeagent.values import Json
+
+log = logging.getLogger(__name__)
+
+NAME = "volume-limits-controller"
+
+
+def leases_in(namespace: str) -> str:
+    return f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+
+
+class Lease:
+    def __init__(
+        self, api: Api, namespace: str, duration: int, is_ready: Callable[[], bool], on_elected: Callable[[], None]
+    ) -> None:
+        self._api = api
+        self._path = leases_in(namespace)
+        self._is_ready = is_ready
+        self._duration = duration
+        self._on_elected = on_elected
+        self._identity = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
+        self._held_until = 0.0
+        self._last_change: tuple[Json | None, float] = (None, 0.0)
+        self._stopping = threading.Event()
+        self.thread = threading.Thread(target=self._run, name="lease", daemon=True)
+
+    def is_held(self) -> bool:
+        return time.monotonic() < self._held_until
+
+    def release(self) -> None:
+        """Lets another replica take over at once."""
+        self._stopping.set()
+        self.thread.join(timeout=5)
+
+    def _run(self) -> None:
+        while not self._is_ready():
+            if self._stopping.wait(0.1):
+                return
+        is_last = False
+        while not is_last:
+            is_last = self._stopping.is_set()
+            try:
+                self._campaign("" if is_last else self._identity)
+            except ApiError as error:
+                log.log(logging.DEBUG if error.status == 409 else logging.WARNING, "Cannot hold the Lease: %s", error)
+            self._stopping.wait(self._duration / 5)
+
+    def _campaign(self, holder: str) -> None:
+        started = time.monotonic()
+        lease = self._api.find(f"{self._path}/{NAME}")
+        if lease and not self._is_available(lease["spec"]):
+            self._held_until = 0
+            return
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        spec = {"holderIdentity": holder, "leaseDurationSeconds": self._duration, "renewTime": now}
+        self._api.save(self._path, (lease or {"metadata": {"name": NAME}}) | {"spec": spec})
+        was_held, self._held_until = self.is_held(), (started + self._duration * 2 / 3 if holder else 0)
+        if holder and not was_held:
+            log.info("This replica is now the leader")
+            self._on_elected()
+
+    def _is_available(self, spec: Json) -> bool:
+        if spec != self._last_change[0]:  # Timed on our own clock, since the holder's may differ.
+            self._last_change = (spec, time.monotonic())
+        has_lapsed = time.monotonic() - self._last_change[1] > spec.get("leaseDurationSeconds", 0)
+        return has_lapsed or spec.get("holderIdentity", "") in ("", self._identity)

@@ -1,0 +1,1 @@
+"""Slot quota for namespaces, and budgets for projects."""

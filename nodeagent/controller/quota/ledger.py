@@ -1,0 +1,71 @@
+"""A namespace's pods that were admitted and may not be visible yet, in a ConfigMap that tenants cannot write."""
+
+import json
+import logging
+
+from nodeagent import names
+from nodeagent.controller.quota.slots import PodUse
+from nodeagent.kube.api import Api, in_namespace
+from nodeagent.values import Json, adapter, dig, owner_reference, to_json, value
+
+log = logging.getLogger(__name__)
+
+VERSION = 1
+KEY = "ledger.json"
+
+
+@value
+class Reservation:
+    pod: PodUse
+    expires: float  # Unix time.
+
+
+@value
+class Ledger:
+    version: int
+    reservations: tuple[Reservation, ...]
+    # Reservations were dropped because their pods were seen. A copy of the pods older than this may lack those.
+    pods_version: int
+
+
+EMPTY = Ledger(VERSION, (), 0)
+LOST = Ledger(VERSION, (), 2**63)  # No copy of the pods is new enough.
+
+
+def decode(text: str) -> Ledger:
+    ledger: Ledger = adapter(Ledger).validate_json(text)
+    if ledger.version != VERSION:
+        raise ValueError(f"it has version {ledger.version}, and this release reads {VERSION}")
+    return ledger
+
+
+def encode(ledger: Ledger) -> str:
+    return json.dumps(to_json(ledger), separators=(",", ":"), sort_keys=True)
+
+
+class LedgerStore:
+    def __init__(self, api: Api, own_namespace: str, namespace: str) -> None:
+        self._api = api
+        self._path = in_namespace(own_namespace, "configmaps")
+        self._name = f"ledger-{namespace}"
+        self._version: str | None = None
+
+    def load(self) -> Ledger:
+        found = self._api.find(f"{self._path}/{self._name}")
+        self._version = dig(found, "metadata", "resourceVersion")
+        try:
+            return decode(dig(found, "data", KEY) or "") if found else EMPTY
+        except ValueError as error:
+            log.warning("Starting ConfigMap %s afresh, since it is unreadable: %s", self._name, error)
+            return LOST
+
+    def save(self, ledger: Ledger, owner: Json | None) -> None:
+        """Fails with 409 or 404 if it has changed since it was loaded or saved. It goes when its Namespace does."""
+        metadata = {
+            "name": self._name,
+            "labels": {names.LEDGER_LABEL: "true"},
+            "resourceVersion": self._version,
+            "ownerReferences": [owner_reference("Namespace", owner)] if owner else None,
+        }
+        saved = self._api.save(self._path, {"metadata": metadata, "data": {KEY: encode(ledger)}})
+        self._version = saved["metadata"]["resourceVersion"]

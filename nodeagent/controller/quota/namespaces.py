@@ -1,0 +1,91 @@
+"""Puts a namespace's quotas in force: the label that the webhook selects, the companions, and then `used`."""
+
+from collections.abc import Hashable, Mapping
+
+from nodeagent import names
+from nodeagent.controller.quota.cache import Cache
+from nodeagent.controller.quota.companions import companions_of, is_class_key
+from nodeagent.controller.quota.gate import PROOF
+from nodeagent.controller.quota.notices import Notices
+from nodeagent.controller.quota.slots import Counter, lines_of, slot_keys, used_of
+from nodeagent.kube.api import NAMESPACES, Api, ApiError, in_namespace
+from nodeagent.kube.events import Event
+from nodeagent.values import Json, dig, is_terminating, labels_of, name_of, quantity
+
+PROOF_TRIES = 3  # The API server needs a moment to see a new label.
+
+
+class Namespaces:
+    def __init__(self, api: Api, cache: Cache) -> None:
+        self._api = api
+        self._cache = cache
+        self._notices = Notices(api)
+
+    def reconcile(self, name: str) -> None:
+        namespace = self._cache.namespaces.get(name)
+        if namespace is None or is_terminating(namespace):
+            self._notices.tell(name, {})
+            return
+        quotas = {name_of(quota): quota for quota in self._cache.quotas_in.get(name)}
+        self._label(namespace, wanted=any(map(slot_keys, quotas.values())))
+        self._keep_companions(name, quotas)
+
+        counter = Counter(lines_of(quotas.values()), self._cache.storage, self._cache.default_class)
+        charges = counter.charges(pod["use"] for pod in self._cache.pods_in.get(name) if counter.lines)
+        for quota_name, quota in quotas.items():
+            used = {found.key: found.used_in(quotas.get(name_of(found.quota))) for found in companions_of(quota)}
+            used |= {line.key: str(len(charges[line])) for line in counter.lines if line.quota == quota_name}
+            self._show_used(in_namespace(name, "resourcequotas", f"{quota_name}/status"), quota, used)
+
+    def _label(self, namespace: Json, wanted: bool) -> None:
+        name = name_of(namespace)
+        if wanted == (names.SLOT_QUOTA_LABEL in labels_of(namespace)):
+            return
+        # A copy that is behind must not switch a quota off.
+        if wanted or not any(map(slot_keys, self._api.items(in_namespace(name, "resourcequotas")))):
+            labels = {names.SLOT_QUOTA_LABEL: "true" if wanted else None}
+            self._api.patch(f"{NAMESPACES}/{name}", {"metadata": {"labels": labels}})
+
+    def _keep_companions(self, namespace: str, quotas: Mapping[str, Json]) -> None:
+        path = in_namespace(namespace, "resourcequotas")
+        wanted = {name_of(found.quota): found for quota in quotas.values() for found in companions_of(quota)}
+        events: dict[Hashable, Event] = {}
+        for name, (key, _, companion) in wanted.items():
+            existing = quotas.get(name)
+            if existing is None or existing["spec"] != companion["spec"]:
+                version = {"resourceVersion": dig(existing, "metadata", "resourceVersion")}
+                try:
+                    self._api.save(path, companion | {"metadata": companion["metadata"] | version})
+                except ApiError as error:
+                    if error.status != 422:
+                        raise
+                    if existing:  # Its scopes cannot change, so it is made anew.
+                        self._api.delete(f"{path}/{name}")
+                    events[key] = Event("Warning", "QuotaNotEnforced", f"{key} is not enforced: {error}")
+        for name, quota in quotas.items():
+            if names.COMPANION_LABEL in labels_of(quota) and name not in wanted:
+                self._api.delete(f"{path}/{name}")
+        self._notices.tell(namespace, events)
+
+    def _show_used(self, path: str, quota: Json, used: Mapping[str, str | None]) -> None:
+        shown = used_of(quota)
+        changes = {
+            key: amount
+            for key, amount in used.items()
+            if amount is not None and quantity(amount) != quantity(shown.get(key, -1))
+        }
+        if any(key not in shown and not is_class_key(key) for key in changes):
+            self._prove_enforced(path)
+        if changes:
+            self._api.patch(path, {"status": {"used": changes}})
+
+    def _prove_enforced(self, path: str) -> None:
+        """The pod webhook also takes this dry run, so its answer proves that it is called for this namespace."""
+        for _ in range(PROOF_TRIES):
+            try:
+                self._api.patch(path, {}, dry_run=True)
+            except ApiError as error:
+                if PROOF in str(error):
+                    return
+                raise
+        raise ApiError(0, "the quota is not enforced yet: the API server does not call the webhook for this namespace")

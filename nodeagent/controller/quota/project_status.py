@@ -1,0 +1,60 @@
+"""A ProjectQuota's status: the record of its grants, and what `kubectl get` shows."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from nodeagent import names
+from nodeagent.controller.quota.budget import ZERO, Amounts, amount_text, amount_texts, read_amounts
+from nodeagent.kube.node import timestamp
+from nodeagent.values import Json, brief, dig, value
+
+CONDITION = "WithinBudget"
+
+
+@value
+class Entry:
+    """One namespace. Entries stand in the order in which they joined."""
+
+    name: str
+    asked: Mapping[str, str]
+    granted: Mapping[str, str]
+    used: Mapping[str, str]
+
+
+def entries_of(project: Json | None) -> dict[str, Entry]:
+    return {
+        found["name"]: Entry(found["name"], found.get("asked", {}), found.get("granted", {}), found.get("used", {}))
+        for found in dig(project, "status", "namespaces") or ()
+    }
+
+
+def _total(keys: Iterable[str], parts: Iterable[Mapping[str, str]]) -> Amounts:
+    amounts = [read_amounts(part) for part in parts]
+    return {key: sum((part.get(key, ZERO) for part in amounts), ZERO) for key in keys}
+
+
+def status_for(project: Json, budget: Amounts, entries: Sequence[Entry]) -> Json:
+    granted = _total(budget, (entry.granted for entry in entries))
+    totals = {"budget": budget, "granted": granted, "used": _total(budget, (entry.used for entry in entries))}
+    over = [
+        f"{key}: {amount_text(granted[key])} is granted, of a budget of {amount_text(budget[key])}"
+        for key in sorted(budget)
+        if granted[key] > budget[key]
+    ]
+    verdict = ("False", "Overcommitted", f"{'; '.join(over)}. No grant is cut") if over else ("True", CONDITION, "")
+    return {
+        **{title: amount_texts(amounts) for title, amounts in totals.items()},
+        "summary": {title: _summary(amounts) for title, amounts in totals.items()},
+        "namespaces": [vars(entry) for entry in entries],
+        "conditions": conditions(project, *verdict),
+    }
+
+
+def _summary(amounts: Amounts) -> str:
+    return ", ".join(f"{key.removeprefix(names.QUOTA_PREFIX)}: {text}" for key, text in amount_texts(amounts).items())
+
+
+def conditions(project: Json, status: str, reason: str, message: str) -> list[Json]:
+    old: Json = next(iter(dig(project, "status", "conditions") or ()), {})
+    since = old["lastTransitionTime"] if old.get("status") == status else timestamp()
+    condition = {"type": CONDITION, "status": status, "reason": reason, "message": brief(message)}
+    return [condition | {"lastTransitionTime": since, "observedGeneration": project["metadata"]["generation"]}]

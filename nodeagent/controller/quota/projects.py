@@ -1,0 +1,170 @@
+"""Grants each member of a project its ResourceQuota.
+
+A grant is first recorded in the ProjectQuota's status, in a write that fails if anyone else wrote in between.
+So two leaders cannot give away the same room.
+"""
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from nodeagent import names
+from nodeagent.controller.quota import project_status
+from nodeagent.controller.quota.budget import (
+    ZERO,
+    Amounts,
+    Grant,
+    Member,
+    Terms,
+    amount_text,
+    amount_texts,
+    read_amounts,
+    read_asks,
+    read_terms,
+    share,
+)
+from nodeagent.controller.quota.cache import Cache, namespace_of, project_of
+from nodeagent.controller.quota.notices import Notices
+from nodeagent.controller.quota.project_status import Entry
+from nodeagent.controller.quota.slots import hard_of, used_of
+from nodeagent.kube.api import NAMESPACES, PROJECT_QUOTAS, Api, ApiError, in_namespace
+from nodeagent.kube.events import Event
+from nodeagent.values import Json, dig, is_terminating, name_of, version_of
+
+QUOTA_NAME = "project"
+
+
+@dataclass
+class Seat:
+    """A namespace that belongs to the project, or still holds its quota."""
+
+    name: str
+    namespace: Json | None
+    quota: Json | None
+    events: dict[Hashable, Event] = field(default_factory=dict)
+
+    def warn(self, reason: str, message: str, cause: Hashable = None) -> None:
+        self.events[cause or message] = Event("Warning", reason, message)
+
+    def is_active_in(self, project: str) -> bool:
+        return project_of(self.namespace) == project and not is_terminating(self.namespace)
+
+
+class Projects:
+    def __init__(self, api: Api, cache: Cache) -> None:
+        self._api = api
+        self._cache = cache
+        self._notices = Notices(api)
+
+    def reconcile(self, name: str) -> None:
+        # The quotas are read before the project, so that writing them fails if a later leader has done so.
+        known = self._cached_seats(name)
+        project = self._api.find(f"{PROJECT_QUOTAS}/{name}")
+        try:
+            terms = read_terms(project, self._cache.published) if project else Terms()
+        except ValueError as error:
+            assert project
+            conditions = project_status.conditions(project, "Unknown", "InvalidSpec", f"{error}. No grant changes")
+            self._write_status(project, (project.get("status") or {}) | {"conditions": conditions})
+            return
+
+        entries = project_status.entries_of(project)
+        seats = list(self._seats(name, known, entries))
+        members = [_member(name, terms, seat, entries.get(seat.name)) for seat in seats]
+        grants = share(terms, members)
+        if project:
+            recorded = [
+                Entry(seat.name, amount_texts(member.wants), amount_texts(grant.amounts), used_of(seat.quota))
+                for seat, member, grant in zip(seats, members, grants, strict=True)
+            ]
+            self._write_status(project, project_status.status_for(project, terms.budget, recorded))
+
+        failures = []
+        for seat, member, grant in zip(seats, members, grants, strict=True):
+            if seat.is_active_in(name):
+                if not project:
+                    seat.warn("UnknownProject", f"There is no ProjectQuota named {name}, so it sets no limits here")
+                _explain(name, terms, seat, member, grant)
+                failures.append(self._write_quota(name, seat, grant.amounts))
+                self._notices.tell(seat.name, seat.events)
+        if failure := next(filter(None, failures), None):
+            raise failure
+
+    def _cached_seats(self, project: str) -> dict[str, Seat]:
+        members = sorted(self._cache.members.get(project), key=_age)
+        holders = filter(None, map(namespace_of, self._cache.quotas_of_project.get(project)))
+        return {
+            name: Seat(name, self._cache.namespaces.get(name), self._cache.quotas.get(f"{name}/{QUOTA_NAME}"))
+            for name in (*map(name_of, members), *holders)
+        }
+
+    def _seats(self, project: str, known: Mapping[str, Seat], entries: Mapping[str, Entry]) -> Iterator[Seat]:
+        """Oldest first. A namespace gives up its seat only when the API server itself says that it has left."""
+        for name in dict.fromkeys([*entries, *known]):
+            seat = known.get(name)
+            if seat is None or project_of(seat.namespace) != project:
+                path = in_namespace(name, "resourcequotas", QUOTA_NAME)
+                seat = Seat(name, self._api.find(f"{NAMESPACES}/{name}"), self._api.find(path))
+                if not project_of(seat.namespace) and project_of(seat.quota) == project:
+                    self._api.delete(path)
+                    seat.quota = None
+            if project_of(seat.namespace) != project:
+                if project_of(seat.quota) == project:  # It is moving, and its new project has yet to write its quota.
+                    yield seat
+                elif not project_of(seat.namespace):
+                    self._notices.tell(name, {})
+            elif seat.quota and not project_of(seat.quota) and name not in entries:
+                seat.warn("QuotaNameTaken", f"Rename the ResourceQuota {QUOTA_NAME}: project {project} needs that name")
+                self._notices.tell(name, seat.events)
+            else:
+                yield seat
+
+    def _write_status(self, project: Json, status: Json) -> None:
+        if status != project.get("status"):
+            self._api.replace(f"{PROJECT_QUOTAS}/{name_of(project)}/status", project | {"status": status})
+
+    def _write_quota(self, project: str, seat: Seat, amounts: Amounts) -> ApiError | None:
+        """Returns an error that is worth another try, so that it holds up no other namespace."""
+        quota = seat.quota or {"metadata": {"name": QUOTA_NAME}}
+        if project_of(quota) == project and read_amounts(hard_of(quota)) == amounts:
+            return None
+        metadata = quota["metadata"] | {"labels": quota["metadata"].get("labels", {}) | {names.PROJECT_LABEL: project}}
+        body = {"metadata": metadata, "spec": {"hard": amount_texts(amounts)}}
+        try:
+            self._api.save(in_namespace(seat.name, "resourcequotas"), body)
+        except ApiError as error:
+            if error.status != 422:
+                return error
+            seat.warn("QuotaInvalid", f"Project {project} cannot write its ResourceQuota: {error}")
+        return None
+
+
+def _age(namespace: Json) -> tuple[str, int]:
+    return namespace["metadata"]["creationTimestamp"], version_of(namespace)
+
+
+def _member(project: str, terms: Terms, seat: Seat, entry: Entry | None) -> Member:
+    granted = read_amounts(entry.granted if entry else None)
+    occupied = [read_amounts(used_of(seat.quota))]
+    if project_of(seat.quota) == project:
+        enforced = read_amounts(hard_of(seat.quota))
+        granted = granted if entry else enforced  # A ProjectQuota that is restored from a backup has no status.
+        occupied += [enforced, read_amounts(dig(seat.quota, "status", "hard"))]
+    most = {key: max(amounts.get(key, ZERO) for amounts in occupied) for key in terms.budget}
+    if not seat.is_active_in(project):
+        return Member(granted, granted, most)
+    try:
+        return Member(terms.wants(read_asks(seat.namespace)), granted, most)
+    except ValueError as error:
+        seat.warn("QuotaRequestInvalid", f"Ignoring a change: {error}")
+        return Member(terms.wants(read_amounts(entry.asked if entry else None)), granted, most)
+
+
+def _explain(project: str, terms: Terms, seat: Seat, member: Member, grant: Grant) -> None:
+    for key, room in grant.room.items():
+        asked, given = amount_text(member.wants[key]), amount_text(grant.amounts[key])
+        left = f"project {project} has {amount_text(room)} left of {amount_text(terms.budget[key])}"
+        seat.warn("QuotaShort", f"{key} is {given} and not {asked}, because {left}", cause=(project, key, asked, given))
+    for key in terms.budget.keys() - terms.default.keys():
+        if not member.wants[key]:
+            why = f"project {project} budgets it, has no default for it, and this namespace asks for none"
+            seat.warn("QuotaShort", f"{key} is 0, because {why}")

@@ -1,0 +1,26 @@
+"""Removes what says that a quota is enforced. ProjectQuotas, and the quotas that they granted, stay."""
+
+from collections.abc import Iterator
+
+from nodeagent import names
+from nodeagent.controller import lease
+from nodeagent.controller.quota.companions import is_class_key
+from nodeagent.controller.quota.slots import SLOT_PREFIX, used_of
+from nodeagent.kube.api import NAMESPACES, RESOURCE_QUOTAS, Api, in_namespace
+from nodeagent.values import labels_of, name_of
+
+
+def prune_quota(api: Api, own_namespace: str) -> Iterator[str]:
+    """Yields the name of each namespace that it has unlabelled."""
+    for namespace in api.items(NAMESPACES, labelSelector=names.SLOT_QUOTA_LABEL):
+        api.patch(f"{NAMESPACES}/{name_of(namespace)}", {"metadata": {"labels": {names.SLOT_QUOTA_LABEL: None}}})
+        yield name_of(namespace)
+    for quota in api.items(RESOURCE_QUOTAS):
+        path = in_namespace(quota["metadata"]["namespace"], "resourcequotas", name_of(quota))
+        if names.COMPANION_LABEL in labels_of(quota):
+            api.delete(path)
+        elif ours := [key for key in used_of(quota) if key.startswith(SLOT_PREFIX) or is_class_key(key)]:
+            api.patch(f"{path}/status", {"status": {"used": dict.fromkeys(ours)}})
+    for ledger in api.items(in_namespace(own_namespace, "configmaps"), labelSelector=names.LEDGER_LABEL):
+        api.delete(in_namespace(own_namespace, "configmaps", name_of(ledger)))
+    api.delete(f"{lease.leases_in(own_namespace)}/{lease.NAME}")

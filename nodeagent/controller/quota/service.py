@@ -1,0 +1,58 @@
+"""Wires quota together. Every replica answers webhooks; the leader also does the writing in the background."""
+
+from collections.abc import Callable
+
+from nodeagent.controller.admission import Answer, Request, Webhook
+from nodeagent.controller.lease import Lease
+from nodeagent.controller.quota.cache import Cache
+from nodeagent.controller.quota.checks import Checks
+from nodeagent.controller.quota.gate import Gate
+from nodeagent.controller.quota.namespaces import Namespaces
+from nodeagent.controller.quota.projects import Projects
+from nodeagent.controller.worker import Worker
+from nodeagent.kube.api import Api, ApiError
+
+NAMESPACE_REST = 1.0  # More frequent writes of `used` make native admission fail with conflicts.
+PROJECT_REST = 0.2
+
+
+class QuotaService:
+    def __init__(self, api: Api, own_namespace: str, reservation_timeout: float, lease_duration: int) -> None:
+        def worker(kind: str, reconcile: Callable[[str], None], rest: float) -> Worker:
+            return Worker(kind, reconcile, lambda: self._lease.is_held(), rest)
+
+        self._cache = Cache(api, lambda name: namespaces.add(name), lambda name: projects.add(name))
+        namespaces = worker("Namespace", Namespaces(api, self._cache).reconcile, NAMESPACE_REST)
+        projects = worker("Project", Projects(api, self._cache).reconcile, PROJECT_REST)
+        self._lease: Lease = Lease(api, own_namespace, lease_duration, self._is_synced, self._cache.announce_all)
+        self._threads = [part.thread for part in self._cache.watches]
+        self._threads += [namespaces.thread, projects.thread, self._lease.thread]
+        self.webhooks = {
+            "/slots": self._when_ready(Gate(api, self._cache, own_namespace, reservation_timeout).admit),
+            "/check": self._when_ready(Checks(api, self._cache).check),
+        }
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self) -> None:
+        self._lease.release()
+
+    def unhealthy(self) -> str | None:
+        return next((f"the thread {thread.name} has ended" for thread in self._threads if not thread.is_alive()), None)
+
+    def unready(self) -> str | None:
+        waiting = (f"{w.resource} not read yet: {w.error or 'loading'}" for w in self._cache.watches if not w.synced)
+        return self.unhealthy() or next(waiting, None)
+
+    def _is_synced(self) -> bool:
+        return all(watch.synced for watch in self._cache.watches)
+
+    def _when_ready(self, webhook: Webhook) -> Webhook:
+        async def guarded(request: Request) -> Answer:
+            if problem := self.unready():
+                raise ApiError(0, problem)
+            return await webhook(request)
+
+        return guarded

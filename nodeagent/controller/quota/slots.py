@@ -1,0 +1,113 @@
+"""Which volumes a pod is charged for, under which quota."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nodeagent import names
+from nodeagent.controller.quota.scopes import ATTRIBUTES_CLASS, Scope, pod_scopes, scopes_of
+from nodeagent.keys import VOLUMES_PREFIX, volume_keys
+from nodeagent.usage import PodVolume, Storage, Volume, pod_volumes
+from nodeagent.values import Json, dig, name_of, quantity, value
+
+SLOT_PREFIX = names.QUOTA_PREFIX + VOLUMES_PREFIX
+ANY_DRIVER = "*"  # Of a claim that may yet turn out to be any driver's.
+NO_PROVISIONER = "kubernetes.io/no-provisioner"
+
+
+@value
+class PodUse:
+    """All that quota needs of a pod."""
+
+    uid: str
+    name: str
+    scopes: Mapping[str, str]
+    volumes: tuple[PodVolume, ...]
+
+
+def read_use(pod: Json) -> PodUse | None:
+    volumes = tuple(pod_volumes(pod))
+    return PodUse(pod["metadata"]["uid"], name_of(pod), pod_scopes(pod), volumes) if volumes else None
+
+
+def hard_of(quota: Json | None) -> dict[str, str]:
+    return dig(quota, "spec", "hard") or {}
+
+
+def used_of(quota: Json | None) -> dict[str, str]:
+    return dig(quota, "status", "used") or {}
+
+
+def slot_keys(quota: Json | None) -> list[str]:
+    return sorted(key for key in hard_of(quota) if key.startswith(SLOT_PREFIX))
+
+
+class Line(NamedTuple):
+    """One slot key of one ResourceQuota."""
+
+    quota: str
+    key: str
+    hard: int
+    scopes: tuple[Scope, ...]
+
+
+def lines_of(quotas: Iterable[Json]) -> list[Line]:
+    return [
+        Line(name_of(quota), key, int(quantity(hard_of(quota)[key])), tuple(scopes_of(quota)))
+        for quota in sorted(quotas, key=name_of)
+        for key in slot_keys(quota)
+    ]
+
+
+class Charge(NamedTuple):
+    volume: Volume
+    attributes_classes: frozenset[str] | None  # None until the claim exists.
+
+
+@dataclass(frozen=True)
+class Counter:
+    lines: Sequence[Line]
+    storage: Storage
+    default_class: str | None
+
+    def charges(self, pods: Iterable[PodUse]) -> defaultdict[Line, set[Volume]]:
+        charged = defaultdict(set)
+        for pod in pods:
+            for charge in self._charges_of(pod):
+                for line in self.lines:
+                    if _applies(line, pod, charge):
+                        charged[line].add(charge.volume)
+        return charged
+
+    def _charges_of(self, pod: PodUse) -> Iterator[Charge]:
+        for entry in pod.volumes:
+            unknown = Volume(ANY_DRIVER, entry.claim)
+            if entry.inline:
+                yield Charge(entry.inline, frozenset())
+            elif (claim := self.storage.claim(entry.claim) or entry.template) is None:
+                yield Charge(unknown, None)
+            else:
+                if claim.storage_class is None:
+                    claim = claim._replace(storage_class=self.default_class)
+                volume = self.storage.resolve(entry.claim, claim)
+                if volume and volume.driver != NO_PROVISIONER:
+                    yield Charge(volume, claim.attributes_classes)
+                elif not (claim.volume_name and self.storage.persistent_volume(claim.volume_name)):
+                    yield Charge(unknown, claim.attributes_classes)
+
+
+@functools.lru_cache
+def _keys_of(driver: str) -> list[str]:
+    return [names.QUOTA_PREFIX + key for key in volume_keys(driver)]
+
+
+def _applies(line: Line, pod: PodUse, charge: Charge) -> bool:
+    def is_in(scope: Scope) -> bool:
+        if scope.name == ATTRIBUTES_CLASS:
+            return charge.attributes_classes is None or scope.matches(charge.attributes_classes)
+        return scope.matches([pod.scopes[scope.name]] if scope.name in pod.scopes else [])
+
+    driver = charge.volume.driver
+    return (driver == ANY_DRIVER or line.key in _keys_of(driver)) and all(map(is_in, line.scopes))

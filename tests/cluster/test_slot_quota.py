@@ -1,0 +1,289 @@
+"""Slot quota, with two replicas of the controller."""
+
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from nodeagent.keys import volume_keys
+from nodeagent.kube.api import in_namespace
+from nodeagent.names import EBS
+from tests.lab.chart import NAMESPACE, path_of
+from tests.lab.lab import refusal
+from tests.lab.quota import SLOTS, Team, scope
+from tests.lab.waiting import wait_for
+from tests.lab.webhook import add_webhook
+from tests.lab.workloads import CLAIM_SPEC
+
+EXCEEDED = "exceeded quota"
+GOLD = "gold.volumeattributesclass.storage.k8s.io/persistentvolumeclaims"
+WITH_CPU = {"containers": [{"name": "main", "image": "none", "resources": {"requests": {"cpu": "1m"}}}]}
+
+
+@pytest.fixture
+def team(quota_lab):
+    return Team(quota_lab)
+
+
+def storage_class(lab, provisioner=EBS, **metadata):
+    name = lab.unique("class")
+    lab.create("storage.k8s.io/v1", "StorageClass", {"name": name, **metadata}, provisioner=provisioner)
+    return name
+
+
+def priority_class(lab):
+    return lab.create("scheduling.k8s.io/v1", "PriorityClass", {"name": lab.unique("high")}, value=10)
+
+
+def unbound_claims(team, count):
+    class_name = storage_class(team.lab)
+    names = [f"data-{number}" for number in range(count)]
+    with ThreadPoolExecutor(8) as pool:
+        assert not any(pool.map(lambda name: team.claim_refusal(name, storageClassName=class_name), names))
+    return names
+
+
+def create_all(team, claims, gap=0, midway=lambda: None):
+    """One pod a claim, side by side. Returns the refusals."""
+    with ThreadPoolExecutor(len(claims)) as pool:
+        futures = []
+        for index, claim in enumerate(claims):
+            futures.append(pool.submit(team.refusal, [claim]))
+            time.sleep(gap)
+            if index == 12:
+                midway()
+    return [future.result() for future in futures if future.result()]
+
+
+@pytest.mark.parametrize(("delay", "gap"), [(None, 0), (1, 0.02)], ids=["burst", "staggered behind a slow webhook"])
+def test_exactly_20_of_200_pods_get_in(team, delay, gap):
+    team.set_quota({SLOTS: 20, "pods": 1000})
+    if delay:
+        add_webhook(team.lab, team, delay)
+    refusals = create_all(team, unbound_claims(team, 200), gap)
+    assert [text for text in refusals if EXCEEDED not in text] == []
+    assert len(team.pods()) == 20
+    wait_for(team.used, "20")
+
+
+def test_with_a_replica_killed_midway_never_more_than_20_get_in(team):
+    team.set_quota({SLOTS: 20})
+    claims = unbound_claims(team, 200)
+    create_all(team, claims, 0.005, midway=team.lab.controller.leader().kill)
+    assert len(team.pods()) <= 20
+
+    def fill():  # The dead replica may have reserved for pods that it never answered.
+        team.refusal([claims.pop()])
+        return len(team.pods())
+
+    wait_for(fill, 20, interval=0.3)
+    assert EXCEEDED in team.refusal([claims.pop()])
+    wait_for(team.used, "20")
+
+
+def test_200_pods_that_share_10_claims_all_get_in(team):
+    team.set_quota({SLOTS: 20})
+    assert create_all(team, unbound_claims(team, 10) * 20) == []
+    wait_for(team.used, "10")
+
+
+def test_used_and_the_refusal_read_like_native_ones_and_ended_pods_free_their_slots(team):
+    team.set_quota({SLOTS: 2})
+    first, second, third = team.claim(), team.claim(), team.claim()
+    assert team.refusal([first, second], name="both") is None
+    wait_for(team.used, "2")
+    described = team.lab.plane.kubectl("describe", "quota", f"--namespace={team.namespace}").stdout
+    assert described.split()[-3:] == [SLOTS, "2", "2"]
+    native = f"exceeded quota: slots, requested: {SLOTS}=1, used: {SLOTS}=2, limited: {SLOTS}=2"
+    wait_for(lambda: team.refusal([first, third]).endswith(native))
+    uncharged = [team.claim("other.example"), team.claim(source={"nfs": {"server": "x", "path": "/"}})]
+    assert team.refusal([*uncharged, {"csi": {"driver": EBS}}]) is None
+
+    team.lab.api.patch(f"{team.pods_path}/both/status", {"status": {"phase": "Succeeded"}})
+    wait_for(team.used, "0")
+    wait_for(lambda: team.refusal([first, third]), None)
+
+
+def test_a_dry_run_reserves_nothing_and_a_pod_refused_later_gives_its_slot_back(team):
+    team.set_quota({SLOTS: 1})
+    native = team.set_quota({"pods": 0}, name="native", scopes=["BestEffort"])
+    first, second = team.claim(), team.claim()
+    assert [team.refusal([claim], dry_run=True, **WITH_CPU) for claim in (first, second)] == [None, None]
+    assert "exceeded quota: native" in team.refusal([first], name="ghost")
+    assert team.refusal([second]).endswith("used includes pending reservations for ghost")
+    team.lab.delete(native)
+    wait_for(lambda: team.refusal([second]), None, interval=0.3)
+
+
+def test_hashed_and_in_tree_keys(team):
+    driver = "a-driver-with-a-name-of-more-than-forty-characters.example"
+    hashed, in_tree = (f"volumelimits.io/{key}" for key in (volume_keys(driver)[0], "attachable-volumes-aws-ebs"))
+    team.set_quota({hashed: 1, in_tree: 1})
+    assert team.refusal([team.claim(driver), {"awsElasticBlockStore": {"volumeID": "vol-1"}}]) is None
+    assert f"{hashed}=1" in team.refusal([team.claim(driver)])
+    assert f"{in_tree}=1" in team.refusal([team.claim(EBS)])
+    assert f"{in_tree}=1" in team.refusal([{"awsElasticBlockStore": {"volumeID": "vol-2"}}])
+
+
+def test_a_claim_that_comes_after_its_pod_is_charged_everywhere_until_it_resolves(team):
+    other = "volumelimits.io/attachable-volumes-csi-other.example"
+    team.set_quota({SLOTS: 1, other: 1})
+    assert team.refusal(["late"]) is None
+    assert f"{other}=1" in team.refusal([team.claim("other.example")])
+    wait_for(lambda: (team.used(), team.used(other)), ("1", "1"))
+    team.claim_refusal("late", storageClassName=storage_class(team.lab))
+    wait_for(lambda: (team.used(), team.used(other)), ("1", "0"))
+
+    path = in_namespace(team.namespace, "persistentvolumeclaims", "late")
+    team.lab.api.patch(path, {"spec": {"volumeName": team.volume()}})
+    assert team.refusal(["late"]) is None
+
+
+def test_an_ephemeral_volume_is_charged_by_its_template_or_the_default_class(team):
+    def ephemeral(**spec):
+        return {"ephemeral": {"volumeClaimTemplate": {"spec": CLAIM_SPEC | spec}}}
+
+    elsewhere = storage_class(team.lab, "other.example")
+    storage_class(team.lab, annotations={"storageclass.kubernetes.io/is-default-class": "true"})
+    team.set_quota({SLOTS: 1})
+    assert team.refusal([ephemeral(), ephemeral(storageClassName=elsewhere)]) is None
+    assert EXCEEDED in team.refusal([ephemeral()])
+
+
+def test_only_pods_with_volumes_under_a_slot_quota_need_the_controller(quota_lab, team):
+    quota, without, late = team.set_quota({SLOTS: 5}), Team(quota_lab), Team(quota_lab)
+    assert (team.is_labelled(), without.is_labelled()) == (True, False)
+    quota_lab.controller.kill()
+    assert "failed calling webhook" in team.refusal([team.claim()])
+    assert team.refusal([{"emptyDir": {}}]) is None
+    assert without.refusal([without.claim()]) is None
+    late.create_quota({SLOTS: 5, "pods": 5}, **scope("PriorityClass", "In", "absent"))  # The checks fail open.
+    wait_for(lambda: late.used("pods"), "0")
+    assert late.used() is None
+
+    quota_lab.controller.start(2)
+    wait_for(late.used, "0")
+    quota_lab.delete(quota)
+    wait_for(team.is_labelled, False)
+
+
+def test_used_stays_away_while_the_webhook_is_not_called(quota_lab, team):
+    (webhooks,) = (item for item in quota_lab.controller.items if item["kind"] == "ValidatingWebhookConfiguration")
+    witness = Team(quota_lab)
+    witness.set_quota({SLOTS: 0})
+    quota_lab.delete(webhooks)
+    try:
+        wait_for(lambda: witness.refusal(["any"], dry_run=True), None)
+        team.create_quota({SLOTS: 1})
+        replicas = quota_lab.controller.replicas
+        wait_for(lambda: any(f"{team.namespace}: the quota is not enforced yet" in r.log for r in replicas))
+        assert team.used() is None
+        assert "not enforced" in quota_lab.cli("quota").stdout
+    finally:
+        quota_lab.api.create(path_of(webhooks), webhooks)
+    wait_for(team.used, "0")
+
+
+def test_a_replica_whose_copy_is_behind_still_counts_every_pod(quota_lab, team):
+    team.set_quota({SLOTS: 3})
+    controller, claims = quota_lab.controller, unbound_claims(team, 4)
+    ahead, behind = controller.replicas
+    behind.popen.send_signal(signal.SIGSTOP)
+    try:
+        controller.send_only_to(ahead)
+        for claim in claims[:3]:
+            wait_for(lambda claim=claim: team.refusal([claim]), None)
+        controller.send_only_to(behind)
+    finally:
+        behind.popen.send_signal(signal.SIGCONT)
+    wait_for(lambda: EXCEEDED in (team.refusal([claims[3]]) or ""))
+    assert len(team.pods()) == 3
+
+
+def test_an_unreadable_ledger_is_made_anew_from_the_pods(team):
+    team.set_quota({SLOTS: 2})
+    assert team.refusal([team.claim()]) is None
+    ledger = in_namespace(NAMESPACE, "configmaps", f"ledger-{team.namespace}")
+    team.lab.api.patch(ledger, {"data": {"ledger.json": "{"}})
+    assert team.refusal([team.claim()]) is None
+    assert EXCEEDED in team.refusal([team.claim()])
+    team.lab.api.delete(team.path)
+    wait_for(lambda: team.lab.api.find(ledger), None)
+
+
+def test_pod_scopes_apply_beside_an_unscoped_quota_as_native_ones_do(team):
+    high = priority_class(team.lab)["metadata"]["name"]
+    term = {"topologyKey": "zone", "namespaces": ["other"]}
+    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    scoped = {
+        "all": {},
+        "high": scope("PriorityClass", "In", high),
+        "not-high": scope("PriorityClass", "NotIn", high),
+        "no-class": scope("PriorityClass", "DoesNotExist"),
+        **{name.lower(): {"scopes": [name]} for name in ("BestEffort", "NotBestEffort", "Terminating")},
+        **{name.lower(): {"scopes": [name]} for name in ("NotTerminating", "CrossNamespacePodAffinity")},
+    }
+    for name, spec in scoped.items():
+        team.create_quota({SLOTS: 1 if name == "high" else 9, "pods": 9}, name, **spec)
+    for name in scoped:
+        team.wait_until_enforced(name)
+    for spec in ({}, {"priorityClassName": high}, WITH_CPU, {"activeDeadlineSeconds": 99}, {"affinity": affinity}):
+        assert team.refusal([team.claim()], **spec) is None
+    for key in ("pods", SLOTS):
+        wait_for(lambda key=key: [int(team.used(key, name)) for name in scoped], [5, 1, 4, 4, 4, 1, 1, 4, 1])
+    assert "exceeded quota: high" in team.refusal([team.claim()], priorityClassName=high)
+
+
+def test_the_attributes_class_scope_counts_spec_current_and_target_as_the_native_one_does(team):
+    team.set_quota({SLOTS: 3, "persistentvolumeclaims": 9}, **scope("VolumeAttributesClass", "In", "gold"))
+    statuses = [
+        {"currentVolumeAttributesClassName": "gold"},
+        {"modifyVolumeStatus": {"targetVolumeAttributesClassName": "gold", "status": "Pending"}},
+        {},
+    ]
+    claims = [team.claim(volumeAttributesClassName=name) for name in ("silver", "silver", "silver", "gold")]
+    for claim, status in zip(claims, statuses, strict=False):
+        team.lab.api.patch(
+            in_namespace(team.namespace, "persistentvolumeclaims", f"{claim}/status"), {"status": status}
+        )
+    assert team.refusal(claims) is None
+    wait_for(lambda: (team.used(), team.used("persistentvolumeclaims")), ("3", "3"))
+    assert EXCEEDED in team.refusal([team.claim(volumeAttributesClassName="gold")])
+    assert team.refusal([team.claim()]) is None
+
+
+def test_a_slot_quota_and_its_priority_class_need_each_other(team):
+    lab, high = team.lab, priority_class(team.lab)
+    absent = scope("PriorityClass", "In", "absent")
+    assert "PriorityClass 'absent', which does not exist" in refusal(team.create_quota, {SLOTS: 1}, **absent)
+    team.create_quota({"pods": 1}, "native", **absent)
+    quota = team.create_quota({SLOTS: 1}, **scope("PriorityClass", "In", high["metadata"]["name"]))
+    assert f"{team.namespace}/slots" in refusal(lab.delete, high)
+    lab.delete(quota)
+    assert refusal(lab.delete, high) is None
+
+
+def test_a_key_that_no_node_publishes_earns_a_warning(team):
+    node = team.lab.ec2_node()
+    node.run_once()
+
+    def warning(key):
+        flags = [f"--hard={key}=1", f"--namespace={team.namespace}", "--dry-run=server"]
+        return team.lab.plane.kubectl("create", "quota", "typo", *flags).stderr
+
+    wait_for(lambda: warning(SLOTS), "")
+    assert f"no node publishes attachable-volumes-csi-ebs.csi.aws.co; did you mean {SLOTS}?" in warning(SLOTS[:-1])
+
+
+def test_the_attributes_class_key_works_through_a_companion(team):
+    quota = team.set_quota({GOLD: 1})
+    assert team.claim_refusal(volumeAttributesClassName="gold") is None
+    assert "exceeded quota: slots-gold-" in team.claim_refusal(volumeAttributesClassName="gold")
+    assert team.claim_refusal(volumeAttributesClassName="silver") is None
+    wait_for(lambda: team.used(GOLD), "1")
+
+    team.lab.api.patch(f"{team.quotas_path}/slots", {"spec": {"hard": {GOLD: 2}}})
+    wait_for(lambda: team.claim_refusal(volumeAttributesClassName="gold"), None)
+    team.lab.delete(quota)
+    wait_for(lambda: list(team.lab.api.items(team.quotas_path)), [])

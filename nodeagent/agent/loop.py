@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 LONGEST_SLEEP = 60.0
 STUCK_AFTER = 300.0
+SAME_OUTAGE_WITHIN = 300.0  # Requests fail and recover one by one, and all that is one Event.
 
 
 class Agent:
@@ -40,7 +41,8 @@ class Agent:
         self._wakeup = Wakeup()
         self._stopping = False
         self._last_pass = time.monotonic()
-        self._told_api_problem = False
+        self._had_api_problem = False
+        self._outage_ends = 0.0
         self._announced: Report | None = None
         self.cluster = Cluster(api, settings, self._wakeup.now)
         self.survey = Survey(self.cluster, settings, self._wakeup)
@@ -112,12 +114,17 @@ class Agent:
         elif self.cluster.nodes.synced and node is None:
             log.warning("There is no Node named %s; waiting for it", self._settings.node_name)
 
-        problem = self.api_problem
-        if problem and not self._told_api_problem:
-            self._announcer.say(Event("Warning", "ApiFailing", problem))
-        self._told_api_problem = problem is not None
+        self._tell_api_problem()
         if not self._settings.dry_run:
             self._announcing.run(self._announcer.post_waiting)
+
+    def _tell_api_problem(self) -> None:
+        problem, now = self.api_problem, time.monotonic()
+        if problem and not self._had_api_problem and now >= self._outage_ends:
+            self._announcer.say(Event("Warning", "ApiFailing", problem))
+        if problem or self._had_api_problem:
+            self._outage_ends = now + SAME_OUTAGE_WITHIN
+        self._had_api_problem = problem is not None
 
     def _observe(self, csinode: Json | None, report: Report) -> None:
         self.enforcer.observe(csinode, report, "DryRun", "the agent runs with --dry-run")

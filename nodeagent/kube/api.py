@@ -62,6 +62,11 @@ class ApiError(Exception):
         self.retry_after = retry_after
 
 
+class SilenceError(ApiError):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(0, f"the connection was silent for {seconds:g} s. A proxy may be dropping idle ones")
+
+
 class NoClusterError(Exception):
     pass
 
@@ -123,12 +128,14 @@ class Api:
 
     def stream(self, path: str, read_timeout: float, **query: str) -> Iterator[Json]:
         """Returns once the server has accepted the request, with its lines of JSON still to come."""
-        return self._lines(self._send("GET", path, query, None, "", read_timeout))
+        return self._lines(self._send("GET", path, query, None, "", read_timeout), read_timeout)
 
-    def _lines(self, reply: urllib3.BaseHTTPResponse) -> Iterator[Json]:
+    def _lines(self, reply: urllib3.BaseHTTPResponse, read_timeout: float) -> Iterator[Json]:
         try:
             for line in reply:
                 yield json.loads(line)
+        except urllib3.exceptions.ReadTimeoutError:
+            raise self._failed(SilenceError(read_timeout)) from None
         except (urllib3.exceptions.HTTPError, ValueError) as error:
             raise self._failed(ApiError(0, f"the watch broke off ({type(error).__name__})")) from None
         finally:

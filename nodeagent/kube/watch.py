@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from nodeagent.backoff import Backoff
-from nodeagent.kube.api import Api, ApiError
+from nodeagent.kube.api import Api, ApiError, SilenceError
 from nodeagent.values import Json, version_of
 
 log = logging.getLogger(__name__)
@@ -130,7 +130,7 @@ class Watch:
     def _note_failure(self, error: ApiError) -> None:
         log.info("The watch of %s starts again: %s", self.resource, error)
         # An expired watch is routine, and so is one dropped connection.
-        if error.status != 410 and (self._backoff.failures or not self.synced):
+        if error.status != 410 and (self._backoff.failures or not self.synced or isinstance(error, SilenceError)):
             self._set_error(str(error))
 
     def _set_error(self, error: str | None) -> None:

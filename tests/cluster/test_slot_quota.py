@@ -1,11 +1,15 @@
 """Slot quota, with two replicas of the controller."""
 
-import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from nodeagent.controller.quota.cache import Cache
+from nodeagent.controller.quota.gate import Account
+from nodeagent.controller.quota.ledger import LedgerStore
+from nodeagent.controller.quota.slots import read_use
+from nodeagent.controller.quota.verdicts import Applicant
 from nodeagent.keys import volume_keys
 from nodeagent.kube.api import in_namespace
 from nodeagent.names import EBS
@@ -14,7 +18,7 @@ from tests.lab.lab import refusal
 from tests.lab.quota import SLOTS, Team, scope
 from tests.lab.waiting import wait_for
 from tests.lab.webhook import add_webhook
-from tests.lab.workloads import CLAIM_SPEC
+from tests.lab.workloads import CLAIM_SPEC, pod_object
 
 EXCEEDED = "exceeded quota"
 GOLD = "gold.volumeattributesclass.storage.k8s.io/persistentvolumeclaims"
@@ -185,20 +189,22 @@ def test_used_stays_away_while_the_webhook_is_not_called(quota_lab, team):
     wait_for(team.used, "0")
 
 
-def test_a_replica_whose_copy_is_behind_still_counts_every_pod(quota_lab, team):
+def test_a_replica_whose_copy_is_behind_still_counts_every_pod(team):
     team.set_quota({SLOTS: 3})
-    controller, claims = quota_lab.controller, unbound_claims(team, 4)
-    ahead, behind = controller.replicas
-    behind.popen.send_signal(signal.SIGSTOP)
-    try:
-        controller.send_only_to(ahead)
-        for claim in claims[:3]:
-            wait_for(lambda claim=claim: team.refusal([claim]), None)
-        controller.send_only_to(behind)
-    finally:
-        behind.popen.send_signal(signal.SIGCONT)
-    wait_for(lambda: EXCEEDED in (team.refusal([claims[3]]) or ""))
-    assert len(team.pods()) == 3
+    api, claims = team.lab.api, unbound_claims(team, 4)
+    frozen = Cache(api, lambda _: None, lambda _: None)
+    for watch in frozen.watches:
+        watch.load()
+    for claim in claims[:3]:
+        assert team.refusal([claim]) is None
+        wait_for(team.used, str(claims.index(claim) + 1))
+    store = LedgerStore(api, NAMESPACE, team.namespace)
+    assert len(store.load().reservations) < 3
+
+    pod = pod_object(team.namespace, "fourth", claims[3:])
+    pod["metadata"]["uid"] = "fourth"
+    (refused,) = Account(api, frozen, team.namespace, store, 60).settle([Applicant(read_use(pod), dry_run=False)])
+    assert f"used: {SLOTS}=3" in refused
 
 
 def test_an_unreadable_ledger_is_made_anew_from_the_pods(team):

@@ -75,10 +75,6 @@ class Controller:
         self.balancer.ports = [replica.port for replica in self.replicas]
         return self
 
-    def send_only_to(self, replica):
-        self.balancer.ports = [replica.port]
-        self.balancer.hang_up()
-
     def leader(self):
         running = [replica for replica in self.replicas if replica.running]
         return wait_for(lambda: next((replica for replica in running if "is now the leader" in replica.log), None))

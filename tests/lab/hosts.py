@@ -1,8 +1,12 @@
 """Small host trees, with the sysfs files of simulated cloud machines."""
 
+import contextlib
 import itertools
 import os
 import shutil
+from pathlib import Path
+
+from tests.lab.process import run
 
 AZURE_SYSTEM, AZURE_DATA = "{f8b3781a-1e82-4818-a1c3-63d806ec15bb}", "{f8b3781b-1e82-4818-a1c3-63d806ec15bb}"
 
@@ -100,3 +104,14 @@ class Host:
         (draft / "device").symlink_to(device)
         (self.root / "sys/block").mkdir(exist_ok=True)
         return draft.rename(self.root / self.free_letters("sd"))
+
+
+@contextlib.contextmanager
+def kernel_events(folder):
+    """Gives a function that has the real kernel announce a loop device of our own. It needs root."""
+    (folder / "disk").write_bytes(bytes(4096))
+    device = run("losetup", "--find", "--show", folder / "disk").stdout.strip()
+    try:
+        yield lambda: Path(f"/sys/block/{Path(device).name}/uevent").write_text("change")
+    finally:
+        run("losetup", "--detach", device)

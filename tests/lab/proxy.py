@@ -21,12 +21,22 @@ class Proxy(socketserver.ThreadingTCPServer):
         self.turns = itertools.count()
         self.relays = set()
         self.bytes = 0
+        self.replies_flow = threading.Event()
+        self.replies_flow.set()
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def go_silent(self):
         """The open connections carry nothing more, and stay open. New ones work."""
         for relay in list(self.relays):
             relay.silent = True
+
+    @contextlib.contextmanager
+    def holding_replies(self):
+        self.replies_flow.clear()
+        try:
+            yield
+        finally:
+            self.replies_flow.set()
 
     def hang_up(self):
         for relay in list(self.relays):
@@ -68,5 +78,7 @@ class _Relay(socketserver.BaseRequestHandler):
                 elif not data:
                     return
                 elif not self.silent:
+                    if source is upstream:
+                        self.server.replies_flow.wait()
                     self.server.bytes += len(data)
                     target.sendall(data)

@@ -14,7 +14,7 @@ from tests.lab.waiting import wait_for
 from tests.lab.workloads import Workloads, claim_object, pod_object
 
 SLOTS = f"volumelimits.io/{EBS_KEY}"
-RESERVATION_TIMEOUT = 5
+RESERVATION_TIMEOUT = 12
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from nodeagent.backoff import Backoff
 from nodeagent.findings import Device, Failure, Finding, RuleSet
 from nodeagent.inputs import Inputs
 from nodeagent.ownership import Ownership, Volumes
@@ -87,3 +88,10 @@ def test_a_stored_report_of_version_1_opens_whole():
 def test_an_unreadable_report_says_so(text):
     with pytest.raises(UnreadableReportError):
         read_report(node_with(text))
+
+
+def test_retries_back_off_and_a_fleet_does_not_return_in_step():
+    fleet = [Backoff() for _ in range(100)]
+    rounds = [[agent.next_delay() for agent in fleet] for _ in range(12)]
+    assert max(rounds[0]) <= 0.5
+    assert 15 <= min(rounds[-1]) < 20 < 25 < max(rounds[-1]) <= 30

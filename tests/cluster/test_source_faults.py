@@ -1,0 +1,181 @@
+"""A source that fails keeps its last good input, the others still move the limit, and it recovers."""
+
+import contextlib
+import json
+
+import psutil
+import pytest
+
+from nodeagent.names import EBS, REPORT_ANNOTATION
+from tests.lab import faults
+from tests.lab.history import History
+from tests.lab.packages import install_drivers
+from tests.lab.waiting import wait_for
+
+SOCKET = f"csi:{EBS}-reg.sock"
+FORGERY = 'x\n2026-01-01 INFO forged\x1b[2J"} 1'
+MOODY_DRIVER = """
+import sys, time
+from nodeagent.findings import Finding
+
+class Driver:
+    def inspect(self, node):
+        mood = node.host_root / "mood"
+        while mood.read_text() == "hangs":
+            time.sleep(0.1)
+        if mood.read_text() == "raises":
+            raise RuntimeError(f"no luck at {time.time()}")
+        if mood.read_text() == "exits":
+            sys.exit(3)
+        return [7] if mood.read_text() == "returns rubbish" else [Finding("ebs.csi.aws.com", 20)]
+"""
+
+
+def survive(node, agent, source, fault):
+    """The source says 20, and a rule reserves one slot while it is failing."""
+    wait_for(node.count, 20)
+    with History(node) as history:
+        with fault:
+            wait_for(lambda: agent.metric("source_up", source=source), 0)
+            node.lab.set_rules({"driver": EBS, "reserve": 1})
+            wait_for(lambda: (node.limit(), node.count()), (19, 19))
+            agent.wait_for_scans()
+        wait_for(lambda: (agent.metric("source_up", source=source), node.report().get("problems")), (1, None))
+    assert history.numbers == {20, 19}
+    (event,) = node.events("SourceFailed")
+    assert event.startswith(f"{source} failed (its last good input stays in force)")
+    return event
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (faults.stale, "nothing listens"),
+        (faults.hung, "did not answer within 1 s"),
+        (faults.garbled, "not a NodeGetInfo reply"),
+        (faults.misnamed, "not a valid CSI driver name"),
+    ],
+)
+def test_a_csi_socket_that_fails(lab, fault, cause):
+    node = lab.ec2_node()
+    plugin = node.add_driver(answer=20)
+    node.serve("gpu.example", kind="DRAPlugin")
+    assert cause in survive(node, node.start_agent("--driver-timeout=3"), SOCKET, fault(plugin))
+    assert [found["driver"] for found in node.report()["drivers"]] == [EBS]
+
+
+def test_unreadable_sysfs(lab):
+    node = lab.ec2_node(interfaces=7)
+    node.add_driver()
+    assert "OSError" in survive(node, node.start_agent(), "ebs", faults.unreadable_sysfs(node))
+
+
+@pytest.mark.parametrize("mood", ["raises", "hangs", "exits", "returns rubbish"])
+def test_a_third_party_driver_that_fails(lab, mood):
+    node = lab.ec2_node()
+    node.add_driver()
+
+    def set_mood(text):
+        (node.host.root / "draft").write_text(text)
+        (node.host.root / "draft").replace(node.host.root / "mood")
+
+    @contextlib.contextmanager
+    def fault():
+        set_mood(mood)
+        yield
+        threads = psutil.Process(agent.popen.pid).num_threads()
+        agent.wait_for_scans(10)
+        assert psutil.Process(agent.popen.pid).num_threads() < threads + 8
+        set_mood("fine")
+
+    set_mood("fine")
+    agent = node.start_agent("--driver-timeout=3", env=install_drivers(lab.folder, moody=MOODY_DRIVER))
+    survive(node, agent, "moody", fault())
+
+
+def test_a_driver_that_cannot_be_imported_stops_no_other(lab):
+    node = lab.ec2_node(interfaces=2)
+    agent = node.start_agent(env=install_drivers(lab.folder, broken="import not_installed"))
+    assert (node.limit(), agent.metric("source_up", source="broken")) == (25, 0)
+    assert "failed to load: ModuleNotFoundError" in wait_for(lambda: node.events("SourceFailed"))[0]
+
+
+@pytest.mark.parametrize("text", ["{not json", '{"version": 2, "limits": []}', '{"version": 1, "drivers": 7}'])
+def test_a_restart_under_an_unreadable_report_and_a_broken_rule_raises_nothing(lab, text):
+    node = lab.ec2_node()
+    node.add_driver()
+    lab.set_rules({"driver": EBS, "limit": 20})
+    node.run_once()
+    lab.set_overrides({"rules.yaml": "rules: ["})
+    lab.api.patch(node.path, {"metadata": {"annotations": {REPORT_ANNOTATION: text}}})
+    with History(node) as history:
+        agent = node.start_agent()
+        assert (node.report()["version"], agent.metric("unreadable_reports_total")) == (1, 1)
+        assert len(wait_for(lambda: node.events("ReportUnreadable"))) == 1
+        agent.kill()
+        for _ in range(7):
+            node.host.add_interface()
+        node.start_agent()
+    assert history.numbers == {20, 19}
+    lab.set_rules({"driver": EBS, "limit": 22})
+    wait_for(node.limit, 22)
+
+
+def test_an_agent_killed_after_any_write_and_restarted_under_a_broken_rule(lab):
+    lab.add_policy_holder()
+    node = lab.ec2_node()
+    node.add_driver()
+    lab.set_rules({"driver": EBS, "reserve": 2})
+    node.run_once()
+    lab.set_overrides({"rules.yaml": "rules:\n\t- driver: x"})
+    for writes, limit in ((1, 23), (2, 22)):
+        with History(node) as history:
+            node.host.add_interface()
+            node.run_until_killed(writes)
+            node.run_once()
+        assert history.numbers == {limit + 1, limit}
+        assert (node.limit(), node.count(), node.pin()) == (limit, limit, str(limit))
+
+
+def test_two_agents_on_one_node_agree_or_at_least_do_not_fight(lab):
+    node = lab.ec2_node(interfaces=2)
+    node.add_driver()
+    old, new = node.start_agent(), node.start_agent()
+    with History(node) as history:
+        node.host.add_interface()
+        wait_for(lambda: [agent.metric("slots", driver=EBS) for agent in (old, new)], [24, 24])
+        wait_for(lambda: (node.limit(), node.count()), (24, 24))
+    assert history.numbers == {25, 24}
+
+    new.kill()
+    other = node.start_agent("--instance-type=m5d.large")  # As a release with another table would.
+    for agent in (old, other):
+        agent.wait_for_scans(10)
+    writes = len(other.writes())
+    other.wait_for_scans(10)
+    assert len(other.writes()) == writes < 60
+
+
+def test_outside_text_stays_text(lab):
+    node = lab.ec2_node()
+    node.host.write("sys/class/dmi/id", product_name=FORGERY)
+    node.host.add_ebs_disk(f"vol-{FORGERY}")
+    node.serve("a.example", label='a\x1b[2J"\nb').garbage["GetInfo"] = b"\xff"
+    lab.set_overrides({"rules": json.dumps({"rules": [{"driver": EBS, FORGERY: 1}]})})
+    env = install_drivers(lab.folder, rude=f"raise RuntimeError({FORGERY!r})")
+    agents = [node.start_agent(f"--log-format={kind}", "--log-level=debug", env=env) for kind in ("text", "json")]
+    events = wait_for(lambda: len(found := node.events("SourceFailed")) >= 3 and found)
+    assert agents[0].metric("source_up", source='csi:a\\x1b[2J"\\nb-reg.sock') == 0
+    assert all(json.loads(line)["message"] for line in agents[1].log.splitlines())
+
+    local = lab.cli("explain", "--local", f"--host-root={node.host.root}").stdout
+    for text in (
+        agents[0].log,
+        "\n".join(events),
+        lab.cli("explain", node.name).stdout,
+        lab.cli("status").stdout,
+        local,
+    ):
+        assert "forged" in text
+        assert "\x1b" not in text
+        assert "\n2026-01-01" not in text

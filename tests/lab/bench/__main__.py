@@ -1,0 +1,20 @@
+import os
+import platform
+import sys
+
+from tests.lab.bench import agent, fleet, quota
+
+PARTS = {
+    "latency": agent.latency,
+    "memory": agent.memory,
+    "idle": agent.idle,
+    "edit": fleet.one_edit,
+    "scale": fleet.scale,
+    "quota": quota.lone_create,
+}
+
+if unknown := set(sys.argv[1:]) - PARTS.keys():
+    sys.exit(f"No part is named {', '.join(unknown)}. There are: {', '.join(PARTS)}")
+print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}", flush=True)
+for name in sys.argv[1:] or PARTS:
+    PARTS[name]()

@@ -7,8 +7,9 @@ from decimal import Decimal
 from typing import Annotated, Any, TypeVar, dataclass_transform
 
 import pydantic
-from kubernetes.utils.quantity import parse_quantity
 from pydantic.alias_generators import to_camel
+
+from nodeagent.client_library import kubernetes
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -50,7 +51,7 @@ def to_json(item: object, *, compact: bool = False) -> Json:
 
 def quantity(text: object) -> Decimal:
     """Parses a Kubernetes quantity such as `1k`, `500m` or `10Ti`, or raises ValueError."""
-    amount: Decimal = parse_quantity(str(text))
+    amount: Decimal = kubernetes.utils.parse_quantity(str(text))
     if not amount.is_finite():
         raise ValueError(f"{text!r} is not a quantity")
     return amount

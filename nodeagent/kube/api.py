@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 from urllib.parse import urlencode
 
-import kubernetes
 import urllib3
 import yaml
 
 from nodeagent import names
+from nodeagent.client_library import kubernetes
 from nodeagent.values import Json
 
 T = TypeVar("T")

@@ -1,12 +1,13 @@
 """What the agent writes on the Node, and when."""
 
 import os
+import re
 
 from nodeagent.names import EBS
 from tests.lab.clouds import CannedServer, ec2_metadata
+from tests.lab.hosts import kernel_events
 from tests.lab.needs import need, need_program
 from tests.lab.node import EBS_KEY
-from tests.lab.process import run
 from tests.lab.waiting import wait_for
 
 OTHER, OTHER_KEY = "other.csi.example", "attachable-volumes-csi-other.csi.example"
@@ -170,17 +171,16 @@ def test_an_unknown_type_says_so_in_the_report_and_a_metric(lab):
 
 def test_a_kernel_event_brings_a_rescan_before_the_timer(lab):
     need(os.geteuid() == 0 and os.path.exists("/dev/loop-control"), "root, to attach a loop device")
-    losetup = need_program("losetup")
+    need_program("losetup")
     node = lab.ec2_node()
     agent = node.start_agent("--rescan-interval=3600")
     assert agent.metric("device_events_up") == 1
     wait_for(lambda: node.events("LimitChanged"))
 
     node.host.add_interface()
-    image = lab.folder / "disk.img"
-    image.write_bytes(bytes(4096))
-    run(losetup, "--detach", run(losetup, "--find", "--show", image).stdout.strip())
-    wait_for(node.limit, 25)
+    with kernel_events(lab.folder) as send_event:
+        send_event()
+        wait_for(node.limit, 25)
 
 
 def test_without_libudev_the_timer_still_finds_changes(lab):
@@ -200,3 +200,12 @@ def test_the_clouds_answer_is_remembered_in_the_report(lab):
             node.run_once("--cloud-api", env={"AWS_EC2_METADATA_SERVICE_ENDPOINT": f"http://{metadata.address}"})
             assert node.limit() == 38
     assert metadata.asked.count("/latest/meta-data/instance-type") == 1
+
+
+def test_the_agent_loads_no_cloud_sdk_and_nothing_of_the_controller(lab):
+    node = lab.ec2_node()
+    node.add_driver()
+    loaded = re.findall(r"^import '([\w.]+)'", node.run_once(env={"PYTHONVERBOSE": "1"}).stderr, re.MULTILINE)
+    assert {"grpc", "drivers.gce.driver"} <= set(loaded)
+    unwanted = ("boto", "google.auth", "google.cloud", "aiohttp", "nodeagent.controller")
+    assert [name for name in loaded if name.startswith(unwanted)] == []

@@ -19,6 +19,7 @@ CONTROLLERS += ["root-ca-cert-publisher", "endpoint", "endpointslice"]
 SERVER_FLAGS = [
     "--bind-address=0.0.0.0",
     "--enable-aggregator-routing",
+    "--kubelet-preferred-address-types=InternalIP",
     "--disable-admission-plugins=TaintNodesByCondition",
 ]
 KINDS = (

@@ -25,7 +25,8 @@ PODS_STOP_WITHIN = 120
 )
 @click.option("--stop-deployment", metavar="NAME", help="The same for the controller's Deployment.")
 @click.option("--quota", is_flag=True, help="Also remove quota's labels, ledgers, companion quotas and `used` figures.")
-def prune(dry_run: bool, stop_daemonset: str | None, stop_deployment: str | None, quota: bool) -> None:
+@click.option("--nodes/--no-nodes", default=True, help="With --no-nodes, the nodes' limits are left in place.")
+def prune(dry_run: bool, stop_daemonset: str | None, stop_deployment: str | None, quota: bool, nodes: bool) -> None:
     """Removes all that the product wrote, from every node. Stop the agents first."""
     api, namespace = options.connect(), options.product_namespace()
     if not dry_run:
@@ -34,7 +35,8 @@ def prune(dry_run: bool, stop_daemonset: str | None, stop_deployment: str | None
                 _stop_pods(api, namespace, f"{resource}/{name}")
         for name in prune_quota(api, namespace) if quota else ():
             click.echo(f"namespace {name}: pruned")
-    _prune_nodes(api, dry_run)
+    if nodes:
+        _prune_nodes(api, dry_run)
 
 
 def _prune_nodes(api: Api, dry_run: bool) -> None:

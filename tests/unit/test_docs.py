@@ -1,0 +1,29 @@
+"""The docs show what the product really prints and takes."""
+
+import re
+
+import pytest
+
+from tests.lab import REPOSITORY
+from tests.lab.process import VOLUME_LIMITS, run
+
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize(
+    ("page", "golden"),
+    [("README.md", "status.txt"), ("README.md", "explain-stranded.txt"), ("docs/quota.md", "quota.txt")],
+)
+def test_shown_output_is_real(page, golden):
+    assert (REPOSITORY / "tests/golden" / golden).read_text() in (REPOSITORY / page).read_text()
+
+
+def test_the_example_of_overrides_is_valid():
+    example = re.search(r"```yaml\n(.*?)```", (REPOSITORY / "docs/overrides.md").read_text(), re.DOTALL)[1]
+    assert run(VOLUME_LIMITS, "validate", "-", input=example).stdout == "-: valid, 2 rules\n"
+
+
+def test_every_link_leads_somewhere():
+    links = [page.parent / target for page in PAGES for target in re.findall(r"\]\(([^)#]+)", page.read_text())]
+    assert len(links) > 20
+    assert [link for link in links if not link.exists()] == []

@@ -87,7 +87,7 @@ def _parse_document(document: Located) -> list[Rule]:
 
 
 def _describe(details: ErrorDetails, document: Located, rules_before: int) -> TextError:
-    path = details["loc"]
+    path = tuple(step for step in details["loc"] if step != "[key]")
     cause = details.get("ctx", {}).get("error")
     message = str(cause) if cause else _PLAIN_WORDS.get(details["type"], details["msg"].replace("Input should", "must"))
     if isinstance(cause, FieldError):

@@ -2,16 +2,18 @@
 
 import dataclasses
 import difflib
+import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
 from nodeagent.values import MAX_COUNT, Bytes, Count, DriverName, quantity, value
 
 SETTING_FIELDS = ("limit", "reserve", "source", "reserve_interfaces", "capacity")
+_LABEL_WORD = r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
 
 
 class FieldError(ValueError):
@@ -26,7 +28,15 @@ def _as_list(given: Any) -> Any:
     return [given] if isinstance(given, str) else given
 
 
+def _label_key(given: str) -> str:
+    if not re.fullmatch(rf"([-.a-z0-9]{{1,253}}/)?{_LABEL_WORD}", given):
+        raise ValueError(f"{given[:80]!r} is not a valid label name, so no node has it")
+    return given
+
+
 def _label_value(given: Any) -> Any:
+    if given and isinstance(given, str) and not re.fullmatch(_LABEL_WORD, given):
+        raise ValueError(f"{given[:80]!r} is not a valid label value, so no node has it")
     return "" if given is None else given
 
 
@@ -40,6 +50,7 @@ def _capacity(given: Any) -> int:
     return int(amount)
 
 
+LabelKey = Annotated[str, AfterValidator(_label_key)]
 LabelValue = Annotated[str, BeforeValidator(_label_value)]
 Globs = Annotated[list[str], BeforeValidator(_as_list)]
 
@@ -61,7 +72,7 @@ class Strict(BaseModel):
 
 
 class Requirement(Strict):
-    key: str
+    key: LabelKey
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
     values: Annotated[list[LabelValue], BeforeValidator(_as_list)] = []
 
@@ -78,7 +89,7 @@ class Requirement(Strict):
 
 
 class Selector(Strict):
-    match_labels: dict[str, LabelValue] = {}
+    match_labels: dict[LabelKey, LabelValue] = {}
     match_expressions: list[Requirement] = []
 
     def matches(self, labels: Mapping[str, str]) -> bool:

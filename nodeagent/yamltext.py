@@ -54,6 +54,8 @@ def _syntax_error(text: bytes, error: yaml.MarkedYAMLError) -> TextError:
     source = b"".join(text.splitlines()[index : index + 1])
     if b"\t" in source[: len(source) - len(source.lstrip(b" \t-"))]:
         return TextError(index + 1, "indented with a tab; YAML allows only spaces")
+    if "\N{NO-BREAK SPACE}".encode() in b"".join(text.splitlines()[max(0, index - 1) : index + 1]):
+        return TextError(index + 1, "this line or the one above has a no-break space, as text from a web page may")
     if "alias" in (error.context or ""):
         return TextError(index + 1, "a value that starts with * must be in quotes")
     context = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""

@@ -1,5 +1,7 @@
 """Override files, as people type them."""
 
+import re
+
 import pytest
 
 from nodeagent.rulefile import RuleFileError, parse_rules
@@ -126,3 +128,21 @@ def test_one_pool_is_lowered_by_its_selector():
     rules = parse_rules(b"rules: [{driver: cinder.csi.openstack.org, nodeSelector: {pool: db}, limit: 25}]")
     assert [setting.value for setting in settings_for(NODE, "cm", "key", rules)] == [25]
     assert settings_for(NodeIdentity("other", {"pool": "web"}, ""), "cm", "key", rules) == ()
+
+
+@pytest.mark.parametrize(
+    ("selector", "cause"),
+    [
+        ("{pool: ' db'}", "' db' is not a valid label value"),
+        ("{pool: db*}", "'db*' is not a valid label value"),
+        ("{pool=db}", "'pool=db' is not a valid label name"),
+        (
+            "{matchExpressions: [{key: pool, operator: NotIn, values: 'db, web'}]}",
+            "'db, web' is not a valid label value",
+        ),
+        ("\n    pool:\N{NO-BREAK SPACE}db\n    ssd: true", "no-break space"),
+    ],
+)
+def test_a_label_that_could_never_match_is_an_error(selector, cause):
+    with pytest.raises(RuleFileError, match=re.escape(cause)):
+        parse_rules(f"rules:\n- driver: a.example\n  limit: 1\n  nodeSelector: {selector}".encode())

@@ -17,12 +17,16 @@ T = TypeVar("T")
 MAX_COUNT = 999_999_999  # A pin has at most nine digits.
 MAX_MESSAGE_LENGTH = 600
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_DRIVER_NAME = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*", re.IGNORECASE | re.ASCII)
+_DNS_NAME = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*", re.IGNORECASE | re.ASCII)
 _CONFIG = pydantic.ConfigDict(alias_generator=to_camel, validate_by_name=True, defer_build=True)
 
 
+def is_dns_name(name: str, longest: int = 253) -> bool:
+    return len(name) <= longest and bool(_DNS_NAME.fullmatch(name))
+
+
 def check_driver_name(name: str) -> str:
-    if len(name) > 63 or not _DRIVER_NAME.fullmatch(name):
+    if not is_dns_name(name, longest=63):
         raise ValueError(f"{name[:80]!r} is not a valid CSI driver name")
     return name
 

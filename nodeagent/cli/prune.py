@@ -7,8 +7,9 @@ import click
 
 from nodeagent.cli import options
 from nodeagent.controller.quota.prune import prune_quota
-from nodeagent.kube.api import CSI_NODES, NODES, Api, ApiError, in_namespace
+from nodeagent.kube.api import CSI_NODES, NAMESPACES, NODES, Api, ApiError, in_namespace
 from nodeagent.kube.prune import needs_pruning, prune_node
+from nodeagent.names import SLOT_QUOTA_LABEL
 from nodeagent.values import name_of, plural, printable
 
 NODES_AT_ONCE = 10  # Also the most that a swap back keeps tainted at one time.
@@ -29,12 +30,14 @@ PODS_STOP_WITHIN = 120
 def prune(dry_run: bool, stop_daemonset: str | None, stop_deployment: str | None, quota: bool, nodes: bool) -> None:
     """Removes all that the product wrote, from every node. Stop the agents first."""
     api, namespace = options.connect(), options.product_namespace()
-    if not dry_run:
-        for resource, name in (("daemonsets", stop_daemonset), ("deployments", stop_deployment)):
-            if name:
-                _stop_pods(api, namespace, f"{resource}/{name}")
-        for name in prune_quota(api, namespace) if quota else ():
-            click.echo(f"namespace {name}: pruned")
+    for resource, name in (("daemonsets", stop_daemonset), ("deployments", stop_deployment)):
+        if name and not dry_run:
+            _stop_pods(api, namespace, f"{resource}/{name}")
+    if quota:
+        labelled = [name_of(found) for found in api.items(NAMESPACES, labelSelector=SLOT_QUOTA_LABEL)]
+        if not dry_run:
+            prune_quota(api, namespace, labelled)
+        click.echo(f"Quota {'would be ' * dry_run}pruned; {plural(len(labelled), 'namespace')} had a slot quota")
     if nodes:
         _prune_nodes(api, dry_run)
 

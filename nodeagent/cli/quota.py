@@ -66,7 +66,8 @@ def _show_projects(projects: Sequence[Json]) -> None:
         for condition in project["conditions"]:
             if condition["status"] != "True":
                 echo_line(coloured(f"{project['name']}: {condition['reason']}: {condition['message']}", "red"))
-        for key in project["budget"] or ["(no limits)"]:
+        is_healthy = any(condition["status"] == "True" for condition in project["conditions"])
+        for key in project["budget"] or ["(no limits)"] * is_healthy:
             rows.append([project["name"], _short(key), *(project[f].get(key) for f in ("budget", "granted", "used"))])
     echo_table(["PROJECT", "RESOURCE", "BUDGET", "GRANTED", "USED"], rows)
 

@@ -14,6 +14,7 @@ from nodeagent.values import Json
 log = logging.getLogger(__name__)
 
 NAME = "volume-limits-controller"
+LOOK_AT_ALL_EVERY = 1800
 
 
 def leases_in(namespace: str) -> str:
@@ -22,15 +23,16 @@ def leases_in(namespace: str) -> str:
 
 class Lease:
     def __init__(
-        self, api: Api, namespace: str, duration: int, is_ready: Callable[[], bool], on_elected: Callable[[], None]
+        self, api: Api, namespace: str, duration: int, is_ready: Callable[[], bool], look_at_all: Callable[[], None]
     ) -> None:
         self._api = api
         self._path = leases_in(namespace)
         self._is_ready = is_ready
         self._duration = duration
-        self._on_elected = on_elected
+        self._look_at_all = look_at_all
         self._identity = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
         self._held_until = 0.0
+        self._next_look = 0.0
         self._last_change: tuple[Json | None, float] = (None, 0.0)
         self._stopping = threading.Event()
         self.thread = threading.Thread(target=self._run, name="lease", daemon=True)
@@ -68,7 +70,10 @@ class Lease:
         was_held, self._held_until = self.is_held(), (started + self._duration * 2 / 3 if holder else 0)
         if holder and not was_held:
             log.info("This replica is now the leader")
-            self._on_elected()
+            self._next_look = 0
+        if holder and started >= self._next_look:
+            self._next_look = started + LOOK_AT_ALL_EVERY
+            self._look_at_all()
 
     def _is_available(self, spec: Json) -> bool:
         if spec != self._last_change[0]:  # Timed on our own clock, since the holder's may differ.

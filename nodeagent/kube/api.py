@@ -15,7 +15,7 @@ import yaml
 
 from nodeagent import names
 from nodeagent.client_library import kubernetes
-from nodeagent.values import Json
+from nodeagent.values import Json, is_dns_name
 
 T = TypeVar("T")
 
@@ -90,6 +90,10 @@ class Api:
                 return None
             raise
 
+    def find_named(self, collection: str, name: str) -> Json | None:
+        """For a name that someone typed into an object, which the API server has not checked."""
+        return self.find(f"{collection}/{name}") if is_dns_name(name) else None
+
     def pages(self, path: str, **query: str) -> Iterator[Json]:
         query = query | {"limit": str(PAGE_SIZE)}
         while True:
@@ -103,11 +107,11 @@ class Api:
         for page in self.pages(path, **query):
             yield from page["items"] or ()
 
-    def create(self, path: str, body: Json) -> Json:
-        return self._call("POST", path, {"fieldManager": names.PRODUCT}, body)
+    def create(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
+        return self._call("POST", path, _write_options(dry_run), body)
 
     def replace(self, path: str, body: Json) -> Json:
-        return self._call("PUT", path, {"fieldManager": names.PRODUCT}, body)
+        return self._call("PUT", path, _write_options(dry_run=False), body)
 
     def save(self, collection: str, body: Json) -> Json:
         """Replaces the version that `body` names, or creates the object if it names none."""
@@ -116,8 +120,7 @@ class Api:
         return self.create(collection, body)
 
     def patch(self, path: str, body: Json, kind: str = MERGE, *, dry_run: bool = False) -> Json:
-        query = {"fieldManager": names.PRODUCT} | ({"dryRun": "All"} if dry_run else {})
-        return self._call("PATCH", path, query, body, kind)
+        return self._call("PATCH", path, _write_options(dry_run), body, kind)
 
     def delete(self, path: str) -> None:
         try:
@@ -199,6 +202,10 @@ class Api:
             where = f"cannot use the kubeconfig {path}" if path else "no --kubeconfig or KUBECONFIG, and not in a pod"
             raise NoClusterError(f"{where}: {error}") from None
         return config
+
+
+def _write_options(dry_run: bool) -> dict[str, str]:
+    return {"fieldManager": names.PRODUCT} | ({"dryRun": "All"} if dry_run else {})
 
 
 def _refusal(reply: urllib3.BaseHTTPResponse) -> ApiError:

@@ -9,11 +9,6 @@ from nodeagent.usage import VOLUME_FIELDS, Claim, Storage, read_claim
 from nodeagent.values import Json, name_of
 
 
-def claim_path(claim_name: str) -> str:
-    namespace, _, name = claim_name.partition("/")
-    return in_namespace(namespace, "persistentvolumeclaims", name)
-
-
 def volume_source(persistent_volume: Json) -> Json:
     """All that `usage` reads of a PersistentVolume."""
     spec = persistent_volume["spec"]
@@ -24,14 +19,13 @@ def volume_source(persistent_volume: Json) -> Json:
 
 def storage_on_demand(api: Api) -> Storage:
     """One GET an object, for a look at one node."""
-    find = functools.cache(api.find)
+    find = functools.cache(api.find_named)
 
-    def claim(name: str) -> Claim | None:
-        return read_claim(found) if (found := find(claim_path(name))) else None
+    def claim(key: str) -> Claim | None:
+        namespace, _, name = key.partition("/")
+        return read_claim(found) if (found := find(in_namespace(namespace, "persistentvolumeclaims"), name)) else None
 
-    return Storage(
-        claim, lambda name: find(f"{PERSISTENT_VOLUMES}/{name}"), lambda name: find(f"{STORAGE_CLASSES}/{name}")
-    )
+    return Storage(claim, functools.partial(find, PERSISTENT_VOLUMES), functools.partial(find, STORAGE_CLASSES))
 
 
 def storage_listed(items: Callable[[str], Iterable[Json]]) -> Storage:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nodeagent.kube.api import in_namespace
+from nodeagent.names import PROJECT_LABEL
 from nodeagent.values import quantity
 from tests.lab.golden import assert_golden
 from tests.lab.lab import refusal
@@ -120,7 +121,7 @@ def test_an_edit_cannot_exceed_the_pool_and_a_grant_in_use_is_not_released(lab):
 def test_a_quota_that_is_changed_or_deleted_comes_back_and_a_stranger_is_not_overwritten(lab):
     project = Project(lab, {CPU: "500m"}, {CPU: "200m"})
     team = project.add()
-    lab.api.patch(f"{team.quotas_path}/project", {"spec": {"hard": {CPU: "99"}}})
+    lab.api.patch(f"{team.quotas_path}/project", {"spec": {"hard": {CPU: "100E"}}})
     wait_for(team.grant, {CPU: "200m"})
     lab.api.delete(f"{team.quotas_path}/project")
     wait_for(team.grant, {CPU: "200m"})
@@ -136,6 +137,8 @@ def test_negative_and_malformed_amounts_are_refused(lab):
     team = Project(lab, {CPU: 1}, {CPU: "200m"}).add({CPU: "300m"})
     assert "limits.cpu: -1 is negative" in refusal(team.ask, {CPU: -1})
     assert "is not JSON" in refusal(team.ask, "{limits.cpu: 1}")
+    assert "limit.memory: must be a standard resource" in refusal(team.ask, {"limit.memory": "1Gi"})
+    assert "must be an integer" in refusal(Project, lab, {SLOTS: 5}, {SLOTS: 1.5})
     assert "can be a percentage" in refusal(Project, lab, {CPU: "50%"})
 
     lab.controller.kill()
@@ -143,10 +146,11 @@ def test_negative_and_malformed_amounts_are_refused(lab):
         assert "422" in refusal(Project, lab, {CPU: amount})
         assert "422" in refusal(Project, lab, {CPU: 1}, {CPU: amount})
     team.ask({CPU: -1})
+    mistyped = Team(lab, Project(lab, {CPU: 1}, {CPU: "200m"}), asks={"limit.memory": "1Gi"})
     invalid = Project(lab, {CPU: "50%"})
     lab.controller.start(2)
     wait_for(lambda: team.events("QuotaRequestInvalid"))
-    assert cpus(team) == ["300m"]
+    wait_for(lambda: cpus(team, mistyped), ["300m", "200m"])
     assert wait_for(lambda: invalid.status("conditions"))[0]["reason"] == "InvalidSpec"
 
 
@@ -184,6 +188,35 @@ def test_nothing_slips_in_before_a_new_members_quota_bites(lab, key):
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(insist, range(6)))
+
+
+def test_neither_a_copied_quota_nor_a_self_imposed_limit_becomes_a_grant(lab):
+    project = Project(lab, {CPU: "500m"}, {CPU: "500m"})
+    first, modest = project.add(), project.add({SLOTS: 100})
+    lab.controller.kill()
+    copy = Team(lab, project)
+    metadata = {"name": "project", "labels": first.quota()["metadata"]["labels"]}
+    lab.api.create(copy.quotas_path, {"metadata": metadata, "spec": first.quota()["spec"]})
+    project.edit(hard={SLOTS: 20}, namespaceDefault={SLOTS: 5})
+    lab.controller.start(2)
+    expected = [{CPU: "500m", SLOTS: "5"}, {CPU: "0", SLOTS: "0"}, {CPU: "0", SLOTS: "5"}]
+    wait_for(lambda: [team.grant() for team in (first, modest, copy)], expected)
+
+
+def test_nothing_slips_in_after_a_namespace_is_replaced_or_moved(lab):
+    gold = "gold.volumeattributesclass.storage.k8s.io/persistentvolumeclaims"
+    rich, poor = Project(lab, {SLOTS: 0, gold: 50}, {gold: 50}), Project(lab, {gold: 0})
+    team = rich.add()
+    wait_for(lambda: "exceeded quota" in team.refusal(["data"]))
+    lab.api.replace(team.path, {"metadata": {"name": team.namespace, "labels": {PROJECT_LABEL: rich.name}}})
+    assert all(team.refusal(["data"]) for _ in range(30))
+
+    team.join(poor.name)
+    wait_for(team.grant, {gold: "0"}, interval=0.001)
+    assert all(team.claim_refusal(volumeAttributesClassName="gold") for _ in range(30))
+    wait_for(team.claim_refusal, None)
+    labelled = lab.plane.kubectl("label", "namespace", team.namespace, "--overwrite", f"{PROJECT_LABEL}=typo")
+    assert "there is no ProjectQuota named typo" in labelled.stderr
 
 
 def test_what_is_native_works_through_a_granted_quota(lab):

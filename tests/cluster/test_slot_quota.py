@@ -1,5 +1,6 @@
 """Slot quota, with two replicas of the controller."""
 
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -90,6 +91,13 @@ def test_200_pods_that_share_10_claims_all_get_in(team):
     team.set_quota({SLOTS: 20})
     assert create_all(team, unbound_claims(team, 10) * 20) == []
     wait_for(team.used, "10")
+
+
+def test_no_valid_create_fails_with_a_conflict_while_native_admission_writes_the_same_quota(team):
+    team.set_quota({SLOTS: 500, "pods": 1000})
+    claims = [*unbound_claims(team, 197), "%NAME%", "../x", "a b"]
+    assert create_all(team, claims[::-1], gap=0.01) == []
+    wait_for(team.used, "200")
 
 
 def test_used_and_the_refusal_read_like_native_ones_and_ended_pods_free_their_slots(team):
@@ -280,6 +288,7 @@ def test_a_key_that_no_node_publishes_earns_a_warning(team):
 
     wait_for(lambda: warning(SLOTS), "")
     assert f"no node publishes attachable-volumes-csi-ebs.csi.aws.co; did you mean {SLOTS}?" in warning(SLOTS[:-1])
+    assert f"limits nothing; write {SLOTS}" in warning(f"requests.{SLOTS}")
 
 
 def test_the_attributes_class_key_works_through_a_companion(team):
@@ -293,3 +302,22 @@ def test_the_attributes_class_key_works_through_a_companion(team):
     wait_for(lambda: team.claim_refusal(volumeAttributesClassName="gold"), None)
     team.lab.delete(quota)
     wait_for(lambda: list(team.lab.api.items(team.quotas_path)), [])
+
+
+def test_a_companion_that_cannot_be_made_is_told_and_holds_up_no_other_key(team):
+    team.set_quota({"resourcequotas": 2}, name="few")
+    team.create_quota({GOLD: 1, SLOTS: 5})
+    wait_for(team.used, "0")
+    assert GOLD in wait_for(lambda: team.events("QuotaNotEnforced"))[0]
+    assert team.used(GOLD) is None
+
+
+@pytest.mark.parametrize("path", ["/slots", "/check"])
+def test_a_malformed_or_oversized_request_is_refused_at_once(quota_lab, path):
+    replica = quota_lab.controller.replicas[0]
+    odd = {"request": {"uid": "1", "operation": "CREATE", "kind": {"kind": "Pod"}, "object": {"spec": 7}}}
+    for body, cause in (("{", "not an AdmissionReview"), (json.dumps(odd), "malformed"), (" " * 2**23, "body size")):
+        started = time.monotonic()
+        reply = replica.request("POST", path, body=body)
+        assert (reply.status in (400, 413), cause in reply.data.decode()) == (True, True)
+        assert time.monotonic() - started < 5  # The shorter of the webhooks' timeouts.

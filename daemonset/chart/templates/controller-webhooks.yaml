@@ -74,10 +74,10 @@ webhooks:
   - name: concerns-us
     expression: >-
       request.resource.resource == 'resourcequotas'
-      ? object.?spec.?hard.orValue({}).exists(key, key.startsWith('volumelimits.io/'))
-      : request.resource.resource != 'namespaces' ||
-        object.metadata.?annotations[?'volumelimits.io/quota'].orValue('') !=
-        (oldObject == null ? '' : oldObject.metadata.?annotations[?'volumelimits.io/quota'].orValue(''))
+      ? object.?spec.?hard.orValue({}).exists(key, key.startsWith('volumelimits.io/') || key.contains('attachable-volumes-'))
+      : request.resource.resource != 'namespaces' || [[object, oldObject].map(ns, ns == null ? ['', ''] : [
+          ns.metadata.?annotations[?'volumelimits.io/quota'].orValue(''),
+          ns.metadata.?labels[?'volumelimits.io/project'].orValue('')])].all(both, both[0] != both[1])
   {{- include "vl.webhookClient" (list $ "/check" $caBundle) | nindent 2 }}
 {{- end }}
 {{- end }}

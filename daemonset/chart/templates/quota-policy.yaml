@@ -30,7 +30,8 @@ spec:
     expression: >-
       variables.wanted.all(key,
         key in variables.enforced && !quantity(variables.enforced[key]).isGreaterThan(quantity(variables.wanted[key])) &&
-        (!key.startsWith('volumelimits.io/attachable-volumes-') || key in params.?status.?used.orValue({})) &&
+        (!key.startsWith('volumelimits.io/attachable-volumes-') ||
+          (key in params.?status.?used.orValue({}) && 'volumelimits.io/slot-quota' in namespaceObject.metadata.labels)) &&
         (!key.matches('[.]volumeattributesclass[.]storage[.]k8s[.]io/(persistentvolumeclaims|requests[.]storage)$') ||
           request.resource.resource == 'pods' || key in params.?status.?used.orValue({})))
 ---

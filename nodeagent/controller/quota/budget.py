@@ -12,30 +12,36 @@ from nodeagent.controller.quota.slots import SLOT_PREFIX
 from nodeagent.values import Json, annotations_of, quantity
 
 Amounts = dict[str, Decimal]
-ZERO = Decimal(0)
+ZERO, LARGEST = Decimal(0), Decimal(2**63 - 1)
+ASKS = f"the annotation {names.QUOTA_ANNOTATION}"
+_SUFFIXES = {"": 1, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "M": 10**6, "G": 10**9, "T": 10**12}
 
 
-def read_amounts(given: Mapping[str, object] | None, where: str = "") -> Amounts:
+def read_amounts(given: Mapping[str, object] | None) -> Amounts:
+    """Kubernetes rounds up to a thousandth."""
+    return {
+        key: (min(quantity(text), LARGEST) * 1000).to_integral_value(ROUND_CEILING) / 1000
+        for key, text in (given or {}).items()
+    }
+
+
+def _read_typed(given: Mapping[str, object] | None, where: str) -> Amounts:
     """Raises a ValueError that names the key."""
-    amounts = {}
     for key, text in (given or {}).items():
         try:
-            # Kubernetes rounds up to a thousandth.
-            amounts[key] = (quantity(text) * 1000).to_integral_value(ROUND_CEILING) / 1000
+            amount = quantity(text)
         except (ValueError, ArithmeticError):
             raise ValueError(f"{where}: {key}: {text!r} is not a quantity such as 3, 500m or 2Gi") from None
-        if not 0 <= amounts[key] < 2**63:
-            raise ValueError(f"{where}: {key}: {text} is {'negative' if amounts[key] < 0 else 'too large'}")
-    return amounts
+        if not 0 <= amount <= LARGEST:
+            raise ValueError(f"{where}: {key}: {text} is {'negative' if amount < 0 else 'too large'}")
+    return read_amounts(given)
 
 
 def amount_text(amount: Decimal) -> str:
     if amount % 1:
         return f"{int(amount * 1000)}m"
-    for suffix, size in (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20)):
-        if amount and amount % size == 0:
-            return f"{int(amount) // size}{suffix}"
-    return str(int(amount))
+    forms = [f"{int(amount) // size}{suffix}" for suffix, size in _SUFFIXES.items() if amount % size == 0]
+    return min(forms, key=len)
 
 
 def amount_texts(amounts: Amounts) -> dict[str, str]:
@@ -43,14 +49,13 @@ def amount_texts(amounts: Amounts) -> dict[str, str]:
 
 
 def read_asks(namespace: Json | None) -> Amounts:
-    where = f"the annotation {names.QUOTA_ANNOTATION}"
     try:
         asks = json.loads(annotations_of(namespace).get(names.QUOTA_ANNOTATION, "").strip() or "{}")
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{where} is not JSON: {error}") from None
+        raise ValueError(f"{ASKS} is not JSON: {error}") from None
     if not isinstance(asks, dict):
-        raise ValueError(f'{where} must be an object such as {{"limits.cpu": "100m"}}')
-    return read_amounts(asks, where)
+        raise ValueError(f'{ASKS} must be an object such as {{"limits.cpu": "100m"}}')
+    return _read_typed(asks, ASKS)
 
 
 @dataclass(frozen=True)
@@ -70,13 +75,13 @@ def read_terms(project: Json, published: Mapping[str, int]) -> Terms:
     spec = project.get("spec") or {}
     hard = spec.get("hard") or {}
     percentages = {key: text[:-1] for key, text in hard.items() if isinstance(text, str) and text.endswith("%")}
-    budget = read_amounts(hard | percentages, "spec.hard")
-    minimum = read_amounts(spec.get("minimum"), "spec.minimum")
+    budget = _read_typed(hard | percentages, "spec.hard")
+    minimum = _read_typed(spec.get("minimum"), "spec.minimum")
     for key in percentages:
         if not key.startswith(SLOT_PREFIX):
             raise ValueError(f"spec.hard: {key}: only a {SLOT_PREFIX}* key can be a percentage")
         budget[key] = max(Decimal(math.floor(budget[key] * published.get(key, 0) / 100)), minimum.get(key, ZERO))
-    default = read_amounts(spec.get("namespaceDefault"), "spec.namespaceDefault")
+    default = _read_typed(spec.get("namespaceDefault"), "spec.namespaceDefault")
     return Terms(budget, default, spec.get("whenShort") == "Remainder")
 
 

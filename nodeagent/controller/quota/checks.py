@@ -2,23 +2,26 @@
 
 import asyncio
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from nodeagent import names
 from nodeagent.controller.admission import Answer, Request
-from nodeagent.controller.quota.budget import read_asks, read_terms
-from nodeagent.controller.quota.cache import Cache
+from nodeagent.controller.quota.budget import ASKS, Terms, read_asks, read_terms
+from nodeagent.controller.quota.cache import Cache, project_of
 from nodeagent.controller.quota.scopes import priority_classes_of
-from nodeagent.controller.quota.slots import hard_of, slot_keys
-from nodeagent.kube.api import PRIORITY_CLASSES, RESOURCE_QUOTAS, Api
+from nodeagent.controller.quota.slots import SLOT_PREFIX, hard_of, slot_keys
+from nodeagent.controller.quota.validity import Validity
+from nodeagent.keys import VOLUMES_PREFIX
+from nodeagent.kube.api import PRIORITY_CLASSES, PROJECT_QUOTAS, RESOURCE_QUOTAS, Api
 from nodeagent.kube.watch import key_of
-from nodeagent.values import brief
+from nodeagent.values import Json, annotations_of, brief, dig
 
 
 class Checks:
-    def __init__(self, api: Api, cache: Cache) -> None:
+    def __init__(self, api: Api, cache: Cache, validity: Validity) -> None:
         self._api = api
         self._cache = cache
+        self._validity = validity
 
     async def check(self, request: Request) -> Answer:
         checks = {
@@ -32,9 +35,9 @@ class Checks:
     def _quota(self, request: Request) -> Answer:
         new, old = (priority_classes_of(q) if slot_keys(q) else set() for q in (request.object, request.old_object))
         for name in sorted(new - old):
-            if self._api.find(f"{PRIORITY_CLASSES}/{name}") is None:
+            if self._api.find_named(PRIORITY_CLASSES, name) is None:
                 return Answer(f"the quota names the PriorityClass {name!r}, which does not exist")
-        return Answer(warnings=self._unpublished(hard_of(request.object)))
+        return Answer(warnings=list(self._key_warnings(hard_of(request.object))))
 
     def _class_deletion(self, request: Request) -> Answer:
         name = (request.old_object or {})["metadata"]["name"]
@@ -43,24 +46,40 @@ class Checks:
         return Answer(brief(f"slot quotas name the PriorityClass {name}: {', '.join(users)}") if users else None)
 
     def _namespace(self, request: Request) -> Answer:
+        new, old = (annotations_of(item).get(names.QUOTA_ANNOTATION) for item in (request.object, request.old_object))
         try:
-            return Answer(warnings=self._unpublished(read_asks(request.object)))
+            asks = self._validity.check(read_asks(request.object), ASKS) if new != old else {}
         except ValueError as error:
             return Answer(brief(str(error)))
+        warnings = list(self._key_warnings(asks))
+        if (project := project_of(request.object)) and not self._api.find_named(PROJECT_QUOTAS, project):
+            warnings.append(f"there is no ProjectQuota named {project}, so it sets no limits")
+        return Answer(warnings=warnings)
 
     def _project(self, request: Request) -> Answer:
+        project = request.object or {}
         try:
-            terms = read_terms(request.object or {}, {})
+            terms = self._validity.check_terms(read_terms(project, self._cache.published))
         except ValueError as error:
             return Answer(brief(str(error)))
-        idle = [f"namespaceDefault: {key} has no effect without hard" for key in terms.default.keys() - terms.budget]
-        return Answer(warnings=[*idle, *self._unpublished(terms.budget)])
+        return Answer(warnings=[*_idle_fields(project, terms), *self._key_warnings(terms.budget)])
 
-    def _unpublished(self, keys: Iterable[str]) -> list[str]:
+    def _key_warnings(self, keys: Iterable[str]) -> Iterator[str]:
         published = [key for key, slots in self._cache.published.items() if slots]
-        return [
-            f"no node publishes {key.removeprefix(names.QUOTA_PREFIX)}"
-            + "".join(f"; did you mean {near}?" for near in difflib.get_close_matches(key, published, 1, 0.85))
-            for key in keys
-            if key.startswith(names.QUOTA_PREFIX) and key not in published
-        ]
+        for key in keys:
+            if VOLUMES_PREFIX in key and not key.startswith(SLOT_PREFIX):
+                yield f"{key} limits nothing; write {SLOT_PREFIX}{key.partition(VOLUMES_PREFIX)[2]}"
+            elif key.startswith(names.QUOTA_PREFIX) and key not in published:
+                nearest = (f"; did you mean {near}?" for near in difflib.get_close_matches(key, published, 1, 0.85))
+                yield f"no node publishes {key.removeprefix(names.QUOTA_PREFIX)}{''.join(nearest)}"
+
+
+def _idle_fields(project: Json, terms: Terms) -> Iterator[str]:
+    for key, amount in terms.default.items():
+        if key not in terms.budget:
+            yield f"namespaceDefault: {key} has no effect, since hard lacks it"
+        elif amount > terms.budget[key]:
+            yield f"namespaceDefault: {key} is more than the whole budget"
+    for key in dig(project, "spec", "minimum") or ():
+        if not str(hard_of(project).get(key)).endswith("%"):
+            yield f"minimum: {key} has no effect, since hard has no percentage for it"

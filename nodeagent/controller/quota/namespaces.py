@@ -21,21 +21,26 @@ class Namespaces:
         self._cache = cache
         self._notices = Notices(api)
 
-    def reconcile(self, name: str) -> None:
+    def put_in_force(self, name: str) -> None:
         namespace = self._cache.namespaces.get(name)
         if namespace is None or is_terminating(namespace):
             self._notices.tell(name, {})
             return
-        quotas = {name_of(quota): quota for quota in self._cache.quotas_in.get(name)}
+        quotas = self._quotas(name)
         self._label(namespace, wanted=any(map(slot_keys, quotas.values())))
         self._keep_companions(name, quotas)
 
+    def show_used(self, name: str) -> None:
+        quotas = self._quotas(name)
         counter = Counter(lines_of(quotas.values()), self._cache.storage, self._cache.default_class)
         charges = counter.charges(pod["use"] for pod in self._cache.pods_in.get(name) if counter.lines)
         for quota_name, quota in quotas.items():
             used = {found.key: found.used_in(quotas.get(name_of(found.quota))) for found in companions_of(quota)}
             used |= {line.key: str(len(charges[line])) for line in counter.lines if line.quota == quota_name}
-            self._show_used(in_namespace(name, "resourcequotas", f"{quota_name}/status"), quota, used)
+            self._write_used(in_namespace(name, "resourcequotas", f"{quota_name}/status"), quota, used)
+
+    def _quotas(self, namespace: str) -> dict[str, Json]:
+        return {name_of(quota): quota for quota in self._cache.quotas_in.get(namespace)}
 
     def _label(self, namespace: Json, wanted: bool) -> None:
         name = name_of(namespace)
@@ -57,9 +62,9 @@ class Namespaces:
                 try:
                     self._api.save(path, companion | {"metadata": companion["metadata"] | version})
                 except ApiError as error:
-                    if error.status != 422:
+                    if error.status not in (403, 422):
                         raise
-                    if existing:  # Its scopes cannot change, so it is made anew.
+                    if existing and error.status == 422:  # Its scopes cannot change, so it is made anew.
                         self._api.delete(f"{path}/{name}")
                     events[key] = Event("Warning", "QuotaNotEnforced", f"{key} is not enforced: {error}")
         for name, quota in quotas.items():
@@ -67,17 +72,20 @@ class Namespaces:
                 self._api.delete(f"{path}/{name}")
         self._notices.tell(namespace, events)
 
-    def _show_used(self, path: str, quota: Json, used: Mapping[str, str | None]) -> None:
+    def _write_used(self, path: str, quota: Json, used: Mapping[str, str | None]) -> None:
         shown = used_of(quota)
         changes = {
             key: amount
             for key, amount in used.items()
             if amount is not None and quantity(amount) != quantity(shown.get(key, -1))
         }
-        if any(key not in shown and not is_class_key(key) for key in changes):
+        patch: Json = {"status": {"used": changes}}
+        if new_keys := changes.keys() - shown.keys():  # These say "enforced", of this version of the quota.
+            patch["metadata"] = {"resourceVersion": quota["metadata"]["resourceVersion"]}
+        if not all(map(is_class_key, new_keys)):
             self._prove_enforced(path)
         if changes:
-            self._api.patch(path, {"status": {"used": changes}})
+            self._api.patch(path, patch)
 
     def _prove_enforced(self, path: str) -> None:
         """The pod webhook also takes this dry run, so its answer proves that it is called for this namespace."""

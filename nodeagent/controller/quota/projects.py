@@ -4,12 +4,13 @@ A grant is first recorded in the ProjectQuota's status, in a write that fails if
 So two leaders cannot give away the same room.
 """
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nodeagent import names
 from nodeagent.controller.quota import project_status
 from nodeagent.controller.quota.budget import (
+    ASKS,
     ZERO,
     Amounts,
     Grant,
@@ -23,12 +24,14 @@ from nodeagent.controller.quota.budget import (
     share,
 )
 from nodeagent.controller.quota.cache import Cache, namespace_of, project_of
+from nodeagent.controller.quota.companions import is_class_key
 from nodeagent.controller.quota.notices import Notices
 from nodeagent.controller.quota.project_status import Entry
 from nodeagent.controller.quota.slots import hard_of, used_of
+from nodeagent.controller.quota.validity import Validity
 from nodeagent.kube.api import NAMESPACES, PROJECT_QUOTAS, Api, ApiError, in_namespace
 from nodeagent.kube.events import Event
-from nodeagent.values import Json, dig, is_terminating, name_of, version_of
+from nodeagent.values import Json, dig, is_terminating, labels_of, name_of, version_of
 
 QUOTA_NAME = "project"
 
@@ -50,26 +53,25 @@ class Seat:
 
 
 class Projects:
-    def __init__(self, api: Api, cache: Cache) -> None:
+    def __init__(self, api: Api, cache: Cache, validity: Validity) -> None:
         self._api = api
         self._cache = cache
+        self._validity = validity
         self._notices = Notices(api)
 
     def reconcile(self, name: str) -> None:
         # The quotas are read before the project, so that writing them fails if a later leader has done so.
         known = self._cached_seats(name)
         project = self._api.find(f"{PROJECT_QUOTAS}/{name}")
-        try:
-            terms = read_terms(project, self._cache.published) if project else Terms()
-        except ValueError as error:
-            assert project
-            conditions = project_status.conditions(project, "Unknown", "InvalidSpec", f"{error}. No grant changes")
-            self._write_status(project, (project.get("status") or {}) | {"conditions": conditions})
-            return
-
         entries = project_status.entries_of(project)
         seats = list(self._seats(name, known, entries))
-        members = [_member(name, terms, seat, entries.get(seat.name)) for seat in seats]
+        try:
+            terms = self._validity.check_terms(read_terms(project or {}, self._cache.published))
+        except ValueError as error:
+            self._report_invalid(project or {}, seats, f"{error}. No grant is made or changed")
+            return
+
+        members = [self._member(name, terms, seat, project, entries.get(seat.name)) for seat in seats]
         grants = share(terms, members)
         if project:
             recorded = [
@@ -118,6 +120,36 @@ class Projects:
             else:
                 yield seat
 
+    def _member(self, name: str, terms: Terms, seat: Seat, project: Json | None, entry: Entry | None) -> Member:
+        is_ours = project_of(seat.quota) == name
+        hard, enforced = (
+            read_amounts(dig(seat.quota, part, "hard") if is_ours else None) for part in ("spec", "status")
+        )
+        if (earlier_budget := dig(project, "status", "budget")) is None:
+            granted = hard  # A ProjectQuota that is restored from a backup has no status.
+        else:
+            # Not a quota that was copied here, and not a limit that the namespace set itself before it was budgeted.
+            recorded = read_amounts(entry.granted if entry else None)
+            granted = {key: amount for key, amount in recorded.items() if key in earlier_budget}
+        used = read_amounts(used_of(seat.quota))
+        allowed = {key: max(hard.get(key, ZERO), enforced.get(key, ZERO)) for key in granted}
+        occupied = {key: max(used.get(key, ZERO), allowed.get(key, ZERO)) for key in terms.budget}
+        if not seat.is_active_in(name):
+            return Member(granted, granted, occupied)
+        try:
+            asks = self._validity.check(read_asks(seat.namespace), ASKS)
+        except ValueError as error:
+            seat.warn("QuotaRequestInvalid", f"Ignoring a change: {error}")
+            asks = read_amounts(entry.asked if entry else None)
+        return Member(terms.wants(asks), granted, occupied)
+
+    def _report_invalid(self, project: Json, seats: Sequence[Seat], message: str) -> None:
+        conditions = project_status.conditions(project, "Unknown", "InvalidSpec", message)
+        self._write_status(project, (project.get("status") or {}) | {"conditions": conditions})
+        for seat in seats:
+            seat.warn("ProjectInvalid", f"Project {name_of(project)}: {message}")
+            self._notices.tell(seat.name, seat.events)
+
     def _write_status(self, project: Json, status: Json) -> None:
         if status != project.get("status"):
             self._api.replace(f"{PROJECT_QUOTAS}/{name_of(project)}/status", project | {"status": status})
@@ -127,10 +159,15 @@ class Projects:
         quota = seat.quota or {"metadata": {"name": QUOTA_NAME}}
         if project_of(quota) == project and read_amounts(hard_of(quota)) == amounts:
             return None
-        metadata = quota["metadata"] | {"labels": quota["metadata"].get("labels", {}) | {names.PROJECT_LABEL: project}}
-        body = {"metadata": metadata, "spec": {"hard": amount_texts(amounts)}}
+        path, before = in_namespace(seat.name, "resourcequotas"), read_amounts(hard_of(quota))
+        lowered = [key for key in amounts if is_class_key(key) and amounts[key] < before.get(key, ZERO)]
         try:
-            self._api.save(in_namespace(seat.name, "resourcequotas"), body)
+            if lowered:  # With no `used`, the chart's policy holds claims back until the companion has followed.
+                version = {"resourceVersion": quota["metadata"]["resourceVersion"]}
+                cleared = {"metadata": version, "status": {"used": dict.fromkeys(lowered)}}
+                quota = self._api.patch(f"{path}/{QUOTA_NAME}/status", cleared)
+            metadata = quota["metadata"] | {"labels": labels_of(quota) | {names.PROJECT_LABEL: project}}
+            self._api.save(path, {"metadata": metadata, "spec": {"hard": amount_texts(amounts)}})
         except ApiError as error:
             if error.status != 422:
                 return error
@@ -140,23 +177,6 @@ class Projects:
 
 def _age(namespace: Json) -> tuple[str, int]:
     return namespace["metadata"]["creationTimestamp"], version_of(namespace)
-
-
-def _member(project: str, terms: Terms, seat: Seat, entry: Entry | None) -> Member:
-    granted = read_amounts(entry.granted if entry else None)
-    occupied = [read_amounts(used_of(seat.quota))]
-    if project_of(seat.quota) == project:
-        enforced = read_amounts(hard_of(seat.quota))
-        granted = granted if entry else enforced  # A ProjectQuota that is restored from a backup has no status.
-        occupied += [enforced, read_amounts(dig(seat.quota, "status", "hard"))]
-    most = {key: max(amounts.get(key, ZERO) for amounts in occupied) for key in terms.budget}
-    if not seat.is_active_in(project):
-        return Member(granted, granted, most)
-    try:
-        return Member(terms.wants(read_asks(seat.namespace)), granted, most)
-    except ValueError as error:
-        seat.warn("QuotaRequestInvalid", f"Ignoring a change: {error}")
-        return Member(terms.wants(read_amounts(entry.asked if entry else None)), granted, most)
 
 
 def _explain(project: str, terms: Terms, seat: Seat, member: Member, grant: Grant) -> None:

@@ -1,6 +1,6 @@
 """Removes what says that a quota is enforced. ProjectQuotas, and the quotas that they granted, stay."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from nodeagent import names
 from nodeagent.controller import lease
@@ -10,11 +10,9 @@ from nodeagent.kube.api import NAMESPACES, RESOURCE_QUOTAS, Api, in_namespace
 from nodeagent.values import labels_of, name_of
 
 
-def prune_quota(api: Api, own_namespace: str) -> Iterator[str]:
-    """Yields the name of each namespace that it has unlabelled."""
-    for namespace in api.items(NAMESPACES, labelSelector=names.SLOT_QUOTA_LABEL):
-        api.patch(f"{NAMESPACES}/{name_of(namespace)}", {"metadata": {"labels": {names.SLOT_QUOTA_LABEL: None}}})
-        yield name_of(namespace)
+def prune_quota(api: Api, own_namespace: str, labelled: Iterable[str]) -> None:
+    for namespace in labelled:
+        api.patch(f"{NAMESPACES}/{namespace}", {"metadata": {"labels": {names.SLOT_QUOTA_LABEL: None}}})
     for quota in api.items(RESOURCE_QUOTAS):
         path = in_namespace(quota["metadata"]["namespace"], "resourcequotas", name_of(quota))
         if names.COMPANION_LABEL in labels_of(quota):

@@ -9,10 +9,11 @@ from nodeagent.controller.quota.checks import Checks
 from nodeagent.controller.quota.gate import Gate
 from nodeagent.controller.quota.namespaces import Namespaces
 from nodeagent.controller.quota.projects import Projects
+from nodeagent.controller.quota.validity import Validity
 from nodeagent.controller.worker import Worker
 from nodeagent.kube.api import Api, ApiError
 
-NAMESPACE_REST = 1.0  # More frequent writes of `used` make native admission fail with conflicts.
+USED_REST = 1.0  # More frequent writes of `used` make native admission fail with conflicts.
 PROJECT_REST = 0.2
 
 
@@ -21,15 +22,21 @@ class QuotaService:
         def worker(kind: str, reconcile: Callable[[str], None], rest: float) -> Worker:
             return Worker(kind, reconcile, lambda: self._lease.is_held(), rest)
 
-        self._cache = Cache(api, lambda name: namespaces.add(name), lambda name: projects.add(name))
-        namespaces = worker("Namespace", Namespaces(api, self._cache).reconcile, NAMESPACE_REST)
-        projects = worker("Project", Projects(api, self._cache).reconcile, PROJECT_REST)
+        def namespace_changed(name: str) -> None:
+            labels.add(name)
+            usage.add(name)
+
+        self._cache = Cache(api, namespace_changed, lambda name: projects.add(name))
+        namespaces, validity = Namespaces(api, self._cache), Validity(api, own_namespace)
+        labels = worker("Namespace", namespaces.put_in_force, rest=0)
+        usage = worker("Usage", namespaces.show_used, USED_REST)
+        projects = worker("Project", Projects(api, self._cache, validity).reconcile, PROJECT_REST)
         self._lease: Lease = Lease(api, own_namespace, lease_duration, self._is_synced, self._cache.announce_all)
         self._threads = [part.thread for part in self._cache.watches]
-        self._threads += [namespaces.thread, projects.thread, self._lease.thread]
+        self._threads += [labels.thread, usage.thread, projects.thread, self._lease.thread]
         self.webhooks = {
             "/slots": self._when_ready(Gate(api, self._cache, own_namespace, reservation_timeout).admit),
-            "/check": self._when_ready(Checks(api, self._cache).check),
+            "/check": self._when_ready(Checks(api, self._cache, validity).check),
         }
 
     def start(self) -> None:

@@ -21,7 +21,7 @@ class AzureDriver:
         if sysfs.dmi(node.host_root, "chassis_asset_tag") != ASSET_TAG:
             return cloud.not_on_this_cloud(node)
         devices = tuple(filter(None, map(_classify, sysfs.block_devices(node.host_root))))
-        cloud.check_still_visible(node, devices)
+        cloud.check_still_visible(node, node.instance_type, devices)
         return [Finding(names.AZURE, origin="deduction", devices=devices, machine_type=node.instance_type)]
 
 

@@ -20,9 +20,15 @@ def not_on_this_cloud(node: NodeView) -> tuple[()]:
     return ()
 
 
-def check_still_visible(node: NodeView, devices: Sequence[Device]) -> None:
+def last_machine_type(node: NodeView) -> str:
+    """For when the label that named it has been removed."""
+    return next((finding.machine_type for finding in node.previous), "")
+
+
+def check_still_visible(node: NodeView, machine_type: str, devices: Sequence[Device]) -> None:
     """The boot disk and the first interface never go, so an empty list is a failed scan and not free slots."""
-    seen_before = {device.kind for finding in node.previous for device in finding.devices}
+    same_machine = (finding for finding in node.previous if finding.machine_type == machine_type)
+    seen_before = {device.kind for finding in same_machine for device in finding.devices}
     if lost := seen_before - {device.kind for device in devices}:
         raise OSError(f"{node.on_host('sys')} no longer shows any {min(lost)}; is sysfs readable?")
 

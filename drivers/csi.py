@@ -69,7 +69,7 @@ def _is_plugin_socket(path: Path) -> bool:
 
 
 def _read_plugin(socket: Path, node: NodeView) -> Reading | None:
-    timeout = node.timeout / 3
+    timeout, plugin = node.timeout / 3, None
     try:
         plugin = _call(socket, GET_INFO, _PluginInfo, timeout)
         if not plugin.type:
@@ -81,8 +81,8 @@ def _read_plugin(socket: Path, node: NodeView) -> Reading | None:
         info = _call(endpoint, NODE_GET_INFO, _NodeInfo, timeout)
         if not info.node_id:  # CSI requires it, so this reply is not "no limit" but garbage.
             raise _CallError("NodeGetInfo named no node id")
-    except _CallError as error:
-        return Failure(str(error), part=socket.name, absent=error.absent)
+    except _CallError as error:  # While its registrar answers, a driver is not gone.
+        return Failure(str(error), part=socket.name, absent=error.absent and plugin is None)
     except ValueError as error:
         return Failure(str(error), part=socket.name)
     slots = min(info.max_volumes_per_node, MAX_COUNT) if info.max_volumes_per_node > 0 else None

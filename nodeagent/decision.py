@@ -42,6 +42,10 @@ class Decision:
     notes: tuple[str, ...] = ()
     enforcement: Verdict | None = None  # Added by the agent. None where there is nothing to judge.
 
+    @property
+    def is_set_by_rule(self) -> bool:
+        return any(rule.field == "limit" for rule in self.rules)
+
 
 def decide(inputs: Mapping[str, Input], held: Mapping[str, int] | None = None) -> tuple[Decision, ...]:
     """One decision a driver, by name. `held` caps limits whose last good inputs were lost."""
@@ -82,10 +86,12 @@ def _decide_driver(
         steps.append(Step(discovered, f"from {chosen.source}"))
         if "reserve" in rules:
             steps.append(Step(-int(rules["reserve"].value), "reserved by a rule"))
+            if discovered and not _total(steps):
+                warnings.append(f"a rule reserves {rules['reserve'].value} of {discovered} slots, which leaves none")
     elif "reserve" in rules:
         warnings.append("a rule reserves slots, but no source knows a limit to take them from")
     if held is not None and (not steps or _total(steps) > held):
-        steps = [Step(held, "held: the last report was unreadable and a source is failing")]
+        steps = [Step(held, "held: a source is failing, and its last good input may have been lost")]
 
     host_limit = _lowest(opinion.limit for opinion in opinions if opinion.origin == "host")
     known_bytes = _lowest(finding.capacity_bytes for finding in findings)

@@ -11,12 +11,18 @@ from nodeagent.rules import NodeIdentity, Setting, settings_for
 from nodeagent.values import brief, value
 
 GONE_AFTER_SECONDS = 300
+KUBELET = "kubelet"  # The source of answers that were read from the CSINode.
 
 
 @value
 class Input:
     findings: tuple[Finding, ...] = ()  # Their devices are the foreign ones only.
     settings: tuple[Setting, ...] = ()
+
+
+def recorded_answer(driver: str, count: int) -> Finding:
+    note = "No socket of this driver has answered. If that lasts, check --kubelet-dir."
+    return Finding(driver, count, "the CSI driver's answer, as the kubelet recorded it", "csi", notes=(note,))
 
 
 def source_name(driver: str, part: str) -> str:
@@ -66,6 +72,11 @@ class Inputs:
         self.problems = {source: brief(failures[source].message) for source in sorted(failures)}
         self.up = {source: source not in failures for source in {*by_source, *failures}}
         self.up |= {driver_of(source): False for source in failures}
+
+    @property
+    def unread_rules(self) -> list[str]:
+        """The failing override sources that have no last good input to stand in."""
+        return [source for source in self.problems if driver_of(source) == "override" and source not in self.good]
 
     @property
     def next_expiry(self) -> float | None:

@@ -36,7 +36,7 @@ class EbsDriver:
         from_dmi = product if re.fullmatch(r"[a-z0-9-]+\.[a-z0-9-]+", product) else ""
         name = node.instance_type or from_dmi or node.labels.get(names.INSTANCE_TYPE_LABEL, "")
         memo, failures = self._lookup.resolve(node, name)
-        name = memo.get(cloud.MACHINE_TYPE, name)
+        name = memo.get(cloud.MACHINE_TYPE, name) or cloud.last_machine_type(node)
         machine = table.from_row(memo["row"]) if "row" in memo else self._find_type(name)
         shares_slots = machine is not None and machine.kind == "shared"
 
@@ -44,7 +44,7 @@ class EbsDriver:
         devices = [*_nvme_disks(root), *_xen_disks(root), *interfaces]
         notes = [XEN_NOTE] * on_xen + [EFA_NOTE] * (has_efa and shares_slots)
         if not any(NO_ROOT_NOTE in finding.notes for finding in node.previous):
-            cloud.check_still_visible(node, devices)
+            cloud.check_still_visible(node, name, devices)
         if not any(device.kind == "disk" and device.takes_slot for device in devices):
             devices.append(Device("disk", "root"))
             notes.append(NO_ROOT_NOTE)

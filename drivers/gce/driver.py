@@ -27,10 +27,10 @@ class GceDriver:
             return cloud.not_on_this_cloud(node)
         name = node.instance_type or node.labels.get(names.INSTANCE_TYPE_LABEL, "")
         memo, failures = self._lookup.resolve(node, name)
-        name = memo.get(cloud.MACHINE_TYPE, name)
+        name = memo.get(cloud.MACHINE_TYPE, name) or cloud.last_machine_type(node)
         machine = table.find(name) or _from_memo(memo)
         devices = tuple(_disks(node.host_root))
-        cloud.check_still_visible(node, devices)
+        cloud.check_still_visible(node, name, devices)
 
         slots, basis = machine.disks if machine else None, f"disks on {name}, beside the boot disk"
         notes = list(machine.notes if machine else ())

@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 QUIET_SECONDS = 600  # A problem that comes and goes is not told again within this time.
 MOST_WAITING = 30
+API_FAILING = "ApiFailing"
 
 
 class Announcer:
@@ -62,5 +63,6 @@ def _changes(old: Decision, new: Decision) -> Iterator[Event]:
         if warning not in old.warnings:
             yield Event("Warning", "LimitWarning", f"{new.driver}: {warning}")
     verdict = new.enforcement
-    if verdict and not verdict.enforced and verdict.reason != (old.enforcement and old.enforcement.reason):
+    told = (old.enforcement and old.enforcement.reason, API_FAILING)  # An outage has an Event of its own.
+    if verdict and not verdict.enforced and verdict.reason not in told:
         yield Event("Warning", verdict.reason, f"{new.driver}: {verdict.message}")

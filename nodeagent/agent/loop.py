@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from dataclasses import replace
 
-from nodeagent.agent.announcer import Announcer
+from nodeagent.agent.announcer import API_FAILING, Announcer
 from nodeagent.agent.cluster import Cluster
 from nodeagent.agent.enforcer import Enforcer
 from nodeagent.agent.pacing import Restraint, Task, Wakeup
@@ -121,7 +121,7 @@ class Agent:
     def _tell_api_problem(self) -> None:
         problem, now = self.api_problem, time.monotonic()
         if problem and not self._had_api_problem and now >= self._outage_ends:
-            self._announcer.say(Event("Warning", "ApiFailing", problem))
+            self._announcer.say(Event("Warning", API_FAILING, problem))
         if problem or self._had_api_problem:
             self._outage_ends = now + SAME_OUTAGE_WITHIN
         self._had_api_problem = problem is not None
@@ -141,11 +141,11 @@ class Agent:
 
         # The count comes first: it is what the scheduler reads.
         if not self.cluster.csinodes.synced:
-            self.enforcer.observe(None, report, "ApiFailing", f"cannot read the CSINode: {self.cluster.csinodes.error}")
+            self.enforcer.observe(None, report, API_FAILING, f"cannot read the CSINode: {self.cluster.csinodes.error}")
         elif not self._enforcing.run(lambda: self.enforcer.enforce(node, csinode, published or EMPTY_REPORT, report)):
             if self._enforcing.conflicted:
                 return
-            self.enforcer.observe(self.enforcer.csinode, report, "ApiFailing", str(self._enforcing.error))
+            self.enforcer.observe(self.enforcer.csinode, report, API_FAILING, str(self._enforcing.error))
         self.survey.known_entries = drivers_of(self.enforcer.csinode)
 
         judged = self._with_verdicts(report)
@@ -158,10 +158,9 @@ class Agent:
         if not patch:
             self._publishing.error, self._announced = None, judged
         self.report = judged
+        lacking = [*self.survey.inputs.unread_rules, *["the Node's status"] * (not is_published)]
         latest = self.cluster.node or node
-        self._untainting.run(
-            lambda: self._taints.lift_those_done(latest, self.enforcer.csinode, verdicts, is_published)
-        )
+        self._untainting.run(lambda: self._taints.lift_those_done(latest, self.enforcer.csinode, verdicts, lacking))
 
     def _publish(self, node: Json, patch: Json, old: Report | None, new: Report, unreadable: str | None) -> None:
         self.cluster.nodes.remember(write_status(self.cluster.api, node, patch))

@@ -59,6 +59,7 @@ class AgentCollector(Collector):
             "enforced", "1 if the scheduler obeys the limit.", lambda d: d.enforcement and d.enforcement.enforced
         )
         yield per_driver("unknown_machine_type", "1 if the machine type is in no table.", lambda d: d.unknown_type)
+        yield per_driver("set_by_rule", "1 if a rule sets the limit.", lambda d: d.is_set_by_rule)
         foreign: Samples = {
             (decision.driver, kind): slots
             for decision in report.drivers

@@ -11,8 +11,7 @@ from nodeagent.agent.settings import Settings
 from nodeagent.agent.sources import installed_sources
 from nodeagent.decision import decide
 from nodeagent.enforcement import Case
-from nodeagent.findings import Finding
-from nodeagent.inputs import Input, Inputs, driver_of, findings_in
+from nodeagent.inputs import KUBELET, Input, Inputs, driver_of, findings_in, recorded_answer
 from nodeagent.keys import CSI_PREFIX, volume_keys
 from nodeagent.kube.csinode import drivers_of, entries_of
 from nodeagent.kube.node import owned_keys, readable_report
@@ -70,7 +69,9 @@ class Survey:
     def _recall(self, node: Json, csinode: Json | None) -> None:
         report = readable_report(node)
         self.inputs = Inputs((report or EMPTY_REPORT).inputs)
-        self._held = report.held if report else _published_limits(node, csinode)
+        self._held = (
+            {**report.held, **_unreported_falls(report, csinode)} if report else _published_limits(node, csinode)
+        )
 
     def _ask_if_due(self, node: Json, csinode: Json | None) -> None:
         config_maps = self._cluster.config_maps
@@ -104,19 +105,28 @@ class Survey:
                 source.wait(until)
 
     def _recorded_answers(self, csinode: Json | None) -> dict[str, Input]:
-        """Where a CSI socket has never answered, the count that the kubelet got from it stands in."""
-        if self.inputs.up.get("csi", True):
-            return {}
+        """Where no CSI socket has answered, the count that the kubelet got from it stands in."""
         findings = findings_in(self.inputs.good)
         settings = [setting for found in self.inputs.good.values() for setting in found.settings]
         unanswered = {item.driver for item in findings} | {item.driver for item in settings}
         unanswered -= {finding.driver for finding in findings if finding.origin == "csi"}
         recorded = tuple(
-            Finding(driver, min(count, MAX_COUNT), "the CSI driver's answer, as the kubelet recorded it", "csi")
+            recorded_answer(driver, min(count, MAX_COUNT))
             for driver, entry in sorted(entries_of(csinode).items())
             if driver in unanswered and (count := Case(entry).own_count)
         )
-        return {"kubelet": Input(recorded)}
+        return {KUBELET: Input(recorded)}
+
+
+def _unreported_falls(report: Report, csinode: Json | None) -> dict[str, int]:
+    """The count is written first, so an agent that was killed may have left it below the report."""
+    limits = {decision.driver: decision.limit for decision in report.drivers}
+    return {
+        driver: entry.count
+        for driver, entry in entries_of(csinode).items()
+        if entry.touched and entry.count is not None and entry.count != entry.saved_answer
+        if (limit := limits.get(driver)) is None or entry.count < limit
+    }
 
 
 def _published_limits(node: Json, csinode: Json | None) -> dict[str, int]:

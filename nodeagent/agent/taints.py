@@ -1,7 +1,7 @@
 """Lifts the start-up taint, and a swap's taint that its agent left behind."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from nodeagent import names
 from nodeagent.agent.announcer import Announcer
@@ -29,9 +29,9 @@ class Taints:
         self._first_seen: dict[tuple[str, str], float] = {}  # By the Node's uid and the taint's key.
 
     def lift_those_done(
-        self, node: Json, csinode: Json | None, verdicts: Mapping[str, Verdict | None], published: bool
+        self, node: Json, csinode: Json | None, verdicts: Mapping[str, Verdict | None], lacking: Sequence[str]
     ) -> None:
-        """`verdicts` were reached on `csinode`; `published` says whether the Node's keys are up to date."""
+        """`verdicts` were reached on `csinode`; `lacking` is what else keeps the limits from being complete."""
         uid = node["metadata"]["uid"]
         self._first_seen = {
             (uid, key): self._first_seen.get((uid, key), time.monotonic())
@@ -41,7 +41,7 @@ class Taints:
         if since := self._first_seen.get((uid, names.SWAP_TAINT)):
             self._lift_abandoned(since)
         if since := self._first_seen.get((uid, names.STARTUP_TAINT)):
-            self._lift_startup(since, self._waiting_for(csinode, verdicts) if published else ["the Node's status"])
+            self._lift_startup(since, [*lacking, *self._waiting_for(csinode, verdicts)])
 
     def _lift_abandoned(self, since: float) -> None:
         if self._wakeup.reached(since + ABANDONED_AFTER_SECONDS) and not swap.is_unfinished(self._read_csinode()):

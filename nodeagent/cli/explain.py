@@ -25,6 +25,8 @@ def explain(node: str | None, local: bool, output: str, **host: Any) -> None:
     """Shows how a node's limits came about, and what is attached to it."""
     if local == (node is not None):
         raise click.UsageError("give a NODE, or --local for this host")
+    if not local and Settings(**host) != Settings():
+        raise click.UsageError("--host-root, --kubelet-dir, --instance-type and --cloud-api go with --local")
     explanation = _from_cluster(node.removeprefix("node/")) if node is not None else explain_host(Settings(**host))
     if output == "json":
         options.echo_json(to_json(explanation) | {"drivers": [_flatten(view) for view in explanation.drivers]})

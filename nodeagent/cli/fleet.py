@@ -17,7 +17,6 @@ from nodeagent.rules import NodeIdentity
 from nodeagent.usage import Volume, is_live, pod_volumes
 from nodeagent.values import Json, dig, labels_of, name_of
 
-AGENT_LABELS = {"app.kubernetes.io/name": names.PRODUCT, "app.kubernetes.io/component": "agent"}
 Lister = Callable[[str], Iterator[Json]]
 
 
@@ -127,7 +126,7 @@ def _count_volumes(fleet: Fleet, items: Lister) -> None:
 
 
 def _is_ready_agent(pod: Json) -> bool:
-    return AGENT_LABELS.items() <= labels_of(pod).items() and any(
+    return names.AGENT_LABELS.items() <= labels_of(pod).items() and any(
         (condition["type"], condition["status"]) == ("Ready", "True")
         for condition in dig(pod, "status", "conditions") or ()
     )

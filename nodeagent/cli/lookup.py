@@ -45,6 +45,7 @@ def _on_gce(name: str) -> Json | None:
     if (machine := gce.find(name)) is None:
         return None
     notes = [f"Beside the boot disk, and {byte_size(machine.capacity_bytes or 0)} in all.", *machine.notes]
+    notes.append("The figure goes by family and size; that this very type exists is not checked.")
     return {"driver": names.GCE, "limit": machine.disks, "capacityBytes": machine.capacity_bytes, "notes": notes}
 
 

@@ -23,6 +23,7 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         command: click.Command = getattr(importlib.import_module(f"nodeagent.cli.{cmd_name}"), cmd_name)
+        command.short_help = (command.help or "").partition(". ")[0].rstrip(".") + "."  # Wrapped, and not cut off.
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -8,7 +8,7 @@ from nodeagent.cli.problems import idle_rules
 from nodeagent.cli.proposal import UNNAMED, Proposal
 from nodeagent.decision import Decision, decide
 from nodeagent.findings import RuleSet
-from nodeagent.inputs import Input, source_name
+from nodeagent.inputs import KUBELET, Input, recorded_answer, source_name
 from nodeagent.kube.api import NODES, Api, in_namespace
 from nodeagent.kube.node import readable_report
 from nodeagent.report import Report
@@ -75,7 +75,14 @@ def _inputs_after(
 
 
 def _changes(node: str, report: Report, inputs: Mapping[str, Input]) -> Iterator[Change]:
-    before, after = ({d.driver: d for d in decide(given, report.held)} for given in (report.inputs, inputs))
+    recorded = tuple(
+        recorded_answer(decision.driver, opinion.steps[0].amount)
+        for decision in report.drivers
+        for opinion in decision.opinions
+        if opinion.source == KUBELET
+    )
+    before = {decision.driver: decision for decision in report.drivers}
+    after = {decision.driver: decision for decision in decide({**inputs, KUBELET: Input(recorded)}, report.held)}
     for driver in sorted(before.keys() | after.keys()):
         old, new = (decisions.get(driver, Decision(driver, None)) for decisions in (before, after))
         if old.limit != new.limit:

@@ -1,5 +1,6 @@
 """What in a fleet needs a person."""
 
+import difflib
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,6 +9,7 @@ from drivers.override import read_key
 from nodeagent import names
 from nodeagent.cli.fleet import Fleet, FleetNode, WaitingPod
 from nodeagent.findings import Failure, RuleSet
+from nodeagent.inputs import source_name
 from nodeagent.rulefile import files_in, looks_like_rules
 from nodeagent.rules import NodeIdentity
 from nodeagent.usage import Volume
@@ -30,10 +32,13 @@ def find_problems(fleet: Fleet) -> Iterator[Problem]:
         yield Problem("NotChecked", what, refusal)
     yield from _stuck_pods(fleet)
     yield from _pods_that_fit_nowhere(fleet)
-    yield from _rule_problems(fleet)
+    keys = list(_labelled_keys(fleet))
+    yield from _rule_problems(fleet, keys)
+    # A broken key is named once, and not for every node.
+    named = {source_name("override", found.part) for _, found in keys if isinstance(found, Failure)}
     for node in fleet.nodes.values():
         name = node.identity.name
-        for kind, driver, message in _node_problems(fleet, node):
+        for kind, driver, message in _node_problems(fleet, node, named):
             yield Problem(kind, f"node/{name}", message, name, driver)
 
 
@@ -44,39 +49,50 @@ def idle_rules(found: RuleSet, nodes: Sequence[NodeIdentity]) -> Iterator[tuple[
             yield position, rule.driver
 
 
-def _node_problems(fleet: Fleet, node: FleetNode) -> Iterator[tuple[str, str | None, str]]:
+def _node_problems(fleet: Fleet, node: FleetNode, named: set[str]) -> Iterator[tuple[str, str | None, str]]:
     if node.has_agent is False:
         yield "NoAgent", None, "no agent pod is running and ready"
     if node.report_problem:
         yield "NoReport", None, node.report_problem
     for source, message in node.failing_sources.items():
-        if not source.startswith("override:") or not fleet.config_maps:  # A broken key is named once, below.
+        if source not in named:
             yield "SourceFailing", None, f"{source}: {message}"
     for driver, decision in node.decisions.items():
         if (verdict := fleet.verdict(node, driver)) and not verdict.enforced:
             yield "NotEnforced", driver, f"{driver}: {verdict.reason}: {verdict.message}"
-        if decision.unknown_type:
+        if decision.unknown_type and not decision.is_set_by_rule:
             machine_type = node.identity.instance_type or "(not given)"
-            remedy = "Upgrade, set agent.cloudApi, or add a rule"
+            remedy = "Upgrade, set agent.cloudApi, or set a limit by rule"
             yield "UnknownType", driver, f"{driver}: the machine type {machine_type} is unknown. {remedy}"
 
 
-def _rule_problems(fleet: Fleet) -> Iterator[Problem]:
-    nodes = [node.identity for node in fleet.nodes.values()]
+def _labelled_keys(fleet: Fleet) -> Iterator[tuple[str, RuleSet | Failure]]:
     for config_map in fleet.config_maps:
-        name, files = name_of(config_map), files_in(config_map)
-        subject = f"configmap/{name}"
-        if names.OVERRIDES_LABEL not in labels_of(config_map):
-            if any(map(looks_like_rules, files.values())):
-                yield Problem("RulesUnlabelled", subject, LACKS_LABEL)
+        if names.OVERRIDES_LABEL in labels_of(config_map):
+            name = name_of(config_map)
+            yield from ((f"configmap/{name}", read_key(name, *file)) for file in files_in(config_map).items())
+
+
+def _rule_problems(fleet: Fleet, keys: Sequence[tuple[str, RuleSet | Failure]]) -> Iterator[Problem]:
+    for config_map in fleet.config_maps:
+        holds_rules = any(map(looks_like_rules, files_in(config_map).values()))
+        if holds_rules and names.OVERRIDES_LABEL not in labels_of(config_map):
+            yield Problem("RulesUnlabelled", f"configmap/{name_of(config_map)}", LACKS_LABEL)
+    nodes = [node.identity for node in fleet.nodes.values()]
+    registered = {driver for node in fleet.nodes.values() for driver in node.counts}
+    for subject, found in keys:
+        if isinstance(found, Failure):
+            yield Problem("RulesBroken", subject, found.message)
             continue
-        for key, text in files.items():
-            found = read_key(name, key, text)
-            if isinstance(found, Failure):
-                yield Problem("RulesBroken", subject, found.message)
-                continue
-            for position, driver in idle_rules(found, nodes):
-                yield Problem("RuleMatchesNoNode", subject, f"key {key}, rule {position} matches no node", None, driver)
+        for position, driver in idle_rules(found, nodes):
+            yield Problem(
+                "RuleMatchesNoNode", subject, f"key {found.key}, rule {position} matches no node", None, driver
+            )
+        # A rule may name a driver that is yet to come, so only a near miss counts.
+        for driver in sorted({rule.driver for rule in found.rules} - registered):
+            for near in difflib.get_close_matches(driver, registered, n=1, cutoff=0.92):
+                message = f"key {found.key} names {driver}, which no node has. Did you mean {near}?"
+                yield Problem("RuleDriverMisspelt", subject, message)
 
 
 def _stuck_pods(fleet: Fleet) -> Iterator[Problem]:
@@ -103,7 +119,8 @@ def _pods_that_fit_nowhere(fleet: Fleet) -> Iterator[Problem]:
             if room is None or needed <= room[1] or _fits_by_sharing(pod, driver, holders):
                 continue
             largest, free = room
-            why = f"no node holds more than {largest}" if needed > largest else f"no node has more than {free} free"
+            why = f"no node has more than {free} free" if free else "every node is full"
+            why = f"no node holds more than {largest}" if needed > largest else why
             message = f"fits nowhere: it needs {plural(needed, 'volume')} of {driver}, and {why}"
             yield Problem("PodFitsNowhere", f"pod/{pod.name}", message, None, driver)
 

@@ -29,7 +29,7 @@ def read_proposal(text: bytes, key: str) -> Proposal:
             return proposal
         for config_map in _config_maps(documents):
             _read_config_map(config_map, proposal)
-        if not proposal.config_maps and not proposal.errors:
+        if len(documents) == 1 and not proposal.config_maps and not proposal.errors:  # A whole chart may have none.
             raise TextError(1, f"no ConfigMap here has the label {names.OVERRIDES_LABEL}")
     except TextError as error:
         proposal.errors.append(error)

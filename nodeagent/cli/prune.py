@@ -1,6 +1,7 @@
 """`volume-limits prune`"""
 
 import time
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import click
@@ -9,7 +10,7 @@ from nodeagent.cli import options
 from nodeagent.controller.quota.prune import prune_quota
 from nodeagent.kube.api import CSI_NODES, NAMESPACES, NODES, Api, ApiError, in_namespace
 from nodeagent.kube.prune import needs_pruning, prune_node
-from nodeagent.names import SLOT_QUOTA_LABEL
+from nodeagent.names import AGENT_LABELS, SLOT_QUOTA_LABEL
 from nodeagent.values import name_of, plural, printable
 
 NODES_AT_ONCE = 10  # Also the most that a swap back keeps tainted at one time.
@@ -39,6 +40,10 @@ def prune(dry_run: bool, stop_daemonset: str | None, stop_deployment: str | None
             prune_quota(api, namespace, labelled)
         click.echo(f"Quota {'would be ' * dry_run}pruned; {plural(len(labelled), 'namespace')} had a slot quota")
     if nodes:
+        if _has_pods(api, namespace, AGENT_LABELS) and not (dry_run and stop_daemonset):
+            click.echo(
+                f"Warning: there are agents in {namespace}, and those that run will write it all again", err=True
+            )
         _prune_nodes(api, dry_run)
 
 
@@ -69,12 +74,17 @@ def _stop_pods(api: Api, namespace: str, workload: str) -> None:
     path = f"/apis/apps/v1/namespaces/{namespace}/{workload}"
     found = api.find(path)
     if found is None:
+        click.echo(f"There is no {printable(workload)} in {namespace} to stop", err=True)
         return
     api.delete(path)
-    selector = ",".join(f"{key}={label}" for key, label in found["spec"]["selector"]["matchLabels"].items())
     deadline = time.monotonic() + PODS_STOP_WITHIN
-    while api.get(in_namespace(namespace, "pods"), labelSelector=selector, limit="1")["items"]:
+    while _has_pods(api, namespace, found["spec"]["selector"]["matchLabels"]):
         if time.monotonic() > deadline:  # A pod on a dead node never ends, and writes nothing either.
             click.echo(f"Some pods of {workload} have not ended after {PODS_STOP_WITHIN} s; going on", err=True)
             return
         time.sleep(1)
+
+
+def _has_pods(api: Api, namespace: str, labels: Mapping[str, str]) -> bool:
+    selector = ",".join(f"{key}={label}" for key, label in labels.items())
+    return any(api.items(in_namespace(namespace, "pods"), labelSelector=selector))

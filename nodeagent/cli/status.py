@@ -12,7 +12,7 @@ from nodeagent.cli.fleet import Fleet, FleetNode, read_fleet
 from nodeagent.cli.problems import Problem, find_problems
 from nodeagent.cli.text import bar, coloured, echo_line, echo_paragraph, echo_table, with_progress
 from nodeagent.kube.api import NODES, scheduler_reads_keys
-from nodeagent.values import name_of, plural, some_of, to_json, value
+from nodeagent.values import name_of, plural, printable, some_of, to_json, value
 
 SUBJECTS_SHOWN = 3
 
@@ -53,6 +53,8 @@ def status(selector: str | None, driver: str | None, check: bool, output: str) -
     """Shows each node's limit, used and free slots, with problems first."""
     api = options.connect()
     selected = {name_of(node) for node in api.items(NODES, labelSelector=selector)} if selector else None
+    if selected is not None and not selected:
+        raise click.ClickException(f"no node has the labels {printable(selector or '')}")
     fleet = read_fleet(
         lambda path: with_progress(api.items(path), path.rpartition("/")[2]),
         options.product_namespace(),
@@ -84,7 +86,7 @@ def _rows(fleet: Fleet, node: FleetNode) -> Iterator[Row]:
         if (limit := node.limit(driver)) is None:
             continue
         decision, verdict = node.decisions.get(driver), fleet.verdict(node, driver)
-        by_rule = decision and any(rule.field == "limit" for rule in decision.rules)
+        by_rule = decision and decision.is_set_by_rule
         yield Row(
             node=node.identity.name,
             driver=driver,

@@ -14,7 +14,9 @@ from nodeagent.values import plural, printable, to_json
 
 
 @click.command()
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(allow_dash=True))
+@click.argument(
+    "files", metavar="FILE...", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, allow_dash=True)
+)
 @click.option("--against-cluster", is_flag=True, help="Also show which nodes' limits would change.")
 @options.cluster_options
 @options.output_option("json")

@@ -23,11 +23,14 @@ class DiskActivity:
     def __init__(self, root: Path) -> None:
         self._mounts = []
         self._counters = {}
-        psutil.PROCFS_PATH = str(root / "proc")
-        if (root / "proc/self/mounts").exists():
-            self._mounts = psutil.disk_partitions(all=True)
-        if (root / "proc/diskstats").exists():
-            self._counters = psutil.disk_io_counters(perdisk=True, nowrap=False)
+        own_proc, psutil.PROCFS_PATH = psutil.PROCFS_PATH, str(root / "proc")
+        try:
+            if (root / "proc/self/mounts").exists():
+                self._mounts = psutil.disk_partitions(all=True)
+            if (root / "proc/diskstats").exists():
+                self._counters = psutil.disk_io_counters(perdisk=True, nowrap=False)
+        finally:
+            psutil.PROCFS_PATH = own_proc
 
     def of(self, name: str) -> Activity:
         """`name` is a disk (sdb, nvme0n2) or an NVMe controller (nvme1)."""

@@ -198,7 +198,7 @@ class Api:
                 kubernetes.config.load_kube_config(path, self._context, config, persist_config=False)
             else:
                 kubernetes.config.load_incluster_config(config)
-        except (kubernetes.config.ConfigException, yaml.YAMLError, OSError, TypeError) as error:
+        except (kubernetes.config.ConfigException, yaml.YAMLError, OSError, TypeError, ValueError) as error:
             where = f"cannot use the kubeconfig {path}" if path else "no --kubeconfig or KUBECONFIG, and not in a pod"
             raise NoClusterError(f"{where}: {error}") from None
         return config

@@ -1,7 +1,6 @@
 """What the agent writes on the Node, and when."""
 
 import os
-import re
 
 from nodeagent.names import EBS
 from tests.lab.clouds import CannedServer, ec2_metadata
@@ -205,7 +204,8 @@ def test_the_clouds_answer_is_remembered_in_the_report(lab):
 def test_the_agent_loads_no_cloud_sdk_and_nothing_of_the_controller(lab):
     node = lab.ec2_node()
     node.add_driver()
-    loaded = re.findall(r"^import '([\w.]+)'", node.run_once(env={"PYTHONVERBOSE": "1"}).stderr, re.MULTILINE)
+    (lab.folder / "sitecustomize.py").write_text("import atexit, sys\natexit.register(lambda: print(*sys.modules))\n")
+    loaded = node.run_once(env={"PYTHONPATH": str(lab.folder)}).stdout.split()
     assert {"grpc", "drivers.gce.driver"} <= set(loaded)
     unwanted = ("boto", "google.auth", "google.cloud", "aiohttp", "nodeagent.controller")
     assert [name for name in loaded if name.startswith(unwanted)] == []

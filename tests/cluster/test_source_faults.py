@@ -6,7 +6,7 @@ import json
 import psutil
 import pytest
 
-from nodeagent.names import EBS, REPORT_ANNOTATION
+from nodeagent.names import EBS, REPORT_ANNOTATION, STARTUP_TAINT
 from tests.lab import faults
 from tests.lab.history import History
 from tests.lab.packages import install_drivers
@@ -179,3 +179,37 @@ def test_outside_text_stays_text(lab):
         assert "forged" in text
         assert "\x1b" not in text
         assert "\n2026-01-01" not in text
+
+
+@pytest.mark.parametrize("socket", ["registrar_socket", "endpoint_socket"])
+def test_a_socket_out_of_sight_does_not_raise_the_count_above_the_drivers_answer(lab, socket):
+    node = lab.ec2_node()
+    getattr(node.add_driver(answer=20), socket).unlink()
+    node.run_once()
+    assert (node.limit(), node.count()) == (20, 20)
+    shown = lab.cli("validate", "-", "--against-cluster", "-ojson", input=f"rules: [{{driver: {EBS}, reserve: 1}}]")
+    assert [(change["before"], change["after"]) for change in json.loads(shown.stdout)["changes"]] == [(20, 19)]
+
+
+def test_a_fall_that_reached_only_the_count_survives_a_restart_under_a_broken_rule(lab):
+    node = lab.ec2_node()
+    node.add_driver()
+    lab.set_rules({"driver": EBS, "limit": 20})
+    node.run_once()
+    lab.set_rules({"driver": EBS, "limit": 10})
+    node.run_until_killed(1)
+    lab.set_overrides({"rules.yaml": "rules: ["})
+    node.run_once()
+    assert (node.limit(), node.count()) == (10, 10)
+    assert "SourceFailing" in lab.cli("status", "--namespace=default").stdout
+
+
+def test_a_new_node_keeps_its_taint_while_a_rule_cannot_be_read(lab):
+    node = lab.ec2_node(taints=[{"key": STARTUP_TAINT, "effect": "NoSchedule"}])
+    node.add_driver()
+    lab.set_overrides({"rules.yaml": "rules: ["})
+    node.run_once()
+    assert node.taints() == [STARTUP_TAINT]
+    lab.set_rules({"driver": EBS, "limit": 10})
+    node.run_once()
+    assert (node.taints(), node.count()) == ([], 10)

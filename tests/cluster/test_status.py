@@ -73,6 +73,13 @@ def test_each_thing_that_needs_a_person_is_named(lab):
     assert f"{overfull.name}, which has 3 volumes of {EBS} and a limit of 2" in found["PodStuck", stuck]
     assert found["RuleMatchesNoNode", "configmap/overrides"] == "key rules.yaml, rule 2 matches no node"
 
+    lab.set_rules({"driver": EBS, "instanceTypes": "z9.*", "limit": 5}, {"driver": "ebs.csi.aws.con", "limit": 5})
+    unknown.run_once()
+    kinds = {kind for kind, _ in problems(lab)}
+    assert ("UnknownType" in kinds, "RuleDriverMisspelt" in kinds) == (False, True)
+    assert "no node has the labels a=b" in lab.cli("status", "-l", "a=b", check=False).stderr
+    assert "will write it all again" in lab.cli("prune", "--stop-daemonset=typo").stderr
+
 
 def test_a_volume_that_is_still_detaching_takes_its_slot(lab):
     """kubernetes 126502"""

@@ -26,6 +26,7 @@ CASES = [
     ("AgentAbsent", {AGENT: "_"}),
     ("AgentAbsent", {DAEMONSET: 1}),
     (None, {SLOTS: 20, USED: 17, "volume_limits_enforced{}": 1, UP % "csi": 1, DAEMONSET: 0}),
+    (None, {"volume_limits_unknown_machine_type{}": 1, "volume_limits_set_by_rule{}": 1}),
     (None, {SLOTS: 0, USED: 0, "volume_limits_unknown_machine_type{}": 0}),
 ]
 

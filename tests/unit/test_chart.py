@@ -9,7 +9,7 @@ from tests.lab.process import VOLUME_LIMITS, run
 EVERYTHING = {
     "quota": {"enabled": True},
     "monitoring": {"podMonitor": True, "prometheusRule": True, "dashboard": True},
-    "overrides": {"rules": [{"driver": "a.example", "nodeSelector": {"ssd": True}, "limit": 5_000_000}]},
+    "overrides": {"rules": [{"driver": "a.example", "nodeSelector": {"ssd": "true"}, "limit": 5_000_000}]},
 }
 
 
@@ -73,7 +73,14 @@ def test_rules_from_values_arrive_as_typed():
     assert run(VOLUME_LIMITS, "validate", "-", input=chart.render_text(EVERYTHING)).stdout == "-: valid, 1 rule\n"
 
 
-@pytest.mark.parametrize("values", [{"agent": {"alowSwap": True}}, {"overrides": {"rules": [{"limit": 1}]}}])
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"agent": {"alowSwap": True}},
+        {"overrides": {"rules": [{"limit": 1}]}},
+        {"overrides": {"rules": [{"driver": "a", "limit": 1, "nodeSelector": {"version": 1.10}}]}},
+    ],
+)
 def test_the_schema_refuses_a_slip(values):
     refused = chart.helm("template", chart.RELEASE, chart.CHART, values=values, check=False)
     assert refused.returncode == 1

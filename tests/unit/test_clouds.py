@@ -8,7 +8,9 @@ import pytest
 from drivers.ebs.driver import EbsDriver
 from drivers.gce.driver import GKE_OVERRIDE_LABEL, GceDriver
 from nodeagent.findings import NodeView
+from nodeagent.names import INSTANCE_TYPE_LABEL
 from tests.lab.golden import assert_golden
+from tests.lab.hosts import Host
 from tests.unit.helpers import cli, explain, explained_driver
 
 
@@ -166,3 +168,16 @@ def test_lookup_works_offline_and_suggests_a_name():
 @pytest.mark.parametrize("arguments", [["explain"], ["explain", "n", "--local"], ["run"], ["nonsense"]])
 def test_a_wrong_call_exits_with_2(arguments):
     assert cli(*arguments).exit_code == 2
+
+
+def test_a_removed_type_label_changes_nothing(host):
+    view = NodeView(host.as_gce().root, labels={INSTANCE_TYPE_LABEL: "n4-standard-4"})
+    before = GceDriver().inspect(view)
+    assert GceDriver().inspect(NodeView(host.root, previous=before)) == before
+
+
+def test_a_machine_that_is_resized_may_show_other_kinds_of_device(host):
+    before = EbsDriver().inspect(NodeView(Host(host.root / "nitro").as_ec2().root))
+    host.as_ec2(xen=True, interfaces=0)
+    (after,) = EbsDriver().inspect(NodeView(host.root, instance_type="m4.large", previous=before))
+    assert after.slots == 39

@@ -54,7 +54,7 @@ def test_a_stale_socket_is_absent_and_the_others_go_on(host, serve):
         stale.bind(str(serve().registrar_socket.with_name("stale-reg.sock")))
     serve("b.example").endpoint_socket.unlink()
     found = inspect(host)
-    assert (found["a.example"], found["stale"].absent, found["b.example"].absent) == (7, True, True)
+    assert (found["a.example"], found["stale"].absent, found["b.example"].absent) == (7, True, False)
 
 
 @pytest.mark.parametrize("call", ["GetInfo", "NodeGetInfo"])
@@ -81,3 +81,8 @@ def test_a_hung_plugin_times_out_and_no_threads_pile_up(host, serve):
         for _ in range(30):
             assert "did not answer" in inspect(host, driver, timeout=0.06)["hung"].message
         assert threading.active_count() - before <= 16
+
+
+def test_a_driver_whose_registrar_answers_is_failing_and_not_gone(host, serve):
+    serve().endpoint_socket.unlink()
+    assert inspect(host)["a.example"].absent is False

@@ -71,7 +71,8 @@ def test_a_manifest_that_would_not_work(text, cause):
 
 def test_a_missing_file_is_a_clear_error():
     done = CliRunner().invoke(main, ["validate", "absent.yaml"])
-    assert (done.exit_code, done.output) == (1, "Error: [Errno 2] No such file or directory: 'absent.yaml'\n")
+    assert done.exit_code == 2
+    assert "File 'absent.yaml' does not exist" in done.output
 
 
 def test_bash_completes_a_command():

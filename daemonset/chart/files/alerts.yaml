@@ -48,7 +48,7 @@ groups:
         Node's Events give the cause. For an override source, correct the ConfigMap; for api, read the agent's log.
 
   - alert: VolumeLimitsUnknownMachineType
-    expr: volume_limits_unknown_machine_type == 1
+    expr: volume_limits_unknown_machine_type == 1 unless volume_limits_set_by_rule == 1
     for: 15m
     labels: {severity: info}
     annotations:

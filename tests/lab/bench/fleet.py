@@ -1,10 +1,11 @@
 """Many nodes: what one agent asks for, what one edit writes, and how `status` scales."""
 
 import json
-import os
+import re
 import subprocess
 import threading
 import time
+from pathlib import Path
 
 from nodeagent.agent.loop import Agent
 from nodeagent.agent.settings import Settings
@@ -83,10 +84,14 @@ def _agent_traffic(lab):
 def _cost(*command):
     """Seconds, and the peak in MiB."""
     started = time.monotonic()
+    peak = 0
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return time.monotonic() - started, usage.ru_maxrss / 1024
+        while process.poll() is None:  # Its rusage would include this process's own memory.
+            marks = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+            peak = max([peak, *map(int, marks)])
+            time.sleep(0.02)
+    assert process.returncode == 0
+    return time.monotonic() - started, peak / 1024
 
 
 def scale():

@@ -3,7 +3,7 @@
 import pytest
 
 from nodeagent.names import EBS, STARTUP_TAINT, SWAP_TAINT
-from tests.lab.control_plane import IMMUTABLE_WITH_POLICY, MUTABLE
+from tests.lab.control_plane import IMMUTABLE_WITH_POLICY, MUTABLE, OLD
 from tests.lab.kubelet import KubeletNode, pods_arriving
 from tests.lab.lab import Lab
 from tests.lab.waiting import wait_for
@@ -65,7 +65,7 @@ def test_with_no_holder_the_agent_leaves_a_refreshed_count_to_the_kubelet(lab):
     [
         (MUTABLE, Lab.add_policy_holder),
         (IMMUTABLE_WITH_POLICY, Lab.add_policy_holder),
-        ("old_lab", Lab.add_webhook_holder),
+        (OLD, Lab.add_webhook_holder),
         pytest.param(MUTABLE, Lab.add_webhook_holder, marks=pytest.mark.slow),
         pytest.param(IMMUTABLE_WITH_POLICY, Lab.add_webhook_holder, marks=pytest.mark.slow),
     ],
@@ -144,7 +144,7 @@ def test_a_registrar_restart_is_reported_and_the_limit_comes_back(lab, has_holde
 
     plugin.stop_registrar()
     wait_for(node.reason, "DriverNotRegistered")
-    assert (node.entry(), node.limit()) == (None, LIMIT)
+    wait_for(lambda: (node.entry(), node.limit()), (None, LIMIT))  # The kubelet removes the key, and it comes back.
     plugin.start_registrar()
     wait_for(lambda: (node.count(), node.limit(), node.reason()), (LIMIT, LIMIT, "Enforced"))
     assert node.events("DriverNotRegistered")

@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses=$(or $(WORKERS),2) --dist=worksteal
+PYTEST := $(BIN)/pytest --numprocesses=$(or $(WORKERS),3) --dist=worksteal
 
 # Each worker of the node lab lives in a sandbox of its own.
 NODE_PYTEST := $(BIN)/python -m tests.lab.sandbox -c pass && \
@@ -44,11 +44,14 @@ manifest: .venv/ready
 constraints:
 	rm -rf .venv
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[aws,gce,dev]'
+	$(BIN)/pip install --quiet uv --editable '.[aws,gce,dev]'
 	sed -i '1!d' constraints.txt
 	$(BIN)/pip freeze --exclude-editable >> constraints.txt
 
+# uv takes a quarter of pip's time. Bytecode is compiled here because the node lab sees these files read-only.
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[aws,gce,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
+		--constraint constraints.txt --editable '.[aws,gce,dev]'
 	touch $@

@@ -126,7 +126,9 @@ def assert_nothing_left(node, entry):
     assert (node.entry(), node.csinode_annotations()) == (entry, {})
 
 
-@pytest.mark.parametrize("any_lab", [MUTABLE, IMMUTABLE_WITH_POLICY], indirect=True)
+@pytest.mark.parametrize(
+    "any_lab", [MUTABLE, pytest.param(IMMUTABLE_WITH_POLICY, marks=pytest.mark.slow)], indirect=True
+)
 def test_prune_removes_everything_with_or_without_the_holder(any_lab):
     lab = any_lab
     lab.add_policy_holder()

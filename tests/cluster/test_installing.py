@@ -27,7 +27,7 @@ def git_url(folder):
     return f"git+{clone.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.slow)])
 def test_a_fresh_install_publishes_a_limit(lab, tmp_path, source):
     venv = tmp_path / "venv"
     run(sys.executable, "-m", "venv", "--without-pip", venv)

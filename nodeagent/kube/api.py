@@ -38,6 +38,8 @@ STRATEGIC = "application/strategic-merge-patch+json"
 CONNECT_TIMEOUT = 5
 READ_TIMEOUT = 20
 PAGE_SIZE = 500
+# For each page etcd counts all the keys that remain, so small objects come in fewer, longer pages.
+_PAGE_SIZES = dict.fromkeys((CLAIMS, PERSISTENT_VOLUMES, VOLUME_ATTACHMENTS), 2500)
 _SOCKET_OPTIONS = [
     (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
     (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
@@ -95,7 +97,7 @@ class Api:
         return self.find(f"{collection}/{name}") if is_dns_name(name) else None
 
     def pages(self, path: str, **query: str) -> Iterator[Json]:
-        query = query | {"limit": str(PAGE_SIZE)}
+        query = query | {"limit": str(_PAGE_SIZES.get(path, PAGE_SIZE))}
         while True:
             page = self.get(path, **query)
             yield page

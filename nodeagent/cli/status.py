@@ -52,7 +52,7 @@ class Total:
 @options.output_option("wide", "json")
 def status(selector: str | None, driver: str | None, check: bool, output: str) -> None:
     """Shows each node's limit, used and free slots, with problems first."""
-    gc.set_threshold(100_000)  # At the default, a third of the time goes to searching parsed JSON for cycles.
+    gc.set_threshold(100_000)  # At the default, a third of its CPU goes to searching parsed JSON for cycles.
     api = options.connect()
     selected = {name_of(node) for node in api.items(NODES, labelSelector=selector)} if selector else None
     if selected is not None and not selected:

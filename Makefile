@@ -25,6 +25,7 @@ test-node: .venv/ready
 test-full: .venv/ready
 	$(BIN)/python -m tests.lab.binaries
 	$(BIN)/python -m tests.lab.image
+	$(BIN)/python -m tests.lab.released
 	$(PYTEST) tests/unit tests/cluster
 	$(NODE_PYTEST)
 

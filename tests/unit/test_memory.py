@@ -1,7 +1,5 @@
 """What the agent remembers from scan to scan: last good inputs, and whose each disk is."""
 
-import json
-
 import pytest
 
 from nodeagent.backoff import Backoff
@@ -11,7 +9,6 @@ from nodeagent.ownership import Ownership, Volumes
 from nodeagent.report import UnreadableReportError, read_report
 from nodeagent.rulefile import parse_rules
 from nodeagent.rules import NodeIdentity
-from tests.lab import REPOSITORY
 
 NODE = NodeIdentity("node", {}, "")
 ANSWER = Finding("a.example", 7, origin="csi", part="a.sock")
@@ -77,11 +74,6 @@ def test_a_disk_once_seen_as_kubernetes_stays_so_until_it_disappears():
 
 def node_with(report):
     return {"metadata": {"annotations": {"volumelimits.io/report": report}}}
-
-
-def test_a_stored_report_of_version_1_opens_whole():
-    stored = (REPOSITORY / "tests/golden/report-v1.json").read_text()
-    assert json.loads(read_report(node_with(stored)).encode()) == json.loads(stored)
 
 
 @pytest.mark.parametrize("text", ["", "{", "[]", '{"version": 2}', '{"version": 1, "keys": 3}'])

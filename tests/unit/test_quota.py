@@ -6,13 +6,8 @@ import pytest
 from hypothesis import given, seed
 from hypothesis import strategies as st
 
-from nodeagent.controller.quota import ledger
 from nodeagent.controller.quota.budget import Member, Terms, amount_text, read_amounts, share
-from nodeagent.controller.quota.slots import read_use
 from nodeagent.values import quantity
-from tests.lab import REPOSITORY
-from tests.lab.golden import assert_golden
-from tests.lab.workloads import pod_object
 
 amount = st.integers(0, 10).map(lambda number: {"cpu": Decimal(number)})
 
@@ -30,13 +25,3 @@ def test_no_grant_is_cut_and_new_ones_fit_the_budget(budget, takes_remainder, me
 @pytest.mark.parametrize("text", ["0", "7", "250m", "1500m", "1k", "1G", "1.5Gi", "1e3", "8Ti", "9007199254740993"])
 def test_an_amount_keeps_its_value(text):
     assert quantity(amount_text(read_amounts({"key": text})["key"])) == quantity(text)
-
-
-def test_a_stored_ledger_of_version_1_opens_whole():
-    template = {"spec": {"storageClassName": "fast", "volumeAttributesClassName": "gold"}}
-    volumes = ["data", {"ephemeral": {"volumeClaimTemplate": template}}, {"cinder": {"volumeID": "disk"}}]
-    pod = pod_object("shop", "db", volumes, priorityClassName="high")
-    pod["metadata"]["uid"] = "1234"
-    whole = ledger.Ledger(1, (ledger.Reservation(read_use(pod), 1800000000.5),), 42)
-    assert_golden("ledger-v1.json", ledger.encode(whole) + "\n")
-    assert ledger.decode((REPOSITORY / "tests/golden/ledger-v1.json").read_text()) == whole

@@ -1,0 +1,75 @@
+image:
+  repository: volume-limits  # Build the Dockerfile, and push it where your nodes can pull it.
+  tag: ""                    # The chart's appVersion if empty.
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+logFormat: text  # or json
+
+# Override rules, as in docs/overrides.md.
+overrides:
+  rules: []
+
+agent:
+  # Write nothing to the cluster; only log and export metrics.
+  observeOnly: false
+  # k0s: /var/lib/k0s/kubelet. MicroK8s: /var/snap/microk8s/common/var/lib/kubelet.
+  kubeletDir: /var/lib/kubelet
+  # Host folders of CSI sockets that lie outside <kubeletDir>/plugins.
+  extraSocketDirs: []
+  # Ask the cloud about a machine type that the tables lack.
+  cloudApi: false
+  # Change an immutable count by swapping its entry. Read docs/enforcement.md first.
+  allowSwap: false
+  # The start-up taint stays until these CSI drivers are registered and enforced.
+  waitForDrivers: []
+  extraArgs: []
+  extraEnv: []
+  metricsPort: 9736
+  resources:
+    requests: {cpu: 5m, memory: 80Mi}
+    limits: {memory: 320Mi}  # Leaves room for the short-lived process behind cloudApi.
+  priorityClassName: system-node-critical
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: [{operator: Exists}]
+  affinity: {}
+  maxUnavailable: 10%
+  podAnnotations: {}
+  serviceAccountAnnotations: {}
+
+# The MutatingAdmissionPolicy that holds pinned counts. Installed only where it is served.
+holderPolicy:
+  enabled: true
+
+# The ValidatingAdmissionPolicy that confines each agent to its own node. Installed only where it is served.
+guardPolicy:
+  enabled: true
+
+# Runs `volume-limits prune` on `helm uninstall`.
+pruneOnUninstall: true
+
+# Holds pinned counts with a webhook where holderPolicy is not installed.
+controller:
+  enabled: false
+  replicas: 2
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+  priorityClassName: system-cluster-critical
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: []
+  tls:
+    # A kubernetes.io/tls Secret of your own, for <release>-controller.<namespace>.svc. If empty, the chart makes one.
+    existingSecret: ""
+    # With existingSecret: its CA in PEM, or annotations that have it injected, as cert-manager's do.
+    caBundle: ""
+    webhookAnnotations: {}
+
+# Slot quotas and project budgets, as in docs/quota.md. This also runs the controller.
+quota:
+  enabled: false
+
+monitoring:
+  podMonitor: false
+  prometheusRule: false
+  dashboard: false  # A ConfigMap for Grafana's sidecar.
+  labels: {}        # Those that your Prometheus selects on.

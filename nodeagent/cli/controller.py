@@ -59,7 +59,8 @@ def controller(
         raise click.ClickException(f"cannot use {tls_cert_file} with {tls_private_key_file}: {error}") from None
     with contextlib.ExitStack() as stack:
         if quota:
-            service = QuotaService(options.connect(), options.product_namespace(), reservation_timeout, lease_duration)
+            api = options.connect(patient=False)
+            service = QuotaService(api, options.product_namespace(), reservation_timeout, lease_duration)
             service.start()
             stack.callback(service.stop)
             app = application({"/hold": hold, **service.webhooks}, service.unhealthy, service.unready)

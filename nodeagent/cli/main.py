@@ -7,7 +7,8 @@ import click
 
 from nodeagent import names
 from nodeagent.cli.options import cluster_options
-from nodeagent.kube.api import ApiError, NoClusterError
+from nodeagent.kube.api import ApiError
+from nodeagent.kube.kubeconfig import NoClusterError
 from nodeagent.values import printable
 
 COMMANDS = ("status", "explain", "lookup", "validate", "quota", "run", "controller", "prune", "completion")

@@ -38,8 +38,8 @@ def cluster_options(command: F) -> F:
     return command
 
 
-def connect() -> Api:
-    return Api(_remembered("kubeconfig"), _remembered("context"))
+def connect(*, patient: bool = True) -> Api:
+    return Api(_remembered("kubeconfig"), _remembered("context"), patient=patient)
 
 
 def product_namespace() -> str:

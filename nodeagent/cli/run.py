@@ -46,7 +46,7 @@ def _seconds(flag: str, kind: click.FloatRange, help_text: str) -> Callable[[F],
 )
 @_seconds("--rescan-interval", POSITIVE_SECONDS, "Time between scans when nothing happens.")
 @_seconds("--driver-timeout", POSITIVE_SECONDS, "How long a driver may take to answer.")
-@_seconds("--disk-grace", SECONDS, "How long a new disk on GCE, Azure or Xen may wait to be listed by the Node.")
+@_seconds("--disk-grace", SECONDS, "How long a new disk may go unexplained before it counts as foreign.")
 @_seconds("--startup-timeout", SECONDS, "When the start-up taint is lifted regardless.")
 @_seconds("--probe-interval", POSITIVE_SECONDS, "Time between the dry runs that look for a holder.")
 @_seconds("--holder-loss-delay", SECONDS, "How long a holder may be gone before swapped counts go back.")
@@ -58,13 +58,13 @@ def run(metrics_addr: tuple[str, int] | None, once: bool, log_format: str, log_l
     """Runs the agent for one node."""
     start_logging(log_format, log_level)
     settings = Settings(namespace=options.product_namespace(), **given)
-    if once:
-        report = Agent(options.connect(), replace(settings, swap_spread=0)).run_once()
+    if once:  # It is not there to see a wait end.
+        report = Agent(options.connect(), replace(settings, swap_spread=0, disk_grace=0)).run_once()
         for key, amount in key_values(report.drivers).items():
             click.echo(f"{key}={amount}")
         return
 
-    agent = Agent(options.connect(), settings)
+    agent = Agent(options.connect(patient=False), settings)
     if metrics_addr:
         try:
             metrics.serve(agent, *metrics_addr)

@@ -4,18 +4,16 @@ The typed client would double the agent's memory, and it rejects a CSINode that 
 """
 
 import json
-import os
-import socket
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 from urllib.parse import urlencode
 
 import urllib3
-import yaml
 
 from nodeagent import names
-from nodeagent.client_library import kubernetes
-from nodeagent.values import Json, is_dns_name
+from nodeagent.kube.kubeconfig import NoClusterError, find_access
+from nodeagent.kube.transport import connection_pool
+from nodeagent.values import Json, dig, is_dns_name
 
 T = TypeVar("T")
 
@@ -32,6 +30,7 @@ RESOURCE_QUOTAS = "/api/v1/resourcequotas"
 PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 PROJECT_QUOTAS = "/apis/volumelimits.io/v1alpha1/projectquotas"
 
+JSON = "application/json"
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
 
@@ -40,15 +39,9 @@ READ_TIMEOUT = 20
 PAGE_SIZE = 500
 # For each page etcd counts all the keys that remain, so small objects come in fewer, longer pages.
 _PAGE_SIZES = dict.fromkeys((CLAIMS, PERSISTENT_VOLUMES, VOLUME_ATTACHMENTS), 2500)
-_SOCKET_OPTIONS = [
-    (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
-    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
-    *[
-        (socket.IPPROTO_TCP, getattr(socket, option), amount)
-        for option, amount in (("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 3))
-        if hasattr(socket, option)  # The kubectl plugin also runs on laptops.
-    ],
-]
+MOST_EXPIRED_PAGES = 5
+# As kubectl: only an answer with Retry-After is tried again, whatever the method, up to ten times.
+_WAIT_WHEN_TOLD = urllib3.Retry(10, connect=False, read=False, other=0, allowed_methods=None, raise_on_status=False)
 
 
 def in_namespace(namespace: str, resource: str, name: str = "") -> str:
@@ -58,10 +51,11 @@ def in_namespace(namespace: str, resource: str, name: str = "") -> str:
 class ApiError(Exception):
     """`status` is the HTTP status, or 0 where no answer came."""
 
-    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
+    def __init__(self, status: int, message: str, retry_after: float = 0, continue_token: str = "") -> None:
         super().__init__(f"the API server answered {status}: {message}" if status else message)
         self.status = status
         self.retry_after = retry_after
+        self.continue_token = continue_token  # Offered in the place of one that has expired.
 
 
 class SilenceError(ApiError):
@@ -69,16 +63,16 @@ class SilenceError(ApiError):
         super().__init__(0, f"the connection was silent for {seconds:g} s. A proxy may be dropping idle ones")
 
 
-class NoClusterError(Exception):
-    pass
-
-
 class Api:
-    def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
+    """A `patient` one waits when told to. A loop that has its own back-off, and other work to do, is not."""
+
+    field_manager = names.PRODUCT
+
+    def __init__(self, kubeconfig: str | None = None, context: str | None = None, *, patient: bool = False) -> None:
         self._kubeconfig = kubeconfig
         self._context = context
-        self._config = self._load_config()
-        self._pool: urllib3.PoolManager = kubernetes.client.ApiClient(self._config).rest_client.pool_manager
+        self._retries = _WAIT_WHEN_TOLD if patient else False
+        self._connect()
         self.on_error: Callable[[ApiError], None] = lambda _: None
 
     def get(self, path: str, **query: str) -> Json:
@@ -106,14 +100,23 @@ class Api:
             query["continue"] = page["metadata"]["continue"]
 
     def items(self, path: str, **query: str) -> Iterator[Json]:
-        for page in self.pages(path, **query):
-            yield from page["items"] or ()
+        """Unlike `pages`, this outlasts the version that it began with, so its items may be of different moments."""
+        for _ in range(MOST_EXPIRED_PAGES):
+            try:
+                for page in self.pages(path, **query):
+                    yield from page["items"] or ()
+                return
+            except ApiError as error:
+                if not error.continue_token:
+                    raise
+                query["continue"] = error.continue_token
+        raise ApiError(410, f"the list of {path.rpartition('/')[2]} keeps expiring")
 
     def create(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
-        return self._call("POST", path, _write_options(dry_run), body)
+        return self._call("POST", path, self._write_options(dry_run), body)
 
     def replace(self, path: str, body: Json) -> Json:
-        return self._call("PUT", path, _write_options(dry_run=False), body)
+        return self._call("PUT", path, self._write_options(dry_run=False), body)
 
     def save(self, collection: str, body: Json) -> Json:
         """Replaces the version that `body` names, or creates the object if it names none."""
@@ -122,7 +125,7 @@ class Api:
         return self.create(collection, body)
 
     def patch(self, path: str, body: Json, kind: str = MERGE, *, dry_run: bool = False) -> Json:
-        return self._call("PATCH", path, _write_options(dry_run), body, kind)
+        return self._call("PATCH", path, self._write_options(dry_run), body, kind)
 
     def delete(self, path: str) -> None:
         try:
@@ -158,65 +161,54 @@ class Api:
         self, method: str, path: str, query: dict[str, str], body: Json | None, kind: str, read_timeout: float
     ) -> urllib3.BaseHTTPResponse:
         def attempt() -> urllib3.BaseHTTPResponse:
-            headers = {"Accept": "application/json", "Content-Type": kind or "application/json"}
-            if bearer := self._config.auth_settings().get("BearerToken"):
-                headers["Authorization"] = bearer["value"]
+            headers = urllib3.HTTPHeaderDict(self._access.headers())
+            headers.update({"Accept": JSON, "Content-Type": kind or JSON, "User-Agent": names.PRODUCT})
             return self._pool.request(
                 method,
-                f"{self._config.host}{path}?{urlencode(query)}",
+                f"{self._access.config.host}{path}?{urlencode(query)}",
                 body=None if body is None else json.dumps(body).encode(),
-                headers=headers | {"User-Agent": names.PRODUCT},
+                headers=headers,
                 timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT, read=read_timeout),
-                retries=False,
+                retries=self._retries,
+                redirect=False,
                 preload_content=False,
             )
 
         try:
             reply = attempt()
-            if reply.status == 401:  # The token may have been rotated; the client rereads it only on a timer.
+            if reply.status == 401:  # The credentials may have been rotated; the client rereads them only on a timer.
                 reply.drain_conn()
-                self._config = self._load_config()
+                self._connect()
                 reply = attempt()
             if reply.status >= 300:
                 raise self._failed(_refusal(reply))
         except (urllib3.exceptions.HTTPError, NoClusterError) as error:
             cause = error.__cause__ or error
             reason = getattr(cause, "strerror", None) or str(cause)
-            raise self._failed(ApiError(0, f"cannot reach the API server at {self._config.host}: {reason}")) from None
+            message = f"cannot reach the API server at {self._access.config.host}: {reason}"
+            raise self._failed(ApiError(0, message)) from None
         return reply
 
     def _failed(self, error: ApiError) -> ApiError:
         self.on_error(error)
         return error
 
-    def _load_config(self) -> kubernetes.client.Configuration:
-        config = kubernetes.client.Configuration()
-        config.socket_options = _SOCKET_OPTIONS
-        config.connection_pool_maxsize = 32
-        default = os.path.expanduser("~/.kube/config")
-        path = self._kubeconfig or os.environ.get("KUBECONFIG") or (default if os.path.exists(default) else None)
-        try:
-            if path or self._context:
-                kubernetes.config.load_kube_config(path, self._context, config, persist_config=False)
-            else:
-                kubernetes.config.load_incluster_config(config)
-        except (kubernetes.config.ConfigException, yaml.YAMLError, OSError, TypeError, ValueError) as error:
-            where = f"cannot use the kubeconfig {path}" if path else "no --kubeconfig or KUBECONFIG, and not in a pod"
-            raise NoClusterError(f"{where}: {error}") from None
-        return config
+    def _connect(self) -> None:
+        access = find_access(self._kubeconfig, self._context)
+        self._access, self._pool = access, connection_pool(access)
 
-
-def _write_options(dry_run: bool) -> dict[str, str]:
-    return {"fieldManager": names.PRODUCT} | ({"dryRun": "All"} if dry_run else {})
+    def _write_options(self, dry_run: bool) -> dict[str, str]:
+        return {"fieldManager": self.field_manager} | ({"dryRun": "All"} if dry_run else {})
 
 
 def _refusal(reply: urllib3.BaseHTTPResponse) -> ApiError:
     try:
-        message = json.loads(reply.data)["message"]
+        status = json.loads(reply.data)
+        message, continue_token = status["message"], dig(status, "metadata", "continue") or ""
     except (ValueError, KeyError, TypeError):  # From a proxy or the server's rate limiter.
-        message = reply.data[:200].decode(errors="replace").strip()
+        message, continue_token = reply.data[:200].decode(errors="replace").strip(), ""
     retry_after = reply.headers.get("Retry-After", "")
-    return ApiError(reply.status, message, min(int(retry_after), 60) if retry_after.isdecimal() else 0)
+    return ApiError(reply.status, message, min(int(retry_after), 60) if retry_after.isdecimal() else 0, continue_token)
 
 
 def retry_on_conflict(attempt: Callable[[], T], tries: int = 8) -> T:

@@ -72,11 +72,11 @@ class Watch:
             old, self._items = self._items, items
         for key in old.keys() | items.keys():
             if old.get(key) != items.get(key):
-                self._on_change(old.get(key), items.get(key))
+                self._tell(old.get(key), items.get(key))
         self.version, self._must_list = version, False
         if not self.synced:
             self.synced = True
-            self._on_change(None, None)
+            self._tell(None, None)
 
     def _run(self) -> None:
         while True:
@@ -90,6 +90,11 @@ class Watch:
                 self._must_list = True
                 self._note_failure(error)
                 time.sleep(error.retry_after + self._backoff.next_delay())
+            except Exception as error:  # The copy may now lack an object, so its readers must know.
+                log.exception("The watch of %s met an object that it cannot read", self.resource)
+                self._must_list = True
+                self._set_error(f"{type(error).__name__}: {error}")
+                time.sleep(self._backoff.next_delay())
             else:
                 if time.monotonic() - started < 1:  # A server that hangs up at once must not be hammered.
                     time.sleep(self._backoff.next_delay())
@@ -125,7 +130,13 @@ class Watch:
                 self._items[key] = item
             else:
                 item = old
-        self._on_change(old, None if deleted else item)
+        self._tell(old, None if deleted else item)
+
+    def _tell(self, old: Json | None, new: Json | None) -> None:
+        try:
+            self._on_change(old, new)
+        except Exception:  # One odd object must not end the news of all the others.
+            log.exception("Cannot handle a change of %s", self.resource)
 
     def _note_failure(self, error: ApiError) -> None:
         log.info("The watch of %s starts again: %s", self.resource, error)
@@ -136,4 +147,4 @@ class Watch:
     def _set_error(self, error: str | None) -> None:
         if error != self.error:
             self.error = error
-            self._on_change(None, None)
+            self._tell(None, None)

@@ -1,4 +1,4 @@
-"""The real Kubernetes programs, fetched once from conda-forge. `python -m tests.lab.binaries` fetches them all."""
+"""The real Kubernetes programs, fetched once from conda-forge. `python -m tests.lab.binaries` fetches them."""
 
 import fcntl
 import functools
@@ -13,6 +13,7 @@ PACKAGES = {
     "tools": ["etcd==3.4.16", f"kubernetes-client=={CURRENT}", "kubernetes-helm==4.2.0"],
     CURRENT: [f"kubernetes-server=={CURRENT}"],
     OLD: [f"kubernetes-server=={OLD}"],
+    "python": ["python=3.13"],  # Fetched only by the test that needs it.
 }
 
 
@@ -42,5 +43,5 @@ def _installed(group):
 
 
 if __name__ == "__main__":
-    for name in PACKAGES:
+    for name in ("tools", CURRENT, OLD):
         _installed(name)

@@ -39,21 +39,28 @@ _AUDIT_POLICY = {
     "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}],
 }
 # With no kubelet and no controller manager, these would taint every node, refuse pods and keep claims for ever.
-_WITHOUT_KUBELET = [
+WITHOUT_KUBELET = [
     "--bind-address=127.0.0.1",
     "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount,StorageObjectInUseProtection",
 ]
 
 
+def api_as(manager, kubeconfig):
+    """The agent tells its own writes from others' by the field manager."""
+    api = Api(str(kubeconfig))
+    api.field_manager = manager
+    return api
+
+
 class ControlPlane:
-    def __init__(self, folder, flavour=MUTABLE, *, port=None, server_flags=_WITHOUT_KUBELET):
+    def __init__(self, folder, flavour=MUTABLE, *, port=None, server_flags=WITHOUT_KUBELET):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
         self.flavour = flavour
         self.port = port or free_port()
         self.processes = {}
         self._server_flags = server_flags
-        self._etcd_url = f"http://127.0.0.1:{free_port()}"
+        self.etcd_url = f"http://127.0.0.1:{free_port()}"
         self._token = secrets.token_hex(16)
         self.kubeconfig = self.write_kubeconfig(folder / "admin.kubeconfig", self._token)
 
@@ -100,7 +107,7 @@ class ControlPlane:
         serves_policy = "MutatingAdmissionPolicy=true" in self.flavour.gates
         server = self._start(
             "kube-apiserver",
-            f"--etcd-servers={self._etcd_url}",
+            f"--etcd-servers={self.etcd_url}",
             f"--secure-port={self.port}",
             f"--cert-dir={self.folder}/certs",
             "--advertise-address=127.0.0.1",
@@ -127,7 +134,7 @@ class ControlPlane:
                 return False
 
         wait_for(is_ready, timeout=120, interval=0.2)
-        self.api = Api(str(self.kubeconfig))
+        self.api, self.kubelet_api = api_as("lab", self.kubeconfig), api_as("kubelet", self.kubeconfig)
         wait_for(lambda: self.api.find("/api/v1/namespaces/default"))
 
     def start_scheduler(self):
@@ -164,8 +171,8 @@ class ControlPlane:
         command = [
             binaries.program("etcd"),
             f"--data-dir={self.folder}/etcd",
-            f"--listen-client-urls={self._etcd_url}",
-            f"--advertise-client-urls={self._etcd_url}",
+            f"--listen-client-urls={self.etcd_url}",
+            f"--advertise-client-urls={self.etcd_url}",
             f"--listen-peer-urls={peer}",
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",

@@ -1,0 +1,230 @@
+"""The command finds and uses a cluster as kubectl does. Where it can be, each case is put to kubectl too."""
+
+import base64
+import datetime
+import ipaddress
+import json
+import sys
+import threading
+from urllib.parse import quote
+
+import pytest
+import urllib3
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from nodeagent.kube.api import NODES, Api, ApiError, in_namespace
+from nodeagent.kube.transport import proxy_from_environment
+from nodeagent.kube.watch import Watch
+from nodeagent.values import name_of
+from tests.lab import REPOSITORY, binaries, faults
+from tests.lab.agent import ACCOUNT
+from tests.lab.chart import NAMESPACE
+from tests.lab.control_plane import WITHOUT_KUBELET, ControlPlane
+from tests.lab.process import VOLUME_LIMITS, Process, run
+from tests.lab.relays import PasswordProxy
+from tests.lab.waiting import wait_for
+
+WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+
+
+def kubeconfig(plane, path, cluster=None, user=None):
+    config = json.loads(plane.kubeconfig.read_text())
+    config["clusters"][0]["cluster"] |= cluster or {}
+    config["users"][0]["user"] |= user or {}
+    path.write_text(json.dumps(config))
+    return path
+
+
+def both_tools(config, *, by_flag=True, program=VOLUME_LIMITS):
+    """What kubectl and the command make of one kubeconfig."""
+    flags, env = ([f"--kubeconfig={config}"], {}) if by_flag else ([], {"KUBECONFIG": config})
+    kubectl = run(binaries.program("kubectl"), "get", f"--raw={NODES}", *flags, env=env, check=False)
+    ours = run(program, "prune", "--dry-run", *flags, env=env, check=False)
+    assert (ours.returncode == 0) == (kubectl.returncode == 0), ours.stderr + kubectl.stderr
+    assert "Traceback" not in ours.stderr
+    return ours
+
+
+def test_a_kubeconfig_that_impersonates_acts_as_that_user(lab):
+    user = {"as": "guest", "as-uid": "7", "as-groups": ["a", "b"], "as-user-extra": {"x.example/why": ["one", "two"]}}
+    config = kubeconfig(lab.plane, lab.folder / "config", user=user)
+    assert 'User "guest" cannot list' in both_tools(config).stderr
+    by_kubectl = run(
+        binaries.program("kubectl"),
+        "auth",
+        "whoami",
+        "-ojson",
+        f"--kubeconfig={config}",
+        f"--cache-dir={lab.folder}/cache",
+    ).stdout
+    assert Api(str(config)).create(WHO_AM_I, {})["status"] == json.loads(by_kubectl)["status"]
+
+
+@pytest.mark.parametrize("password", [None, "p@ss:w/rd"])
+@pytest.mark.parametrize("scheme", ["http", "socks5"])
+def test_a_proxy_is_used_with_its_password_and_looks_the_name_up(lab, scheme, password):
+    with PasswordProxy(scheme, lab.plane.port, password and f"me:{password}") as proxy:
+
+        def through_proxy(credentials):
+            cluster = {"server": f"https://localhost:{lab.plane.port}", "tls-server-name": "kubernetes"}
+            cluster["proxy-url"] = f"{scheme}://{credentials}127.0.0.1:{proxy.port}"
+            return kubeconfig(lab.plane, lab.folder / "config", cluster)
+
+        config = through_proxy(f"me:{quote(password, safe='')}@" if password else "")
+        lab.cli("status", kubeconfig=config)
+        assert proxy.asked_for == {"localhost"}
+        assert both_tools(config).returncode == 0
+        if password:
+            refused = both_tools(through_proxy("me:secret@"))
+            assert (refused.returncode, "secret" in refused.stderr) == (1, False)
+
+
+@pytest.mark.parametrize(
+    ("env", "server", "proxy"),
+    [
+        ({"HTTPS_PROXY": "proxy.example:3128"}, "https://api.example", "http://proxy.example:3128"),
+        ({"HTTPS_PROXY": "socks5://proxy.example"}, "https://api.example", "socks5://proxy.example"),
+        ({"HTTPS_PROXY": "proxy.example", "NO_PROXY": "192.0.2.0/24"}, "https://192.0.2.1:6443", None),
+        ({"HTTPS_PROXY": "proxy.example"}, "https://127.0.0.1:6443", None),
+        ({"ALL_PROXY": "proxy.example", "HTTP_PROXY": "proxy.example"}, "https://api.example", None),
+    ],
+)
+def test_which_proxy_the_environment_names(monkeypatch, env, server, proxy):
+    monkeypatch.setattr("os.environ", env)
+    assert proxy_from_environment(server) == proxy
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("import sys; sys.exit('your session has expired')", "your session has expired"),
+        ("print('hello')", "failed to decode"),
+        ("reply(status={})", "neither a token nor a certificate"),
+        (None, "install it first"),
+        ("reply(status={'token': TOKEN})", None),
+    ],
+)
+def test_an_exec_plugin_that_fails_stops_the_command(lab, script, cause):
+    version = "client.authentication.k8s.io/v1"
+    start = f"import json\nTOKEN = {json.loads(lab.plane.kubeconfig.read_text())['users'][0]['user']['token']!r}\n"
+    start += f"reply = lambda **more: print(json.dumps(dict(apiVersion={version!r}, kind='ExecCredential', **more)))\n"
+    plugin = {"apiVersion": version, "interactiveMode": "Never", "installHint": "install it first"}
+    plugin |= {"command": sys.executable, "args": ["-c", start + script]} if script else {"command": "no-such-plugin"}
+    done = both_tools(kubeconfig(lab.plane, lab.folder / "config", user={"token": None, "exec": plugin}))
+    assert done.returncode == (1 if cause else 0)
+    assert (cause or "") in done.stderr
+    assert "anonymous" not in done.stderr
+
+
+def test_of_several_files_the_first_current_context_wins_and_empty_ones_are_passed_over(lab):
+    second = json.loads(lab.plane.kubeconfig.read_text()) | {"current-context": "other"}
+    second["contexts"] = [{"name": "other", "context": {"cluster": "lab", "user": "guest"}}]
+    second["users"] = [{"name": "guest", "user": {"token": "wrong"}}]
+    (lab.folder / "second").write_text(json.dumps(second))
+    (lab.folder / "empty").touch()
+    files = [lab.folder / "absent", lab.folder / "empty", lab.plane.kubeconfig, lab.folder / "second"]
+    assert both_tools(":".join(map(str, files)), by_flag=False).returncode == 0
+    assert "401" in both_tools(":".join(map(str, reversed(files))), by_flag=False).stderr
+    assert "missing or empty" in both_tools(lab.folder / "absent").stderr
+
+
+def write_old_style_certificates(folder, name):
+    """Like those of older EKS and GKE clusters, they have no key identifiers."""
+    now, keys = datetime.datetime.now(datetime.UTC), [ec.generate_private_key(ec.SECP256R1()) for _ in range(2)]
+    authority, server = (x509.Name.from_rfc4514_string(f"CN={text}") for text in (name, "server"))
+
+    def signed(subject, key, extension):
+        builder = x509.CertificateBuilder(authority, subject, key.public_key(), x509.random_serial_number())
+        builder = builder.not_valid_before(now - datetime.timedelta(1)).not_valid_after(now + datetime.timedelta(1))
+        certificate = builder.add_extension(extension, critical=False).sign(keys[0], hashes.SHA256())
+        return certificate.public_bytes(serialization.Encoding.PEM)
+
+    addresses = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    ca = signed(authority, keys[0], x509.BasicConstraints(ca=True, path_length=None))
+    folder.mkdir(parents=True)
+    (folder / "apiserver.crt").write_bytes(signed(server, keys[1], addresses) + ca)
+    encoding = (serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    (folder / "apiserver.key").write_bytes(keys[1].private_bytes(*encoding))
+    return {"certificate-authority": None, "certificate-authority-data": base64.b64encode(ca).decode()}
+
+
+@pytest.mark.slow
+def test_on_python_3_13_a_ca_without_key_identifiers_works_and_is_still_verified(tmp_path):
+    run(binaries.program("python", "python"), "-m", "venv", "--without-pip", tmp_path / "venv")
+    pip = [sys.executable, "-m", "pip", f"--python={tmp_path}/venv/bin/python", "install", "--no-compile"]
+    run(*pip, f"--constraint={REPOSITORY}/constraints.txt", REPOSITORY)
+    right = write_old_style_certificates(tmp_path / "plane/certs", "right")
+    wrong = write_old_style_certificates(tmp_path / "other", "wrong")
+    with ControlPlane(tmp_path / "plane") as plane:
+        for cluster, cause in (
+            (right, None),
+            (wrong, "certificate verify failed"),
+            (right | {"tls-server-name": "other.example"}, "mismatch"),
+        ):
+            config = kubeconfig(plane, tmp_path / "config", cluster)
+            done = both_tools(config, program=tmp_path / "venv/bin/volume-limits")
+            assert done.returncode == (1 if cause else 0)
+            assert (cause or "") in done.stderr
+
+
+@pytest.mark.parametrize("command", [["status"], ["prune", "--dry-run"]])
+def test_a_command_that_is_told_to_wait_does(lab, command):
+    node, audit_log = lab.node(), lab.plane.folder / "audit.log"
+    binding = {
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "volume-limits-viewer"}
+    }
+    binding["subjects"] = [{"kind": "ServiceAccount", "name": ACCOUNT, "namespace": NAMESPACE}]
+    lab.create("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", {"name": lab.unique("viewer")}, **binding)
+    with faults.throttled(node):
+        offset = audit_log.stat().st_size
+        process = Process([VOLUME_LIMITS, *command, f"--kubeconfig={node.kubeconfig}"], lab.folder / "command.log")
+        lab.cleanup.callback(process.kill)
+        wait_for(lambda: audit_log.read_bytes()[offset:].count(b'"code":429') >= 2)
+    assert process.popen.wait(120) == 0
+
+
+def test_a_list_goes_on_after_its_continue_token_has_expired(tmp_path):
+    with ControlPlane(tmp_path, server_flags=[*WITHOUT_KUBELET, "--watch-cache=false"]) as plane:
+        path, names = in_namespace("default", "configmaps"), [f"c{number:03}" for number in range(501)]
+        for name in names:
+            plane.api.create(path, {"metadata": {"name": name}})
+        items, pages = plane.api.items(path), plane.api.pages(path)
+        listed, _ = [next(items)], next(pages)
+        version = plane.api.patch(f"{path}/c000", {"data": {"a": "b"}})["metadata"]["resourceVersion"]
+        with urllib3.PoolManager() as pool:
+            pool.request("POST", f"{plane.etcd_url}/v3/kv/compaction", json={"revision": version, "physical": True})
+        with pytest.raises(ApiError, match="410"):
+            next(pages)
+        assert [name_of(item) for item in (*listed, *items)] == names
+
+
+@pytest.mark.parametrize("failing", ["on_change", "trim"])
+def test_a_watch_goes_on_after_an_exception(lab, failing, caplog):
+    has_raised = threading.Event()
+
+    def raise_once(*items):
+        if items[-1] and not has_raised.is_set():
+            has_raised.set()
+            raise KeyError("odd")
+        return items[-1]
+
+    callbacks = {"on_change": lambda *_: None, failing: raise_once}
+    watch = Watch(Api(str(lab.plane.kubeconfig)), in_namespace(lab.workloads.namespace, "configmaps"), **callbacks)
+    watch.thread.start()
+    wait_for(lambda: watch.synced)
+    for name in ("first", "second"):
+        lab.create("v1", "ConfigMap", {"name": name, "namespace": lab.workloads.namespace})
+        wait_for(has_raised.is_set)
+    wait_for(lambda: (sorted(map(name_of, watch.items())), watch.error), (["first", "second"], None))
+    assert "KeyError: 'odd'" in caplog.text
+
+
+def test_a_path_is_taken_from_the_folder_of_the_file_that_names_it(lab):
+    config = json.loads(lab.plane.kubeconfig.read_text())
+    (lab.folder / "cluster").write_text(json.dumps(config | {"users": []}))
+    (lab.folder / "user").mkdir()
+    (lab.folder / "user/token").write_text(config["users"][0]["user"]["token"] + "\n")
+    (lab.folder / "user/config").write_text("users: [{name: lab, user: {tokenFile: token}}]")
+    assert both_tools(f"{lab.folder}/cluster:{lab.folder}/user/config", by_flag=False).returncode == 0

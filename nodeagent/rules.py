@@ -13,6 +13,7 @@ from pydantic.alias_generators import to_camel
 from nodeagent.values import MAX_COUNT, Bytes, Count, DriverName, quantity, value
 
 SETTING_FIELDS = ("limit", "reserve", "source", "reserve_interfaces", "capacity")
+_WORDS_OF_FIELDS = {"source": ("lowest", "host", "csi"), "reserveInterfaces": ("max",)}
 _LABEL_WORD = r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
 
 
@@ -41,12 +42,15 @@ def _label_value(given: Any) -> Any:
 
 
 def _capacity(given: Any) -> int:
+    if isinstance(given, dict | list):
+        raise ValueError("must be a single quantity, such as 10Ti or 500G")
+    shown = repr(str(given)[:80])
     try:
         amount = quantity(given)
     except (ValueError, ArithmeticError):
-        raise ValueError(f"{given!r} is not a quantity such as 10Ti or 500G") from None
+        raise ValueError(f"{shown} is not a quantity such as 10Ti or 500G") from None
     if not 1 <= amount < 2**63:
-        raise ValueError(f"{given!r} must be at least one byte and less than 8Ei")
+        raise ValueError(f"{shown} must be at least one byte and less than 8Ei")
     return int(amount)
 
 
@@ -168,6 +172,15 @@ class Setting:
     key: str
     # Not compared: inserting a rule above this one must not cause a write on every node.
     position: int = dataclasses.field(compare=False)
+
+    def __post_init__(self) -> None:
+        """A stored one comes from the report, which anyone may have edited."""
+        if isinstance(self.value, str):
+            is_valid = self.value in _WORDS_OF_FIELDS.get(self.field, ())
+        else:
+            is_valid = self.field == "capacity" or (self.field != "source" and self.value <= MAX_COUNT)
+        if not is_valid:
+            raise ValueError(f"a rule's {self.field} cannot be {self.value!r}")
 
     @property
     def place(self) -> str:

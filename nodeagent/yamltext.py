@@ -5,12 +5,14 @@ and expand aliases without end.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import yaml
 
-MAX_VALUES = 100_000  # With every alias expanded.
+# These hold with every alias expanded.
+MAX_VALUES = 100_000
+MAX_CHARACTERS = 8 * 2**20
 MAX_DEPTH = 30
 _NULLS = ("", "~", "null", "Null", "NULL")
 
@@ -29,7 +31,6 @@ class Located:
     data: Any
     line: int
     children: dict[str | int, "Located"]
-    size: int = 1
     is_block: bool = False  # A `|` scalar, whose text starts on the next line.
 
     def line_of(self, path: tuple[str | int, ...]) -> int:
@@ -62,38 +63,55 @@ def _syntax_error(text: bytes, error: yaml.MarkedYAMLError) -> TextError:
     return TextError(index + 1, f"not valid YAML: {error.problem}{context}")
 
 
+class _Anchored(NamedTuple):
+    """A value that aliases may repeat, and what each of them then adds."""
+
+    located: Located
+    values: int
+    characters: int
+    levels: int
+
+
 class _Reader:
     def __init__(self, events: Iterator[Any]) -> None:
         self._events = events
-        self._anchors: dict[str, Located] = {}
+        self._anchors: dict[str, _Anchored] = {}
         self._values = 0
+        self._characters = 0
+        self._deepest = 0  # Within the value that is being read.
 
     def documents(self) -> list[Located]:
         return [self._read(event, 0) for event in self._events if isinstance(event, yaml.NodeEvent)]
 
     def _read(self, event: Any, depth: int) -> Located:
         line = event.start_mark.line + 1
-        if depth > MAX_DEPTH:
-            raise TextError(line, f"nested more than {MAX_DEPTH} levels deep")
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise TextError(line, f"*{event.anchor} names no anchor; a glob that starts with * must be in quotes")
-            self._count(self._anchors[str(event.anchor)].size, line)
-            return self._anchors[str(event.anchor)]
-        before = self._values
-        self._count(1, line)
-        if isinstance(event, yaml.ScalarEvent):
-            is_null = not event.style and event.value in _NULLS
-            found = Located(None if is_null else event.value, line, {}, is_block=event.style == "|")
-        elif isinstance(event, yaml.SequenceStartEvent):
-            items = list(self._children(depth))
-            found = Located([item.data for item in items], line, dict(enumerate(items)), self._values - before)
-        else:
-            fields = self._fields(depth)
-            found = Located({name: item.data for name, item in fields.items()}, line, fields, self._values - before)
+            anchored = self._anchors[str(event.anchor)]
+            self._count(line, anchored.values, anchored.characters, depth + anchored.levels)
+            return anchored.located
+
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = depth
+        located = self._read_written(event, line, depth)
         if event.anchor:
-            self._anchors[event.anchor] = found
-        return found
+            added = (self._values - values, self._characters - characters, self._deepest - depth)
+            self._anchors[event.anchor] = _Anchored(located, *added)
+        self._deepest = max(self._deepest, deepest)
+        return located
+
+    def _read_written(self, event: Any, line: int, depth: int) -> Located:
+        if isinstance(event, yaml.ScalarEvent):
+            self._count(line, 1, len(event.value), depth)
+            is_null = not event.style and event.value in _NULLS
+            return Located(None if is_null else event.value, line, {}, is_block=event.style == "|")
+        self._count(line, 1, 0, depth)
+        if isinstance(event, yaml.SequenceStartEvent):
+            items = list(self._children(depth))
+            return Located([item.data for item in items], line, dict(enumerate(items)))
+        fields = self._fields(depth)
+        return Located({name: item.data for name, item in fields.items()}, line, fields)
 
     def _children(self, depth: int) -> Iterator[Located]:
         for event in self._events:
@@ -108,8 +126,8 @@ class _Reader:
             if not isinstance(name.data, str):
                 raise TextError(name.line, "a field's name must be text; is there a stray colon or an unfilled {{ }}?")
             if name.data in fields:
-                raise TextError(name.line, f"duplicate key {name.data!r}, first on line {fields[name.data].line}")
-            fields[name.data] = Located(item.data, name.line, item.children, item.size, item.is_block)
+                raise TextError(name.line, f"duplicate key {name.data[:80]!r}, first on line {fields[name.data].line}")
+            fields[name.data] = replace(item, line=name.line)
         if merge := fields.pop("<<", None):
             for base in merge.children.values() if isinstance(merge.data, list) else [merge]:
                 if not isinstance(base.data, dict):
@@ -117,7 +135,13 @@ class _Reader:
                 fields = base.children | fields
         return fields
 
-    def _count(self, values: int, line: int) -> None:
+    def _count(self, line: int, values: int, characters: int, depth: int) -> None:
         self._values += values
+        self._characters += characters
+        self._deepest = max(self._deepest, depth)
         if self._values > MAX_VALUES:
             raise TextError(line, f"more than {MAX_VALUES} values once aliases are expanded")
+        if self._characters > MAX_CHARACTERS:
+            raise TextError(line, f"more than {MAX_CHARACTERS // 2**20} MiB of text once aliases are expanded")
+        if depth > MAX_DEPTH:
+            raise TextError(line, f"nested more than {MAX_DEPTH} levels deep")

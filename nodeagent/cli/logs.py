@@ -3,10 +3,12 @@
 import json
 import logging
 from datetime import UTC, datetime
+from importlib.metadata import entry_points
 
 import click
 
 from nodeagent.cli.options import F
+from nodeagent.findings import ENTRY_POINT_GROUP
 from nodeagent.values import printable
 
 
@@ -33,4 +35,7 @@ def start_logging(log_format: str, log_level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json=log_format == "json"))
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
-    logging.getLogger("nodeagent").setLevel(log_level.upper())
+    # Not the root: at debug level, libraries log every request, and some their credentials.
+    driver_packages = {entry.module.partition(".")[0] for entry in entry_points(group=ENTRY_POINT_GROUP)}
+    for package in {"nodeagent", *driver_packages}:
+        logging.getLogger(package).setLevel(log_level.upper())

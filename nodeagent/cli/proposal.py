@@ -7,8 +7,9 @@ from nodeagent import names
 from nodeagent.cli.problems import LACKS_LABEL
 from nodeagent.findings import RuleSet
 from nodeagent.rulefile import RuleFileError, files_in, looks_like_rules, parse_rules
-from nodeagent.yamltext import Located, TextError, read_documents
+from nodeagent.yamltext import MAX_CHARACTERS, Located, TextError, read_documents
 
+MAX_FILE_BYTES = MAX_CHARACTERS
 UNNAMED = "~"  # Stands for the ConfigMap of bare rules. It sorts after every real name.
 
 
@@ -23,6 +24,8 @@ def read_proposal(text: bytes, key: str) -> Proposal:
     """`key` is what bare rules would be called in a ConfigMap."""
     proposal = Proposal()
     try:
+        if len(text) > MAX_FILE_BYTES:
+            raise TextError(1, f"larger than {MAX_FILE_BYTES // 2**20} MiB")
         documents = read_documents(text)
         if not any("kind" in document.children for document in documents):
             proposal.rule_sets.append(RuleSet(UNNAMED, key, parse_rules(text)))
@@ -54,7 +57,7 @@ def _config_maps(documents: list[Located]) -> Iterator[Located]:
 
 
 def _read_config_map(config_map: Located, proposal: Proposal) -> None:
-    name = str(_child(config_map, "metadata", "name").data or UNNAMED)
+    name = str(_child(config_map, "metadata", "name").data or UNNAMED)[:253]
     files = list(_files(config_map))
     if names.OVERRIDES_LABEL in _child(config_map, "metadata", "labels").children:
         proposal.config_maps[name] = _child(config_map, "metadata", "namespace").data

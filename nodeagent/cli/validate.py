@@ -8,7 +8,7 @@ import click
 
 from nodeagent.cli import options
 from nodeagent.cli.preview import Change, preview
-from nodeagent.cli.proposal import read_proposal
+from nodeagent.cli.proposal import MAX_FILE_BYTES, read_proposal
 from nodeagent.cli.text import echo_line, echo_table
 from nodeagent.values import plural, printable, to_json
 
@@ -25,7 +25,7 @@ def validate(files: tuple[str, ...], against_cluster: bool, output: str) -> None
     proposals = {}
     for name in files:
         with click.open_file(name, "rb") as file:
-            proposals[name] = read_proposal(file.read(), Path(name).name)
+            proposals[name] = read_proposal(file.read(MAX_FILE_BYTES + 1), Path(name).name)
     errors = [(name, error) for name, proposal in proposals.items() for error in proposal.errors]
     rules = {name: sum(len(found.rules) for found in proposal.rule_sets) for name, proposal in proposals.items()}
     previewed = None

@@ -87,6 +87,17 @@ def test_anchors_and_merges_work():
             "once aliases are expanded",
             id="aliases",
         ),
+        pytest.param(
+            one_rule(f"nodes: [&a {'x' * 20_000}]\n  capacity: [{'*a, ' * 3500}]"),
+            "more than 8 MiB of text once aliases are expanded",
+            id="aliases of a long string",
+        ),
+        pytest.param(
+            "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 40)),
+            "line 30: nested more than 30",
+            id="depth by aliases",
+        ),
+        (one_rule("capacity: [1, 2]"), "field 'capacity': must be a single quantity"),
     ],
 )
 def test_an_error_names_its_cause(text, message):

@@ -80,3 +80,15 @@ def test_bash_completes_a_command():
     script += "_volume_limits_completion volume-limits; echo $COMPREPLY"
     path = f"{Path(VOLUME_LIMITS).parent}:{os.environ['PATH']}"
     assert run("bash", "-c", script, env={"PATH": path}).stdout == "status\n"
+
+
+def test_a_file_that_never_ends_is_refused():
+    done = run(VOLUME_LIMITS, "validate", "/dev/zero", check=False)
+    assert (done.returncode, done.stderr) == (1, "/dev/zero:1: larger than 8 MiB\n")
+
+
+def test_a_long_value_that_many_rules_share_gives_short_errors():
+    text = f"rules:\n- {{driver: a, capacity: &long {'x' * 20_000}}}\n" + "- {driver: a, capacity: *long}\n" * 300
+    errors = json.loads(validate(text, "-o", "json").output)["errors"]
+    assert len(errors) == 301
+    assert max(len(error["message"]) for error in errors) < 200

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from drivers import cloud
 from nodeagent import names
 from nodeagent.findings import Device, Finding, NodeView, Reading
 from nodeagent.host import sysfs
@@ -19,9 +18,8 @@ SYSTEM_CONTROLLERS = ("{00000000-0000-", "{00000000-0001-", "{f8b3781a-")  # The
 class AzureDriver:
     def inspect(self, node: NodeView) -> Iterable[Reading]:
         if sysfs.dmi(node.host_root, "chassis_asset_tag") != ASSET_TAG:
-            return cloud.not_on_this_cloud(node)
+            return []
         devices = tuple(filter(None, map(_classify, sysfs.block_devices(node.host_root))))
-        cloud.check_still_visible(node, node.instance_type, devices)
         return [Finding(names.AZURE, origin="deduction", devices=devices, machine_type=node.instance_type)]
 
 
@@ -45,4 +43,5 @@ def _classify(disk: sysfs.BlockDevice) -> Device | None:
 
 
 def _data_disk(disk: sysfs.BlockDevice, lun: str) -> Device:
-    return Device("disk", disk.name, id=f"LUN {lun}" if re.fullmatch(r"\d+", lun) else "")
+    disk_id = f"LUN {lun}" if re.fullmatch(r"\d+", lun) else ""
+    return Device("disk", disk.name, id=disk_id, generation=sysfs.generation(disk.path))

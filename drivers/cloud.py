@@ -1,36 +1,22 @@
-"""What the cloud drivers share: the check for an emptied sysfs, and the lookup behind --cloud-api."""
+"""What the cloud drivers share: the machine type where nothing names it, and the lookup behind --cloud-api."""
 
 import json
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from nodeagent.backoff import Backoff
-from nodeagent.findings import Device, Failure, NodeView
+from nodeagent.findings import Failure, NodeView
 from nodeagent.values import Json
 
 MACHINE_TYPE = "machineType"
 _BOOT_ID = "bootId"
 
 
-def not_on_this_cloud(node: NodeView) -> tuple[()]:
-    if node.previous:  # A machine does not change clouds.
-        raise OSError(f"{node.on_host('sys/class/dmi/id')} no longer names this cloud; is sysfs readable?")
-    return ()
-
-
 def last_machine_type(node: NodeView) -> str:
     """For when the label that named it has been removed."""
     return next((finding.machine_type for finding in node.previous), "")
-
-
-def check_still_visible(node: NodeView, machine_type: str, devices: Sequence[Device]) -> None:
-    """The boot disk and the first interface never go, so an empty list is a failed scan and not free slots."""
-    same_machine = (finding for finding in node.previous if finding.machine_type == machine_type)
-    seen_before = {device.kind for finding in same_machine for device in finding.devices}
-    if lost := seen_before - {device.kind for device in devices}:
-        raise OSError(f"{node.on_host('sys')} no longer shows any {min(lost)}; is sysfs readable?")
 
 
 class CloudLookup:

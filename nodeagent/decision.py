@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
+from nodeagent.answers import Answer
 from nodeagent.enforcement import Verdict
 from nodeagent.findings import Finding
 from nodeagent.inputs import Input
@@ -45,6 +46,11 @@ class Decision:
     @property
     def is_set_by_rule(self) -> bool:
         return any(rule.field == "limit" for rule in self.rules)
+
+    def only_repeats(self, answer: Answer) -> bool:
+        """True where neither the host nor a rule gives another number than the CSI driver."""
+        host_has_limit = any(opinion.origin == "host" and opinion.limit is not None for opinion in self.opinions)
+        return self.limit == answer.slots and not host_has_limit and not self.is_set_by_rule
 
 
 def decide(inputs: Mapping[str, Input], held: Mapping[str, int] | None = None) -> tuple[Decision, ...]:
@@ -90,6 +96,9 @@ def _decide_driver(
                 warnings.append(f"a rule reserves {rules['reserve'].value} of {discovered} slots, which leaves none")
     elif "reserve" in rules:
         warnings.append("a rule reserves slots, but no source knows a limit to take them from")
+    prefers_host = chosen is not None and "source" in rules and rules["source"].value == chosen.origin == "host"
+    if "limit" not in rules and not prefers_host:
+        steps += _capping_steps(steps, findings)
     if held is not None and (not steps or _total(steps) > held):
         steps = [Step(held, "held: a source is failing, and its last good input may have been lost")]
 
@@ -112,6 +121,14 @@ def _decide_driver(
         warnings=tuple(warnings),
         notes=tuple(note for finding in findings for note in finding.notes),
     )
+
+
+def _capping_steps(steps: Sequence[Step], findings: Iterable[Finding]) -> list[Step]:
+    answers = filter(None, map(Answer.stored_in, findings))
+    cap = _lowest(answer.lowered_to for answer in answers)
+    if cap is None or (steps and _total(steps) <= cap):
+        return []
+    return [Step(cap - _total(steps), f"someone else lowered the CSINode count to {cap}")]
 
 
 def _opinions(sourced: Sequence[tuple[str, Finding]], reserve_interfaces: Setting | None) -> list[Opinion]:

@@ -1,8 +1,9 @@
 """The pure plan for one driver's CSINode count, and whether the scheduler obeys the limit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from nodeagent import names
 from nodeagent.values import value
 
 
@@ -20,11 +21,22 @@ class Entry:
     registered: bool = False
     count: int | None = None
     pin: int | None = None
-    saved_answer: int | None = None  # Set while the count is ours. As in CSI, 0 is an answer with no limit.
+    saved_answer: int | None = None  # The count that ours replaced. As in CSI, 0 is an answer with no limit.
+    writer: str = field(default="", compare=False)  # Whom the API server credits with the count.
 
     @property
     def touched(self) -> bool:
         return self.saved_answer is not None
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether the count hides what others wrote. A write that a holder undid is still credited to its writer."""
+        return self.count is not None and (self.count == self.pin or (self.touched and self.writer == names.PRODUCT))
+
+    @property
+    def others_count(self) -> int | None:
+        """The last count that anyone but the agent wrote: 0 for no limit, None where there is no record."""
+        return (self.count or 0) if self.registered and not self.is_ours else self.saved_answer
 
 
 @dataclass(frozen=True)
@@ -40,14 +52,16 @@ class Abilities:
 class Case:
     entry: Entry
     limit: int | None = None
-    answer: int | None = None  # From NodeGetInfo, where it could be asked.
+    answer: int | None = None  # The driver's latest, which may be newer than the saved one.
     has_csi_driver: bool = False
     has_update_period: bool = False
     key_suffices: bool = False  # There is no count, and the scheduler reads the Node's keys.
 
     @property
     def own_count(self) -> int | None:
-        """The count that the kubelet would write."""
+        """The count that would stand without the agent."""
+        if self.entry.registered and not self.entry.is_ours:
+            return self.entry.count
         known = self.entry.saved_answer if self.answer is None else self.answer
         return self.entry.count if known is None else known or None
 
@@ -76,6 +90,10 @@ class Plan:
 
 ENFORCED = Verdict(True, "Enforced")
 _HOLDER = "a holder (the chart's policy, or controller.enabled where that is not served)"
+HOLDER_MISSING = (
+    "the count is pinned, but nothing holds it. The kubelet may overwrite it, or, where it is immutable, drop the "
+    f"driver at its next restart. Restore {_HOLDER}"
+)
 
 
 def plan(case: Case, can: Abilities, allow_swap: bool) -> Plan:
@@ -129,7 +147,7 @@ def _plan_mutable(case: Case, can: Abilities) -> Plan:
 def _plan_immutable(case: Case, can: Abilities, allow_swap: bool) -> Plan:
     count = case.entry.count
     # Under a holder, a pin that differs from an immutable count makes every write to the CSINode fail.
-    entry = _with_count(case, count, pinned=True) if case.entry.touched else Entry(registered=True, count=count)
+    entry = _with_count(case, count, pinned=True) if case.entry.is_ours else Entry(registered=True, count=count)
 
     swap_to = None
     if count != case.goal and allow_swap and can.holder:
@@ -141,8 +159,6 @@ def _plan_immutable(case: Case, can: Abilities, allow_swap: bool) -> Plan:
         return Plan(entry, ENFORCED, swap_to)
     if swap_to and swap_to.count == case.goal:
         remedy = "A swap is scheduled"
-    elif case.goal == case.own_count:
-        remedy = "Restart the driver's node plugin, so that it registers its current answer"
     else:
         needs = [need for need, met in ((_HOLDER, can.holder), ("--allow-swap", allow_swap)) if not met]
         remedy = f"Enable the feature gate MutableCSINodeAllocatableCount, or add {' and '.join(needs)}"

@@ -20,6 +20,8 @@ class Device:
     id: str = ""
     handle: str = ""  # The CSI volume handle, with `*` for any part that the host cannot know.
     takes_slot: bool = True
+    generation: int = 0  # For a disk with no handle: any number that tells it from an earlier disk of its name.
+    likely_handles: tuple[str, ...] = ()  # Whole handles that a `handle` with `*` probably stands for.
 
 
 @value
@@ -67,6 +69,17 @@ Reading = Finding | RuleSet | Failure
 
 
 @dataclass(frozen=True)
+class CsiRecord:
+    """What the cluster says of one CSI driver's own answer on this node."""
+
+    count: int | None = None  # The last that anyone but the agent wrote. 0 is no limit, and None no record.
+    is_registered: bool = False
+    is_shown: bool = False  # It stands in the CSINode's entry, and is not just saved behind the agent's count.
+    is_from_kubelet: bool = False
+    ask_every: float | None = None  # Seconds. Set only for a driver that expects to be asked again.
+
+
+@dataclass(frozen=True)
 class NodeView:
     """What a driver may know about the node."""
 
@@ -79,11 +92,15 @@ class NodeView:
     cloud_api: bool = False
     timeout: float = 15.0  # Seconds that `inspect` may take.
     previous: Sequence[Finding] = ()  # This driver's last good findings, also after a restart.
+    provider_id: str = ""  # From the Node's spec.
+    csi_records: Mapping[str, CsiRecord] | None = None  # By CSI driver. None where the CSINode cannot be read.
 
     def on_host(self, path: str | Path) -> Path:
         return self.host_root / str(path).lstrip("/")
 
 
 class Driver(Protocol):
+    """While sysfs is emptied or unreadable a driver counts as failing, unless it has `reads_sysfs = False`."""
+
     def inspect(self, node: NodeView) -> Iterable[Reading]:
         """Looks and never writes. Returns nothing where it does not apply, and raises where it cannot tell."""

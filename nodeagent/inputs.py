@@ -20,11 +20,6 @@ class Input:
     settings: tuple[Setting, ...] = ()
 
 
-def recorded_answer(driver: str, count: int) -> Finding:
-    note = "No socket of this driver has answered. If that lasts, check --kubelet-dir."
-    return Finding(driver, count, "the CSI driver's answer, as the kubelet recorded it", "csi", notes=(note,))
-
-
 def source_name(driver: str, part: str) -> str:
     return f"{driver}:{brief(part)}" if part else driver
 
@@ -74,9 +69,17 @@ class Inputs:
         self.up |= {driver_of(source): False for source in failures}
 
     @property
-    def unread_rules(self) -> list[str]:
-        """The failing override sources that have no last good input to stand in."""
-        return [source for source in self.problems if driver_of(source) == "override" and source not in self.good]
+    def unread(self) -> list[str]:
+        """The failing sources that might lower a limit, and have no last good input to stand in."""
+        return [source for source in self.problems if source not in self.good and _may_lower_a_limit(source)]
+
+    @property
+    def unanswered_drivers(self) -> set[str]:
+        """The CSI drivers that the host or a rule knows, and for which no socket has answered."""
+        findings = findings_in(self.good)
+        known = {finding.driver for finding in findings}
+        known |= {setting.driver for good in self.good.values() for setting in good.settings}
+        return known - {finding.driver for finding in findings if finding.origin == "csi"}
 
     @property
     def next_expiry(self) -> float | None:
@@ -100,6 +103,12 @@ class Inputs:
                 del failures[source]
                 by_source.pop(source, None)
         return failures
+
+
+def _may_lower_a_limit(source: str) -> bool:
+    """The CSINode has what a CSI socket would say, and a driver that names a failing part has reported the rest."""
+    driver = driver_of(source)
+    return driver == "override" or (source == driver and driver != "csi")
 
 
 def _settings(readings: Iterable[Reading], node: NodeIdentity) -> tuple[Setting, ...]:

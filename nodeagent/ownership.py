@@ -1,144 +1,214 @@
-"""Tells the disks that Kubernetes attached from foreign ones, without flapping while one comes or goes."""
+"""Tells the disks that Kubernetes attached from foreign ones, without flapping while one comes or goes.
 
-import hashlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+A disk and its volume come and go up to a *grace* apart, in either order. So the evidence gives only a least and a most
+number of foreign disks, and the count moves when it falls outside them.
+"""
+
+import bisect
+import enum
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from nodeagent.findings import Device
-from nodeagent.values import Json, dig
+from nodeagent.volumes import Attachment, FollowedVolume, Volumes, VolumeState
 
-LONGEST_DETACH_SECONDS = 600
 UNNAMED_DISK = Device("disk", "")
-_CSI_VOLUME_PREFIX = "kubernetes.io/csi/"
 
 
-@dataclass(frozen=True)
-class Volumes:
-    """The handles of one driver's volumes, as the Node lists them."""
+class DiskState(enum.Enum):
+    UNNAMED = enum.auto()  # It has no handle. Such disks are judged together, by their number and their ages.
+    UNDECIDED = enum.auto()  # No volume matches it, but one still may.
+    KUBERNETES = enum.auto()  # A volume matches it.
+    FOREIGN = enum.auto()  # None does, and its grace is over or it has no VolumeAttachment.
 
-    attached: frozenset[str] = frozenset()
-    in_use: frozenset[str] = frozenset()  # Includes those that still wait to be attached.
+
+@dataclass
+class _Disk:
+    device: Device
+    arrived: float
+    state: DiskState = DiskState.UNDECIDED
+    unattached_at: dict[str, float] = field(default_factory=dict)  # When a handle had no VolumeAttachment.
 
     @property
-    def handles(self) -> frozenset[str]:
-        return self.attached | self.in_use
+    def is_exact(self) -> bool:
+        return "*" not in self.device.handle
+
+    @property
+    def unasked_handles(self) -> list[str]:
+        if self.is_exact:
+            handles = [self.device.handle] if self.state in (DiskState.UNDECIDED, DiskState.FOREIGN) else []
+        else:
+            handles = list(self.device.likely_handles) if self.state is DiskState.UNDECIDED else []
+        return [handle for handle in handles if handle not in self.unattached_at]
+
+    def foreign_from(self, grace: float) -> float:
+        """A scan from then on must still show it: a disk with no VolumeAttachment may have just been detached."""
+        if self.device.handle in self.unattached_at:
+            return min(self.arrived + grace, self.unattached_at[self.device.handle])
+        # That a guessed handle has none proves less, so the grace runs from then.
+        return min(self.unattached_at.values(), default=self.arrived) + grace
 
 
-def listed_volumes(node: Json) -> dict[str, Volumes]:
-    attached = _by_driver([volume["name"] for volume in dig(node, "status", "volumesAttached") or ()])
-    in_use = _by_driver(dig(node, "status", "volumesInUse") or ())
-    return {
-        driver: Volumes(frozenset(attached.get(driver, ())), frozenset(in_use.get(driver, ())))
-        for driver in attached.keys() | in_use.keys()
-    }
-
-
-def _by_driver(volume_names: Sequence[str]) -> dict[str, set[str]]:
-    handles: dict[str, set[str]] = {}
-    for name in volume_names:
-        if name.startswith(_CSI_VOLUME_PREFIX):
-            driver, _, handle = name.removeprefix(_CSI_VOLUME_PREFIX).partition("^")
-            handles.setdefault(driver, set()).add(handle)
-    return handles
-
-
-def attachment_name(handle: str, driver: str, node_name: str) -> str:
-    return "csi-" + hashlib.sha256(f"{handle}{driver}{node_name}".encode()).hexdigest()
-
-
-def matching_handles(disk: Device, handles: frozenset[str]) -> frozenset[str]:
+def matching_handles(disk: Device, handles: Iterable[str]) -> frozenset[str]:
     if "*" not in disk.handle:
-        return handles & {disk.handle}
+        return frozenset({disk.handle}.intersection(handles))
     return frozenset(handle for handle in handles if fnmatchcase(handle, disk.handle))
 
 
-class Ownership:
-    """Follows one CSI driver's disks from scan to scan.
+def _slot_disks(devices: Iterable[Device]) -> list[Device]:
+    return [device for device in devices if device.kind == "disk" and device.takes_slot]
 
-    Whatever is there at the first scan gets no grace, so a restart never forgets a foreign disk.
+
+class Ownership:
+    """Follows one CSI driver's disks. At each step: `see`, then `see_attachment` for each of `lookups`, then `judge`.
+
+    `remembered` is the foreign devices of the last report. With no report, what is there at first gets no grace.
     """
 
-    def __init__(self, grace: float) -> None:
+    def __init__(self, grace: float, remembered: Sequence[Device] | None = None) -> None:
+        self.foreign: tuple[Device, ...] = tuple(_slot_disks(remembered or ()))
         self._grace = grace
-        self._kubernetes: set[Device] = set()
-        self._without_attachment: set[Device] = set()
-        self._foreign_from: dict[Device, float] = {}
-        self._unnamed = _UnnamedDisks(grace)
-        self._first_scan = True
-        self.next_change: float | None = None
+        self._recheck = min(max(grace / 4, 0.25), 30)
+        self._has_history = remembered is not None
+        self._disks: dict[tuple[str, int, int], _Disk] = {}
+        self._departures: list[float] = []
+        self._volumes: dict[str, FollowedVolume] = {}
+        self._matched: set[str] = set()
+        self._judged_at = -math.inf
 
-    def look_up(self, devices: Sequence[Device], volumes: Volumes, has_attachment: Callable[[str], bool]) -> bool:
-        """Asks once about each new disk whose whole handle is known. True if one turned out to be foreign."""
-        settled = self._kubernetes | self._without_attachment
-        before = len(self._without_attachment)
-        for disk in devices:
-            if disk.takes_slot and _has_exact_handle(disk) and disk not in settled:
-                is_ours = disk.handle in volumes.handles or has_attachment(disk.handle)
-                (self._kubernetes if is_ours else self._without_attachment).add(disk)
-        return len(self._without_attachment) > before
+    def see(self, devices: Sequence[Device], listed: Volumes, now: float) -> None:
+        self._see_volumes(listed, now)
+        self._see_disks(_slot_disks(devices), now)
+        self._match()
 
-    def foreign(self, devices: Sequence[Device], volumes: Volumes, now: float) -> tuple[Device, ...]:
-        """The devices that hold a slot for someone other than Kubernetes."""
-        taking = [device for device in devices if device.takes_slot]
-        named = [device for device in taking if device.kind == "disk" and device.handle]
-        unnamed_count = sum(device.kind == "disk" for device in taking) - len(named)
-        matches = {disk: matching_handles(disk, volumes.handles) for disk in named}
+    def lookups(self, now: float) -> list[str]:
+        """The handles whose VolumeAttachments could change the result. A transit that is over soon needs none."""
+        handles = [handle for disk in self._disks.values() for handle in disk.unasked_handles]
+        asked_before = now - self._recheck if self._has_history else now
+        handles += [handle for handle, volume in self._relied_on().items() if volume.last_news <= asked_before]
+        return list(dict.fromkeys(handles))
 
-        self._kubernetes = {disk for disk in named if disk in self._kubernetes or matches[disk]}
-        self._without_attachment &= set(named)
-        self._foreign_from = {
-            disk: self._foreign_from.get(disk, now + self._grace_for(disk))
-            for disk in named
-            if disk not in self._kubernetes
+    def see_attachment(self, handle: str, attachment: Attachment, now: float) -> None:
+        if attachment is not Attachment.ABSENT:
+            self._volumes.setdefault(handle, FollowedVolume(VolumeState.UNLISTED, now, now))
+        if handle in self._volumes:
+            self._volumes[handle].see_attachment(attachment, now)
+        for disk in self._disks.values():
+            if attachment is Attachment.ABSENT and handle in disk.unasked_handles:
+                disk.unattached_at[handle] = now
+
+    def judge(self, scanned_at: float) -> None:
+        """Sets `foreign`. A disk's wait counts as over only if the scan that showed it began after that."""
+        self._volumes = {
+            h: volume for h, volume in self._volumes.items() if not volume.is_over(scanned_at, self._grace)
         }
-        unnamed = self._unnamed.foreign_count(unnamed_count, volumes.attached.difference(*matches.values()), now)
-        self._first_scan = False
+        self._departures = [left for left in self._departures if scanned_at < left + self._grace]
+        self._match()
+        waits_end_by = scanned_at if self._has_history else math.inf
+        for disk in self._in_state(DiskState.UNDECIDED):
+            if disk.foreign_from(self._grace) <= waits_end_by:
+                disk.state = DiskState.FOREIGN
 
-        waiting = [when for when in (*self._foreign_from.values(), self._unnamed.settles_at) if when and when > now]
-        self.next_change = min(waiting, default=None)
-        return (
-            *(disk for disk, when in self._foreign_from.items() if when <= now),
-            *[UNNAMED_DISK] * unnamed,
-            *(device for device in taking if device.kind != "disk"),
+        named = [replace(disk.device, generation=0, likely_handles=()) for disk in self._in_state(DiskState.FOREIGN)]
+        counted = max(0, len(self.foreign) - len(named))
+        least = self._least_unnamed(scanned_at, waits_end_by)
+        if least > max(counted, self._unnamed_surplus()):
+            # A new disk has taken an old one's name between two scans, so their ages prove nothing.
+            for disk in self._in_state(DiskState.UNNAMED):
+                disk.arrived = scanned_at
+            least = 0
+        # A foreign disk that has just got its name, or lost it, must stay counted.
+        most = self._most_unnamed(scanned_at) + len(self._in_state(DiskState.UNDECIDED))
+        self.foreign = (*named, *[UNNAMED_DISK] * min(max(counted, least), most))
+        self._has_history, self._judged_at = True, scanned_at
+
+    def foreign_among(self, devices: Sequence[Device]) -> tuple[Device, ...]:
+        """All that holds a slot for someone other than Kubernetes."""
+        return (*self.foreign, *(device for device in devices if device.takes_slot and device.kind != "disk"))
+
+    @property
+    def next_scan(self) -> float | None:
+        """When time alone may change the result."""
+        waiting = self._in_state(DiskState.UNDECIDED)
+        if self._unnamed_surplus() != self.foreign.count(UNNAMED_DISK):
+            waiting += self._in_state(DiskState.UNNAMED)
+        is_lingering = any(self._volumes[handle].state is VolumeState.GONE for handle in self._matched)
+        if not waiting and not is_lingering and not self._relied_on():
+            return None
+        ends = (disk.foreign_from(self._grace) for disk in waiting)
+        return min([self._judged_at + self._recheck, *(end for end in ends if end > self._judged_at)])
+
+    def _see_volumes(self, listed: Volumes, now: float) -> None:
+        for handle in listed.handles:
+            state = VolumeState.ATTACHED if handle in listed.attached else VolumeState.ATTACHING
+            self._volumes.setdefault(handle, FollowedVolume(state, now, now)).enter(state, now)
+        for handle in self._volumes.keys() - listed.handles:
+            if self._volumes[handle].state is not VolumeState.GONE:
+                self._volumes[handle].enter(VolumeState.UNLISTED, now)
+
+    def _see_disks(self, devices: Sequence[Device], now: float) -> None:
+        earlier, self._disks = self._disks, {}
+        counted_handles = {device.handle for device in self.foreign}
+        namesakes: Counter[str] = Counter()
+        for device in devices:
+            namesakes[device.name] += 1
+            key = (device.name, device.generation, namesakes[device.name])
+            disk = earlier.pop(key, None)
+            if disk is None or disk.device.handle != device.handle:
+                is_same_disk = disk is not None and not (disk.device.handle and device.handle)
+                state = DiskState.FOREIGN if device.handle in counted_handles else DiskState.UNDECIDED
+                disk = _Disk(device, disk.arrived if disk and is_same_disk else now, state)
+            disk.device = device
+            self._disks[key] = disk
+        self._departures += [now for disk in earlier.values() if disk.state is not DiskState.FOREIGN]
+
+    def _match(self) -> None:
+        self._matched = set()
+        for disk in self._disks.values():
+            if not disk.device.handle:
+                disk.state = DiskState.UNNAMED
+            elif handles := matching_handles(disk.device, self._volumes):
+                self._matched |= handles
+                disk.state, disk.unattached_at = DiskState.KUBERNETES, {}
+            elif disk.state is DiskState.KUBERNETES:
+                disk.state = DiskState.UNDECIDED
+
+    def _in_state(self, state: DiskState) -> list[_Disk]:
+        return [disk for disk in self._disks.values() if disk.state is state]
+
+    def _unmatched(self) -> list[FollowedVolume]:
+        return [volume for handle, volume in self._volumes.items() if handle not in self._matched]
+
+    def _relied_on(self) -> dict[str, FollowedVolume]:
+        """The volumes in transit that keep a disk from being counted."""
+        relied_on = {
+            h: self._volumes[h] for h in sorted(self._matched) if self._volumes[h].state is VolumeState.UNLISTED
+        }
+        if self._unnamed_surplus() > self.foreign.count(UNNAMED_DISK):
+            relied_on |= {h: v for h, v in self._volumes.items() if v.is_in_transit and h not in self._matched}
+        return relied_on
+
+    def _unnamed_surplus(self) -> int:
+        """The number of foreign ones, if nothing is in transit."""
+        attached = sum(volume.state is VolumeState.ATTACHED for volume in self._unmatched())
+        return max(0, len(self._in_state(DiskState.UNNAMED)) - attached)
+
+    def _least_unnamed(self, now: float, waits_end_by: float) -> int:
+        """A disk can belong only to a volume that showed by the end of its grace. So newer volumes hide no disk."""
+        volumes = sorted(volume.first_seen for volume in self._unmatched() if volume.may_have_a_disk(now, self._grace))
+        grace_ends = sorted(disk.arrived + self._grace for disk in self._in_state(DiskState.UNNAMED))
+        shortfalls = (
+            disks - bisect.bisect_right(volumes, end)
+            for disks, end in enumerate(grace_ends, start=1)
+            if end <= waits_end_by
         )
+        return max([0, *shortfalls])
 
-    def _grace_for(self, disk: Device) -> float:
-        return 0 if self._first_scan or _has_exact_handle(disk) else self._grace
-
-
-def _has_exact_handle(disk: Device) -> bool:
-    return bool(disk.handle) and "*" not in disk.handle
-
-
-class _UnnamedDisks:
-    """Counts the foreign ones among disks with no id: those on the host, less those that the Node lists."""
-
-    def __init__(self, grace: float) -> None:
-        self._grace = grace
-        self._foreign: int | None = None
-        self._listed: frozenset[str] = frozenset()
-        self._unlisted_at: list[float] = []
-        self._drift = 0  # The smallest difference from `_foreign` seen since it began to differ.
-        self.settles_at: float | None = None
-
-    def foreign_count(self, present: int, listed: frozenset[str], now: float) -> int:
-        surplus = max(0, present - len(listed))
-        foreign = surplus if self._foreign is None else min(self._foreign, present)
-
-        # The Node stops listing a volume before its disk goes, and the disk is Kubernetes's until then.
-        detaching = [now] * len(self._listed - listed) + self._unlisted_at
-        self._unlisted_at = [at for at in detaching if now - at < LONGEST_DETACH_SECONDS][: max(0, surplus - foreign)]
-        self._listed = listed
-
-        drift = surplus - len(self._unlisted_at) - foreign
-        if drift * self._drift <= 0:
-            self._drift, self.settles_at = drift, now + self._grace if drift else None
-        else:
-            self._drift = min(drift, self._drift, key=abs)
-        if self.settles_at is not None and now >= self.settles_at:
-            foreign += self._drift
-            self._drift = drift - self._drift
-            self.settles_at = now + self._grace if self._drift else None
-        self._foreign = foreign
-        return foreign
+    def _most_unnamed(self, now: float) -> int:
+        """A volume that has been attached for a grace has its disk among those seen in that time."""
+        present = len(self._in_state(DiskState.UNNAMED))
+        settled = sum(v.state is VolumeState.ATTACHED and v.since + self._grace <= now for v in self._unmatched())
+        return max(0, min(present, present + len(self._departures) - settled))

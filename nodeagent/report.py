@@ -8,6 +8,7 @@ import pydantic
 
 from nodeagent import names
 from nodeagent.decision import Decision
+from nodeagent.findings import Finding
 from nodeagent.inputs import Input
 from nodeagent.keys import capacity_keys, volume_keys
 from nodeagent.values import Count, DriverName, Json, adapter, annotations_of, to_json, value
@@ -28,6 +29,11 @@ class Report:
     inputs: Mapping[str, Input] = dataclasses.field(default_factory=dict)
     problems: Mapping[str, str] = dataclasses.field(default_factory=dict)
     held: Mapping[DriverName, Count] = dataclasses.field(default_factory=dict)
+    # An older release passes over keys that it does not know, but takes an unknown value for a corrupt report.
+    recorded: tuple[Finding, ...] = ()  # The answers that were read from the CSINode, since no socket gave them.
+    unheld_pins: tuple[DriverName, ...] = ()  # The drivers whose pin has no holder.
+    # The folders of sysfs that have had entries. Not compared: a pod's volume may be the first in one.
+    landmarks: tuple[str, ...] = dataclasses.field(default=(), compare=False)
 
     def encode(self) -> str:
         return json.dumps(to_json(self, compact=True), separators=(",", ":"), sort_keys=True)

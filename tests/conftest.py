@@ -6,8 +6,8 @@ import pytest
 pytest.register_assert_rewrite("tests.lab")
 
 from tests.lab import control_plane, quota  # noqa: E402
-from tests.lab.hosts import Host  # noqa: E402
-from tests.lab.lab import Lab, plane_with_chart, short_folder  # noqa: E402
+from tests.lab.hosts import Host, short_folder  # noqa: E402
+from tests.lab.lab import Lab, plane_with_chart  # noqa: E402
 
 
 @pytest.fixture(scope="session")

@@ -28,7 +28,21 @@ spec:
   - name: pinned
     expression: "object.metadata.annotations\n  .filter(key, key.startsWith('pin.volumelimits.io/') && object.metadata.annotations[key].matches('^[0-9]{1,9}$'))\n\
       \  .map(key, key.split('/')[1])\n  .filter(name, object.spec.drivers.exists(driver, driver.name == name))"
+  - name: counts
+    expression: "(object != null && has(object.spec.drivers) && dyn(object.spec.drivers) != null ? object.spec.drivers : [])\n\
+      \  .filter(driver, driver.name in variables.pinned)\n  .map(driver, driver.name + '=' + (has(driver.allocatable) &&\
+      \ has(driver.allocatable.count) ? string(driver.allocatable.count) : ''))"
+  - name: oldCounts
+    expression: "(oldObject != null && has(oldObject.spec.drivers) && dyn(oldObject.spec.drivers) != null ? oldObject.spec.drivers\
+      \ : [])\n  .filter(driver, driver.name in variables.pinned)\n  .map(driver, driver.name + '=' + (has(driver.allocatable)\
+      \ && has(driver.allocatable.count) ? string(driver.allocatable.count) : ''))"
   mutations:
+  - patchType: JSONPatch
+    jsonPatch:
+      expression: "variables.counts.filter(entry, !(entry in variables.oldCounts)).map(entry, entry.split('='))\n  .filter(entry,\
+        \ entry[1] != string(int(object.metadata.annotations['pin.volumelimits.io/' + entry[0]])))\n  .map(entry, JSONPatch{\n\
+        \    op: 'add',\n    path: '/metadata/annotations/answer.volumelimits.io~1' + entry[0],\n    value: entry[1] == ''\
+        \ ? '0' : entry[1] == '2147483647' ? '999999999' : entry[1]\n  })"
   - patchType: ApplyConfiguration
     applyConfiguration:
       expression: "Object{spec: Object.spec{drivers: variables.pinned.map(name, Object.spec.drivers{\n  name: name,\n  allocatable:\

@@ -96,6 +96,14 @@ rules:
   - get
   - list
 - apiGroups:
+  - admissionregistration.k8s.io
+  resources:
+  - mutatingadmissionpolicies
+  - mutatingadmissionpolicybindings
+  - mutatingwebhookconfigurations
+  verbs:
+  - list
+- apiGroups:
   - ''
   resources:
   - resourcequotas

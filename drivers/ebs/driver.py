@@ -31,7 +31,7 @@ class EbsDriver:
         product = sysfs.dmi(root, "product_name")
         on_xen = product == "HVM domU" and "amazon" in sysfs.dmi(root, "bios_version").lower()
         if not on_xen and sysfs.dmi(root, "sys_vendor") != "Amazon EC2":
-            return cloud.not_on_this_cloud(node)
+            return []
 
         from_dmi = product if re.fullmatch(r"[a-z0-9-]+\.[a-z0-9-]+", product) else ""
         name = node.instance_type or from_dmi or node.labels.get(names.INSTANCE_TYPE_LABEL, "")
@@ -43,10 +43,8 @@ class EbsDriver:
         interfaces, has_efa = _interfaces(root, shares_slots)
         devices = [*_nvme_disks(root), *_xen_disks(root), *interfaces]
         notes = [XEN_NOTE] * on_xen + [EFA_NOTE] * (has_efa and shares_slots)
-        if not any(NO_ROOT_NOTE in finding.notes for finding in node.previous):
-            cloud.check_still_visible(node, name, devices)
         if not any(device.kind == "disk" and device.takes_slot for device in devices):
-            devices.append(Device("disk", "root"))
+            devices.append(Device("disk", "root", handle="root"))
             notes.append(NO_ROOT_NOTE)
 
         finding = Finding(
@@ -76,7 +74,8 @@ def _nvme_disks(root: Path) -> Iterator[Device]:
 
 
 def _xen_disks(root: Path) -> Iterator[Device]:
-    return (Device("disk", name) for name in sysfs.entries(root / "sys/block", "xvd"))
+    folder = root / "sys/block"
+    return (Device("disk", name, generation=sysfs.generation(folder / name)) for name in sysfs.entries(folder, "xvd"))
 
 
 def _interfaces(root: Path, take_slots: bool) -> tuple[list[Device], bool]:

@@ -24,13 +24,12 @@ class GceDriver:
 
     def inspect(self, node: NodeView) -> Iterable[Reading]:
         if sysfs.dmi(node.host_root, "product_name") != "Google Compute Engine":
-            return cloud.not_on_this_cloud(node)
+            return []
         name = node.instance_type or node.labels.get(names.INSTANCE_TYPE_LABEL, "")
         memo, failures = self._lookup.resolve(node, name)
         name = memo.get(cloud.MACHINE_TYPE, name) or cloud.last_machine_type(node)
         machine = table.find(name) or _from_memo(memo)
-        devices = tuple(_disks(node.host_root))
-        cloud.check_still_visible(node, name, devices)
+        devices = tuple(_disks(node.host_root, node.provider_id))
 
         slots, basis = machine.disks if machine else None, f"disks on {name}, beside the boot disk"
         notes = list(machine.notes if machine else ())
@@ -64,20 +63,38 @@ def _from_memo(memo: Json) -> table.MachineType | None:
     return table.MachineType(memo["disks"] - 1, capacity, notes=(API_NOTE,))  # The API counts the boot disk.
 
 
-def _disks(root: Path) -> Iterator[Device]:
+def _disks(root: Path, provider_id: str) -> Iterator[Device]:
     for disk in sysfs.block_devices(root):
         if disk.model in PERSISTENT_MODELS:
             disk_name = sysfs.udev_property(root, disk, "ID_SERIAL_SHORT")
             # Until Google's udev rules have run, an NVMe disk shows its controller's serial.
             disk_name = "" if disk_name == disk.model else disk_name
-            yield Device("disk", disk.name, id=disk_name, handle=_handle(disk_name))
+            yield Device(
+                "disk",
+                disk.name,
+                id=disk_name,
+                handle=_handle(disk_name, "*", "*"),
+                generation=sysfs.generation(disk.path),
+                likely_handles=_likely_handles(disk_name, provider_id),
+            )
         elif LOCAL_SSD_MODEL.fullmatch(disk.model):
             yield Device("disk", disk.name, takes_slot=False)
 
 
-def _handle(disk_name: str) -> str:
+def _handle(disk_name: str, project: str, zone: str) -> str:
     if not disk_name:
         return ""
     if disk_name.endswith("_regional"):
-        return f"projects/*/regions/*/disks/{disk_name.removesuffix('_regional')}"
-    return f"projects/*/zones/*/disks/{disk_name}"
+        region = zone.rpartition("-")[0] or zone
+        return f"projects/{project}/regions/{region}/disks/{disk_name.removesuffix('_regional')}"
+    return f"projects/{project}/zones/{zone}/disks/{disk_name}"
+
+
+def _likely_handles(disk_name: str, provider_id: str) -> tuple[str, ...]:
+    """Of a disk in the machine's own project, and of a migrated in-tree volume."""
+    machine = re.fullmatch(r"gce://([^/]+)/([^/]+)/.+", provider_id)
+    if not disk_name or machine is None:
+        return ()
+    project, zone = machine.groups()
+    places = ((project, zone), ("UNSPECIFIED", zone), ("UNSPECIFIED", "UNSPECIFIED"))
+    return tuple(_handle(disk_name, *place) for place in places)

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from nodeagent.decision import Decision
+from nodeagent.enforcement import HOLDER_MISSING
 from nodeagent.kube.api import Api
 from nodeagent.kube.events import Event, post_event
 from nodeagent.report import Report
@@ -45,6 +46,8 @@ class Announcer:
             nothing = Decision(driver, None)
             for event in _changes(old.decision_for(driver) or nothing, new.decision_for(driver) or nothing):
                 self.say(event)
+        for driver in sorted({*new.unheld_pins} - {*old.unheld_pins}):
+            self.say(Event("Warning", "HolderMissing", f"{driver}: {HOLDER_MISSING}"))
         for source in old.problems.keys() - new.problems.keys():
             log.info("%s no longer fails", source)
 

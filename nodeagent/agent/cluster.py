@@ -6,8 +6,8 @@ from nodeagent import names
 from nodeagent.agent.settings import Settings
 from nodeagent.kube.api import CSI_DRIVERS, CSI_NODES, NODES, VOLUME_ATTACHMENTS, Api, in_namespace
 from nodeagent.kube.watch import Watch
-from nodeagent.ownership import attachment_name
-from nodeagent.values import Json
+from nodeagent.values import Json, dig
+from nodeagent.volumes import Attachment, attachment_name, read_attachment
 
 
 class Cluster:
@@ -39,5 +39,9 @@ class Cluster:
     def problem(self) -> str | None:
         return next((f"Cannot watch {watch.resource}: {watch.error}" for watch in self.watches if watch.error), None)
 
-    def has_attachment(self, driver: str, handle: str) -> bool:
-        return self.api.find(f"{VOLUME_ATTACHMENTS}/{attachment_name(handle, driver, self.node_name)}") is not None
+    def update_period(self, driver: str) -> int | None:
+        """The seconds between the kubelet's refreshes of the count, where the CSIDriver asks for them."""
+        return dig(self.csidrivers.get(driver), "spec", "nodeAllocatableUpdatePeriodSeconds") or None
+
+    def attachment(self, driver: str, handle: str) -> Attachment:
+        return read_attachment(self.api.find(f"{VOLUME_ATTACHMENTS}/{attachment_name(handle, driver, self.node_name)}"))

@@ -12,6 +12,7 @@ from nodeagent.agent.cluster import Cluster
 from nodeagent.agent.pacing import Restraint, Wakeup
 from nodeagent.agent.settings import Settings
 from nodeagent.agent.swap_schedule import SwapSchedule
+from nodeagent.answers import Answer
 from nodeagent.enforcement import Abilities, Case, Entry, Verdict, mismatch, plan
 from nodeagent.inputs import findings_in
 from nodeagent.kube import csinode as csinodes
@@ -19,7 +20,7 @@ from nodeagent.kube import swap
 from nodeagent.kube.api import CSI_NODES, NODES, scheduler_reads_keys
 from nodeagent.kube.node import has_taint
 from nodeagent.report import Report
-from nodeagent.values import Json, dig
+from nodeagent.values import Json
 
 log = logging.getLogger(__name__)
 
@@ -83,24 +84,30 @@ class Enforcer:
             else:
                 self.verdicts[driver] = plan(case, Abilities(), allow_swap=False).verdict
 
+    @property
+    def unheld_pins(self) -> tuple[str, ...]:
+        if self._holder_missing_since is None:
+            return ()
+        return tuple(sorted(csinodes.pinned_drivers(self.csinode)))
+
     def _cases(self, report: Report) -> dict[str, Case]:
         entries = csinodes.entries_of(self.csinode)
-        limits = {decision.driver: decision.limit for decision in report.drivers}
-        # The lowest answer comes last, and stands where two sockets name one driver.
-        from_csi = [finding for finding in findings_in(report.inputs) if finding.origin == "csi"]
-        answers = {found.driver: found.slots or 0 for found in sorted(from_csi, key=lambda f: -(f.slots or math.inf))}
+        answers = _answers_in(report)
         cases = {}
-        for driver in sorted(entries.keys() | limits.keys()):
-            entry = entries.get(driver, Entry())
-            csidriver = self._cluster.csidrivers.get(driver)
-            cases[driver] = Case(
+        for driver in sorted(entries.keys() | {decision.driver for decision in report.drivers}):
+            entry, answer, decision = entries.get(driver, Entry()), answers.get(driver), report.decision_for(driver)
+            case = Case(
                 entry=entry,
-                limit=limits.get(driver),
-                answer=answers.get(driver),
-                has_csi_driver=csidriver is not None,
-                has_update_period=bool(dig(csidriver, "spec", "nodeAllocatableUpdatePeriodSeconds")),
+                limit=decision.limit if decision else None,
+                answer=answer.latest if answer else None,
+                has_csi_driver=self._cluster.csidrivers.get(driver) is not None,
+                has_update_period=self._cluster.update_period(driver) is not None,
                 key_suffices=self._keys_are_read and entry.count is None,
             )
+            # An earlier answer, kept through the driver's failure to give one, is no reason of our own to write.
+            if decision and answer and decision.only_repeats(answer) and case.limit != case.own_count:
+                case = replace(case, limit=None)
+            cases[driver] = case
         return cases
 
     def _check_version(self, report: Report) -> None:
@@ -148,6 +155,12 @@ class Enforcer:
         self.csinode = csinode
         self.writes += 1
         self._cluster.csinodes.remember(csinode)
+
+
+def _answers_in(report: Report) -> dict[str, Answer]:
+    """The lowest comes last, and stands where two sockets name one driver."""
+    findings = sorted((*findings_in(report.inputs), *report.recorded), key=lambda finding: -(finding.slots or math.inf))
+    return {finding.driver: answer for finding in findings if (answer := Answer.stored_in(finding))}
 
 
 def _describe(entries: Mapping[str, Entry]) -> str:

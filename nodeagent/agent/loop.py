@@ -15,10 +15,10 @@ from nodeagent.agent.taints import Taints
 from nodeagent.enforcement import condition_for
 from nodeagent.host.events import watch_devices
 from nodeagent.kube.api import Api, ApiError
-from nodeagent.kube.csinode import drivers_of
 from nodeagent.kube.events import Event
 from nodeagent.kube.node import status_patch, write_status
 from nodeagent.report import EMPTY_REPORT, Report, UnreadableReportError, read_report
+from nodeagent.report_size import storable
 from nodeagent.values import Json
 
 log = logging.getLogger(__name__)
@@ -146,19 +146,18 @@ class Agent:
             if self._enforcing.conflicted:
                 return
             self.enforcer.observe(self.enforcer.csinode, report, API_FAILING, str(self._enforcing.error))
-        self.survey.known_entries = drivers_of(self.enforcer.csinode)
 
         judged = self._with_verdicts(report)
-        verdicts = self.enforcer.verdicts
-        patch = status_patch(node, published, judged, condition_for(verdicts))
+        stored, verdicts = storable(judged), self.enforcer.verdicts
+        patch = status_patch(node, published, stored, condition_for(verdicts))
         is_published = not patch or (
-            self._restraint.allows(judged)
-            and self._publishing.run(lambda: self._publish(node, patch, published, judged, unreadable))
+            self._restraint.allows(stored)
+            and self._publishing.run(lambda: self._publish(node, patch, published, stored, unreadable))
         )
         if not patch:
-            self._publishing.error, self._announced = None, judged
+            self._publishing.error, self._announced = None, stored
         self.report = judged
-        lacking = [*self.survey.inputs.unread_rules, *["the Node's status"] * (not is_published)]
+        lacking = [*self.survey.inputs.unread, *["the Node's status"] * (not is_published)]
         latest = self.cluster.node or node
         self._untainting.run(lambda: self._taints.lift_those_done(latest, self.enforcer.csinode, verdicts, lacking))
 
@@ -175,4 +174,4 @@ class Agent:
     def _with_verdicts(self, report: Report) -> Report:
         verdicts = self.enforcer.verdicts
         judged = tuple(replace(decision, enforcement=verdicts.get(decision.driver)) for decision in report.drivers)
-        return replace(report, drivers=judged)
+        return replace(report, drivers=judged, unheld_pins=self.enforcer.unheld_pins)

@@ -13,8 +13,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from nodeagent.agent.loop import Agent
-from nodeagent.ownership import Volumes, listed_volumes
 from nodeagent.report import EMPTY_REPORT
+from nodeagent.volumes import Volumes, listed_volumes
 
 Samples = Mapping[tuple[str, ...], float | None]
 
@@ -57,6 +57,9 @@ class AgentCollector(Collector):
         yield per_driver("capacity_bytes", "Total bytes that can be attached.", lambda d: d.capacity_bytes)
         yield per_driver(
             "enforced", "1 if the scheduler obeys the limit.", lambda d: d.enforcement and d.enforcement.enforced
+        )
+        yield per_driver(
+            "holder_missing", "1 if nothing holds the pinned count.", lambda d: d.driver in report.unheld_pins
         )
         yield per_driver("unknown_machine_type", "1 if the machine type is in no table.", lambda d: d.unknown_type)
         yield per_driver("set_by_rule", "1 if a rule sets the limit.", lambda d: d.is_set_by_rule)

@@ -12,18 +12,20 @@ from nodeagent import names
 from nodeagent.agent.settings import Settings
 from nodeagent.agent.sources import installed_sources
 from nodeagent.decision import Decision, decide
-from nodeagent.findings import Device, Finding, NodeView, RuleSet
+from nodeagent.findings import Device, Finding, NodeView, Reading, RuleSet
 from nodeagent.host.activity import Activity, DiskActivity, staged_volumes
+from nodeagent.host.landmarks import Landmarks
 from nodeagent.inputs import Inputs, findings_in
 from nodeagent.kube.api import CSI_NODES, PODS, VOLUME_ATTACHMENTS, Api, ApiError, in_namespace, scheduler_reads_keys
 from nodeagent.kube.csinode import entries_of
 from nodeagent.kube.storage import storage_on_demand
 from nodeagent.kube.watch import key_of
-from nodeagent.ownership import Volumes, listed_volumes, matching_handles
+from nodeagent.ownership import Ownership, matching_handles
 from nodeagent.report import Report
 from nodeagent.rules import NodeIdentity, Setting, settings_for
 from nodeagent.usage import Volume, is_live, pod_volumes
 from nodeagent.values import Json, labels_of, name_of, value
+from nodeagent.volumes import Volumes, listed_volumes
 
 FOREIGN, KUBERNETES, NO_SLOT, UNKNOWN = "foreign", "kubernetes", "takes no slot", "unknown"
 LOCAL_NOTE = "With no cluster, no rule applies, and a disk counts as foreign unless the kubelet has staged it."
@@ -59,17 +61,19 @@ class Explanation:
 def explain_host(settings: Settings) -> Explanation:
     view = settings.view()
     staged = staged_volumes(view.on_host(view.kubelet_dir))
-    sources = installed_sources(grace=0, has_attachment=lambda *_: False, on_answer=lambda: None)
+    sources, landmarks = installed_sources(on_answer=lambda: None), Landmarks(settings.host_root)
     for source in sources:
-        source.ask(view, staged)
+        source.ask(view, landmarks)
     for source in sources:
         source.wait(math.inf)
+    scans = {source.name: source.latest_scan().readings for source in sources}
+    sifted = {name: [_foreign_only(reading, staged) for reading in readings] for name, readings in scans.items()}
     inputs = Inputs({})
     identity = NodeIdentity(socket.gethostname(), {}, settings.instance_type)
-    inputs.update({source.name: source.readings() for source in sources}, identity, time.monotonic())
+    inputs.update(sifted, identity, time.monotonic())
 
     activity = DiskActivity(settings.host_root)
-    findings = [finding for source in sources for finding in source.all_devices]
+    findings = [reading for readings in scans.values() for reading in readings if isinstance(reading, Finding)]
     drivers = []
     for decision in decide(inputs.good):
         volumes = staged.get(decision.driver, Volumes())
@@ -85,6 +89,15 @@ def explain_host(settings: Settings) -> Explanation:
         )
         drivers.append(DriverView(decision, devices))
     return Explanation(identity.name, inputs.machine_type, tuple(drivers), inputs.problems, (LOCAL_NOTE,))
+
+
+def _foreign_only(reading: Reading, staged: Mapping[str, Volumes]) -> Reading:
+    if not isinstance(reading, Finding):
+        return reading
+    ownership = Ownership(grace=0)
+    ownership.see(reading.devices, staged.get(reading.driver, Volumes()), now=0)
+    ownership.judge(scanned_at=0)
+    return replace(reading, devices=ownership.foreign_among(reading.devices))
 
 
 def _local_owner(device: Device, volumes: Volumes) -> str:

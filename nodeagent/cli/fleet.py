@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from nodeagent import names
 from nodeagent.decision import Decision
 from nodeagent.enforcement import Verdict
-from nodeagent.kube.api import CSI_NODES, NODES, PODS, VOLUME_ATTACHMENTS, ApiError, in_namespace
-from nodeagent.kube.csinode import entries_of
+from nodeagent.kube.api import CSI_NODES, NODES, PODS, STORAGE_CLASSES, VOLUME_ATTACHMENTS, ApiError, in_namespace
+from nodeagent.kube.csinode import entries_of, pinned_drivers
 from nodeagent.kube.storage import storage_listed
 from nodeagent.kube.watch import key_of
-from nodeagent.ownership import listed_volumes
 from nodeagent.report import UnreadableReportError, read_report
 from nodeagent.rules import NodeIdentity
-from nodeagent.usage import Volume, is_live, pod_volumes
+from nodeagent.usage import Volume, is_live, pod_volumes, read_provisioner
 from nodeagent.values import Json, dig, labels_of, name_of
+from nodeagent.volumes import listed_volumes
 
 Lister = Callable[[str], Iterator[Json]]
 
@@ -28,6 +28,8 @@ class FleetNode:
     report_problem: str | None = None
     counts: Mapping[str, int | None] = field(default_factory=dict)  # Of the registered drivers.
     handles: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # By driver.
+    pins: set[str] = field(default_factory=set)  # The drivers whose count is pinned.
+    unheld_pins: tuple[str, ...] = ()  # As the agent last found.
     has_agent: bool | None = None  # None where the pods could not be read.
 
     def limit(self, driver: str) -> int | None:
@@ -53,7 +55,14 @@ class Fleet:
     nodes: dict[str, FleetNode] = field(default_factory=dict)
     waiting: list[WaitingPod] = field(default_factory=list)
     config_maps: list[Json] = field(default_factory=list)
+    provisioners: set[str] = field(default_factory=set)
+    has_holder: bool | None = None  # None where no pin needs one, or where that may not be read.
     refusals: dict[str, str] = field(default_factory=dict)  # What could not be checked, and why.
+
+    @property
+    def drivers(self) -> set[str]:
+        """A StorageClass names its driver also while no node runs it."""
+        return self.provisioners.union(*(node.counts.keys() | node.decisions.keys() for node in self.nodes.values()))
 
     def verdict(self, node: FleetNode, driver: str) -> Verdict | None:
         """The agent's own, unless the CSINode has moved since: the agent may be gone."""
@@ -73,6 +82,7 @@ def read_fleet(items: Lister, namespace: str, scheduler_reads_keys: bool) -> Fle
     for csinode in items(CSI_NODES):
         if node := fleet.nodes.get(name_of(csinode)):
             node.counts = {driver: entry.count for driver, entry in entries_of(csinode).items() if entry.registered}
+            node.pins = pinned_drivers(csinode)
 
     checks: dict[str, Callable[[], None]] = {
         "pods and agents (USED is what each Node lists as attached)": lambda: _count_volumes(fleet, items),
@@ -103,11 +113,14 @@ def _read_node(node: Json) -> FleetNode:
         found.identity = NodeIdentity(name_of(node), labels, report.machine_type)
         found.decisions = {decision.driver: decision for decision in report.drivers}
         found.failing_sources = report.problems
+        found.unheld_pins = report.unheld_pins
     return found
 
 
 def _count_volumes(fleet: Fleet, items: Lister) -> None:
-    storage = storage_listed(items)
+    classes = list(items(STORAGE_CLASSES))
+    fleet.provisioners = set(map(read_provisioner, classes))
+    storage = storage_listed(items, classes)
     handles: defaultdict[str | None, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     with_agent = set()
     for pod in filter(is_live, items(PODS)):

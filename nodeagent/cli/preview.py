@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from nodeagent import names
+from nodeagent.answers import recorded_answer
 from nodeagent.cli.problems import idle_rules
 from nodeagent.cli.proposal import UNNAMED, Proposal
 from nodeagent.decision import Decision, decide
 from nodeagent.findings import RuleSet
-from nodeagent.inputs import KUBELET, Input, recorded_answer, source_name
+from nodeagent.inputs import KUBELET, Input, source_name
 from nodeagent.kube.api import NODES, Api, in_namespace
 from nodeagent.kube.node import readable_report
 from nodeagent.report import Report
@@ -75,11 +76,12 @@ def _inputs_after(
 
 
 def _changes(node: str, report: Report, inputs: Mapping[str, Input]) -> Iterator[Change]:
-    recorded = tuple(
+    # An older release's report has them only as opinions.
+    recorded = report.recorded or tuple(
         recorded_answer(decision.driver, opinion.steps[0].amount)
         for decision in report.drivers
         for opinion in decision.opinions
-        if opinion.source == KUBELET
+        if opinion.source == KUBELET and opinion.steps
     )
     before = {decision.driver: decision for decision in report.drivers}
     after = {decision.driver: decision for decision in decide({**inputs, KUBELET: Input(recorded)}, report.held)}

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from drivers.override import read_key
 from nodeagent import names
 from nodeagent.cli.fleet import Fleet, FleetNode, WaitingPod
+from nodeagent.enforcement import HOLDER_MISSING
 from nodeagent.findings import Failure, RuleSet
 from nodeagent.inputs import source_name
 from nodeagent.rulefile import files_in, looks_like_rules
@@ -57,6 +58,10 @@ def _node_problems(fleet: Fleet, node: FleetNode, named: set[str]) -> Iterator[t
     for source, message in node.failing_sources.items():
         if source not in named:
             yield "SourceFailing", None, f"{source}: {message}"
+    # A webhook that is installed may still be down, which only the agent's dry runs show.
+    for driver in sorted(node.pins):
+        if fleet.has_holder is False or driver in node.unheld_pins:
+            yield "HolderMissing", driver, f"{driver}: {HOLDER_MISSING}"
     for driver, decision in node.decisions.items():
         if (verdict := fleet.verdict(node, driver)) and not verdict.enforced:
             yield "NotEnforced", driver, f"{driver}: {verdict.reason}: {verdict.message}"

@@ -1,5 +1,6 @@
 """`volume-limits status`"""
 
+import difflib
 import gc
 import math
 import sys
@@ -12,7 +13,8 @@ from nodeagent.cli import options
 from nodeagent.cli.fleet import Fleet, FleetNode, read_fleet
 from nodeagent.cli.problems import Problem, find_problems
 from nodeagent.cli.text import bar, coloured, echo_line, echo_paragraph, echo_table, with_progress
-from nodeagent.kube.api import NODES, scheduler_reads_keys
+from nodeagent.kube.api import NODES, Api, ApiError, scheduler_reads_keys
+from nodeagent.kube.holder import is_holder_installed
 from nodeagent.values import name_of, plural, printable, some_of, to_json, value
 
 SUBJECTS_SHOWN = 3
@@ -62,6 +64,10 @@ def status(selector: str | None, driver: str | None, check: bool, output: str) -
         options.product_namespace(),
         scheduler_reads_keys(api),
     )
+    if driver is not None and driver not in fleet.drivers:
+        raise click.ClickException(printable(f"no node has the driver {driver!r}. {_hint(driver, fleet.drivers)}"))
+    if any(node.pins for node in fleet.nodes.values()):
+        fleet.has_holder = _has_holder(api)
 
     def is_asked_for(item: Row | Problem) -> bool:
         has_node = selected is None or item.node is None or item.node in selected
@@ -81,6 +87,21 @@ def status(selector: str | None, driver: str | None, check: bool, output: str) -
         _show_rows(rows, totals, wide=output == "wide")
     if check and problems:
         sys.exit(1)
+
+
+def _hint(driver: str, known: set[str]) -> str:
+    containing = sorted(name for name in known if driver.lower() in name.lower())
+    nearest = containing or difflib.get_close_matches(driver, sorted(known), n=1, cutoff=0)
+    return f"Did you mean {' or '.join(nearest)}?" if nearest else "No node has any."
+
+
+def _has_holder(api: Api) -> bool | None:
+    try:
+        return is_holder_installed(api)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None  # The agents' own findings stand in.
 
 
 def _rows(fleet: Fleet, node: FleetNode) -> Iterator[Row]:

@@ -1,15 +1,30 @@
-"""The holder as a webhook: whoever writes a CSINode, each pinned count comes out as its pin."""
+"""The holder as a webhook: whoever writes a CSINode, each pinned count comes out as its pin.
+
+The count that was to be written is saved, so that the agent learns of it. The chart's policy does the same.
+"""
 
 from nodeagent import names
 from nodeagent.controller.admission import Answer, Request
-from nodeagent.kube.csinode import annotated, drivers_of, parse_count
+from nodeagent.kube.csinode import annotated, count_text, drivers_of, parse_pin
+from nodeagent.values import Json, dig
 
 
 async def hold(request: Request) -> Answer:
     pins = annotated(request.object, names.PIN_PREFIX)
-    patch = [
-        {"op": "add", "path": f"/spec/drivers/{index}/allocatable", "value": {"count": pin}}
-        for index, driver in enumerate(drivers_of(request.object))
-        if (pin := parse_count(pins.get(driver["name"]))) is not None
-    ]
+    old_counts = {driver["name"]: _count_of(driver) for driver in drivers_of(request.old_object)}
+    patch: list[Json] = []
+    for index, driver in enumerate(drivers_of(request.object)):
+        name, count = driver["name"], _count_of(driver)
+        if (pin := parse_pin(pins.get(name))) is None:
+            continue
+        patch.append({"op": "add", "path": f"/spec/drivers/{index}/allocatable", "value": {"count": pin}})
+        # Any write to the CSINode repeats our own count, which is nobody's answer.
+        if count != pin and (name not in old_counts or count != old_counts[name]):
+            path = "/metadata/annotations/" + (names.ANSWER_PREFIX + name).replace("/", "~1")
+            patch.append({"op": "add", "path": path, "value": count_text(count or 0)})
     return Answer(patch=patch)
+
+
+def _count_of(driver: Json) -> int | None:
+    count: int | None = dig(driver, "allocatable", "count")
+    return count

@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 
 from nodeagent.host import sysfs
-from nodeagent.ownership import Volumes
 from nodeagent.values import value
+from nodeagent.volumes import Volumes
 
 
 @value

@@ -27,6 +27,14 @@ def entries(folder: Path, prefix: str = "") -> list[str]:
         return []
 
 
+def generation(device: str | Path) -> int:
+    """sysfs gives each new device's folder a new inode number, also where it takes an old one's name."""
+    try:
+        return os.stat(device).st_ino
+    except FileNotFoundError:
+        return 0
+
+
 def dmi(root: Path, field: str) -> str:
     return read(root, "sys/class/dmi/id", field)
 
@@ -65,6 +73,10 @@ def block_devices(root: Path) -> Iterator[BlockDevice]:
 
 
 def udev_property(root: Path, disk: BlockDevice, name: str) -> str:
-    prefix = f"E:{name}="
-    lines = read(root, "run/udev/data", "b" + read(disk.path, "dev")).splitlines()
+    """Empty where the database cannot be read, as under SELinux. Disks can then still be counted."""
+    prefix, number = f"E:{name}=", read(disk.path, "dev")
+    try:
+        lines = read(root, "run/udev/data", f"b{number}").splitlines()
+    except OSError:
+        return ""
     return next((line.removeprefix(prefix) for line in lines if line.startswith(prefix)), "")

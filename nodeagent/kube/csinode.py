@@ -1,12 +1,13 @@
 """Reads and writes a CSINode's counts and pins, and finds out by dry runs what the cluster allows."""
 
+import json
 import re
 from collections.abc import Mapping
 
 from nodeagent import names
 from nodeagent.enforcement import Abilities, Entry
 from nodeagent.kube.api import CSI_NODES, Api, ApiError
-from nodeagent.values import Json, annotations_of, dig, name_of
+from nodeagent.values import KUBELET_MAX_COUNT, MAX_COUNT, Json, annotations_of, dig, name_of
 
 PROBE_DRIVER = "probe.volumelimits.io"
 INVALID_PIN = -1
@@ -21,24 +22,52 @@ def annotated(csinode: Json | None, prefix: str) -> dict[str, str]:
     return {key.removeprefix(prefix): text for key, text in annotations_of(csinode).items() if key.startswith(prefix)}
 
 
-def parse_count(text: str | None) -> int | None:
+def parse_pin(text: str | None) -> int | None:
+    """As the holder's policy reads it."""
     return int(text) if text is not None and re.fullmatch(r"[0-9]{1,9}", text) else None
+
+
+def parse_count(text: str | None) -> int | None:
+    if text is None or not re.fullmatch(r"[0-9]{1,10}", text):
+        return None
+    return KUBELET_MAX_COUNT if int(text) == MAX_COUNT else min(int(text), KUBELET_MAX_COUNT)
+
+
+def count_text(count: int) -> str:
+    """An older release reads nine digits, so its largest number stands for the kubelet's."""
+    return str(MAX_COUNT if count == KUBELET_MAX_COUNT else count)
+
+
+def _count_writers(csinode: Json | None) -> dict[str, str]:
+    """By driver, from the API server's record of who changed which field."""
+    return {
+        json.loads(key.removeprefix("k:"))["name"]: record.get("manager", "")
+        for record in dig(csinode, "metadata", "managedFields") or ()
+        for key, fields in (dig(record, "fieldsV1", "f:spec", "f:drivers") or {}).items()
+        if key.startswith("k:") and dig(fields, "f:allocatable", "f:count") is not None
+    }
 
 
 def entries_of(csinode: Json | None) -> dict[str, Entry]:
     """Every driver that has an entry, or an annotation of ours."""
     counts = {driver["name"]: dig(driver, "allocatable", "count") for driver in drivers_of(csinode)}
-    pins = {driver: parse_count(text) for driver, text in annotated(csinode, names.PIN_PREFIX).items()}
+    pins = {driver: parse_pin(text) for driver, text in annotated(csinode, names.PIN_PREFIX).items()}
     answers = annotated(csinode, names.ANSWER_PREFIX)
+    writers = _count_writers(csinode)
     return {
         driver: Entry(
             registered=driver in counts,
             count=counts.get(driver),
             pin=INVALID_PIN if pins.get(driver, 0) is None else pins.get(driver),
             saved_answer=parse_count(answers.get(driver)),
+            writer=writers.get(driver, ""),
         )
         for driver in counts.keys() | pins.keys() | answers.keys()
     }
+
+
+def pinned_drivers(csinode: Json | None) -> set[str]:
+    return {driver for driver, text in annotated(csinode, names.PIN_PREFIX).items() if parse_pin(text) is not None}
 
 
 def with_count(driver: Json, count: int | None) -> Json:
@@ -48,7 +77,7 @@ def with_count(driver: Json, count: int | None) -> Json:
 
 def annotations_for(entries: Mapping[str, Entry]) -> dict[str, str | None]:
     return {
-        prefix + driver: None if number is None else str(number)
+        prefix + driver: None if number is None else count_text(number)
         for driver, entry in entries.items()
         for prefix, number in ((names.PIN_PREFIX, entry.pin), (names.ANSWER_PREFIX, entry.saved_answer))
     }

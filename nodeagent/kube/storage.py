@@ -28,9 +28,9 @@ def storage_on_demand(api: Api) -> Storage:
     return Storage(claim, functools.partial(find, PERSISTENT_VOLUMES), functools.partial(find, STORAGE_CLASSES))
 
 
-def storage_listed(items: Callable[[str], Iterable[Json]]) -> Storage:
+def storage_listed(items: Callable[[str], Iterable[Json]], storage_classes: Iterable[Json]) -> Storage:
     """One list of each kind, for a look at the fleet."""
     claims = {key_of(claim): read_claim(claim) for claim in items(CLAIMS)}
     volumes = {name_of(volume): volume_source(volume) for volume in items(PERSISTENT_VOLUMES)}
-    classes = {name_of(storage_class): storage_class for storage_class in items(STORAGE_CLASSES)}
+    classes = {name_of(storage_class): storage_class for storage_class in storage_classes}
     return Storage(claims.get, volumes.get, classes.get)

@@ -69,7 +69,8 @@ def _remove_entries(api: Api, node_name: str, targets: Mapping[str, Entry]) -> N
 
 def _encode(driver: Json, count: int | None) -> str:
     # Not JSON, so that the chart's admission policy can compare it with the entry.
-    return f"{'' if count is None else count};{','.join(driver.get('topologyKeys') or ())};{driver['nodeID']}"
+    text = "" if count is None else csinodes.count_text(count)
+    return f"{text};{','.join(driver.get('topologyKeys') or ())};{driver['nodeID']}"
 
 
 def _decode(name: str, text: str) -> Json | None:

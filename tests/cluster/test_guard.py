@@ -9,7 +9,8 @@ from tests.lab import manifest
 from tests.lab.agent import ACCOUNT
 from tests.lab.chart import NAMESPACE
 from tests.lab.control_plane import IMMUTABLE, MUTABLE, OLD, ControlPlane
-from tests.lab.lab import Lab, refusal, short_folder
+from tests.lab.hosts import short_folder
+from tests.lab.lab import Lab, refusal
 from tests.lab.node import EBS_KEY
 from tests.lab.waiting import wait_for
 

@@ -1,5 +1,7 @@
 """Pins, holders, swaps and the start-up taint."""
 
+import json
+
 import pytest
 
 from nodeagent.names import EBS, STARTUP_TAINT, SWAP_TAINT
@@ -41,6 +43,7 @@ def test_unpinning_puts_the_drivers_own_answer_back(lab):
     agent = node.start_agent()
     assert (node.count(), node.pin()) == (5, "5")
     plugin.answer = 20
+    node.register_again(plugin)
     agent.wait_for_scans()
     lab.delete(rules)
     wait_for(lambda: (node.count(), node.csinode_annotations()), (20, {}))
@@ -101,6 +104,41 @@ def test_after_a_lasting_loss_of_the_holder_the_count_goes_back(immutable_lab):
     immutable_lab.remove_policy_holder()
     wait_for(lambda: (node.count(), node.taints(), node.reason()), (26, [], "CountImmutable"))
     assert node.csinode_annotations() == {}
+
+
+def holder_problems(lab, **options):
+    problems = json.loads(lab.cli("status", "-ojson", **options).stdout)["problems"]
+    return [(problem["node"], problem["driver"]) for problem in problems if problem["kind"] == "HolderMissing"]
+
+
+def test_status_names_a_missing_holder_at_once_and_the_agent_at_its_next_look(immutable_lab):
+    lab = immutable_lab
+    lab.add_policy_holder()
+    node, unpinned = node_with_limit_25(lab), lab.ec2_node()
+    unpinned.add_driver(answer=26)
+    for one in (node, unpinned):
+        one.run_once("--allow-swap")
+    assert holder_problems(lab) == []
+    lab.remove_policy_holder()
+    assert holder_problems(lab) == [(node.name, EBS)]
+
+    agent = node.start_agent("--allow-swap", PROBE_OFTEN)
+    assert agent.metric("holder_missing", driver=EBS) == 1
+    assert "the count is pinned, but nothing holds it" in agent.log
+    assert wait_for(lambda: node.events("HolderMissing"))
+    assert holder_problems(lab, kubeconfig=node.kubeconfig) == [(node.name, EBS)]  # It may not list policies.
+
+    lab.add_policy_holder()
+    wait_for(lambda: (agent.metric("holder_missing", driver=EBS), holder_problems(lab)), (0, []))
+
+
+def test_status_names_a_webhook_holder_that_is_installed_and_down(lab):
+    controller = lab.add_webhook_holder()
+    node = node_with_limit_25(lab)
+    node.start_agent(PROBE_OFTEN)
+    assert holder_problems(lab) == []
+    controller.kill()
+    wait_for(lambda: holder_problems(lab), [(node.name, EBS)])
 
 
 def test_a_pin_that_differs_from_an_immutable_count_is_deleted(immutable_lab):

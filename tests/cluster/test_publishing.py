@@ -1,6 +1,7 @@
 """What the agent writes on the Node, and when."""
 
 import os
+import time
 
 from nodeagent.names import EBS
 from tests.lab.clouds import CannedServer, ec2_metadata
@@ -168,10 +169,11 @@ def test_an_unknown_type_says_so_in_the_report_and_a_metric(lab):
     assert "unknown machine type 'z99.large'" in wait_for(lambda: node.events("LimitWarning"))[0]
 
 
-def test_a_kernel_event_brings_a_rescan_before_the_timer(lab):
+def test_a_kernel_event_brings_a_rescan_before_the_timer_and_a_storm_only_a_few(lab):
     need(os.geteuid() == 0 and os.path.exists("/dev/loop-control"), "root, to attach a loop device")
     need_program("losetup")
     node = lab.ec2_node()
+    plugin = node.add_driver()
     agent = node.start_agent("--rescan-interval=3600")
     assert agent.metric("device_events_up") == 1
     wait_for(lambda: node.events("LimitChanged"))
@@ -180,6 +182,17 @@ def test_a_kernel_event_brings_a_rescan_before_the_timer(lab):
     with kernel_events(lab.folder) as send_event:
         send_event()
         wait_for(node.limit, 25)
+
+        scans, started = plugin.calls["GetInfo"], time.monotonic()
+        for _ in range(100):
+            time.sleep(0.02)
+            send_event()
+        node.host.add_interface()
+        send_event()
+        wait_for(node.limit, 24)
+    # At most four a second, and a few that the agent's own writes bring.
+    assert plugin.calls["GetInfo"] - scans <= 4 * (time.monotonic() - started) + 5
+    assert plugin.calls["NodeGetInfo"] == 0
 
 
 def test_without_libudev_the_timer_still_finds_changes(lab):

@@ -1,7 +1,9 @@
 """A source that fails keeps its last good input, the others still move the limit, and it recovers."""
 
 import contextlib
+import functools
 import json
+import re
 
 import psutil
 import pytest
@@ -10,6 +12,7 @@ from nodeagent.names import EBS, REPORT_ANNOTATION, STARTUP_TAINT
 from tests.lab import faults
 from tests.lab.history import History
 from tests.lab.packages import install_drivers
+from tests.lab.released import frozen
 from tests.lab.waiting import wait_for
 
 SOCKET = f"csi:{EBS}-reg.sock"
@@ -51,8 +54,7 @@ def survive(node, agent, source, fault):
     ("fault", "cause"),
     [
         (faults.stale, "nothing listens"),
-        (faults.hung, "did not answer within 1 s"),
-        (faults.garbled, "not a NodeGetInfo reply"),
+        (functools.partial(faults.garbled, call="GetInfo"), "not a GetInfo reply"),
         (faults.misnamed, "not a valid CSI driver name"),
     ],
 )
@@ -64,10 +66,69 @@ def test_a_csi_socket_that_fails(lab, fault, cause):
     assert [found["driver"] for found in node.report()["drivers"]] == [EBS]
 
 
+@pytest.mark.parametrize(
+    ("fault", "cause"), [(faults.hung, "did not answer within 1 s"), (faults.garbled, "not a NodeGetInfo reply")]
+)
+def test_a_call_for_a_hidden_answer_that_fails(lab, fault, cause):
+    lab.add_policy_holder()
+    lab.set_rules({"driver": EBS, "reserve": 1})
+    node = lab.ec2_node()
+    plugin = node.add_driver(answer=20)
+    agent = node.start_agent("--driver-timeout=3")
+    with History(node) as history:
+        with fault(plugin):
+            plugin.restart_registrar()
+            wait_for(lambda: agent.metric("source_up", source=f"{SOCKET}/NodeGetInfo"), 0)
+            lab.set_rules({"driver": EBS, "reserve": 2})
+            wait_for(lambda: (node.limit(), node.count()), (18, 18))
+            agent.wait_for_scans()
+        assert plugin.calls["NodeGetInfo"] == 1
+        plugin.restart_registrar()
+        wait_for(lambda: (agent.metric("source_up", source="csi"), node.report().get("problems")), (1, None))
+    assert history.numbers == {19, 18}
+    assert any(cause in event for event in node.events("SourceFailed"))
+
+
 def test_unreadable_sysfs(lab):
     node = lab.ec2_node(interfaces=7)
     node.add_driver()
     assert "OSError" in survive(node, node.start_agent(), "ebs", faults.unreadable_sysfs(node))
+
+
+@pytest.mark.parametrize("folder", ["sys", "sys/class/nvme", "sys/bus/pci", "sys/class/dmi"])
+def test_an_emptied_sysfs_is_a_failure_and_not_free_slots(lab, folder):
+    node = lab.ec2_node(interfaces=4, disks=4)
+    node.run_once()
+    with faults.emptied(node, folder):
+        node.run_once()
+    assert node.limit() == 20
+    assert "is sysfs" in node.report()["problems"]["ebs"]
+
+
+def test_a_driver_need_not_guard_against_an_emptied_sysfs_and_its_devices_may_all_leave(lab):
+    node, key = lab.node(), "attachable-volumes-csi-disks.acme.example"
+    node.host.write("sys/class/dmi/id", sys_vendor="Acme")
+    node.host.write("sys/block/sda", size=1)
+    disks = [node.host.write(f"sys/block/vd{letter}", serial=letter) for letter in "abc"]
+    agent = node.start_agent(env=install_drivers(lab.folder, acme=frozen("acme_limits.py") + "Driver = AcmeDriver"))
+    with faults.emptied(node, "sys/block"):
+        wait_for(lambda: "acme" in node.report().get("problems", ()))
+        assert (node.limit(key), agent.metric("source_up", source="override")) == (13, 1)
+    for disk in disks:
+        node.host.unplug(disk)
+    wait_for(lambda: (node.limit(key), node.report().get("problems")), (16, None))
+
+
+def test_the_log_level_reaches_drivers_and_not_libraries(lab):
+    talkative = (
+        "import logging\nclass Driver:\n    inspect = lambda *_: logging.getLogger(__name__).debug('here') or []"
+    )
+    env = install_drivers(lab.folder, talkative=talkative)
+    node = lab.node()
+    assert "DEBUG   here" not in node.run_once(env=env).stderr
+    log = node.run_once("--log-level=debug", env=env).stderr
+    assert "DEBUG   here" in log
+    assert "HTTP/1.1" not in log
 
 
 @pytest.mark.parametrize("mood", ["raises", "hangs", "exits", "returns rubbish"])
@@ -100,7 +161,21 @@ def test_a_driver_that_cannot_be_imported_stops_no_other(lab):
     assert "failed to load: ModuleNotFoundError" in wait_for(lambda: node.events("SourceFailed"))[0]
 
 
-@pytest.mark.parametrize("text", ["{not json", '{"version": 2, "limits": []}', '{"version": 1, "drivers": 7}'])
+IMPOSSIBLE_SETTING = {"driver": EBS, "field": "limit", "value": "max", "configMap": "a", "key": "b", "position": 1}
+IMPOSSIBLE_INPUTS = {"override:overrides/rules.yaml": {"settings": [IMPOSSIBLE_SETTING]}}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{not json",
+        '{"version": 2, "limits": []}',
+        '{"version": 1, "drivers": 7}',
+        pytest.param(
+            json.dumps({"version": 1, "keys": [], "drivers": [], "inputs": IMPOSSIBLE_INPUTS}), id="limit: max"
+        ),
+    ],
+)
 def test_a_restart_under_an_unreadable_report_and_a_broken_rule_raises_nothing(lab, text):
     node = lab.ec2_node()
     node.add_driver()
@@ -213,3 +288,33 @@ def test_a_new_node_keeps_its_taint_while_a_rule_cannot_be_read(lab):
     lab.set_rules({"driver": EBS, "limit": 10})
     node.run_once()
     assert (node.taints(), node.count()) == ([], 10)
+
+
+@pytest.mark.parametrize("fault", [faults.unreadable_sysfs, functools.partial(faults.emptied, folder="sys")])
+def test_a_new_node_keeps_its_taint_while_sysfs_cannot_be_read(lab, fault):
+    node = lab.ec2_node(interfaces=6, taints=[{"key": STARTUP_TAINT, "effect": "NoSchedule"}])
+    node.add_driver()
+    with fault(node):
+        (node.host.root / "sys").mkdir(exist_ok=True)
+        node.run_once()
+        assert (node.taints(), node.count()) == ([STARTUP_TAINT], 26)
+        node.run_once("--startup-timeout=0")
+    assert node.taints() == []
+    assert re.search(r"still waiting for .*ebs", node.events("StartupTimedOut")[0])
+
+
+def test_1500_keys_that_match_one_node_are_published_and_survive_a_restart_broken(lab):
+    node = lab.ec2_node()
+    node.add_driver()
+    keys = {
+        f"rules-of-team-{number:04}.yaml": f"rules: [{{driver: {EBS}, reserve: {number % 7}}}]"
+        for number in range(1500)
+    }
+    lab.set_overrides(keys)
+    node.run_once()
+    assert (node.limit(), node.count()) == (25, 25)
+    lab.set_overrides(dict.fromkeys(keys, "rules: ["))
+    node.host.add_interface()
+    node.run_once()
+    assert (node.limit(), node.count()) == (24, 24)
+    assert len(node.read()["metadata"]["annotations"][REPORT_ANNOTATION]) <= 128 * 1024

@@ -44,7 +44,13 @@ def test_the_fleet_is_shown_with_problems_first(lab):
     assert_golden("status.txt", lab.cli("status").stdout)
     assert_golden("status-wide.txt", lab.cli("status", "-o", "wide", "-l", "pool=db", "--check").stdout)
     assert lab.cli("status", "--check", check=False).returncode == 1
+
+    lab.create("storage.k8s.io/v1", "StorageClass", {"name": lab.unique("class")}, provisioner="other.example")
     assert status(lab, "--driver", "other.example", "--check") == {"problems": [], "limits": [], "totals": []}
+    for typed in ("ebs", "ebs.csi.aws.con"):
+        refused = lab.cli("status", f"--driver={typed}", "--check", check=False)
+        assert (refused.returncode, refused.stdout) == (1, "")
+        assert f"no node has the driver {typed!r}. Did you mean {EBS}?" in refused.stderr
 
 
 def test_each_thing_that_needs_a_person_is_named(lab):

@@ -32,12 +32,12 @@ def agent_pod(name, node_name):
 
 
 class AgentProcess(Process):
-    def __init__(self, node, flags, env=None, kubeconfig=None):
+    def __init__(self, node, flags, env=None, kubeconfig=None, program=VOLUME_LIMITS):
         self.port = free_port()
         self._node = node
         self._audit_log = node.lab.plane.folder / "audit.log"
         self._audit_offset = self._audit_log.stat().st_size
-        command = [VOLUME_LIMITS, *node.run_arguments(kubeconfig), f"--metrics-addr=127.0.0.1:{self.port}"]
+        command = [program, *node.run_arguments(kubeconfig), f"--metrics-addr=127.0.0.1:{self.port}"]
         log_path = node.lab.folder / f"agent-{self.port}.log"
         super().__init__([*command, "--rescan-interval=0.2", *flags], log_path, env)
 

@@ -31,7 +31,9 @@ class CsiPlugin:
         self.answer = answer
         self.kind = kind
         self.calls = Counter()
+        self.calls_by_agent = Counter()  # Those that did not come from a kubelet.
         self.garbage = {}  # Replies to send instead, by call.
+        self.errors = {}  # A gRPC code and a message to fail with, by call.
         self.answering = threading.Event()  # Clear it, and NodeGetInfo hangs.
         self.answering.set()
         self._endpoint = f"/{kubelet_dir}/plugins/{label or name}/csi.sock"
@@ -57,6 +59,10 @@ class CsiPlugin:
     def stop_registrar(self):
         self._stop(self.registrar_socket)
 
+    def restart_registrar(self):
+        self.stop_registrar()
+        self.start_registrar()
+
     def _info(self):
         return _field(1, self.kind) + _field(2, self.name) + _field(3, self._endpoint) + _field(4, "1.0.0")
 
@@ -67,8 +73,12 @@ class CsiPlugin:
 
     def _serve(self, socket, service, **replies):
         def handler(call):
-            def handle(_request, _context):
+            def handle(_request, context):
                 self.calls[call] += 1
+                if "grpc-python" in dict(context.invocation_metadata())["user-agent"]:
+                    self.calls_by_agent[call] += 1
+                if call in self.errors:
+                    context.abort(*self.errors[call])
                 return self.garbage[call] if call in self.garbage else replies[call]()
 
             return grpc.unary_unary_rpc_method_handler(handle)

@@ -8,7 +8,9 @@ import signal
 import ssl
 import stat
 
-from nodeagent.kube.api import MERGE, Api, in_namespace
+import grpc
+
+from nodeagent.kube.api import MERGE, VOLUME_ATTACHMENTS, Api, in_namespace
 from tests.lab.agent import ACCOUNT
 from tests.lab.chart import NAMESPACE, path_of
 from tests.lab.lab import refusal
@@ -126,6 +128,37 @@ def garbled(plugin, call="NodeGetInfo", reply=b"\xff\xff\xff"):
         yield
     finally:
         del plugin.garbage[call]
+
+
+@contextlib.contextmanager
+def unavailable(plugin):
+    """The plugin is reached, and cannot reach its cloud."""
+    plugin.errors["NodeGetInfo"] = (grpc.StatusCode.UNAVAILABLE, "dial tcp: Connection refused")
+    try:
+        yield
+    finally:
+        del plugin.errors["NodeGetInfo"]
+
+
+@contextlib.contextmanager
+def emptied(node, folder):
+    moved = (node.host.root / folder).rename(node.host.root / "moved")
+    try:
+        yield
+    finally:
+        moved.replace(node.host.root / folder)
+
+
+@contextlib.contextmanager
+def without_attachments(node):
+    role = f"{RBAC}/clusterroles/{ACCOUNT}"
+    rules = node.lab.api.get(role)["rules"]
+    node.lab.api.patch(role, {"rules": [rule for rule in rules if rule["resources"] != ["volumeattachments"]]})
+    try:
+        _wait_for_status(node, 403, f"{VOLUME_ATTACHMENTS}/any")
+        yield
+    finally:
+        node.lab.api.patch(role, {"rules": rules})
 
 
 @contextlib.contextmanager

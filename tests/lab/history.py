@@ -3,25 +3,21 @@
 import contextlib
 import threading
 
+from nodeagent.enforcement import Entry
+from nodeagent.keys import volume_keys
 from nodeagent.kube.api import CSI_NODES, NODES, Api, ApiError
 from nodeagent.kube.csinode import entries_of
 from nodeagent.names import EBS
-from tests.lab.node import EBS_KEY
-
-
-def _number_in(item):
-    if item["kind"] == "CSINode":
-        return entries_of(item)[EBS].count
-    text = item["status"]["capacity"].get(EBS_KEY)
-    return text and int(text)
 
 
 class History:
     """`numbers` holds None if the key or the count was ever missing."""
 
-    def __init__(self, node):
+    def __init__(self, node, driver=EBS):
         self.numbers = set()
         self._node = node
+        self._driver = driver
+        self._key = volume_keys(driver)[0]
         self._api = Api(str(node.lab.plane.kubeconfig))
         self._done = threading.Event()
 
@@ -35,11 +31,17 @@ class History:
         self._done.set()
         for thread in self._threads:
             thread.join()
-        self.numbers |= {self._node.limit(), self._node.count()}
+        self.numbers |= {self._node.limit(self._key), self._node.count(self._driver)}
+
+    def _number_in(self, item):
+        if item["kind"] == "CSINode":
+            return entries_of(item).get(self._driver, Entry()).count
+        text = item["status"]["capacity"].get(self._key)
+        return text and int(text)
 
     def _look(self, path):
         item = self._api.get(f"{path}/{self._node.name}")
-        self.numbers.add(_number_in(item))
+        self.numbers.add(self._number_in(item))
         return path, self._api.get(path, limit="1")["metadata"]["resourceVersion"]
 
     def _follow(self, path, version):
@@ -51,4 +53,4 @@ class History:
                         _, version = self._look(path)
                     else:
                         version = event["object"]["metadata"]["resourceVersion"]
-                        self.numbers.add(_number_in(event["object"]))
+                        self.numbers.add(self._number_in(event["object"]))

@@ -3,12 +3,19 @@
 import contextlib
 import itertools
 import os
-import shutil
+import tempfile
 from pathlib import Path
 
 from tests.lab.process import run
 
 AZURE_SYSTEM, AZURE_DATA = "{f8b3781a-1e82-4818-a1c3-63d806ec15bb}", "{f8b3781b-1e82-4818-a1c3-63d806ec15bb}"
+
+
+@contextlib.contextmanager
+def short_folder():
+    """The path of a unix socket holds 107 characters at most."""
+    with tempfile.TemporaryDirectory(prefix="vl", dir="/tmp", ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
 
 
 class Host:
@@ -32,8 +39,8 @@ class Host:
         return draft.rename(target)
 
     def unplug(self, device):
-        gone = device.rename(self.root / f"gone-{next(self._numbers)}")
-        shutil.rmtree(gone)
+        """The folder is kept, since sysfs would not give its inode number to the next device."""
+        device.rename(self.root / f"gone-{next(self._numbers)}")
 
     def free_name(self, folder, pattern, suffixes=None):
         names = (pattern.format(suffix) for suffix in suffixes or itertools.count())

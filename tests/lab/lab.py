@@ -4,8 +4,6 @@ import contextlib
 import functools
 import itertools
 import os
-import tempfile
-from pathlib import Path
 
 import yaml
 
@@ -15,20 +13,13 @@ from tests.lab import chart
 from tests.lab.agent import token_for
 from tests.lab.control_plane import ControlPlane
 from tests.lab.controller import Controller
-from tests.lab.hosts import Host
+from tests.lab.hosts import Host, short_folder
 from tests.lab.node import Node
 from tests.lab.process import VOLUME_LIMITS, run
 from tests.lab.waiting import wait_for
 from tests.lab.workloads import Workloads
 
 _numbers = itertools.count(1)
-
-
-@contextlib.contextmanager
-def short_folder():
-    """The path of a unix socket holds 107 characters at most."""
-    with tempfile.TemporaryDirectory(prefix="vl", dir="/tmp", ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
 
 
 @contextlib.contextmanager
@@ -120,8 +111,8 @@ class Lab:
     def kubeconfig_of(self, account):
         return self.plane.write_kubeconfig(self.folder / f"{account}.kubeconfig", token_for(self.api, account))
 
-    def cli(self, *arguments, kubeconfig=None, **options):
-        return run(VOLUME_LIMITS, *arguments, f"--kubeconfig={kubeconfig or self.plane.kubeconfig}", **options)
+    def cli(self, *arguments, kubeconfig=None, program=VOLUME_LIMITS, **options):
+        return run(program, *arguments, f"--kubeconfig={kubeconfig or self.plane.kubeconfig}", **options)
 
     def forbid(self, expression, attempt):
         """Has the API server refuse matching updates of CSINodes, and waits until it refuses `attempt`."""

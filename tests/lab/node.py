@@ -48,7 +48,21 @@ class Node:
 
     def set_entry(self, driver, answer):
         entry = {"name": driver, "nodeID": "lab-node", "topologyKeys": ["topology.lab.example/zone"]}
-        self._replace_entry(driver, [entry | ({"allocatable": {"count": answer}} if answer > 0 else {})])
+        if answer > 0:
+            entry["allocatable"] = {"count": min(answer, 2**31 - 1)}
+        self._replace_entry(driver, [entry])
+
+    def register_again(self, plugin):
+        """As after a restart of the registrar."""
+        plugin.stop_registrar()
+        self.remove_entry(plugin.name)
+        plugin.start_registrar()
+        self.set_entry(plugin.name, plugin.answer)
+
+    def write_count(self, count, driver=names.EBS):
+        """As something other than the kubelet and the product."""
+        entry = {"name": driver, "allocatable": {"count": count}}
+        self.lab.api.patch(self.csinode_path, {"spec": {"drivers": [entry]}}, STRATEGIC)
 
     def remove_entry(self, driver):
         self._replace_entry(driver, [])
@@ -57,7 +71,8 @@ class Node:
         def attempt():
             csinode = self.csinode()
             others = [entry for entry in csinode["spec"]["drivers"] or () if entry["name"] != driver]
-            return self.lab.api.replace(self.csinode_path, csinode | {"spec": {"drivers": others + entries}})
+            updated = csinode | {"spec": {"drivers": others + entries}}
+            return self.lab.plane.kubelet_api.replace(self.csinode_path, updated)
 
         retry_on_conflict(attempt)
 

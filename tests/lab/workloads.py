@@ -4,7 +4,7 @@ import itertools
 
 from nodeagent import names
 from nodeagent.kube.api import in_namespace
-from nodeagent.ownership import attachment_name
+from nodeagent.volumes import attachment_name
 from tests.lab.waiting import wait_for
 
 REFUSED = "exceed max volume count"

@@ -6,8 +6,9 @@ from nodeagent.kube.api import in_namespace
 from nodeagent.names import EBS
 from tests.lab import chart, image
 from tests.lab.control_plane import MUTABLE, ControlPlane
+from tests.lab.hosts import short_folder
 from tests.lab.kubelet import CONTAINERD_SOCKET, KubeletNode
-from tests.lab.lab import Lab, short_folder
+from tests.lab.lab import Lab
 from tests.lab.needs import need
 from tests.lab.process import run
 from tests.lab.quota import SLOTS, Team

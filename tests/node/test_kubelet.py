@@ -4,6 +4,7 @@ import pytest
 
 from nodeagent.names import EBS, STARTUP_TAINT, SWAP_TAINT
 from tests.lab.control_plane import IMMUTABLE_WITH_POLICY, MUTABLE, OLD
+from tests.lab.history import History
 from tests.lab.kubelet import KubeletNode, pods_arriving
 from tests.lab.lab import Lab
 from tests.lab.waiting import wait_for
@@ -184,3 +185,39 @@ def test_a_kubelet_restart_on_a_swapped_node_with_the_webhook_down(immutable_lab
 
     controller.start()
     wait_for(lambda: (node.count(), node.reason(), node.taints()), (LIMIT, "Enforced", []))
+
+
+def test_a_plugin_is_left_alone_and_its_new_answer_is_followed_under_a_pin(lab):
+    """Like one Linode release, the plugin takes off whatever is attached when it is asked."""
+    lab.add_policy_holder()
+    lab.set_rules({"driver": EBS, "reserve": 2})
+    node = KubeletNode(lab)
+    node.host.as_ec2()
+    plugin = node.add_driver(answer=ANSWER)
+    agent, handles = node.start_agent(), []
+    with History(node) as history:
+        for number in range(20):
+            handles.append(f"vol-0a{number:015x}")
+            lab.workloads.attachment(node, handles[-1])
+            node.host.add_ebs_disk(handles[-1])
+            plugin.answer -= 1
+            node.list_volumes(EBS, attached=handles)
+            if number == 10:
+                agent.kill()
+                agent = node.start_agent()
+            agent.wait_for_scans(1)
+        node.add_driver("second.example", answer=9)
+        wait_for(lambda: node.limit("attachable-volumes-csi-second.example"), 9)
+    assert (history.numbers, node.pin()) == ({ANSWER - 2}, str(ANSWER - 2))
+    assert (plugin.calls["NodeGetInfo"], plugin.calls_by_agent["NodeGetInfo"]) == (1, 0)
+
+    for restarts, answer in enumerate((12, 10, 20), start=1):  # 10 is what the pin says by then.
+        plugin.answer = answer
+        plugin.restart_registrar()
+        wait_for(lambda: plugin.calls["NotifyRegistrationStatus"], 1 + restarts)
+        wait_for(lambda: (node.limit(), node.count(), node.pin()), (answer - 2, answer - 2, str(answer - 2)))
+        assert plugin.calls_by_agent["NodeGetInfo"] <= restarts
+
+    plugin.answer = 15
+    node.restart_kubelet(plugin)
+    wait_for(lambda: (node.limit(), node.count()), (13, 13))

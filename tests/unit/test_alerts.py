@@ -19,6 +19,7 @@ CASES = [
     ("Overfull", {SLOTS: 20, USED: 21}),
     ("Overfull", {SLOTS: 0, USED: 1}),
     ("NotEnforced", {"volume_limits_enforced{}": 0}),
+    ("HolderMissing", {"volume_limits_holder_missing{}": 1}),
     ("SourceFailing", {UP % "api": 0}),
     ("SourceFailing", {UP % "csi": 0, UP % "csi:a.sock": 0, UP % "csi:b.sock": 1}),
     ("UnknownMachineType", {"volume_limits_unknown_machine_type{}": 1}),
@@ -26,6 +27,7 @@ CASES = [
     ("AgentAbsent", {AGENT: "_"}),
     ("AgentAbsent", {DAEMONSET: 1}),
     (None, {SLOTS: 20, USED: 17, "volume_limits_enforced{}": 1, UP % "csi": 1, DAEMONSET: 0}),
+    (None, {"volume_limits_holder_missing{}": 0}),
     (None, {"volume_limits_unknown_machine_type{}": 1, "volume_limits_set_by_rule{}": 1}),
     (None, {SLOTS: 0, USED: 0, "volume_limits_unknown_machine_type{}": 0}),
 ]

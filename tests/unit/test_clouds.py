@@ -1,7 +1,6 @@
 """From a host tree to the limit, on each cloud."""
 
 import json
-import shutil
 
 import pytest
 
@@ -63,15 +62,6 @@ def test_a_device_that_vanishes_during_a_scan_does_no_harm(host):
     (host.add_interface() / "device").unlink()
     (host.root / "sys/class/nvme/nvme9").symlink_to("gone")
     assert (explained_driver(host)["limit"], explain(host)["problems"]) == (26, {})
-
-
-@pytest.mark.parametrize("folder", ["sys/class/nvme", "sys/bus/pci", "sys/class/dmi"])
-def test_an_emptied_sysfs_is_a_failure_and_not_free_slots(host, folder):
-    driver = EbsDriver()
-    previous = driver.inspect(NodeView(host.as_ec2(interfaces=2, disks=2).root))
-    shutil.rmtree(host.root / folder)
-    with pytest.raises(OSError, match="is sysfs readable"):
-        driver.inspect(NodeView(host.root, previous=previous))
 
 
 def test_a_cloud_driver_is_silent_elsewhere(host):
@@ -181,3 +171,15 @@ def test_a_machine_that_is_resized_may_show_other_kinds_of_device(host):
     host.as_ec2(xen=True, interfaces=0)
     (after,) = EbsDriver().inspect(NodeView(host.root, instance_type="m4.large", previous=before))
     assert after.slots == 39
+
+
+@pytest.mark.parametrize("forgotten", [0, 3])
+def test_on_gce_disks_are_counted_where_udevs_database_may_not_be_read(host, forgotten):
+    host.as_gce()
+    for number in range(forgotten):
+        host.add_gce_disk(f"forgotten-{number}")
+    for entry in list((host.root / "run/udev/data").iterdir()):
+        entry.unlink()
+        entry.symlink_to(entry)  # Permissions do not stop root.
+    found = explain(host, "--instance-type=n4-standard-4")
+    assert (found["drivers"][0]["limit"], found["problems"]) == (15 - forgotten, {})

@@ -1,12 +1,15 @@
 """The csi driver, against plugins on real sockets."""
 
+import os
 import socket
+import stat
 import threading
 
 import pytest
 
 from drivers.csi import CsiDriver
-from nodeagent.findings import Failure, NodeView
+from nodeagent.findings import CsiRecord, Failure, NodeView
+from tests.lab import faults
 from tests.lab.csi_plugin import CsiPlugin
 
 
@@ -28,8 +31,8 @@ def inspect(host, driver=None, **view):
     return {r.part.removesuffix("-reg.sock"): r if isinstance(r, Failure) else r.slots for r in readings}
 
 
-@pytest.mark.parametrize(("answer", "slots"), [(7, 7), (0, None), (-1, None), (2**62, 999_999_999)])
-def test_an_answer_of_zero_or_less_is_no_opinion(host, serve, answer, slots):
+@pytest.mark.parametrize(("answer", "slots"), [(7, 7), (0, None), (-1, None), (2**62, None)])
+def test_an_answer_of_zero_or_less_or_too_large_to_be_a_limit_is_no_opinion(host, serve, answer, slots):
     """aws-ebs-csi-driver 1361"""
     plugin = serve(answer=answer)
     assert inspect(host) == {"a.example": slots}
@@ -61,7 +64,7 @@ def test_a_stale_socket_is_absent_and_the_others_go_on(host, serve):
 @pytest.mark.parametrize("reply", [b"", b"\xff\xff\xff", b"<html>"])
 def test_garbage_is_a_failure(host, serve, call, reply):
     serve().garbage[call] = reply
-    failure = inspect(host)["a.example"]
+    (failure,) = (reading for reading in inspect(host).values() if isinstance(reading, Failure))
     assert failure.message.startswith(call)
     assert not failure.absent
 
@@ -86,3 +89,64 @@ def test_a_hung_plugin_times_out_and_no_threads_pile_up(host, serve):
 def test_a_driver_whose_registrar_answers_is_failing_and_not_gone(host, serve):
     serve().endpoint_socket.unlink()
     assert inspect(host)["a.example"].absent is False
+
+
+def records(**fields):
+    return {"csi_records": {"a.example": CsiRecord(is_registered=True, **fields)}}
+
+
+def test_an_answer_that_the_csinode_shows_is_taken_from_there(host, serve):
+    plugin, driver = serve(answer=3), CsiDriver()
+    assert inspect(host, driver, **records(count=7, is_shown=True, ask_every=0.001)) == {"a.example": 7}
+    plugin.restart_registrar()
+    assert inspect(host, driver, **records(count=5, is_shown=True, ask_every=0.001)) == {"a.example": 5}
+    assert inspect(host, driver, **records(count=5, is_shown=True, ask_every=0.001)) == {"a.example": 5}
+    assert plugin.calls["NodeGetInfo"] == 0
+
+
+def test_behind_a_pin_a_plugin_is_asked_once_for_each_new_registration_and_not_after_a_restart(host, serve):
+    plugin, driver, pinned = serve(answer=3), CsiDriver(), records(count=7)
+    assert inspect(host, driver, **pinned) == {"a.example": 7}
+    plugin.restart_registrar()
+    assert inspect(host, driver, **pinned) == {"a.example": 3}
+    plugin.answer = 2
+    previous = driver.inspect(NodeView(host.root, **pinned))
+    assert inspect(host, CsiDriver(), previous=previous, **pinned) == {"a.example": 3}
+    assert plugin.calls["NodeGetInfo"] == 1
+
+    plugin.restart_registrar()
+    assert inspect(host, driver, **records(count=9)) == {"a.example": 9}  # The holder has saved a new one.
+    assert plugin.calls["NodeGetInfo"] == 1
+
+
+def test_only_a_driver_with_an_update_period_is_asked_again_and_not_before_its_time(host, serve):
+    plugin, driver = serve(answer=7), CsiDriver()
+    inspect(host, driver, **records(count=7))
+    plugin.answer = 5
+    for ask_every, slots in ((None, 7), (3600, 7), (1e-9, 5)):
+        assert inspect(host, driver, **records(count=7, ask_every=ask_every)) == {"a.example": slots}
+    assert plugin.calls["NodeGetInfo"] == 1
+
+
+@pytest.mark.parametrize("fault", [faults.hung, faults.garbled, faults.unavailable])
+def test_a_call_that_reached_the_plugin_is_not_repeated(host, serve, fault):
+    plugin, driver = serve(), CsiDriver()
+    with fault(plugin):
+        previous = driver.inspect(NodeView(host.root, timeout=3))
+    finding, failure = previous
+    assert (finding.slots, failure.part) == (None, "a.example-reg.sock/NodeGetInfo")
+    assert driver.inspect(NodeView(host.root)) == previous
+    assert CsiDriver().inspect(NodeView(host.root, previous=[finding])) == previous
+    assert inspect(host, driver, **records(count=7, is_shown=True)) == {"a.example": 7}
+    assert plugin.calls["NodeGetInfo"] == 1
+
+
+@pytest.mark.parametrize("is_stale", [False, True])
+def test_a_failed_connection_is_retried(host, serve, is_stale):
+    plugin, driver = serve(), CsiDriver()
+    moved = plugin.endpoint_socket.rename(plugin.endpoint_socket.with_name("moved"))
+    if is_stale:
+        os.mknod(plugin.endpoint_socket, stat.S_IFSOCK | 0o600)
+    assert isinstance(inspect(host, driver)["a.example"], Failure)
+    moved.replace(plugin.endpoint_socket)
+    assert inspect(host, driver) == {"a.example": 7}

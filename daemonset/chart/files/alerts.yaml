@@ -34,6 +34,17 @@ groups:
         The node can be overfilled. The Node condition VolumeLimitsEnforced and `volume-limits explain NODE`
         give the reason and the remedy, which is most often to install a holder.
 
+  - alert: VolumeLimitsHolderMissing
+    # An agent looks every five minutes, so it has then missed the holder twice.
+    expr: volume_limits_holder_missing == 1
+    for: 6m
+    labels: {severity: warning}
+    annotations:
+      summary: "Nothing holds the pinned count of {{ $labels.driver }} on {{ $labels.node }}."
+      description: >-
+        The kubelet can overwrite the count. Where that is immutable, a kubelet restart drops the driver from the
+        node instead, until the agent has swapped its own answer back. Restore the chart's holder policy or the controller.
+
   - alert: VolumeLimitsSourceFailing
     # Only the part that fails, and not also the driver that it belongs to.
     expr: >-

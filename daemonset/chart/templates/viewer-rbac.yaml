@@ -5,6 +5,9 @@ metadata: {{- include "vl.identity" (list $ "viewer") | nindent 2 }}
 rules:
 - {apiGroups: [""], resources: [nodes, pods, persistentvolumes, persistentvolumeclaims], verbs: [get, list]}
 - {apiGroups: [storage.k8s.io], resources: [csinodes, storageclasses, volumeattachments], verbs: [get, list]}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings, mutatingwebhookconfigurations]
+  verbs: [list]
 - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
 - {apiGroups: [volumelimits.io], resources: [projectquotas], verbs: [get, list]}
 ---

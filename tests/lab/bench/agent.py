@@ -8,6 +8,7 @@ from collections import Counter
 
 import psutil
 
+from nodeagent.host.events import SHORTEST_PAUSE
 from nodeagent.kube.api import CSI_NODES, in_namespace
 from nodeagent.kube.csinode import entries_of
 from nodeagent.names import EBS
@@ -69,7 +70,8 @@ class _Changes:
 
 
 def _spaced(measure):
-    return [time.sleep(0.1) or measure(number) for number in range(SAMPLES)]
+    """Far enough apart not to be one storm of events."""
+    return [time.sleep(1.5 * SHORTEST_PAUSE) or measure(number) for number in range(SAMPLES)]
 
 
 def latency():

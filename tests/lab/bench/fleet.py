@@ -11,7 +11,7 @@ from nodeagent.agent.loop import Agent
 from nodeagent.agent.settings import Settings
 from nodeagent.kube.api import Api
 from nodeagent.names import EBS
-from nodeagent.ownership import attachment_name
+from nodeagent.volumes import attachment_name
 from tests.lab import binaries
 from tests.lab.bench import create_all, report
 from tests.lab.control_plane import MUTABLE

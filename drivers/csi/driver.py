@@ -1,0 +1,132 @@
+"""The `csi` driver: the answer that each CSI plugin in the kubelet's registry gave when it registered.
+
+NodeGetInfo is not harmless. Some plugins call their cloud or reset their topology in it, and some take off whatever is
+attached by then. So the answer comes from the CSINode wherever that has it.
+"""
+
+import math
+import stat
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from drivers.csi import rpc
+from nodeagent.answers import Answer
+from nodeagent.findings import CsiRecord, Failure, Finding, NodeView, Reading
+from nodeagent.host import sysfs
+
+
+@dataclass(frozen=True)
+class _Registration:
+    """One life of a registrar's socket."""
+
+    id: str
+    driver: str
+    answer: Answer
+    asked_at: float
+    failure: str = ""  # Of a call that reached the plugin, and so is not repeated.
+
+    def readings(self, socket_name: str) -> list[Reading]:
+        memo = {"registration": self.id, "failure": self.failure} if self.failure else {"registration": self.id}
+        finding = Finding(self.driver, basis="the CSI driver's own answer", origin="csi", memo=memo, part=socket_name)
+        if self.failure:
+            return [self.answer.store_in(finding), Failure(self.failure, part=f"{socket_name}/NodeGetInfo")]
+        return [self.answer.store_in(finding)]
+
+
+class CsiDriver:
+    reads_sysfs = False
+
+    def __init__(self) -> None:
+        # Sockets are asked side by side, so that hung ones do not use up the time of the rest.
+        self._pool = ThreadPoolExecutor(max_workers=16, thread_name_prefix="csi")
+        self._registrations: dict[str, _Registration] = {}  # By the socket's name.
+
+    def inspect(self, node: NodeView) -> Iterable[Reading]:
+        registry = node.on_host(node.kubelet_dir / "plugins_registry")
+        names = [name for name in sysfs.entries(registry) if not name.startswith(".")]
+        remembered = {finding.part: _recall(finding) for finding in node.previous}
+        known = {name: registration for name, registration in remembered.items() if registration} | self._registrations
+        self._registrations = {name: known[name] for name in known if name in names or name in remembered}
+        by_socket = self._pool.map(lambda name: self._read_socket(registry / name, node), names)
+        return [reading for readings in by_socket for reading in readings]
+
+    def _read_socket(self, socket: Path, node: NodeView) -> list[Reading]:
+        try:
+            registration_id = _registration_id(socket)
+            plugin = rpc.get_info(socket, node.timeout / 3) if registration_id else None
+        except rpc.CallError as error:
+            return [Failure(str(error), part=socket.name, absent=error.absent)]
+        if plugin is None:
+            return []
+        try:
+            registration = _update(self._registrations.get(socket.name), registration_id, plugin, socket, node)
+        except rpc.CallError as error:  # While its registrar answers, a driver is not gone.
+            return [Failure(str(error), part=socket.name)]
+        self._registrations[socket.name] = registration
+        return registration.readings(socket.name)
+
+
+def _registration_id(socket: Path) -> str:
+    """A registrar makes its socket anew each time it starts. Empty for what is no socket."""
+    try:
+        status = socket.stat()
+    except FileNotFoundError:
+        return ""
+    return f"{status.st_ino}-{status.st_mtime_ns}" if stat.S_ISSOCK(status.st_mode) else ""
+
+
+def _recall(finding: Finding) -> _Registration | None:
+    memo, answer = finding.memo or {}, Answer.stored_in(finding)
+    if answer is None or "registration" not in memo:
+        return None
+    return _Registration(
+        str(memo["registration"]), finding.driver, answer, time.monotonic(), str(memo.get("failure", ""))
+    )
+
+
+def _update(
+    last: _Registration | None, registration_id: str, plugin: rpc.Plugin, socket: Path, node: NodeView
+) -> _Registration:
+    record = (node.csi_records or {}).get(plugin.driver, CsiRecord())
+    endpoint = node.on_host(plugin.endpoint) if plugin.endpoint else socket
+    if last is None or (last.id, last.driver) != (registration_id, plugin.driver):
+        earlier = last.answer if last and last.driver == plugin.driver else None
+        return _register(registration_id, plugin.driver, earlier, record, endpoint, node.timeout / 3)
+    if node.csi_records is None:
+        return last
+
+    current = replace(last, answer=last.answer.follow(record))
+    if record.is_shown or current.answer != last.answer:
+        current = replace(current, failure="")
+    if record.is_shown or time.monotonic() < last.asked_at + (record.ask_every or math.inf):
+        return current
+    count, failure = _ask(endpoint, node.timeout / 3)
+    answer = current.answer if count is None else current.answer.renewed(count)
+    return replace(current, answer=answer, asked_at=time.monotonic(), failure=failure)
+
+
+def _register(
+    registration_id: str, driver: str, earlier: Answer | None, record: CsiRecord, endpoint: Path, timeout: float
+) -> _Registration:
+    # Behind a pin, the saved answer may still be that of the earlier registration.
+    may_be_stale = not record.is_shown and earlier is not None and record.count in (earlier.seen, earlier.latest)
+    if record.count is not None and not may_be_stale:
+        return _Registration(
+            registration_id, driver, Answer.at_registration(record.count, record.count), time.monotonic()
+        )
+    count, failure = _ask(endpoint, timeout)
+    answer = (earlier or Answer()).follow(record) if count is None else Answer.at_registration(count, record.count)
+    return _Registration(registration_id, driver, answer, time.monotonic(), failure)
+
+
+def _ask(endpoint: Path, timeout: float) -> tuple[int | None, str]:
+    """The count, or why there is none. It raises only where the call never reached the plugin."""
+    try:
+        return rpc.node_get_info(endpoint, timeout), ""
+    except rpc.CallError as error:
+        if not error.reached:
+            raise
+        return None, f"{error}. To have it asked again, restart the driver's node plugin"

@@ -1,0 +1,64 @@
+"""Leaves only the foreign devices in one driver's findings, and gets from the API server the evidence for that."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from nodeagent.agent.cluster import Cluster
+from nodeagent.agent.pacing import Task, Wakeup
+from nodeagent.agent.sources import Scan
+from nodeagent.findings import Failure, Finding, Reading
+from nodeagent.ownership import Ownership
+from nodeagent.volumes import Volumes
+
+
+class ForeignDisks:
+    def __init__(self, cluster: Cluster, grace: float, wakeup: Wakeup) -> None:
+        self.next_scan: float | None = None
+        self._cluster = cluster
+        self._grace = grace
+        self._ownership: dict[tuple[str, str], Ownership] = {}  # By part and CSI driver.
+        self._lookups = Task("read a VolumeAttachment", wakeup)
+        self._failing_since: float | None = None
+
+    def sift(self, scan: Scan, volumes: Mapping[str, Volumes], remembered: Sequence[Finding]) -> list[Reading]:
+        """`remembered` is the driver's last good findings."""
+        readings: list[Reading] = []
+        next_scans = []
+        for reading in scan.readings:
+            if isinstance(reading, Finding):
+                is_new = (reading.part, reading.driver) not in self._ownership
+                ownership = self._ownership_of(reading, remembered)
+                # Beside a Node that is out of date, every new disk would look foreign.
+                if is_new or not self._cluster.nodes.error:
+                    ownership.see(reading.devices, volumes.get(reading.driver, Volumes()), time.monotonic())
+                    self._look_up(reading.driver, ownership)
+                    ownership.judge(scan.started_at)
+                    next_scans.append(ownership.next_scan)
+                reading = replace(reading, devices=ownership.foreign_among(reading.devices))
+            readings.append(reading)
+        self.next_scan = min(filter(None, next_scans), default=None)
+        return [*readings, *self._lasting_failure()]
+
+    def _ownership_of(self, finding: Finding, remembered: Sequence[Finding]) -> Ownership:
+        key = (finding.part, finding.driver)
+        if key not in self._ownership:
+            devices = next((old.devices for old in remembered if (old.part, old.driver) == key), None)
+            self._ownership[key] = Ownership(self._grace, devices)
+        return self._ownership[key]
+
+    def _look_up(self, driver: str, ownership: Ownership) -> None:
+        def look_up() -> None:
+            for handle in ownership.lookups(time.monotonic()):
+                ownership.see_attachment(handle, self._cluster.attachment(driver, handle), time.monotonic())
+
+        self._lookups.run(look_up)
+
+    def _lasting_failure(self) -> list[Failure]:
+        if self._lookups.error is None:
+            self._failing_since = None
+            return []
+        self._failing_since = self._failing_since or time.monotonic()
+        if time.monotonic() < self._failing_since + self._grace:
+            return []
+        return [Failure(f"a disk that the Node does not list counts as foreign: {self._lookups.error}", "attachments")]

@@ -1,0 +1,46 @@
+"""What a starting agent takes over from the one before it, beside the last good inputs."""
+
+from nodeagent.host import landmarks
+from nodeagent.inputs import findings_in
+from nodeagent.keys import CSI_PREFIX, volume_keys
+from nodeagent.kube.csinode import entries_of
+from nodeagent.kube.node import owned_keys
+from nodeagent.report import Report
+from nodeagent.values import MAX_COUNT, Json, dig, is_dns_name, quantity
+
+
+def held_limits(node: Json, csinode: Json | None, report: Report | None) -> dict[str, int]:
+    """The limits that must not be passed while a source fails, since its last good input may be lost."""
+    if report is None:
+        return _published_limits(node, csinode)
+    return {**report.held, **_unreported_falls(report, csinode)}
+
+
+def landmarks_in(report: Report) -> tuple[str, ...]:
+    """A report that names none still shows by its devices that there was a sysfs."""
+    had_devices = any(finding.devices for finding in findings_in(report.inputs))
+    return report.landmarks or ((landmarks.SYS,) if had_devices else ())
+
+
+def _unreported_falls(report: Report, csinode: Json | None) -> dict[str, int]:
+    """The count is written first, so an agent that was killed may have left it below the report."""
+    limits = {decision.driver: decision.limit for decision in report.drivers}
+    return {
+        driver: entry.count
+        for driver, entry in entries_of(csinode).items()
+        if entry.touched and entry.is_ours and entry.count is not None and entry.count != entry.saved_answer
+        if (limit := limits.get(driver)) is None or entry.count < limit
+    }
+
+
+def _published_limits(node: Json, csinode: Json | None) -> dict[str, int]:
+    """The limits in our keys, by driver: all that is left when the report is lost."""
+    registered = {volume_keys(driver)[0]: driver for driver in entries_of(csinode)}
+    capacity = dig(node, "status", "capacity") or {}
+    limits = {
+        # The shortened name in a hashed key gives that same key again.
+        registered.get(key, key.removeprefix(CSI_PREFIX)): int(quantity(capacity[key]))
+        for key in owned_keys(node, None) & capacity.keys()
+        if key.startswith(CSI_PREFIX)
+    }
+    return {driver: limit for driver, limit in limits.items() if is_dns_name(driver, 63) and limit < MAX_COUNT}

@@ -1,0 +1,68 @@
+"""A CSI driver's own answer, followed through the counts that others write into the CSINode."""
+
+from dataclasses import dataclass, replace
+
+from nodeagent.findings import CsiRecord, Finding
+from nodeagent.values import MAX_COUNT
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Counts are as in CSI, where 0 is no limit. It is stored in a finding, as its slots and part of its memo."""
+
+    slots: int | None = None  # What the driver said. None where that is no limit, or too large to be one.
+    latest: int = 0  # The count that would stand without the agent.
+    seen: int | None = None  # The CSINode's record when last seen. None: it had none.
+
+    @classmethod
+    def at_registration(cls, count: int, seen: int | None) -> "Answer":
+        return cls(_as_slots(count), count, seen)
+
+    @classmethod
+    def stored_in(cls, finding: Finding) -> "Answer | None":
+        memo = finding.memo or {}
+        latest, seen = memo.get("latest"), memo.get("seen")
+        if finding.origin == "csi" and isinstance(latest, int) and isinstance(seen, int | None):
+            return cls(finding.slots, latest, seen)
+        return None
+
+    def store_in(self, finding: Finding) -> Finding:
+        memo = {**(finding.memo or {}), "latest": self.latest, "seen": self.seen}
+        return replace(finding, slots=self.slots, memo={key: kept for key, kept in memo.items() if kept is not None})
+
+    @property
+    def lowered_to(self) -> int | None:
+        """The count that someone else put below the driver's answer."""
+        count = _as_slots(self.latest)
+        return count if count is not None and (self.slots is None or count < self.slots) else None
+
+    def renewed(self, count: int) -> "Answer":
+        """After the driver has answered again. A 0 now is its failure to tell, and takes no limit away."""
+        return replace(self, slots=_as_slots(count) if count else self.slots, latest=count)
+
+    def follow(self, record: CsiRecord) -> "Answer":
+        if record.count is None or record.count == self.seen:
+            return replace(self, seen=record.count)
+        if self.seen is None:
+            return Answer.at_registration(record.count, record.count)
+        written = replace(self, latest=record.count, seen=record.count)
+        if written.lowered_to is not None and not record.is_from_kubelet:
+            return written
+        return written.renewed(record.count)
+
+
+def _as_slots(count: int) -> int | None:
+    return count if 0 < count < MAX_COUNT else None
+
+
+def followed(finding: Finding, record: CsiRecord) -> Finding:
+    answer = Answer.stored_in(finding)
+    if answer is None or answer.seen == record.count:
+        return finding
+    return answer.follow(record).store_in(finding)
+
+
+def recorded_answer(driver: str, count: int) -> Finding:
+    note = "No socket of this driver has answered. If that lasts, check --kubelet-dir."
+    finding = Finding(driver, None, "the CSI driver's answer, as the kubelet recorded it", "csi", notes=(note,))
+    return Answer.at_registration(count, count).store_in(finding)

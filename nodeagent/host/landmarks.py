@@ -1,0 +1,47 @@
+"""Tells an emptied sysfs from a machine whose devices have left. To a driver, both look like free slots."""
+
+import os
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+
+from nodeagent.host import sysfs
+
+SYS, DMI, BLOCK, NVME, PCI = "sys", "sys/class/dmi/id", "sys/block", "sys/class/nvme", "sys/bus/pci/devices"
+FOLDERS = (DMI, BLOCK, NVME, PCI)
+
+
+class Landmarks:
+    """The folders of sysfs that have had entries on this machine."""
+
+    def __init__(self, root: Path, seen: Iterable[str] = ()) -> None:
+        self.seen = frozenset(seen) & {SYS, *FOLDERS}
+        self._root = root
+        self._lock = threading.Lock()
+
+    def check(self) -> None:
+        """Raises OSError where sysfs cannot be trusted."""
+        filled = {folder for folder in FOLDERS if _has_entries(self._root / folder)}
+        # With no such folder at all, sysfs was left out on purpose.
+        if not filled and (self.seen or (self._root / SYS).exists()):
+            raise OSError(f"{self._root / SYS} shows no devices; is sysfs mounted and readable?")
+        for folder in sorted(self.seen - filled - {SYS}):
+            if not self._may_be_empty(folder, filled):
+                raise OSError(f"{self._root / folder} has become empty; is sysfs readable?")
+        with self._lock:
+            self.seen |= filled
+
+    def _may_be_empty(self, folder: str, filled: set[str]) -> bool:
+        if folder == NVME:  # The last NVMe disk may be detached from a machine that boots from another kind.
+            return BLOCK in filled and not sysfs.entries(self._root / BLOCK, "nvme")
+        if folder == PCI:  # Hyper-V takes a machine's only PCI device away during maintenance.
+            return NVME not in filled and (self._root / PCI).is_dir()
+        return False
+
+
+def _has_entries(folder: Path) -> bool:
+    try:
+        with os.scandir(folder) as entries:
+            return any(entries)
+    except FileNotFoundError:
+        return False

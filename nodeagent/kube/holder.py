@@ -1,0 +1,28 @@
+"""Whether a holder is installed, for those who may only read. The agents find out by dry runs."""
+
+import json
+
+from nodeagent import names
+from nodeagent.kube.api import Api
+from nodeagent.values import Json, dig, name_of
+
+_ADMISSION = "/apis/admissionregistration.k8s.io"
+
+
+def is_holder_installed(api: Api) -> bool:
+    """Any bound policy, or any webhook, that speaks of pins counts, whoever installed it."""
+
+    def listed(version: str, resource: str) -> list[Json]:
+        return dig(api.find(f"{_ADMISSION}/{version}/{resource}"), "items") or []
+
+    for version in ("v1", "v1beta1"):
+        policies = listed(version, "mutatingadmissionpolicies")
+        if holders := {name_of(policy) for policy in policies if _speaks_of_pins(policy["spec"])}:
+            bindings = listed(version, "mutatingadmissionpolicybindings")
+            if any(binding["spec"]["policyName"] in holders for binding in bindings):
+                return True
+    return any(_speaks_of_pins(item.get("webhooks")) for item in listed("v1", "mutatingwebhookconfigurations"))
+
+
+def _speaks_of_pins(spec: object) -> bool:
+    return names.PIN_PREFIX in json.dumps(spec)

@@ -1,0 +1,116 @@
+"""A node's volumes, followed from the first sign of an attach until the last of the detach."""
+
+import enum
+import hashlib
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nodeagent.values import Json, dig
+
+LONGEST_TRANSIT_SECONDS = 600  # Of an attach or a detach that its VolumeAttachment does not vouch for.
+_CSI_VOLUME_PREFIX = "kubernetes.io/csi/"
+# After these the cloud may have attached the disk all the same.
+_INCONCLUSIVE_ERROR = re.compile(r"deadline|cancel|timed? ?out|throttl|too ?many ?requests|rate ?limit", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Volumes:
+    """The handles of one driver's volumes, as the Node lists them."""
+
+    attached: frozenset[str] = frozenset()
+    in_use: frozenset[str] = frozenset()  # Includes those that still wait to be attached.
+
+    @property
+    def handles(self) -> frozenset[str]:
+        return self.attached | self.in_use
+
+
+def listed_volumes(node: Json) -> dict[str, Volumes]:
+    attached = _by_driver([volume["name"] for volume in dig(node, "status", "volumesAttached") or ()])
+    in_use = _by_driver(dig(node, "status", "volumesInUse") or ())
+    return {
+        driver: Volumes(frozenset(attached.get(driver, ())), frozenset(in_use.get(driver, ())))
+        for driver in attached.keys() | in_use.keys()
+    }
+
+
+def _by_driver(volume_names: Sequence[str]) -> dict[str, set[str]]:
+    handles: dict[str, set[str]] = {}
+    for name in volume_names:
+        if name.startswith(_CSI_VOLUME_PREFIX):
+            driver, _, handle = name.removeprefix(_CSI_VOLUME_PREFIX).partition("^")
+            handles.setdefault(driver, set()).add(handle)
+    return handles
+
+
+def attachment_name(handle: str, driver: str, node_name: str) -> str:
+    return "csi-" + hashlib.sha256(f"{handle}{driver}{node_name}".encode()).hexdigest()
+
+
+class Attachment(enum.Enum):
+    """What a VolumeAttachment says."""
+
+    ABSENT = enum.auto()
+    PENDING = enum.auto()
+    REFUSED = enum.auto()
+    ATTACHED = enum.auto()  # It says so until the detach has succeeded.
+
+
+def read_attachment(attachment: Json | None) -> Attachment:
+    if attachment is None:
+        return Attachment.ABSENT
+    if dig(attachment, "status", "attached"):
+        return Attachment.ATTACHED
+    error = dig(attachment, "status", "attachError", "message")
+    return Attachment.REFUSED if error and not _INCONCLUSIVE_ERROR.search(error) else Attachment.PENDING
+
+
+class VolumeState(enum.Enum):
+    ATTACHING = enum.auto()  # Only in `volumesInUse`. Its disk may be there, may come, or may never come.
+    ATTACHED = enum.auto()  # In `volumesAttached`. Its disk is there, give or take a grace.
+    UNLISTED = enum.auto()  # In neither, with a VolumeAttachment as far as we know: detaching, or not listed yet.
+    GONE = enum.auto()  # Its VolumeAttachment is gone too. Its disk may linger for a grace.
+
+
+@dataclass
+class FollowedVolume:
+    """Times are of the monotonic clock."""
+
+    state: VolumeState
+    first_seen: float
+    since: float  # When it entered its state.
+    attachment: Attachment | None = None  # None until it has been looked up in this state.
+    looked_up_at: float = -math.inf
+
+    def enter(self, state: VolumeState, now: float) -> None:
+        if state is not self.state:
+            self.state, self.since, self.attachment = state, now, None
+
+    def see_attachment(self, attachment: Attachment, now: float) -> None:
+        if attachment is Attachment.ABSENT and self.state is VolumeState.UNLISTED:
+            self.enter(VolumeState.GONE, now)
+        self.attachment, self.looked_up_at = attachment, now
+
+    @property
+    def is_in_transit(self) -> bool:
+        return self.state in (VolumeState.ATTACHING, VolumeState.UNLISTED)
+
+    @property
+    def last_news(self) -> float:
+        return max(self.since, self.looked_up_at)
+
+    def is_over(self, now: float, grace: float) -> bool:
+        if self.state is VolumeState.GONE:
+            return now >= self.since + grace
+        return self.state is VolumeState.UNLISTED and now >= self.last_news + max(grace, LONGEST_TRANSIT_SECONDS)
+
+    def may_have_a_disk(self, now: float, grace: float) -> bool:
+        """For disks with no id. A volume that is stuck without one must not hide a foreign disk for ever."""
+        if not self.is_in_transit:
+            return True
+        if self.attachment is Attachment.REFUSED:
+            return False
+        vouched_at = self.last_news if self.attachment is Attachment.ATTACHED else self.since
+        return now < vouched_at + max(grace, LONGEST_TRANSIT_SECONDS)

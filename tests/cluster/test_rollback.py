@@ -1,0 +1,94 @@
+"""From the released commit to this one and back, each with its own chart's holder, and no limit moves."""
+
+import contextlib
+
+import pytest
+import yaml
+
+from nodeagent.names import AZURE, EBS, GCE
+from nodeagent.report import Report
+from nodeagent.values import to_json
+from tests.lab import REPOSITORY, chart, released
+from tests.lab.control_plane import IMMUTABLE_WITH_POLICY, MUTABLE
+from tests.lab.history import History
+from tests.lab.process import VOLUME_LIMITS
+from tests.lab.released import frozen
+from tests.lab.waiting import wait_for
+
+pytestmark = pytest.mark.slow
+
+SOCKETLESS, UNLIMITED = "socketless.example", "unlimited.example"
+FLAGS = ("--allow-swap", "--swap-spread=0", "--probe-interval=0.3")
+
+
+def use_holder_of(lab, source):
+    flags = ["--show-only=templates/holder-policy.yaml", f"--api-versions={chart.holder_api('v1beta1')}"]
+    policy, _ = yaml.safe_load_all(chart.helm("template", chart.RELEASE, source / "daemonset/chart", *flags).stdout)
+    lab.api.patch(f"{chart.path_of(policy)}/{policy['metadata']['name']}", {"spec": policy["spec"]})
+
+
+def fleet(lab):
+    """The limit of each driver, by node. Between them they fill every part of the report."""
+    ec2, azure = lab.ec2_node(interfaces=2, disks=2), lab.node()
+    ec2.add_driver(answer=26)
+    ec2.set_entry(SOCKETLESS, 10)
+    ec2.add_driver(UNLIMITED, answer=2**63 - 1)
+    azure.host.as_azure()
+    for lun in range(2):
+        azure.host.add_azure_disk(lun)
+    azure.list_volumes(AZURE, attached=["pvc-1"])
+    azure.add_driver(AZURE, answer=8)
+    gce = lab.node(labels={"node.kubernetes.io/instance-type": "n4-standard-4"})
+    gce.host.as_gce().add_gce_disk("forgotten")
+    gce.add_driver(GCE, answer=15)
+    lab.set_rules(
+        {"driver": EBS, "reserve": 2, "nodes": [ec2.name]},
+        {"driver": SOCKETLESS, "reserve": 1, "nodes": [ec2.name]},
+        {"driver": UNLIMITED, "limit": 5, "nodes": [ec2.name]},
+    )
+    return {ec2: {EBS: 22, SOCKETLESS: 9, UNLIMITED: 5}, azure: {AZURE: 7}, gce: {GCE: 14}}
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("any_lab", [MUTABLE, IMMUTABLE_WITH_POLICY], indirect=True)
+def test_an_upgrade_and_a_rollback_under_a_broken_rule_move_no_limit(any_lab):
+    lab = any_lab
+    old, new = (released.SOURCE, released.program()), (REPOSITORY, VOLUME_LIMITS)
+    lab.add_policy_holder()
+    use_holder_of(lab, released.SOURCE)
+    limits = fleet(lab)
+    for node, by_driver in limits.items():
+        agent = node.start_agent(*FLAGS, program=released.program())
+        wait_for(lambda n=node, wanted=by_driver: ({d: n.count(d) for d in wanted}, n.taints()), (by_driver, []))
+        agent.stop()
+    lab.set_overrides({"rules.yaml": "rules: ["})
+
+    keys_stored = set()
+    with contextlib.ExitStack() as stack:
+        histories = {
+            (limit, node.name, driver): stack.enter_context(History(node, driver))
+            for node, by_driver in limits.items()
+            for driver, limit in by_driver.items()
+        }
+        for source, program in (new, old, new, old):
+            use_holder_of(lab, source)
+            agents = [node.start_agent(*FLAGS, program=program) for node in limits]
+            if program == VOLUME_LIMITS:  # It leaves its word of a missing holder for the next one to read.
+                lab.remove_policy_holder()
+                wait_for(lambda: all(node.report().get("unheldPins") for node in limits))
+            for node, agent in zip(limits, agents, strict=True):
+                agent.wait_for_scans()
+                assert agent.metric("unreadable_reports_total") == 0
+                assert list(node.report()["problems"]) == ["override:overrides/rules.yaml"]
+                agent.stop()
+                keys_stored |= node.report().keys()
+            if program == VOLUME_LIMITS:
+                lab.add_policy_holder()
+            for _, reader in (old, new):
+                assert "NoReport" not in lab.cli("status", program=reader).stdout
+                assert all("limit" in lab.cli("explain", node.name, program=reader).stdout for node in limits)
+    assert {key: history.numbers for key, history in histories.items()} == {key: {key[0]} for key in histories}
+
+    # Whatever is added to the report must show up in this test. `held` is as old as the frozen report.
+    every_key = to_json(Report(1, (), ())).keys()
+    assert every_key - keys_stored - frozen("report-v1.json").keys() == {"held"}

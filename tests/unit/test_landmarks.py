@@ -1,0 +1,43 @@
+"""An emptied sysfs is a failure, and devices that leave are not."""
+
+import shutil
+
+import pytest
+
+from nodeagent.host.landmarks import Landmarks
+
+
+def checked(host):
+    landmarks = Landmarks(host.root)
+    landmarks.check()
+    return landmarks
+
+
+@pytest.mark.parametrize("keeps_folder", [False, True])
+@pytest.mark.parametrize("folder", ["sys", "sys/block", "sys/class/nvme", "sys/bus/pci/devices", "sys/class/dmi/id"])
+def test_a_folder_that_is_emptied_is_a_failure_also_after_a_restart(host, folder, keeps_folder):
+    host.as_ec2(interfaces=2, disks=2).write("sys/block/nvme0n1", size=1)
+    landmarks = checked(host)
+    shutil.rmtree(host.root / folder)
+    if keeps_folder:
+        (host.root / folder).mkdir()
+    for guard in (landmarks, Landmarks(host.root, landmarks.seen)):
+        with pytest.raises(OSError, match=r"is sysfs .*readable"):
+            guard.check()
+
+
+def test_the_last_nvme_disk_and_the_last_pci_device_may_leave(host):
+    host.as_azure()
+    devices = [host.add_nvme_controller("any", "1"), host.write("sys/block/nvme0n1", size=1), host.add_interface()]
+    landmarks = checked(host)
+    for device in devices:
+        host.unplug(device)
+    landmarks.check()
+    assert {"sys/class/nvme", "sys/bus/pci/devices"} <= landmarks.seen
+
+
+def test_a_mount_point_with_nothing_in_it_is_a_failure_from_the_start(tmp_path):
+    Landmarks(tmp_path).check()
+    (tmp_path / "sys").mkdir()
+    with pytest.raises(OSError, match="shows no devices"):
+        Landmarks(tmp_path).check()

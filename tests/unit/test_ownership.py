@@ -1,0 +1,168 @@
+"""Whose each disk is."""
+
+import contextlib
+from dataclasses import replace
+
+import pytest
+
+from nodeagent.findings import Device
+from nodeagent.ownership import Ownership
+from nodeagent.volumes import Attachment, Volumes, read_attachment
+from tests.lab import REPOSITORY, disk_model, released
+from tests.lab.process import run
+
+
+class Agent:
+    """Calls it as agent/disks.py does."""
+
+    def __init__(self, grace, remembered):
+        self._ownership = Ownership(grace, remembered)
+
+    @property
+    def next_look(self):
+        return self._ownership.next_scan
+
+    def look(self, machine):
+        ownership, now = self._ownership, machine.now
+        ownership.see(machine.devices(), Volumes(machine.listed("attached"), machine.listed("in use")), now)
+        with contextlib.suppress(disk_model.LookupFailedError):
+            for handle in ownership.lookups(now):
+                ownership.see_attachment(handle, read_attachment(machine.attachment(handle)), now)
+        ownership.judge(now)
+        return ownership.foreign
+
+
+@pytest.mark.parametrize("examples", [100, pytest.param(1000, marks=[pytest.mark.slow, pytest.mark.timeout(900)])])
+@pytest.mark.parametrize("cloud", disk_model.CLOUDS)
+def test_pod_volumes_never_move_the_limit_and_every_foreign_disk_counts_in_time(cloud, examples):
+    disk_model.explore(cloud, Agent, examples)
+
+
+@pytest.mark.slow
+def test_the_released_logic_fails_that_on_every_cloud():
+    faults = run(released.program("python"), "-P", REPOSITORY / "tests/lab/released_ownership.py").stdout
+    assert [line.partition(":")[0] for line in faults.splitlines()] == [cloud.__name__ for cloud in disk_model.CLOUDS]
+
+
+def counts(*scans, remembered=None, attachments=None):
+    """A scan is a time, the disks with no id, and the volumes attached and in use: each a letter."""
+    ownership = Ownership(120, None if remembered is None else [Device("disk", "")] * remembered)
+    for now, disks, attached, in_use in scans:
+        ownership.see([Device("disk", name) for name in disks], Volumes(frozenset(attached), frozenset(in_use)), now)
+        for handle in ownership.lookups(now):
+            ownership.see_attachment(handle, (attachments or {}).get(handle, Attachment.ABSENT), now)
+        ownership.judge(now)
+        yield len(ownership.foreign)
+
+
+HELD, PENDING, REFUSED = ({"v": state} for state in (Attachment.ATTACHED, Attachment.PENDING, Attachment.REFUSED))
+
+
+@pytest.mark.parametrize(
+    ("scans", "options", "expected"),
+    [
+        pytest.param([(0, "abc", "v", "")], {}, [2], id="no grace with no report"),
+        pytest.param([(0, "a", "", "v")], {"attachments": PENDING}, [0], id="no report, in mid-attach"),
+        pytest.param([(0, "a", "", "v")], {"attachments": REFUSED}, [1], id="no report, and a refused attach"),
+        pytest.param([(0, "ab", "", ""), (120, "ab", "", "")], {"remembered": 1}, [1, 2], id="came while down"),
+        pytest.param(
+            [(0, "a", "", ""), (1, "ab", "", ""), (120, "ab", "", ""), (121, "ab", "", "")],
+            {},
+            [1, 1, 1, 2],
+            id="foreign after the grace",
+        ),
+        pytest.param([(0, "a", "", ""), (1, "ab", "", ""), (5, "ab", "v", ""), (500, "ab", "v", "")], {}, [1] * 4),
+        pytest.param(
+            [(0, "ab", "v", ""), (1, "ab", "", ""), (500, "ab", "", ""), (1000, "ab", "", ""), (1001, "a", "", "")],
+            {"attachments": HELD},
+            [1] * 5,
+            id="slow detach",
+        ),
+        pytest.param(
+            [(0, "ab", "v", ""), (1, "ab", "", ""), (31, "ab", "", ""), (151, "ab", "", "")],
+            {},
+            [1, 1, 1, 2],
+            id="a disk that outlives its VolumeAttachment",
+        ),
+        pytest.param(
+            [(0, "ab", "v", ""), (1, "a", "v", ""), (5, "a", "", ""), (500, "a", "", "")], {}, [1] * 4, id="disk first"
+        ),
+        pytest.param([(0, "abc", "v", ""), (1, "ab", "v", ""), (121, "ab", "v", "")], {}, [2, 2, 1], id="removed"),
+        pytest.param(
+            [
+                (0, "a", "v", ""),
+                (1, "ab", "v", ""),
+                (9, "b", "v", ""),
+                (10, "b", "", ""),
+                (40, "b", "", ""),
+                (160, "b", "", ""),
+            ],
+            {},
+            [0, 0, 0, 0, 0, 1],
+            id="a foreign disk comes as a pod's leaves, disk first",
+        ),
+        pytest.param(
+            [(0, "a", "", "v"), (130, "a", "", "v"), (400, "a", "v", "v")],
+            {"remembered": 0, "attachments": PENDING},
+            [0, 0, 0],
+            id="a restart, and the end of the grace, in mid-attach",
+        ),
+        pytest.param(
+            [(0, "a", "", "v"), (599, "a", "", "v"), (600, "a", "", "v")],
+            {"remembered": 0, "attachments": PENDING},
+            [0, 0, 1],
+            id="an attach that hangs hides a disk for ten minutes",
+        ),
+        pytest.param(
+            [(0, "a", "v", ""), (500, "a", "w", ""), (1100, "a", "w", ""), (1101, "ab", "w", "x")],
+            {},
+            [0] * 4,
+            id="a name that is taken over between two scans",
+        ),
+    ],
+)
+def test_disks_with_no_id_are_judged_by_number_and_age(scans, options, expected):
+    assert list(counts(*scans, **options)) == expected
+
+
+def test_volumes_that_never_stop_coming_and_going_hide_no_disk():
+    """There is always one in use and not attached, which the disk might belong to if it were not older."""
+    scans = [(60 * minute, "a", "", volume) for minute, volume in enumerate("stuvwxyz")]
+    assert list(counts(*scans, remembered=0))[-1] == 1
+
+
+def test_a_named_disk_is_kubernetes_until_its_attachment_is_gone_and_a_grace_has_passed():
+    ownership, disk = Ownership(120), Device("disk", "sdb", handle="projects/*/regions/*/disks/data")
+    handle = "projects/p/regions/r/disks/data"
+    ownership.see([disk], Volumes(frozenset({handle})), 0)
+    seen = []
+    for now, attachment in [(1, None), (1e6, Attachment.ATTACHED), (2e6, Attachment.ABSENT), (2e6 + 120, None)]:
+        ownership.see([disk], Volumes(), now)
+        if attachment:
+            assert ownership.lookups(now) == [handle]
+            ownership.see_attachment(handle, attachment, now)
+        ownership.judge(now)
+        seen.append(ownership.foreign)
+    assert seen == [(), (), (), (disk,)]
+
+
+def test_a_disk_with_no_attachment_counts_only_if_a_later_scan_still_shows_it():
+    ownership, disk = Ownership(120, []), Device("disk", "nvme1", handle="vol-1", generation=7)
+    ownership.see([disk], Volumes(), 10)
+    ownership.see_attachment("vol-1", Attachment.ABSENT, 11)
+    ownership.judge(scanned_at=9)
+    assert (ownership.foreign, ownership.next_scan) == ((), 11)
+    ownership.judge(scanned_at=11)
+    assert (ownership.foreign, ownership.next_scan) == ((replace(disk, generation=0),), None)
+
+
+@pytest.mark.parametrize(
+    ("message", "state"),
+    [
+        ("rpc error: code = Internal desc = could not find enough disk luns", Attachment.REFUSED),
+        ("rpc error: code = DeadlineExceeded desc = context deadline exceeded", Attachment.PENDING),
+        ("rpc error: code = Internal desc = TooManyRequests", Attachment.PENDING),
+    ],
+)
+def test_only_a_clear_refusal_shows_that_no_disk_came(message, state):
+    assert read_attachment({"status": {"attached": False, "attachError": {"message": message}}}) is state

@@ -1,0 +1,100 @@
+"""The stored report: what is unreadable, and how large it may get."""
+
+import contextlib
+import copy
+import json
+
+import pytest
+
+from drivers.override import MAX_DRIVERS_IN_ALL, OverrideDriver
+from nodeagent.decision import decide
+from nodeagent.findings import Failure, Finding, NodeView
+from nodeagent.inputs import Inputs
+from nodeagent.report import Report, UnreadableReportError, key_values, read_report
+from nodeagent.report_size import MAX_BYTES, storable
+from nodeagent.rules import NodeIdentity
+from tests.lab.released import frozen
+
+
+def read(text):
+    return read_report({"metadata": {"annotations": {"volumelimits.io/report": text}}})
+
+
+@pytest.mark.parametrize("text", ["", "{", "[]", '{"version": 2}', '{"version": 1, "keys": 3}'])
+def test_an_unreadable_report_says_so(text):
+    with pytest.raises(UnreadableReportError):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [("limit", "max"), ("limit", 10**9), ("reserve", "host"), ("source", 3), ("source", "max"), ("capacity", "csi")],
+)
+def test_a_stored_setting_that_no_rule_could_give_is_corruption(field, value):
+    stored = frozen("report-v1.json")
+    stored["inputs"]["override:overrides/rules.yaml"]["settings"][0] |= {"field": field, "value": value}
+    with pytest.raises(UnreadableReportError, match=f"a rule's {field} cannot be"):
+        read(json.dumps(stored))
+
+
+def places(document, path=()):
+    children = document.items() if isinstance(document, dict) else enumerate(document)
+    for step, child in children:
+        yield (*path, step)
+        if isinstance(child, dict | list):
+            yield from places(child, (*path, step))
+
+
+@pytest.mark.parametrize("odd", [None, -1, 0, 10**9, 2**70, True, "", "max", "limit", "csi", "deduction", [], {}])
+def test_whatever_stands_in_a_report_it_is_refused_or_can_be_decided_on(odd):
+    stored, opened = frozen("report-v1.json"), 0
+    stored["inputs"]["csi:ebs.csi.aws.com-reg.sock"]["findings"][0]["memo"] = {"latest": 20, "seen": 20}
+    for *parents, last in places(stored):
+        holder = changed = copy.deepcopy(stored)
+        for step in parents:
+            holder = holder[step]
+        holder[last] = odd
+        with contextlib.suppress(UnreadableReportError):
+            report = read(json.dumps(changed))
+            assert all(amount >= 0 for amount in key_values(decide(report.inputs, report.held)).values())
+            opened += 1
+    assert opened
+
+
+def report_for(keys, *findings):
+    config_map = {"metadata": {"name": "c" * 253}, "data": keys}
+    inputs = Inputs({})
+    readings = {"override": OverrideDriver().inspect(NodeView(config_maps=[config_map])), "host": findings}
+    inputs.update(readings, NodeIdentity("node", {}, ""), 0)
+    decisions = decide(inputs.good)
+    return Report(1, tuple(key_values(decisions)), decisions, inputs=inputs.good, problems=inputs.problems)
+
+
+def rule_for(driver, number):
+    return f"rules: [{{driver: {driver}, limit: {number + 1}, reserve: 1, source: csi, capacity: 8Pi}}]"
+
+
+@pytest.mark.parametrize(
+    ("keys", "findings"),
+    [
+        pytest.param({f"{n:04}": rule_for("a", n) for n in range(1500)}, [], id="one driver"),
+        pytest.param({f"{n:0253}": rule_for(f"{n:063}", n) for n in range(1500)}, [], id="a driver each"),
+        pytest.param({f"{n:04}": "rules: [" for n in range(1500)}, [], id="all broken"),
+        pytest.param({}, [Finding("a", 5, notes=("x" * 300_000,))], id="a wordy driver"),
+    ],
+)
+def test_the_report_is_bounded_and_keeps_every_limit(keys, findings):
+    whole = report_for(keys, *findings)
+    assert len(whole.encode()) > 256 * 1024
+    stored = read(storable(whole).encode())
+    assert len(stored.encode()) <= MAX_BYTES
+    assert (stored.keys, key_values(stored.drivers)) == (whole.keys, key_values(whole.drivers))
+    after_a_restart_with_every_source_failing = decide(stored.inputs, stored.held)
+    assert [d.limit for d in after_a_restart_with_every_source_failing] == [d.limit for d in whole.drivers]
+
+
+def test_a_key_that_brings_too_many_drivers_says_so():
+    config_map = {"metadata": {"name": "c"}, "data": {f"{n:04}": rule_for(f"d{n}", n) for n in range(302)}}
+    failures = [r for r in OverrideDriver().inspect(NodeView(config_maps=[config_map])) if isinstance(r, Failure)]
+    assert [failure.part for failure in failures] == ["c/0300", "c/0301"]
+    assert f"more than {MAX_DRIVERS_IN_ALL} different drivers" in failures[0].message

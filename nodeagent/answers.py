@@ -3,15 +3,15 @@
 from dataclasses import dataclass, replace
 
 from nodeagent.findings import CsiRecord, Finding
-from nodeagent.values import MAX_COUNT
+from nodeagent.values import MAX_COUNT, NO_LIMIT
 
 
 @dataclass(frozen=True)
 class Answer:
-    """Counts are as in CSI, where 0 is no limit. It is stored in a finding, as its slots and part of its memo."""
+    """It is stored in a finding, as its slots and part of its memo."""
 
     slots: int | None = None  # What the driver said. None where that is no limit, or too large to be one.
-    latest: int = 0  # The count that would stand without the agent.
+    latest: int = NO_LIMIT  # The count that would stand without the agent.
     seen: int | None = None  # The CSINode's record when last seen. None: it had none.
 
     @classmethod
@@ -33,12 +33,12 @@ class Answer:
     @property
     def lowered_to(self) -> int | None:
         """The count that someone else put below the driver's answer."""
-        count = _as_slots(self.latest)
-        return count if count is not None and (self.slots is None or count < self.slots) else None
+        is_below_answer = self.slots is None or self.latest < self.slots
+        return self.latest if 0 <= self.latest < MAX_COUNT and is_below_answer else None
 
     def renewed(self, count: int) -> "Answer":
-        """After the driver has answered again. A 0 now is its failure to tell, and takes no limit away."""
-        return replace(self, slots=_as_slots(count) if count else self.slots, latest=count)
+        """After the driver has answered again. No limit now is its failure to tell, and takes none away."""
+        return replace(self, slots=_as_slots(count) if count > 0 else self.slots, latest=count)
 
     def follow(self, record: CsiRecord) -> "Answer":
         if record.count is None or record.count == self.seen:
@@ -62,7 +62,14 @@ def followed(finding: Finding, record: CsiRecord) -> Finding:
     return answer.follow(record).store_in(finding)
 
 
-def recorded_answer(driver: str, count: int) -> Finding:
+def recorded_answer(driver: str, record: CsiRecord, earlier: Finding | None) -> Finding | None:
+    """None where the CSINode gives no limit. `earlier` may be of a socket that has gone."""
+    if record.count is None:
+        return None
+    known = Answer.stored_in(earlier) if earlier else None
+    answer = (known or Answer()).follow(record)
+    if answer.slots is None and answer.lowered_to is None:
+        return None
     note = "No socket of this driver has answered. If that lasts, check --kubelet-dir."
     finding = Finding(driver, None, "the CSI driver's answer, as the kubelet recorded it", "csi", notes=(note,))
-    return Answer.at_registration(count, count).store_in(finding)
+    return answer.store_in(finding)

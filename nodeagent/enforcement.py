@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from nodeagent import names
-from nodeagent.values import value
+from nodeagent.values import NO_LIMIT, value
 
 
 @value
@@ -14,6 +14,10 @@ class Verdict:
     message: str = ""
 
 
+def as_answer(count: int | None) -> int:
+    return NO_LIMIT if count is None else count
+
+
 @dataclass(frozen=True)
 class Entry:
     """What a CSINode holds for one driver."""
@@ -21,8 +25,9 @@ class Entry:
     registered: bool = False
     count: int | None = None
     pin: int | None = None
-    saved_answer: int | None = None  # The count that ours replaced. As in CSI, 0 is an answer with no limit.
+    saved_answer: int | None = None  # The count that ours replaced. NO_LIMIT if that was unset.
     writer: str = field(default="", compare=False)  # Whom the API server credits with the count.
+    was_ours: bool = field(default=False, compare=False)  # The count has not moved since it was known as ours.
 
     @property
     def touched(self) -> bool:
@@ -31,12 +36,13 @@ class Entry:
     @property
     def is_ours(self) -> bool:
         """Whether the count hides what others wrote. A write that a holder undid is still credited to its writer."""
-        return self.count is not None and (self.count == self.pin or (self.touched and self.writer == names.PRODUCT))
+        is_written_by_us = self.touched and (self.was_ours or self.writer == names.PRODUCT)
+        return self.count is not None and (self.count == self.pin or is_written_by_us)
 
     @property
     def others_count(self) -> int | None:
-        """The last count that anyone but the agent wrote: 0 for no limit, None where there is no record."""
-        return (self.count or 0) if self.registered and not self.is_ours else self.saved_answer
+        """The last count that anyone but the agent wrote, or None where there is no record."""
+        return as_answer(self.count) if self.registered and not self.is_ours else self.saved_answer
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,9 @@ class Case:
         if self.entry.registered and not self.entry.is_ours:
             return self.entry.count
         known = self.entry.saved_answer if self.answer is None else self.answer
-        return self.entry.count if known is None else known or None
+        if known is None:
+            return self.entry.count
+        return None if known == NO_LIMIT else known
 
     @property
     def goal(self) -> int | None:
@@ -111,7 +119,7 @@ def plan(case: Case, can: Abilities, allow_swap: bool) -> Plan:
 def _with_count(case: Case, count: int | None, pinned: bool) -> Entry:
     if count == case.own_count:
         return Entry(registered=True, count=count)
-    return Entry(True, count, pin=count if pinned else None, saved_answer=case.own_count or 0)
+    return Entry(True, count, pin=count if pinned else None, saved_answer=as_answer(case.own_count))
 
 
 def _plan_unregistered(case: Case, can: Abilities, allow_swap: bool) -> Plan:
@@ -119,7 +127,7 @@ def _plan_unregistered(case: Case, can: Abilities, allow_swap: bool) -> Plan:
     if not case.settled and case.goal != case.own_count:
         # A pin that waits for the entry brings it back with the right count.
         pinned = case.entry.pin is not None or (can.holder and (can.mutable or allow_swap))
-        entry = Entry(pin=case.goal, saved_answer=case.own_count or 0) if pinned else case.entry
+        entry = Entry(pin=case.goal, saved_answer=as_answer(case.own_count)) if pinned else case.entry
     if not case.has_csi_driver:
         return Plan(entry, None)
     if case.key_suffices:

@@ -72,10 +72,11 @@ Reading = Finding | RuleSet | Failure
 class CsiRecord:
     """What the cluster says of one CSI driver's own answer on this node."""
 
-    count: int | None = None  # The last that anyone but the agent wrote. 0 is no limit, and None no record.
+    count: int | None = None  # The last that anyone but the agent wrote. -1 is an unset count, and None no record.
     is_registered: bool = False
     is_shown: bool = False  # It stands in the CSINode's entry, and is not just saved behind the agent's count.
     is_from_kubelet: bool = False
+    lowered_from: int | None = None  # The answer that someone else's count replaced before any socket was heard.
     ask_every: float | None = None  # Seconds. Set only for a driver that expects to be asked again.
 
 

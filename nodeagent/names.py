@@ -1,6 +1,7 @@
 """The names that the product reads and writes on Kubernetes objects."""
 
 PRODUCT = "volume-limits"
+KUBELET_FIELD_MANAGER = "kubelet"
 AGENT_LABELS = {"app.kubernetes.io/name": PRODUCT, "app.kubernetes.io/component": "agent"}
 
 OVERRIDES_LABEL = "volumelimits.io/overrides"

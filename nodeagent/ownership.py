@@ -102,9 +102,9 @@ class Ownership:
 
     def judge(self, scanned_at: float) -> None:
         """Sets `foreign`. A disk's wait counts as over only if the scan that showed it began after that."""
-        self._volumes = {
-            h: volume for h, volume in self._volumes.items() if not volume.is_over(scanned_at, self._grace)
-        }
+        for handle, volume in list(self._volumes.items()):
+            if volume.is_over(scanned_at, self._grace):
+                del self._volumes[handle]
         self._departures = [left for left in self._departures if scanned_at < left + self._grace]
         self._match()
         waits_end_by = scanned_at if self._has_history else math.inf
@@ -173,6 +173,8 @@ class Ownership:
             elif handles := matching_handles(disk.device, self._volumes):
                 self._matched |= handles
                 disk.state, disk.unattached_at = DiskState.KUBERNETES, {}
+                for handle in handles:  # So that it still explains its disk, should that lose its name.
+                    self._volumes[handle].first_seen = min(self._volumes[handle].first_seen, disk.arrived)
             elif disk.state is DiskState.KUBERNETES:
                 disk.state = DiskState.UNDECIDED
 
@@ -183,13 +185,16 @@ class Ownership:
         return [volume for handle, volume in self._volumes.items() if handle not in self._matched]
 
     def _relied_on(self) -> dict[str, FollowedVolume]:
-        """The volumes in transit that keep a disk from being counted."""
-        relied_on = {
-            h: self._volumes[h] for h in sorted(self._matched) if self._volumes[h].state is VolumeState.UNLISTED
-        }
-        if self._unnamed_surplus() > self.foreign.count(UNNAMED_DISK):
-            relied_on |= {h: v for h, v in self._volumes.items() if v.is_in_transit and h not in self._matched}
-        return relied_on
+        """The volumes in transit that may be keeping a disk from being counted."""
+        surplus = self._unnamed_surplus()
+
+        def is_relied_on(handle: str, volume: FollowedVolume) -> bool:
+            if volume.state is VolumeState.UNLISTED:
+                return handle in self._matched or surplus > 0
+            is_attaching = volume.state is VolumeState.ATTACHING and handle not in self._matched
+            return is_attaching and surplus > self.foreign.count(UNNAMED_DISK)
+
+        return {handle: volume for handle, volume in self._volumes.items() if is_relied_on(handle, volume)}
 
     def _unnamed_surplus(self) -> int:
         """The number of foreign ones, if nothing is in transit."""

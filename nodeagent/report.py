@@ -32,7 +32,7 @@ class Report:
     # An older release passes over keys that it does not know, but takes an unknown value for a corrupt report.
     recorded: tuple[Finding, ...] = ()  # The answers that were read from the CSINode, since no socket gave them.
     unheld_pins: tuple[DriverName, ...] = ()  # The drivers whose pin has no holder.
-    # The folders of sysfs that have had entries. Not compared: a pod's volume may be the first in one.
+    # The paths in sysfs that have had content. Not compared: a pod's volume may be the first in one.
     landmarks: tuple[str, ...] = dataclasses.field(default=(), compare=False)
 
     def encode(self) -> str:

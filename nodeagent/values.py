@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 MAX_COUNT = 999_999_999  # A pin has at most nine digits.
 KUBELET_MAX_COUNT = 2**31 - 1  # The kubelet records any larger answer as this.
+NO_LIMIT = -1  # Stands for a CSINode count that is unset, where 0 is a count of none.
 MAX_MESSAGE_LENGTH = 600
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DNS_NAME = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*", re.IGNORECASE | re.ASCII)

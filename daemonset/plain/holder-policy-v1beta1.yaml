@@ -42,7 +42,7 @@ spec:
       expression: "variables.counts.filter(entry, !(entry in variables.oldCounts)).map(entry, entry.split('='))\n  .filter(entry,\
         \ entry[1] != string(int(object.metadata.annotations['pin.volumelimits.io/' + entry[0]])))\n  .map(entry, JSONPatch{\n\
         \    op: 'add',\n    path: '/metadata/annotations/answer.volumelimits.io~1' + entry[0],\n    value: entry[1] == ''\
-        \ ? '0' : entry[1] == '2147483647' ? '999999999' : entry[1]\n  })"
+        \ ? '0' : entry[1] == '0' ? '00' : entry[1] == '2147483647' ? '999999999' : entry[1]\n  })"
   - patchType: ApplyConfiguration
     applyConfiguration:
       expression: "Object{spec: Object.spec{drivers: variables.pinned.map(name, Object.spec.drivers{\n  name: name,\n  allocatable:\

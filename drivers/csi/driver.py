@@ -114,9 +114,9 @@ def _register(
     # Behind a pin, the saved answer may still be that of the earlier registration.
     may_be_stale = not record.is_shown and earlier is not None and record.count in (earlier.seen, earlier.latest)
     if record.count is not None and not may_be_stale:
-        return _Registration(
-            registration_id, driver, Answer.at_registration(record.count, record.count), time.monotonic()
-        )
+        answer = Answer.at_registration(record.count, record.count)
+        answer = replace(answer, slots=record.lowered_from or answer.slots)
+        return _Registration(registration_id, driver, answer, time.monotonic())
     count, failure = _ask(endpoint, timeout)
     answer = (earlier or Answer()).follow(record) if count is None else Answer.at_registration(count, record.count)
     return _Registration(registration_id, driver, answer, time.monotonic(), failure)

@@ -11,7 +11,7 @@ from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError, Message
 
-from nodeagent.values import KUBELET_MAX_COUNT, check_driver_name
+from nodeagent.values import KUBELET_MAX_COUNT, NO_LIMIT, check_driver_name
 
 GET_INFO = "/pluginregistration.Registration/GetInfo"
 NODE_GET_INFO = "/csi.v1.Node/NodeGetInfo"
@@ -69,7 +69,8 @@ def node_get_info(endpoint: Path, timeout: float) -> int:
     info = _call(endpoint, NODE_GET_INFO, _NodeInfo, timeout)
     if not info.node_id:  # CSI requires it, so this reply is not "no limit" but garbage.
         raise CallError("NodeGetInfo named no node id")
-    return max(0, min(int(info.max_volumes_per_node), KUBELET_MAX_COUNT))
+    count = int(info.max_volumes_per_node)
+    return min(count, KUBELET_MAX_COUNT) if count > 0 else NO_LIMIT
 
 
 def _call(socket: Path, method: str, reply_class: type[Message], timeout: float) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from nodeagent import names
+from nodeagent.agent.authorship import Authorship
 from nodeagent.agent.settings import Settings
 from nodeagent.kube.api import CSI_DRIVERS, CSI_NODES, NODES, VOLUME_ATTACHMENTS, Api, in_namespace
 from nodeagent.kube.watch import Watch
@@ -16,6 +17,7 @@ class Cluster:
             return Watch(api, path, lambda _old, _new: on_change(), selectors, settings.watch_timeout)
 
         self.api = api
+        self.authorship = Authorship()
         self.node_name = settings.node_name
         self.nodes = watch(NODES, fieldSelector=f"metadata.name={self.node_name}")
         self.csinodes = watch(CSI_NODES, fieldSelector=f"metadata.name={self.node_name}")

@@ -91,7 +91,7 @@ class Enforcer:
         return tuple(sorted(csinodes.pinned_drivers(self.csinode)))
 
     def _cases(self, report: Report) -> dict[str, Case]:
-        entries = csinodes.entries_of(self.csinode)
+        entries = self._cluster.authorship.entries(self.csinode)
         answers = _answers_in(report)
         cases = {}
         for driver in sorted(entries.keys() | {decision.driver for decision in report.drivers}):

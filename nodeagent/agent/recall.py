@@ -1,5 +1,10 @@
 """What a starting agent takes over from the one before it, beside the last good inputs."""
 
+import re
+from collections.abc import Iterator
+
+from nodeagent import names
+from nodeagent.findings import Finding
 from nodeagent.host import landmarks
 from nodeagent.inputs import findings_in
 from nodeagent.keys import CSI_PREFIX, volume_keys
@@ -7,6 +12,12 @@ from nodeagent.kube.csinode import entries_of
 from nodeagent.kube.node import owned_keys
 from nodeagent.report import Report
 from nodeagent.values import MAX_COUNT, Json, dig, is_dns_name, quantity
+
+_DEVICE_NAMES = {
+    landmarks.NVME: r"nvme\d+",
+    landmarks.BLOCK: r"((sd|vd|xvd)[a-z]+|nvme\d+n\d+)?",  # A disk with no id is stored with no name.
+    landmarks.PCI: r"[0-9a-f:]+\.\d",
+}
 
 
 def held_limits(node: Json, csinode: Json | None, report: Report | None) -> dict[str, int]:
@@ -17,9 +28,18 @@ def held_limits(node: Json, csinode: Json | None, report: Report | None) -> dict
 
 
 def landmarks_in(report: Report) -> tuple[str, ...]:
-    """A report that names none still shows by its devices that there was a sysfs."""
-    had_devices = any(finding.devices for finding in findings_in(report.inputs))
-    return report.landmarks or ((landmarks.SYS,) if had_devices else ())
+    """A report that names none still shows by its findings what there was."""
+    if report.landmarks:
+        return report.landmarks
+    return tuple(path for finding in findings_in(report.inputs) for path in _landmarks_behind(finding))
+
+
+def _landmarks_behind(finding: Finding) -> Iterator[str]:
+    if finding.origin != "csi" and finding.driver in (names.EBS, names.GCE, names.AZURE):
+        yield from (landmarks.DMI, landmarks.ASSET_TAG if finding.driver == names.AZURE else landmarks.PRODUCT)
+    for device in finding.devices:
+        yield landmarks.SYS
+        yield from (folder for folder, pattern in _DEVICE_NAMES.items() if re.fullmatch(pattern, device.name))
 
 
 def _unreported_falls(report: Report, csinode: Json | None) -> dict[str, int]:

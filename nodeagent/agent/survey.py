@@ -11,13 +11,12 @@ from nodeagent.agent.pacing import Wakeup
 from nodeagent.agent.recall import held_limits, landmarks_in
 from nodeagent.agent.settings import Settings
 from nodeagent.agent.sources import WAIT_FOR_FRESH_ANSWER, Source, installed_sources
-from nodeagent.answers import followed, recorded_answer
+from nodeagent.answers import Answer, followed, recorded_answer
 from nodeagent.decision import decide
 from nodeagent.enforcement import Entry
 from nodeagent.findings import CsiRecord, Finding, NodeView, Reading
 from nodeagent.host.landmarks import Landmarks
 from nodeagent.inputs import KUBELET, Input, Inputs, driver_of, findings_in
-from nodeagent.kube.csinode import entries_of
 from nodeagent.kube.node import readable_report
 from nodeagent.report import EMPTY_REPORT, VERSION, Report, key_values
 from nodeagent.rules import NodeIdentity
@@ -52,10 +51,11 @@ class Survey:
         readings = {source.name: self._readings(source, view, volumes) for source in self.sources}
 
         identity = NodeIdentity(name_of(node), labels_of(node), self._settings.instance_type)
+        heard_before = [finding for finding in findings_in(self.inputs.good) if finding.origin == "csi"]
         self.inputs.update(readings, identity, time.monotonic())
         self._wakeup.at(self.inputs.next_expiry)
         if view.csi_records is not None:
-            self._follow_answers(view.csi_records)
+            self._follow_answers(view.csi_records, heard_before)
         if not self.inputs.problems:
             self._held = {}
 
@@ -77,6 +77,7 @@ class Survey:
         report = readable or EMPTY_REPORT
         self.inputs = Inputs(report.inputs)
         self._recorded = report.recorded
+        self._cluster.authorship.recall({decision.driver: decision.limit for decision in report.drivers})
         self._landmarks = Landmarks(self._settings.host_root, landmarks_in(report))
         self._held = held_limits(node, csinode, readable)
 
@@ -92,15 +93,18 @@ class Survey:
         )
 
     def _csi_records(self, csinode: Json | None) -> dict[str, CsiRecord]:
-        entries, records = entries_of(csinode), {}
+        entries, records = self._cluster.authorship.entries(csinode), {}
         for driver in entries.keys() | set(map(name_of, self._cluster.csidrivers.items())):
             entry, period = entries.get(driver, Entry()), self._cluster.update_period(driver)
+            earlier = next((Answer.stored_in(finding) for finding in self._recorded if finding.driver == driver), None)
+            is_still_lowered = earlier and earlier.lowered_to is not None and earlier.seen == entry.others_count
             records[driver] = CsiRecord(
                 count=entry.others_count,
                 is_registered=entry.registered,
                 is_shown=entry.registered and not entry.is_ours,
                 # Some distributions run the kubelet under another name.
-                is_from_kubelet=entry.writer == KUBELET or period is not None,
+                is_from_kubelet=self._cluster.authorship.is_from_kubelet(driver, entry) or period is not None,
+                lowered_from=earlier.slots if earlier and is_still_lowered else None,
                 ask_every=period and max(period, self._settings.rescan_interval),
             )
         return records
@@ -139,7 +143,7 @@ class Survey:
             self._wakeup.at(deadline)
         return readings
 
-    def _follow_answers(self, records: Mapping[str, CsiRecord]) -> None:
+    def _follow_answers(self, records: Mapping[str, CsiRecord], heard_before: list[Finding]) -> None:
         """Here, and not only in the `csi` driver: a count that has just moved must not wait for a socket."""
 
         def follow(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
@@ -150,10 +154,9 @@ class Survey:
                 self.inputs.good[source] = replace(good, findings=findings)
 
         # Where no socket has answered, the count that the kubelet got from it stands in.
-        earlier = {finding.driver: finding for finding in follow(self._recorded)}
+        earlier = {finding.driver: finding for finding in (*heard_before, *self._recorded)}
         standing_in = (
-            earlier.get(driver) or recorded_answer(driver, count)
+            recorded_answer(driver, records[driver], earlier.get(driver))
             for driver in sorted(self.inputs.unanswered_drivers & records.keys())
-            if (count := records[driver].count) is not None
         )
-        self._recorded = tuple(finding for finding in standing_in if finding.slots)
+        self._recorded = tuple(filter(None, standing_in))

@@ -8,7 +8,7 @@ from nodeagent.answers import recorded_answer
 from nodeagent.cli.problems import idle_rules
 from nodeagent.cli.proposal import UNNAMED, Proposal
 from nodeagent.decision import Decision, decide
-from nodeagent.findings import RuleSet
+from nodeagent.findings import CsiRecord, Finding, RuleSet
 from nodeagent.inputs import KUBELET, Input, source_name
 from nodeagent.kube.api import NODES, Api, in_namespace
 from nodeagent.kube.node import readable_report
@@ -75,14 +75,18 @@ def _inputs_after(
     }
 
 
+def _recorded_opinions(report: Report) -> Iterator[Finding]:
+    """An older release's report has the kubelet's recorded answers only as opinions."""
+    for decision in report.drivers:
+        amounts = (
+            opinion.steps[0].amount for opinion in decision.opinions if opinion.source == KUBELET and opinion.steps
+        )
+        if finding := recorded_answer(decision.driver, CsiRecord(next(amounts, None)), None):
+            yield finding
+
+
 def _changes(node: str, report: Report, inputs: Mapping[str, Input]) -> Iterator[Change]:
-    # An older release's report has them only as opinions.
-    recorded = report.recorded or tuple(
-        recorded_answer(decision.driver, opinion.steps[0].amount)
-        for decision in report.drivers
-        for opinion in decision.opinions
-        if opinion.source == KUBELET and opinion.steps
-    )
+    recorded = report.recorded or tuple(_recorded_opinions(report))
     before = {decision.driver: decision for decision in report.drivers}
     after = {decision.driver: decision for decision in decide({**inputs, KUBELET: Input(recorded)}, report.held)}
     for driver in sorted(before.keys() | after.keys()):

@@ -5,7 +5,8 @@ The count that was to be written is saved, so that the agent learns of it. The c
 
 from nodeagent import names
 from nodeagent.controller.admission import Answer, Request
-from nodeagent.kube.csinode import annotated, count_text, drivers_of, parse_pin
+from nodeagent.enforcement import as_answer
+from nodeagent.kube.csinode import annotated, answer_text, drivers_of, parse_pin
 from nodeagent.values import Json, dig
 
 
@@ -21,7 +22,7 @@ async def hold(request: Request) -> Answer:
         # Any write to the CSINode repeats our own count, which is nobody's answer.
         if count != pin and (name not in old_counts or count != old_counts[name]):
             path = "/metadata/annotations/" + (names.ANSWER_PREFIX + name).replace("/", "~1")
-            patch.append({"op": "add", "path": path, "value": count_text(count or 0)})
+            patch.append({"op": "add", "path": path, "value": answer_text(as_answer(count))})
     return Answer(patch=patch)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from nodeagent import names
 from nodeagent.enforcement import Abilities, Entry
 from nodeagent.kube.api import CSI_NODES, Api, ApiError
-from nodeagent.values import KUBELET_MAX_COUNT, MAX_COUNT, Json, annotations_of, dig, name_of
+from nodeagent.values import KUBELET_MAX_COUNT, MAX_COUNT, NO_LIMIT, Json, annotations_of, dig, name_of
 
 PROBE_DRIVER = "probe.volumelimits.io"
 INVALID_PIN = -1
@@ -38,6 +38,15 @@ def count_text(count: int) -> str:
     return str(MAX_COUNT if count == KUBELET_MAX_COUNT else count)
 
 
+def _parse_answer(text: str | None) -> int | None:
+    return NO_LIMIT if text == "0" else parse_count(text)
+
+
+def answer_text(answer: int) -> str:
+    """As in CSI, "0" is no limit. So a count of none is "00"."""
+    return {NO_LIMIT: "0", 0: "00"}.get(answer, count_text(answer))
+
+
 def _count_writers(csinode: Json | None) -> dict[str, str]:
     """By driver, from the API server's record of who changed which field."""
     return {
@@ -59,7 +68,7 @@ def entries_of(csinode: Json | None) -> dict[str, Entry]:
             registered=driver in counts,
             count=counts.get(driver),
             pin=INVALID_PIN if pins.get(driver, 0) is None else pins.get(driver),
-            saved_answer=parse_count(answers.get(driver)),
+            saved_answer=_parse_answer(answers.get(driver)),
             writer=writers.get(driver, ""),
         )
         for driver in counts.keys() | pins.keys() | answers.keys()
@@ -76,11 +85,12 @@ def with_count(driver: Json, count: int | None) -> Json:
 
 
 def annotations_for(entries: Mapping[str, Entry]) -> dict[str, str | None]:
-    return {
-        prefix + driver: None if number is None else count_text(number)
-        for driver, entry in entries.items()
-        for prefix, number in ((names.PIN_PREFIX, entry.pin), (names.ANSWER_PREFIX, entry.saved_answer))
-    }
+    annotations: dict[str, str | None] = {}
+    for driver, entry in entries.items():
+        pin, answer = entry.pin, entry.saved_answer
+        annotations[names.PIN_PREFIX + driver] = None if pin is None else str(pin)
+        annotations[names.ANSWER_PREFIX + driver] = None if answer is None else answer_text(answer)
+    return annotations
 
 
 def write(

@@ -113,6 +113,8 @@ class _Loader(_library.KubeConfigLoader):  # type: ignore[misc,name-defined]
         except (kubernetes.config.ConfigException, OSError) as error:
             hint = plugin.safe_get("installHint") if isinstance(error, FileNotFoundError) else None
             raise ValueError(f"the exec plugin failed: {error} {hint or ''}".strip()) from None
+        except AttributeError:  # On a terminal the library lets the plugin's error through, and then fails to quote it.
+            raise ValueError("the exec plugin failed") from None
 
         has_certificate = status.get("clientCertificateData") and status.get("clientKeyData")
         if not has_certificate and not status.get("token"):

@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from nodeagent.kube.api import NODES, Api, ApiError, in_namespace
+from nodeagent.kube.kubeconfig import NoClusterError
 from nodeagent.kube.transport import proxy_from_environment
 from nodeagent.kube.watch import Watch
 from nodeagent.values import name_of
@@ -116,6 +117,14 @@ def test_an_exec_plugin_that_fails_stops_the_command(lab, script, cause):
     assert done.returncode == (1 if cause else 0)
     assert (cause or "") in done.stderr
     assert "anonymous" not in done.stderr
+
+
+def test_an_exec_plugin_that_fails_on_a_terminal_is_named_as_the_cause(lab, monkeypatch):
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "false"}
+    config = kubeconfig(lab.plane, lab.folder / "config", user={"token": None, "exec": plugin})
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    with pytest.raises(NoClusterError, match="the exec plugin failed"):
+        Api(str(config))
 
 
 def test_of_several_files_the_first_current_context_wins_and_empty_ones_are_passed_over(lab):

@@ -96,7 +96,7 @@ def test_a_count_that_someone_else_lowered_or_raised_is_left_alone(lab):
     node = lab.node()
     node.add_driver(answer=25)
     agent = node.start_agent()
-    for count in (20, 30, 3):
+    for count in (20, 30, 0, 3):
         node.write_count(count)
         wait_for(node.limit, count)
         agent.wait_for_scans()
@@ -172,3 +172,56 @@ def test_a_new_answer_that_equals_the_pin_is_found_by_asking(lab):
     for _ in range(2):
         node.run_once()
         assert (node.count(), node.csinode_annotations()[ANSWER], plugin.calls["NodeGetInfo"]) == (22, "24", 1)
+
+
+@pytest.mark.parametrize("add_holder", [Lab.add_policy_holder, Lab.add_webhook_holder, lambda lab: None])
+def test_a_count_of_none_is_a_cap_and_not_a_missing_limit(lab, add_holder):
+    add_holder(lab)
+    lab.set_rules({"driver": EBS, "reserve": 2})
+    node = lab.node()
+    node.add_driver(answer=25)
+    node.run_once()
+    node.write_count(0)
+    for rule, limit in (({"reserve": 2}, 0), ({"limit": 9}, 9), ({"reserve": 2}, 0)):
+        lab.set_rules({"driver": EBS} | rule)
+        node.run_once()
+        assert (node.limit(), node.count()) == (limit, limit)
+
+
+def test_new_answers_from_the_kubelet_are_not_taken_for_lowered_counts(lab):
+    lab.set_rules({"driver": EBS, "reserve": 2})
+    node = lab.node()
+    node.add_driver(answer=26)
+    agent = node.start_agent()
+    for answer in range(23, 3, -3):
+        node.set_entry(EBS, answer)
+        wait_for(node.count, answer - 2)
+        agent.wait_for_scans()
+        assert node.count() == answer - 2
+
+
+@pytest.mark.parametrize("any_lab", [MUTABLE, IMMUTABLE_WITH_POLICY], indirect=True)
+def test_our_count_is_still_known_as_ours_when_its_pin_is_deleted_after_a_kubelet_write(any_lab):
+    lab = any_lab
+    lab.add_policy_holder()
+    lab.set_rules({"driver": EBS, "reserve": 2})
+    node = lab.node()
+    node.add_driver(answer=26)
+    node.run_once("--allow-swap")
+    node.set_entry(EBS, 26)
+    lab.api.patch(node.csinode_path, {"metadata": {"annotations": {f"pin.volumelimits.io/{EBS}": None}}})
+    node.run_once("--allow-swap")
+    assert (node.count(), node.pin(), node.csinode_annotations()[ANSWER]) == (24, "24", "26")
+
+
+def test_a_lowered_count_stays_a_cap_when_a_socket_starts_to_answer(lab):
+    lab.set_rules({"driver": EBS, "reserve": 2})
+    node = lab.node()
+    node.set_entry(EBS, 25)
+    node.run_once()
+    node.write_count(20)
+    node.run_once()
+    node.serve(answer=25)
+    for _ in range(2):
+        node.run_once()
+        assert (node.limit(), node.count()) == (20, 20)

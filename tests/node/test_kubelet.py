@@ -187,9 +187,11 @@ def test_a_kubelet_restart_on_a_swapped_node_with_the_webhook_down(immutable_lab
     wait_for(lambda: (node.count(), node.reason(), node.taints()), (LIMIT, "Enforced", []))
 
 
-def test_a_plugin_is_left_alone_and_its_new_answer_is_followed_under_a_pin(lab):
+@pytest.mark.parametrize("has_holder", [True, False])
+def test_a_plugin_is_left_alone_and_its_new_answer_is_followed_under_a_pin(lab, has_holder):
     """Like one Linode release, the plugin takes off whatever is attached when it is asked."""
-    lab.add_policy_holder()
+    if has_holder:
+        lab.add_policy_holder()
     lab.set_rules({"driver": EBS, "reserve": 2})
     node = KubeletNode(lab)
     node.host.as_ec2()
@@ -208,14 +210,14 @@ def test_a_plugin_is_left_alone_and_its_new_answer_is_followed_under_a_pin(lab):
             agent.wait_for_scans(1)
         node.add_driver("second.example", answer=9)
         wait_for(lambda: node.limit("attachable-volumes-csi-second.example"), 9)
-    assert (history.numbers, node.pin()) == ({ANSWER - 2}, str(ANSWER - 2))
+    assert (history.numbers, node.pin()) == ({ANSWER - 2}, str(ANSWER - 2) if has_holder else None)
     assert (plugin.calls["NodeGetInfo"], plugin.calls_by_agent["NodeGetInfo"]) == (1, 0)
 
-    for restarts, answer in enumerate((12, 10, 20), start=1):  # 10 is what the pin says by then.
+    for restarts, answer in enumerate((12, 10, 20), start=1):  # 10 is our own count by then.
         plugin.answer = answer
         plugin.restart_registrar()
         wait_for(lambda: plugin.calls["NotifyRegistrationStatus"], 1 + restarts)
-        wait_for(lambda: (node.limit(), node.count(), node.pin()), (answer - 2, answer - 2, str(answer - 2)))
+        wait_for(lambda: (node.limit(), node.count()), (answer - 2, answer - 2))
         assert plugin.calls_by_agent["NodeGetInfo"] <= restarts
 
     plugin.answer = 15

@@ -4,6 +4,7 @@ import pytest
 
 from nodeagent.answers import Answer
 from nodeagent.findings import CsiRecord
+from nodeagent.values import NO_LIMIT
 
 UNLIMITED = 2**31 - 1
 
@@ -22,8 +23,10 @@ def kubelet(count):
         pytest.param(25, [kubelet(20)], 20, None, id="a new answer"),
         pytest.param(25, [CsiRecord(20), CsiRecord(None)], 25, 20, id="lowered, and the entry goes"),
         pytest.param(25, [CsiRecord(20), CsiRecord(None), CsiRecord(18)], 18, None, id="a new registration"),
-        pytest.param(8, [kubelet(0)], 8, None, id="0 with no new registration"),
-        pytest.param(8, [CsiRecord(None), kubelet(0)], None, None, id="0 at a new registration"),
+        pytest.param(8, [kubelet(NO_LIMIT)], 8, None, id="0 with no new registration"),
+        pytest.param(8, [CsiRecord(None), kubelet(NO_LIMIT)], None, None, id="0 at a new registration"),
+        pytest.param(25, [CsiRecord(0)], 25, 0, id="lowered to none"),
+        pytest.param(25, [kubelet(0)], 25, 0, id="lowered to none, which no kubelet writes"),
         pytest.param(UNLIMITED, [], None, None, id="too large to be a limit"),
         pytest.param(UNLIMITED, [CsiRecord(20)], None, 20, id="no limit, and lowered"),
     ],

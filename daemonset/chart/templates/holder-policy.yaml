@@ -26,7 +26,8 @@ spec:
         .map(driver, driver.name + '=' + (has(driver.allocatable) && has(driver.allocatable.count) ? string(driver.allocatable.count) : ''))
   {{- end }}
   mutations:
-  # Any write to the CSINode repeats our own count, which is nobody's answer. Nine nines stand for the largest count.
+  # Any write to the CSINode repeats our own count, which is nobody's answer.
+  # An unset count is saved as 0, a count of none as 00, and the largest count as nine nines.
   - patchType: JSONPatch
     jsonPatch:
       expression: >-
@@ -35,7 +36,7 @@ spec:
           .map(entry, JSONPatch{
             op: 'add',
             path: '/metadata/annotations/answer.volumelimits.io~1' + entry[0],
-            value: entry[1] == '' ? '0' : entry[1] == '2147483647' ? '999999999' : entry[1]
+            value: entry[1] == '' ? '0' : entry[1] == '0' ? '00' : entry[1] == '2147483647' ? '999999999' : entry[1]
           })
   - patchType: ApplyConfiguration
     applyConfiguration:

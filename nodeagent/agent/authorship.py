@@ -1,0 +1,35 @@
+"""Who wrote each CSINode count. The API server names only the last writer, even one whose write a holder undid."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from nodeagent import names
+from nodeagent.enforcement import Entry
+from nodeagent.kube.csinode import entries_of
+from nodeagent.values import Json
+
+
+class Authorship:
+    def __init__(self) -> None:
+        self._our_counts: Mapping[str, int | None] = {}
+        self._kubelet_counts: dict[str, int | None] = {}
+
+    def recall(self, published_limits: Mapping[str, int | None]) -> None:
+        self._our_counts = published_limits
+
+    def entries(self, csinode: Json | None) -> dict[str, Entry]:
+        entries = {
+            driver: replace(entry, was_ours=entry.count == self._our_counts.get(driver))
+            for driver, entry in entries_of(csinode).items()
+        }
+        self._our_counts = {driver: entry.count for driver, entry in entries.items() if entry.is_ours}
+        self._kubelet_counts = {
+            driver: entry.others_count
+            for driver, entry in entries.items()
+            if entry.writer == names.KUBELET_FIELD_MANAGER or self.is_from_kubelet(driver, entry)
+        }
+        return entries
+
+    def is_from_kubelet(self, driver: str, entry: Entry) -> bool:
+        """Of the last count that others wrote, also once ours has replaced it."""
+        return driver in self._kubelet_counts and self._kubelet_counts[driver] == entry.others_count

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from nodeagent import names
+from nodeagent.base import names
 from nodeagent.findings import Device, Finding, NodeView, Reading
 from nodeagent.host import sysfs
 

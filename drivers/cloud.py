@@ -6,9 +6,9 @@ import sys
 import time
 from collections.abc import Callable
 
-from nodeagent.backoff import Backoff
+from nodeagent.base.backoff import Backoff
+from nodeagent.base.objects import Json
 from nodeagent.findings import Failure, NodeView
-from nodeagent.values import Json
 
 MACHINE_TYPE = "machineType"
 _BOOT_ID = "bootId"

@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
-from nodeagent.rules import Rule
-from nodeagent.values import Bytes, Count, DriverName, Json, value
+from nodeagent.base.dns import DriverName
+from nodeagent.base.objects import Json
+from nodeagent.base.quantities import Bytes, Count
+from nodeagent.base.values import value
+from nodeagent.rules.rule import Rule
 
 ENTRY_POINT_GROUP = "volume_limits.drivers"
 

@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from drivers.csi import rpc
-from nodeagent.answers import Answer
 from nodeagent.findings import CsiRecord, Failure, Finding, NodeView, Reading
 from nodeagent.host import sysfs
+from nodeagent.limits.answers import Answer
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError, Message
 
-from nodeagent.values import KUBELET_MAX_COUNT, NO_LIMIT, check_driver_name
+from nodeagent.base.dns import check_driver_name
+from nodeagent.base.quantities import KUBELET_MAX_COUNT, NO_LIMIT
 
 GET_INFO = "/pluginregistration.Registration/GetInfo"
 NODE_GET_INFO = "/csi.v1.Node/NodeGetInfo"

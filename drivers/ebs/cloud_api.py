@@ -10,7 +10,7 @@ from botocore.config import Config
 
 from drivers.cloud import MACHINE_TYPE
 from drivers.ebs import table
-from nodeagent.values import Json
+from nodeagent.base.objects import Json
 
 TIMEOUT = 3
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from drivers import cloud
 from drivers.ebs import table
-from nodeagent import names
+from nodeagent.base import names
 from nodeagent.findings import Device, Finding, NodeView, Reading
 from nodeagent.host import sysfs
 

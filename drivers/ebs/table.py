@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from nodeagent.values import Json
+from nodeagent.base.objects import Json
 
 TABLE = Path(__file__).with_name("instance-types.csv")
 HEADER = "name,slots,kind,max_interfaces"

@@ -8,7 +8,7 @@ import urllib3
 
 from drivers.cloud import MACHINE_TYPE
 from drivers.gce import table
-from nodeagent.values import Json
+from nodeagent.base.objects import Json
 
 TIMEOUT = 3
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from drivers import cloud
 from drivers.gce import table
-from nodeagent import names
+from nodeagent.base import names
+from nodeagent.base.objects import Json
 from nodeagent.findings import Device, Finding, NodeView, Reading
 from nodeagent.host import sysfs
-from nodeagent.values import Json
 
 GKE_OVERRIDE_LABEL = "node-restriction.kubernetes.io/gke-volume-attach-limit-override"
 GKE_OVERRIDE_MAX = 127

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from nodeagent.values import Json
+from nodeagent.base.objects import Json
 
 TEBIBYTE = 2**40
 LARGE_FROM_VCPUS = 32

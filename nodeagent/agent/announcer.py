@@ -5,11 +5,11 @@ import time
 from collections import deque
 from collections.abc import Iterator
 
-from nodeagent.decision import Decision
-from nodeagent.enforcement import HOLDER_MISSING
 from nodeagent.kube.api import Api
 from nodeagent.kube.events import Event, post_event
-from nodeagent.report import Report
+from nodeagent.limits.decision import Decision
+from nodeagent.limits.enforcement import HOLDER_MISSING
+from nodeagent.limits.report import Report
 
 log = logging.getLogger(__name__)
 

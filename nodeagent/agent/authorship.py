@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from nodeagent import names
-from nodeagent.enforcement import Entry
-from nodeagent.kube.csinode import entries_of
-from nodeagent.values import Json
+from nodeagent.base import names
+from nodeagent.base.objects import Json
+from nodeagent.limits.csinode import Entry, entries_of
 
 
 class Authorship:

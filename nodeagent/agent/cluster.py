@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from nodeagent import names
 from nodeagent.agent.authorship import Authorship
-from nodeagent.agent.settings import Settings
+from nodeagent.agent.options import Settings
+from nodeagent.base import names
+from nodeagent.base.objects import Json, dig
 from nodeagent.kube.api import CSI_DRIVERS, CSI_NODES, NODES, VOLUME_ATTACHMENTS, Api, in_namespace
 from nodeagent.kube.watch import Watch
-from nodeagent.values import Json, dig
-from nodeagent.volumes import Attachment, attachment_name, read_attachment
+from nodeagent.limits.volumes import Attachment, attachment_name, read_attachment
 
 
 class Cluster:

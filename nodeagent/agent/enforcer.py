@@ -7,20 +7,20 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from nodeagent import names
 from nodeagent.agent.cluster import Cluster
+from nodeagent.agent.options import Settings
 from nodeagent.agent.pacing import Restraint, Wakeup
-from nodeagent.agent.settings import Settings
 from nodeagent.agent.swap_schedule import SwapSchedule
-from nodeagent.answers import Answer
-from nodeagent.enforcement import Abilities, Case, Entry, Verdict, mismatch, plan
-from nodeagent.inputs import findings_in
+from nodeagent.base import names
+from nodeagent.base.objects import Json, has_taint
 from nodeagent.kube import csinode as csinodes
 from nodeagent.kube import swap
 from nodeagent.kube.api import CSI_NODES, NODES, scheduler_reads_keys
-from nodeagent.kube.node import has_taint
-from nodeagent.report import Report
-from nodeagent.values import Json
+from nodeagent.limits.answers import Answer
+from nodeagent.limits.csinode import Entry, pinned_drivers
+from nodeagent.limits.enforcement import Abilities, Case, Verdict, mismatch, plan
+from nodeagent.limits.inputs import findings_in
+from nodeagent.limits.report import Report
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ class Enforcer:
     def unheld_pins(self) -> tuple[str, ...]:
         if self._holder_missing_since is None:
             return ()
-        return tuple(sorted(csinodes.pinned_drivers(self.csinode)))
+        return tuple(sorted(pinned_drivers(self.csinode)))
 
     def _cases(self, report: Report) -> dict[str, Case]:
         entries = self._cluster.authorship.entries(self.csinode)

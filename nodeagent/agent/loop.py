@@ -8,18 +8,18 @@ from dataclasses import replace
 from nodeagent.agent.announcer import API_FAILING, Announcer
 from nodeagent.agent.cluster import Cluster
 from nodeagent.agent.enforcer import Enforcer
+from nodeagent.agent.options import Settings
 from nodeagent.agent.pacing import Restraint, Task, Wakeup
-from nodeagent.agent.settings import Settings
-from nodeagent.agent.survey import Survey
+from nodeagent.agent.reporter import Survey
 from nodeagent.agent.taints import Taints
-from nodeagent.enforcement import condition_for
+from nodeagent.base.objects import Json
 from nodeagent.host.events import watch_devices
 from nodeagent.kube.api import Api, ApiError
 from nodeagent.kube.events import Event
 from nodeagent.kube.node import status_patch, write_status
-from nodeagent.report import EMPTY_REPORT, Report, UnreadableReportError, read_report
-from nodeagent.report_size import storable
-from nodeagent.values import Json
+from nodeagent.limits.enforcement import condition_for
+from nodeagent.limits.report import EMPTY_REPORT, Report, UnreadableReportError, read_report
+from nodeagent.limits.report_size import storable
 
 log = logging.getLogger(__name__)
 

@@ -1,11 +1,8 @@
 """The agent's /metrics, /healthz and /readyz."""
 
-import socket
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from socketserver import ThreadingMixIn
 from typing import Any
-from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
@@ -13,8 +10,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from nodeagent.agent.loop import Agent
-from nodeagent.report import EMPTY_REPORT
-from nodeagent.volumes import Volumes, listed_volumes
+from nodeagent.base.http import Server
+from nodeagent.limits.report import EMPTY_REPORT
+from nodeagent.limits.volumes import Volumes, listed_volumes
 
 Samples = Mapping[tuple[str, ...], float | None]
 
@@ -85,29 +83,6 @@ class AgentCollector(Collector):
         yield "unreadable_reports", "Corrupt or newer reports that were replaced.", [], {(): agent.unreadable_reports}
 
 
-class _Handler(WSGIRequestHandler):
-    timeout = 10
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """Probes and scrapes are not news."""
-
-
-class _Server(ThreadingMixIn, WSGIServer):
-    daemon_threads = True
-
-    def __init__(self, host: str, port: int) -> None:
-        both_families = not host and socket.has_dualstack_ipv6()
-        self.address_family = socket.AF_INET6 if ":" in host or both_families else socket.AF_INET
-        super().__init__((host, port), _Handler)
-
-    def server_bind(self) -> None:
-        # The stock method looks the host's name up in DNS, and the agent talks to no one but the API server.
-        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self.socket.bind(self.server_address)
-        self.server_name, self.server_port = self.socket.getsockname()[:2]
-        self.setup_environ()
-
-
 def serve(agent: Agent, host: str, port: int) -> None:
     registry = CollectorRegistry()
     registry.register(AgentCollector(agent))
@@ -126,7 +101,7 @@ def serve(agent: Agent, host: str, port: int) -> None:
         start_response(status, [("Content-Type", "text/plain; charset=utf-8")])
         return [f"{text}\n".encode()]
 
-    server = _Server(host, port)
+    server = Server(host, port)
     server.set_app(app)
     # The default poll interval would wake the process twice a second.
     threading.Thread(target=server.serve_forever, args=(3600,), name="metrics", daemon=True).start()

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from nodeagent.backoff import Backoff
+from nodeagent.base.backoff import Backoff
 from nodeagent.kube.api import ApiError
 
 log = logging.getLogger(__name__)

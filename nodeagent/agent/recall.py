@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterator
 
-from nodeagent import names
+from nodeagent.base import names
+from nodeagent.base.dns import is_dns_name
+from nodeagent.base.keys import CSI_PREFIX, volume_keys
+from nodeagent.base.objects import Json, dig
+from nodeagent.base.quantities import MAX_COUNT, quantity
 from nodeagent.findings import Finding
 from nodeagent.host import landmarks
-from nodeagent.inputs import findings_in
-from nodeagent.keys import CSI_PREFIX, volume_keys
-from nodeagent.kube.csinode import entries_of
 from nodeagent.kube.node import owned_keys
-from nodeagent.report import Report
-from nodeagent.values import MAX_COUNT, Json, dig, is_dns_name, quantity
+from nodeagent.limits.csinode import entries_of
+from nodeagent.limits.inputs import findings_in
+from nodeagent.limits.report import Report
 
 _DEVICE_NAMES = {
     landmarks.NVME: r"nvme\d+",

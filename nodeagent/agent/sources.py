@@ -5,19 +5,14 @@ import threading
 import time
 from collections.abc import Callable
 from importlib.metadata import EntryPoint, entry_points
-from typing import NamedTuple
 
+from nodeagent.agent.scans import Scan
 from nodeagent.findings import ENTRY_POINT_GROUP, Driver, Failure, NodeView, Reading
 from nodeagent.host.landmarks import Landmarks
 
 log = logging.getLogger(__name__)
 
 WAIT_FOR_FRESH_ANSWER = 1.0  # Nobody waits longer for a rescan, so a slower one wakes the loop when it ends.
-
-
-class Scan(NamedTuple):
-    readings: tuple[Reading, ...] = ()  # With every device, Kubernetes's too.
-    started_at: float = 0.0
 
 
 class Source:

@@ -4,11 +4,12 @@ import random
 import time
 from collections.abc import Mapping
 
+from nodeagent.agent.options import Settings
 from nodeagent.agent.pacing import Wakeup
-from nodeagent.agent.settings import Settings
-from nodeagent.decision import Decision
-from nodeagent.enforcement import Case, Entry
-from nodeagent.report import Report
+from nodeagent.limits.csinode import Entry
+from nodeagent.limits.decision import Decision
+from nodeagent.limits.enforcement import Case
+from nodeagent.limits.report import Report
 
 
 class SwapSchedule:

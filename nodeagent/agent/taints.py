@@ -3,18 +3,17 @@
 import time
 from collections.abc import Mapping, Sequence
 
-from nodeagent import names
 from nodeagent.agent.announcer import Announcer
 from nodeagent.agent.cluster import Cluster
+from nodeagent.agent.options import Settings
 from nodeagent.agent.pacing import Wakeup
-from nodeagent.agent.settings import Settings
-from nodeagent.enforcement import Verdict
+from nodeagent.base import names
+from nodeagent.base.objects import Json, has_taint
 from nodeagent.kube import swap
 from nodeagent.kube.api import CSI_NODES
-from nodeagent.kube.csinode import drivers_of
 from nodeagent.kube.events import Event
-from nodeagent.kube.node import has_taint
-from nodeagent.values import Json
+from nodeagent.limits.csinode import drivers_of
+from nodeagent.limits.enforcement import Verdict
 
 # Longer than a swap takes: during a rollout the taint may belong to the other agent, which is still at work.
 ABANDONED_AFTER_SECONDS = 5.0

@@ -11,7 +11,7 @@ from nodeagent.cli import options
 from nodeagent.cli.logs import log_options, start_logging
 from nodeagent.controller.certificate import Certificate
 from nodeagent.controller.holder import hold
-from nodeagent.controller.quota.service import QuotaService
+from nodeagent.controller.quota.feature import QuotaService
 from nodeagent.controller.server import application
 
 log = logging.getLogger(__name__)

@@ -5,14 +5,16 @@ from typing import Any
 
 import click
 
-from nodeagent.agent.settings import Settings
+from nodeagent.agent.options import Settings
+from nodeagent.base.objects import Json
+from nodeagent.base.text import plural, printable
+from nodeagent.base.values import to_json
 from nodeagent.cli import options
-from nodeagent.cli.explanation import KUBERNETES, Attached, DriverView, Explanation, explain_host, explain_node
 from nodeagent.cli.text import byte_size, coloured, echo_line, echo_table
-from nodeagent.decision import Decision, Step
+from nodeagent.fleet.explanation import KUBERNETES, Attached, DriverView, Explanation, explain_host, explain_node
 from nodeagent.kube.api import NODES
-from nodeagent.report import UnreadableReportError, read_report
-from nodeagent.values import Json, plural, printable, to_json
+from nodeagent.limits.decision import Decision, Step
+from nodeagent.limits.report import UnreadableReportError, read_report
 
 
 @click.command()

@@ -7,9 +7,9 @@ from importlib.metadata import entry_points
 
 import click
 
+from nodeagent.base.text import printable
 from nodeagent.cli.options import F
 from nodeagent.findings import ENTRY_POINT_GROUP
-from nodeagent.values import printable
 
 
 class _Formatter(logging.Formatter):

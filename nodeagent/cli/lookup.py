@@ -6,10 +6,10 @@ import click
 
 from drivers.ebs import table as ec2
 from drivers.gce import table as gce
-from nodeagent import names
+from nodeagent.base import names
+from nodeagent.base.objects import Json
 from nodeagent.cli import options
 from nodeagent.cli.text import byte_size, echo_line
-from nodeagent.values import Json
 
 
 @click.command()

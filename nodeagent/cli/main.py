@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from nodeagent import names
+from nodeagent.base import names
+from nodeagent.base.text import printable
 from nodeagent.cli.options import cluster_options
 from nodeagent.kube.api import ApiError
 from nodeagent.kube.kubeconfig import NoClusterError
-from nodeagent.values import printable
 
 COMMANDS = ("status", "explain", "lookup", "validate", "quota", "run", "controller", "prune", "completion")
 

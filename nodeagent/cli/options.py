@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from nodeagent import names
+from nodeagent.base import names
 from nodeagent.findings import NodeView
 from nodeagent.kube.api import Api
 

@@ -6,12 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import click
 
+from nodeagent.base.names import AGENT_LABELS, SLOT_QUOTA_LABEL
+from nodeagent.base.objects import name_of
+from nodeagent.base.text import plural, printable
 from nodeagent.cli import options
 from nodeagent.controller.quota.prune import prune_quota
 from nodeagent.kube.api import CSI_NODES, NAMESPACES, NODES, Api, ApiError, in_namespace
 from nodeagent.kube.prune import needs_pruning, prune_node
-from nodeagent.names import AGENT_LABELS, SLOT_QUOTA_LABEL
-from nodeagent.values import name_of, plural, printable
 
 NODES_AT_ONCE = 10  # Also the most that a swap back keeps tainted at one time.
 PODS_STOP_WITHIN = 120

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from nodeagent import names
+from nodeagent.base import names
+from nodeagent.base.objects import Json, dig, name_of
 from nodeagent.cli import options
 from nodeagent.cli.text import coloured, echo_line, echo_table
 from nodeagent.controller.quota.slots import hard_of, slot_keys, used_of
 from nodeagent.kube.api import PROJECT_QUOTAS, RESOURCE_QUOTAS, Api
-from nodeagent.values import Json, dig, name_of
 
 
 @click.command()

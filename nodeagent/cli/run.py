@@ -11,11 +11,11 @@ import click
 
 from nodeagent.agent import metrics
 from nodeagent.agent.loop import Agent
-from nodeagent.agent.settings import Settings
+from nodeagent.agent.options import Settings
 from nodeagent.cli import options
 from nodeagent.cli.logs import log_options, start_logging
 from nodeagent.cli.options import POSITIVE_SECONDS, SECONDS, F
-from nodeagent.report import key_values
+from nodeagent.limits.report import key_values
 
 log = logging.getLogger(__name__)
 

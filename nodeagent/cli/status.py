@@ -9,13 +9,15 @@ from collections.abc import Iterator, Sequence
 
 import click
 
+from nodeagent.base.objects import name_of
+from nodeagent.base.text import plural, printable, some_of
+from nodeagent.base.values import to_json, value
 from nodeagent.cli import options
-from nodeagent.cli.fleet import Fleet, FleetNode, read_fleet
-from nodeagent.cli.problems import Problem, find_problems
 from nodeagent.cli.text import bar, coloured, echo_line, echo_paragraph, echo_table, with_progress
+from nodeagent.fleet.problems import Problem, find_problems
+from nodeagent.fleet.snapshot import Fleet, FleetNode, read_fleet
 from nodeagent.kube.api import NODES, Api, ApiError, scheduler_reads_keys
 from nodeagent.kube.holder import is_holder_installed
-from nodeagent.values import name_of, plural, printable, some_of, to_json, value
 
 SUBJECTS_SHOWN = 3
 

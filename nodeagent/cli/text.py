@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import click
 from tabulate import tabulate
 
-from nodeagent.values import T, printable
+from nodeagent.base.text import printable
+from nodeagent.base.values import T
 
 BAR_WIDTH = 10
 PARAGRAPH_WIDTH = 100

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import click
 
+from nodeagent.base.text import plural, printable
+from nodeagent.base.values import to_json
 from nodeagent.cli import options
-from nodeagent.cli.preview import Change, preview
-from nodeagent.cli.proposal import MAX_FILE_BYTES, read_proposal
 from nodeagent.cli.text import echo_line, echo_table
-from nodeagent.values import plural, printable, to_json
+from nodeagent.fleet.preview import Change, preview
+from nodeagent.fleet.proposal import MAX_FILE_BYTES, read_proposal
 
 
 @click.command()

@@ -5,7 +5,8 @@ import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from nodeagent.values import Json, value
+from nodeagent.base.objects import Json
+from nodeagent.base.values import value
 
 
 @value

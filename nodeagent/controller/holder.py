@@ -3,11 +3,10 @@
 The count that was to be written is saved, so that the agent learns of it. The chart's policy does the same.
 """
 
-from nodeagent import names
+from nodeagent.base import names
+from nodeagent.base.objects import Json, dig
 from nodeagent.controller.admission import Answer, Request
-from nodeagent.enforcement import as_answer
-from nodeagent.kube.csinode import annotated, answer_text, drivers_of, parse_pin
-from nodeagent.values import Json, dig
+from nodeagent.limits.csinode import annotated, answer_text, as_answer, drivers_of, parse_pin
 
 
 async def hold(request: Request) -> Answer:

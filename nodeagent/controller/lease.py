@@ -8,8 +8,8 @@ import uuid
 from collections.abc import Callable
 from datetime import UTC, datetime
 
+from nodeagent.base.objects import Json
 from nodeagent.kube.api import Api, ApiError
-from nodeagent.values import Json
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ import pydantic
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from nodeagent.base.values import adapter
 from nodeagent.controller.admission import Answer, Review, Webhook
 from nodeagent.kube.api import ApiError
-from nodeagent.values import adapter
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 
-from nodeagent.backoff import Backoff
+from nodeagent.base.backoff import Backoff
 from nodeagent.kube.api import ApiError
 
 log = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import psutil
 
+from nodeagent.base.values import value
 from nodeagent.host import sysfs
-from nodeagent.values import value
-from nodeagent.volumes import Volumes
+from nodeagent.limits.volumes import Volumes
 
 
 @value

@@ -10,10 +10,11 @@ from urllib.parse import urlencode
 
 import urllib3
 
-from nodeagent import names
+from nodeagent.base import names
+from nodeagent.base.dns import is_dns_name
+from nodeagent.base.objects import Json, dig
 from nodeagent.kube.kubeconfig import NoClusterError, find_access
 from nodeagent.kube.transport import connection_pool
-from nodeagent.values import Json, dig, is_dns_name
 
 T = TypeVar("T")
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from nodeagent import names
+from nodeagent.base import names
+from nodeagent.base.objects import Json, timestamp
+from nodeagent.base.text import brief
 from nodeagent.kube.api import Api, in_namespace
-from nodeagent.kube.node import timestamp
-from nodeagent.values import Json, brief
 
 
 @dataclass(frozen=True)

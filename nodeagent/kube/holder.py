@@ -2,9 +2,9 @@
 
 import json
 
-from nodeagent import names
+from nodeagent.base import names
+from nodeagent.base.objects import Json, dig, name_of
 from nodeagent.kube.api import Api
-from nodeagent.values import Json, dig, name_of
 
 _ADMISSION = "/apis/admissionregistration.k8s.io"
 

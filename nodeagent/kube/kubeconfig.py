@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 import yaml
 
-from nodeagent.client_library import kubernetes
-from nodeagent.values import Json, dig
+from nodeagent.base.client_library import kubernetes
+from nodeagent.base.objects import Json, dig
 
 _library = kubernetes.config.kube_config
 _MALFORMED = (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError)

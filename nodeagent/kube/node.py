@@ -1,24 +1,13 @@
 """What the product writes on a Node: keys, report, condition and taints."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 
-from nodeagent import names
-from nodeagent.keys import CAPACITY_PREFIX, VOLUMES_PREFIX
+from nodeagent.base import names
+from nodeagent.base.keys import CAPACITY_PREFIX, VOLUMES_PREFIX
+from nodeagent.base.objects import Json, annotations_of, dig, has_taint, name_of, timestamp
+from nodeagent.base.quantities import quantity
 from nodeagent.kube.api import NODES, STRATEGIC, Api, retry_on_conflict
-from nodeagent.report import Report, UnreadableReportError, key_values, read_report
-from nodeagent.values import Json, annotations_of, dig, name_of, quantity
-
-
-def timestamp() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def readable_report(node: Json) -> Report | None:
-    try:
-        return read_report(node)
-    except UnreadableReportError:
-        return None
+from nodeagent.limits.report import Report, key_values
 
 
 def owned_keys(node: Json, report: Report | None) -> set[str]:
@@ -68,10 +57,6 @@ def _condition_change(old: Json | None, new: Mapping[str, str] | None) -> Json |
 
 def write_status(api: Api, node: Json, patch: Json) -> Json:
     return api.patch(f"{NODES}/{name_of(node)}/status", patch, STRATEGIC)
-
-
-def has_taint(node: Json, key: str) -> bool:
-    return any(taint["key"] == key for taint in dig(node, "spec", "taints") or ())
 
 
 def set_taint(api: Api, node_name: str, key: str, present: bool) -> Json:

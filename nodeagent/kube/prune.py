@@ -1,12 +1,14 @@
 """Removes from one node all that the product wrote."""
 
-from nodeagent import names
-from nodeagent.enforcement import Abilities, Case, Entry, plan
+from nodeagent.base import names
+from nodeagent.base.objects import Json, has_taint
 from nodeagent.kube import csinode as csinodes
 from nodeagent.kube import swap
 from nodeagent.kube.api import CSI_NODES, NODES, Api, retry_on_conflict
-from nodeagent.kube.node import has_taint, readable_report, status_patch, write_status
-from nodeagent.values import Json
+from nodeagent.kube.node import status_patch, write_status
+from nodeagent.limits.csinode import Entry, entries_of
+from nodeagent.limits.enforcement import Abilities, Case, plan
+from nodeagent.limits.report import readable_report
 
 
 def needs_pruning(node: Json, csinode: Json | None) -> bool:
@@ -45,5 +47,5 @@ def _our_taints(node: Json) -> list[str]:
 
 
 def _our_entries(csinode: Json | None) -> dict[str, Entry]:
-    entries = csinodes.entries_of(csinode)
+    entries = entries_of(csinode)
     return {driver: entry for driver, entry in entries.items() if entry.touched or entry.pin is not None}

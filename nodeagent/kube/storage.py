@@ -3,10 +3,9 @@
 import functools
 from collections.abc import Callable, Iterable
 
+from nodeagent.base.objects import Json, key_of, name_of
+from nodeagent.fleet.storage import VOLUME_FIELDS, Claim, Storage, read_claim
 from nodeagent.kube.api import CLAIMS, PERSISTENT_VOLUMES, STORAGE_CLASSES, Api, in_namespace
-from nodeagent.kube.watch import key_of
-from nodeagent.usage import VOLUME_FIELDS, Claim, Storage, read_claim
-from nodeagent.values import Json, name_of
 
 
 def volume_source(persistent_volume: Json) -> Json:

@@ -7,12 +7,21 @@ objects for another process to finish the job.
 import time
 from collections.abc import Mapping
 
-from nodeagent import names
-from nodeagent.enforcement import Entry
+from nodeagent.base import names
+from nodeagent.base.objects import Json
 from nodeagent.kube import csinode as csinodes
 from nodeagent.kube.api import CSI_NODES, Api, retry_on_conflict
 from nodeagent.kube.node import set_taint
-from nodeagent.values import Json
+from nodeagent.limits.csinode import (
+    Entry,
+    annotated,
+    annotations_for,
+    count_text,
+    drivers_of,
+    entries_of,
+    parse_count,
+    with_count,
+)
 
 # The scheduler watches Nodes and CSINodes separately, so a write to one needs time to be seen before the other.
 SETTLE_SECONDS = 1.0
@@ -32,7 +41,7 @@ def lift_taint(api: Api, node_name: str, key: str) -> Json:
 
 
 def is_unfinished(csinode: Json | None) -> bool:
-    return bool(csinodes.annotated(csinode, names.SWAP_PREFIX))
+    return bool(annotated(csinode, names.SWAP_PREFIX))
 
 
 def restore_entries(api: Api, node_name: str) -> Json:
@@ -40,10 +49,10 @@ def restore_entries(api: Api, node_name: str) -> Json:
 
     def attempt() -> Json:
         csinode = api.get(f"{CSI_NODES}/{node_name}")
-        saved = csinodes.annotated(csinode, names.SWAP_PREFIX)
+        saved = annotated(csinode, names.SWAP_PREFIX)
         if not saved:
             return csinode
-        drivers = csinodes.drivers_of(csinode)
+        drivers = drivers_of(csinode)
         present = {driver["name"] for driver in drivers}
         restored = filter(None, (_decode(name, text) for name, text in saved.items() if name not in present))
         return csinodes.write(api, csinode, [*drivers, *restored], {names.SWAP_PREFIX + name: None for name in saved})
@@ -53,8 +62,8 @@ def restore_entries(api: Api, node_name: str) -> Json:
 
 def _remove_entries(api: Api, node_name: str, targets: Mapping[str, Entry]) -> None:
     csinode = api.get(f"{CSI_NODES}/{node_name}")
-    entries = csinodes.entries_of(csinode)
-    drivers = csinodes.drivers_of(csinode)
+    entries = entries_of(csinode)
+    drivers = drivers_of(csinode)
     leaving = {
         driver["name"]: driver
         for driver in drivers
@@ -62,14 +71,14 @@ def _remove_entries(api: Api, node_name: str, targets: Mapping[str, Entry]) -> N
     }
     if leaving:
         # The new pin goes in this same write: next to the old count it would be refused.
-        annotations = csinodes.annotations_for({name: targets[name] for name in leaving})
+        annotations = annotations_for({name: targets[name] for name in leaving})
         annotations |= {names.SWAP_PREFIX + name: _encode(old, targets[name].count) for name, old in leaving.items()}
         csinodes.write(api, csinode, [driver for driver in drivers if driver["name"] not in leaving], annotations)
 
 
 def _encode(driver: Json, count: int | None) -> str:
     # Not JSON, so that the chart's admission policy can compare it with the entry.
-    text = "" if count is None else csinodes.count_text(count)
+    text = "" if count is None else count_text(count)
     return f"{text};{','.join(driver.get('topologyKeys') or ())};{driver['nodeID']}"
 
 
@@ -78,4 +87,4 @@ def _decode(name: str, text: str) -> Json | None:
         return None
     count, topology_keys, node_id = text.split(";", 2)
     driver = {"name": name, "nodeID": node_id, "topologyKeys": topology_keys.split(",") if topology_keys else None}
-    return csinodes.with_count(driver, csinodes.parse_count(count))
+    return with_count(driver, parse_count(count))

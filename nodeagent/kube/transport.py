@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 import urllib3
 
-from nodeagent.client_library import kubernetes
+from nodeagent.base.client_library import kubernetes
 from nodeagent.kube.kubeconfig import Access, NoClusterError
 
 MOST_CONNECTIONS = 32

@@ -6,19 +6,14 @@ import threading
 import time
 from collections.abc import Callable
 
-from nodeagent.backoff import Backoff
+from nodeagent.base.backoff import Backoff
+from nodeagent.base.objects import Json, key_of, version_of
 from nodeagent.kube.api import Api, ApiError, SilenceError
-from nodeagent.values import Json, version_of
 
 log = logging.getLogger(__name__)
 
 DEFAULT_TIMEOUT = 240.0
 OnChange = Callable[[Json | None, Json | None], None]
-
-
-def key_of(item: Json) -> str:
-    metadata = item["metadata"]
-    return f"{metadata['namespace']}/{metadata['name']}" if "namespace" in metadata else str(metadata["name"])
 
 
 class Watch:

@@ -14,11 +14,11 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from nodeagent.base.objects import name_of
 from nodeagent.kube.api import NODES, Api, ApiError, in_namespace
 from nodeagent.kube.kubeconfig import NoClusterError
 from nodeagent.kube.transport import proxy_from_environment
 from nodeagent.kube.watch import Watch
-from nodeagent.values import name_of
 from tests.lab import REPOSITORY, binaries, faults
 from tests.lab.agent import ACCOUNT
 from tests.lab.chart import NAMESPACE

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodeagent.names import AZURE, EBS
+from nodeagent.base.names import AZURE, EBS
 from tests.lab.control_plane import IMMUTABLE_WITH_POLICY, MUTABLE
 from tests.lab.history import History
 from tests.lab.lab import Lab

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodeagent.names import EBS
+from nodeagent.base.names import EBS
 from tests.lab import faults
 from tests.lab.history import History
 from tests.lab.proxy import Proxy

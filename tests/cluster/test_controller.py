@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from nodeagent.names import EBS
+from nodeagent.base.names import EBS
 from tests.lab.controller import Replica, render_controller, write_certificate
 from tests.lab.waiting import wait_for
 

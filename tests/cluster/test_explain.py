@@ -2,7 +2,7 @@
 
 import json
 
-from nodeagent.names import EBS
+from nodeagent.base.names import EBS
 from tests.lab.golden import assert_golden
 from tests.lab.waiting import wait_for
 

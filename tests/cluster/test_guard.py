@@ -2,9 +2,9 @@
 
 import pytest
 
+from nodeagent.base.names import EBS
 from nodeagent.kube.api import STRATEGIC, Api, in_namespace
 from nodeagent.kube.events import Event, post_event
-from nodeagent.names import EBS
 from tests.lab import manifest
 from tests.lab.agent import ACCOUNT
 from tests.lab.chart import NAMESPACE

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from nodeagent.names import EBS, STARTUP_TAINT, SWAP_TAINT
+from nodeagent.base.names import EBS, STARTUP_TAINT, SWAP_TAINT
 from tests.lab.control_plane import IMMUTABLE_WITH_POLICY, MUTABLE
 from tests.lab.waiting import wait_for
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from nodeagent.names import AZURE, EBS, GCE
+from nodeagent.base.names import AZURE, EBS, GCE
 from tests.lab import faults
 from tests.lab.proxy import Proxy
 from tests.lab.waiting import wait_for

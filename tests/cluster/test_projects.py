@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from nodeagent.base.names import PROJECT_LABEL
+from nodeagent.base.quantities import quantity
 from nodeagent.kube.api import in_namespace
-from nodeagent.names import PROJECT_LABEL
-from nodeagent.values import quantity
 from tests.lab.golden import assert_golden
 from tests.lab.lab import refusal
 from tests.lab.quota import SLOTS, Project, Team

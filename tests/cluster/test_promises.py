@@ -2,8 +2,8 @@
 
 import json
 
+from nodeagent.base.names import EBS
 from nodeagent.kube.api import PROJECT_QUOTAS
-from nodeagent.names import EBS
 from tests.lab import faults, released
 from tests.lab.quota import SLOTS, Project, Team
 from tests.lab.released import frozen

@@ -3,7 +3,7 @@
 import os
 import time
 
-from nodeagent.names import EBS
+from nodeagent.base.names import EBS
 from tests.lab.clouds import CannedServer, ec2_metadata
 from tests.lab.hosts import kernel_events
 from tests.lab.needs import need, need_program

@@ -5,9 +5,9 @@ import contextlib
 import pytest
 import yaml
 
-from nodeagent.names import AZURE, EBS, GCE
-from nodeagent.report import Report
-from nodeagent.values import to_json
+from nodeagent.base.names import AZURE, EBS, GCE
+from nodeagent.base.values import to_json
+from nodeagent.limits.report import Report
 from tests.lab import REPOSITORY, chart, released
 from tests.lab.control_plane import IMMUTABLE_WITH_POLICY, MUTABLE
 from tests.lab.history import History

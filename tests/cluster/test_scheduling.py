@@ -1,6 +1,6 @@
 """The real scheduler stops at the limit that the agent found."""
 
-from nodeagent.names import EBS
+from nodeagent.base.names import EBS
 from tests.lab.node import EBS_KEY
 from tests.lab.waiting import wait_for
 

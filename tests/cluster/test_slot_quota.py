@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from nodeagent.base.keys import volume_keys
+from nodeagent.base.names import EBS
 from nodeagent.controller.quota.cache import Cache
 from nodeagent.controller.quota.gate import Account
 from nodeagent.controller.quota.ledger import LedgerStore
 from nodeagent.controller.quota.slots import read_use
 from nodeagent.controller.quota.verdicts import Applicant
-from nodeagent.keys import volume_keys
 from nodeagent.kube.api import in_namespace
-from nodeagent.names import EBS
 from tests.lab.chart import NAMESPACE, path_of
 from tests.lab.lab import refusal
 from tests.lab.quota import SLOTS, Team, scope

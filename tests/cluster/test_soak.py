@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from nodeagent.names import EBS, REPORT_ANNOTATION
+from nodeagent.base.names import EBS, REPORT_ANNOTATION
 from tests.lab import faults
 from tests.lab.history import History
 from tests.lab.waiting import wait_for

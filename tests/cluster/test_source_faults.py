@@ -8,7 +8,7 @@ import re
 import psutil
 import pytest
 
-from nodeagent.names import EBS, REPORT_ANNOTATION, STARTUP_TAINT
+from nodeagent.base.names import EBS, REPORT_ANNOTATION, STARTUP_TAINT
 from tests.lab import faults
 from tests.lab.history import History
 from tests.lab.packages import install_drivers

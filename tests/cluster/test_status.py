@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from nodeagent.names import EBS
+from nodeagent.base.names import EBS
 from tests.lab import binaries
 from tests.lab.chart import NAMESPACE
 from tests.lab.control_plane import MUTABLE, OLD

@@ -1,6 +1,6 @@
 """`make demo`: the real agent, API server and scheduler, with a simulated EC2 host and CSI plugin."""
 
-from nodeagent.names import EBS
+from nodeagent.base.names import EBS
 from tests.lab.control_plane import MUTABLE
 from tests.lab.lab import Lab, plane_with_chart
 from tests.lab.waiting import wait_for

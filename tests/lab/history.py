@@ -3,11 +3,10 @@
 import contextlib
 import threading
 
-from nodeagent.enforcement import Entry
-from nodeagent.keys import volume_keys
+from nodeagent.base.keys import volume_keys
+from nodeagent.base.names import EBS
 from nodeagent.kube.api import CSI_NODES, NODES, Api, ApiError
-from nodeagent.kube.csinode import entries_of
-from nodeagent.names import EBS
+from nodeagent.limits.csinode import Entry, entries_of
 
 
 class History:

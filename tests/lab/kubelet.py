@@ -7,7 +7,7 @@ import shutil
 import threading
 from pathlib import Path
 
-from nodeagent import names
+from nodeagent.base import names
 from tests.lab import binaries, image, sandbox
 from tests.lab.hosts import Host
 from tests.lab.node import Node

@@ -6,7 +6,7 @@ import json
 import signal
 from pathlib import Path
 
-from nodeagent import names
+from nodeagent.base import names
 from nodeagent.kube.api import CSI_NODES, NODES, STRATEGIC, in_namespace, retry_on_conflict
 from tests.lab.agent import ACCOUNT, AgentProcess, agent_pod, token_for
 from tests.lab.chart import NAMESPACE

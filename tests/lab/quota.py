@@ -3,9 +3,9 @@
 import contextlib
 import json
 
+from nodeagent.base.names import PROJECT_LABEL, QUOTA_ANNOTATION, SLOT_QUOTA_LABEL
+from nodeagent.base.objects import dig, labels_of
 from nodeagent.kube.api import NAMESPACES, PROJECT_QUOTAS, in_namespace
-from nodeagent.names import PROJECT_LABEL, QUOTA_ANNOTATION, SLOT_QUOTA_LABEL
-from nodeagent.values import dig, labels_of
 from tests.lab.control_plane import MUTABLE
 from tests.lab.controller import Controller
 from tests.lab.lab import Lab, plane_with_chart, refusal

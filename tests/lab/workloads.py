@@ -2,9 +2,9 @@
 
 import itertools
 
-from nodeagent import names
+from nodeagent.base import names
 from nodeagent.kube.api import in_namespace
-from nodeagent.volumes import attachment_name
+from nodeagent.limits.volumes import attachment_name
 from tests.lab.waiting import wait_for
 
 REFUSED = "exceed max volume count"

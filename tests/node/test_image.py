@@ -2,8 +2,8 @@
 
 import pytest
 
+from nodeagent.base.names import EBS
 from nodeagent.kube.api import in_namespace
-from nodeagent.names import EBS
 from tests.lab import chart, image
 from tests.lab.control_plane import MUTABLE, ControlPlane
 from tests.lab.hosts import short_folder

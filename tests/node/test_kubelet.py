@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodeagent.names import EBS, STARTUP_TAINT, SWAP_TAINT
+from nodeagent.base.names import EBS, STARTUP_TAINT, SWAP_TAINT
 from tests.lab.control_plane import IMMUTABLE_WITH_POLICY, MUTABLE, OLD
 from tests.lab.history import History
 from tests.lab.kubelet import KubeletNode, pods_arriving

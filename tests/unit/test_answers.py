@@ -2,9 +2,9 @@
 
 import pytest
 
-from nodeagent.answers import Answer
+from nodeagent.base.quantities import NO_LIMIT
 from nodeagent.findings import CsiRecord
-from nodeagent.values import NO_LIMIT
+from nodeagent.limits.answers import Answer
 
 UNLIMITED = 2**31 - 1
 

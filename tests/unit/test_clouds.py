@@ -6,8 +6,8 @@ import pytest
 
 from drivers.ebs.driver import EbsDriver
 from drivers.gce.driver import GKE_OVERRIDE_LABEL, GceDriver
+from nodeagent.base.names import INSTANCE_TYPE_LABEL
 from nodeagent.findings import NodeView
-from nodeagent.names import INSTANCE_TYPE_LABEL
 from tests.lab.golden import assert_golden
 from tests.lab.hosts import Host
 from tests.unit.helpers import cli, explain, explained_driver

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nodeagent.decision import decide
+from nodeagent.base.keys import capacity_keys, volume_keys
+from nodeagent.base.names import EBS
 from nodeagent.findings import Device, Finding
-from nodeagent.inputs import Input
-from nodeagent.keys import capacity_keys, volume_keys
-from nodeagent.names import EBS
-from nodeagent.rules import Setting
+from nodeagent.limits.decision import decide
+from nodeagent.limits.inputs import Input
+from nodeagent.rules.rule import Setting
 
 DISK, INTERFACE = Device("disk", "d"), Device("interface", "i")
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)

@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from nodeagent.agent.recall import landmarks_in
+from nodeagent.base.names import REPORT_ANNOTATION
 from nodeagent.host.landmarks import Landmarks
-from nodeagent.names import REPORT_ANNOTATION
-from nodeagent.report import read_report
+from nodeagent.limits.report import read_report
 from tests.lab.released import frozen
 
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from nodeagent.backoff import Backoff
+from nodeagent.base.backoff import Backoff
 from nodeagent.findings import Failure, Finding, RuleSet
-from nodeagent.inputs import Inputs
-from nodeagent.rulefile import parse_rules
-from nodeagent.rules import NodeIdentity
+from nodeagent.limits.inputs import Inputs
+from nodeagent.rules.file import parse_rules
+from nodeagent.rules.rule import NodeIdentity
 
 NODE = NodeIdentity("node", {}, "")
 ANSWER = Finding("a.example", 7, origin="csi", part="a.sock")

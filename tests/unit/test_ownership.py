@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from nodeagent.findings import Device
-from nodeagent.ownership import Ownership
-from nodeagent.volumes import Attachment, Volumes, read_attachment
+from nodeagent.limits.ownership import Ownership
+from nodeagent.limits.volumes import Attachment, Volumes, read_attachment
 from tests.lab import REPOSITORY, disk_model, released
 from tests.lab.process import run
 

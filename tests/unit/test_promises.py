@@ -9,9 +9,9 @@ from nodeagent import findings
 from nodeagent.cli.main import main
 from nodeagent.controller.quota import ledger
 from nodeagent.controller.quota.slots import read_use
-from nodeagent.report import read_report
-from nodeagent.rulefile import parse_rules
-from nodeagent.rules import NodeIdentity, settings_for
+from nodeagent.limits.report import read_report
+from nodeagent.rules.file import parse_rules
+from nodeagent.rules.rule import NodeIdentity, settings_for
 from tests.lab import chart, released
 from tests.lab.packages import install_drivers
 from tests.lab.process import VOLUME_LIMITS, run

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, seed
 from hypothesis import strategies as st
 
+from nodeagent.base.quantities import quantity
 from nodeagent.controller.quota.budget import Member, Terms, amount_text, read_amounts, share
-from nodeagent.values import quantity
 
 amount = st.integers(0, 10).map(lambda number: {"cpu": Decimal(number)})
 

@@ -6,13 +6,14 @@ import json
 
 import pytest
 
-from drivers.override import MAX_DRIVERS_IN_ALL, OverrideDriver
-from nodeagent.decision import decide
+from drivers.override import OverrideDriver
 from nodeagent.findings import Failure, Finding, NodeView
-from nodeagent.inputs import Inputs
-from nodeagent.report import Report, UnreadableReportError, key_values, read_report
-from nodeagent.report_size import MAX_BYTES, storable
-from nodeagent.rules import NodeIdentity
+from nodeagent.limits.decision import decide
+from nodeagent.limits.inputs import Inputs
+from nodeagent.limits.overrides import MAX_DRIVERS_IN_ALL
+from nodeagent.limits.report import Report, UnreadableReportError, key_values, read_report
+from nodeagent.limits.report_size import MAX_BYTES, storable
+from nodeagent.rules.rule import NodeIdentity
 from tests.lab.released import frozen
 
 

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from nodeagent.rulefile import RuleFileError, parse_rules
-from nodeagent.rules import NodeIdentity, settings_for
+from nodeagent.rules.file import RuleFileError, parse_rules
+from nodeagent.rules.rule import NodeIdentity, settings_for
 
 CLEAN = """\
 rules:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, Decimal
 from typing import NamedTuple
 
-from nodeagent import names
+from nodeagent.base import names
+from nodeagent.base.objects import Json, annotations_of
+from nodeagent.base.quantities import quantity
 from nodeagent.controller.quota.slots import SLOT_PREFIX
-from nodeagent.values import Json, annotations_of, quantity
 
 Amounts = dict[str, Decimal]
 ZERO, LARGEST = Decimal(0), Decimal(2**63 - 1)

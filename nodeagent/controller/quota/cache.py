@@ -5,23 +5,20 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from nodeagent import names
+from nodeagent.base import names
+from nodeagent.base.keys import VOLUMES_PREFIX
+from nodeagent.base.objects import Json, annotations_of, dig, key_of, labels_of, namespace_of
+from nodeagent.base.quantities import quantity
 from nodeagent.controller.quota.slots import read_use
-from nodeagent.keys import VOLUMES_PREFIX
+from nodeagent.fleet.storage import Storage, read_claim
 from nodeagent.kube import api as paths
 from nodeagent.kube.api import Api
 from nodeagent.kube.storage import volume_source
-from nodeagent.kube.watch import OnChange, Watch, key_of
-from nodeagent.usage import Storage, read_claim
-from nodeagent.values import Json, annotations_of, dig, labels_of, quantity
+from nodeagent.kube.watch import OnChange, Watch
 
 LIVE_PODS = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 REMEMBER_DEPARTED_SECONDS = 300
-
-
-def namespace_of(item: Json) -> str | None:
-    return dig(item, "metadata", "namespace")  # type: ignore[no-any-return]
 
 
 def project_of(item: Json | None) -> str | None:

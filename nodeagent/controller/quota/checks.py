@@ -4,17 +4,17 @@ import asyncio
 import difflib
 from collections.abc import Iterable, Iterator
 
-from nodeagent import names
+from nodeagent.base import names
+from nodeagent.base.keys import VOLUMES_PREFIX
+from nodeagent.base.objects import Json, annotations_of, dig, key_of
+from nodeagent.base.text import brief
 from nodeagent.controller.admission import Answer, Request
 from nodeagent.controller.quota.budget import ASKS, Terms, read_asks, read_terms
 from nodeagent.controller.quota.cache import Cache, project_of
 from nodeagent.controller.quota.scopes import priority_classes_of
 from nodeagent.controller.quota.slots import SLOT_PREFIX, hard_of, slot_keys
 from nodeagent.controller.quota.validity import Validity
-from nodeagent.keys import VOLUMES_PREFIX
 from nodeagent.kube.api import PRIORITY_CLASSES, PROJECT_QUOTAS, RESOURCE_QUOTAS, Api
-from nodeagent.kube.watch import key_of
-from nodeagent.values import Json, annotations_of, brief, dig
 
 
 class Checks:

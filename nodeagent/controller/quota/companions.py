@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nodeagent import names
+from nodeagent.base import names
+from nodeagent.base.objects import Json, dig, name_of, owner_reference
 from nodeagent.controller.quota.scopes import ATTRIBUTES_CLASS, Scope, scopes_of
 from nodeagent.controller.quota.slots import hard_of
-from nodeagent.values import Json, dig, name_of, owner_reference
 
 _KEY = re.compile(r"(.+)\.volumeattributesclass\.storage\.k8s\.io/(persistentvolumeclaims|requests\.storage)")
 

@@ -11,15 +11,15 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nodeagent.base.objects import Json, version_of
 from nodeagent.controller.admission import Answer, Request
 from nodeagent.controller.quota.cache import LIVE_PODS, Cache, trim_pod
 from nodeagent.controller.quota.ledger import VERSION, Ledger, LedgerStore, Reservation
 from nodeagent.controller.quota.slots import Counter, PodUse, lines_of, read_use
 from nodeagent.controller.quota.verdicts import Applicant, judge
+from nodeagent.fleet.storage import is_live
 from nodeagent.kube.api import Api, ApiError, in_namespace
 from nodeagent.kube.storage import storage_on_demand
-from nodeagent.usage import is_live
-from nodeagent.values import Json, version_of
 
 PROOF = "the slot quota is in force"
 GIVE_UP_AFTER_SECONDS = 8  # Within the webhook's timeout.

@@ -3,10 +3,11 @@
 import json
 import logging
 
-from nodeagent import names
+from nodeagent.base import names
+from nodeagent.base.objects import Json, dig, owner_reference
+from nodeagent.base.values import adapter, to_json, value
 from nodeagent.controller.quota.slots import PodUse
 from nodeagent.kube.api import Api, in_namespace
-from nodeagent.values import Json, adapter, dig, owner_reference, to_json, value
 
 log = logging.getLogger(__name__)
 

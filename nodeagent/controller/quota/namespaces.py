@@ -2,7 +2,9 @@
 
 from collections.abc import Hashable, Mapping
 
-from nodeagent import names
+from nodeagent.base import names
+from nodeagent.base.objects import Json, dig, is_terminating, labels_of, name_of
+from nodeagent.base.quantities import quantity
 from nodeagent.controller.quota.cache import Cache
 from nodeagent.controller.quota.companions import companions_of, is_class_key
 from nodeagent.controller.quota.gate import PROOF
@@ -10,7 +12,6 @@ from nodeagent.controller.quota.notices import Notices
 from nodeagent.controller.quota.slots import Counter, lines_of, slot_keys, used_of
 from nodeagent.kube.api import NAMESPACES, Api, ApiError, in_namespace
 from nodeagent.kube.events import Event
-from nodeagent.values import Json, dig, is_terminating, labels_of, name_of, quantity
 
 PROOF_TRIES = 3  # The API server needs a moment to see a new label.
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from nodeagent import names
+from nodeagent.base import names
+from nodeagent.base.objects import Json, dig, timestamp
+from nodeagent.base.text import brief
+from nodeagent.base.values import value
 from nodeagent.controller.quota.budget import ZERO, Amounts, amount_text, amount_texts, read_amounts
-from nodeagent.kube.node import timestamp
-from nodeagent.values import Json, brief, dig, value
 
 CONDITION = "WithinBudget"
 

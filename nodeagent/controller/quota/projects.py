@@ -7,7 +7,8 @@ So two leaders cannot give away the same room.
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from nodeagent import names
+from nodeagent.base import names
+from nodeagent.base.objects import Json, dig, is_terminating, labels_of, name_of, namespace_of, version_of
 from nodeagent.controller.quota import project_status
 from nodeagent.controller.quota.budget import (
     ASKS,
@@ -23,7 +24,7 @@ from nodeagent.controller.quota.budget import (
     read_terms,
     share,
 )
-from nodeagent.controller.quota.cache import Cache, namespace_of, project_of
+from nodeagent.controller.quota.cache import Cache, project_of
 from nodeagent.controller.quota.companions import is_class_key
 from nodeagent.controller.quota.notices import Notices
 from nodeagent.controller.quota.project_status import Entry
@@ -31,7 +32,6 @@ from nodeagent.controller.quota.slots import hard_of, used_of
 from nodeagent.controller.quota.validity import Validity
 from nodeagent.kube.api import NAMESPACES, PROJECT_QUOTAS, Api, ApiError, in_namespace
 from nodeagent.kube.events import Event
-from nodeagent.values import Json, dig, is_terminating, labels_of, name_of, version_of
 
 QUOTA_NAME = "project"
 

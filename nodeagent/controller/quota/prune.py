@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from nodeagent import names
+from nodeagent.base import names
+from nodeagent.base.objects import labels_of, name_of
 from nodeagent.controller import lease
 from nodeagent.controller.quota.companions import is_class_key
 from nodeagent.controller.quota.slots import SLOT_PREFIX, used_of
 from nodeagent.kube.api import NAMESPACES, RESOURCE_QUOTAS, Api, in_namespace
-from nodeagent.values import labels_of, name_of
 
 
 def prune_quota(api: Api, own_namespace: str, labelled: Iterable[str]) -> None:

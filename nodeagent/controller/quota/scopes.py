@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from nodeagent.values import Json, dig
+from nodeagent.base.objects import Json, dig
 
 PRIORITY_CLASS = "PriorityClass"
 ATTRIBUTES_CLASS = "VolumeAttributesClass"

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nodeagent import names
+from nodeagent.base import names
+from nodeagent.base.keys import VOLUMES_PREFIX, volume_keys
+from nodeagent.base.objects import Json, dig, name_of
+from nodeagent.base.quantities import quantity
+from nodeagent.base.values import value
 from nodeagent.controller.quota.scopes import ATTRIBUTES_CLASS, Scope, pod_scopes, scopes_of
-from nodeagent.keys import VOLUMES_PREFIX, volume_keys
-from nodeagent.usage import PodVolume, Storage, Volume, pod_volumes
-from nodeagent.values import Json, dig, name_of, quantity, value
+from nodeagent.fleet.storage import PodVolume, Storage, Volume, pod_volumes
 
 SLOT_PREFIX = names.QUOTA_PREFIX + VOLUMES_PREFIX
 ANY_DRIVER = "*"  # Of a claim that may yet turn out to be any driver's.

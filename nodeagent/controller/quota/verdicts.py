@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from nodeagent.base.text import some_of
 from nodeagent.controller.quota.slots import Counter, Line, PodUse
-from nodeagent.usage import Volume
-from nodeagent.values import some_of
+from nodeagent.fleet.storage import Volume
 
 NAMES_SHOWN = 5
 

@@ -4,7 +4,7 @@ import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from nodeagent.agent.settings import Settings
+from nodeagent.agent.options import Settings
 from tests.lab.chart import path_of
 
 NORMAL_RESCAN = f"--rescan-interval={Settings.rescan_interval}"

@@ -8,10 +8,10 @@ from collections import Counter
 
 import psutil
 
+from nodeagent.base.names import EBS
 from nodeagent.host.events import SHORTEST_PAUSE
 from nodeagent.kube.api import CSI_NODES, in_namespace
-from nodeagent.kube.csinode import entries_of
-from nodeagent.names import EBS
+from nodeagent.limits.csinode import entries_of
 from tests.lab import sandbox
 from tests.lab.bench import MIB, NORMAL_RESCAN, median_and_p95, report, timed
 from tests.lab.control_plane import MUTABLE

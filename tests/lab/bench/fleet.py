@@ -8,10 +8,10 @@ import time
 from pathlib import Path
 
 from nodeagent.agent.loop import Agent
-from nodeagent.agent.settings import Settings
+from nodeagent.agent.options import Settings
+from nodeagent.base.names import EBS
 from nodeagent.kube.api import Api
-from nodeagent.names import EBS
-from nodeagent.volumes import attachment_name
+from nodeagent.limits.volumes import attachment_name
 from tests.lab import binaries
 from tests.lab.bench import create_all, report
 from tests.lab.control_plane import MUTABLE

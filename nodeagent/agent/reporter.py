@@ -7,21 +7,20 @@ from dataclasses import replace
 
 from nodeagent.agent.cluster import Cluster
 from nodeagent.agent.disks import ForeignDisks
+from nodeagent.agent.options import Settings
 from nodeagent.agent.pacing import Wakeup
 from nodeagent.agent.recall import held_limits, landmarks_in
-from nodeagent.agent.settings import Settings
 from nodeagent.agent.sources import WAIT_FOR_FRESH_ANSWER, Source, installed_sources
-from nodeagent.answers import Answer, followed, recorded_answer
-from nodeagent.decision import decide
-from nodeagent.enforcement import Entry
+from nodeagent.base.objects import Json, dig, labels_of, name_of
 from nodeagent.findings import CsiRecord, Finding, NodeView, Reading
 from nodeagent.host.landmarks import Landmarks
-from nodeagent.inputs import KUBELET, Input, Inputs, driver_of, findings_in
-from nodeagent.kube.node import readable_report
-from nodeagent.report import EMPTY_REPORT, VERSION, Report, key_values
-from nodeagent.rules import NodeIdentity
-from nodeagent.values import Json, dig, labels_of, name_of
-from nodeagent.volumes import Volumes, listed_volumes
+from nodeagent.limits.answers import Answer, followed, recorded_answer
+from nodeagent.limits.csinode import Entry
+from nodeagent.limits.decision import decide
+from nodeagent.limits.inputs import KUBELET, Input, Inputs, driver_of, findings_in
+from nodeagent.limits.report import EMPTY_REPORT, VERSION, Report, key_values, readable_report
+from nodeagent.limits.volumes import Volumes, listed_volumes
+from nodeagent.rules.rule import NodeIdentity
 
 
 class Survey:

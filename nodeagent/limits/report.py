@@ -6,12 +6,15 @@ from collections.abc import Iterable, Mapping
 
 import pydantic
 
-from nodeagent import names
-from nodeagent.decision import Decision
+from nodeagent.base import names
+from nodeagent.base.dns import DriverName
+from nodeagent.base.keys import capacity_keys, volume_keys
+from nodeagent.base.objects import Json, annotations_of
+from nodeagent.base.quantities import Count
+from nodeagent.base.values import adapter, to_json, value
 from nodeagent.findings import Finding
-from nodeagent.inputs import Input
-from nodeagent.keys import capacity_keys, volume_keys
-from nodeagent.values import Count, DriverName, Json, adapter, annotations_of, to_json, value
+from nodeagent.limits.decision import Decision
+from nodeagent.limits.inputs import Input
 
 VERSION = 1
 
@@ -68,3 +71,10 @@ def read_report(node: Json) -> Report | None:
     except pydantic.ValidationError as error:
         raise UnreadableReportError(f"the report is corrupt: {error.errors()[0]['msg']}") from None
     return report
+
+
+def readable_report(node: Json) -> Report | None:
+    try:
+        return read_report(node)
+    except UnreadableReportError:
+        return None

@@ -10,7 +10,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
-from nodeagent.values import MAX_COUNT, Bytes, Count, DriverName, quantity, value
+from nodeagent.base.dns import DriverName
+from nodeagent.base.quantities import MAX_COUNT, Bytes, Count, quantity
+from nodeagent.base.values import value
 
 SETTING_FIELDS = ("limit", "reserve", "source", "reserve_interfaces", "capacity")
 _WORDS_OF_FIELDS = {"source": ("lowest", "host", "csi"), "reserveInterfaces": ("max",)}

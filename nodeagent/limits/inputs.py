@@ -5,10 +5,11 @@ A source is a driver (`ebs`) or one part of it (`csi:<socket>`, `override:<Confi
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from nodeagent import names
+from nodeagent.base import names
+from nodeagent.base.text import brief
+from nodeagent.base.values import value
 from nodeagent.findings import Failure, Finding, Reading, RuleSet
-from nodeagent.rules import NodeIdentity, Setting, settings_for
-from nodeagent.values import brief, value
+from nodeagent.rules.rule import NodeIdentity, Setting, settings_for
 
 GONE_AFTER_SECONDS = 300
 KUBELET = "kubelet"  # The source of answers that were read from the CSINode.

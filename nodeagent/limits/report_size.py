@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from nodeagent.decision import Decision
-from nodeagent.report import Report
+from nodeagent.limits.decision import Decision
+from nodeagent.limits.report import Report
 
 MAX_BYTES = 128 * 1024
 MOST_PROBLEMS = 20

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from nodeagent import names
+from nodeagent.base import names
 from nodeagent.findings import NodeView
 from nodeagent.kube import watch
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from nodeagent.findings import Device
-from nodeagent.volumes import Attachment, FollowedVolume, Volumes, VolumeState
+from nodeagent.limits.volumes import Attachment, FollowedVolume, Volumes, VolumeState
 
 UNNAMED_DISK = Device("disk", "")
 

@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
-from nodeagent.answers import Answer
-from nodeagent.enforcement import Verdict
+from nodeagent.base.dns import DriverName
+from nodeagent.base.quantities import Bytes, Count
+from nodeagent.base.text import plural
+from nodeagent.base.values import value
 from nodeagent.findings import Finding
-from nodeagent.inputs import Input
-from nodeagent.rules import Setting
-from nodeagent.values import Bytes, Count, DriverName, plural, value
+from nodeagent.limits.answers import Answer
+from nodeagent.limits.enforcement import Verdict
+from nodeagent.limits.inputs import Input
+from nodeagent.rules.rule import Setting
 
 
 @value

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from nodeagent.base.quantities import MAX_COUNT, NO_LIMIT
 from nodeagent.findings import CsiRecord, Finding
-from nodeagent.values import MAX_COUNT, NO_LIMIT
 
 
 @dataclass(frozen=True)

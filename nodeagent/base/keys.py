@@ -2,7 +2,7 @@
 
 import hashlib
 
-from nodeagent import names
+from nodeagent.base import names
 
 VOLUMES_PREFIX = "attachable-volumes-"
 CAPACITY_PREFIX = "attachable-capacity-"

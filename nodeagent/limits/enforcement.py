@@ -1,10 +1,11 @@
 """The pure plan for one driver's CSINode count, and whether the scheduler obeys the limit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-from nodeagent import names
-from nodeagent.values import NO_LIMIT, value
+from nodeagent.base.quantities import NO_LIMIT
+from nodeagent.base.values import value
+from nodeagent.limits.csinode import Entry, as_answer
 
 
 @value
@@ -12,37 +13,6 @@ class Verdict:
     enforced: bool
     reason: str
     message: str = ""
-
-
-def as_answer(count: int | None) -> int:
-    return NO_LIMIT if count is None else count
-
-
-@dataclass(frozen=True)
-class Entry:
-    """What a CSINode holds for one driver."""
-
-    registered: bool = False
-    count: int | None = None
-    pin: int | None = None
-    saved_answer: int | None = None  # The count that ours replaced. NO_LIMIT if that was unset.
-    writer: str = field(default="", compare=False)  # Whom the API server credits with the count.
-    was_ours: bool = field(default=False, compare=False)  # The count has not moved since it was known as ours.
-
-    @property
-    def touched(self) -> bool:
-        return self.saved_answer is not None
-
-    @property
-    def is_ours(self) -> bool:
-        """Whether the count hides what others wrote. A write that a holder undid is still credited to its writer."""
-        is_written_by_us = self.touched and (self.was_ours or self.writer == names.PRODUCT)
-        return self.count is not None and (self.count == self.pin or is_written_by_us)
-
-    @property
-    def others_count(self) -> int | None:
-        """The last count that anyone but the agent wrote, or None where there is no record."""
-        return as_answer(self.count) if self.registered and not self.is_ours else self.saved_answer
 
 
 @dataclass(frozen=True)

@@ -8,24 +8,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from drivers.override import OverrideDriver
-from nodeagent import names
-from nodeagent.agent.settings import Settings
+from nodeagent.agent.options import Settings
 from nodeagent.agent.sources import installed_sources
-from nodeagent.decision import Decision, decide
+from nodeagent.base import names
+from nodeagent.base.objects import Json, key_of, labels_of, name_of
+from nodeagent.base.values import value
 from nodeagent.findings import Device, Finding, NodeView, Reading, RuleSet
+from nodeagent.fleet.storage import Volume, is_live, pod_volumes
 from nodeagent.host.activity import Activity, DiskActivity, staged_volumes
 from nodeagent.host.landmarks import Landmarks
-from nodeagent.inputs import Inputs, findings_in
 from nodeagent.kube.api import CSI_NODES, PODS, VOLUME_ATTACHMENTS, Api, ApiError, in_namespace, scheduler_reads_keys
-from nodeagent.kube.csinode import entries_of
 from nodeagent.kube.storage import storage_on_demand
-from nodeagent.kube.watch import key_of
-from nodeagent.ownership import Ownership, matching_handles
-from nodeagent.report import Report
-from nodeagent.rules import NodeIdentity, Setting, settings_for
-from nodeagent.usage import Volume, is_live, pod_volumes
-from nodeagent.values import Json, labels_of, name_of, value
-from nodeagent.volumes import Volumes, listed_volumes
+from nodeagent.limits.csinode import entries_of
+from nodeagent.limits.decision import Decision, decide
+from nodeagent.limits.inputs import Inputs, findings_in
+from nodeagent.limits.ownership import Ownership, matching_handles
+from nodeagent.limits.report import Report
+from nodeagent.limits.volumes import Volumes, listed_volumes
+from nodeagent.rules.rule import NodeIdentity, Setting, settings_for
 
 FOREIGN, KUBERNETES, NO_SLOT, UNKNOWN = "foreign", "kubernetes", "takes no slot", "unknown"
 LOCAL_NOTE = "With no cluster, no rule applies, and a disk counts as foreign unless the kubelet has staged it."

@@ -5,16 +5,18 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from drivers.override import read_key
-from nodeagent import names
-from nodeagent.cli.fleet import Fleet, FleetNode, WaitingPod
-from nodeagent.enforcement import HOLDER_MISSING
+from nodeagent.base import names
+from nodeagent.base.objects import labels_of, name_of
+from nodeagent.base.text import plural
+from nodeagent.base.values import value
 from nodeagent.findings import Failure, RuleSet
-from nodeagent.inputs import source_name
-from nodeagent.rulefile import files_in, looks_like_rules
-from nodeagent.rules import NodeIdentity
-from nodeagent.usage import Volume
-from nodeagent.values import labels_of, name_of, plural, value
+from nodeagent.fleet.snapshot import Fleet, FleetNode, WaitingPod
+from nodeagent.fleet.storage import Volume
+from nodeagent.limits.enforcement import HOLDER_MISSING
+from nodeagent.limits.inputs import source_name
+from nodeagent.limits.overrides import read_key
+from nodeagent.rules.file import files_in, looks_like_rules
+from nodeagent.rules.rule import NodeIdentity
 
 LACKS_LABEL = f"holds rules but lacks the label {names.OVERRIDES_LABEL}, so they are ignored"
 

@@ -6,9 +6,9 @@ import re
 import pydantic
 from pydantic_core import ErrorDetails
 
-from nodeagent.rules import FieldError, Rule, Strict
-from nodeagent.values import Json
-from nodeagent.yamltext import Located, TextError, read_documents
+from nodeagent.base.objects import Json
+from nodeagent.base.yamltext import Located, TextError, read_documents
+from nodeagent.rules.rule import FieldError, Rule, Strict
 
 MAX_BYTES = 512 * 1024
 MAX_RULES = 2000

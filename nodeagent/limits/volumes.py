@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nodeagent.values import Json, dig
+from nodeagent.base.objects import Json, dig
 
 LONGEST_TRANSIT_SECONDS = 600  # Of an attach or a detach that its VolumeAttachment does not vouch for.
 _CSI_VOLUME_PREFIX = "kubernetes.io/csi/"

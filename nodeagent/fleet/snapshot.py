@@ -4,18 +4,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from nodeagent import names
-from nodeagent.decision import Decision
-from nodeagent.enforcement import Verdict
+from nodeagent.base import names
+from nodeagent.base.objects import Json, dig, key_of, labels_of, name_of
+from nodeagent.fleet.storage import Volume, is_live, pod_volumes, read_provisioner
 from nodeagent.kube.api import CSI_NODES, NODES, PODS, STORAGE_CLASSES, VOLUME_ATTACHMENTS, ApiError, in_namespace
-from nodeagent.kube.csinode import entries_of, pinned_drivers
 from nodeagent.kube.storage import storage_listed
-from nodeagent.kube.watch import key_of
-from nodeagent.report import UnreadableReportError, read_report
-from nodeagent.rules import NodeIdentity
-from nodeagent.usage import Volume, is_live, pod_volumes, read_provisioner
-from nodeagent.values import Json, dig, labels_of, name_of
-from nodeagent.volumes import listed_volumes
+from nodeagent.limits.csinode import entries_of, pinned_drivers
+from nodeagent.limits.decision import Decision
+from nodeagent.limits.enforcement import Verdict
+from nodeagent.limits.report import UnreadableReportError, read_report
+from nodeagent.limits.volumes import listed_volumes
+from nodeagent.rules.rule import NodeIdentity
 
 Lister = Callable[[str], Iterator[Json]]
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from nodeagent import names
-from nodeagent.cli.problems import LACKS_LABEL
+from nodeagent.base import names
+from nodeagent.base.yamltext import MAX_CHARACTERS, Located, TextError, read_documents
 from nodeagent.findings import RuleSet
-from nodeagent.rulefile import RuleFileError, files_in, looks_like_rules, parse_rules
-from nodeagent.yamltext import MAX_CHARACTERS, Located, TextError, read_documents
+from nodeagent.fleet.problems import LACKS_LABEL
+from nodeagent.rules.file import RuleFileError, files_in, looks_like_rules, parse_rules
 
 MAX_FILE_BYTES = MAX_CHARACTERS
 UNNAMED = "~"  # Stands for the ConfigMap of bare rules. It sorts after every real name.

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nodeagent import names
-from nodeagent.values import Json, annotations_of, dig
+from nodeagent.base import names
+from nodeagent.base.objects import Json, annotations_of, dig
 
 PORTWORX = "pxd.portworx.com"
 

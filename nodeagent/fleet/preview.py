@@ -3,19 +3,20 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from nodeagent import names
-from nodeagent.answers import recorded_answer
-from nodeagent.cli.problems import idle_rules
-from nodeagent.cli.proposal import UNNAMED, Proposal
-from nodeagent.decision import Decision, decide
+from nodeagent.base import names
+from nodeagent.base.objects import labels_of, name_of
+from nodeagent.base.text import plural
+from nodeagent.base.values import value
 from nodeagent.findings import CsiRecord, Finding, RuleSet
-from nodeagent.inputs import KUBELET, Input, source_name
+from nodeagent.fleet.problems import idle_rules
+from nodeagent.fleet.proposal import UNNAMED, Proposal
 from nodeagent.kube.api import NODES, Api, in_namespace
-from nodeagent.kube.node import readable_report
-from nodeagent.report import Report
-from nodeagent.rulefile import files_in
-from nodeagent.rules import NodeIdentity, settings_for
-from nodeagent.values import labels_of, name_of, plural, value
+from nodeagent.limits.answers import recorded_answer
+from nodeagent.limits.decision import Decision, decide
+from nodeagent.limits.inputs import KUBELET, Input, source_name
+from nodeagent.limits.report import Report, readable_report
+from nodeagent.rules.file import files_in
+from nodeagent.rules.rule import NodeIdentity, settings_for
 
 
 @value

@@ -1,0 +1,1 @@
+"""What everything else builds on: names, keys, quantities, text and back-off."""

@@ -1,0 +1,26 @@
+"""Words for messages, and outside text made safe to show."""
+
+from collections.abc import Sequence
+
+MAX_MESSAGE_LENGTH = 600
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that outside text cannot forge a log line or steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def brief(text: str) -> str:
+    """One printable line, short enough for an Event or the report."""
+    text = printable(text[: MAX_MESSAGE_LENGTH + 1])
+    return text if len(text) <= MAX_MESSAGE_LENGTH else text[: MAX_MESSAGE_LENGTH - 1] + "…"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def some_of(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)

@@ -1,0 +1,1 @@
+"""One node, pure: from what the drivers found to its limits, their enforcement and the stored report."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json
-from nodeagent.limits.csinode import Entry, entries_of
+from nodeagent.limits.csinode import DriverEntry, entries_of
 
 
 class Authorship:
@@ -16,7 +16,7 @@ class Authorship:
     def recall(self, published_limits: Mapping[str, int | None]) -> None:
         self._our_counts = published_limits
 
-    def entries(self, csinode: Json | None) -> dict[str, Entry]:
+    def entries(self, csinode: Json | None) -> dict[str, DriverEntry]:
         entries = {
             driver: replace(entry, was_ours=entry.count == self._our_counts.get(driver))
             for driver, entry in entries_of(csinode).items()
@@ -29,6 +29,6 @@ class Authorship:
         }
         return entries
 
-    def is_from_kubelet(self, driver: str, entry: Entry) -> bool:
+    def is_from_kubelet(self, driver: str, entry: DriverEntry) -> bool:
         """Of the last count that others wrote, also once ours has replaced it."""
         return driver in self._kubelet_counts and self._kubelet_counts[driver] == entry.others_count

@@ -3,26 +3,26 @@
 from collections.abc import Callable
 
 from nodeagent.agent.authorship import Authorship
-from nodeagent.agent.options import Settings
+from nodeagent.agent.options import AgentOptions
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig
 from nodeagent.kube.api import CSI_DRIVERS, CSI_NODES, NODES, VOLUME_ATTACHMENTS, Api, in_namespace
 from nodeagent.kube.watch import Watch
-from nodeagent.limits.volumes import Attachment, attachment_name, read_attachment
+from nodeagent.limits.volumes import AttachmentState, attachment_name, attachment_state
 
 
 class Cluster:
-    def __init__(self, api: Api, settings: Settings, on_change: Callable[[], None]) -> None:
+    def __init__(self, api: Api, options: AgentOptions, on_change: Callable[[], None]) -> None:
         def watch(path: str, **selectors: str) -> Watch:
-            return Watch(api, path, lambda _old, _new: on_change(), selectors, settings.watch_timeout)
+            return Watch(api, path, lambda _old, _new: on_change(), selectors, options.watch_timeout)
 
         self.api = api
         self.authorship = Authorship()
-        self.node_name = settings.node_name
+        self.node_name = options.node_name
         self.nodes = watch(NODES, fieldSelector=f"metadata.name={self.node_name}")
         self.csinodes = watch(CSI_NODES, fieldSelector=f"metadata.name={self.node_name}")
         self.csidrivers = watch(CSI_DRIVERS)
-        self.config_maps = watch(in_namespace(settings.namespace, "configmaps"), labelSelector=names.OVERRIDES_LABEL)
+        self.config_maps = watch(in_namespace(options.namespace, "configmaps"), labelSelector=names.OVERRIDES_LABEL)
         self.watches = (self.nodes, self.csinodes, self.csidrivers, self.config_maps)
 
     @property
@@ -45,5 +45,7 @@ class Cluster:
         """The seconds between the kubelet's refreshes of the count, where the CSIDriver asks for them."""
         return dig(self.csidrivers.get(driver), "spec", "nodeAllocatableUpdatePeriodSeconds") or None
 
-    def attachment(self, driver: str, handle: str) -> Attachment:
-        return read_attachment(self.api.find(f"{VOLUME_ATTACHMENTS}/{attachment_name(handle, driver, self.node_name)}"))
+    def attachment(self, driver: str, handle: str) -> AttachmentState:
+        return attachment_state(
+            self.api.find(f"{VOLUME_ATTACHMENTS}/{attachment_name(handle, driver, self.node_name)}")
+        )

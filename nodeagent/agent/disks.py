@@ -9,7 +9,7 @@ from nodeagent.agent.pacing import Task, Wakeup
 from nodeagent.agent.scans import Scan
 from nodeagent.findings import Failure, Finding, Reading
 from nodeagent.limits.ownership import Ownership
-from nodeagent.limits.volumes import Volumes
+from nodeagent.limits.volumes import ListedHandles
 
 
 class ForeignDisks:
@@ -21,7 +21,7 @@ class ForeignDisks:
         self._lookups = Task("read a VolumeAttachment", wakeup)
         self._failing_since: float | None = None
 
-    def sift(self, scan: Scan, volumes: Mapping[str, Volumes], remembered: Sequence[Finding]) -> list[Reading]:
+    def sift(self, scan: Scan, volumes: Mapping[str, ListedHandles], remembered: Sequence[Finding]) -> list[Reading]:
         """`remembered` is the driver's last good findings."""
         readings: list[Reading] = []
         next_scans = []
@@ -31,7 +31,7 @@ class ForeignDisks:
                 ownership = self._ownership_of(reading, remembered)
                 # Beside a Node that is out of date, every new disk would look foreign.
                 if is_new or not self._cluster.nodes.error:
-                    ownership.see(reading.devices, volumes.get(reading.driver, Volumes()), time.monotonic())
+                    ownership.see(reading.devices, volumes.get(reading.driver, ListedHandles()), time.monotonic())
                     self._look_up(reading.driver, ownership)
                     ownership.judge(scan.started_at)
                     next_scans.append(ownership.next_scan)

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from nodeagent.agent.cluster import Cluster
-from nodeagent.agent.options import Settings
-from nodeagent.agent.pacing import Restraint, Wakeup
+from nodeagent.agent.options import AgentOptions
+from nodeagent.agent.pacing import Wakeup, WriteLimiter
 from nodeagent.agent.swap_schedule import SwapSchedule
 from nodeagent.base import names
 from nodeagent.base.objects import Json, has_taint
@@ -17,8 +17,8 @@ from nodeagent.kube import csinode as csinodes
 from nodeagent.kube import swap
 from nodeagent.kube.api import CSI_NODES, NODES, scheduler_reads_keys
 from nodeagent.limits.answers import Answer
-from nodeagent.limits.csinode import Entry, pinned_drivers
-from nodeagent.limits.enforcement import Abilities, Case, Verdict, mismatch, plan
+from nodeagent.limits.csinode import DriverEntry, pinned_drivers
+from nodeagent.limits.enforcement import Abilities, CountState, Verdict, mismatch, plan
 from nodeagent.limits.inputs import findings_in
 from nodeagent.limits.report import Report
 
@@ -26,16 +26,16 @@ log = logging.getLogger(__name__)
 
 
 class Enforcer:
-    def __init__(self, cluster: Cluster, settings: Settings, wakeup: Wakeup) -> None:
+    def __init__(self, cluster: Cluster, options: AgentOptions, wakeup: Wakeup) -> None:
         self.verdicts: dict[str, Verdict | None] = {}
         self.csinode: Json | None = None  # As the last pass left it.
         self.writes = 0
         self._cluster = cluster
         self._api = cluster.api
-        self._settings = settings
+        self._options = options
         self._wakeup = wakeup
-        self._restraint = Restraint(wakeup)
-        self._schedule = SwapSchedule(settings, wakeup)
+        self._limiter = WriteLimiter(wakeup)
+        self._schedule = SwapSchedule(options, wakeup)
         self._can = Abilities()
         self._probed_for: object = None
         self._next_probe = 0.0
@@ -49,40 +49,40 @@ class Enforcer:
             log.warning("Finishing a swap that was cut short")
             self._keep(swap.restore_entries(self._api, self._cluster.node_name))
         self._check_version(report)
-        cases = self._cases(report)
-        if self.csinode is not None and not all(case.settled for case in cases.values()):
-            self._probe_if_due(self.csinode, cases)
+        states = self._count_states(report)
+        if self.csinode is not None and not all(state.settled for state in states.values()):
+            self._probe_if_due(self.csinode, states)
         else:
             self._probed_for = self._holder_missing_since = None
 
-        plans = {driver: plan(case, self._can, self._settings.allow_swap) for driver, case in cases.items()}
-        changes = {driver: found.entry for driver, found in plans.items() if found.entry != cases[driver].entry}
+        plans = {driver: plan(state, self._can, self._options.allow_swap) for driver, state in states.items()}
+        changes = {driver: found.entry for driver, found in plans.items() if found.entry != states[driver].entry}
         if changes and self.csinode is not None:
-            if not self._restraint.allows(changes):
+            if not self._limiter.allows(changes):
                 self.observe(self.csinode, report, "KubeletOverwrites", "something keeps changing it back")
                 return
             self._keep(csinodes.write_entries(self._api, self.csinode, changes))
-            self._restraint.wrote(changes)
-            self._probed_for = self._cases(report)
+            self._limiter.wrote(changes)
+            self._probed_for = self._count_states(report)
             log.info("Wrote the CSINode: %s", _describe(changes))
         self.verdicts = {driver: found.verdict for driver, found in plans.items()}
 
         wanted = {driver: found.swap_to for driver, found in plans.items() if found.swap_to}
         is_new_node = has_taint(node, names.STARTUP_TAINT)
-        if due := self._schedule.due(wanted, cases, published, report, is_new_node):
+        if due := self._schedule.due(wanted, states, published, report, is_new_node):
             self._swap(due, report)
 
     def observe(self, csinode: Json | None, report: Report, reason: str, cause: str) -> None:
         """Judges the counts as they stand, where the agent may not or cannot write."""
         self.csinode = csinode
         self.verdicts = {}
-        for driver, case in self._cases(report).items():
-            if case.limit is not None and not self._cluster.csinodes.synced:
+        for driver, state in self._count_states(report).items():
+            if state.limit is not None and not self._cluster.csinodes.synced:
                 self.verdicts[driver] = Verdict(False, reason, cause)
-            elif case.entry.registered and case.limit not in (None, case.entry.count) and not case.key_suffices:
-                self.verdicts[driver] = Verdict(False, reason, f"{mismatch(case)}: {cause}")
+            elif state.entry.registered and state.limit not in (None, state.entry.count) and not state.key_suffices:
+                self.verdicts[driver] = Verdict(False, reason, f"{mismatch(state)}: {cause}")
             else:
-                self.verdicts[driver] = plan(case, Abilities(), allow_swap=False).verdict
+                self.verdicts[driver] = plan(state, Abilities(), allow_swap=False).verdict
 
     @property
     def unheld_pins(self) -> tuple[str, ...]:
@@ -90,13 +90,17 @@ class Enforcer:
             return ()
         return tuple(sorted(pinned_drivers(self.csinode)))
 
-    def _cases(self, report: Report) -> dict[str, Case]:
+    def _count_states(self, report: Report) -> dict[str, CountState]:
         entries = self._cluster.authorship.entries(self.csinode)
         answers = _answers_in(report)
-        cases = {}
+        states = {}
         for driver in sorted(entries.keys() | {decision.driver for decision in report.drivers}):
-            entry, answer, decision = entries.get(driver, Entry()), answers.get(driver), report.decision_for(driver)
-            case = Case(
+            entry, answer, decision = (
+                entries.get(driver, DriverEntry()),
+                answers.get(driver),
+                report.decision_for(driver),
+            )
+            state = CountState(
                 entry=entry,
                 limit=decision.limit if decision else None,
                 answer=answer.latest if answer else None,
@@ -105,37 +109,39 @@ class Enforcer:
                 key_suffices=self._keys_are_read and entry.count is None,
             )
             # An earlier answer, kept through the driver's failure to give one, is no reason of our own to write.
-            if decision and answer and decision.only_repeats(answer) and case.limit != case.own_count:
-                case = replace(case, limit=None)
-            cases[driver] = case
-        return cases
+            if decision and answer and decision.only_repeats(answer) and state.limit != state.own_count:
+                state = replace(state, limit=None)
+            states[driver] = state
+        return states
 
     def _check_version(self, report: Report) -> None:
-        lacks_count = any(case.limit is not None and case.entry.count is None for case in self._cases(report).values())
+        lacks_count = any(
+            state.limit is not None and state.entry.count is None for state in self._count_states(report).values()
+        )
         if lacks_count and self._wakeup.reached(self._next_version_check):
             self._keys_are_read = scheduler_reads_keys(self._api)
             # A cluster is upgraded under a running agent, but never downgraded to 1.31.
             self._next_version_check = self._after_probe_interval() if self._keys_are_read else math.inf
             self._wakeup.at(self._next_version_check)
 
-    def _probe_if_due(self, csinode: Json, cases: Mapping[str, Case]) -> None:
-        if cases != self._probed_for or self._wakeup.reached(self._next_probe):
+    def _probe_if_due(self, csinode: Json, states: Mapping[str, CountState]) -> None:
+        if states != self._probed_for or self._wakeup.reached(self._next_probe):
             self._probe(csinode)
-            self._probed_for = cases
+            self._probed_for = states
 
     def _probe(self, csinode: Json) -> None:
         found = csinodes.probe(self._api, csinode)
         now = time.monotonic()
         missing_since = self._holder_missing_since = None if found.holder else self._holder_missing_since or now
-        is_lost = missing_since is not None and now - missing_since >= self._settings.holder_loss_delay
+        is_lost = missing_since is not None and now - missing_since >= self._options.holder_loss_delay
         self._can = replace(found, holder_lost=is_lost)
         self._next_probe = self._after_probe_interval()
         self._wakeup.at(self._next_probe)
 
     def _after_probe_interval(self) -> float:
-        return time.monotonic() + self._settings.probe_interval * random.uniform(1, 1.1)
+        return time.monotonic() + self._options.probe_interval * random.uniform(1, 1.1)
 
-    def _swap(self, targets: dict[str, Entry], report: Report) -> None:
+    def _swap(self, targets: dict[str, DriverEntry], report: Report) -> None:
         assert self.csinode is not None
         # The plan may rest on a probe that is minutes old, and a swap without its holder breaks the driver.
         planned_with = self._can
@@ -148,8 +154,10 @@ class Enforcer:
         swap.swap(self._api, name, targets)
         self._keep(self._api.get(f"{CSI_NODES}/{name}"))
         self._cluster.nodes.remember(self._api.get(f"{NODES}/{name}"))
-        cases = self._probed_for = self._cases(report)
-        self.verdicts = {name: plan(case, self._can, self._settings.allow_swap).verdict for name, case in cases.items()}
+        states = self._probed_for = self._count_states(report)
+        self.verdicts = {
+            name: plan(state, self._can, self._options.allow_swap).verdict for name, state in states.items()
+        }
 
     def _keep(self, csinode: Json) -> None:
         self.csinode = csinode
@@ -163,7 +171,7 @@ def _answers_in(report: Report) -> dict[str, Answer]:
     return {finding.driver: answer for finding in findings if (answer := Answer.stored_in(finding))}
 
 
-def _describe(entries: Mapping[str, Entry]) -> str:
+def _describe(entries: Mapping[str, DriverEntry]) -> str:
     return ", ".join(
         f"{driver} count {'unset' if entry.count is None else entry.count}{' (pinned)' * (entry.pin is not None)}"
         for driver, entry in entries.items()

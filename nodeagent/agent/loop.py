@@ -8,9 +8,9 @@ from dataclasses import replace
 from nodeagent.agent.announcer import API_FAILING, Announcer
 from nodeagent.agent.cluster import Cluster
 from nodeagent.agent.enforcer import Enforcer
-from nodeagent.agent.options import Settings
-from nodeagent.agent.pacing import Restraint, Task, Wakeup
-from nodeagent.agent.reporter import Survey
+from nodeagent.agent.options import AgentOptions
+from nodeagent.agent.pacing import Task, Wakeup, WriteLimiter
+from nodeagent.agent.reporter import Reporter
 from nodeagent.agent.taints import Taints
 from nodeagent.base.objects import Json
 from nodeagent.host.events import watch_devices
@@ -29,7 +29,7 @@ SAME_OUTAGE_WITHIN = 300.0  # Requests fail and recover one by one, and all that
 
 
 class Agent:
-    def __init__(self, api: Api, settings: Settings) -> None:
+    def __init__(self, api: Api, options: AgentOptions) -> None:
         self.report: Report | None = None
         self.api_errors: Counter[int] = Counter()
         self.node_writes = 0
@@ -37,26 +37,26 @@ class Agent:
         self.has_device_events = False
         api.on_error = lambda error: self.api_errors.update([error.status] if error.status != 404 else [])
 
-        self._settings = settings
+        self._options = options
         self._wakeup = Wakeup()
         self._stopping = False
         self._last_pass = time.monotonic()
         self._had_api_problem = False
         self._outage_ends = 0.0
         self._announced: Report | None = None
-        self.cluster = Cluster(api, settings, self._wakeup.now)
-        self.survey = Survey(self.cluster, settings, self._wakeup)
-        self.enforcer = Enforcer(self.cluster, settings, self._wakeup)
-        self._announcer = Announcer(api, settings.node_name)
-        self._taints = Taints(self.cluster, settings, self._wakeup, self._announcer)
-        self._restraint = Restraint(self._wakeup)
+        self.cluster = Cluster(api, options, self._wakeup.now)
+        self.reporter = Reporter(self.cluster, options, self._wakeup)
+        self.enforcer = Enforcer(self.cluster, options, self._wakeup)
+        self._announcer = Announcer(api, options.node_name)
+        self._taints = Taints(self.cluster, options, self._wakeup, self._announcer)
+        self._limiter = WriteLimiter(self._wakeup)
         self._enforcing = Task("write the CSINode", self._wakeup)
         self._publishing = Task("write the Node's status", self._wakeup)
         self._untainting = Task("lift a taint", self._wakeup)
         self._announcing = Task("post an Event", self._wakeup)
 
     def run(self) -> None:
-        self.has_device_events = watch_devices(self.survey.rescan_soon)
+        self.has_device_events = watch_devices(self.reporter.rescan_soon)
         for watch in self.cluster.watches:
             watch.thread.start()
         while not self._stopping:
@@ -67,7 +67,7 @@ class Agent:
         for watch in self.cluster.watches:
             watch.load()
         if self.cluster.node is None:
-            raise ApiError(404, f"there is no Node named {self._settings.node_name!r}")
+            raise ApiError(404, f"there is no Node named {self._options.node_name!r}")
         self._pass()
         if self._enforcing.conflicted:
             self.cluster.csinodes.load()
@@ -90,7 +90,7 @@ class Agent:
 
     def unhealthy(self) -> str | None:
         """Only what a restart would cure: an API server that is down is not that."""
-        if time.monotonic() - self._last_pass > STUCK_AFTER + self._settings.driver_timeout:
+        if time.monotonic() - self._last_pass > STUCK_AFTER + self._options.driver_timeout:
             return "the main loop is stuck"
         dead = [watch.resource for watch in self.cluster.watches if watch.thread.ident and not watch.thread.is_alive()]
         return f"the watch of {dead[0]} has ended" if dead else None
@@ -99,23 +99,23 @@ class Agent:
         if problem := self.unhealthy() or self.api_problem:
             return problem
         if self.cluster.node is None:
-            return f"the Node {self._settings.node_name} has not been seen"
+            return f"the Node {self._options.node_name} has not been seen"
         return "the first pass is under way" if self.report is None else None
 
     def _pass(self) -> None:
         self._last_pass = time.monotonic()
         node, csinode = self.cluster.node, self.cluster.csinode
         if node is not None and self.cluster.heard_from_all:
-            report = self.survey.take(node, csinode)
-            if self._settings.dry_run:
+            report = self.reporter.take(node, csinode)
+            if self._options.dry_run:
                 self._observe(csinode, report)
             else:
                 self._act(node, csinode, report)
         elif self.cluster.nodes.synced and node is None:
-            log.warning("There is no Node named %s; waiting for it", self._settings.node_name)
+            log.warning("There is no Node named %s; waiting for it", self._options.node_name)
 
         self._tell_api_problem()
-        if not self._settings.dry_run:
+        if not self._options.dry_run:
             self._announcing.run(self._announcer.post_waiting)
 
     def _tell_api_problem(self) -> None:
@@ -151,19 +151,19 @@ class Agent:
         stored, verdicts = storable(judged), self.enforcer.verdicts
         patch = status_patch(node, published, stored, condition_for(verdicts))
         is_published = not patch or (
-            self._restraint.allows(stored)
+            self._limiter.allows(stored)
             and self._publishing.run(lambda: self._publish(node, patch, published, stored, unreadable))
         )
         if not patch:
             self._publishing.error, self._announced = None, stored
         self.report = judged
-        lacking = [*self.survey.inputs.unread, *["the Node's status"] * (not is_published)]
+        lacking = [*self.reporter.inputs.unread, *["the Node's status"] * (not is_published)]
         latest = self.cluster.node or node
         self._untainting.run(lambda: self._taints.lift_those_done(latest, self.enforcer.csinode, verdicts, lacking))
 
     def _publish(self, node: Json, patch: Json, old: Report | None, new: Report, unreadable: str | None) -> None:
         self.cluster.nodes.remember(write_status(self.cluster.api, node, patch))
-        self._restraint.wrote(new)
+        self._limiter.wrote(new)
         self.node_writes += 1
         if unreadable:
             self.unreadable_reports += 1

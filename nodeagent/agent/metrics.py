@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from nodeagent.agent.loop import Agent
 from nodeagent.base.http import Server
 from nodeagent.limits.report import EMPTY_REPORT
-from nodeagent.limits.volumes import Volumes, listed_volumes
+from nodeagent.limits.volumes import ListedHandles, listed_volumes
 
 Samples = Mapping[tuple[str, ...], float | None]
 
@@ -49,7 +49,7 @@ class AgentCollector(Collector):
         yield per_driver(
             "slots_used",
             "Volumes that the Node lists as attached or in use.",
-            lambda d: len(volumes.get(d.driver, Volumes()).handles),
+            lambda d: len(volumes.get(d.driver, ListedHandles()).handles),
         )
         yield per_driver("stranded_slots", "Slots lost to the CSI driver's lower answer.", lambda d: d.stranded)
         yield per_driver("capacity_bytes", "Total bytes that can be attached.", lambda d: d.capacity_bytes)
@@ -68,9 +68,9 @@ class AgentCollector(Collector):
         }
         yield "foreign_slots", "Slots held by what Kubernetes did not attach.", ["driver", "kind"], foreign
 
-        up = agent.survey.inputs.up | {"api": agent.api_problem is None}
+        up = agent.reporter.inputs.up | {"api": agent.api_problem is None}
         yield "source_up", "1 if the source could be read.", ["source"], {(name,): up[name] for name in up}
-        durations: Samples = {(source.name,): source.duration for source in agent.survey.sources}
+        durations: Samples = {(source.name,): source.duration for source in agent.reporter.sources}
         yield "source_duration_seconds", "How long the driver's last answer took.", ["source"], durations
         yield "device_events_up", "1 if kernel device events arrive.", [], {(): agent.has_device_events}
 

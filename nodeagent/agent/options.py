@@ -9,7 +9,7 @@ from nodeagent.kube import watch
 
 
 @dataclass(frozen=True)
-class Settings:
+class AgentOptions:
     node_name: str = ""
     namespace: str = names.PRODUCT
     host_root: Path = NodeView.host_root

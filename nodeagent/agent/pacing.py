@@ -70,7 +70,7 @@ class Task:
         return True
 
 
-class Restraint:
+class WriteLimiter:
     """Keeps the agent out of a write fight, with a second agent during a rollout or with anyone else."""
 
     MOST_REPEATS = 5

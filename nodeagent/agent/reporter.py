@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from nodeagent.agent.cluster import Cluster
 from nodeagent.agent.disks import ForeignDisks
-from nodeagent.agent.options import Settings
+from nodeagent.agent.options import AgentOptions
 from nodeagent.agent.pacing import Wakeup
 from nodeagent.agent.recall import held_limits, landmarks_in
 from nodeagent.agent.sources import WAIT_FOR_FRESH_ANSWER, Source, installed_sources
@@ -15,23 +15,23 @@ from nodeagent.base.objects import Json, dig, labels_of, name_of
 from nodeagent.findings import CsiRecord, Finding, NodeView, Reading
 from nodeagent.host.landmarks import Landmarks
 from nodeagent.limits.answers import Answer, followed, recorded_answer
-from nodeagent.limits.csinode import Entry
+from nodeagent.limits.csinode import DriverEntry
 from nodeagent.limits.decision import decide
 from nodeagent.limits.inputs import KUBELET, Input, Inputs, driver_of, findings_in
 from nodeagent.limits.report import EMPTY_REPORT, VERSION, Report, key_values, readable_report
-from nodeagent.limits.volumes import Volumes, listed_volumes
+from nodeagent.limits.volumes import ListedHandles, listed_volumes
 from nodeagent.rules.rule import NodeIdentity
 
 
-class Survey:
-    def __init__(self, cluster: Cluster, settings: Settings, wakeup: Wakeup) -> None:
+class Reporter:
+    def __init__(self, cluster: Cluster, options: AgentOptions, wakeup: Wakeup) -> None:
         self.sources = installed_sources(wakeup.now)
         self.inputs = Inputs({})
         self._cluster = cluster
-        self._settings = settings
+        self._options = options
         self._wakeup = wakeup
-        self._disks = {source.name: ForeignDisks(cluster, settings.disk_grace, wakeup) for source in self.sources}
-        self._landmarks = Landmarks(settings.host_root)
+        self._disks = {source.name: ForeignDisks(cluster, options.disk_grace, wakeup) for source in self.sources}
+        self._landmarks = Landmarks(options.host_root)
         self._held: Mapping[str, int] = {}
         self._recorded: tuple[Finding, ...] = ()
         self._asked_with: object = None
@@ -49,7 +49,7 @@ class Survey:
         self._ask_if_due(view, volumes)
         readings = {source.name: self._readings(source, view, volumes) for source in self.sources}
 
-        identity = NodeIdentity(name_of(node), labels_of(node), self._settings.instance_type)
+        identity = NodeIdentity(name_of(node), labels_of(node), self._options.instance_type)
         heard_before = [finding for finding in findings_in(self.inputs.good) if finding.origin == "csi"]
         self.inputs.update(readings, identity, time.monotonic())
         self._wakeup.at(self.inputs.next_expiry)
@@ -77,13 +77,13 @@ class Survey:
         self.inputs = Inputs(report.inputs)
         self._recorded = report.recorded
         self._cluster.authorship.recall({decision.driver: decision.limit for decision in report.drivers})
-        self._landmarks = Landmarks(self._settings.host_root, landmarks_in(report))
+        self._landmarks = Landmarks(self._options.host_root, landmarks_in(report))
         self._held = held_limits(node, csinode, readable)
 
     def _view(self, node: Json, csinode: Json | None) -> NodeView:
         config_maps = self._cluster.config_maps
         return replace(
-            self._settings.view(),
+            self._options.view(),
             labels=labels_of(node),
             boot_id=dig(node, "status", "nodeInfo", "bootID") or "",
             config_maps=config_maps.items() if config_maps.synced else None,
@@ -94,7 +94,7 @@ class Survey:
     def _csi_records(self, csinode: Json | None) -> dict[str, CsiRecord]:
         entries, records = self._cluster.authorship.entries(csinode), {}
         for driver in entries.keys() | set(map(name_of, self._cluster.csidrivers.items())):
-            entry, period = entries.get(driver, Entry()), self._cluster.update_period(driver)
+            entry, period = entries.get(driver, DriverEntry()), self._cluster.update_period(driver)
             earlier = next((Answer.stored_in(finding) for finding in self._recorded if finding.driver == driver), None)
             is_still_lowered = earlier and earlier.lowered_to is not None and earlier.seen == entry.others_count
             records[driver] = CsiRecord(
@@ -104,17 +104,17 @@ class Survey:
                 # Some distributions run the kubelet under another name.
                 is_from_kubelet=self._cluster.authorship.is_from_kubelet(driver, entry) or period is not None,
                 lowered_from=earlier.slots if earlier and is_still_lowered else None,
-                ask_every=period and max(period, self._settings.rescan_interval),
+                ask_every=period and max(period, self._options.rescan_interval),
             )
         return records
 
-    def _ask_if_due(self, view: NodeView, volumes: Mapping[str, Volumes]) -> None:
+    def _ask_if_due(self, view: NodeView, volumes: Mapping[str, ListedHandles]) -> None:
         is_first = self._asked_with is None
         if not (self._wakeup.reached(self._next_rescan) or self._rescan_wanted or (view, volumes) != self._asked_with):
             return
         self._rescan_wanted = False
         self._asked_with = (view, volumes)
-        self._next_rescan = time.monotonic() + self._settings.rescan_interval
+        self._next_rescan = time.monotonic() + self._options.rescan_interval
         self._wakeup.at(self._next_rescan)
         for source in self.sources:
             self._ask(source, view)
@@ -129,7 +129,7 @@ class Survey:
     def _last_good(self, source: Source) -> list[Finding]:
         return findings_in({name: good for name, good in self.inputs.good.items() if driver_of(name) == source.name})
 
-    def _readings(self, source: Source, view: NodeView, volumes: Mapping[str, Volumes]) -> list[Reading]:
+    def _readings(self, source: Source, view: NodeView, volumes: Mapping[str, ListedHandles]) -> list[Reading]:
         disks = self._disks[source.name]
         readings = disks.sift(source.latest_scan(), volumes, self._last_good(source))
         if disks.next_scan is not None and self._wakeup.reached(disks.next_scan):

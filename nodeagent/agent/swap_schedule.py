@@ -4,27 +4,33 @@ import random
 import time
 from collections.abc import Mapping
 
-from nodeagent.agent.options import Settings
+from nodeagent.agent.options import AgentOptions
 from nodeagent.agent.pacing import Wakeup
-from nodeagent.limits.csinode import Entry
+from nodeagent.limits.csinode import DriverEntry
 from nodeagent.limits.decision import Decision
-from nodeagent.limits.enforcement import Case
+from nodeagent.limits.enforcement import CountState
 from nodeagent.limits.report import Report
 
 
 class SwapSchedule:
-    def __init__(self, settings: Settings, wakeup: Wakeup) -> None:
-        self._settings = settings
+    def __init__(self, options: AgentOptions, wakeup: Wakeup) -> None:
+        self._options = options
         self._wakeup = wakeup
         self._start_at: dict[tuple[str, int | None], float] = {}  # By driver and new count.
 
     def due(
-        self, wanted: Mapping[str, Entry], cases: Mapping[str, Case], old: Report, new: Report, is_new_node: bool
-    ) -> dict[str, Entry]:
+        self,
+        wanted: Mapping[str, DriverEntry],
+        states: Mapping[str, CountState],
+        old: Report,
+        new: Report,
+        is_new_node: bool,
+    ) -> dict[str, DriverEntry]:
         """Those of the wanted swaps whose time has come. A wait starts again when its target changes."""
         self._start_at = {
             (driver, target.count): self._start_at.get((driver, target.count))
-            or time.monotonic() + self._delay(cases[driver], target, old.decision_for(driver), new.decision_for(driver))
+            or time.monotonic()
+            + self._delay(states[driver], target, old.decision_for(driver), new.decision_for(driver))
             for driver, target in wanted.items()
         }
         return {
@@ -33,12 +39,12 @@ class SwapSchedule:
             if is_new_node or self._wakeup.reached(self._start_at[driver, target.count])
         }
 
-    def _delay(self, case: Case, target: Entry, old: Decision | None, new: Decision | None) -> float:
+    def _delay(self, state: CountState, target: DriverEntry, old: Decision | None, new: Decision | None) -> float:
         same_rules = old is not None and new is not None and old.rules == new.rules
-        if same_rules and old and old.limit is not None and target.count is not None and target.count == case.limit:
-            if case.entry.count is not None and target.count > case.entry.count:
-                return self._settings.swap_rise_delay
+        if same_rules and old and old.limit is not None and target.count is not None and target.count == state.limit:
+            if state.entry.count is not None and target.count > state.entry.count:
+                return self._options.swap_rise_delay
             if target.count < old.limit:
                 return 0
         # Whatever can reach every node at once: an edited rule, a rollout, a holder that comes or goes.
-        return random.uniform(0, self._settings.swap_spread)
+        return random.uniform(0, self._options.swap_spread)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from nodeagent.agent.announcer import Announcer
 from nodeagent.agent.cluster import Cluster
-from nodeagent.agent.options import Settings
+from nodeagent.agent.options import AgentOptions
 from nodeagent.agent.pacing import Wakeup
 from nodeagent.base import names
 from nodeagent.base.objects import Json, has_taint
@@ -20,9 +20,9 @@ ABANDONED_AFTER_SECONDS = 5.0
 
 
 class Taints:
-    def __init__(self, cluster: Cluster, settings: Settings, wakeup: Wakeup, announcer: Announcer) -> None:
+    def __init__(self, cluster: Cluster, options: AgentOptions, wakeup: Wakeup, announcer: Announcer) -> None:
         self._cluster = cluster
-        self._settings = settings
+        self._options = options
         self._wakeup = wakeup
         self._announcer = announcer
         self._first_seen: dict[tuple[str, str], float] = {}  # By the Node's uid and the taint's key.
@@ -47,7 +47,7 @@ class Taints:
             self._lift(names.SWAP_TAINT)
 
     def _lift_startup(self, since: float, waiting_for: list[str]) -> None:
-        timeout = self._settings.startup_timeout
+        timeout = self._options.startup_timeout
         if not waiting_for:
             self._lift(names.STARTUP_TAINT)
             self._announcer.say(Event("Normal", "StartupTaintLifted", "Volume limits are in force"))
@@ -58,7 +58,7 @@ class Taints:
 
     def _waiting_for(self, csinode: Json | None, verdicts: Mapping[str, Verdict | None]) -> list[str]:
         """With no --wait-for-driver, every driver that the condition judges is waited for."""
-        named = self._settings.wait_for_drivers
+        named = self._options.wait_for_drivers
         registered = {driver["name"] for driver in drivers_of(csinode)}
         reasons = {
             driver: verdict.reason

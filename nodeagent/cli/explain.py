@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from nodeagent.agent.options import Settings
+from nodeagent.agent.options import AgentOptions
 from nodeagent.base.objects import Json
 from nodeagent.base.text import plural, printable
 from nodeagent.base.values import to_json
@@ -27,9 +27,9 @@ def explain(node: str | None, local: bool, output: str, **host: Any) -> None:
     """Shows how a node's limits came about, and what is attached to it."""
     if local == (node is not None):
         raise click.UsageError("give a NODE, or --local for this host")
-    if not local and Settings(**host) != Settings():
+    if not local and AgentOptions(**host) != AgentOptions():
         raise click.UsageError("--host-root, --kubelet-dir, --instance-type and --cloud-api go with --local")
-    explanation = _from_cluster(node.removeprefix("node/")) if node is not None else explain_host(Settings(**host))
+    explanation = _from_cluster(node.removeprefix("node/")) if node is not None else explain_host(AgentOptions(**host))
     if output == "json":
         options.echo_json(to_json(explanation) | {"drivers": [_flatten(view) for view in explanation.drivers]})
         return

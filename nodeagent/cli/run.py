@@ -11,7 +11,7 @@ import click
 
 from nodeagent.agent import metrics
 from nodeagent.agent.loop import Agent
-from nodeagent.agent.options import Settings
+from nodeagent.agent.options import AgentOptions
 from nodeagent.cli import options
 from nodeagent.cli.logs import log_options, start_logging
 from nodeagent.cli.options import POSITIVE_SECONDS, SECONDS, F
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def _seconds(flag: str, kind: click.FloatRange, help_text: str) -> Callable[[F], F]:
-    default = getattr(Settings, flag.removeprefix("--").replace("-", "_"))
+    default = getattr(AgentOptions, flag.removeprefix("--").replace("-", "_"))
     return click.option(
         flag, type=kind, default=default, metavar="SECONDS", help=f"{help_text}  [default: {default:g}]"
     )
@@ -57,14 +57,14 @@ def _seconds(flag: str, kind: click.FloatRange, help_text: str) -> Callable[[F],
 def run(metrics_addr: tuple[str, int] | None, once: bool, log_format: str, log_level: str, **given: Any) -> None:
     """Runs the agent for one node."""
     start_logging(log_format, log_level)
-    settings = Settings(namespace=options.product_namespace(), **given)
+    agent_options = AgentOptions(namespace=options.product_namespace(), **given)
     if once:  # It is not there to see a wait end.
-        report = Agent(options.connect(), replace(settings, swap_spread=0, disk_grace=0)).run_once()
+        report = Agent(options.connect(), replace(agent_options, swap_spread=0, disk_grace=0)).run_once()
         for key, amount in key_values(report.drivers).items():
             click.echo(f"{key}={amount}")
         return
 
-    agent = Agent(options.connect(patient=False), settings)
+    agent = Agent(options.connect(patient=False), agent_options)
     if metrics_addr:
         try:
             metrics.serve(agent, *metrics_addr)
@@ -73,6 +73,6 @@ def run(metrics_addr: tuple[str, int] | None, once: bool, log_format: str, log_l
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         # In a thread, because a handler may interrupt the loop while it holds the lock that `stop` needs.
         signal.signal(signal_number, lambda *_: threading.Thread(target=agent.stop).start())
-    log.info("Watching node %s%s", settings.node_name, ", writing nothing" * settings.dry_run)
+    log.info("Watching node %s%s", agent_options.node_name, ", writing nothing" * agent_options.dry_run)
     agent.run()
     log.info("Stopped; the limits stay in place")

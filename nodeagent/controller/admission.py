@@ -27,7 +27,7 @@ class Review:
 
 
 @dataclass(frozen=True)
-class Answer:
+class Response:
     refusal: str | None = None
     warnings: Sequence[str] = ()
     patch: Sequence[Json] = ()
@@ -41,4 +41,4 @@ class Answer:
         return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
 
 
-Webhook = Callable[[Request], Awaitable[Answer]]
+Webhook = Callable[[Request], Awaitable[Response]]

@@ -5,11 +5,11 @@ The count that was to be written is saved, so that the agent learns of it. The c
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig
-from nodeagent.controller.admission import Answer, Request
+from nodeagent.controller.admission import Request, Response
 from nodeagent.limits.csinode import annotated, answer_text, as_answer, drivers_of, parse_pin
 
 
-async def hold(request: Request) -> Answer:
+async def hold(request: Request) -> Response:
     pins = annotated(request.object, names.PIN_PREFIX)
     old_counts = {driver["name"]: _count_of(driver) for driver in drivers_of(request.old_object)}
     patch: list[Json] = []
@@ -22,7 +22,7 @@ async def hold(request: Request) -> Answer:
         if count != pin and (name not in old_counts or count != old_counts[name]):
             path = "/metadata/annotations/" + (names.ANSWER_PREFIX + name).replace("/", "~1")
             patch.append({"op": "add", "path": path, "value": answer_text(as_answer(count))})
-    return Answer(patch=patch)
+    return Response(patch=patch)
 
 
 def _count_of(driver: Json) -> int | None:

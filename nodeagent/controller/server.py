@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from nodeagent.base.values import adapter
-from nodeagent.controller.admission import Answer, Review, Webhook
+from nodeagent.controller.admission import Response, Review, Webhook
 from nodeagent.kube.api import ApiError
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def _admission(webhook: Webhook) -> Handler:
             where = ".".join(map(str, first["loc"])) or "body"
             raise web.HTTPBadRequest(text=f"not an AdmissionReview: {where}: {first['msg']}\n") from None
         try:
-            answer: Answer = await webhook(request)
+            answer: Response = await webhook(request)
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             log.warning("Cannot read the object sent to %s: %r", http.path, error)
             raise web.HTTPBadRequest(text=f"the object is malformed: {error!r}\n") from None

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from drivers.override import OverrideDriver
-from nodeagent.agent.options import Settings
+from nodeagent.agent.options import AgentOptions
 from nodeagent.agent.sources import installed_sources
 from nodeagent.base import names
 from nodeagent.base.objects import Json, key_of, labels_of, name_of
@@ -24,7 +24,7 @@ from nodeagent.limits.decision import Decision, decide
 from nodeagent.limits.inputs import Inputs, findings_in
 from nodeagent.limits.ownership import Ownership, matching_handles
 from nodeagent.limits.report import Report
-from nodeagent.limits.volumes import Volumes, listed_volumes
+from nodeagent.limits.volumes import ListedHandles, listed_volumes
 from nodeagent.rules.rule import NodeIdentity, Setting, settings_for
 
 FOREIGN, KUBERNETES, NO_SLOT, UNKNOWN = "foreign", "kubernetes", "takes no slot", "unknown"
@@ -58,10 +58,10 @@ class Explanation:
     notes: tuple[str, ...] = ()
 
 
-def explain_host(settings: Settings) -> Explanation:
-    view = settings.view()
+def explain_host(options: AgentOptions) -> Explanation:
+    view = options.view()
     staged = staged_volumes(view.on_host(view.kubelet_dir))
-    sources, landmarks = installed_sources(on_answer=lambda: None), Landmarks(settings.host_root)
+    sources, landmarks = installed_sources(on_answer=lambda: None), Landmarks(options.host_root)
     for source in sources:
         source.ask(view, landmarks)
     for source in sources:
@@ -69,14 +69,14 @@ def explain_host(settings: Settings) -> Explanation:
     scans = {source.name: source.latest_scan().readings for source in sources}
     sifted = {name: [_foreign_only(reading, staged) for reading in readings] for name, readings in scans.items()}
     inputs = Inputs({})
-    identity = NodeIdentity(socket.gethostname(), {}, settings.instance_type)
+    identity = NodeIdentity(socket.gethostname(), {}, options.instance_type)
     inputs.update(sifted, identity, time.monotonic())
 
-    activity = DiskActivity(settings.host_root)
+    activity = DiskActivity(options.host_root)
     findings = [reading for readings in scans.values() for reading in readings if isinstance(reading, Finding)]
     drivers = []
     for decision in decide(inputs.good):
-        volumes = staged.get(decision.driver, Volumes())
+        volumes = staged.get(decision.driver, ListedHandles())
         devices = tuple(
             Attached(
                 device.kind,
@@ -91,16 +91,16 @@ def explain_host(settings: Settings) -> Explanation:
     return Explanation(identity.name, inputs.machine_type, tuple(drivers), inputs.problems, (LOCAL_NOTE,))
 
 
-def _foreign_only(reading: Reading, staged: Mapping[str, Volumes]) -> Reading:
+def _foreign_only(reading: Reading, staged: Mapping[str, ListedHandles]) -> Reading:
     if not isinstance(reading, Finding):
         return reading
     ownership = Ownership(grace=0)
-    ownership.see(reading.devices, staged.get(reading.driver, Volumes()), now=0)
+    ownership.see(reading.devices, staged.get(reading.driver, ListedHandles()), now=0)
     ownership.judge(scanned_at=0)
     return replace(reading, devices=ownership.foreign_among(reading.devices))
 
 
-def _local_owner(device: Device, volumes: Volumes) -> str:
+def _local_owner(device: Device, volumes: ListedHandles) -> str:
     if not device.takes_slot:
         return NO_SLOT
     if device.kind == "disk" and not device.handle and volumes.handles:
@@ -127,7 +127,7 @@ def explain_node(api: Api, namespace: str, node: Json, report: Report) -> Explan
     drivers = []
     for decision in report.drivers:
         driver = decision.driver
-        handles = dict.fromkeys(listed.get(driver, Volumes()).attached, ())
+        handles = dict.fromkeys(listed.get(driver, ListedHandles()).attached, ())
         pods = handles | {
             volume.handle: tuple(pods) for volume, pods in (users or {}).items() if volume.driver == driver
         }

@@ -9,7 +9,7 @@ import psutil
 
 from nodeagent.base.values import value
 from nodeagent.host import sysfs
-from nodeagent.limits.volumes import Volumes
+from nodeagent.limits.volumes import ListedHandles
 
 
 @value
@@ -43,7 +43,7 @@ class DiskActivity:
         return Activity(tuple(mounts), sum(c.read_bytes for c in counters), sum(c.write_bytes for c in counters))
 
 
-def staged_volumes(kubelet_dir: Path) -> dict[str, Volumes]:
+def staged_volumes(kubelet_dir: Path) -> dict[str, ListedHandles]:
     """The CSI volumes that the kubelet has set up, by driver. It stands in for the Node where there is no cluster."""
     handles = defaultdict(set)
     folder = kubelet_dir / "plugins/kubernetes.io/csi"
@@ -53,4 +53,4 @@ def staged_volumes(kubelet_dir: Path) -> dict[str, Volumes]:
             handles[volume["driverName"]].add(volume["volumeHandle"])
         except (ValueError, KeyError):  # The kubelet is writing or removing it.
             continue
-    return {driver: Volumes(attached=frozenset(found)) for driver, found in handles.items()}
+    return {driver: ListedHandles(attached=frozenset(found)) for driver, found in handles.items()}

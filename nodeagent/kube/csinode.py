@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, name_of
 from nodeagent.kube.api import CSI_NODES, Api, ApiError
-from nodeagent.limits.csinode import Entry, annotations_for, drivers_of, entries_of, with_count
+from nodeagent.limits.csinode import DriverEntry, annotations_for, drivers_of, entries_of, with_count
 from nodeagent.limits.enforcement import Abilities
 
 PROBE_DRIVER = "probe.volumelimits.io"
@@ -20,7 +20,7 @@ def write(
     return api.patch(f"{CSI_NODES}/{name_of(csinode)}", body, dry_run=dry_run)
 
 
-def write_entries(api: Api, csinode: Json, entries: Mapping[str, Entry]) -> Json:
+def write_entries(api: Api, csinode: Json, entries: Mapping[str, DriverEntry]) -> Json:
     drivers = [
         with_count(driver, entries[driver["name"]].count) if driver["name"] in entries else driver
         for driver in drivers_of(csinode)

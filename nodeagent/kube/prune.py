@@ -6,8 +6,8 @@ from nodeagent.kube import csinode as csinodes
 from nodeagent.kube import swap
 from nodeagent.kube.api import CSI_NODES, NODES, Api, retry_on_conflict
 from nodeagent.kube.node import status_patch, write_status
-from nodeagent.limits.csinode import Entry, entries_of
-from nodeagent.limits.enforcement import Abilities, Case, plan
+from nodeagent.limits.csinode import DriverEntry, entries_of
+from nodeagent.limits.enforcement import Abilities, CountState, plan
 from nodeagent.limits.report import readable_report
 
 
@@ -27,12 +27,12 @@ def prune_node(api: Api, name: str, csinode: Json | None) -> None:
         swap.lift_taint(api, name, key)
 
 
-def _release_counts(api: Api, name: str) -> dict[str, Entry]:
+def _release_counts(api: Api, name: str) -> dict[str, DriverEntry]:
     """The normal plan, with no limits. Returns the entries that only a swap can put back."""
     csinode = api.get(f"{CSI_NODES}/{name}")
     entries = _our_entries(csinode)
     can = csinodes.probe(api, csinode) if entries else Abilities()
-    plans = {driver: plan(Case(entry), can, allow_swap=False) for driver, entry in entries.items()}
+    plans = {driver: plan(CountState(entry), can, allow_swap=False) for driver, entry in entries.items()}
     if changes := {driver: found.entry for driver, found in plans.items() if found.entry != entries[driver]}:
         csinodes.write_entries(api, csinode, changes)
     return {driver: found.swap_to for driver, found in plans.items() if found.swap_to}
@@ -46,6 +46,6 @@ def _our_taints(node: Json) -> list[str]:
     return [key for key in (names.SWAP_TAINT, names.STARTUP_TAINT) if has_taint(node, key)]
 
 
-def _our_entries(csinode: Json | None) -> dict[str, Entry]:
+def _our_entries(csinode: Json | None) -> dict[str, DriverEntry]:
     entries = entries_of(csinode)
     return {driver: entry for driver, entry in entries.items() if entry.touched or entry.pin is not None}

@@ -13,7 +13,7 @@ from nodeagent.kube import csinode as csinodes
 from nodeagent.kube.api import CSI_NODES, Api, retry_on_conflict
 from nodeagent.kube.node import set_taint
 from nodeagent.limits.csinode import (
-    Entry,
+    DriverEntry,
     annotated,
     annotations_for,
     count_text,
@@ -27,7 +27,7 @@ from nodeagent.limits.csinode import (
 SETTLE_SECONDS = 1.0
 
 
-def swap(api: Api, node_name: str, targets: Mapping[str, Entry]) -> None:
+def swap(api: Api, node_name: str, targets: Mapping[str, DriverEntry]) -> None:
     set_taint(api, node_name, names.SWAP_TAINT, present=True)
     time.sleep(SETTLE_SECONDS)
     retry_on_conflict(lambda: _remove_entries(api, node_name, targets))
@@ -60,7 +60,7 @@ def restore_entries(api: Api, node_name: str) -> Json:
     return retry_on_conflict(attempt)
 
 
-def _remove_entries(api: Api, node_name: str, targets: Mapping[str, Entry]) -> None:
+def _remove_entries(api: Api, node_name: str, targets: Mapping[str, DriverEntry]) -> None:
     csinode = api.get(f"{CSI_NODES}/{node_name}")
     entries = entries_of(csinode)
     drivers = drivers_of(csinode)

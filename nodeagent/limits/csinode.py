@@ -17,7 +17,7 @@ def as_answer(count: int | None) -> int:
 
 
 @dataclass(frozen=True)
-class Entry:
+class DriverEntry:
     """What a CSINode holds for one driver."""
 
     registered: bool = False
@@ -87,14 +87,14 @@ def _count_writers(csinode: Json | None) -> dict[str, str]:
     }
 
 
-def entries_of(csinode: Json | None) -> dict[str, Entry]:
+def entries_of(csinode: Json | None) -> dict[str, DriverEntry]:
     """Every driver that has an entry, or an annotation of ours."""
     counts = {driver["name"]: dig(driver, "allocatable", "count") for driver in drivers_of(csinode)}
     pins = {driver: parse_pin(text) for driver, text in annotated(csinode, names.PIN_PREFIX).items()}
     answers = annotated(csinode, names.ANSWER_PREFIX)
     writers = _count_writers(csinode)
     return {
-        driver: Entry(
+        driver: DriverEntry(
             registered=driver in counts,
             count=counts.get(driver),
             pin=INVALID_PIN if pins.get(driver, 0) is None else pins.get(driver),
@@ -114,7 +114,7 @@ def with_count(driver: Json, count: int | None) -> Json:
     return rest if count is None else rest | {"allocatable": {"count": count}}
 
 
-def annotations_for(entries: Mapping[str, Entry]) -> dict[str, str | None]:
+def annotations_for(entries: Mapping[str, DriverEntry]) -> dict[str, str | None]:
     annotations: dict[str, str | None] = {}
     for driver, entry in entries.items():
         pin, answer = entry.pin, entry.saved_answer

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from nodeagent.base.quantities import NO_LIMIT
 from nodeagent.base.values import value
-from nodeagent.limits.csinode import Entry, as_answer
+from nodeagent.limits.csinode import DriverEntry, as_answer
 
 
 @value
@@ -25,8 +25,8 @@ class Abilities:
 
 
 @dataclass(frozen=True)
-class Case:
-    entry: Entry
+class CountState:
+    entry: DriverEntry
     limit: int | None = None
     answer: int | None = None  # The driver's latest, which may be newer than the saved one.
     has_csi_driver: bool = False
@@ -61,9 +61,9 @@ class Case:
 
 @dataclass(frozen=True)
 class Plan:
-    entry: Entry  # To write in place, now.
+    entry: DriverEntry  # To write in place, now.
     verdict: Verdict | None  # Once that is written. None where there is nothing to judge.
-    swap_to: Entry | None = None
+    swap_to: DriverEntry | None = None
 
 
 ENFORCED = Verdict(True, "Enforced")
@@ -74,79 +74,79 @@ HOLDER_MISSING = (
 )
 
 
-def plan(case: Case, can: Abilities, allow_swap: bool) -> Plan:
-    if not case.entry.registered:
-        result = _plan_unregistered(case, can, allow_swap)
-    elif case.settled:
-        result = Plan(case.entry, ENFORCED)
+def plan(state: CountState, can: Abilities, allow_swap: bool) -> Plan:
+    if not state.entry.registered:
+        result = _plan_unregistered(state, can, allow_swap)
+    elif state.settled:
+        result = Plan(state.entry, ENFORCED)
     elif can.mutable:
-        result = _plan_mutable(case, can)
+        result = _plan_mutable(state, can)
     else:
-        result = _plan_immutable(case, can, allow_swap)
-    return replace(result, verdict=None) if case.limit is None else result
+        result = _plan_immutable(state, can, allow_swap)
+    return replace(result, verdict=None) if state.limit is None else result
 
 
-def _with_count(case: Case, count: int | None, pinned: bool) -> Entry:
-    if count == case.own_count:
-        return Entry(registered=True, count=count)
-    return Entry(True, count, pin=count if pinned else None, saved_answer=as_answer(case.own_count))
+def _with_count(state: CountState, count: int | None, pinned: bool) -> DriverEntry:
+    if count == state.own_count:
+        return DriverEntry(registered=True, count=count)
+    return DriverEntry(True, count, pin=count if pinned else None, saved_answer=as_answer(state.own_count))
 
 
-def _plan_unregistered(case: Case, can: Abilities, allow_swap: bool) -> Plan:
-    entry = Entry()
-    if not case.settled and case.goal != case.own_count:
+def _plan_unregistered(state: CountState, can: Abilities, allow_swap: bool) -> Plan:
+    entry = DriverEntry()
+    if not state.settled and state.goal != state.own_count:
         # A pin that waits for the entry brings it back with the right count.
-        pinned = case.entry.pin is not None or (can.holder and (can.mutable or allow_swap))
-        entry = Entry(pin=case.goal, saved_answer=as_answer(case.own_count)) if pinned else case.entry
-    if not case.has_csi_driver:
+        pinned = state.entry.pin is not None or (can.holder and (can.mutable or allow_swap))
+        entry = DriverEntry(pin=state.goal, saved_answer=as_answer(state.own_count)) if pinned else state.entry
+    if not state.has_csi_driver:
         return Plan(entry, None)
-    if case.key_suffices:
+    if state.key_suffices:
         return Plan(entry, ENFORCED)
     message = "the CSINode has no entry for the driver. Check that its node plugin runs on this node"
     return Plan(entry, Verdict(False, "DriverNotRegistered", message))
 
 
-def _plan_mutable(case: Case, can: Abilities) -> Plan:
+def _plan_mutable(state: CountState, can: Abilities) -> Plan:
     # A pin outlives a holder's outage, so that the holder takes over again as soon as it is back.
-    pinned = can.holder or case.entry.pin is not None
-    contested = case.has_update_period and not can.holder and case.goal != case.own_count
-    if contested and case.entry.count != case.goal:
+    pinned = can.holder or state.entry.pin is not None
+    contested = state.has_update_period and not can.holder and state.goal != state.own_count
+    if contested and state.entry.count != state.goal:
         message = (
-            f"{mismatch(case)}, and the kubelet would overwrite any change. "
+            f"{mismatch(state)}, and the kubelet would overwrite any change. "
             f"Install {_HOLDER}, or remove nodeAllocatableUpdatePeriodSeconds from the CSIDriver"
         )
-        entry = replace(case.entry, pin=case.goal if pinned else None)
+        entry = replace(state.entry, pin=state.goal if pinned else None)
         return Plan(entry, Verdict(False, "KubeletOverwrites", message))
-    if case.entry.count == case.goal and not pinned and not case.entry.touched:
-        return Plan(case.entry, ENFORCED)
-    return Plan(_with_count(case, case.goal, pinned), ENFORCED)
+    if state.entry.count == state.goal and not pinned and not state.entry.touched:
+        return Plan(state.entry, ENFORCED)
+    return Plan(_with_count(state, state.goal, pinned), ENFORCED)
 
 
-def _plan_immutable(case: Case, can: Abilities, allow_swap: bool) -> Plan:
-    count = case.entry.count
+def _plan_immutable(state: CountState, can: Abilities, allow_swap: bool) -> Plan:
+    count = state.entry.count
     # Under a holder, a pin that differs from an immutable count makes every write to the CSINode fail.
-    entry = _with_count(case, count, pinned=True) if case.entry.is_ours else Entry(registered=True, count=count)
+    entry = _with_count(state, count, pinned=True) if state.entry.is_ours else DriverEntry(registered=True, count=count)
 
     swap_to = None
-    if count != case.goal and allow_swap and can.holder:
-        swap_to = _with_count(case, case.goal, pinned=True)
-    elif entry.touched and (can.holder_lost or case.goal == case.own_count):
-        swap_to = _with_count(case, case.own_count, pinned=False)
+    if count != state.goal and allow_swap and can.holder:
+        swap_to = _with_count(state, state.goal, pinned=True)
+    elif entry.touched and (can.holder_lost or state.goal == state.own_count):
+        swap_to = _with_count(state, state.own_count, pinned=False)
 
-    if count == case.goal:
+    if count == state.goal:
         return Plan(entry, ENFORCED, swap_to)
-    if swap_to and swap_to.count == case.goal:
+    if swap_to and swap_to.count == state.goal:
         remedy = "A swap is scheduled"
     else:
         needs = [need for need, met in ((_HOLDER, can.holder), ("--allow-swap", allow_swap)) if not met]
         remedy = f"Enable the feature gate MutableCSINodeAllocatableCount, or add {' and '.join(needs)}"
-    message = f"{mismatch(case)}, and this cluster does not let it change in place. {remedy}"
+    message = f"{mismatch(state)}, and this cluster does not let it change in place. {remedy}"
     return Plan(entry, Verdict(False, "CountImmutable", message), swap_to)
 
 
-def mismatch(case: Case) -> str:
-    count = "unset" if case.entry.count is None else case.entry.count
-    return f"the limit is {case.limit} but the CSINode count is {count}"
+def mismatch(state: CountState) -> str:
+    count = "unset" if state.entry.count is None else state.entry.count
+    return f"the limit is {state.limit} but the CSINode count is {count}"
 
 
 def condition_for(verdicts: Mapping[str, Verdict | None]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from nodeagent.findings import Device
-from nodeagent.limits.volumes import Attachment, FollowedVolume, Volumes, VolumeState
+from nodeagent.limits.volumes import AttachmentState, FollowedVolume, ListedHandles, VolumeState
 
 UNNAMED_DISK = Device("disk", "")
 
@@ -79,7 +79,7 @@ class Ownership:
         self._matched: set[str] = set()
         self._judged_at = -math.inf
 
-    def see(self, devices: Sequence[Device], listed: Volumes, now: float) -> None:
+    def see(self, devices: Sequence[Device], listed: ListedHandles, now: float) -> None:
         self._see_volumes(listed, now)
         self._see_disks(_slot_disks(devices), now)
         self._match()
@@ -91,13 +91,13 @@ class Ownership:
         handles += [handle for handle, volume in self._relied_on().items() if volume.last_news <= asked_before]
         return list(dict.fromkeys(handles))
 
-    def see_attachment(self, handle: str, attachment: Attachment, now: float) -> None:
-        if attachment is not Attachment.ABSENT:
+    def see_attachment(self, handle: str, attachment: AttachmentState, now: float) -> None:
+        if attachment is not AttachmentState.ABSENT:
             self._volumes.setdefault(handle, FollowedVolume(VolumeState.UNLISTED, now, now))
         if handle in self._volumes:
             self._volumes[handle].see_attachment(attachment, now)
         for disk in self._disks.values():
-            if attachment is Attachment.ABSENT and handle in disk.unasked_handles:
+            if attachment is AttachmentState.ABSENT and handle in disk.unasked_handles:
                 disk.unattached_at[handle] = now
 
     def judge(self, scanned_at: float) -> None:
@@ -141,7 +141,7 @@ class Ownership:
         ends = (disk.foreign_from(self._grace) for disk in waiting)
         return min([self._judged_at + self._recheck, *(end for end in ends if end > self._judged_at)])
 
-    def _see_volumes(self, listed: Volumes, now: float) -> None:
+    def _see_volumes(self, listed: ListedHandles, now: float) -> None:
         for handle in listed.handles:
             state = VolumeState.ATTACHED if handle in listed.attached else VolumeState.ATTACHING
             self._volumes.setdefault(handle, FollowedVolume(state, now, now)).enter(state, now)

@@ -16,7 +16,7 @@ _INCONCLUSIVE_ERROR = re.compile(r"deadline|cancel|timed? ?out|throttl|too ?many
 
 
 @dataclass(frozen=True)
-class Volumes:
+class ListedHandles:
     """The handles of one driver's volumes, as the Node lists them."""
 
     attached: frozenset[str] = frozenset()
@@ -27,11 +27,11 @@ class Volumes:
         return self.attached | self.in_use
 
 
-def listed_volumes(node: Json) -> dict[str, Volumes]:
+def listed_volumes(node: Json) -> dict[str, ListedHandles]:
     attached = _by_driver([volume["name"] for volume in dig(node, "status", "volumesAttached") or ()])
     in_use = _by_driver(dig(node, "status", "volumesInUse") or ())
     return {
-        driver: Volumes(frozenset(attached.get(driver, ())), frozenset(in_use.get(driver, ())))
+        driver: ListedHandles(frozenset(attached.get(driver, ())), frozenset(in_use.get(driver, ())))
         for driver in attached.keys() | in_use.keys()
     }
 
@@ -49,7 +49,7 @@ def attachment_name(handle: str, driver: str, node_name: str) -> str:
     return "csi-" + hashlib.sha256(f"{handle}{driver}{node_name}".encode()).hexdigest()
 
 
-class Attachment(enum.Enum):
+class AttachmentState(enum.Enum):
     """What a VolumeAttachment says."""
 
     ABSENT = enum.auto()
@@ -58,13 +58,13 @@ class Attachment(enum.Enum):
     ATTACHED = enum.auto()  # It says so until the detach has succeeded.
 
 
-def read_attachment(attachment: Json | None) -> Attachment:
+def attachment_state(attachment: Json | None) -> AttachmentState:
     if attachment is None:
-        return Attachment.ABSENT
+        return AttachmentState.ABSENT
     if dig(attachment, "status", "attached"):
-        return Attachment.ATTACHED
+        return AttachmentState.ATTACHED
     error = dig(attachment, "status", "attachError", "message")
-    return Attachment.REFUSED if error and not _INCONCLUSIVE_ERROR.search(error) else Attachment.PENDING
+    return AttachmentState.REFUSED if error and not _INCONCLUSIVE_ERROR.search(error) else AttachmentState.PENDING
 
 
 class VolumeState(enum.Enum):
@@ -81,15 +81,15 @@ class FollowedVolume:
     state: VolumeState
     first_seen: float
     since: float  # When it entered its state.
-    attachment: Attachment | None = None  # None until it has been looked up in this state.
+    attachment: AttachmentState | None = None  # None until it has been looked up in this state.
     looked_up_at: float = -math.inf
 
     def enter(self, state: VolumeState, now: float) -> None:
         if state is not self.state:
             self.state, self.since, self.attachment = state, now, None
 
-    def see_attachment(self, attachment: Attachment, now: float) -> None:
-        if attachment is Attachment.ABSENT and self.state is VolumeState.UNLISTED:
+    def see_attachment(self, attachment: AttachmentState, now: float) -> None:
+        if attachment is AttachmentState.ABSENT and self.state is VolumeState.UNLISTED:
             self.enter(VolumeState.GONE, now)
         self.attachment, self.looked_up_at = attachment, now
 
@@ -110,7 +110,7 @@ class FollowedVolume:
         """For disks with no id. A volume that is stuck without one must not hide a foreign disk for ever."""
         if not self.is_in_transit:
             return True
-        if self.attachment is Attachment.REFUSED:
+        if self.attachment is AttachmentState.REFUSED:
             return False
-        vouched_at = self.last_news if self.attachment is Attachment.ATTACHED else self.since
+        vouched_at = self.last_news if self.attachment is AttachmentState.ATTACHED else self.since
         return now < vouched_at + max(grace, LONGEST_TRANSIT_SECONDS)

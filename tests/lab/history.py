@@ -6,7 +6,7 @@ import threading
 from nodeagent.base.keys import volume_keys
 from nodeagent.base.names import EBS
 from nodeagent.kube.api import CSI_NODES, NODES, Api, ApiError
-from nodeagent.limits.csinode import Entry, entries_of
+from nodeagent.limits.csinode import DriverEntry, entries_of
 
 
 class History:
@@ -34,7 +34,7 @@ class History:
 
     def _number_in(self, item):
         if item["kind"] == "CSINode":
-            return entries_of(item).get(self._driver, Entry()).count
+            return entries_of(item).get(self._driver, DriverEntry()).count
         text = item["status"]["capacity"].get(self._key)
         return text and int(text)
 

@@ -7,7 +7,7 @@ import pytest
 
 from nodeagent.findings import Device
 from nodeagent.limits.ownership import Ownership
-from nodeagent.limits.volumes import Attachment, Volumes, read_attachment
+from nodeagent.limits.volumes import AttachmentState, ListedHandles, attachment_state
 from tests.lab import REPOSITORY, disk_model, released
 from tests.lab.process import run
 
@@ -24,10 +24,10 @@ class Agent:
 
     def look(self, machine):
         ownership, now = self._ownership, machine.now
-        ownership.see(machine.devices(), Volumes(machine.listed("attached"), machine.listed("in use")), now)
+        ownership.see(machine.devices(), ListedHandles(machine.listed("attached"), machine.listed("in use")), now)
         with contextlib.suppress(disk_model.LookupFailedError):
             for handle in ownership.lookups(now):
-                ownership.see_attachment(handle, read_attachment(machine.attachment(handle)), now)
+                ownership.see_attachment(handle, attachment_state(machine.attachment(handle)), now)
         ownership.judge(now)
         return ownership.foreign
 
@@ -48,14 +48,18 @@ def counts(*scans, remembered=None, attachments=None):
     """A scan is a time, the disks with no id, and the volumes attached and in use: each a letter."""
     ownership = Ownership(120, None if remembered is None else [Device("disk", "")] * remembered)
     for now, disks, attached, in_use in scans:
-        ownership.see([Device("disk", name) for name in disks], Volumes(frozenset(attached), frozenset(in_use)), now)
+        ownership.see(
+            [Device("disk", name) for name in disks], ListedHandles(frozenset(attached), frozenset(in_use)), now
+        )
         for handle in ownership.lookups(now):
-            ownership.see_attachment(handle, (attachments or {}).get(handle, Attachment.ABSENT), now)
+            ownership.see_attachment(handle, (attachments or {}).get(handle, AttachmentState.ABSENT), now)
         ownership.judge(now)
         yield len(ownership.foreign)
 
 
-HELD, PENDING, REFUSED = ({"v": state} for state in (Attachment.ATTACHED, Attachment.PENDING, Attachment.REFUSED))
+HELD, PENDING, REFUSED = (
+    {"v": state} for state in (AttachmentState.ATTACHED, AttachmentState.PENDING, AttachmentState.REFUSED)
+)
 
 
 @pytest.mark.parametrize(
@@ -134,10 +138,15 @@ def test_volumes_that_never_stop_coming_and_going_hide_no_disk():
 def test_a_named_disk_is_kubernetes_until_its_attachment_is_gone_and_a_grace_has_passed():
     ownership, disk = Ownership(120), Device("disk", "sdb", handle="projects/*/regions/*/disks/data")
     handle = "projects/p/regions/r/disks/data"
-    ownership.see([disk], Volumes(frozenset({handle})), 0)
+    ownership.see([disk], ListedHandles(frozenset({handle})), 0)
     seen = []
-    for now, attachment in [(1, None), (1e6, Attachment.ATTACHED), (2e6, Attachment.ABSENT), (2e6 + 120, None)]:
-        ownership.see([disk], Volumes(), now)
+    for now, attachment in [
+        (1, None),
+        (1e6, AttachmentState.ATTACHED),
+        (2e6, AttachmentState.ABSENT),
+        (2e6 + 120, None),
+    ]:
+        ownership.see([disk], ListedHandles(), now)
         if attachment:
             assert ownership.lookups(now) == [handle]
             ownership.see_attachment(handle, attachment, now)
@@ -148,8 +157,8 @@ def test_a_named_disk_is_kubernetes_until_its_attachment_is_gone_and_a_grace_has
 
 def test_a_disk_with_no_attachment_counts_only_if_a_later_scan_still_shows_it():
     ownership, disk = Ownership(120, []), Device("disk", "nvme1", handle="vol-1", generation=7)
-    ownership.see([disk], Volumes(), 10)
-    ownership.see_attachment("vol-1", Attachment.ABSENT, 11)
+    ownership.see([disk], ListedHandles(), 10)
+    ownership.see_attachment("vol-1", AttachmentState.ABSENT, 11)
     ownership.judge(scanned_at=9)
     assert (ownership.foreign, ownership.next_scan) == ((), 11)
     ownership.judge(scanned_at=11)
@@ -159,10 +168,10 @@ def test_a_disk_with_no_attachment_counts_only_if_a_later_scan_still_shows_it():
 @pytest.mark.parametrize(
     ("message", "state"),
     [
-        ("rpc error: code = Internal desc = could not find enough disk luns", Attachment.REFUSED),
-        ("rpc error: code = DeadlineExceeded desc = context deadline exceeded", Attachment.PENDING),
-        ("rpc error: code = Internal desc = TooManyRequests", Attachment.PENDING),
+        ("rpc error: code = Internal desc = could not find enough disk luns", AttachmentState.REFUSED),
+        ("rpc error: code = DeadlineExceeded desc = context deadline exceeded", AttachmentState.PENDING),
+        ("rpc error: code = Internal desc = TooManyRequests", AttachmentState.PENDING),
     ],
 )
 def test_only_a_clear_refusal_shows_that_no_disk_came(message, state):
-    assert read_attachment({"status": {"attached": False, "attachError": {"message": message}}}) is state
+    assert attachment_state({"status": {"attached": False, "attachError": {"message": message}}}) is state

@@ -8,7 +8,7 @@ from nodeagent.base import names
 from nodeagent.base.keys import VOLUMES_PREFIX
 from nodeagent.base.objects import Json, annotations_of, dig, key_of
 from nodeagent.base.text import brief
-from nodeagent.controller.admission import Answer, Request
+from nodeagent.controller.admission import Request, Response
 from nodeagent.controller.quota.budget import ASKS, Terms, read_asks, read_terms
 from nodeagent.controller.quota.cache import Cache, project_of
 from nodeagent.controller.quota.scopes import priority_classes_of
@@ -23,7 +23,7 @@ class Checks:
         self._cache = cache
         self._validity = validity
 
-    async def check(self, request: Request) -> Answer:
+    async def check(self, request: Request) -> Response:
         checks = {
             "ResourceQuota": self._quota,
             "PriorityClass": self._class_deletion,
@@ -32,37 +32,37 @@ class Checks:
         }
         return await asyncio.to_thread(checks[request.kind["kind"]], request)
 
-    def _quota(self, request: Request) -> Answer:
+    def _quota(self, request: Request) -> Response:
         new, old = (priority_classes_of(q) if slot_keys(q) else set() for q in (request.object, request.old_object))
         for name in sorted(new - old):
             if self._api.find_named(PRIORITY_CLASSES, name) is None:
-                return Answer(f"the quota names the PriorityClass {name!r}, which does not exist")
-        return Answer(warnings=list(self._key_warnings(hard_of(request.object))))
+                return Response(f"the quota names the PriorityClass {name!r}, which does not exist")
+        return Response(warnings=list(self._key_warnings(hard_of(request.object))))
 
-    def _class_deletion(self, request: Request) -> Answer:
+    def _class_deletion(self, request: Request) -> Response:
         name = (request.old_object or {})["metadata"]["name"]
         quotas = self._api.items(RESOURCE_QUOTAS)
         users = [key_of(quota) for quota in quotas if slot_keys(quota) and name in priority_classes_of(quota)]
-        return Answer(brief(f"slot quotas name the PriorityClass {name}: {', '.join(users)}") if users else None)
+        return Response(brief(f"slot quotas name the PriorityClass {name}: {', '.join(users)}") if users else None)
 
-    def _namespace(self, request: Request) -> Answer:
+    def _namespace(self, request: Request) -> Response:
         new, old = (annotations_of(item).get(names.QUOTA_ANNOTATION) for item in (request.object, request.old_object))
         try:
             asks = self._validity.check(read_asks(request.object), ASKS) if new != old else {}
         except ValueError as error:
-            return Answer(brief(str(error)))
+            return Response(brief(str(error)))
         warnings = list(self._key_warnings(asks))
         if (project := project_of(request.object)) and not self._api.find_named(PROJECT_QUOTAS, project):
             warnings.append(f"there is no ProjectQuota named {project}, so it sets no limits")
-        return Answer(warnings=warnings)
+        return Response(warnings=warnings)
 
-    def _project(self, request: Request) -> Answer:
+    def _project(self, request: Request) -> Response:
         project = request.object or {}
         try:
             terms = self._validity.check_terms(read_terms(project, self._cache.published))
         except ValueError as error:
-            return Answer(brief(str(error)))
-        return Answer(warnings=[*_idle_fields(project, terms), *self._key_warnings(terms.budget)])
+            return Response(brief(str(error)))
+        return Response(warnings=[*_idle_fields(project, terms), *self._key_warnings(terms.budget)])
 
     def _key_warnings(self, keys: Iterable[str]) -> Iterator[str]:
         published = [key for key, slots in self._cache.published.items() if slots]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from nodeagent.controller.admission import Answer, Request, Webhook
+from nodeagent.controller.admission import Request, Response, Webhook
 from nodeagent.controller.lease import Lease
 from nodeagent.controller.quota.cache import Cache
 from nodeagent.controller.quota.checks import Checks
@@ -57,7 +57,7 @@ class QuotaService:
         return all(watch.synced for watch in self._cache.watches)
 
     def _when_ready(self, webhook: Webhook) -> Webhook:
-        async def guarded(request: Request) -> Answer:
+        async def guarded(request: Request) -> Response:
             if problem := self.unready():
                 raise ApiError(0, problem)
             return await webhook(request)

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nodeagent.base.objects import Json, version_of
-from nodeagent.controller.admission import Answer, Request
+from nodeagent.controller.admission import Request, Response
 from nodeagent.controller.quota.cache import LIVE_PODS, Cache, trim_pod
 from nodeagent.controller.quota.ledger import VERSION, Ledger, LedgerStore, Reservation
-from nodeagent.controller.quota.slots import Counter, PodUse, lines_of, read_use
+from nodeagent.controller.quota.slots import PodUse, SlotCounter, read_use, slot_quotas_in
 from nodeagent.controller.quota.verdicts import Applicant, judge
 from nodeagent.fleet.storage import is_live
 from nodeagent.kube.api import Api, ApiError, in_namespace
@@ -36,11 +36,11 @@ class Gate:
 
         self._account = account
 
-    async def admit(self, request: Request) -> Answer:
+    async def admit(self, request: Request) -> Response:
         if request.kind["kind"] == "ResourceQuota":  # The leader's dry run, to learn that requests get this far.
-            return Answer(refusal=PROOF)
+            return Response(refusal=PROOF)
         if (pod := read_use(request.object or {})) is None:
-            return Answer()
+            return Response()
         if request.namespace not in self._waiting:
             self._waiting[request.namespace] = []
             task = asyncio.create_task(self._serve(request.namespace))
@@ -48,7 +48,7 @@ class Gate:
             task.add_done_callback(self._tasks.discard)
         refusal: asyncio.Future[str | None] = asyncio.Future()
         self._waiting[request.namespace].append((Applicant(pod, request.dry_run), refusal))
-        return Answer(refusal=await asyncio.shield(refusal))
+        return Response(refusal=await asyncio.shield(refusal))
 
     async def _serve(self, namespace: str) -> None:
         while batch := self._waiting[namespace]:
@@ -100,18 +100,18 @@ class Account:
                 return refusals
         raise ApiError(0, f"cannot write the ledger of {self._namespace}: it keeps changing")
 
-    def _counter(self, applicants: Sequence[Applicant]) -> Counter:
+    def _counter(self, applicants: Sequence[Applicant]) -> SlotCounter:
         """Reads live whatever may have been created just before these pods."""
         cached, live = self._cache.storage, storage_on_demand(self._api)
-        lines = lines_of(self._cache.quotas_in.get(self._namespace))
-        lines = lines or lines_of(self._api.items(in_namespace(self._namespace, "resourcequotas")))
+        quotas = slot_quotas_in(self._cache.quotas_in.get(self._namespace))
+        quotas = quotas or slot_quotas_in(self._api.items(in_namespace(self._namespace, "resourcequotas")))
         asked = {entry.claim for pod, _ in applicants for entry in pod.volumes if not entry.template}
         storage = replace(
             cached,
             claim=lambda name: cached.claim(name) or (live.claim(name) if name in asked else None),
             persistent_volume=lambda name: cached.persistent_volume(name) or live.persistent_volume(name),
         )
-        return Counter(lines, storage, self._cache.default_class)
+        return SlotCounter(quotas, storage, self._cache.default_class)
 
     def _review(self, ledger: Ledger) -> tuple[list[PodUse], Ledger]:
         """The live pods, and the ledger without the reservations that are no longer needed."""

@@ -9,7 +9,7 @@ from nodeagent.controller.quota.cache import Cache
 from nodeagent.controller.quota.companions import companions_of, is_class_key
 from nodeagent.controller.quota.gate import PROOF
 from nodeagent.controller.quota.notices import Notices
-from nodeagent.controller.quota.slots import Counter, lines_of, slot_keys, used_of
+from nodeagent.controller.quota.slots import SlotCounter, slot_keys, slot_quotas_in, used_of
 from nodeagent.kube.api import NAMESPACES, Api, ApiError, in_namespace
 from nodeagent.kube.events import Event
 
@@ -33,11 +33,11 @@ class Namespaces:
 
     def show_used(self, name: str) -> None:
         quotas = self._quotas(name)
-        counter = Counter(lines_of(quotas.values()), self._cache.storage, self._cache.default_class)
-        charges = counter.charges(pod["use"] for pod in self._cache.pods_in.get(name) if counter.lines)
+        counter = SlotCounter(slot_quotas_in(quotas.values()), self._cache.storage, self._cache.default_class)
+        charges = counter.charges(pod["use"] for pod in self._cache.pods_in.get(name) if counter.quotas)
         for quota_name, quota in quotas.items():
             used = {found.key: found.used_in(quotas.get(name_of(found.quota))) for found in companions_of(quota)}
-            used |= {line.key: str(len(charges[line])) for line in counter.lines if line.quota == quota_name}
+            used |= {slots.key: str(len(charges[slots])) for slots in counter.quotas if slots.name == quota_name}
             self._write_used(in_namespace(name, "resourcequotas", f"{quota_name}/status"), quota, used)
 
     def _quotas(self, namespace: str) -> dict[str, Json]:

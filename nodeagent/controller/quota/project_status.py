@@ -12,7 +12,7 @@ CONDITION = "WithinBudget"
 
 
 @value
-class Entry:
+class MemberStatus:
     """One namespace. Entries stand in the order in which they joined."""
 
     name: str
@@ -21,9 +21,11 @@ class Entry:
     used: Mapping[str, str]
 
 
-def entries_of(project: Json | None) -> dict[str, Entry]:
+def members_of(project: Json | None) -> dict[str, MemberStatus]:
     return {
-        found["name"]: Entry(found["name"], found.get("asked", {}), found.get("granted", {}), found.get("used", {}))
+        found["name"]: MemberStatus(
+            found["name"], found.get("asked", {}), found.get("granted", {}), found.get("used", {})
+        )
         for found in dig(project, "status", "namespaces") or ()
     }
 
@@ -33,7 +35,7 @@ def _total(keys: Iterable[str], parts: Iterable[Mapping[str, str]]) -> Amounts:
     return {key: sum((part.get(key, ZERO) for part in amounts), ZERO) for key in keys}
 
 
-def status_for(project: Json, budget: Amounts, entries: Sequence[Entry]) -> Json:
+def status_for(project: Json, budget: Amounts, entries: Sequence[MemberStatus]) -> Json:
     granted = _total(budget, (entry.granted for entry in entries))
     totals = {"budget": budget, "granted": granted, "used": _total(budget, (entry.used for entry in entries))}
     over = [

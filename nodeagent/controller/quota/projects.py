@@ -27,7 +27,7 @@ from nodeagent.controller.quota.budget import (
 from nodeagent.controller.quota.cache import Cache, project_of
 from nodeagent.controller.quota.companions import is_class_key
 from nodeagent.controller.quota.notices import Notices
-from nodeagent.controller.quota.project_status import Entry
+from nodeagent.controller.quota.project_status import MemberStatus
 from nodeagent.controller.quota.slots import hard_of, used_of
 from nodeagent.controller.quota.validity import Validity
 from nodeagent.kube.api import NAMESPACES, PROJECT_QUOTAS, Api, ApiError, in_namespace
@@ -37,7 +37,7 @@ QUOTA_NAME = "project"
 
 
 @dataclass
-class Seat:
+class Tenant:
     """A namespace that belongs to the project, or still holds its quota."""
 
     name: str
@@ -61,69 +61,77 @@ class Projects:
 
     def reconcile(self, name: str) -> None:
         # The quotas are read before the project, so that writing them fails if a later leader has done so.
-        known = self._cached_seats(name)
+        known = self._cached_tenants(name)
         project = self._api.find(f"{PROJECT_QUOTAS}/{name}")
-        entries = project_status.entries_of(project)
-        seats = list(self._seats(name, known, entries))
+        entries = project_status.members_of(project)
+        tenants = list(self._tenants(name, known, entries))
         try:
             terms = self._validity.check_terms(read_terms(project or {}, self._cache.published))
         except ValueError as error:
-            self._report_invalid(project or {}, seats, f"{error}. No grant is made or changed")
+            self._report_invalid(project or {}, tenants, f"{error}. No grant is made or changed")
             return
 
-        members = [self._member(name, terms, seat, project, entries.get(seat.name)) for seat in seats]
+        members = [self._member(name, terms, tenant, project, entries.get(tenant.name)) for tenant in tenants]
         grants = share(terms, members)
         if project:
             recorded = [
-                Entry(seat.name, amount_texts(member.wants), amount_texts(grant.amounts), used_of(seat.quota))
-                for seat, member, grant in zip(seats, members, grants, strict=True)
+                MemberStatus(
+                    tenant.name, amount_texts(member.wants), amount_texts(grant.amounts), used_of(tenant.quota)
+                )
+                for tenant, member, grant in zip(tenants, members, grants, strict=True)
             ]
             self._write_status(project, project_status.status_for(project, terms.budget, recorded))
 
         failures = []
-        for seat, member, grant in zip(seats, members, grants, strict=True):
-            if seat.is_active_in(name):
+        for tenant, member, grant in zip(tenants, members, grants, strict=True):
+            if tenant.is_active_in(name):
                 if not project:
-                    seat.warn("UnknownProject", f"There is no ProjectQuota named {name}, so it sets no limits here")
-                _explain(name, terms, seat, member, grant)
-                failures.append(self._write_quota(name, seat, grant.amounts))
-                self._notices.tell(seat.name, seat.events)
+                    tenant.warn("UnknownProject", f"There is no ProjectQuota named {name}, so it sets no limits here")
+                _explain(name, terms, tenant, member, grant)
+                failures.append(self._write_quota(name, tenant, grant.amounts))
+                self._notices.tell(tenant.name, tenant.events)
         if failure := next(filter(None, failures), None):
             raise failure
 
-    def _cached_seats(self, project: str) -> dict[str, Seat]:
+    def _cached_tenants(self, project: str) -> dict[str, Tenant]:
         members = sorted(self._cache.members.get(project), key=_age)
         holders = filter(None, map(namespace_of, self._cache.quotas_of_project.get(project)))
         return {
-            name: Seat(name, self._cache.namespaces.get(name), self._cache.quotas.get(f"{name}/{QUOTA_NAME}"))
+            name: Tenant(name, self._cache.namespaces.get(name), self._cache.quotas.get(f"{name}/{QUOTA_NAME}"))
             for name in (*map(name_of, members), *holders)
         }
 
-    def _seats(self, project: str, known: Mapping[str, Seat], entries: Mapping[str, Entry]) -> Iterator[Seat]:
-        """Oldest first. A namespace gives up its seat only when the API server itself says that it has left."""
+    def _tenants(
+        self, project: str, known: Mapping[str, Tenant], entries: Mapping[str, MemberStatus]
+    ) -> Iterator[Tenant]:
+        """Oldest first. A namespace gives up its place only when the API server itself says that it has left."""
         for name in dict.fromkeys([*entries, *known]):
-            seat = known.get(name)
-            if seat is None or project_of(seat.namespace) != project:
+            tenant = known.get(name)
+            if tenant is None or project_of(tenant.namespace) != project:
                 path = in_namespace(name, "resourcequotas", QUOTA_NAME)
-                seat = Seat(name, self._api.find(f"{NAMESPACES}/{name}"), self._api.find(path))
-                if not project_of(seat.namespace) and project_of(seat.quota) == project:
+                tenant = Tenant(name, self._api.find(f"{NAMESPACES}/{name}"), self._api.find(path))
+                if not project_of(tenant.namespace) and project_of(tenant.quota) == project:
                     self._api.delete(path)
-                    seat.quota = None
-            if project_of(seat.namespace) != project:
-                if project_of(seat.quota) == project:  # It is moving, and its new project has yet to write its quota.
-                    yield seat
-                elif not project_of(seat.namespace):
+                    tenant.quota = None
+            if project_of(tenant.namespace) != project:
+                if project_of(tenant.quota) == project:  # It is moving, and its new project has yet to write its quota.
+                    yield tenant
+                elif not project_of(tenant.namespace):
                     self._notices.tell(name, {})
-            elif seat.quota and not project_of(seat.quota) and name not in entries:
-                seat.warn("QuotaNameTaken", f"Rename the ResourceQuota {QUOTA_NAME}: project {project} needs that name")
-                self._notices.tell(name, seat.events)
+            elif tenant.quota and not project_of(tenant.quota) and name not in entries:
+                tenant.warn(
+                    "QuotaNameTaken", f"Rename the ResourceQuota {QUOTA_NAME}: project {project} needs that name"
+                )
+                self._notices.tell(name, tenant.events)
             else:
-                yield seat
+                yield tenant
 
-    def _member(self, name: str, terms: Terms, seat: Seat, project: Json | None, entry: Entry | None) -> Member:
-        is_ours = project_of(seat.quota) == name
+    def _member(
+        self, name: str, terms: Terms, tenant: Tenant, project: Json | None, entry: MemberStatus | None
+    ) -> Member:
+        is_ours = project_of(tenant.quota) == name
         hard, enforced = (
-            read_amounts(dig(seat.quota, part, "hard") if is_ours else None) for part in ("spec", "status")
+            read_amounts(dig(tenant.quota, part, "hard") if is_ours else None) for part in ("spec", "status")
         )
         if (earlier_budget := dig(project, "status", "budget")) is None:
             granted = hard  # A ProjectQuota that is restored from a backup has no status.
@@ -131,35 +139,35 @@ class Projects:
             # Not a quota that was copied here, and not a limit that the namespace set itself before it was budgeted.
             recorded = read_amounts(entry.granted if entry else None)
             granted = {key: amount for key, amount in recorded.items() if key in earlier_budget}
-        used = read_amounts(used_of(seat.quota))
+        used = read_amounts(used_of(tenant.quota))
         allowed = {key: max(hard.get(key, ZERO), enforced.get(key, ZERO)) for key in granted}
         occupied = {key: max(used.get(key, ZERO), allowed.get(key, ZERO)) for key in terms.budget}
-        if not seat.is_active_in(name):
+        if not tenant.is_active_in(name):
             return Member(granted, granted, occupied)
         try:
-            asks = self._validity.check(read_asks(seat.namespace), ASKS)
+            asks = self._validity.check(read_asks(tenant.namespace), ASKS)
         except ValueError as error:
-            seat.warn("QuotaRequestInvalid", f"Ignoring a change: {error}")
+            tenant.warn("QuotaRequestInvalid", f"Ignoring a change: {error}")
             asks = read_amounts(entry.asked if entry else None)
         return Member(terms.wants(asks), granted, occupied)
 
-    def _report_invalid(self, project: Json, seats: Sequence[Seat], message: str) -> None:
+    def _report_invalid(self, project: Json, tenants: Sequence[Tenant], message: str) -> None:
         conditions = project_status.conditions(project, "Unknown", "InvalidSpec", message)
         self._write_status(project, (project.get("status") or {}) | {"conditions": conditions})
-        for seat in seats:
-            seat.warn("ProjectInvalid", f"Project {name_of(project)}: {message}")
-            self._notices.tell(seat.name, seat.events)
+        for tenant in tenants:
+            tenant.warn("ProjectInvalid", f"Project {name_of(project)}: {message}")
+            self._notices.tell(tenant.name, tenant.events)
 
     def _write_status(self, project: Json, status: Json) -> None:
         if status != project.get("status"):
             self._api.replace(f"{PROJECT_QUOTAS}/{name_of(project)}/status", project | {"status": status})
 
-    def _write_quota(self, project: str, seat: Seat, amounts: Amounts) -> ApiError | None:
+    def _write_quota(self, project: str, tenant: Tenant, amounts: Amounts) -> ApiError | None:
         """Returns an error that is worth another try, so that it holds up no other namespace."""
-        quota = seat.quota or {"metadata": {"name": QUOTA_NAME}}
+        quota = tenant.quota or {"metadata": {"name": QUOTA_NAME}}
         if project_of(quota) == project and read_amounts(hard_of(quota)) == amounts:
             return None
-        path, before = in_namespace(seat.name, "resourcequotas"), read_amounts(hard_of(quota))
+        path, before = in_namespace(tenant.name, "resourcequotas"), read_amounts(hard_of(quota))
         lowered = [key for key in amounts if is_class_key(key) and amounts[key] < before.get(key, ZERO)]
         try:
             if lowered:  # With no `used`, the chart's policy holds claims back until the companion has followed.
@@ -171,7 +179,7 @@ class Projects:
         except ApiError as error:
             if error.status != 422:
                 return error
-            seat.warn("QuotaInvalid", f"Project {project} cannot write its ResourceQuota: {error}")
+            tenant.warn("QuotaInvalid", f"Project {project} cannot write its ResourceQuota: {error}")
         return None
 
 
@@ -179,12 +187,14 @@ def _age(namespace: Json) -> tuple[str, int]:
     return namespace["metadata"]["creationTimestamp"], version_of(namespace)
 
 
-def _explain(project: str, terms: Terms, seat: Seat, member: Member, grant: Grant) -> None:
+def _explain(project: str, terms: Terms, tenant: Tenant, member: Member, grant: Grant) -> None:
     for key, room in grant.room.items():
         asked, given = amount_text(member.wants[key]), amount_text(grant.amounts[key])
         left = f"project {project} has {amount_text(room)} left of {amount_text(terms.budget[key])}"
-        seat.warn("QuotaShort", f"{key} is {given} and not {asked}, because {left}", cause=(project, key, asked, given))
+        tenant.warn(
+            "QuotaShort", f"{key} is {given} and not {asked}, because {left}", cause=(project, key, asked, given)
+        )
     for key in terms.budget.keys() - terms.default.keys():
         if not member.wants[key]:
             why = f"project {project} budgets it, has no default for it, and this namespace asks for none"
-            seat.warn("QuotaShort", f"{key} is 0, because {why}")
+            tenant.warn("QuotaShort", f"{key} is 0, because {why}")

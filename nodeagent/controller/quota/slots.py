@@ -46,18 +46,18 @@ def slot_keys(quota: Json | None) -> list[str]:
     return sorted(key for key in hard_of(quota) if key.startswith(SLOT_PREFIX))
 
 
-class Line(NamedTuple):
+class SlotQuota(NamedTuple):
     """One slot key of one ResourceQuota."""
 
-    quota: str
+    name: str
     key: str
     hard: int
     scopes: tuple[Scope, ...]
 
 
-def lines_of(quotas: Iterable[Json]) -> list[Line]:
+def slot_quotas_in(quotas: Iterable[Json]) -> list[SlotQuota]:
     return [
-        Line(name_of(quota), key, int(quantity(hard_of(quota)[key])), tuple(scopes_of(quota)))
+        SlotQuota(name_of(quota), key, int(quantity(hard_of(quota)[key])), tuple(scopes_of(quota)))
         for quota in sorted(quotas, key=name_of)
         for key in slot_keys(quota)
     ]
@@ -69,18 +69,18 @@ class Charge(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Counter:
-    lines: Sequence[Line]
+class SlotCounter:
+    quotas: Sequence[SlotQuota]
     storage: Storage
     default_class: str | None
 
-    def charges(self, pods: Iterable[PodUse]) -> defaultdict[Line, set[Volume]]:
+    def charges(self, pods: Iterable[PodUse]) -> defaultdict[SlotQuota, set[Volume]]:
         charged = defaultdict(set)
         for pod in pods:
             for charge in self._charges_of(pod):
-                for line in self.lines:
-                    if _applies(line, pod, charge):
-                        charged[line].add(charge.volume)
+                for quota in self.quotas:
+                    if _applies(quota, pod, charge):
+                        charged[quota].add(charge.volume)
         return charged
 
     def _charges_of(self, pod: PodUse) -> Iterator[Charge]:
@@ -105,11 +105,11 @@ def _keys_of(driver: str) -> list[str]:
     return [names.QUOTA_PREFIX + key for key in volume_keys(driver)]
 
 
-def _applies(line: Line, pod: PodUse, charge: Charge) -> bool:
+def _applies(quota: SlotQuota, pod: PodUse, charge: Charge) -> bool:
     def is_in(scope: Scope) -> bool:
         if scope.name == ATTRIBUTES_CLASS:
             return charge.attributes_classes is None or scope.matches(charge.attributes_classes)
         return scope.matches([pod.scopes[scope.name]] if scope.name in pod.scopes else [])
 
     driver = charge.volume.driver
-    return (driver == ANY_DRIVER or line.key in _keys_of(driver)) and all(map(is_in, line.scopes))
+    return (driver == ANY_DRIVER or quota.key in _keys_of(driver)) and all(map(is_in, quota.scopes))

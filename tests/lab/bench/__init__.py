@@ -4,10 +4,10 @@ import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from nodeagent.agent.options import Settings
+from nodeagent.agent.options import AgentOptions
 from tests.lab.chart import path_of
 
-NORMAL_RESCAN = f"--rescan-interval={Settings.rescan_interval}"
+NORMAL_RESCAN = f"--rescan-interval={AgentOptions.rescan_interval}"
 MIB = 2**20
 
 

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from nodeagent.agent.loop import Agent
-from nodeagent.agent.options import Settings
+from nodeagent.agent.options import AgentOptions
 from nodeagent.base.names import EBS
 from nodeagent.kube.api import Api
 from nodeagent.limits.volumes import attachment_name
@@ -33,7 +33,7 @@ def one_edit():
         agents = []
         for node in nodes:
             node.set_entry(EBS, 26)
-            agents.append(Agent(Api(str(node.kubeconfig)), Settings(node.name, host_root=node.host.root)))
+            agents.append(Agent(Api(str(node.kubeconfig)), AgentOptions(node.name, host_root=node.host.root)))
             threading.Thread(target=agents[-1].run, daemon=True).start()
             wait_for(lambda node=node: node.events("LimitChanged"))
 

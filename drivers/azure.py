@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from nodeagent.base import names
-from nodeagent.findings import Device, Finding, NodeView, Reading
+from nodeagent.findings import Device, Finding, MachineLimit, NodeView, Reading
 from nodeagent.host import sysfs
 
 ASSET_TAG = "7783-7084-3265-9085-8269-3286-77"
@@ -21,6 +21,14 @@ class AzureDriver:
             return []
         devices = tuple(filter(None, map(_classify, sysfs.block_devices(node.host_root))))
         return [Finding(names.AZURE, origin="deduction", devices=devices, machine_type=node.instance_type)]
+
+    def lookup(self, machine_type: str) -> MachineLimit | None:
+        if machine_type.startswith("standard_"):
+            raise LookupError("On Azure the CSI driver knows the sizes: use `explain NODE`.")
+        return None
+
+    def machine_types(self, like: str) -> Iterable[str]:
+        return []
 
 
 def _classify(disk: sysfs.BlockDevice) -> Device | None:

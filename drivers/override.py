@@ -17,6 +17,6 @@ class OverrideDriver:
     def inspect(self, node: NodeView) -> Iterable[Reading]:
         if node.config_maps is None:
             return [Failure("the ConfigMaps cannot be read from the API server")]
-        files = [(name_of(found), key, text) for found in node.config_maps for key, text in files_in(found).items()]
+        files = [(name_of(source), key, text) for source in node.config_maps for key, text in files_in(source).items()]
         self._parsed = {file: self._parsed.get(file) or read_key(*file) for file in files}
         return list(within_bounds(self._parsed[file] for file in sorted(files)))

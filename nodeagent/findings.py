@@ -1,15 +1,29 @@
-"""The driver interface: what a driver is given, and what it returns."""
+"""The driver interface: what a driver is given, and what it returns. No other module is public."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from nodeagent.base.dns import DriverName
 from nodeagent.base.objects import Json
 from nodeagent.base.quantities import Bytes, Count
 from nodeagent.base.values import value
 from nodeagent.rules.rule import Rule
+
+__all__ = [
+    "ENTRY_POINT_GROUP",
+    "Catalogue",
+    "CsiRecord",
+    "Device",
+    "Driver",
+    "Failure",
+    "Finding",
+    "MachineLimit",
+    "NodeView",
+    "Reading",
+    "RuleSet",
+]
 
 ENTRY_POINT_GROUP = "volume_limits.drivers"
 
@@ -66,6 +80,7 @@ class Failure:
     message: str
     part: str = ""  # Empty means the whole driver.
     absent: bool = False  # Nothing is there to answer. If that lasts, the part is gone.
+    may_lower_a_limit: bool | None = None  # So a new node waits for it. Unless given, true of the whole driver only.
 
 
 Reading = Finding | RuleSet | Failure
@@ -104,7 +119,32 @@ class NodeView:
 
 
 class Driver(Protocol):
-    """While sysfs is emptied or unreadable a driver counts as failing, unless it has `reads_sysfs = False`."""
+    """Two class attributes are optional.
+
+    `reads_sysfs = False` lets it go on while sysfs is emptied or unreadable, which otherwise counts as its failure.
+    `may_lower_a_limit = False` says that a new node need not wait for it while it fails.
+    """
 
     def inspect(self, node: NodeView) -> Iterable[Reading]:
         """Looks and never writes. Returns nothing where it does not apply, and raises where it cannot tell."""
+
+
+@dataclass(frozen=True)
+class MachineLimit:
+    """What a table says of a machine type that has only its root disk and its first interface."""
+
+    driver: str
+    limit: int
+    notes: tuple[str, ...] = ()
+    details: Mapping[str, object] = field(default_factory=dict)  # Further fields for `lookup -o json`.
+
+
+@runtime_checkable
+class Catalogue(Protocol):
+    """What a driver with a table of machine types may offer as well."""
+
+    def lookup(self, machine_type: str) -> MachineLimit | None:
+        """None for a type that it does not know. It may raise LookupError to say where the figure is to be had."""
+
+    def machine_types(self, like: str) -> Iterable[str]:
+        """The types that it knows. Where there is no list of them, those that resemble `like`."""

@@ -38,6 +38,7 @@ class _Registration:
 
 class CsiDriver:
     reads_sysfs = False
+    may_lower_a_limit = False  # The CSINode has what a socket would say.
 
     def __init__(self) -> None:
         # Sockets are asked side by side, so that hung ones do not use up the time of the rest.

@@ -39,8 +39,8 @@ def describe(name: str) -> Json:
     # One attempt: the agent retries, far more slowly than the SDK would.
     config = Config(connect_timeout=TIMEOUT, read_timeout=TIMEOUT, retries={"total_max_attempts": 1})
     reply = boto3.client("ec2", region_name=region, config=config).describe_instance_types(InstanceTypes=[name])
-    found = next(filter(None, map(table.from_api, reply["InstanceTypes"])), None)
-    return {MACHINE_TYPE: name, "row": found.to_row()} if found else {MACHINE_TYPE: name}
+    machine = next(filter(None, map(table.from_api, reply["InstanceTypes"])), None)
+    return {MACHINE_TYPE: name, "row": machine.to_row()} if machine else {MACHINE_TYPE: name}
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from pathlib import Path
 from drivers import cloud
 from drivers.ebs import table
 from nodeagent.base import names
-from nodeagent.findings import Device, Finding, NodeView, Reading
+from nodeagent.findings import Device, Finding, MachineLimit, NodeView, Reading
 from nodeagent.host import sysfs
 
 EBS_MODEL = "Amazon Elastic Block Store"
@@ -24,29 +24,18 @@ NO_ROOT_NOTE = "No EBS disk is visible in sysfs, so one root volume is assumed."
 class EbsDriver:
     def __init__(self) -> None:
         self._find_type = functools.cache(table.find)
-        self._lookup = cloud.CloudLookup("drivers.ebs.cloud_api", lambda name: self._find_type(name) is not None)
+        self._cloud = cloud.CloudLookup("drivers.ebs.cloud_api", lambda name: self._find_type(name) is not None)
 
     def inspect(self, node: NodeView) -> Iterable[Reading]:
-        root = node.host_root
-        product = sysfs.dmi(root, "product_name")
-        on_xen = product == "HVM domU" and "amazon" in sysfs.dmi(root, "bios_version").lower()
-        if not on_xen and sysfs.dmi(root, "sys_vendor") != "Amazon EC2":
+        if not _is_xen(node.host_root) and sysfs.dmi(node.host_root, "sys_vendor") != "Amazon EC2":
             return []
-
-        from_dmi = product if re.fullmatch(r"[a-z0-9-]+\.[a-z0-9-]+", product) else ""
-        name = node.instance_type or from_dmi or node.labels.get(names.INSTANCE_TYPE_LABEL, "")
-        memo, failures = self._lookup.resolve(node, name)
+        name = _named_type(node)
+        memo, failures = self._cloud.resolve(node, name)
         name = memo.get(cloud.MACHINE_TYPE, name) or cloud.last_machine_type(node)
         machine = table.from_row(memo["row"]) if "row" in memo else self._find_type(name)
         shares_slots = machine is not None and machine.kind == "shared"
 
-        interfaces, has_efa = _interfaces(root, shares_slots)
-        devices = [*_nvme_disks(root), *_xen_disks(root), *interfaces]
-        notes = [XEN_NOTE] * on_xen + [EFA_NOTE] * (has_efa and shares_slots)
-        if not any(device.kind == "disk" and device.takes_slot for device in devices):
-            devices.append(Device("disk", "root", handle="root"))
-            notes.append(NO_ROOT_NOTE)
-
+        devices, notes = _devices_and_notes(node.host_root, shares_slots)
         finding = Finding(
             names.EBS,
             slots=machine.slots if machine else None,
@@ -59,6 +48,48 @@ class EbsDriver:
             memo=memo or None,
         )
         return [finding, *failures]
+
+    def lookup(self, machine_type: str) -> MachineLimit | None:
+        machine = self._find_type(machine_type)
+        if machine is None:
+            return None
+        limit = machine.slots - 1
+        notes = [f"{machine.slots} {machine.basis}, less the root volume."]
+        if machine.kind == "shared":
+            least = max(0, limit - (machine.max_interfaces - 1))
+            notes.append(f"Each interface beyond the first takes one: {least} with all {machine.max_interfaces}.")
+        details = {"slots": machine.slots, "kind": machine.kind, "maxInterfaces": machine.max_interfaces}
+        return MachineLimit(names.EBS, limit, tuple(notes), details)
+
+    def machine_types(self, like: str) -> Iterable[str]:
+        return [machine.name for machine in table.all_types()]
+
+
+def _is_xen(root: Path) -> bool:
+    return sysfs.dmi(root, "product_name") == "HVM domU" and "amazon" in sysfs.dmi(root, "bios_version").lower()
+
+
+def _named_type(node: NodeView) -> str:
+    if node.instance_type:
+        return node.instance_type
+    product = sysfs.dmi(node.host_root, "product_name")
+    if re.fullmatch(r"[a-z0-9-]+\.[a-z0-9-]+", product):
+        return product
+    return node.labels.get(names.INSTANCE_TYPE_LABEL, "")
+
+
+def _devices_and_notes(root: Path, interfaces_take_slots: bool) -> tuple[list[Device], list[str]]:
+    interfaces, has_efa = _interfaces(root, interfaces_take_slots)
+    devices = [*_nvme_disks(root), *_xen_disks(root), *interfaces]
+    notes = []
+    if _is_xen(root):
+        notes.append(XEN_NOTE)
+    if has_efa and interfaces_take_slots:
+        notes.append(EFA_NOTE)
+    if not any(device.kind == "disk" and device.takes_slot for device in devices):
+        devices.append(Device("disk", "root", handle="root"))
+        notes.append(NO_ROOT_NOTE)
+    return devices, notes
 
 
 def _nvme_disks(root: Path) -> Iterator[Device]:

@@ -21,7 +21,7 @@ def generate(regions: tuple[str, ...], output: Path) -> None:
     types = {added.name: added for added in map(table.from_row, corrections["additions"])}
     for region in regions:
         for page in boto3.client("ec2", region_name=region).get_paginator("describe_instance_types").paginate():
-            types |= {found.name: found for found in map(table.from_api, page["InstanceTypes"]) if found}
+            types |= {machine.name: machine for machine in map(table.from_api, page["InstanceTypes"]) if machine}
     for size, families in corrections["dedicated"].items():
         for name in {f"{family}.{size}" for family in families} & types.keys():
             types[name] = replace(types[name], kind="dedicated")

@@ -32,9 +32,9 @@ def describe(name: str) -> Json:
 
     project, zone = metadata("project/project-id"), metadata("instance/zone")
     client = compute_v1.MachineTypesClient(client_options={"api_endpoint": os.environ.get("GCE_COMPUTE_ENDPOINT")})
-    found = client.get(project=project, zone=zone, machine_type=name, timeout=TIMEOUT, retry=None)
+    machine = client.get(project=project, zone=zone, machine_type=name, timeout=TIMEOUT, retry=None)
     # An absent field reads as 0.
-    limits = {"disks": found.maximum_persistent_disks, "gibibytes": found.maximum_persistent_disks_size_gb}
+    limits = {"disks": machine.maximum_persistent_disks, "gibibytes": machine.maximum_persistent_disks_size_gb}
     return {MACHINE_TYPE: name} | {field: amount for field, amount in limits.items() if amount}
 
 

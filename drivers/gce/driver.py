@@ -8,7 +8,8 @@ from drivers import cloud
 from drivers.gce import table
 from nodeagent.base import names
 from nodeagent.base.objects import Json
-from nodeagent.findings import Device, Finding, NodeView, Reading
+from nodeagent.base.text import byte_size
+from nodeagent.findings import Device, Finding, MachineLimit, NodeView, Reading
 from nodeagent.host import sysfs
 
 GKE_OVERRIDE_LABEL = "node-restriction.kubernetes.io/gke-volume-attach-limit-override"
@@ -20,13 +21,13 @@ API_NOTE = "The figure is from the Compute API and is an upper bound: some disk 
 
 class GceDriver:
     def __init__(self) -> None:
-        self._lookup = cloud.CloudLookup("drivers.gce.cloud_api", lambda name: table.find(name) is not None)
+        self._cloud = cloud.CloudLookup("drivers.gce.cloud_api", lambda name: table.find(name) is not None)
 
     def inspect(self, node: NodeView) -> Iterable[Reading]:
         if sysfs.dmi(node.host_root, "product_name") != "Google Compute Engine":
             return []
         name = node.instance_type or node.labels.get(names.INSTANCE_TYPE_LABEL, "")
-        memo, failures = self._lookup.resolve(node, name)
+        memo, failures = self._cloud.resolve(node, name)
         name = memo.get(cloud.MACHINE_TYPE, name) or cloud.last_machine_type(node)
         machine = table.find(name) or _from_memo(memo)
         devices = tuple(_disks(node.host_root, node.provider_id))
@@ -54,6 +55,20 @@ class GceDriver:
             memo=memo or None,
         )
         return [finding, *failures]
+
+    def lookup(self, machine_type: str) -> MachineLimit | None:
+        machine = table.find(machine_type)
+        if machine is None:
+            return None
+        notes = (
+            f"Beside the boot disk, and {byte_size(machine.capacity_bytes or 0)} in all.",
+            *machine.notes,
+            "The figure goes by family and size; that this very type exists is not checked.",
+        )
+        return MachineLimit(names.GCE, machine.disks, notes, {"capacityBytes": machine.capacity_bytes})
+
+    def machine_types(self, like: str) -> Iterable[str]:
+        return table.names_like(like)
 
 
 def _from_memo(memo: Json) -> table.MachineType | None:

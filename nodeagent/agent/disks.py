@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from nodeagent.agent.cluster import Cluster
 from nodeagent.agent.pacing import Task, Wakeup
-from nodeagent.agent.scans import Scan
+from nodeagent.agent.sources import Scan
 from nodeagent.findings import Failure, Finding, Reading
 from nodeagent.limits.ownership import Ownership
 from nodeagent.limits.volumes import ListedHandles

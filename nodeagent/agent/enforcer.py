@@ -5,7 +5,7 @@ import math
 import random
 import time
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from nodeagent.agent.cluster import Cluster
 from nodeagent.agent.options import AgentOptions
@@ -18,17 +18,26 @@ from nodeagent.kube import swap
 from nodeagent.kube.api import CSI_NODES, NODES, scheduler_reads_keys
 from nodeagent.limits.answers import Answer
 from nodeagent.limits.csinode import DriverEntry, pinned_drivers
-from nodeagent.limits.enforcement import Abilities, CountState, Verdict, mismatch, plan
+from nodeagent.limits.enforcement import Abilities, CountState, Plan, Verdict, mismatch, plan
 from nodeagent.limits.inputs import findings_in
 from nodeagent.limits.report import Report
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Enforcement:
+    csinode: Json | None  # That on which the verdicts were reached.
+    verdicts: Mapping[str, Verdict | None]
+    unheld_pins: tuple[str, ...]
+
+    def added_to(self, report: Report) -> Report:
+        judged = tuple(replace(decision, enforcement=self.verdicts.get(decision.driver)) for decision in report.drivers)
+        return replace(report, drivers=judged, unheld_pins=self.unheld_pins)
+
+
 class Enforcer:
     def __init__(self, cluster: Cluster, options: AgentOptions, wakeup: Wakeup) -> None:
-        self.verdicts: dict[str, Verdict | None] = {}
-        self.csinode: Json | None = None  # As the last pass left it.
         self.writes = 0
         self._cluster = cluster
         self._api = cluster.api
@@ -43,55 +52,53 @@ class Enforcer:
         self._keys_are_read = False
         self._next_version_check = 0.0
 
-    def enforce(self, node: Json, csinode: Json | None, published: Report, report: Report) -> None:
-        self.csinode = csinode
+    def enforce(self, node: Json, csinode: Json | None, published: Report, report: Report) -> Enforcement:
         if swap.is_unfinished(csinode):
             log.warning("Finishing a swap that was cut short")
-            self._keep(swap.restore_entries(self._api, self._cluster.node_name))
-        self._check_version(report)
-        states = self._count_states(report)
-        if self.csinode is not None and not all(state.settled for state in states.values()):
-            self._probe_if_due(self.csinode, states)
+            csinode = self._keep(swap.restore_entries(self._api, self._cluster.node_name))
+        self._check_version(self._count_states(csinode, report))
+        states = self._count_states(csinode, report)
+        if csinode is not None and not all(state.settled for state in states.values()):
+            self._probe_if_due(csinode, states)
         else:
             self._probed_for = self._holder_missing_since = None
 
-        plans = {driver: plan(state, self._can, self._options.allow_swap) for driver, state in states.items()}
-        changes = {driver: found.entry for driver, found in plans.items() if found.entry != states[driver].entry}
-        if changes and self.csinode is not None:
+        plans = self._plans(states)
+        changes = {driver: planned.entry for driver, planned in plans.items() if planned.entry != states[driver].entry}
+        if changes and csinode is not None:
             if not self._limiter.allows(changes):
-                self.observe(self.csinode, report, "KubeletOverwrites", "something keeps changing it back")
-                return
-            self._keep(csinodes.write_entries(self._api, self.csinode, changes))
-            self._limiter.wrote(changes)
-            self._probed_for = self._count_states(report)
-            log.info("Wrote the CSINode: %s", _describe(changes))
-        self.verdicts = {driver: found.verdict for driver, found in plans.items()}
+                return self.observe(csinode, report, "KubeletOverwrites", "something keeps changing it back")
+            csinode = self._write(csinode, changes, report)
 
-        wanted = {driver: found.swap_to for driver, found in plans.items() if found.swap_to}
-        is_new_node = has_taint(node, names.STARTUP_TAINT)
-        if due := self._schedule.due(wanted, states, published, report, is_new_node):
-            self._swap(due, report)
+        wanted = {driver: planned.swap_to for driver, planned in plans.items() if planned.swap_to}
+        due = self._schedule.due(wanted, states, published, report, is_new_node=has_taint(node, names.STARTUP_TAINT))
+        if due and csinode is not None and self._can_still_swap(csinode):
+            csinode = self._swap(due)
+            states = self._probed_for = self._count_states(csinode, report)
+            plans = self._plans(states)
+        return self._result(csinode, {driver: planned.verdict for driver, planned in plans.items()})
 
-    def observe(self, csinode: Json | None, report: Report, reason: str, cause: str) -> None:
+    def observe(self, csinode: Json | None, report: Report, reason: str, cause: str) -> Enforcement:
         """Judges the counts as they stand, where the agent may not or cannot write."""
-        self.csinode = csinode
-        self.verdicts = {}
-        for driver, state in self._count_states(report).items():
+        verdicts: dict[str, Verdict | None] = {}
+        for driver, state in self._count_states(csinode, report).items():
             if state.limit is not None and not self._cluster.csinodes.synced:
-                self.verdicts[driver] = Verdict(False, reason, cause)
+                verdicts[driver] = Verdict(False, reason, cause)
             elif state.entry.registered and state.limit not in (None, state.entry.count) and not state.key_suffices:
-                self.verdicts[driver] = Verdict(False, reason, f"{mismatch(state)}: {cause}")
+                verdicts[driver] = Verdict(False, reason, f"{mismatch(state)}: {cause}")
             else:
-                self.verdicts[driver] = plan(state, Abilities(), allow_swap=False).verdict
+                verdicts[driver] = plan(state, Abilities(), allow_swap=False).verdict
+        return self._result(csinode, verdicts)
 
-    @property
-    def unheld_pins(self) -> tuple[str, ...]:
-        if self._holder_missing_since is None:
-            return ()
-        return tuple(sorted(pinned_drivers(self.csinode)))
+    def _result(self, csinode: Json | None, verdicts: Mapping[str, Verdict | None]) -> Enforcement:
+        unheld_pins = () if self._holder_missing_since is None else tuple(sorted(pinned_drivers(csinode)))
+        return Enforcement(csinode, verdicts, unheld_pins)
 
-    def _count_states(self, report: Report) -> dict[str, CountState]:
-        entries = self._cluster.authorship.entries(self.csinode)
+    def _plans(self, states: Mapping[str, CountState]) -> dict[str, Plan]:
+        return {driver: plan(state, self._can, self._options.allow_swap) for driver, state in states.items()}
+
+    def _count_states(self, csinode: Json | None, report: Report) -> dict[str, CountState]:
+        entries = self._cluster.authorship.entries(csinode)
         answers = _answers_in(report)
         states = {}
         for driver in sorted(entries.keys() | {decision.driver for decision in report.drivers}):
@@ -114,10 +121,8 @@ class Enforcer:
             states[driver] = state
         return states
 
-    def _check_version(self, report: Report) -> None:
-        lacks_count = any(
-            state.limit is not None and state.entry.count is None for state in self._count_states(report).values()
-        )
+    def _check_version(self, states: Mapping[str, CountState]) -> None:
+        lacks_count = any(state.limit is not None and state.entry.count is None for state in states.values())
         if lacks_count and self._wakeup.reached(self._next_version_check):
             self._keys_are_read = scheduler_reads_keys(self._api)
             # A cluster is upgraded under a running agent, but never downgraded to 1.31.
@@ -130,39 +135,43 @@ class Enforcer:
             self._probed_for = states
 
     def _probe(self, csinode: Json) -> None:
-        found = csinodes.probe(self._api, csinode)
+        abilities = csinodes.probe(self._api, csinode)
         now = time.monotonic()
-        missing_since = self._holder_missing_since = None if found.holder else self._holder_missing_since or now
+        missing_since = self._holder_missing_since = None if abilities.holder else self._holder_missing_since or now
         is_lost = missing_since is not None and now - missing_since >= self._options.holder_loss_delay
-        self._can = replace(found, holder_lost=is_lost)
+        self._can = replace(abilities, holder_lost=is_lost)
         self._next_probe = self._after_probe_interval()
         self._wakeup.at(self._next_probe)
 
     def _after_probe_interval(self) -> float:
         return time.monotonic() + self._options.probe_interval * random.uniform(1, 1.1)
 
-    def _swap(self, targets: dict[str, DriverEntry], report: Report) -> None:
-        assert self.csinode is not None
-        # The plan may rest on a probe that is minutes old, and a swap without its holder breaks the driver.
+    def _write(self, csinode: Json, changes: Mapping[str, DriverEntry], report: Report) -> Json:
+        written = self._keep(csinodes.write_entries(self._api, csinode, changes))
+        self._limiter.wrote(changes)
+        self._probed_for = self._count_states(written, report)
+        log.info("Wrote the CSINode: %s", _describe(changes))
+        return written
+
+    def _can_still_swap(self, csinode: Json) -> bool:
+        """The plan may rest on a probe that is minutes old, and a swap without its holder breaks the driver."""
         planned_with = self._can
-        self._probe(self.csinode)
+        self._probe(csinode)
         self._wakeup.now()
-        if self._can != planned_with:
-            return
+        return self._can == planned_with
+
+    def _swap(self, targets: Mapping[str, DriverEntry]) -> Json:
         log.info("Swapping CSINode entries: %s", _describe(targets))
         name = self._cluster.node_name
         swap.swap(self._api, name, targets)
-        self._keep(self._api.get(f"{CSI_NODES}/{name}"))
+        csinode = self._keep(self._api.get(f"{CSI_NODES}/{name}"))
         self._cluster.nodes.remember(self._api.get(f"{NODES}/{name}"))
-        states = self._probed_for = self._count_states(report)
-        self.verdicts = {
-            name: plan(state, self._can, self._options.allow_swap).verdict for name, state in states.items()
-        }
+        return csinode
 
-    def _keep(self, csinode: Json) -> None:
-        self.csinode = csinode
+    def _keep(self, csinode: Json) -> Json:
         self.writes += 1
         self._cluster.csinodes.remember(csinode)
+        return csinode
 
 
 def _answers_in(report: Report) -> dict[str, Answer]:
@@ -172,7 +181,8 @@ def _answers_in(report: Report) -> dict[str, Answer]:
 
 
 def _describe(entries: Mapping[str, DriverEntry]) -> str:
-    return ", ".join(
-        f"{driver} count {'unset' if entry.count is None else entry.count}{' (pinned)' * (entry.pin is not None)}"
-        for driver, entry in entries.items()
-    )
+    texts = []
+    for driver, entry in entries.items():
+        text = f"{driver} count {'unset' if entry.count is None else entry.count}"
+        texts.append(text if entry.pin is None else f"{text} (pinned)")
+    return ", ".join(texts)

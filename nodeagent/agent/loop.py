@@ -7,19 +7,20 @@ from dataclasses import replace
 
 from nodeagent.agent.announcer import API_FAILING, Announcer
 from nodeagent.agent.cluster import Cluster
-from nodeagent.agent.enforcer import Enforcer
+from nodeagent.agent.enforcer import Enforcement, Enforcer
 from nodeagent.agent.options import AgentOptions
-from nodeagent.agent.pacing import Task, Wakeup, WriteLimiter
+from nodeagent.agent.pacing import Task, Wakeup
+from nodeagent.agent.publisher import Publisher
 from nodeagent.agent.reporter import Reporter
+from nodeagent.agent.state import AgentState
 from nodeagent.agent.taints import Taints
 from nodeagent.base.objects import Json
 from nodeagent.host.events import watch_devices
 from nodeagent.kube.api import Api, ApiError
 from nodeagent.kube.events import Event
-from nodeagent.kube.node import status_patch, write_status
-from nodeagent.limits.enforcement import condition_for
-from nodeagent.limits.report import EMPTY_REPORT, Report, UnreadableReportError, read_report
-from nodeagent.limits.report_size import storable
+from nodeagent.limits.report import EMPTY_REPORT, Report
+from nodeagent.limits.report_format import readable_report
+from nodeagent.limits.volumes import listed_volumes
 
 log = logging.getLogger(__name__)
 
@@ -30,33 +31,30 @@ SAME_OUTAGE_WITHIN = 300.0  # Requests fail and recover one by one, and all that
 
 class Agent:
     def __init__(self, api: Api, options: AgentOptions) -> None:
-        self.report: Report | None = None
-        self.api_errors: Counter[int] = Counter()
-        self.node_writes = 0
-        self.unreadable_reports = 0
-        self.has_device_events = False
-        api.on_error = lambda error: self.api_errors.update([error.status] if error.status != 404 else [])
-
         self._options = options
         self._wakeup = Wakeup()
+        self._state = AgentState()
+        self._api_errors: Counter[int] = Counter()
+        self._has_device_events = False
         self._stopping = False
         self._last_pass = time.monotonic()
         self._had_api_problem = False
         self._outage_ends = 0.0
-        self._announced: Report | None = None
+        api.on_error = self._count_error
+
         self.cluster = Cluster(api, options, self._wakeup.now)
-        self.reporter = Reporter(self.cluster, options, self._wakeup)
-        self.enforcer = Enforcer(self.cluster, options, self._wakeup)
         self._announcer = Announcer(api, options.node_name)
+        self._reporter = Reporter(self.cluster, options, self._wakeup)
+        self._enforcer = Enforcer(self.cluster, options, self._wakeup)
+        self._publisher = Publisher(self.cluster, self._wakeup, self._announcer)
         self._taints = Taints(self.cluster, options, self._wakeup, self._announcer)
-        self._limiter = WriteLimiter(self._wakeup)
         self._enforcing = Task("write the CSINode", self._wakeup)
-        self._publishing = Task("write the Node's status", self._wakeup)
         self._untainting = Task("lift a taint", self._wakeup)
         self._announcing = Task("post an Event", self._wakeup)
+        self._writing_tasks = (self._enforcing, self._publisher.task, self._untainting)
 
     def run(self) -> None:
-        self.has_device_events = watch_devices(self.reporter.rescan_soon)
+        self._has_device_events = watch_devices(self._reporter.rescan_soon)
         for watch in self.cluster.watches:
             watch.thread.start()
         while not self._stopping:
@@ -72,10 +70,10 @@ class Agent:
         if self._enforcing.conflicted:
             self.cluster.csinodes.load()
             self._pass()
-        for task in (self._enforcing, self._publishing, self._untainting):
+        for task in self._writing_tasks:
             if task.error:
                 raise task.error
-        return self.report or EMPTY_REPORT
+        return self._state.report or EMPTY_REPORT
 
     def stop(self) -> None:
         """Ends the loop after the pass under way, so that a swap is finished. The limits stay."""
@@ -84,8 +82,9 @@ class Agent:
 
     @property
     def api_problem(self) -> str | None:
-        tasks = (self._enforcing, self._publishing, self._untainting)
-        failing = (f"Cannot {task.name}: {error}" for task in tasks if (error := task.error) and error.status != 409)
+        failing = (
+            f"Cannot {task.name}: {task.error}" for task in self._writing_tasks if task.error and not task.conflicted
+        )
         return self.cluster.problem or next(failing, None)
 
     def unhealthy(self) -> str | None:
@@ -100,23 +99,41 @@ class Agent:
             return problem
         if self.cluster.node is None:
             return f"the Node {self._options.node_name} has not been seen"
-        return "the first pass is under way" if self.report is None else None
+        return "the first pass is under way" if self._state.report is None else None
+
+    def state(self) -> AgentState:
+        """As the last pass left it, but for the failed requests, which the watches' threads count too."""
+        return replace(self._state, api_errors=self._api_errors.copy())
+
+    def _count_error(self, error: ApiError) -> None:
+        if error.status != 404:
+            self._api_errors[error.status] += 1
 
     def _pass(self) -> None:
         self._last_pass = time.monotonic()
-        node, csinode = self.cluster.node, self.cluster.csinode
+        node, csinode, report = self.cluster.node, self.cluster.csinode, None
         if node is not None and self.cluster.heard_from_all:
-            report = self.reporter.take(node, csinode)
-            if self._options.dry_run:
-                self._observe(csinode, report)
-            else:
-                self._act(node, csinode, report)
+            decided = self._reporter.take(node, csinode)
+            report = self._observe(csinode, decided) if self._options.dry_run else self._act(node, csinode, decided)
         elif self.cluster.nodes.synced and node is None:
             log.warning("There is no Node named %s; waiting for it", self._options.node_name)
+        self._state = self._current_state(report or self._state.report)
 
         self._tell_api_problem()
         if not self._options.dry_run:
             self._announcing.run(self._announcer.post_waiting)
+
+    def _current_state(self, report: Report | None) -> AgentState:
+        return AgentState(
+            report=report,
+            volumes=listed_volumes(self.cluster.node or {}),
+            sources_up=self._reporter.inputs.up | {"api": self.api_problem is None},
+            source_durations={source.name: source.duration for source in self._reporter.sources},
+            has_device_events=self._has_device_events,
+            node_writes=self._publisher.writes,
+            csinode_writes=self._enforcer.writes,
+            unreadable_reports=self._publisher.unreadable_reports,
+        )
 
     def _tell_api_problem(self) -> None:
         problem, now = self.api_problem, time.monotonic()
@@ -126,52 +143,35 @@ class Agent:
             self._outage_ends = now + SAME_OUTAGE_WITHIN
         self._had_api_problem = problem is not None
 
-    def _observe(self, csinode: Json | None, report: Report) -> None:
-        self.enforcer.observe(csinode, report, "DryRun", "the agent runs with --dry-run")
-        report = self._with_verdicts(report)
-        self._announcer.say_changes(self.report or EMPTY_REPORT, report)
-        self.report = report
+    def _observe(self, csinode: Json | None, decided: Report) -> Report:
+        report = self._enforcer.observe(csinode, decided, "DryRun", "the agent runs with --dry-run").added_to(decided)
+        self._announcer.say_changes(self._state.report or EMPTY_REPORT, report)
+        return report
 
-    def _act(self, node: Json, csinode: Json | None, report: Report) -> None:
-        unreadable = None
-        try:
-            published = read_report(node)
-        except UnreadableReportError as error:
-            published, unreadable = None, str(error)
+    def _act(self, node: Json, csinode: Json | None, decided: Report) -> Report | None:
+        """The count comes first, since that is what the scheduler reads. None where the pass must start again."""
+        enforcement = self._enforce(node, csinode, decided)
+        if enforcement is None:
+            return None
+        report = enforcement.added_to(decided)
+        is_published = self._publisher.publish(node, report, enforcement.verdicts)
+        self._lift_taints(self.cluster.node or node, enforcement, is_published)
+        return report
 
-        # The count comes first: it is what the scheduler reads.
+    def _enforce(self, node: Json, csinode: Json | None, decided: Report) -> Enforcement | None:
         if not self.cluster.csinodes.synced:
-            self.enforcer.observe(None, report, API_FAILING, f"cannot read the CSINode: {self.cluster.csinodes.error}")
-        elif not self._enforcing.run(lambda: self.enforcer.enforce(node, csinode, published or EMPTY_REPORT, report)):
-            if self._enforcing.conflicted:
-                return
-            self.enforcer.observe(self.enforcer.csinode, report, API_FAILING, str(self._enforcing.error))
+            cause = f"cannot read the CSINode: {self.cluster.csinodes.error}"
+            return self._enforcer.observe(None, decided, API_FAILING, cause)
+        published = readable_report(node) or EMPTY_REPORT
+        enforcement = self._enforcing.run(lambda: self._enforcer.enforce(node, csinode, published, decided))
+        if enforcement is not None or self._enforcing.conflicted:
+            return enforcement
+        return self._enforcer.observe(self.cluster.csinode, decided, API_FAILING, str(self._enforcing.error))
 
-        judged = self._with_verdicts(report)
-        stored, verdicts = storable(judged), self.enforcer.verdicts
-        patch = status_patch(node, published, stored, condition_for(verdicts))
-        is_published = not patch or (
-            self._limiter.allows(stored)
-            and self._publishing.run(lambda: self._publish(node, patch, published, stored, unreadable))
+    def _lift_taints(self, node: Json, enforcement: Enforcement, is_published: bool) -> None:
+        lacking = list(self._reporter.inputs.unread)
+        if not is_published:
+            lacking.append("the Node's status")
+        self._untainting.run(
+            lambda: self._taints.lift_those_done(node, enforcement.csinode, enforcement.verdicts, lacking)
         )
-        if not patch:
-            self._publishing.error, self._announced = None, stored
-        self.report = judged
-        lacking = [*self.reporter.inputs.unread, *["the Node's status"] * (not is_published)]
-        latest = self.cluster.node or node
-        self._untainting.run(lambda: self._taints.lift_those_done(latest, self.enforcer.csinode, verdicts, lacking))
-
-    def _publish(self, node: Json, patch: Json, old: Report | None, new: Report, unreadable: str | None) -> None:
-        self.cluster.nodes.remember(write_status(self.cluster.api, node, patch))
-        self._limiter.wrote(new)
-        self.node_writes += 1
-        if unreadable:
-            self.unreadable_reports += 1
-            self._announcer.say(Event("Warning", "ReportUnreadable", f"Replaced the report annotation: {unreadable}"))
-        self._announcer.say_changes(self._announced or old or EMPTY_REPORT, new)
-        self._announced = new
-
-    def _with_verdicts(self, report: Report) -> Report:
-        verdicts = self.enforcer.verdicts
-        judged = tuple(replace(decision, enforcement=verdicts.get(decision.driver)) for decision in report.drivers)
-        return replace(report, drivers=judged, unheld_pins=self.enforcer.unheld_pins)

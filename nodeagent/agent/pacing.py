@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from nodeagent.base.backoff import Backoff
+from nodeagent.base.values import T
 from nodeagent.kube.api import ApiError
 
 log = logging.getLogger(__name__)
@@ -53,21 +54,22 @@ class Task:
     def conflicted(self) -> bool:
         return self.error is not None and self.error.status == 409
 
-    def run(self, work: Callable[[], object]) -> bool:
+    def run(self, work: Callable[[], T]) -> T | None:
+        """None where the work has failed, or must still wait."""
         # After a conflict the watch brings the newer object within moments, and that is the time to retry.
         if not self.conflicted and not self._wakeup.reached(self._not_before):
-            return False
+            return None
         try:
-            work()
+            result = work()
         except ApiError as error:
             self.error = error
             self._not_before = time.monotonic() + error.retry_after + self._backoff.next_delay()
             self._wakeup.at(self._not_before)
             log.log(logging.DEBUG if self.conflicted else logging.WARNING, "Cannot %s: %s", self.name, error)
-            return False
+            return None
         self.error = None
         self._backoff.reset()
-        return True
+        return result
 
 
 class WriteLimiter:

@@ -18,7 +18,8 @@ from nodeagent.limits.answers import Answer, followed, recorded_answer
 from nodeagent.limits.csinode import DriverEntry
 from nodeagent.limits.decision import decide
 from nodeagent.limits.inputs import KUBELET, Input, Inputs, driver_of, findings_in
-from nodeagent.limits.report import EMPTY_REPORT, VERSION, Report, key_values, readable_report
+from nodeagent.limits.report import EMPTY_REPORT, Report, key_values
+from nodeagent.limits.report_format import readable_report
 from nodeagent.limits.volumes import ListedHandles, listed_volumes
 from nodeagent.rules.rule import NodeIdentity
 
@@ -60,7 +61,6 @@ class Reporter:
 
         decisions = decide(self.inputs.good | {KUBELET: Input(self._recorded)}, self._held)
         return Report(
-            version=VERSION,
             keys=tuple(sorted(key_values(decisions))),
             drivers=decisions,
             machine_type=self.inputs.machine_type,

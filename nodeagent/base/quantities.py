@@ -5,8 +5,6 @@ from typing import Annotated
 
 import pydantic
 
-from nodeagent.base.client_library import kubernetes
-
 MAX_COUNT = 999_999_999  # A pin has at most nine digits.
 KUBELET_MAX_COUNT = 2**31 - 1  # The kubelet records any larger answer as this.
 NO_LIMIT = -1  # Stands for a CSINode count that is unset, where 0 is a count of none.
@@ -16,6 +14,8 @@ Bytes = Annotated[int, pydantic.Field(ge=0, lt=2**63)]
 
 def quantity(text: object) -> Decimal:
     """Parses a Kubernetes quantity such as `1k`, `500m` or `10Ti`, or raises ValueError."""
+    from nodeagent.base.client_library import kubernetes  # Not at the top: the driver interface must not load it.
+
     amount: Decimal = kubernetes.utils.parse_quantity(str(text))
     if not amount.is_finite():
         raise ValueError(f"{text!r} is not a quantity")

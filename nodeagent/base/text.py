@@ -23,4 +23,10 @@ def plural(count: int, noun: str) -> str:
 
 
 def some_of(names: Sequence[str], most: int) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
+
+
+def byte_size(amount: int) -> str:
+    power = min(max(amount.bit_length() - 1, 0) // 10, 5)
+    return f"{amount / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"

@@ -7,14 +7,14 @@ import click
 
 from nodeagent.agent.options import AgentOptions
 from nodeagent.base.objects import Json
-from nodeagent.base.text import plural, printable
+from nodeagent.base.text import byte_size, plural, printable
 from nodeagent.base.values import to_json
 from nodeagent.cli import options
-from nodeagent.cli.text import byte_size, coloured, echo_line, echo_table
+from nodeagent.cli.text import coloured, echo_line, echo_table
 from nodeagent.fleet.explanation import KUBERNETES, Attached, DriverView, Explanation, explain_host, explain_node
 from nodeagent.kube.api import NODES
 from nodeagent.limits.decision import Decision, Step
-from nodeagent.limits.report import UnreadableReportError, read_report
+from nodeagent.limits.report_format import UnreadableReportError, read_report
 
 
 @click.command()

@@ -36,16 +36,20 @@ def prune(dry_run: bool, stop_daemonset: str | None, stop_deployment: str | None
         if name and not dry_run:
             _stop_pods(api, namespace, f"{resource}/{name}")
     if quota:
-        labelled = [name_of(found) for found in api.items(NAMESPACES, labelSelector=SLOT_QUOTA_LABEL)]
+        labelled = [name_of(item) for item in api.items(NAMESPACES, labelSelector=SLOT_QUOTA_LABEL)]
         if not dry_run:
             prune_quota(api, namespace, labelled)
-        click.echo(f"Quota {'would be ' * dry_run}pruned; {plural(len(labelled), 'namespace')} had a slot quota")
+        click.echo(f"Quota {_outcome(dry_run)}; {plural(len(labelled), 'namespace')} had a slot quota")
     if nodes:
         if _has_pods(api, namespace, AGENT_LABELS) and not (dry_run and stop_daemonset):
             click.echo(
                 f"Warning: there are agents in {namespace}, and those that run will write it all again", err=True
             )
         _prune_nodes(api, dry_run)
+
+
+def _outcome(dry_run: bool) -> str:
+    return "would be pruned" if dry_run else "pruned"
 
 
 def _prune_nodes(api: Api, dry_run: bool) -> None:
@@ -60,7 +64,7 @@ def _prune_nodes(api: Api, dry_run: bool) -> None:
             if error.status != 404:  # A node that has left needs nothing more.
                 click.echo(f"{name}: {printable(str(error))}", err=True)
                 return False
-        click.echo(f"{name}: {'would be ' * dry_run}pruned")
+        click.echo(f"{name}: {_outcome(dry_run)}")
         return True
 
     with ThreadPoolExecutor(NODES_AT_ONCE) as pool:
@@ -73,13 +77,13 @@ def _prune_nodes(api: Api, dry_run: bool) -> None:
 
 def _stop_pods(api: Api, namespace: str, workload: str) -> None:
     path = f"/apis/apps/v1/namespaces/{namespace}/{workload}"
-    found = api.find(path)
-    if found is None:
+    running = api.find(path)
+    if running is None:
         click.echo(f"There is no {printable(workload)} in {namespace} to stop", err=True)
         return
     api.delete(path)
     deadline = time.monotonic() + PODS_STOP_WITHIN
-    while _has_pods(api, namespace, found["spec"]["selector"]["matchLabels"]):
+    while _has_pods(api, namespace, running["spec"]["selector"]["matchLabels"]):
         if time.monotonic() > deadline:  # A pod on a dead node never ends, and writes nothing either.
             click.echo(f"Some pods of {workload} have not ended after {PODS_STOP_WITHIN} s; going on", err=True)
             return

@@ -19,11 +19,11 @@ from nodeagent.kube.api import PROJECT_QUOTAS, RESOURCE_QUOTAS, Api
 def quota(project: str | None, output: str) -> None:
     """Shows each project's budget, grants and use, and the slot quotas. With a PROJECT, its namespaces."""
     api = options.connect()
-    found = [api.get(f"{PROJECT_QUOTAS}/{project}")] if project else dig(api.find(PROJECT_QUOTAS), "items") or []
+    stored = [api.get(f"{PROJECT_QUOTAS}/{project}")] if project else dig(api.find(PROJECT_QUOTAS), "items") or []
     fields: Json = {"budget": {}, "granted": {}, "used": {}, "namespaces": [], "conditions": []}
     projects: list[Json] = [
         {"name": name_of(item)} | {field: dig(item, "status", field) or empty for field, empty in fields.items()}
-        for item in found
+        for item in stored
     ]
     slot_quotas = [] if project else list(_slot_quotas(api))
     if output == "json":
@@ -48,10 +48,10 @@ def quota(project: str | None, output: str) -> None:
 
 
 def _slot_quotas(api: Api) -> Iterator[Json]:
-    for found in api.items(RESOURCE_QUOTAS):
-        for key in slot_keys(found):
-            place = {"namespace": found["metadata"]["namespace"], "name": name_of(found), "key": key}
-            yield place | {"hard": hard_of(found)[key], "used": used_of(found).get(key)}
+    for resource_quota in api.items(RESOURCE_QUOTAS):
+        for key in slot_keys(resource_quota):
+            place = {"namespace": resource_quota["metadata"]["namespace"], "name": name_of(resource_quota), "key": key}
+            yield place | {"hard": hard_of(resource_quota)[key], "used": used_of(resource_quota).get(key)}
 
 
 def _short(key: str) -> str:
@@ -67,7 +67,10 @@ def _show_projects(projects: Sequence[Json]) -> None:
             if condition["status"] != "True":
                 echo_line(coloured(f"{project['name']}: {condition['reason']}: {condition['message']}", "red"))
         is_healthy = any(condition["status"] == "True" for condition in project["conditions"])
-        for key in project["budget"] or ["(no limits)"] * is_healthy:
+        keys = list(project["budget"])
+        if is_healthy and not keys:
+            keys = ["(no limits)"]
+        for key in keys:
             rows.append([project["name"], _short(key), *(project[f].get(key) for f in ("budget", "granted", "used"))])
     echo_table(["PROJECT", "RESOURCE", "BUDGET", "GRANTED", "USED"], rows)
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import click
 
-from nodeagent.agent import metrics
 from nodeagent.agent.loop import Agent
+from nodeagent.agent.metrics import AgentCollector
 from nodeagent.agent.options import AgentOptions
+from nodeagent.base import http
 from nodeagent.cli import options
 from nodeagent.cli.logs import log_options, start_logging
 from nodeagent.cli.options import POSITIVE_SECONDS, SECONDS, F
@@ -67,12 +68,12 @@ def run(metrics_addr: tuple[str, int] | None, once: bool, log_format: str, log_l
     agent = Agent(options.connect(patient=False), agent_options)
     if metrics_addr:
         try:
-            metrics.serve(agent, *metrics_addr)
+            http.serve(*metrics_addr, AgentCollector(agent.state), agent.unhealthy, agent.unready)
         except OSError as error:
             raise click.ClickException(f"cannot listen on --metrics-addr: {error.strerror}") from None
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         # In a thread, because a handler may interrupt the loop while it holds the lock that `stop` needs.
         signal.signal(signal_number, lambda *_: threading.Thread(target=agent.stop).start())
-    log.info("Watching node %s%s", agent_options.node_name, ", writing nothing" * agent_options.dry_run)
+    log.info("Watching node %s%s", agent_options.node_name, ", writing nothing" if agent_options.dry_run else "")
     agent.run()
     log.info("Stopped; the limits stay in place")

@@ -161,7 +161,8 @@ def _show_rows(rows: Sequence[Row], totals: Sequence[Total], wide: bool) -> None
         echo_line("No node has a limit here.")
         return
     headers = ["NODE", "DRIVER", "LIMIT", "USED", "FREE", "", "ENFORCED"]
-    headers += ["COUNT", "TYPE", "SOURCE", "FOREIGN", "STRANDED"] * wide
+    if wide:
+        headers += ["COUNT", "TYPE", "SOURCE", "FOREIGN", "STRANDED"]
     echo_table(headers, (_cells(row)[: len(headers)] for row in rows))
     echo_line()
     for total in totals:

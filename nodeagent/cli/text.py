@@ -62,8 +62,3 @@ def with_progress(items: Iterable[T], what: str) -> Iterator[T]:
     finally:
         if is_shown:
             click.echo("\r\x1b[K", nl=False, err=True)
-
-
-def byte_size(amount: int) -> str:
-    power = min(max(amount.bit_length() - 1, 0) // 10, 5)
-    return f"{amount / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"

@@ -28,7 +28,7 @@ def validate(files: tuple[str, ...], against_cluster: bool, output: str) -> None
         with click.open_file(name, "rb") as file:
             proposals[name] = read_proposal(file.read(MAX_FILE_BYTES + 1), Path(name).name)
     errors = [(name, error) for name, proposal in proposals.items() for error in proposal.errors]
-    rules = {name: sum(len(found.rules) for found in proposal.rule_sets) for name, proposal in proposals.items()}
+    rules = {name: sum(len(rule_set.rules) for rule_set in proposal.rule_sets) for name, proposal in proposals.items()}
     previewed = None
     if against_cluster and not errors:
         previewed = preview(options.connect(), options.product_namespace(), list(proposals.values()))

@@ -1,12 +1,13 @@
 """The controller's HTTPS server: its webhooks, /healthz and /readyz."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import pydantic
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from nodeagent.base.http import Check
 from nodeagent.base.values import adapter
 from nodeagent.controller.admission import Response, Review, Webhook
 from nodeagent.kube.api import ApiError
@@ -14,7 +15,6 @@ from nodeagent.kube.api import ApiError
 log = logging.getLogger(__name__)
 
 MAX_REQUEST_BYTES = 7 * 2**20  # An object and its old version, of the 3 MiB that the API server takes.
-Check = Callable[[], str | None]  # Gives the problem, if there is one.
 
 
 def application(webhooks: Mapping[str, Webhook], unhealthy: Check, unready: Check) -> web.Application:

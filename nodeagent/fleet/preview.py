@@ -14,7 +14,8 @@ from nodeagent.kube.api import NODES, Api, in_namespace
 from nodeagent.limits.answers import recorded_answer
 from nodeagent.limits.decision import Decision, decide
 from nodeagent.limits.inputs import KUBELET, Input, source_name
-from nodeagent.limits.report import Report, readable_report
+from nodeagent.limits.report import Report
+from nodeagent.limits.report_format import readable_report
 from nodeagent.rules.file import files_in
 from nodeagent.rules.rule import NodeIdentity, settings_for
 
@@ -39,12 +40,14 @@ def preview(api: Api, namespace: str, proposals: Sequence[Proposal]) -> tuple[li
     live = api.items(in_namespace(namespace, "configmaps"), labelSelector=names.OVERRIDES_LABEL)
     homes = {key: name_of(config_map) for config_map in live for key in files_in(config_map)}
     rule_sets = []
-    for found in (found for proposal in proposals for found in proposal.rule_sets):
-        if found.config_map == UNNAMED:
-            found = replace(found, config_map=homes.get(found.key, UNNAMED))
-            role = f"replacing that key of ConfigMap {homes[found.key]}" if found.key in homes else "new, and last"
-            notes.append(f"{found.key} is taken as {role}.")
-        rule_sets.append(found)
+    for rule_set in (rule_set for proposal in proposals for rule_set in proposal.rule_sets):
+        if rule_set.config_map == UNNAMED:
+            rule_set = replace(rule_set, config_map=homes.get(rule_set.key, UNNAMED))
+            role = (
+                f"replacing that key of ConfigMap {homes[rule_set.key]}" if rule_set.key in homes else "new, and last"
+            )
+            notes.append(f"{rule_set.key} is taken as {role}.")
+        rule_sets.append(rule_set)
 
     changes: list[Change] = []
     identities, unknown = [], 0
@@ -55,8 +58,10 @@ def preview(api: Api, namespace: str, proposals: Sequence[Proposal]) -> tuple[li
         if report:
             changes += _changes(name_of(node), report, _inputs_after(report, identities[-1], rule_sets, replaced))
         unknown += report is None
-    for found in rule_sets:
-        notes += [f"{found.key}, rule {position} matches no node." for position, _ in idle_rules(found, identities)]
+    for rule_set in rule_sets:
+        notes += [
+            f"{rule_set.key}, rule {position} matches no node." for position, _ in idle_rules(rule_set, identities)
+        ]
     if unknown:
         notes.append(f"Left out: {plural(unknown, 'node')} with no report.")
     return changes, notes
@@ -66,13 +71,15 @@ def _inputs_after(
     report: Report, node: NodeIdentity, rule_sets: Sequence[RuleSet], replaced: Mapping[str, object]
 ) -> dict[str, Input]:
     kept = {
-        source: found
-        for source, found in report.inputs.items()
-        if not any(setting.config_map in replaced for setting in found.settings)
+        source: rule_set
+        for source, rule_set in report.inputs.items()
+        if not any(setting.config_map in replaced for setting in rule_set.settings)
     }
     return kept | {
-        source_name("override", found.part): Input((), settings_for(node, found.config_map, found.key, found.rules))
-        for found in rule_sets
+        source_name("override", rule_set.part): Input(
+            (), settings_for(node, rule_set.config_map, rule_set.key, rule_set.rules)
+        )
+        for rule_set in rule_sets
     }
 
 

@@ -76,10 +76,10 @@ def _read_config_map(config_map: Located, proposal: Proposal) -> None:
 
 def _files(config_map: Located) -> Iterator[tuple[str, Located, bytes]]:
     for section in ("data", "binaryData"):
-        found = _child(config_map, section)
-        if not isinstance(found.data, dict | None):
-            raise TextError(found.line, f"field {section!r} must be a mapping from keys to text")
-        for key, place in found.children.items():
+        content = _child(config_map, section)
+        if not isinstance(content.data, dict | None):
+            raise TextError(content.line, f"field {section!r} must be a mapping from keys to text")
+        for key, place in content.children.items():
             if not isinstance(place.data, str | None):
                 raise TextError(place.line, f"field '{section}.{key}' must be text; put | after the colon")
             try:

@@ -12,7 +12,7 @@ from nodeagent.kube.storage import storage_listed
 from nodeagent.limits.csinode import entries_of, pinned_drivers
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import Verdict
-from nodeagent.limits.report import UnreadableReportError, read_report
+from nodeagent.limits.report_format import UnreadableReportError, read_report
 from nodeagent.limits.volumes import listed_volumes
 from nodeagent.rules.rule import NodeIdentity
 

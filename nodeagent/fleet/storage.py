@@ -108,11 +108,11 @@ class Storage:
 
     def volumes_of(self, entries: Iterable[PodVolume]) -> set[Volume]:
         """A claim that does not exist takes no slot on a node, since its pod cannot start."""
-        found = set()
+        volumes = set()
         for entry in entries:
             claim = self.claim(entry.claim) if entry.claim else None
-            found.add(self.resolve(entry.claim, claim) if claim else entry.inline)
-        return {volume for volume in found if volume}
+            volumes.add(self.resolve(entry.claim, claim) if claim else entry.inline)
+        return {volume for volume in volumes if volume}
 
     def attached_by(self, attachment: Json) -> Volume | None:
         """What a VolumeAttachment holds. From 1.32 on it takes a slot in any state, with or without a pod."""

@@ -53,4 +53,4 @@ def staged_volumes(kubelet_dir: Path) -> dict[str, ListedHandles]:
             handles[volume["driverName"]].add(volume["volumeHandle"])
         except (ValueError, KeyError):  # The kubelet is writing or removing it.
             continue
-    return {driver: ListedHandles(attached=frozenset(found)) for driver, found in handles.items()}
+    return {driver: ListedHandles(attached=frozenset(staged)) for driver, staged in handles.items()}

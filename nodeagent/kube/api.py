@@ -153,10 +153,10 @@ class Api:
     def _call(self, method: str, path: str, query: dict[str, str], body: Json | None = None, kind: str = "") -> Json:
         reply = self._send(method, path, query, body, kind, READ_TIMEOUT)
         try:
-            found: Json = json.loads(reply.data)
+            document: Json = json.loads(reply.data)
         except (urllib3.exceptions.HTTPError, ValueError) as error:
             raise self._failed(ApiError(0, f"the API server's answer broke off ({type(error).__name__})")) from None
-        return found
+        return document
 
     def _send(
         self, method: str, path: str, query: dict[str, str], body: Json | None, kind: str, read_timeout: float

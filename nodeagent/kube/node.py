@@ -8,6 +8,7 @@ from nodeagent.base.objects import Json, annotations_of, dig, has_taint, name_of
 from nodeagent.base.quantities import quantity
 from nodeagent.kube.api import NODES, STRATEGIC, Api, retry_on_conflict
 from nodeagent.limits.report import Report, key_values
+from nodeagent.limits.report_format import encode_report
 
 
 def owned_keys(node: Json, report: Report | None) -> set[str]:
@@ -20,7 +21,8 @@ def owned_keys(node: Json, report: Report | None) -> set[str]:
 
 
 def find_condition(node: Json) -> Json | None:
-    return next((found for found in dig(node, "status", "conditions") or () if found["type"] == names.CONDITION), None)
+    conditions = dig(node, "status", "conditions") or ()
+    return next((condition for condition in conditions if condition["type"] == names.CONDITION), None)
 
 
 def status_patch(node: Json, old: Report | None, new: Report | None, condition: Mapping[str, str] | None) -> Json:
@@ -41,7 +43,7 @@ def status_patch(node: Json, old: Report | None, new: Report | None, condition: 
     if new is None and names.REPORT_ANNOTATION in annotations_of(node):
         patch["metadata"] = {"annotations": {names.REPORT_ANNOTATION: None}}
     elif new is not None and (patch or new != old):
-        patch["metadata"] = {"annotations": {names.REPORT_ANNOTATION: new.encode()}}
+        patch["metadata"] = {"annotations": {names.REPORT_ANNOTATION: encode_report(new)}}
     return patch
 
 
@@ -65,7 +67,8 @@ def set_taint(api: Api, node_name: str, key: str, present: bool) -> Json:
         if has_taint(node, key) == present:
             return node
         taints = [taint for taint in dig(node, "spec", "taints") or () if taint["key"] != key]
-        taints += [{"key": key, "effect": "NoSchedule"}] * present
+        if present:
+            taints.append({"key": key, "effect": "NoSchedule"})
         # Taints are one atomic list: the version keeps us from dropping one that was just added.
         metadata = {"resourceVersion": node["metadata"]["resourceVersion"]}
         return api.patch(f"{NODES}/{node_name}", {"metadata": metadata, "spec": {"taints": taints or None}})

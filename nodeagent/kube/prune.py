@@ -8,7 +8,7 @@ from nodeagent.kube.api import CSI_NODES, NODES, Api, retry_on_conflict
 from nodeagent.kube.node import status_patch, write_status
 from nodeagent.limits.csinode import DriverEntry, entries_of
 from nodeagent.limits.enforcement import Abilities, CountState, plan
-from nodeagent.limits.report import readable_report
+from nodeagent.limits.report_format import readable_report
 
 
 def needs_pruning(node: Json, csinode: Json | None) -> bool:
@@ -33,9 +33,9 @@ def _release_counts(api: Api, name: str) -> dict[str, DriverEntry]:
     entries = _our_entries(csinode)
     can = csinodes.probe(api, csinode) if entries else Abilities()
     plans = {driver: plan(CountState(entry), can, allow_swap=False) for driver, entry in entries.items()}
-    if changes := {driver: found.entry for driver, found in plans.items() if found.entry != entries[driver]}:
+    if changes := {driver: planned.entry for driver, planned in plans.items() if planned.entry != entries[driver]}:
         csinodes.write_entries(api, csinode, changes)
-    return {driver: found.swap_to for driver, found in plans.items() if found.swap_to}
+    return {driver: planned.swap_to for driver, planned in plans.items() if planned.swap_to}
 
 
 def _node_patch(node: Json) -> Json:

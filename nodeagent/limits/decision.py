@@ -1,12 +1,9 @@
 """The pure decision: from findings and rules to each driver's limit, with the arithmetic behind it."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
-from nodeagent.base.dns import DriverName
-from nodeagent.base.quantities import Bytes, Count
 from nodeagent.base.text import plural
-from nodeagent.base.values import value
 from nodeagent.findings import Finding
 from nodeagent.limits.answers import Answer
 from nodeagent.limits.enforcement import Verdict
@@ -14,7 +11,7 @@ from nodeagent.limits.inputs import Input
 from nodeagent.rules.rule import Setting
 
 
-@value
+@dataclass(frozen=True)
 class Step:
     """One line of arithmetic: a starting number, or a negative amount that comes off it."""
 
@@ -22,19 +19,19 @@ class Step:
     text: str
 
 
-@value
+@dataclass(frozen=True)
 class Opinion:
     source: str
-    origin: Literal["host", "csi"]
-    limit: Count | None
+    origin: str  # host or csi, or a word of a later release.
+    limit: int | None
     steps: tuple[Step, ...] = ()
 
 
-@value
+@dataclass(frozen=True)
 class Decision:
-    driver: DriverName
-    limit: Count | None
-    capacity_bytes: Bytes | None = None
+    driver: str
+    limit: int | None
+    capacity_bytes: int | None = None
     opinions: tuple[Opinion, ...] = ()
     chosen: str | None = None  # The source whose opinion won.
     steps: tuple[Step, ...] = ()  # From that opinion to the limit.
@@ -61,7 +58,7 @@ def decide(inputs: Mapping[str, Input], held: Mapping[str, int] | None = None) -
     held = held or {}
     findings = [(source, finding) for source in sorted(inputs) for finding in inputs[source].findings]
     settings = sorted(
-        (setting for found in inputs.values() for setting in found.settings),
+        (setting for good in inputs.values() for setting in good.settings),
         key=lambda setting: (setting.config_map, setting.key),
     )
     drivers = {finding.driver for _, finding in findings} | {setting.driver for setting in settings} | set(held)
@@ -79,51 +76,83 @@ def decide(inputs: Mapping[str, Input], held: Mapping[str, int] | None = None) -
 def _decide_driver(
     driver: str, sourced: Sequence[tuple[str, Finding]], rules: dict[str, Setting], held: int | None
 ) -> Decision:
+    if "limit" in rules:
+        rules.pop("reserve", None)
     findings = [finding for _, finding in sourced]
     opinions = _opinions(sourced, rules.get("reserveInterfaces"))
     chosen, warnings = _choose(opinions, rules.get("source"))
-    discovered = chosen.limit if chosen else None
     warnings += [_unknown_type_warning(finding) for finding in findings if finding.unknown_type]
+    warnings += _rule_warnings(chosen, rules)
 
-    steps: list[Step] = []
-    if "limit" in rules:
-        rules.pop("reserve", None)
-        steps.append(Step(int(rules["limit"].value), "limit set by a rule"))
-        if discovered is not None and steps[0].amount > discovered:
-            warnings.append(f"a rule sets the limit to {steps[0].amount}, above the discovered {discovered}")
-    elif chosen and discovered is not None:
-        steps.append(Step(discovered, f"from {chosen.source}"))
-        if "reserve" in rules:
-            steps.append(Step(-int(rules["reserve"].value), "reserved by a rule"))
-            if discovered and not _total(steps):
-                warnings.append(f"a rule reserves {rules['reserve'].value} of {discovered} slots, which leaves none")
-    elif "reserve" in rules:
-        warnings.append("a rule reserves slots, but no source knows a limit to take them from")
-    prefers_host = chosen is not None and "source" in rules and rules["source"].value == chosen.origin == "host"
-    if "limit" not in rules and not prefers_host:
+    steps = _steps_by_rules(chosen, rules)
+    if not _overrules_the_count(chosen, rules):
         steps += _capping_steps(steps, findings)
     if held is not None and (not steps or _total(steps) > held):
         steps = [Step(held, "held: a source is failing, and its last good input may have been lost")]
 
-    host_limit = _lowest(opinion.limit for opinion in opinions if opinion.origin == "host")
-    known_bytes = _lowest(finding.capacity_bytes for finding in findings)
     return Decision(
         driver=driver,
         limit=_total(steps) if steps else None,
-        capacity_bytes=int(rules["capacity"].value) if "capacity" in rules else known_bytes,
+        capacity_bytes=_capacity(findings, rules),
         opinions=tuple(opinions),
         chosen=chosen.source if chosen else None,
         steps=tuple(steps),
         rules=tuple(rules[field] for field in sorted(rules)),
-        foreign_slots={
-            "disk": max(map(_foreign_disks, findings), default=0),
-            "interface": max(map(_extra_interfaces, findings), default=0),
-        },
-        stranded=0 if "limit" in rules else max(0, (host_limit or 0) - (discovered or 0)),
+        foreign_slots=_foreign_slots(findings),
+        stranded=0 if "limit" in rules else _stranded(opinions, chosen),
         unknown_type=any(finding.unknown_type for finding in findings),
         warnings=tuple(warnings),
         notes=tuple(note for finding in findings for note in finding.notes),
     )
+
+
+def _steps_by_rules(chosen: Opinion | None, rules: Mapping[str, Setting]) -> list[Step]:
+    if "limit" in rules:
+        return [Step(int(rules["limit"].value), "limit set by a rule")]
+    if chosen is None or chosen.limit is None:
+        return []
+    steps = [Step(chosen.limit, f"from {chosen.source}")]
+    if "reserve" in rules:
+        steps.append(Step(-int(rules["reserve"].value), "reserved by a rule"))
+    return steps
+
+
+def _rule_warnings(chosen: Opinion | None, rules: Mapping[str, Setting]) -> Iterator[str]:
+    discovered = chosen.limit if chosen else None
+    if "limit" in rules and discovered is not None and int(rules["limit"].value) > discovered:
+        yield f"a rule sets the limit to {rules['limit'].value}, above the discovered {discovered}"
+    if "reserve" in rules:
+        reserve = int(rules["reserve"].value)
+        if discovered is None:
+            yield "a rule reserves slots, but no source knows a limit to take them from"
+        elif 0 < discovered <= reserve:
+            yield f"a rule reserves {reserve} of {discovered} slots, which leaves none"
+
+
+def _overrules_the_count(chosen: Opinion | None, rules: Mapping[str, Setting]) -> bool:
+    """Only these two rules go above a count that someone else has lowered."""
+    asks_for_host = "source" in rules and rules["source"].value == "host"
+    return "limit" in rules or (asks_for_host and chosen is not None and chosen.origin == "host")
+
+
+def _capacity(findings: Sequence[Finding], rules: Mapping[str, Setting]) -> int | None:
+    if "capacity" in rules:
+        return int(rules["capacity"].value)
+    return _lowest(finding.capacity_bytes for finding in findings)
+
+
+def _foreign_slots(findings: Sequence[Finding]) -> dict[str, int]:
+    return {
+        "disk": max(map(_foreign_disks, findings), default=0),
+        "interface": max(map(_extra_interfaces, findings), default=0),
+    }
+
+
+def _stranded(opinions: Sequence[Opinion], chosen: Opinion | None) -> int:
+    host_limit = _lowest(opinion.limit for opinion in opinions if opinion.origin == "host")
+    if host_limit is None or chosen is None or chosen.limit is None:
+        return 0
+    return max(0, host_limit - chosen.limit)
 
 
 def _capping_steps(steps: Sequence[Step], findings: Iterable[Finding]) -> list[Step]:

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from nodeagent.base.quantities import NO_LIMIT
-from nodeagent.base.values import value
 from nodeagent.limits.csinode import DriverEntry, as_answer
 
 
-@value
+@dataclass(frozen=True)
 class Verdict:
     enforced: bool
     reason: str
@@ -26,6 +25,8 @@ class Abilities:
 
 @dataclass(frozen=True)
 class CountState:
+    """One driver's count as it stands, beside what it should be."""
+
     entry: DriverEntry
     limit: int | None = None
     answer: int | None = None  # The driver's latest, which may be newer than the saved one.

@@ -4,10 +4,10 @@ A source is a driver (`ebs`) or one part of it (`csi:<socket>`, `override:<Confi
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from nodeagent.base import names
 from nodeagent.base.text import brief
-from nodeagent.base.values import value
 from nodeagent.findings import Failure, Finding, Reading, RuleSet
 from nodeagent.rules.rule import NodeIdentity, Setting, settings_for
 
@@ -15,7 +15,7 @@ GONE_AFTER_SECONDS = 300
 KUBELET = "kubelet"  # The source of answers that were read from the CSINode.
 
 
-@value
+@dataclass(frozen=True)
 class Input:
     findings: tuple[Finding, ...] = ()  # Their devices are the foreign ones only.
     settings: tuple[Setting, ...] = ()
@@ -42,37 +42,38 @@ class Inputs:
     def __init__(self, remembered: Mapping[str, Input]) -> None:
         self.good = dict(remembered)
         self.problems: dict[str, str] = {}
+        self.unread: list[str] = []  # Failing sources that might lower a limit, with no last good input to stand in.
         self.up: dict[str, bool] = {}
         self.machine_type = ""
         self._absent_since: dict[str, float] = {}
 
     def update(self, readings: Mapping[str, Sequence[Reading]], node: NodeIdentity, now: float) -> None:
         """Takes the latest readings of every installed driver. `node.instance_type` may be empty."""
-        by_source: dict[str, list[Reading]] = {driver: [] for driver in readings}
-        for driver, found in readings.items():
-            for reading in found:
-                by_source.setdefault(source_name(driver, reading.part), []).append(reading)
-
+        by_source = _by_source(readings)
         failures = self._failures(by_source, now)
-        kept = {source: old for source, old in self.good.items() if {source, driver_of(source)} & failures.keys()}
-        fresh = {source: found for source, found in by_source.items() if source not in failures and source not in kept}
-        findings = {
-            source: tuple(item for item in found if isinstance(item, Finding)) for source, found in fresh.items()
-        }
-        measured = kept | {source: Input(found) for source, found in findings.items()}
+        kept = {source: old for source, old in self.good.items() if source in failures or driver_of(source) in failures}
+        fresh = {source: own for source, own in by_source.items() if source not in failures and source not in kept}
+
+        # Rules can select on the machine type, which the findings name. So those come first.
+        measured = kept | {source: Input(_findings(own)) for source, own in fresh.items()}
         self.machine_type = node.instance_type or machine_type_of(findings_in(measured), node.labels)
+        identity = replace(node, instance_type=self.machine_type)
 
-        identity = NodeIdentity(node.name, node.labels, self.machine_type)
-        current = {source: Input(findings[source], _settings(found, identity)) for source, found in fresh.items()}
-        self.good = kept | {source: found for source, found in current.items() if found.findings or found.settings}
+        self.good = kept
+        for source, own in fresh.items():
+            current = Input(_findings(own), _settings(own, identity))
+            if current != Input():
+                self.good[source] = current
+        self._note_failures(by_source, failures)
+
+    def _note_failures(self, sources: Iterable[str], failures: Mapping[str, Failure]) -> None:
         self.problems = {source: brief(failures[source].message) for source in sorted(failures)}
-        self.up = {source: source not in failures for source in {*by_source, *failures}}
-        self.up |= {driver_of(source): False for source in failures}
-
-    @property
-    def unread(self) -> list[str]:
-        """The failing sources that might lower a limit, and have no last good input to stand in."""
-        return [source for source in self.problems if source not in self.good and _may_lower_a_limit(source)]
+        self.unread = [
+            source for source in self.problems if source not in self.good and _may_lower_a_limit(failures[source])
+        ]
+        self.up = dict.fromkeys(sources, True)
+        for source in failures:
+            self.up[source] = self.up[driver_of(source)] = False
 
     @property
     def unanswered_drivers(self) -> set[str]:
@@ -89,12 +90,12 @@ class Inputs:
 
     def _failures(self, by_source: dict[str, list[Reading]], now: float) -> dict[str, Failure]:
         """The failing sources. Those absent for too long leave `by_source` instead."""
-        failures = {source: item for source, found in by_source.items() for item in found if isinstance(item, Failure)}
+        failures = {source: item for source, own in by_source.items() for item in own if isinstance(item, Failure)}
         for source, old in self.good.items():
             # A CSI plugin that restarts takes its socket away for a while.
             vanished = source not in by_source and driver_of(source) not in failures
             if vanished and any(finding.origin == "csi" for finding in old.findings):
-                failures[source] = Failure("the socket is absent", absent=True)
+                failures[source] = Failure("the socket is absent", absent=True, may_lower_a_limit=False)
 
         self._absent_since = {
             source: self._absent_since.get(source, now) for source, failure in failures.items() if failure.absent
@@ -106,16 +107,27 @@ class Inputs:
         return failures
 
 
-def _may_lower_a_limit(source: str) -> bool:
-    """The CSINode has what a CSI socket would say, and a driver that names a failing part has reported the rest."""
-    driver = driver_of(source)
-    return driver == "override" or (source == driver and driver != "csi")
+def _by_source(readings: Mapping[str, Sequence[Reading]]) -> dict[str, list[Reading]]:
+    by_source: dict[str, list[Reading]] = {driver: [] for driver in readings}
+    for driver, own in readings.items():
+        for reading in own:
+            by_source.setdefault(source_name(driver, reading.part), []).append(reading)
+    return by_source
+
+
+def _may_lower_a_limit(failure: Failure) -> bool:
+    """A driver that names a failing part has reported the rest."""
+    return not failure.part if failure.may_lower_a_limit is None else failure.may_lower_a_limit
+
+
+def _findings(readings: Iterable[Reading]) -> tuple[Finding, ...]:
+    return tuple(reading for reading in readings if isinstance(reading, Finding))
 
 
 def _settings(readings: Iterable[Reading], node: NodeIdentity) -> tuple[Setting, ...]:
     return tuple(
         setting
-        for found in readings
-        if isinstance(found, RuleSet)
-        for setting in settings_for(node, found.config_map, found.key, found.rules)
+        for reading in readings
+        if isinstance(reading, RuleSet)
+        for setting in settings_for(node, reading.config_map, reading.key, reading.rules)
     )

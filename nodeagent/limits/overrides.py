@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
+from nodeagent.base import names
+from nodeagent.base.objects import Json, labels_of, name_of
 from nodeagent.findings import Failure, Reading, RuleSet
-from nodeagent.rules.file import RuleFileError, parse_rules
+from nodeagent.rules.file import RuleFileError, files_in, parse_rules
 
 MAX_DRIVERS_IN_ALL = 300  # Each takes room in the status and the report of every node that it matches.
 
@@ -13,9 +15,8 @@ def within_bounds(readings: Iterable[Reading]) -> Iterator[Reading]:
     for reading in readings:
         named = {rule.driver for rule in reading.rules} if isinstance(reading, RuleSet) else set()
         if len(drivers | named) > MAX_DRIVERS_IN_ALL:
-            yield Failure(
-                f"with this key, the rules name more than {MAX_DRIVERS_IN_ALL} different drivers", reading.part
-            )
+            message = f"with this key, the rules name more than {MAX_DRIVERS_IN_ALL} different drivers"
+            yield Failure(message, reading.part, may_lower_a_limit=True)
         else:
             drivers |= named
             yield reading
@@ -25,4 +26,12 @@ def read_key(config_map: str, key: str, text: bytes) -> RuleSet | Failure:
     try:
         return RuleSet(config_map, key, parse_rules(text))
     except RuleFileError as error:
-        return Failure(f"ConfigMap {config_map}, key {key}, {error}", part=f"{config_map}/{key}")
+        return Failure(f"ConfigMap {config_map}, key {key}, {error}", f"{config_map}/{key}", may_lower_a_limit=True)
+
+
+def read_keys(config_maps: Iterable[Json]) -> Iterator[RuleSet | Failure]:
+    """Each key of those that have the label."""
+    for config_map in config_maps:
+        if names.OVERRIDES_LABEL in labels_of(config_map):
+            for key, text in files_in(config_map).items():
+                yield read_key(name_of(config_map), key, text)

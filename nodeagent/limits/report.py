@@ -1,51 +1,32 @@
-"""The report annotation: what the agent published, why, and the inputs it needs after a restart."""
+"""A node's report: what the agent published, why, and the inputs that it needs after a restart."""
 
-import dataclasses
-import json
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
-import pydantic
-
-from nodeagent.base import names
-from nodeagent.base.dns import DriverName
 from nodeagent.base.keys import capacity_keys, volume_keys
-from nodeagent.base.objects import Json, annotations_of
-from nodeagent.base.quantities import Count
-from nodeagent.base.values import adapter, to_json, value
 from nodeagent.findings import Finding
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.inputs import Input
 
-VERSION = 1
 
-
-class UnreadableReportError(ValueError):
-    pass
-
-
-@value
+@dataclass(frozen=True)
 class Report:
-    version: int
-    keys: tuple[str, ...]
-    drivers: tuple[Decision, ...]
+    keys: tuple[str, ...] = ()
+    drivers: tuple[Decision, ...] = ()
     machine_type: str = ""
-    inputs: Mapping[str, Input] = dataclasses.field(default_factory=dict)
-    problems: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    held: Mapping[DriverName, Count] = dataclasses.field(default_factory=dict)
-    # An older release passes over keys that it does not know, but takes an unknown value for a corrupt report.
+    inputs: Mapping[str, Input] = field(default_factory=dict)
+    problems: Mapping[str, str] = field(default_factory=dict)
+    held: Mapping[str, int] = field(default_factory=dict)  # Limits not to pass while a source fails.
     recorded: tuple[Finding, ...] = ()  # The answers that were read from the CSINode, since no socket gave them.
-    unheld_pins: tuple[DriverName, ...] = ()  # The drivers whose pin has no holder.
+    unheld_pins: tuple[str, ...] = ()  # The drivers whose pin has no holder.
     # The paths in sysfs that have had content. Not compared: a pod's volume may be the first in one.
-    landmarks: tuple[str, ...] = dataclasses.field(default=(), compare=False)
-
-    def encode(self) -> str:
-        return json.dumps(to_json(self, compact=True), separators=(",", ":"), sort_keys=True)
+    landmarks: tuple[str, ...] = field(default=(), compare=False)
 
     def decision_for(self, driver: str) -> Decision | None:
         return next((decision for decision in self.drivers if decision.driver == driver), None)
 
 
-EMPTY_REPORT = Report(VERSION, (), ())
+EMPTY_REPORT = Report()
 
 
 def key_values(decisions: Iterable[Decision]) -> dict[str, int]:
@@ -57,24 +38,3 @@ def key_values(decisions: Iterable[Decision]) -> dict[str, int]:
         if decision.capacity_bytes is not None:
             values |= dict.fromkeys(capacity_keys(decision.driver), decision.capacity_bytes)
     return values
-
-
-def read_report(node: Json) -> Report | None:
-    text = annotations_of(node).get(names.REPORT_ANNOTATION)
-    if text is None:
-        return None
-    try:
-        document = adapter(Json).validate_json(text)
-        if (version := document.get("version")) != VERSION:
-            raise UnreadableReportError(f"the report has version {version!r:.20}, and this release reads {VERSION}")
-        report: Report = adapter(Report).validate_python(document)
-    except pydantic.ValidationError as error:
-        raise UnreadableReportError(f"the report is corrupt: {error.errors()[0]['msg']}") from None
-    return report
-
-
-def readable_report(node: Json) -> Report | None:
-    try:
-        return read_report(node)
-    except UnreadableReportError:
-        return None

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.report import Report
+from nodeagent.limits.report_format import encode_report
 
 MAX_BYTES = 128 * 1024
 MOST_PROBLEMS = 20
@@ -12,7 +13,7 @@ MOST_PROBLEMS = 20
 def storable(report: Report) -> Report:
     """Drops what matters least until it fits. The keys, the limits and the verdicts always stay."""
     for shrink in (_with_few_problems, _without_overridden_rules, _without_rules, _without_details):
-        if len(report.encode()) <= MAX_BYTES:
+        if len(encode_report(report)) <= MAX_BYTES:
             break
         report = shrink(report)
     return report
@@ -44,4 +45,4 @@ def _without_details(report: Report) -> Report:
     """What drivers found stays, unless that alone is too much: it holds the foreign disks and the CSI answers."""
     decisions = tuple(Decision(d.driver, d.limit, d.capacity_bytes, enforcement=d.enforcement) for d in report.drivers)
     report = replace(report, drivers=decisions)
-    return report if len(report.encode()) <= MAX_BYTES else replace(report, inputs={}, recorded=())
+    return report if len(encode_report(report)) <= MAX_BYTES else replace(report, inputs={}, recorded=())

@@ -90,8 +90,8 @@ class Requirement(Strict):
         return self
 
     def holds_for(self, labels: Mapping[str, str]) -> bool:
-        found = labels.get(self.key) in self.values if self.values else self.key in labels
-        return found == (self.operator in ("In", "Exists"))
+        has_label = labels.get(self.key) in self.values if self.values else self.key in labels
+        return has_label == (self.operator in ("In", "Exists"))
 
 
 class Selector(Strict):
@@ -187,6 +187,12 @@ class Setting:
     @property
     def place(self) -> str:
         return f"ConfigMap {self.config_map}, key {self.key}, rule {self.position}"
+
+
+def is_known_setting(field: str, given: int | str) -> bool:
+    """False for a field or a word of a later release."""
+    is_known_word = any(given in words for words in _WORDS_OF_FIELDS.values())
+    return field in map(to_camel, SETTING_FIELDS) and (isinstance(given, int) or is_known_word)
 
 
 def settings_for(node: NodeIdentity, config_map: str, key: str, rules: Iterable[Rule]) -> tuple[Setting, ...]:

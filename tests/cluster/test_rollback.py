@@ -7,7 +7,7 @@ import yaml
 
 from nodeagent.base.names import AZURE, EBS, GCE
 from nodeagent.base.values import to_json
-from nodeagent.limits.report import Report
+from nodeagent.limits.report_schema import StoredReport
 from tests.lab import REPOSITORY, chart, released
 from tests.lab.control_plane import IMMUTABLE_WITH_POLICY, MUTABLE
 from tests.lab.history import History
@@ -90,5 +90,5 @@ def test_an_upgrade_and_a_rollback_under_a_broken_rule_move_no_limit(any_lab):
     assert {key: history.numbers for key, history in histories.items()} == {key: {key[0]} for key in histories}
 
     # Whatever is added to the report must show up in this test. `held` is as old as the frozen report.
-    every_key = to_json(Report(1, (), ())).keys()
+    every_key = to_json(StoredReport(1, (), ())).keys()
     assert every_key - keys_stored - frozen("report-v1.json").keys() == {"held"}

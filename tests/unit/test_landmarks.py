@@ -8,7 +8,7 @@ import pytest
 from nodeagent.agent.recall import landmarks_in
 from nodeagent.base.names import REPORT_ANNOTATION
 from nodeagent.host.landmarks import Landmarks
-from nodeagent.limits.report import read_report
+from nodeagent.limits.report_format import read_report
 from tests.lab.released import frozen
 
 

@@ -9,7 +9,7 @@ from nodeagent import findings
 from nodeagent.cli.main import main
 from nodeagent.controller.quota import ledger
 from nodeagent.controller.quota.slots import read_use
-from nodeagent.limits.report import read_report
+from nodeagent.limits.report_format import encode_report, read_report
 from nodeagent.rules.file import parse_rules
 from nodeagent.rules.rule import NodeIdentity, settings_for
 from tests.lab import chart, released
@@ -91,7 +91,7 @@ def test_released_rules_mean_the_same():
 def test_a_stored_report_of_version_1_opens_whole():
     stored = frozen("report-v1.json")
     report = read_report({"metadata": {"annotations": {"volumelimits.io/report": json.dumps(stored)}}})
-    assert json.loads(report.encode()) == stored
+    assert json.loads(encode_report(report)) == stored
 
 
 def test_a_stored_ledger_of_version_1_opens_whole_and_is_written_the_same():

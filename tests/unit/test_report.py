@@ -11,7 +11,8 @@ from nodeagent.findings import Failure, Finding, NodeView
 from nodeagent.limits.decision import decide
 from nodeagent.limits.inputs import Inputs
 from nodeagent.limits.overrides import MAX_DRIVERS_IN_ALL
-from nodeagent.limits.report import Report, UnreadableReportError, key_values, read_report
+from nodeagent.limits.report import Report, key_values
+from nodeagent.limits.report_format import UnreadableReportError, encode_report, read_report
 from nodeagent.limits.report_size import MAX_BYTES, storable
 from nodeagent.rules.rule import NodeIdentity
 from tests.lab.released import frozen
@@ -68,7 +69,7 @@ def report_for(keys, *findings):
     readings = {"override": OverrideDriver().inspect(NodeView(config_maps=[config_map])), "host": findings}
     inputs.update(readings, NodeIdentity("node", {}, ""), 0)
     decisions = decide(inputs.good)
-    return Report(1, tuple(key_values(decisions)), decisions, inputs=inputs.good, problems=inputs.problems)
+    return Report(tuple(key_values(decisions)), decisions, inputs=inputs.good, problems=inputs.problems)
 
 
 def rule_for(driver, number):
@@ -86,9 +87,9 @@ def rule_for(driver, number):
 )
 def test_the_report_is_bounded_and_keeps_every_limit(keys, findings):
     whole = report_for(keys, *findings)
-    assert len(whole.encode()) > 256 * 1024
-    stored = read(storable(whole).encode())
-    assert len(stored.encode()) <= MAX_BYTES
+    assert len(encode_report(whole)) > 256 * 1024
+    stored = read(encode_report(storable(whole)))
+    assert len(encode_report(stored)) <= MAX_BYTES
     assert (stored.keys, key_values(stored.drivers)) == (whole.keys, key_values(whole.drivers))
     after_a_restart_with_every_source_failing = decide(stored.inputs, stored.held)
     assert [d.limit for d in after_a_restart_with_every_source_failing] == [d.limit for d in whole.drivers]

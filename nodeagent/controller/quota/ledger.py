@@ -52,10 +52,10 @@ class LedgerStore:
         self._version: str | None = None
 
     def load(self) -> Ledger:
-        found = self._api.find(f"{self._path}/{self._name}")
-        self._version = dig(found, "metadata", "resourceVersion")
+        config_map = self._api.find(f"{self._path}/{self._name}")
+        self._version = dig(config_map, "metadata", "resourceVersion")
         try:
-            return decode(dig(found, "data", KEY) or "") if found else EMPTY
+            return decode(dig(config_map, "data", KEY) or "") if config_map else EMPTY
         except ValueError as error:
             log.warning("Starting ConfigMap %s afresh, since it is unreadable: %s", self._name, error)
             return LOST

@@ -36,7 +36,10 @@ class Namespaces:
         counter = SlotCounter(slot_quotas_in(quotas.values()), self._cache.storage, self._cache.default_class)
         charges = counter.charges(pod["use"] for pod in self._cache.pods_in.get(name) if counter.quotas)
         for quota_name, quota in quotas.items():
-            used = {found.key: found.used_in(quotas.get(name_of(found.quota))) for found in companions_of(quota)}
+            used = {
+                companion.key: companion.used_in(quotas.get(name_of(companion.quota)))
+                for companion in companions_of(quota)
+            }
             used |= {slots.key: str(len(charges[slots])) for slots in counter.quotas if slots.name == quota_name}
             self._write_used(in_namespace(name, "resourcequotas", f"{quota_name}/status"), quota, used)
 
@@ -54,7 +57,9 @@ class Namespaces:
 
     def _keep_companions(self, namespace: str, quotas: Mapping[str, Json]) -> None:
         path = in_namespace(namespace, "resourcequotas")
-        wanted = {name_of(found.quota): found for quota in quotas.values() for found in companions_of(quota)}
+        wanted = {
+            name_of(companion.quota): companion for quota in quotas.values() for companion in companions_of(quota)
+        }
         events: dict[Hashable, Event] = {}
         for name, (key, _, companion) in wanted.items():
             existing = quotas.get(name)

@@ -23,10 +23,10 @@ class MemberStatus:
 
 def members_of(project: Json | None) -> dict[str, MemberStatus]:
     return {
-        found["name"]: MemberStatus(
-            found["name"], found.get("asked", {}), found.get("granted", {}), found.get("used", {})
+        member["name"]: MemberStatus(
+            member["name"], member.get("asked", {}), member.get("granted", {}), member.get("used", {})
         )
-        for found in dig(project, "status", "namespaces") or ()
+        for member in dig(project, "status", "namespaces") or ()
     }
 
 

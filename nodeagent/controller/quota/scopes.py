@@ -14,18 +14,18 @@ class Scope(NamedTuple):
     operator: str = "Exists"
     values: tuple[str, ...] = ()
 
-    def matches(self, found: Collection[str]) -> bool:
-        """`found` holds what the pod or claim has under this scope's name. Any one of them may match."""
+    def matches(self, names_held: Collection[str]) -> bool:
+        """`names_held` holds what the pod or claim has under this scope's name. Any one of them may match."""
         if self.operator in ("Exists", "DoesNotExist"):
-            return bool(found) == (self.operator == "Exists")
-        return any((name in self.values) == (self.operator == "In") for name in found or [""])
+            return bool(names_held) == (self.operator == "Exists")
+        return any((name in self.values) == (self.operator == "In") for name in names_held or [""])
 
 
 def scopes_of(quota: Json | None) -> list[Scope]:
     expressions = dig(quota, "spec", "scopeSelector", "matchExpressions") or ()
     return [
         *map(Scope, dig(quota, "spec", "scopes") or ()),
-        *(Scope(found["scopeName"], found["operator"], tuple(found.get("values") or ())) for found in expressions),
+        *(Scope(term["scopeName"], term["operator"], tuple(term.get("values") or ())) for term in expressions),
     ]
 
 
@@ -39,10 +39,12 @@ def pod_scopes(pod: Json) -> dict[str, str]:
     scopes = {
         "BestEffort" if dig(pod, "status", "qosClass") == "BestEffort" else "NotBestEffort": "true",
         "NotTerminating" if spec.get("activeDeadlineSeconds") is None else "Terminating": "true",
-        PRIORITY_CLASS: spec.get("priorityClassName"),
-        "CrossNamespacePodAffinity": "true" * _has_cross_namespace_affinity(spec),
     }
-    return {name: found for name, found in scopes.items() if found}
+    if priority_class := spec.get("priorityClassName"):
+        scopes[PRIORITY_CLASS] = priority_class
+    if _has_cross_namespace_affinity(spec):
+        scopes["CrossNamespacePodAffinity"] = "true"
+    return scopes
 
 
 def _has_cross_namespace_affinity(spec: Json) -> bool:

@@ -1,0 +1,71 @@
+"""Finds the installed drivers, and calls one so that whatever it does comes back as readings."""
+
+import logging
+from importlib.metadata import EntryPoint, entry_points
+
+from nodeagent.findings import ENTRY_POINT_GROUP, Catalogue, Driver, Failure, NodeView, Reading
+from nodeagent.host.landmarks import Landmarks
+
+log = logging.getLogger(__name__)
+
+
+class InstalledDriver:
+    """It is imported at its first use, and again after that has failed."""
+
+    def __init__(self, entry: EntryPoint) -> None:
+        self.name = entry.name
+        self._entry = entry
+        self._driver: Driver | None = None
+        self._last_error: BaseException | None = None
+
+    def load(self) -> Driver:
+        self._driver = driver = self._driver or self._entry.load()()
+        return driver
+
+    def failure(self, message: str) -> Failure:
+        return Failure(message, may_lower_a_limit=getattr(self._driver, "may_lower_a_limit", True))
+
+    def inspect(self, node: NodeView, landmarks: Landmarks) -> tuple[Reading, ...]:
+        try:
+            readings = self._inspect(node, landmarks)
+        except BaseException as error:  # Even sys.exit() in a driver must not end its thread.
+            # The first wording is kept: one that holds a time or a counter would rewrite the report at each scan.
+            if type(error) is not type(self._last_error):
+                self._last_error = error.with_traceback(None)
+                log.debug("Driver %s failed", self.name, exc_info=error)
+            failed_to = "load" if self._driver is None else "inspect the node"
+            return (self.failure(f"the driver failed to {failed_to}: {type(error).__name__}: {self._last_error}"),)
+        self._last_error = None
+        return readings
+
+    def _inspect(self, node: NodeView, landmarks: Landmarks) -> tuple[Reading, ...]:
+        driver = self.load()
+        if getattr(driver, "reads_sysfs", True):
+            # On both sides, since sysfs may go or come back in mid-scan.
+            landmarks.check()
+            readings = tuple(driver.inspect(node))
+            landmarks.check()
+        else:
+            readings = tuple(driver.inspect(node))
+        for reading in readings:
+            if not isinstance(reading, Reading):
+                raise TypeError(f"inspect returned a {type(reading).__name__}, not a Finding or a Failure")
+        return readings
+
+
+def installed_drivers() -> list[InstalledDriver]:
+    by_name = {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
+    return [InstalledDriver(by_name[name]) for name in sorted(by_name)]
+
+
+def installed_catalogues() -> list[Catalogue]:
+    catalogues: list[Catalogue] = []
+    for installed in installed_drivers():
+        try:
+            driver = installed.load()
+        except Exception as error:  # The other drivers' tables are still good.
+            log.warning("Cannot load the driver %s: %r", installed.name, error)
+            continue
+        if isinstance(driver, Catalogue):
+            catalogues.append(driver)
+    return catalogues

@@ -1,0 +1,110 @@
+"""Version 1 of the report annotation. It is a stored format, so it changes only by gaining optional keys.
+
+The first release passes over keys that it does not know, but takes an unknown `origin`, `kind` or `field` for
+corruption. So a new word goes under a new key. Here those are plain text, and the reader passes over what it does not know.
+"""
+
+from collections.abc import Mapping
+from dataclasses import field
+
+from nodeagent.base.dns import DriverName
+from nodeagent.base.quantities import Bytes, Count
+from nodeagent.base.values import value
+
+VERSION = 1
+
+
+@value
+class StoredDevice:
+    kind: str
+    name: str
+    id: str = ""
+    handle: str = ""
+    takes_slot: bool = True
+    generation: int = 0
+    likely_handles: tuple[str, ...] = ()
+
+
+@value
+class StoredFinding:
+    driver: DriverName
+    slots: Count | None = None
+    basis: str = "slots"
+    origin: str = "host"
+    devices: tuple[StoredDevice, ...] = ()
+    included_disks: Count = 0
+    max_interfaces: Count | None = None
+    capacity_bytes: Bytes | None = None
+    machine_type: str = ""
+    unknown_type: bool = False
+    notes: tuple[str, ...] = ()
+    memo: Mapping[str, str | int | bool] | None = None
+    part: str = ""
+
+
+@value
+class StoredSetting:
+    driver: DriverName
+    field: str
+    value: Bytes | str
+    config_map: str
+    key: str
+    position: int
+
+
+@value
+class StoredInput:
+    findings: tuple[StoredFinding, ...] = ()
+    settings: tuple[StoredSetting, ...] = ()
+
+
+@value
+class StoredStep:
+    amount: int
+    text: str
+
+
+@value
+class StoredOpinion:
+    source: str
+    origin: str
+    limit: Count | None
+    steps: tuple[StoredStep, ...] = ()
+
+
+@value
+class StoredVerdict:
+    enforced: bool
+    reason: str
+    message: str = ""
+
+
+@value
+class StoredDecision:
+    driver: DriverName
+    limit: Count | None
+    capacity_bytes: Bytes | None = None
+    opinions: tuple[StoredOpinion, ...] = ()
+    chosen: str | None = None
+    steps: tuple[StoredStep, ...] = ()
+    rules: tuple[StoredSetting, ...] = ()
+    foreign_slots: Mapping[str, int] | None = None
+    stranded: int = 0
+    unknown_type: bool = False
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    enforcement: StoredVerdict | None = None
+
+
+@value
+class StoredReport:
+    version: int
+    keys: tuple[str, ...]
+    drivers: tuple[StoredDecision, ...]
+    machine_type: str = ""
+    inputs: Mapping[str, StoredInput] = field(default_factory=dict)
+    problems: Mapping[str, str] = field(default_factory=dict)
+    held: Mapping[DriverName, Count] = field(default_factory=dict)
+    recorded: tuple[StoredFinding, ...] = ()
+    unheld_pins: tuple[DriverName, ...] = ()
+    landmarks: tuple[str, ...] = ()

@@ -6,10 +6,14 @@ PYTEST := $(BIN)/pytest --numprocesses=$(or $(WORKERS),3) --dist=worksteal
 NODE_PYTEST := $(BIN)/python -m tests.lab.sandbox -c pass && \
 	$(BIN)/pytest --dist=worksteal --tx '3*popen//python=$(BIN)/python -m tests.lab.sandbox' tests/node
 
-.PHONY: demo test test-node test-full bench lint manifest constraints
+.PHONY: demo test-unit test test-node test-full bench lint manifest constraints
 
 demo: .venv/ready
 	@$(BIN)/python -m tests.lab.demo
+
+# Those that need no cluster.
+test-unit: .venv/ready
+	$(PYTEST) -m "not slow" tests/unit
 
 # Unit tests, and tests against a real control plane.
 test: .venv/ready

@@ -313,80 +313,6 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
-  name: volume-limits-guard-node
-  labels:
-    app.kubernetes.io/name: volume-limits
-    app.kubernetes.io/instance: volume-limits
-    app.kubernetes.io/component: guard-node
-spec:
-  failurePolicy: Fail
-  matchConditions:
-  - name: is-an-agent
-    expression: request.userInfo.username == 'system:serviceaccount:volume-limits:volume-limits-agent'
-  matchConstraints:
-    resourceRules:
-    - apiGroups:
-      - ''
-      apiVersions:
-      - v1
-      operations:
-      - UPDATE
-      resources:
-      - nodes
-      - nodes/status
-  variables:
-  - name: ownNode
-    expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]
-  - name: taints
-    expression: object.?spec.?taints.orValue([])
-  - name: oldTaints
-    expression: oldObject.?spec.?taints.orValue([])
-  validations:
-  - message: an agent may write only to the node that its token names
-    reason: Forbidden
-    expression: object.metadata.name == variables.ownNode
-  - message: an agent may not change labels, owners or finalizers
-    reason: Forbidden
-    expression: "[[dyn(object).?metadata.orValue({}), dyn(oldObject).?metadata.orValue({})]].all(both, both.all(one, one.all(key,\n\
-      \  key in ['annotations', 'managedFields', 'generation'] || (key in both[0] && key in both[1] && both[0][key] == both[1][key]))))"
-  - message: an agent may change no annotation but its report
-    reason: Forbidden
-    expression: "[[dyn(object).?metadata.?annotations.orValue({}), dyn(oldObject).?metadata.?annotations.orValue({})]].all(both,\
-      \ both.all(one, one.all(key,\n  key == 'volumelimits.io/report' || (key in both[0] && key in both[1] && both[0][key]\
-      \ == both[1][key]))))"
-  - message: an agent may change nothing in the spec but its taints
-    reason: Forbidden
-    expression: "[[dyn(object).?spec.orValue({}), dyn(oldObject).?spec.orValue({})]].all(both, both.all(one, one.all(key,\n\
-      \  key == 'taints' || (key in both[0] && key in both[1] && both[0][key] == both[1][key]))))"
-  - message: an agent may add only the swap's NoSchedule taint
-    reason: Forbidden
-    expression: variables.taints.all(taint, taint in variables.oldTaints || (taint.key == 'volumelimits.io/swapping' && taint.effect
-      == 'NoSchedule'))
-  - message: an agent may lift only its own taints
-    reason: Forbidden
-    expression: variables.oldTaints.all(taint, taint in variables.taints || taint.key in ['volumelimits.io/swapping', 'volumelimits.io/not-ready'])
-  - message: an agent may change only its keys and its condition in the status
-    reason: Forbidden
-    expression: "[[dyn(object).?status.orValue({}), dyn(oldObject).?status.orValue({})]].all(both, both.all(one, one.all(key,\n\
-      \  key in ['capacity', 'allocatable', 'conditions'] || (key in both[0] && key in both[1] && both[0][key] == both[1][key]))))"
-  - message: an agent may change only attachable-* keys in capacity
-    reason: Forbidden
-    expression: "[[dyn(object).?status.?capacity.orValue({}), dyn(oldObject).?status.?capacity.orValue({})]].all(both, both.all(one,\
-      \ one.all(key,\n  key.matches('^attachable-(volumes|capacity)-') || (key in both[0] && key in both[1] && both[0][key]\
-      \ == both[1][key]))))"
-  - message: an agent may change only attachable-* keys in allocatable
-    reason: Forbidden
-    expression: "[[dyn(object).?status.?allocatable.orValue({}), dyn(oldObject).?status.?allocatable.orValue({})]].all(both,\
-      \ both.all(one, one.all(key,\n  key.matches('^attachable-(volumes|capacity)-') || (key in both[0] && key in both[1]\
-      \ && both[0][key] == both[1][key]))))"
-  - message: an agent may change no condition but VolumeLimitsEnforced
-    reason: Forbidden
-    expression: "[object, oldObject].map(node, node.?status.?conditions.orValue([])).all(some, some.all(condition, condition.type\
-      \ == 'VolumeLimitsEnforced' ||\n  (condition in object.?status.?conditions.orValue([]) && condition in oldObject.?status.?conditions.orValue([]))))"
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
   name: volume-limits-guard-csinode
   labels:
     app.kubernetes.io/name: volume-limits
@@ -395,7 +321,7 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConditions:
-  - name: is-an-agent
+  - name: is-the-agent
     expression: request.userInfo.username == 'system:serviceaccount:volume-limits:volume-limits-agent'
   matchConstraints:
     resourceRules:
@@ -460,7 +386,7 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConditions:
-  - name: is-an-agent
+  - name: is-the-agent
     expression: request.userInfo.username == 'system:serviceaccount:volume-limits:volume-limits-agent'
   matchConstraints:
     resourceRules:
@@ -481,7 +407,7 @@ spec:
     expression: object.involvedObject.kind == 'Node' && object.involvedObject.name == variables.ownNode
 ---
 apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
+kind: ValidatingAdmissionPolicy
 metadata:
   name: volume-limits-guard-node
   labels:
@@ -489,9 +415,70 @@ metadata:
     app.kubernetes.io/instance: volume-limits
     app.kubernetes.io/component: guard-node
 spec:
-  policyName: volume-limits-guard-node
-  validationActions:
-  - Deny
+  failurePolicy: Fail
+  matchConditions:
+  - name: is-the-agent
+    expression: request.userInfo.username == 'system:serviceaccount:volume-limits:volume-limits-agent'
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - nodes
+      - nodes/status
+  variables:
+  - name: ownNode
+    expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]
+  - name: taints
+    expression: object.?spec.?taints.orValue([])
+  - name: oldTaints
+    expression: oldObject.?spec.?taints.orValue([])
+  validations:
+  - message: an agent may write only to the node that its token names
+    reason: Forbidden
+    expression: object.metadata.name == variables.ownNode
+  - message: an agent may not change labels, owners or finalizers
+    reason: Forbidden
+    expression: "[[dyn(object).?metadata.orValue({}), dyn(oldObject).?metadata.orValue({})]].all(both, both.all(one, one.all(key,\n\
+      \  key in ['annotations', 'managedFields', 'generation'] || (key in both[0] && key in both[1] && both[0][key] == both[1][key]))))"
+  - message: an agent may change no annotation but its report
+    reason: Forbidden
+    expression: "[[dyn(object).?metadata.?annotations.orValue({}), dyn(oldObject).?metadata.?annotations.orValue({})]].all(both,\
+      \ both.all(one, one.all(key,\n  key == 'volumelimits.io/report' || (key in both[0] && key in both[1] && both[0][key]\
+      \ == both[1][key]))))"
+  - message: an agent may change nothing in the spec but its taints
+    reason: Forbidden
+    expression: "[[dyn(object).?spec.orValue({}), dyn(oldObject).?spec.orValue({})]].all(both, both.all(one, one.all(key,\n\
+      \  key == 'taints' || (key in both[0] && key in both[1] && both[0][key] == both[1][key]))))"
+  - message: an agent may add only the swap's NoSchedule taint
+    reason: Forbidden
+    expression: variables.taints.all(taint, taint in variables.oldTaints || (taint.key == 'volumelimits.io/swapping' && taint.effect
+      == 'NoSchedule'))
+  - message: an agent may lift only its own taints
+    reason: Forbidden
+    expression: variables.oldTaints.all(taint, taint in variables.taints || taint.key in ['volumelimits.io/swapping', 'volumelimits.io/not-ready'])
+  - message: an agent may change only its keys and its condition in the status
+    reason: Forbidden
+    expression: "[[dyn(object).?status.orValue({}), dyn(oldObject).?status.orValue({})]].all(both, both.all(one, one.all(key,\n\
+      \  key in ['capacity', 'allocatable', 'conditions'] || (key in both[0] && key in both[1] && both[0][key] == both[1][key]))))"
+  - message: an agent may change only attachable-* keys in capacity
+    reason: Forbidden
+    expression: "[[dyn(object).?status.?capacity.orValue({}), dyn(oldObject).?status.?capacity.orValue({})]].all(both, both.all(one,\
+      \ one.all(key,\n  key.matches('^attachable-(volumes|capacity)-') || (key in both[0] && key in both[1] && both[0][key]\
+      \ == both[1][key]))))"
+  - message: an agent may change only attachable-* keys in allocatable
+    reason: Forbidden
+    expression: "[[dyn(object).?status.?allocatable.orValue({}), dyn(oldObject).?status.?allocatable.orValue({})]].all(both,\
+      \ both.all(one, one.all(key,\n  key.matches('^attachable-(volumes|capacity)-') || (key in both[0] && key in both[1]\
+      \ && both[0][key] == both[1][key]))))"
+  - message: an agent may change no condition but VolumeLimitsEnforced
+    reason: Forbidden
+    expression: "[object, oldObject].map(node, node.?status.?conditions.orValue([])).all(some, some.all(condition, condition.type\
+      \ == 'VolumeLimitsEnforced' ||\n  (condition in object.?status.?conditions.orValue([]) && condition in oldObject.?status.?conditions.orValue([]))))"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -516,5 +503,18 @@ metadata:
     app.kubernetes.io/component: guard-event
 spec:
   policyName: volume-limits-guard-event
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: volume-limits-guard-node
+  labels:
+    app.kubernetes.io/name: volume-limits
+    app.kubernetes.io/instance: volume-limits
+    app.kubernetes.io/component: guard-node
+spec:
+  policyName: volume-limits-guard-node
   validationActions:
   - Deny

@@ -42,8 +42,9 @@ class CsiDriver:
 
     def __init__(self) -> None:
         # Sockets are asked side by side, so that hung ones do not use up the time of the rest.
-        self._pool = ThreadPoolExecutor(max_workers=16, thread_name_prefix="csi")
+        self._pool = ThreadPoolExecutor(max_workers=8, thread_name_prefix="csi")
         self._registrations: dict[str, _Registration] = {}  # By the socket's name.
+        self._plugins: dict[str, tuple[str, rpc.Plugin | None]] = {}  # The same, with the registration that named it.
 
     def inspect(self, node: NodeView) -> Iterable[Reading]:
         registry = node.on_host(node.kubelet_dir / "plugins_registry")
@@ -51,13 +52,14 @@ class CsiDriver:
         remembered = {finding.part: _recall(finding) for finding in node.previous}
         known = {name: registration for name, registration in remembered.items() if registration} | self._registrations
         self._registrations = {name: known[name] for name in known if name in names or name in remembered}
+        self._plugins = {name: plugin for name, plugin in self._plugins.items() if name in names}
         by_socket = self._pool.map(lambda name: self._read_socket(registry / name, node), names)
         return [reading for readings in by_socket for reading in readings]
 
     def _read_socket(self, socket: Path, node: NodeView) -> list[Reading]:
         try:
             registration_id = _registration_id(socket)
-            plugin = rpc.get_info(socket, node.timeout / 3) if registration_id else None
+            plugin = self._plugin_at(socket, registration_id, node.timeout / 3) if registration_id else None
         except rpc.CallError as error:
             return [Failure(str(error), part=socket.name, absent=error.absent)]
         if plugin is None:
@@ -68,6 +70,16 @@ class CsiDriver:
             return [Failure(str(error), part=socket.name)]
         self._registrations[socket.name] = registration
         return registration.readings(socket.name)
+
+    def _plugin_at(self, socket: Path, registration_id: str, timeout: float) -> rpc.Plugin | None:
+        """A registrar says the same for as long as it lives, so it is asked once."""
+        asked_in, plugin = self._plugins.get(socket.name, ("", None))
+        if asked_in == registration_id:
+            rpc.check_registrar(socket)
+        else:
+            plugin = rpc.get_info(socket, timeout)
+            self._plugins[socket.name] = (registration_id, plugin)
+        return plugin
 
 
 def _registration_id(socket: Path) -> str:

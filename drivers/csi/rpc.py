@@ -1,43 +1,24 @@
-"""The two gRPC calls that the `csi` driver makes."""
+"""The two calls that the `csi` driver makes. Both are rare, so a child process makes each."""
 
 import contextlib
+import json
+import logging
 import os
+import socket
+import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import grpc
-from google.protobuf import descriptor_pb2, message_factory
-from google.protobuf.descriptor_pool import DescriptorPool
-from google.protobuf.message import DecodeError, Message
+from typing import NamedTuple
 
 from nodeagent.base.dns import check_driver_name
+from nodeagent.base.objects import Json
 from nodeagent.base.quantities import KUBELET_MAX_COUNT, NO_LIMIT
 
-GET_INFO = "/pluginregistration.Registration/GetInfo"
-NODE_GET_INFO = "/csi.v1.Node/NodeGetInfo"
-_CHANNEL_OPTIONS = [
-    ("grpc.default_authority", "localhost"),
-    ("grpc.enable_http_proxy", 0),
-    # The shared pool would remember a failure and refuse to retry a plugin that is back.
-    ("grpc.use_local_subchannel_pool", 1),
-]
-_Field = descriptor_pb2.FieldDescriptorProto
+log = logging.getLogger(__name__)
 
-
-def _message_class(name: str, /, **fields: tuple[int, Any]) -> type[Message]:
-    """No maintained package ships the CSI stubs, and these few fields are all that is needed."""
-    file = descriptor_pb2.FileDescriptorProto(name=f"{name}.proto", syntax="proto3")
-    message = file.message_type.add(name=name)
-    for field, (number, kind) in fields.items():
-        message.field.add(name=field, number=number, type=kind)
-    return message_factory.GetMessages([file], pool=DescriptorPool())[name]
-
-
-_PluginInfo = _message_class(
-    "PluginInfo", type=(1, _Field.TYPE_STRING), name=(2, _Field.TYPE_STRING), endpoint=(3, _Field.TYPE_STRING)
-)
-_NodeInfo = _message_class("NodeInfo", node_id=(1, _Field.TYPE_STRING), max_volumes_per_node=(2, _Field.TYPE_INT64))
+_CHILD = Path(__file__).with_name("call.py")
+_CHILD_STARTS_WITHIN = 30  # Seconds, on a busy node.
 
 
 class CallError(Exception):
@@ -52,64 +33,73 @@ class Plugin(NamedTuple):
     endpoint: str  # As the host names it. Empty means the registrar's own socket.
 
 
-def get_info(socket: Path, timeout: float) -> Plugin | None:
+def get_info(path: Path, timeout: float) -> Plugin | None:
     """None for another kind of plugin."""
-    info = _call(socket, GET_INFO, _PluginInfo, timeout)
-    if not info.type:
+    info = _call(path, "GetInfo", timeout)
+    if not info["type"]:
         raise CallError("GetInfo named no plugin type")
-    if info.type != "CSIPlugin":
+    if info["type"] != "CSIPlugin":
         return None
     try:
-        return Plugin(check_driver_name(info.name), info.endpoint.removeprefix("unix://"))
+        return Plugin(check_driver_name(info["name"]), info["endpoint"].removeprefix("unix://"))
     except ValueError as error:
         raise CallError(str(error)) from None
 
 
 def node_get_info(endpoint: Path, timeout: float) -> int:
     """The driver's answer, as the kubelet would record it."""
-    info = _call(endpoint, NODE_GET_INFO, _NodeInfo, timeout)
-    if not info.node_id:  # CSI requires it, so this reply is not "no limit" but garbage.
+    info = _call(endpoint, "NodeGetInfo", timeout)
+    if not info["node_id"]:  # CSI requires it, so this reply is not "no limit" but garbage.
         raise CallError("NodeGetInfo named no node id")
-    count = int(info.max_volumes_per_node)
+    count = int(info["max_volumes_per_node"])
     return min(count, KUBELET_MAX_COUNT) if count > 0 else NO_LIMIT
 
 
-def _call(socket: Path, method: str, reply_class: type[Message], timeout: float) -> Any:
-    call_name = method.rpartition("/")[2]
-    try:
-        with _short_path(socket) as path, grpc.insecure_channel(f"unix:{path}", options=_CHANNEL_OPTIONS) as channel:
-            call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(method)
-            return reply_class.FromString(call(b"", timeout=timeout))
-    except OSError as error:
-        message = f"cannot open the socket for {call_name}: {error.strerror}"
-        raise CallError(message, reached=False, absent=isinstance(error, FileNotFoundError)) from None
-    except DecodeError:
-        raise CallError(f"{call_name} answered something that is not a {call_name} reply") from None
-    except grpc.RpcError as error:
-        raise _explain(error, call_name, timeout) from None
+def check_registrar(path: Path) -> None:
+    """Raises CallError unless something still listens there."""
+    with _open_socket(path, "GetInfo"):
+        pass
+
+
+def _call(path: Path, name: str, timeout: float) -> Json:
+    with _open_socket(path, name) as descriptor:
+        command = [sys.executable, "-P", str(_CHILD), name, _address(descriptor), str(timeout)]
+        try:
+            child = subprocess.run(
+                command, capture_output=True, check=True, pass_fds=[descriptor], timeout=timeout + _CHILD_STARTS_WITHIN
+            )
+        except subprocess.SubprocessError as error:
+            log.debug("The process that calls %s failed: %s", name, getattr(error, "stderr", error))
+            raise CallError(f"the process that calls {name} failed") from None
+    reply: Json = json.loads(child.stdout)
+    if "error" in reply:
+        raise CallError(reply["error"], reached=reply["reached"])
+    return reply
 
 
 @contextlib.contextmanager
-def _short_path(socket: Path) -> Iterator[str]:
+def _open_socket(path: Path, name: str) -> Iterator[int]:
+    """A descriptor of the socket's file, once a connection to it has been accepted."""
+    with contextlib.ExitStack() as stack:
+        try:
+            descriptor = os.open(path, os.O_PATH)
+            stack.callback(os.close, descriptor)
+            with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as connection:
+                connection.connect(_address(descriptor))
+        except OSError as error:
+            raise _unreachable(error, name) from None
+        yield descriptor
+
+
+def _address(descriptor: int) -> str:
     """A socket's address holds 107 characters, which a path that fits on the host may pass under --host-root."""
-    descriptor = os.open(socket, os.O_PATH)
-    try:
-        yield f"/proc/self/fd/{descriptor}"
-    finally:
-        os.close(descriptor)
+    return f"/proc/self/fd/{descriptor}"
 
 
-def _explain(error: grpc.RpcError, call_name: str, timeout: float) -> CallError:
-    details = error.details() or ""
-    if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-        return CallError(f"{call_name} did not answer within {timeout:g} s")
-    # A plugin may itself answer UNAVAILABLE, with its cloud's "Connection refused" in the text.
-    if error.code() == grpc.StatusCode.UNAVAILABLE and details.startswith("failed to connect to all addresses"):
-        if "Connection refused" in details:
-            return CallError(f"nothing listens on the socket for {call_name}", reached=False, absent=True)
-        if "Permission denied" in details:
-            message = f"permission denied on the socket for {call_name}; CSI sockets admit uid 0 only"
-            return CallError(message, reached=False)
-        return CallError(f"cannot connect to the socket for {call_name}", reached=False)
-    # The details change from call to call, and would rewrite the report each time.
-    return CallError(f"{call_name} failed with {error.code().name}")
+def _unreachable(error: OSError, name: str) -> CallError:
+    if isinstance(error, ConnectionRefusedError):
+        return CallError(f"nothing listens on the socket for {name}", reached=False, absent=True)
+    if isinstance(error, PermissionError):
+        return CallError(f"permission denied on the socket for {name}; CSI sockets admit uid 0 only", reached=False)
+    message = f"cannot open the socket for {name}: {error.strerror}"
+    return CallError(message, reached=False, absent=isinstance(error, FileNotFoundError))

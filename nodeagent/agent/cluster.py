@@ -8,7 +8,8 @@ from nodeagent.base import names
 from nodeagent.base.objects import Json, dig
 from nodeagent.kube.api import CSI_DRIVERS, CSI_NODES, NODES, VOLUME_ATTACHMENTS, Api, in_namespace
 from nodeagent.kube.watch import Watch
-from nodeagent.limits.volumes import AttachmentState, attachment_name, attachment_state
+from nodeagent.limits.attachments import attachment_name
+from nodeagent.limits.volumes import AttachmentState, attachment_state
 
 
 class Cluster:

@@ -1,16 +1,39 @@
-"""The `kubernetes` package, imported without google-auth.
+"""The `kubernetes` package, imported without what we do not use. An agent runs on every node, and its memory counts."""
 
-It would load that, 10 MiB on every node, only for the `gcp` auth provider, which kubectl itself dropped in 1.26.
-"""
-
+import importlib
 import sys
+from types import ModuleType
+from typing import Any
 
-_UNWANTED = "google.auth"
 
-_is_hidden = sys.modules.setdefault(_UNWANTED, None) is None  # type: ignore[arg-type]
-import kubernetes  # noqa: E402
+class _Deferred(ModuleType):
+    """Stands in for a module while the package is imported, and imports the real one at its first use."""
 
-if _is_hidden:
-    del sys.modules[_UNWANTED]
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # The import system's own questions.
+            raise AttributeError(name)
+        return getattr(importlib.import_module(self.__name__), name)
 
-__all__ = ["kubernetes"]
+
+def _oauth_session(*arguments: Any, **keywords: Any) -> Any:
+    return importlib.import_module("requests_oauthlib").OAuth2Session(*arguments, **keywords)
+
+
+def _import_kubernetes() -> Any:
+    unused_parts = (f"kubernetes.{part}" for part in ("dynamic", "informer", "leaderelection", "stream", "watch"))
+    # The last three serve only to renew an `oidc` token.
+    deferred = (*unused_parts, "oauthlib", "oauthlib.oauth2", "requests_oauthlib")
+    stand_ins: dict[str, Any] = {name: _Deferred(name) for name in deferred}
+    stand_ins["requests_oauthlib"].OAuth2Session = _oauth_session
+    stand_ins["google.auth"] = None  # It serves only the `gcp` auth provider, which kubectl dropped in 1.26.
+
+    stand_ins = {name: module for name, module in stand_ins.items() if name not in sys.modules}
+    sys.modules.update(stand_ins)
+    try:
+        return importlib.import_module("kubernetes")
+    finally:
+        for name in stand_ins:
+            del sys.modules[name]
+
+
+kubernetes = _import_kubernetes()

@@ -6,6 +6,7 @@ AGENT_LABELS = {"app.kubernetes.io/name": PRODUCT, "app.kubernetes.io/component"
 
 OVERRIDES_LABEL = "volumelimits.io/overrides"
 INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
+ZONE_LABEL = "topology.kubernetes.io/zone"
 
 REPORT_ANNOTATION = "volumelimits.io/report"
 CONDITION = "VolumeLimitsEnforced"

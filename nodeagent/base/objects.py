@@ -54,3 +54,9 @@ def has_taint(node: Json, key: str) -> bool:
 
 def namespace_of(item: Json) -> str | None:
     return dig(item, "metadata", "namespace")  # type: ignore[no-any-return]
+
+
+def is_ready(item: Json) -> bool:
+    """Of a Node or a pod."""
+    conditions = dig(item, "status", "conditions") or ()
+    return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)

@@ -1,6 +1,5 @@
 """`volume-limits controller`"""
 
-import contextlib
 import logging
 from pathlib import Path
 
@@ -9,9 +8,11 @@ from aiohttp import web
 
 from nodeagent.cli import options
 from nodeagent.cli.logs import log_options, start_logging
+from nodeagent.cli.serving import metrics_option, serve_metrics
 from nodeagent.controller.certificate import Certificate
-from nodeagent.controller.holder import hold
-from nodeagent.controller.quota.feature import QuotaService
+from nodeagent.controller.holder import add_holder
+from nodeagent.controller.manager import Manager
+from nodeagent.controller.quota.feature import add_quota
 from nodeagent.controller.server import application
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     metavar="SECONDS",
     help="How soon another replica takes over from a leader that has died.  [default: 15]",
 )
+@metrics_option
 @log_options
 def controller(
     listen: tuple[str, int],
@@ -48,6 +50,7 @@ def controller(
     quota: bool,
     reservation_timeout: float,
     lease_duration: int,
+    metrics_addr: tuple[str, int] | None,
     log_format: str,
     log_level: str,
 ) -> None:
@@ -57,15 +60,17 @@ def controller(
         certificate = Certificate(tls_cert_file, tls_private_key_file)
     except OSError as error:
         raise click.ClickException(f"cannot use {tls_cert_file} with {tls_private_key_file}: {error}") from None
-    with contextlib.ExitStack() as stack:
-        if quota:
-            api = options.connect(patient=False)
-            service = QuotaService(api, options.product_namespace(), reservation_timeout, lease_duration)
-            service.start()
-            stack.callback(service.stop)
-            app = application({"/hold": hold, **service.webhooks}, service.unhealthy, service.unready)
-        else:  # The holder depends on nothing, so an answer of any kind shows that it works.
-            app = application({"/hold": hold}, lambda: None, lambda: None)
+    manager = Manager(lambda: options.connect(patient=False), options.product_namespace(), lease_duration)
+    add_holder(manager)
+    if quota:
+        add_quota(manager, reservation_timeout)
+    serve_metrics(metrics_addr, manager, manager.unhealthy, manager.unready)
+
+    manager.start()
+    try:
         host, port = listen
         log.info("Listening on %s:%d", host, port)
+        app = application(manager.webhooks, manager.unhealthy, manager.unready)
         web.run_app(app, host=host or None, port=port, ssl_context=certificate.context, backlog=1024, print=None)
+    finally:
+        manager.stop()

@@ -1,18 +1,21 @@
 """`volume-limits explain`"""
 
+import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import click
 
+from nodeagent.agent.local import explain_host
 from nodeagent.agent.options import AgentOptions
-from nodeagent.base.objects import Json
 from nodeagent.base.text import byte_size, plural, printable
-from nodeagent.base.values import to_json
 from nodeagent.cli import options
+from nodeagent.cli.explain_json import explanation_json
 from nodeagent.cli.text import coloured, echo_line, echo_table
-from nodeagent.fleet.explanation import KUBERNETES, Attached, DriverView, Explanation, explain_host, explain_node
-from nodeagent.kube.api import NODES
+from nodeagent.fleet.explanation import KUBERNETES, Attached, DriverView, Explanation, explain_node
+from nodeagent.kube.api import NODES, ApiError
+from nodeagent.kube.snapshots import list_node, list_overrides
 from nodeagent.limits.decision import Decision, Step
 from nodeagent.limits.report_format import UnreadableReportError, read_report
 
@@ -31,7 +34,7 @@ def explain(node: str | None, local: bool, output: str, **host: Any) -> None:
         raise click.UsageError("--host-root, --kubelet-dir, --instance-type and --cloud-api go with --local")
     explanation = _from_cluster(node.removeprefix("node/")) if node is not None else explain_host(AgentOptions(**host))
     if output == "json":
-        options.echo_json(to_json(explanation) | {"drivers": [_flatten(view) for view in explanation.drivers]})
+        options.echo_json(explanation_json(explanation))
         return
 
     echo_line(f"{explanation.node} ({explanation.machine_type})" if explanation.machine_type else explanation.node)
@@ -57,13 +60,10 @@ def _from_cluster(name: str) -> Explanation:
         raise click.ClickException(f"node {name}: {printable(str(error))}") from None
     if report is None:
         raise click.ClickException(f"node {name} has no report: no agent runs there, or it runs with --dry-run")
-    return explain_node(api, options.product_namespace(), node, report)
-
-
-def _flatten(view: DriverView) -> Json:
-    fields = to_json(view)
-    decision: Json = fields.pop("decision")
-    return decision | fields
+    snapshot = list_node(api, node)
+    with contextlib.suppress(ApiError):  # Without them, each rule is shown in the place that the report gives.
+        snapshot = replace(snapshot, config_maps=list_overrides(api, options.product_namespace()))
+    return explain_node(snapshot, report)
 
 
 def _show_driver(view: DriverView) -> None:

@@ -12,10 +12,10 @@ import click
 from nodeagent.agent.loop import Agent
 from nodeagent.agent.metrics import AgentCollector
 from nodeagent.agent.options import AgentOptions
-from nodeagent.base import http
 from nodeagent.cli import options
 from nodeagent.cli.logs import log_options, start_logging
 from nodeagent.cli.options import POSITIVE_SECONDS, SECONDS, F
+from nodeagent.cli.serving import metrics_option, serve_metrics
 from nodeagent.limits.report import key_values
 
 log = logging.getLogger(__name__)
@@ -32,9 +32,7 @@ def _seconds(flag: str, kind: click.FloatRange, help_text: str) -> Callable[[F],
 @options.cluster_options
 @click.option("--node-name", envvar="NODE_NAME", required=True, help="This node's name.  [default: $NODE_NAME]")
 @options.host_options
-@click.option(
-    "--metrics-addr", metavar="HOST:PORT", callback=options.parse_address, help="Serve /metrics, /healthz and /readyz."
-)
+@metrics_option
 @click.option("--once", is_flag=True, help="Make one pass, print the keys and exit.")
 @click.option("--dry-run", is_flag=True, help="Write nothing to the cluster.")
 @click.option("--allow-swap", is_flag=True, help="Change an immutable count by swapping its entry. Needs a holder.")
@@ -66,11 +64,7 @@ def run(metrics_addr: tuple[str, int] | None, once: bool, log_format: str, log_l
         return
 
     agent = Agent(options.connect(patient=False), agent_options)
-    if metrics_addr:
-        try:
-            http.serve(*metrics_addr, AgentCollector(agent.state), agent.unhealthy, agent.unready)
-        except OSError as error:
-            raise click.ClickException(f"cannot listen on --metrics-addr: {error.strerror}") from None
+    serve_metrics(metrics_addr, AgentCollector(agent.state), agent.unhealthy, agent.unready)
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         # In a thread, because a handler may interrupt the loop while it holds the lock that `stop` needs.
         signal.signal(signal_number, lambda *_: threading.Thread(target=agent.stop).start())

@@ -5,47 +5,23 @@ import gc
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import click
 
 from nodeagent.base.objects import name_of
 from nodeagent.base.text import plural, printable, some_of
-from nodeagent.base.values import to_json, value
+from nodeagent.base.values import to_json
 from nodeagent.cli import options
 from nodeagent.cli.text import bar, coloured, echo_line, echo_paragraph, echo_table, with_progress
-from nodeagent.fleet.problems import Problem, find_problems
-from nodeagent.fleet.snapshot import Fleet, FleetNode, read_fleet
-from nodeagent.kube.api import NODES, Api, ApiError, scheduler_reads_keys
-from nodeagent.kube.holder import is_holder_installed
+from nodeagent.fleet.problem import Problem
+from nodeagent.fleet.problems import find_problems
+from nodeagent.fleet.totals import Row, Total, rows_of, totals_of
+from nodeagent.fleet.usage import Fleet
+from nodeagent.kube.api import NODES
+from nodeagent.kube.snapshots import list_fleet
 
 SUBJECTS_SHOWN = 3
-
-
-@value
-class Row:
-    node: str
-    driver: str
-    limit: int
-    used: int
-    free: int
-    enforced: bool | None  # None where the agent has no limit to enforce.
-    reason: str | None
-    count: int | None
-    machine_type: str
-    source: str
-    foreign_slots: int
-    stranded_slots: int
-
-
-@value
-class Total:
-    driver: str
-    nodes: int
-    limit: int
-    used: int
-    free: int
-    full_nodes: int
 
 
 @click.command()
@@ -61,15 +37,13 @@ def status(selector: str | None, driver: str | None, check: bool, output: str) -
     selected = {name_of(node) for node in api.items(NODES, labelSelector=selector)} if selector else None
     if selected is not None and not selected:
         raise click.ClickException(f"no node has the labels {printable(selector or '')}")
-    fleet = read_fleet(
-        lambda path: with_progress(api.items(path), path.rpartition("/")[2]),
-        options.product_namespace(),
-        scheduler_reads_keys(api),
+    fleet = Fleet(
+        list_fleet(
+            api, lambda path: with_progress(api.items(path), path.rpartition("/")[2]), options.product_namespace()
+        )
     )
     if driver is not None and driver not in fleet.drivers:
         raise click.ClickException(printable(f"no node has the driver {driver!r}. {_hint(driver, fleet.drivers)}"))
-    if any(node.pins for node in fleet.nodes.values()):
-        fleet.has_holder = _has_holder(api)
 
     def is_asked_for(item: Row | Problem) -> bool:
         has_node = selected is None or item.node is None or item.node in selected
@@ -77,9 +51,9 @@ def status(selector: str | None, driver: str | None, check: bool, output: str) -
 
     problems = list(filter(is_asked_for, find_problems(fleet)))
     troubled = {problem.node for problem in problems}
-    rows = [row for node in fleet.nodes.values() for row in _rows(fleet, node) if is_asked_for(row)]
+    rows = [row for usage in fleet.nodes.values() for row in rows_of(fleet, usage) if is_asked_for(row)]
     rows.sort(key=lambda row: (row.node not in troubled, row.limit - row.used, row.node, row.driver))
-    totals = _totals(rows)
+    totals = totals_of(rows)
 
     if output == "json":
         sections: dict[str, Sequence[object]] = {"problems": problems, "limits": rows, "totals": totals}
@@ -95,54 +69,6 @@ def _hint(driver: str, known: set[str]) -> str:
     containing = sorted(name for name in known if driver.lower() in name.lower())
     nearest = containing or difflib.get_close_matches(driver, sorted(known), n=1, cutoff=0)
     return f"Did you mean {' or '.join(nearest)}?" if nearest else "No node has any."
-
-
-def _has_holder(api: Api) -> bool | None:
-    try:
-        return is_holder_installed(api)
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return None  # The agents' own findings stand in.
-
-
-def _rows(fleet: Fleet, node: FleetNode) -> Iterator[Row]:
-    for driver in node.decisions.keys() | node.counts.keys():
-        if (limit := node.limit(driver)) is None:
-            continue
-        decision, verdict = node.decisions.get(driver), fleet.verdict(node, driver)
-        by_rule = decision and decision.is_set_by_rule
-        yield Row(
-            node=node.identity.name,
-            driver=driver,
-            limit=limit,
-            used=node.used(driver),
-            free=max(0, limit - node.used(driver)),
-            enforced=verdict.enforced if verdict else None,
-            reason=verdict.reason if verdict else None,
-            count=node.counts.get(driver),
-            machine_type=node.identity.instance_type,
-            source="rule" if by_rule else ((decision and decision.chosen) or "csinode").partition(":")[0],
-            foreign_slots=sum((decision.foreign_slots or {}).values()) if decision else 0,
-            stranded_slots=decision.stranded if decision else 0,
-        )
-
-
-def _totals(rows: Sequence[Row]) -> list[Total]:
-    by_driver = defaultdict(list)
-    for row in rows:
-        by_driver[row.driver].append(row)
-    return [
-        Total(
-            driver=driver,
-            nodes=len(own),
-            limit=sum(row.limit for row in own),
-            used=sum(row.used for row in own),
-            free=sum(row.free for row in own),
-            full_nodes=sum(row.free == 0 for row in own),
-        )
-        for driver, own in sorted(by_driver.items())
-    ]
 
 
 def _show_problems(problems: Sequence[Problem]) -> None:

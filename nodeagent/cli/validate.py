@@ -12,6 +12,8 @@ from nodeagent.cli import options
 from nodeagent.cli.text import echo_line, echo_table
 from nodeagent.fleet.preview import Change, preview
 from nodeagent.fleet.proposal import MAX_FILE_BYTES, read_proposal
+from nodeagent.kube.api import NODES
+from nodeagent.kube.snapshots import list_overrides
 
 
 @click.command()
@@ -31,7 +33,8 @@ def validate(files: tuple[str, ...], against_cluster: bool, output: str) -> None
     rules = {name: sum(len(rule_set.rules) for rule_set in proposal.rule_sets) for name, proposal in proposals.items()}
     previewed = None
     if against_cluster and not errors:
-        previewed = preview(options.connect(), options.product_namespace(), list(proposals.values()))
+        api, namespace = options.connect(), options.product_namespace()
+        previewed = preview(list(proposals.values()), namespace, list_overrides(api, namespace), api.items(NODES))
 
     if output == "json":
         listed = [{"file": name, "line": error.line, "message": error.message} for name, error in errors]

@@ -1,1 +1,1 @@
-"""The optional Deployment: webhooks and quota."""
+"""The optional Deployment: a manager, and the features that register with it."""

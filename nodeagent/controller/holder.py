@@ -6,7 +6,13 @@ The count that was to be written is saved, so that the agent learns of it. The c
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig
 from nodeagent.controller.admission import Request, Response
+from nodeagent.controller.manager import Manager
 from nodeagent.limits.csinode import annotated, answer_text, as_answer, drivers_of, parse_pin
+
+
+def add_holder(manager: Manager) -> None:
+    """It needs nothing but the request, so it works while the cache does not."""
+    manager.add_webhook("/hold", hold, needs_cache=False)
 
 
 async def hold(request: Request) -> Response:

@@ -1,19 +1,18 @@
 """What proposed rules would do to the nodes of a cluster."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from nodeagent.base import names
-from nodeagent.base.objects import labels_of, name_of
+from nodeagent.base.objects import Json, labels_of, name_of
 from nodeagent.base.text import plural
 from nodeagent.base.values import value
 from nodeagent.findings import CsiRecord, Finding, RuleSet
-from nodeagent.fleet.problems import idle_rules
 from nodeagent.fleet.proposal import UNNAMED, Proposal
-from nodeagent.kube.api import NODES, Api, in_namespace
+from nodeagent.fleet.rule_problems import idle_rules
 from nodeagent.limits.answers import recorded_answer
 from nodeagent.limits.decision import Decision, decide
-from nodeagent.limits.inputs import KUBELET, Input, source_name
+from nodeagent.limits.inputs import KUBELET, Input, part_of
 from nodeagent.limits.report import Report
 from nodeagent.limits.report_format import readable_report
 from nodeagent.rules.file import files_in
@@ -29,15 +28,16 @@ class Change:
     warnings: tuple[str, ...]
 
 
-def preview(api: Api, namespace: str, proposals: Sequence[Proposal]) -> tuple[list[Change], list[str]]:
-    """The limits that would change, and notes on how they were found."""
+def preview(
+    proposals: Sequence[Proposal], namespace: str, live: Iterable[Json], nodes: Iterable[Json]
+) -> tuple[list[Change], list[str]]:
+    """The limits that would change, and notes on how they were found. `live` is today's override ConfigMaps."""
     replaced = {name: given for proposal in proposals for name, given in proposal.config_maps.items()}
     notes = [
         f"ConfigMap {name} is in the namespace {given}, and the agents read only {namespace}."
         for name, given in replaced.items()
         if given not in (None, namespace)
     ]
-    live = api.items(in_namespace(namespace, "configmaps"), labelSelector=names.OVERRIDES_LABEL)
     homes = {key: name_of(config_map) for config_map in live for key in files_in(config_map)}
     rule_sets = []
     for rule_set in (rule_set for proposal in proposals for rule_set in proposal.rule_sets):
@@ -51,13 +51,14 @@ def preview(api: Api, namespace: str, proposals: Sequence[Proposal]) -> tuple[li
 
     changes: list[Change] = []
     identities, unknown = [], 0
-    for node in api.items(NODES):
+    for node in nodes:
         report, labels = readable_report(node), labels_of(node)
         machine_type = report.machine_type if report else labels.get(names.INSTANCE_TYPE_LABEL, "")
         identities.append(NodeIdentity(name_of(node), labels, machine_type))
         if report:
             changes += _changes(name_of(node), report, _inputs_after(report, identities[-1], rule_sets, replaced))
-        unknown += report is None
+        else:
+            unknown += 1
     for rule_set in rule_sets:
         notes += [
             f"{rule_set.key}, rule {position} matches no node." for position, _ in idle_rules(rule_set, identities)
@@ -68,19 +69,18 @@ def preview(api: Api, namespace: str, proposals: Sequence[Proposal]) -> tuple[li
 
 
 def _inputs_after(
-    report: Report, node: NodeIdentity, rule_sets: Sequence[RuleSet], replaced: Mapping[str, object]
+    report: Report, node: NodeIdentity, rule_sets: Sequence[RuleSet], replaced: Container[str]
 ) -> dict[str, Input]:
-    kept = {
-        source: rule_set
-        for source, rule_set in report.inputs.items()
-        if not any(setting.config_map in replaced for setting in rule_set.settings)
-    }
-    return kept | {
-        source_name("override", rule_set.part): Input(
-            (), settings_for(node, rule_set.config_map, rule_set.key, rule_set.rules)
-        )
+    proposed = {
+        rule_set.part: Input(settings=settings_for(node, rule_set.config_map, rule_set.key, rule_set.rules))
         for rule_set in rule_sets
     }
+    kept = {
+        source: good
+        for source, good in report.inputs.items()
+        if part_of(source) not in proposed and not any(setting.config_map in replaced for setting in good.settings)
+    }
+    return kept | proposed
 
 
 def _recorded_opinions(report: Report) -> Iterator[Finding]:

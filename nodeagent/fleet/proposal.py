@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from nodeagent.base import names
 from nodeagent.base.yamltext import MAX_CHARACTERS, Located, TextError, read_documents
 from nodeagent.findings import RuleSet
-from nodeagent.fleet.problems import LACKS_LABEL
+from nodeagent.fleet.rule_problems import LACKS_LABEL
 from nodeagent.rules.file import RuleFileError, files_in, looks_like_rules, parse_rules
 
 MAX_FILE_BYTES = MAX_CHARACTERS

@@ -1,13 +1,17 @@
-"""Which volumes take slots, counted as the scheduler counts them. `status`, `explain` and quota all use this."""
+"""From a pod, through its claims, to the volumes that take slots."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, annotations_of, dig
+from nodeagent.fleet.selectors import Term, read_selector
+from nodeagent.limits.attachments import Attachment
 
 PORTWORX = "pxd.portworx.com"
+DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 # By an in-tree source's field: the CSI driver that serves it, and the field that names the disk.
 _MIGRATED_SOURCES = {
@@ -24,7 +28,6 @@ _MIGRATED_PROVISIONERS = {
     "kubernetes.io/cinder": names.CINDER,
     "kubernetes.io/portworx-volume": PORTWORX,
 }
-VOLUME_FIELDS = ("persistentVolumeClaim", "ephemeral", *_MIGRATED_SOURCES)
 
 
 class Volume(NamedTuple):
@@ -36,6 +39,19 @@ class Claim(NamedTuple):
     volume_name: str
     storage_class: str | None  # None is not yet defaulted; "" is no class.
     attributes_classes: frozenset[str]
+
+
+class PersistentVolume(NamedTuple):
+    volume: Volume | None  # None for a kind that no CSI driver serves, such as NFS.
+    is_migrated: bool
+    topology: tuple[Term, ...] | None
+    claim_namespace: str | None
+
+
+class StorageClass(NamedTuple):
+    driver: str
+    is_default: bool
+    created: str
 
 
 class PodVolume(NamedTuple):
@@ -72,14 +88,24 @@ def read_claim(claim: Json) -> Claim:
     return Claim(spec.get("volumeName") or "", storage_class, frozenset(filter(None, attributes_classes)))
 
 
-def read_volume(persistent_volume: Json) -> Volume | None:
-    """None for a kind that no CSI driver serves, such as NFS."""
+def read_volume(persistent_volume: Json) -> PersistentVolume:
     spec = persistent_volume["spec"]
-    return Volume(spec["csi"]["driver"], spec["csi"]["volumeHandle"]) if "csi" in spec else _migrated(spec)
+    csi = spec.get("csi")
+    return PersistentVolume(
+        volume=Volume(sys.intern(csi["driver"]), csi["volumeHandle"]) if csi else _migrated(spec),
+        is_migrated=not csi,
+        topology=read_selector(dig(spec, "nodeAffinity", "required")),
+        claim_namespace=dig(spec, "claimRef", "namespace"),
+    )
 
 
-def read_provisioner(storage_class: Json) -> str:
-    return _MIGRATED_PROVISIONERS.get(storage_class["provisioner"], str(storage_class["provisioner"]))
+def read_class(storage_class: Json) -> StorageClass:
+    provisioner: str = storage_class["provisioner"]
+    return StorageClass(
+        driver=_MIGRATED_PROVISIONERS.get(provisioner, provisioner),
+        is_default=annotations_of(storage_class).get(DEFAULT_CLASS) == "true",
+        created=storage_class["metadata"].get("creationTimestamp", ""),
+    )
 
 
 def _migrated(source: Json) -> Volume | None:
@@ -96,26 +122,27 @@ class Storage:
     """Looks up claims (by namespace/name), PersistentVolumes and StorageClasses; each gives None if absent."""
 
     claim: Callable[[str], Claim | None]
-    persistent_volume: Callable[[str], Json | None]
-    storage_class: Callable[[str], Json | None]
+    persistent_volume: Callable[[str], PersistentVolume | None]
+    storage_class: Callable[[str], StorageClass | None]
 
     def resolve(self, claim_name: str, claim: Claim) -> Volume | None:
         if claim.volume_name and (bound := self.persistent_volume(claim.volume_name)):
-            return read_volume(bound)
+            return bound.volume
         if claim.storage_class and (storage_class := self.storage_class(claim.storage_class)):
-            return Volume(read_provisioner(storage_class), f"claim {claim_name}")
+            return Volume(storage_class.driver, f"claim {claim_name}")
         return None
 
-    def volumes_of(self, entries: Iterable[PodVolume]) -> set[Volume]:
+    def volume_of(self, entry: PodVolume) -> Volume | None:
         """A claim that does not exist takes no slot on a node, since its pod cannot start."""
-        volumes = set()
-        for entry in entries:
-            claim = self.claim(entry.claim) if entry.claim else None
-            volumes.add(self.resolve(entry.claim, claim) if claim else entry.inline)
-        return {volume for volume in volumes if volume}
+        claim = self.claim(entry.claim) if entry.claim else None
+        return self.resolve(entry.claim, claim) if claim else entry.inline
 
-    def attached_by(self, attachment: Json) -> Volume | None:
-        """What a VolumeAttachment holds. From 1.32 on it takes a slot in any state, with or without a pod."""
-        name = dig(attachment, "spec", "source", "persistentVolumeName")
-        handle = dig(self.persistent_volume(name), "spec", "csi", "volumeHandle") if name else None
-        return Volume(attachment["spec"]["attacher"], handle) if handle else None
+    def volumes_of(self, entries: Iterable[PodVolume]) -> set[Volume]:
+        return {volume for volume in map(self.volume_of, entries) if volume}
+
+    def attached_by(self, attachment: Attachment) -> Volume | None:
+        """The scheduler passes over the attachments of inline and migrated volumes."""
+        source = self.persistent_volume(attachment.persistent_volume) if attachment.persistent_volume else None
+        if source is None or source.volume is None or source.is_migrated:
+            return None
+        return Volume(attachment.driver, source.volume.handle)

@@ -7,16 +7,9 @@ from pathlib import Path
 
 import psutil
 
-from nodeagent.base.values import value
+from nodeagent.fleet.explanation import Activity
 from nodeagent.host import sysfs
 from nodeagent.limits.volumes import ListedHandles
-
-
-@value
-class Activity:
-    mounts: tuple[str, ...]
-    read_bytes: int | None
-    written_bytes: int | None
 
 
 class DiskActivity:

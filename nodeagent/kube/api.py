@@ -5,7 +5,6 @@ The typed client would double the agent's memory, and it rejects a CSINode that 
 
 import json
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 from urllib.parse import urlencode
 
 import urllib3
@@ -13,10 +12,9 @@ import urllib3
 from nodeagent.base import names
 from nodeagent.base.dns import is_dns_name
 from nodeagent.base.objects import Json, dig
+from nodeagent.base.values import T
 from nodeagent.kube.kubeconfig import NoClusterError, find_access
 from nodeagent.kube.transport import connection_pool
-
-T = TypeVar("T")
 
 NODES = "/api/v1/nodes"
 CSI_NODES = "/apis/storage.k8s.io/v1/csinodes"

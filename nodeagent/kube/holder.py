@@ -4,12 +4,22 @@ import json
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, name_of
-from nodeagent.kube.api import Api
+from nodeagent.kube.api import Api, ApiError
 
 _ADMISSION = "/apis/admissionregistration.k8s.io"
 
 
-def is_holder_installed(api: Api) -> bool:
+def is_holder_installed(api: Api) -> bool | None:
+    """None where that may not be read."""
+    try:
+        return _finds_holder(api)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None
+
+
+def _finds_holder(api: Api) -> bool:
     """Any bound policy, or any webhook, that speaks of pins counts, whoever installed it."""
 
     def listed(version: str, resource: str) -> list[Json]:

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import yaml
@@ -23,7 +24,7 @@ class NoClusterError(Exception):
 class Access:
     """Where the API server is, and who we are to it."""
 
-    config: kubernetes.client.Configuration
+    config: Any  # The library's Configuration.
     proxy_url: str | None = None  # From the kubeconfig, and not from the environment.
     impersonation: tuple[tuple[str, str], ...] = ()
 

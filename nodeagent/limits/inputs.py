@@ -29,6 +29,10 @@ def driver_of(source: str) -> str:
     return source.partition(":")[0]
 
 
+def part_of(source: str) -> str:
+    return source.partition(":")[2]
+
+
 def findings_in(inputs: Mapping[str, Input]) -> list[Finding]:
     return [finding for source in sorted(inputs) for finding in inputs[source].findings]
 

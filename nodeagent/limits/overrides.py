@@ -29,9 +29,9 @@ def read_key(config_map: str, key: str, text: bytes) -> RuleSet | Failure:
         return Failure(f"ConfigMap {config_map}, key {key}, {error}", f"{config_map}/{key}", may_lower_a_limit=True)
 
 
-def read_keys(config_maps: Iterable[Json]) -> Iterator[RuleSet | Failure]:
-    """Each key of those that have the label."""
+def read_keys(config_maps: Iterable[Json]) -> Iterator[tuple[str, RuleSet | Failure]]:
+    """Each key of those that have the label, with its ConfigMap's name."""
     for config_map in config_maps:
         if names.OVERRIDES_LABEL in labels_of(config_map):
             for key, text in files_in(config_map).items():
-                yield read_key(name_of(config_map), key, text)
+                yield name_of(config_map), read_key(name_of(config_map), key, text)

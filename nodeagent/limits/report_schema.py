@@ -1,7 +1,7 @@
 """Version 1 of the report annotation. It is a stored format, so it changes only by gaining optional keys.
 
 The first release passes over keys that it does not know, but takes an unknown `origin`, `kind` or `field` for
-corruption. So a new word goes under a new key. Here those are plain text, and the reader passes over what it does not know.
+corruption. So a new word goes under a new key. Here those are plain text: our reader passes over unknown words.
 """
 
 from collections.abc import Mapping

@@ -1,7 +1,6 @@
 """A node's volumes, followed from the first sign of an attach until the last of the detach."""
 
 import enum
-import hashlib
 import math
 import re
 from collections.abc import Sequence
@@ -43,10 +42,6 @@ def _by_driver(volume_names: Sequence[str]) -> dict[str, set[str]]:
             driver, _, handle = name.removeprefix(_CSI_VOLUME_PREFIX).partition("^")
             handles.setdefault(driver, set()).add(handle)
     return handles
-
-
-def attachment_name(handle: str, driver: str, node_name: str) -> str:
-    return "csi-" + hashlib.sha256(f"{handle}{driver}{node_name}".encode()).hexdigest()
 
 
 class AttachmentState(enum.Enum):

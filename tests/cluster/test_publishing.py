@@ -8,6 +8,7 @@ from tests.lab.clouds import CannedServer, ec2_metadata
 from tests.lab.hosts import kernel_events
 from tests.lab.needs import need, need_program
 from tests.lab.node import EBS_KEY
+from tests.lab.packages import install_drivers
 from tests.lab.waiting import wait_for
 
 OTHER, OTHER_KEY = "other.csi.example", "attachable-volumes-csi-other.csi.example"
@@ -169,12 +170,20 @@ def test_an_unknown_type_says_so_in_the_report_and_a_metric(lab):
     assert "unknown machine type 'z99.large'" in wait_for(lambda: node.events("LimitWarning"))[0]
 
 
+COUNTING_DRIVER = """
+class Driver:
+    def inspect(self, node):
+        print("scanned", flush=True)
+        return []
+"""
+
+
 def test_a_kernel_event_brings_a_rescan_before_the_timer_and_a_storm_only_a_few(lab):
     need(os.geteuid() == 0 and os.path.exists("/dev/loop-control"), "root, to attach a loop device")
     need_program("losetup")
     node = lab.ec2_node()
     plugin = node.add_driver()
-    agent = node.start_agent("--rescan-interval=3600")
+    agent = node.start_agent("--rescan-interval=3600", env=install_drivers(lab.folder, counting=COUNTING_DRIVER))
     assert agent.metric("device_events_up") == 1
     wait_for(lambda: node.events("LimitChanged"))
 
@@ -183,7 +192,7 @@ def test_a_kernel_event_brings_a_rescan_before_the_timer_and_a_storm_only_a_few(
         send_event()
         wait_for(node.limit, 25)
 
-        scans, started = plugin.calls["GetInfo"], time.monotonic()
+        scans, started = agent.log.count("scanned"), time.monotonic()
         for _ in range(100):
             time.sleep(0.02)
             send_event()
@@ -191,7 +200,7 @@ def test_a_kernel_event_brings_a_rescan_before_the_timer_and_a_storm_only_a_few(
         send_event()
         wait_for(node.limit, 24)
     # At most four a second, and a few that the agent's own writes bring.
-    assert plugin.calls["GetInfo"] - scans <= 4 * (time.monotonic() - started) + 5
+    assert 0 < agent.log.count("scanned") - scans <= 4 * (time.monotonic() - started) + 5
     assert plugin.calls["NodeGetInfo"] == 0
 
 
@@ -214,11 +223,22 @@ def test_the_clouds_answer_is_remembered_in_the_report(lab):
     assert metadata.asked.count("/latest/meta-data/instance-type") == 1
 
 
-def test_the_agent_loads_no_cloud_sdk_and_nothing_of_the_controller(lab):
+def test_the_agent_loads_no_cloud_sdk_no_grpc_and_nothing_of_the_controller(lab):
     node = lab.ec2_node()
     node.add_driver()
-    (lab.folder / "sitecustomize.py").write_text("import atexit, sys\natexit.register(lambda: print(*sys.modules))\n")
+    (lab.folder / "sitecustomize.py").write_text(
+        "import atexit, sys\nif 'run' in sys.orig_argv:\n    atexit.register(lambda: print(*sys.modules))\n"
+    )
     loaded = node.run_once(env={"PYTHONPATH": str(lab.folder)}).stdout.split()
-    assert {"grpc", "drivers.gce.driver"} <= set(loaded)
-    unwanted = ("boto", "google.auth", "google.cloud", "aiohttp", "nodeagent.controller")
+    assert {"drivers.csi.rpc", "drivers.gce.driver"} <= set(loaded)
+    unwanted = (
+        "boto",
+        "google.auth",
+        "google.cloud",
+        "aiohttp",
+        "grpc",
+        "oauthlib",
+        "requests",
+        "nodeagent.controller",
+    )
     assert [name for name in loaded if name.startswith(unwanted)] == []

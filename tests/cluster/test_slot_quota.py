@@ -8,9 +8,10 @@ import pytest
 
 from nodeagent.base.keys import volume_keys
 from nodeagent.base.names import EBS
-from nodeagent.controller.quota.cache import Cache
+from nodeagent.controller.cache import Cache
 from nodeagent.controller.quota.gate import Account
 from nodeagent.controller.quota.ledger import LedgerStore
+from nodeagent.controller.quota.objects import QuotaObjects
 from nodeagent.controller.quota.slots import read_use
 from nodeagent.controller.quota.verdicts import Applicant
 from nodeagent.kube.api import in_namespace
@@ -200,8 +201,9 @@ def test_used_stays_away_while_the_webhook_is_not_called(quota_lab, team):
 def test_a_replica_whose_copy_is_behind_still_counts_every_pod(team):
     team.set_quota({SLOTS: 3})
     api, claims = team.lab.api, unbound_claims(team, 4)
-    frozen = Cache(api, lambda _: None, lambda _: None)
-    for watch in frozen.watches:
+    cache = Cache(api)
+    frozen = QuotaObjects(cache, lambda _: None, lambda _: None)
+    for watch in cache.watches:
         watch.load()
     for claim in claims[:3]:
         assert team.refusal([claim]) is None

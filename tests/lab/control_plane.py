@@ -23,7 +23,7 @@ class Flavour:
 
     @property
     def gate_flags(self):
-        return [f"--feature-gates={self.gates}"] * bool(self.gates)
+        return [f"--feature-gates={self.gates}"] if self.gates else []
 
 
 # With both gates on, 1.34 stands in for a current cluster; with both off, for one whose count is immutable.
@@ -121,7 +121,7 @@ class ControlPlane:
             f"--audit-policy-file={self.folder}/audit-policy.json",
             f"--audit-log-path={self.folder}/audit.log",
             "--audit-log-maxsize=10000",
-            *["--runtime-config=admissionregistration.k8s.io/v1beta1=true"] * serves_policy,
+            *(["--runtime-config=admissionregistration.k8s.io/v1beta1=true"] if serves_policy else []),
             *self._server_flags,
         )
 

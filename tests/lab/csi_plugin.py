@@ -63,6 +63,10 @@ class CsiPlugin:
         self.stop_registrar()
         self.start_registrar()
 
+    def renew_registrar(self):
+        """To the agent, a restart with no moment in which the socket is absent."""
+        self.registrar_socket.touch()
+
     def _info(self):
         return _field(1, self.kind) + _field(2, self.name) + _field(3, self._endpoint) + _field(4, "1.0.0")
 

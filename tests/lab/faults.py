@@ -124,6 +124,8 @@ def hung(plugin):
 @contextlib.contextmanager
 def garbled(plugin, call="NodeGetInfo", reply=b"\xff\xff\xff"):
     plugin.garbage[call] = reply
+    if call == "GetInfo":
+        plugin.renew_registrar()
     try:
         yield
     finally:
@@ -175,6 +177,7 @@ def stale(plugin):
 @contextlib.contextmanager
 def misnamed(plugin):
     name, plugin.name = plugin.name, "no/such\nname"
+    plugin.renew_registrar()
     try:
         yield
     finally:

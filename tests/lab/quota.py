@@ -87,7 +87,7 @@ class Team(Workloads):
     def refusal(self, volumes, dry_run=False, name=None, **spec):
         """Tries to create a pod, and returns why it was refused, if it was."""
         pod = pod_object(self.namespace, name or self.lab.unique("pod"), volumes, schedulerName="none", **spec)
-        return refusal(self.lab.api.create, self.pods_path + "?dryRun=All&" * dry_run, pod)
+        return refusal(self.lab.api.create, self.pods_path, pod, dry_run=dry_run)
 
     def claim_refusal(self, name=None, **spec):
         claim = claim_object(self.namespace, name or self.lab.unique("claim"), **spec)

@@ -4,7 +4,7 @@ import itertools
 
 from nodeagent.base import names
 from nodeagent.kube.api import in_namespace
-from nodeagent.limits.volumes import attachment_name
+from nodeagent.limits.attachments import attachment_name
 from tests.lab.waiting import wait_for
 
 REFUSED = "exceed max volume count"

@@ -105,7 +105,7 @@ def test_a_swap_survives_the_agent_being_killed_at_each_step(immutable_lab, writ
         wait_for(lab.workloads.placed, LIMIT)
         lab.set_rules({"driver": EBS, "limit": LIMIT + 1})
         node.run_until_killed(writes, *SWAP_NOW)
-        assert (node.count(), node.taints()) == (count_left, [SWAP_TAINT] * (writes < 4))
+        assert (node.count(), node.taints()) == (count_left, [SWAP_TAINT] if writes < 4 else [])
 
         node.start_agent(*SWAP_NOW)
         wait_for(lambda: (node.count(), node.taints()), (LIMIT + 1, []), timeout=60)

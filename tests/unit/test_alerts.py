@@ -37,7 +37,7 @@ CASES = [
 def test_one_alert_fires_and_only_after_a_while(tmp_path, alert, samples):
     series = [{"series": name, "values": f"{amount}x60"} for name, amount in ({AGENT: 1} | samples).items()]
     firing = 'count by (alertname) (ALERTS{alertstate="firing"})'
-    expected = [{"labels": f'{{alertname="VolumeLimits{alert}"}}', "value": 1}] * bool(alert)
+    expected = [{"labels": f'{{alertname="VolumeLimits{alert}"}}', "value": 1}] if alert else []
     checks = [
         {"expr": firing, "eval_time": "5m", "exp_samples": []},
         {"expr": firing, "eval_time": "45m", "exp_samples": expected},

@@ -47,7 +47,7 @@ def test_no_pod_has_privileges_and_no_role_reads_secrets():
 def test_the_holder_is_the_policy_that_is_served_or_else_the_webhook(served, chosen):
     items = chart.render(EVERYTHING, api_versions=map(chart.holder_api, served))
     versions = [item["apiVersion"].partition("/")[2] for item in of_kind(items, "MutatingAdmissionPolicy")]
-    assert versions == [chosen] * bool(chosen)
+    assert versions == ([chosen] if chosen else [])
     assert bool(of_kind(items, "MutatingWebhookConfiguration")) == (chosen is None)
 
 

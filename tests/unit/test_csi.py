@@ -150,3 +150,13 @@ def test_a_failed_connection_is_retried(host, serve, is_stale):
     assert isinstance(inspect(host, driver)["a.example"], Failure)
     moved.replace(plugin.endpoint_socket)
     assert inspect(host, driver) == {"a.example": 7}
+
+
+def test_a_registrar_is_asked_once_and_its_death_is_still_seen(host, serve):
+    plugin, driver = serve(), CsiDriver()
+    assert [inspect(host, driver) for _ in range(3)] == [{"a.example": 7}] * 3
+    assert plugin.calls["GetInfo"] == 1
+    plugin.registrar_socket.with_name("kept").hardlink_to(plugin.registrar_socket)
+    plugin.stop_registrar()
+    plugin.registrar_socket.with_name("kept").rename(plugin.registrar_socket)
+    assert inspect(host, driver)["a.example"].absent

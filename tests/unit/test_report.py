@@ -7,15 +7,16 @@ import json
 import pytest
 
 from drivers.override import OverrideDriver
-from nodeagent.findings import Failure, Finding, NodeView
-from nodeagent.limits.decision import decide
+from nodeagent.findings import Device, Failure, Finding, NodeView
+from nodeagent.limits.decision import Decision, decide
 from nodeagent.limits.inputs import Inputs
 from nodeagent.limits.overrides import MAX_DRIVERS_IN_ALL
 from nodeagent.limits.report import Report, key_values
 from nodeagent.limits.report_format import UnreadableReportError, encode_report, read_report
+from nodeagent.limits.report_schema import StoredDecision, StoredDevice, StoredFinding, StoredReport
 from nodeagent.limits.report_size import MAX_BYTES, storable
 from nodeagent.rules.rule import NodeIdentity
-from tests.lab.released import frozen
+from tests.lab.released import fields_of, frozen
 
 
 def read(text):
@@ -100,3 +101,32 @@ def test_a_key_that_brings_too_many_drivers_says_so():
     failures = [r for r in OverrideDriver().inspect(NodeView(config_maps=[config_map])) if isinstance(r, Failure)]
     assert [failure.part for failure in failures] == ["c/0300", "c/0301"]
     assert f"more than {MAX_DRIVERS_IN_ALL} different drivers" in failures[0].message
+
+
+@pytest.mark.parametrize(
+    ("source", "path", "word"),
+    [
+        ("ebs", ("findings", 0, "origin"), "hypervisor"),
+        ("ebs", ("findings", 0, "devices", 0, "kind"), "gpu"),
+        ("override:overrides/rules.yaml", ("settings", 1, "field"), "reservePercent"),
+        ("override:overrides/rules.yaml", ("settings", 1, "value"), "half"),
+    ],
+)
+def test_a_later_releases_word_is_passed_over_and_raises_no_limit(source, path, word):
+    stored = frozen("report-v1.json")
+    holder = stored["inputs"][source]
+    for step in path[:-1]:
+        holder = holder[step]
+    holder[path[-1]] = word
+    report = read(json.dumps(stored))
+    assert decide(report.inputs)[0].limit == 25
+    assert decide(report.inputs, report.held)[0].limit == report.drivers[0].limit == 24
+
+
+@pytest.mark.parametrize(
+    ("live", "stored"),
+    [(Device, StoredDevice), (Finding, StoredFinding), (Decision, StoredDecision), (Report, StoredReport)],
+)
+def test_every_field_is_stored(live, stored):
+    """A report that differs from what is read back would be written at every pass."""
+    assert set(fields_of(live)) <= set(fields_of(stored))

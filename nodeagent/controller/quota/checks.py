@@ -10,7 +10,7 @@ from nodeagent.base.objects import Json, annotations_of, dig, key_of
 from nodeagent.base.text import brief
 from nodeagent.controller.admission import Request, Response
 from nodeagent.controller.quota.budget import ASKS, Terms, read_asks, read_terms
-from nodeagent.controller.quota.cache import Cache, project_of
+from nodeagent.controller.quota.objects import QuotaObjects, project_of
 from nodeagent.controller.quota.scopes import priority_classes_of
 from nodeagent.controller.quota.slots import SLOT_PREFIX, hard_of, slot_keys
 from nodeagent.controller.quota.validity import Validity
@@ -18,9 +18,9 @@ from nodeagent.kube.api import PRIORITY_CLASSES, PROJECT_QUOTAS, RESOURCE_QUOTAS
 
 
 class Checks:
-    def __init__(self, api: Api, cache: Cache, validity: Validity) -> None:
+    def __init__(self, api: Api, objects: QuotaObjects, validity: Validity) -> None:
         self._api = api
-        self._cache = cache
+        self._objects = objects
         self._validity = validity
 
     async def check(self, request: Request) -> Response:
@@ -59,13 +59,13 @@ class Checks:
     def _project(self, request: Request) -> Response:
         project = request.object or {}
         try:
-            terms = self._validity.check_terms(read_terms(project, self._cache.published))
+            terms = self._validity.check_terms(read_terms(project, self._objects.published))
         except ValueError as error:
             return Response(brief(str(error)))
         return Response(warnings=[*_idle_fields(project, terms), *self._key_warnings(terms.budget)])
 
     def _key_warnings(self, keys: Iterable[str]) -> Iterator[str]:
-        published = [key for key, slots in self._cache.published.items() if slots]
+        published = [key for key, slots in self._objects.published.items() if slots]
         for key in keys:
             if VOLUMES_PREFIX in key and not key.startswith(SLOT_PREFIX):
                 yield f"{key} limits nothing; write {SLOT_PREFIX}{key.partition(VOLUMES_PREFIX)[2]}"

@@ -11,28 +11,29 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nodeagent.base.objects import Json, version_of
+from nodeagent.base.objects import version_of
 from nodeagent.controller.admission import Request, Response
-from nodeagent.controller.quota.cache import LIVE_PODS, Cache, trim_pod
+from nodeagent.controller.cache import LIVE_PODS
 from nodeagent.controller.quota.ledger import VERSION, Ledger, LedgerStore, Reservation
+from nodeagent.controller.quota.objects import QuotaObjects, SeenPod, read_seen_pod
 from nodeagent.controller.quota.slots import PodUse, SlotCounter, read_use, slot_quotas_in
 from nodeagent.controller.quota.verdicts import Applicant, judge
 from nodeagent.fleet.storage import is_live
 from nodeagent.kube.api import Api, ApiError, in_namespace
-from nodeagent.kube.storage import storage_on_demand
+from nodeagent.kube.snapshots import storage_on_demand
 
 PROOF = "the slot quota is in force"
 GIVE_UP_AFTER_SECONDS = 8  # Within the webhook's timeout.
 
 
 class Gate:
-    def __init__(self, api: Api, cache: Cache, own_namespace: str, reservation_timeout: float) -> None:
+    def __init__(self, api: Api, objects: QuotaObjects, own_namespace: str, reservation_timeout: float) -> None:
         self._waiting: dict[str, list[tuple[Applicant, asyncio.Future[str | None]]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
         @functools.lru_cache(maxsize=4096)
         def account(namespace: str) -> Account:
-            return Account(api, cache, namespace, LedgerStore(api, own_namespace, namespace), reservation_timeout)
+            return Account(api, objects, namespace, LedgerStore(api, own_namespace, namespace), reservation_timeout)
 
         self._account = account
 
@@ -68,9 +69,11 @@ class Gate:
 class Account:
     """One namespace's quotas, pods and ledger."""
 
-    def __init__(self, api: Api, cache: Cache, namespace: str, store: LedgerStore, reservation_timeout: float) -> None:
+    def __init__(
+        self, api: Api, objects: QuotaObjects, namespace: str, store: LedgerStore, reservation_timeout: float
+    ) -> None:
         self._api = api
-        self._cache = cache
+        self._objects = objects
         self._namespace = namespace
         self._store = store
         self._timeout = reservation_timeout
@@ -90,7 +93,7 @@ class Account:
             added = (Reservation(pod, time.time() + self._timeout) for pod in admitted)
             ledger = replace(ledger, reservations=(*ledger.reservations, *added))
             try:
-                self._store.save(ledger, self._cache.namespaces.get(self._namespace))
+                self._store.save(ledger, self._objects.namespaces.get(self._namespace))
             except ApiError as error:
                 if error.status not in (404, 409):
                     raise
@@ -102,8 +105,8 @@ class Account:
 
     def _counter(self, applicants: Sequence[Applicant]) -> SlotCounter:
         """Reads live whatever may have been created just before these pods."""
-        cached, live = self._cache.storage, storage_on_demand(self._api)
-        quotas = slot_quotas_in(self._cache.quotas_in.get(self._namespace))
+        cached, live = self._objects.storage, storage_on_demand(self._api)
+        quotas = slot_quotas_in(self._objects.quotas_in.get(self._namespace))
         quotas = quotas or slot_quotas_in(self._api.items(in_namespace(self._namespace, "resourcequotas")))
         asked = {entry.claim for pod, _ in applicants for entry in pod.volumes if not entry.template}
         storage = replace(
@@ -111,27 +114,27 @@ class Account:
             claim=lambda name: cached.claim(name) or (live.claim(name) if name in asked else None),
             persistent_volume=lambda name: cached.persistent_volume(name) or live.persistent_volume(name),
         )
-        return SlotCounter(quotas, storage, self._cache.default_class)
+        return SlotCounter(quotas, storage, self._objects.default_class)
 
     def _review(self, ledger: Ledger) -> tuple[list[PodUse], Ledger]:
         """The live pods, and the ledger without the reservations that are no longer needed."""
         pods_version, pods = self._pods_as_new_as(ledger.pods_version)
-        versions = {pod["use"].uid: version_of(pod) for pod in pods}
+        versions = {pod.use.uid: pod.version for pod in pods}
         seen = [versions[held.pod.uid] for held in ledger.reservations if held.pod.uid in versions]
         pending = tuple(held for held in ledger.reservations if held.pod.uid not in versions and self._is_pending(held))
-        return [pod["use"] for pod in pods], Ledger(VERSION, pending, max([pods_version, *seen]))
+        return [pod.use for pod in pods], Ledger(VERSION, pending, max([pods_version, *seen]))
 
-    def _pods_as_new_as(self, version: int) -> tuple[int, list[Json]]:
-        if self._cache.pods.version >= version:
-            return version, self._cache.pods_in.get(self._namespace)
-        pods: list[Json] = []
+    def _pods_as_new_as(self, version: int) -> tuple[int, list[SeenPod]]:
+        if self._objects.pods.watch.version >= version:
+            return version, self._objects.pods_in.get(self._namespace)
+        pods: list[SeenPod] = []
         for page in self._api.pages(in_namespace(self._namespace, "pods"), **LIVE_PODS):
-            pods += (pod for pod in map(trim_pod, page["items"] or ()) if pod["use"])
+            pods += filter(None, map(read_seen_pod, page["items"] or ()))
             version = min(version, version_of(page))  # Versions go back when etcd is restored.
         return version, pods
 
     def _is_pending(self, held: Reservation) -> bool:
-        if held.pod.uid in self._cache.departed:
+        if held.pod.uid in self._objects.departed:
             return False
         if time.time() < held.expires:
             return True

@@ -5,10 +5,10 @@ from collections.abc import Hashable, Mapping
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, is_terminating, labels_of, name_of
 from nodeagent.base.quantities import quantity
-from nodeagent.controller.quota.cache import Cache
 from nodeagent.controller.quota.companions import companions_of, is_class_key
 from nodeagent.controller.quota.gate import PROOF
 from nodeagent.controller.quota.notices import Notices
+from nodeagent.controller.quota.objects import QuotaObjects
 from nodeagent.controller.quota.slots import SlotCounter, slot_keys, slot_quotas_in, used_of
 from nodeagent.kube.api import NAMESPACES, Api, ApiError, in_namespace
 from nodeagent.kube.events import Event
@@ -17,13 +17,13 @@ PROOF_TRIES = 3  # The API server needs a moment to see a new label.
 
 
 class Namespaces:
-    def __init__(self, api: Api, cache: Cache) -> None:
+    def __init__(self, api: Api, objects: QuotaObjects) -> None:
         self._api = api
-        self._cache = cache
+        self._objects = objects
         self._notices = Notices(api)
 
     def put_in_force(self, name: str) -> None:
-        namespace = self._cache.namespaces.get(name)
+        namespace = self._objects.namespaces.get(name)
         if namespace is None or is_terminating(namespace):
             self._notices.tell(name, {})
             return
@@ -33,8 +33,8 @@ class Namespaces:
 
     def show_used(self, name: str) -> None:
         quotas = self._quotas(name)
-        counter = SlotCounter(slot_quotas_in(quotas.values()), self._cache.storage, self._cache.default_class)
-        charges = counter.charges(pod["use"] for pod in self._cache.pods_in.get(name) if counter.quotas)
+        counter = SlotCounter(slot_quotas_in(quotas.values()), self._objects.storage, self._objects.default_class)
+        charges = counter.charges(pod.use for pod in self._objects.pods_in.get(name) if counter.quotas)
         for quota_name, quota in quotas.items():
             used = {
                 companion.key: companion.used_in(quotas.get(name_of(companion.quota)))
@@ -44,7 +44,7 @@ class Namespaces:
             self._write_used(in_namespace(name, "resourcequotas", f"{quota_name}/status"), quota, used)
 
     def _quotas(self, namespace: str) -> dict[str, Json]:
-        return {name_of(quota): quota for quota in self._cache.quotas_in.get(namespace)}
+        return {name_of(quota): quota for quota in self._objects.quotas_in.get(namespace)}
 
     def _label(self, namespace: Json, wanted: bool) -> None:
         name = name_of(namespace)

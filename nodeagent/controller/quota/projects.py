@@ -24,9 +24,9 @@ from nodeagent.controller.quota.budget import (
     read_terms,
     share,
 )
-from nodeagent.controller.quota.cache import Cache, project_of
 from nodeagent.controller.quota.companions import is_class_key
 from nodeagent.controller.quota.notices import Notices
+from nodeagent.controller.quota.objects import QuotaObjects, project_of
 from nodeagent.controller.quota.project_status import MemberStatus
 from nodeagent.controller.quota.slots import hard_of, used_of
 from nodeagent.controller.quota.validity import Validity
@@ -53,9 +53,9 @@ class Tenant:
 
 
 class Projects:
-    def __init__(self, api: Api, cache: Cache, validity: Validity) -> None:
+    def __init__(self, api: Api, objects: QuotaObjects, validity: Validity) -> None:
         self._api = api
-        self._cache = cache
+        self._objects = objects
         self._validity = validity
         self._notices = Notices(api)
 
@@ -66,7 +66,7 @@ class Projects:
         entries = project_status.members_of(project)
         tenants = list(self._tenants(name, known, entries))
         try:
-            terms = self._validity.check_terms(read_terms(project or {}, self._cache.published))
+            terms = self._validity.check_terms(read_terms(project or {}, self._objects.published))
         except ValueError as error:
             self._report_invalid(project or {}, tenants, f"{error}. No grant is made or changed")
             return
@@ -94,10 +94,10 @@ class Projects:
             raise failure
 
     def _cached_tenants(self, project: str) -> dict[str, Tenant]:
-        members = sorted(self._cache.members.get(project), key=_age)
-        holders = filter(None, map(namespace_of, self._cache.quotas_of_project.get(project)))
+        members = sorted(self._objects.members.get(project), key=_age)
+        holders = filter(None, map(namespace_of, self._objects.quotas_of_project.get(project)))
         return {
-            name: Tenant(name, self._cache.namespaces.get(name), self._cache.quotas.get(f"{name}/{QUOTA_NAME}"))
+            name: Tenant(name, self._objects.namespaces.get(name), self._objects.quotas.get(f"{name}/{QUOTA_NAME}"))
             for name in (*map(name_of, members), *holders)
         }
 

@@ -91,7 +91,7 @@ def latency():
     for name, seconds in samples.items():
         median, p95 = median_and_p95(seconds)
         figures = f"median {median:.1f} ms ({median / base:.1f}x), p95 {p95:.1f} ms ({p95 / base:.1f}x)"
-        report(f"{name} to count", figures, median <= 10 * base and p95 <= 20 * base)
+        report(f"{name} to count", figures, median <= 6.1 * base and p95 <= 20 * base)
         sooner = kubelet / median
         report(f"{name} against the kubelet's refresh", f"{sooner:.0f}x sooner than {kubelet:.0f} ms", sooner >= 50)
 
@@ -108,7 +108,7 @@ def memory():
                 agent.get("/metrics")
                 sizes[number + 1] = psutil.Process(agent.popen.pid).memory_info().rss / MIB
     figures = ", ".join(f"{sizes[count]:.1f} MiB after {count}" for count in (100, 500, 1000))
-    is_met = sizes[1000] <= 80 and sizes[1000] - sizes[500] < 1
+    is_met = sizes[1000] <= 60 and sizes[1000] - sizes[500] < 1
     report("resident memory", f"{figures} changes; `import kubernetes` alone {baseline:.1f} MiB", is_met)
 
 
@@ -129,4 +129,4 @@ def idle():
             spent = totals(agent) - before[name]
             cpu, requests = spent["cpu"] / IDLE_MINUTES, spent["requests"] / IDLE_MINUTES
             figures = f"{cpu:.1f} ms of CPU and {requests:.1f} requests a minute, {spent['writes']} writes"
-            report(name, figures, cpu <= 28 and requests <= 2 and not spent["writes"])
+            report(name, figures, cpu <= 20 and requests <= 2 and not spent["writes"])

@@ -11,7 +11,7 @@ from nodeagent.agent.loop import Agent
 from nodeagent.agent.options import AgentOptions
 from nodeagent.base.names import EBS
 from nodeagent.kube.api import Api
-from nodeagent.limits.volumes import attachment_name
+from nodeagent.limits.attachments import attachment_name
 from tests.lab import binaries
 from tests.lab.bench import create_all, report
 from tests.lab.control_plane import MUTABLE

@@ -1,0 +1,76 @@
+"""The controller's copy of the cluster. Each kind has one watch, and keeps only what the features read of it."""
+
+from collections.abc import Callable
+from typing import Any, Generic
+
+from nodeagent.base.objects import Json, key_of
+from nodeagent.base.values import T
+from nodeagent.kube.api import PODS, Api
+from nodeagent.kube.watch import Watch
+
+LIVE_PODS = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+
+Reader = Callable[[Json], T | None]  # None leaves the object out.
+Listener = Callable[[str, T | None, T | None], None]  # Takes the object's key, and what it was and is.
+
+
+class View(Generic[T]):
+    """One kind of object, as one reader cuts it down."""
+
+    def __init__(self, watch: Watch, read: Reader[T]) -> None:
+        self.watch = watch
+        self._read = read
+
+    def get(self, key: str) -> T | None:
+        return self.part_of(self.watch.get(key))
+
+    def copy(self) -> dict[str, T]:
+        return {key_of(item): part for item in self.watch.items() if (part := self.part_of(item)) is not None}
+
+    def part_of(self, item: Json | None) -> T | None:
+        return item["parts"][self._read] if item else None
+
+
+class _Kind:
+    def __init__(self, api: Api, path: str) -> None:
+        self.readers: set[Reader[Any]] = set()
+        self.listeners: list[tuple[View[Any], Listener[Any]]] = []
+        self.watch = Watch(api, path, self._tell, LIVE_PODS if path == PODS else {}, trim=self._trim)
+
+    def _trim(self, item: Json) -> Json:
+        metadata = {
+            key: text for key, text in item["metadata"].items() if key in ("name", "namespace", "resourceVersion")
+        }
+        return {"metadata": metadata, "parts": {read: read(item) for read in self.readers}}
+
+    def _tell(self, old: Json | None, new: Json | None) -> None:
+        for view, listener in self.listeners:
+            before, after = view.part_of(old), view.part_of(new)
+            if before != after:
+                listener(key_of(new or old or {}), before, after)
+
+
+class Cache:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._kinds: dict[str, _Kind] = {}
+
+    @property
+    def watches(self) -> list[Watch]:
+        return [kind.watch for kind in self._kinds.values()]
+
+    def view(self, path: str, read: Reader[T], listener: Listener[T] | None = None) -> View[T]:
+        """Before the watches start. The listener hears of each change to what `read` gives."""
+        if path not in self._kinds:
+            self._kinds[path] = _Kind(self._api, path)
+        kind = self._kinds[path]
+        kind.readers.add(read)
+        view = View(kind.watch, read)
+        if listener:
+            kind.listeners.append((view, listener))
+        return view
+
+
+def whole(item: Json) -> Json:
+    """The reader that keeps everything."""
+    return item

@@ -1,0 +1,137 @@
+"""What quota reads from the cache, and which namespaces and projects each change concerns."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from nodeagent.base import names
+from nodeagent.base.keys import VOLUMES_PREFIX
+from nodeagent.base.objects import Json, dig, labels_of, namespace_of, version_of
+from nodeagent.base.quantities import quantity
+from nodeagent.controller.cache import Cache, whole
+from nodeagent.controller.index import Index
+from nodeagent.controller.quota.slots import PodUse, read_use
+from nodeagent.fleet.storage import PersistentVolume, Storage, StorageClass, read_claim, read_class, read_volume
+from nodeagent.kube.api import (
+    CLAIMS,
+    NAMESPACES,
+    NODES,
+    PERSISTENT_VOLUMES,
+    PODS,
+    PROJECT_QUOTAS,
+    RESOURCE_QUOTAS,
+    STORAGE_CLASSES,
+)
+
+REMEMBER_DEPARTED_SECONDS = 300
+
+
+class SeenPod(NamedTuple):
+    namespace: str
+    version: int
+    use: PodUse
+
+
+def project_of(item: Json | None) -> str | None:
+    return labels_of(item).get(names.PROJECT_LABEL)
+
+
+def read_seen_pod(pod: Json) -> SeenPod | None:
+    use = read_use(pod)
+    return SeenPod(pod["metadata"]["namespace"], version_of(pod), use) if use else None
+
+
+def _read_published(node: Json) -> dict[str, int]:
+    allocatable = dig(node, "status", "allocatable") or {}
+    keys = (key for key in allocatable if key.startswith(VOLUMES_PREFIX))
+    return {names.QUOTA_PREFIX + key: int(quantity(allocatable[key])) for key in keys}
+
+
+def _namespace_in(key: str) -> str:
+    return key.partition("/")[0]
+
+
+class QuotaObjects:
+    def __init__(self, cache: Cache, on_namespace: Callable[[str], None], on_project: Callable[[str], None]) -> None:
+        self._on_namespace = on_namespace
+        self._on_project = on_project
+        self.pods_in: Index[SeenPod] = Index(lambda pod: pod.namespace)
+        self.quotas_in: Index[Json] = Index(namespace_of)
+        self.quotas_of_project: Index[Json] = Index(project_of)
+        self.members: Index[Json] = Index(project_of)
+        self.departed: dict[str, float] = {}  # When each pod with volumes ended, by uid, oldest first.
+        self.published: Counter[str] = Counter()  # The fleet's slots, by quota key.
+        self.default_class: str | None = None
+
+        self.pods = cache.view(PODS, read_seen_pod, self._pod_changed)
+        claims = cache.view(CLAIMS, read_claim, lambda key, *_: self._usage_changed(_namespace_in(key)))
+        volumes = cache.view(PERSISTENT_VOLUMES, read_volume, self._volume_changed)
+        self._classes = cache.view(STORAGE_CLASSES, read_class, self._class_changed)
+        cache.view(NODES, _read_published, self._node_changed)
+        self.namespaces = cache.view(NAMESPACES, whole, self._namespace_changed)
+        self.quotas = cache.view(RESOURCE_QUOTAS, whole, self._quota_changed)
+        self.projects = cache.view(PROJECT_QUOTAS, whole, lambda name, *_: on_project(name))
+        self.storage = Storage(claims.get, volumes.get, self._classes.get)
+
+    def announce_all(self) -> None:
+        for namespace in self.namespaces.copy():
+            self._on_namespace(namespace)
+        for project in {*self.projects.copy(), *self.members.groups(), *self.quotas_of_project.groups()}:
+            self._on_project(project)
+
+    def _usage_changed(self, namespace: str) -> None:
+        if names.SLOT_QUOTA_LABEL in labels_of(self.namespaces.get(namespace)):
+            self._on_namespace(namespace)
+
+    def _usage_changed_anywhere(self) -> None:
+        for namespace in self.quotas_in.groups():
+            self._usage_changed(namespace)
+
+    def _pod_changed(self, key: str, old: SeenPod | None, new: SeenPod | None) -> None:
+        before, after = old.use if old else None, new.use if new else None
+        self.pods_in.update(key, old, new)
+        if before and (not after or after.uid != before.uid):
+            self.departed[before.uid] = now = time.monotonic()
+            while now - self.departed[oldest := next(iter(self.departed))] > REMEMBER_DEPARTED_SECONDS:
+                del self.departed[oldest]
+        if before != after:
+            self._usage_changed(_namespace_in(key))
+
+    def _volume_changed(self, _name: str, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
+        volume = new or old
+        if volume and volume.claim_namespace:
+            self._usage_changed(volume.claim_namespace)
+        else:  # Any claim may name it.
+            self._usage_changed_anywhere()
+
+    def _class_changed(self, _name: str, _old: StorageClass | None, _new: StorageClass | None) -> None:
+        classes = self._classes.copy()
+        defaults = sorted(name for name in classes if classes[name].is_default)
+        self.default_class = max(defaults, key=lambda name: classes[name].created, default=None)
+        self._usage_changed_anywhere()
+
+    def _node_changed(self, _name: str, old: dict[str, int] | None, new: dict[str, int] | None) -> None:
+        if not old and not new:
+            return
+        published = self.published.copy()  # Other threads read it.
+        published.subtract(old or {})
+        published.update(new or {})
+        self.published = published
+        for project in self.projects.copy():
+            self._on_project(project)
+
+    def _namespace_changed(self, name: str, old: Json | None, new: Json | None) -> None:
+        self.members.update(name, old, new)
+        self._announce(name, old, new)
+
+    def _quota_changed(self, key: str, old: Json | None, new: Json | None) -> None:
+        self.quotas_in.update(key, old, new)
+        self.quotas_of_project.update(key, old, new)
+        namespace = _namespace_in(key)
+        self._announce(namespace, old, new, self.namespaces.get(namespace))
+
+    def _announce(self, namespace: str, *labelled: Json | None) -> None:
+        self._on_namespace(namespace)
+        for project in filter(None, map(project_of, labelled)):
+            self._on_project(project)

@@ -1,0 +1,78 @@
+"""What a snapshot keeps of a Node and of a CSINode."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from nodeagent.base import names
+from nodeagent.base.objects import Json, dig, labels_of, name_of
+from nodeagent.limits.csinode import drivers_of, pinned_drivers
+from nodeagent.limits.decision import Decision
+from nodeagent.limits.report_format import UnreadableReportError, read_report
+from nodeagent.limits.volumes import ListedHandles, listed_volumes
+from nodeagent.rules.rule import NodeIdentity
+
+
+class Taint(NamedTuple):
+    key: str
+    value: str
+    effect: str
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    labels: Mapping[str, str] = field(default_factory=dict)
+    machine_type: str = ""
+    is_cordoned: bool = False
+    taints: tuple[Taint, ...] = ()
+    listed: Mapping[str, ListedHandles] = field(default_factory=dict)  # By CSI driver.
+    # The rest is from the agent's report.
+    decisions: Mapping[str, Decision] = field(default_factory=dict)
+    failing_sources: Mapping[str, str] = field(default_factory=dict)
+    unheld_pins: tuple[str, ...] = ()
+    report_problem: str | None = None
+
+    @property
+    def zone(self) -> str | None:
+        return self.labels.get(names.ZONE_LABEL)
+
+    @property
+    def identity(self) -> NodeIdentity:
+        return NodeIdentity(self.name, self.labels, self.machine_type)
+
+
+@dataclass(frozen=True, slots=True)
+class CsiNode:
+    counts: Mapping[str, int | None] = field(default_factory=dict)  # Of the registered drivers.
+    pinned_drivers: frozenset[str] = frozenset()
+
+
+def read_node(node: Json) -> Node:
+    labels, taints = labels_of(node), dig(node, "spec", "taints") or ()
+    bare = Node(
+        name=name_of(node),
+        labels=labels,
+        machine_type=labels.get(names.INSTANCE_TYPE_LABEL, ""),
+        is_cordoned=bool(dig(node, "spec", "unschedulable")),
+        taints=tuple(Taint(taint["key"], taint.get("value", ""), taint["effect"]) for taint in taints),
+        listed=listed_volumes(node),
+    )
+    try:
+        report = read_report(node)
+    except UnreadableReportError as error:
+        return replace(bare, report_problem=str(error))
+    if report is None:
+        return replace(bare, report_problem="no agent has written a report")
+    return replace(
+        bare,
+        machine_type=report.machine_type,
+        decisions={decision.driver: decision for decision in report.drivers},
+        failing_sources=report.problems,
+        unheld_pins=report.unheld_pins,
+    )
+
+
+def read_csinode(csinode: Json) -> CsiNode:
+    counts = {driver["name"]: dig(driver, "allocatable", "count") for driver in drivers_of(csinode)}
+    return CsiNode(counts, frozenset(pinned_drivers(csinode)))

@@ -1,0 +1,12 @@
+"""Something in a fleet that needs a person."""
+
+from nodeagent.base.values import value
+
+
+@value
+class Problem:
+    kind: str
+    subject: str  # As kubectl names it: node/NAME, pod/NAMESPACE/NAME or configmap/NAME.
+    message: str
+    node: str | None = None
+    driver: str | None = None

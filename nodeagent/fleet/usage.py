@@ -1,0 +1,101 @@
+"""Each node's slots and what takes them, counted as the scheduler counts."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from nodeagent.fleet.nodes import CsiNode, Node
+from nodeagent.fleet.pods import Pod
+from nodeagent.fleet.snapshot import Snapshot
+from nodeagent.fleet.storage import Volume
+from nodeagent.limits.enforcement import Verdict
+
+
+@dataclass
+class NodeUsage:
+    node: Node
+    csinode: CsiNode
+    # By driver and handle, the pods that use each volume. A VolumeAttachment alone has none.
+    users: defaultdict[str, dict[str, list[Pod]]] = field(default_factory=lambda: defaultdict(dict))
+    has_agent: bool | None = None  # None where the pods could not be read.
+
+    @property
+    def drivers(self) -> set[str]:
+        return self.node.decisions.keys() | self.csinode.counts.keys()
+
+    def limit(self, driver: str) -> int | None:
+        """Ours, or else the CSI driver's own."""
+        decision = self.node.decisions.get(driver)
+        return self.csinode.counts.get(driver) if decision is None or decision.limit is None else decision.limit
+
+    def handles(self, driver: str) -> Collection[str]:
+        return self.users.get(driver, {}).keys()
+
+    def used(self, driver: str) -> int:
+        return len(self.handles(driver))
+
+    def add(self, volume: Volume, *pods: Pod) -> None:
+        self.users[volume.driver].setdefault(volume.handle, []).extend(pods)
+
+
+class Fleet:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.nodes = {
+            name: NodeUsage(node, snapshot.csinodes.get(name, CsiNode())) for name, node in snapshot.nodes.items()
+        }
+        if snapshot.pods is None:
+            self._count_listed_volumes()
+            return
+        self._count_pods(snapshot.pods.values())
+        if not snapshot.scheduler_reads_keys:
+            self._count_attachments()
+
+    @property
+    def drivers(self) -> set[str]:
+        """A StorageClass names its driver also while no node runs it."""
+        provisioners = {storage_class.driver for storage_class in self.snapshot.classes.values()}
+        return provisioners.union(*(usage.drivers for usage in self.nodes.values()))
+
+    @functools.cached_property
+    def pending_pods(self) -> list[Pod]:
+        return [pod for pod in (self.snapshot.pods or {}).values() if pod.is_pending and pod.volumes]
+
+    def volumes_of(self, pod: Pod) -> set[Volume]:
+        return self.snapshot.storage.volumes_of(pod.volumes)
+
+    def verdict(self, usage: NodeUsage, driver: str) -> Verdict | None:
+        """The agent's own, unless the CSINode has moved since: the agent may be gone."""
+        decision, count = usage.node.decisions.get(driver), usage.csinode.counts.get(driver)
+        if decision is None or decision.enforcement is None:
+            return None
+        is_obeyed = self.snapshot.scheduler_reads_keys if count is None else count == decision.limit
+        if is_obeyed or not decision.enforcement.enforced:
+            return decision.enforcement
+        message = f"the limit is {decision.limit} but the CSINode count is now {'unset' if count is None else count}"
+        return Verdict(False, "CountChanged", f"{message}. Check the node's agent")
+
+    def _count_pods(self, pods: Iterable[Pod]) -> None:
+        for usage in self.nodes.values():
+            usage.has_agent = False
+        for pod in pods:
+            if pod.node in self.nodes:
+                usage = self.nodes[pod.node]
+                for volume in self.volumes_of(pod):
+                    usage.add(volume, pod)
+                if pod.is_ready_agent:
+                    usage.has_agent = True
+
+    def _count_attachments(self) -> None:
+        """From 1.32 on each takes a slot, in any state, with or without a pod."""
+        for attachment in self.snapshot.attachments.values():
+            volume = self.snapshot.storage.attached_by(attachment)
+            if volume and attachment.node in self.nodes:
+                self.nodes[attachment.node].add(volume)
+
+    def _count_listed_volumes(self) -> None:
+        for usage in self.nodes.values():
+            for driver, listed in usage.node.listed.items():
+                for handle in listed.handles:
+                    usage.add(Volume(driver, handle))

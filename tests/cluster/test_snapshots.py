@@ -1,0 +1,44 @@
+"""One snapshot, whether from lists or from watches."""
+
+from dataclasses import replace
+
+from nodeagent.base import names
+from nodeagent.base.names import EBS
+from nodeagent.base.objects import name_of
+from nodeagent.controller.cache import Cache
+from nodeagent.controller.snapshots import WatchedFleet
+from nodeagent.fleet.usage import Fleet
+from nodeagent.kube.api import VOLUME_ATTACHMENTS
+from nodeagent.kube.snapshots import list_fleet
+from nodeagent.limits.attachments import AttachError
+from tests.lab.chart import NAMESPACE
+
+
+def test_lists_and_watches_give_the_same_snapshot(lab):
+    taint = {"key": "dedicated", "value": "db", "effect": "NoSchedule"}
+    node = lab.ec2_node(labels={names.ZONE_LABEL: "a"}, taints=[taint])
+    node.add_driver()
+    node.run_once()
+    lab.plane.kubectl("cordon", node.name)
+    zone = {"matchExpressions": [{"key": names.ZONE_LABEL, "operator": "In", "values": ["a"]}]}
+    source = {
+        "csi": {"driver": EBS, "volumeHandle": "disk"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [zone]}},
+    }
+    lab.workloads.pod([lab.workloads.claim(source=source)], nodeName=node.name)
+    attachment = lab.workloads.attachment(node, "disk")
+    status = {"attached": False, "attachError": {"message": "full", "errorCode": 8}}
+    lab.api.patch(f"{VOLUME_ATTACHMENTS}/{name_of(attachment)}/status", {"status": status})
+
+    cache = Cache(lab.api)
+    watched = WatchedFleet(cache, on_change=lambda: None)
+    for watch in cache.watches:
+        watch.load()
+    snapshot = watched.snapshot(scheduler_reads_keys=False)
+    assert snapshot == replace(list_fleet(lab.api, lab.api.items, NAMESPACE), config_maps=())
+
+    kept, (volume,) = snapshot.nodes[node.name], snapshot.volumes.values()
+    assert (kept.zone, kept.is_cordoned, kept.taints) == ("a", True, (("dedicated", "db", "NoSchedule"),))
+    assert volume.topology == (((names.ZONE_LABEL, "In", ("a",)),),)
+    assert snapshot.attachments[name_of(attachment)].error == AttachError("full", 8, "")
+    assert Fleet(snapshot).nodes[node.name].used(EBS) == 1

@@ -1,0 +1,52 @@
+"""Which problems a snapshot has."""
+
+import pytest
+
+from nodeagent.base.names import EBS
+from nodeagent.fleet.nodes import CsiNode
+from nodeagent.fleet.problems import find_problems
+from nodeagent.limits.decision import Decision
+from nodeagent.limits.enforcement import Verdict
+from tests.unit.fleets import fleet, node, pod, rules
+
+PINNED = {"a": CsiNode({EBS: 2}, frozenset([EBS]))}
+BROKEN = {"override:rules/key": "broken"}
+
+
+def waiting(claims, **fields):
+    return pod("waiting", claims, None, is_pending=True, **fields)
+
+
+CASES = {
+    "healthy": (fleet(pods=[pod("db", "xy")]), []),
+    "no agent": (fleet(agents=False), ["NoAgent"]),
+    "no report": (fleet([node(decisions={}, report_problem="none")]), ["NoReport"]),
+    "unread": (fleet(unread={"rules": "forbidden"}), ["NotChecked"]),
+    "not enforced": (fleet([node(verdict=Verdict(False, "CountImmutable"))]), ["NotEnforced"]),
+    "the count has moved": (fleet(csinodes={"a": CsiNode({EBS: 9})}), ["NotEnforced"]),
+    "a key is enough up to 1.31": (fleet(csinodes={}, scheduler_reads_keys=True), []),
+    "a held pin": (fleet(csinodes=PINNED, has_holder=True), []),
+    "no holder": (fleet(csinodes=PINNED, has_holder=False), ["HolderMissing"]),
+    "a holder that is down": (fleet([node(unheld_pins=(EBS,))], csinodes=PINNED, has_holder=True), ["HolderMissing"]),
+    "unknown type": (fleet([node(decisions={EBS: Decision(EBS, 2, unknown_type=True)})]), ["UnknownType"]),
+    "a failing source": (fleet([node(failing_sources=BROKEN)]), ["SourceFailing"]),
+    "a broken key is named once": (fleet([node(failing_sources=BROKEN)], config_maps=[rules("3")]), ["RulesBroken"]),
+    "unlabelled": (fleet(config_maps=[rules("{driver: a, limit: 1}", labelled=False)]), ["RulesUnlabelled"]),
+    "an idle rule": (fleet(config_maps=[rules("{driver: a, limit: 1, nodes: b}")]), ["RuleMatchesNoNode"]),
+    "misspelt": (fleet(config_maps=[rules("{driver: ebs.csi.aws.con, limit: 1}")]), ["RuleDriverMisspelt"]),
+    "a driver yet to come": (fleet(config_maps=[rules("{driver: rbd.csi.ceph.com, limit: 1}")]), []),
+    "stuck": (fleet(pods=[pod("db", "xy"), pod("late", "z", is_pending=True)]), ["PodStuck"]),
+    "starting": (fleet(pods=[pod("db", "x"), pod("late", "z", is_pending=True)]), []),
+    "no room": (fleet(pods=[pod("db", "xy"), waiting("z")]), ["PodFitsNowhere"]),
+    "room by sharing": (fleet(pods=[pod("db", "xy"), waiting("x")]), []),
+    "room elsewhere": (fleet([node(), node("b")], [pod("db", "xy"), waiting("z")]), []),
+    "but not in its pool": (
+        fleet([node(labels={"pool": "db"}), node("b")], [pod("db", "xy"), waiting("z", node_selector={"pool": "db"})]),
+        ["PodFitsNowhere"],
+    ),
+}
+
+
+@pytest.mark.parametrize(("given", "kinds"), CASES.values(), ids=CASES)
+def test_find_problems(given, kinds):
+    assert [problem.kind for problem in find_problems(given)] == kinds

@@ -48,6 +48,10 @@ def timestamp() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def parse_timestamp(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()
+
+
 def has_taint(node: Json, key: str) -> bool:
     return any(taint["key"] == key for taint in dig(node, "spec", "taints") or ())
 

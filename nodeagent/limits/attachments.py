@@ -4,14 +4,14 @@ import hashlib
 import sys
 from dataclasses import dataclass
 
-from nodeagent.base.objects import Json, dig
+from nodeagent.base.objects import Json, dig, parse_timestamp
 
 
 @dataclass(frozen=True, slots=True)
 class AttachError:
     message: str
     code: int | None  # gRPC's. Only newer clusters keep it.
-    time: str  # The attacher writes it anew at each failure.
+    time: float | None  # By the attacher's clock. It is written anew at each failure.
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,14 +25,18 @@ class Attachment:
 
 def read_attachment(attachment: Json) -> Attachment:
     spec, status = attachment["spec"], attachment.get("status") or {}
-    error = status.get("attachError")
     return Attachment(
         node=sys.intern(spec["nodeName"]),
         driver=sys.intern(spec["attacher"]),
         persistent_volume=dig(spec, "source", "persistentVolumeName"),
         is_attached=bool(status.get("attached")),
-        error=AttachError(error.get("message", ""), error.get("errorCode"), error.get("time", "")) if error else None,
+        error=_read_error(status["attachError"]) if status.get("attachError") else None,
     )
+
+
+def _read_error(error: Json) -> AttachError:
+    time = error.get("time")
+    return AttachError(error.get("message", ""), error.get("errorCode"), parse_timestamp(time) if time else None)
 
 
 def attachment_name(handle: str, driver: str, node_name: str) -> str:

@@ -40,5 +40,5 @@ def test_lists_and_watches_give_the_same_snapshot(lab):
     kept, (volume,) = snapshot.nodes[node.name], snapshot.volumes.values()
     assert (kept.zone, kept.is_cordoned, kept.taints) == ("a", True, (("dedicated", "db", "NoSchedule"),))
     assert volume.topology == (((names.ZONE_LABEL, "In", ("a",)),),)
-    assert snapshot.attachments[name_of(attachment)].error == AttachError("full", 8, "")
+    assert snapshot.attachments[name_of(attachment)].error == AttachError("full", 8, None)
     assert Fleet(snapshot).nodes[node.name].used(EBS) == 1

@@ -7,7 +7,7 @@ import pytest
 from tests.lab import REPOSITORY
 from tests.lab.process import VOLUME_LIMITS, run
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 pytest.register_assert_rewrite("tests.lab")
 
 from tests.lab import control_plane, quota  # noqa: E402
+from tests.lab.attaching import attaching_plane  # noqa: E402
 from tests.lab.hosts import Host, short_folder  # noqa: E402
 from tests.lab.lab import Lab, plane_with_chart  # noqa: E402
 
@@ -50,6 +51,19 @@ def quota_lab(shared_quota_controller):
     with Lab(shared_quota_controller.lab.plane) as lab:
         lab.controller = shared_quota_controller.start(2)
         lab.log_folders.append(lab.controller.lab.folder)
+        yield lab
+
+
+@pytest.fixture(scope="session")
+def shared_attaching_plane():
+    with contextlib.ExitStack() as stack:
+        yield functools.cache(lambda flavour: stack.enter_context(attaching_plane(flavour)))
+
+
+@pytest.fixture
+def attaching_lab(request, shared_attaching_plane):
+    """Beside the attach/detach and workload controllers. It may be parametrised indirectly, with flavours."""
+    with Lab(shared_attaching_plane(getattr(request, "param", control_plane.MUTABLE))) as lab:
         yield lab
 
 

@@ -10,6 +10,9 @@ logFormat: text  # or json
 overrides:
   rules: []
 
+# More attach errors that mean a full node, by CSI driver, as in docs/stuck-pods.md.
+refusals: {}
+
 agent:
   # Write nothing to the cluster; only log and export metrics.
   observeOnly: false
@@ -21,6 +24,8 @@ agent:
   cloudApi: false
   # Change an immutable count by swapping its entry. Read docs/enforcement.md first.
   allowSwap: false
+  # Lower a node's limit when the cloud refuses volumes because it is full.
+  learn: true
   # The start-up taint stays until these CSI drivers are registered and enforced.
   waitForDrivers: []
   extraArgs: []
@@ -68,7 +73,16 @@ controller:
 quota:
   enabled: false
 
+# Evicts the pods that a full node has left stuck, as in docs/stuck-pods.md. This also runs the controller.
+rescue:
+  enabled: false
+  dryRun: false  # Only Events and metrics, and no right to evict or to taint.
+  nodeCap: 5     # Evictions a minute from one node,
+  fleetCap: 50   # and in all.
+
 monitoring:
+  # Runs the controller for the metrics that need every pod. Quota and rescue export them too.
+  fleetMetrics: false
   podMonitor: false
   prometheusRule: false
   dashboard: false  # A ConfigMap for Grafana's sidecar.

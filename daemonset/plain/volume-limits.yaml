@@ -90,6 +90,7 @@ rules:
   - storage.k8s.io
   resources:
   - csinodes
+  - csidrivers
   - storageclasses
   - volumeattachments
   verbs:
@@ -460,7 +461,8 @@ spec:
       == 'NoSchedule'))
   - message: an agent may lift only its own taints
     reason: Forbidden
-    expression: variables.oldTaints.all(taint, taint in variables.taints || taint.key in ['volumelimits.io/swapping', 'volumelimits.io/not-ready'])
+    expression: variables.oldTaints.all(taint, taint in variables.taints || taint.key in ['volumelimits.io/swapping', 'volumelimits.io/rescuing',
+      'volumelimits.io/not-ready'])
   - message: an agent may change only its keys and its condition in the status
     reason: Forbidden
     expression: "[[dyn(object).?status.orValue({}), dyn(oldObject).?status.orValue({})]].all(both, both.all(one, one.all(key,\n\

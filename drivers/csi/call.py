@@ -1,6 +1,6 @@
 """The child process that makes one gRPC call, which keeps gRPC's 12 MiB out of the agent.
 
-It takes the call's name, a socket's path and a timeout, and prints JSON. To start fast, it imports nothing of ours.
+It takes the call's name, a socket's path and a timeout, and prints JSON last. To start fast, it imports none of ours.
 """
 
 import json
@@ -54,4 +54,5 @@ def _explain(error: grpc.RpcError, name: str, timeout: float) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
+    print("calling", flush=True)  # Should this process die, the plugin may have been reached from here on.
     print(json.dumps(call(sys.argv[1], sys.argv[2], float(sys.argv[3]))))

@@ -68,10 +68,12 @@ def _call(path: Path, name: str, timeout: float) -> Json:
             child = subprocess.run(
                 command, capture_output=True, check=True, pass_fds=[descriptor], timeout=timeout + _CHILD_STARTS_WITHIN
             )
-        except subprocess.SubprocessError as error:
-            log.debug("The process that calls %s failed: %s", name, getattr(error, "stderr", error))
-            raise CallError(f"the process that calls {name} failed") from None
-    reply: Json = json.loads(child.stdout)
+        except OSError as error:
+            raise CallError(f"cannot start the process that calls {name}: {error.strerror}", reached=False) from None
+        except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
+            log.debug("The process that calls %s failed: %s", name, error.stderr)
+            raise CallError(f"the process that calls {name} failed", reached=bool(error.stdout)) from None
+    reply: Json = json.loads(child.stdout.splitlines()[-1])
     if "error" in reply:
         raise CallError(reply["error"], reached=reply["reached"])
     return reply

@@ -8,8 +8,7 @@ from nodeagent.base import names
 from nodeagent.base.objects import Json, dig
 from nodeagent.kube.api import CSI_DRIVERS, CSI_NODES, NODES, VOLUME_ATTACHMENTS, Api, in_namespace
 from nodeagent.kube.watch import Watch
-from nodeagent.limits.attachments import attachment_name
-from nodeagent.limits.volumes import AttachmentState, attachment_state
+from nodeagent.limits.attachments import Attachment, attachment_name, read_attachment
 
 
 class Cluster:
@@ -46,7 +45,6 @@ class Cluster:
         """The seconds between the kubelet's refreshes of the count, where the CSIDriver asks for them."""
         return dig(self.csidrivers.get(driver), "spec", "nodeAllocatableUpdatePeriodSeconds") or None
 
-    def attachment(self, driver: str, handle: str) -> AttachmentState:
-        return attachment_state(
-            self.api.find(f"{VOLUME_ATTACHMENTS}/{attachment_name(handle, driver, self.node_name)}")
-        )
+    def attachment(self, driver: str, handle: str) -> Attachment | None:
+        item = self.api.find(f"{VOLUME_ATTACHMENTS}/{attachment_name(handle, driver, self.node_name)}")
+        return None if item is None else read_attachment(item)

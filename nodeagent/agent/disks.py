@@ -9,7 +9,7 @@ from nodeagent.agent.pacing import Task, Wakeup
 from nodeagent.agent.sources import Scan
 from nodeagent.findings import Failure, Finding, Reading
 from nodeagent.limits.ownership import Ownership
-from nodeagent.limits.volumes import ListedHandles
+from nodeagent.limits.volumes import ListedHandles, attachment_state
 
 
 class ForeignDisks:
@@ -50,7 +50,8 @@ class ForeignDisks:
     def _look_up(self, driver: str, ownership: Ownership) -> None:
         def look_up() -> None:
             for handle in ownership.lookups(time.monotonic()):
-                ownership.see_attachment(handle, self._cluster.attachment(driver, handle), time.monotonic())
+                state = attachment_state(self._cluster.attachment(driver, handle))
+                ownership.see_attachment(handle, state, time.monotonic())
 
         self._lookups.run(look_up)
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from nodeagent.agent.announcer import API_FAILING, Announcer
 from nodeagent.agent.cluster import Cluster
 from nodeagent.agent.enforcer import Enforcement, Enforcer
+from nodeagent.agent.learner import Learner
 from nodeagent.agent.options import AgentOptions
 from nodeagent.agent.pacing import Task, Wakeup
 from nodeagent.agent.publisher import Publisher
@@ -44,7 +45,8 @@ class Agent:
 
         self.cluster = Cluster(api, options, self._wakeup.now)
         self._announcer = Announcer(api, options.node_name)
-        self._reporter = Reporter(self.cluster, options, self._wakeup)
+        self._learner = Learner(self.cluster, options, self._wakeup, self._announcer)
+        self._reporter = Reporter(self.cluster, options, self._wakeup, self._learner)
         self._enforcer = Enforcer(self.cluster, options, self._wakeup)
         self._publisher = Publisher(self.cluster, self._wakeup, self._announcer)
         self._taints = Taints(self.cluster, options, self._wakeup, self._announcer)
@@ -127,6 +129,7 @@ class Agent:
         return AgentState(
             report=report,
             volumes=listed_volumes(self.cluster.node or {}),
+            attaches=self._learner.outcomes,
             sources_up=self._reporter.inputs.up | {"api": self.api_problem is None},
             source_durations={source.name: source.duration for source in self._reporter.sources},
             has_device_events=self._has_device_events,

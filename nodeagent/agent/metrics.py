@@ -7,6 +7,7 @@ from prometheus_client.registry import Collector
 
 from nodeagent.agent.state import AgentState
 from nodeagent.base.metrics import Samples, by_label, counter, gauge
+from nodeagent.limits.attaches import AttachOutcome
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.report import EMPTY_REPORT, Report
 from nodeagent.limits.volumes import ListedHandles
@@ -19,6 +20,7 @@ class AgentCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         state = self._read_state()
         yield from _of_drivers(state, state.report or EMPTY_REPORT)
+        yield from _of_attaches(state, state.report or EMPTY_REPORT)
         yield from _of_agent(state)
 
 
@@ -46,6 +48,16 @@ def _of_drivers(state: AgentState, report: Report) -> Iterator[Metric]:
         for kind, slots in (decision.foreign_slots or {}).items()
     }
     yield gauge("foreign_slots", "Slots held by what Kubernetes did not attach.", ["driver", "kind"], foreign)
+
+
+def _of_attaches(state: AgentState, report: Report) -> Iterator[Metric]:
+    failing: dict[tuple[str, ...], float] = {}
+    for driver in {*state.attaches, *(decision.driver for decision in report.drivers)}:
+        outcome = state.attaches.get(driver, AttachOutcome())
+        failing |= {(driver, "full"): outcome.refused, (driver, "other"): outcome.failing}
+    learned = by_label({driver: ceiling.volumes for driver, ceiling in report.ceilings.items()})
+    yield gauge("attaches_failing", "Volumes whose attach is refused or hangs.", ["driver", "cause"], failing)
+    yield gauge("learned_slots", "Volumes that were attached when the cloud refused one more.", ["driver"], learned)
 
 
 def _of_agent(state: AgentState) -> Iterator[Metric]:

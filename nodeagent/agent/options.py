@@ -1,11 +1,12 @@
 """How the agent was asked to run. Times are in seconds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from nodeagent.base import names
 from nodeagent.findings import NodeView
 from nodeagent.kube import watch
+from nodeagent.rules.refusals import Refusals
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class AgentOptions:
     cloud_api: bool = False
     dry_run: bool = False
     allow_swap: bool = False
+    learn: bool = True
+    refusals: Refusals = field(default_factory=Refusals)
     wait_for_drivers: tuple[str, ...] = ()
 
     rescan_interval: float = 60

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from nodeagent.agent.cluster import Cluster
 from nodeagent.agent.disks import ForeignDisks
+from nodeagent.agent.learner import Learner
 from nodeagent.agent.options import AgentOptions
 from nodeagent.agent.pacing import Wakeup
 from nodeagent.agent.recall import held_limits, landmarks_in
@@ -16,7 +17,7 @@ from nodeagent.findings import CsiRecord, Finding, NodeView, Reading
 from nodeagent.host.landmarks import Landmarks
 from nodeagent.limits.answers import Answer, followed, recorded_answer
 from nodeagent.limits.csinode import DriverEntry
-from nodeagent.limits.decision import decide
+from nodeagent.limits.decision import decide, foreign_slots_by_driver
 from nodeagent.limits.inputs import KUBELET, Input, Inputs, driver_of, findings_in
 from nodeagent.limits.report import EMPTY_REPORT, Report, key_values
 from nodeagent.limits.report_format import readable_report
@@ -25,12 +26,13 @@ from nodeagent.rules.rule import NodeIdentity
 
 
 class Reporter:
-    def __init__(self, cluster: Cluster, options: AgentOptions, wakeup: Wakeup) -> None:
+    def __init__(self, cluster: Cluster, options: AgentOptions, wakeup: Wakeup, learner: Learner) -> None:
         self.sources = installed_sources(wakeup.now)
         self.inputs = Inputs({})
         self._cluster = cluster
         self._options = options
         self._wakeup = wakeup
+        self._learner = learner
         self._disks = {source.name: ForeignDisks(cluster, options.disk_grace, wakeup) for source in self.sources}
         self._landmarks = Landmarks(options.host_root)
         self._held: Mapping[str, int] = {}
@@ -54,12 +56,13 @@ class Reporter:
         heard_before = [finding for finding in findings_in(self.inputs.good) if finding.origin == "csi"]
         self.inputs.update(readings, identity, time.monotonic())
         self._wakeup.at(self.inputs.next_expiry)
+        self._learner.update(volumes, foreign_slots_by_driver(findings_in(self.inputs.good)))
         if view.csi_records is not None:
             self._follow_answers(view.csi_records, heard_before)
         if not self.inputs.problems:
             self._held = {}
 
-        decisions = decide(self.inputs.good | {KUBELET: Input(self._recorded)}, self._held)
+        decisions = decide(self.inputs.good | {KUBELET: Input(self._recorded)}, self._held, self._learner.ceilings)
         return Report(
             keys=tuple(sorted(key_values(decisions))),
             drivers=decisions,
@@ -68,6 +71,7 @@ class Reporter:
             problems=self.inputs.problems,
             held=self._held,
             recorded=self._recorded,
+            ceilings=self._learner.ceilings,
             landmarks=tuple(sorted(self._landmarks.seen)),
         )
 
@@ -76,6 +80,7 @@ class Reporter:
         report = readable or EMPTY_REPORT
         self.inputs = Inputs(report.inputs)
         self._recorded = report.recorded
+        self._learner.recall(report.ceilings)
         self._cluster.authorship.recall({decision.driver: decision.limit for decision in report.drivers})
         self._landmarks = Landmarks(self._options.host_root, landmarks_in(report))
         self._held = held_limits(node, csinode, readable)
@@ -156,6 +161,6 @@ class Reporter:
         earlier = {finding.driver: finding for finding in (*heard_before, *self._recorded)}
         standing_in = (
             recorded_answer(driver, records[driver], earlier.get(driver))
-            for driver in sorted(self.inputs.unanswered_drivers & records.keys())
+            for driver in sorted(self.inputs.unanswered_drivers(self._learner.ceilings) & records.keys())
         )
         self._recorded = tuple(filter(None, standing_in))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from nodeagent.limits.attaches import AttachOutcome
 from nodeagent.limits.report import Report
 from nodeagent.limits.volumes import ListedHandles
 
@@ -11,6 +12,7 @@ from nodeagent.limits.volumes import ListedHandles
 class AgentState:
     report: Report | None = None  # None until the first pass has ended.
     volumes: Mapping[str, ListedHandles] = field(default_factory=dict)  # By CSI driver.
+    attaches: Mapping[str, AttachOutcome] = field(default_factory=dict)
     sources_up: Mapping[str, bool] = field(default_factory=dict)
     source_durations: Mapping[str, float] = field(default_factory=dict)
     has_device_events: bool = False

@@ -40,6 +40,9 @@ class SwapSchedule:
         }
 
     def _delay(self, state: CountState, target: DriverEntry, old: Decision | None, new: Decision | None) -> float:
+        is_fall = target.count is not None and (state.entry.count is None or target.count < state.entry.count)
+        if is_fall and new is not None and new.learned is not None:  # Pods hang on this node now.
+            return 0
         same_rules = old is not None and new is not None and old.rules == new.rules
         if same_rules and old and old.limit is not None and target.count is not None and target.count == state.limit:
             if state.entry.count is not None and target.count > state.entry.count:

@@ -1,4 +1,4 @@
-"""Lifts the start-up taint, and a swap's taint that its agent left behind."""
+"""Lifts the start-up taint, and the taint of a swap or a rescue that was left behind."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -17,6 +17,7 @@ from nodeagent.limits.enforcement import Verdict
 
 # Longer than a swap takes: during a rollout the taint may belong to the other agent, which is still at work.
 ABANDONED_AFTER_SECONDS = 5.0
+RESCUE_ABANDONED_AFTER_SECONDS = 30.0
 
 
 class Taints:
@@ -34,17 +35,27 @@ class Taints:
         uid = node["metadata"]["uid"]
         self._first_seen = {
             (uid, key): self._first_seen.get((uid, key), time.monotonic())
-            for key in (names.SWAP_TAINT, names.STARTUP_TAINT)
+            for key in (names.SWAP_TAINT, names.RESCUE_TAINT, names.STARTUP_TAINT)
             if has_taint(node, key)
         }
         if since := self._first_seen.get((uid, names.SWAP_TAINT)):
             self._lift_abandoned(since)
+        if since := self._first_seen.get((uid, names.RESCUE_TAINT)):
+            self._lift_rescue(since)
         if since := self._first_seen.get((uid, names.STARTUP_TAINT)):
             self._lift_startup(since, [*lacking, *self._waiting_for(csinode, verdicts)])
 
     def _lift_abandoned(self, since: float) -> None:
         if self._wakeup.reached(since + ABANDONED_AFTER_SECONDS) and not swap.is_unfinished(self._read_csinode()):
             self._lift(names.SWAP_TAINT)
+
+    def _lift_rescue(self, since: float) -> None:
+        if self._wakeup.reached(since + RESCUE_ABANDONED_AFTER_SECONDS):
+            self._lift(names.RESCUE_TAINT)
+            message = (
+                f"Lifted {names.RESCUE_TAINT}, which the controller had left for {RESCUE_ABANDONED_AFTER_SECONDS:g} s"
+            )
+            self._announcer.say(Event("Warning", "RescueAbandoned", message))
 
     def _lift_startup(self, since: float, waiting_for: list[str]) -> None:
         timeout = self._options.startup_timeout
@@ -73,3 +84,4 @@ class Taints:
 
     def _lift(self, key: str) -> None:
         self._cluster.nodes.remember(swap.lift_taint(self._cluster.api, self._cluster.node_name, key))
+        self._first_seen = {taint: at for taint, at in self._first_seen.items() if taint[1] != key}

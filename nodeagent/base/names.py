@@ -5,6 +5,8 @@ KUBELET_FIELD_MANAGER = "kubelet"
 AGENT_LABELS = {"app.kubernetes.io/name": PRODUCT, "app.kubernetes.io/component": "agent"}
 
 OVERRIDES_LABEL = "volumelimits.io/overrides"
+REFUSALS_LABEL = "volumelimits.io/refusals"
+HOSTNAME_LABEL = "kubernetes.io/hostname"
 INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 
@@ -12,6 +14,8 @@ REPORT_ANNOTATION = "volumelimits.io/report"
 CONDITION = "VolumeLimitsEnforced"
 STARTUP_TAINT = "volumelimits.io/not-ready"
 SWAP_TAINT = "volumelimits.io/swapping"
+RESCUE_TAINT = "volumelimits.io/rescuing"
+RESCUE_OPT_OUT = "volumelimits.io/rescue"  # A label or an annotation, with the value "false".
 
 # CSINode annotations; each is followed by a driver's name.
 PIN_PREFIX = "pin.volumelimits.io/"

@@ -60,7 +60,7 @@ def namespace_of(item: Json) -> str | None:
     return dig(item, "metadata", "namespace")  # type: ignore[no-any-return]
 
 
-def is_ready(item: Json) -> bool:
+def ready_status(item: Json) -> str | None:
     """Of a Node or a pod."""
     conditions = dig(item, "status", "conditions") or ()
-    return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)
+    return next((condition["status"] for condition in conditions if condition["type"] == "Ready"), None)

@@ -10,10 +10,14 @@ from nodeagent.cli import options
 from nodeagent.cli.logs import log_options, start_logging
 from nodeagent.cli.serving import metrics_option, serve_metrics
 from nodeagent.controller.certificate import Certificate
+from nodeagent.controller.fleet_metrics import add_fleet_metrics
 from nodeagent.controller.holder import add_holder
 from nodeagent.controller.manager import Manager
 from nodeagent.controller.quota.feature import add_quota
+from nodeagent.controller.rescue.feature import add_rescue
+from nodeagent.controller.rescue.plan import Caps
 from nodeagent.controller.server import application
+from nodeagent.rules.refusals import Refusals
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +45,26 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     metavar="SECONDS",
     help="How soon another replica takes over from a leader that has died.  [default: 15]",
 )
+@click.option("--rescue", is_flag=True, help="Also evict the pods that a full node has left stuck.")
+@click.option("--rescue-dry-run", is_flag=True, help="Only tell, in Events and metrics, what --rescue would do.")
+@click.option(
+    "--rescue-node-cap",
+    type=click.IntRange(1),
+    default=Caps().node,
+    show_default=True,
+    metavar="N",
+    help="The most evictions a minute from one node.",
+)
+@click.option(
+    "--rescue-fleet-cap",
+    type=click.IntRange(1),
+    default=Caps().fleet,
+    show_default=True,
+    metavar="N",
+    help="The most evictions a minute in all.",
+)
+@options.refusals_option
+@click.option("--fleet-metrics", is_flag=True, help="Export the fleet's metrics, as with --quota and --rescue.")
 @metrics_option
 @log_options
 def controller(
@@ -50,11 +74,17 @@ def controller(
     quota: bool,
     reservation_timeout: float,
     lease_duration: int,
+    rescue: bool,
+    rescue_dry_run: bool,
+    rescue_node_cap: int,
+    rescue_fleet_cap: int,
+    refusals: Refusals,
+    fleet_metrics: bool,
     metrics_addr: tuple[str, int] | None,
     log_format: str,
     log_level: str,
 ) -> None:
-    """Serves the admission webhooks, and with --quota keeps the quotas."""
+    """Serves the admission webhooks, and if asked keeps quotas and rescues stuck pods."""
     start_logging(log_format, log_level)
     try:
         certificate = Certificate(tls_cert_file, tls_private_key_file)
@@ -64,6 +94,10 @@ def controller(
     add_holder(manager)
     if quota:
         add_quota(manager, reservation_timeout)
+    if rescue or rescue_dry_run:
+        add_rescue(manager, refusals, Caps(rescue_node_cap, rescue_fleet_cap), rescue_dry_run)
+    if metrics_addr and (fleet_metrics or quota or rescue or rescue_dry_run):
+        add_fleet_metrics(manager)
     serve_metrics(metrics_addr, manager, manager.unhealthy, manager.unready)
 
     manager.start()

@@ -31,6 +31,7 @@ def _driver(view: DriverView) -> Json:
         "rules": [_rule(rule) for rule in decision.rules],
         "foreignSlots": decision.foreign_slots,
         "stranded": decision.stranded,
+        "learned": decision.learned,
         "unknownType": decision.unknown_type,
         "warnings": decision.warnings,
         "notes": decision.notes,

@@ -20,6 +20,8 @@ def lookup(machine_type: str, output: str) -> None:
     name = machine_type.strip().lower()
     try:
         machine = _look_up(installed_catalogues(), name)
+    except (KeyError, IndexError):  # A driver's bug, and no hint.
+        raise
     except LookupError as hint:
         raise click.ClickException(printable(f"unknown machine type {machine_type!r}. {hint}".strip())) from None
     if output == "json":

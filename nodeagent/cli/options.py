@@ -2,15 +2,18 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from nodeagent.base import names
+from nodeagent.base.text import printable
 from nodeagent.findings import NodeView
 from nodeagent.kube.api import Api
+from nodeagent.rules.datafile import FileError
+from nodeagent.rules.refusals import Refusals, parse_refusals
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -84,3 +87,22 @@ def parse_address(_ctx: click.Context, _param: click.Parameter, given: str | Non
     if not colon or not port.isdecimal() or int(port) > 65535:
         raise click.BadParameter(f"{given!r} is not HOST:PORT")
     return host.strip("[]"), int(port)
+
+
+def _read_refusals(_ctx: click.Context, _param: click.Parameter, paths: Sequence[Path]) -> Refusals:
+    files = []
+    for path in paths:
+        try:
+            files.append(parse_refusals(path.read_bytes()))
+        except FileError as error:
+            raise click.BadParameter(printable(f"{path}, {error}")) from None
+    return Refusals(tuple(files))
+
+
+refusals_option = click.option(
+    "--refusals",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    multiple=True,
+    callback=_read_refusals,
+    help="More attach errors that mean a full node. May be repeated.",
+)

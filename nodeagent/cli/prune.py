@@ -10,6 +10,7 @@ from nodeagent.base.names import AGENT_LABELS, SLOT_QUOTA_LABEL
 from nodeagent.base.objects import name_of
 from nodeagent.base.text import plural, printable
 from nodeagent.cli import options
+from nodeagent.controller import lease
 from nodeagent.controller.quota.prune import prune_quota
 from nodeagent.kube.api import CSI_NODES, NAMESPACES, NODES, Api, ApiError, in_namespace
 from nodeagent.kube.prune import needs_pruning, prune_node
@@ -35,6 +36,8 @@ def prune(dry_run: bool, stop_daemonset: str | None, stop_deployment: str | None
     for resource, name in (("daemonsets", stop_daemonset), ("deployments", stop_deployment)):
         if name and not dry_run:
             _stop_pods(api, namespace, f"{resource}/{name}")
+    if stop_deployment and not dry_run:
+        api.delete(f"{lease.leases_in(namespace)}/{lease.NAME}")
     if quota:
         labelled = [name_of(item) for item in api.items(NAMESPACES, labelSelector=SLOT_QUOTA_LABEL)]
         if not dry_run:

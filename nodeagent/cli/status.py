@@ -74,10 +74,13 @@ def _hint(driver: str, known: set[str]) -> str:
 def _show_problems(problems: Sequence[Problem]) -> None:
     alike = defaultdict(list)
     for problem in problems:
-        alike[problem.kind, problem.message].append(problem.subject)
-    for (kind, message), subjects in alike.items():
+        alike[problem.kind, problem.message, problem.rule].append(problem.subject)
+    for (kind, message, rule), subjects in alike.items():
         echo_line(coloured(f"{kind}: {some_of(subjects, SUBJECTS_SHOWN)}", "red"))
         echo_paragraph(message, indent=2)
+        if rule:
+            echo_line("Add to overrides.rules:", indent=2)
+            echo_line(f"- {rule}", indent=2)
     if problems:
         echo_line()
 

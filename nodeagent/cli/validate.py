@@ -46,7 +46,7 @@ def validate(files: tuple[str, ...], against_cluster: bool, output: str) -> None
         for name, error in errors:
             click.echo(printable(f"{name}:{error.line}: {error.message}"), err=True)
         for name in (name for name, proposal in proposals.items() if not proposal.errors):
-            echo_line(f"{name}: valid, {plural(rules[name], 'rule')}")
+            echo_line(f"{name}: valid, {proposals[name].other_content or plural(rules[name], 'rule')}")
         if previewed:
             _show_preview(*previewed)
     if errors:

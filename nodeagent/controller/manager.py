@@ -63,7 +63,7 @@ class Manager(Collector):
 
     def start(self) -> None:
         self._threads = [watch.thread for watch in self._watches] + [worker.thread for worker in self._workers]
-        if self._workers:
+        if self._cache:
             self._lease = Lease(self.api, self.namespace, self._lease_duration, self._is_synced, self._resync)
             self._threads.append(self._lease.thread)
         for thread in self._threads:
@@ -84,6 +84,10 @@ class Manager(Collector):
             if not watch.synced:
                 return f"{watch.resource} not read yet: {watch.error or 'loading'}"
         return self.unhealthy()
+
+    def stale(self) -> str | None:
+        """Why the cache may be out of date, if it may."""
+        return next((f"cannot watch {watch.resource}: {watch.error}" for watch in self._watches if watch.error), None)
 
     def collect(self) -> Iterator[Metric]:
         watches_up = by_label({watch.resource: watch.synced and not watch.error for watch in self._watches})

@@ -1,38 +1,60 @@
 """Fills a snapshot from the controller's watches."""
 
+import time
 from collections.abc import Callable
 
 from nodeagent.base.values import T
 from nodeagent.controller.cache import Cache, Reader, View
-from nodeagent.fleet.nodes import read_csinode, read_node
+from nodeagent.fleet.nodes import read_csidriver, read_csinode, read_node
 from nodeagent.fleet.pods import read_pod
 from nodeagent.fleet.snapshot import Snapshot
 from nodeagent.fleet.storage import read_claim, read_class, read_volume
-from nodeagent.kube.api import CLAIMS, CSI_NODES, NODES, PERSISTENT_VOLUMES, PODS, STORAGE_CLASSES, VOLUME_ATTACHMENTS
+from nodeagent.kube.api import (
+    CLAIMS,
+    CSI_DRIVERS,
+    CSI_NODES,
+    NODES,
+    PERSISTENT_VOLUMES,
+    PODS,
+    STORAGE_CLASSES,
+    VOLUME_ATTACHMENTS,
+    Api,
+    scheduler_reads_keys,
+)
 from nodeagent.limits.attachments import read_attachment
+from nodeagent.rules.refusals import Refusals
 
 
 class WatchedFleet:
-    def __init__(self, cache: Cache, on_change: Callable[[], None]) -> None:
+    def __init__(self, api: Api, cache: Cache, refusals: Refusals, on_change: Callable[[], None]) -> None:
         def view(path: str, read: Reader[T]) -> View[T]:
             return cache.view(path, read, lambda *_: on_change())
 
-        self.nodes = view(NODES, read_node)
-        self.csinodes = view(CSI_NODES, read_csinode)
-        self.pods = view(PODS, read_pod)
-        self.claims = view(CLAIMS, read_claim)
-        self.volumes = view(PERSISTENT_VOLUMES, read_volume)
-        self.classes = view(STORAGE_CLASSES, read_class)
-        self.attachments = view(VOLUME_ATTACHMENTS, read_attachment)
+        self._api = api
+        self._refusals = refusals
+        self._scheduler_reads_keys = True
+        self._nodes = view(NODES, read_node)
+        self._csinodes = view(CSI_NODES, read_csinode)
+        self._csidrivers = view(CSI_DRIVERS, read_csidriver)
+        self._pods = view(PODS, read_pod)
+        self._claims = view(CLAIMS, read_claim)
+        self._volumes = view(PERSISTENT_VOLUMES, read_volume)
+        self._classes = view(STORAGE_CLASSES, read_class)
+        self._attachments = view(VOLUME_ATTACHMENTS, read_attachment)
 
-    def snapshot(self, scheduler_reads_keys: bool) -> Snapshot:
+    def snapshot(self) -> Snapshot:
+        if self._scheduler_reads_keys:  # A cluster is upgraded under us, but never downgraded to 1.31.
+            self._scheduler_reads_keys = scheduler_reads_keys(self._api)
         return Snapshot(
-            scheduler_reads_keys,
-            nodes=self.nodes.copy(),
-            csinodes=self.csinodes.copy(),
-            pods=self.pods.copy(),
-            claims=self.claims.copy(),
-            volumes=self.volumes.copy(),
-            classes=self.classes.copy(),
-            attachments=self.attachments.copy(),
+            self._scheduler_reads_keys,
+            nodes=self._nodes.copy(),
+            csinodes=self._csinodes.copy(),
+            csidrivers=self._csidrivers.copy(),
+            pods=self._pods.copy(),
+            claims=self._claims.copy(),
+            volumes=self._volumes.copy(),
+            classes=self._classes.copy(),
+            attachments=self._attachments.copy(),
+            refusals=self._refusals,
+            taken_at=time.time(),
         )

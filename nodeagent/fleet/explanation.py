@@ -73,7 +73,7 @@ def explain_node(snapshot: Snapshot, report: Report) -> Explanation:
             count=usage.csinode.counts.get(driver),
         )
         drivers.append(view)
-    notes = tuple(f"The pods' volumes are not shown: {cause}" for cause in snapshot.unread.values())
+    notes = tuple(f"Not read: {what}: {cause}" for what, cause in snapshot.unread.items())
     return Explanation(usage.node.name, report.machine_type, tuple(drivers), report.problems, notes)
 
 

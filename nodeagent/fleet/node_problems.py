@@ -2,7 +2,9 @@
 
 from collections.abc import Container, Iterator
 
+from nodeagent.base.text import plural
 from nodeagent.fleet.problem import Problem
+from nodeagent.fleet.remedies import rule_for_nodes_like
 from nodeagent.fleet.usage import Fleet, NodeUsage
 from nodeagent.limits.enforcement import HOLDER_MISSING
 from nodeagent.limits.inputs import part_of
@@ -12,8 +14,11 @@ def node_problems(fleet: Fleet, usage: NodeUsage, broken_keys: Container[str]) -
     """`broken_keys` are named once for the fleet, and so not again for every node."""
     node = usage.node
 
-    def problem(kind: str, message: str, driver: str | None = None) -> Problem:
-        return Problem(kind, f"node/{node.name}", f"{driver}: {message}" if driver else message, node.name, driver)
+    def problem(kind: str, message: str, driver: str | None = None, setting: str | None = None) -> Problem:
+        rule = rule_for_nodes_like(node, driver, setting) if driver and setting else None
+        return Problem(
+            kind, f"node/{node.name}", f"{driver}: {message}" if driver else message, node.name, driver, rule
+        )
 
     if usage.has_agent is False:
         yield problem("NoAgent", "no agent pod is running and ready")
@@ -29,6 +34,12 @@ def node_problems(fleet: Fleet, usage: NodeUsage, broken_keys: Container[str]) -
     for driver, decision in node.decisions.items():
         if (verdict := fleet.verdict(usage, driver)) and not verdict.enforced:
             yield problem("NotEnforced", f"{verdict.reason}: {verdict.message}", driver)
+        if decision.learned is not None:
+            message = (
+                f"the cloud refused more than {plural(decision.learned, 'volume')}, so that is now the limit. "
+                "Without a rule, each node of its kind hangs a pod to learn the same"
+            )
+            yield problem("LimitLearned", message, driver, f"limit: {decision.learned}")
         if decision.unknown_type and not decision.is_set_by_rule:
             remedy = "Upgrade, set agent.cloudApi, or set a limit by rule"
             yield problem(

@@ -5,18 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, dig, labels_of, name_of
+from nodeagent.base.objects import Json, dig, labels_of, name_of, ready_status
+from nodeagent.fleet.selectors import Taint
 from nodeagent.limits.csinode import drivers_of, pinned_drivers
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.report_format import UnreadableReportError, read_report
 from nodeagent.limits.volumes import ListedHandles, listed_volumes
 from nodeagent.rules.rule import NodeIdentity
-
-
-class Taint(NamedTuple):
-    key: str
-    value: str
-    effect: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +20,7 @@ class Node:
     labels: Mapping[str, str] = field(default_factory=dict)
     machine_type: str = ""
     is_cordoned: bool = False
+    is_unready: bool = False
     taints: tuple[Taint, ...] = ()
     listed: Mapping[str, ListedHandles] = field(default_factory=dict)  # By CSI driver.
     # The rest is from the agent's report.
@@ -37,6 +33,9 @@ class Node:
     def zone(self) -> str | None:
         return self.labels.get(names.ZONE_LABEL)
 
+    def has_taint(self, key: str) -> bool:
+        return any(taint.key == key for taint in self.taints)
+
     @property
     def identity(self) -> NodeIdentity:
         return NodeIdentity(self.name, self.labels, self.machine_type)
@@ -48,6 +47,16 @@ class CsiNode:
     pinned_drivers: frozenset[str] = frozenset()
 
 
+class CsiDriverSpec(NamedTuple):
+    needs_attach: bool
+    has_update_period: bool
+
+
+def read_csidriver(csidriver: Json) -> CsiDriverSpec:
+    spec = csidriver.get("spec") or {}
+    return CsiDriverSpec(spec.get("attachRequired") is not False, bool(spec.get("nodeAllocatableUpdatePeriodSeconds")))
+
+
 def read_node(node: Json) -> Node:
     labels, taints = labels_of(node), dig(node, "spec", "taints") or ()
     bare = Node(
@@ -55,6 +64,7 @@ def read_node(node: Json) -> Node:
         labels=labels,
         machine_type=labels.get(names.INSTANCE_TYPE_LABEL, ""),
         is_cordoned=bool(dig(node, "spec", "unschedulable")),
+        is_unready=ready_status(node) in ("False", "Unknown"),
         taints=tuple(Taint(taint["key"], taint.get("value", ""), taint["effect"]) for taint in taints),
         listed=listed_volumes(node),
     )

@@ -1,11 +1,33 @@
 """What a snapshot keeps of a pod."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, dig, is_ready, key_of, labels_of
+from nodeagent.base.objects import Json, annotations_of, dig, is_terminating, key_of, labels_of, ready_status
+from nodeagent.fleet.selectors import (
+    NodeSelector,
+    Toleration,
+    read_selector,
+    read_toleration,
+    selector_of_labels,
+    shared,
+)
 from nodeagent.fleet.storage import PodVolume, is_live, pod_volumes
+
+
+class Owner(NamedTuple):
+    kind: str  # With its API group, but for the core's.
+    name: str
+    uid: str
+
+
+STATEFUL_SET, REPLICA_SET, JOB, DAEMON_SET = "StatefulSet.apps", "ReplicaSet.apps", "Job.batch", "DaemonSet.apps"
+
+
+class Constraints(NamedTuple):
+    selectors: tuple[NodeSelector, ...] = ()  # All must select the node.
+    tolerations: tuple[Toleration, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,9 +35,23 @@ class Pod:
     key: str  # namespace/name
     node: str | None
     volumes: tuple[PodVolume, ...]
+    uid: str = ""
+    version: str = ""
+    owner: Owner | None = None
+    constraints: Constraints = Constraints()  # noqa: RUF009
     is_pending: bool = False
+    has_started: bool = False  # Any container, at any time.
+    is_terminating: bool = False
     is_ready_agent: bool = False
-    node_selector: Mapping[str, str] = field(default_factory=dict)
+    refuses_rescue: bool = False
+
+    @property
+    def namespace(self) -> str:
+        return self.key.partition("/")[0]
+
+    @property
+    def name(self) -> str:
+        return self.key.partition("/")[2]
 
 
 def read_pod(pod: Json) -> Pod | None:
@@ -24,11 +60,52 @@ def read_pod(pod: Json) -> Pod | None:
     is_agent = names.AGENT_LABELS.items() <= labels_of(pod).items()
     if not is_live(pod) or not (volumes or is_agent):
         return None
+    is_pending = dig(pod, "status", "phase") == "Pending"
     return Pod(
         key=key_of(pod),
         node=pod["spec"].get("nodeName"),
         volumes=volumes,
-        is_pending=dig(pod, "status", "phase") == "Pending",
-        is_ready_agent=is_agent and is_ready(pod),
-        node_selector=pod["spec"].get("nodeSelector") or {},
+        uid=pod["metadata"]["uid"],
+        version=pod["metadata"]["resourceVersion"],
+        owner=_read_owner(pod),
+        constraints=_read_constraints(pod["spec"]),
+        is_pending=is_pending,
+        has_started=not is_pending or _any_container_started(pod["status"]),
+        is_terminating=is_terminating(pod),
+        is_ready_agent=is_agent and ready_status(pod) == "True",
+        refuses_rescue=refuses_rescue(pod),
     )
+
+
+def refuses_rescue(item: Json) -> bool:
+    """Of a pod or a namespace."""
+    given = (marks.get(names.RESCUE_OPT_OUT, "") for marks in (labels_of(item), annotations_of(item)))
+    return any(text.strip().lower() == "false" for text in given)
+
+
+def _read_owner(pod: Json) -> Owner | None:
+    for reference in pod["metadata"].get("ownerReferences") or ():
+        if reference.get("controller"):
+            group = reference["apiVersion"].rpartition("/")[0]
+            return shared(Owner(f"{reference['kind']}.{group}".rstrip("."), reference["name"], reference["uid"]))
+    return None
+
+
+def _read_constraints(spec: Json) -> Constraints:
+    selectors = []
+    if labels := spec.get("nodeSelector"):
+        selectors.append(selector_of_labels(labels))
+    affinity = read_selector(dig(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"))
+    if affinity is not None:
+        selectors.append(affinity)
+    return shared(Constraints(tuple(selectors), tuple(map(read_toleration, spec.get("tolerations") or ()))))
+
+
+def _any_container_started(status: Json) -> bool:
+    """A pod is also Pending while its init containers run."""
+    kinds = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
+    for container in (container for kind in kinds for container in status.get(kind) or ()):
+        states = {*(container.get("state") or ()), *(container.get("lastState") or ())}
+        if states & {"running", "terminated"} or container.get("restartCount") or container.get("containerID"):
+            return True
+    return False

@@ -96,7 +96,10 @@ def _recorded_opinions(report: Report) -> Iterator[Finding]:
 def _changes(node: str, report: Report, inputs: Mapping[str, Input]) -> Iterator[Change]:
     recorded = report.recorded or tuple(_recorded_opinions(report))
     before = {decision.driver: decision for decision in report.drivers}
-    after = {decision.driver: decision for decision in decide({**inputs, KUBELET: Input(recorded)}, report.held)}
+    after = {
+        decision.driver: decision
+        for decision in decide({**inputs, KUBELET: Input(recorded)}, report.held, report.ceilings)
+    }
     for driver in sorted(before.keys() | after.keys()):
         old, new = (decisions.get(driver, Decision(driver, None)) for decisions in (before, after))
         if old.limit != new.limit:

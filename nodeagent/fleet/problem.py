@@ -10,3 +10,4 @@ class Problem:
     message: str
     node: str | None = None
     driver: str | None = None
+    rule: str | None = None  # For overrides.rules, where a rule is the remedy.

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from nodeagent.base import names
+from nodeagent.base.text import plural
 from nodeagent.base.yamltext import MAX_CHARACTERS, Located, TextError, read_documents
 from nodeagent.findings import RuleSet
 from nodeagent.fleet.rule_problems import LACKS_LABEL
-from nodeagent.rules.file import RuleFileError, files_in, looks_like_rules, parse_rules
+from nodeagent.rules.datafile import FileError
+from nodeagent.rules.file import files_in, looks_like_rules, parse_rules
+from nodeagent.rules.refusals import parse_refusals
 
 MAX_FILE_BYTES = MAX_CHARACTERS
 UNNAMED = "~"  # Stands for the ConfigMap of bare rules. It sorts after every real name.
@@ -17,6 +20,7 @@ UNNAMED = "~"  # Stands for the ConfigMap of bare rules. It sorts after every re
 class Proposal:
     rule_sets: list[RuleSet] = field(default_factory=list)
     config_maps: dict[str, str | None] = field(default_factory=dict)  # Those that it replaces, with their namespaces.
+    other_content: str = ""  # What a valid file of another format holds.
     errors: list[TextError] = field(default_factory=list)
 
 
@@ -27,6 +31,9 @@ def read_proposal(text: bytes, key: str) -> Proposal:
         if len(text) > MAX_FILE_BYTES:
             raise TextError(1, f"larger than {MAX_FILE_BYTES // 2**20} MiB")
         documents = read_documents(text)
+        if any("refusals" in document.children for document in documents):
+            proposal.other_content = f"refusals of {plural(len(parse_refusals(text).refusals), 'driver')}"
+            return proposal
         if not any("kind" in document.children for document in documents):
             proposal.rule_sets.append(RuleSet(UNNAMED, key, parse_rules(text)))
             return proposal
@@ -36,7 +43,7 @@ def read_proposal(text: bytes, key: str) -> Proposal:
             raise TextError(1, f"no ConfigMap here has the label {names.OVERRIDES_LABEL}")
     except TextError as error:
         proposal.errors.append(error)
-    except RuleFileError as invalid:
+    except FileError as invalid:
         proposal.errors += invalid.errors
     return proposal
 
@@ -68,7 +75,7 @@ def _read_config_map(config_map: Located, proposal: Proposal) -> None:
     for key, place, text in files:
         try:
             proposal.rule_sets.append(RuleSet(name, key, parse_rules(text)))
-        except RuleFileError as invalid:
+        except FileError as invalid:
             for error in invalid.errors:
                 line = place.line + error.line if place.is_block else place.line
                 proposal.errors.append(TextError(line, f"ConfigMap {name}, key {key}: {error.message}"))

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nodeagent.base.objects import Json
-from nodeagent.fleet.nodes import CsiNode, Node
+from nodeagent.fleet.nodes import CsiDriverSpec, CsiNode, Node
 from nodeagent.fleet.pods import Pod
 from nodeagent.fleet.storage import Claim, PersistentVolume, Storage, StorageClass
 from nodeagent.limits.attachments import Attachment
+from nodeagent.rules.refusals import Refusals
 
 
 @dataclass(frozen=True)
@@ -18,14 +19,17 @@ class Snapshot:
     scheduler_reads_keys: bool = False  # Up to Kubernetes 1.31.
     nodes: Mapping[str, Node] = field(default_factory=dict)
     csinodes: Mapping[str, CsiNode] = field(default_factory=dict)
+    csidrivers: Mapping[str, CsiDriverSpec] = field(default_factory=dict)
     pods: Mapping[str, Pod] | None = None  # None where they, or their storage, may not be read.
     claims: Mapping[str, Claim] = field(default_factory=dict)
     volumes: Mapping[str, PersistentVolume] = field(default_factory=dict)
     classes: Mapping[str, StorageClass] = field(default_factory=dict)
     attachments: Mapping[str, Attachment] = field(default_factory=dict)
     config_maps: Sequence[Json] = ()  # Those in the product's namespace.
+    refusals: Refusals = field(default_factory=Refusals)
     has_holder: bool | None = None  # None where no pin needs one, or where that may not be read.
     unread: Mapping[str, str] = field(default_factory=dict)  # What could not be checked, and why.
+    taken_at: float = field(default=0, compare=False)  # Unix time.
 
     @functools.cached_property
     def storage(self) -> Storage:

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, annotations_of, dig
-from nodeagent.fleet.selectors import Term, read_selector
-from nodeagent.limits.attachments import Attachment
+from nodeagent.fleet.selectors import Expression, NodeSelector, Term, read_selector
 
 PORTWORX = "pxd.portworx.com"
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
@@ -44,7 +43,7 @@ class Claim(NamedTuple):
 class PersistentVolume(NamedTuple):
     volume: Volume | None  # None for a kind that no CSI driver serves, such as NFS.
     is_migrated: bool
-    topology: tuple[Term, ...] | None
+    topology: NodeSelector | None
     claim_namespace: str | None
 
 
@@ -52,6 +51,7 @@ class StorageClass(NamedTuple):
     driver: str
     is_default: bool
     created: str
+    topology: NodeSelector | None = None
 
 
 class PodVolume(NamedTuple):
@@ -105,6 +105,13 @@ def read_class(storage_class: Json) -> StorageClass:
         driver=_MIGRATED_PROVISIONERS.get(provisioner, provisioner),
         is_default=annotations_of(storage_class).get(DEFAULT_CLASS) == "true",
         created=storage_class["metadata"].get("creationTimestamp", ""),
+        topology=tuple(map(_read_allowed_topology, storage_class.get("allowedTopologies") or ())) or None,
+    )
+
+
+def _read_allowed_topology(term: Json) -> Term:
+    return tuple(
+        Expression(each["key"], "In", tuple(each["values"])) for each in term.get("matchLabelExpressions") or ()
     )
 
 
@@ -140,9 +147,11 @@ class Storage:
     def volumes_of(self, entries: Iterable[PodVolume]) -> set[Volume]:
         return {volume for volume in map(self.volume_of, entries) if volume}
 
-    def attached_by(self, attachment: Attachment) -> Volume | None:
-        """The scheduler passes over the attachments of inline and migrated volumes."""
-        source = self.persistent_volume(attachment.persistent_volume) if attachment.persistent_volume else None
-        if source is None or source.volume is None or source.is_migrated:
-            return None
-        return Volume(attachment.driver, source.volume.handle)
+    def topology_of(self, entry: PodVolume) -> NodeSelector | None:
+        """Where the volume can be attached, or else where it can be made."""
+        claim = self.claim(entry.claim) if entry.claim else None
+        if claim and claim.volume_name and (bound := self.persistent_volume(claim.volume_name)):
+            return bound.topology
+        if claim and claim.storage_class and (storage_class := self.storage_class(claim.storage_class)):
+            return storage_class.topology
+        return None

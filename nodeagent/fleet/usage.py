@@ -9,6 +9,7 @@ from nodeagent.fleet.nodes import CsiNode, Node
 from nodeagent.fleet.pods import Pod
 from nodeagent.fleet.snapshot import Snapshot
 from nodeagent.fleet.storage import Volume
+from nodeagent.limits.attachments import Attachment, attachment_name
 from nodeagent.limits.enforcement import Verdict
 
 
@@ -18,6 +19,7 @@ class NodeUsage:
     csinode: CsiNode
     # By driver and handle, the pods that use each volume. A VolumeAttachment alone has none.
     users: defaultdict[str, dict[str, list[Pod]]] = field(default_factory=lambda: defaultdict(dict))
+    attachments: dict[Volume, Attachment] = field(default_factory=dict)
     has_agent: bool | None = None  # None where the pods could not be read.
 
     @property
@@ -35,6 +37,15 @@ class NodeUsage:
     def used(self, driver: str) -> int:
         return len(self.handles(driver))
 
+    def is_detaching(self, driver: str) -> bool:
+        """Whether a slot is about to come free."""
+        for volume, attachment in self.attachments.items():
+            if volume.driver == driver and attachment.is_attached:
+                pods = self.users.get(driver, {}).get(volume.handle, ())
+                if attachment.is_deleted or all(pod.is_terminating for pod in pods):
+                    return True
+        return False
+
     def add(self, volume: Volume, *pods: Pod) -> None:
         self.users[volume.driver].setdefault(volume.handle, []).extend(pods)
 
@@ -49,8 +60,7 @@ class Fleet:
             self._count_listed_volumes()
             return
         self._count_pods(snapshot.pods.values())
-        if not snapshot.scheduler_reads_keys:
-            self._count_attachments()
+        self._count_attachments()
 
     @property
     def drivers(self) -> set[str]:
@@ -64,6 +74,15 @@ class Fleet:
 
     def volumes_of(self, pod: Pod) -> set[Volume]:
         return self.snapshot.storage.volumes_of(pod.volumes)
+
+    def believed_limit(self, usage: NodeUsage, driver: str) -> int | None:
+        """The number that the scheduler obeys."""
+        count, decision = usage.csinode.counts.get(driver), usage.node.decisions.get(driver)
+        return decision.limit if count is None and decision and self.snapshot.scheduler_reads_keys else count
+
+    def attachment_of(self, usage: NodeUsage, volume: Volume) -> Attachment | None:
+        by_name = attachment_name(volume.handle, volume.driver, usage.node.name)  # An inline volume's is known only so.
+        return usage.attachments.get(volume) or self.snapshot.attachments.get(by_name)
 
     def verdict(self, usage: NodeUsage, driver: str) -> Verdict | None:
         """The agent's own, unless the CSINode has moved since: the agent may be gone."""
@@ -88,11 +107,16 @@ class Fleet:
                     usage.has_agent = True
 
     def _count_attachments(self) -> None:
-        """From 1.32 on each takes a slot, in any state, with or without a pod."""
+        """From 1.32 on each takes a slot, in any state, with or without a pod. Those of migrated volumes do not."""
         for attachment in self.snapshot.attachments.values():
-            volume = self.snapshot.storage.attached_by(attachment)
-            if volume and attachment.node in self.nodes:
-                self.nodes[attachment.node].add(volume)
+            usage, source = (
+                self.nodes.get(attachment.node),
+                self.snapshot.volumes.get(attachment.persistent_volume or ""),
+            )
+            if usage and source and source.volume:
+                usage.attachments[source.volume] = attachment
+                if not self.snapshot.scheduler_reads_keys and not source.is_migrated:
+                    usage.add(source.volume)
 
     def _count_listed_volumes(self) -> None:
         for usage in self.nodes.values():

@@ -43,7 +43,7 @@ def _node_patch(node: Json) -> Json:
 
 
 def _our_taints(node: Json) -> list[str]:
-    return [key for key in (names.SWAP_TAINT, names.STARTUP_TAINT) if has_taint(node, key)]
+    return [key for key in (names.SWAP_TAINT, names.RESCUE_TAINT, names.STARTUP_TAINT) if has_taint(node, key)]
 
 
 def _our_entries(csinode: Json | None) -> dict[str, DriverEntry]:

@@ -4,7 +4,10 @@ import hashlib
 import sys
 from dataclasses import dataclass
 
-from nodeagent.base.objects import Json, dig, parse_timestamp
+from nodeagent.base.objects import Json, dig, is_terminating, name_of, parse_timestamp
+from nodeagent.rules.refusals import Refusals
+
+HUNG_AFTER_SECONDS = 120  # When Kubernetes itself gives up waiting for an attach.
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +24,13 @@ class Attachment:
     persistent_volume: str | None  # None for an inline volume.
     is_attached: bool  # It says so until the detach has succeeded.
     error: AttachError | None
+    is_deleted: bool = False
+    created: float = 0
+    name: str = ""
+
+    def is_refused_as_full(self, refusals: Refusals) -> bool:
+        error = None if self.is_attached else self.error
+        return error is not None and refusals.mean_full(self.driver, error.message, error.code)
 
 
 def read_attachment(attachment: Json) -> Attachment:
@@ -31,6 +41,9 @@ def read_attachment(attachment: Json) -> Attachment:
         persistent_volume=dig(spec, "source", "persistentVolumeName"),
         is_attached=bool(status.get("attached")),
         error=_read_error(status["attachError"]) if status.get("attachError") else None,
+        is_deleted=is_terminating(attachment),
+        created=parse_timestamp(attachment["metadata"]["creationTimestamp"]),
+        name=name_of(attachment),
     )
 
 

@@ -8,6 +8,7 @@ from nodeagent.findings import Finding
 from nodeagent.limits.answers import Answer
 from nodeagent.limits.enforcement import Verdict
 from nodeagent.limits.inputs import Input
+from nodeagent.limits.learning import Ceiling
 from nodeagent.rules.rule import Setting
 
 
@@ -41,6 +42,7 @@ class Decision:
     unknown_type: bool = False
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    learned: int | None = None  # The ceiling from the cloud's refusals, where that is what sets the limit.
     enforcement: Verdict | None = None  # Added by the agent. None where there is nothing to judge.
 
     @property
@@ -53,28 +55,44 @@ class Decision:
         return self.limit == answer.slots and not host_has_limit and not self.is_set_by_rule
 
 
-def decide(inputs: Mapping[str, Input], held: Mapping[str, int] | None = None) -> tuple[Decision, ...]:
+def decide(
+    inputs: Mapping[str, Input], held: Mapping[str, int] | None = None, ceilings: Mapping[str, Ceiling] | None = None
+) -> tuple[Decision, ...]:
     """One decision a driver, by name. `held` caps limits whose last good inputs were lost."""
-    held = held or {}
+    held, ceilings = held or {}, ceilings or {}
     findings = [(source, finding) for source in sorted(inputs) for finding in inputs[source].findings]
     settings = sorted(
         (setting for good in inputs.values() for setting in good.settings),
         key=lambda setting: (setting.config_map, setting.key),
     )
-    drivers = {finding.driver for _, finding in findings} | {setting.driver for setting in settings} | set(held)
+    drivers = (
+        {finding.driver for _, finding in findings} | {setting.driver for setting in settings} | {*held, *ceilings}
+    )
     return tuple(
         _decide_driver(
             driver,
             [(source, finding) for source, finding in findings if finding.driver == driver],
             {setting.field: setting for setting in settings if setting.driver == driver},
             held.get(driver),
+            ceilings.get(driver),
         )
         for driver in sorted(drivers)
     )
 
 
+def foreign_slots_by_driver(findings: Sequence[Finding]) -> dict[str, int]:
+    return {
+        driver: sum(_foreign_slots([finding for finding in findings if finding.driver == driver]).values())
+        for driver in {finding.driver for finding in findings}
+    }
+
+
 def _decide_driver(
-    driver: str, sourced: Sequence[tuple[str, Finding]], rules: dict[str, Setting], held: int | None
+    driver: str,
+    sourced: Sequence[tuple[str, Finding]],
+    rules: dict[str, Setting],
+    held: int | None,
+    ceiling: Ceiling | None,
 ) -> Decision:
     if "limit" in rules:
         rules.pop("reserve", None)
@@ -82,11 +100,14 @@ def _decide_driver(
     opinions = _opinions(sourced, rules.get("reserveInterfaces"))
     chosen, warnings = _choose(opinions, rules.get("source"))
     warnings += [_unknown_type_warning(finding) for finding in findings if finding.unknown_type]
-    warnings += _rule_warnings(chosen, rules)
+    warnings += _rule_warnings(chosen, rules, ceiling)
 
     steps = _steps_by_rules(chosen, rules)
     if not _overrules_the_count(chosen, rules):
         steps += _capping_steps(steps, findings)
+    is_learned = ceiling is not None and "limit" not in rules and (not steps or _total(steps) > ceiling.limit)
+    if ceiling and is_learned:
+        steps.append(Step(ceiling.limit - _total(steps), _learned_text(ceiling)))
     if held is not None and (not steps or _total(steps) > held):
         steps = [Step(held, "held: a source is failing, and its last good input may have been lost")]
 
@@ -102,6 +123,7 @@ def _decide_driver(
         stranded=0 if "limit" in rules else _stranded(opinions, chosen),
         unknown_type=any(finding.unknown_type for finding in findings),
         warnings=tuple(warnings),
+        learned=ceiling.volumes if ceiling and is_learned else None,
         notes=tuple(note for finding in findings for note in finding.notes),
     )
 
@@ -117,10 +139,17 @@ def _steps_by_rules(chosen: Opinion | None, rules: Mapping[str, Setting]) -> lis
     return steps
 
 
-def _rule_warnings(chosen: Opinion | None, rules: Mapping[str, Setting]) -> Iterator[str]:
+def _learned_text(ceiling: Ceiling) -> str:
+    text = f"learned: the cloud refused a volume with {ceiling.volumes} attached"
+    return f"{text}; one more is being tried" if ceiling.is_on_trial else text
+
+
+def _rule_warnings(chosen: Opinion | None, rules: Mapping[str, Setting], ceiling: Ceiling | None) -> Iterator[str]:
     discovered = chosen.limit if chosen else None
     if "limit" in rules and discovered is not None and int(rules["limit"].value) > discovered:
         yield f"a rule sets the limit to {rules['limit'].value}, above the discovered {discovered}"
+    if "limit" in rules and ceiling and int(rules["limit"].value) > ceiling.volumes:
+        yield f"a rule sets the limit to {rules['limit'].value}, but the cloud refused more than {ceiling.volumes}"
     if "reserve" in rules:
         reserve = int(rules["reserve"].value)
         if discovered is None:

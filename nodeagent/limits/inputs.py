@@ -79,11 +79,10 @@ class Inputs:
         for source in failures:
             self.up[source] = self.up[driver_of(source)] = False
 
-    @property
-    def unanswered_drivers(self) -> set[str]:
-        """The CSI drivers that the host or a rule knows, and for which no socket has answered."""
+    def unanswered_drivers(self, learned: Iterable[str]) -> set[str]:
+        """The CSI drivers that the host, a rule or a refusal knows, and for which no socket has answered."""
         findings = findings_in(self.good)
-        known = {finding.driver for finding in findings}
+        known = {finding.driver for finding in findings}.union(learned)
         known |= {setting.driver for good in self.good.values() for setting in good.settings}
         return known - {finding.driver for finding in findings if finding.origin == "csi"}
 

@@ -1,11 +1,14 @@
-"""The rule sets in override ConfigMaps."""
+"""What admins have put in ConfigMaps: rule sets, and the messages of a full node."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, labels_of, name_of
 from nodeagent.findings import Failure, Reading, RuleSet
-from nodeagent.rules.file import RuleFileError, files_in, parse_rules
+from nodeagent.rules.datafile import FileError
+from nodeagent.rules.file import files_in, parse_rules
+from nodeagent.rules.refusals import Refusals, parse_refusals
 
 MAX_DRIVERS_IN_ALL = 300  # Each takes room in the status and the report of every node that it matches.
 
@@ -25,7 +28,7 @@ def within_bounds(readings: Iterable[Reading]) -> Iterator[Reading]:
 def read_key(config_map: str, key: str, text: bytes) -> RuleSet | Failure:
     try:
         return RuleSet(config_map, key, parse_rules(text))
-    except RuleFileError as error:
+    except FileError as error:
         return Failure(f"ConfigMap {config_map}, key {key}, {error}", f"{config_map}/{key}", may_lower_a_limit=True)
 
 
@@ -35,3 +38,13 @@ def read_keys(config_maps: Iterable[Json]) -> Iterator[tuple[str, RuleSet | Fail
         if names.OVERRIDES_LABEL in labels_of(config_map):
             for key, text in files_in(config_map).items():
                 yield name_of(config_map), read_key(name_of(config_map), key, text)
+
+
+def refusals_in(config_maps: Iterable[Json]) -> Refusals:
+    """As the chart stores them. An agent does not start with a broken table, so such a one is not in force."""
+    files = []
+    for config_map in config_maps:
+        if names.REFUSALS_LABEL in labels_of(config_map):
+            with contextlib.suppress(FileError):
+                files += [parse_refusals(text) for text in files_in(config_map).values()]
+    return Refusals(tuple(files))

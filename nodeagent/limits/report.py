@@ -7,6 +7,7 @@ from nodeagent.base.keys import capacity_keys, volume_keys
 from nodeagent.findings import Finding
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.inputs import Input
+from nodeagent.limits.learning import Ceiling
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Report:
     held: Mapping[str, int] = field(default_factory=dict)  # Limits not to pass while a source fails.
     recorded: tuple[Finding, ...] = ()  # The answers that were read from the CSINode, since no socket gave them.
     unheld_pins: tuple[str, ...] = ()  # The drivers whose pin has no holder.
+    ceilings: Mapping[str, Ceiling] = field(default_factory=dict)  # By CSI driver.
     # The paths in sysfs that have had content. Not compared: a pod's volume may be the first in one.
     landmarks: tuple[str, ...] = field(default=(), compare=False)
 

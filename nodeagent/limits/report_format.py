@@ -13,9 +13,11 @@ from nodeagent.findings import Device, Finding
 from nodeagent.limits.decision import Decision, Opinion, Step
 from nodeagent.limits.enforcement import Verdict
 from nodeagent.limits.inputs import Input
+from nodeagent.limits.learning import Ceiling
 from nodeagent.limits.report import Report
 from nodeagent.limits.report_schema import (
     VERSION,
+    StoredCeiling,
     StoredDecision,
     StoredDevice,
     StoredFinding,
@@ -44,6 +46,7 @@ def encode_report(report: Report) -> str:
         drivers=tuple(map(_store_decision, report.drivers)),
         inputs={source: _store_input(good) for source, good in report.inputs.items()},
         recorded=tuple(map(_store_finding, report.recorded)),
+        ceilings={driver: _copy(StoredCeiling, ceiling) for driver, ceiling in report.ceilings.items()},
     )
     return json.dumps(to_json(stored, compact=True), separators=(",", ":"), sort_keys=True)
 
@@ -113,6 +116,7 @@ def _load_report(stored: StoredReport) -> Report:
         drivers=tuple(map(_load_decision, stored.drivers)),
         inputs=inputs,
         recorded=_load_findings(stored.recorded),
+        ceilings={driver: _copy(Ceiling, ceiling) for driver, ceiling in stored.ceilings.items()},
         held={**stored.held, **_limits_that_rest_on_unknown_words(stored)},
     )
 

@@ -6,9 +6,12 @@ corruption. So a new word goes under a new key. Here those are plain text: our r
 
 from collections.abc import Mapping
 from dataclasses import field
+from typing import Annotated
+
+import pydantic
 
 from nodeagent.base.dns import DriverName
-from nodeagent.base.quantities import Bytes, Count
+from nodeagent.base.quantities import MAX_COUNT, Bytes, Count
 from nodeagent.base.values import value
 
 VERSION = 1
@@ -93,7 +96,17 @@ class StoredDecision:
     unknown_type: bool = False
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    learned: Count | None = None
     enforcement: StoredVerdict | None = None
+
+
+@value
+class StoredCeiling:
+    volumes: Annotated[int, pydantic.Field(ge=1, lt=MAX_COUNT)]
+    foreign_slots: Count = 0
+    wait: Count = 3600
+    quiet_since: Annotated[int, pydantic.Field(ge=0, lt=2**53)] | None = None
+    is_on_trial: bool = False
 
 
 @value
@@ -107,4 +120,5 @@ class StoredReport:
     held: Mapping[DriverName, Count] = field(default_factory=dict)
     recorded: tuple[StoredFinding, ...] = ()
     unheld_pins: tuple[DriverName, ...] = ()
+    ceilings: Mapping[DriverName, StoredCeiling] = field(default_factory=dict)
     landmarks: tuple[str, ...] = ()

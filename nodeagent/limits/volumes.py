@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nodeagent.base.objects import Json, dig
+from nodeagent.limits.attachments import Attachment
 
 LONGEST_TRANSIT_SECONDS = 600  # Of an attach or a detach that its VolumeAttachment does not vouch for.
 _CSI_VOLUME_PREFIX = "kubernetes.io/csi/"
@@ -53,12 +54,12 @@ class AttachmentState(enum.Enum):
     ATTACHED = enum.auto()  # It says so until the detach has succeeded.
 
 
-def attachment_state(attachment: Json | None) -> AttachmentState:
+def attachment_state(attachment: Attachment | None) -> AttachmentState:
     if attachment is None:
         return AttachmentState.ABSENT
-    if dig(attachment, "status", "attached"):
+    if attachment.is_attached:
         return AttachmentState.ATTACHED
-    error = dig(attachment, "status", "attachError", "message")
+    error = attachment.error and attachment.error.message
     return AttachmentState.REFUSED if error and not _INCONCLUSIVE_ERROR.search(error) else AttachmentState.PENDING
 
 

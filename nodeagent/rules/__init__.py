@@ -1,1 +1,1 @@
-"""The format of override rules."""
+"""The formats that admins write: override rules, and the messages of a full node."""

@@ -8,28 +8,13 @@ from pydantic_core import ErrorDetails
 
 from nodeagent.base.objects import Json
 from nodeagent.base.yamltext import Located, TextError, read_documents
-from nodeagent.rules.rule import FieldError, Rule, Strict
+from nodeagent.rules.datafile import FileError, field_text, path_and_message, with_input
+from nodeagent.rules.rule import Rule
+from nodeagent.rules.strict import Strict
 
 MAX_BYTES = 512 * 1024
 MAX_RULES = 2000
 MAX_DRIVERS = 50  # Each takes room in the report of every node.
-
-_PLAIN_WORDS = {
-    "missing": "is required",
-    "model_type": "must be a mapping of fields",
-    "dict_type": "must be a mapping",
-    "list_type": "must be a list",
-    "string_type": "must be a single value",
-    "int_type": "must be a whole number",
-    "int_parsing": "must be a whole number",
-}
-
-
-class RuleFileError(ValueError):
-    def __init__(self, errors: list[TextError]) -> None:
-        more = f" (and {len(errors) - 1} more)" if len(errors) > 1 else ""
-        super().__init__(f"{errors[0]}{more}")
-        self.errors = errors
 
 
 class _Document(Strict):
@@ -48,15 +33,15 @@ def looks_like_rules(text: bytes) -> bool:
 
 
 def parse_rules(text: bytes) -> list[Rule]:
-    """All the rules in the text, or RuleFileError: half a file never applies."""
+    """All the rules in the text, or FileError: half a file never applies."""
     if len(text) > MAX_BYTES:
-        raise RuleFileError([TextError(1, f"larger than {MAX_BYTES // 1024} KiB; split it over several keys")])
+        raise FileError([TextError(1, f"larger than {MAX_BYTES // 1024} KiB; split it over several keys")])
     try:
         documents = [document for document in read_documents(text) if document.data is not None]
     except TextError as error:
-        raise RuleFileError([error]) from None
+        raise FileError([error]) from None
     if sum(map(_rule_count, documents)) > MAX_RULES:
-        raise RuleFileError([TextError(1, f"more than {MAX_RULES} rules; split them over several keys")])
+        raise FileError([TextError(1, f"more than {MAX_RULES} rules; split them over several keys")])
 
     rules: list[Rule] = []
     errors: list[TextError] = []
@@ -72,7 +57,7 @@ def parse_rules(text: bytes) -> list[Rule]:
     if len({rule.driver for rule in rules}) > MAX_DRIVERS:
         errors.append(TextError(1, f"names more than {MAX_DRIVERS} different drivers"))
     if errors:
-        raise RuleFileError(list({str(error): error for error in errors}.values()))
+        raise FileError(list({str(error): error for error in errors}.values()))
     return rules
 
 
@@ -87,19 +72,13 @@ def _parse_document(document: Located) -> list[Rule]:
 
 
 def _describe(details: ErrorDetails, document: Located, rules_before: int) -> TextError:
-    path = tuple(step for step in details["loc"] if step != "[key]")
-    cause = details.get("ctx", {}).get("error")
-    message = str(cause) if cause else _PLAIN_WORDS.get(details["type"], details["msg"].replace("Input should", "must"))
-    if isinstance(cause, FieldError):
-        path = (*path, cause.field)
-    elif path[2:3] == ("reserveInterfaces",) and not cause:
-        path, message = path[:3], 'must be a whole number from 1 up, or "max"'
-    if not cause and isinstance(details["input"], str):
-        message += f", not {details['input'][:40]!r}"
+    path, message = path_and_message(details)
+    if path[2:3] == ("reserveInterfaces",) and "error" not in details.get("ctx", {}):
+        path, message = path[:3], with_input('must be a whole number from 1 up, or "max"', details)
 
     where, fields = [], path
     if len(path) > 1 and isinstance(path[1], int):
         where, fields = [f"rule {rules_before + path[1] + 1}"], path[2:]
     if fields:
-        where.append(f"field {'.'.join(map(str, fields))[:80]!r}")
+        where.append(field_text(fields))
     return TextError(document.line_of(path), f"{', '.join(where)}: {message}")

@@ -1,34 +1,22 @@
 """Override rules: their fields, and which nodes they select."""
 
 import dataclasses
-import difflib
 import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
 from nodeagent.base.dns import DriverName
 from nodeagent.base.quantities import MAX_COUNT, Bytes, Count, quantity
 from nodeagent.base.values import value
+from nodeagent.rules.strict import FieldError, Strict, as_list
 
 SETTING_FIELDS = ("limit", "reserve", "source", "reserve_interfaces", "capacity")
 _WORDS_OF_FIELDS = {"source": ("lowest", "host", "csi"), "reserveInterfaces": ("max",)}
 _LABEL_WORD = r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
-
-
-class FieldError(ValueError):
-    """An error found on a whole mapping that belongs to one of its fields."""
-
-    def __init__(self, field: str, message: str) -> None:
-        super().__init__(message)
-        self.field = field
-
-
-def _as_list(given: Any) -> Any:
-    return [given] if isinstance(given, str) else given
 
 
 def _label_key(given: str) -> str:
@@ -58,29 +46,13 @@ def _capacity(given: Any) -> int:
 
 LabelKey = Annotated[str, AfterValidator(_label_key)]
 LabelValue = Annotated[str, BeforeValidator(_label_value)]
-Globs = Annotated[list[str], BeforeValidator(_as_list)]
-
-
-class Strict(BaseModel):
-    """Refuses an unknown field, and names the nearest valid one."""
-
-    model_config = ConfigDict(frozen=True, alias_generator=to_camel, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_fields(cls, given: Any) -> Any:
-        valid = [to_camel(name) for name in cls.model_fields]
-        for name in given if isinstance(given, dict) else ():
-            if name not in valid:
-                nearest = difflib.get_close_matches(name[:60], valid, n=1, cutoff=0)[0]
-                raise FieldError(name, f"unknown field; the nearest valid one is {nearest!r}")
-        return given
+Globs = Annotated[list[str], BeforeValidator(as_list)]
 
 
 class Requirement(Strict):
     key: LabelKey
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
-    values: Annotated[list[LabelValue], BeforeValidator(_as_list)] = []
+    values: Annotated[list[LabelValue], BeforeValidator(as_list)] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _check_values(self) -> Self:
@@ -95,8 +67,8 @@ class Requirement(Strict):
 
 
 class Selector(Strict):
-    match_labels: dict[LabelKey, LabelValue] = {}
-    match_expressions: list[Requirement] = []
+    match_labels: dict[LabelKey, LabelValue] = Field(default_factory=dict)
+    match_expressions: list[Requirement] = Field(default_factory=list)
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         return self.match_labels.items() <= labels.items() and all(

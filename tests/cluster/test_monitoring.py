@@ -11,6 +11,9 @@ from tests.lab.needs import need_program
 from tests.lab.process import Process, free_port, run
 from tests.lab.waiting import wait_for
 
+# tests/cluster/test_rescue.py reads these.
+OF_THE_CONTROLLER = {"volume_limits_unattached_slots_used", "volume_limits_rescue_pods_left_alone"}
+
 
 def start_prometheus(lab, agent, node):
     """Returns a function that runs a query."""
@@ -37,7 +40,9 @@ def test_the_metrics_pass_promtool_and_every_dashboard_query_has_data(lab):
     agent = node.start_agent()
     metrics = agent.get("/metrics").data.decode()
     run(need_program("promtool"), "check", "metrics", input=metrics)
-    for name in re.findall(r"volume_limits_\w+", (CHART / "files/alerts.yaml").read_text()):
+    for name in (
+        set(re.findall(r"(?<!:)volume_limits_\w+", (CHART / "files/alerts.yaml").read_text())) - OF_THE_CONTROLLER
+    ):
         assert f"\n{name}{{" in metrics
 
     query = start_prometheus(lab, agent, node)

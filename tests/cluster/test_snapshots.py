@@ -11,6 +11,7 @@ from nodeagent.fleet.usage import Fleet
 from nodeagent.kube.api import VOLUME_ATTACHMENTS
 from nodeagent.kube.snapshots import list_fleet
 from nodeagent.limits.attachments import AttachError
+from nodeagent.rules.refusals import Refusals
 from tests.lab.chart import NAMESPACE
 
 
@@ -31,10 +32,10 @@ def test_lists_and_watches_give_the_same_snapshot(lab):
     lab.api.patch(f"{VOLUME_ATTACHMENTS}/{name_of(attachment)}/status", {"status": status})
 
     cache = Cache(lab.api)
-    watched = WatchedFleet(cache, on_change=lambda: None)
+    watched = WatchedFleet(lab.api, cache, Refusals(), on_change=lambda: None)
     for watch in cache.watches:
         watch.load()
-    snapshot = watched.snapshot(scheduler_reads_keys=False)
+    snapshot = watched.snapshot()
     assert snapshot == replace(list_fleet(lab.api, lab.api.items, NAMESPACE), config_maps=())
 
     kept, (volume,) = snapshot.nodes[node.name], snapshot.volumes.values()

@@ -58,6 +58,8 @@ def test_each_thing_that_needs_a_person_is_named(lab):
     lab.api.delete(f"{orphan.agent_pod_path}?gracePeriodSeconds=0&")
     orphan.set_entry(EBS, 30)
     overfull = published_node(lab, interfaces=25, pods=3)
+    volume = f"{lab.workloads.namespace}-pv0"
+    lab.workloads.attachment(overfull, volume, volume=volume, error="AttachmentLimitExceeded")
     lab.set_rules({"driver": EBS, "nodes": [orphan.name], "reserve": 1}, {"driver": EBS, "nodes": ["x*"], "limit": 1})
     lab.set_rules({"driver": EBS, "limit": 1}, name="forgotten", labelled=False)
     lab.set_overrides({"a": "rules: [{driver: a.example, limt: 1}]"}, name="broken")
@@ -76,7 +78,7 @@ def test_each_thing_that_needs_a_person_is_named(lab):
         ("RulesUnlabelled", "configmap/forgotten"),
         ("RulesBroken", "configmap/broken"),
     }
-    assert f"{overfull.name}, which has 3 volumes of {EBS} and a limit of 2" in found["PodStuck", stuck]
+    assert f"{overfull.name} is full. It has 3 volumes of {EBS} and a limit of 2" in found["PodStuck", stuck]
     assert found["RuleMatchesNoNode", "configmap/overrides"] == "key rules.yaml, rule 2 matches no node"
 
     lab.set_rules({"driver": EBS, "instanceTypes": "z9.*", "limit": 5}, {"driver": "ebs.csi.aws.con", "limit": 5})

@@ -2,12 +2,10 @@
 
 import json
 
-import urllib3
-from prometheus_client.parser import text_string_to_metric_families
-
 from nodeagent.kube.api import in_namespace
 from tests.lab.chart import NAMESPACE
-from tests.lab.process import VOLUME_LIMITS, Process, free_port
+from tests.lab.process import VOLUME_LIMITS, free_port
+from tests.lab.served import Served
 from tests.lab.waiting import wait_for
 
 ACCOUNT = "volume-limits-agent"
@@ -31,9 +29,9 @@ def agent_pod(name, node_name):
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
-class AgentProcess(Process):
+class AgentProcess(Served):
     def __init__(self, node, flags, env=None, kubeconfig=None, program=VOLUME_LIMITS):
-        self.port = free_port()
+        self.port = self.metrics_port = free_port()
         self._node = node
         self._audit_log = node.lab.plane.folder / "audit.log"
         self._audit_offset = self._audit_log.stat().st_size
@@ -41,26 +39,9 @@ class AgentProcess(Process):
         log_path = node.lab.folder / f"agent-{self.port}.log"
         super().__init__([*command, "--rescan-interval=0.2", *flags], log_path, env)
 
-    def get(self, path):
-        assert self.running, self.log
-        try:
-            with urllib3.PoolManager(retries=False, timeout=30) as pool:
-                return pool.request("GET", f"http://127.0.0.1:{self.port}{path}")
-        except urllib3.exceptions.HTTPError:
-            return None
-
-    def status_of(self, path):
-        reply = self.get(path)
-        return reply.status if reply else None
-
     def wait_until_ready(self):
         wait_for(lambda: self.status_of("/readyz"), 200)
         return self
-
-    def metric(self, name, **labels):
-        reply = self.get("/metrics")
-        samples = (s for f in text_string_to_metric_families(reply.data.decode() if reply else "") for s in f.samples)
-        return next((s.value for s in samples if s.name == f"volume_limits_{name}" and s.labels == labels), None)
 
     def wait_for_scans(self, count=3):
         """Each scan changes the time that a driver took."""

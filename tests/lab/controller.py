@@ -5,8 +5,9 @@ import base64
 import urllib3
 
 from tests.lab import chart
-from tests.lab.process import VOLUME_LIMITS, Process, free_port
+from tests.lab.process import VOLUME_LIMITS, free_port
 from tests.lab.proxy import Proxy
+from tests.lab.served import Served
 from tests.lab.waiting import wait_for
 
 NAME = "volume-limits-controller"
@@ -16,8 +17,10 @@ HOST_NAME = f"{NAME}.{chart.NAMESPACE}.svc"
 def render_controller(values=None):
     """What the chart adds to the lab's release for the controller."""
     base = {"holderPolicy": {"enabled": False}}
-    installed = {(item["kind"], item["metadata"]["name"]) for item in chart.render(base)}
-    items = chart.render(base | (values or {"controller": {"enabled": True}}))
+    installed = {
+        (item["kind"], item["metadata"]["name"]) for item in chart.render(base, api_versions=[chart.GUARD_API])
+    }
+    items = chart.render(base | (values or {"controller": {"enabled": True}}), api_versions=[chart.GUARD_API])
     return [item for item in items if (item["kind"], item["metadata"]["name"]) not in installed]
 
 
@@ -27,13 +30,14 @@ def write_certificate(items, folder):
         (folder / name).write_bytes(base64.b64decode(data))
 
 
-class Replica(Process):
-    def __init__(self, folder, flags):
-        self.port = free_port()
+class Replica(Served):
+    def __init__(self, folder, flags, env=None):
+        self.port, self.metrics_port = free_port(), free_port()
         self._folder = folder
         tls = [f"--tls-cert-file={folder}/tls.crt", f"--tls-private-key-file={folder}/tls.key"]
         command = [VOLUME_LIMITS, "controller", f"--listen=127.0.0.1:{self.port}", *tls, *flags]
-        super().__init__(command, folder / f"controller-{self.port}.log")
+        command.append(f"--metrics-addr=127.0.0.1:{self.metrics_port}")
+        super().__init__(command, folder / f"controller-{self.port}.log", env)
 
     def request(self, method, path, **options):
         ca_file = str(self._folder / "ca.crt")
@@ -64,11 +68,11 @@ class Controller:
                 lab.apply(item)
         self._flags = [f"--kubeconfig={lab.kubeconfig_of(NAME)}", *flags]
 
-    def start(self, replicas=1):
+    def start(self, replicas=1, env=None):
         """Starts replicas until that many run."""
         self.replicas = [replica for replica in self.replicas if replica.running]
         for _ in range(replicas - len(self.replicas)):
-            self.replicas.append(Replica(self.lab.folder, self._flags))
+            self.replicas.append(Replica(self.lab.folder, self._flags, env))
             self.lab.cleanup.callback(self.replicas[-1].kill)
         for replica in self.replicas:
             wait_for(replica.is_ready)

@@ -4,14 +4,13 @@ import functools
 import itertools
 import json
 import signal
-from pathlib import Path
 
 from nodeagent.base import names
 from nodeagent.kube.api import CSI_NODES, NODES, STRATEGIC, in_namespace, retry_on_conflict
 from tests.lab.agent import ACCOUNT, AgentProcess, agent_pod, token_for
 from tests.lab.chart import NAMESPACE
 from tests.lab.csi_plugin import CsiPlugin
-from tests.lab.process import VOLUME_LIMITS, run
+from tests.lab.process import VOLUME_LIMITS, dying_after, run
 
 EBS_KEY = "attachable-volumes-csi-ebs.csi.aws.com"
 _pod_numbers = itertools.count()
@@ -114,8 +113,7 @@ class Node:
 
     def run_until_killed(self, writes, *flags):
         """Runs an agent that dies right after that many writes."""
-        env = {"PYTHONPATH": str(Path(__file__).with_name("dying")), "DIE_AFTER_WRITES": str(writes)}
-        agent = self.start_agent(*flags, ready=False, env=env)
+        agent = self.start_agent(*flags, ready=False, env=dying_after(writes))
         assert agent.popen.wait(60) == -signal.SIGKILL
 
     def run_once(self, *flags, **options):

@@ -63,3 +63,8 @@ def free_port():
         if port not in _handed_out:
             _handed_out.add(port)
             return port
+
+
+def dying_after(writes):
+    """The environment in which the product is killed right after that many writes."""
+    return {"PYTHONPATH": str(Path(__file__).with_name("dying")), "DIE_AFTER_WRITES": str(writes)}

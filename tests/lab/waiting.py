@@ -1,6 +1,10 @@
 """Waiting for conditions."""
 
+import contextlib
+import threading
 import time
+
+from nodeagent.kube.api import ApiError
 
 _ANYTHING_TRUE = object()
 
@@ -16,3 +20,22 @@ def wait_for(read, expected=_ANYTHING_TRUE, *, timeout=60, interval=0.05):
             wanted = "something true" if expected is _ANYTHING_TRUE else repr(expected)
             raise AssertionError(f"waited {timeout} s for {wanted}, and last saw {found!r}")
         time.sleep(interval)
+
+
+@contextlib.contextmanager
+def repeating(work, interval=0.2):
+    """Does `work` again and again, in a thread. A request that fails is made anew in the next round."""
+    done = threading.Event()
+
+    def repeat():
+        while not done.wait(interval):
+            with contextlib.suppress(ApiError):
+                work()
+
+    thread = threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

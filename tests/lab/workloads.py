@@ -3,7 +3,8 @@
 import itertools
 
 from nodeagent.base import names
-from nodeagent.kube.api import in_namespace
+from nodeagent.base.objects import timestamp
+from nodeagent.kube.api import VOLUME_ATTACHMENTS, in_namespace
 from nodeagent.limits.attachments import attachment_name
 from tests.lab.waiting import wait_for
 
@@ -70,10 +71,14 @@ class Workloads:
             spec["nodeSelector"] = {"kubernetes.io/hostname": node.name}
         return self.lab.apply(pod_object(self.namespace, f"pod{next(self._numbers)}", volumes, **spec))
 
-    def attachment(self, node, handle, driver=names.EBS, volume=None):
+    def attachment(self, node, handle, driver=names.EBS, volume=None, error=None, attached=False):
         spec = {"attacher": driver, "nodeName": node.name, "source": {"persistentVolumeName": volume or "some-volume"}}
         metadata = {"name": attachment_name(handle, driver, node.name)}
-        return self.lab.create("storage.k8s.io/v1", "VolumeAttachment", metadata, spec=spec)
+        created = self.lab.create("storage.k8s.io/v1", "VolumeAttachment", metadata, spec=spec)
+        if error or attached:
+            status = {"attached": attached, "attachError": error and {"message": error, "time": timestamp()}}
+            self.lab.api.patch(f"{VOLUME_ATTACHMENTS}/{metadata['name']}/status", {"status": status})
+        return created
 
     def pods(self):
         return list(self.lab.api.items(self.pods_path))

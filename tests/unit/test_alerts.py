@@ -12,12 +12,19 @@ SLOTS, USED = "volume_limits_slots{}", "volume_limits_slots_used{}"
 AGENT = 'up{job="volume-limits"}'
 DAEMONSET = 'kube_daemonset_status_number_unavailable{daemonset="volume-limits-agent"}'
 UP = 'volume_limits_source_up{source="%s"}'
+UNATTACHED = 'volume_limits_unattached_slots_used{job="volume-limits-controller"}'
+LEFT_ALONE = 'volume_limits_rescue_pods_left_alone{reason="%s"}'
 
 CASES = [
     ("NearlyFull", {SLOTS: 20, USED: 18}),
     ("NearlyFull", {SLOTS: 20, USED: 20}),
     ("Overfull", {SLOTS: 20, USED: 21}),
     ("Overfull", {SLOTS: 0, USED: 1}),
+    ("NearlyFull", {SLOTS: 4, USED: 0, UNATTACHED: 4}),  # mountpoint-s3-csi-driver 851
+    ("Overfull", {SLOTS: 4, USED: 0, UNATTACHED: 5}),
+    ("AttachFailing", {'volume_limits_attaches_failing{cause="full"}': 1}),
+    ("RescueCannotHelp", {LEFT_ALONE % "NoRoom": 2}),
+    (None, {'volume_limits_attaches_failing{cause="full"}': 0, LEFT_ALONE % "DryRun": 2}),
     ("NotEnforced", {"volume_limits_enforced{}": 0}),
     ("HolderMissing", {"volume_limits_holder_missing{}": 1}),
     ("SourceFailing", {UP % "api": 0}),
@@ -48,6 +55,6 @@ def test_one_alert_fires_and_only_after_a_while(tmp_path, alert, samples):
 
 
 def test_every_alert_has_a_case_and_says_what_to_do():
-    rules = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
+    rules = [rule for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"] if "alert" in rule]
     assert {rule["alert"] for rule in rules} == {f"VolumeLimits{alert}" for alert, _ in CASES if alert}
     assert all(rule["annotations"]["description"] for rule in rules)

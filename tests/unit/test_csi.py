@@ -160,3 +160,13 @@ def test_a_registrar_is_asked_once_and_its_death_is_still_seen(host, serve):
     plugin.stop_registrar()
     plugin.registrar_socket.with_name("kept").rename(plugin.registrar_socket)
     assert inspect(host, driver)["a.example"].absent
+
+
+def test_a_call_whose_process_dies_at_its_start_is_made_again(host, serve, monkeypatch):
+    plugin, driver = serve(), CsiDriver()
+    inspect(host, driver, **records(count=7))
+    plugin.answer = 5
+    with monkeypatch.context() as patched:
+        patched.setenv("PYTHONHOME", str(host.root))
+        assert "process that calls" in inspect(host, driver, **records(count=7, ask_every=1e-9))["a.example"].message
+    assert inspect(host, driver, **records(count=7, ask_every=1e-9)) == {"a.example": 5}

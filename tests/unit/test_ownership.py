@@ -5,11 +5,18 @@ from dataclasses import replace
 
 import pytest
 
+from nodeagent.base.objects import timestamp
 from nodeagent.findings import Device
+from nodeagent.limits.attachments import read_attachment
 from nodeagent.limits.ownership import Ownership
 from nodeagent.limits.volumes import AttachmentState, ListedHandles, attachment_state
 from tests.lab import REPOSITORY, disk_model, released
 from tests.lab.process import run
+
+
+def state_of(attachment):
+    rest = {"metadata": {"name": "a", "creationTimestamp": timestamp()}, "spec": {"nodeName": "a", "attacher": "a"}}
+    return attachment_state(attachment and read_attachment(rest | attachment))
 
 
 class Agent:
@@ -27,7 +34,7 @@ class Agent:
         ownership.see(machine.devices(), ListedHandles(machine.listed("attached"), machine.listed("in use")), now)
         with contextlib.suppress(disk_model.LookupFailedError):
             for handle in ownership.lookups(now):
-                ownership.see_attachment(handle, attachment_state(machine.attachment(handle)), now)
+                ownership.see_attachment(handle, state_of(machine.attachment(handle)), now)
         ownership.judge(now)
         return ownership.foreign
 
@@ -174,4 +181,4 @@ def test_a_disk_with_no_attachment_counts_only_if_a_later_scan_still_shows_it():
     ],
 )
 def test_only_a_clear_refusal_shows_that_no_disk_came(message, state):
-    assert attachment_state({"status": {"attached": False, "attachError": {"message": message}}}) is state
+    assert state_of({"status": {"attached": False, "attachError": {"message": message}}}) is state

@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from nodeagent.rules.file import RuleFileError, parse_rules
+from nodeagent.rules.datafile import FileError
+from nodeagent.rules.file import parse_rules
 from nodeagent.rules.rule import NodeIdentity, settings_for
 
 CLEAN = """\
@@ -101,7 +102,7 @@ def test_anchors_and_merges_work():
     ],
 )
 def test_an_error_names_its_cause(text, message):
-    with pytest.raises(RuleFileError) as raised:
+    with pytest.raises(FileError) as raised:
         parse_rules(text.encode())
     assert message in str(raised.value)
 
@@ -155,5 +156,5 @@ def test_one_pool_is_lowered_by_its_selector():
     ],
 )
 def test_a_label_that_could_never_match_is_an_error(selector, cause):
-    with pytest.raises(RuleFileError, match=re.escape(cause)):
+    with pytest.raises(FileError, match=re.escape(cause)):
         parse_rules(f"rules:\n- driver: a.example\n  limit: 1\n  nodeSelector: {selector}".encode())

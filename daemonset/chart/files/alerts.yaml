@@ -2,8 +2,15 @@
 groups:
 - name: volume-limits
   rules:
+  # An agent counts attached volumes. The controller counts those of a driver that needs no attach.
+  - record: node_driver:volume_limits_used:max
+    expr: max by (node, driver) (volume_limits_unattached_slots_used) or max by (node, driver) (volume_limits_slots_used)
+
   - alert: VolumeLimitsNearlyFull
-    expr: volume_limits_slots_used >= 0.9 * (volume_limits_slots > 0) <= volume_limits_slots
+    expr: >-
+      volume_limits_slots > 0
+      and on (node, driver) (volume_limits_slots >= on (node, driver) group_left node_driver:volume_limits_used:max)
+      and on (node, driver) (0.9 * volume_limits_slots <= on (node, driver) group_left node_driver:volume_limits_used:max)
     for: 30m
     labels: {severity: info}
     annotations:
@@ -14,15 +21,34 @@ groups:
         lost to a forgotten disk or stranded by the CSI driver's low answer.
 
   - alert: VolumeLimitsOverfull
-    expr: volume_limits_slots_used > volume_limits_slots
+    expr: volume_limits_slots < on (node, driver) group_left node_driver:volume_limits_used:max
     for: 10m
     labels: {severity: warning}
     annotations:
       summary: "{{ $labels.node }} has more volumes of {{ $labels.driver }} than its limit."
       description: >-
-        Pods there may hang in ContainerCreating. `volume-limits status` names them: delete them, so that they
-        are placed anew. If the limit fell because network interfaces were added, keep room for those with a
+        Pods there may hang in ContainerCreating. `volume-limits status` names them, and says how to move each.
+        If the limit fell because network interfaces were added, keep room for those with a
         reserveInterfaces rule.
+
+  - alert: VolumeLimitsAttachFailing
+    expr: volume_limits_attaches_failing > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "Volumes of {{ $labels.driver }} do not attach to {{ $labels.node }} (cause: {{ $labels.cause }})."
+      description: >-
+        Their pods hang in ContainerCreating. `volume-limits status` names them, with the cloud's own words and what
+        to do. Where the node is full, rescue.enabled moves such pods by itself.
+
+  - alert: VolumeLimitsRescueCannotHelp
+    expr: sum(volume_limits_rescue_pods_left_alone{reason!="DryRun"}) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value }} pods are stuck on full nodes, and rescue leaves them alone."
+      description: >-
+        Each has a NotRescued Event that says why. `volume-limits status` names them, and says how to move each by hand.
 
   - alert: VolumeLimitsNotEnforced
     expr: volume_limits_enforced == 0

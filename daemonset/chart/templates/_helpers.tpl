@@ -34,6 +34,13 @@ imagePullSecrets:
 {{- end }}
 {{- end }}
 
+{{/* Takes (list ANNOTATIONS FILE...). A pod reads its data files at start, so a change to one must restart it. */}}
+{{- define "vl.podAnnotations" -}}
+{{- $annotations := merge (dict) (first . | default dict) }}
+{{- with compact (rest .) }}{{ $_ := set $annotations "volumelimits.io/files" (toJson . | sha256sum) }}{{ end }}
+{{- with $annotations }}annotations: {{ toJson . }}{{ end }}
+{{- end }}
+
 {{/* Takes the user id. */}}
 {{- define "vl.securityContext" -}}
 securityContext:
@@ -52,6 +59,22 @@ securityContext:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ last . }}, name: {{ $name }}}
 subjects:
 - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ (first .).Release.Namespace | quote }}}
+{{- end }}
+
+{{/* Values that the first release lacked are read through parentheses: --reuse-values leaves them out. */}}
+
+{{/* "evict", "dry-run", or nothing. */}}
+{{- define "vl.rescue" -}}
+{{- if (.Values.rescue).dryRun }}dry-run{{ else if (.Values.rescue).enabled }}evict{{ end }}
+{{- end }}
+
+{{/* Whether the controller watches the cluster and elects a leader. */}}
+{{- define "vl.controllerWatches" -}}
+{{- if or .Values.quota.enabled (include "vl.rescue" .) .Values.monitoring.fleetMetrics }}true{{ end }}
+{{- end }}
+
+{{- define "vl.hasController" -}}
+{{- if or .Values.controller.enabled (include "vl.controllerWatches" .) }}true{{ end }}
 {{- end }}
 
 {{/* The API version of the holder policy, or nothing where it is not installed. */}}

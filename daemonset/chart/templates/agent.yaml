@@ -15,9 +15,7 @@ spec:
   template:
     metadata:
       labels: {{- include "vl.selector" (list $ "agent") | nindent 8 }}
-      {{- with $agent.podAnnotations }}
-      annotations: {{ toJson . }}
-      {{- end }}
+      {{- include "vl.podAnnotations" (list $agent.podAnnotations .Values.refusals) | nindent 6 }}
     spec:
       serviceAccountName: {{ include "vl.name" . }}-agent
       {{- include "vl.placement" (list $ $agent) | nindent 6 }}
@@ -33,7 +31,7 @@ spec:
         - {{ print "--kubelet-dir=" $kubeletDir | quote }}
         - --metrics-addr=:{{ $agent.metricsPort }}
         - --log-format={{ .Values.logFormat }}
-        {{- range $flag, $wanted := dict "dry-run" $agent.observeOnly "cloud-api" $agent.cloudApi "allow-swap" $agent.allowSwap }}
+        {{- range $flag, $wanted := dict "dry-run" $agent.observeOnly "cloud-api" $agent.cloudApi "allow-swap" $agent.allowSwap "no-learn" (eq (toString $agent.learn) "false") "refusals=/refusals/refusals.yaml" .Values.refusals }}
         {{- if $wanted }}
         - --{{ $flag }}
         {{- end }}
@@ -61,6 +59,9 @@ spec:
         volumeMounts:
         - {name: sys, mountPath: /host/sys, readOnly: true}
         - {name: udev, mountPath: /host/run/udev, readOnly: true}
+        {{- if .Values.refusals }}
+        - {name: refusals, mountPath: /refusals, readOnly: true}
+        {{- end }}
         {{- /* Without propagation the pod would keep staged volumes mounted after the host unmounts them. */}}
         {{- range $index, $dir := $socketDirs }}
         - {name: sockets-{{ $index }}, mountPath: {{ print "/host" $dir | quote }}, readOnly: true, mountPropagation: HostToContainer}
@@ -68,6 +69,9 @@ spec:
       volumes:
       - {name: sys, hostPath: {path: /sys, type: Directory}}
       - {name: udev, hostPath: {path: /run/udev}}
+      {{- if .Values.refusals }}
+      - {name: refusals, configMap: {name: {{ include "vl.name" . }}-refusals}}
+      {{- end }}
       {{- range $index, $dir := $socketDirs }}
       {{- /* The kubelet makes its own two, so a wrong kubeletDir fails loudly. */}}
       - {name: sockets-{{ $index }}, hostPath: {path: {{ quote $dir }}, type: {{ lt $index 2 | ternary "Directory" "DirectoryOrCreate" }}}}

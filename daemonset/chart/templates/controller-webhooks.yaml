@@ -1,5 +1,5 @@
 {{- /* The certificate and its webhooks share a file, because each rendering of genCA gives another CA. */}}
-{{- if or .Values.controller.enabled .Values.quota.enabled }}
+{{- if include "vl.hasController" . }}
 {{- $tls := .Values.controller.tls }}
 {{- $name := print (include "vl.name" .) "-controller" }}
 {{- $caBundle := b64enc $tls.caBundle }}

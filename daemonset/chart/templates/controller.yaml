@@ -1,4 +1,4 @@
-{{- if or .Values.controller.enabled .Values.quota.enabled }}
+{{- if include "vl.hasController" . }}
 {{- $controller := .Values.controller }}
 {{- $name := print (include "vl.name" .) "-controller" }}
 apiVersion: v1
@@ -39,6 +39,7 @@ spec:
   template:
     metadata:
       labels: {{- include "vl.selector" (list $ "controller") | nindent 8 }}
+      {{- include "vl.podAnnotations" (list dict .Values.refusals) | nindent 6 }}
     spec:
       serviceAccountName: {{ $name }}
       {{- include "vl.placement" (list $ $controller) | nindent 6 }}
@@ -62,8 +63,25 @@ spec:
         {{- if .Values.quota.enabled }}
         - --quota
         {{- end }}
+        {{- with include "vl.rescue" . }}
+        - {{ eq . "evict" | ternary "--rescue" "--rescue-dry-run" }}
+        {{- with $.Values.rescue.nodeCap }}
+        - --rescue-node-cap={{ int . }}
+        {{- end }}
+        {{- with $.Values.rescue.fleetCap }}
+        - --rescue-fleet-cap={{ int . }}
+        {{- end }}
+        {{- end }}
+        {{- if .Values.refusals }}
+        - --refusals=/refusals/refusals.yaml
+        {{- end }}
+        {{- if .Values.monitoring.fleetMetrics }}
+        - --fleet-metrics
+        {{- end }}
+        - --metrics-addr=:9737
         ports:
         - {name: https, containerPort: 10250}
+        - {name: metrics, containerPort: 9737}
         livenessProbe: {httpGet: {path: /healthz, port: https, scheme: HTTPS}, initialDelaySeconds: 30, timeoutSeconds: 5}
         readinessProbe: {httpGet: {path: /readyz, port: https, scheme: HTTPS}, periodSeconds: 5, timeoutSeconds: 5}
         lifecycle:
@@ -73,6 +91,12 @@ spec:
         {{- include "vl.securityContext" 65532 | nindent 8 }}
         volumeMounts:
         - {name: tls, mountPath: /tls, readOnly: true}
+        {{- if .Values.refusals }}
+        - {name: refusals, mountPath: /refusals, readOnly: true}
+        {{- end }}
       volumes:
+      {{- if .Values.refusals }}
+      - {name: refusals, configMap: {name: {{ include "vl.name" . }}-refusals}}
+      {{- end }}
       - {name: tls, secret: {secretName: {{ $controller.tls.existingSecret | default $name | quote }}}}
 {{- end }}

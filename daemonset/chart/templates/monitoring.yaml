@@ -17,6 +17,20 @@ spec:
     relabelings:
     - {action: replace, targetLabel: node, sourceLabels: [__meta_kubernetes_pod_node_name]}
     - {action: replace, targetLabel: job, replacement: volume-limits}
+{{- if include "vl.hasController" . }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata: {{- include "vl.monitoringMetadata" (list $ dict) | fromYaml | merge (dict "name" (print (include "vl.name" .) "-controller")) | toYaml | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "vl.selector" (list $ "controller") | nindent 6 }}
+  podMetricsEndpoints:
+  - port: metrics
+    interval: 60s
+    relabelings:
+    - {action: replace, targetLabel: job, replacement: volume-limits-controller}
+{{- end }}
 {{- end }}
 {{- if .Values.monitoring.prometheusRule }}
 ---

@@ -33,10 +33,12 @@ metadata:
 rules:
 - {apiGroups: [apps], resources: [daemonsets], resourceNames: [{{ include "vl.name" . }}-agent], verbs: [get, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [list]}
-{{- if .Values.quota.enabled }}
+{{- if include "vl.controllerWatches" . }}
 - {apiGroups: [apps], resources: [deployments], resourceNames: [{{ include "vl.name" . }}-controller], verbs: [get, delete]}
-- {apiGroups: [""], resources: [configmaps], verbs: [list, delete]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [delete]}
+{{- end }}
+{{- if .Values.quota.enabled }}
+- {apiGroups: [""], resources: [configmaps], verbs: [list, delete]}
 {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -65,7 +67,7 @@ spec:
       restartPolicy: Never
       serviceAccountName: {{ include "vl.name" . }}-prune
       {{- /* Not the agents' tolerations: those would let it land on a node that is down. */}}
-      {{- $tolerations := concat .Values.controller.tolerations (list (dict "key" "volumelimits.io/not-ready" "operator" "Exists") (dict "key" "volumelimits.io/swapping" "operator" "Exists")) }}
+      {{- $tolerations := concat .Values.controller.tolerations (list (dict "key" "volumelimits.io/not-ready" "operator" "Exists") (dict "key" "volumelimits.io/swapping" "operator" "Exists") (dict "key" "volumelimits.io/rescuing" "operator" "Exists")) }}
       {{- include "vl.placement" (list $ (merge (dict "tolerations" $tolerations) .Values.controller)) | nindent 6 }}
       containers:
       - name: prune
@@ -74,8 +76,10 @@ spec:
         - prune
         - --namespace={{ .Release.Namespace }}
         - --stop-daemonset={{ include "vl.name" . }}-agent
-        {{- if .Values.quota.enabled }}
+        {{- if include "vl.controllerWatches" . }}
         - --stop-deployment={{ include "vl.name" . }}-controller
+        {{- end }}
+        {{- if .Values.quota.enabled }}
         - --quota
         {{- end }}
         resources: {{ toJson .Values.controller.resources }}

@@ -5,9 +5,9 @@ from collections.abc import Hashable, Mapping
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, is_terminating, labels_of, name_of
 from nodeagent.base.quantities import quantity
+from nodeagent.controller.notices import Notices
 from nodeagent.controller.quota.companions import companions_of, is_class_key
 from nodeagent.controller.quota.gate import PROOF
-from nodeagent.controller.quota.notices import Notices
 from nodeagent.controller.quota.objects import QuotaObjects
 from nodeagent.controller.quota.slots import SlotCounter, slot_keys, slot_quotas_in, used_of
 from nodeagent.kube.api import NAMESPACES, Api, ApiError, in_namespace

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, is_terminating, labels_of, name_of, namespace_of, version_of
+from nodeagent.controller.notices import Notices
 from nodeagent.controller.quota import project_status
 from nodeagent.controller.quota.budget import (
     ASKS,
@@ -25,7 +26,6 @@ from nodeagent.controller.quota.budget import (
     share,
 )
 from nodeagent.controller.quota.companions import is_class_key
-from nodeagent.controller.quota.notices import Notices
 from nodeagent.controller.quota.objects import QuotaObjects, project_of
 from nodeagent.controller.quota.project_status import MemberStatus
 from nodeagent.controller.quota.slots import hard_of, used_of

@@ -1,4 +1,4 @@
-"""On PYTHONPATH, this kills an agent right after its DIE_AFTER_WRITES-th write to a Node or a CSINode."""
+"""On PYTHONPATH, this kills the product after write number DIE_AFTER_WRITES. Events and the Lease do not count."""
 
 import itertools
 import os
@@ -6,15 +6,16 @@ import signal
 
 from nodeagent.kube.api import Api
 
-_patch = Api.patch
+_call = Api._call
 _writes = itertools.count(1)
 
 
-def _patch_then_die(self, *arguments, dry_run=False):
-    reply = _patch(self, *arguments, dry_run=dry_run)
-    if not dry_run and next(_writes) == int(os.environ["DIE_AFTER_WRITES"]):
+def _call_then_die(self, method, path, query, *rest):
+    reply = _call(self, method, path, query, *rest)
+    is_write = method != "GET" and "dryRun" not in query and "/events" not in path and "/leases" not in path
+    if is_write and next(_writes) == int(os.environ["DIE_AFTER_WRITES"]):
         os.kill(os.getpid(), signal.SIGKILL)
     return reply
 
 
-Api.patch = _patch_then_die
+Api._call = _call_then_die

@@ -1,17 +1,32 @@
-{{- if .Values.quota.enabled }}
+{{- if include "vl.controllerWatches" . }}
+{{- $rescue := include "vl.rescue" . }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{- include "vl.identity" (list $ "controller") | nindent 2 }}
 rules:
 - {apiGroups: [""], resources: [nodes, pods, persistentvolumes, persistentvolumeclaims], verbs: [get, list, watch]}
-- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, volumeattachments], verbs: [list, watch]}
+{{- if or .Values.quota.enabled $rescue }}
+- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+{{- end }}
+{{- if .Values.quota.enabled }}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
-- {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [namespaces], verbs: [get, patch]}
 - {apiGroups: [""], resources: [resourcequotas], verbs: [get, list, watch, create, update, delete]}
 - {apiGroups: [""], resources: [resourcequotas/status], verbs: [patch]}
 - {apiGroups: [volumelimits.io], resources: [projectquotas], verbs: [get, list, watch]}
 - {apiGroups: [volumelimits.io], resources: [projectquotas/status], verbs: [update]}
-- {apiGroups: [""], resources: [events], verbs: [create]}
+{{- end }}
+{{- if $rescue }}
+- {apiGroups: [apps], resources: [statefulsets, replicasets], verbs: [get]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get]}
+{{- end }}
+{{- if eq $rescue "evict" }}
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [""], resources: [nodes], verbs: [patch]}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -24,7 +39,12 @@ metadata:
   {{- include "vl.identity" (list $ "controller") | nindent 2 }}
   namespace: {{ .Release.Namespace | quote }}
 rules:
+{{- if .Values.quota.enabled }}
 - {apiGroups: [""], resources: [configmaps], verbs: [get, create, update]}
+{{- end }}
+{{- if eq $rescue "evict" }}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [volume-limits-rescues], verbs: [get, update]}
+{{- end }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

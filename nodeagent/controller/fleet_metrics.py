@@ -1,0 +1,36 @@
+"""The leader's metrics of the whole fleet, which no single agent can know."""
+
+import contextlib
+from collections.abc import Iterator
+
+from prometheus_client.core import Metric
+
+from nodeagent.base.metrics import Samples, gauge
+from nodeagent.controller.manager import Manager
+from nodeagent.controller.snapshots import WatchedFleet
+from nodeagent.fleet.usage import Fleet
+from nodeagent.kube.api import ApiError
+from nodeagent.rules.refusals import Refusals
+
+
+def add_fleet_metrics(manager: Manager) -> None:
+    watched = WatchedFleet(manager.api, manager.cache, Refusals(), on_change=lambda: None)
+
+    def collect() -> Iterator[Metric]:
+        if manager.is_leader() and not manager.stale():
+            with contextlib.suppress(ApiError):
+                yield from _metrics_of(Fleet(watched.snapshot()))
+
+    manager.add_metrics(collect)
+
+
+def _metrics_of(fleet: Fleet) -> Iterator[Metric]:
+    """A Node lists only volumes that are attached, so its agent cannot count those of a driver that needs no attach."""
+    unattached = [driver for driver, spec in fleet.snapshot.csidrivers.items() if not spec.needs_attach]
+    used: Samples = {
+        (name, driver): usage.used(driver)
+        for name, usage in fleet.nodes.items()
+        for driver in unattached
+        if usage.limit(driver) is not None
+    }
+    yield gauge("unattached_slots_used", "Pods' volumes of a driver that needs no attach.", ["node", "driver"], used)

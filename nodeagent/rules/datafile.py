@@ -1,0 +1,65 @@
+"""Checks a YAML document against a model, with errors that name the line and the field."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import pydantic
+from pydantic_core import ErrorDetails
+
+from nodeagent.base.yamltext import Located, TextError, read_documents
+from nodeagent.rules.strict import FieldError, Strict
+
+_PLAIN_WORDS = {
+    "missing": "is required",
+    "model_type": "must be a mapping of fields",
+    "dict_type": "must be a mapping",
+    "list_type": "must be a list",
+    "string_type": "must be a single value",
+    "int_type": "must be a whole number",
+    "int_parsing": "must be a whole number",
+}
+
+M = TypeVar("M", bound=Strict)
+
+
+class FileError(ValueError):
+    def __init__(self, errors: list[TextError]) -> None:
+        more = f" (and {len(errors) - 1} more)" if len(errors) > 1 else ""
+        super().__init__(f"{errors[0]}{more}")
+        self.errors = errors
+
+
+def parse_file(text: bytes, model: type[M]) -> M:
+    """For a file of one document. Raises FileError."""
+    try:
+        documents = [document for document in read_documents(text) if document.data is not None]
+        if len(documents) != 1 or not isinstance(documents[0].data, dict):
+            raise TextError(1, "expected one mapping of fields, starting with `version: 1`")
+        return model.model_validate(documents[0].data)
+    except TextError as error:
+        raise FileError([error]) from None
+    except pydantic.ValidationError as invalid:
+        raise FileError([_describe(details, documents[0]) for details in invalid.errors()]) from None
+
+
+def path_and_message(details: ErrorDetails) -> tuple[tuple[str | int, ...], str]:
+    path = tuple(step for step in details["loc"] if step != "[key]")
+    cause = details.get("ctx", {}).get("error")
+    if isinstance(cause, FieldError):
+        return (*path, cause.field), str(cause)
+    if cause:
+        return path, str(cause)
+    return path, with_input(_PLAIN_WORDS.get(details["type"], details["msg"].replace("Input should", "must")), details)
+
+
+def with_input(message: str, details: ErrorDetails) -> str:
+    return f"{message}, not {details['input'][:40]!r}" if isinstance(details["input"], str) else message
+
+
+def field_text(path: Sequence[str | int]) -> str:
+    return f"field {'.'.join(map(str, path))[:80]!r}"
+
+
+def _describe(details: ErrorDetails, document: Located) -> TextError:
+    path, message = path_and_message(details)
+    return TextError(document.line_of(path), f"{field_text(path)}: {message}" if path else message)

@@ -1,0 +1,99 @@
+"""The agent learns from refusals, and `status` names what they leave stuck."""
+
+import json
+
+from nodeagent.base.names import EBS, INSTANCE_TYPE_LABEL
+from tests.lab import chart
+from tests.lab.attaching import Cloud
+from tests.lab.history import History
+from tests.lab.waiting import wait_for
+
+AWS_FULL = "rpc error: code = Internal desc = AttachmentLimitExceeded: no more\x1b[2J " + "x" * 900
+
+
+def problems(lab):
+    shown = json.loads(lab.cli("status", "-ojson").stdout)
+    return {problem["kind"]: problem for problem in shown["problems"]}
+
+
+def test_a_refusal_becomes_the_limit_until_more_attach(attaching_lab):
+    cloud = Cloud(attaching_lab, EBS)
+    cloud.attacher.refusal = (None, AWS_FULL)
+    node = cloud.node(holds=5, labels={INSTANCE_TYPE_LABEL: "x1.big"})
+    cloud.fill(node, 5)
+    agent = node.start_agent()
+    cloud.workload("StatefulSet", "db", node)
+    wait_for(lambda: (node.limit(), node.count(), node.reason()), (5, 5, "Enforced"))
+    assert "refuses more than 5 volumes: rpc error" in wait_for(lambda: node.events("LimitLearned"))[0]
+    assert agent.metric("learned_slots", driver=EBS) == 5
+    assert agent.metric("attaches_failing", driver=EBS, cause="full") == 1
+    assert "-251  learned: the cloud refused a volume with 5 attached" in attaching_lab.cli("explain", node.name).stdout
+
+    named = problems(attaching_lab)
+    assert named["LimitLearned"]["rule"] == f'{{driver: {EBS}, instanceTypes: ["x1.big"], limit: 5}}'
+    stuck = named["PodStuck"]["message"]
+    assert ("no more\\x1b[2J" in stuck, "x" * 700 in stuck) == (True, False)
+    assert stuck.endswith(
+        f"Run `kubectl delete pod -n {cloud.namespace} db-0`. The node's count keeps it from returning"
+    )
+
+    agent.kill()
+    with History(node) as history:
+        node.start_agent().wait_for_scans()
+    assert history.numbers == {5}
+    cloud.attacher.capacity[node.name] = 6
+    wait_for(lambda: (node.count(), node.report().get("ceilings")), (256, None))
+
+
+def test_a_refusal_that_ends_when_a_detach_does_teaches_nothing(attaching_lab):
+    cloud = Cloud(attaching_lab)
+    node = cloud.node(holds=5)
+    cloud.fill(node, 4)
+    leaving = cloud.fill(node, 1)
+    agent = node.start_agent()
+    cloud.attacher.stalled_detaches.add(
+        cloud.volume_of(leaving["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"])
+    )
+    attaching_lab.delete(leaving)
+    wait_for(lambda: len(node.read()["status"]["volumesAttached"]), 4)
+
+    with History(node, cloud.driver) as history:
+        cloud.workload("StatefulSet", "db", node)
+        wait_for(lambda: len(cloud.attacher.refused_at[cloud.volume_of("v0-db-0")]), 4)
+        assert agent.metric("attaches_failing", driver=cloud.driver, cause="full") == 1
+        cloud.attacher.stalled_detaches.clear()  # The error now stands for 8 s on a node that has room.
+        wait_for(lambda: cloud.places("db"), [(node.name, "Running")])
+    assert (history.numbers, node.events("LimitLearned")) == ({256}, [])
+
+
+def test_other_errors_are_reported_and_an_admin_can_teach_the_message(attaching_lab):
+    lab, cloud = attaching_lab, Cloud(attaching_lab)
+    cloud.attacher.refusal = (13, "rpc error: code = Internal desc = Out of bays")
+    node = cloud.node(holds=2)
+    cloud.fill(node, 2)
+    agent = node.start_agent()
+    cloud.workload("ReplicaSet", "web", node)
+    wait_for(lambda: agent.metric("attaches_failing", driver=cloud.driver, cause="other"), 1)
+    assert problems(lab).keys() == {"AttachFailing"}
+
+    agent.kill()
+    (config_map,) = chart.render({"refusals": {cloud.driver: ["out of bays"]}}, "--show-only=templates/refusals.yaml")
+    lab.apply(config_map)
+    assert f"So run `kubectl cordon {node.name}`" in problems(lab)["PodStuck"]["message"]
+    (lab.folder / "refusals.yaml").write_text(config_map["data"]["refusals.yaml"])
+    node.start_agent(f"--refusals={lab.folder}/refusals.yaml")
+    wait_for(lambda: node.count(cloud.driver), 2)
+    assert node.run_once("--no-learn", "--dry-run").stdout.endswith("=256\n")
+
+
+def test_nothing_is_asked_while_nothing_is_pending(attaching_lab):
+    cloud = Cloud(attaching_lab)
+    node = cloud.node()
+    cloud.fill(node, 2)
+    leaving = cloud.fill(node, 1)
+    agent = node.start_agent()
+    attaching_lab.delete(leaving)
+    wait_for(lambda: agent.metric("slots_used", driver=cloud.driver), 2)
+    before = len(agent.requests())
+    agent.wait_for_scans(10)
+    assert [request["requestURI"] for request in agent.requests()[before:]] == []

@@ -1,0 +1,171 @@
+"""Workloads whose volumes go through the real attach/detach controller.
+
+A sandbox has room for one kubelet. On other nodes `NodeStatuses` writes what the attach/detach controller needs of one.
+"""
+
+import contextlib
+import json
+import time
+
+from nodeagent.base.objects import is_terminating, name_of
+from nodeagent.controller.lease import leases_in
+from nodeagent.kube.api import STRATEGIC, in_namespace
+from tests.lab.attacher import Attacher
+from tests.lab.chart import NAMESPACE
+from tests.lab.controller import Controller
+from tests.lab.lab import plane_with_chart
+from tests.lab.waiting import repeating, wait_for
+from tests.lab.workloads import CLAIM_SPEC, Workloads, claim_object, pod_object, volume_object
+
+CONTROLLERS = ("attachdetach", "statefulset", "replicaset", "job", "daemonset")
+MANAGED = {"volumes.kubernetes.io/controller-managed-attach-detach": "true"}
+IGNORING_EVICTIONS = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
+
+
+@contextlib.contextmanager
+def attaching_plane(flavour):
+    with plane_with_chart(flavour) as plane:
+        plane.start_controller_manager(*CONTROLLERS)
+        yield plane
+
+
+def start_rescue(lab, *flags, replicas=1, dry_run=False):
+    """Its webhook is a holder too."""
+    flag = "--rescue-dry-run" if dry_run else "--rescue"
+    controller = Controller(lab, {"rescue": {"enabled": True, "dryRun": dry_run}}, [flag, *flags])
+    lab.cleanup.callback(lab.api.delete, f"{leases_in(NAMESPACE)}/volume-limits-controller")
+    controller.start(replicas).leader()
+    return controller
+
+
+class NodeStatuses:
+    """Lists the volumes of each node's pods as in use, starts a pod once they are attached, and ends a deleted one."""
+
+    def __init__(self, cloud):
+        self.nodes = {}
+        self.paused = False
+        self._cloud = cloud
+        self._api = cloud.lab.plane.kubelet_api
+        self._in_use = {}
+        self._deleted_at = {}
+        cloud.lab.cleanup.enter_context(repeating(self._sync))
+
+    def _sync(self):
+        if self.paused:
+            return
+        in_use = {name: set() for name in list(self.nodes)}
+        for pod in self._cloud.pods():
+            node, path = pod["spec"].get("nodeName"), f"{self._cloud.pods_path}/{name_of(pod)}"
+            if node not in in_use:
+                continue
+            volumes = {volume["persistentVolumeClaim"]["claimName"] for volume in pod["spec"]["volumes"]}
+            volumes = set(map(self._cloud.volume_of, volumes))
+            in_use[node] |= volumes
+            if is_terminating(pod) and self._has_stopped(pod):
+                self._api.patch(f"{path}/status", {"status": {"phase": "Failed"}})
+                self._api.delete(f"{path}?gracePeriodSeconds=0&")
+            elif pod["status"]["phase"] == "Pending" and volumes <= self._cloud.attacher.held[node]:
+                status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+                self._api.patch(f"{path}/status", {"status": status}, STRATEGIC)
+        for name, volumes in in_use.items():
+            if volumes != self._in_use.get(name):
+                self.nodes[name].list_volumes(self._cloud.driver, in_use=sorted(volumes))
+                self._in_use[name] = volumes
+
+    def _has_stopped(self, pod):
+        """A kubelet takes a while, in which a ReplicaSet's next pod is already being placed."""
+        return time.monotonic() > self._deleted_at.setdefault(pod["metadata"]["uid"], time.monotonic()) + 1
+
+
+class Cloud(Workloads):
+    """A namespace, and a CSI driver that no table knows. It says 256."""
+
+    def __init__(self, lab, driver=None, namespace=None):
+        super().__init__(lab, namespace or lab.unique("shop"))
+        lab.create("v1", "Namespace", {"name": self.namespace})
+        self.driver = driver or f"{lab.unique('disks')}.example"
+        self.attacher = Attacher(lab, self.driver)
+        self.statuses = NodeStatuses(self)
+        lab.cleanup.callback(lab.api.delete, f"{self.pods_path}?gracePeriodSeconds=0&")
+
+    def node(self, holds=None, **options):
+        node = self.lab.node(**options)
+        self.lab.api.patch(node.path, {"metadata": {"annotations": MANAGED}})
+        node.add_driver(self.driver, answer=256)
+        self.statuses.nodes[node.name] = node
+        if holds is not None:
+            self.attacher.capacity[node.name] = holds
+        return node
+
+    def fill(self, node, volumes):
+        """Returns the pod, once the Node lists its volumes as attached."""
+        before = len(node.read()["status"].get("volumesAttached", ()))
+        pod = self.lab.apply(
+            pod_object(self.namespace, self.lab.unique("filler"), **self._spec(node, volumes), nodeName=node.name)
+        )
+        wait_for(lambda: len(node.read()["status"].get("volumesAttached", ())), before + volumes)
+        return pod
+
+    def volume_of(self, claim):
+        return f"{self.namespace}-{claim}"
+
+    def bound_claim(self, name=None, **volume_spec):
+        name = name or self.lab.unique("data")
+        volume = self.volume_of(name)
+        claim = self.lab.apply(claim_object(self.namespace, name, volume))
+        reference = {"namespace": self.namespace, "name": name, "uid": claim["metadata"]["uid"]}
+        source = {"csi": {"driver": self.driver, "volumeHandle": volume}, "claimRef": reference, **volume_spec}
+        self.lab.apply(volume_object(volume, source))
+        path = in_namespace(self.namespace, "persistentvolumeclaims", f"{name}/status")
+        self.lab.api.patch(path, {"status": {"phase": "Bound"}})
+        return name
+
+    def bare_pod(self, name, node):
+        return self.lab.apply(pod_object(self.namespace, name, **self._spec(node, 1)))
+
+    def workload(self, kind, name, node, labels=None, template=None, **spec):
+        """One pod with one claim, for which `node` scores best."""
+        labels = {"app": name} | (labels or {})
+        pod_spec = pod_object("", "", **self._spec(node, 0 if kind == "StatefulSet" else 1) | (template or {}))["spec"]
+        if kind == "StatefulSet":
+            for number in range(spec.get("replicas", 1)):
+                self.bound_claim(f"v0-{name}-{number}")
+            spec |= {"volumeClaimTemplates": [{"metadata": {"name": "v0"}, "spec": CLAIM_SPEC}], "serviceName": name}
+            pod_spec["containers"][0]["volumeMounts"] = [{"name": "v0", "mountPath": "/v0"}]
+        if kind == "Job":
+            pod_spec["restartPolicy"] = "Never"
+        else:
+            spec["selector"] = {"matchLabels": {"app": name}}
+        spec["template"] = {"metadata": {"labels": labels}, "spec": pod_spec}
+        metadata = {"name": name, "namespace": self.namespace}
+        return self.lab.create("batch/v1" if kind == "Job" else "apps/v1", kind, metadata, spec=spec)
+
+    def pods_of(self, name):
+        pods = self.lab.api.items(self.pods_path, labelSelector=f"app={name}")
+        return [pod for pod in pods if not is_terminating(pod) and pod["status"]["phase"] != "Failed"]
+
+    def places(self, name):
+        return [(pod["spec"].get("nodeName"), pod["status"]["phase"]) for pod in self.pods_of(name)]
+
+    def events(self, reason):
+        events = self.lab.api.items(in_namespace(self.namespace, "events"), fieldSelector=f"reason={reason}")
+        return sorted((event["involvedObject"]["name"], event["message"]) for event in events)
+
+    def evictions(self):
+        """The pods that the API server's audit log shows as evicted, once for each time."""
+        lines = (self.lab.plane.folder / "audit.log").read_text().splitlines(keepends=True)
+        entries = (json.loads(line) for line in lines if f"/{self.namespace}/pods/" in line and line.endswith("}\n"))
+        evicted = (entry for entry in entries if entry["objectRef"].get("subresource") == "eviction")
+        return sorted(entry["objectRef"]["name"] for entry in evicted if entry["responseStatus"]["code"] < 300)
+
+    def _spec(self, node, volumes):
+        """A real kubelet passes over a volume that no container mounts."""
+        mounts = [{"name": f"v{index}", "mountPath": f"/v{index}"} for index in range(volumes)]
+        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.name]}]}
+        preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": term}]}
+        return {
+            "volumes": [self.bound_claim() for _ in range(volumes)],
+            "containers": [{"name": "main", "image": "none", "imagePullPolicy": "Never", "volumeMounts": mounts}],
+            "affinity": {"nodeAffinity": preferred},
+            "terminationGracePeriodSeconds": 30,
+        }

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from nodeagent.agent.cluster import Cluster
 from nodeagent.agent.pacing import Task, Wakeup
@@ -10,6 +11,14 @@ from nodeagent.agent.sources import Scan
 from nodeagent.findings import Failure, Finding, Reading
 from nodeagent.limits.ownership import Ownership
 from nodeagent.limits.volumes import ListedHandles, attachment_state
+
+
+class _Settled(NamedTuple):
+    """A result that time alone cannot change. Most rescans end here."""
+
+    scanned: tuple[Reading, ...]
+    volumes: Mapping[str, ListedHandles]
+    sifted: list[Reading]
 
 
 class ForeignDisks:
@@ -20,9 +29,18 @@ class ForeignDisks:
         self._ownership: dict[tuple[str, str], Ownership] = {}  # By part and CSI driver.
         self._lookups = Task("read a VolumeAttachment", wakeup)
         self._failing_since: float | None = None
+        self._settled: _Settled | None = None
 
     def sift(self, scan: Scan, volumes: Mapping[str, ListedHandles], remembered: Sequence[Finding]) -> list[Reading]:
         """`remembered` is the driver's last good findings."""
+        if self._settled and (self._settled.scanned, self._settled.volumes) == (scan.readings, volumes):
+            return self._settled.sifted
+        sifted = self._sift(scan, volumes, remembered)
+        is_settled = self.next_scan is None and not self._lookups.error and not self._cluster.nodes.error
+        self._settled = _Settled(scan.readings, volumes, sifted) if is_settled else None
+        return sifted
+
+    def _sift(self, scan: Scan, volumes: Mapping[str, ListedHandles], remembered: Sequence[Finding]) -> list[Reading]:
         readings: list[Reading] = []
         next_scans = []
         for reading in scan.readings:

@@ -17,6 +17,7 @@ class InstalledDriver:
         self._entry = entry
         self._driver: Driver | None = None
         self._last_error: BaseException | None = None
+        self._checked: tuple[Reading, ...] | None = None
 
     def load(self) -> Driver:
         self._driver = driver = self._driver or self._entry.load()()
@@ -41,10 +42,11 @@ class InstalledDriver:
     def _inspect(self, node: NodeView, landmarks: Landmarks) -> tuple[Reading, ...]:
         driver = self.load()
         if getattr(driver, "reads_sysfs", True):
-            # On both sides, since sysfs may go or come back in mid-scan.
             landmarks.check()
             readings = tuple(driver.inspect(node))
-            landmarks.check()
+            if readings != self._checked:  # sysfs may have gone in mid-scan.
+                landmarks.check()
+                self._checked = readings
         else:
             readings = tuple(driver.inspect(node))
         for reading in readings:

@@ -21,7 +21,6 @@ from nodeagent.kube.api import Api, ApiError
 from nodeagent.kube.events import Event
 from nodeagent.limits.report import EMPTY_REPORT, Report
 from nodeagent.limits.report_format import readable_report
-from nodeagent.limits.volumes import listed_volumes
 
 log = logging.getLogger(__name__)
 
@@ -128,7 +127,7 @@ class Agent:
     def _current_state(self, report: Report | None) -> AgentState:
         return AgentState(
             report=report,
-            volumes=listed_volumes(self.cluster.node or {}),
+            volumes=self._reporter.volumes,
             attaches=self._learner.outcomes,
             sources_up=self._reporter.inputs.up | {"api": self.api_problem is None},
             source_durations={source.name: source.duration for source in self._reporter.sources},

@@ -26,7 +26,8 @@ class Publisher:
 
     def publish(self, node: Json, report: Report, verdicts: Mapping[str, Verdict | None]) -> bool:
         """Whether the Node now holds the report."""
-        stored = storable(report)
+        # One that the Node already holds has been found to fit.
+        stored = report if report == readable_report(node) else storable(report)
         patch = status_patch(node, readable_report(node), stored, condition_for(verdicts))
         if not patch:
             self.task.error, self._announced = None, stored

@@ -24,11 +24,14 @@ from nodeagent.limits.report_format import readable_report
 from nodeagent.limits.volumes import ListedHandles, listed_volumes
 from nodeagent.rules.rule import NodeIdentity
 
+WAIT_FOR_QUICK_ANSWERS = 0.05  # Most come within milliseconds, and one pass then does for them all.
+
 
 class Reporter:
     def __init__(self, cluster: Cluster, options: AgentOptions, wakeup: Wakeup, learner: Learner) -> None:
         self.sources = installed_sources(wakeup.now)
         self.inputs = Inputs({})
+        self.volumes: Mapping[str, ListedHandles] = {}
         self._cluster = cluster
         self._options = options
         self._wakeup = wakeup
@@ -49,6 +52,7 @@ class Reporter:
         if self._asked_with is None:
             self._recall(node, csinode)
         view, volumes = self._view(node, csinode), listed_volumes(node)
+        self.volumes = volumes
         self._ask_if_due(view, volumes)
         readings = {source.name: self._readings(source, view, volumes) for source in self.sources}
 
@@ -121,12 +125,13 @@ class Reporter:
         self._asked_with = (view, volumes)
         self._next_rescan = time.monotonic() + self._options.rescan_interval
         self._wakeup.at(self._next_rescan)
+        idle = [source for source in self.sources if source.deadline is None]
         for source in self.sources:
             self._ask(source, view)
-        # Later each answer wakes the loop as it comes. But a first limit from half the sources would be too high.
-        if is_first:
-            for source in self.sources:
-                source.wait(math.inf)
+        # A first limit from half the sources would be too high. Later a slow answer wakes the loop when it comes.
+        until = math.inf if is_first else time.monotonic() + WAIT_FOR_QUICK_ANSWERS
+        for source in idle:
+            source.wait(until)
 
     def _ask(self, source: Source, view: NodeView) -> None:
         source.ask(replace(view, previous=self._last_good(source)), self._landmarks)

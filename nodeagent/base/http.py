@@ -42,7 +42,7 @@ def serve(host: str, port: int, collector: Collector, unhealthy: Check, unready:
     registry = CollectorRegistry()
     registry.register(collector)
     ProcessCollector(registry=registry)
-    metrics_app = make_wsgi_app(registry)
+    metrics_app = make_wsgi_app(registry, disable_compression=True)
     checks = {"/healthz": unhealthy, "/readyz": unready}
 
     def app(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:

@@ -24,7 +24,7 @@ class Landmarks:
 
     def check(self) -> None:
         """Raises OSError where sysfs cannot be trusted."""
-        filled = {folder for folder in FOLDERS if _has_entries(self._root / folder)}
+        filled = {folder for folder in FOLDERS if _has_entries(f"{self._root}/{folder}")}
         filled |= {file for file in FILES if sysfs.read(self._root, file)}
         # With no such folder at all, sysfs was left out on purpose.
         if not filled and (self.seen or (self._root / SYS).exists()):
@@ -45,7 +45,7 @@ class Landmarks:
         return False
 
 
-def _has_entries(folder: Path) -> bool:
+def _has_entries(folder: str) -> bool:
     try:
         with os.scandir(folder) as entries:
             return any(entries)

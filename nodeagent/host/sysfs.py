@@ -10,9 +10,13 @@ _VANISHED = (errno.ENOENT, errno.ENODEV, errno.ENXIO)
 
 
 def read(*path: str | Path) -> str:
+    """With no file object, which would double the cost of a scan."""
     try:
-        with open(os.path.join(*path), "rb", buffering=0) as file:
-            return file.read(65536).decode(errors="replace").strip()
+        descriptor = os.open("/".join(map(str, path)), os.O_RDONLY)
+        try:
+            return os.read(descriptor, 65536).decode(errors="replace").strip()
+        finally:
+            os.close(descriptor)
     except OSError as error:
         if error.errno in _VANISHED:
             return ""

@@ -4,8 +4,9 @@ import contextlib
 import sys
 from pathlib import Path
 
-import drivers  # noqa: F401  Imported before this repository's own can be found.
 from nodeagent.ownership import Ownership, Volumes
+
+import drivers  # noqa: F401  Imported before this repository's own can be found.
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 

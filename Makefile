@@ -11,9 +11,9 @@ NODE_PYTEST := $(BIN)/python -m tests.lab.sandbox -c pass && \
 demo: .venv/ready
 	@$(BIN)/python -m tests.lab.demo
 
-# Those that need neither a cluster nor a cloud's SDK.
+# Those that need neither a cluster nor a cloud's SDK, less the long simulation of disks.
 test-unit: .venv/ready
-	$(PYTEST) -m "not slow" --ignore=tests/unit/test_cloud_api.py tests/unit
+	$(PYTEST) -m "not slow" -k "not every_foreign_disk_counts_in_time" --ignore=tests/unit/test_cloud_api.py tests/unit
 
 # Unit tests, and tests against a real control plane.
 test: .venv/ready

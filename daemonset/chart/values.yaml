@@ -32,7 +32,7 @@ agent:
   extraEnv: []
   metricsPort: 9736
   resources:
-    requests: {cpu: 5m, memory: 80Mi}
+    requests: {cpu: 5m, memory: 64Mi}
     limits: {memory: 320Mi}  # Leaves room for the short-lived process behind cloudApi.
   priorityClassName: system-node-critical
   nodeSelector: {kubernetes.io/os: linux}

@@ -267,7 +267,7 @@ spec:
             memory: 320Mi
           requests:
             cpu: 5m
-            memory: 80Mi
+            memory: 64Mi
         securityContext:
           runAsUser: 0
           runAsGroup: 0

@@ -42,16 +42,22 @@ class InstalledDriver:
     def _inspect(self, node: NodeView, landmarks: Landmarks) -> tuple[Reading, ...]:
         driver = self.load()
         if getattr(driver, "reads_sysfs", True):
-            landmarks.check()
-            readings = tuple(driver.inspect(node))
-            if readings != self._checked:  # sysfs may have gone in mid-scan.
-                landmarks.check()
-                self._checked = readings
+            readings = self._inspect_sysfs(driver, node, landmarks)
         else:
             readings = tuple(driver.inspect(node))
         for reading in readings:
             if not isinstance(reading, Reading):
                 raise TypeError(f"inspect returned a {type(reading).__name__}, not a Finding or a Failure")
+        return readings
+
+    def _inspect_sysfs(self, driver: Driver, node: NodeView, landmarks: Landmarks) -> tuple[Reading, ...]:
+        if self._checked == () and not tuple(driver.inspect(node)):  # Another platform's driver has nothing to lose.
+            return ()
+        landmarks.check()
+        readings = tuple(driver.inspect(node))
+        if readings != self._checked:  # sysfs may have gone in mid-scan.
+            landmarks.check()
+            self._checked = readings
         return readings
 
 

@@ -2,39 +2,57 @@
 
 import socket
 import threading
-from collections.abc import Callable, Iterable
-from socketserver import ThreadingMixIn
+from collections.abc import Callable
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
 from typing import Any
-from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
-from wsgiref.types import StartResponse, WSGIEnvironment
 
-from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 Check = Callable[[], str | None]  # Gives the problem, if there is one.
 
 
-class _Handler(WSGIRequestHandler):
+class _Server(ThreadingTCPServer):
+    """HTTPServer would look the host's name up in DNS, and the product talks to no one but the API server."""
+
+    daemon_threads = True
+    allow_reuse_address = True
+
+    def __init__(self, host: str, port: int, registry: CollectorRegistry, checks: dict[str, Check]) -> None:
+        both_families = not host and socket.has_dualstack_ipv6()
+        self.address_family = socket.AF_INET6 if ":" in host or both_families else socket.AF_INET
+        self.registry = registry
+        self.checks = checks
+        super().__init__((host, port), _Handler)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
     timeout = 10
+    wbufsize = -1  # One packet for each answer.
+
+    def do_GET(self) -> None:
+        path = self.path.partition("?")[0]
+        if path == "/metrics":
+            encode, content_type = choose_encoder(self.headers.get("Accept", ""))
+            self._answer(200, encode(self.server.registry), content_type)
+        elif path in self.server.checks:
+            problem = self.server.checks[path]()
+            self._answer(503 if problem else 200, f"{problem or 'ok'}\n".encode())
+        else:
+            self._answer(404, b"try /metrics, /healthz or /readyz\n")
 
     def log_message(self, format: str, *args: Any) -> None:
         """Probes and scrapes are not news."""
 
-
-class _Server(ThreadingMixIn, WSGIServer):
-    daemon_threads = True
-
-    def __init__(self, host: str, port: int) -> None:
-        both_families = not host and socket.has_dualstack_ipv6()
-        self.address_family = socket.AF_INET6 if ":" in host or both_families else socket.AF_INET
-        super().__init__((host, port), _Handler)
-
-    def server_bind(self) -> None:
-        # The stock method looks the host's name up in DNS, and the product talks to no one but the API server.
-        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self.socket.bind(self.server_address)
-        self.server_name, self.server_port = self.socket.getsockname()[:2]
-        self.setup_environ()
+    def _answer(self, status: int, body: bytes, content_type: str = "text/plain; charset=utf-8") -> None:
+        self.send_response_only(status)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
 
 
 def serve(host: str, port: int, collector: Collector, unhealthy: Check, unready: Check) -> None:
@@ -42,21 +60,6 @@ def serve(host: str, port: int, collector: Collector, unhealthy: Check, unready:
     registry = CollectorRegistry()
     registry.register(collector)
     ProcessCollector(registry=registry)
-    metrics_app = make_wsgi_app(registry, disable_compression=True)
-    checks = {"/healthz": unhealthy, "/readyz": unready}
-
-    def app(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        path = environ["PATH_INFO"]
-        if path == "/metrics":
-            return metrics_app(environ, start_response)  # type: ignore[no-any-return]
-        status, text = "404 Not Found", "try /metrics, /healthz or /readyz"
-        if path in checks:
-            problem = checks[path]()
-            status, text = ("503 Service Unavailable", problem) if problem else ("200 OK", "ok")
-        start_response(status, [("Content-Type", "text/plain; charset=utf-8")])
-        return [f"{text}\n".encode()]
-
-    server = _Server(host, port)
-    server.set_app(app)
+    server = _Server(host, port, registry, {"/healthz": unhealthy, "/readyz": unready})
     # The default poll interval would wake the process twice a second.
     threading.Thread(target=server.serve_forever, args=(3600,), name="metrics", daemon=True).start()

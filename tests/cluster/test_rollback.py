@@ -9,6 +9,7 @@ from nodeagent.base.names import AZURE, EBS, GCE
 from nodeagent.base.values import to_json
 from nodeagent.limits.report_schema import StoredReport
 from tests.lab import REPOSITORY, chart, released
+from tests.lab.attaching import Cloud
 from tests.lab.control_plane import IMMUTABLE_WITH_POLICY, MUTABLE
 from tests.lab.history import History
 from tests.lab.process import VOLUME_LIMITS
@@ -89,6 +90,20 @@ def test_an_upgrade_and_a_rollback_under_a_broken_rule_move_no_limit(any_lab):
                 assert all("limit" in lab.cli("explain", node.name, program=reader).stdout for node in limits)
     assert {key: history.numbers for key, history in histories.items()} == {key: {key[0]} for key in histories}
 
-    # Whatever is added to the report must show up in this test. `held` is as old as the frozen report.
+    # Whatever is added to the report must show up in this test or the next. `held` is as old as the frozen report.
     every_key = to_json(StoredReport(1, (), ())).keys()
-    assert every_key - keys_stored - frozen("report-v1.json").keys() == {"held"}
+    assert every_key - keys_stored - frozen("report-v1.json").keys() == {"held", "ceilings"}
+
+
+def test_the_released_commit_reads_a_report_with_a_learned_ceiling(attaching_lab):
+    """It knows no ceilings, so it goes back to the CSI driver's answer."""
+    lab, cloud = attaching_lab, Cloud(attaching_lab)
+    node = cloud.node(holds=2)
+    cloud.fill(node, 2)
+    agent = node.start_agent()
+    cloud.workload("StatefulSet", "db", node)
+    wait_for(lambda: node.report().get("ceilings"))
+    agent.stop()
+    assert f"{cloud.driver}: limit 2" in lab.cli("explain", node.name, program=released.program()).stdout
+    assert node.start_agent(program=released.program()).metric("unreadable_reports_total") == 0
+    wait_for(lambda: node.count(cloud.driver), 256)

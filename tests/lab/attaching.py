@@ -13,6 +13,7 @@ from nodeagent.kube.api import STRATEGIC, in_namespace
 from tests.lab.attacher import Attacher
 from tests.lab.chart import NAMESPACE
 from tests.lab.controller import Controller
+from tests.lab.kubelet import KubeletNode
 from tests.lab.lab import plane_with_chart
 from tests.lab.waiting import repeating, wait_for
 from tests.lab.workloads import CLAIM_SPEC, Workloads, claim_object, pod_object, volume_object
@@ -169,3 +170,24 @@ class Cloud(Workloads):
             "affinity": {"nodeAffinity": preferred},
             "terminationGracePeriodSeconds": 30,
         }
+
+
+def full_kubelet_node(cloud, holds, **options):
+    """Its driver has an update period, which the kubelet's own remedy needs."""
+    node = KubeletNode(cloud.lab, **options)
+    node.add_driver(cloud.driver, answer=256, nodeAllocatableUpdatePeriodSeconds=60)
+    cloud.attacher.capacity[node.name] = holds
+    cloud.fill(node, holds)
+    return node
+
+
+def seconds_until_replaced(cloud, name, pod):
+    """From the first refusal of a pod's volume until its workload has another pod that is bound."""
+    volume = cloud.volume_of(pod["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"])
+
+    def is_replaced():
+        others = (other for other in cloud.pods_of(name) if other["metadata"]["uid"] != pod["metadata"]["uid"])
+        return any(other["spec"].get("nodeName") for other in others)
+
+    wait_for(is_replaced, timeout=240)
+    return time.monotonic() - cloud.attacher.refused_at[volume][0]

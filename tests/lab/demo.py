@@ -1,14 +1,15 @@
-"""`make demo`: the real agent, API server and scheduler, with a simulated EC2 host and CSI plugin."""
+"""`make demo`: the real product and control plane, with simulated hosts, CSI plugins and attacher."""
 
 from nodeagent.base.names import EBS
+from tests.lab.attaching import Cloud, attaching_plane, start_rescue
 from tests.lab.control_plane import MUTABLE
-from tests.lab.lab import Lab, plane_with_chart
+from tests.lab.lab import Lab
 from tests.lab.waiting import wait_for
 
 PODS = 28
 
 
-def demo(lab):
+def known_machine(lab):
     node = lab.ec2_node("m5.large", interfaces=3, disks=2, name="ip-10-0-1-17")
     node.add_driver(EBS, answer=26)
 
@@ -33,7 +34,29 @@ def demo(lab):
     print(lab.cli("status").stdout, end="")
 
 
+def unknown_cloud(lab):
+    print("\nA cloud that no table knows holds 5 volumes a node, and its CSI driver says 256. Rescue is on.\n")
+    start_rescue(lab)
+    cloud = Cloud(lab, "disks.example", "shop")
+    full, other = cloud.node(holds=5, name="full"), cloud.node(name="spare")
+    cloud.fill(full, 5)
+    full.start_agent()
+    cloud.workload("StatefulSet", "db", full)
+
+    def show(step, seen):
+        print(f"  {step:<44} {seen}", flush=True)
+
+    wait_for(lambda: cloud.attacher.refused_at)
+    show("A sixth volume is refused:", f"db-0 hangs on the node {cloud.places('db')[0][0]}")
+    wait_for(lambda: full.count(cloud.driver), 5)
+    show("The agent learns from that:", f"the node's count is {full.count(cloud.driver)}")
+    wait_for(lambda: cloud.places("db"), [(other.name, "Running")])
+    show(f"The controller evicts {', '.join(cloud.evictions())}:", f"it runs on the node {other.name}")
+
+
 if __name__ == "__main__":
-    print(f"Starting etcd, kube-apiserver and kube-scheduler {MUTABLE.version} on loopback\n", flush=True)
-    with plane_with_chart(MUTABLE) as plane, Lab(plane) as lab:
-        demo(lab)
+    print(f"Starting etcd and a Kubernetes {MUTABLE.version} control plane on loopback\n", flush=True)
+    with attaching_plane(MUTABLE) as plane:
+        for act in (known_machine, unknown_cloud):
+            with Lab(plane) as lab:
+                act(lab)

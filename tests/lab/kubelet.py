@@ -60,9 +60,10 @@ def containerd():
 class KubeletNode(Node):
     """A node that a real kubelet registers. Its sysfs is still simulated."""
 
-    def __init__(self, lab, taints=()):
+    def __init__(self, lab, taints=(), status_seconds=2):
         _assert_in_sandbox()
         super().__init__(lab, lab.unique("node"), Host(lab.folder / "host"))
+        self._status_seconds = status_seconds
         self._taints = [{"key": key, "effect": "NoSchedule"} for key in taints]
         self.host.kubelet_dir.parent.mkdir(parents=True)
         self.host.kubelet_dir.symlink_to(KUBELET_DIR)
@@ -90,7 +91,7 @@ class KubeletNode(Node):
             "evictionHard": {"memory.available": "1Mi"},
             "resolvConf": "",
             "volumePluginDir": "/run/volume-plugins",
-            "nodeStatusUpdateFrequency": "2s",
+            "nodeStatusUpdateFrequency": f"{self._status_seconds}s",
             "registerWithTaints": self._taints,
         }
         path = self.lab.folder / "kubelet.json"

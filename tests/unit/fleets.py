@@ -3,12 +3,17 @@
 from nodeagent.base import names
 from nodeagent.base.names import EBS
 from nodeagent.fleet.nodes import CsiNode, Node
-from nodeagent.fleet.pods import Pod
+from nodeagent.fleet.pods import Constraints, Pod
+from nodeagent.fleet.selectors import selector_of_labels
 from nodeagent.fleet.snapshot import Snapshot
 from nodeagent.fleet.storage import Claim, PersistentVolume, PodVolume, Volume
 from nodeagent.fleet.usage import Fleet
+from nodeagent.limits.attachments import AttachError, Attachment
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import ENFORCED
+
+NOW = 1_000_000
+FULL, THROTTLED, NO_ANSWER = "AttachmentLimitExceeded", "RequestLimitExceeded", ""
 
 
 def node(name="a", limit=2, verdict=ENFORCED, **fields):
@@ -20,16 +25,28 @@ def pod(name, claims, node_name="a", **fields):
     return Pod(f"shop/{name}", node_name, tuple(PodVolume(f"shop/{claim}") for claim in claims), **fields)
 
 
+def selecting(**labels):
+    return Constraints((selector_of_labels(labels),))
+
+
 def rules(text, labelled=True):
     labels = {names.OVERRIDES_LABEL: ""} if labelled else {}
     return {"metadata": {"name": "rules", "labels": labels}, "data": {"key": f"rules: [{text}]"}}
 
 
-def fleet(nodes=None, pods=(), agents=True, **fields):
-    """Unless told otherwise, each node has an agent and a count that is its limit."""
+def attachment(volume, node_name="a", error=None, age=0, **fields):
+    """Attached unless it has an error. The snapshot is taken at NOW."""
+    failure = AttachError(error, None, NOW) if error else None
+    return Attachment(node_name, EBS, volume, error is None, failure, created=NOW - age, name=volume, **fields)
+
+
+def fleet(nodes=None, pods=(), agents=True, attachments=(), **fields):
+    """Unless told otherwise, each node has an agent and a count that is its limit, and started pods are attached."""
     nodes = {each.name: each for each in nodes or [node()]}
     pods = [*pods, *(pod(f"agent-{name}", "", name, is_ready_agent=True) for name in nodes if agents)]
-    letters = {entry.claim[-1] for each in pods for entry in each.volumes}
+    attached = [(entry.claim[-1], each.node) for each in pods if not each.is_pending for entry in each.volumes]
+    attachments = [*(attachment(*place) for place in attached), *attachments]
+    letters = {entry.claim[-1] for each in pods for entry in each.volumes} | {each.name for each in attachments}
     defaults = {
         "csinodes": {
             name: CsiNode({driver: decision.limit for driver, decision in each.decisions.items()})
@@ -38,5 +55,6 @@ def fleet(nodes=None, pods=(), agents=True, **fields):
         "pods": {each.key: each for each in pods},
         "claims": {f"shop/{letter}": Claim(letter, None, frozenset()) for letter in letters},
         "volumes": {letter: PersistentVolume(Volume(EBS, letter), False, None, "shop") for letter in letters},
+        "attachments": {f"{each.node}/{each.name}": each for each in attachments},
     }
-    return Fleet(Snapshot(nodes=nodes, **defaults | fields))
+    return Fleet(Snapshot(nodes=nodes, taken_at=NOW, **defaults | fields))

@@ -60,6 +60,21 @@ def test_observe_only_has_no_right_to_write():
     assert "--dry-run" in agent_pod(values)["containers"][0]["args"]
 
 
+@pytest.mark.parametrize(
+    ("rescue", "written"),
+    [
+        ({}, set()),
+        ({"enabled": True, "dryRun": True}, {"events"}),
+        ({"enabled": True}, {"events", "nodes", "pods/eviction"}),
+    ],
+)
+def test_only_a_real_rescue_may_write_pods_and_nodes(rescue, written):
+    items = chart.render({"rescue": rescue, "monitoring": {"fleetMetrics": True}})
+    (role,) = (role for role in of_kind(items, "ClusterRole") if role["metadata"]["name"].endswith("-controller"))
+    writing = (rule for rule in role["rules"] if set(rule["verbs"]) - {"get", "list", "watch"})
+    assert {resource for rule in writing for resource in rule["resources"]} == written
+
+
 def test_another_kubelet_folder_is_mounted_and_named():
     pod = agent_pod({"agent": {"kubeletDir": "/var/lib/k0s/kubelet/"}})
     assert "--kubelet-dir=/var/lib/k0s/kubelet" in pod["containers"][0]["args"]

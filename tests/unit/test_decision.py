@@ -12,6 +12,7 @@ from nodeagent.base.names import EBS
 from nodeagent.findings import Device, Finding
 from nodeagent.limits.decision import decide
 from nodeagent.limits.inputs import Input
+from nodeagent.limits.learning import Ceiling
 from nodeagent.rules.rule import Setting
 
 DISK, INTERFACE = Device("disk", "d"), Device("interface", "i")
@@ -30,10 +31,10 @@ def deduction(disks):
     return Finding(EBS, origin="deduction", devices=(DISK,) * disks)
 
 
-def decision(*findings, **rule):
+def decision(*findings, ceiling=None, **rule):
     inputs = {f"source{number}": Input((finding,)) for number, finding in enumerate(findings)}
     inputs["override"] = Input(settings=tuple(Setting(EBS, name, v, "cm", "key", 1) for name, v in rule.items()))
-    return decide(inputs)[0]
+    return decide(inputs, ceilings=ceiling and {EBS: ceiling})[0]
 
 
 @pytest.mark.parametrize(
@@ -60,6 +61,13 @@ def decision(*findings, **rule):
         ([deduction(2)], {}, None),
         ([csi(6)], {"limit": 27}, 27),  # aws-ebs-csi-driver 2301
         ([], {"limit": 5}, 5),
+        ([csi(256)], {"ceiling": Ceiling(5)}, 5),
+        ([], {"ceiling": Ceiling(5)}, 5),
+        ([csi(256)], {"ceiling": Ceiling(5, is_on_trial=True)}, 6),
+        ([csi(4)], {"ceiling": Ceiling(5)}, 4),
+        ([csi(256)], {"ceiling": Ceiling(5), "limit": 9}, 9),
+        ([csi(256)], {"ceiling": Ceiling(5), "reserve": 2}, 5),
+        ([csi(6)], {"ceiling": Ceiling(5), "reserve": 2}, 4),
     ],
 )
 def test_limit(findings, rule, limit):

@@ -7,7 +7,7 @@ from nodeagent.fleet.nodes import CsiNode
 from nodeagent.fleet.problems import find_problems
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import Verdict
-from tests.unit.fleets import fleet, node, pod, rules
+from tests.unit.fleets import FULL, NO_ANSWER, THROTTLED, attachment, fleet, node, pod, rules, selecting
 
 PINNED = {"a": CsiNode({EBS: 2}, frozenset([EBS]))}
 BROKEN = {"override:rules/key": "broken"}
@@ -15,6 +15,10 @@ BROKEN = {"override:rules/key": "broken"}
 
 def waiting(claims, **fields):
     return pod("waiting", claims, None, is_pending=True, **fields)
+
+
+def late(running, *attachments, **fields):
+    return fleet(pods=[pod("db", running), pod("late", "z", is_pending=True, **fields)], attachments=attachments)
 
 
 CASES = {
@@ -35,13 +39,27 @@ CASES = {
     "an idle rule": (fleet(config_maps=[rules("{driver: a, limit: 1, nodes: b}")]), ["RuleMatchesNoNode"]),
     "misspelt": (fleet(config_maps=[rules("{driver: ebs.csi.aws.con, limit: 1}")]), ["RuleDriverMisspelt"]),
     "a driver yet to come": (fleet(config_maps=[rules("{driver: rbd.csi.ceph.com, limit: 1}")]), []),
-    "stuck": (fleet(pods=[pod("db", "xy"), pod("late", "z", is_pending=True)]), ["PodStuck"]),
+    "refused": (late("xy", attachment("z", error=FULL)), ["PodStuck"]),
+    "refused below our limit": (late("x", attachment("z", error=FULL)), ["PodStuck"]),
+    "refused, with a started container": (late("xy", attachment("z", error=FULL), has_started=True), ["AttachFailing"]),
+    "throttled": (late("xy", attachment("z", error=THROTTLED)), ["AttachFailing"]),
+    "above the limit, and attached": (late("xy", attachment("z", age=999)), []),
+    "above the limit, for under two minutes": (late("xy", attachment("z", error=NO_ANSWER, age=119)), []),
+    "above the limit, and hung": (late("xy", attachment("z", error=NO_ANSWER, age=120)), ["PodStuck"]),
+    "hung within the limit": (late("x", attachment("z", error=NO_ANSWER, age=120)), ["AttachFailing"]),
+    "hung behind a detach": (
+        late("xy", attachment("z", error=NO_ANSWER, age=120), attachment("w", is_deleted=True)),
+        ["AttachFailing"],
+    ),
+    "learned": (fleet([node(decisions={EBS: Decision(EBS, 2, learned=2)})]), ["LimitLearned"]),
     "starting": (fleet(pods=[pod("db", "x"), pod("late", "z", is_pending=True)]), []),
     "no room": (fleet(pods=[pod("db", "xy"), waiting("z")]), ["PodFitsNowhere"]),
     "room by sharing": (fleet(pods=[pod("db", "xy"), waiting("x")]), []),
     "room elsewhere": (fleet([node(), node("b")], [pod("db", "xy"), waiting("z")]), []),
     "but not in its pool": (
-        fleet([node(labels={"pool": "db"}), node("b")], [pod("db", "xy"), waiting("z", node_selector={"pool": "db"})]),
+        fleet(
+            [node(labels={"pool": "db"}), node("b")], [pod("db", "xy"), waiting("z", constraints=selecting(pool="db"))]
+        ),
         ["PodFitsNowhere"],
     ),
 }

@@ -2,12 +2,13 @@ import os
 import platform
 import sys
 
-from tests.lab.bench import agent, fleet, quota
+from tests.lab.bench import agent, fleet, quota, rescue
 
 PARTS = {
     "latency": agent.latency,
     "memory": agent.memory,
     "idle": agent.idle,
+    "rescue": rescue.stuck_pods,
     "edit": fleet.one_edit,
     "scale": fleet.scale,
     "quota": quota.lone_create,

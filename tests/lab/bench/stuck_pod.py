@@ -1,0 +1,35 @@
+"""Runs in the sandbox. Prints, as JSON, the seconds from a first refusal until a replacement pod is bound."""
+
+import json
+import random
+import time
+
+from tests.lab.attaching import Cloud, attaching_plane, full_kubelet_node, seconds_until_replaced, start_rescue
+from tests.lab.bench import NORMAL_RESCAN
+from tests.lab.control_plane import MUTABLE
+from tests.lab.kubelet import containerd
+from tests.lab.lab import Lab
+from tests.lab.waiting import wait_for
+
+ROUNDS = 5
+DEFAULT_STATUS_SECONDS = 10
+
+
+def one_round(plane, kind, rescue):
+    with Lab(plane) as lab:
+        cloud = Cloud(lab)
+        full = full_kubelet_node(cloud, holds=5, status_seconds=DEFAULT_STATUS_SECONDS)
+        cloud.node()
+        if rescue:
+            start_rescue(lab)
+            lab.wait_for_holder(True)
+            full.start_agent(NORMAL_RESCAN)
+        time.sleep(random.uniform(0, DEFAULT_STATUS_SECONDS))  # Pods come at any phase of the kubelet's updates.
+        cloud.workload(kind, "db", full)
+        (pod,) = wait_for(lambda: cloud.pods_of("db"))
+        return seconds_until_replaced(cloud, "db", pod)
+
+
+with containerd(), attaching_plane(MUTABLE) as plane:
+    seconds = {kind: [one_round(plane, kind, True) for _ in range(ROUNDS)] for kind in ("StatefulSet", "ReplicaSet")}
+    print(json.dumps({"rescue": seconds, "kubelet": one_round(plane, "StatefulSet", False)}))

@@ -1,0 +1,116 @@
+"""Which attach errors teach a ceiling. The fragments are from the drivers' source and from bug reports."""
+
+import pytest
+
+from nodeagent.base.names import AZURE, CINDER, EBS, GCE
+from nodeagent.limits.attaches import Attaches
+from nodeagent.limits.attachments import AttachError, Attachment
+from nodeagent.limits.learning import learn
+from nodeagent.limits.volumes import ListedHandles
+from nodeagent.rules.refusals import Refusals, parse_refusals
+from tests.unit.helpers import cli
+
+CODES = {
+    "Unknown": 2,
+    "InvalidArgument": 3,
+    "ResourceExhausted": 8,
+    "FailedPrecondition": 9,
+    "Internal": 13,
+    "Unavailable": 14,
+}
+HETZNER, DIGITAL_OCEAN, LINODE = "csi.hetzner.cloud", "dobs.csi.digitalocean.com", "linodebs.csi.linode.com"
+OCI, UPCLOUD, UNLISTED = "blockvolume.csi.oraclecloud.com", "storage.csi.upcloud.com", "disks.example"
+
+FULL_NODES = [
+    (EBS, "ResourceExhausted", "api error AttachmentLimitExceeded: 27 for this instance type"),
+    (EBS, "Internal", "api error AttachmentLimitExceeded"),
+    ("ebs.csi.eks.amazonaws.com", "Internal", "api error AttachmentLimitExceeded"),
+    (GCE, "InvalidArgument", "hyperdisk-balanced disks count should be less than or equal to [16]"),
+    (GCE, "Internal", "Exceeded limit 'maximum_persistent_disks' on resource 'a'"),
+    (AZURE, "Internal", "OperationNotAllowed: attached to a VM of this size is 8"),
+    (AZURE, "Unknown", "attached to a VM of this size is 4"),
+    (CINDER, "Internal", "403: maximum allowed number of disk devices (26)"),
+    (CINDER, "ResourceExhausted", "maximum allowed number of disk devices"),
+    (HETZNER, "ResourceExhausted", "max number of attachments per server reached"),
+    (DIGITAL_OCEAN, "ResourceExhausted", "cannot attach more volumes to the Droplet"),
+    (DIGITAL_OCEAN, "ResourceExhausted", "cannot attach more than 7 volumes"),
+    (LINODE, "ResourceExhausted", "max number of volumes (7) already attached to instance"),
+    ("csi.vsphere.vmware.com", "Internal", "fault: missing SCSI controller"),
+    (OCI, "Internal", "Max number of volumes are already attached"),
+    ("diskplugin.csi.alibabacloud.com", "Internal", "ErrorCode: InstanceDiskLimitExceeded"),
+    ("csi.scaleway.com", "ResourceExhausted", "max number of volumes reached for instance a"),
+    ("csi.proxmox.sinextra.dev", "Internal", "no free lun found"),
+    (UPCLOUD, "ResourceExhausted", "more than the maximum supported"),
+    (UPCLOUD, "ResourceExhausted", "limit of the number of attached devices"),
+    (UNLISTED, "ResourceExhausted", "cannot migrate or generate a disk"),
+]
+LOOK_ALIKES = [
+    (GCE, "ResourceExhausted", "RATE_LIMIT_EXCEEDED"),
+    (GCE, "ResourceExhausted", "RESOURCE_OPERATION_RATE_EXCEEDED"),
+    (GCE, "ResourceExhausted", "googleapi: Error 429"),
+    (GCE, "ResourceExhausted", "QUOTA_EXCEEDED"),
+    (GCE, "ResourceExhausted", "not permitted due to backoff condition"),
+    (GCE, "InvalidArgument", "RESOURCE_IN_USE_BY_ANOTHER_RESOURCE"),
+    (EBS, "Internal", "RequestLimitExceeded"),
+    (EBS, "Internal", "VolumeInUse"),
+    (EBS, "Internal", "stuck in attaching state"),
+    (AZURE, "Internal", "TooManyRequests"),
+    (AZURE, "Internal", "OperationNotAllowed"),
+    (AZURE, "Internal", "could not find disk(a) on the node nor in diskMap"),  # Only a hint.
+    (CINDER, "Internal", "within the allotted time"),
+    (HETZNER, "Unavailable", "server is locked"),
+    (HETZNER, "FailedPrecondition", "volume is attached"),
+    (DIGITAL_OCEAN, "FailedPrecondition", "attached to the wrong droplet"),
+    (DIGITAL_OCEAN, "ResourceExhausted", "volume limit has been reached"),
+    (LINODE, "FailedPrecondition", "already attached to linode"),
+    (OCI, "Internal", "already attached to another node"),
+    (OCI, "Internal", "rate limited(attach)"),
+    (UNLISTED, "ResourceExhausted", "the project's quota is used up"),
+    (UNLISTED, "ResourceExhausted", "RATE_LIMIT_EXCEEDED"),
+    (UNLISTED, "ResourceExhausted", "Too Many Requests"),
+    (UNLISTED, "Internal", "no more disks"),
+]
+
+
+def ceiling_after(driver, code, text):
+    """Five are attached, and a sixth is refused every second."""
+    attaches = Attaches(Refusals())
+    attaches.see(ListedHandles(frozenset("abcde"), frozenset("abcdef")), 0)
+    for now in range(10):
+        refused = Attachment("node", driver, "f", False, AttachError(text, code, now))
+        attaches.look({"f": refused}.get, now)
+    ceiling = learn(None, attaches.outcome(10), 0, 10)
+    return ceiling and ceiling.limit
+
+
+@pytest.mark.parametrize("has_code", [True, False])
+@pytest.mark.parametrize(
+    ("driver", "code", "text", "ceiling"), [*((*row, 5) for row in FULL_NODES), *((*row, None) for row in LOOK_ALIKES)]
+)
+def test_only_a_full_node_is_learned_from(driver, code, text, ceiling, has_code):
+    message = f"rpc error: code = {code} desc = {text}"
+    assert ceiling_after(driver, CODES[code] if has_code else None, message) == ceiling
+
+
+def test_the_code_is_enough_for_a_driver_that_is_not_listed():
+    assert (ceiling_after(UNLISTED, 8, "no"), ceiling_after(EBS, 8, "no")) == (5, None)
+
+
+def test_an_admins_file_adds_to_the_table():
+    refusals = Refusals((parse_refusals(f"version: 1\nrefusals:\n  {EBS}: Out of Bays\n".encode()),))
+    texts = ("out of bays", "AttachmentLimitExceeded", "VolumeInUse")
+    assert [refusals.mean_full(EBS, text, None) for text in texts] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("version: 1\nrefusals: {a.example: [out of bays]}", "valid"),
+        ("version: 2\nrefusals: {a.example: [out of bays]}", "version"),
+        ("version: 1\nrefusals: {a.example: [full]}", "at least 6 characters"),
+        ("version: 1\nrefusals: {a.example: [[]]}", "at least 1 item"),
+    ],
+)
+def test_validate_checks_such_a_file(text, said):
+    result = cli("validate", "-", input=text)
+    assert (result.exit_code, said in result.output) == (0 if said == "valid" else 1, True)

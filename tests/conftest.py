@@ -1,5 +1,4 @@
 import contextlib
-import functools
 
 import pytest
 
@@ -10,60 +9,63 @@ from tests.lab.attaching import attaching_plane  # noqa: E402
 from tests.lab.hosts import Host, short_folder  # noqa: E402
 from tests.lab.lab import Lab, plane_with_chart  # noqa: E402
 
+LAB_FIXTURES = ("lab", "any_lab", "immutable_lab", "old_lab", "attaching_lab", "quota_lab")
+FLAVOURS = {"immutable_lab": control_plane.IMMUTABLE_WITH_POLICY, "old_lab": control_plane.OLD}
+
+
+def pytest_collection_modifyitems(items):
+    """Tests that can share a control plane run in a row."""
+
+    def plane_of(item):
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        name = next((name for name in reversed(LAB_FIXTURES) if name in item.fixturenames), None)
+        if name is None:
+            return ()
+        kind = name if name in ("attaching_lab", "quota_lab") else "lab"
+        return kind, repr(given.get(name) or FLAVOURS.get(name, control_plane.MUTABLE))
+
+    items.sort(key=plane_of)
+
 
 @pytest.fixture(scope="session")
-def shared_plane():
-    """Gives the control plane of a flavour, started at its first use."""
+def shared():
+    """Keeps what was last started for the next test. Only that, since even idle control planes slow the rest."""
+    running = {}
     with contextlib.ExitStack() as stack:
-        yield functools.cache(lambda flavour: stack.enter_context(plane_with_chart(flavour)))
+
+        def share(start, *arguments):
+            if (start, arguments) not in running:
+                running.clear()
+                stack.close()
+                running[start, arguments] = stack.enter_context(start(*arguments))
+            return running[start, arguments]
+
+        yield share
 
 
-def _lab_fixture(name, flavour):
+def _lab_fixture(name, start=plane_with_chart):
+    """It may be parametrised indirectly, with flavours."""
+
     @pytest.fixture(name=name)
-    def fixture(shared_plane):
-        with Lab(shared_plane(flavour)) as lab:
+    def fixture(request, shared):
+        flavour = getattr(request, "param", FLAVOURS.get(name, control_plane.MUTABLE))
+        with Lab(shared(start, flavour)) as lab:
             yield lab
 
     return fixture
 
 
-lab = _lab_fixture("lab", control_plane.MUTABLE)
-immutable_lab = _lab_fixture("immutable_lab", control_plane.IMMUTABLE_WITH_POLICY)
-old_lab = _lab_fixture("old_lab", control_plane.OLD)
+lab, any_lab, immutable_lab, old_lab = map(_lab_fixture, ("lab", "any_lab", "immutable_lab", "old_lab"))
+attaching_lab = _lab_fixture("attaching_lab", attaching_plane)  # Beside the attach/detach and workload controllers.
 
 
 @pytest.fixture
-def any_lab(request, shared_plane):
-    """Parametrise it indirectly, with flavours."""
-    with Lab(shared_plane(request.param)) as lab:
-        yield lab
-
-
-@pytest.fixture(scope="session")
-def shared_quota_controller():
-    with quota.running_controller() as controller:
-        yield controller
-
-
-@pytest.fixture
-def quota_lab(shared_quota_controller):
+def quota_lab(shared):
     """Beside two replicas of the controller, and a controller manager."""
-    with Lab(shared_quota_controller.lab.plane) as lab:
-        lab.controller = shared_quota_controller.start(2)
+    controller = shared(quota.running_controller)
+    with Lab(controller.lab.plane) as lab:
+        lab.controller = controller.start(2)
         lab.log_folders.append(lab.controller.lab.folder)
-        yield lab
-
-
-@pytest.fixture(scope="session")
-def shared_attaching_plane():
-    with contextlib.ExitStack() as stack:
-        yield functools.cache(lambda flavour: stack.enter_context(attaching_plane(flavour)))
-
-
-@pytest.fixture
-def attaching_lab(request, shared_attaching_plane):
-    """Beside the attach/detach and workload controllers. It may be parametrised indirectly, with flavours."""
-    with Lab(shared_attaching_plane(getattr(request, "param", control_plane.MUTABLE))) as lab:
         yield lab
 
 

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from nodeagent.base.names import AZURE, EBS, GCE
+from nodeagent.limits.attachments import attachment_name
 from tests.lab import faults
 from tests.lab.proxy import Proxy
 from tests.lab.waiting import wait_for
@@ -39,7 +40,7 @@ def test_pod_volumes_come_and_go_in_every_order_without_a_write(lab, cloud):
     wait_for(lambda: len(agent.writes()), 2)  # The status and an Event.
     handles = [handle_of(number) for number in range(len(ALL_ORDERS))]
     listed = {"attached": set(), "in use": set()}
-    undo = {}
+    undo, pending = {}, set()
 
     def attach(handle, step):
         if step == "attachment":
@@ -57,10 +58,13 @@ def test_pod_volumes_come_and_go_in_every_order_without_a_write(lab, cloud):
             for handle, order in zip(handles, orders, strict=True):
                 act(handle, order[position])
             node.list_volumes(driver, listed["attached"], listed["in use"])
+            pending |= {attachment_name(handle, driver, node.name) for handle in listed["in use"] - listed["attached"]}
             agent.wait_for_scans()
     assert len(agent.writes()) == 2
 
-    lookups = [request["requestURI"] for request in agent.requests() if "volumeattachments" in request["requestURI"]]
+    # Only a pending attach is looked at again, for a refusal.
+    asked = (request["objectRef"] for request in agent.requests() if "volumeattachments" in request["requestURI"])
+    lookups = [each["name"] for each in asked if each["name"] not in pending]
     assert len(lookups) == len(set(lookups))
 
 

@@ -103,7 +103,11 @@ def test_each_kind_that_is_spared_is_left_alone_and_told_why(attaching_lab):
     assert leader.metric("rescue_pods_left_alone", reason="TiedToNode") == 2
 
 
-@pytest.mark.parametrize(("attaching_lab", "is_enforced"), [(MUTABLE, True), (OLD, False)], indirect=["attaching_lab"])
+@pytest.mark.parametrize(
+    ("attaching_lab", "is_enforced"),
+    [pytest.param(MUTABLE, True, marks=pytest.mark.slow), (OLD, False)],
+    indirect=["attaching_lab"],
+)
 def test_with_no_room_anywhere_there_is_no_loop(attaching_lab, is_enforced):
     lab = attaching_lab
     start_rescue(lab)

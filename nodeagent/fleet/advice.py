@@ -2,9 +2,12 @@
 
 from nodeagent.base.text import plural
 from nodeagent.fleet.attaching import FailedAttach, is_enforced, replacement_shares_a_volume
-from nodeagent.fleet.placement import is_tied_to, needs_of
+from nodeagent.fleet.placement import CORDON, is_tied_to
 from nodeagent.fleet.pods import DAEMON_SET, JOB
+from nodeagent.fleet.selectors import tolerates
 from nodeagent.fleet.usage import Fleet
+
+FREE_A_SLOT = "free a slot: move another pod away, or detach a foreign disk"
 
 
 def cause_of(failed: FailedAttach) -> str:
@@ -24,8 +27,8 @@ def advice_for(fleet: Fleet, failed: FailedAttach) -> str:
     pod, node = failed.pod, failed.usage.node
     if not failed.is_stuck:
         return f"Look at the log of {failed.volume.driver}'s controller plugin. Kubernetes keeps trying"
-    if is_tied_to(needs_of(fleet, pod), node) or (pod.owner and pod.owner.kind == DAEMON_SET):
-        return "It can run only there, so free a slot: move another pod away, or detach a foreign disk"
+    if is_tied_to(fleet, pod, node) or (pod.owner and pod.owner.kind == DAEMON_SET):
+        return f"It can run only there, so {FREE_A_SLOT}"
 
     delete = f"`kubectl delete pod -n {pod.namespace} {pod.name}`"
     if pod.owner is None:
@@ -34,6 +37,8 @@ def advice_for(fleet: Fleet, failed: FailedAttach) -> str:
         delete += ", which its Job may count as a failure"
     if is_enforced(fleet, failed) and not replacement_shares_a_volume(failed):
         return f"Run {delete}. The node's count keeps it from returning"
+    if tolerates(pod.constraints.tolerations, CORDON):
+        return f"A replacement would return, even to a cordoned node. So {FREE_A_SLOT}"
     why = "shares its volume" if is_enforced(fleet, failed) else "would find room by the node's count"
     return (
         f"A replacement {why}, and would return. So run `kubectl cordon {node.name}`, then {delete}. "

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nodeagent.base.text import brief
 from nodeagent.fleet.pods import STATEFUL_SET, Pod
-from nodeagent.fleet.storage import Volume
+from nodeagent.fleet.storage import PodVolume, Volume
 from nodeagent.fleet.usage import Fleet, NodeUsage
 from nodeagent.limits.attachments import HUNG_AFTER_SECONDS, Attachment
 
@@ -17,6 +17,11 @@ class FailedAttach:
     volume: Volume
     attachment: Attachment
     is_stuck: bool  # The node is full, and the pod has never started.
+    entries: tuple[PodVolume, ...]  # Those of the pod's volumes that are of the same CSI driver.
+
+    @property
+    def has_other_users(self) -> bool:
+        return len(self.usage.users[self.volume.driver][self.volume.handle]) > 1
 
     @property
     def cloud_says(self) -> str | None:
@@ -35,11 +40,13 @@ def failed_attach_of(fleet: Fleet, pod: Pod) -> FailedAttach | None:
     if usage is None or pod.is_terminating:
         return None
     failures = []
-    for volume in sorted(fleet.volumes_of(pod)):
+    volumes = {entry: volume for entry in pod.volumes if (volume := fleet.snapshot.storage.volume_of(entry))}
+    for volume in sorted(volumes.values()):
         attachment = fleet.attachment_of(usage, volume)
         if attachment and not attachment.is_attached and (attachment.error or is_overdue(fleet, attachment)):
             is_stuck = not pod.has_started and _is_node_full(fleet, usage, attachment)
-            failures.append(FailedAttach(pod, usage, volume, attachment, is_stuck))
+            entries = tuple(entry for entry, other in volumes.items() if other.driver == volume.driver)
+            failures.append(FailedAttach(pod, usage, volume, attachment, is_stuck, entries))
     return max(failures, key=lambda failure: failure.is_stuck, default=None)
 
 
@@ -72,5 +79,4 @@ def replacement_shares_a_volume(stuck: FailedAttach) -> bool:
     pod = stuck.pod
     waits_for_the_old_pod = pod.owner is not None and pod.owner.kind == STATEFUL_SET
     has_fixed_volume = any(entry.template is None for entry in pod.volumes)
-    has_other_users = len(stuck.usage.users[stuck.volume.driver][stuck.volume.handle]) > 1
-    return has_other_users or (has_fixed_volume and not waits_for_the_old_pod)
+    return stuck.has_other_users or (has_fixed_volume and not waits_for_the_old_pod)

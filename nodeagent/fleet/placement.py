@@ -37,14 +37,14 @@ def needs_of(fleet: Fleet, pod: Pod) -> Needs:
     return Needs(tuple(dict.fromkeys(selectors)), pod.constraints.tolerations, drivers)
 
 
-def is_tied_to(needs: Needs, node: Node) -> bool:
-    """Whether the node is asked for by its name, so that no other will do, not even a new one."""
+def is_tied_to(fleet: Fleet, pod: Pod, node: Node) -> bool:
+    """Whether no other node will do, not even a new one."""
     own_names = {node.name, node.labels.get(names.HOSTNAME_LABEL)}
 
     def names_it(term: Term) -> bool:
         return any(each.operator == "In" and own_names.issuperset(each.values) for each in term)
 
-    return any(all(map(names_it, selector)) for selector in needs.selectors)
+    return pod.follows_other_pods or any(all(map(names_it, selector)) for selector in needs_of(fleet, pod).selectors)
 
 
 class Placement:

@@ -44,6 +44,7 @@ class Pod:
     is_terminating: bool = False
     is_ready_agent: bool = False
     refuses_rescue: bool = False
+    follows_other_pods: bool = False  # It must share a node with them.
 
     @property
     def namespace(self) -> str:
@@ -74,6 +75,7 @@ def read_pod(pod: Json) -> Pod | None:
         is_terminating=is_terminating(pod),
         is_ready_agent=is_agent and ready_status(pod) == "True",
         refuses_rescue=refuses_rescue(pod),
+        follows_other_pods=_follows_other_pods(pod["spec"]),
     )
 
 
@@ -99,6 +101,11 @@ def _read_constraints(spec: Json) -> Constraints:
     if affinity is not None:
         selectors.append(affinity)
     return shared(Constraints(tuple(selectors), tuple(map(read_toleration, spec.get("tolerations") or ()))))
+
+
+def _follows_other_pods(spec: Json) -> bool:
+    terms = dig(spec, "affinity", "podAffinity", "requiredDuringSchedulingIgnoredDuringExecution") or ()
+    return any(term["topologyKey"] == names.HOSTNAME_LABEL for term in terms)
 
 
 def _any_container_started(status: Json) -> bool:

@@ -37,6 +37,10 @@ class NodeUsage:
     def used(self, driver: str) -> int:
         return len(self.handles(driver))
 
+    def is_shared(self, volume: Volume) -> bool:
+        """Whether a pod here has it. A VolumeAttachment alone does not spare the next pod a free slot."""
+        return bool(self.users.get(volume.driver, {}).get(volume.handle))
+
     def is_detaching(self, driver: str) -> bool:
         """Whether a slot is about to come free."""
         for volume, attachment in self.attachments.items():

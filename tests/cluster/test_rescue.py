@@ -11,7 +11,7 @@ import pytest
 from nodeagent.base.names import RESCUE_TAINT
 from nodeagent.base.objects import parse_timestamp
 from nodeagent.controller.lease import leases_in
-from nodeagent.kube.api import Api
+from nodeagent.kube.api import Api, in_namespace
 from nodeagent.kube.node import set_taint
 from tests.lab.attacher import FULL
 from tests.lab.attaching import IGNORING_EVICTIONS, Cloud, attaching_plane, start_rescue
@@ -197,6 +197,18 @@ def test_a_dry_run_tells_and_has_no_right_to_write(attaching_lab):
     assert "403" in refusal(set_taint, api, full.name, RESCUE_TAINT, True)
     assert "403" in refusal(api.create, f"{cloud.pods_path}/db-0/eviction", {"metadata": {"name": "db-0"}})
     assert cloud.evictions() == []
+
+
+@pytest.mark.slow
+def test_a_rescue_that_cannot_be_recorded_says_so_and_leaves_no_taint(attaching_lab):
+    lab = attaching_lab
+    leader, cloud = start_rescue(lab).leader(), Cloud(lab)
+    lab.api.delete(in_namespace(NAMESPACE, "configmaps", "volume-limits-rescues"))
+    (full, _), _ = full_node(cloud), cloud.node()
+    cloud.workload("ReplicaSet", "web", full)
+    wait_for(lambda: leader.metric("rescue_pods_left_alone", reason="EvictionFailed"), 1)
+    wait_for(full.taints, [])
+    assert (cloud.evictions(), ["403" in why for why in left_alone(cloud).values()]) == ([], [True])
 
 
 def test_the_controller_may_change_only_its_own_taint(lab):

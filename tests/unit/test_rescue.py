@@ -20,15 +20,24 @@ def stuck(claims="z", kind=STATEFUL_SET, **fields):
 
 
 def outcomes(
-    *pods, limit=2, others="", attachments=None, history=None, caps=None, opted_out=False, spec=None, **fields
+    *pods,
+    limit=2,
+    others="",
+    attachments=None,
+    history=None,
+    caps=None,
+    opted_out=False,
+    spec=None,
+    evicted=(),
+    **fields,
 ):
     """Node a is full with two volumes. Node b has two slots, and holds `others`."""
-    refused = [attachment(each.name[0], error=FULL) for each in pods]
+    refused = [attachment(each.volumes[0].claim[-1], error=FULL) for each in pods]
     running = [pod("old", "xy"), pod("others", others, "b")]
     given = fleet([node(limit=limit), node("b")], [*running, *pods], attachments=attachments or refused, **fields)
     owner = {"metadata": {"uid": "uid"}, "spec": spec}
     planner = Planner(given, history or History(), caps or Caps(), lambda _: opted_out, lambda *_: owner)
-    plan = planner.plan([failed for failed in failed_attaches(given) if failed.is_stuck])
+    plan = planner.plan([failed for failed in failed_attaches(given) if failed.is_stuck], evicted)
     evictions = [TAINT_AND_EVICT if rescue.needs_taint else EVICT for rescue in plan.rescues]
     return evictions + [hold.reason for _, hold in plan.holds]
 
@@ -60,6 +69,7 @@ CASES = {
     "its namespace has": ([stuck()], {"opted_out": True}, ["OptedOut"]),
     "its namespace is unknown": ([stuck()], {"opted_out": None}, ["OptedOut"]),
     "tied": ([stuck(constraints=selecting(**{HOSTNAME_LABEL: "a"}))], {}, ["TiedToNode"]),
+    "tied to other pods": ([stuck(follows_other_pods=True)], {}, ["TiedToNode"]),
     "a Job that counts it": ([stuck(kind=JOB)], job(), ["JobWouldFail"]),
     "a Job that ignores it": ([stuck(kind=JOB)], job(failing_on("In", 42), IGNORE), [TAINT_AND_EVICT]),
     "a Job that fails first": ([stuck(kind=JOB)], job(failing_on("NotIn", 0), IGNORE), ["JobWouldFail"]),
@@ -81,6 +91,17 @@ CASES = {
         {"others": "m", "csinodes": UNENFORCED},
         [TAINT_AND_EVICT, "NoRoom"],
     ),
+    "the room is promised": ([stuck()], {"others": "m", "csinodes": UNENFORCED, "evicted": [stuck("x")]}, ["NoRoom"]),
+    "the promise is kept": (
+        [stuck()],
+        {"others": "m", "csinodes": UNENFORCED, "evicted": [stuck("m")]},
+        [TAINT_AND_EVICT],
+    ),
+    "no room, and its claim stays": (
+        [stuck(), pod("bare", "z", is_pending=True)],
+        {"others": "mn"},
+        ["NoOwner", "NoRoom"],
+    ),
     "five at once": (list(map(stuck, "abcdef")), {}, [*[EVICT] * 5, "Capped"]),
     "the fleet's cap": (
         [stuck()],
@@ -101,3 +122,9 @@ CASES = {
 @pytest.mark.parametrize(("pods", "given", "expected"), CASES.values(), ids=CASES)
 def test_the_plan(pods, given, expected):
     assert outcomes(*pods, **given) == expected
+
+
+def test_a_claim_that_takes_no_slot_starts_no_back_off():
+    given = fleet(pods=[stuck("zn")], attachments=[attachment("z", error=FULL)])
+    del given.snapshot.volumes["n"]
+    assert History().after(list(failed_attaches(given)), NOW).claims.keys() == {"shop/z"}

@@ -7,7 +7,7 @@ from dataclasses import field
 
 from nodeagent.base.objects import Json, dig
 from nodeagent.base.values import adapter, to_json, value
-from nodeagent.fleet.pods import Pod
+from nodeagent.fleet.attaching import FailedAttach
 from nodeagent.kube.api import Api, in_namespace
 
 log = logging.getLogger(__name__)
@@ -41,25 +41,25 @@ class History:
     claims: Mapping[str, Attempts] = field(default_factory=dict)
     evictions: tuple[Eviction, ...] = ()
 
-    def is_backing_off(self, pod: Pod, now: float) -> bool:
-        return any(now < self.claims[claim].next_allowed for claim in _claims_of(pod) if claim in self.claims)
+    def is_backing_off(self, stuck: FailedAttach, now: float) -> bool:
+        return any(now < self.claims[claim].next_allowed for claim in _claims_of(stuck) if claim in self.claims)
 
     def recent(self, now: float) -> tuple[Eviction, ...]:
         return tuple(eviction for eviction in self.evictions if now < eviction.time + CAP_SECONDS)
 
-    def after(self, pods: Sequence[Pod], now: float) -> "History":
+    def after(self, evicted: Sequence[FailedAttach], now: float) -> "History":
         claims = {claim: each for claim, each in self.claims.items() if now < each.last + FORGET_AFTER_SECONDS}
-        for claim in {claim for pod in pods for claim in _claims_of(pod)}:
+        for claim in {claim for stuck in evicted for claim in _claims_of(stuck)}:
             claims[claim] = Attempts(claims[claim].count + 1 if claim in claims else 1, now)
         newest = sorted(claims, key=lambda claim: claims[claim].last)[-MOST_CLAIMS:]
-        evictions = (*self.recent(now), *(Eviction(pod.node or "", now) for pod in pods))
+        evictions = (*self.recent(now), *(Eviction(stuck.usage.node.name, now) for stuck in evicted))
         return History(VERSION, {claim: claims[claim] for claim in newest}, evictions)
 
 
-def _claims_of(pod: Pod) -> set[str]:
+def _claims_of(stuck: FailedAttach) -> set[str]:
     """A replacement has new ephemeral claims, so its owner stands for those."""
-    owner = pod.owner.uid if pod.owner else pod.uid
-    return {entry.claim if entry.claim and not entry.template else owner for entry in pod.volumes}
+    owner = stuck.pod.owner.uid if stuck.pod.owner else stuck.pod.uid
+    return {entry.claim if entry.claim and not entry.template else owner for entry in stuck.entries}
 
 
 class HistoryStore:

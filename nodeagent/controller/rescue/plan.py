@@ -1,7 +1,7 @@
 """The pure decision: which stuck pods to evict now, and why the others stay."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ from nodeagent.controller.rescue.holds import (
 from nodeagent.controller.rescue.owners import OWNER_PATHS, objection_of_owner
 from nodeagent.fleet.attaching import FailedAttach, is_enforced, is_overdue, keeps_out, replacement_shares_a_volume
 from nodeagent.fleet.placement import Placement, is_tied_to, needs_of
-from nodeagent.fleet.pods import Owner
+from nodeagent.fleet.pods import Owner, Pod
 from nodeagent.fleet.selectors import Taint, tolerates
 from nodeagent.fleet.usage import Fleet
 
@@ -66,14 +66,17 @@ class Planner:
         self._find_owner = find_owner
         self._evictions = Counter(eviction.node for eviction in history.recent(fleet.snapshot.taken_at))
 
-    def plan(self, stuck_pods: Sequence[FailedAttach]) -> RescuePlan:
+    def plan(self, stuck_pods: Sequence[FailedAttach], just_evicted: Iterable[Pod] = ()) -> RescuePlan:
         """Those that have waited longest come first."""
         plan = RescuePlan()
         placement = Placement(self._fleet, without={stuck.usage.node.name for stuck in stuck_pods})
+        for pod in just_evicted:
+            self._takes_room(pod, placement)
         for stuck in sorted(stuck_pods, key=lambda stuck: (stuck.attachment.created, stuck.pod.key)):
             rescue = Rescue(stuck, not is_enforced(self._fleet, stuck) or replacement_shares_a_volume(stuck))
             hold = self._spared(rescue) or self._too_early(stuck) or self._capped(stuck)
-            if hold is None and not self._takes_room(stuck, placement) and not is_enforced(self._fleet, stuck):
+            returns_after_the_taint = not is_enforced(self._fleet, stuck) or stuck.has_other_users
+            if hold is None and not self._takes_room(stuck.pod, placement) and returns_after_the_taint:
                 hold = NO_ROOM
             if hold:
                 plan.holds.append((stuck, hold))
@@ -88,7 +91,7 @@ class Planner:
             return OPTED_OUT
         if pod.owner is None or pod.owner.kind not in OWNER_PATHS:
             return NO_OWNER
-        if is_tied_to(needs_of(self._fleet, pod), rescue.stuck.usage.node):
+        if is_tied_to(self._fleet, pod, rescue.stuck.usage.node):
             return TIED_TO_NODE
         if rescue.needs_taint and tolerates(pod.constraints.tolerations, RESCUE_TAINT):
             return TOLERATES_TAINT
@@ -106,16 +109,17 @@ class Planner:
         return None if keeps_out(usage.limit(driver), self._fleet, stuck) else NOT_LEARNED
 
     def _capped(self, stuck: FailedAttach) -> Hold | None:
-        if self._history.is_backing_off(stuck.pod, self._fleet.snapshot.taken_at):
+        if self._history.is_backing_off(stuck, self._fleet.snapshot.taken_at):
             return BACKING_OFF
         if self._evictions[stuck.usage.node.name] >= self._caps.node:
             return NODE_CAP
         return FLEET_CAP if self._evictions.total() >= self._caps.fleet else None
 
-    def _takes_room(self, stuck: FailedAttach, placement: Placement) -> bool:
-        """So that one free slot is not promised to several pods."""
-        volumes = self._fleet.volumes_of(stuck.pod)
-        for usage in placement.eligible(needs_of(self._fleet, stuck.pod)):
+    def _takes_room(self, pod: Pod, placement: Placement) -> bool:
+        """So that one free slot is not promised to several pods. A node that has its volumes comes first."""
+        volumes = self._fleet.volumes_of(pod)
+        others = (usage for usage in placement.eligible(needs_of(self._fleet, pod)) if usage.node.name != pod.node)
+        for usage in sorted(others, key=lambda usage: not any(map(usage.is_shared, volumes))):
             if placement.fits(usage, volumes):
                 placement.add(usage, volumes)
                 return True

@@ -1,19 +1,23 @@
 """Carries out the plan: taints, the record of each eviction, the eviction, and the Events."""
 
+import contextlib
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from prometheus_client.core import Metric
 
 from nodeagent.base.metrics import by_label, counter, gauge
 from nodeagent.base.objects import Json
+from nodeagent.base.text import plural
+from nodeagent.base.values import T
 from nodeagent.controller.notices import Notices
 from nodeagent.controller.rescue.history import History, HistoryStore
 from nodeagent.controller.rescue.holds import DRY_RUN, Hold
 from nodeagent.controller.rescue.owners import OWNER_PATHS
-from nodeagent.controller.rescue.plan import Caps, Planner
+from nodeagent.controller.rescue.plan import Caps, Planner, Rescue, RescuePlan
 from nodeagent.controller.rescue.taints import RescueTaints
 from nodeagent.fleet.advice import cause_of
 from nodeagent.fleet.attaching import FailedAttach, failed_attaches
@@ -25,7 +29,11 @@ from nodeagent.limits.attachments import read_attachment
 
 log = logging.getLogger(__name__)
 
+Key = TypeVar("Key")
+
 OWNER_IS_READ_AGAIN_AFTER = 30
+ROOM_IS_KEPT_FOR = 30  # For a replacement that is yet to be placed.
+FAILURE_IS_RETRIED_AFTER = 60
 
 
 class Rescuer:
@@ -40,7 +48,8 @@ class Rescuer:
         self._taints = RescueTaints(api)
         self._notices = Notices(api)
         self._owners: dict[Owner, tuple[float, Json | None]] = {}
-        self._evicted: set[str] = set()  # The uids of pods that the cache may still show as they were.
+        self._evicted: dict[str, tuple[float, Pod]] = {}  # By uid. The cache may still show them as they were.
+        self._failures: dict[str, tuple[float, Hold]] = {}  # By uid.
         self._evictions: Counter[str] = Counter({"evicted": 0, "failed": 0})
         self._held: Counter[str] = Counter()
 
@@ -49,52 +58,71 @@ class Rescuer:
         return bool(self._taints)
 
     def act(self, fleet: Fleet) -> None:
-        stuck_pods = [failed for failed in failed_attaches(fleet) if failed.is_stuck]
-        self._evicted &= {stuck.pod.uid for stuck in stuck_pods}
-        stuck_pods = [stuck for stuck in stuck_pods if stuck.pod.uid not in self._evicted]
-        history = self._store.load() if stuck_pods and not self._dry_run else History()
-        self._forget_old_owners()
-        plan = Planner(fleet, history, self._caps, self._namespace_refuses, self._find_owner).plan(stuck_pods)
+        self._owners = _newer_than(OWNER_IS_READ_AGAIN_AFTER, self._owners)
+        self._evicted = _newer_than(ROOM_IS_KEPT_FOR, self._evicted)
+        self._failures = _newer_than(FAILURE_IS_RETRIED_AFTER, self._failures)
+        stuck_pods = [each for each in failed_attaches(fleet) if each.is_stuck and each.pod.uid not in self._evicted]
+        candidates = [stuck for stuck in stuck_pods if stuck.pod.uid not in self._failures]
+        history, plan = History(), RescuePlan()
+        with self._failing(candidates):
+            if candidates and not self._dry_run:
+                history = self._store.load()
+            planner = Planner(fleet, history, self._caps, self._namespace_refuses, self._find_owner)
+            plan = planner.plan(candidates, [pod for _, pod in self._evicted.values()])
+
         if self._dry_run:
-            self._report([*plan.holds, *((rescue.stuck, DRY_RUN) for rescue in plan.rescues)])
-            return
-        self._taints.update(fleet, {rescue.stuck.usage.node.name for rescue in plan.rescues if rescue.needs_taint})
-        ready = [
-            stuck for stuck, needs_taint in plan.rescues if not needs_taint or self._taints.is_open(stuck.usage.node)
-        ]
-        failures = self._evict_all(fleet, ready, history) if ready else []
-        self._report([*plan.holds, *failures])
+            plan.holds += [(rescue.stuck, DRY_RUN) for rescue in plan.rescues]
+        else:
+            self._carry_out(fleet, plan.rescues, history)
+        failed = [(stuck, self._failures[stuck.pod.uid][1]) for stuck in stuck_pods if stuck.pod.uid in self._failures]
+        self._report([*plan.holds, *failed])
 
     def metrics(self, is_leader: bool) -> Iterator[Metric]:
         held = by_label(self._held) if is_leader else {}
         yield counter("rescue_evictions", "Evictions of stuck pods.", ["result"], by_label(self._evictions))
         yield gauge("rescue_pods_left_alone", "Stuck pods that are not evicted.", ["reason"], held)
 
-    def _evict_all(
-        self, fleet: Fleet, ready: Sequence[FailedAttach], history: History
-    ) -> list[tuple[FailedAttach, Hold]]:
+    def _carry_out(self, fleet: Fleet, rescues: Sequence[Rescue], history: History) -> None:
+        behind_a_taint = [rescue.stuck for rescue in rescues if rescue.needs_taint]
+        for name in {stuck.usage.node.name for stuck in behind_a_taint}:
+            with self._failing([stuck for stuck in behind_a_taint if stuck.usage.node.name == name]):
+                self._taints.put_on(fleet.snapshot.nodes[name])
+        ready = [stuck for stuck, needs_taint in rescues if not needs_taint or self._taints.is_open(stuck.usage.node)]
+        if ready:
+            with self._failing(ready):
+                self._evict_all(fleet, ready, history)
+        self._taints.lift_those_done(fleet, {stuck.usage.node.name for stuck in behind_a_taint})
+
+    def _evict_all(self, fleet: Fleet, ready: Sequence[FailedAttach], history: History) -> None:
         # Recorded first: a leader that dies in between costs a back-off, and never an eviction too many.
         now = fleet.snapshot.taken_at
-        self._store.save(history.after([stuck.pod for stuck in ready], now))
-        tried, failures = [], []
+        self._store.save(history.after(ready, now))
         for stuck in ready:
-            try:
-                if not self._evict(fleet, stuck):
-                    continue
-            except ApiError as error:
-                self._evictions["failed"] += 1
-                failures.append((stuck, Hold("EvictionFailed", str(error))))
-            tried.append(stuck.pod)
-        if len(tried) < len(ready):
-            self._store.save(history.after(tried, now))
-        return failures
+            with self._failing([stuck]):
+                self._evict(fleet, stuck)
+        evicted = [stuck for stuck in ready if stuck.pod.uid in self._evicted]
+        if len(evicted) < len(ready):
+            self._store.save(history.after(evicted, now))
 
-    def _evict(self, fleet: Fleet, stuck: FailedAttach) -> bool:
-        """False where the pod or its attach has changed since the snapshot."""
+    @contextlib.contextmanager
+    def _failing(self, stuck_pods: Sequence[FailedAttach]) -> Iterator[None]:
+        """A request that fails holds up those pods for a while, and no others."""
+        try:
+            yield
+        except ApiError as error:
+            if error.status == 409:  # The next look has the newer object.
+                return
+            log.warning("Cannot rescue %s: %s", plural(len(stuck_pods), "pod"), error)
+            self._evictions["failed"] += len(stuck_pods)
+            hold = Hold("EvictionFailed", str(error))
+            self._failures |= {stuck.pod.uid: (time.monotonic(), hold) for stuck in stuck_pods}
+
+    def _evict(self, fleet: Fleet, stuck: FailedAttach) -> None:
+        """Does nothing where the pod or its attach has changed since the snapshot."""
         pod = stuck.pod
         attachment = self._api.find(f"{VOLUME_ATTACHMENTS}/{stuck.attachment.name}")
         if attachment is None or read_attachment(attachment).is_attached:
-            return False
+            return
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -105,13 +133,12 @@ class Rescuer:
             self._api.create(in_namespace(pod.namespace, "pods", f"{pod.name}/eviction"), eviction)
         except ApiError as error:
             if error.status in (404, 409):
-                return False
+                return
             raise
-        self._evicted.add(pod.uid)
+        self._evicted[pod.uid] = (time.monotonic(), pod)
         self._evictions["evicted"] += 1
         self._taints.await_replacement(fleet, pod)
         self._notices.post(_reference(pod), Event("Normal", "Rescued", f"Evicted, since {cause_of(stuck)}"))
-        return True
 
     def _report(self, holds: Sequence[tuple[FailedAttach, Hold]]) -> None:
         self._held = Counter(hold.reason for _, hold in holds)
@@ -130,9 +157,9 @@ class Rescuer:
             )
         return self._owners[owner][1]
 
-    def _forget_old_owners(self) -> None:
-        oldest = time.monotonic() - OWNER_IS_READ_AGAIN_AFTER
-        self._owners = {owner: read for owner, read in self._owners.items() if read[0] > oldest}
+
+def _newer_than(seconds: float, timed: Mapping[Key, tuple[float, T]]) -> dict[Key, tuple[float, T]]:
+    return {key: entry for key, entry in timed.items() if time.monotonic() < entry[0] + seconds}
 
 
 def _reference(pod: Pod) -> Json:

@@ -36,14 +36,16 @@ class RescueTaints:
     def __bool__(self) -> bool:
         return bool(self._nodes)
 
-    def update(self, fleet: Fleet, wanted: Container[str]) -> None:
-        """Puts the taint on the nodes that have a rescue waiting for it, and lifts those that have done their work."""
+    def put_on(self, node: Node) -> None:
+        if node.name not in self._nodes and not node.has_taint(names.RESCUE_TAINT):
+            set_taint(self._api, node.name, names.RESCUE_TAINT, present=True)
+            self._nodes[node.name] = _Tainted(time.monotonic(), is_ours=True)
+
+    def lift_those_done(self, fleet: Fleet, wanted: Container[str]) -> None:
+        """`wanted` are the nodes on which a rescue is waiting for the taint."""
         for name, node in fleet.snapshot.nodes.items():
             if node.has_taint(names.RESCUE_TAINT) and name not in self._nodes:
                 self._nodes[name] = _Tainted(time.monotonic(), is_ours=False)
-            elif name in wanted and name not in self._nodes:
-                set_taint(self._api, name, names.RESCUE_TAINT, present=True)
-                self._nodes[name] = _Tainted(time.monotonic(), is_ours=True)
         for name, tainted in list(self._nodes.items()):
             age = time.monotonic() - tainted.since
             is_needed = name in wanted and age < CLOSES_AFTER

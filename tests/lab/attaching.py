@@ -90,8 +90,8 @@ class Cloud(Workloads):
         lab.cleanup.callback(lab.api.delete, f"{self.pods_path}?gracePeriodSeconds=0&")
 
     def node(self, holds=None, **options):
-        node = self.lab.node(**options)
-        self.lab.api.patch(node.path, {"metadata": {"annotations": MANAGED}})
+        # The attach/detach controller overlooks, for minutes, a pod that is bound before the annotation is there.
+        node = self.lab.node(annotations=MANAGED, **options)
         node.add_driver(self.driver, answer=256)
         self.statuses.nodes[node.name] = node
         if holds is not None:

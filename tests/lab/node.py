@@ -25,9 +25,10 @@ class Node:
         self.csinode_path = f"{CSI_NODES}/{name}"
         self.agent_pod_path = None
 
-    def create(self, labels=None, taints=None):
+    def create(self, labels=None, taints=None, annotations=None):
         resources = {"cpu": "64", "memory": "256Gi", "pods": "500"}
         metadata = {"name": self.name, "labels": {"kubernetes.io/hostname": self.name} | (labels or {})}
+        metadata["annotations"] = annotations
         status = {"capacity": resources, "allocatable": resources}
         self.lab.create("v1", "Node", metadata, spec={"taints": taints}, status=status)
         self.lab.create("storage.k8s.io/v1", "CSINode", {"name": self.name}, spec={"drivers": []})

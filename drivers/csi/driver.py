@@ -124,8 +124,8 @@ def _update(
 def _register(
     registration_id: str, driver: str, earlier: Answer | None, record: CsiRecord, endpoint: Path, timeout: float
 ) -> _Registration:
-    # Behind a pin, the saved answer may still be that of the earlier registration.
-    may_be_stale = not record.is_shown and earlier is not None and record.count in (earlier.seen, earlier.latest)
+    # A holder saves no answer that equals the pin, so the saved one may be of an earlier registration, seen or not.
+    may_be_stale = not record.is_shown and earlier is not None
     if record.count is not None and not may_be_stale:
         answer = Answer.at_registration(record.count, record.count)
         answer = replace(answer, slots=record.lowered_from or answer.slots)

@@ -114,8 +114,14 @@ def test_behind_a_pin_a_plugin_is_asked_once_for_each_new_registration_and_not_a
     assert inspect(host, CsiDriver(), previous=previous, **pinned) == {"a.example": 3}
     assert plugin.calls["NodeGetInfo"] == 1
 
-    plugin.restart_registrar()
-    assert inspect(host, driver, **records(count=9)) == {"a.example": 9}  # The holder has saved a new one.
+
+def test_behind_a_pin_the_saved_answer_of_a_registration_that_was_missed_is_not_taken_for_the_next(host, serve):
+    plugin, driver = serve(answer=25), CsiDriver()
+    assert inspect(host, driver, **records(count=25)) == {"a.example": 25}
+    for plugin.answer in (12, 10):
+        plugin.restart_registrar()
+    assert inspect(host, driver, **records(count=12)) == {"a.example": 10}
+    assert inspect(host, driver, **records(count=12)) == {"a.example": 10}
     assert plugin.calls["NodeGetInfo"] == 1
 
 

@@ -137,6 +137,10 @@ class MachineLimit:
     limit: int
     notes: tuple[str, ...] = ()
     details: Mapping[str, object] = field(default_factory=dict)  # Further fields for `lookup -o json`.
+    least: int | None = None  # With every network interface, where those take slots.
+    by_disk_type: Mapping[str, int] = field(default_factory=dict)  # Lower limits, by a StorageClass's `type`.
+    other_drivers: tuple[str, ...] = ()  # Other names under which the CSI driver may run.
+    override_label: str = ""  # On a Node with this label, the table does not hold.
 
 
 @runtime_checkable
@@ -147,4 +151,4 @@ class Catalogue(Protocol):
         """None for a type that it does not know. It may raise LookupError to say where the figure is to be had."""
 
     def machine_types(self, like: str) -> Iterable[str]:
-        """The types that it knows. Where there is no list of them, those that resemble `like`."""
+        """The types that it knows. Where there is no list of them, those like `like`, which may be a glob."""

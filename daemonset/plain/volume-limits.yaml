@@ -108,6 +108,7 @@ rules:
   - ''
   resources:
   - resourcequotas
+  - events
   verbs:
   - list
 - apiGroups:

@@ -50,19 +50,19 @@ class EbsDriver:
         return [finding, *failures]
 
     def lookup(self, machine_type: str) -> MachineLimit | None:
-        machine = self._find_type(machine_type)
+        machine = table.by_name().get(machine_type)
         if machine is None:
             return None
-        limit = machine.slots - 1
+        limit, least = machine.slots - 1, None
         notes = [f"{machine.slots} {machine.basis}, less the root volume."]
         if machine.kind == "shared":
             least = max(0, limit - (machine.max_interfaces - 1))
             notes.append(f"Each interface beyond the first takes one: {least} with all {machine.max_interfaces}.")
         details = {"slots": machine.slots, "kind": machine.kind, "maxInterfaces": machine.max_interfaces}
-        return MachineLimit(names.EBS, limit, tuple(notes), details)
+        return MachineLimit(names.EBS, limit, tuple(notes), details, least, other_drivers=(names.EBS_AUTO_MODE,))
 
     def machine_types(self, like: str) -> Iterable[str]:
-        return [machine.name for machine in table.all_types()]
+        return table.by_name()
 
 
 def _is_xen(root: Path) -> bool:

@@ -1,5 +1,6 @@
 """EC2 instance types and their attachment slots."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,5 +49,11 @@ def all_types() -> Iterator[InstanceType]:
     return map(from_row, TABLE.read_text().splitlines()[1:])
 
 
+@functools.cache
+def by_name() -> dict[str, InstanceType]:
+    return {instance_type.name: instance_type for instance_type in all_types()}
+
+
 def find(name: str) -> InstanceType | None:
+    """An agent needs one type, and does not keep the table."""
     return next((instance_type for instance_type in all_types() if instance_type.name == name), None)

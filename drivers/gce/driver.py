@@ -59,13 +59,22 @@ class GceDriver:
     def lookup(self, machine_type: str) -> MachineLimit | None:
         machine = table.find(machine_type)
         if machine is None:
+            if family := table.unknown_family(machine_type):
+                raise LookupError(f"The table of GCE has no figures for the family {family}.")
             return None
         notes = (
             f"Beside the boot disk, and {byte_size(machine.capacity_bytes or 0)} in all.",
             *machine.notes,
             "The figure goes by family and size; that this very type exists is not checked.",
         )
-        return MachineLimit(names.GCE, machine.disks, notes, {"capacityBytes": machine.capacity_bytes})
+        return MachineLimit(
+            names.GCE,
+            machine.disks,
+            notes,
+            {"capacityBytes": machine.capacity_bytes},
+            by_disk_type={"hyperdisk-balanced": machine.hyperdisk_balanced} if machine.hyperdisk_balanced else {},
+            override_label="" if machine.shared_core else GKE_OVERRIDE_LABEL,
+        )
 
     def machine_types(self, like: str) -> Iterable[str]:
         return table.names_like(like)

@@ -3,6 +3,7 @@
 import functools
 import re
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import yaml
@@ -11,6 +12,8 @@ from nodeagent.base.objects import Json
 
 TEBIBYTE = 2**40
 LARGE_FROM_VCPUS = 32
+SHAPES = ("standard", "highmem", "highcpu")
+USUAL_SIZES = ("2", "4", "8", "16", "32", "64")
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class MachineType:
     capacity_bytes: int | None  # With the boot disk.
     shared_core: bool = False
     notes: tuple[str, ...] = ()
+    hyperdisk_balanced: int | None = None  # Where that disk type stops lower.
 
 
 @functools.cache
@@ -29,7 +33,7 @@ def _table() -> Json:
 
 def find(name: str) -> MachineType | None:
     table = _table()
-    if name in table["sharedCore"]["types"]:
+    if any(fnmatchcase(name, glob) for glob in (*table["sharedCore"]["types"], *table["sharedCore"]["custom"])):
         return MachineType(table["sharedCore"]["disks"], table["sharedCore"]["tebibytes"] * TEBIBYTE, shared_core=True)
     fields = name.split("-")
     family = table["families"].get(fields[0])
@@ -45,13 +49,15 @@ def find(name: str) -> MachineType | None:
 
     is_large = size is not None and size >= LARGE_FROM_VCPUS and "largeTebibytes" in family
     notes = []
-    if not is_metal and (balanced := _for_size(family.get("hyperdiskBalanced"), size)):
+    has_ceiling = not is_metal and fields[1] in family.get("hyperdiskShapes", [fields[1]])
+    balanced = _for_size(family.get("hyperdiskBalanced"), size) if has_ceiling else None
+    if balanced:
         notes.append(
             f"With Hyperdisk Balanced, {name} stops at {balanced} disks. "
             "The host cannot tell disk types apart: if you use them, set a rule."
         )
     tebibytes = family["largeTebibytes"] if is_large else table["tebibytes"]
-    return MachineType(disks, tebibytes * TEBIBYTE, notes=tuple(notes))
+    return MachineType(disks, tebibytes * TEBIBYTE, notes=tuple(notes), hyperdisk_balanced=balanced)
 
 
 def _for_size(steps: int | dict[int, int] | None, size: int | None) -> int | None:
@@ -63,9 +69,15 @@ def _for_size(steps: int | dict[int, int] | None, size: int | None) -> int | Non
 
 
 def names_like(name: str) -> list[str]:
-    """Known types that a mistyped name may have meant. GCE names follow a pattern, and there is no list of them."""
+    """Known types that a mistyped name or a glob may mean. GCE names follow a pattern, and there is no list of them."""
     fields = name.split("-")
-    size = re.sub(r"\D", "", fields[2] if len(fields) > 2 else name[-3:]) or "2"
-    shapes = ("standard", "highmem", "highcpu")
-    patterned = [f"{family}-{shape}-{size}" for family in _table()["families"] for shape in shapes]
+    typed_size = re.sub(r"\D", "", fields[-1] if len(fields) > 1 else name[-3:])
+    sizes = [typed_size] if typed_size else USUAL_SIZES
+    patterned = [f"{family}-{shape}-{size}" for family in _table()["families"] for shape in SHAPES for size in sizes]
     return [*_table()["sharedCore"]["types"], *patterned]
+
+
+def unknown_family(name: str) -> str | None:
+    """Of a name that is well formed, so that no other family's types are offered for it."""
+    parts = re.fullmatch(r"([a-z]+\d[a-z]*)-(standard|\w+(cpu|mem|gpu))-\d.*", name)
+    return parts[1] if parts and parts[1] not in _table()["families"] else None

@@ -76,7 +76,8 @@ class Enforcer:
             csinode = self._swap(due)
             states = self._probed_for = self._count_states(csinode, report)
             plans = self._plans(states)
-        return self._result(csinode, {driver: planned.verdict for driver, planned in plans.items()})
+        verdicts = {driver: self._schedule.with_time(driver, planned.verdict) for driver, planned in plans.items()}
+        return self._result(csinode, verdicts)
 
     def observe(self, csinode: Json | None, report: Report, reason: str, cause: str) -> Enforcement:
         """Judges the counts as they stand, where the agent may not or cannot write."""

@@ -1,9 +1,11 @@
 """Finds the installed drivers, and calls one so that whatever it does comes back as readings."""
 
+import contextlib
 import logging
+from collections.abc import Iterable
 from importlib.metadata import EntryPoint, entry_points
 
-from nodeagent.findings import ENTRY_POINT_GROUP, Catalogue, Driver, Failure, NodeView, Reading
+from nodeagent.findings import ENTRY_POINT_GROUP, Catalogue, Driver, Failure, MachineLimit, NodeView, Reading
 from nodeagent.host.landmarks import Landmarks
 
 log = logging.getLogger(__name__)
@@ -77,3 +79,14 @@ def installed_catalogues() -> list[Catalogue]:
         if isinstance(driver, Catalogue):
             catalogues.append(driver)
     return catalogues
+
+
+def machine_limits(machine_types: Iterable[str]) -> dict[str, MachineLimit]:
+    """For those that a table knows."""
+    catalogues, limits = installed_catalogues(), {}
+    for name in machine_types:
+        for catalogue in catalogues:
+            with contextlib.suppress(LookupError):
+                if name and (limit := catalogue.lookup(name)):
+                    limits[name] = limit
+    return limits

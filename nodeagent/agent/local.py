@@ -1,5 +1,6 @@
 """One scan of this host with no cluster, for `explain --local`."""
 
+import functools
 import math
 import socket
 import time
@@ -14,10 +15,9 @@ from nodeagent.fleet.explanation import (
     KUBERNETES,
     NO_SLOT,
     UNKNOWN,
-    Attached,
     DriverView,
     Explanation,
-    devices_of,
+    with_owners,
 )
 from nodeagent.host.activity import DiskActivity, staged_volumes
 from nodeagent.host.landmarks import Landmarks
@@ -49,15 +49,12 @@ def explain_host(options: AgentOptions) -> Explanation:
     drivers = []
     for decision in decide(inputs.good):
         volumes = staged.get(decision.driver, ListedHandles())
+        owner_of = functools.partial(_local_owner, volumes=volumes)
         devices = tuple(
-            Attached(
-                device.kind,
-                device.name,
-                device.id,
-                _local_owner(device, volumes),
-                activity=activity.of(device.name) if device.kind == "disk" else None,
-            )
-            for device in devices_of(decision.driver, findings)
+            replace(device, activity=activity.of(device.name)) if device.kind == "disk" else device
+            for finding in findings
+            if finding.driver == decision.driver
+            for device in with_owners(finding, owner_of)
         )
         drivers.append(DriverView(decision, devices))
     return Explanation(identity.name, inputs.machine_type, tuple(drivers), inputs.problems, (LOCAL_NOTE,))

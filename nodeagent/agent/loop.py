@@ -19,6 +19,7 @@ from nodeagent.base.objects import Json
 from nodeagent.host.events import watch_devices
 from nodeagent.kube.api import Api, ApiError
 from nodeagent.kube.events import Event
+from nodeagent.limits.csinode import counts_of
 from nodeagent.limits.report import EMPTY_REPORT, Report
 from nodeagent.limits.report_format import readable_report
 
@@ -128,6 +129,7 @@ class Agent:
         return AgentState(
             report=report,
             volumes=self._reporter.volumes,
+            counts=counts_of(self.cluster.csinode),
             attaches=self._learner.outcomes,
             sources_up=self._reporter.inputs.up | {"api": self.api_problem is None},
             source_durations={source.name: source.duration for source in self._reporter.sources},
@@ -146,7 +148,7 @@ class Agent:
         self._had_api_problem = problem is not None
 
     def _observe(self, csinode: Json | None, decided: Report) -> Report:
-        report = self._enforcer.observe(csinode, decided, "DryRun", "the agent runs with --dry-run").added_to(decided)
+        report = self._enforcer.observe(csinode, decided, "DryRun", "agent.observeOnly is set").added_to(decided)
         self._announcer.say_changes(self._state.report or EMPTY_REPORT, report)
         return report
 

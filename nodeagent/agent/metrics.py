@@ -35,6 +35,7 @@ def _of_drivers(state: AgentState, report: Report) -> Iterator[Metric]:
         return decision.enforcement.enforced if decision.enforcement else None
 
     yield per_driver("slots", "Volumes that Kubernetes may attach to this node.", lambda d: d.limit)
+    yield per_driver("csinode_slots", "The number that the scheduler obeys.", lambda d: state.counts.get(d.driver))
     yield per_driver("slots_used", "Volumes that the Node lists as attached or in use.", used)
     yield per_driver("stranded_slots", "Slots lost to the CSI driver's lower answer.", lambda d: d.stranded)
     yield per_driver("capacity_bytes", "Total bytes that can be attached.", lambda d: d.capacity_bytes)

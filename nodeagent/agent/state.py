@@ -12,6 +12,7 @@ from nodeagent.limits.volumes import ListedHandles
 class AgentState:
     report: Report | None = None  # None until the first pass has ended.
     volumes: Mapping[str, ListedHandles] = field(default_factory=dict)  # By CSI driver.
+    counts: Mapping[str, int | None] = field(default_factory=dict)  # In the CSINode.
     attaches: Mapping[str, AttachOutcome] = field(default_factory=dict)
     sources_up: Mapping[str, bool] = field(default_factory=dict)
     source_durations: Mapping[str, float] = field(default_factory=dict)

@@ -3,12 +3,13 @@
 import random
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 
 from nodeagent.agent.options import AgentOptions
 from nodeagent.agent.pacing import Wakeup
 from nodeagent.limits.csinode import DriverEntry
 from nodeagent.limits.decision import Decision
-from nodeagent.limits.enforcement import CountState
+from nodeagent.limits.enforcement import SWAP_SCHEDULED, CountState, Verdict
 from nodeagent.limits.report import Report
 
 
@@ -17,6 +18,7 @@ class SwapSchedule:
         self._options = options
         self._wakeup = wakeup
         self._start_at: dict[tuple[str, int | None], float] = {}  # By driver and new count.
+        self._start_texts: dict[float, str] = {}  # Made once, since a verdict that wavered would be written again.
 
     def due(
         self,
@@ -38,6 +40,17 @@ class SwapSchedule:
             for driver, target in wanted.items()
             if is_new_node or self._wakeup.reached(self._start_at[driver, target.count])
         }
+
+    def with_time(self, driver: str, verdict: Verdict | None) -> Verdict | None:
+        start = next((start for (waiting, _), start in self._start_at.items() if waiting == driver), None)
+        if start is None or verdict is None or not verdict.message.endswith(SWAP_SCHEDULED):
+            return verdict
+        self._start_texts = {
+            at: self._start_texts.get(at)
+            or time.strftime("%H:%M:%S UTC", time.gmtime(time.time() + at - time.monotonic()))
+            for at in self._start_at.values()
+        }
+        return replace(verdict, message=f"{verdict.message} for {self._start_texts[start]}")
 
     def _delay(self, state: CountState, target: DriverEntry, old: Decision | None, new: Decision | None) -> float:
         is_fall = target.count is not None and (state.entry.count is None or target.count < state.entry.count)

@@ -1,8 +1,6 @@
 """`volume-limits explain`"""
 
-import contextlib
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -12,26 +10,30 @@ from nodeagent.agent.options import AgentOptions
 from nodeagent.base.text import byte_size, plural, printable
 from nodeagent.cli import options
 from nodeagent.cli.explain_json import explanation_json
-from nodeagent.cli.text import coloured, echo_line, echo_table
-from nodeagent.fleet.explanation import KUBERNETES, Attached, DriverView, Explanation, explain_node
-from nodeagent.kube.api import NODES, ApiError
-from nodeagent.kube.snapshots import list_node, list_overrides
+from nodeagent.cli.explain_pod import POD_PREFIXES, explain_pod
+from nodeagent.cli.text import echo_line, echo_paragraph, echo_table
+from nodeagent.fleet.explanation import Attached, DriverView, Explanation, explain_node
+from nodeagent.kube.api import NODES
+from nodeagent.kube.snapshots import CSI_DRIVERS_UNREAD, RULES_UNREAD, list_node, with_details
 from nodeagent.limits.decision import Decision, Step
 from nodeagent.limits.report_format import UnreadableReportError, read_report
 
 
 @click.command()
-@click.argument("node", required=False)
+@click.argument("node", metavar="[NODE | pod/[NAMESPACE/]NAME]", required=False)
 @click.option("--local", is_flag=True, help="Explain this host, with no cluster.")
 @options.host_options
 @options.cluster_options
 @options.output_option("json")
 def explain(node: str | None, local: bool, output: str, **host: Any) -> None:
-    """Shows how a node's limits came about, and what is attached to it."""
+    """Shows how a node's limits came about, or why a pod waits."""
     if local == (node is not None):
-        raise click.UsageError("give a NODE, or --local for this host")
+        raise click.UsageError("give a NODE, a pod/NAMESPACE/NAME, or --local for this host")
     if not local and AgentOptions(**host) != AgentOptions():
         raise click.UsageError("--host-root, --kubelet-dir, --instance-type and --cloud-api go with --local")
+    if node is not None and node.startswith(POD_PREFIXES):
+        explain_pod(node, output)
+        return
     explanation = _from_cluster(node.removeprefix("node/")) if node is not None else explain_host(AgentOptions(**host))
     if output == "json":
         options.echo_json(explanation_json(explanation))
@@ -42,13 +44,13 @@ def explain(node: str | None, local: bool, output: str, **host: Any) -> None:
         echo_line()
         _show_driver(view)
     if not explanation.drivers:
-        echo_line("No driver has anything to say: this is no known cloud, and no CSI plugin answers.")
+        echo_paragraph("No driver has anything to say: this is no known cloud, and no CSI plugin answers.")
     if explanation.problems or explanation.notes:
         echo_line()
     for source, message in explanation.problems.items():
-        echo_line(coloured(f"Failing: {source}: {message}", "red"))
+        echo_paragraph(f"Failing: {source}: {message}", colour="red")
     for note in explanation.notes:
-        echo_line(note)
+        echo_paragraph(note)
 
 
 def _from_cluster(name: str) -> Explanation:
@@ -59,11 +61,12 @@ def _from_cluster(name: str) -> Explanation:
     except UnreadableReportError as error:
         raise click.ClickException(f"node {name}: {printable(str(error))}") from None
     if report is None:
-        raise click.ClickException(f"node {name} has no report: no agent runs there, or it runs with --dry-run")
-    snapshot = list_node(api, node)
-    with contextlib.suppress(ApiError):  # Without them, each rule is shown in the place that the report gives.
-        snapshot = replace(snapshot, config_maps=list_overrides(api, options.product_namespace()))
-    return explain_node(snapshot, report)
+        raise click.ClickException(
+            f"node {name} has no report: no agent runs there, or agent.observeOnly is set. Try `audit`"
+        )
+    snapshot = with_details(api, list_node(api, node), options.product_namespace())
+    # Without the rules, each is shown in the place that the report gives.
+    return explain_node(snapshot.passing_over(RULES_UNREAD, CSI_DRIVERS_UNREAD), report)
 
 
 def _show_driver(view: DriverView) -> None:
@@ -82,7 +85,7 @@ def _show_driver(view: DriverView) -> None:
     _show_remarks(decision)
     if view.devices:
         echo_line()
-        _show_devices(view.devices, knows_pods=view.used is not None)
+        _show_devices(view.devices)
 
 
 def _show_steps(steps: Sequence[Step]) -> None:
@@ -95,27 +98,30 @@ def _show_remarks(decision: Decision) -> None:
         echo_line(f"capacity: {byte_size(decision.capacity_bytes)}", indent=2)
     if decision.stranded:
         stranded = plural(decision.stranded, "stranded slot")
-        echo_line(f"{stranded}: the CSI driver says less than the host has. A rule with `source: host` frees them.", 2)
+        echo_paragraph(
+            f"{stranded}: the CSI driver says less than the host has. A rule with `source: host` frees them.", 2
+        )
     if verdict := decision.enforcement:
         obeys = "yes" if verdict.enforced else f"no ({verdict.reason}): {verdict.message}"
-        echo_line(coloured(f"scheduler obeys: {obeys}", "green" if verdict.enforced else "red"), indent=2)
+        echo_paragraph(f"scheduler obeys: {obeys}", indent=2, colour="green" if verdict.enforced else "red")
     for warning in decision.warnings:
-        echo_line(coloured(f"warning: {warning}", "yellow"), indent=2)
+        echo_paragraph(f"warning: {warning}", indent=2, colour="yellow")
     for note in decision.notes:
-        echo_line(f"note: {note}", indent=2)
+        echo_paragraph(f"note: {note}", indent=2)
 
 
-def _show_devices(devices: Sequence[Attached], knows_pods: bool) -> None:
+def _show_devices(devices: Sequence[Attached]) -> None:
     is_local = any(device.activity for device in devices)
     rows = []
     for device in devices:
-        row: list[object] = [device.kind, device.name or None, device.id or None, device.owner]
+        row: list[object] = [device.name or device.kind, device.id or None, device.owner]
         if device.activity:
             traffic = (device.activity.read_bytes, device.activity.written_bytes)
             row += [None if amount is None else byte_size(amount) for amount in traffic]
             row.append(", ".join(device.activity.mounts) or None)
         elif not is_local:
-            is_leftover = knows_pods and device.owner == KUBERNETES
-            row.append(", ".join(device.pods) or ("none: detaching" if is_leftover else None))
+            row += [device.state, ", ".join(device.pods) or None]
+        if device.kind == "interface":
+            row[:2] = [device.kind, device.name]
         rows.append(row)
-    echo_table(["KIND", "NAME", "ID", "OWNER", *(["READ", "WRITTEN", "MOUNTS"] if is_local else ["PODS"])], rows, 2)
+    echo_table(["DEVICE", "ID", "OWNER", *(["READ", "WRITTEN", "MOUNTS"] if is_local else ["STATE", "PODS"])], rows, 2)

@@ -66,6 +66,7 @@ def _device(device: Attached) -> Json:
         "id": device.id,
         "owner": device.owner,
         "pods": device.pods,
+        "state": device.state,
         "activity": _activity(device.activity) if device.activity else None,
     }
 

@@ -11,7 +11,19 @@ from nodeagent.cli.options import cluster_options
 from nodeagent.kube.api import ApiError
 from nodeagent.kube.kubeconfig import NoClusterError
 
-COMMANDS = ("status", "explain", "lookup", "validate", "quota", "run", "controller", "prune", "completion")
+COMMANDS = (
+    "audit",
+    "status",
+    "explain",
+    "fit",
+    "lookup",
+    "validate",
+    "quota",
+    "run",
+    "controller",
+    "prune",
+    "completion",
+)
 
 
 class _Commands(click.Group):

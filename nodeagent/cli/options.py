@@ -46,7 +46,15 @@ def connect(*, patient: bool = True) -> Api:
 
 
 def product_namespace() -> str:
-    return _remembered("namespace") or os.environ.get("POD_NAMESPACE") or names.PRODUCT
+    return given_namespace() or usual_namespace()
+
+
+def given_namespace() -> str | None:
+    return _remembered("namespace")
+
+
+def usual_namespace() -> str:
+    return os.environ.get("POD_NAMESPACE") or names.PRODUCT
 
 
 def host_options(command: F) -> F:
@@ -106,3 +114,8 @@ refusals_option = click.option(
     callback=_read_refusals,
     help="More attach errors that mean a full node. May be repeated.",
 )
+
+selector_option = click.option("-l", "--selector", help="Only the nodes with these labels, as in kubectl.")
+driver_option = click.option("--driver", metavar="NAME", help="Only this CSI driver.")
+by_option = click.option("--by", metavar="zone|namespace|LABEL", help="Sum by that.")
+check_option = click.option("--check", is_flag=True, help="Exit with 1 if there is a problem. Warnings do not count.")

@@ -1,19 +1,23 @@
 """Text for a terminal."""
 
 import os
+import re
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Self
 
 import click
-from tabulate import tabulate
+import tabulate
 
 from nodeagent.base.text import printable
 from nodeagent.base.values import T
 
 BAR_WIDTH = 10
-PARAGRAPH_WIDTH = 100
+WIDTH = 80
 PROGRESS_EVERY = 500
+
+tabulate.MIN_PADDING = 0  # Or each column is two wider than its header.
 
 
 class Styled(str):
@@ -33,13 +37,16 @@ def echo_line(text: str = "", indent: int = 0) -> None:
     click.echo(" " * indent + _safe(text))
 
 
-def echo_paragraph(text: str, indent: int = 0) -> None:
-    for line in textwrap.wrap(printable(text), PARAGRAPH_WIDTH, break_long_words=False, break_on_hyphens=False):
-        echo_line(line, indent)
+def echo_paragraph(text: str, indent: int = 0, colour: str | None = None) -> None:
+    """A command in backticks stays on one line, so that it can be copied."""
+    joined = re.sub("`[^`]*`", lambda command: command[0].replace(" ", "\0"), printable(text))
+    for wrapped in textwrap.wrap(joined, WIDTH - indent, break_long_words=False, break_on_hyphens=False):
+        line = wrapped.replace("\0", " ")
+        echo_line(coloured(line, colour) if colour else line, indent)
 
 
 def echo_table(headers: Sequence[str], rows: Iterable[Sequence[object]], indent: int = 0) -> None:
-    table = tabulate([[_safe(cell) for cell in row] for row in rows], headers, "plain", disable_numparse=True)
+    table = tabulate.tabulate([[_safe(cell) for cell in row] for row in rows], headers, "plain", disable_numparse=True)
     click.echo("\n".join(" " * indent + line.rstrip() for line in table.splitlines()))
 
 
@@ -50,15 +57,23 @@ def bar(used: int, limit: int) -> Styled:
     return coloured(f"[{'#' * filled:.<{BAR_WIDTH}}]", colour)
 
 
-def with_progress(items: Iterable[T], what: str) -> Iterator[T]:
-    """Counts a long listing on standard error, where that is a terminal."""
-    is_shown = False
-    try:
+class Progress:
+    """Counts long listings on standard error, where that is a terminal. They may run side by side."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, int] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._counts:
+            click.echo("\r\x1b[K", nl=False, err=True)
+
+    def counting(self, items: Iterable[T], what: str) -> Iterator[T]:
         for count, item in enumerate(items, start=1):
             if count % PROGRESS_EVERY == 0 and sys.stderr.isatty():
-                click.echo(f"\rReading {what}: {count}", nl=False, err=True)
-                is_shown = True
+                self._counts[what] = count
+                total = sum(self._counts.copy().values())
+                click.echo(f"\rReading the cluster: {total} objects", nl=False, err=True)
             yield item
-    finally:
-        if is_shown:
-            click.echo("\r\x1b[K", nl=False, err=True)

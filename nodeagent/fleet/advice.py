@@ -2,6 +2,7 @@
 
 from nodeagent.base.text import plural
 from nodeagent.fleet.attaching import FailedAttach, is_enforced, replacement_shares_a_volume
+from nodeagent.fleet.fullness import lost_slots
 from nodeagent.fleet.placement import CORDON, is_tied_to
 from nodeagent.fleet.pods import DAEMON_SET, JOB
 from nodeagent.fleet.selectors import tolerates
@@ -16,6 +17,8 @@ def cause_of(failed: FailedAttach) -> str:
         limit = failed.usage.limit(driver)
         load = f"{plural(failed.usage.used(driver), 'volume')} of {driver}"
         cause = f"{node} is full. It has {load} and " + ("no limit" if limit is None else f"a limit of {limit}")
+        if lost := lost_slots([failed.usage], driver):
+            cause += f", and loses slots to {lost}"
     else:
         cause = f"its volume {failed.volume.handle} does not attach to {node}"
     if failed.cloud_says is None:

@@ -3,45 +3,68 @@
 from collections.abc import Container, Iterator
 
 from nodeagent.base.text import plural
+from nodeagent.fleet.fullness import lost_slots
 from nodeagent.fleet.problem import Problem
-from nodeagent.fleet.remedies import rule_for_nodes_like
+from nodeagent.fleet.remedies import node_problem
 from nodeagent.fleet.usage import Fleet, NodeUsage
+from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import HOLDER_MISSING
 from nodeagent.limits.inputs import part_of
+
+
+def agent_problems(usage: NodeUsage) -> Iterator[Problem]:
+    node = usage.node
+    if not node.expects_agent:
+        return
+    if usage.has_agent is False:
+        yield node_problem(node, "NoAgent", "no agent pod is running and ready")
+    if node.report_problem and not usage.is_only_observed:
+        yield node_problem(node, "NoReport", node.report_problem)
 
 
 def node_problems(fleet: Fleet, usage: NodeUsage, broken_keys: Container[str]) -> Iterator[Problem]:
     """`broken_keys` are named once for the fleet, and so not again for every node."""
     node = usage.node
-
-    def problem(kind: str, message: str, driver: str | None = None, setting: str | None = None) -> Problem:
-        rule = rule_for_nodes_like(node, driver, setting) if driver and setting else None
-        return Problem(
-            kind, f"node/{node.name}", f"{driver}: {message}" if driver else message, node.name, driver, rule
-        )
-
-    if usage.has_agent is False:
-        yield problem("NoAgent", "no agent pod is running and ready")
-    if node.report_problem:
-        yield problem("NoReport", node.report_problem)
     for source, message in node.failing_sources.items():
         if part_of(source) not in broken_keys:
-            yield problem("SourceFailing", f"{source}: {message}")
+            yield node_problem(node, "SourceFailing", f"{source}: {message}")
     # A webhook that is installed may still be down, which only the agent's dry runs show.
     for driver in sorted(usage.csinode.pinned_drivers):
         if fleet.snapshot.has_holder is False or driver in node.unheld_pins:
-            yield problem("HolderMissing", HOLDER_MISSING, driver)
-    for driver, decision in node.decisions.items():
-        if (verdict := fleet.verdict(usage, driver)) and not verdict.enforced:
-            yield problem("NotEnforced", f"{verdict.reason}: {verdict.message}", driver)
-        if decision.learned is not None:
-            message = (
-                f"the cloud refused more than {plural(decision.learned, 'volume')}, so that is now the limit. "
-                "Without a rule, each node of its kind hangs a pod to learn the same"
-            )
-            yield problem("LimitLearned", message, driver, f"limit: {decision.learned}")
-        if decision.unknown_type and not decision.is_set_by_rule:
-            remedy = "Upgrade, set agent.cloudApi, or set a limit by rule"
-            yield problem(
-                "UnknownType", f"the machine type {node.machine_type or '(not given)'} is unknown. {remedy}", driver
-            )
+            yield node_problem(node, "HolderMissing", HOLDER_MISSING, driver)
+    for decision in node.decisions.values():
+        yield from _limit_problems(fleet, usage, decision)
+    for driver in sorted(usage.drivers | {volume.driver for volume in usage.attachments}):
+        yield from _lost_slots(usage, driver)
+
+
+def _limit_problems(fleet: Fleet, usage: NodeUsage, decision: Decision) -> Iterator[Problem]:
+    node, driver = usage.node, decision.driver
+    if (verdict := fleet.verdict(usage, driver)) and not verdict.enforced:
+        yield node_problem(node, "NotEnforced", f"{verdict.reason}: {verdict.message}", driver)
+    if decision.learned is not None:
+        message = (
+            f"the cloud refused more than {plural(decision.learned, 'volume')}, so that is now the limit. "
+            "Without a rule, each node of its kind hangs a pod to learn the same"
+        )
+        yield node_problem(node, "LimitLearned", message, driver, f"limit: {decision.learned}")
+    if decision.unknown_type and not decision.is_set_by_rule:
+        message = f"the machine type {node.machine_type or '(not given)'} is unknown"
+        yield node_problem(
+            node, "UnknownType", f"{message}. Upgrade, set agent.cloudApi, or set a limit by rule", driver
+        )
+    if decision.stranded:
+        message = f"the machine has {plural(decision.stranded, 'slot')} more than the CSI driver says"
+        yield node_problem(node, "SlotsStranded", message, driver, "source: host")
+
+
+def _lost_slots(usage: NodeUsage, driver: str) -> Iterator[Problem]:
+    node, limit = usage.node, usage.limit(driver)
+    for attachment in usage.leftovers(driver):
+        remedy = "If its detach does not end, read the log of the driver's controller plugin"
+        if not attachment.is_deleted:
+            remedy = "If it stays, check that the node has unmounted the volume, and delete the VolumeAttachment"
+        message = f"{driver}: takes a slot on {node.name} for no pod. {remedy}"
+        yield Problem("AttachmentLeftover", f"volumeattachment/{attachment.name}", message, node.name, driver)
+    if limit is not None and usage.used(driver) >= limit and (lost := lost_slots([usage], driver)):
+        yield node_problem(node, "NodeFull", f"full, and loses slots to {lost}. `explain NODE` lists them", driver)

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, labels_of, name_of, ready_status
-from nodeagent.fleet.selectors import Taint
-from nodeagent.limits.csinode import drivers_of, pinned_drivers
+from nodeagent.findings import Finding
+from nodeagent.fleet.selectors import Taint, shared
+from nodeagent.limits.csinode import counts_of, pinned_drivers
 from nodeagent.limits.decision import Decision
+from nodeagent.limits.inputs import findings_in
 from nodeagent.limits.report_format import UnreadableReportError, read_report
 from nodeagent.limits.volumes import ListedHandles, listed_volumes
 from nodeagent.rules.rule import NodeIdentity
@@ -27,11 +29,29 @@ class Node:
     decisions: Mapping[str, Decision] = field(default_factory=dict)
     failing_sources: Mapping[str, str] = field(default_factory=dict)
     unheld_pins: tuple[str, ...] = ()
+    root_disks: frozenset[str] = frozenset()  # The CSI drivers whose foreign slots include the root disk's.
     report_problem: str | None = None
 
     @property
     def zone(self) -> str | None:
         return self.labels.get(names.ZONE_LABEL)
+
+    @property
+    def is_windows(self) -> bool:
+        return self.labels.get(names.OS_LABEL) == "windows"
+
+    @property
+    def is_virtual(self) -> bool:
+        """Fargate's and virtual-kubelet's nodes run no DaemonSet."""
+        return self.labels.get(names.EKS_COMPUTE_LABEL) == "fargate" or self.labels.get("type") == "virtual-kubelet"
+
+    @property
+    def expects_agent(self) -> bool:
+        return not self.is_windows and not self.is_virtual
+
+    @property
+    def has_report(self) -> bool:
+        return self.report_problem is None
 
     def has_taint(self, key: str) -> bool:
         return any(taint.key == key for taint in self.taints)
@@ -80,9 +100,15 @@ def read_node(node: Json) -> Node:
         decisions={decision.driver: decision for decision in report.drivers},
         failing_sources=report.problems,
         unheld_pins=report.unheld_pins,
+        root_disks=shared(
+            frozenset(finding.driver for finding in findings_in(report.inputs) if _subtracts_root(finding))
+        ),
     )
 
 
+def _subtracts_root(finding: Finding) -> bool:
+    return finding.origin == "host" and not finding.included_disks
+
+
 def read_csinode(csinode: Json) -> CsiNode:
-    counts = {driver["name"]: dig(driver, "allocatable", "count") for driver in drivers_of(csinode)}
-    return CsiNode(counts, frozenset(pinned_drivers(csinode)))
+    return CsiNode(counts_of(csinode), frozenset(pinned_drivers(csinode)))

@@ -8,11 +8,12 @@ from typing import NamedTuple
 from nodeagent.base import names
 from nodeagent.fleet.nodes import Node
 from nodeagent.fleet.pods import Pod
-from nodeagent.fleet.selectors import NodeSelector, Taint, Term, Toleration, selects, tolerates
+from nodeagent.fleet.selectors import Expression, NodeSelector, Taint, Term, Toleration, tolerates
 from nodeagent.fleet.storage import Volume
 from nodeagent.fleet.usage import Fleet, NodeUsage
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+Demand = tuple[tuple[str, int], ...]  # How many volumes of each CSI driver.
 
 
 class Needs(NamedTuple):
@@ -21,20 +22,32 @@ class Needs(NamedTuple):
     selectors: tuple[NodeSelector, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     drivers: frozenset[str] = frozenset()
+    is_windows: bool = False
 
-    def selects(self, node: Node) -> bool:
-        return all(selects(selector, node.name, node.labels) for selector in self.selectors)
-
-    def tolerates(self, node: Node) -> bool:
-        taints = (*node.taints, CORDON) if node.is_cordoned else node.taints
-        return not node.is_unready and all(tolerates(self.tolerations, taint) for taint in taints)
+    def obstacle_on(self, node: Node) -> str | None:
+        """What keeps the pod off a node that it selects."""
+        if node.is_windows != self.is_windows:
+            return "Windows" if node.is_windows else "Linux"
+        if node.is_cordoned and not tolerates(self.tolerations, CORDON):
+            return "cordoned"
+        if node.is_unready:
+            return "not ready"
+        return None if all(tolerates(self.tolerations, taint) for taint in node.taints) else "tainted"
 
 
 def needs_of(fleet: Fleet, pod: Pod) -> Needs:
-    topologies = map(fleet.snapshot.storage.topology_of, pod.volumes)
+    """For a pod that has a node, the needs of its replacement."""
+    topologies = (fleet.snapshot.storage.topology_of(entry, bool(pod.node)) for entry in pod.volumes)
     selectors = (*pod.constraints.selectors, *(topology for topology in topologies if topology is not None))
     drivers = frozenset(volume.driver for volume in fleet.volumes_of(pod))
-    return Needs(tuple(dict.fromkeys(selectors)), pod.constraints.tolerations, drivers)
+    node = fleet.snapshot.nodes.get(pod.node or "")
+    is_windows = node.is_windows if node else _asks_for_windows(pod.constraints.selectors)
+    return Needs(tuple(dict.fromkeys(selectors)), pod.constraints.tolerations, drivers, is_windows)
+
+
+def _asks_for_windows(selectors: Iterable[NodeSelector]) -> bool:
+    expressions = (expression for selector in selectors for term in selector for expression in term)
+    return Expression(names.OS_LABEL, "In", ("windows",)) in expressions
 
 
 def is_tied_to(fleet: Fleet, pod: Pod, node: Node) -> bool:
@@ -50,22 +63,25 @@ def is_tied_to(fleet: Fleet, pod: Pod, node: Node) -> bool:
 class Placement:
     """The fleet's free slots, as pods are added on paper."""
 
-    def __init__(self, fleet: Fleet, without: Container[str] = ()) -> None:
+    def __init__(self, fleet: Fleet, without: Container[str | None] = ()) -> None:
         self._fleet = fleet
-        self._nodes = [usage for name, usage in fleet.nodes.items() if name not in without]
+        self._without = without
         self._eligible: dict[Needs, list[NodeUsage]] = {}
-        self._added: defaultdict[tuple[str, str], set[str]] = defaultdict(set)  # Handles, by node and driver.
+        self._added: defaultdict[str, Counter[Volume]] = defaultdict(Counter)  # By node: the pods that use each.
+        self._taken: Counter[tuple[str, str]] = Counter()  # Slots, by node and driver.
         self._running_drivers = {driver for usage in fleet.nodes.values() for driver in usage.csinode.counts}
+
+    def selected(self, needs: Needs) -> list[NodeUsage]:
+        """The scheduler would also use a node that lacks the driver, and the pod would hang there."""
+        drivers = needs.drivers & self._running_drivers
+        nodes = (self._fleet.nodes[name] for name in self._fleet.index.selected(needs.selectors))
+        return [
+            usage for usage in nodes if usage.node.name not in self._without and usage.csinode.counts.keys() >= drivers
+        ]
 
     def eligible(self, needs: Needs) -> list[NodeUsage]:
         if needs not in self._eligible:
-            # The scheduler would use a node that lacks the driver, and the pod would hang there.
-            drivers = needs.drivers & self._running_drivers
-            self._eligible[needs] = [
-                usage
-                for usage in self._nodes
-                if usage.csinode.counts.keys() >= drivers and needs.selects(usage.node) and needs.tolerates(usage.node)
-            ]
+            self._eligible[needs] = [usage for usage in self.selected(needs) if not needs.obstacle_on(usage.node)]
         return self._eligible[needs]
 
     def limit(self, usage: NodeUsage, driver: str) -> float:
@@ -74,22 +90,30 @@ class Placement:
         return min((limit for limit in limits if limit is not None), default=math.inf)
 
     def free(self, usage: NodeUsage, driver: str) -> float:
-        added = self._added.get((usage.node.name, driver), ())
-        return max(0, self.limit(usage, driver) - usage.used(driver) - len(added))
+        return max(0, self.limit(usage, driver) - usage.used(driver) - self._taken[usage.node.name, driver])
 
     def fits(self, usage: NodeUsage, volumes: Iterable[Volume]) -> bool:
-        needed = Counter(volume.driver for volume in self._new_on(usage, volumes))
+        added = self._added.get(usage.node.name, ())
+        needed = Counter(volume.driver for volume in volumes if volume not in added and not usage.is_shared(volume))
         return all(count <= self.free(usage, driver) for driver, count in needed.items())
 
     def add(self, usage: NodeUsage, volumes: Iterable[Volume]) -> None:
-        for volume in self._new_on(usage, volumes):
-            self._added[usage.node.name, volume.driver].add(volume.handle)
+        added = self._added[usage.node.name]
+        for volume in volumes:
+            if volume not in added and volume.handle not in usage.handles(volume.driver):
+                self._taken[usage.node.name, volume.driver] += 1
+            added[volume] += 1
 
-    def _new_on(self, usage: NodeUsage, volumes: Iterable[Volume]) -> list[Volume]:
-        """A volume that a node already holds takes no second slot there."""
-        return [
-            volume
-            for volume in volumes
-            if volume.handle not in usage.handles(volume.driver)
-            if volume.handle not in self._added.get((usage.node.name, volume.driver), ())
-        ]
+    def remove(self, usage: NodeUsage, volumes: Iterable[Volume]) -> None:
+        """Undoes an `add`."""
+        added = self._added[usage.node.name]
+        for volume in volumes:
+            added[volume] -= 1
+            if not added[volume]:
+                del added[volume]
+                if volume.handle not in usage.handles(volume.driver):
+                    self._taken[usage.node.name, volume.driver] -= 1
+
+
+def demand_of(volumes: Iterable[Volume]) -> Demand:
+    return tuple(sorted(Counter(volume.driver for volume in volumes).items()))

@@ -42,7 +42,9 @@ class Pod:
     is_pending: bool = False
     has_started: bool = False  # Any container, at any time.
     is_terminating: bool = False
+    is_short_of_slots: bool = False  # By the scheduler's word, on some node.
     is_ready_agent: bool = False
+    is_observing_agent: bool = False  # It writes nothing, not even a report.
     refuses_rescue: bool = False
     follows_other_pods: bool = False  # It must share a node with them.
 
@@ -73,10 +75,17 @@ def read_pod(pod: Json) -> Pod | None:
         is_pending=is_pending,
         has_started=not is_pending or _any_container_started(pod["status"]),
         is_terminating=is_terminating(pod),
+        is_short_of_slots=is_pending and "exceed max volume count" in scheduler_says(pod),
         is_ready_agent=is_agent and ready_status(pod) == "True",
+        is_observing_agent=is_agent and "--dry-run" in (pod["spec"]["containers"][0].get("args") or ()),
         refuses_rescue=refuses_rescue(pod),
         follows_other_pods=_follows_other_pods(pod["spec"]),
     )
+
+
+def scheduler_says(pod: Json) -> str:
+    conditions = dig(pod, "status", "conditions") or ()
+    return next((each.get("message", "") for each in conditions if each["type"] == "PodScheduled"), "")
 
 
 def refuses_rescue(item: Json) -> bool:
@@ -97,6 +106,8 @@ def _read_constraints(spec: Json) -> Constraints:
     selectors = []
     if labels := spec.get("nodeSelector"):
         selectors.append(selector_of_labels(labels))
+    if system := dig(spec, "os", "name"):
+        selectors.append(selector_of_labels({names.OS_LABEL: system}))
     affinity = read_selector(dig(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"))
     if affinity is not None:
         selectors.append(affinity)

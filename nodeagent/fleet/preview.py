@@ -1,5 +1,6 @@
 """What proposed rules would do to the nodes of a cluster."""
 
+from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ from nodeagent.base.objects import Json, labels_of, name_of
 from nodeagent.base.text import plural
 from nodeagent.base.values import value
 from nodeagent.findings import CsiRecord, Finding, RuleSet
+from nodeagent.fleet.node_index import NodeIndex
 from nodeagent.fleet.proposal import UNNAMED, Proposal
 from nodeagent.fleet.rule_problems import idle_rules
 from nodeagent.limits.answers import recorded_answer
@@ -16,7 +18,7 @@ from nodeagent.limits.inputs import KUBELET, Input, part_of
 from nodeagent.limits.report import Report
 from nodeagent.limits.report_format import readable_report
 from nodeagent.rules.file import files_in
-from nodeagent.rules.rule import NodeIdentity, settings_for
+from nodeagent.rules.rule import NodeIdentity, settings_of
 
 
 @value
@@ -49,38 +51,45 @@ def preview(
             notes.append(f"{rule_set.key} is taken as {role}.")
         rule_sets.append(rule_set)
 
-    changes: list[Change] = []
-    identities, unknown = [], 0
+    reports, identities = {}, []
     for node in nodes:
         report, labels = readable_report(node), labels_of(node)
         machine_type = report.machine_type if report else labels.get(names.INSTANCE_TYPE_LABEL, "")
         identities.append(NodeIdentity(name_of(node), labels, machine_type))
         if report:
-            changes += _changes(name_of(node), report, _inputs_after(report, identities[-1], rule_sets, replaced))
-        else:
-            unknown += 1
+            reports[name_of(node)] = report
+    index = NodeIndex(identities)
+    proposed, parts = _inputs_by_node(rule_sets, index), {rule_set.part for rule_set in rule_sets}
+    changes: list[Change] = []
+    for name, report in reports.items():
+        changes += _changes(name, report, _inputs_kept(report, parts, replaced) | proposed[name])
+
     for rule_set in rule_sets:
-        notes += [
-            f"{rule_set.key}, rule {position} matches no node." for position, _ in idle_rules(rule_set, identities)
-        ]
-    if unknown:
+        notes += [f"{rule_set.key}, rule {position} matches no node." for position, _ in idle_rules(rule_set, index)]
+    if unknown := len(identities) - len(reports):
         notes.append(f"Left out: {plural(unknown, 'node')} with no report.")
     return changes, notes
 
 
-def _inputs_after(
-    report: Report, node: NodeIdentity, rule_sets: Sequence[RuleSet], replaced: Container[str]
-) -> dict[str, Input]:
-    proposed = {
-        rule_set.part: Input(settings=settings_for(node, rule_set.config_map, rule_set.key, rule_set.rules))
-        for rule_set in rule_sets
-    }
-    kept = {
+def _inputs_by_node(rule_sets: Sequence[RuleSet], nodes: NodeIndex) -> Mapping[str, dict[str, Input]]:
+    inputs: dict[str, dict[str, Input]] = defaultdict(dict)
+    for rule_set in rule_sets:
+        matching = defaultdict(list)
+        for position, rule in enumerate(rule_set.rules, start=1):
+            for node in nodes.matching(rule):
+                matching[node.name].append((position, rule))
+        for name, rules in matching.items():
+            inputs[name][rule_set.part] = Input(settings=settings_of(rule_set.config_map, rule_set.key, rules))
+    return inputs
+
+
+def _inputs_kept(report: Report, proposed_parts: Container[str], replaced: Container[str]) -> dict[str, Input]:
+    return {
         source: good
         for source, good in report.inputs.items()
-        if part_of(source) not in proposed and not any(setting.config_map in replaced for setting in good.settings)
+        if part_of(source) not in proposed_parts
+        if not any(setting.config_map in replaced for setting in good.settings)
     }
-    return kept | proposed
 
 
 def _recorded_opinions(report: Report) -> Iterator[Finding]:

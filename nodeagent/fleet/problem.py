@@ -2,6 +2,9 @@
 
 from nodeagent.base.values import value
 
+# These are worth knowing, and `--check` passes over them.
+WARNINGS = frozenset({"AttachmentLeftover", "CountAtRisk", "CountMissing", "NodeFull", "SlotsStranded"})
+
 
 @value
 class Problem:
@@ -11,3 +14,7 @@ class Problem:
     node: str | None = None
     driver: str | None = None
     rule: str | None = None  # For overrides.rules, where a rule is the remedy.
+
+    @property
+    def is_warning(self) -> bool:
+        return self.kind in WARNINGS

@@ -1,9 +1,10 @@
-"""All that needs a person in a fleet. Each kind is found by the module of its subject: a pod, a rule or a node."""
+"""All that needs a person. Each kind is found by the module of its subject: a pod, a rule, a node or a count."""
 
 from collections.abc import Iterator
 
 from nodeagent.findings import Failure
-from nodeagent.fleet.node_problems import node_problems
+from nodeagent.fleet.count_problems import count_problems, disk_types_in_use
+from nodeagent.fleet.node_problems import agent_problems, node_problems
 from nodeagent.fleet.pod_problems import pod_problems
 from nodeagent.fleet.problem import Problem
 from nodeagent.fleet.rule_problems import rule_problems
@@ -11,12 +12,17 @@ from nodeagent.fleet.usage import Fleet
 from nodeagent.limits.overrides import read_keys
 
 
-def find_problems(fleet: Fleet) -> Iterator[Problem]:
+def find_problems(fleet: Fleet, expect_agents: bool = True) -> Iterator[Problem]:
+    """Warnings too."""
     for what, cause in fleet.snapshot.unread.items():
         yield Problem("NotChecked", what, cause)
     yield from pod_problems(fleet)
     keys = list(read_keys(fleet.snapshot.config_maps))
     yield from rule_problems(fleet, keys)
     broken_keys = {reading.part for _, reading in keys if isinstance(reading, Failure)}
+    disk_types = disk_types_in_use(fleet.snapshot)
     for usage in fleet.nodes.values():
+        if expect_agents:
+            yield from agent_problems(usage)
         yield from node_problems(fleet, usage, broken_keys)
+        yield from count_problems(fleet, usage, disk_types)

@@ -3,6 +3,7 @@
 import json
 
 from nodeagent.fleet.nodes import Node
+from nodeagent.fleet.problem import Problem
 
 
 def rule_for_nodes_like(node: Node, driver: str, setting: str) -> str:
@@ -13,3 +14,9 @@ def rule_for_nodes_like(node: Node, driver: str, setting: str) -> str:
         else f"nodes: [{json.dumps(node.name)}]"
     )
     return f"{{driver: {driver}, {selector}, {setting}}}"
+
+
+def node_problem(node: Node, kind: str, message: str, driver: str | None = None, setting: str | None = None) -> Problem:
+    """`setting` is the field of the rule that would settle it."""
+    rule = rule_for_nodes_like(node, driver, setting) if driver and setting else None
+    return Problem(kind, f"node/{node.name}", f"{driver}: {message}" if driver else message, node.name, driver, rule)

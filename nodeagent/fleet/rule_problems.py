@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from nodeagent.base import names
 from nodeagent.base.objects import labels_of, name_of
 from nodeagent.findings import Failure, RuleSet
+from nodeagent.fleet.node_index import NodeIndex
 from nodeagent.fleet.problem import Problem
 from nodeagent.fleet.usage import Fleet
 from nodeagent.rules.file import files_in, looks_like_rules
-from nodeagent.rules.rule import NodeIdentity
 
 LACKS_LABEL = f"holds rules but lacks the label {names.OVERRIDES_LABEL}, so they are ignored"
 
@@ -20,14 +20,13 @@ def rule_problems(fleet: Fleet, keys: Sequence[tuple[str, RuleSet | Failure]]) -
         holds_rules = any(map(looks_like_rules, files_in(config_map).values()))
         if holds_rules and names.OVERRIDES_LABEL not in labels_of(config_map):
             yield Problem("RulesUnlabelled", f"configmap/{name_of(config_map)}", LACKS_LABEL)
-    nodes = [node.identity for node in fleet.snapshot.nodes.values()]
     registered = {driver for usage in fleet.nodes.values() for driver in usage.csinode.counts}
     for name, reading in keys:
         subject = f"configmap/{name}"
         if isinstance(reading, Failure):
             yield Problem("RulesBroken", subject, reading.message)
             continue
-        for position, driver in idle_rules(reading, nodes):
+        for position, driver in idle_rules(reading, fleet.index):
             message = f"key {reading.key}, rule {position} matches no node"
             yield Problem("RuleMatchesNoNode", subject, message, driver=driver)
         # A rule may name a driver that is yet to come, so only a near miss counts.
@@ -37,8 +36,8 @@ def rule_problems(fleet: Fleet, keys: Sequence[tuple[str, RuleSet | Failure]]) -
                 yield Problem("RuleDriverMisspelt", subject, message)
 
 
-def idle_rules(rule_set: RuleSet, nodes: Sequence[NodeIdentity]) -> Iterator[tuple[int, str]]:
+def idle_rules(rule_set: RuleSet, nodes: NodeIndex) -> Iterator[tuple[int, str]]:
     """The position and driver of each rule that matches no node."""
     for position, rule in enumerate(rule_set.rules, start=1):
-        if not any(map(rule.matches, nodes)):
+        if not any(nodes.matching(rule)):
             yield position, rule.driver

@@ -1,34 +1,35 @@
-"""Why a pod that waits for a node finds no slots."""
+"""Why a pod finds no slots."""
 
 import functools
-from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from nodeagent.base.text import plural
-from nodeagent.fleet.placement import Needs, Placement, needs_of
+from nodeagent.fleet.fullness import lost_slots
+from nodeagent.fleet.placement import Demand, Needs, Placement, demand_of, needs_of
 from nodeagent.fleet.pods import Pod
 from nodeagent.fleet.storage import Volume
-from nodeagent.fleet.usage import Fleet
+from nodeagent.fleet.usage import Fleet, NodeUsage
 
 
 class Shortage(NamedTuple):
     driver: str
     text: str
-    zones: tuple[str, ...]  # Those that it is confined to, if any.
+    is_of_slots: bool = True  # False where something else rules out every node.
 
 
 class Shortages:
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Fleet, placement: Placement | None = None) -> None:
         self._fleet = fleet
-        self._placement = Placement(fleet)
+        self._placement = placement or Placement(fleet)
+        self._all_zones = {node.zone for node in fleet.snapshot.nodes.values() if node.zone}
         # Pending pods come in crowds that are all alike.
-        self._by_demand = functools.cache(self._shortage)
+        self.by_demand = functools.cache(self._shortage)
 
     def of(self, pod: Pod) -> Shortage | None:
-        """None where it fits, and where something other than slots rules out every node."""
+        """None where it fits."""
         needs, volumes = needs_of(self._fleet, pod), self._fleet.volumes_of(pod)
-        demand = tuple(sorted(Counter(volume.driver for volume in volumes).items()))
-        shortage = self._by_demand(needs, demand)
+        shortage = self.by_demand(needs, demand_of(volumes)) if volumes else None
         if shortage and not volumes.isdisjoint(self._held):
             fits_by_sharing = any(self._placement.fits(usage, volumes) for usage in self._placement.eligible(needs))
             return None if fits_by_sharing else shortage
@@ -36,20 +37,20 @@ class Shortages:
 
     @functools.cached_property
     def _held(self) -> set[Volume]:
-        users = (usage.users for usage in self._fleet.nodes.values())
-        return {Volume(driver, handle) for by_driver in users for driver in by_driver for handle in by_driver[driver]}
+        return {volume for usage in self._fleet.nodes.values() for volume in usage.volumes}
 
-    def _shortage(self, needs: Needs, demand: tuple[tuple[str, int], ...]) -> Shortage | None:
+    def _shortage(self, needs: Needs, demand: Demand) -> Shortage | None:
         placement, nodes = self._placement, self._placement.eligible(needs)
-        if not nodes or any(all(placement.free(usage, driver) >= count for driver, count in demand) for usage in nodes):
+        if any(all(placement.free(usage, driver) >= count for driver, count in demand) for usage in nodes):
             return None
 
         def most_free(driver: str) -> float:
-            return max(placement.free(usage, driver) for usage in nodes)
+            return max((placement.free(usage, driver) for usage in nodes), default=0)
 
         driver, count = min(demand, key=lambda wanted: most_free(wanted[0]) - wanted[1])
-        zones = self._zones(needs)
-        where = f" in {', '.join(zones)}" if zones else ""
+        wanted, where = f"it needs {plural(count, 'volume')} of {driver}", self._where(needs)
+        if not nodes:
+            return Shortage(driver, f"{wanted}, and {self._why_no_node(needs, where)}", is_of_slots=False)
         largest = max(placement.limit(usage, driver) for usage in nodes)
         if count > largest:
             why = f"no node{where} holds more than {largest}"
@@ -59,9 +60,20 @@ class Shortages:
             why = f"no node{where} has more than {most_free(driver)} free"
         else:
             why = f"every node{where} that it can use is full"
-        return Shortage(driver, f"it needs {plural(count, 'volume')} of {driver}, and {why}", zones)
+        return Shortage(driver, f"{wanted}, and {why}{_lost_on(nodes, driver)}")
 
-    def _zones(self, needs: Needs) -> tuple[str, ...]:
-        nodes = self._fleet.snapshot.nodes.values()
-        allowed = {node.zone for node in nodes if node.zone and needs.selects(node)}
-        return () if allowed == {node.zone for node in nodes if node.zone} else tuple(sorted(allowed))
+    def _why_no_node(self, needs: Needs, where: str) -> str:
+        obstacles = {needs.obstacle_on(usage.node) or "" for usage in self._placement.selected(needs)}
+        if obstacles:
+            return f"every node{where} that it selects is {' or '.join(sorted(obstacles))}"
+        return f"no node{where} is left that it selects and that runs the driver"
+
+    def _where(self, needs: Needs) -> str:
+        nodes = (self._fleet.snapshot.nodes[name] for name in self._fleet.index.selected(needs.selectors))
+        zones = {node.zone for node in nodes if node.zone}
+        return f" in {', '.join(sorted(zones))}" if zones and zones != self._all_zones else ""
+
+
+def _lost_on(nodes: Sequence[NodeUsage], driver: str) -> str:
+    lost = lost_slots(nodes, driver)
+    return f". Slots are lost there to {lost}" if lost else ""

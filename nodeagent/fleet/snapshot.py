@@ -2,9 +2,10 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from nodeagent.base.objects import Json
+from nodeagent.findings import MachineLimit
 from nodeagent.fleet.nodes import CsiDriverSpec, CsiNode, Node
 from nodeagent.fleet.pods import Pod
 from nodeagent.fleet.storage import Claim, PersistentVolume, Storage, StorageClass
@@ -26,10 +27,15 @@ class Snapshot:
     classes: Mapping[str, StorageClass] = field(default_factory=dict)
     attachments: Mapping[str, Attachment] = field(default_factory=dict)
     config_maps: Sequence[Json] = ()  # Those in the product's namespace.
+    machines: Mapping[str, MachineLimit] = field(default_factory=dict)  # What the tables say of the nodes' types.
     refusals: Refusals = field(default_factory=Refusals)
     has_holder: bool | None = None  # None where no pin needs one, or where that may not be read.
     unread: Mapping[str, str] = field(default_factory=dict)  # What could not be checked, and why.
     taken_at: float = field(default=0, compare=False)  # Unix time.
+
+    def passing_over(self, *unread: str) -> "Snapshot":
+        """For a report that does not need those."""
+        return replace(self, unread={what: cause for what, cause in self.unread.items() if what not in unread})
 
     @functools.cached_property
     def storage(self) -> Storage:

@@ -1,5 +1,6 @@
 """From a pod, through its claims, to the volumes that take slots."""
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -52,6 +53,7 @@ class StorageClass(NamedTuple):
     is_default: bool
     created: str
     topology: NodeSelector | None = None
+    disk_type: str = ""
 
 
 class PodVolume(NamedTuple):
@@ -106,6 +108,7 @@ def read_class(storage_class: Json) -> StorageClass:
         is_default=annotations_of(storage_class).get(DEFAULT_CLASS) == "true",
         created=storage_class["metadata"].get("creationTimestamp", ""),
         topology=tuple(map(_read_allowed_topology, storage_class.get("allowedTopologies") or ())) or None,
+        disk_type=(dig(storage_class, "parameters", "type") or "").lower(),
     )
 
 
@@ -122,6 +125,11 @@ def _migrated(source: Json) -> Volume | None:
                 return Volume(driver, f"projects/UNSPECIFIED/zones/UNSPECIFIED/disks/{disk}")
             return Volume(driver, disk.rpartition("/")[2] if driver == names.EBS else disk)
     return None
+
+
+def comparable_handle(handle: str) -> str:
+    """A Node lists a migrated GCE disk with its zone, or its region, which the volume's source does not give."""
+    return re.sub(r"^projects/UNSPECIFIED/\w+/[^/]+/", "projects/UNSPECIFIED/zones/UNSPECIFIED/", handle)
 
 
 @dataclass(frozen=True)
@@ -147,10 +155,11 @@ class Storage:
     def volumes_of(self, entries: Iterable[PodVolume]) -> set[Volume]:
         return {volume for volume in map(self.volume_of, entries) if volume}
 
-    def topology_of(self, entry: PodVolume) -> NodeSelector | None:
-        """Where the volume can be attached, or else where it can be made."""
+    def topology_of(self, entry: PodVolume, for_replacement: bool) -> NodeSelector | None:
+        """Where the volume can be attached, or else where it can be made. A replacement's ephemeral one is new."""
         claim = self.claim(entry.claim) if entry.claim else None
-        if claim and claim.volume_name and (bound := self.persistent_volume(claim.volume_name)):
+        is_kept = not (for_replacement and entry.template)
+        if claim and claim.volume_name and is_kept and (bound := self.persistent_volume(claim.volume_name)):
             return bound.topology
         if claim and claim.storage_class and (storage_class := self.storage_class(claim.storage_class)):
             return storage_class.topology

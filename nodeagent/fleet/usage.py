@@ -2,9 +2,10 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
+from nodeagent.fleet.node_index import NodeIndex
 from nodeagent.fleet.nodes import CsiNode, Node
 from nodeagent.fleet.pods import Pod
 from nodeagent.fleet.snapshot import Snapshot
@@ -21,10 +22,15 @@ class NodeUsage:
     users: defaultdict[str, dict[str, list[Pod]]] = field(default_factory=lambda: defaultdict(dict))
     attachments: dict[Volume, Attachment] = field(default_factory=dict)
     has_agent: bool | None = None  # None where the pods could not be read.
+    is_only_observed: bool = False
 
     @property
     def drivers(self) -> set[str]:
         return self.node.decisions.keys() | self.csinode.counts.keys()
+
+    @property
+    def volumes(self) -> Iterator[Volume]:
+        return (Volume(driver, handle) for driver, by_handle in self.users.items() for handle in by_handle)
 
     def limit(self, driver: str) -> int | None:
         """Ours, or else the CSI driver's own."""
@@ -40,6 +46,10 @@ class NodeUsage:
     def is_shared(self, volume: Volume) -> bool:
         """Whether a pod here has it. A VolumeAttachment alone does not spare the next pod a free slot."""
         return bool(self.users.get(volume.driver, {}).get(volume.handle))
+
+    def leftovers(self, driver: str) -> list[Attachment]:
+        own = ((volume, each) for volume, each in self.attachments.items() if volume.driver == driver)
+        return [attachment for volume, attachment in own if not self.is_shared(volume)]
 
     def is_detaching(self, driver: str) -> bool:
         """Whether a slot is about to come free."""
@@ -76,8 +86,17 @@ class Fleet:
     def pending_pods(self) -> list[Pod]:
         return [pod for pod in (self.snapshot.pods or {}).values() if pod.is_pending and pod.volumes]
 
+    @functools.cached_property
+    def index(self) -> NodeIndex:
+        return NodeIndex(node.identity for node in self.snapshot.nodes.values())
+
     def volumes_of(self, pod: Pod) -> set[Volume]:
         return self.snapshot.storage.volumes_of(pod.volumes)
+
+    def needs_attach(self, driver: str) -> bool:
+        """Kubernetes assumes so where there is no CSIDriver."""
+        spec = self.snapshot.csidrivers.get(driver)
+        return spec is None or spec.needs_attach
 
     def believed_limit(self, usage: NodeUsage, driver: str) -> int | None:
         """The number that the scheduler obeys."""
@@ -108,16 +127,16 @@ class Fleet:
                 for volume in self.volumes_of(pod):
                     usage.add(volume, pod)
                 if pod.is_ready_agent:
-                    usage.has_agent = True
+                    usage.has_agent, usage.is_only_observed = True, pod.is_observing_agent
 
     def _count_attachments(self) -> None:
-        """From 1.32 on each takes a slot, in any state, with or without a pod. Those of migrated volumes do not."""
+        """From 1.32 on each takes a slot, in any state and even with no pod, unless its volume is migrated or gone."""
         for attachment in self.snapshot.attachments.values():
-            usage, source = (
-                self.nodes.get(attachment.node),
-                self.snapshot.volumes.get(attachment.persistent_volume or ""),
-            )
-            if usage and source and source.volume:
+            usage = self.nodes.get(attachment.node)
+            source = self.snapshot.volumes.get(attachment.persistent_volume or "")
+            if usage and source is None and attachment.persistent_volume:
+                usage.attachments[Volume(attachment.driver, attachment.persistent_volume)] = attachment
+            elif usage and source and source.volume:
                 usage.attachments[source.volume] = attachment
                 if not self.snapshot.scheduler_reads_keys and not source.is_migrated:
                     usage.add(source.volume)

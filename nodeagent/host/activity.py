@@ -11,17 +11,22 @@ from nodeagent.fleet.explanation import Activity
 from nodeagent.host import sysfs
 from nodeagent.limits.volumes import ListedHandles
 
+SECTOR_BYTES = 512  # Whatever the disk's own.
+
 
 class DiskActivity:
+    """The agent's pod has no `proc/` of the host's. It then sees no mounts, and takes the I/O from sysfs."""
+
     def __init__(self, root: Path) -> None:
         self._mounts = []
-        self._counters = {}
+        self._traffic = _traffic_in_sysfs(root)
         own_proc, psutil.PROCFS_PATH = psutil.PROCFS_PATH, str(root / "proc")
         try:
             if (root / "proc/self/mounts").exists():
                 self._mounts = psutil.disk_partitions(all=True)
             if (root / "proc/diskstats").exists():
-                self._counters = psutil.disk_io_counters(perdisk=True, nowrap=False)
+                counters = psutil.disk_io_counters(perdisk=True, nowrap=False)
+                self._traffic |= {disk: (each.read_bytes, each.write_bytes) for disk, each in counters.items()}
         finally:
             psutil.PROCFS_PATH = own_proc
 
@@ -30,10 +35,16 @@ class DiskActivity:
         whole = re.escape(name) + (r"n\d+" if re.fullmatch(r"nvme\d+", name) else "")
         partition = r"(p\d+)?" if name[-1:].isdigit() else r"\d*"
         mounts = [mount.mountpoint for mount in self._mounts if re.fullmatch(f"/dev/{whole}{partition}", mount.device)]
-        counters = [counter for disk, counter in self._counters.items() if re.fullmatch(whole, disk)]
-        if not counters:
+        traffic = [amounts for disk, amounts in self._traffic.items() if re.fullmatch(whole, disk)]
+        if not traffic:
             return Activity(tuple(mounts), None, None)
-        return Activity(tuple(mounts), sum(c.read_bytes for c in counters), sum(c.write_bytes for c in counters))
+        return Activity(tuple(mounts), sum(read for read, _ in traffic), sum(written for _, written in traffic))
+
+
+def _traffic_in_sysfs(root: Path) -> dict[str, tuple[int, int]]:
+    """The bytes read and written, by disk."""
+    stats = {path.parent.name: sysfs.read(path).split() for path in root.glob("sys/block/*/stat")}
+    return {disk: (int(stat[2]) * SECTOR_BYTES, int(stat[6]) * SECTOR_BYTES) for disk, stat in stats.items() if stat}
 
 
 def staged_volumes(kubelet_dir: Path) -> dict[str, ListedHandles]:

@@ -3,6 +3,7 @@
 The typed client would double the agent's memory, and it rejects a CSINode that has no drivers.
 """
 
+import contextlib
 import json
 from collections.abc import Callable, Iterator
 from urllib.parse import urlencode
@@ -73,6 +74,11 @@ class Api:
         self._retries = _WAIT_WHEN_TOLD if patient else False
         self._connect()
         self.on_error: Callable[[ApiError], None] = lambda _: None
+
+    @property
+    def default_namespace(self) -> str:
+        """That in which kubectl would look."""
+        return self._access.namespace
 
     def get(self, path: str, **query: str) -> Json:
         return self._call("GET", path, query)
@@ -221,7 +227,21 @@ def retry_on_conflict(attempt: Callable[[], T], tries: int = 8) -> T:
     return attempt()
 
 
+@contextlib.contextmanager
+def noting_refusal(what: str, unread: dict[str, str]) -> Iterator[None]:
+    """Turns a missing right into an entry of `unread`."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        unread[what] = str(error)
+
+
+def release_of(version: Json) -> tuple[int, int]:
+    return int(version["major"]), int(version["minor"].rstrip("+"))
+
+
 def scheduler_reads_keys(api: Api) -> bool:
     """From Kubernetes 1.32 on, the scheduler ignores a Node's `attachable-volumes-*` keys."""
-    version = api.get("/version")
-    return (int(version["major"]), int(version["minor"].rstrip("+"))) < (1, 32)
+    return release_of(api.get("/version")) < (1, 32)

@@ -6,7 +6,7 @@ from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, name_of
 from nodeagent.kube.api import Api, ApiError
 
-_ADMISSION = "/apis/admissionregistration.k8s.io"
+ADMISSION = "/apis/admissionregistration.k8s.io"
 
 
 def is_holder_installed(api: Api) -> bool | None:
@@ -23,7 +23,7 @@ def _finds_holder(api: Api) -> bool:
     """Any bound policy, or any webhook, that speaks of pins counts, whoever installed it."""
 
     def listed(version: str, resource: str) -> list[Json]:
-        return dig(api.find(f"{_ADMISSION}/{version}/{resource}"), "items") or []
+        return dig(api.find(f"{ADMISSION}/{version}/{resource}"), "items") or []
 
     for version in ("v1", "v1beta1"):
         policies = listed(version, "mutatingadmissionpolicies")

@@ -27,6 +27,7 @@ class Access:
     config: Any  # The library's Configuration.
     proxy_url: str | None = None  # From the kubeconfig, and not from the environment.
     impersonation: tuple[tuple[str, str], ...] = ()
+    namespace: str = "default"
 
     def headers(self) -> list[tuple[str, str]]:
         """Renews a token that is about to expire."""
@@ -46,7 +47,7 @@ def find_access(kubeconfig: str | None, context: str | None) -> Access:
         if merged := _merge(paths):
             loader = _Loader(merged, context)
             loader.load_and_set(config)
-            return Access(config, loader.proxy_url, loader.impersonation)
+            return Access(config, loader.proxy_url, loader.impersonation, loader.namespace)
         if kubeconfig or context:
             raise ValueError("it is missing or empty")
     except (*_MALFORMED, kubernetes.config.ConfigException, OSError) as error:
@@ -55,7 +56,12 @@ def find_access(kubeconfig: str | None, context: str | None) -> Access:
         kubernetes.config.load_incluster_config(config)
     except (kubernetes.config.ConfigException, OSError) as error:
         raise NoClusterError(f"there is no kubeconfig at {paths}, and this is not a pod: {error}") from None
-    return Access(config)
+    return Access(config, namespace=os.environ.get("POD_NAMESPACE") or _own_namespace())
+
+
+def _own_namespace() -> str:
+    path = Path(kubernetes.config.incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace")
+    return path.read_text().strip() if path.exists() else "default"
 
 
 def _merge(paths: str) -> Json:
@@ -94,6 +100,10 @@ class _Loader(_library.KubeConfigLoader):  # type: ignore[misc,name-defined]
     @property
     def proxy_url(self) -> str | None:
         return self._cluster.safe_get("proxy-url") or None
+
+    @property
+    def namespace(self) -> str:
+        return self.current_context["context"].get("namespace") or "default"
 
     @property
     def impersonation(self) -> tuple[tuple[str, str], ...]:

@@ -1,16 +1,16 @@
 """Fills a snapshot from lists, a page at a time, keeping only what is counted."""
 
-import contextlib
 import functools
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from nodeagent.base import names
+from nodeagent.base.background import in_background
 from nodeagent.base.objects import Json, key_of, name_of
 from nodeagent.base.values import T
 from nodeagent.fleet.nodes import read_csidriver, read_csinode, read_node
-from nodeagent.fleet.pods import read_pod
+from nodeagent.fleet.pods import Pod, read_pod
 from nodeagent.fleet.snapshot import Snapshot
 from nodeagent.fleet.storage import Claim, Storage, read_claim, read_class, read_volume
 from nodeagent.kube.api import (
@@ -25,55 +25,86 @@ from nodeagent.kube.api import (
     Api,
     ApiError,
     in_namespace,
+    noting_refusal,
     scheduler_reads_keys,
 )
 from nodeagent.kube.holder import is_holder_installed
-from nodeagent.limits.attachments import read_attachment
+from nodeagent.limits.attachments import attachment_name, read_attachment
 from nodeagent.limits.overrides import refusals_in
 
 Lister = Callable[[str], Iterable[Json]]  # Takes a collection's path.
 
 PODS_UNREAD = "pods and agents (USED is what each Node lists as attached)"
+RULES_UNREAD, CSI_DRIVERS_UNREAD = "rules", "CSIDrivers"
 
 
 def list_fleet(api: Api, items: Lister, namespace: str) -> Snapshot:
     """Only Nodes and CSINodes are needed. What else may not be read is noted in the snapshot."""
-    snapshot = Snapshot(
-        scheduler_reads_keys(api),
-        nodes=_read_all(items(NODES), read_node),
-        csinodes=_read_all(items(CSI_NODES), read_csinode),
-        taken_at=time.time(),
-    )
-    snapshot = _if_allowed(snapshot, PODS_UNREAD, lambda known: _with_classes(known, items))
-    if not snapshot.unread:
-        snapshot = _if_allowed(snapshot, PODS_UNREAD, lambda known: _with_pods(known, items))
-    if not snapshot.unread:
-        snapshot = _if_allowed(
-            snapshot, "attachments", lambda known: _with_attachments(known, items(VOLUME_ATTACHMENTS))
-        )
-    snapshot = _if_allowed(snapshot, "rules", lambda known: _with_config_maps(known, items, namespace))
-    with contextlib.suppress(ApiError):  # They only add detail, and an older release's viewer role may not list them.
-        snapshot = replace(snapshot, csidrivers=_read_all(items(CSI_DRIVERS), read_csidriver))
+    taken_at, unread = time.time(), dict[str, str]()
+
+    def start(path: str, read: Callable[[Json], T | None]) -> Callable[[], dict[str, T]]:
+        return in_background(lambda: _read_all(items(path), read))
+
+    # Side by side, so that the API server prepares one page while another is being read.
+    nodes, csinodes = start(NODES, read_node), start(CSI_NODES, read_csinode)
+    pods, claims, volumes = start(PODS, read_pod), start(CLAIMS, read_claim), start(PERSISTENT_VOLUMES, read_volume)
+    attachments = start(VOLUME_ATTACHMENTS, read_attachment)
+    snapshot = Snapshot(scheduler_reads_keys(api), nodes(), csinodes(), taken_at=taken_at)
+    with noting_refusal(PODS_UNREAD, unread):
+        snapshot = replace(snapshot, classes=_read_all(items(STORAGE_CLASSES), read_class))
+        snapshot = replace(snapshot, pods=pods(), claims=claims(), volumes=volumes())
+        with noting_refusal("attachments", unread):
+            snapshot = replace(snapshot, attachments=attachments())
     if any(csinode.pinned_drivers for csinode in snapshot.csinodes.values()):
         snapshot = replace(snapshot, has_holder=is_holder_installed(api))
-    return snapshot
+    return with_details(api, replace(snapshot, unread=unread), namespace)
 
 
-def list_node(api: Api, node: Json) -> Snapshot:
-    """One node and its pods, whose storage is read one object at a time."""
-    name = name_of(node)
+def list_node(api: Api, node: Json, with_leftovers: bool = True) -> Snapshot:
+    """One node and its pods, read one object at a time. To find leftovers, every VolumeAttachment must be listed."""
+    name, unread = name_of(node), dict[str, str]()
     csinode = api.find(f"{CSI_NODES}/{name}")
     snapshot = Snapshot(
         nodes={name: read_node(node)}, csinodes={name: read_csinode(csinode)} if csinode else {}, taken_at=time.time()
     )
     try:
         pods = _read_all(api.items(PODS, fieldSelector=f"spec.nodeName={name}"), read_pod)
-        own = (attachment for attachment in api.items(VOLUME_ATTACHMENTS) if attachment["spec"]["nodeName"] == name)
-        with_pods = replace(snapshot, scheduler_reads_keys=scheduler_reads_keys(api), pods=pods)
-        with_pods = _if_allowed(with_pods, "attachments", lambda known: _with_attachments(known, own))
-        return _with_storage(with_pods, storage_on_demand(api))
+        storage, attachments = storage_on_demand(api), {}
+        with noting_refusal("attachments", unread):
+            listed = api.items(VOLUME_ATTACHMENTS) if with_leftovers else _attachments_of(api, pods.values(), storage)
+            attachments = _read_all((item for item in listed if item["spec"]["nodeName"] == name), read_attachment)
+        whole = replace(snapshot, scheduler_reads_keys=scheduler_reads_keys(api), pods=pods, attachments=attachments)
+        return replace(_with_storage(whole, storage), unread=unread)
     except ApiError as error:
         return replace(snapshot, unread={PODS_UNREAD: str(error)})
+
+
+def list_around(api: Api, pod: Json) -> Snapshot:
+    """The least that explains a pod: its node with that node's pods, or else itself."""
+    node = api.find(f"{NODES}/{name}") if (name := pod["spec"].get("nodeName")) else None
+    if node is None:
+        return _with_storage(Snapshot(pods=_read_all([pod], read_pod)), storage_on_demand(api))
+    return list_node(api, node, with_leftovers=False)
+
+
+def with_details(api: Api, snapshot: Snapshot, namespace: str) -> Snapshot:
+    """Adds the CSIDrivers and the product's ConfigMaps, where those may be read."""
+    unread = dict(snapshot.unread)
+    with noting_refusal(RULES_UNREAD, unread):
+        config_maps = list(api.items(in_namespace(namespace, "configmaps")))
+        snapshot = replace(snapshot, config_maps=config_maps, refusals=refusals_in(config_maps))
+    with noting_refusal(CSI_DRIVERS_UNREAD, unread):
+        snapshot = replace(snapshot, csidrivers=_read_all(api.items(CSI_DRIVERS), read_csidriver))
+    return replace(snapshot, unread=unread)
+
+
+def _attachments_of(api: Api, pods: Iterable[Pod], storage: Storage) -> Iterator[Json]:
+    for pod in pods:
+        for volume in storage.volumes_of(pod.volumes):
+            if item := api.find(
+                f"{VOLUME_ATTACHMENTS}/{attachment_name(volume.handle, volume.driver, pod.node or '')}"
+            ):
+                yield item
 
 
 def storage_on_demand(api: Api) -> Storage:
@@ -96,37 +127,6 @@ def storage_on_demand(api: Api) -> Storage:
 
 def _read_all(items: Iterable[Json], read: Callable[[Json], T | None]) -> dict[str, T]:
     return {key_of(item): kept for item in items if (kept := read(item)) is not None}
-
-
-def _if_allowed(snapshot: Snapshot, what: str, extend: Callable[[Snapshot], Snapshot]) -> Snapshot:
-    try:
-        return extend(snapshot)
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return replace(snapshot, unread={**snapshot.unread, what: str(error)})
-
-
-def _with_classes(snapshot: Snapshot, items: Lister) -> Snapshot:
-    return replace(snapshot, classes=_read_all(items(STORAGE_CLASSES), read_class))
-
-
-def _with_attachments(snapshot: Snapshot, attachments: Iterable[Json]) -> Snapshot:
-    return replace(snapshot, attachments=_read_all(attachments, read_attachment))
-
-
-def _with_pods(snapshot: Snapshot, items: Lister) -> Snapshot:
-    return replace(
-        snapshot,
-        claims=_read_all(items(CLAIMS), read_claim),
-        volumes=_read_all(items(PERSISTENT_VOLUMES), read_volume),
-        pods=_read_all(items(PODS), read_pod),
-    )
-
-
-def _with_config_maps(snapshot: Snapshot, items: Lister, namespace: str) -> Snapshot:
-    config_maps = list(items(in_namespace(namespace, "configmaps")))
-    return replace(snapshot, config_maps=config_maps, refusals=refusals_in(config_maps))
 
 
 def _with_storage(snapshot: Snapshot, storage: Storage) -> Snapshot:

@@ -70,6 +70,6 @@ def recorded_answer(driver: str, record: CsiRecord, earlier: Finding | None) -> 
     answer = (known or Answer()).follow(record)
     if answer.slots is None and answer.lowered_to is None:
         return None
-    note = "No socket of this driver has answered. If that lasts, check --kubelet-dir."
+    note = "No socket of this driver has answered. If that lasts, check agent.kubeletDir."
     finding = Finding(driver, None, "the CSI driver's answer, as the kubelet recorded it", "csi", notes=(note,))
     return answer.store_in(finding)

@@ -105,6 +105,10 @@ def entries_of(csinode: Json | None) -> dict[str, DriverEntry]:
     }
 
 
+def counts_of(csinode: Json | None) -> dict[str, int | None]:
+    return {driver["name"]: dig(driver, "allocatable", "count") for driver in drivers_of(csinode)}
+
+
 def pinned_drivers(csinode: Json | None) -> set[str]:
     return {driver for driver, text in annotated(csinode, names.PIN_PREFIX).items() if parse_pin(text) is not None}
 

@@ -68,6 +68,7 @@ class Plan:
 
 
 ENFORCED = Verdict(True, "Enforced")
+SWAP_SCHEDULED = "A swap is scheduled"
 _HOLDER = "a holder (the chart's policy, or controller.enabled where that is not served)"
 HOLDER_MISSING = (
     "the count is pinned, but nothing holds it. The kubelet may overwrite it, or, where it is immutable, drop the "
@@ -114,7 +115,7 @@ def _plan_mutable(state: CountState, can: Abilities) -> Plan:
     if contested and state.entry.count != state.goal:
         message = (
             f"{mismatch(state)}, and the kubelet would overwrite any change. "
-            f"Install {_HOLDER}, or remove nodeAllocatableUpdatePeriodSeconds from the CSIDriver"
+            "Set controller.enabled in the chart's values, or from Kubernetes 1.36 on, holderPolicy.enabled"
         )
         entry = replace(state.entry, pin=state.goal if pinned else None)
         return Plan(entry, Verdict(False, "KubeletOverwrites", message))
@@ -137,10 +138,10 @@ def _plan_immutable(state: CountState, can: Abilities, allow_swap: bool) -> Plan
     if count == state.goal:
         return Plan(entry, ENFORCED, swap_to)
     if swap_to and swap_to.count == state.goal:
-        remedy = "A swap is scheduled"
+        remedy = SWAP_SCHEDULED
     else:
-        needs = [need for need, met in ((_HOLDER, can.holder), ("--allow-swap", allow_swap)) if not met]
-        remedy = f"Enable the feature gate MutableCSINodeAllocatableCount, or add {' and '.join(needs)}"
+        needs = [need for need, met in (("agent.allowSwap", allow_swap), ("controller.enabled", can.holder)) if not met]
+        remedy = f"Set {' and '.join(needs)} in the chart's values, or upgrade to Kubernetes 1.35"
     message = f"{mismatch(state)}, and this cluster does not let it change in place. {remedy}"
     return Plan(entry, Verdict(False, "CountImmutable", message), swap_to)
 

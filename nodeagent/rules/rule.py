@@ -168,11 +168,16 @@ def is_known_setting(field: str, given: int | str) -> bool:
 
 
 def settings_for(node: NodeIdentity, config_map: str, key: str, rules: Iterable[Rule]) -> tuple[Setting, ...]:
-    """What one key's rules set on the node: for each driver and field, the last match."""
+    """What one key's rules set on the node."""
+    matching = ((position, rule) for position, rule in enumerate(rules, start=1) if rule.matches(node))
+    return settings_of(config_map, key, matching)
+
+
+def settings_of(config_map: str, key: str, matching: Iterable[tuple[int, Rule]]) -> tuple[Setting, ...]:
+    """For each driver and field, the last that is set. Each rule comes with its position."""
     latest = {
         (rule.driver, to_camel(name)): (getattr(rule, name), position)
-        for position, rule in enumerate(rules, start=1)
-        if rule.matches(node)
+        for position, rule in matching
         for name in SETTING_FIELDS
         if getattr(rule, name) is not None
     }

@@ -2,7 +2,7 @@
 
 import json
 
-from nodeagent.base.names import EBS
+from nodeagent.base.names import EBS, GCE
 from tests.lab.golden import assert_golden
 from tests.lab.waiting import wait_for
 
@@ -35,3 +35,31 @@ def test_a_node_with_no_report_or_no_node_is_a_clear_error(lab):
         failed = lab.cli("explain", name, check=False)
         assert failed.returncode == 1
         assert cause in failed.stderr
+
+
+def test_each_device_is_shown_as_what_it_is(lab):
+    workloads, node = lab.workloads, lab.ec2_node(interfaces=2, disks=2)
+    node.add_driver()
+    node.run_once()
+    for handle, state in {"fine": {"attached": True}, "refused": {"error": "AttachmentLimitExceeded"}}.items():
+        claim = workloads.claim(handle=handle)
+        volume = f"{workloads.namespace}-pv{claim.removeprefix('claim')}"
+        workloads.attachment(node, handle, volume=volume, **state)
+        workloads.pod([claim], nodeName=node.name)
+    workloads.attachment(node, "podless", volume=workloads.volume(handle="podless"), attached=True)
+
+    (explained,) = json.loads(lab.cli("explain", node.name, "-o", "json").stdout)["drivers"]
+    owners = [(device["kind"], device["owner"]) for device in explained["devices"] if not device["state"]]
+    assert owners == [("disk", "root"), ("disk", "foreign"), ("interface", "primary"), ("interface", "foreign")]
+    states = {device["id"]: device["state"] for device in explained["devices"] if device["state"]}
+    assert states == {"fine": "attached", "refused": "refused", "podless": "leftover"}
+
+
+def test_a_migrated_gce_volume_is_listed_once(lab):
+    node = lab.node()
+    node.add_driver(GCE, answer=15)
+    node.run_once()
+    lab.workloads.pod([lab.workloads.claim(source={"gcePersistentDisk": {"pdName": "data"}})], nodeName=node.name)
+    node.list_volumes(GCE, attached=["projects/UNSPECIFIED/zones/us-east1-b/disks/data"])
+    (explained,) = json.loads(lab.cli("explain", node.name, "-o", "json").stdout)["drivers"]
+    assert [device["state"] for device in explained["devices"]] == ["attached"]

@@ -1,6 +1,7 @@
 """Pins, holders, swaps and the start-up taint."""
 
 import json
+import re
 
 import pytest
 
@@ -64,7 +65,7 @@ def test_a_swap_needs_the_flag(immutable_lab):
     before = node.csinode()
     node.start_agent("--swap-spread=0").wait_for_scans()
     assert node.csinode() == before
-    assert "or add --allow-swap" in node.condition()["message"]
+    assert "Set agent.allowSwap in the chart's values" in node.condition()["message"]
 
 
 def test_a_measured_fall_is_swapped_at_once_while_a_rise_and_a_rule_wait(immutable_lab):
@@ -82,7 +83,7 @@ def test_a_measured_fall_is_swapped_at_once_while_a_rise_and_a_rule_wait(immutab
     wait_for(node.limit, 10)
     agent.wait_for_scans()
     assert (node.count(), node.pin(), node.taints()) == (24, "24", [])
-    assert "A swap is scheduled" in node.condition()["message"]
+    assert re.search(r"A swap is scheduled for \d\d:\d\d:\d\d UTC", node.condition()["message"])
 
 
 def test_a_stable_rise_is_swapped_in_after_its_delay(immutable_lab):

@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from nodeagent.base.names import EBS
+from nodeagent.cli.text import PROGRESS_EVERY
 from tests.lab import binaries
+from tests.lab.bench import create_all
 from tests.lab.chart import NAMESPACE
 from tests.lab.control_plane import MUTABLE, OLD
 from tests.lab.golden import assert_golden
@@ -46,7 +48,12 @@ def test_the_fleet_is_shown_with_problems_first(lab):
     assert lab.cli("status", "--check", check=False).returncode == 1
 
     lab.create("storage.k8s.io/v1", "StorageClass", {"name": lab.unique("class")}, provisioner="other.example")
-    assert status(lab, "--driver", "other.example", "--check") == {"problems": [], "limits": [], "totals": []}
+    assert status(lab, "--driver", "other.example", "--check") == {
+        "problems": [],
+        "warnings": [],
+        "limits": [],
+        "totals": [],
+    }
     for typed in ("ebs", "ebs.csi.aws.con"):
         refused = lab.cli("status", f"--driver={typed}", "--check", check=False)
         assert (refused.returncode, refused.stdout) == (1, "")
@@ -206,6 +213,17 @@ def test_colour_only_on_a_terminal_and_the_plugin_name_works(lab):
     os.close(terminal)
     with open(reader, "rb", buffering=0) as screen:
         assert b"\x1b[32m[....." in screen.read(4096)
+
+
+@pytest.mark.slow
+def test_a_long_listing_shows_progress_only_on_a_terminal(own_lab):
+    create_all(own_lab.api, (claim_object("default", f"claim-{number}") for number in range(PROGRESS_EVERY)))
+    assert own_lab.cli("audit").stderr == ""
+    reader, terminal = pty.openpty()
+    subprocess.run([VOLUME_LIMITS, "audit", f"--kubeconfig={own_lab.plane.kubeconfig}"], stderr=terminal, check=True)
+    os.close(terminal)
+    with open(reader, "rb", buffering=0) as screen:
+        assert b"Reading the cluster: 500 objects" in screen.read(4096)
 
 
 def test_validate_shows_which_limits_would_change_and_they_do(lab):

@@ -7,7 +7,7 @@ import os
 
 import yaml
 
-from nodeagent.kube.api import CSI_DRIVERS, CSI_NODES, ApiError, in_namespace
+from nodeagent.kube.api import CSI_DRIVERS, CSI_NODES, NAMESPACES, Api, ApiError, in_namespace
 from nodeagent.kube.csinode import probe
 from tests.lab import chart
 from tests.lab.agent import token_for
@@ -85,6 +85,7 @@ class Lab:
         return node
 
     def namespace(self, name=None, **metadata):
+        """Nothing here finishes deleting one, so no two tests may give the same name."""
         name = name or self.unique("team")
         self.create("v1", "Namespace", {"name": name, **metadata})
         return Workloads(self, name)
@@ -110,6 +111,20 @@ class Lab:
 
     def kubeconfig_of(self, account):
         return self.plane.write_kubeconfig(self.folder / f"{account}.kubeconfig", token_for(self.api, account))
+
+    def reader(self, *resources):
+        """The kubeconfig of an account that may only get, and list those resources, or else all."""
+        name, rbac = self.unique("reader"), "rbac.authorization.k8s.io"
+        verbs = {"get": ["*"], "list": resources or ["*"]}
+        rules = [{"apiGroups": ["*"], "resources": kinds, "verbs": [verb]} for verb, kinds in verbs.items()]
+        account = {"name": name, "namespace": chart.NAMESPACE}
+        self.create("v1", "ServiceAccount", account)
+        self.create(f"{rbac}/v1", "ClusterRole", {"name": name}, rules=rules)
+        role, subjects = {"apiGroup": rbac, "kind": "ClusterRole", "name": name}, [account | {"kind": "ServiceAccount"}]
+        self.create(f"{rbac}/v1", "ClusterRoleBinding", {"name": name}, roleRef=role, subjects=subjects)
+        kubeconfig = self.kubeconfig_of(name)
+        wait_for(lambda: refusal(Api(str(kubeconfig)).get, f"{NAMESPACES}/default"), None)
+        return kubeconfig
 
     def cli(self, *arguments, kubeconfig=None, program=VOLUME_LIMITS, **options):
         return run(program, *arguments, f"--kubeconfig={kubeconfig or self.plane.kubeconfig}", **options)

@@ -91,8 +91,10 @@ class Node:
         arguments = ["node", self.name, "--subresource=status", f"--patch={json.dumps(patch)}"]
         self.lab.plane.kubectl("patch", *arguments)
 
-    def new_token(self):
-        pod = self.lab.apply(agent_pod(f"agent-{self.name}-{next(_pod_numbers)}", self.name))
+    def new_token(self, arguments=()):
+        pod = agent_pod(f"agent-{self.name}-{next(_pod_numbers)}", self.name)
+        pod["spec"]["containers"][0]["args"] = arguments
+        self.lab.apply(pod)
         name = pod["metadata"]["name"]
         self.agent_pod_path = in_namespace(NAMESPACE, "pods", name)
         ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}

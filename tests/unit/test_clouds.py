@@ -183,3 +183,41 @@ def test_on_gce_disks_are_counted_where_udevs_database_may_not_be_read(host, for
         entry.symlink_to(entry)  # Permissions do not stop root.
     found = explain(host, "--instance-type=n4-standard-4")
     assert (found["drivers"][0]["limit"], found["problems"]) == (15 - forgotten, {})
+
+
+def test_in_the_agents_pod_traffic_comes_from_sysfs(host):
+    host.as_ec2(disks=2).write("sys/block/nvme1n1", {"stat": "   12  0   8  3   4  0  64  9  0  10  12"})
+    activities = [device["activity"] for device in explained_driver(host)["devices"] if device["name"] == "nvme1"]
+    assert activities == [{"mounts": [], "readBytes": 4096, "writtenBytes": 32768}]
+
+
+def test_a_glob_lists_types_by_slots():
+    listed = json.loads(cli("lookup", "r7i.*", "-o", "json").stdout)["machineTypes"]
+    limits = {each["machineType"]: each["limit"] for each in listed}
+    assert (limits["r7i.48xlarge"], limits["r7i.large"]) == (127, 31)
+    assert list(limits.values()) == sorted(limits.values(), reverse=True)
+    assert "n4-standard-4 " in cli("lookup", "n4-*").stdout
+    assert "no known machine type matches 'zz*'" in cli("lookup", "zz*").stderr
+
+
+@pytest.mark.parametrize(
+    ("machine_type", "limit", "with_hyperdisk"),
+    [
+        ("m4-hypermem-16", 15, None),
+        ("m4-megamem-56", 31, None),
+        ("m4-megamem-112", 63, None),
+        ("m4-megamem-224", 127, None),
+        ("e2-custom-medium-4096", 15, None),
+        ("e2-custom-4-8192", 127, None),
+        ("m3-ultramem-32", 127, 31),
+        ("a3-highgpu-8g", 127, 31),
+        ("a3-ultragpu-8g", 127, None),
+    ],
+)
+def test_gce_families_and_their_hyperdisk_ceilings(machine_type, limit, with_hyperdisk):
+    machine = GceDriver().lookup(machine_type)
+    assert (machine.limit, machine.by_disk_type.get("hyperdisk-balanced")) == (limit, with_hyperdisk)
+
+
+def test_for_a_family_that_is_unknown_no_other_is_suggested():
+    assert cli("lookup", "z3-highmem-88").stderr.endswith("has no figures for the family z3.\n")

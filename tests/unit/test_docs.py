@@ -12,10 +12,25 @@ PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))
 
 @pytest.mark.parametrize(
     ("page", "golden"),
-    [("README.md", "status.txt"), ("README.md", "explain-stranded.txt"), ("docs/quota.md", "quota.txt")],
+    [
+        ("README.md", "audit.txt"),
+        ("README.md", "status.txt"),
+        ("README.md", "explain-stranded.txt"),
+        ("docs/stuck-pods.md", "explain-pod.txt"),
+        ("docs/capacity.md", "fit-drain.txt"),
+        ("docs/capacity.md", "fit-volumes.txt"),
+        ("docs/quota.md", "quota.txt"),
+    ],
 )
 def test_shown_output_is_real(page, golden):
     assert (REPOSITORY / "tests/golden" / golden).read_text() in (REPOSITORY / page).read_text()
+
+
+def test_output_fits_80_columns():
+    goldens = [
+        path for path in REPOSITORY.glob("tests/golden/*.txt") if path.name not in ("status-wide.txt", "quota.txt")
+    ]
+    assert [line for path in goldens for line in path.read_text().splitlines() if len(line) > 80] == []
 
 
 def test_the_example_of_overrides_is_valid():

@@ -2,11 +2,13 @@
 
 import pytest
 
-from nodeagent.base.names import EBS
+from nodeagent.agent.loading import machine_limits
+from nodeagent.base.names import EBS, OS_LABEL
 from nodeagent.fleet.nodes import CsiNode
 from nodeagent.fleet.problems import find_problems
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import Verdict
+from nodeagent.rules.rule import Rule
 from tests.unit.fleets import FULL, NO_ANSWER, THROTTLED, attachment, fleet, node, pod, rules, selecting
 
 PINNED = {"a": CsiNode({EBS: 2}, frozenset([EBS]))}
@@ -49,8 +51,14 @@ CASES = {
     "hung within the limit": (late("x", attachment("z", error=NO_ANSWER, age=120)), ["AttachFailing"]),
     "hung behind a detach": (
         late("xy", attachment("z", error=NO_ANSWER, age=120), attachment("w", is_deleted=True)),
-        ["AttachFailing"],
+        ["AttachFailing", "AttachmentLeftover", "NodeFull"],
     ),
+    "Windows": (fleet([node(decisions={}, report_problem="none", labels={OS_LABEL: "windows"})], agents=False), []),
+    "virtual": (
+        fleet([node(decisions={}, report_problem="none", labels={"type": "virtual-kubelet"})], agents=False),
+        [],
+    ),
+    "stranded": (fleet([node(decisions={EBS: Decision(EBS, 2, stranded=3)})]), ["SlotsStranded"]),
     "learned": (fleet([node(decisions={EBS: Decision(EBS, 2, learned=2)})]), ["LimitLearned"]),
     "starting": (fleet(pods=[pod("db", "x"), pod("late", "z", is_pending=True)]), []),
     "no room": (fleet(pods=[pod("db", "xy"), waiting("z")]), ["PodFitsNowhere"]),
@@ -68,3 +76,38 @@ CASES = {
 @pytest.mark.parametrize(("given", "kinds"), CASES.values(), ids=CASES)
 def test_find_problems(given, kinds):
     assert [problem.kind for problem in find_problems(given)] == kinds
+
+
+@pytest.mark.parametrize(
+    ("count", "kind"),
+    [
+        (None, "CountTooHigh"),
+        (27, "CountTooHigh"),
+        (26, "CountAtRisk"),
+        (25, "CountAtRisk"),
+        (24, None),
+        (23, "SlotsStranded"),
+    ],
+)
+def test_a_node_with_no_report_is_judged_by_the_table(count, kind):
+    bare = node(decisions={}, report_problem="none", machine_type="m5.large")
+    given = fleet([bare], csinodes={"a": CsiNode({EBS: count})}, machines=machine_limits(["m5.large"]))
+    assert [problem.kind for problem in find_problems(given, expect_agents=False)] == ([kind] if kind else [])
+
+
+def test_a_full_node_names_what_takes_its_slots():
+    decision = Decision(EBS, 2, stranded=3, foreign_slots={"disk": 2, "interface": 1})
+    full = node(decisions={EBS: decision}, root_disks=frozenset([EBS]))
+    given = fleet([full], [pod("db", "x")], attachments=[attachment("w")])
+    (message,) = (problem.message for problem in find_problems(given) if problem.kind == "NodeFull")
+    assert "1 leftover attachment and 3 stranded slots and 1 foreign disk" in message
+
+
+@pytest.mark.parametrize("selector", ["nodes: n{0}", "nodeSelector: {{id: n{0}}}"])
+def test_with_a_rule_for_each_node_the_work_is_linear(monkeypatch, selector):
+    tried, matches = [], Rule.matches
+    monkeypatch.setattr(Rule, "matches", lambda rule, identity: tried.append(rule) or matches(rule, identity))
+    text = ", ".join(f"{{driver: {EBS}, limit: 1, {selector.format(number)}}}" for number in range(200))
+    nodes = [node(f"n{number}", labels={"id": f"n{number}"}) for number in range(200)]
+    assert list(find_problems(fleet(nodes, config_maps=[rules(text)]))) == []
+    assert len(tried) == 200

@@ -1,4 +1,4 @@
-# Bound to no one. Bind it to those who run `status`, `explain`, `quota` and `validate --against-cluster`.
+# Bound to no one. Bind it to those who run the commands that only read.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{- include "vl.identity" (list $ "viewer") | nindent 2 }}
@@ -8,7 +8,7 @@ rules:
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings, mutatingwebhookconfigurations]
   verbs: [list]
-- {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
+- {apiGroups: [""], resources: [resourcequotas, events], verbs: [list]}
 - {apiGroups: [volumelimits.io], resources: [projectquotas], verbs: [get, list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

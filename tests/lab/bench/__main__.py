@@ -2,7 +2,7 @@ import os
 import platform
 import sys
 
-from tests.lab.bench import agent, fleet, quota, rescue
+from tests.lab.bench import agent, fleet, quota, rescue, scale
 
 PARTS = {
     "latency": agent.latency,
@@ -10,7 +10,8 @@ PARTS = {
     "idle": agent.idle,
     "rescue": rescue.stuck_pods,
     "edit": fleet.one_edit,
-    "scale": fleet.scale,
+    "scale": scale.many_nodes,
+    "large-pods": scale.large_pods,
     "quota": quota.lone_create,
 }
 

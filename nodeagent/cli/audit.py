@@ -1,0 +1,104 @@
+"""`volume-limits audit`"""
+
+import itertools
+import sys
+import textwrap
+from collections.abc import Mapping, Sequence
+
+import click
+import yaml
+
+from nodeagent.base.text import plural
+from nodeagent.base.values import to_json
+from nodeagent.cli import options
+from nodeagent.cli.fleet import Scope, check_driver, read_fleet, selected_nodes
+from nodeagent.cli.problems import problems_json, show_problems
+from nodeagent.cli.text import WIDTH, echo_line, echo_paragraph, echo_table
+from nodeagent.fleet.audit import BLIND_SPOTS, Comparison, compare
+from nodeagent.fleet.autoscalers import Autoscaler
+from nodeagent.fleet.problem import Problem
+from nodeagent.fleet.problems import find_problems
+from nodeagent.fleet.setup import TAKEN_UNASKED, Setup, setup_for
+from nodeagent.kube.snapshots import RULES_UNREAD
+from nodeagent.kube.surroundings import find_autoscalers, read_control_plane
+
+
+@click.command()
+@options.cluster_options
+@options.selector_option
+@options.driver_option
+@options.check_option
+@options.output_option("json", "values")
+def audit(selector: str | None, driver: str | None, check: bool, output: str) -> None:
+    """Looks for wrong limits and stuck pods, with nothing installed. It only gets and lists."""
+    api = options.connect()
+    scope = Scope(selected_nodes(api, selector), driver)
+    fleet = read_fleet(api, options.product_namespace(), passing_over=[RULES_UNREAD])
+    check_driver(fleet, driver)
+    findings = [each for each in find_problems(fleet, expect_agents=False) if scope.has(each.node, each.driver)]
+    nodes = [usage for name, usage in fleet.nodes.items() if scope.has(name)]
+    comparisons = [each for each in compare(fleet, nodes) if scope.has(None, each.driver)]
+    setup = setup_for(fleet, read_control_plane(api), findings)
+    autoscalers, unread = find_autoscalers(api, fleet)
+
+    if output == "values":
+        _show_values(setup, findings)
+    elif output == "json":
+        document = {
+            "groups": list(map(to_json, comparisons)),
+            "notSeen": BLIND_SPOTS,
+            "notRead": {**fleet.snapshot.unread, **unread},
+            "enforcement": {"countMutable": setup.is_count_mutable, "advice": setup.advice, "values": setup.values},
+            "autoscalers": list(map(to_json, autoscalers)),
+        }
+        options.echo_json(problems_json(findings) | document)
+    else:
+        show_problems(findings)
+        _show_comparisons(comparisons)
+        _show_summary(findings, len(nodes), unread)
+        _show_next_steps(setup, autoscalers)
+    if check and not all(each.is_warning for each in findings):
+        sys.exit(1)
+
+
+def _show_comparisons(comparisons: Sequence[Comparison]) -> None:
+    for driver, own in itertools.groupby(comparisons, key=lambda each: each.driver):
+        echo_line(driver)
+        echo_table(["TYPE", "ZONE", "NODES", "BELIEVED", "TABLE", "MOST USED"], map(_cells, own))
+        echo_line()
+
+
+def _cells(each: Comparison) -> list[object]:
+    table = each.table_most if each.table_least == each.table_most else f"{each.table_least} to {each.table_most}"
+    believed = "no limit" if each.count is None else each.count
+    return [each.machine_type or None, each.zone or None, each.nodes, believed, table, each.most_used]
+
+
+def _show_summary(findings: Sequence[Problem], nodes: int, unread: Mapping[str, str]) -> None:
+    warnings = sum(each.is_warning for each in findings)
+    counts = f"{plural(len(findings) - warnings, 'problem')} and {plural(warnings, 'warning')}"
+    echo_paragraph(f"{counts} on {plural(nodes, 'node')}. Only an agent can see {'; '.join(BLIND_SPOTS)}.")
+    for what in unread:
+        echo_paragraph(f"Not allowed to read: {what}.")
+
+
+def _show_next_steps(setup: Setup, autoscalers: Sequence[Autoscaler]) -> None:
+    echo_line()
+    echo_paragraph(f"{setup.advice} `volume-limits audit -o values` prints a values file.")
+    for autoscaler in autoscalers:
+        echo_line()
+        echo_line(f"{autoscaler.name} ({autoscaler.found_in})")
+        echo_paragraph(autoscaler.believes, indent=2)
+        for line in autoscaler.settings:
+            echo_line(line, indent=4)
+
+
+def _show_values(setup: Setup, findings: Sequence[Problem]) -> None:
+    for line in textwrap.wrap(setup.advice, WIDTH - 2):
+        echo_line(f"# {line}")
+    click.echo(yaml.safe_dump(setup.values, sort_keys=False), nl=False)
+    optional = {(each.kind, each.rule) for each in findings if each.rule and each.kind not in TAKEN_UNASKED}
+    if optional:
+        echo_line("# Rules that are yours to choose:")
+    for kind, rule in sorted(optional):
+        echo_line(f"# - {rule}  # {kind}")

@@ -1,0 +1,93 @@
+"""`volume-limits explain pod/NAMESPACE/NAME`"""
+
+import click
+
+from nodeagent.base.dns import is_dns_name
+from nodeagent.base.objects import Json
+from nodeagent.base.text import plural, printable
+from nodeagent.base.values import to_json
+from nodeagent.cli import options
+from nodeagent.cli.fleet import NOT_JUDGED, read_fleet, require_pods
+from nodeagent.cli.text import coloured, echo_line, echo_paragraph, echo_table
+from nodeagent.fleet.diagnosis import (
+    ATTACH_FAILING,
+    ENDED,
+    RUNNING,
+    STUCK,
+    UNSCHEDULABLE,
+    WAITING,
+    Diagnosis,
+    Outlook,
+    diagnose,
+    outlook_for,
+)
+from nodeagent.fleet.usage import Fleet
+from nodeagent.kube.api import Api, in_namespace, noting_refusal
+from nodeagent.kube.snapshots import CSI_DRIVERS_UNREAD, RULES_UNREAD, list_around, with_details
+
+POD_PREFIXES = ("pod/", "pods/", "po/")
+DESTINATIONS_SHOWN = 5
+HEADLINES = {
+    STUCK: "is stuck",
+    ATTACH_FAILING: "waits for an attach that fails",
+    UNSCHEDULABLE: "is unschedulable",
+    WAITING: "waits",
+    RUNNING: "is fine",
+    ENDED: "has ended",
+}
+
+
+def explain_pod(target: str, output: str) -> None:
+    api, parts = options.connect(), target.split("/")[1:]
+    if len(parts) > 2 or not all(map(is_dns_name, parts)):
+        raise click.UsageError(printable(f"{target!r} is neither pod/NAME nor pod/NAMESPACE/NAME"))
+    # As with kubectl, --namespace says where a pod is, unless its name does.
+    namespace = parts[0] if len(parts) == 2 else options.given_namespace() or api.default_namespace
+    own_namespace = options.product_namespace() if len(parts) == 2 else options.usual_namespace()
+    pod = api.get(in_namespace(namespace, "pods", parts[-1]))
+    snapshot = with_details(api, list_around(api, pod), own_namespace).passing_over(RULES_UNREAD, CSI_DRIVERS_UNREAD)
+    if snapshot.unread:  # Without them a stuck pod would look like any that waits.
+        raise click.ClickException(printable("; ".join(snapshot.unread.values())))
+    diagnosis = diagnose(Fleet(snapshot), pod, _warnings_of(api, pod))
+    if output != "json":
+        _show_diagnosis(diagnosis)
+
+    outlook = None
+    if diagnosis.wants_a_node:
+        fleet = require_pods(read_fleet(api, own_namespace))
+        outlook = outlook_for(fleet, (snapshot.pods or {})[diagnosis.pod])
+    if output == "json":
+        options.echo_json(
+            to_json(diagnosis) | (to_json(outlook) if outlook else {"destinations": None, "shortage": None})
+        )
+    elif outlook:
+        _show_outlook(diagnosis, outlook)
+
+
+def _warnings_of(api: Api, pod: Json) -> list[Json]:
+    selector = f"type=Warning,involvedObject.uid={pod['metadata']['uid']}"
+    with noting_refusal("events", {}):  # They only add detail.
+        return list(api.items(in_namespace(pod["metadata"]["namespace"], "events"), fieldSelector=selector))
+    return []
+
+
+def _show_diagnosis(diagnosis: Diagnosis) -> None:
+    colour = "green" if diagnosis.state in (RUNNING, ENDED) else "red"
+    echo_line(coloured(f"pod/{diagnosis.pod} {HEADLINES[diagnosis.state]}", colour))
+    echo_paragraph(f"Cause: {diagnosis.cause}", indent=2)
+    if diagnosis.advice:
+        echo_paragraph(f"Do: {diagnosis.advice}", indent=2)
+    if diagnosis.volumes:
+        echo_line()
+        echo_table(["CLAIM", "DRIVER", "STATE"], ((v.claim, v.driver, v.state) for v in diagnosis.volumes), indent=2)
+
+
+def _show_outlook(diagnosis: Diagnosis, outlook: Outlook) -> None:
+    echo_line()
+    if outlook.shortage:
+        echo_paragraph(f"It fits {'nowhere else' if diagnosis.node else 'nowhere'}: {outlook.shortage}.")
+        echo_paragraph("Add a node that it can use, or free slots on one.")
+        return
+    echo_paragraph(f"Its volumes would fit on {plural(len(outlook.destinations), 'node')}. {NOT_JUDGED}")
+    shown = outlook.destinations[:DESTINATIONS_SHOWN]
+    echo_table(["NODE", "ZONE", "FREE"], ((d.node, d.zone, "no limit" if d.free is None else d.free) for d in shown), 2)

@@ -1,0 +1,74 @@
+"""What the commands about a whole fleet share: reading it, and choosing from it."""
+
+import difflib
+import gc
+from collections.abc import Collection, Container, Iterable
+from dataclasses import dataclass, replace
+
+import click
+
+from nodeagent.agent.loading import machine_limits
+from nodeagent.base.objects import name_of
+from nodeagent.base.text import printable
+from nodeagent.cli.text import Progress
+from nodeagent.fleet.usage import Fleet
+from nodeagent.kube.api import NODES, Api
+from nodeagent.kube.snapshots import CSI_DRIVERS_UNREAD, RULES_UNREAD, list_fleet
+
+NOT_JUDGED = "CPU, memory and pod affinity are not judged."
+
+
+def read_fleet(api: Api, namespace: str, passing_over: Iterable[str] = ()) -> Fleet:
+    gc.disable()  # A third of the CPU would go to searching parsed JSON for cycles, of which it has none.
+    with Progress() as progress:
+        snapshot = list_fleet(api, lambda path: progress.counting(api.items(path), path), namespace)
+    machines = machine_limits({node.machine_type for node in snapshot.nodes.values()})
+    return Fleet(replace(snapshot.passing_over(*passing_over), machines=machines))
+
+
+def require_pods(fleet: Fleet) -> Fleet:
+    """For an answer that would be wrong without them, or without their attachments."""
+    unread = fleet.snapshot.passing_over(RULES_UNREAD, CSI_DRIVERS_UNREAD).unread
+    if unread:
+        raise click.ClickException(printable("; ".join(unread.values())))
+    return fleet
+
+
+def selected_nodes(api: Api, selector: str | None) -> set[str] | None:
+    """None where there is no selector."""
+    if not selector:
+        return None
+    selected = {name_of(node) for node in api.items(NODES, labelSelector=selector)}
+    if not selected:
+        raise click.ClickException(f"no node has the labels {printable(selector)}")
+    return selected
+
+
+def check_driver(fleet: Fleet, driver: str | None) -> None:
+    if driver is not None and driver not in fleet.drivers:
+        raise click.ClickException(printable(f"no node has the driver {driver!r}. {hint(driver, fleet.drivers)}"))
+
+
+def check_grouping(fleet: Fleet, by: str | None) -> None:
+    if by not in (None, "zone", "namespace"):
+        labels = {label for node in fleet.snapshot.nodes.values() for label in node.labels}
+        if by not in labels:
+            raise click.ClickException(printable(f"no node has the label {by!r}. {hint(by or '', labels)}"))
+
+
+def hint(typed: str, known: Collection[str]) -> str:
+    containing = sorted(name for name in known if typed.lower() in name.lower())[:3]
+    nearest = containing or difflib.get_close_matches(typed, sorted(known), n=1, cutoff=0)
+    return f"Did you mean {' or '.join(nearest)}?" if nearest else "There are none."
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What -l and --driver leave. Whatever belongs to no node, or to no driver, stays."""
+
+    nodes: Container[str] | None
+    driver: str | None
+
+    def has(self, node: str | None, driver: str | None = None) -> bool:
+        has_node = self.nodes is None or node is None or node in self.nodes
+        return has_node and (self.driver is None or driver in (None, self.driver))

@@ -1,0 +1,41 @@
+"""Problems and warnings, as `status` and `audit` show them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import yaml
+
+from nodeagent.base.objects import Json
+from nodeagent.base.text import some_of
+from nodeagent.base.values import to_json
+from nodeagent.cli.text import echo_line, echo_paragraph
+from nodeagent.fleet.problem import Problem
+
+SUBJECTS_SHOWN = 3
+
+
+def problems_json(findings: Sequence[Problem]) -> Json:
+    return {
+        "problems": [to_json(each) for each in findings if not each.is_warning],
+        "warnings": [to_json(each) for each in findings if each.is_warning],
+    }
+
+
+def show_problems(findings: Iterable[Problem]) -> None:
+    """Those that differ only in their subject are shown once."""
+    alike = defaultdict(list)
+    for each in sorted(findings, key=lambda each: each.is_warning):
+        alike[each.kind, each.message, each.rule].append(each)
+    for (kind, message, rule), group in alike.items():
+        subjects = some_of([each.subject for each in group], SUBJECTS_SHOWN)
+        if group[0].is_warning:
+            echo_paragraph(f"{kind} (warning): {subjects}", colour="yellow")
+        else:
+            echo_paragraph(f"{kind}: {subjects}", colour="red")
+        echo_paragraph(message, indent=2)
+        if rule:
+            echo_line("For overrides.rules:", indent=2)
+            for line in yaml.safe_dump([yaml.safe_load(rule)], sort_keys=False, default_flow_style=None).splitlines():
+                echo_line(line, indent=2)
+    if alike:
+        echo_line()

@@ -1,0 +1,42 @@
+"""Reads what `audit` needs beside the fleet: the kind of control plane, and the autoscalers."""
+
+from nodeagent.base import names
+from nodeagent.base.objects import key_of
+from nodeagent.fleet.autoscalers import (
+    CLUSTER_AUTOSCALER,
+    KARPENTER,
+    Autoscaler,
+    autoscalers_in,
+    karpenter_of,
+    managed_cluster_autoscaler,
+)
+from nodeagent.fleet.setup import ControlPlane
+from nodeagent.fleet.usage import Fleet
+from nodeagent.kube.api import Api, in_namespace, noting_refusal, release_of
+from nodeagent.kube.holder import ADMISSION
+
+DEPLOYMENTS = "/apis/apps/v1/deployments"
+AUTOSCALER_STATUS = "kube-system", "configmaps", "cluster-autoscaler-status"
+
+
+def read_control_plane(api: Api) -> ControlPlane:
+    discovered = (api.find(f"{ADMISSION}/{version}") for version in ("v1", "v1beta1"))
+    served = {resource["name"] for group in discovered if group for resource in group["resources"]}
+    version = api.get("/version")
+    return ControlPlane(release_of(version), "mutatingadmissionpolicies" in served, version["gitVersion"])
+
+
+def find_autoscalers(api: Api, fleet: Fleet) -> tuple[list[Autoscaler], dict[str, str]]:
+    """Those that were found, and what could not be read, with the cause."""
+    autoscalers: list[Autoscaler] = []
+    unread: dict[str, str] = {}
+    is_on_aws = not fleet.drivers.isdisjoint((names.EBS, names.EBS_AUTO_MODE))
+    with noting_refusal("deployments, to find autoscalers", unread):
+        autoscalers += [each for item in api.items(DEPLOYMENTS) for each in autoscalers_in(item, is_on_aws)]
+    known = {autoscaler.name for autoscaler in autoscalers}
+    with noting_refusal("Cluster Autoscaler's status", unread):
+        if CLUSTER_AUTOSCALER not in known and (status := api.find(in_namespace(*AUTOSCALER_STATUS))):
+            autoscalers.append(managed_cluster_autoscaler(f"configmap/{key_of(status)}"))
+    if KARPENTER not in known and (autoscaler := karpenter_of(fleet.snapshot.nodes.values())):
+        autoscalers.append(autoscaler)
+    return autoscalers, unread

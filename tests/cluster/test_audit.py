@@ -1,0 +1,178 @@
+"""`audit`, with no agent and a token that can only get and list."""
+
+import json
+
+import pytest
+import yaml
+
+from nodeagent.base import names
+from nodeagent.base.names import EBS, GCE
+from nodeagent.kube.api import in_namespace
+from tests.lab import chart
+from tests.lab.control_plane import MUTABLE, OLD, ControlPlane
+from tests.lab.golden import assert_golden
+from tests.lab.lab import Lab
+
+EFS = "efs.csi.aws.com"
+
+
+def audit(lab, kubeconfig, *flags):
+    return json.loads(lab.cli("audit", "-o", "json", *flags, kubeconfig=kubeconfig).stdout)
+
+
+def subjects(findings):
+    return sorted((each["kind"], each["subject"].rpartition("/")[2]) for each in findings)
+
+
+def machine(lab, name, machine_type, count, driver=EBS, zone="us-east-1a", **labels):
+    node = lab.node({names.INSTANCE_TYPE_LABEL: machine_type, names.ZONE_LABEL: zone} | labels, name=name)
+    node.set_entry(driver, count)
+    return node
+
+
+def waiting_on(workloads, node, error):
+    claim = workloads.claim()
+    volume = f"{workloads.namespace}-pv{claim.removeprefix('claim')}"
+    workloads.attachment(node, volume, volume=volume, error=error)
+    return workloads.pod([claim], nodeName=node.name)["metadata"]["name"]
+
+
+def hyperdisk_claim(lab):
+    name = lab.unique("class")
+    parameters = {"type": "hyperdisk-balanced"}
+    lab.create("storage.k8s.io/v1", "StorageClass", {"name": name}, provisioner=GCE, parameters=parameters)
+    return lab.workloads.claim(GCE, storageClassName=name)
+
+
+def test_each_planted_fault_is_found(lab):
+    workloads, reader = lab.workloads, lab.reader()
+    high = machine(lab, "high", "m5.large", 39)
+    machine(lab, "at-risk", "m5.large", 26)
+    machine(lab, "stranded", "m7i.large", 9)
+    machine(lab, "countless", "other", 0, "disks.example")
+    machine(lab, "hyperdisk", "c3-standard-4", 127, GCE)
+    hyperdisk_claim(lab)
+    stuck, throttled = (waiting_on(workloads, high, error) for error in ("AttachmentLimitExceeded", "Throttled"))
+    leftover = workloads.attachment(high, "left", volume=workloads.volume(handle="left"), attached=True)
+    too_large = workloads.pod([workloads.claim() for _ in range(40)], schedulerName="none")
+
+    answer = audit(lab, reader)
+    assert subjects(answer["problems"]) == [
+        ("AttachFailing", throttled),
+        ("CountTooHigh", "high"),
+        ("LimitDependsOnDiskType", "hyperdisk"),
+        ("PodFitsNowhere", too_large["metadata"]["name"]),
+        ("PodStuck", stuck),
+    ]
+    assert subjects(answer["warnings"]) == [
+        ("AttachmentLeftover", leftover["metadata"]["name"]),
+        ("CountAtRisk", "at-risk"),
+        ("CountMissing", "countless"),
+        ("SlotsStranded", "stranded"),
+    ]
+    assert answer["notRead"] == {}
+    assert lab.cli("audit", "--check", kubeconfig=reader, check=False).returncode == 1
+    lab.cli("audit", "--check", "-l", "kubernetes.io/hostname=at-risk", f"--driver={GCE}", kubeconfig=reader)
+
+    rules = [each["rule"] for each in answer["problems"] + answer["warnings"] if each["rule"]]
+    assert f'{{driver: {GCE}, instanceTypes: ["c3-standard-4"], limit: 15}}' in rules
+    assert lab.cli("validate", "-", input=f"rules: [{', '.join(rules)}]").stdout == "-: valid, 3 rules\n"
+
+
+def test_a_healthy_mixed_cluster_has_no_problem(lab):
+    lab.csi_driver(EBS)
+    lab.csi_driver(EFS, attachRequired=False)
+    linux = machine(lab, "linux", "m7i.large", 31)
+    linux.set_entry(EFS, 0)
+    machine(lab, "windows", "m7i.large", 31, **{names.OS_LABEL: "windows"})
+    lab.node({names.EKS_COMPUTE_LABEL: "fargate"}, name="fargate").set_entry(EFS, 0)
+    lab.workloads.pod([lab.workloads.claim(EFS), lab.workloads.claim()], nodeName="linux")
+    answer = audit(lab, lab.reader(), "--check")
+    assert (answer["problems"], answer["warnings"]) == ([], [])
+    assert [(group["driver"], group["nodes"], group["mostUsed"]) for group in answer["groups"]] == [(EBS, 2, 1)]
+
+    status = json.loads(lab.cli("status", "-o", "json").stdout)
+    assert subjects(status["problems"]) == [("NoAgent", "linux"), ("NoReport", "linux")]
+    assert [(row["foreignSlots"], row["usable"]) for row in status["limits"]] == [(None, 30), (None, 0)]
+
+
+def test_what_may_not_be_read_is_said(lab):
+    machine(lab, "high", "m5.large", 39)
+    answer = audit(lab, lab.reader("nodes", "csinodes"))
+    assert [each["kind"] for each in answer["problems"]] == ["NotChecked", "NotChecked", "CountTooHigh"]
+    assert [what.split()[0] for what in answer["notRead"]] == ["pods", "CSIDrivers", "deployments,"]
+
+
+def deployment(lab, name, image, *arguments):
+    container = {"name": "main", "image": image, "args": arguments}
+    template = {"metadata": {"labels": {"app": name}}, "spec": {"containers": [container]}}
+    spec = {"selector": {"matchLabels": {"app": name}}, "template": template}
+    return lab.create("apps/v1", "Deployment", {"name": name, "namespace": "kube-system"}, spec=spec)
+
+
+def test_the_report_ends_with_what_to_set(lab):
+    """karpenter 2891"""
+    lab.csi_driver(EBS)
+    for number, (machine_type, count) in enumerate([("m5.large", 26), ("m7i.large", 31), ("g4dn.xlarge", 25)]):
+        machine(lab, f"ip-10-0-1-{number + 5}", machine_type, count)
+    deployment(lab, "karpenter", "karpenter/controller:1.8.0")
+    assert_golden("audit.txt", lab.cli("audit", kubeconfig=lab.reader()).stdout)
+
+
+@pytest.mark.parametrize(
+    ("tag", "arguments", "settings"),
+    [
+        ("v1.34.1", [], ["--startup-taint", "--status-taint", "--status-taint"]),
+        (
+            "v1.35.0",
+            [f"--startup-taint={names.STARTUP_TAINT}"],
+            ["--status-taint", "--status-taint", "--enable-csi-node-aware-scheduling"],
+        ),
+    ],
+)
+def test_cluster_autoscaler_is_told_the_flags_that_it_lacks(lab, tag, arguments, settings):
+    deployment(lab, "scaler", f"autoscaling/cluster-autoscaler:{tag}", *arguments)
+    lab.create("v1", "ConfigMap", {"name": "cluster-autoscaler-status", "namespace": "kube-system"})
+    (autoscaler,) = audit(lab, lab.reader())["autoscalers"]
+    assert [line.partition("=")[0] for line in autoscaler["settings"]] == settings
+    assert "takes a new node to have no limit" in autoscaler["believes"]
+
+
+def test_autoscalers_that_the_provider_runs_are_found_too(lab):
+    lab.node({"karpenter.sh/nodepool": "default"})
+    lab.create("v1", "ConfigMap", {"name": "cluster-autoscaler-status", "namespace": "kube-system"})
+    assert [each["name"] for each in audit(lab, lab.reader())["autoscalers"]] == ["Cluster Autoscaler", "Karpenter"]
+
+
+@pytest.mark.parametrize(
+    ("flavour", "must_swap"), [(OLD, True), pytest.param(MUTABLE, False, marks=pytest.mark.slow)], ids=["old", "new"]
+)
+def test_the_values_install_as_they_are(tmp_path, flavour, must_swap):
+    """gcp-compute-persistent-disk-csi-driver 2072"""
+    with ControlPlane(tmp_path, flavour) as plane, Lab(plane) as lab:
+        lab.csi_driver(GCE, nodeAllocatableUpdatePeriodSeconds=60)
+        machine(lab, "hyperdisk", "c3-standard-4", 127, GCE)
+        hyperdisk_claim(lab)
+        (tmp_path / "values.yaml").write_text(lab.cli("audit", "-o", "values").stdout)
+        chart.install(plane, None, f"--values={tmp_path}/values.yaml")
+
+        apps = f"/apis/apps/v1/namespaces/{chart.NAMESPACE}"
+        (agent,) = lab.api.items(f"{apps}/daemonsets")
+        arguments = agent["spec"]["template"]["spec"]["containers"][0]["args"]
+        assert ("--allow-swap" in arguments, f"--wait-for-driver={GCE}" in arguments) == (must_swap, True)
+        assert len(list(lab.api.items(f"{apps}/deployments"))) == (1 if must_swap else 0)
+        (rules,) = lab.api.items(in_namespace(chart.NAMESPACE, "configmaps"), labelSelector=names.OVERRIDES_LABEL)
+        assert [rule["limit"] for text in rules["data"].values() for rule in yaml.safe_load(text)["rules"]] == [15]
+
+
+def test_beside_an_agent_that_only_observes_status_knows_what_audit_knows(lab):
+    node = lab.ec2_node(interfaces=3, labels={names.INSTANCE_TYPE_LABEL: "m5.large"})
+    node.add_driver(answer=39)
+    agent = node.start_agent("--dry-run")
+    assert (agent.metric("slots", driver=EBS), agent.metric("csinode_slots", driver=EBS)) == (24, 39)
+
+    lab.api.delete(f"{node.agent_pod_path}?gracePeriodSeconds=0&")
+    node.new_token(arguments=["run", "--dry-run"])
+    status = json.loads(lab.cli("status", "-o", "json").stdout)
+    assert subjects(status["problems"]) == [("CountTooHigh", node.name)]
+    assert status["problems"] == audit(lab, lab.reader())["problems"]

@@ -1,0 +1,111 @@
+"""`explain pod/…`, with no agent."""
+
+import json
+
+from nodeagent.base.names import EBS, ZONE_LABEL
+from nodeagent.kube.api import in_namespace
+from tests.lab.golden import assert_golden
+from tests.lab.random_fleet import requiring
+from tests.lab.waiting import wait_for
+from tests.lab.workloads import outcome
+
+REFUSAL = "rpc error: code = ResourceExhausted desc = AttachmentLimitExceeded: no more volumes can be attached"
+
+
+def explain(lab, pod, **options):
+    target = f"pod/{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+    return json.loads(lab.cli("explain", target, "-o", "json", **options).stdout)
+
+
+def node_in(lab, zone, count, name=None):
+    node = lab.node({ZONE_LABEL: zone}, name=name)
+    node.set_entry(EBS, count)
+    return node
+
+
+def zonal_claim(workloads, zone, handle):
+    topology = {"required": requiring(ZONE_LABEL, "In", zone)}
+    return workloads.claim(source={"csi": {"driver": EBS, "volumeHandle": handle}, "nodeAffinity": topology})
+
+
+def test_a_stuck_pod_gets_the_clouds_words_a_remedy_and_other_nodes(lab):
+    billing, full = lab.namespace("billing"), node_in(lab, "us-east-1a", 26, "ip-10-0-1-17")
+    node_in(lab, "us-east-1a", 26, "ip-10-0-1-52")
+    node_in(lab, "us-east-1b", 26, "ip-10-0-2-40")
+    claim = zonal_claim(billing, "us-east-1a", "vol-0a")
+    billing.attachment(full, "vol-0a", volume="billing-pv0", error=REFUSAL)
+    billing.pod([claim], nodeName=full.name)
+    billing.pod([billing.claim() for _ in range(23)], nodeName=full.name)
+    assert_golden("explain-pod.txt", lab.cli("explain", "pod/billing/pod1", kubeconfig=lab.reader()).stdout)
+
+
+def test_an_unschedulable_pod_is_told_its_zone_and_status_names_it(lab):
+    workloads = lab.workloads
+    full, cordoned = node_in(lab, "north", 1), node_in(lab, "north", 9)
+    node_in(lab, "south", 7)
+    lab.api.patch(cordoned.path, {"spec": {"unschedulable": True}})
+    workloads.pod([workloads.claim()], nodeName=full.name)
+    claim = zonal_claim(workloads, "north", "zonal")
+    wait_for(lambda: not workloads.is_admitted(None, [claim]))
+    pod = workloads.pod([claim])
+    wait_for(lambda: outcome(workloads.pods()[-1]), "refused")
+
+    answer = explain(lab, pod)
+    assert (answer["state"], answer["destinations"]) == ("unschedulable", [])
+    assert "exceed max volume count" in answer["cause"]
+    assert answer["shortage"].endswith("every node in north that it can use is full")
+
+    status = json.loads(lab.cli("status", "--by=zone", "-o", "json").stdout)
+    (named,) = (each for each in status["problems"] if each["kind"] == "PodFitsNowhere")
+    assert answer["shortage"] in named["message"]
+    assert [(each["group"], each["free"], each["usable"]) for each in status["groups"]] == [
+        ("north", 9, 0),
+        ("south", 7, 7),
+    ]
+    (use,) = json.loads(lab.cli("status", "--by=namespace", "-o", "json").stdout)["groups"]
+    assert (use["group"], use["used"], use["waiting"]) == (workloads.namespace, 1, 1)
+
+
+def test_a_pod_that_waits_for_something_else_and_one_that_is_fine(lab):
+    workloads, node = lab.workloads, node_in(lab, "north", 5)
+    pod = workloads.pod([workloads.claim()], nodeName=node.name)
+    volume, name = f"{workloads.namespace}-pv0", pod["metadata"]["name"]
+    assert "yet to attach" in explain(lab, pod)["cause"]
+
+    workloads.attachment(node, volume, volume=volume, attached=True)
+    container = {"name": "main", "ready": False, "restartCount": 0, "image": "none", "imageID": ""}
+    container["state"] = {"waiting": {"reason": "ImagePullBackOff", "message": "no such image\x1b[2J"}}
+    lab.api.patch(f"{workloads.pods_path}/{name}/status", {"status": {"containerStatuses": [container]}})
+    involved = {"kind": "Pod", "namespace": workloads.namespace, "name": name, "uid": pod["metadata"]["uid"]}
+    event = {"metadata": {"name": name}, "involvedObject": involved, "type": "Warning", "reason": "Failed"}
+    lab.api.create(in_namespace(workloads.namespace, "events"), event | {"message": "pull denied"})
+    answer = explain(lab, pod)
+    assert (answer["state"], answer["volumes"][0]["state"]) == ("waiting", "attached")
+    assert all(words in answer["cause"] for words in ("not for a slot", "ImagePullBackOff", "pull denied"))
+    assert "\x1b" not in lab.cli("explain", f"pod/{workloads.namespace}/{name}").stdout
+
+    lab.api.patch(f"{workloads.pods_path}/{name}/status", {"status": {"phase": "Running"}})
+    assert explain(lab, pod)["state"] == "running"
+
+
+def test_a_bare_name_is_resolved_as_kubectl_would(lab):
+    namespace, name = lab.workloads.namespace, lab.workloads.pod([], schedulerName="none")["metadata"]["name"]
+    config = json.loads(lab.plane.kubeconfig.read_text())
+    config["contexts"][0]["context"]["namespace"] = namespace
+    (lab.folder / "own").write_text(json.dumps(config))
+    headline = f"pod/{namespace}/{name} waits"
+    assert lab.cli("explain", f"pod/{name}", kubeconfig=lab.folder / "own").stdout.startswith(headline)
+    assert lab.cli("explain", f"pod/{name}", "-n", namespace).stdout.startswith(headline)
+    assert f'pods "{name}" not found' in lab.cli("explain", f"pod/{name}", check=False).stderr
+    assert lab.cli("explain", "pod/a/b/c", check=False).returncode == 2
+
+
+def test_the_cause_is_printed_before_the_fleet_is_read(lab):
+    workloads, node = lab.workloads, node_in(lab, "north", 5)
+    pod = workloads.pod([workloads.claim()], nodeName=node.name)
+    volume = f"{workloads.namespace}-pv0"
+    workloads.attachment(node, volume, volume=volume, error=REFUSAL)
+    may_get = lab.reader("pods")
+    done = lab.cli("explain", f"pod/{workloads.namespace}/{pod['metadata']['name']}", kubeconfig=may_get, check=False)
+    assert "AttachmentLimitExceeded" in done.stdout
+    assert "cannot list" in done.stderr

@@ -1,0 +1,118 @@
+"""How the commands that read a whole fleet scale, and that an agent does not notice its size."""
+
+import contextlib
+import re
+import subprocess
+import time
+from pathlib import Path
+
+from nodeagent.base.names import EBS, ZONE_LABEL
+from nodeagent.limits.attachments import attachment_name
+from tests.lab import binaries
+from tests.lab.bench import create_all, report
+from tests.lab.control_plane import MUTABLE
+from tests.lab.lab import Lab, plane_with_chart
+from tests.lab.process import VOLUME_LIMITS
+from tests.lab.proxy import Proxy
+from tests.lab.random_fleet import requiring
+from tests.lab.waiting import wait_for
+from tests.lab.workloads import claim_object, pod_object, volume_object
+
+PODS_A_NODE = 10
+KINDS = "nodes,csinodes,pods,persistentvolumeclaims,persistentvolumes,storageclasses,volumeattachments"
+COMMANDS = {"status": ["status"], "audit": ["audit"], "fit": ["fit", "--drain", "--selector=pool=0"]}
+MOST_MIB, LEAST_LEAD = 250, 8
+
+
+def _copies_of(model, first, last, variables=0):
+    """Nodes like the model, in three zones and ten pools, each with its pods, claims, volumes and attachments."""
+    node, csinode = model.read(), model.csinode()
+    env = [{"name": f"SETTING_{number}", "value": f"value-{number:016}"} for number in range(variables)]
+    for number in range(first, last):
+        name, labels = f"copy-{number}", {ZONE_LABEL: f"zone-{number % 3}", "pool": str(number % 10)}
+        for item in (node, csinode):
+            metadata = {"name": name, "labels": labels, "annotations": item["metadata"].get("annotations")}
+            yield item | {"metadata": metadata}
+        topology = {"nodeAffinity": {"required": requiring(ZONE_LABEL, "In", labels[ZONE_LABEL])}}
+        for disk in (f"{name}-{number}" for number in range(PODS_A_NODE)):
+            yield volume_object(disk, {"csi": {"driver": EBS, "volumeHandle": disk}} | topology)
+            yield claim_object("default", disk, disk)
+            containers = [{"name": "main", "image": "none", "env": env}]
+            yield pod_object("default", disk, [disk], nodeName=name, containers=containers)
+            spec = {"attacher": EBS, "nodeName": name, "source": {"persistentVolumeName": disk}}
+            metadata = {"name": attachment_name(disk, EBS, name)}
+            yield {"apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment", "metadata": metadata, "spec": spec}
+
+
+def _agent_traffic(lab):
+    """Of a start and one change."""
+    node = lab.ec2_node(interfaces=2)
+    node.add_driver()
+    with Proxy([lab.plane.port]) as proxy:
+        kubeconfig = lab.plane.write_kubeconfig(lab.folder / "proxied", node.new_token(), proxy.port)
+        agent = node.start_agent(kubeconfig=kubeconfig)
+        wait_for(lambda: len(node.events("LimitChanged")), 1)
+        node.host.add_interface()
+        wait_for(lambda: len(node.events("LimitChanged")), 2)
+        agent.kill()
+        return len(agent.requests()), proxy.bytes
+
+
+def _cost(*command):
+    """Seconds, and the peak in MiB."""
+    started = time.monotonic()
+    peak = 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:  # Its rusage would include this process's own memory.
+            marks = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+            peak = max([peak, *map(int, marks)])
+            time.sleep(0.02)
+    assert process.returncode == 0
+    return time.monotonic() - started, peak / 1024
+
+
+def _beside_kubectl(lab, size, has_target=False):
+    """Returns each command's seconds."""
+    config, cache = f"--kubeconfig={lab.plane.kubeconfig}", f"--cache-dir={lab.folder}"
+    base, base_peak = _cost(binaries.program("kubectl"), "get", KINDS, "-A", "-ojson", config, cache)
+    report(f"kubectl at {size}", f"{base:.1f} s, {base_peak:.0f} MiB")
+    times = {}
+    for name, arguments in COMMANDS.items():
+        times[name], peak = _cost(VOLUME_LIMITS, *arguments, config)
+        is_met = base / times[name] >= LEAST_LEAD and peak <= MOST_MIB
+        figures = f"{times[name]:.1f} s, {base / times[name]:.1f}x faster, {peak:.0f} MiB"
+        report(f"{name} at {size}", figures, is_met if has_target else None)
+    return times
+
+
+@contextlib.contextmanager
+def _lab_and_model():
+    with plane_with_chart(MUTABLE) as plane, Lab(plane) as lab:
+        plane.processes["kube-scheduler"].kill()
+        model = lab.ec2_node(interfaces=2)
+        model.add_driver()
+        model.run_once()
+        yield lab, model
+
+
+def many_nodes():
+    with _lab_and_model() as (lab, model):
+        create_all(lab.api, _copies_of(model, 0, 10))
+        few = _agent_traffic(lab)
+        create_all(lab.api, _copies_of(model, 10, 500))
+        small = _beside_kubectl(lab, "500 nodes")
+        create_all(lab.api, _copies_of(model, 500, 5000))
+        large = _beside_kubectl(lab, "5,000 nodes", has_target=True)
+        for name in COMMANDS:
+            growth = large[name] / small[name]
+            report(f"{name} at ten times the size", f"{growth:.1f}x the time", growth <= 11)
+        many = _agent_traffic(lab)
+    figures = f"{few[0]} requests and {few[1]} bytes at 10 nodes; {many[0]} and {many[1]} at 5000"
+    report("one agent's start and one change", figures, many[0] == few[0] and abs(many[1] / few[1] - 1) < 0.1)
+
+
+def large_pods():
+    with _lab_and_model() as (lab, model):
+        create_all(lab.api, _copies_of(model, 0, 1000, variables=62))
+        size = len(lab.plane.kubectl("get", "--raw=/api/v1/namespaces/default/pods/copy-0-0").stdout)
+        _beside_kubectl(lab, f"1,000 nodes, with pods of {size / 1000:.1f} KB")

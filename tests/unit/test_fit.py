@@ -1,0 +1,104 @@
+"""Placing pods on paper, beside a search of every placement."""
+
+import random
+import string
+
+import pytest
+
+from nodeagent.base.names import EBS, OS_LABEL, ZONE_LABEL
+from nodeagent.fleet.fit import plan_drain, room_for
+from nodeagent.fleet.nodes import CsiNode
+from nodeagent.fleet.pods import DAEMON_SET, Constraints, Owner
+from nodeagent.fleet.selectors import Taint, Toleration
+from tests.unit.fleets import attachment, fleet, node, pod, selecting
+
+GPU = (Taint("gpu", "yes", "NoSchedule"),)
+TOLERANT = Constraints(tolerations=(Toleration("gpu", None, ""),))
+
+
+def moving(*others, claims="xy", target=None, attachments=(), csinodes=None, **fields):
+    """One pod leaves node a. Node b holds two volumes."""
+    fields_of_fleet = {"csinodes": csinodes} if csinodes else {}
+    pods = [pod("db", claims, **fields), *others]
+    return fleet([node(), node("b", **target or {})], pods, attachments=attachments, **fields_of_fleet)
+
+
+DRAINS = {
+    "room": (moving(), None),
+    "too large": (moving(claims="xyz"), "no node holds more than 2"),
+    "taken": (moving(pod("other", "z", "b")), "no node has more than 1 free"),
+    "a shared claim needs no slot": (moving(pod("other", "x", "b")), None),
+    "claims that move together": (moving(pod("twin", "xy")), None),
+    "a leftover": (moving(attachments=[attachment("z", "b")]), "lost there to 1 leftover attachment"),
+    "a count below our limit": (moving(csinodes={"b": CsiNode({EBS: 1})}), "no node holds more than 1"),
+    "our limit below the count": (moving(claims="xyz", csinodes={"b": CsiNode({EBS: 9})}), "more than 2"),
+    "no driver there": (moving(csinodes={"a": CsiNode({EBS: 2})}), "that runs the driver"),
+    "cordoned": (moving(target={"is_cordoned": True}), "is cordoned"),
+    "not ready": (moving(target={"is_unready": True}), "is not ready"),
+    "tainted": (moving(target={"taints": GPU}), "is tainted"),
+    "tolerated": (moving(target={"taints": GPU}, constraints=TOLERANT), None),
+    "a mild taint": (moving(target={"taints": (Taint("gpu", "", "PreferNoSchedule"),)}), None),
+    "Windows": (moving(target={"labels": {OS_LABEL: "windows"}}), "is Windows"),
+    "not selected": (moving(constraints=selecting(pool="db")), "no node is left that it selects"),
+    "a DaemonSet's pod stays": (moving(claims="xyz", owner=Owner(DAEMON_SET, "d", "")), None),
+}
+
+
+@pytest.mark.parametrize(("given", "reason"), DRAINS.values(), ids=DRAINS)
+def test_a_drain(given, reason):
+    unplaced = plan_drain(given, {"a"}).unplaced
+    assert list(unplaced) == (["shop/db"] if reason else [])
+    assert (reason or "") in unplaced.get("shop/db", "")
+
+
+def test_room_is_counted_node_by_node():
+    nodes = [node(name, 5, labels={ZONE_LABEL: "north"}) for name in "ab"]
+    given = fleet([*nodes, node("c", 7, taints=GPU), node("d", 3, is_cordoned=True)], [pod("db", "xyz")])
+    room = room_for(given, given.nodes, EBS, 3)
+    assert (room.by(given, "zone"), room.out_of_reach) == ({"": 0, "north": 1}, {"tainted": 2, "cordoned": 1})
+    assert sum(room_for(given, given.nodes, EBS, 3, ["gpu"]).by_node.values()) == 3
+
+
+def random_drain(rng, largest):
+    """Limits by node, and for each pod its claims and the label that it selects."""
+    limits = {name: rng.randint(0, 4) for name in "bcd"}
+    labels = {name: {key: "yes" for key in "pq" if rng.random() < 0.6} for name in limits}
+    unused, pods = iter(string.ascii_letters), []
+    for _ in range(rng.randint(1, 5)):
+        claims = {next(unused) for _ in range(rng.randint(1, largest))}
+        if largest > 1 and pods and rng.random() < 0.2:
+            claims.add(min(rng.choice(pods)[0]))
+        pods.append((frozenset(claims), rng.choice(["p", "q", None])))
+    return limits, labels, pods
+
+
+def every_ending(limits, labels, pods, held):
+    """How many pods may be left waiting, for a scheduler that takes any pod and gives it any node with room."""
+    endings = set()
+    for position, (claims, label) in enumerate(pods):
+        for name, limit in limits.items():
+            if (label is None or label in labels[name]) and len(held[name] | claims) <= limit:
+                rest = pods[:position] + pods[position + 1 :]
+                endings |= every_ending(limits, labels, rest, held | {name: held[name] | claims})
+    return endings or {len(pods)}
+
+
+@pytest.mark.parametrize("largest", [1, 3])
+def test_no_answer_is_better_than_the_best_placement(largest):
+    exact = 0
+    for seed in range(400):
+        limits, labels, pods = random_drain(random.Random(seed), largest)
+        nodes = [node(), *(node(name, limits[name], labels=labels[name]) for name in limits)]
+        leaving = [
+            pod(f"p{number}", sorted(claims), constraints=selecting(**{label: "yes"}) if label else Constraints())
+            for number, (claims, label) in enumerate(pods)
+        ]
+        drain = plan_drain(fleet(nodes, leaving), {"a"})
+        endings = every_ending(limits, labels, pods, dict.fromkeys(limits, frozenset()))
+        assert len(drain.unplaced) >= min(endings), seed
+        if largest == 1:
+            assert len(drain.unplaced) == min(endings), seed
+        if not drain.is_best_case:
+            assert endings == {len(drain.unplaced)}, seed
+            exact += 1
+    assert 100 < exact < 400

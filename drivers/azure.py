@@ -12,7 +12,8 @@ ASSET_TAG = "7783-7084-3265-9085-8269-3286-77"
 SCSI_MODEL = "Virtual Disk"
 REMOTE_NVME_MODEL = "MSFT NVMe Accelerator v1.0"
 LOCAL_NVME_MODEL = "Microsoft NVMe Direct Disk"
-SYSTEM_CONTROLLERS = ("{00000000-0000-", "{00000000-0001-", "{f8b3781a-")  # The OS and temporary disks.
+# Of the OS disk, the temporary disk, and the volume that holds the key of an encrypted machine.
+SYSTEM_CONTROLLERS = ("{00000000-0000-", "{00000000-0001-", "{00000001-0001-", "{f8b3781a-")
 
 
 class AzureDriver:

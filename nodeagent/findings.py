@@ -58,6 +58,16 @@ class Finding:
     notes: tuple[str, ...] = ()
     memo: Mapping[str, str | int | bool] | None = None  # Kept in the report for the driver's own use.
     part: str = ""  # Names a piece of the driver that can fail alone, such as one socket.
+    is_in_answer: bool = False  # For a deduction: the CSI answer allows for every foreign disk, so none comes off it.
+    root_takes_slot: bool | None = None  # If so, it is among the devices. See `includes_root` for the default.
+    # Globs for the driver's volumes that have no disk. Not compared, since the report does not keep them.
+    diskless_handles: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def includes_root(self) -> bool:
+        if self.root_takes_slot is None:
+            return self.origin == "host" or self.included_disks > 0
+        return self.root_takes_slot
 
 
 @dataclass(frozen=True)
@@ -113,6 +123,9 @@ class NodeView:
     previous: Sequence[Finding] = ()  # This driver's last good findings, also after a restart.
     provider_id: str = ""  # From the Node's spec.
     csi_records: Mapping[str, CsiRecord] | None = None  # By CSI driver. None where the CSINode cannot be read.
+    present_drivers: frozenset[str] = frozenset()  # The CSI drivers with an entry or a socket, or between two.
+    uncounted_drivers: frozenset[str] = frozenset()  # Those with a rule's `slots`, whose disks no other driver reports.
+    signatures: Path | None = None  # From --signatures.
 
     def on_host(self, path: str | Path) -> Path:
         return self.host_root / str(path).lstrip("/")

@@ -20,6 +20,8 @@ agent:
   kubeletDir: /var/lib/kubelet
   # Host folders of CSI sockets that lie outside <kubeletDir>/plugins.
   extraSocketDirs: []
+  # Signatures of your own platforms, each under a name, as in docs/platforms.md.
+  signatures: {}
   # Ask the cloud about a machine type that the tables lack.
   cloudApi: false
   # Change an immutable count by swapping its entry. Read docs/enforcement.md first.

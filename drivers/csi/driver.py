@@ -104,7 +104,7 @@ def _update(
     last: _Registration | None, registration_id: str, plugin: rpc.Plugin, socket: Path, node: NodeView
 ) -> _Registration:
     record = (node.csi_records or {}).get(plugin.driver, CsiRecord())
-    endpoint = node.on_host(plugin.endpoint) if plugin.endpoint else socket
+    endpoint = _endpoint(plugin, socket, node)
     if last is None or (last.id, last.driver) != (registration_id, plugin.driver):
         earlier = last.answer if last and last.driver == plugin.driver else None
         return _register(registration_id, plugin.driver, earlier, record, endpoint, node.timeout / 3)
@@ -121,8 +121,14 @@ def _update(
     return replace(current, answer=answer, asked_at=time.monotonic(), failure=failure)
 
 
+def _endpoint(plugin: rpc.Plugin, socket: Path, node: NodeView) -> Path | None:
+    """None where its folder is not mounted, as Harvester's and Alibaba's are not. The CSINode then has to do."""
+    endpoint = node.on_host(plugin.endpoint) if plugin.endpoint else socket
+    return endpoint if node.csi_records is None or endpoint.parent.is_dir() else None
+
+
 def _register(
-    registration_id: str, driver: str, earlier: Answer | None, record: CsiRecord, endpoint: Path, timeout: float
+    registration_id: str, driver: str, earlier: Answer | None, record: CsiRecord, endpoint: Path | None, timeout: float
 ) -> _Registration:
     # A holder saves no answer that equals the pin, so the saved one may be of an earlier registration, seen or not.
     may_be_stale = not record.is_shown and earlier is not None
@@ -135,8 +141,10 @@ def _register(
     return _Registration(registration_id, driver, answer, time.monotonic(), failure)
 
 
-def _ask(endpoint: Path, timeout: float) -> tuple[int | None, str]:
+def _ask(endpoint: Path | None, timeout: float) -> tuple[int | None, str]:
     """The count, or why there is none. It raises only where the call never reached the plugin."""
+    if endpoint is None:
+        return None, ""
     try:
         return rpc.node_get_info(endpoint, timeout), ""
     except rpc.CallError as error:

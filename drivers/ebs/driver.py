@@ -14,7 +14,7 @@ from nodeagent.host import sysfs
 EBS_MODEL = "Amazon Elastic Block Store"
 INSTANCE_STORE_MODEL = "Amazon EC2 NVMe Instance Storage"
 INTERFACE_IDS = {"1d0f:ec20", "1d0f:ec21", "1d0f:0ec2", "1d0f:1ec2", "1d0f:0051", "8086:10ed"}
-EFA_IDS = {"1d0f:efa0", "1d0f:efa1", "1d0f:efa2", "1d0f:efa3"}
+EFA_IDS = {"1d0f:efa0", "1d0f:efa1", "1d0f:efa2", "1d0f:efa3", "1d0f:efa4"}
 
 XEN_NOTE = "On Xen, EBS and instance-store disks look alike, so both count."
 EFA_NOTE = "What an EFA takes is not confirmed. Each EFA beyond the number of ordinary interfaces counts as one more."
@@ -37,7 +37,7 @@ class EbsDriver:
 
         devices, notes = _devices_and_notes(node.host_root, shares_slots)
         finding = Finding(
-            names.EBS,
+            names.EBS_AUTO_MODE if _is_in_auto_mode(node) else names.EBS,
             slots=machine.slots if machine else None,
             basis=machine.basis if machine else "slots",
             devices=tuple(devices),
@@ -63,6 +63,10 @@ class EbsDriver:
 
     def machine_types(self, like: str) -> Iterable[str]:
         return table.by_name()
+
+
+def _is_in_auto_mode(node: NodeView) -> bool:
+    return names.EBS_AUTO_MODE in node.present_drivers or node.labels.get(names.EKS_COMPUTE_LABEL) == "auto"
 
 
 def _is_xen(root: Path) -> bool:

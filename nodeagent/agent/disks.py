@@ -49,7 +49,8 @@ class ForeignDisks:
                 ownership = self._ownership_of(reading, remembered)
                 # Beside a Node that is out of date, every new disk would look foreign.
                 if is_new or not self._cluster.nodes.error:
-                    ownership.see(reading.devices, volumes.get(reading.driver, ListedHandles()), time.monotonic())
+                    with_disks = volumes.get(reading.driver, ListedHandles()).without(reading.diskless_handles)
+                    ownership.see(reading.devices, with_disks, time.monotonic())
                     self._look_up(reading.driver, ownership)
                     ownership.judge(scan.started_at)
                     next_scans.append(ownership.next_scan)

@@ -25,8 +25,12 @@ class InstalledDriver:
         self._driver = driver = self._driver or self._entry.load()()
         return driver
 
+    @property
+    def may_lower_a_limit(self) -> bool:
+        return getattr(self._driver, "may_lower_a_limit", True)
+
     def failure(self, message: str) -> Failure:
-        return Failure(message, may_lower_a_limit=getattr(self._driver, "may_lower_a_limit", True))
+        return Failure(message, may_lower_a_limit=self.may_lower_a_limit)
 
     def inspect(self, node: NodeView, landmarks: Landmarks) -> tuple[Reading, ...]:
         try:

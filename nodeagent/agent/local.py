@@ -1,15 +1,18 @@
 """One scan of this host with no cluster, for `explain --local`."""
 
+import contextlib
 import functools
 import math
+import re
 import socket
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from nodeagent.agent.options import AgentOptions
-from nodeagent.agent.sources import installed_sources
-from nodeagent.findings import Device, Finding, Reading
+from nodeagent.agent.sources import Source, installed_sources
+from nodeagent.findings import Device, Finding, NodeView, Reading
 from nodeagent.fleet.explanation import (
     FOREIGN,
     KUBERNETES,
@@ -19,13 +22,17 @@ from nodeagent.fleet.explanation import (
     Explanation,
     with_owners,
 )
+from nodeagent.host import sysfs
 from nodeagent.host.activity import DiskActivity, staged_volumes
+from nodeagent.host.disks import whole_disks
 from nodeagent.host.landmarks import Landmarks
 from nodeagent.limits.decision import decide
 from nodeagent.limits.inputs import Inputs
 from nodeagent.limits.ownership import Ownership, matching_handles
+from nodeagent.limits.presence import present_drivers
 from nodeagent.limits.volumes import ListedHandles
 from nodeagent.rules.rule import NodeIdentity
+from nodeagent.rules.signature import DISK_FIELDS, DMI_FIELDS
 
 LOCAL_NOTE = "With no cluster, no rule applies, and a disk counts as foreign unless the kubelet has staged it."
 
@@ -34,18 +41,17 @@ def explain_host(options: AgentOptions) -> Explanation:
     view = options.view()
     staged = staged_volumes(view.on_host(view.kubelet_dir))
     sources, landmarks = installed_sources(on_answer=lambda: None), Landmarks(options.host_root)
-    for source in sources:
-        source.ask(view, landmarks)
-    for source in sources:
-        source.wait(math.inf)
-    scans = {source.name: source.latest_scan().readings for source in sources}
+    scans = _scan(sources, view, landmarks)
+    if present := present_drivers((), _findings_in(scans)):
+        measuring = [source for source in sources if source.may_lower_a_limit]  # No socket is asked twice.
+        scans |= _scan(measuring, replace(view, present_drivers=present), landmarks)
     sifted = {name: [_foreign_only(reading, staged) for reading in readings] for name, readings in scans.items()}
     inputs = Inputs({})
     identity = NodeIdentity(socket.gethostname(), {}, options.instance_type)
     inputs.update(sifted, identity, time.monotonic())
 
     activity = DiskActivity(options.host_root)
-    findings = [reading for readings in scans.values() for reading in readings if isinstance(reading, Finding)]
+    findings = _findings_in(scans)
     drivers = []
     for decision in decide(inputs.good):
         volumes = staged.get(decision.driver, ListedHandles())
@@ -57,14 +63,38 @@ def explain_host(options: AgentOptions) -> Explanation:
             for device in with_owners(finding, owner_of)
         )
         drivers.append(DriverView(decision, devices))
-    return Explanation(identity.name, inputs.machine_type, tuple(drivers), inputs.problems, (LOCAL_NOTE,))
+    explanation = Explanation(identity.name, inputs.machine_type, tuple(drivers), inputs.problems, (LOCAL_NOTE,))
+    with contextlib.suppress(OSError):  # The drivers have named that as their problem.
+        dmi = {field: text for field in DMI_FIELDS if (text := sysfs.dmi(options.host_root, field))}
+        return replace(explanation, dmi=dmi, unclaimed_disks=tuple(_unclaimed_disks(options.host_root, findings)))
+    return explanation
+
+
+def _scan(sources: Sequence[Source], view: NodeView, landmarks: Landmarks) -> dict[str, Sequence[Reading]]:
+    for source in sources:
+        source.ask(view, landmarks)
+    for source in sources:
+        source.wait(math.inf)
+    return {source.name: source.latest_scan().readings for source in sources}
+
+
+def _findings_in(scans: Mapping[str, Sequence[Reading]]) -> list[Finding]:
+    return [reading for readings in scans.values() for reading in readings if isinstance(reading, Finding)]
+
+
+def _unclaimed_disks(root: Path, findings: Sequence[Finding]) -> Iterator[dict[str, str]]:
+    claimed = {device.name for finding in findings for device in finding.devices}
+    for disk in whole_disks(root):
+        controller = re.sub(r"n\d+$", "", disk.name)  # A driver may name that in place of an NVMe disk.
+        if claimed.isdisjoint((disk.name, controller)):
+            yield {field: text for field in DISK_FIELDS if (text := getattr(disk, field))}
 
 
 def _foreign_only(reading: Reading, staged: Mapping[str, ListedHandles]) -> Reading:
     if not isinstance(reading, Finding):
         return reading
     ownership = Ownership(grace=0)
-    ownership.see(reading.devices, staged.get(reading.driver, ListedHandles()), now=0)
+    ownership.see(reading.devices, staged.get(reading.driver, ListedHandles()).without(reading.diskless_handles), now=0)
     ownership.judge(scanned_at=0)
     return replace(reading, devices=ownership.foreign_among(reading.devices))
 

@@ -17,6 +17,7 @@ class AgentOptions:
     kubelet_dir: Path = NodeView.kubelet_dir
     instance_type: str = ""
     cloud_api: bool = False
+    signatures: Path | None = None
     dry_run: bool = False
     allow_swap: bool = False
     learn: bool = True
@@ -41,4 +42,5 @@ class AgentOptions:
             instance_type=self.instance_type,
             cloud_api=self.cloud_api,
             timeout=self.driver_timeout,
+            signatures=self.signatures,
         )

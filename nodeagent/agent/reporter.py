@@ -19,6 +19,7 @@ from nodeagent.limits.answers import Answer, followed, recorded_answer
 from nodeagent.limits.csinode import DriverEntry
 from nodeagent.limits.decision import decide, foreign_slots_by_driver
 from nodeagent.limits.inputs import KUBELET, Input, Inputs, driver_of, findings_in
+from nodeagent.limits.presence import present_drivers
 from nodeagent.limits.report import EMPTY_REPORT, Report, key_values
 from nodeagent.limits.report_format import readable_report
 from nodeagent.limits.volumes import ListedHandles, listed_volumes
@@ -40,7 +41,8 @@ class Reporter:
         self._landmarks = Landmarks(options.host_root)
         self._held: Mapping[str, int] = {}
         self._recorded: tuple[Finding, ...] = ()
-        self._asked_with: object = None
+        self._present: frozenset[str] = frozenset()
+        self._asked_with: tuple[NodeView, Mapping[str, ListedHandles]] | None = None
         self._rescan_wanted = False
         self._next_rescan = 0.0
 
@@ -51,14 +53,13 @@ class Reporter:
     def take(self, node: Json, csinode: Json | None) -> Report:
         if self._asked_with is None:
             self._recall(node, csinode)
-        view, volumes = self._view(node, csinode), listed_volumes(node)
-        self.volumes = volumes
-        self._ask_if_due(view, volumes)
-        readings = {source.name: self._readings(source, view, volumes) for source in self.sources}
-
-        identity = NodeIdentity(name_of(node), labels_of(node), self._options.instance_type)
+        volumes = self.volumes = listed_volumes(node)
         heard_before = [finding for finding in findings_in(self.inputs.good) if finding.origin == "csi"]
-        self.inputs.update(readings, identity, time.monotonic())
+        view = self._view(node, csinode)
+        self._gather(node, view, volumes)
+        # A socket or a rule that has just been read may give the other drivers something to say.
+        if (later := self._with_drivers(view)) != view:
+            self._gather(node, later, volumes)
         self._wakeup.at(self.inputs.next_expiry)
         self._learner.update(volumes, foreign_slots_by_driver(findings_in(self.inputs.good)))
         if view.csi_records is not None:
@@ -76,14 +77,22 @@ class Reporter:
             held=self._held,
             recorded=self._recorded,
             ceilings=self._learner.ceilings,
+            present_drivers=tuple(decision.driver for decision in decisions if decision.driver in self._present),
             landmarks=tuple(sorted(self._landmarks.seen)),
         )
+
+    def _gather(self, node: Json, view: NodeView, volumes: Mapping[str, ListedHandles]) -> None:
+        self._ask_if_due(view, volumes)
+        readings = {source.name: self._readings(source, view, volumes) for source in self.sources}
+        identity = NodeIdentity(name_of(node), labels_of(node), self._options.instance_type)
+        self.inputs.update(readings, identity, time.monotonic())
 
     def _recall(self, node: Json, csinode: Json | None) -> None:
         readable = readable_report(node)
         report = readable or EMPTY_REPORT
         self.inputs = Inputs(report.inputs)
         self._recorded = report.recorded
+        self._present = frozenset(report.present_drivers)
         self._learner.recall(report.ceilings)
         self._cluster.authorship.recall({decision.driver: decision.limit for decision in report.drivers})
         self._landmarks = Landmarks(self._options.host_root, landmarks_in(report))
@@ -91,7 +100,7 @@ class Reporter:
 
     def _view(self, node: Json, csinode: Json | None) -> NodeView:
         config_maps = self._cluster.config_maps
-        return replace(
+        view = replace(
             self._options.view(),
             labels=labels_of(node),
             boot_id=dig(node, "status", "nodeInfo", "bootID") or "",
@@ -99,6 +108,18 @@ class Reporter:
             provider_id=dig(node, "spec", "providerID") or "",
             csi_records=self._csi_records(csinode) if self._cluster.csinodes.synced else None,
         )
+        return self._with_drivers(view)
+
+    def _with_drivers(self, view: NodeView) -> NodeView:
+        records, csidrivers = view.csi_records, self._cluster.csidrivers
+        is_known = records is not None and csidrivers.synced
+        self._present = present_drivers(
+            registered=(driver for driver, record in (records or {}).items() if record.is_registered),
+            findings=findings_in(self.inputs.good),
+            earlier=self._present,
+            installed=set(map(name_of, csidrivers.items())) if is_known else self._present,
+        )
+        return replace(view, present_drivers=self._present, uncounted_drivers=self.inputs.drivers_with_a_total)
 
     def _csi_records(self, csinode: Json | None) -> dict[str, CsiRecord]:
         entries, records = self._cluster.authorship.entries(csinode), {}
@@ -118,7 +139,7 @@ class Reporter:
         return records
 
     def _ask_if_due(self, view: NodeView, volumes: Mapping[str, ListedHandles]) -> None:
-        is_first = self._asked_with is None
+        earlier = self._asked_with[0] if self._asked_with else None
         if not (self._wakeup.reached(self._next_rescan) or self._rescan_wanted or (view, volumes) != self._asked_with):
             return
         self._rescan_wanted = False
@@ -129,12 +150,17 @@ class Reporter:
         for source in self.sources:
             self._ask(source, view)
         # A first limit from half the sources would be too high. Later a slow answer wakes the loop when it comes.
-        until = math.inf if is_first else time.monotonic() + WAIT_FOR_QUICK_ANSWERS
-        for source in idle:
-            source.wait(until)
+        until = time.monotonic() + WAIT_FOR_QUICK_ANSWERS
+        for source in self.sources:
+            if earlier is None or (_names_more_drivers(view, earlier) and source.may_lower_a_limit):
+                source.wait(math.inf)
+            elif source in idle:
+                source.wait(until)
 
     def _ask(self, source: Source, view: NodeView) -> None:
-        source.ask(replace(view, previous=self._last_good(source)), self._landmarks)
+        others = findings_in({name: good for name, good in self.inputs.good.items() if driver_of(name) != source.name})
+        uncounted = view.uncounted_drivers - {finding.driver for finding in others if finding.origin != "csi"}
+        source.ask(replace(view, previous=self._last_good(source), uncounted_drivers=uncounted), self._landmarks)
 
     def _last_good(self, source: Source) -> list[Finding]:
         return findings_in({name: good for name, good in self.inputs.good.items() if driver_of(name) == source.name})
@@ -169,3 +195,7 @@ class Reporter:
             for driver in sorted(self.inputs.unanswered_drivers(self._learner.ceilings) & records.keys())
         )
         self._recorded = tuple(filter(None, standing_in))
+
+
+def _names_more_drivers(view: NodeView, earlier: NodeView) -> bool:
+    return bool(view.present_drivers - earlier.present_drivers or view.uncounted_drivers - earlier.uncounted_drivers)

@@ -32,6 +32,10 @@ class Source:
         self._changed = threading.Condition()
         threading.Thread(target=self._serve, name=f"driver-{self.name}", daemon=True).start()
 
+    @property
+    def may_lower_a_limit(self) -> bool:
+        return self._driver.may_lower_a_limit
+
     def ask(self, node: NodeView, landmarks: Landmarks) -> None:
         with self._changed:
             self._request, self._timeout = (node, landmarks), node.timeout

@@ -6,6 +6,7 @@ AGENT_LABELS = {"app.kubernetes.io/name": PRODUCT, "app.kubernetes.io/component"
 
 OVERRIDES_LABEL = "volumelimits.io/overrides"
 REFUSALS_LABEL = "volumelimits.io/refusals"
+SIGNATURES_LABEL = "volumelimits.io/signatures"
 HOSTNAME_LABEL = "kubernetes.io/hostname"
 INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
 OS_LABEL = "kubernetes.io/os"

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
+import yaml
 
 from nodeagent.agent.local import explain_host
 from nodeagent.agent.options import AgentOptions
@@ -11,11 +12,12 @@ from nodeagent.base.text import byte_size, plural, printable
 from nodeagent.cli import options
 from nodeagent.cli.explain_json import explanation_json
 from nodeagent.cli.explain_pod import POD_PREFIXES, explain_pod
-from nodeagent.cli.text import echo_line, echo_paragraph, echo_table
+from nodeagent.cli.text import WIDTH, echo_line, echo_paragraph, echo_table
 from nodeagent.fleet.explanation import Attached, DriverView, Explanation, explain_node
 from nodeagent.kube.api import NODES
 from nodeagent.kube.snapshots import CSI_DRIVERS_UNREAD, RULES_UNREAD, list_node, with_details
-from nodeagent.limits.decision import Decision, Step
+from nodeagent.limits.decision import Decision
+from nodeagent.limits.opinions import Step
 from nodeagent.limits.report_format import UnreadableReportError, read_report
 
 
@@ -30,7 +32,9 @@ def explain(node: str | None, local: bool, output: str, **host: Any) -> None:
     if local == (node is not None):
         raise click.UsageError("give a NODE, a pod/NAMESPACE/NAME, or --local for this host")
     if not local and AgentOptions(**host) != AgentOptions():
-        raise click.UsageError("--host-root, --kubelet-dir, --instance-type and --cloud-api go with --local")
+        raise click.UsageError(
+            "--host-root, --kubelet-dir, --instance-type, --cloud-api and --signatures go with --local"
+        )
     if node is not None and node.startswith(POD_PREFIXES):
         explain_pod(node, output)
         return
@@ -45,6 +49,8 @@ def explain(node: str | None, local: bool, output: str, **host: Any) -> None:
         _show_driver(view)
     if not explanation.drivers:
         echo_paragraph("No driver has anything to say: this is no known cloud, and no CSI plugin answers.")
+    if explanation.unclaimed_disks:
+        _show_unclaimed(explanation)
     if explanation.problems or explanation.notes:
         echo_line()
     for source, message in explanation.problems.items():
@@ -67,6 +73,14 @@ def _from_cluster(name: str) -> Explanation:
     snapshot = with_details(api, list_node(api, node), options.product_namespace())
     # Without the rules, each is shown in the place that the report gives.
     return explain_node(snapshot.passing_over(RULES_UNREAD, CSI_DRIVERS_UNREAD), report)
+
+
+def _show_unclaimed(explanation: Explanation) -> None:
+    echo_line()
+    echo_paragraph("No driver or signature counts these disks. In a signature, these lines would:")
+    matching = {"dmi": explanation.dmi, "disks": list(explanation.unclaimed_disks)}
+    for line in yaml.safe_dump(matching, default_flow_style=None, sort_keys=False, width=WIDTH // 2).splitlines():
+        echo_line(line, indent=2)
 
 
 def _show_driver(view: DriverView) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from nodeagent.base.objects import Json
 from nodeagent.fleet.explanation import Activity, Attached, DriverView, Explanation
-from nodeagent.limits.decision import Opinion, Step
 from nodeagent.limits.enforcement import Verdict
+from nodeagent.limits.opinions import Opinion, Step
 from nodeagent.rules.rule import Setting
 
 
@@ -16,6 +16,8 @@ def explanation_json(explanation: Explanation) -> Json:
         "drivers": [_driver(view) for view in explanation.drivers],
         "problems": dict(explanation.problems),
         "notes": explanation.notes,
+        "dmi": explanation.dmi,
+        "unclaimedDisks": explanation.unclaimed_disks,
     }
 
 

@@ -65,6 +65,11 @@ def host_options(command: F) -> F:
         "--cloud-api", is_flag=True, help="Ask the cloud about a machine type that the tables lack."
     )(command)
     command = click.option(
+        "--signatures",
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        help="A folder of signatures, for platforms beyond those that are built in.",
+    )(command)
+    command = click.option(
         "--kubelet-dir",
         type=click.Path(path_type=Path),
         default=NodeView.kubelet_dir,

@@ -24,7 +24,7 @@ from nodeagent.kube.snapshots import list_overrides
 @options.cluster_options
 @options.output_option("json")
 def validate(files: tuple[str, ...], against_cluster: bool, output: str) -> None:
-    """Checks override rules, or manifests that hold them. A FILE of - is standard input."""
+    """Checks override rules, signatures, refusals, or manifests that hold them. A FILE of - is standard input."""
     proposals = {}
     for name in files:
         with click.open_file(name, "rb") as file:

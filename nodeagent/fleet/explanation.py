@@ -1,7 +1,7 @@
 """What `explain` shows of one node."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from nodeagent.base.objects import Json
 from nodeagent.findings import Device, Finding, RuleSet
@@ -52,12 +52,15 @@ class Explanation:
     drivers: tuple[DriverView, ...]
     problems: Mapping[str, str]
     notes: tuple[str, ...] = ()
+    # For writing a signature, by its own field names. Only the host itself shows them.
+    dmi: Mapping[str, str] = field(default_factory=dict)
+    unclaimed_disks: tuple[Mapping[str, str], ...] = ()
 
 
 def with_owners(finding: Finding, owner_of: Callable[[Device], str]) -> Iterator[Attached]:
     """Of the foreign devices, the first interface is the machine's own. So is the first disk, where the root counts."""
     unclaimed = {"interface": PRIMARY}
-    if finding.origin == "host" or finding.included_disks:
+    if finding.includes_root:
         unclaimed["disk"] = ROOT
     for device in finding.devices:
         owner = owner_of(device)

@@ -107,7 +107,7 @@ def read_node(node: Json) -> Node:
 
 
 def _subtracts_root(finding: Finding) -> bool:
-    return finding.origin == "host" and not finding.included_disks
+    return finding.includes_root and not finding.included_disks
 
 
 def read_csinode(csinode: Json) -> CsiNode:

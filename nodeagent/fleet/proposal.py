@@ -11,9 +11,11 @@ from nodeagent.fleet.rule_problems import LACKS_LABEL
 from nodeagent.rules.datafile import FileError
 from nodeagent.rules.file import files_in, looks_like_rules, parse_rules
 from nodeagent.rules.refusals import parse_refusals
+from nodeagent.rules.signature import parse_signature
 
 MAX_FILE_BYTES = MAX_CHARACTERS
 UNNAMED = "~"  # Stands for the ConfigMap of bare rules. It sorts after every real name.
+_OTHER_FORMATS = {names.REFUSALS_LABEL: parse_refusals, names.SIGNATURES_LABEL: parse_signature}
 
 
 @dataclass
@@ -21,6 +23,7 @@ class Proposal:
     rule_sets: list[RuleSet] = field(default_factory=list)
     config_maps: dict[str, str | None] = field(default_factory=dict)  # Those that it replaces, with their namespaces.
     other_content: str = ""  # What a valid file of another format holds.
+    has_other_config_maps: bool = False
     errors: list[TextError] = field(default_factory=list)
 
 
@@ -34,12 +37,16 @@ def read_proposal(text: bytes, key: str) -> Proposal:
         if any("refusals" in document.children for document in documents):
             proposal.other_content = f"refusals of {plural(len(parse_refusals(text).refusals), 'driver')}"
             return proposal
+        if any({"disks", "dmi", "platform"} & document.children.keys() for document in documents):
+            proposal.other_content = f"the signature of {parse_signature(text).platform}"
+            return proposal
         if not any("kind" in document.children for document in documents):
             proposal.rule_sets.append(RuleSet(UNNAMED, key, parse_rules(text)))
             return proposal
         for config_map in _config_maps(documents):
             _read_config_map(config_map, proposal)
-        if len(documents) == 1 and not proposal.config_maps and not proposal.errors:  # A whole chart may have none.
+        is_of_no_use = not (proposal.config_maps or proposal.has_other_config_maps or proposal.errors)
+        if len(documents) == 1 and is_of_no_use:  # A whole chart may have none.
             raise TextError(1, f"no ConfigMap here has the label {names.OVERRIDES_LABEL}")
     except TextError as error:
         proposal.errors.append(error)
@@ -66,7 +73,11 @@ def _config_maps(documents: list[Located]) -> Iterator[Located]:
 def _read_config_map(config_map: Located, proposal: Proposal) -> None:
     name = str(_child(config_map, "metadata", "name").data or UNNAMED)[:253]
     files = list(_files(config_map))
-    if names.OVERRIDES_LABEL in _child(config_map, "metadata", "labels").children:
+    labels = _child(config_map, "metadata", "labels").children
+    parse_other = next((parse for label, parse in _OTHER_FORMATS.items() if label in labels), None)
+    if parse_other:
+        proposal.has_other_config_maps = True
+    elif names.OVERRIDES_LABEL in labels:
         proposal.config_maps[name] = _child(config_map, "metadata", "namespace").data
     elif any(looks_like_rules(text) for _, _, text in files):
         proposal.errors.append(TextError(config_map.line_of(("metadata", "labels")), f"ConfigMap {name} {LACKS_LABEL}"))
@@ -74,7 +85,10 @@ def _read_config_map(config_map: Located, proposal: Proposal) -> None:
         return
     for key, place, text in files:
         try:
-            proposal.rule_sets.append(RuleSet(name, key, parse_rules(text)))
+            if parse_other:
+                parse_other(text)
+            else:
+                proposal.rule_sets.append(RuleSet(name, key, parse_rules(text)))
         except FileError as invalid:
             for error in invalid.errors:
                 line = place.line + error.line if place.is_block else place.line

@@ -10,16 +10,20 @@ _VANISHED = (errno.ENOENT, errno.ENODEV, errno.ENXIO)
 
 
 def read(*path: str | Path) -> str:
+    return read_bytes(*path).decode(errors="replace").strip()
+
+
+def read_bytes(*path: str | Path) -> bytes:
     """With no file object, which would double the cost of a scan."""
     try:
         descriptor = os.open("/".join(map(str, path)), os.O_RDONLY)
         try:
-            return os.read(descriptor, 65536).decode(errors="replace").strip()
+            return os.read(descriptor, 65536)
         finally:
             os.close(descriptor)
     except OSError as error:
         if error.errno in _VANISHED:
-            return ""
+            return b""
         raise
 
 

@@ -3,29 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from nodeagent.base.text import plural
 from nodeagent.findings import Finding
 from nodeagent.limits.answers import Answer
 from nodeagent.limits.enforcement import Verdict
 from nodeagent.limits.inputs import Input
 from nodeagent.limits.learning import Ceiling
+from nodeagent.limits.opinions import Opinion, Step, foreign_slots, opinions_of, total
 from nodeagent.rules.rule import Setting
-
-
-@dataclass(frozen=True)
-class Step:
-    """One line of arithmetic: a starting number, or a negative amount that comes off it."""
-
-    amount: int
-    text: str
-
-
-@dataclass(frozen=True)
-class Opinion:
-    source: str
-    origin: str  # host or csi, or a word of a later release.
-    limit: int | None
-    steps: tuple[Step, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -82,7 +66,7 @@ def decide(
 
 def foreign_slots_by_driver(findings: Sequence[Finding]) -> dict[str, int]:
     return {
-        driver: sum(_foreign_slots([finding for finding in findings if finding.driver == driver]).values())
+        driver: sum(foreign_slots([finding for finding in findings if finding.driver == driver]).values())
         for driver in {finding.driver for finding in findings}
     }
 
@@ -97,31 +81,32 @@ def _decide_driver(
     if "limit" in rules:
         rules.pop("reserve", None)
     findings = [finding for _, finding in sourced]
-    opinions = _opinions(sourced, rules.get("reserveInterfaces"))
+    opinions = opinions_of(sourced, rules)
     chosen, warnings = _choose(opinions, rules.get("source"))
-    warnings += [_unknown_type_warning(finding) for finding in findings if finding.unknown_type]
+    of_unknown_types = [] if "slots" in rules else [finding for finding in findings if finding.unknown_type]
+    warnings += map(_unknown_type_warning, of_unknown_types)
     warnings += _rule_warnings(chosen, rules, ceiling)
 
     steps = _steps_by_rules(chosen, rules)
     if not _overrules_the_count(chosen, rules):
         steps += _capping_steps(steps, findings)
-    is_learned = ceiling is not None and "limit" not in rules and (not steps or _total(steps) > ceiling.limit)
+    is_learned = ceiling is not None and "limit" not in rules and (not steps or total(steps) > ceiling.limit)
     if ceiling and is_learned:
-        steps.append(Step(ceiling.limit - _total(steps), _learned_text(ceiling)))
-    if held is not None and (not steps or _total(steps) > held):
+        steps.append(Step(ceiling.limit - total(steps), _learned_text(ceiling)))
+    if held is not None and (not steps or total(steps) > held):
         steps = [Step(held, "held: a source is failing, and its last good input may have been lost")]
 
     return Decision(
         driver=driver,
-        limit=_total(steps) if steps else None,
+        limit=total(steps) if steps else None,
         capacity_bytes=_capacity(findings, rules),
         opinions=tuple(opinions),
         chosen=chosen.source if chosen else None,
         steps=tuple(steps),
         rules=tuple(rules[field] for field in sorted(rules)),
-        foreign_slots=_foreign_slots(findings),
+        foreign_slots=foreign_slots(findings),
         stranded=0 if "limit" in rules else _stranded(opinions, chosen),
-        unknown_type=any(finding.unknown_type for finding in findings),
+        unknown_type=bool(of_unknown_types),
         warnings=tuple(warnings),
         learned=ceiling.volumes if ceiling and is_learned else None,
         notes=tuple(note for finding in findings for note in finding.notes),
@@ -170,13 +155,6 @@ def _capacity(findings: Sequence[Finding], rules: Mapping[str, Setting]) -> int 
     return _lowest(finding.capacity_bytes for finding in findings)
 
 
-def _foreign_slots(findings: Sequence[Finding]) -> dict[str, int]:
-    return {
-        "disk": max(map(_foreign_disks, findings), default=0),
-        "interface": max(map(_extra_interfaces, findings), default=0),
-    }
-
-
 def _stranded(opinions: Sequence[Opinion], chosen: Opinion | None) -> int:
     host_limit = _lowest(opinion.limit for opinion in opinions if opinion.origin == "host")
     if host_limit is None or chosen is None or chosen.limit is None:
@@ -187,52 +165,9 @@ def _stranded(opinions: Sequence[Opinion], chosen: Opinion | None) -> int:
 def _capping_steps(steps: Sequence[Step], findings: Iterable[Finding]) -> list[Step]:
     answers = filter(None, map(Answer.stored_in, findings))
     cap = _lowest(answer.lowered_to for answer in answers)
-    if cap is None or (steps and _total(steps) <= cap):
+    if cap is None or (steps and total(steps) <= cap):
         return []
-    return [Step(cap - _total(steps), f"someone else lowered the CSINode count to {cap}")]
-
-
-def _opinions(sourced: Sequence[tuple[str, Finding]], reserve_interfaces: Setting | None) -> list[Opinion]:
-    host_has_limit = any(finding.origin == "host" and finding.slots is not None for _, finding in sourced)
-    deductions = [_subtractions(finding, None) for _, finding in sourced if finding.origin == "deduction"]
-    # Two sources that see the same disks must not both take them off.
-    deduction = [] if host_has_limit else min(deductions, key=_sum, default=[])
-
-    opinions = []
-    for source, finding in sourced:
-        if finding.origin == "deduction":
-            continue
-        if finding.slots is None or (finding.origin == "csi" and finding.slots == 0):
-            opinions.append(Opinion(source, finding.origin, None))
-            continue
-        taken = deduction if finding.origin == "csi" else _subtractions(finding, reserve_interfaces)
-        steps = (Step(finding.slots, finding.basis), *taken)
-        opinions.append(Opinion(source, finding.origin, _total(steps), steps))
-    return opinions
-
-
-def _subtractions(finding: Finding, reserve_interfaces: Setting | None) -> list[Step]:
-    disks, interfaces = _foreign_disks(finding), _extra_interfaces(finding)
-    steps = [
-        Step(-disks, f"{plural(disks, 'disk')} that Kubernetes did not attach"),
-        Step(-interfaces, f"{plural(interfaces, 'network interface')} beyond the first"),
-    ]
-    if reserve_interfaces and finding.max_interfaces is not None:
-        budget = finding.max_interfaces if reserve_interfaces.value == "max" else int(reserve_interfaces.value)
-        steps.append(Step(interfaces + 1 - budget, f"kept by a rule, for {budget} network interfaces in all"))
-    return [step for step in steps if step.amount < 0]
-
-
-def _foreign_disks(finding: Finding) -> int:
-    return max(0, _taking_slots(finding, "disk") - finding.included_disks)
-
-
-def _extra_interfaces(finding: Finding) -> int:
-    return max(0, _taking_slots(finding, "interface") - 1)
-
-
-def _taking_slots(finding: Finding, kind: str) -> int:
-    return sum(device.kind == kind and device.takes_slot for device in finding.devices)
+    return [Step(cap - total(steps), f"someone else lowered the CSINode count to {cap}")]
 
 
 def _choose(opinions: Sequence[Opinion], rule: Setting | None) -> tuple[Opinion | None, list[str]]:
@@ -251,14 +186,6 @@ def _choose(opinions: Sequence[Opinion], rule: Setting | None) -> tuple[Opinion 
 def _unknown_type_warning(finding: Finding) -> str:
     what = f"unknown machine type {finding.machine_type!r}" if finding.machine_type else "the machine type is unknown"
     return f"{what}, so the host has no opinion"
-
-
-def _sum(steps: Iterable[Step]) -> int:
-    return sum(step.amount for step in steps)
-
-
-def _total(steps: Iterable[Step]) -> int:
-    return max(0, _sum(steps))
 
 
 def _lowest(numbers: Iterable[int | None]) -> int | None:

@@ -87,6 +87,12 @@ class Inputs:
         return known - {finding.driver for finding in findings if finding.origin == "csi"}
 
     @property
+    def drivers_with_a_total(self) -> frozenset[str]:
+        """The CSI drivers for which a rule gives `slots`."""
+        settings = (setting for good in self.good.values() for setting in good.settings)
+        return frozenset(setting.driver for setting in settings if setting.field == "slots")
+
+    @property
     def next_expiry(self) -> float | None:
         waiting = [since for source, since in self._absent_since.items() if source in self.problems]
         return min(waiting) + GONE_AFTER_SECONDS if waiting else None

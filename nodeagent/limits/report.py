@@ -21,6 +21,7 @@ class Report:
     recorded: tuple[Finding, ...] = ()  # The answers that were read from the CSINode, since no socket gave them.
     unheld_pins: tuple[str, ...] = ()  # The drivers whose pin has no holder.
     ceilings: Mapping[str, Ceiling] = field(default_factory=dict)  # By CSI driver.
+    present_drivers: tuple[str, ...] = ()  # Those of `drivers` that have had an entry or a socket here.
     # The paths in sysfs that have had content. Not compared: a pod's volume may be the first in one.
     landmarks: tuple[str, ...] = field(default=(), compare=False)
 

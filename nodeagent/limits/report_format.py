@@ -10,12 +10,14 @@ from nodeagent.base import names
 from nodeagent.base.objects import Json, annotations_of
 from nodeagent.base.values import T, adapter, to_json
 from nodeagent.findings import Device, Finding
-from nodeagent.limits.decision import Decision, Opinion, Step
+from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import Verdict
 from nodeagent.limits.inputs import Input
 from nodeagent.limits.learning import Ceiling
+from nodeagent.limits.opinions import Opinion, Step
 from nodeagent.limits.report import Report
 from nodeagent.limits.report_schema import (
+    FIRST_RELEASE_FIELDS,
     VERSION,
     StoredCeiling,
     StoredDecision,
@@ -39,10 +41,18 @@ class UnreadableReportError(ValueError):
 
 
 def encode_report(report: Report) -> str:
+    # The first release takes a later field for a broken rule. It then keeps to what is held.
+    held_for_rollback = {
+        decision.driver: decision.limit
+        for decision in report.drivers
+        if decision.limit is not None and decision.driver not in report.held and _of_later_fields(decision.rules)
+    }
     stored = _copy(
         StoredReport,
         report,
         version=VERSION,
+        held={**report.held, **held_for_rollback},
+        held_for_rollback=tuple(held_for_rollback),
         drivers=tuple(map(_store_decision, report.drivers)),
         inputs={source: _store_input(good) for source, good in report.inputs.items()},
         recorded=tuple(map(_store_finding, report.recorded)),
@@ -89,7 +99,16 @@ def _store_finding(finding: Finding) -> StoredFinding:
 
 
 def _store_input(good: Input) -> StoredInput:
-    return StoredInput(tuple(map(_store_finding, good.findings)), _copy_all(StoredSetting, good.settings))
+    findings = tuple(map(_store_finding, good.findings))
+    return StoredInput(findings, _of_first_fields(good.settings), _of_later_fields(good.settings))
+
+
+def _of_first_fields(settings: Iterable[Setting]) -> tuple[StoredSetting, ...]:
+    return _copy_all(StoredSetting, (setting for setting in settings if setting.field in FIRST_RELEASE_FIELDS))
+
+
+def _of_later_fields(settings: Iterable[Setting]) -> tuple[StoredSetting, ...]:
+    return _copy_all(StoredSetting, (setting for setting in settings if setting.field not in FIRST_RELEASE_FIELDS))
 
 
 def _store_decision(decision: Decision) -> StoredDecision:
@@ -100,16 +119,18 @@ def _store_decision(decision: Decision) -> StoredDecision:
             _copy(StoredOpinion, opinion, steps=_copy_all(StoredStep, opinion.steps)) for opinion in decision.opinions
         ),
         steps=_copy_all(StoredStep, decision.steps),
-        rules=_copy_all(StoredSetting, decision.rules),
+        rules=_of_first_fields(decision.rules),
+        later_rules=_of_later_fields(decision.rules),
         enforcement=decision.enforcement and _copy(StoredVerdict, decision.enforcement),
     )
 
 
 def _load_report(stored: StoredReport) -> Report:
     inputs = {
-        source: Input(_load_findings(good.findings), _load_settings(good.settings))
+        source: Input(_load_findings(good.findings), _load_settings(good.settings + good.later_settings))
         for source, good in stored.inputs.items()
     }
+    held = {driver: limit for driver, limit in stored.held.items() if driver not in stored.held_for_rollback}
     return _copy(
         Report,
         stored,
@@ -117,7 +138,7 @@ def _load_report(stored: StoredReport) -> Report:
         inputs=inputs,
         recorded=_load_findings(stored.recorded),
         ceilings={driver: _copy(Ceiling, ceiling) for driver, ceiling in stored.ceilings.items()},
-        held={**stored.held, **_limits_that_rest_on_unknown_words(stored)},
+        held=held | _limits_that_rest_on_unknown_words(stored),
     )
 
 
@@ -126,7 +147,8 @@ def _limits_that_rest_on_unknown_words(stored: StoredReport) -> dict[str, int]:
     drivers = set()
     for good in stored.inputs.values():
         drivers |= {finding.driver for finding in good.findings if not _is_known_whole(finding)}
-        drivers |= {setting.driver for setting in good.settings if not is_known_setting(setting.field, setting.value)}
+        settings = good.settings + good.later_settings
+        drivers |= {setting.driver for setting in settings if not is_known_setting(setting.field, setting.value)}
     return {
         decision.driver: decision.limit
         for decision in stored.drivers
@@ -151,7 +173,8 @@ def _load_devices(devices: Iterable[StoredDevice]) -> tuple[Device, ...]:
 
 
 def _load_settings(settings: Iterable[StoredSetting]) -> tuple[Setting, ...]:
-    return _copy_all(Setting, (setting for setting in settings if is_known_setting(setting.field, setting.value)))
+    known = (setting for setting in settings if is_known_setting(setting.field, setting.value))
+    return _copy_all(Setting, sorted(known, key=lambda setting: (setting.driver, setting.field)))
 
 
 def _load_decision(stored: StoredDecision) -> Decision:
@@ -160,6 +183,6 @@ def _load_decision(stored: StoredDecision) -> Decision:
         stored,
         opinions=tuple(_copy(Opinion, opinion, steps=_copy_all(Step, opinion.steps)) for opinion in stored.opinions),
         steps=_copy_all(Step, stored.steps),
-        rules=_load_settings(stored.rules),
+        rules=_load_settings(stored.rules + stored.later_rules),
         enforcement=stored.enforcement and _copy(Verdict, stored.enforcement),
     )

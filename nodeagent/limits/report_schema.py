@@ -15,6 +15,7 @@ from nodeagent.base.quantities import MAX_COUNT, Bytes, Count
 from nodeagent.base.values import value
 
 VERSION = 1
+FIRST_RELEASE_FIELDS = ("limit", "reserve", "source", "reserveInterfaces", "capacity")  # Of a rule.
 
 
 @value
@@ -43,6 +44,8 @@ class StoredFinding:
     notes: tuple[str, ...] = ()
     memo: Mapping[str, str | int | bool] | None = None
     part: str = ""
+    is_in_answer: bool = False
+    root_takes_slot: bool | None = None
 
 
 @value
@@ -59,6 +62,7 @@ class StoredSetting:
 class StoredInput:
     findings: tuple[StoredFinding, ...] = ()
     settings: tuple[StoredSetting, ...] = ()
+    later_settings: tuple[StoredSetting, ...] = ()  # Of fields that the first release lacks.
 
 
 @value
@@ -91,6 +95,7 @@ class StoredDecision:
     chosen: str | None = None
     steps: tuple[StoredStep, ...] = ()
     rules: tuple[StoredSetting, ...] = ()
+    later_rules: tuple[StoredSetting, ...] = ()
     foreign_slots: Mapping[str, int] | None = None
     stranded: int = 0
     unknown_type: bool = False
@@ -118,7 +123,9 @@ class StoredReport:
     inputs: Mapping[str, StoredInput] = field(default_factory=dict)
     problems: Mapping[str, str] = field(default_factory=dict)
     held: Mapping[DriverName, Count] = field(default_factory=dict)
+    held_for_rollback: tuple[DriverName, ...] = ()  # In `held` only since the first release cannot read their rules.
     recorded: tuple[StoredFinding, ...] = ()
     unheld_pins: tuple[DriverName, ...] = ()
     ceilings: Mapping[DriverName, StoredCeiling] = field(default_factory=dict)
+    present_drivers: tuple[DriverName, ...] = ()
     landmarks: tuple[str, ...] = ()

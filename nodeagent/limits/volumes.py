@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from nodeagent.base.objects import Json, dig
 from nodeagent.limits.attachments import Attachment
@@ -25,6 +26,10 @@ class ListedHandles:
     @property
     def handles(self) -> frozenset[str]:
         return self.attached | self.in_use
+
+    def without(self, globs: Sequence[str]) -> "ListedHandles":
+        dropped = {handle for glob in globs for handle in self.handles if fnmatchcase(handle, glob)}
+        return ListedHandles(self.attached - dropped, self.in_use - dropped)
 
 
 def listed_volumes(node: Json) -> dict[str, ListedHandles]:

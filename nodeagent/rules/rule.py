@@ -14,7 +14,7 @@ from nodeagent.base.quantities import MAX_COUNT, Bytes, Count, quantity
 from nodeagent.base.values import value
 from nodeagent.rules.strict import FieldError, Strict, as_list
 
-SETTING_FIELDS = ("limit", "reserve", "source", "reserve_interfaces", "capacity")
+SETTING_FIELDS = ("limit", "reserve", "source", "reserve_interfaces", "capacity", "slots")
 _WORDS_OF_FIELDS = {"source": ("lowest", "host", "csi"), "reserveInterfaces": ("max",)}
 _LABEL_WORD = r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
 
@@ -95,6 +95,7 @@ class Rule(Strict):
     source: Literal["lowest", "host", "csi"] | None = None
     reserve_interfaces: Annotated[int, Field(ge=1, le=MAX_COUNT)] | Literal["max"] | None = None
     capacity: Annotated[Bytes, BeforeValidator(_capacity)] | None = None
+    slots: Annotated[int, Field(ge=1, le=MAX_COUNT)] | None = None
 
     @field_validator("node_selector", "instance_types", "nodes", *SETTING_FIELDS, mode="before")
     @classmethod
@@ -140,7 +141,7 @@ class Setting:
     """One field of one rule that matches this node."""
 
     driver: DriverName
-    field: Literal["limit", "reserve", "source", "reserveInterfaces", "capacity"]
+    field: Literal["limit", "reserve", "source", "reserveInterfaces", "capacity", "slots"]
     value: Bytes | Literal["lowest", "host", "csi", "max"]
     config_map: str
     key: str

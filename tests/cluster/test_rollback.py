@@ -12,6 +12,7 @@ from tests.lab import REPOSITORY, chart, released
 from tests.lab.attaching import Cloud
 from tests.lab.control_plane import IMMUTABLE_WITH_POLICY, MUTABLE
 from tests.lab.history import History
+from tests.lab.platforms import CinderVirtio
 from tests.lab.process import VOLUME_LIMITS
 from tests.lab.released import frozen
 from tests.lab.waiting import wait_for
@@ -90,9 +91,9 @@ def test_an_upgrade_and_a_rollback_under_a_broken_rule_move_no_limit(any_lab):
                 assert all("limit" in lab.cli("explain", node.name, program=reader).stdout for node in limits)
     assert {key: history.numbers for key, history in histories.items()} == {key: {key[0]} for key in histories}
 
-    # Whatever is added to the report must show up in this test or the next. `held` is as old as the frozen report.
+    # Whatever is added to the report must show up in this test or the next two. `held` is as old as the frozen report.
     every_key = to_json(StoredReport(1, (), ())).keys()
-    assert every_key - keys_stored - frozen("report-v1.json").keys() == {"held", "ceilings"}
+    assert every_key - keys_stored - frozen("report-v1.json").keys() == {"held", "heldForRollback", "ceilings"}
 
 
 def test_the_released_commit_reads_a_report_with_a_learned_ceiling(attaching_lab):
@@ -107,3 +108,20 @@ def test_the_released_commit_reads_a_report_with_a_learned_ceiling(attaching_lab
     assert f"{cloud.driver}: limit 2" in lab.cli("explain", node.name, program=released.program()).stdout
     assert node.start_agent(program=released.program()).metric("unreadable_reports_total") == 0
     wait_for(lambda: node.count(cloud.driver), 256)
+
+
+def test_the_released_commit_keeps_a_limit_that_rests_on_a_rule_that_it_cannot_read(lab):
+    node = lab.node()
+    machine = CinderVirtio(node.host)
+    machine.plug(0)
+    node.add_driver(machine.driver, answer=256)
+    lab.set_rules(machine.rule)
+    node.start_agent().stop()
+    with History(node, machine.driver) as history:
+        for program in (released.program(), VOLUME_LIMITS):
+            assert f"{machine.driver}: limit 24" in lab.cli("explain", node.name, program=released.program()).stdout
+            agent = node.start_agent(program=program)
+            agent.wait_for_scans()
+            assert agent.metric("unreadable_reports_total") == 0
+            agent.stop()
+    assert history.numbers == {24}

@@ -34,7 +34,7 @@ class Host:
         draft = target if target.exists() else self.root / f"draft-{next(self._numbers)}"
         for name, text in ((files or {}) | more).items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            (draft / name).write_text(f"{text}\n")
+            (draft / name).write_bytes(text if isinstance(text, bytes) else f"{text}\n".encode())
         target.parent.mkdir(parents=True, exist_ok=True)
         return draft.rename(target)
 

@@ -26,6 +26,8 @@ from tests.unit.helpers import cli, explain, explained_driver
         ("m5.metal", 2, 1, 29),
         ("i7i.metal-24xl", 4, 1, 38),
         ("mac2.metal", 2, 1, 8),
+        ("a1.large", 3, 1, 24),
+        ("dl1.24xlarge", 1, 1, 27),
         ("z99.large", 1, 1, None),
     ],
 )
@@ -37,7 +39,8 @@ def test_nitro(host, instance_type, interfaces, disks, limit):
 def test_xen_needs_its_type_and_does_not_count_interfaces(host):
     host.as_ec2(interfaces=3, disks=2, xen=True)
     assert explained_driver(host)["limit"] is None
-    assert explained_driver(host, "--instance-type=m4.large")["limit"] == 37
+    for name in ("m4.large", "p3.8xlarge", "f1.2xlarge"):
+        assert explained_driver(host, f"--instance-type={name}")["limit"] == 37
 
 
 def test_instance_store_takes_no_slot_and_an_efa_errs_low(host):
@@ -45,7 +48,7 @@ def test_instance_store_takes_no_slot_and_an_efa_errs_low(host):
     host.add_nvme_controller("Amazon EC2 NVMe Instance Storage", "AWS123")
     host.add_pci("0x1d0f", "0xefa0")
     assert explained_driver(host)["limit"] == 26
-    host.add_pci("0x1d0f", "0xefa1")
+    host.add_pci("0x1d0f", "0xefa4")
     assert explained_driver(host)["limit"] == 25
 
 
@@ -122,7 +125,7 @@ def test_gke_override_label(host, machine_type, label, slots):
 
 @pytest.mark.parametrize("nvme", [False, True])
 def test_azure_counts_data_disks_only(host, nvme):
-    host.as_azure(nvme=nvme)
+    host.as_azure(nvme=nvme).add_azure_disk(0, "{00000001-0001-8899-0000-000000000000}")  # The key volume.
     assert explained_driver(host)["foreignSlots"]["disk"] == 0
     host.add_azure_namespace(5) if nvme else host.add_azure_disk(3)
     found = explained_driver(host)

@@ -176,3 +176,13 @@ def test_a_call_whose_process_dies_at_its_start_is_made_again(host, serve, monke
         patched.setenv("PYTHONHOME", str(host.root))
         assert "process that calls" in inspect(host, driver, **records(count=7, ask_every=1e-9))["a.example"].message
     assert inspect(host, driver, **records(count=7, ask_every=1e-9)) == {"a.example": 5}
+
+
+def test_a_plugin_whose_folder_is_not_mounted_is_quietly_left_to_the_kubelets_record(host, serve):
+    plugin, driver = serve(), CsiDriver()
+    plugin.endpoint_socket.parent.rename(host.root / "out-of-reach")
+    assert inspect(host, driver, csi_records={}) == {"a.example": None}
+    assert inspect(host, driver, **records(count=7, is_shown=True)) == {"a.example": 7}
+    plugin.restart_registrar()
+    assert inspect(host, driver, **records(count=9, ask_every=1e-9)) == {"a.example": 9}
+    assert inspect(host, driver, **records(count=9, ask_every=1e-9)) == {"a.example": 9}

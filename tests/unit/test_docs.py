@@ -19,6 +19,7 @@ PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))
         ("docs/stuck-pods.md", "explain-pod.txt"),
         ("docs/capacity.md", "fit-drain.txt"),
         ("docs/capacity.md", "fit-volumes.txt"),
+        ("docs/platforms.md", "explain-unclaimed.txt"),
         ("docs/quota.md", "quota.txt"),
     ],
 )

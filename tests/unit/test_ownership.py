@@ -10,7 +10,7 @@ from nodeagent.findings import Device
 from nodeagent.limits.attachments import read_attachment
 from nodeagent.limits.ownership import Ownership
 from nodeagent.limits.volumes import AttachmentState, ListedHandles, attachment_state
-from tests.lab import REPOSITORY, disk_model, released
+from tests.lab import REPOSITORY, disk_model, released, signature_model
 from tests.lab.process import run
 
 
@@ -40,7 +40,7 @@ class Agent:
 
 
 @pytest.mark.parametrize("examples", [100, pytest.param(1000, marks=[pytest.mark.slow, pytest.mark.timeout(900)])])
-@pytest.mark.parametrize("cloud", disk_model.CLOUDS)
+@pytest.mark.parametrize("cloud", disk_model.CLOUDS + signature_model.WAYS)
 def test_pod_volumes_never_move_the_limit_and_every_foreign_disk_counts_in_time(cloud, examples):
     disk_model.explore(cloud, Agent, examples)
 

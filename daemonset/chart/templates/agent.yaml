@@ -31,7 +31,7 @@ spec:
         - {{ print "--kubelet-dir=" $kubeletDir | quote }}
         - --metrics-addr=:{{ $agent.metricsPort }}
         - --log-format={{ .Values.logFormat }}
-        {{- range $flag, $wanted := dict "dry-run" $agent.observeOnly "cloud-api" $agent.cloudApi "allow-swap" $agent.allowSwap "no-learn" (eq (toString $agent.learn) "false") "refusals=/refusals/refusals.yaml" .Values.refusals }}
+        {{- range $flag, $wanted := dict "dry-run" $agent.observeOnly "cloud-api" $agent.cloudApi "allow-swap" $agent.allowSwap "no-learn" (eq (toString $agent.learn) "false") "refusals=/refusals/refusals.yaml" .Values.refusals "signatures=/signatures" $agent.signatures }}
         {{- if $wanted }}
         - --{{ $flag }}
         {{- end }}
@@ -62,6 +62,9 @@ spec:
         {{- if .Values.refusals }}
         - {name: refusals, mountPath: /refusals, readOnly: true}
         {{- end }}
+        {{- if $agent.signatures }}
+        - {name: signatures, mountPath: /signatures, readOnly: true}
+        {{- end }}
         {{- /* Without propagation the pod would keep staged volumes mounted after the host unmounts them. */}}
         {{- range $index, $dir := $socketDirs }}
         - {name: sockets-{{ $index }}, mountPath: {{ print "/host" $dir | quote }}, readOnly: true, mountPropagation: HostToContainer}
@@ -71,6 +74,9 @@ spec:
       - {name: udev, hostPath: {path: /run/udev}}
       {{- if .Values.refusals }}
       - {name: refusals, configMap: {name: {{ include "vl.name" . }}-refusals}}
+      {{- end }}
+      {{- if $agent.signatures }}
+      - {name: signatures, configMap: {name: {{ include "vl.name" . }}-signatures}}
       {{- end }}
       {{- range $index, $dir := $socketDirs }}
       {{- /* The kubelet makes its own two, so a wrong kubeletDir fails loudly. */}}

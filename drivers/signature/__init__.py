@@ -1,0 +1,1 @@
+"""The `signature` driver, and the signatures of the platforms that it knows."""

@@ -1,0 +1,104 @@
+"""The `signature` driver: the disks of any platform that a data file describes."""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from nodeagent.findings import Device, Failure, Finding, NodeView, Reading
+from nodeagent.host import sysfs
+from nodeagent.host.disks import Disk, whole_disks
+from nodeagent.rules.datafile import FileError
+from nodeagent.rules.signature import DiskKind, Signature, parse_signature
+
+BUILT_IN = Path(__file__).with_name("platforms")
+SUFFIXES = (".yaml", ".yml", ".json")
+EVERY_DISK_NOTE = (
+    "No signature knows this machine, so for the rule's `slots` every disk counts, other CSI drivers' volumes too."
+)
+
+
+class SignatureDriver:
+    def __init__(self) -> None:
+        self._built_in = {name: parse_signature(text) for name, text in _files_in(BUILT_IN)}
+        self._parsed: dict[tuple[str, bytes], Signature | Failure] = {}
+
+    def inspect(self, node: NodeView) -> Iterable[Reading]:
+        added = self._read_added(node.signatures)
+        readings: list[Reading] = [each for each in added.values() if isinstance(each, Failure)]
+        # A broken file's last good finding stays in force, and nothing else may speak in its place.
+        spoken_for = {finding.driver for finding in node.previous if isinstance(added.get(finding.part), Failure)}
+        dmi = functools.partial(sysfs.dmi, node.host_root)
+        for name, signature in (added | self._built_in | added).items():  # An admin's come first, and replace ours.
+            if isinstance(signature, Failure) or signature.driver not in node.present_drivers - spoken_for:
+                continue
+            if signature.recognises(dmi):
+                spoken_for.add(signature.driver)
+                readings.append(_finding(name, signature, node.host_root))
+        uncounted = (node.uncounted_drivers & node.present_drivers) - spoken_for
+        return [*readings, *(_every_disk(driver, node.host_root) for driver in sorted(uncounted))]
+
+    def _read_added(self, folder: Path | None) -> dict[str, Signature | Failure]:
+        """At each scan, so that an edit needs no restart."""
+        files = _files_in(folder) if folder else ()
+        self._parsed = {file: self._parsed.get(file) or _parse(*file) for file in files}
+        return {name: parsed for (name, _), parsed in self._parsed.items()}
+
+
+def _files_in(folder: Path) -> list[tuple[str, bytes]]:
+    paths = sorted(path for path in folder.iterdir() if path.suffix in SUFFIXES and not path.name.startswith("."))
+    return [(path.name, path.read_bytes()) for path in paths]
+
+
+def _parse(name: str, text: bytes) -> Signature | Failure:
+    try:
+        return parse_signature(text)
+    except FileError as error:
+        return Failure(f"{name}, {error}", part=name, may_lower_a_limit=True)
+
+
+def _finding(name: str, signature: Signature, root: Path) -> Finding:
+    is_deduction = signature.slots is None
+    is_root_allowed_for = is_deduction and signature.root_takes_slot and signature.answer_allows_for != "nothing"
+    return Finding(
+        signature.driver,
+        slots=signature.slots,
+        basis=f"slots on {signature.platform}",
+        origin="deduction" if is_deduction else "host",
+        devices=tuple(_devices(root, signature.disks)),
+        included_disks=1 if is_root_allowed_for else 0,
+        notes=(signature.note,) if signature.note else (),
+        part=name,
+        is_in_answer=signature.answer_allows_for == "all",
+        root_takes_slot=signature.root_takes_slot,
+        diskless_handles=tuple(signature.diskless_handles),
+    )
+
+
+def _every_disk(driver: str, root: Path) -> Finding:
+    return Finding(
+        driver,
+        origin="deduction",
+        devices=tuple(_devices(root, [DiskKind(name=["*"])])),
+        included_disks=1,
+        notes=(EVERY_DISK_NOTE,),
+        part=driver,
+        is_in_answer=True,
+    )
+
+
+def _devices(root: Path, kinds: Sequence[DiskKind]) -> Iterator[Device]:
+    seen = set()
+    for disk in whole_disks(root):
+        kind = next((kind for kind in kinds if kind.matches(functools.partial(getattr, disk))), None)
+        if kind is None or disk.world_wide_name in seen:  # The same name again is a second path to one disk.
+            continue
+        if disk.world_wide_name:
+            seen.add(disk.world_wide_name)
+        yield _device(disk, kind)
+
+
+def _device(disk: Disk, kind: DiskKind) -> Device:
+    disk_id = getattr(disk, kind.id_from) if kind.id_from else ""
+    # No volume has such a handle, so a local disk never stands in for one that has no id.
+    handle = f"local:{disk.name}" if kind.local else kind.handle_for(disk_id)
+    return Device("disk", disk.name, id=disk_id, handle=handle, generation=sysfs.generation(disk.path))

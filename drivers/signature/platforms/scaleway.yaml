@@ -1,0 +1,12 @@
+# From scaleway/scaleway-csi and Scaleway's documentation. Root, local and scratch disks are all among the 16.
+version: 1
+platform: Scaleway
+driver: csi.scaleway.com
+dmi: {sys_vendor: Scaleway}
+slots: 16
+rootTakesSlot: true
+answerAllowsFor: root
+disks:
+- {vendor: SCW, model: [sbs, b_ssd], idFrom: page83, idPrefix: volume-, handle: "*{id}"}
+- {vendor: [SCW, QEMU], local: true}
+- {name: vd*, local: true}

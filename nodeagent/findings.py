@@ -126,6 +126,7 @@ class NodeView:
     present_drivers: frozenset[str] = frozenset()  # The CSI drivers with an entry or a socket, or between two.
     uncounted_drivers: frozenset[str] = frozenset()  # Those with a rule's `slots`, whose disks no other driver reports.
     signatures: Path | None = None  # From --signatures.
+    csi_sockets: bool = True  # False with --no-csi-sockets.
 
     def on_host(self, path: str | Path) -> Path:
         return self.host_root / str(path).lstrip("/")

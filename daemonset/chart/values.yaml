@@ -18,6 +18,10 @@ agent:
   observeOnly: false
   # k0s: /var/lib/k0s/kubelet. MicroK8s: /var/snap/microk8s/common/var/lib/kubelet.
   kubeletDir: /var/lib/kubelet
+  # With false, none of the kubelet's folders is mounted, the agent is not root, and CSI drivers' answers come from the CSINode.
+  csiSockets: true
+  # To reach the sockets on an SELinux host: {type: spc_t}.
+  seLinuxOptions: {}
   # Host folders of CSI sockets that lie outside <kubeletDir>/plugins.
   extraSocketDirs: []
   # Signatures of your own platforms, each under a name, as in docs/platforms.md.
@@ -28,6 +32,8 @@ agent:
   allowSwap: false
   # Lower a node's limit when the cloud refuses volumes because it is full.
   learn: true
+  # The key of the taint that new nodes start with, as in docs/enforcement.md.
+  startupTaint: volumelimits.io/not-ready
   # The start-up taint stays until these CSI drivers are registered and enforced.
   waitForDrivers: []
   extraArgs: []
@@ -39,7 +45,7 @@ agent:
   priorityClassName: system-node-critical
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: [{operator: Exists}]
-  affinity: {}
+  affinity: {}  # The chart adds terms that keep the agent off Fargate and virtual nodes.
   maxUnavailable: 10%
   podAnnotations: {}
   serviceAccountAnnotations: {}
@@ -52,8 +58,11 @@ holderPolicy:
 guardPolicy:
   enabled: true
 
-# Runs `volume-limits prune` on `helm uninstall`.
+# Runs `volume-limits prune` on `helm uninstall`. `helm template` leaves that hook out, unless this is `always`.
 pruneOnUninstall: true
+
+# The ResourceQuota without which GKE refuses the system priority classes.
+priorityClassQuota: true
 
 # Holds pinned counts with a webhook where holderPolicy is not installed.
 controller:
@@ -64,7 +73,14 @@ controller:
   priorityClassName: system-cluster-critical
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: []
+  # NetworkPolicy peers. An empty list admits everyone to that port.
+  networkPolicy:
+    enabled: false
+    webhookFrom: []  # The API server, as in [{ipBlock: {cidr: 10.0.0.0/28}}].
+    metricsFrom: []
   tls:
+    # Has cert-manager make the certificate. Every rendering is then the same, as GitOps tools need.
+    certManager: false
     # A kubernetes.io/tls Secret of your own, for <release>-controller.<namespace>.svc. If empty, the chart makes one.
     existingSecret: ""
     # With existingSecret: its CA in PEM, or annotations that have it injected, as cert-manager's do.
@@ -88,4 +104,5 @@ monitoring:
   podMonitor: false
   prometheusRule: false
   dashboard: false  # A ConfigMap for Grafana's sidecar.
+  docsUrl: ""       # Where you serve this project's docs folder, for the alerts' runbook links.
   labels: {}        # Those that your Prometheus selects on.

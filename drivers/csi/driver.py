@@ -47,8 +47,13 @@ class CsiDriver:
         self._plugins: dict[str, tuple[str, rpc.Plugin | None]] = {}  # The same, with the registration that named it.
 
     def inspect(self, node: NodeView) -> Iterable[Reading]:
+        if not node.csi_sockets:
+            return []
         registry = node.on_host(node.kubelet_dir / "plugins_registry")
-        names = [name for name in sysfs.entries(registry) if not name.startswith(".")]
+        try:
+            names = [name for name in sysfs.entries(registry) if not name.startswith(".")]
+        except PermissionError:
+            return [Failure(f"permission denied on {registry}: {rpc.WHY_DENIED}")]
         remembered = {finding.part: _recall(finding) for finding in node.previous}
         known = {name: registration for name, registration in remembered.items() if registration} | self._registrations
         self._registrations = {name: known[name] for name in known if name in names or name in remembered}

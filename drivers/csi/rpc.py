@@ -17,6 +17,7 @@ from nodeagent.base.quantities import KUBELET_MAX_COUNT, NO_LIMIT
 
 log = logging.getLogger(__name__)
 
+WHY_DENIED = "it admits uid 0 only, and under SELinux no ordinary container. See agent.csiSockets"
 _CHILD = Path(__file__).with_name("call.py")
 _CHILD_STARTS_WITHIN = 30  # Seconds, on a busy node.
 
@@ -102,6 +103,6 @@ def _unreachable(error: OSError, name: str) -> CallError:
     if isinstance(error, ConnectionRefusedError):
         return CallError(f"nothing listens on the socket for {name}", reached=False, absent=True)
     if isinstance(error, PermissionError):
-        return CallError(f"permission denied on the socket for {name}; CSI sockets admit uid 0 only", reached=False)
+        return CallError(f"permission denied on the socket for {name}: {WHY_DENIED}", reached=False)
     message = f"cannot open the socket for {name}: {error.strerror}"
     return CallError(message, reached=False, absent=isinstance(error, FileNotFoundError))

@@ -3,10 +3,13 @@
 import json
 import os
 import sys
+from collections.abc import Mapping
 
 import boto3
+import botocore.session
 import urllib3
 from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
 
 from drivers.cloud import MACHINE_TYPE
 from drivers.ebs import table
@@ -15,8 +18,14 @@ from nodeagent.base.objects import Json
 TIMEOUT = 3
 
 
+def metadata_endpoint(environment: Mapping[str, str]) -> str:
+    is_ipv6 = environment.get("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE", "").lower() == "ipv6"
+    usual = "http://[fd00:ec2::254]" if is_ipv6 else "http://169.254.169.254"
+    return (environment.get("AWS_EC2_METADATA_SERVICE_ENDPOINT") or usual).rstrip("/")
+
+
 def metadata(path: str) -> str:
-    base = os.environ.get("AWS_EC2_METADATA_SERVICE_ENDPOINT", "http://169.254.169.254").rstrip("/")
+    base = metadata_endpoint(os.environ)
 
     def call(method: str, url: str, headers: dict[str, str]) -> str:
         try:
@@ -31,14 +40,28 @@ def metadata(path: str) -> str:
     return call("GET", f"{base}/latest/meta-data/{path}", {"X-aws-ec2-metadata-token": token})
 
 
+def _session(region: str) -> boto3.Session:
+    """Its time-outs also hold for the call that turns a pod's role into credentials."""
+    core = botocore.session.get_session()
+    # One attempt: the agent retries, far more slowly than the SDK would.
+    core.set_default_client_config(
+        Config(connect_timeout=TIMEOUT, read_timeout=TIMEOUT, retries={"total_max_attempts": 1})
+    )
+    session = boto3.Session(botocore_session=core, region_name=region)
+    try:
+        if credentials := session.get_credentials():
+            credentials.get_frozen_credentials()
+    except (BotoCoreError, ClientError) as error:
+        sys.exit(f"cannot get credentials; a pod's role needs a route to STS, such as a VPC endpoint: {error}")
+    return session
+
+
 def describe(name: str) -> Json:
     name = name or metadata("instance-type")
     if table.find(name):
         return {MACHINE_TYPE: name}
     region = os.environ.get("AWS_REGION") or boto3.Session().region_name or metadata("placement/region")
-    # One attempt: the agent retries, far more slowly than the SDK would.
-    config = Config(connect_timeout=TIMEOUT, read_timeout=TIMEOUT, retries={"total_max_attempts": 1})
-    reply = boto3.client("ec2", region_name=region, config=config).describe_instance_types(InstanceTypes=[name])
+    reply = _session(region).client("ec2").describe_instance_types(InstanceTypes=[name])
     machine = next(filter(None, map(table.from_api, reply["InstanceTypes"])), None)
     return {MACHINE_TYPE: name, "row": machine.to_row()} if machine else {MACHINE_TYPE: name}
 

@@ -11,7 +11,6 @@ from nodeagent.agent.cluster import Cluster
 from nodeagent.agent.options import AgentOptions
 from nodeagent.agent.pacing import Wakeup, WriteLimiter
 from nodeagent.agent.swap_schedule import SwapSchedule
-from nodeagent.base import names
 from nodeagent.base.objects import Json, has_taint
 from nodeagent.kube import csinode as csinodes
 from nodeagent.kube import swap
@@ -71,7 +70,8 @@ class Enforcer:
             csinode = self._write(csinode, changes, report)
 
         wanted = {driver: planned.swap_to for driver, planned in plans.items() if planned.swap_to}
-        due = self._schedule.due(wanted, states, published, report, is_new_node=has_taint(node, names.STARTUP_TAINT))
+        is_new_node = has_taint(node, self._options.startup_taint)
+        due = self._schedule.due(wanted, states, published, report, is_new_node=is_new_node)
         if due and csinode is not None and self._can_still_swap(csinode):
             csinode = self._swap(due)
             states = self._probed_for = self._count_states(csinode, report)
@@ -112,7 +112,7 @@ class Enforcer:
                 entry=entry,
                 limit=decision.limit if decision else None,
                 answer=answer.latest if answer else None,
-                has_csi_driver=self._cluster.csidrivers.get(driver) is not None,
+                has_csi_driver=self._cluster.csidrivers.get(driver) is not None and self._is_expected(driver, report),
                 has_update_period=self._cluster.update_period(driver) is not None,
                 key_suffices=self._keys_are_read and entry.count is None,
             )
@@ -121,6 +121,12 @@ class Enforcer:
                 state = replace(state, limit=None)
             states[driver] = state
         return states
+
+    def _is_expected(self, driver: str, report: Report) -> bool:
+        """A rule with no selector also reaches the nodes that never run its driver."""
+        decision = report.decision_for(driver)
+        has_run = driver in report.present_drivers or decision is None or not decision.rests_on_rules_alone
+        return has_run or driver in self._options.wait_for_drivers
 
     def _check_version(self, states: Mapping[str, CountState]) -> None:
         lacks_count = any(state.limit is not None and state.entry.count is None for state in states.values())

@@ -25,8 +25,10 @@ class AgentCollector(Collector):
 
 
 def _of_drivers(state: AgentState, report: Report) -> Iterator[Metric]:
+    decisions = [decision for decision in report.drivers if not decision.is_idle]
+
     def per_driver(name: str, help_text: str, read: Callable[[Decision], float | None]) -> Metric:
-        return gauge(name, help_text, ["driver"], {(decision.driver,): read(decision) for decision in report.drivers})
+        return gauge(name, help_text, ["driver"], {(decision.driver,): read(decision) for decision in decisions})
 
     def used(decision: Decision) -> int:
         return len(state.volumes.get(decision.driver, ListedHandles()).handles)

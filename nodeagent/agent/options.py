@@ -22,6 +22,8 @@ class AgentOptions:
     allow_swap: bool = False
     learn: bool = True
     refusals: Refusals = field(default_factory=Refusals)
+    csi_sockets: bool = True
+    startup_taint: str = names.STARTUP_TAINT
     wait_for_drivers: tuple[str, ...] = ()
 
     rescan_interval: float = 60
@@ -43,4 +45,5 @@ class AgentOptions:
             cloud_api=self.cloud_api,
             timeout=self.driver_timeout,
             signatures=self.signatures,
+            csi_sockets=self.csi_sockets,
         )

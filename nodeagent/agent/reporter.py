@@ -92,6 +92,8 @@ class Reporter:
         report = readable or EMPTY_REPORT
         self.inputs = Inputs(report.inputs)
         self._recorded = report.recorded
+        if not self._options.csi_sockets:  # What a socket once said is not a source that has vanished.
+            self._recorded += self.inputs.take_answers()
         self._present = frozenset(report.present_drivers)
         self._learner.recall(report.ceilings)
         self._cluster.authorship.recall({decision.driver: decision.limit for decision in report.drivers})
@@ -190,9 +192,11 @@ class Reporter:
 
         # Where no socket has answered, the count that the kubelet got from it stands in.
         earlier = {finding.driver: finding for finding in (*heard_before, *self._recorded)}
+        has_sockets = self._options.csi_sockets
+        unanswered = self.inputs.unanswered_drivers(self._learner.ceilings if has_sockets else records)
         standing_in = (
-            recorded_answer(driver, records[driver], earlier.get(driver))
-            for driver in sorted(self.inputs.unanswered_drivers(self._learner.ceilings) & records.keys())
+            recorded_answer(driver, records[driver], earlier.get(driver), has_sockets)
+            for driver in sorted(unanswered & records.keys())
         )
         self._recorded = tuple(filter(None, standing_in))
 

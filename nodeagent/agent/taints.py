@@ -35,14 +35,14 @@ class Taints:
         uid = node["metadata"]["uid"]
         self._first_seen = {
             (uid, key): self._first_seen.get((uid, key), time.monotonic())
-            for key in (names.SWAP_TAINT, names.RESCUE_TAINT, names.STARTUP_TAINT)
+            for key in (names.SWAP_TAINT, names.RESCUE_TAINT, self._options.startup_taint)
             if has_taint(node, key)
         }
         if since := self._first_seen.get((uid, names.SWAP_TAINT)):
             self._lift_abandoned(since)
         if since := self._first_seen.get((uid, names.RESCUE_TAINT)):
             self._lift_rescue(since)
-        if since := self._first_seen.get((uid, names.STARTUP_TAINT)):
+        if since := self._first_seen.get((uid, self._options.startup_taint)):
             self._lift_startup(since, [*lacking, *self._waiting_for(csinode, verdicts)])
 
     def _lift_abandoned(self, since: float) -> None:
@@ -58,13 +58,13 @@ class Taints:
             self._announcer.say(Event("Warning", "RescueAbandoned", message))
 
     def _lift_startup(self, since: float, waiting_for: list[str]) -> None:
-        timeout = self._options.startup_timeout
+        key, timeout = self._options.startup_taint, self._options.startup_timeout
         if not waiting_for:
-            self._lift(names.STARTUP_TAINT)
+            self._lift(key)
             self._announcer.say(Event("Normal", "StartupTaintLifted", "Volume limits are in force"))
         elif self._wakeup.reached(since + timeout):
-            self._lift(names.STARTUP_TAINT)
-            message = f"Lifted {names.STARTUP_TAINT} after {timeout:g} s, still waiting for {', '.join(waiting_for)}"
+            self._lift(key)
+            message = f"Lifted {key} after {timeout:g} s, still waiting for {', '.join(waiting_for)}"
             self._announcer.say(Event("Warning", "StartupTimedOut", message))
 
     def _waiting_for(self, csinode: Json | None, verdicts: Mapping[str, Verdict | None]) -> list[str]:

@@ -1,6 +1,7 @@
 """`volume-limits explain`"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -14,7 +15,7 @@ from nodeagent.cli.explain_json import explanation_json
 from nodeagent.cli.explain_pod import POD_PREFIXES, explain_pod
 from nodeagent.cli.text import WIDTH, echo_line, echo_paragraph, echo_table
 from nodeagent.fleet.explanation import Attached, DriverView, Explanation, explain_node
-from nodeagent.kube.api import NODES
+from nodeagent.kube.api import CSI_NODES, NODES, ApiError
 from nodeagent.kube.snapshots import CSI_DRIVERS_UNREAD, RULES_UNREAD, list_node, with_details
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.opinions import Step
@@ -24,21 +25,22 @@ from nodeagent.limits.report_format import UnreadableReportError, read_report
 @click.command()
 @click.argument("node", metavar="[NODE | pod/[NAMESPACE/]NAME]", required=False)
 @click.option("--local", is_flag=True, help="Explain this host, with no cluster.")
+@click.option("--node-name", envvar="NODE_NAME", help="With --local: the Node that says whose each disk is.")
 @options.host_options
 @options.cluster_options
 @options.output_option("json")
-def explain(node: str | None, local: bool, output: str, **host: Any) -> None:
+def explain(node: str | None, local: bool, node_name: str | None, output: str, **host: Any) -> None:
     """Shows how a node's limits came about, or why a pod waits."""
     if local == (node is not None):
         raise click.UsageError("give a NODE, a pod/NAMESPACE/NAME, or --local for this host")
     if not local and AgentOptions(**host) != AgentOptions():
-        raise click.UsageError(
-            "--host-root, --kubelet-dir, --instance-type, --cloud-api and --signatures go with --local"
-        )
+        raise click.UsageError("--host-root and the other options of a host go with --local")
     if node is not None and node.startswith(POD_PREFIXES):
         explain_pod(node, output)
         return
-    explanation = _from_cluster(node.removeprefix("node/")) if node is not None else explain_host(AgentOptions(**host))
+    explanation = (
+        _from_cluster(node.removeprefix("node/")) if node is not None else _from_host(AgentOptions(**host), node_name)
+    )
     if output == "json":
         options.echo_json(explanation_json(explanation))
         return
@@ -57,6 +59,19 @@ def explain(node: str | None, local: bool, output: str, **host: Any) -> None:
         echo_paragraph(f"Failing: {source}: {message}", colour="red")
     for note in explanation.notes:
         echo_paragraph(note)
+
+
+def _from_host(host: AgentOptions, node_name: str | None) -> Explanation:
+    if not node_name:
+        return explain_host(host)
+    try:
+        api = options.connect(patient=False)
+        node, csinode = api.get(f"{NODES}/{node_name}"), api.find(f"{CSI_NODES}/{node_name}")
+    except ApiError as error:
+        explanation = explain_host(host)
+        doubt = f"Cannot read the Node, so a disk that looks foreign may be a pod's: {error}"
+        return replace(explanation, notes=(*explanation.notes, doubt))
+    return explain_host(host, node, csinode)
 
 
 def _from_cluster(name: str) -> Explanation:

@@ -14,6 +14,7 @@ from nodeagent.findings import NodeView
 from nodeagent.kube.api import Api
 from nodeagent.rules.datafile import FileError
 from nodeagent.rules.refusals import Refusals, parse_refusals
+from nodeagent.rules.rule import check_label_key
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -63,6 +64,11 @@ def host_options(command: F) -> F:
     )
     command = click.option(
         "--cloud-api", is_flag=True, help="Ask the cloud about a machine type that the tables lack."
+    )(command)
+    command = click.option(
+        "--csi-sockets/--no-csi-sockets",
+        default=True,
+        help="Without the sockets, CSI drivers' answers come from the CSINode.  [default: on]",
     )(command)
     command = click.option(
         "--signatures",
@@ -120,6 +126,24 @@ refusals_option = click.option(
     help="More attach errors that mean a full node. May be repeated.",
 )
 
+
+def _check_taint_key(_ctx: click.Context, _param: click.Parameter, key: str) -> str:
+    if key.startswith("node.kubernetes.io/") or key in (names.SWAP_TAINT, names.RESCUE_TAINT):
+        raise click.BadParameter(f"{key!r} has another use, and must not be lifted at start-up")
+    try:
+        return check_label_key(key)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+startup_taint_option = click.option(
+    "--startup-taint",
+    metavar="KEY",
+    default=names.STARTUP_TAINT,
+    show_default=True,
+    callback=_check_taint_key,
+    help="The taint that new nodes start with.",
+)
 selector_option = click.option("-l", "--selector", help="Only the nodes with these labels, as in kubectl.")
 driver_option = click.option("--driver", metavar="NAME", help="Only this CSI driver.")
 by_option = click.option("--by", metavar="zone|namespace|LABEL", help="Sum by that.")

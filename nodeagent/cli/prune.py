@@ -1,13 +1,13 @@
 """`volume-limits prune`"""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import click
 
-from nodeagent.base.names import AGENT_LABELS, SLOT_QUOTA_LABEL
-from nodeagent.base.objects import name_of
+from nodeagent.base.names import AGENT_LABELS, SLOT_QUOTA_LABEL, STARTUP_TAINT
+from nodeagent.base.objects import Json, name_of
 from nodeagent.base.text import plural, printable
 from nodeagent.cli import options
 from nodeagent.controller import lease
@@ -30,9 +30,13 @@ PODS_STOP_WITHIN = 120
 @click.option("--stop-deployment", metavar="NAME", help="The same for the controller's Deployment.")
 @click.option("--quota", is_flag=True, help="Also remove quota's labels, ledgers, companion quotas and `used` figures.")
 @click.option("--nodes/--no-nodes", default=True, help="With --no-nodes, the nodes' limits are left in place.")
-def prune(dry_run: bool, stop_daemonset: str | None, stop_deployment: str | None, quota: bool, nodes: bool) -> None:
+@options.startup_taint_option
+def prune(
+    dry_run: bool, stop_daemonset: str | None, stop_deployment: str | None, quota: bool, nodes: bool, startup_taint: str
+) -> None:
     """Removes all that the product wrote, from every node. Stop the agents first."""
     api, namespace = options.connect(), options.product_namespace()
+    startup_taints = {STARTUP_TAINT, startup_taint, *(_taints_of_agents(api, namespace) if nodes else ())}
     for resource, name in (("daemonsets", stop_daemonset), ("deployments", stop_deployment)):
         if name and not dry_run:
             _stop_pods(api, namespace, f"{resource}/{name}")
@@ -44,25 +48,27 @@ def prune(dry_run: bool, stop_daemonset: str | None, stop_deployment: str | None
             prune_quota(api, namespace, labelled)
         click.echo(f"Quota {_outcome(dry_run)}; {plural(len(labelled), 'namespace')} had a slot quota")
     if nodes:
-        if _has_pods(api, namespace, AGENT_LABELS) and not (dry_run and stop_daemonset):
+        if any(_pods(api, namespace, AGENT_LABELS)) and not (dry_run and stop_daemonset):
             click.echo(
                 f"Warning: there are agents in {namespace}, and those that run will write it all again", err=True
             )
-        _prune_nodes(api, dry_run)
+        _prune_nodes(api, dry_run, startup_taints)
 
 
 def _outcome(dry_run: bool) -> str:
     return "would be pruned" if dry_run else "pruned"
 
 
-def _prune_nodes(api: Api, dry_run: bool) -> None:
+def _prune_nodes(api: Api, dry_run: bool, startup_taints: Collection[str]) -> None:
     csinodes = {name_of(csinode): csinode for csinode in api.items(CSI_NODES)}
-    names = [name_of(node) for node in api.items(NODES) if needs_pruning(node, csinodes.get(name_of(node)))]
+    names = [
+        name_of(node) for node in api.items(NODES) if needs_pruning(node, csinodes.get(name_of(node)), startup_taints)
+    ]
 
     def prune_one(name: str) -> bool:
         try:
             if not dry_run:
-                prune_node(api, name, csinodes.get(name))
+                prune_node(api, name, csinodes.get(name), startup_taints)
         except ApiError as error:
             if error.status != 404:  # A node that has left needs nothing more.
                 click.echo(f"{name}: {printable(str(error))}", err=True)
@@ -86,13 +92,21 @@ def _stop_pods(api: Api, namespace: str, workload: str) -> None:
         return
     api.delete(path)
     deadline = time.monotonic() + PODS_STOP_WITHIN
-    while _has_pods(api, namespace, running["spec"]["selector"]["matchLabels"]):
+    while any(_pods(api, namespace, running["spec"]["selector"]["matchLabels"])):
         if time.monotonic() > deadline:  # A pod on a dead node never ends, and writes nothing either.
             click.echo(f"Some pods of {workload} have not ended after {PODS_STOP_WITHIN} s; going on", err=True)
             return
         time.sleep(1)
 
 
-def _has_pods(api: Api, namespace: str, labels: Mapping[str, str]) -> bool:
+def _taints_of_agents(api: Api, namespace: str) -> set[str]:
+    flag = "--startup-taint="
+    words = (
+        word for pod in _pods(api, namespace, AGENT_LABELS) for word in pod["spec"]["containers"][0].get("args", ())
+    )
+    return {word.removeprefix(flag) for word in words if word.startswith(flag)}
+
+
+def _pods(api: Api, namespace: str, labels: Mapping[str, str]) -> Iterable[Json]:
     selector = ",".join(f"{key}={label}" for key, label in labels.items())
-    return any(api.items(in_namespace(namespace, "pods"), labelSelector=selector))
+    return api.items(in_namespace(namespace, "pods"), labelSelector=selector)

@@ -43,6 +43,7 @@ def _seconds(flag: str, kind: click.FloatRange, help_text: str) -> Callable[[F],
     multiple=True,
     help="Keep the start-up taint until this CSI driver is registered and enforced. May be repeated.",
 )
+@options.startup_taint_option
 @click.option("--learn/--no-learn", default=True, help="Lower a limit when the cloud refuses volumes.  [default: on]")
 @options.refusals_option
 @_seconds("--rescan-interval", POSITIVE_SECONDS, "Time between scans when nothing happens.")

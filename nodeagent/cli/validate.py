@@ -1,19 +1,25 @@
 """`volume-limits validate`"""
 
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
-from nodeagent.base.text import plural, printable
+from nodeagent.base.objects import name_of
+from nodeagent.base.text import plural, printable, some_of
 from nodeagent.base.values import to_json
 from nodeagent.cli import options
-from nodeagent.cli.text import echo_line, echo_table
-from nodeagent.fleet.preview import Change, preview
-from nodeagent.fleet.proposal import MAX_FILE_BYTES, read_proposal
-from nodeagent.kube.api import NODES
-from nodeagent.kube.snapshots import list_overrides
+from nodeagent.cli.fleet import read_fleet
+from nodeagent.cli.text import echo_line, echo_paragraph, echo_table
+from nodeagent.fleet.nodes import read_node
+from nodeagent.fleet.preview import Preview, offline_warnings, preview
+from nodeagent.fleet.proposal import MAX_FILE_BYTES, Proposal, read_proposal
+from nodeagent.fleet.snapshot import Snapshot
+from nodeagent.fleet.usage import Fleet
+from nodeagent.kube.api import NODES, noting_refusal
+from nodeagent.kube.snapshots import CSI_DRIVERS_UNREAD, RULES_UNREAD, list_overrides
 
 
 @click.command()
@@ -21,9 +27,10 @@ from nodeagent.kube.snapshots import list_overrides
     "files", metavar="FILE...", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, allow_dash=True)
 )
 @click.option("--against-cluster", is_flag=True, help="Also show which nodes' limits would change.")
+@click.option("--check", is_flag=True, help="Exit with 1 on a warning too.")
 @options.cluster_options
 @options.output_option("json")
-def validate(files: tuple[str, ...], against_cluster: bool, output: str) -> None:
+def validate(files: tuple[str, ...], against_cluster: bool, check: bool, output: str) -> None:
     """Checks override rules, signatures, refusals, or manifests that hold them. A FILE of - is standard input."""
     proposals = {}
     for name in files:
@@ -31,16 +38,15 @@ def validate(files: tuple[str, ...], against_cluster: bool, output: str) -> None
             proposals[name] = read_proposal(file.read(MAX_FILE_BYTES + 1), Path(name).name)
     errors = [(name, error) for name, proposal in proposals.items() for error in proposal.errors]
     rules = {name: sum(len(rule_set.rules) for rule_set in proposal.rule_sets) for name, proposal in proposals.items()}
-    previewed = None
-    if against_cluster and not errors:
-        api, namespace = options.connect(), options.product_namespace()
-        previewed = preview(list(proposals.values()), namespace, list_overrides(api, namespace), api.items(NODES))
+    previewed = _preview(list(proposals.values())) if against_cluster and not errors else None
+    warnings = _all_warnings(previewed) if previewed else list(offline_warnings(proposals.values()))
 
     if output == "json":
         listed = [{"file": name, "line": error.line, "message": error.message} for name, error in errors]
-        document = {"valid": not errors, "rules": sum(rules.values()), "errors": listed}
+        document = {"valid": not errors, "rules": sum(rules.values()), "errors": listed, "warnings": warnings}
         if previewed:
-            document |= {"changes": [to_json(change) for change in previewed[0]], "notes": previewed[1]}
+            changes = [to_json(change) for change in previewed.changes]
+            document |= {"changes": changes, "notes": previewed.notes + previewed.warnings}
         options.echo_json(document)
     else:
         for name, error in errors:
@@ -48,16 +54,40 @@ def validate(files: tuple[str, ...], against_cluster: bool, output: str) -> None
         for name in (name for name, proposal in proposals.items() if not proposal.errors):
             echo_line(f"{name}: valid, {proposals[name].other_content or plural(rules[name], 'rule')}")
         if previewed:
-            _show_preview(*previewed)
-    if errors:
+            _show_preview(previewed)
+        for warning in warnings:
+            echo_paragraph(f"Warning: {warning}", colour="yellow")
+    if errors or (check and warnings):
         sys.exit(1)
 
 
-def _show_preview(changes: Sequence[Change], notes: Sequence[str]) -> None:
-    for note in notes:
-        echo_line(note)
+def _preview(proposals: Sequence[Proposal]) -> Preview:
+    api, namespace = options.connect(), options.product_namespace()
+    unread: dict[str, str] = {}
+    with noting_refusal("CSINodes", unread):
+        fleet = read_fleet(api, namespace, passing_over=[CSI_DRIVERS_UNREAD])
+    if unread:
+        nodes = {name_of(node): read_node(node) for node in api.items(NODES)}
+        fleet = Fleet(Snapshot(nodes=nodes, config_maps=list_overrides(api, namespace), unread=unread))
+    if RULES_UNREAD in fleet.snapshot.unread:
+        raise click.ClickException(printable(fleet.snapshot.unread[RULES_UNREAD]))
+    return preview(proposals, namespace, fleet, api.items(NODES))
+
+
+def _all_warnings(previewed: Preview) -> list[str]:
+    """Each once, however many nodes it concerns."""
+    nodes = defaultdict(list)
+    for change in previewed.changes:
+        for warning in change.warnings:
+            nodes[f"{change.driver}: {warning}"].append(change.node)
+    return [*previewed.warnings, *(f"on {some_of(names, 3)}, {warning}" for warning, names in nodes.items())]
+
+
+def _show_preview(previewed: Preview) -> None:
+    for note in previewed.notes:
+        echo_paragraph(note)
     echo_line()
-    if changes:
-        rows = ((c.node, c.driver, c.before, c.after, "; ".join(c.warnings)) for c in changes)
-        echo_table(["NODE", "DRIVER", "NOW", "THEN", ""], rows)
+    if changes := previewed.changes:
+        rows = ((change.node, change.driver, change.before, change.after, change.used) for change in changes)
+        echo_table(["NODE", "DRIVER", "NOW", "THEN", "USED"], rows)
     echo_line(f"The limits of {plural(len({change.node for change in changes}), 'node')} would change.")

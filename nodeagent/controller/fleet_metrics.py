@@ -1,6 +1,7 @@
 """The leader's metrics of the whole fleet, which no single agent can know."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator
 
 from prometheus_client.core import Metric
@@ -8,6 +9,8 @@ from prometheus_client.core import Metric
 from nodeagent.base.metrics import Samples, gauge
 from nodeagent.controller.manager import Manager
 from nodeagent.controller.snapshots import WatchedFleet
+from nodeagent.fleet.shortage import Shortages
+from nodeagent.fleet.totals import rows_of, totals_by
 from nodeagent.fleet.usage import Fleet
 from nodeagent.kube.api import ApiError
 from nodeagent.rules.refusals import Refusals
@@ -19,12 +22,23 @@ def add_fleet_metrics(manager: Manager) -> None:
     def collect() -> Iterator[Metric]:
         if manager.is_leader() and not manager.stale():
             with contextlib.suppress(ApiError):
-                yield from _metrics_of(Fleet(watched.snapshot()))
+                fleet = Fleet(watched.snapshot())
+                yield from _by_zone(fleet)
+                yield from _unattached_use(fleet)
 
     manager.add_metrics(collect)
 
 
-def _metrics_of(fleet: Fleet) -> Iterator[Metric]:
+def _by_zone(fleet: Fleet) -> Iterator[Metric]:
+    rows = [row for usage in fleet.nodes.values() for row in rows_of(fleet, usage)]
+    usable: Samples = {(total.group or "", total.driver): total.usable for total in totals_by(fleet, rows, "zone")}
+    waiting = Counter((shortage.zone, shortage.driver) for _, shortage in Shortages(fleet).of_waiting_pods())
+    labels = ["zone", "driver"]
+    yield gauge("fleet_usable_slots", "Free slots that a new pod can get.", labels, usable)
+    yield gauge("fleet_pods_waiting", "Pods that find no slot.", labels, {**dict.fromkeys(usable, 0), **waiting})
+
+
+def _unattached_use(fleet: Fleet) -> Iterator[Metric]:
     """A Node lists only volumes that are attached, so its agent cannot count those of a driver that needs no attach."""
     unattached = [driver for driver, spec in fleet.snapshot.csidrivers.items() if not spec.needs_attach]
     used: Samples = {

@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 
 from nodeagent.base.metrics import by_label, gauge
 from nodeagent.controller.admission import Request, Response, Webhook
+from nodeagent.controller.admission_metrics import AdmissionMetrics
 from nodeagent.controller.cache import Cache
 from nodeagent.controller.lease import Lease
 from nodeagent.controller.worker import Worker
@@ -30,7 +31,8 @@ class Manager(Collector):
         self._lease: Lease | None = None
         self._workers: list[Worker] = []
         self._resyncs: list[Callable[[], None]] = []
-        self._collectors: list[Callable[[], Iterable[Metric]]] = []
+        self._admissions = AdmissionMetrics()
+        self._collectors: list[Callable[[], Iterable[Metric]]] = [self._admissions.collect]
         self._threads: list[threading.Thread] = []
 
     @functools.cached_property
@@ -48,7 +50,7 @@ class Manager(Collector):
                 raise ApiError(0, problem)
             return await webhook(request)
 
-        self.webhooks[path] = when_ready if needs_cache else webhook
+        self.webhooks[path] = self._admissions.measured(path.strip("/"), when_ready if needs_cache else webhook)
 
     def add_worker(self, kind: str, reconcile: Callable[[str], None], rest: float) -> Worker:
         self._workers.append(Worker(kind, reconcile, self.is_leader, rest))

@@ -15,6 +15,7 @@ TAINT_FLAGS = (
     f"--status-taint={names.SWAP_TAINT}",
     f"--status-taint={names.RESCUE_TAINT}",
 )
+PREFIXED_TAINT = "startup-taint.cluster-autoscaler.kubernetes.io/volume-limits"
 _UNLIMITED = "takes a new node to have no limit, so it adds too few for pods with volumes, and catches up node by node."
 
 
@@ -55,9 +56,9 @@ def _cluster_autoscaler(found_in: str, image: str, words: list[str], is_on_aws: 
 def managed_cluster_autoscaler(found_in: str) -> Autoscaler:
     believes = (
         f"By default it {_UNLIMITED} Your provider runs it, so its flags are fixed, and it may copy our taints "
-        "into its picture of a new node, which stops a group from growing."
+        "into its picture of a new node, which stops a group from growing. Give the start-up taint its prefix:"
     )
-    return Autoscaler(CLUSTER_AUTOSCALER, found_in, believes, ())
+    return Autoscaler(CLUSTER_AUTOSCALER, found_in, believes, (f"agent.startupTaint: {PREFIXED_TAINT}",))
 
 
 def karpenter(found_in: str) -> Autoscaler:

@@ -16,6 +16,7 @@ class NodeIndex:
         self._by_label = functools.cache(self._grouped_by)
 
     def matching(self, rule: Rule) -> Iterator[NodeIdentity]:
+        """By its selectors, however far its rollout has come."""
         choices: list[Sequence[NodeIdentity]] = [self._nodes]
         if rule.nodes:
             choices.append([node for glob in rule.nodes for node in self._named_like(glob)])
@@ -24,7 +25,7 @@ class NodeIndex:
             listing = (each for each in selector.match_expressions if each.operator == "In")
             choices += [self._with_label(each.key, each.values) for each in listing]
         fewest = min(choices, key=len)
-        return (node for node in fewest if rule.matches(node))
+        return (node for node in fewest if rule.selects(node))
 
     def selected(self, selectors: Sequence[NodeSelector]) -> list[str]:
         """The names of the nodes that all of them select."""

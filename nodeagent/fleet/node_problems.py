@@ -1,11 +1,13 @@
 """What is wrong with one node's agent or limits."""
 
 from collections.abc import Container, Iterator
+from dataclasses import replace
 
 from nodeagent.base.text import plural
 from nodeagent.fleet.fullness import lost_slots
 from nodeagent.fleet.problem import Problem
 from nodeagent.fleet.remedies import node_problem
+from nodeagent.fleet.rule_problems import limit_warnings
 from nodeagent.fleet.usage import Fleet, NodeUsage
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import HOLDER_MISSING
@@ -33,7 +35,8 @@ def node_problems(fleet: Fleet, usage: NodeUsage, broken_keys: Container[str]) -
         if fleet.snapshot.has_holder is False or driver in node.unheld_pins:
             yield node_problem(node, "HolderMissing", HOLDER_MISSING, driver)
     for decision in node.decisions.values():
-        yield from _limit_problems(fleet, usage, decision)
+        if decision.driver in usage.drivers:
+            yield from _limit_problems(fleet, usage, decision)
     for driver in sorted(usage.drivers | {volume.driver for volume in usage.attachments}):
         yield from _lost_slots(usage, driver)
 
@@ -42,6 +45,8 @@ def _limit_problems(fleet: Fleet, usage: NodeUsage, decision: Decision) -> Itera
     node, driver = usage.node, decision.driver
     if (verdict := fleet.verdict(usage, driver)) and not verdict.enforced:
         yield node_problem(node, "NotEnforced", f"{verdict.reason}: {verdict.message}", driver)
+    for kind, message in limit_warnings(decision, usage.used(driver)):
+        yield replace(node_problem(node, kind, message, driver), is_meant=decision.is_set_by_rule)
     if decision.learned is not None:
         message = (
             f"the cloud refused more than {plural(decision.learned, 'volume')}, so that is now the limit. "

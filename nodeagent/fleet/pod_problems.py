@@ -22,8 +22,5 @@ def _failed_attaches(fleet: Fleet) -> Iterator[Problem]:
 
 
 def _pods_that_fit_nowhere(fleet: Fleet) -> Iterator[Problem]:
-    shortages = Shortages(fleet)
-    for pod in fleet.pending_pods:
-        shortage = None if pod.node else shortages.of(pod)
-        if shortage and (shortage.is_of_slots or pod.is_short_of_slots):
-            yield Problem("PodFitsNowhere", f"pod/{pod.key}", f"fits nowhere: {shortage.text}", None, shortage.driver)
+    for pod, shortage in Shortages(fleet).of_waiting_pods():
+        yield Problem("PodFitsNowhere", f"pod/{pod.key}", f"fits nowhere: {shortage.text}", None, shortage.driver)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, labels_of, name_of
@@ -11,14 +11,18 @@ from nodeagent.base.values import value
 from nodeagent.findings import CsiRecord, Finding, RuleSet
 from nodeagent.fleet.node_index import NodeIndex
 from nodeagent.fleet.proposal import UNNAMED, Proposal
-from nodeagent.fleet.rule_problems import idle_rules
+from nodeagent.fleet.rule_problems import idle_rules, limit_warnings, misspellings
+from nodeagent.fleet.usage import Fleet, NodeUsage
 from nodeagent.limits.answers import recorded_answer
 from nodeagent.limits.decision import Decision, decide
 from nodeagent.limits.inputs import KUBELET, Input, part_of
 from nodeagent.limits.report import Report
 from nodeagent.limits.report_format import readable_report
 from nodeagent.rules.file import files_in
-from nodeagent.rules.rule import NodeIdentity, settings_of
+from nodeagent.rules.refusals import well_known_drivers
+from nodeagent.rules.rule import settings_of
+
+USUAL_SLOTS = 26  # Of EC2's commonest types.
 
 
 @value
@@ -28,18 +32,35 @@ class Change:
     before: int | None
     after: int | None
     warnings: tuple[str, ...]
+    used: int = 0
 
 
-def preview(
-    proposals: Sequence[Proposal], namespace: str, live: Iterable[Json], nodes: Iterable[Json]
-) -> tuple[list[Change], list[str]]:
-    """The limits that would change, and notes on how they were found. `live` is today's override ConfigMaps."""
+@dataclass(frozen=True)
+class Preview:
+    changes: list[Change]
+    notes: list[str]  # How they were found.
+    warnings: list[str]  # Of the files. A change has its own.
+
+
+def offline_warnings(proposals: Iterable[Proposal]) -> Iterator[str]:
+    """What is doubtful on any cluster."""
+    for rule_set in (rule_set for proposal in proposals for rule_set in proposal.rule_sets):
+        yield from misspellings(rule_set, well_known_drivers())
+        for position, rule in enumerate(rule_set.rules, start=1):
+            if (rule.reserve or 0) >= USUAL_SLOTS and rule.limit is None and not rule.has_selector:
+                yield f"{rule_set.key}, rule {position} reserves {rule.reserve} on every node, and many have no more"
+
+
+def preview(proposals: Sequence[Proposal], namespace: str, fleet: Fleet, nodes: Iterable[Json]) -> Preview:
+    """The limits that would change. `nodes` are needed whole, for the inputs in their reports."""
     replaced = {name: given for proposal in proposals for name, given in proposal.config_maps.items()}
-    notes = [
+    notes = [f"Not read: {what}: {cause}" for what, cause in fleet.snapshot.unread.items()]
+    warnings = [
         f"ConfigMap {name} is in the namespace {given}, and the agents read only {namespace}."
         for name, given in replaced.items()
         if given not in (None, namespace)
     ]
+    live = (each for each in fleet.snapshot.config_maps if names.OVERRIDES_LABEL in labels_of(each))
     homes = {key: name_of(config_map) for config_map in live for key in files_in(config_map)}
     rule_sets = []
     for rule_set in (rule_set for proposal in proposals for rule_set in proposal.rule_sets):
@@ -51,24 +72,20 @@ def preview(
             notes.append(f"{rule_set.key} is taken as {role}.")
         rule_sets.append(rule_set)
 
-    reports, identities = {}, []
-    for node in nodes:
-        report, labels = readable_report(node), labels_of(node)
-        machine_type = report.machine_type if report else labels.get(names.INSTANCE_TYPE_LABEL, "")
-        identities.append(NodeIdentity(name_of(node), labels, machine_type))
-        if report:
-            reports[name_of(node)] = report
-    index = NodeIndex(identities)
-    proposed, parts = _inputs_by_node(rule_sets, index), {rule_set.part for rule_set in rule_sets}
+    proposed, parts = _inputs_by_node(rule_sets, fleet.index), {rule_set.part for rule_set in rule_sets}
     changes: list[Change] = []
-    for name, report in reports.items():
-        changes += _changes(name, report, _inputs_kept(report, parts, replaced) | proposed[name])
+    for node in nodes:
+        usage, report = fleet.nodes.get(name_of(node)), readable_report(node)
+        if usage and report:
+            changes += _changes(usage, report, _inputs_kept(report, parts, replaced) | proposed[usage.node.name])
 
     for rule_set in rule_sets:
-        notes += [f"{rule_set.key}, rule {position} matches no node." for position, _ in idle_rules(rule_set, index)]
-    if unknown := len(identities) - len(reports):
+        warnings += misspellings(rule_set, fleet.drivers)
+        idle = idle_rules(rule_set, fleet.index)
+        warnings += (f"{rule_set.key}, rule {position} matches no node." for position, _ in idle)
+    if unknown := sum(node.expects_agent and not node.has_report for node in fleet.snapshot.nodes.values()):
         notes.append(f"Left out: {plural(unknown, 'node')} with no report.")
-    return changes, notes
+    return Preview(changes, notes, warnings)
 
 
 def _inputs_by_node(rule_sets: Sequence[RuleSet], nodes: NodeIndex) -> Mapping[str, dict[str, Input]]:
@@ -76,7 +93,7 @@ def _inputs_by_node(rule_sets: Sequence[RuleSet], nodes: NodeIndex) -> Mapping[s
     for rule_set in rule_sets:
         matching = defaultdict(list)
         for position, rule in enumerate(rule_set.rules, start=1):
-            for node in nodes.matching(rule):
+            for node in filter(rule.has_reached, nodes.matching(rule)):
                 matching[node.name].append((position, rule))
         for name, rules in matching.items():
             inputs[name][rule_set.part] = Input(settings=settings_of(rule_set.config_map, rule_set.key, rules))
@@ -102,7 +119,7 @@ def _recorded_opinions(report: Report) -> Iterator[Finding]:
             yield finding
 
 
-def _changes(node: str, report: Report, inputs: Mapping[str, Input]) -> Iterator[Change]:
+def _changes(usage: NodeUsage, report: Report, inputs: Mapping[str, Input]) -> Iterator[Change]:
     recorded = report.recorded or tuple(_recorded_opinions(report))
     before = {decision.driver: decision for decision in report.drivers}
     after = {
@@ -112,4 +129,11 @@ def _changes(node: str, report: Report, inputs: Mapping[str, Input]) -> Iterator
     for driver in sorted(before.keys() | after.keys()):
         old, new = (decisions.get(driver, Decision(driver, None)) for decisions in (before, after))
         if old.limit != new.limit:
-            yield Change(node, driver, old.limit, new.limit, tuple(w for w in new.warnings if w not in old.warnings))
+            used = usage.used(driver)
+            warnings = _warnings(old, new, used) if driver in usage.drivers else ()
+            yield Change(usage.node.name, driver, old.limit, new.limit, warnings, used)
+
+
+def _warnings(old: Decision, new: Decision, used: int) -> tuple[str, ...]:
+    doubts = [message for _, message in limit_warnings(new, used)]
+    return tuple(dict.fromkeys([*doubts, *(warning for warning in new.warnings if warning not in old.warnings)]))

@@ -1,9 +1,21 @@
 """Something in a fleet that needs a person."""
 
+from pydantic import Field
+
 from nodeagent.base.values import value
 
 # These are worth knowing, and `--check` passes over them.
-WARNINGS = frozenset({"AttachmentLeftover", "CountAtRisk", "CountMissing", "NodeFull", "SlotsStranded"})
+WARNINGS = frozenset(
+    {
+        "AttachmentLeftover",
+        "CountAtRisk",
+        "CountMissing",
+        "LimitBelowUse",
+        "NodeFull",
+        "RuleAboveDiscovered",
+        "SlotsStranded",
+    }
+)
 
 
 @value
@@ -14,7 +26,8 @@ class Problem:
     node: str | None = None
     driver: str | None = None
     rule: str | None = None  # For overrides.rules, where a rule is the remedy.
+    is_meant: bool = Field(default=False, exclude=True)  # A rule asks for just this, which makes it a warning.
 
     @property
     def is_warning(self) -> bool:
-        return self.kind in WARNINGS
+        return self.is_meant or self.kind in WARNINGS

@@ -1,7 +1,7 @@
 """Why a pod finds no slots."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nodeagent.base.text import plural
@@ -15,6 +15,7 @@ from nodeagent.fleet.usage import Fleet, NodeUsage
 class Shortage(NamedTuple):
     driver: str
     text: str
+    zone: str  # Empty unless only one will do.
     is_of_slots: bool = True  # False where something else rules out every node.
 
 
@@ -35,6 +36,13 @@ class Shortages:
             return None if fits_by_sharing else shortage
         return shortage
 
+    def of_waiting_pods(self) -> Iterator[tuple[Pod, Shortage]]:
+        """The pods that have no node for want of slots."""
+        for pod in self._fleet.pending_pods:
+            shortage = None if pod.node else self.of(pod)
+            if shortage and (shortage.is_of_slots or pod.is_short_of_slots):
+                yield pod, shortage
+
     @functools.cached_property
     def _held(self) -> set[Volume]:
         return {volume for usage in self._fleet.nodes.values() for volume in usage.volumes}
@@ -48,9 +56,11 @@ class Shortages:
             return max((placement.free(usage, driver) for usage in nodes), default=0)
 
         driver, count = min(demand, key=lambda wanted: most_free(wanted[0]) - wanted[1])
-        wanted, where = f"it needs {plural(count, 'volume')} of {driver}", self._where(needs)
+        wanted, zones = f"it needs {plural(count, 'volume')} of {driver}", self._zones(needs)
+        where = f" in {', '.join(sorted(zones))}" if zones and zones != self._all_zones else ""
+        only_zone = min(zones) if len(zones) == 1 else ""
         if not nodes:
-            return Shortage(driver, f"{wanted}, and {self._why_no_node(needs, where)}", is_of_slots=False)
+            return Shortage(driver, f"{wanted}, and {self._why_no_node(needs, where)}", only_zone, is_of_slots=False)
         largest = max(placement.limit(usage, driver) for usage in nodes)
         if count > largest:
             why = f"no node{where} holds more than {largest}"
@@ -60,7 +70,7 @@ class Shortages:
             why = f"no node{where} has more than {most_free(driver)} free"
         else:
             why = f"every node{where} that it can use is full"
-        return Shortage(driver, f"{wanted}, and {why}{_lost_on(nodes, driver)}")
+        return Shortage(driver, f"{wanted}, and {why}{_lost_on(nodes, driver)}", only_zone)
 
     def _why_no_node(self, needs: Needs, where: str) -> str:
         obstacles = {needs.obstacle_on(usage.node) or "" for usage in self._placement.selected(needs)}
@@ -68,10 +78,9 @@ class Shortages:
             return f"every node{where} that it selects is {' or '.join(sorted(obstacles))}"
         return f"no node{where} is left that it selects and that runs the driver"
 
-    def _where(self, needs: Needs) -> str:
+    def _zones(self, needs: Needs) -> set[str]:
         nodes = (self._fleet.snapshot.nodes[name] for name in self._fleet.index.selected(needs.selectors))
-        zones = {node.zone for node in nodes if node.zone}
-        return f" in {', '.join(sorted(zones))}" if zones and zones != self._all_zones else ""
+        return {node.zone for node in nodes if node.zone}
 
 
 def _lost_on(nodes: Sequence[NodeUsage], driver: str) -> str:

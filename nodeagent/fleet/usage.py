@@ -26,7 +26,8 @@ class NodeUsage:
 
     @property
     def drivers(self) -> set[str]:
-        return self.node.decisions.keys() | self.csinode.counts.keys()
+        decided = {driver for driver, decision in self.node.decisions.items() if not decision.is_idle}
+        return decided | self.csinode.counts.keys()
 
     @property
     def volumes(self) -> Iterator[Volume]:

@@ -1,5 +1,7 @@
 """Removes from one node all that the product wrote."""
 
+from collections.abc import Collection
+
 from nodeagent.base import names
 from nodeagent.base.objects import Json, has_taint
 from nodeagent.kube import csinode as csinodes
@@ -11,11 +13,12 @@ from nodeagent.limits.enforcement import Abilities, CountState, plan
 from nodeagent.limits.report_format import readable_report
 
 
-def needs_pruning(node: Json, csinode: Json | None) -> bool:
-    return bool(_node_patch(node) or _our_taints(node) or _our_entries(csinode) or swap.is_unfinished(csinode))
+def needs_pruning(node: Json, csinode: Json | None, startup_taints: Collection[str]) -> bool:
+    has_entries = _our_entries(csinode) or swap.is_unfinished(csinode)
+    return bool(_node_patch(node) or _our_taints(node, startup_taints) or has_entries)
 
 
-def prune_node(api: Api, name: str, csinode: Json | None) -> None:
+def prune_node(api: Api, name: str, csinode: Json | None, startup_taints: Collection[str]) -> None:
     if swap.is_unfinished(csinode) or _our_entries(csinode):
         swap.restore_entries(api, name)
         if swaps := retry_on_conflict(lambda: _release_counts(api, name)):
@@ -23,7 +26,7 @@ def prune_node(api: Api, name: str, csinode: Json | None) -> None:
     node = api.get(f"{NODES}/{name}")
     if patch := _node_patch(node):
         write_status(api, node, patch)
-    for key in _our_taints(node):
+    for key in _our_taints(node, startup_taints):
         swap.lift_taint(api, name, key)
 
 
@@ -42,8 +45,8 @@ def _node_patch(node: Json) -> Json:
     return status_patch(node, readable_report(node), None, None)
 
 
-def _our_taints(node: Json) -> list[str]:
-    return [key for key in (names.SWAP_TAINT, names.RESCUE_TAINT, names.STARTUP_TAINT) if has_taint(node, key)]
+def _our_taints(node: Json, startup_taints: Collection[str]) -> list[str]:
+    return [key for key in (names.SWAP_TAINT, names.RESCUE_TAINT, *startup_taints) if has_taint(node, key)]
 
 
 def _our_entries(csinode: Json | None) -> dict[str, DriverEntry]:

@@ -62,7 +62,9 @@ def followed(finding: Finding, record: CsiRecord) -> Finding:
     return answer.follow(record).store_in(finding)
 
 
-def recorded_answer(driver: str, record: CsiRecord, earlier: Finding | None) -> Finding | None:
+def recorded_answer(
+    driver: str, record: CsiRecord, earlier: Finding | None, has_sockets: bool = True
+) -> Finding | None:
     """None where the CSINode gives no limit. `earlier` may be of a socket that has gone."""
     if record.count is None:
         return None
@@ -71,5 +73,5 @@ def recorded_answer(driver: str, record: CsiRecord, earlier: Finding | None) -> 
     if answer.slots is None and answer.lowered_to is None:
         return None
     note = "No socket of this driver has answered. If that lasts, check agent.kubeletDir."
-    finding = Finding(driver, None, "the CSI driver's answer, as the kubelet recorded it", "csi", notes=(note,))
+    finding = Finding(driver, None, "the CSI driver's answer, as the kubelet recorded it", "csi", notes=notes)
     return answer.store_in(finding)

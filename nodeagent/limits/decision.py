@@ -8,7 +8,7 @@ from nodeagent.limits.answers import Answer
 from nodeagent.limits.enforcement import Verdict
 from nodeagent.limits.inputs import Input
 from nodeagent.limits.learning import Ceiling
-from nodeagent.limits.opinions import Opinion, Step, foreign_slots, opinions_of, total
+from nodeagent.limits.opinions import RULE, Opinion, Step, foreign_slots, opinions_of, total
 from nodeagent.rules.rule import Setting
 
 
@@ -32,6 +32,20 @@ class Decision:
     @property
     def is_set_by_rule(self) -> bool:
         return any(rule.field == "limit" for rule in self.rules)
+
+    @property
+    def rests_on_rules_alone(self) -> bool:
+        return bool(self.rules) and all(opinion.source == RULE for opinion in self.opinions)
+
+    @property
+    def is_idle(self) -> bool:
+        """Of a judged decision: only a rule names the driver, which has never run here. So it has no slots to count."""
+        return self.rests_on_rules_alone and self.enforcement is None
+
+    @property
+    def discovered(self) -> int | None:
+        """The limit before a rule's `limit` or `reserve`."""
+        return next((opinion.limit for opinion in self.opinions if opinion.source == self.chosen), None)
 
     def only_repeats(self, answer: Answer) -> bool:
         """True where neither the host nor a rule gives another number than the CSI driver."""

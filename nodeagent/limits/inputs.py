@@ -79,10 +79,15 @@ class Inputs:
         for source in failures:
             self.up[source] = self.up[driver_of(source)] = False
 
-    def unanswered_drivers(self, learned: Iterable[str]) -> set[str]:
-        """The CSI drivers that the host, a rule or a refusal knows, and for which no socket has answered."""
+    def take_answers(self) -> tuple[Finding, ...]:
+        """Removes the sources that are CSI sockets, and returns what they said."""
+        sockets = [name for name, good in self.good.items() if any(each.origin == "csi" for each in good.findings)]
+        return tuple(finding for name in sockets for finding in self.good.pop(name).findings)
+
+    def unanswered_drivers(self, others: Iterable[str]) -> set[str]:
+        """Of the CSI drivers that the host or a rule knows, and of those others, the ones with no socket's answer."""
         findings = findings_in(self.good)
-        known = {finding.driver for finding in findings}.union(learned)
+        known = {finding.driver for finding in findings}.union(others)
         known |= {setting.driver for good in self.good.values() for setting in good.settings}
         return known - {finding.driver for finding in findings if finding.origin == "csi"}
 

@@ -41,6 +41,10 @@ class Refusals:
         return is_exhausted and not _NOT_OF_THE_NODE.search(text)
 
 
+def well_known_drivers() -> set[str]:
+    return set(_built_in().refusals)
+
+
 def parse_refusals(text: bytes) -> RefusalFile:
     return parse_file(text, RefusalFile)
 

@@ -1,6 +1,7 @@
 """Override rules: their fields, and which nodes they select."""
 
 import dataclasses
+import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
@@ -19,7 +20,7 @@ _WORDS_OF_FIELDS = {"source": ("lowest", "host", "csi"), "reserveInterfaces": ("
 _LABEL_WORD = r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
 
 
-def _label_key(given: str) -> str:
+def check_label_key(given: str) -> str:
     if not re.fullmatch(rf"([-.a-z0-9]{{1,253}}/)?{_LABEL_WORD}", given):
         raise ValueError(f"{given[:80]!r} is not a valid label name, so no node has it")
     return given
@@ -44,7 +45,20 @@ def _capacity(given: Any) -> int:
     return int(amount)
 
 
-LabelKey = Annotated[str, AfterValidator(_label_key)]
+def _share(given: Any) -> float:
+    """A bare number is refused, since 25 may mean nodes and 0.5 a half."""
+    typed = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]+)?) ?%", given) if isinstance(given, str) else None
+    if typed is None or float(typed[1]) > 100:
+        raise ValueError("must be a percentage from 0% to 100%, such as 25%")
+    return float(typed[1]) / 100
+
+
+def _place_in_rollouts(node_name: str) -> float:
+    """From 0 up to 1. It must never change, or an upgrade would move every rollout to other nodes."""
+    return int.from_bytes(hashlib.sha256(node_name.encode()).digest()[:4]) / 2**32
+
+
+LabelKey = Annotated[str, AfterValidator(check_label_key)]
 LabelValue = Annotated[str, BeforeValidator(_label_value)]
 Globs = Annotated[list[str], BeforeValidator(as_list)]
 
@@ -90,6 +104,7 @@ class Rule(Strict):
     node_selector: Selector | None = None
     instance_types: Globs | None = None
     nodes: Globs | None = None
+    rollout: Annotated[float, BeforeValidator(_share)] = 1
     limit: Count | None = None
     reserve: Count | None = None
     source: Literal["lowest", "host", "csi"] | None = None
@@ -119,12 +134,21 @@ class Rule(Strict):
     def _check_effect(self) -> Self:
         if all(getattr(self, name) is None for name in SETTING_FIELDS):
             raise ValueError(f"sets nothing; give one of {', '.join(map(to_camel, SETTING_FIELDS))}")
-        selector = self.node_selector or Selector()
-        if self.limit == 0 and not (self.nodes or self.instance_types or selector != Selector()):
+        if self.limit == 0 and not self.has_selector:
             raise FieldError("limit", "0 needs a selector, or no node in the cluster could take a volume")
         return self
 
+    @property
+    def has_selector(self) -> bool:
+        return bool(self.nodes or self.instance_types) or self.node_selector not in (None, Selector())
+
     def matches(self, node: NodeIdentity) -> bool:
+        return self.selects(node) and self.has_reached(node)
+
+    def has_reached(self, node: NodeIdentity) -> bool:
+        return self.rollout == 1 or _place_in_rollouts(node.name) < self.rollout
+
+    def selects(self, node: NodeIdentity) -> bool:
         return (
             (self.node_selector is None or self.node_selector.matches(node.labels))
             and _matches_any(node.instance_type, self.instance_types)

@@ -57,3 +57,14 @@ def test_the_example_driver_in_the_docs_is_picked_up(lab, tmp_path):
     node.list_volumes("disks.acme.example", attached=["pod-volume"])
     node.run_once(env={"PYTHONPATH": str(site)})
     assert node.published() == {"attachable-volumes-csi-disks.acme.example": "14"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
+def test_every_dependency_of_the_image_has_a_wheel_for_both_architectures(tmp_path, machine):
+    """The image's base has no compiler."""
+    platforms = [f"--platform=manylinux_2_{glibc}_{machine}" for glibc in range(17, 37)]
+    wanted = [f"--constraint={REPOSITORY}/constraints.txt", f"{wheel(tmp_path)}[aws,gce]"]
+    flags = ["--python-version=3.11", "--only-binary=:all:", f"--platform=manylinux2014_{machine}", *platforms]
+    run(sys.executable, "-m", "pip", "download", *flags, f"--dest={tmp_path}", *wanted)
+    assert list(tmp_path.glob(f"grpcio-*{machine}*.whl"))

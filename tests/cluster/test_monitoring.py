@@ -1,4 +1,4 @@
-"""A real Prometheus scrapes the agent."""
+"""A real Prometheus scrapes the agent and the controller."""
 
 import contextlib
 import json
@@ -6,20 +6,23 @@ import re
 
 import urllib3
 
+from nodeagent.base.names import EBS, ZONE_LABEL
 from tests.lab.chart import CHART
+from tests.lab.controller import Controller
 from tests.lab.needs import need_program
 from tests.lab.process import Process, free_port, run
+from tests.lab.quota import SLOTS, Team
 from tests.lab.waiting import wait_for
 
-# tests/cluster/test_rescue.py reads these.
-OF_THE_CONTROLLER = {"volume_limits_unattached_slots_used", "volume_limits_rescue_pods_left_alone"}
 
-
-def start_prometheus(lab, agent, node):
+def start_prometheus(lab, agent, node, controller):
     """Returns a function that runs a query."""
-    target = {"targets": [f"127.0.0.1:{agent.port}"], "labels": {"node": node.name}}
-    job = {"job_name": "volume-limits", "scrape_interval": "500ms", "static_configs": [target]}
-    (lab.folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
+    targets = {
+        "volume-limits": {"targets": [f"127.0.0.1:{agent.port}"], "labels": {"node": node.name}},
+        "volume-limits-controller": {"targets": [f"127.0.0.1:{controller.metrics_port}"]},
+    }
+    jobs = [{"job_name": name, "scrape_interval": "2s", "static_configs": [each]} for name, each in targets.items()]
+    (lab.folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": jobs}))
     address = f"127.0.0.1:{free_port()}"
     flags = [f"--config.file={lab.folder}/prometheus.yml", f"--storage.tsdb.path={lab.folder}/tsdb"]
     command = [need_program("prometheus"), *flags, f"--web.listen-address={address}"]
@@ -34,20 +37,37 @@ def start_prometheus(lab, agent, node):
     return query
 
 
-def test_the_metrics_pass_promtool_and_every_dashboard_query_has_data(lab):
-    node = lab.ec2_node(interfaces=3)
+def test_the_metrics_pass_promtool_and_every_dashboard_query_has_data(own_lab):
+    lab, values = own_lab, {"quota": {"enabled": True}, "rescue": {"enabled": True}}
+    lab.plane.start_controller_manager("resourcequota")
+    (controller,) = Controller(lab, values, ["--quota", "--rescue"]).start().replicas
+    node = lab.ec2_node(interfaces=3, labels={ZONE_LABEL: "a"})
     node.add_driver()
+    node.add_driver("files.example", answer=4, attachRequired=False)
     agent = node.start_agent()
-    metrics = agent.get("/metrics").data.decode()
-    run(need_program("promtool"), "check", "metrics", input=metrics)
-    for name in (
-        set(re.findall(r"(?<!:)volume_limits_\w+", (CHART / "files/alerts.yaml").read_text())) - OF_THE_CONTROLLER
-    ):
-        assert f"\n{name}{{" in metrics
+    team = Team(lab)
+    team.set_quota({SLOTS: 26})
+    team.pod([team.claim()], nodeName=node.name)
+    team.pod([team.claim() for _ in range(24)])
+    assert "exceeded quota" in team.refusal([team.claim(), team.claim()])
 
-    query = start_prometheus(lab, agent, node)
-    wait_for(lambda: query("volume_limits_slots"), [24])
+    query = start_prometheus(lab, agent, node, controller)
+    for expression, amounts in {
+        f'volume_limits_slots{{driver="{EBS}"}}': [24],
+        f'volume_limits_fleet_usable_slots{{zone="a", driver="{EBS}"}}': [23],
+        f'volume_limits_fleet_pods_waiting{{zone="a", driver="{EBS}"}}': [1],
+        f'volume_limits_quota_used{{namespace="{team.namespace}"}}': [25],
+        'volume_limits_admissions_total{webhook="slots", result="allowed"}': [2],
+        'volume_limits_admissions_total{webhook="slots", result="refused"}': [1],
+    }.items():
+        wait_for(lambda expression=expression: query(expression), amounts)
     panels = json.loads((CHART / "files/dashboard.json").read_text())["panels"]
     expressions = [re.sub(r"\$\w+", ".*", target["expr"]) for panel in panels for target in panel["targets"]]
-    assert query(expressions[0]) == [24]
+    assert sorted(query(expressions[0])) == [4, 24]  # Free slots, by driver.
     wait_for(lambda: [expression for expression in expressions if not query(expression)], [])
+
+    metrics = [served.get("/metrics").data.decode() for served in (agent, controller)]
+    for text in metrics:
+        run(need_program("promtool"), "check", "metrics", input=text)
+    for name in set(re.findall(r"(?<!:)volume_limits_\w+", (CHART / "files/alerts.yaml").read_text())):
+        assert f"\n# TYPE {name} " in "".join(metrics)

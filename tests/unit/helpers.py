@@ -1,4 +1,5 @@
 import json
+import re
 
 from click.testing import CliRunner
 
@@ -18,3 +19,11 @@ def explain(host, *flags):
 def explained_driver(host, *flags):
     (driver,) = explain(host, *flags)["drivers"]
     return driver
+
+
+def assert_leads_somewhere(folder, link):
+    target, _, anchor = link.partition("#")
+    assert (folder / target).exists(), link
+    if anchor:
+        headings = re.findall(r"^#+ (.*)", (folder / target).read_text(), re.MULTILINE)
+        assert anchor in (re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings), link

@@ -3,9 +3,11 @@
 import pytest
 import yaml
 
-from tests.lab.chart import CHART
+from tests.lab import REPOSITORY
+from tests.lab.chart import CHART, render
 from tests.lab.needs import need_program
 from tests.lab.process import run
+from tests.unit.helpers import assert_leads_somewhere
 
 ALERTS = CHART / "files/alerts.yaml"
 SLOTS, USED = "volume_limits_slots{}", "volume_limits_slots_used{}"
@@ -13,6 +15,8 @@ AGENT = 'up{job="volume-limits"}'
 DAEMONSET = 'kube_daemonset_status_number_unavailable{daemonset="volume-limits-agent"}'
 UP = 'volume_limits_source_up{source="%s"}'
 UNATTACHED = 'volume_limits_unattached_slots_used{job="volume-limits-controller"}'
+BROKEN = 'volume_limits_source_up{source="override%s", instance="%s"}'
+CONTROLLER, EXPECTED = 'up{job="volume-limits-controller", instance="%s"}', "volume_limits:controller_expected"
 LEFT_ALONE = 'volume_limits_rescue_pods_left_alone{reason="%s"}'
 
 CASES = [
@@ -29,6 +33,14 @@ CASES = [
     ("HolderMissing", {"volume_limits_holder_missing{}": 1}),
     ("SourceFailing", {UP % "api": 0}),
     ("SourceFailing", {UP % "csi": 0, UP % "csi:a.sock": 0, UP % "csi:b.sock": 1}),
+    ("FileBroken", {BROKEN % (key, node): 0 for key in ("", ":rules/a.yaml", ":rules/b.yaml") for node in "abc"}),
+    ("FileBroken", {UP % "signature": 0, UP % "signature:acme.yaml": 0}),
+    ("ControllerDown", {CONTROLLER % "a": 0, CONTROLLER % "b": 0}),
+    ("ControllerDown", {CONTROLLER % "a": "1 1 _"}),
+    ("ControllerDown", {EXPECTED: 1}),
+    (None, {EXPECTED: 1, CONTROLLER % "a": 0, CONTROLLER % "b": 1}),
+    (None, {EXPECTED: 0, CONTROLLER % "a": "1 1 _"}),
+    ("ControllerStale", {'volume_limits_controller_watch_up{resource="pods"}': 0}),
     ("UnknownMachineType", {"volume_limits_unknown_machine_type{}": 1}),
     ("AgentAbsent", {AGENT: 0}),
     ("AgentAbsent", {AGENT: "_"}),
@@ -58,3 +70,14 @@ def test_every_alert_has_a_case_and_says_what_to_do():
     rules = [rule for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"] if "alert" in rule]
     assert {rule["alert"] for rule in rules} == {f"VolumeLimits{alert}" for alert, _ in CASES if alert}
     assert all(rule["annotations"]["description"] for rule in rules)
+    for rule in rules:
+        assert_leads_somewhere(REPOSITORY, rule["annotations"]["runbook_url"])
+
+
+@pytest.mark.parametrize(("has_controller", "record"), [(False, "vector(0)"), (True, "vector(1)")])
+def test_the_chart_says_whether_a_controller_is_expected_and_where_the_docs_are(has_controller, record):
+    monitoring = {"prometheusRule": True, "docsUrl": "https://docs.example/vl/"}
+    items = render({"monitoring": monitoring, "controller": {"enabled": has_controller}})
+    (group,) = next(item for item in items if item["kind"] == "PrometheusRule")["spec"]["groups"]
+    assert group["rules"][-1] == {"record": EXPECTED, "expr": record}
+    assert group["rules"][1]["annotations"]["runbook_url"] == "https://docs.example/vl/capacity.md"

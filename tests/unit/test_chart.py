@@ -7,6 +7,7 @@ from tests.lab import chart, manifest
 from tests.lab.process import VOLUME_LIMITS, run
 
 EVERYTHING = {
+    "pruneOnUninstall": "always",
     "quota": {"enabled": True},
     "monitoring": {"podMonitor": True, "prometheusRule": True, "dashboard": True},
     "overrides": {"rules": [{"driver": "a.example", "nodeSelector": {"ssd": "true"}, "limit": 5_000_000}]},
@@ -92,6 +93,8 @@ def test_rules_from_values_arrive_as_typed():
     "values",
     [
         {"agent": {"alowSwap": True}},
+        {"agent": {"startupTaint": "node.kubernetes.io/not-ready"}},
+        {"agent": {"startupTaint": "a'] || true || ['"}},
         {"overrides": {"rules": [{"limit": 1}]}},
         {"overrides": {"rules": [{"driver": "a", "limit": 1, "nodeSelector": {"version": 1.10}}]}},
     ],
@@ -100,3 +103,24 @@ def test_the_schema_refuses_a_slip(values):
     refused = chart.helm("template", chart.RELEASE, chart.CHART, values=values, check=False)
     assert refused.returncode == 1
     assert "schema" in refused.stderr
+
+
+def test_with_cert_manager_two_renderings_are_the_same():
+    values = {"quota": {"enabled": True}, "controller": {"tls": {"certManager": True}}}
+    assert chart.render_text(values) == chart.render_text(values)
+    items = chart.render(values)
+    issuers = {item["metadata"]["name"] for item in of_kind(items, "Issuer")}
+    ca, leaf = of_kind(items, "Certificate")
+    assert {ca["spec"]["issuerRef"]["name"], leaf["spec"]["issuerRef"]["name"]} == issuers
+    (deployment,) = of_kind(items, "Deployment")
+    assert deployment["spec"]["template"]["spec"]["volumes"][0]["secret"]["secretName"] == leaf["spec"]["secretName"]
+    configurations = of_kind(items, "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+    injected = [item["metadata"]["annotations"]["cert-manager.io/inject-ca-from"] for item in configurations]
+    assert (injected, of_kind(items, "Secret")) == ([f"{chart.NAMESPACE}/{leaf['metadata']['name']}"] * 2, [])
+
+
+def test_without_sockets_the_agent_is_not_root_and_mounts_nothing_of_the_kubelets():
+    pod = agent_pod({"agent": {"csiSockets": False, "extraSocketDirs": ["/x"], "seLinuxOptions": {"type": "spc_t"}}})
+    assert {volume["hostPath"]["path"].split("/")[1] for volume in pod["volumes"]} == {"sys", "run"}
+    context = pod["containers"][0]["securityContext"]
+    assert (context["runAsNonRoot"], context["seLinuxOptions"]) == (True, {"type": "spc_t"})

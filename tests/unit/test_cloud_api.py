@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from drivers.ebs import table
+from drivers.ebs.cloud_api import metadata_endpoint
 from drivers.ebs.driver import EbsDriver
 from drivers.gce.driver import GceDriver
 from nodeagent.findings import NodeView
@@ -94,3 +95,29 @@ def test_a_gce_type_that_the_table_lacks(host, monkeypatch, reply, slots, causes
     assert server.asked.count(MACHINE_TYPE_PATH) == 1
     assert (finding.slots, finding.capacity_bytes) == (slots, slots and 2**40)
     assert all(cause in failure.message for cause, failure in zip(causes, failures, strict=True))
+
+
+def test_a_pod_role_that_cannot_reach_sts_fails_within_our_timeout_and_says_so(host, monkeypatch, tmp_path):
+    (tmp_path / "token").write_text("not-a-real-token")
+    role = {"AWS_ROLE_ARN": "arn:aws:iam::123456789012:role/lab", "AWS_WEB_IDENTITY_TOKEN_FILE": f"{tmp_path}/token"}
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    with CannedServer({"/": SILENT}) as sts:
+        use(monkeypatch, role | {"AWS_ENDPOINT_URL": f"http://{sts.address}", "AWS_REGION": "us-east-1"})
+        _, failure = EbsDriver().inspect(NodeView(host.as_ec2("z99.large").root, cloud_api=True, timeout=60))
+    assert ("STS" in failure.message, "timeout" in failure.message, sts.asked) == (True, True, ["/"])
+
+
+@pytest.mark.parametrize(
+    ("environment", "address"),
+    [
+        ({}, "169.254.169.254"),
+        ({"AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE": "IPv6"}, "[fd00:ec2::254]"),
+        (
+            {"AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE": "IPv6", "AWS_EC2_METADATA_SERVICE_ENDPOINT": "http://[::1]/"},
+            "[::1]",
+        ),
+    ],
+)
+def test_the_metadata_services_address_is_chosen_as_the_sdk_does(environment, address):
+    assert metadata_endpoint(environment) == f"http://{address}"

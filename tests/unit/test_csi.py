@@ -186,3 +186,15 @@ def test_a_plugin_whose_folder_is_not_mounted_is_quietly_left_to_the_kubelets_re
     plugin.restart_registrar()
     assert inspect(host, driver, **records(count=9, ask_every=1e-9)) == {"a.example": 9}
     assert inspect(host, driver, **records(count=9, ask_every=1e-9)) == {"a.example": 9}
+
+
+@pytest.mark.parametrize("call", ["open", "listdir"])
+def test_a_socket_that_is_denied_names_selinux_too(host, serve, monkeypatch, call):
+    def deny(*_):
+        raise PermissionError
+
+    serve()
+    with monkeypatch.context() as patched:  # Permissions do not stop root.
+        patched.setattr(os, call, deny)
+        (failure,) = inspect(host).values()
+    assert "SELinux" in failure.message

@@ -6,6 +6,7 @@ import pytest
 
 from tests.lab import REPOSITORY
 from tests.lab.process import VOLUME_LIMITS, run
+from tests.unit.helpers import assert_leads_somewhere
 
 PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))]
 
@@ -40,6 +41,7 @@ def test_the_example_of_overrides_is_valid():
 
 
 def test_every_link_leads_somewhere():
-    links = [page.parent / target for page in PAGES for target in re.findall(r"\]\(([^)#]+)", page.read_text())]
+    links = [(page, target) for page in PAGES for target in re.findall(r"\]\(([^)]+)", page.read_text())]
     assert len(links) > 20
-    assert [link for link in links if not link.exists()] == []
+    for page, target in links:
+        assert_leads_somewhere(page.parent, page.name + target if target.startswith("#") else target)

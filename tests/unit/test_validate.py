@@ -92,3 +92,25 @@ def test_a_long_value_that_many_rules_share_gives_short_errors():
     errors = json.loads(validate(text, "-o", "json").output)["errors"]
     assert len(errors) == 301
     assert max(len(error["message"]) for error in errors) < 200
+
+
+@pytest.mark.parametrize(
+    ("rule", "warning"),
+    [
+        ("{driver: ebs.csi.aws.com, reserve: 200}", "reserves 200 on every node"),
+        ("{driver: ebs.csi.aws.co, reserve: 1}", "Did you mean ebs.csi.aws.com?"),
+        ("{driver: ebs.csi.aws.com, reserve: 200, nodes: [big-*]}", None),
+        ("{driver: efs.csi.aws.com, reserve: 1}", None),
+        ("{driver: file.csi.azure.com, reserve: 1}", None),
+    ],
+)
+def test_check_fails_on_a_warning(rule, warning):
+    plain, checked = (validate(f"rules: [{rule}]", "-ojson", *flags) for flags in ([], ["--check"]))
+    assert (plain.exit_code, checked.exit_code) == (0, 1 if warning else 0)
+    assert [warning in each for each in json.loads(checked.output)["warnings"]] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize("share", ["25", "0.5", "101%", "-1%", "%", "", "[1%]", "nan%"])
+def test_a_rollout_must_be_a_percentage(share):
+    done = validate(f"rules:\n- driver: a\n  limit: 1\n  rollout: '{share}'")
+    assert (done.exit_code, "field 'rollout': must be a percentage" in done.stderr) == (1, True)

@@ -14,6 +14,7 @@ groups:
     for: 30m
     labels: {severity: info}
     annotations:
+      runbook_url: docs/capacity.md
       summary: "{{ $labels.node }} uses 90% or more of its slots for {{ $labels.driver }}."
       description: >-
         The scheduler will send further pods with volumes elsewhere. Run `volume-limits status` to see whether
@@ -25,6 +26,7 @@ groups:
     for: 10m
     labels: {severity: warning}
     annotations:
+      runbook_url: docs/stuck-pods.md#moving-a-stuck-pod-by-hand
       summary: "{{ $labels.node }} has more volumes of {{ $labels.driver }} than its limit."
       description: >-
         Pods there may hang in ContainerCreating. `volume-limits status` names them, and says how to move each.
@@ -36,6 +38,7 @@ groups:
     for: 10m
     labels: {severity: warning}
     annotations:
+      runbook_url: docs/stuck-pods.md
       summary: "Volumes of {{ $labels.driver }} do not attach to {{ $labels.node }} (cause: {{ $labels.cause }})."
       description: >-
         Their pods hang in ContainerCreating. `volume-limits status` names them, with the cloud's own words and what
@@ -46,6 +49,7 @@ groups:
     for: 10m
     labels: {severity: warning}
     annotations:
+      runbook_url: docs/stuck-pods.md#rescue
       summary: "{{ $value }} pods are stuck on full nodes, and rescue leaves them alone."
       description: >-
         Each has a NotRescued Event that says why. `volume-limits status` names them, and says how to move each by hand.
@@ -55,6 +59,7 @@ groups:
     for: 20m
     labels: {severity: warning}
     annotations:
+      runbook_url: docs/enforcement.md#when-a-limit-is-not-enforced
       summary: "The scheduler does not obey the limit of {{ $labels.driver }} on {{ $labels.node }}."
       description: >-
         The node can be overfilled. The Node condition VolumeLimitsEnforced and `volume-limits explain NODE`
@@ -66,29 +71,45 @@ groups:
     for: 6m
     labels: {severity: warning}
     annotations:
+      runbook_url: docs/enforcement.md#when-the-holder-is-gone
       summary: "Nothing holds the pinned count of {{ $labels.driver }} on {{ $labels.node }}."
       description: >-
         The kubelet can overwrite the count. Where that is immutable, a kubelet restart drops the driver from the
         node instead, until the agent has swapped its own answer back. Restore the chart's holder policy or the controller.
 
   - alert: VolumeLimitsSourceFailing
-    # Only the part that fails, and not also the driver that it belongs to.
+    # Only the part that fails, and not also the driver that it belongs to. A broken file has the next alert.
     expr: >-
-      volume_limits_source_up == 0 unless on (instance, source)
+      volume_limits_source_up{source!~"override:.+|signature:.+[.](ya?ml|json)"} == 0 unless on (instance, source)
       label_replace(volume_limits_source_up{source=~".+:.+"} == 0, "source", "$1", "source", "([^:]+):.*")
     for: 15m
     labels: {severity: warning}
     annotations:
+      runbook_url: docs/troubleshooting.md#what-a-fault-does
       summary: "The source {{ $labels.source }} is failing on {{ $labels.node }}."
       description: >-
         Its last good input stays in force, so the limit may be out of date. `volume-limits explain NODE` and the
-        Node's Events give the cause. For an override source, correct the ConfigMap; for api, read the agent's log.
+        Node's Events give the cause. For api, read the agent's log.
+
+  - alert: VolumeLimitsFileBroken
+    expr: >-
+      count by (file) (count by (file, instance) (label_replace(
+      volume_limits_source_up{source=~"override:.+|signature:.+[.](ya?ml|json)"} == 0, "file", "$1", "source", "[^:]+:([^/]+).*")))
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      runbook_url: docs/overrides.md#mistakes
+      summary: "The ConfigMap or signature {{ $labels.file }} is broken, for {{ $value }} agents."
+      description: >-
+        Its last good content stays in force, but a new node has none, and keeps its start-up taint until that times out.
+        `volume-limits status` names the line.
 
   - alert: VolumeLimitsUnknownMachineType
     expr: volume_limits_unknown_machine_type == 1 unless volume_limits_set_by_rule == 1
     for: 15m
     labels: {severity: info}
     annotations:
+      runbook_url: docs/the-number.md#asking-the-cloud
       summary: "The machine type of {{ $labels.node }} is in no table for {{ $labels.driver }}."
       description: >-
         The limit is then the CSI driver's own answer, which may be too high. Upgrade volume-limits, set
@@ -102,7 +123,31 @@ groups:
     for: 15m
     labels: {severity: warning}
     annotations:
+      runbook_url: docs/troubleshooting.md#an-agent-does-not-start
       summary: "A volume-limits agent is not running{{ with $labels.node }} on {{ . }}{{ end }}."
       description: >-
         The node keeps its last limit, and no longer follows devices or rules. `volume-limits status` names the
         nodes. Look at the agent's pod there; one that cannot mount its folders needs another agent.kubeletDir.
+
+  - alert: VolumeLimitsControllerDown
+    # The chart records whether it has installed a controller. Without that record, one that was seen lately is expected.
+    expr: >-
+      (max(volume_limits:controller_expected) or count(count_over_time(up{job="volume-limits-controller"}[1d]))) > 0
+      unless count(up{job="volume-limits-controller"} == 1)
+    for: 6m
+    labels: {severity: critical}
+    annotations:
+      runbook_url: docs/troubleshooting.md#the-controller-is-down
+      summary: "No replica of the volume-limits controller is running."
+      description: >-
+        Pods with volumes cannot be created under a slot quota, stuck pods are not rescued, and where the controller is
+        the holder, pinned counts are not held. Look at its Deployment.
+
+  - alert: VolumeLimitsControllerStale
+    expr: volume_limits_controller_watch_up == 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      runbook_url: docs/troubleshooting.md#the-controller-is-down
+      summary: "A replica of the controller cannot watch {{ $labels.resource }}."
+      description: It does no work on such a copy of the cluster. Its log says why; most often a right is missing.

@@ -63,6 +63,29 @@ subjects:
 
 {{/* Values that the first release lacked are read through parentheses: --reuse-values leaves them out. */}}
 
+{{- define "vl.startupTaint" -}}
+{{ .Values.agent.startupTaint | default "volumelimits.io/not-ready" }}
+{{- end }}
+
+{{/* The agent's affinity, with each of its terms kept off the nodes that run no DaemonSet pods. */}}
+{{- define "vl.agentAffinity" -}}
+{{- $affinity := deepCopy (.Values.agent.affinity | default dict) }}
+{{- $realNodes := list (dict "key" "eks.amazonaws.com/compute-type" "operator" "NotIn" "values" (list "fargate")) (dict "key" "type" "operator" "NotIn" "values" (list "virtual-kubelet")) }}
+{{- $terms := (($affinity.nodeAffinity).requiredDuringSchedulingIgnoredDuringExecution).nodeSelectorTerms | default (list dict) }}
+{{- range $terms }}
+{{- $_ := set . "matchExpressions" (concat (.matchExpressions | default list) $realNodes) }}
+{{- end }}
+{{- $required := dict "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) }}
+{{- toJson (set $affinity "nodeAffinity" (merge $required ($affinity.nodeAffinity | default dict))) }}
+{{- end }}
+
+{{/* The Secret that holds the controller's certificate. */}}
+{{- define "vl.tlsSecret" -}}
+{{- $tls := .Values.controller.tls }}
+{{- if and $tls.existingSecret $tls.certManager }}{{ fail "set controller.tls.existingSecret or controller.tls.certManager, not both" }}{{ end }}
+{{- $tls.existingSecret | default (print (include "vl.name" .) "-controller" (ternary "-tls" "" (eq (toString $tls.certManager) "true"))) }}
+{{- end }}
+
 {{/* "evict", "dry-run", or nothing. */}}
 {{- define "vl.rescue" -}}
 {{- if (.Values.rescue).dryRun }}dry-run{{ else if (.Values.rescue).enabled }}evict{{ end }}

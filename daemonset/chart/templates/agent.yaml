@@ -1,6 +1,9 @@
 {{- $agent := .Values.agent }}
 {{- $kubeletDir := clean $agent.kubeletDir }}
-{{- $socketDirs := concat (list (print $kubeletDir "/plugins_registry") (print $kubeletDir "/plugins")) $agent.extraSocketDirs -}}
+{{- $hasSockets := ne (toString $agent.csiSockets) "false" }}
+{{- $socketDirs := concat (list (print $kubeletDir "/plugins_registry") (print $kubeletDir "/plugins")) $agent.extraSocketDirs }}
+{{- /* Not all of /sys: the mounts below it, such as the cgroups, would stay writable. */}}
+{{- $sysDirs := list "block" "bus" "class" "devices" -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -19,9 +22,7 @@ spec:
     spec:
       serviceAccountName: {{ include "vl.name" . }}-agent
       {{- include "vl.placement" (list $ $agent) | nindent 6 }}
-      {{- with $agent.affinity }}
-      affinity: {{ toJson . }}
-      {{- end }}
+      affinity: {{ include "vl.agentAffinity" . }}
       containers:
       - name: agent
         {{- include "vl.image" . | nindent 8 }}
@@ -31,10 +32,13 @@ spec:
         - {{ print "--kubelet-dir=" $kubeletDir | quote }}
         - --metrics-addr=:{{ $agent.metricsPort }}
         - --log-format={{ .Values.logFormat }}
-        {{- range $flag, $wanted := dict "dry-run" $agent.observeOnly "cloud-api" $agent.cloudApi "allow-swap" $agent.allowSwap "no-learn" (eq (toString $agent.learn) "false") "refusals=/refusals/refusals.yaml" .Values.refusals "signatures=/signatures" $agent.signatures }}
+        {{- range $flag, $wanted := dict "dry-run" $agent.observeOnly "cloud-api" $agent.cloudApi "allow-swap" $agent.allowSwap "no-learn" (eq (toString $agent.learn) "false") "refusals=/refusals/refusals.yaml" .Values.refusals "signatures=/signatures" $agent.signatures "no-csi-sockets" (not $hasSockets) }}
         {{- if $wanted }}
         - --{{ $flag }}
         {{- end }}
+        {{- end }}
+        {{- if ne (include "vl.startupTaint" .) "volumelimits.io/not-ready" }}
+        - --startup-taint={{ $agent.startupTaint }}
         {{- end }}
         {{- range $agent.waitForDrivers }}
         - {{ print "--wait-for-driver=" . | quote }}
@@ -55,30 +59,45 @@ spec:
         readinessProbe: {httpGet: {path: /readyz, port: metrics}, periodSeconds: 30, timeoutSeconds: 10}
         resources: {{ toJson $agent.resources }}
         {{- /* CSI sockets admit uid 0 only. */}}
-        {{- include "vl.securityContext" 0 | nindent 8 }}
+        {{- include "vl.securityContext" (ternary 0 65532 $hasSockets) | nindent 8 }}
+          {{- with $agent.seLinuxOptions }}
+          seLinuxOptions: {{ toJson . }}
+          {{- end }}
         volumeMounts:
-        - {name: sys, mountPath: /host/sys, readOnly: true}
-        - {name: udev, mountPath: /host/run/udev, readOnly: true}
+        {{- range $sysDirs }}
+        - {name: sys-{{ . }}, mountPath: /host/sys/{{ . }}, readOnly: true}
+        {{- end }}
+        - {name: udev, mountPath: /host/run/udev/data, readOnly: true}
         {{- if .Values.refusals }}
         - {name: refusals, mountPath: /refusals, readOnly: true}
         {{- end }}
         {{- if $agent.signatures }}
         - {name: signatures, mountPath: /signatures, readOnly: true}
         {{- end }}
+        {{- if $hasSockets }}
         {{- /* Without propagation the pod would keep staged volumes mounted after the host unmounts them. */}}
         {{- range $index, $dir := $socketDirs }}
         - {name: sockets-{{ $index }}, mountPath: {{ print "/host" $dir | quote }}, readOnly: true, mountPropagation: HostToContainer}
         {{- end }}
+        {{- /* Hides the staged volumes, which a read-only mount above them leaves writable. */}}
+        - {name: empty, mountPath: {{ print "/host" $kubeletDir "/plugins/kubernetes.io" | quote }}, readOnly: true}
+        {{- end }}
       volumes:
-      - {name: sys, hostPath: {path: /sys, type: Directory}}
-      - {name: udev, hostPath: {path: /run/udev}}
+      {{- range $sysDirs }}
+      - {name: sys-{{ . }}, hostPath: {path: /sys/{{ . }}, type: Directory}}
+      {{- end }}
+      - {name: udev, hostPath: {path: /run/udev/data}}
       {{- if .Values.refusals }}
       - {name: refusals, configMap: {name: {{ include "vl.name" . }}-refusals}}
       {{- end }}
       {{- if $agent.signatures }}
       - {name: signatures, configMap: {name: {{ include "vl.name" . }}-signatures}}
       {{- end }}
+      {{- if $hasSockets }}
       {{- range $index, $dir := $socketDirs }}
       {{- /* The kubelet makes its own two, so a wrong kubeletDir fails loudly. */}}
       - {name: sockets-{{ $index }}, hostPath: {path: {{ quote $dir }}, type: {{ lt $index 2 | ternary "Directory" "DirectoryOrCreate" }}}}
+      {{- end }}
+      {{- /* Not an emptyDir: making this one also makes the folder that it covers, which a new node lacks. */}}
+      - {name: empty, hostPath: {path: {{ print $kubeletDir "/plugins/kubernetes.io/volume-limits-empty" | quote }}, type: DirectoryOrCreate}}
       {{- end }}

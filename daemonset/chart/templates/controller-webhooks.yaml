@@ -3,7 +3,10 @@
 {{- $tls := .Values.controller.tls }}
 {{- $name := print (include "vl.name" .) "-controller" }}
 {{- $caBundle := b64enc $tls.caBundle }}
-{{- if not $tls.existingSecret }}
+{{- $annotations := deepCopy ($tls.webhookAnnotations | default dict) }}
+{{- if $tls.certManager }}
+{{- $_ := set $annotations "cert-manager.io/inject-ca-from" (print .Release.Namespace "/" $name) }}
+{{- else if not $tls.existingSecret }}
 {{- $data := (lookup "v1" "Secret" .Release.Namespace $name).data }}
 {{- if not $data }}
 {{- $ca := genCA (print $name "-ca") 3650 }}
@@ -26,7 +29,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   {{- include "vl.identity" (list $ "holder") | nindent 2 }}
-  annotations: {{ toJson $tls.webhookAnnotations }}
+  annotations: {{ toJson $annotations }}
 webhooks:
 - name: holder.volumelimits.io
   failurePolicy: Ignore  # It must never keep a node from registering.
@@ -42,7 +45,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   {{- include "vl.identity" (list $ "quota") | nindent 2 }}
-  annotations: {{ toJson $tls.webhookAnnotations }}
+  annotations: {{ toJson $annotations }}
 webhooks:
 - name: slots.volumelimits.io
   failurePolicy: Fail

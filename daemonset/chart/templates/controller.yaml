@@ -98,5 +98,5 @@ spec:
       {{- if .Values.refusals }}
       - {name: refusals, configMap: {name: {{ include "vl.name" . }}-refusals}}
       {{- end }}
-      - {name: tls, secret: {secretName: {{ $controller.tls.existingSecret | default $name | quote }}}}
+      - {name: tls, secret: {secretName: {{ include "vl.tlsSecret" . | quote }}}}
 {{- end }}

@@ -28,6 +28,7 @@ spec:
   podMetricsEndpoints:
   - port: metrics
     interval: 60s
+    honorLabels: true  # A quota's namespace, and not the pod's.
     relabelings:
     - {action: replace, targetLabel: job, replacement: volume-limits-controller}
 {{- end }}
@@ -37,7 +38,9 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{- include "vl.monitoringMetadata" (list $ dict) | nindent 2 }}
-spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- $docs := .Values.monitoring.docsUrl | default "docs" | trimSuffix "/" }}
+spec: {{- .Files.Get "files/alerts.yaml" | replace "runbook_url: docs" (print "runbook_url: " $docs) | nindent 2 }}
+    - {record: "volume_limits:controller_expected", expr: "vector({{ include "vl.hasController" . | empty | ternary 0 1 }})"}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 ---

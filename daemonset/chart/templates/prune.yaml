@@ -5,7 +5,9 @@ annotations:
   helm.sh/hook-weight: {{ last . | quote }}
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
-{{- if .Values.pruneOnUninstall }}
+{{- /* Applied as plain objects, these would prune at once. `lookup` finds something only where Helm itself installs. */}}
+{{- $mode := .Values.pruneOnUninstall }}
+{{- if and $mode (or (eq (toString $mode) "always") (lookup "v1" "Namespace" "" "kube-system")) }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -67,7 +69,7 @@ spec:
       restartPolicy: Never
       serviceAccountName: {{ include "vl.name" . }}-prune
       {{- /* Not the agents' tolerations: those would let it land on a node that is down. */}}
-      {{- $tolerations := concat .Values.controller.tolerations (list (dict "key" "volumelimits.io/not-ready" "operator" "Exists") (dict "key" "volumelimits.io/swapping" "operator" "Exists") (dict "key" "volumelimits.io/rescuing" "operator" "Exists")) }}
+      {{- $tolerations := concat .Values.controller.tolerations (list (dict "key" (include "vl.startupTaint" .) "operator" "Exists") (dict "key" "volumelimits.io/swapping" "operator" "Exists") (dict "key" "volumelimits.io/rescuing" "operator" "Exists")) }}
       {{- include "vl.placement" (list $ (merge (dict "tolerations" $tolerations) .Values.controller)) | nindent 6 }}
       containers:
       - name: prune
@@ -75,6 +77,7 @@ spec:
         args:
         - prune
         - --namespace={{ .Release.Namespace }}
+        - --startup-taint={{ include "vl.startupTaint" . }}
         - --stop-daemonset={{ include "vl.name" . }}-agent
         {{- if include "vl.controllerWatches" . }}
         - --stop-deployment={{ include "vl.name" . }}-controller

@@ -3,6 +3,7 @@
 from nodeagent.controller.manager import Manager
 from nodeagent.controller.quota.checks import Checks
 from nodeagent.controller.quota.gate import Gate
+from nodeagent.controller.quota.metrics import quota_metrics
 from nodeagent.controller.quota.namespaces import Namespaces
 from nodeagent.controller.quota.objects import QuotaObjects
 from nodeagent.controller.quota.projects import Projects
@@ -26,6 +27,7 @@ def add_quota(manager: Manager, reservation_timeout: float) -> None:
     enforcing = manager.add_worker("Namespace", namespaces.put_in_force, rest=0)
     counting = manager.add_worker("Usage", namespaces.show_used, USED_REST)
     granting = manager.add_worker("Project", Projects(api, objects, validity).reconcile, PROJECT_REST)
+    manager.add_metrics(lambda: quota_metrics(objects) if manager.is_leader() else ())
     manager.add_resync(objects.announce_all)
     manager.add_webhook("/slots", Gate(api, objects, manager.namespace, reservation_timeout).admit, needs_cache=True)
     manager.add_webhook("/check", Checks(api, objects, validity).check, needs_cache=True)

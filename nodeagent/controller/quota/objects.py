@@ -23,6 +23,8 @@ from nodeagent.kube.api import (
     RESOURCE_QUOTAS,
     STORAGE_CLASSES,
 )
+from nodeagent.limits.report import EMPTY_REPORT, key_values
+from nodeagent.limits.report_format import readable_report
 
 REMEMBER_DEPARTED_SECONDS = 300
 
@@ -44,7 +46,8 @@ def read_seen_pod(pod: Json) -> SeenPod | None:
 
 def _read_published(node: Json) -> dict[str, int]:
     allocatable = dig(node, "status", "allocatable") or {}
-    keys = (key for key in allocatable if key.startswith(VOLUMES_PREFIX))
+    idle = key_values(decision for decision in (readable_report(node) or EMPTY_REPORT).drivers if decision.is_idle)
+    keys = (key for key in allocatable if key.startswith(VOLUMES_PREFIX) and key not in idle)
     return {names.QUOTA_PREFIX + key: int(quantity(allocatable[key])) for key in keys}
 
 

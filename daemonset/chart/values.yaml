@@ -58,8 +58,10 @@ holderPolicy:
 guardPolicy:
   enabled: true
 
-# Runs `volume-limits prune` on `helm uninstall`. `helm template` leaves that hook out, unless this is `always`.
+# Runs `volume-limits prune` on `helm uninstall`.
 pruneOnUninstall: true
+# Renders that hook under `helm template` too. Only for a tool that runs it at deletion, as Argo CD does from 3.3.
+alwaysRenderHooks: false
 
 # The ResourceQuota without which GKE refuses the system priority classes.
 priorityClassQuota: true

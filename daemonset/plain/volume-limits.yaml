@@ -1,5 +1,25 @@
 # Rendered from the chart by `make manifest`. Do not edit.
 apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: volume-limits-critical-pods
+  labels:
+    app.kubernetes.io/name: volume-limits
+    app.kubernetes.io/instance: volume-limits
+    app.kubernetes.io/component: critical-pods
+  namespace: volume-limits
+spec:
+  hard:
+    pods: 1G
+  scopeSelector:
+    matchExpressions:
+    - scopeName: PriorityClass
+      operator: In
+      values:
+      - system-node-critical
+      - system-cluster-critical
+---
+apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: volume-limits-agent
@@ -223,6 +243,19 @@ spec:
       tolerations:
       - operator: Exists
       enableServiceLinks: false
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
+              - key: type
+                operator: NotIn
+                values:
+                - virtual-kubelet
       containers:
       - name: agent
         image: volume-limits:0.1.0
@@ -281,11 +314,20 @@ spec:
           seccompProfile:
             type: RuntimeDefault
         volumeMounts:
-        - name: sys
-          mountPath: /host/sys
+        - name: sys-block
+          mountPath: /host/sys/block
+          readOnly: true
+        - name: sys-bus
+          mountPath: /host/sys/bus
+          readOnly: true
+        - name: sys-class
+          mountPath: /host/sys/class
+          readOnly: true
+        - name: sys-devices
+          mountPath: /host/sys/devices
           readOnly: true
         - name: udev
-          mountPath: /host/run/udev
+          mountPath: /host/run/udev/data
           readOnly: true
         - name: sockets-0
           mountPath: /host/var/lib/kubelet/plugins_registry
@@ -295,14 +337,29 @@ spec:
           mountPath: /host/var/lib/kubelet/plugins
           readOnly: true
           mountPropagation: HostToContainer
+        - name: empty
+          mountPath: /host/var/lib/kubelet/plugins/kubernetes.io
+          readOnly: true
       volumes:
-      - name: sys
+      - name: sys-block
         hostPath:
-          path: /sys
+          path: /sys/block
+          type: Directory
+      - name: sys-bus
+        hostPath:
+          path: /sys/bus
+          type: Directory
+      - name: sys-class
+        hostPath:
+          path: /sys/class
+          type: Directory
+      - name: sys-devices
+        hostPath:
+          path: /sys/devices
           type: Directory
       - name: udev
         hostPath:
-          path: /run/udev
+          path: /run/udev/data
       - name: sockets-0
         hostPath:
           path: /var/lib/kubelet/plugins_registry
@@ -311,6 +368,10 @@ spec:
         hostPath:
           path: /var/lib/kubelet/plugins
           type: Directory
+      - name: empty
+        hostPath:
+          path: /var/lib/kubelet/plugins/kubernetes.io/volume-limits-empty
+          type: DirectoryOrCreate
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

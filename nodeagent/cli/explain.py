@@ -16,6 +16,7 @@ from nodeagent.cli.explain_pod import POD_PREFIXES, explain_pod
 from nodeagent.cli.text import WIDTH, echo_line, echo_paragraph, echo_table
 from nodeagent.fleet.explanation import Attached, DriverView, Explanation, explain_node
 from nodeagent.kube.api import CSI_NODES, NODES, ApiError
+from nodeagent.kube.kubeconfig import NoClusterError
 from nodeagent.kube.snapshots import CSI_DRIVERS_UNREAD, RULES_UNREAD, list_node, with_details
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.opinions import Step
@@ -67,7 +68,7 @@ def _from_host(host: AgentOptions, node_name: str | None) -> Explanation:
     try:
         api = options.connect(patient=False)
         node, csinode = api.get(f"{NODES}/{node_name}"), api.find(f"{CSI_NODES}/{node_name}")
-    except ApiError as error:
+    except (ApiError, NoClusterError) as error:
         explanation = explain_host(host)
         doubt = f"Cannot read the Node, so a disk that looks foreign may be a pod's: {error}"
         return replace(explanation, notes=(*explanation.notes, doubt))
@@ -94,7 +95,7 @@ def _show_unclaimed(explanation: Explanation) -> None:
     echo_line()
     echo_paragraph("No driver or signature counts these disks. In a signature, these lines would:")
     matching = {"dmi": explanation.dmi, "disks": list(explanation.unclaimed_disks)}
-    for line in yaml.safe_dump(matching, default_flow_style=None, sort_keys=False, width=WIDTH // 2).splitlines():
+    for line in yaml.safe_dump(matching, default_flow_style=None, sort_keys=False, width=WIDTH - 20).splitlines():
         echo_line(line, indent=2)
 
 

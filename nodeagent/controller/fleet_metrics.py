@@ -32,10 +32,14 @@ def add_fleet_metrics(manager: Manager) -> None:
 def _by_zone(fleet: Fleet) -> Iterator[Metric]:
     rows = [row for usage in fleet.nodes.values() for row in rows_of(fleet, usage)]
     usable: Samples = {(total.group or "", total.driver): total.usable for total in totals_by(fleet, rows, "zone")}
-    waiting = Counter((shortage.zone, shortage.driver) for _, shortage in Shortages(fleet).of_waiting_pods())
+    waiting: Counter[tuple[str, ...]] = Counter(
+        (shortage.zone, shortage.driver) for _, shortage in Shortages(fleet).of_waiting_pods()
+    )
     labels = ["zone", "driver"]
     yield gauge("fleet_usable_slots", "Free slots that a new pod can get.", labels, usable)
-    yield gauge("fleet_pods_waiting", "Pods that find no slot.", labels, {**dict.fromkeys(usable, 0), **waiting})
+    yield gauge(
+        "fleet_pods_waiting", "Pods that find no slot.", labels, {key: waiting[key] for key in {*usable, *waiting}}
+    )
 
 
 def _unattached_use(fleet: Fleet) -> Iterator[Metric]:

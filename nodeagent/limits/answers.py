@@ -72,6 +72,6 @@ def recorded_answer(
     answer = (known or Answer()).follow(record)
     if answer.slots is None and answer.lowered_to is None:
         return None
-    note = "No socket of this driver has answered. If that lasts, check agent.kubeletDir."
+    notes = ("No socket of this driver has answered. If that lasts, check agent.kubeletDir.",) if has_sockets else ()
     finding = Finding(driver, None, "the CSI driver's answer, as the kubelet recorded it", "csi", notes=notes)
     return answer.store_in(finding)

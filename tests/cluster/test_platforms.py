@@ -80,7 +80,7 @@ def test_slots_on_a_machine_that_no_signature_knows_is_never_too_high_and_outliv
         agent.stop()
         lab.set_overrides({"rules.yaml": "rules: ["})
         node.run_once()
-    assert (history.numbers, node.count("disks.example")) == ({99, 27}, 27)
+    assert (history.numbers, node.count("disks.example")) == ({None, 99, 27}, 27)
 
 
 def test_a_known_total_above_the_drivers_answer_shows_as_stranded(lab):
@@ -137,7 +137,7 @@ def test_on_eks_auto_mode_the_limit_is_that_drivers(lab, sign):
     with History(node, EBS) as history:
         node.start_agent()
         assert node.published() == {f"attachable-volumes-csi-{EBS_AUTO_MODE}": "23"}
-    assert history.numbers == set()
+    assert history.numbers == {None}
     if sign == "entry":
         assert lab.workloads.offer(node, 25, EBS_AUTO_MODE) == 23
         assert node.reason() == "Enforced"

@@ -7,7 +7,7 @@ from tests.lab import chart, manifest
 from tests.lab.process import VOLUME_LIMITS, run
 
 EVERYTHING = {
-    "pruneOnUninstall": "always",
+    "alwaysRenderHooks": True,
     "quota": {"enabled": True},
     "monitoring": {"podMonitor": True, "prometheusRule": True, "dashboard": True},
     "overrides": {"rules": [{"driver": "a.example", "nodeSelector": {"ssd": "true"}, "limit": 5_000_000}]},

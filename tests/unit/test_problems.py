@@ -12,6 +12,7 @@ from nodeagent.rules.rule import Rule
 from tests.unit.fleets import FULL, NO_ANSWER, THROTTLED, attachment, fleet, node, pod, rules, selecting
 
 PINNED = {"a": CsiNode({EBS: 2}, frozenset([EBS]))}
+BELOW = "LimitBelowUse"
 BROKEN = {"override:rules/key": "broken"}
 
 
@@ -41,17 +42,20 @@ CASES = {
     "an idle rule": (fleet(config_maps=[rules("{driver: a, limit: 1, nodes: b}")]), ["RuleMatchesNoNode"]),
     "misspelt": (fleet(config_maps=[rules("{driver: ebs.csi.aws.con, limit: 1}")]), ["RuleDriverMisspelt"]),
     "a driver yet to come": (fleet(config_maps=[rules("{driver: rbd.csi.ceph.com, limit: 1}")]), []),
-    "refused": (late("xy", attachment("z", error=FULL)), ["PodStuck"]),
+    "refused": (late("xy", attachment("z", error=FULL)), ["PodStuck", BELOW]),
     "refused below our limit": (late("x", attachment("z", error=FULL)), ["PodStuck"]),
-    "refused, with a started container": (late("xy", attachment("z", error=FULL), has_started=True), ["AttachFailing"]),
-    "throttled": (late("xy", attachment("z", error=THROTTLED)), ["AttachFailing"]),
-    "above the limit, and attached": (late("xy", attachment("z", age=999)), []),
-    "above the limit, for under two minutes": (late("xy", attachment("z", error=NO_ANSWER, age=119)), []),
-    "above the limit, and hung": (late("xy", attachment("z", error=NO_ANSWER, age=120)), ["PodStuck"]),
+    "refused, with a started container": (
+        late("xy", attachment("z", error=FULL), has_started=True),
+        ["AttachFailing", BELOW],
+    ),
+    "throttled": (late("xy", attachment("z", error=THROTTLED)), ["AttachFailing", BELOW]),
+    "above the limit, and attached": (late("xy", attachment("z", age=999)), [BELOW]),
+    "above the limit, for under two minutes": (late("xy", attachment("z", error=NO_ANSWER, age=119)), [BELOW]),
+    "above the limit, and hung": (late("xy", attachment("z", error=NO_ANSWER, age=120)), ["PodStuck", BELOW]),
     "hung within the limit": (late("x", attachment("z", error=NO_ANSWER, age=120)), ["AttachFailing"]),
     "hung behind a detach": (
         late("xy", attachment("z", error=NO_ANSWER, age=120), attachment("w", is_deleted=True)),
-        ["AttachFailing", "AttachmentLeftover", "NodeFull"],
+        ["AttachFailing", BELOW, "AttachmentLeftover", "NodeFull"],
     ),
     "Windows": (fleet([node(decisions={}, report_problem="none", labels={OS_LABEL: "windows"})], agents=False), []),
     "virtual": (
@@ -105,8 +109,8 @@ def test_a_full_node_names_what_takes_its_slots():
 
 @pytest.mark.parametrize("selector", ["nodes: n{0}", "nodeSelector: {{id: n{0}}}"])
 def test_with_a_rule_for_each_node_the_work_is_linear(monkeypatch, selector):
-    tried, matches = [], Rule.matches
-    monkeypatch.setattr(Rule, "matches", lambda rule, identity: tried.append(rule) or matches(rule, identity))
+    tried, matches = [], Rule.selects
+    monkeypatch.setattr(Rule, "selects", lambda rule, identity: tried.append(rule) or matches(rule, identity))
     text = ", ".join(f"{{driver: {EBS}, limit: 1, {selector.format(number)}}}" for number in range(200))
     nodes = [node(f"n{number}", labels={"id": f"n{number}"}) for number in range(200)]
     assert list(find_problems(fleet(nodes, config_maps=[rules(text)]))) == []

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import json
 
 import pytest
@@ -129,4 +130,4 @@ def test_a_later_releases_word_is_passed_over_and_raises_no_limit(source, path, 
 )
 def test_every_field_is_stored(live, stored):
     """A report that differs from what is read back would be written at every pass."""
-    assert set(fields_of(live)) <= set(fields_of(stored))
+    assert {field.name for field in dataclasses.fields(live) if field.compare} <= set(fields_of(stored))

@@ -81,7 +81,8 @@ groups:
     # Only the part that fails, and not also the driver that it belongs to. A broken file has the next alert.
     expr: >-
       volume_limits_source_up{source!~"override:.+|signature:.+[.](ya?ml|json)"} == 0 unless on (instance, source)
-      label_replace(volume_limits_source_up{source=~".+:.+"} == 0, "source", "$1", "source", "([^:]+):.*")
+      label_replace(label_replace(volume_limits_source_up{source=~".+:.+"} == 0, "part", "$0", "source", ".*"),
+      "source", "$1", "source", "([^:]+):.*")
     for: 15m
     labels: {severity: warning}
     annotations:

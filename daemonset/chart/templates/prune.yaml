@@ -6,8 +6,7 @@ annotations:
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
 {{- /* Applied as plain objects, these would prune at once. `lookup` finds something only where Helm itself installs. */}}
-{{- $mode := .Values.pruneOnUninstall }}
-{{- if and $mode (or (eq (toString $mode) "always") (lookup "v1" "Namespace" "" "kube-system")) }}
+{{- if and .Values.pruneOnUninstall (or .Values.alwaysRenderHooks (lookup "v1" "Namespace" "" "kube-system")) }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -21,7 +21,7 @@ NOT_JUDGED = "CPU, memory and pod affinity are not judged."
 def read_fleet(api: Api, namespace: str, passing_over: Iterable[str] = ()) -> Fleet:
     gc.disable()  # A third of the CPU would go to searching parsed JSON for cycles, of which it has none.
     with Progress() as progress:
-        snapshot = list_fleet(api, lambda path: progress.counting(api.items(path), path), namespace)
+        snapshot = list_fleet(api, lambda path: progress.counting(api.recent_items(path), path), namespace)
     machines = machine_limits({node.machine_type for node in snapshot.nodes.values()})
     return Fleet(replace(snapshot.passing_over(*passing_over), machines=machines))
 

@@ -1,6 +1,6 @@
 """Problems and warnings, as `status` and `audit` show them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 import yaml
@@ -12,6 +12,7 @@ from nodeagent.cli.text import echo_line, echo_paragraph
 from nodeagent.fleet.problem import Problem
 
 SUBJECTS_SHOWN = 3
+MOST_OF_A_KIND = 20
 
 
 def problems_json(findings: Sequence[Problem]) -> Json:
@@ -26,7 +27,13 @@ def show_problems(findings: Iterable[Problem]) -> None:
     alike = defaultdict(list)
     for each in sorted(findings, key=lambda each: each.is_warning):
         alike[each.kind, each.message, each.rule].append(each)
+    shown: Counter[str] = Counter()
+    left_out: Counter[str] = Counter()
     for (kind, message, rule), group in alike.items():
+        shown[kind] += 1
+        if shown[kind] > MOST_OF_A_KIND:
+            left_out[kind] += len(group)
+            continue
         subjects = some_of([each.subject for each in group], SUBJECTS_SHOWN)
         if group[0].is_warning:
             echo_paragraph(f"{kind} (warning): {subjects}", colour="yellow")
@@ -37,5 +44,7 @@ def show_problems(findings: Iterable[Problem]) -> None:
             echo_line("For overrides.rules:", indent=2)
             for line in yaml.safe_dump([yaml.safe_load(rule)], sort_keys=False, default_flow_style=None).splitlines():
                 echo_line(line, indent=2)
+    for kind, count in left_out.items():
+        echo_paragraph(f"{kind}: {count} more. -o json lists them all.")
     if alike:
         echo_line()

@@ -15,6 +15,7 @@ from nodeagent.base.dns import is_dns_name
 from nodeagent.base.objects import Json, dig
 from nodeagent.base.values import T
 from nodeagent.kube.kubeconfig import NoClusterError, find_access
+from nodeagent.kube.long_list import items_in
 from nodeagent.kube.transport import connection_pool
 
 NODES = "/api/v1/nodes"
@@ -37,9 +38,9 @@ STRATEGIC = "application/strategic-merge-patch+json"
 CONNECT_TIMEOUT = 5
 READ_TIMEOUT = 20
 PAGE_SIZE = 500
-# For each page etcd counts all the keys that remain, so small objects come in fewer, longer pages.
-_PAGE_SIZES = dict.fromkeys((CLAIMS, PERSISTENT_VOLUMES, VOLUME_ATTACHMENTS), 2500)
+PAGE_BYTES = 3_000_000  # For each page etcd counts all the keys that remain, so small objects come in longer pages.
 MOST_EXPIRED_PAGES = 5
+STREAMS_LISTS_FROM = (1, 33)
 # As kubectl: only an answer with Retry-After is tried again, whatever the method, up to ten times.
 _WAIT_WHEN_TOLD = urllib3.Retry(10, connect=False, read=False, other=0, allowed_methods=None, raise_on_status=False)
 
@@ -96,13 +97,16 @@ class Api:
         return self.find(f"{collection}/{name}") if is_dns_name(name) else None
 
     def pages(self, path: str, **query: str) -> Iterator[Json]:
-        query = query | {"limit": str(_PAGE_SIZES.get(path, PAGE_SIZE))}
+        """Each is emptied when the next is asked for."""
+        query = query | {"limit": str(PAGE_SIZE)}
         while True:
             page = self.get(path, **query)
+            token, size = page["metadata"].get("continue"), _next_page_size(page)
             yield page
-            if not page["metadata"].get("continue"):
+            if not token:
                 return
-            query["continue"] = page["metadata"]["continue"]
+            page.clear()  # Or two would be in memory at once.
+            query |= {"continue": token, "limit": str(size)}
 
     def items(self, path: str, **query: str) -> Iterator[Json]:
         """Unlike `pages`, this outlasts the version that it began with, so its items may be of different moments."""
@@ -116,6 +120,23 @@ class Api:
                     raise
                 query["continue"] = error.continue_token
         raise ApiError(410, f"the list of {path.rpartition('/')[2]} keeps expiring")
+
+    def recent_items(self, path: str) -> Iterator[Json]:
+        """For a report. A long list comes from the API server's cache, which is cheaper, and may be a moment old."""
+        page = self.get(path, limit=str(PAGE_SIZE))
+        if not page["metadata"].get("continue"):
+            return iter(page["items"] or ())
+        # An older server would build the whole answer in its memory.
+        return self._cached_items(path) if release_of(self.get("/version")) >= STREAMS_LISTS_FROM else self.items(path)
+
+    def _cached_items(self, path: str) -> Iterator[Json]:
+        reply = self._send("GET", path, {"resourceVersion": "0"}, None, "", READ_TIMEOUT, encoding="gzip")
+        try:
+            yield from items_in(reply.stream(2**20, decode_content=True))
+        except (urllib3.exceptions.HTTPError, ValueError) as error:
+            raise self._failed(ApiError(0, f"the API server's answer broke off ({type(error).__name__})")) from None
+        finally:
+            reply.close()
 
     def create(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
         return self._call("POST", path, self._write_options(dry_run), body)
@@ -163,11 +184,19 @@ class Api:
         return document
 
     def _send(
-        self, method: str, path: str, query: dict[str, str], body: Json | None, kind: str, read_timeout: float
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str],
+        body: Json | None,
+        kind: str,
+        read_timeout: float,
+        encoding: str = "identity",
     ) -> urllib3.BaseHTTPResponse:
         def attempt() -> urllib3.BaseHTTPResponse:
             headers = urllib3.HTTPHeaderDict(self._access.headers())
             headers.update({"Accept": JSON, "Content-Type": kind or JSON, "User-Agent": names.PRODUCT})
+            headers["Accept-Encoding"] = encoding
             return self._pool.request(
                 method,
                 f"{self._access.config.host}{path}?{urlencode(query)}",
@@ -204,6 +233,11 @@ class Api:
 
     def _write_options(self, dry_run: bool) -> dict[str, str]:
         return {"fieldManager": self.field_manager} | ({"dryRun": "All"} if dry_run else {})
+
+
+def _next_page_size(page: Json) -> int:
+    sample = (page["items"] or [])[::100]
+    return max(PAGE_SIZE, PAGE_BYTES * len(sample) // len(json.dumps(sample, separators=(",", ":"))))
 
 
 def _refusal(reply: urllib3.BaseHTTPResponse) -> ApiError:

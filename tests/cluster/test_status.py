@@ -217,7 +217,7 @@ def test_colour_only_on_a_terminal_and_the_plugin_name_works(lab):
 
 @pytest.mark.slow
 def test_a_long_listing_shows_progress_only_on_a_terminal(own_lab):
-    create_all(own_lab.api, (claim_object("default", f"claim-{number}") for number in range(PROGRESS_EVERY)))
+    create_all(own_lab.api, (claim_object("default", f"claim-{number}") for number in range(PROGRESS_EVERY + 1)))
     assert own_lab.cli("audit").stderr == ""
     reader, terminal = pty.openpty()
     subprocess.run([VOLUME_LIMITS, "audit", f"--kubeconfig={own_lab.plane.kubeconfig}"], stderr=terminal, check=True)

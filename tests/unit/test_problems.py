@@ -4,7 +4,9 @@ import pytest
 
 from nodeagent.agent.loading import machine_limits
 from nodeagent.base.names import EBS, OS_LABEL
+from nodeagent.cli.problems import show_problems
 from nodeagent.fleet.nodes import CsiNode
+from nodeagent.fleet.problem import Problem
 from nodeagent.fleet.problems import find_problems
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import Verdict
@@ -115,3 +117,10 @@ def test_with_a_rule_for_each_node_the_work_is_linear(monkeypatch, selector):
     nodes = [node(f"n{number}", labels={"id": f"n{number}"}) for number in range(200)]
     assert list(find_problems(fleet(nodes, config_maps=[rules(text)]))) == []
     assert len(tried) == 200
+
+
+def test_a_flood_of_one_kind_hides_no_other(capsys):
+    flood = [Problem("AttachFailing", f"pod/shop/{number}", f"volume {number}") for number in range(25)]
+    show_problems([*flood, Problem("NoAgent", "node/a", "none")])
+    shown = capsys.readouterr().out
+    assert (shown.count("pod/shop/"), "AttachFailing: 5 more" in shown, "node/a" in shown) == (20, True, True)

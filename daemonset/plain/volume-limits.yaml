@@ -122,6 +122,7 @@ rules:
   - mutatingadmissionpolicies
   - mutatingadmissionpolicybindings
   - mutatingwebhookconfigurations
+  - validatingwebhookconfigurations
   verbs:
   - list
 - apiGroups:
@@ -131,6 +132,12 @@ rules:
   - events
   verbs:
   - list
+- apiGroups:
+  - ''
+  resources:
+  - namespaces
+  verbs:
+  - get
 - apiGroups:
   - volumelimits.io
   resources:
@@ -191,6 +198,12 @@ rules:
   verbs:
   - get
   - list
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,6 +1,7 @@
 """The names that the product reads and writes on Kubernetes objects."""
 
 PRODUCT = "volume-limits"
+CONTROLLER_LEASE = "volume-limits-controller"
 KUBELET_FIELD_MANAGER = "kubelet"
 AGENT_LABELS = {"app.kubernetes.io/name": PRODUCT, "app.kubernetes.io/component": "agent"}
 
@@ -27,6 +28,8 @@ SWAP_PREFIX = "swap.volumelimits.io/"
 
 QUOTA_PREFIX = "volumelimits.io/"  # Before a Node's key, in a ResourceQuota.
 QUOTA_ANNOTATION = "volumelimits.io/quota"
+MODE_ANNOTATION = "volumelimits.io/mode"
+WARN = "warn"  # A mode, and the slot-quota label of a namespace whose slot quotas all have it.
 PROJECT_LABEL = "volumelimits.io/project"
 SLOT_QUOTA_LABEL = "volumelimits.io/slot-quota"
 COMPANION_LABEL = "volumelimits.io/companion"

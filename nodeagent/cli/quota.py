@@ -1,83 +1,90 @@
 """`volume-limits quota`"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import click
 
-from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, name_of
 from nodeagent.cli import options
-from nodeagent.cli.text import coloured, echo_line, echo_table
-from nodeagent.controller.quota.slots import hard_of, slot_keys, used_of
-from nodeagent.kube.api import PROJECT_QUOTAS, RESOURCE_QUOTAS, Api
+from nodeagent.cli.quota_namespace import show_namespace, show_preview
+from nodeagent.cli.quota_rows import short, show_problems, show_slot_quotas, slot_quota_rows
+from nodeagent.cli.text import echo_line, echo_paragraph, echo_table
+from nodeagent.kube.api import PROJECT_QUOTAS, RESOURCE_QUOTAS, Api, ApiError
 
 
 @click.command()
 @click.argument("project", required=False)
+@click.option("--in", "within", metavar="NAMESPACE", help="Its slot quotas, and the pods that hold the slots.")
+@click.option("--preview", metavar="NAMESPACE", help="What it would be granted in PROJECT, beside what it uses.")
 @options.cluster_options
 @options.output_option("json")
-def quota(project: str | None, output: str) -> None:
+def quota(project: str | None, within: str | None, preview: str | None, output: str) -> None:
     """Shows each project's budget, grants and use, and the slot quotas. With a PROJECT, its namespaces."""
+    if (within and (project or preview)) or (preview and not project):
+        raise click.UsageError("give PROJECT, --in NAMESPACE, or --preview NAMESPACE PROJECT")
     api = options.connect()
+    if preview and project:
+        show_preview(api, preview, project, output)
+    elif within:
+        show_namespace(api, within, output)
+    else:
+        try:
+            _show_cluster(api, project, output)
+        except ApiError as error:
+            if error.status != 403 or project:
+                raise
+            show_namespace(api, options.given_namespace() or api.default_namespace, output)
+
+
+def _show_cluster(api: Api, project: str | None, output: str) -> None:
     stored = [api.get(f"{PROJECT_QUOTAS}/{project}")] if project else dig(api.find(PROJECT_QUOTAS), "items") or []
     fields: Json = {"budget": {}, "granted": {}, "used": {}, "namespaces": [], "conditions": []}
     projects: list[Json] = [
         {"name": name_of(item)} | {field: dig(item, "status", field) or empty for field, empty in fields.items()}
         for item in stored
     ]
-    slot_quotas = [] if project else list(_slot_quotas(api))
+    quotas = [] if project else list(api.items(RESOURCE_QUOTAS))
+    rows, problems = slot_quota_rows(api, options.product_namespace(), quotas, has_projects=bool(projects))
+    if any(problem["kind"] == "ControllerDown" for problem in problems):
+        for each in (*projects, *(member for item in projects for member in item["namespaces"])):
+            each["used"] = {}
     if output == "json":
-        options.echo_json({"projects": projects, "slotQuotas": slot_quotas})
+        options.echo_json({"projects": projects, "slotQuotas": rows, "problems": problems})
         return
 
+    show_problems(problems)
     if projects:
         _show_projects(projects)
     if project:
         echo_line()
         _show_members(projects[0]["namespaces"])
-    if projects and slot_quotas:
+    if projects and rows:
         echo_line()
-    if slot_quotas:
-        not_enforced = coloured("not enforced", "red")
-        rows = (
-            (q["namespace"], q["name"], _short(q["key"]), q["hard"], q["used"] or not_enforced) for q in slot_quotas
-        )
-        echo_table(["NAMESPACE", "QUOTA", "RESOURCE", "HARD", "USED"], rows)
-    if not projects and not slot_quotas:
+    show_slot_quotas(rows)
+    if not projects and not rows:
         echo_line("There are no projects and no slot quotas.")
-
-
-def _slot_quotas(api: Api) -> Iterator[Json]:
-    for resource_quota in api.items(RESOURCE_QUOTAS):
-        for key in slot_keys(resource_quota):
-            place = {"namespace": resource_quota["metadata"]["namespace"], "name": name_of(resource_quota), "key": key}
-            yield place | {"hard": hard_of(resource_quota)[key], "used": used_of(resource_quota).get(key)}
-
-
-def _short(key: str) -> str:
-    return key.removeprefix(names.QUOTA_PREFIX)
 
 
 def _show_projects(projects: Sequence[Json]) -> None:
     rows = []
     for project in projects:
         if not project["conditions"]:
-            echo_line(coloured(f"{project['name']}: the controller has not seen it yet", "red"))
+            echo_paragraph(f"{project['name']}: the controller has not seen it yet", colour="red")
         for condition in project["conditions"]:
             if condition["status"] != "True":
-                echo_line(coloured(f"{project['name']}: {condition['reason']}: {condition['message']}", "red"))
+                echo_paragraph(f"{project['name']}: {condition['reason']}: {condition['message']}", colour="red")
         is_healthy = any(condition["status"] == "True" for condition in project["conditions"])
         keys = list(project["budget"])
         if is_healthy and not keys:
             keys = ["(no limits)"]
         for key in keys:
-            rows.append([project["name"], _short(key), *(project[f].get(key) for f in ("budget", "granted", "used"))])
+            rows.append([project["name"], short(key), *(project[f].get(key) for f in ("budget", "granted", "used"))])
     echo_table(["PROJECT", "RESOURCE", "BUDGET", "GRANTED", "USED"], rows)
 
 
 def _show_members(members: Sequence[Json]) -> None:
     rows = (
-        [member["name"], _short(key), *(member[field].get(key) for field in ("asked", "granted", "used"))]
+        [member["name"], short(key), *(member[field].get(key) for field in ("asked", "granted", "used"))]
         for member in members
         for key in member["granted"] or ["(no limits)"]
     )

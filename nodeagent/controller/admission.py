@@ -19,6 +19,7 @@ class Request:
     dry_run: bool = False
     object: Json | None = None
     old_object: Json | None = None
+    user_info: Json | None = None
 
 
 @value

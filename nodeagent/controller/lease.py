@@ -8,17 +8,14 @@ import uuid
 from collections.abc import Callable
 from datetime import UTC, datetime
 
+from nodeagent.base import names
 from nodeagent.base.objects import Json
 from nodeagent.kube.api import Api, ApiError
+from nodeagent.kube.controller import RENEWALS_IN_A_LEASE, leases_in
 
 log = logging.getLogger(__name__)
 
-NAME = "volume-limits-controller"
 LOOK_AT_ALL_EVERY = 1800
-
-
-def leases_in(namespace: str) -> str:
-    return f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
 
 
 class Lease:
@@ -56,17 +53,17 @@ class Lease:
                 self._campaign("" if is_last else self._identity)
             except ApiError as error:
                 log.log(logging.DEBUG if error.status == 409 else logging.WARNING, "Cannot hold the Lease: %s", error)
-            self._stopping.wait(self._duration / 5)
+            self._stopping.wait(self._duration / RENEWALS_IN_A_LEASE)
 
     def _campaign(self, holder: str) -> None:
         started = time.monotonic()
-        lease = self._api.find(f"{self._path}/{NAME}")
+        lease = self._api.find(f"{self._path}/{names.CONTROLLER_LEASE}")
         if lease and not self._is_available(lease["spec"]):
             self._held_until = 0
             return
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = {"holderIdentity": holder, "leaseDurationSeconds": self._duration, "renewTime": now}
-        self._api.save(self._path, (lease or {"metadata": {"name": NAME}}) | {"spec": spec})
+        self._api.save(self._path, (lease or {"metadata": {"name": names.CONTROLLER_LEASE}}) | {"spec": spec})
         was_held, self._held_until = self.is_held(), (started + self._duration * 2 / 3 if holder else 0)
         if holder and not was_held:
             log.info("This replica is now the leader")

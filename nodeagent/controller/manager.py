@@ -1,7 +1,7 @@
 """Owns what the controller's features share: the cache, the Lease, health and metrics.
 
-A feature is a function that takes the manager and registers its parts. Every replica answers webhooks, and only the
-leader runs workers. Nothing connects to the API server until a feature asks for it.
+A feature is a function that takes the manager and registers its parts. Every replica answers webhooks, and as
+a rule only the leader runs workers. Nothing connects to the API server until a feature asks for it.
 """
 
 import functools
@@ -52,8 +52,10 @@ class Manager(Collector):
 
         self.webhooks[path] = self._admissions.measured(path.strip("/"), when_ready if needs_cache else webhook)
 
-    def add_worker(self, kind: str, reconcile: Callable[[str], None], rest: float) -> Worker:
-        self._workers.append(Worker(kind, reconcile, self.is_leader, rest))
+    def add_worker(
+        self, kind: str, reconcile: Callable[[str], None], rest: float, on_every_replica: bool = False
+    ) -> Worker:
+        self._workers.append(Worker(kind, reconcile, lambda: on_every_replica or self.is_leader(), rest))
         return self._workers[-1]
 
     def add_resync(self, look_at_all: Callable[[], None]) -> None:
@@ -85,7 +87,7 @@ class Manager(Collector):
         for watch in self._watches:
             if not watch.synced:
                 return f"{watch.resource} not read yet: {watch.error or 'loading'}"
-        return self.unhealthy()
+        return self.stale() or self.unhealthy()
 
     def stale(self) -> str | None:
         """Why the cache may be out of date, if it may."""

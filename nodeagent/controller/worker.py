@@ -1,10 +1,11 @@
 """A queue of names to reconcile, each at a bounded rate, with retries."""
 
+import heapq
 import logging
 import math
 import threading
 import time
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 
 from nodeagent.base.backoff import Backoff
@@ -21,7 +22,8 @@ class Worker:
         self._may_run = may_run
         self._rest = rest
         self._due: dict[str, float] = {}
-        self._rests_until: dict[str, float] = {}
+        self._queue: list[tuple[float, str]] = []  # A heap. An entry that differs from `_due` was brought forward.
+        self._rests_until: OrderedDict[str, float] = OrderedDict()  # The earliest first.
         self._backoffs: defaultdict[str, Backoff] = defaultdict(lambda: Backoff(first=0.2))
         self._changed = threading.Condition()
         self.thread = threading.Thread(target=self._run, name=f"worker-{kind}", daemon=True)
@@ -29,20 +31,28 @@ class Worker:
     def add(self, name: str, delay: float = 0) -> None:
         with self._changed:
             due = max(time.monotonic() + delay, self._rests_until.get(name, 0))
-            self._due[name] = min(due, self._due.get(name, math.inf))
-            self._changed.notify()
+            if due < self._due.get(name, math.inf):
+                self._due[name] = due
+                heapq.heappush(self._queue, (due, name))
+                self._changed.notify()
 
     def _take(self) -> str:
         with self._changed:
             while True:
                 now = time.monotonic()
-                name = min(self._due, key=self._due.__getitem__, default=None)
-                if name is not None and self._due[name] <= now:
+                if not self._queue or self._queue[0][0] > now:
+                    self._changed.wait(self._queue[0][0] - now if self._queue else None)
+                    continue
+                due, name = heapq.heappop(self._queue)
+                if self._due.get(name) == due:
                     del self._due[name]
-                    self._rests_until = {other: until for other, until in self._rests_until.items() if until > now}
-                    self._rests_until[name] = now + self._rest
+                    self._start_rest(name, now)
                     return name
-                self._changed.wait(None if name is None else self._due[name] - now)
+
+    def _start_rest(self, name: str, now: float) -> None:
+        while self._rests_until and next(iter(self._rests_until.values())) <= now:
+            self._rests_until.popitem(last=False)
+        self._rests_until[name] = now + self._rest
 
     def _run(self) -> None:
         while True:

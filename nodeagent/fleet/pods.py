@@ -70,7 +70,7 @@ def read_pod(pod: Json) -> Pod | None:
         volumes=volumes,
         uid=pod["metadata"]["uid"],
         version=pod["metadata"]["resourceVersion"],
-        owner=_read_owner(pod),
+        owner=read_owner(pod),
         constraints=_read_constraints(pod["spec"]),
         is_pending=is_pending,
         has_started=not is_pending or _any_container_started(pod["status"]),
@@ -94,7 +94,7 @@ def refuses_rescue(item: Json) -> bool:
     return any(text.strip().lower() == "false" for text in given)
 
 
-def _read_owner(pod: Json) -> Owner | None:
+def read_owner(pod: Json) -> Owner | None:
     for reference in pod["metadata"].get("ownerReferences") or ():
         if reference.get("controller"):
             group = reference["apiVersion"].rpartition("/")[0]

@@ -26,7 +26,7 @@ class Problem:
     node: str | None = None
     driver: str | None = None
     rule: str | None = None  # For overrides.rules, where a rule is the remedy.
-    is_meant: bool = Field(default=False, exclude=True)  # A rule asks for just this, which makes it a warning.
+    is_meant: bool = Field(default=False, exclude=True)  # An admin asked for no more, which makes it a warning.
 
     @property
     def is_warning(self) -> bool:

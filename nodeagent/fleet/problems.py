@@ -16,6 +16,9 @@ def find_problems(fleet: Fleet, expect_agents: bool = True) -> Iterator[Problem]
     """Warnings too."""
     for what, cause in fleet.snapshot.unread.items():
         yield Problem("NotChecked", what, cause)
+    if outage := fleet.snapshot.controller_problem:
+        for quota, only_warns in fleet.snapshot.slot_quotas.items():
+            yield Problem("ControllerDown", f"resourcequota/{quota}", f"not enforced: {outage}", is_meant=only_warns)
     yield from pod_problems(fleet)
     keys = list(read_keys(fleet.snapshot.config_maps))
     yield from rule_problems(fleet, keys)

@@ -30,6 +30,9 @@ class Snapshot:
     machines: Mapping[str, MachineLimit] = field(default_factory=dict)  # What the tables say of the nodes' types.
     refusals: Refusals = field(default_factory=Refusals)
     has_holder: bool | None = None  # None where no pin needs one, or where that may not be read.
+    # By namespace/name, whether each slot quota only warns.
+    slot_quotas: Mapping[str, bool] = field(default_factory=dict)
+    controller_problem: str | None = None  # Looked for only where there is a slot quota.
     unread: Mapping[str, str] = field(default_factory=dict)  # What could not be checked, and why.
     taken_at: float = field(default=0, compare=False)  # Unix time.
 

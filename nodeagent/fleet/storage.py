@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -110,6 +110,12 @@ def read_class(storage_class: Json) -> StorageClass:
         topology=tuple(map(_read_allowed_topology, storage_class.get("allowedTopologies") or ())) or None,
         disk_type=(dig(storage_class, "parameters", "type") or "").lower(),
     )
+
+
+def default_class_among(classes: Mapping[str, StorageClass]) -> str | None:
+    """Of several, Kubernetes takes the newest."""
+    defaults = sorted(name for name in classes if classes[name].is_default)
+    return max(defaults, key=lambda name: classes[name].created, default=None)
 
 
 def _read_allowed_topology(term: Json) -> Term:

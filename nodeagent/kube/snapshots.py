@@ -11,6 +11,7 @@ from nodeagent.base.objects import Json, key_of, name_of
 from nodeagent.base.values import T
 from nodeagent.fleet.nodes import read_csidriver, read_csinode, read_node
 from nodeagent.fleet.pods import Pod, read_pod
+from nodeagent.fleet.quotas import only_warns, slot_keys
 from nodeagent.fleet.snapshot import Snapshot
 from nodeagent.fleet.storage import Claim, Storage, read_claim, read_class, read_volume
 from nodeagent.kube.api import (
@@ -20,6 +21,7 @@ from nodeagent.kube.api import (
     NODES,
     PERSISTENT_VOLUMES,
     PODS,
+    RESOURCE_QUOTAS,
     STORAGE_CLASSES,
     VOLUME_ATTACHMENTS,
     Api,
@@ -28,6 +30,7 @@ from nodeagent.kube.api import (
     noting_refusal,
     scheduler_reads_keys,
 )
+from nodeagent.kube.controller import why_controller_is_down
 from nodeagent.kube.holder import is_holder_installed
 from nodeagent.limits.attachments import attachment_name, read_attachment
 from nodeagent.limits.overrides import refusals_in
@@ -57,6 +60,10 @@ def list_fleet(api: Api, items: Lister, namespace: str) -> Snapshot:
             snapshot = replace(snapshot, attachments=attachments())
     if any(csinode.pinned_drivers for csinode in snapshot.csinodes.values()):
         snapshot = replace(snapshot, has_holder=is_holder_installed(api))
+    with noting_refusal("quotas", {}):
+        quotas = _read_all(items(RESOURCE_QUOTAS), lambda quota: only_warns(quota) if slot_keys(quota) else None)
+        problem = why_controller_is_down(api, namespace) if quotas else None
+        snapshot = replace(snapshot, slot_quotas=quotas, controller_problem=problem)
     return with_details(api, replace(snapshot, unread=unread), namespace)
 
 

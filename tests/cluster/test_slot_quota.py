@@ -2,14 +2,13 @@
 
 import json
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from nodeagent.base.keys import volume_keys
 from nodeagent.base.names import EBS
 from nodeagent.controller.cache import Cache
-from nodeagent.controller.quota.gate import Account
+from nodeagent.controller.quota.account import Account
 from nodeagent.controller.quota.ledger import LedgerStore
 from nodeagent.controller.quota.objects import QuotaObjects
 from nodeagent.controller.quota.slots import read_use
@@ -17,12 +16,11 @@ from nodeagent.controller.quota.verdicts import Applicant
 from nodeagent.kube.api import in_namespace
 from tests.lab.chart import NAMESPACE, path_of
 from tests.lab.lab import refusal
-from tests.lab.quota import SLOTS, Team, scope
+from tests.lab.quota import EXCEEDED, SLOTS, Team, create_all, scope, storage_class, unbound_claims
 from tests.lab.waiting import wait_for
 from tests.lab.webhook import add_webhook
 from tests.lab.workloads import CLAIM_SPEC, pod_object
 
-EXCEEDED = "exceeded quota"
 GOLD = "gold.volumeattributesclass.storage.k8s.io/persistentvolumeclaims"
 WITH_CPU = {"containers": [{"name": "main", "image": "none", "resources": {"requests": {"cpu": "1m"}}}]}
 
@@ -32,34 +30,8 @@ def team(quota_lab):
     return Team(quota_lab)
 
 
-def storage_class(lab, provisioner=EBS, **metadata):
-    name = lab.unique("class")
-    lab.create("storage.k8s.io/v1", "StorageClass", {"name": name, **metadata}, provisioner=provisioner)
-    return name
-
-
 def priority_class(lab):
     return lab.create("scheduling.k8s.io/v1", "PriorityClass", {"name": lab.unique("high")}, value=10)
-
-
-def unbound_claims(team, count):
-    class_name = storage_class(team.lab)
-    names = [f"data-{number}" for number in range(count)]
-    with ThreadPoolExecutor(8) as pool:
-        assert not any(pool.map(lambda name: team.claim_refusal(name, storageClassName=class_name), names))
-    return names
-
-
-def create_all(team, claims, gap=0, midway=lambda: None):
-    """One pod a claim, side by side. Returns the refusals."""
-    with ThreadPoolExecutor(len(claims)) as pool:
-        futures = []
-        for index, claim in enumerate(claims):
-            futures.append(pool.submit(team.refusal, [claim]))
-            time.sleep(gap)
-            if index == 12:
-                midway()
-    return [future.result() for future in futures if future.result()]
 
 
 @pytest.mark.parametrize(("delay", "gap"), [(None, 0), (1, 0.02)], ids=["burst", "staggered behind a slow webhook"])
@@ -214,7 +186,7 @@ def test_a_replica_whose_copy_is_behind_still_counts_every_pod(team):
     pod = pod_object(team.namespace, "fourth", claims[3:])
     pod["metadata"]["uid"] = "fourth"
     (refused,) = Account(api, frozen, team.namespace, store, 60).settle([Applicant(read_use(pod), dry_run=False)])
-    assert f"used: {SLOTS}=3" in refused
+    assert f"used: {SLOTS}=3" in refused.refusal
 
 
 def test_an_unreadable_ledger_is_made_anew_from_the_pods(team):

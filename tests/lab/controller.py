@@ -31,12 +31,13 @@ def write_certificate(items, folder):
 
 
 class Replica(Served):
-    def __init__(self, folder, flags, env=None):
+    def __init__(self, folder, flags, env=None, program=VOLUME_LIMITS):
         self.port, self.metrics_port = free_port(), free_port()
         self._folder = folder
         tls = [f"--tls-cert-file={folder}/tls.crt", f"--tls-private-key-file={folder}/tls.key"]
-        command = [VOLUME_LIMITS, "controller", f"--listen=127.0.0.1:{self.port}", *tls, *flags]
-        command.append(f"--metrics-addr=127.0.0.1:{self.metrics_port}")
+        command = [program, "controller", f"--listen=127.0.0.1:{self.port}", *tls, *flags]
+        if program == VOLUME_LIMITS:  # The first release serves no metrics.
+            command.append(f"--metrics-addr=127.0.0.1:{self.metrics_port}")
         super().__init__(command, folder / f"controller-{self.port}.log", env)
 
     def request(self, method, path, **options):
@@ -68,11 +69,11 @@ class Controller:
                 lab.apply(item)
         self._flags = [f"--kubeconfig={lab.kubeconfig_of(NAME)}", *flags]
 
-    def start(self, replicas=1, env=None):
+    def start(self, replicas=1, env=None, program=VOLUME_LIMITS):
         """Starts replicas until that many run."""
         self.replicas = [replica for replica in self.replicas if replica.running]
         for _ in range(replicas - len(self.replicas)):
-            self.replicas.append(Replica(self.lab.folder, self._flags, env))
+            self.replicas.append(Replica(self.lab.folder, self._flags, env, program))
             self.lab.cleanup.callback(self.replicas[-1].kill)
         for replica in self.replicas:
             wait_for(replica.is_ready)

@@ -68,3 +68,7 @@ def free_port():
 def dying_after(writes):
     """The environment in which the product is killed right after that many writes."""
     return {"PYTHONPATH": str(Path(__file__).with_name("dying")), "DIE_AFTER_WRITES": str(writes)}
+
+
+def with_clock_off(seconds):
+    return {"PYTHONPATH": str(Path(__file__).with_name("skewed")), "CLOCK_SKEW": str(seconds)}

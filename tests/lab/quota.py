@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import time
+from concurrent.futures import ThreadPoolExecutor
 
-from nodeagent.base.names import PROJECT_LABEL, QUOTA_ANNOTATION, SLOT_QUOTA_LABEL
+from nodeagent.base.names import EBS, PROJECT_LABEL, QUOTA_ANNOTATION, SLOT_QUOTA_LABEL
 from nodeagent.base.objects import dig, labels_of
 from nodeagent.kube.api import NAMESPACES, PROJECT_QUOTAS, in_namespace
 from tests.lab.control_plane import MUTABLE
@@ -15,13 +17,14 @@ from tests.lab.workloads import Workloads, claim_object, pod_object
 
 SLOTS = f"volumelimits.io/{EBS_KEY}"
 RESERVATION_TIMEOUT = 12
+EXCEEDED = "exceeded quota"
 
 
 @contextlib.contextmanager
 def running_controller(replicas=2, flags=(f"--reservation-timeout={RESERVATION_TIMEOUT}", "--lease-duration=3")):
     with plane_with_chart(MUTABLE) as plane, Lab(plane) as lab:
         controller = Controller(lab, {"quota": {"enabled": True}}, ["--quota", *flags])
-        plane.start_controller_manager("resourcequota", "namespace", "garbagecollector")
+        plane.start_controller_manager("resourcequota", "namespace", "garbagecollector", "replicaset", "job")
         controller.start(replicas)
         # The policy is loaded once it holds back a namespace that has no quota.
         blocked = Team(lab)
@@ -93,6 +96,10 @@ class Team(Workloads):
         claim = claim_object(self.namespace, name or self.lab.unique("claim"), **spec)
         return refusal(self.lab.api.create, in_namespace(self.namespace, "persistentvolumeclaims"), claim)
 
+    def kubectl(self, *arguments, **options):
+        """Returns the warnings."""
+        return self.lab.plane.kubectl(*arguments, f"--namespace={self.namespace}", **options).stderr
+
     def events(self, reason):
         events = self.lab.api.items(in_namespace(self.namespace, "events"), fieldSelector=f"reason={reason}")
         return [event["message"] for event in events]
@@ -115,3 +122,29 @@ class Project:
 
     def status(self, *path):
         return dig(self.lab.api.get(self.path), "status", *path)
+
+
+def storage_class(lab, provisioner=EBS, **metadata):
+    name = lab.unique("class")
+    lab.create("storage.k8s.io/v1", "StorageClass", {"name": name, **metadata}, provisioner=provisioner)
+    return name
+
+
+def unbound_claims(team, count):
+    class_name = storage_class(team.lab)
+    names = [f"data-{number}" for number in range(count)]
+    with ThreadPoolExecutor(8) as pool:
+        assert not any(pool.map(lambda name: team.claim_refusal(name, storageClassName=class_name), names))
+    return names
+
+
+def create_all(team, claims, gap=0, midway=lambda: None):
+    """One pod a claim, side by side. Returns the refusals."""
+    with ThreadPoolExecutor(len(claims)) as pool:
+        futures = []
+        for index, claim in enumerate(claims):
+            futures.append(pool.submit(team.refusal, [claim]))
+            time.sleep(gap)
+            if index == 12:
+                midway()
+    return [future.result() for future in futures if future.result()]

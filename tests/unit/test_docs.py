@@ -22,6 +22,8 @@ PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))
         ("docs/capacity.md", "fit-volumes.txt"),
         ("docs/platforms.md", "explain-unclaimed.txt"),
         ("docs/quota.md", "quota.txt"),
+        ("docs/quota.md", "quota-in.txt"),
+        ("docs/quota.md", "quota-preview.txt"),
     ],
 )
 def test_shown_output_is_real(page, golden):

@@ -152,3 +152,23 @@ groups:
       runbook_url: docs/troubleshooting.md#the-controller-is-down
       summary: "A replica of the controller cannot watch {{ $labels.resource }}."
       description: It does no work on such a copy of the cluster. Its log says why; most often a right is missing.
+
+  - alert: VolumeLimitsQuotaNearlyUsed
+    expr: max by (namespace, quota, resource) (volume_limits_quota_used > 0 and volume_limits_quota_used >= 0.9 * volume_limits_quota_hard)
+    for: 30m
+    labels: {severity: info}
+    annotations:
+      runbook_url: docs/quota.md#when-a-quota-runs-out
+      summary: "{{ $labels.namespace }} uses 90% or more of its slot quota {{ $labels.quota }}."
+      description: >-
+        A pod with a new volume may be refused. `volume-limits quota --in NAMESPACE` lists the pods that hold the slots.
+
+  - alert: VolumeLimitsProjectOverBudget
+    expr: max by (project) (volume_limits_project_over_budget) == 1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      runbook_url: docs/quota.md#when-a-quota-runs-out
+      summary: "The project {{ $labels.project }} is over its budget."
+      description: >-
+        A namespace that uses more than its grant cannot restart its pods. `volume-limits quota PROJECT` shows which.

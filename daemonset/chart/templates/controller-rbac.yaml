@@ -18,7 +18,7 @@ rules:
 - {apiGroups: [volumelimits.io], resources: [projectquotas], verbs: [get, list, watch]}
 - {apiGroups: [volumelimits.io], resources: [projectquotas/status], verbs: [update]}
 {{- end }}
-{{- if $rescue }}
+{{- if or .Values.quota.enabled $rescue }}
 - {apiGroups: [apps], resources: [statefulsets, replicasets], verbs: [get]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get]}
 {{- end }}

@@ -47,12 +47,16 @@ metadata:
   {{- include "vl.identity" (list $ "quota") | nindent 2 }}
   annotations: {{ toJson $annotations }}
 webhooks:
-- name: slots.volumelimits.io
-  failurePolicy: Fail
-  timeoutSeconds: 10
+{{- /* The second is for namespaces whose slot quotas only warn. They must not depend on the controller. */}}
+{{- range $onlyWarns := list false true }}
+- name: {{ ternary "warn" "slots" $onlyWarns }}.volumelimits.io
+  failurePolicy: {{ ternary "Ignore" "Fail" $onlyWarns }}
+  timeoutSeconds: {{ ternary 3 10 $onlyWarns }}
   sideEffects: NoneOnDryRun
   namespaceSelector:
-    matchExpressions: [{key: volumelimits.io/slot-quota, operator: Exists}]
+    matchExpressions:
+    - {key: volumelimits.io/slot-quota, operator: Exists}
+    - {key: volumelimits.io/slot-quota, operator: {{ ternary "In" "NotIn" $onlyWarns }}, values: [warn]}
   rules:
   - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
   # Only for the controller's own dry run, which proves that this webhook is called.
@@ -63,8 +67,9 @@ webhooks:
       request.resource.resource == 'pods'
       ? object.spec.?volumes.orValue([]).exists(v, has(v.persistentVolumeClaim) || has(v.ephemeral) ||
         has(v.awsElasticBlockStore) || has(v.gcePersistentDisk) || has(v.azureDisk) || has(v.cinder) || has(v.portworxVolume))
-      : request.dryRun && request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}'
+      : request.dryRun && request.userInfo.username == 'system:serviceaccount:{{ $.Release.Namespace }}:{{ $name }}'
   {{- include "vl.webhookClient" (list $ "/slots" $caBundle) | nindent 2 }}
+{{- end }}
 - name: checks.volumelimits.io
   failurePolicy: Ignore
   timeoutSeconds: 5

@@ -17,6 +17,7 @@ spec:
     - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods, persistentvolumeclaims]}
   variables:
   - {name: wanted, expression: "params.?spec.?hard.orValue({})"}
+  - {name: onlyWarns, expression: "params.metadata.?annotations[?'volumelimits.io/mode'].orValue('') == 'warn'"}
   - {name: enforced, expression: "params.?status.?hard.orValue({})"}
   validations:
   - message: the ResourceQuota "project" does not belong to this namespace's project yet; see the namespace's Events
@@ -30,7 +31,7 @@ spec:
     expression: >-
       variables.wanted.all(key,
         key in variables.enforced && !quantity(variables.enforced[key]).isGreaterThan(quantity(variables.wanted[key])) &&
-        (!key.startsWith('volumelimits.io/attachable-volumes-') ||
+        (!key.startsWith('volumelimits.io/attachable-volumes-') || variables.onlyWarns ||
           (key in params.?status.?used.orValue({}) && 'volumelimits.io/slot-quota' in namespaceObject.metadata.labels)) &&
         (!key.matches('[.]volumeattributesclass[.]storage[.]k8s[.]io/(persistentvolumeclaims|requests[.]storage)$') ||
           request.resource.resource == 'pods' || key in params.?status.?used.orValue({})))

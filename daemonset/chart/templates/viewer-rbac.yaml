@@ -6,9 +6,10 @@ rules:
 - {apiGroups: [""], resources: [nodes, pods, persistentvolumes, persistentvolumeclaims], verbs: [get, list]}
 - {apiGroups: [storage.k8s.io], resources: [csinodes, csidrivers, storageclasses, volumeattachments], verbs: [get, list]}
 - apiGroups: [admissionregistration.k8s.io]
-  resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings, mutatingwebhookconfigurations]
+  resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings, mutatingwebhookconfigurations, validatingwebhookconfigurations]
   verbs: [list]
 - {apiGroups: [""], resources: [resourcequotas, events], verbs: [list]}
+- {apiGroups: [""], resources: [namespaces], verbs: [get]}
 - {apiGroups: [volumelimits.io], resources: [projectquotas], verbs: [get, list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -18,3 +19,4 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
 rules:
 - {apiGroups: [""], resources: [configmaps], verbs: [get, list]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from nodeagent.base import names
 from nodeagent.base.objects import Json, annotations_of
 from nodeagent.base.quantities import quantity
-from nodeagent.controller.quota.slots import SLOT_PREFIX
+from nodeagent.fleet.quotas import SLOT_PREFIX
 
 Amounts = dict[str, Decimal]
 ZERO, LARGEST = Decimal(0), Decimal(2**63 - 1)

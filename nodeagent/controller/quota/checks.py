@@ -3,18 +3,21 @@
 import asyncio
 import difflib
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 
 from nodeagent.base import names
-from nodeagent.base.keys import VOLUMES_PREFIX
-from nodeagent.base.objects import Json, annotations_of, dig, key_of
+from nodeagent.base.objects import Json, annotations_of, dig, key_of, name_of
 from nodeagent.base.text import brief
 from nodeagent.controller.admission import Request, Response
-from nodeagent.controller.quota.budget import ASKS, Terms, read_asks, read_terms
+from nodeagent.controller.cache import LIVE_PODS
+from nodeagent.controller.quota.budget import ASKS, ZERO, Terms, amount_text, read_asks, read_terms
+from nodeagent.controller.quota.joining import POD_KEYS, prospects, slots_in_use, use_of_pods
 from nodeagent.controller.quota.objects import QuotaObjects, project_of
 from nodeagent.controller.quota.scopes import priority_classes_of
-from nodeagent.controller.quota.slots import SLOT_PREFIX, hard_of, slot_keys
+from nodeagent.controller.quota.slots import PodUse, slot_quotas_in
 from nodeagent.controller.quota.validity import Validity
-from nodeagent.kube.api import PRIORITY_CLASSES, PROJECT_QUOTAS, RESOURCE_QUOTAS, Api
+from nodeagent.fleet.quotas import SLOT_PREFIX, hard_of, mode_of, only_warns, slip_in, slot_keys
+from nodeagent.kube.api import PRIORITY_CLASSES, PROJECT_QUOTAS, RESOURCE_QUOTAS, Api, in_namespace
 
 
 class Checks:
@@ -37,7 +40,25 @@ class Checks:
         for name in sorted(new - old):
             if self._api.find_named(PRIORITY_CLASSES, name) is None:
                 return Response(f"the quota names the PriorityClass {name!r}, which does not exist")
-        return Response(warnings=list(self._key_warnings(hard_of(request.object))))
+        quota = request.object or {}
+        slips = [*_mode_warnings(quota), *self._key_warnings(hard_of(quota))]
+        return Response(warnings=[*slips, *self._lowering_warnings(request.namespace, quota, request.old_object)])
+
+    def _lowering_warnings(self, namespace: str, quota: Json, old: Json | None) -> Iterator[str]:
+        """Also of a quota that is new, or has stopped only warning."""
+        earlier = {each.key: each for each in slot_quotas_in([old] if old else [])}
+        lowered = [
+            each
+            for each in slot_quotas_in([quota])
+            if each.key not in earlier or each.hard < earlier[each.key].hard or earlier[each.key].only_warns
+        ]
+        charges = self._objects.counter(lowered).charges(self._pods_in(namespace) if lowered else ())
+        for each in lowered:
+            if len(charges[each]) > each.hard:
+                yield _below_use(namespace, each.key, Decimal(each.hard), Decimal(len(charges[each])), each.only_warns)
+
+    def _pods_in(self, namespace: str) -> list[PodUse]:
+        return [pod.use for pod in self._objects.pods_in.get(namespace)]
 
     def _class_deletion(self, request: Request) -> Response:
         name = (request.old_object or {})["metadata"]["name"]
@@ -52,9 +73,28 @@ class Checks:
         except ValueError as error:
             return Response(brief(str(error)))
         warnings = list(self._key_warnings(asks))
-        if (project := project_of(request.object)) and not self._api.find_named(PROJECT_QUOTAS, project):
-            warnings.append(f"there is no ProjectQuota named {project}, so it sets no limits")
+        if name := project_of(request.object):
+            project = self._api.find_named(PROJECT_QUOTAS, name)
+            if project is None:
+                warnings.append(f"there is no ProjectQuota named {name}, so it sets no limits")
+            elif request.old_object:  # A new namespace uses nothing.
+                warnings += self._grant_warnings(project, request.object or {})
         return Response(warnings=warnings)
+
+    def _grant_warnings(self, project: Json, namespace: Json, with_pods: bool = True) -> Iterator[str]:
+        objects, name = self._objects, name_of(namespace)
+        try:
+            terms, asks = read_terms(project, objects.published), read_asks(namespace)
+        except ValueError:  # An Event tells of that.
+            return
+        keys = terms.wants(asks).keys()
+        used = slots_in_use(keys, self._pods_in(name), objects.storage, objects.default_class)
+        if with_pods and keys & POD_KEYS:
+            used |= use_of_pods(list(self._api.items(in_namespace(name, "pods"), **LIVE_PODS)))
+        for each in prospects(project, terms, name, asks, used):
+            if each.falls_short:
+                warns = only_warns(project) and each.key.startswith(SLOT_PREFIX)
+                yield _below_use(name, each.key, each.granted, each.used or ZERO, warns)
 
     def _project(self, request: Request) -> Response:
         project = request.object or {}
@@ -62,16 +102,30 @@ class Checks:
             terms = self._validity.check_terms(read_terms(project, self._objects.published))
         except ValueError as error:
             return Response(brief(str(error)))
-        return Response(warnings=[*_idle_fields(project, terms), *self._key_warnings(terms.budget)])
+        warnings = [*_mode_warnings(project), *_idle_fields(project, terms), *self._key_warnings(terms.budget)]
+        for member in self._objects.members.get(name_of(project)):
+            warnings += self._grant_warnings(project, member, with_pods=False)  # Listing them all would take too long.
+        return Response(warnings=warnings)
 
     def _key_warnings(self, keys: Iterable[str]) -> Iterator[str]:
         published = [key for key, slots in self._objects.published.items() if slots]
         for key in keys:
-            if VOLUMES_PREFIX in key and not key.startswith(SLOT_PREFIX):
-                yield f"{key} limits nothing; write {SLOT_PREFIX}{key.partition(VOLUMES_PREFIX)[2]}"
-            elif key.startswith(names.QUOTA_PREFIX) and key not in published:
+            if slip := slip_in(key):
+                yield slip
+            elif key.startswith(SLOT_PREFIX) and key not in published:
                 nearest = (f"; did you mean {near}?" for near in difflib.get_close_matches(key, published, 1, 0.85))
                 yield f"no node publishes {key.removeprefix(names.QUOTA_PREFIX)}{''.join(nearest)}"
+
+
+def _below_use(namespace: str, key: str, allowed: Decimal, used: Decimal, warns: bool) -> str:
+    outcome = "would be refused but for the mode warn" if warns else "will be refused"
+    figures = f"uses {amount_text(used)} of {key.removeprefix(names.QUOTA_PREFIX)} and gets {amount_text(allowed)}"
+    return f"{namespace} {figures}: restarted pods {outcome}"
+
+
+def _mode_warnings(quota: Json) -> Iterator[str]:
+    if mode_of(quota) not in ("", "enforce", names.WARN):
+        yield f"{names.MODE_ANNOTATION} is neither warn nor enforce, so the quota is enforced"
 
 
 def _idle_fields(project: Json, terms: Terms) -> Iterator[str]:

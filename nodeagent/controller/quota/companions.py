@@ -11,7 +11,7 @@ from typing import NamedTuple
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, name_of, owner_reference
 from nodeagent.controller.quota.scopes import ATTRIBUTES_CLASS, Scope, scopes_of
-from nodeagent.controller.quota.slots import hard_of
+from nodeagent.fleet.quotas import hard_of
 
 _KEY = re.compile(r"(.+)\.volumeattributesclass\.storage\.k8s\.io/(persistentvolumeclaims|requests\.storage)")
 

@@ -3,11 +3,12 @@
 from nodeagent.controller.manager import Manager
 from nodeagent.controller.quota.checks import Checks
 from nodeagent.controller.quota.gate import Gate
-from nodeagent.controller.quota.metrics import quota_metrics
+from nodeagent.controller.quota.metrics import quota_metrics, warning_metric
 from nodeagent.controller.quota.namespaces import Namespaces
 from nodeagent.controller.quota.objects import QuotaObjects
 from nodeagent.controller.quota.projects import Projects
 from nodeagent.controller.quota.validity import Validity
+from nodeagent.fleet.quotas import slot_keys
 
 USED_REST = 1.0  # More frequent writes of `used` make native admission fail with conflicts.
 PROJECT_REST = 0.2
@@ -27,7 +28,16 @@ def add_quota(manager: Manager, reservation_timeout: float) -> None:
     enforcing = manager.add_worker("Namespace", namespaces.put_in_force, rest=0)
     counting = manager.add_worker("Usage", namespaces.show_used, USED_REST)
     granting = manager.add_worker("Project", Projects(api, objects, validity).reconcile, PROJECT_REST)
+    gate = Gate(manager, objects, reservation_timeout)
+
+    def look_at_all() -> None:
+        objects.announce_all()
+        for namespace in objects.quotas_in.groups():
+            if any(map(slot_keys, objects.quotas_in.get(namespace))):
+                gate.tidying.add(namespace)
+
+    manager.add_resync(look_at_all)
+    manager.add_metrics(lambda: [warning_metric(objects, gate.would_have_refused)])
     manager.add_metrics(lambda: quota_metrics(objects) if manager.is_leader() else ())
-    manager.add_resync(objects.announce_all)
-    manager.add_webhook("/slots", Gate(api, objects, manager.namespace, reservation_timeout).admit, needs_cache=True)
+    manager.add_webhook("/slots", gate.admit, needs_cache=True)
     manager.add_webhook("/check", Checks(api, objects, validity).check, needs_cache=True)

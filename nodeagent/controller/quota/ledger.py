@@ -3,6 +3,8 @@
 import json
 import logging
 
+from pydantic import Field
+
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, owner_reference
 from nodeagent.base.values import adapter, to_json, value
@@ -18,7 +20,8 @@ KEY = "ledger.json"
 @value
 class Reservation:
     pod: PodUse
-    expires: float  # Unix time.
+    expires: float  # Unix time. Only the first release goes by it: clocks may differ.
+    owner: str = Field(default="", exclude_if=lambda uid: not uid)  # The uid of a workload that retries.
 
 
 @value

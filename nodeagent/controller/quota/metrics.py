@@ -1,18 +1,28 @@
-"""The leader's metrics of quota. They repeat what the objects' status shows."""
+"""The metrics of quota."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client.core import Metric
 
 from nodeagent.base import names
-from nodeagent.base.metrics import gauge
-from nodeagent.base.objects import Json
+from nodeagent.base.metrics import by_label, counter, gauge
+from nodeagent.base.objects import Json, dig
 from nodeagent.base.quantities import quantity
 from nodeagent.controller.quota.objects import QuotaObjects
-from nodeagent.controller.quota.slots import hard_of, slot_keys, used_of
+from nodeagent.fleet.quotas import hard_of, only_warns, slot_keys, used_of
+
+
+def warning_metric(objects: QuotaObjects, counts: Mapping[tuple[str, ...], int]) -> Metric:
+    """Each replica's own. It starts at 0, so that a rate shows the first pod."""
+    places = (tuple(key.split("/")) for key, quota in objects.quotas.copy().items() if only_warns(quota))
+    samples = {place: counts.get(place, 0) for place in places}
+    return counter(
+        "quota_would_refuse", "Pods that passed because the quota only warns.", ["namespace", "quota"], samples
+    )
 
 
 def quota_metrics(objects: QuotaObjects) -> Iterator[Metric]:
+    """The leader's. They repeat what the objects' status shows."""
     quotas = objects.quotas.copy()
 
     def by_slot_key(name: str, help_text: str, amounts_of: Callable[[Json], dict[str, str]]) -> Metric:
@@ -26,3 +36,6 @@ def quota_metrics(objects: QuotaObjects) -> Iterator[Metric]:
 
     yield by_slot_key("quota_hard", "The slots that a quota allows.", hard_of)
     yield by_slot_key("quota_used", "The slots that count against it.", used_of)
+    verdicts = {name: dig(project, "status", "conditions") for name, project in objects.projects.copy().items()}
+    is_over = {name: conditions[0]["status"] == "False" for name, conditions in verdicts.items() if conditions}
+    yield gauge("project_over_budget", "1 if more is granted or used than the budget.", ["project"], by_label(is_over))

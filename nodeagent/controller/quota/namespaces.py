@@ -1,6 +1,6 @@
 """Puts a namespace's quotas in force: the label that the webhook selects, the companions, and then `used`."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, is_terminating, labels_of, name_of
@@ -9,11 +9,21 @@ from nodeagent.controller.notices import Notices
 from nodeagent.controller.quota.companions import companions_of, is_class_key
 from nodeagent.controller.quota.gate import PROOF
 from nodeagent.controller.quota.objects import QuotaObjects
-from nodeagent.controller.quota.slots import SlotCounter, slot_keys, slot_quotas_in, used_of
+from nodeagent.controller.quota.slots import slot_quotas_in
+from nodeagent.fleet.quotas import only_warns, slot_keys, used_of
 from nodeagent.kube.api import NAMESPACES, Api, ApiError, in_namespace
 from nodeagent.kube.events import Event
 
 PROOF_TRIES = 3  # The API server needs a moment to see a new label.
+ENFORCING = "true"
+
+
+def _label_for(quotas: Iterable[Json]) -> str | None:
+    """It selects the webhook that fails closed, the one that fails open, or neither."""
+    modes = [only_warns(quota) for quota in quotas if slot_keys(quota)]
+    if not modes:
+        return None
+    return names.WARN if all(modes) else ENFORCING
 
 
 class Namespaces:
@@ -28,32 +38,31 @@ class Namespaces:
             self._notices.tell(name, {})
             return
         quotas = self._quotas(name)
-        self._label(namespace, wanted=any(map(slot_keys, quotas.values())))
+        self._label(namespace, _label_for(quotas.values()))
         self._keep_companions(name, quotas)
 
     def show_used(self, name: str) -> None:
         quotas = self._quotas(name)
-        counter = SlotCounter(slot_quotas_in(quotas.values()), self._objects.storage, self._objects.default_class)
-        charges = counter.charges(pod.use for pod in self._objects.pods_in.get(name) if counter.quotas)
+        slot_quotas = slot_quotas_in(quotas.values())
+        volumes = self._objects.usage(name, slot_quotas).volumes if slot_quotas else {}
         for quota_name, quota in quotas.items():
             used = {
                 companion.key: companion.used_in(quotas.get(name_of(companion.quota)))
                 for companion in companions_of(quota)
             }
-            used |= {slots.key: str(len(charges[slots])) for slots in counter.quotas if slots.name == quota_name}
+            used |= {slots.key: str(len(volumes[slots])) for slots in slot_quotas if slots.name == quota_name}
             self._write_used(in_namespace(name, "resourcequotas", f"{quota_name}/status"), quota, used)
 
     def _quotas(self, namespace: str) -> dict[str, Json]:
         return {name_of(quota): quota for quota in self._objects.quotas_in.get(namespace)}
 
-    def _label(self, namespace: Json, wanted: bool) -> None:
+    def _label(self, namespace: Json, wanted: str | None) -> None:
         name = name_of(namespace)
-        if wanted == (names.SLOT_QUOTA_LABEL in labels_of(namespace)):
+        if wanted == labels_of(namespace).get(names.SLOT_QUOTA_LABEL):
             return
         # A copy that is behind must not switch a quota off.
-        if wanted or not any(map(slot_keys, self._api.items(in_namespace(name, "resourcequotas")))):
-            labels = {names.SLOT_QUOTA_LABEL: "true" if wanted else None}
-            self._api.patch(f"{NAMESPACES}/{name}", {"metadata": {"labels": labels}})
+        if wanted == ENFORCING or wanted == _label_for(self._api.items(in_namespace(name, "resourcequotas"))):
+            self._api.patch(f"{NAMESPACES}/{name}", {"metadata": {"labels": {names.SLOT_QUOTA_LABEL: wanted}}})
 
     def _keep_companions(self, namespace: str, quotas: Mapping[str, Json]) -> None:
         path = in_namespace(namespace, "resourcequotas")

@@ -2,17 +2,26 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 from nodeagent.base import names
 from nodeagent.base.keys import VOLUMES_PREFIX
-from nodeagent.base.objects import Json, dig, labels_of, namespace_of, version_of
+from nodeagent.base.objects import Json, dig, key_of, labels_of, namespace_of, version_of
 from nodeagent.base.quantities import quantity
 from nodeagent.controller.cache import Cache, whole
 from nodeagent.controller.index import Index
-from nodeagent.controller.quota.slots import PodUse, read_use
-from nodeagent.fleet.storage import PersistentVolume, Storage, StorageClass, read_claim, read_class, read_volume
+from nodeagent.controller.quota.slots import SlotCounter, SlotQuota, read_use
+from nodeagent.controller.quota.tally import CLAIM, CLASS, POD, VOLUME, SeenPod, Tallies, Usage
+from nodeagent.fleet.quotas import slot_keys
+from nodeagent.fleet.storage import (
+    PersistentVolume,
+    Storage,
+    StorageClass,
+    default_class_among,
+    read_claim,
+    read_class,
+    read_volume,
+)
 from nodeagent.kube.api import (
     CLAIMS,
     NAMESPACES,
@@ -29,22 +38,16 @@ from nodeagent.limits.report_format import readable_report
 REMEMBER_DEPARTED_SECONDS = 300
 
 
-class SeenPod(NamedTuple):
-    namespace: str
-    version: int
-    use: PodUse
-
-
 def project_of(item: Json | None) -> str | None:
     return labels_of(item).get(names.PROJECT_LABEL)
 
 
 def read_seen_pod(pod: Json) -> SeenPod | None:
     use = read_use(pod)
-    return SeenPod(pod["metadata"]["namespace"], version_of(pod), use) if use else None
+    return SeenPod(key_of(pod), version_of(pod), use) if use else None
 
 
-def _read_published(node: Json) -> dict[str, int]:
+def read_published(node: Json) -> dict[str, int]:
     allocatable = dig(node, "status", "allocatable") or {}
     idle = key_values(decision for decision in (readable_report(node) or EMPTY_REPORT).drivers if decision.is_idle)
     keys = (key for key in allocatable if key.startswith(VOLUMES_PREFIX) and key not in idle)
@@ -59,7 +62,7 @@ class QuotaObjects:
     def __init__(self, cache: Cache, on_namespace: Callable[[str], None], on_project: Callable[[str], None]) -> None:
         self._on_namespace = on_namespace
         self._on_project = on_project
-        self.pods_in: Index[SeenPod] = Index(lambda pod: pod.namespace)
+        self.pods_in: Index[SeenPod] = Index(lambda pod: _namespace_in(pod.key))
         self.quotas_in: Index[Json] = Index(namespace_of)
         self.quotas_of_project: Index[Json] = Index(project_of)
         self.members: Index[Json] = Index(project_of)
@@ -68,14 +71,21 @@ class QuotaObjects:
         self.default_class: str | None = None
 
         self.pods = cache.view(PODS, read_seen_pod, self._pod_changed)
-        claims = cache.view(CLAIMS, read_claim, lambda key, *_: self._usage_changed(_namespace_in(key)))
+        claims = cache.view(CLAIMS, read_claim, lambda key, *_: self._claim_changed(key))
         volumes = cache.view(PERSISTENT_VOLUMES, read_volume, self._volume_changed)
         self._classes = cache.view(STORAGE_CLASSES, read_class, self._class_changed)
-        cache.view(NODES, _read_published, self._node_changed)
+        cache.view(NODES, read_published, self._node_changed)
         self.namespaces = cache.view(NAMESPACES, whole, self._namespace_changed)
         self.quotas = cache.view(RESOURCE_QUOTAS, whole, self._quota_changed)
         self.projects = cache.view(PROJECT_QUOTAS, whole, lambda name, *_: on_project(name))
         self.storage = Storage(claims.get, volumes.get, self._classes.get)
+        self._tallies = Tallies(self.pods.get, self.pods_in.get)
+
+    def counter(self, quotas: Sequence[SlotQuota]) -> SlotCounter:
+        return SlotCounter(quotas, self.storage, self.default_class)
+
+    def usage(self, namespace: str, quotas: Sequence[SlotQuota]) -> Usage:
+        return self._tallies.usage(namespace, self.counter(quotas))
 
     def announce_all(self) -> None:
         for namespace in self.namespaces.copy():
@@ -99,19 +109,24 @@ class QuotaObjects:
             while now - self.departed[oldest := next(iter(self.departed))] > REMEMBER_DEPARTED_SECONDS:
                 del self.departed[oldest]
         if before != after:
+            self._tallies.changed(POD, key)
             self._usage_changed(_namespace_in(key))
 
-    def _volume_changed(self, _name: str, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
+    def _claim_changed(self, key: str) -> None:
+        self._tallies.changed(CLAIM, key)
+        self._usage_changed(_namespace_in(key))
+
+    def _volume_changed(self, name: str, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
+        self._tallies.changed(VOLUME, name)
         volume = new or old
         if volume and volume.claim_namespace:
             self._usage_changed(volume.claim_namespace)
         else:  # Any claim may name it.
             self._usage_changed_anywhere()
 
-    def _class_changed(self, _name: str, _old: StorageClass | None, _new: StorageClass | None) -> None:
-        classes = self._classes.copy()
-        defaults = sorted(name for name in classes if classes[name].is_default)
-        self.default_class = max(defaults, key=lambda name: classes[name].created, default=None)
+    def _class_changed(self, name: str, _old: StorageClass | None, _new: StorageClass | None) -> None:
+        self._tallies.changed(CLASS, name)
+        self.default_class = default_class_among(self._classes.copy())
         self._usage_changed_anywhere()
 
     def _node_changed(self, _name: str, old: dict[str, int] | None, new: dict[str, int] | None) -> None:
@@ -132,6 +147,8 @@ class QuotaObjects:
         self.quotas_in.update(key, old, new)
         self.quotas_of_project.update(key, old, new)
         namespace = _namespace_in(key)
+        if not any(map(slot_keys, self.quotas_in.get(namespace))):
+            self._tallies.forget(namespace)
         self._announce(namespace, old, new, self.namespaces.get(namespace))
 
     def _announce(self, namespace: str, *labelled: Json | None) -> None:

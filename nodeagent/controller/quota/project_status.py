@@ -37,19 +37,27 @@ def _total(keys: Iterable[str], parts: Iterable[Mapping[str, str]]) -> Amounts:
 
 def status_for(project: Json, budget: Amounts, entries: Sequence[MemberStatus]) -> Json:
     granted = _total(budget, (entry.granted for entry in entries))
-    totals = {"budget": budget, "granted": granted, "used": _total(budget, (entry.used for entry in entries))}
-    over = [
-        f"{key}: {amount_text(granted[key])} is granted, of a budget of {amount_text(budget[key])}"
-        for key in sorted(budget)
-        if granted[key] > budget[key]
-    ]
-    verdict = ("False", "Overcommitted", f"{'; '.join(over)}. No grant is cut") if over else ("True", CONDITION, "")
+    used = _total(budget, (entry.used for entry in entries))
+    totals = {"budget": budget, "granted": granted, "used": used}
+    verdict = ("True", CONDITION, "")
+    if excess := _excess(granted, "granted", budget):
+        verdict = ("False", "Overcommitted", f"{excess}. No grant is cut")
+    elif excess := _excess(used, "used", budget):
+        verdict = ("False", "OverBudget", f"{excess}. A namespace above its grant cannot restart its pods")
     return {
         **{title: amount_texts(amounts) for title, amounts in totals.items()},
         "summary": {title: _summary(amounts) for title, amounts in totals.items()},
         "namespaces": [vars(entry) for entry in entries],
         "conditions": conditions(project, *verdict),
     }
+
+
+def _excess(amounts: Amounts, verb: str, budget: Amounts) -> str:
+    return "; ".join(
+        f"{key}: {amount_text(amounts[key])} is {verb}, of a budget of {amount_text(budget[key])}"
+        for key in sorted(budget)
+        if amounts[key] > budget[key]
+    )
 
 
 def _summary(amounts: Amounts) -> str:

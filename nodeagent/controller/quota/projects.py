@@ -8,7 +8,16 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, dig, is_terminating, labels_of, name_of, namespace_of, version_of
+from nodeagent.base.objects import (
+    Json,
+    annotations_of,
+    dig,
+    is_terminating,
+    labels_of,
+    name_of,
+    namespace_of,
+    version_of,
+)
 from nodeagent.controller.notices import Notices
 from nodeagent.controller.quota import project_status
 from nodeagent.controller.quota.budget import (
@@ -28,8 +37,8 @@ from nodeagent.controller.quota.budget import (
 from nodeagent.controller.quota.companions import is_class_key
 from nodeagent.controller.quota.objects import QuotaObjects, project_of
 from nodeagent.controller.quota.project_status import MemberStatus
-from nodeagent.controller.quota.slots import hard_of, used_of
 from nodeagent.controller.quota.validity import Validity
+from nodeagent.fleet.quotas import hard_of, only_warns, used_of
 from nodeagent.kube.api import NAMESPACES, PROJECT_QUOTAS, Api, ApiError, in_namespace
 from nodeagent.kube.events import Event
 
@@ -88,7 +97,7 @@ class Projects:
                 if not project:
                     tenant.warn("UnknownProject", f"There is no ProjectQuota named {name}, so it sets no limits here")
                 _explain(name, terms, tenant, member, grant)
-                failures.append(self._write_quota(name, tenant, grant.amounts))
+                failures.append(self._write_quota(name, tenant, grant.amounts, only_warns(project)))
                 self._notices.tell(tenant.name, tenant.events)
         if failure := next(filter(None, failures), None):
             raise failure
@@ -162,10 +171,10 @@ class Projects:
         if status != project.get("status"):
             self._api.replace(f"{PROJECT_QUOTAS}/{name_of(project)}/status", project | {"status": status})
 
-    def _write_quota(self, project: str, tenant: Tenant, amounts: Amounts) -> ApiError | None:
+    def _write_quota(self, project: str, tenant: Tenant, amounts: Amounts, warns: bool) -> ApiError | None:
         """Returns an error that is worth another try, so that it holds up no other namespace."""
         quota = tenant.quota or {"metadata": {"name": QUOTA_NAME}}
-        if project_of(quota) == project and read_amounts(hard_of(quota)) == amounts:
+        if project_of(quota) == project and read_amounts(hard_of(quota)) == amounts and only_warns(quota) == warns:
             return None
         path, before = in_namespace(tenant.name, "resourcequotas"), read_amounts(hard_of(quota))
         lowered = [key for key in amounts if is_class_key(key) and amounts[key] < before.get(key, ZERO)]
@@ -174,7 +183,11 @@ class Projects:
                 version = {"resourceVersion": quota["metadata"]["resourceVersion"]}
                 cleared = {"metadata": version, "status": {"used": dict.fromkeys(lowered)}}
                 quota = self._api.patch(f"{path}/{QUOTA_NAME}/status", cleared)
-            metadata = quota["metadata"] | {"labels": labels_of(quota) | {names.PROJECT_LABEL: project}}
+            annotations = {key: text for key, text in annotations_of(quota).items() if key != names.MODE_ANNOTATION}
+            if warns:
+                annotations[names.MODE_ANNOTATION] = names.WARN
+            labels = labels_of(quota) | {names.PROJECT_LABEL: project}
+            metadata = quota["metadata"] | {"labels": labels, "annotations": annotations}
             self._api.save(path, {"metadata": metadata, "spec": {"hard": amount_texts(amounts)}})
         except ApiError as error:
             if error.status != 422:

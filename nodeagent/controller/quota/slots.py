@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nodeagent.base import names
-from nodeagent.base.keys import VOLUMES_PREFIX, volume_keys
-from nodeagent.base.objects import Json, dig, name_of
+from nodeagent.base.keys import volume_keys
+from nodeagent.base.objects import Json, name_of
 from nodeagent.base.quantities import quantity
 from nodeagent.base.values import value
 from nodeagent.controller.quota.scopes import ATTRIBUTES_CLASS, Scope, pod_scopes, scopes_of
+from nodeagent.fleet.quotas import hard_of, only_warns, slot_keys
 from nodeagent.fleet.storage import PodVolume, Storage, Volume, pod_volumes
 
-SLOT_PREFIX = names.QUOTA_PREFIX + VOLUMES_PREFIX
 ANY_DRIVER = "*"  # Of a claim that may yet turn out to be any driver's.
 NO_PROVISIONER = "kubernetes.io/no-provisioner"
 
@@ -34,18 +34,6 @@ def read_use(pod: Json) -> PodUse | None:
     return PodUse(pod["metadata"]["uid"], name_of(pod), pod_scopes(pod), volumes) if volumes else None
 
 
-def hard_of(quota: Json | None) -> dict[str, str]:
-    return dig(quota, "spec", "hard") or {}
-
-
-def used_of(quota: Json | None) -> dict[str, str]:
-    return dig(quota, "status", "used") or {}
-
-
-def slot_keys(quota: Json | None) -> list[str]:
-    return sorted(key for key in hard_of(quota) if key.startswith(SLOT_PREFIX))
-
-
 class SlotQuota(NamedTuple):
     """One slot key of one ResourceQuota."""
 
@@ -53,11 +41,12 @@ class SlotQuota(NamedTuple):
     key: str
     hard: int
     scopes: tuple[Scope, ...]
+    only_warns: bool = False
 
 
 def slot_quotas_in(quotas: Iterable[Json]) -> list[SlotQuota]:
     return [
-        SlotQuota(name_of(quota), key, int(quantity(hard_of(quota)[key])), tuple(scopes_of(quota)))
+        SlotQuota(name_of(quota), key, int(quantity(hard_of(quota)[key])), tuple(scopes_of(quota)), only_warns(quota))
         for quota in sorted(quotas, key=name_of)
         for key in slot_keys(quota)
     ]

@@ -1,10 +1,12 @@
 """The pure decision: which of a batch of pods fit in a namespace's slot quotas."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from nodeagent.base.text import some_of
 from nodeagent.controller.quota.slots import PodUse, SlotCounter, SlotQuota
+from nodeagent.fleet.pods import Owner
 from nodeagent.fleet.storage import Volume
 
 NAMES_SHOWN = 5
@@ -13,13 +15,21 @@ NAMES_SHOWN = 5
 class Applicant(NamedTuple):
     pod: PodUse
     dry_run: bool
+    owner: Owner | None = None  # Given only where this may be that owner's retry.
+
+
+class Verdict(NamedTuple):
+    refusal: str | None = None
+    warnings: Mapping[str, str] = MappingProxyType({})  # By the name of a quota that only warns.
 
 
 def judge(
-    counter: SlotCounter, live: Iterable[PodUse], pending: Iterable[PodUse], applicants: Sequence[Applicant]
-) -> tuple[list[str | None], list[PodUse]]:
-    """Each applicant's refusal, if any, and the pods to reserve for."""
-    in_use = counter.charges(live)
+    counter: SlotCounter,
+    in_use: Mapping[SlotQuota, set[Volume]],
+    pending: Iterable[PodUse],
+    applicants: Sequence[Applicant],
+) -> tuple[list[Verdict], list[Applicant]]:
+    """Each applicant's verdict, and those to reserve for."""
     used = {quota: set(in_use[quota]) for quota in counter.quotas}
     reserving: dict[SlotQuota, list[str]] = {quota: [] for quota in counter.quotas}
 
@@ -31,26 +41,30 @@ def judge(
 
     for pod in pending:
         hold(pod)
-    refusals, admitted = [], []
-    for pod, dry_run in applicants:
-        charges = counter.charges([pod])
+    verdicts, admitted = [], []
+    for applicant in applicants:
+        charges = counter.charges([applicant.pod])
         requested = {quota: volumes - used[quota] for quota, volumes in charges.items()}
         exceeded = [quota for quota, new in requested.items() if new and len(used[quota]) + len(new) > quota.hard]
-        refusals.append(_refusal(exceeded, requested, used, reserving) if exceeded else None)
+        texts = {quota.name: _excess(quota.name, exceeded, requested, used, reserving) for quota in exceeded}
+        if refusing := [quota.name for quota in exceeded if not quota.only_warns]:
+            verdicts.append(Verdict(refusal=texts[min(refusing)]))
+            continue
+        verdicts.append(Verdict(warnings=texts))
         # Also a pod that adds no volume: those it shares them with may end before it is seen.
-        if charges and not exceeded and not dry_run:
-            hold(pod)
-            admitted.append(pod)
-    return refusals, admitted
+        if charges and not applicant.dry_run:
+            hold(applicant.pod)
+            admitted.append(applicant)
+    return verdicts, admitted
 
 
-def _refusal(
+def _excess(
+    name: str,
     exceeded: Sequence[SlotQuota],
     requested: dict[SlotQuota, set[Volume]],
     used: dict[SlotQuota, set[Volume]],
     reserving: dict[SlotQuota, list[str]],
 ) -> str:
-    name = min(quota.name for quota in exceeded)
     quotas = sorted(quota for quota in exceeded if quota.name == name)
     amounts = {
         "requested": [len(requested[quota]) for quota in quotas],

@@ -13,6 +13,7 @@ PARTS = {
     "scale": scale.many_nodes,
     "large-pods": scale.large_pods,
     "quota": quota.lone_create,
+    "controller-memory": quota.memory,
 }
 
 if unknown := set(sys.argv[1:]) - PARTS.keys():

@@ -24,7 +24,7 @@ COMMANDS = {"status": ["status"], "audit": ["audit"], "fit": ["fit", "--drain", 
 MOST_MIB, LEAST_LEAD = 250, 8
 
 
-def _copies_of(model, first, last, variables=0):
+def copies_of(model, first, last, variables=0):
     """Nodes like the model, in three zones and ten pools, each with its pods, claims, volumes and attachments."""
     node, csinode = model.read(), model.csinode()
     env = [{"name": f"SETTING_{number}", "value": f"value-{number:016}"} for number in range(variables)]
@@ -86,7 +86,7 @@ def _beside_kubectl(lab, size, has_target=False):
 
 
 @contextlib.contextmanager
-def _lab_and_model():
+def lab_and_model():
     with plane_with_chart(MUTABLE) as plane, Lab(plane) as lab:
         plane.processes["kube-scheduler"].kill()
         model = lab.ec2_node(interfaces=2)
@@ -96,12 +96,12 @@ def _lab_and_model():
 
 
 def many_nodes():
-    with _lab_and_model() as (lab, model):
-        create_all(lab.api, _copies_of(model, 0, 10))
+    with lab_and_model() as (lab, model):
+        create_all(lab.api, copies_of(model, 0, 10))
         few = _agent_traffic(lab)
-        create_all(lab.api, _copies_of(model, 10, 500))
+        create_all(lab.api, copies_of(model, 10, 500))
         small = _beside_kubectl(lab, "500 nodes")
-        create_all(lab.api, _copies_of(model, 500, 5000))
+        create_all(lab.api, copies_of(model, 500, 5000))
         large = _beside_kubectl(lab, "5,000 nodes", has_target=True)
         for name in COMMANDS:
             growth = large[name] / small[name]
@@ -112,7 +112,7 @@ def many_nodes():
 
 
 def large_pods():
-    with _lab_and_model() as (lab, model):
-        create_all(lab.api, _copies_of(model, 0, 1000, variables=62))
+    with lab_and_model() as (lab, model):
+        create_all(lab.api, copies_of(model, 0, 1000, variables=62))
         size = len(lab.plane.kubectl("get", "--raw=/api/v1/namespaces/default/pods/copy-0-0").stdout)
         _beside_kubectl(lab, f"1,000 nodes, with pods of {size / 1000:.1f} KB")

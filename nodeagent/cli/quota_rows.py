@@ -1,0 +1,50 @@
+"""Slot quotas, as `quota` lists them."""
+
+from collections.abc import Sequence
+
+from nodeagent.base import names
+from nodeagent.base.objects import Json, key_of, name_of, namespace_of
+from nodeagent.base.values import to_json
+from nodeagent.cli.text import coloured, echo_paragraph, echo_table
+from nodeagent.fleet.problem import Problem
+from nodeagent.fleet.quotas import hard_of, only_warns, slip_in, slot_keys, used_of
+from nodeagent.kube.api import Api
+from nodeagent.kube.controller import why_controller_is_down
+
+
+def short(key: str) -> str:
+    return key.removeprefix(names.QUOTA_PREFIX)
+
+
+def slot_quota_rows(
+    api: Api, own_namespace: str, quotas: Sequence[Json], has_projects: bool = False
+) -> tuple[list[Json], list[Json]]:
+    """The rows, and the problems. With the controller down, `used` is old, and so is left out."""
+    needs_controller = has_projects or any(map(slot_keys, quotas))
+    cause = why_controller_is_down(api, own_namespace) if needs_controller else None
+    problems = [Problem("ControllerDown", "controller", cause)] if cause else []
+    rows: list[Json] = []
+    for quota in quotas:
+        slips = filter(None, map(slip_in, hard_of(quota)))
+        problems += (Problem("QuotaKeyMisspelt", f"resourcequota/{key_of(quota)}", slip) for slip in slips)
+        place = {"namespace": namespace_of(quota), "name": name_of(quota)}
+        mode, used = names.WARN if only_warns(quota) else "enforce", {} if cause else used_of(quota)
+        rows += (
+            place | {"key": key, "hard": hard_of(quota)[key], "used": used.get(key), "mode": mode}
+            for key in slot_keys(quota)
+        )
+    return rows, list(map(to_json, problems))
+
+
+def show_problems(problems: Sequence[Json]) -> None:
+    for problem in problems:
+        echo_paragraph(f"{problem['kind']}: {problem['subject']}: {problem['message']}", colour="red")
+
+
+def show_slot_quotas(rows: Sequence[Json]) -> None:
+    def cells(row: Json) -> list[object]:
+        hard = f"{row['hard']} (warn)" if row["mode"] == names.WARN else row["hard"]
+        return [row["namespace"], row["name"], short(row["key"]), hard, row["used"] or coloured("not enforced", "red")]
+
+    if rows:
+        echo_table(["NAMESPACE", "QUOTA", "RESOURCE", "HARD", "USED"], map(cells, rows))

@@ -1,0 +1,61 @@
+"""What a namespace would be granted in a project, beside what it uses now."""
+
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import NamedTuple
+
+from nodeagent.base.objects import Json, dig
+from nodeagent.controller.quota.budget import ZERO, Amounts, Member, Terms, read_amounts, share
+from nodeagent.controller.quota.project_status import members_of
+from nodeagent.controller.quota.slots import PodUse, SlotCounter, SlotQuota
+from nodeagent.fleet.quotas import SLOT_PREFIX
+from nodeagent.fleet.storage import Storage
+
+POD_KEYS = {"pods", "cpu", "memory", "requests.cpu", "requests.memory", "limits.cpu", "limits.memory"}
+CLAIM_KEYS = {"persistentvolumeclaims", "requests.storage"}
+
+
+class Prospect(NamedTuple):
+    key: str
+    asked: Decimal
+    granted: Decimal
+    used: Decimal | None  # None for a key whose use only Kubernetes can count.
+
+    @property
+    def falls_short(self) -> bool:
+        return self.used is not None and self.used > self.granted
+
+
+def prospects(project: Json, terms: Terms, namespace: str, asks: Amounts, used: Amounts) -> list[Prospect]:
+    """The others stand as the project's status has them. A newcomer comes last."""
+    members = {}
+    for name, entry in members_of(project).items():
+        granted, in_use = read_amounts(entry.granted), read_amounts(entry.used)
+        occupied = {key: max(granted.get(key, ZERO), in_use.get(key, ZERO)) for key in terms.budget}
+        members[name] = Member(read_amounts(entry.asked), granted, occupied)
+    wants = terms.wants(asks)
+    members[namespace] = members.get(namespace, Member({}, {}, {}))._replace(wants=wants)
+    grant = dict(zip(members, share(terms, list(members.values())), strict=True))[namespace]
+    return [Prospect(key, wants[key], grant.amounts[key], used.get(key)) for key in sorted(wants)]
+
+
+def slots_in_use(keys: Iterable[str], pods: Iterable[PodUse], storage: Storage, default_class: str | None) -> Amounts:
+    quotas = [SlotQuota("", key, 0, ()) for key in keys if key.startswith(SLOT_PREFIX)]
+    charges = SlotCounter(quotas, storage, default_class).charges(pods)
+    return {quota.key: Decimal(len(charges[quota])) for quota in quotas}
+
+
+def use_of_pods(pods: Sequence[Json]) -> Amounts:
+    """An estimate, of their containers alone. Kubernetes counts these only once a quota has the key."""
+    used = dict.fromkeys(POD_KEYS, ZERO) | {"pods": Decimal(len(pods))}
+    for container in (container for pod in pods for container in pod["spec"]["containers"]):
+        for side in ("requests", "limits"):
+            amounts = read_amounts(dig(container, "resources", side))
+            for resource in ("cpu", "memory"):
+                used[f"{side}.{resource}"] += amounts.get(resource, ZERO)
+    return used | {"cpu": used["requests.cpu"], "memory": used["requests.memory"]}
+
+
+def use_of_claims(claims: Sequence[Json]) -> Amounts:
+    sizes = (read_amounts(dig(claim, "spec", "resources", "requests")).get("storage", ZERO) for claim in claims)
+    return {"persistentvolumeclaims": Decimal(len(claims)), "requests.storage": sum(sizes, ZERO)}

@@ -1,0 +1,44 @@
+"""The slot keys of a ResourceQuota or a ProjectQuota."""
+
+from nodeagent.base import names
+from nodeagent.base.dns import is_dns_name
+from nodeagent.base.keys import IN_TREE_SUFFIXES, VOLUMES_PREFIX, volume_keys
+from nodeagent.base.objects import Json, annotations_of, dig
+
+SLOT_PREFIX = names.QUOTA_PREFIX + VOLUMES_PREFIX
+
+
+def hard_of(quota: Json | None) -> dict[str, str]:
+    return dig(quota, "spec", "hard") or {}
+
+
+def used_of(quota: Json | None) -> dict[str, str]:
+    return dig(quota, "status", "used") or {}
+
+
+def slot_keys(quota: Json | None) -> list[str]:
+    return sorted(key for key in hard_of(quota) if key.startswith(SLOT_PREFIX))
+
+
+def mode_of(quota: Json | None) -> str:
+    return annotations_of(quota).get(names.MODE_ANNOTATION, "").strip().lower()
+
+
+def only_warns(quota: Json | None) -> bool:
+    return mode_of(quota) == names.WARN
+
+
+def slip_in(key: str) -> str | None:
+    """What is wrong with a key that was meant for slots, and is not one of ours."""
+    if key.startswith(SLOT_PREFIX):
+        return None
+    if VOLUMES_PREFIX in key:
+        return f"{key} limits nothing; write {SLOT_PREFIX}{key.partition(VOLUMES_PREFIX)[2]}"
+    if not key.startswith(names.QUOTA_PREFIX):
+        return None
+    rest = key.removeprefix(names.QUOTA_PREFIX)
+    driver = rest.rpartition("csi-")[2] if "-csi-" in f"-{rest}" else rest
+    if rest in IN_TREE_SUFFIXES.values():
+        return f"{key} limits nothing; write {SLOT_PREFIX}{rest}"
+    meant = volume_keys(driver)[0] if "." in driver and is_dns_name(driver) else f"{VOLUMES_PREFIX}csi-DRIVER"
+    return f"{key} limits nothing; write {names.QUOTA_PREFIX}{meant}"

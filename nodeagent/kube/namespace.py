@@ -1,0 +1,47 @@
+"""One namespace's pods and claims, also for a tenant who may read nothing else."""
+
+from dataclasses import dataclass
+
+from nodeagent.base.objects import Json, annotations_of, key_of, name_of
+from nodeagent.fleet.storage import (
+    PersistentVolume,
+    Storage,
+    StorageClass,
+    Volume,
+    default_class_among,
+    is_live,
+    read_claim,
+    read_class,
+    read_volume,
+)
+from nodeagent.kube.api import PERSISTENT_VOLUMES, STORAGE_CLASSES, Api, in_namespace, noting_refusal
+
+PROVISIONER = "volume.kubernetes.io/storage-provisioner"
+
+
+@dataclass(frozen=True)
+class NamespaceContents:
+    pods: list[Json]  # The live ones.
+    claims: list[Json]
+    storage: Storage
+    default_class: str | None
+    knows_volumes: bool  # If not, a claim's driver is known only where it was provisioned.
+
+
+def read_namespace(api: Api, name: str) -> NamespaceContents:
+    pods = list(filter(is_live, api.items(in_namespace(name, "pods"))))
+    claims = list(api.items(in_namespace(name, "persistentvolumeclaims")))
+    volumes: dict[str, PersistentVolume] = {}
+    classes: dict[str, StorageClass] = {}
+    for item in claims:
+        claim = read_claim(item)
+        if driver := annotations_of(item).get(PROVISIONER):
+            volumes[claim.volume_name] = PersistentVolume(Volume(driver, claim.volume_name), False, None, name)
+            classes[claim.storage_class or ""] = StorageClass(driver, False, "")
+    unread: dict[str, str] = {}
+    with noting_refusal("volumes", unread):
+        volumes = {name_of(item): read_volume(item) for item in api.recent_items(PERSISTENT_VOLUMES)}
+    with noting_refusal("classes", unread):
+        classes = {name_of(item): read_class(item) for item in api.items(STORAGE_CLASSES)}
+    storage = Storage({key_of(item): read_claim(item) for item in claims}.get, volumes.get, classes.get)
+    return NamespaceContents(pods, claims, storage, default_class_among(classes), knows_volumes=not unread)

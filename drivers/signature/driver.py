@@ -19,7 +19,7 @@ EVERY_DISK_NOTE = (
 
 class SignatureDriver:
     def __init__(self) -> None:
-        self._built_in = {name: parse_signature(text) for name, text in _files_in(BUILT_IN)}
+        self._built_in = {Path(name).stem: parse_signature(text) for name, text in _files_in(BUILT_IN)}
         self._parsed: dict[tuple[str, bytes], Signature | Failure] = {}
 
     def inspect(self, node: NodeView) -> Iterable[Reading]:
@@ -28,7 +28,7 @@ class SignatureDriver:
         # A broken file's last good finding stays in force, and nothing else may speak in its place.
         spoken_for = {finding.driver for finding in node.previous if isinstance(added.get(finding.part), Failure)}
         dmi = functools.partial(sysfs.dmi, node.host_root)
-        for name, signature in (added | self._built_in | added).items():  # An admin's come first, and replace ours.
+        for name, signature in (added | self._built_in).items():
             if isinstance(signature, Failure) or signature.driver not in node.present_drivers - spoken_for:
                 continue
             if signature.recognises(dmi):

@@ -194,11 +194,13 @@ class Reporter:
         earlier = {finding.driver: finding for finding in (*heard_before, *self._recorded)}
         has_sockets = self._options.csi_sockets
         unanswered = self.inputs.unanswered_drivers(self._learner.ceilings if has_sockets else records)
-        standing_in = (
-            recorded_answer(driver, records[driver], earlier.get(driver), has_sockets)
-            for driver in sorted(unanswered & records.keys())
-        )
-        self._recorded = tuple(filter(None, standing_in))
+        standing_in = []
+        for driver in sorted(unanswered & records.keys()):
+            if records[driver].count is None and not has_sockets and driver in self._present & earlier.keys():
+                standing_in.append(followed(earlier[driver], records[driver]))  # Its plugin is restarting.
+            elif finding := recorded_answer(driver, records[driver], earlier.get(driver), has_sockets):
+                standing_in.append(finding)
+        self._recorded = tuple(standing_in)
 
 
 def _names_more_drivers(view: NodeView, earlier: NodeView) -> bool:

@@ -15,7 +15,7 @@ from nodeagent.cli.fleet import Scope, check_driver, read_fleet, selected_nodes
 from nodeagent.cli.problems import problems_json, show_problems
 from nodeagent.cli.text import WIDTH, echo_line, echo_paragraph, echo_table
 from nodeagent.fleet.audit import BLIND_SPOTS, Comparison, compare
-from nodeagent.fleet.autoscalers import Autoscaler
+from nodeagent.fleet.autoscalers import Autoscaler, startup_taint_for
 from nodeagent.fleet.problem import Problem
 from nodeagent.fleet.problems import find_problems
 from nodeagent.fleet.setup import TAKEN_UNASKED, Setup, setup_for
@@ -38,8 +38,8 @@ def audit(selector: str | None, driver: str | None, check: bool, output: str) ->
     findings = [each for each in find_problems(fleet, expect_agents=False) if scope.has(each.node, each.driver)]
     nodes = [usage for name, usage in fleet.nodes.items() if scope.has(name)]
     comparisons = [each for each in compare(fleet, nodes) if scope.has(None, each.driver)]
-    setup = setup_for(fleet, read_control_plane(api), findings)
     autoscalers, unread = find_autoscalers(api, fleet)
+    setup = setup_for(fleet, read_control_plane(api), findings, startup_taint_for(autoscalers))
 
     if output == "values":
         _show_values(setup, findings)
@@ -91,6 +91,8 @@ def _show_next_steps(setup: Setup, autoscalers: Sequence[Autoscaler]) -> None:
         echo_paragraph(autoscaler.believes, indent=2)
         for line in autoscaler.settings:
             echo_line(line, indent=4)
+    if autoscalers:
+        echo_paragraph("Only a running agent lifts that taint. Read docs/enforcement.md before nodes start with it.")
 
 
 def _show_values(setup: Setup, findings: Sequence[Problem]) -> None:

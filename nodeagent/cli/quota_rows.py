@@ -27,12 +27,11 @@ def slot_quota_rows(
     for quota in quotas:
         slips = filter(None, map(slip_in, hard_of(quota)))
         problems += (Problem("QuotaKeyMisspelt", f"resourcequota/{key_of(quota)}", slip) for slip in slips)
-        place = {"namespace": namespace_of(quota), "name": name_of(quota)}
-        mode, used = names.WARN if only_warns(quota) else "enforce", {} if cause else used_of(quota)
-        rows += (
-            place | {"key": key, "hard": hard_of(quota)[key], "used": used.get(key), "mode": mode}
-            for key in slot_keys(quota)
-        )
+        shared = {"namespace": namespace_of(quota), "name": name_of(quota)}
+        if only_warns(quota):
+            shared["mode"] = names.WARN
+        used = {} if cause else used_of(quota)
+        rows += (shared | {"key": key, "hard": hard_of(quota)[key], "used": used.get(key)} for key in slot_keys(quota))
     return rows, list(map(to_json, problems))
 
 
@@ -43,7 +42,7 @@ def show_problems(problems: Sequence[Json]) -> None:
 
 def show_slot_quotas(rows: Sequence[Json]) -> None:
     def cells(row: Json) -> list[object]:
-        hard = f"{row['hard']} (warn)" if row["mode"] == names.WARN else row["hard"]
+        hard = f"{row['hard']} (warn)" if "mode" in row else row["hard"]
         return [row["namespace"], row["name"], short(row["key"]), hard, row["used"] or coloured("not enforced", "red")]
 
     if rows:

@@ -1,7 +1,8 @@
 """What each autoscaler believes of a new node's slots, and what to set. This was read in their source, and not run."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, key_of
@@ -16,6 +17,7 @@ TAINT_FLAGS = (
     f"--status-taint={names.RESCUE_TAINT}",
 )
 PREFIXED_TAINT = "startup-taint.cluster-autoscaler.kubernetes.io/volume-limits"
+PREFIXED_SETTING = f"agent.startupTaint: {PREFIXED_TAINT}"
 _UNLIMITED = "takes a new node to have no limit, so it adds too few for pods with volumes, and catches up node by node."
 
 
@@ -58,7 +60,7 @@ def managed_cluster_autoscaler(found_in: str) -> Autoscaler:
         f"By default it {_UNLIMITED} Your provider runs it, so its flags are fixed, and it may copy our taints "
         "into its picture of a new node, which stops a group from growing. Give the start-up taint its prefix:"
     )
-    return Autoscaler(CLUSTER_AUTOSCALER, found_in, believes, (f"agent.startupTaint: {PREFIXED_TAINT}",))
+    return Autoscaler(CLUSTER_AUTOSCALER, found_in, believes, (PREFIXED_SETTING,))
 
 
 def karpenter(found_in: str) -> Autoscaler:
@@ -71,3 +73,16 @@ def karpenter(found_in: str) -> Autoscaler:
 def karpenter_of(nodes: Iterable[Node]) -> Autoscaler | None:
     """Where the provider runs it, as in EKS Auto Mode, only its nodes show."""
     return next((karpenter(f"node/{node.name}") for node in nodes if "karpenter.sh/nodepool" in node.labels), None)
+
+
+def startup_taint_for(autoscalers: Iterable[Autoscaler]) -> str:
+    return PREFIXED_TAINT if any(PREFIXED_SETTING in each.settings for each in autoscalers) else names.STARTUP_TAINT
+
+
+def on_one_taint(autoscalers: Sequence[Autoscaler]) -> list[Autoscaler]:
+    """The agent lifts only one key, so all must be told the same."""
+    key = startup_taint_for(autoscalers)
+    return [
+        replace(each, settings=tuple(line.replace(names.STARTUP_TAINT, key) for line in each.settings))
+        for each in autoscalers
+    ]

@@ -64,5 +64,8 @@ def _against_disk_types(
         return
     for disk_type, lower in machine.by_disk_type.items():
         if (driver, disk_type) in in_use and (limit is None or lower < limit):
-            message = f"claims use the disk type {disk_type}, of which {node.machine_type} holds only {lower}"
+            message = (
+                f"claims use the disk type {disk_type}, of which {node.machine_type} holds only {lower}. "
+                f"Where disks are also attached by hand, write `slots: {lower + 1}` in place of the rule's `limit`"
+            )
             yield node_problem(node, "LimitDependsOnDiskType", message, driver, f"limit: {lower}")

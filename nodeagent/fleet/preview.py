@@ -22,7 +22,7 @@ from nodeagent.rules.file import files_in
 from nodeagent.rules.refusals import well_known_drivers
 from nodeagent.rules.rule import settings_of
 
-USUAL_SLOTS = 26  # Of EC2's commonest types.
+USUAL_SLOTS = 15  # Of common machines on GCE, Azure and most smaller clouds.
 
 
 @value
@@ -85,6 +85,7 @@ def preview(proposals: Sequence[Proposal], namespace: str, fleet: Fleet, nodes: 
         warnings += (f"{rule_set.key}, rule {position} matches no node." for position, _ in idle)
     if unknown := sum(node.expects_agent and not node.has_report for node in fleet.snapshot.nodes.values()):
         notes.append(f"Left out: {plural(unknown, 'node')} with no report.")
+        warnings += (warning for warning in offline_warnings(proposals) if warning not in warnings)
     return Preview(changes, notes, warnings)
 
 

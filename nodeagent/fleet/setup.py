@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import yaml
 
+from nodeagent.base import names
 from nodeagent.base.objects import Json
 from nodeagent.fleet.problem import Problem
 from nodeagent.fleet.usage import Fleet
@@ -28,7 +29,7 @@ class Setup:
     values: Json  # For the chart.
 
 
-def setup_for(fleet: Fleet, plane: ControlPlane, problems: Sequence[Problem]) -> Setup:
+def setup_for(fleet: Fleet, plane: ControlPlane, problems: Sequence[Problem], startup_taint: str) -> Setup:
     # An API server with an immutable count drops the update period.
     has_update_period = any(spec.has_update_period for spec in fleet.snapshot.csidrivers.values())
     is_mutable = plane.version >= MUTABLE_BY_DEFAULT_FROM or has_update_period
@@ -37,6 +38,8 @@ def setup_for(fleet: Fleet, plane: ControlPlane, problems: Sequence[Problem]) ->
     agent: Json = {"allowSwap": not is_mutable, "waitForDrivers": _drivers_on_every_node(fleet)}
     if kubelet_dir := _kubelet_dir(fleet, plane):
         agent["kubeletDir"] = kubelet_dir
+    if startup_taint != names.STARTUP_TAINT:
+        agent["startupTaint"] = startup_taint
     values = {
         "agent": agent,
         "controller": {"enabled": needs_webhook},

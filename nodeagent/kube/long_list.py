@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 
 from nodeagent.base.objects import Json
 
-_OPENING, _CLOSING = '"items":[', "]}"
+_OPENING = '"items":['
 
 
 def items_in(chunks: Iterable[bytes]) -> Iterator[Json]:
-    """Of compact JSON that ends with its items, as the API server writes it. Raises ValueError if it breaks off."""
+    """What is not compact, as the API server writes it, is read whole. Raises ValueError if it breaks off."""
     decoder, text, has_begun = json.JSONDecoder(), "", False
     for chunk in codecs.iterdecode(chunks, "utf-8"):
         text += chunk
@@ -25,7 +25,4 @@ def items_in(chunks: Iterable[bytes]) -> Iterator[Json]:
                 break
             yield item
         text = text[position:]
-    if not has_begun:
-        yield from json.loads(text)["items"] or ()
-    elif text.rstrip() != _CLOSING:
-        raise ValueError("the list does not end")
+    yield from json.loads("{" + _OPENING + text if has_begun else text)["items"] or ()

@@ -9,6 +9,7 @@ from nodeagent.fleet.autoscalers import (
     autoscalers_in,
     karpenter_of,
     managed_cluster_autoscaler,
+    on_one_taint,
 )
 from nodeagent.fleet.setup import ControlPlane
 from nodeagent.fleet.usage import Fleet
@@ -39,4 +40,4 @@ def find_autoscalers(api: Api, fleet: Fleet) -> tuple[list[Autoscaler], dict[str
             autoscalers.append(managed_cluster_autoscaler(f"configmap/{key_of(status)}"))
     if KARPENTER not in known and (autoscaler := karpenter_of(fleet.snapshot.nodes.values())):
         autoscalers.append(autoscaler)
-    return autoscalers, unread
+    return on_one_taint(autoscalers), unread

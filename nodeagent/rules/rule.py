@@ -110,7 +110,7 @@ class Rule(Strict):
     source: Literal["lowest", "host", "csi"] | None = None
     reserve_interfaces: Annotated[int, Field(ge=1, le=MAX_COUNT)] | Literal["max"] | None = None
     capacity: Annotated[Bytes, BeforeValidator(_capacity)] | None = None
-    slots: Annotated[int, Field(ge=1, le=MAX_COUNT)] | None = None
+    slots: Annotated[int, Field(ge=2, le=MAX_COUNT)] | None = None  # The root disk takes the first.
 
     @field_validator("node_selector", "instance_types", "nodes", *SETTING_FIELDS, mode="before")
     @classmethod

@@ -141,7 +141,10 @@ def test_cluster_autoscaler_is_told_the_flags_that_it_lacks(lab, tag, arguments,
 def test_autoscalers_that_the_provider_runs_are_found_too(lab):
     lab.node({"karpenter.sh/nodepool": "default"})
     lab.create("v1", "ConfigMap", {"name": "cluster-autoscaler-status", "namespace": "kube-system"})
-    assert [each["name"] for each in audit(lab, lab.reader())["autoscalers"]] == ["Cluster Autoscaler", "Karpenter"]
+    answer = audit(lab, lab.reader())
+    key = answer["enforcement"]["values"]["agent"]["startupTaint"]
+    told = [(each["name"], key in each["settings"][0]) for each in answer["autoscalers"]]
+    assert told == [("Cluster Autoscaler", True), ("Karpenter", True)]
 
 
 @pytest.mark.parametrize(

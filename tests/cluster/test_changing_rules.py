@@ -58,6 +58,12 @@ def test_validate_warns_of_what_status_then_names(lab, rule, warning, problems, 
     assert status(lab)[:2] == (problems, warnings)
 
 
+def test_before_any_agent_reports_validate_still_knows_what_it_knows_offline(lab):
+    lab.node().set_entry(EBS, 26)
+    code, answer = validate(lab, {"driver": EBS, "reserve": 200})
+    assert (code, "reserves 200" in answer["warnings"][0]) == (1, True)
+
+
 def test_validate_needs_to_list_only_nodes_and_config_maps(lab):
     node = lab.ec2_node()
     node.list_volumes(EBS, attached=["vol-1", "vol-2"])
@@ -120,6 +126,9 @@ def test_without_sockets_the_kubelets_record_is_the_answer(lab):
     node.start_agent("--no-csi-sockets").wait_for_scans()
     assert (node.published(), node.count(), "problems" in node.report()) == (before, 24, False)
 
+    node.remove_entry("other.example")
+    wait_for(node.reason, "DriverNotRegistered")
+    assert node.published() == before
     plugins[0].answer = 20
     node.register_again(plugins[0])
     wait_for(node.count, 20)

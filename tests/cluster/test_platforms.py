@@ -139,6 +139,6 @@ def test_on_eks_auto_mode_the_limit_is_that_drivers(lab, sign):
         assert node.published() == {f"attachable-volumes-csi-{EBS_AUTO_MODE}": "23"}
     assert history.numbers == {None}
     if sign == "entry":
-        assert lab.workloads.offer(node, 25, EBS_AUTO_MODE) == 23
         assert node.reason() == "Enforced"
         lab.cli("status", "--check")
+        assert lab.workloads.offer(node, 25, EBS_AUTO_MODE) == 23

@@ -240,7 +240,7 @@ def test_validate_shows_which_limits_would_change_and_they_do(lab):
     assert changes("rules.yaml") == {db.name: (25, 30), web.name: (25, 26)}
     live = json.dumps(lab.set_overrides({"renamed.yaml": rules}))
     shown = lab.cli("validate", "-", "--against-cluster", input=live).stdout
-    assert "above the discovered 26" in shown
+    assert "above the discovered 26" in " ".join(shown.split())
     assert "The limits of 2 nodes would change" in shown
     for node in (db, web):
         node.run_once()

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from tests.lab import REPOSITORY
-from tests.lab.chart import CHART, render
+from tests.lab.chart import CHART, render, render_text
 from tests.lab.needs import need_program
 from tests.lab.process import run
 from tests.unit.helpers import assert_leads_somewhere
@@ -84,8 +84,10 @@ def test_every_alert_has_a_case_and_says_what_to_do():
 
 @pytest.mark.parametrize(("has_controller", "record"), [(False, "vector(0)"), (True, "vector(1)")])
 def test_the_chart_says_whether_a_controller_is_expected_and_where_the_docs_are(has_controller, record):
-    monitoring = {"prometheusRule": True, "docsUrl": "https://docs.example/vl/"}
+    monitoring = {"prometheusRule": True, "podMonitor": True, "docsUrl": "https://docs.example/vl/"}
     items = render({"monitoring": monitoring, "controller": {"enabled": has_controller}})
     (group,) = next(item for item in items if item["kind"] == "PrometheusRule")["spec"]["groups"]
     assert group["rules"][-1] == {"record": EXPECTED, "expr": record}
     assert group["rules"][1]["annotations"]["runbook_url"] == "https://docs.example/vl/capacity.md"
+    unscraped = render_text({"monitoring": {"prometheusRule": True}, "controller": {"enabled": True}})
+    assert "vector(" not in unscraped

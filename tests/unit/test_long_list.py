@@ -20,6 +20,7 @@ def chunks_of(items, size, **style):
 def test_the_items_are_the_same_wherever_it_is_cut(items, size):
     assert list(items_in(chunks_of(items, size))) == (items or [])
     assert list(items_in(chunks_of(items, size, indent=2))) == (items or [])
+    assert list(items_in(chunks_of(items, size, separators=(",", ":"), sort_keys=True))) == (items or [])
 
 
 def test_a_list_that_breaks_off_is_never_taken_for_a_shorter_one():

@@ -103,6 +103,11 @@ def test_a_signature_needs_both_its_dmi_and_its_csi_driver(host, platform):
     assert (inspect(host, "other.example"), len(inspect(host, platform.driver))) == ([], 1)
 
 
+def test_a_file_with_the_name_of_a_built_in_one_does_not_hide_it(host):
+    folder = host.write("signatures", {"hetzner.yaml": EXAMPLE})
+    assert [finding.slots for finding in inspect(host, platforms.Hetzner(host).driver, signatures=folder)] == [16]
+
+
 def test_an_admins_signature_comes_first_and_nothing_speaks_for_one_that_breaks(host):
     driver, name = SignatureDriver(), platforms.Hetzner(host).driver
     own = (BUILT_IN / "hetzner.yaml").read_text().replace("slots: 16", "slots: 9")

@@ -40,7 +40,10 @@ kind: PrometheusRule
 metadata: {{- include "vl.monitoringMetadata" (list $ dict) | nindent 2 }}
 {{- $docs := .Values.monitoring.docsUrl | default "docs" | trimSuffix "/" }}
 spec: {{- .Files.Get "files/alerts.yaml" | replace "runbook_url: docs" (print "runbook_url: " $docs) | nindent 2 }}
+    {{- /* Without the PodMonitor, nothing may scrape it. */}}
+    {{- if or .Values.monitoring.podMonitor (not (include "vl.hasController" .)) }}
     - {record: "volume_limits:controller_expected", expr: "vector({{ include "vl.hasController" . | empty | ternary 0 1 }})"}
+    {{- end }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 ---

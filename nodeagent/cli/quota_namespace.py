@@ -11,7 +11,7 @@ from nodeagent.cli import options
 from nodeagent.cli.quota_rows import short, show_problems, show_slot_quotas, slot_quota_rows
 from nodeagent.cli.text import echo_line, echo_paragraph, echo_table
 from nodeagent.controller.quota.budget import amount_text, read_asks, read_terms
-from nodeagent.controller.quota.joining import prospects, slots_in_use, use_of_claims, use_of_pods
+from nodeagent.controller.quota.joining import grants_for, prospects, slots_in_use, use_of_claims, use_of_pods
 from nodeagent.controller.quota.objects import read_published
 from nodeagent.controller.quota.slots import SlotCounter, read_use, slot_quotas_in
 from nodeagent.fleet.quotas import SLOT_PREFIX, hard_of, only_warns
@@ -73,7 +73,7 @@ def show_preview(api: Api, name: str, project_name: str, output: str) -> None:
             "used": None if each.used is None else amount_text(each.used),
             "belowUse": each.falls_short,
         }
-        for each in prospects(project, terms, name, asks, used)
+        for each in prospects(terms.wants(asks), grants_for(project, terms, {name: asks})[name], used)
     ]
     if output == "json":
         options.echo_json({"namespace": name, "project": name_of(project), "resources": resources})

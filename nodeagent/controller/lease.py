@@ -50,7 +50,8 @@ class Lease:
         while not is_last:
             is_last = self._stopping.is_set()
             try:
-                self._campaign("" if is_last else self._identity)
+                # A replica with a stale cache makes way, which also tells `status` where there is no other.
+                self._campaign(self._identity if self._is_ready() and not is_last else "")
             except ApiError as error:
                 log.log(logging.DEBUG if error.status == 409 else logging.WARNING, "Cannot hold the Lease: %s", error)
             self._stopping.wait(self._duration / RENEWALS_IN_A_LEASE)

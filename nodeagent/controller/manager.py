@@ -68,7 +68,7 @@ class Manager(Collector):
     def start(self) -> None:
         self._threads = [watch.thread for watch in self._watches] + [worker.thread for worker in self._workers]
         if self._cache:
-            self._lease = Lease(self.api, self.namespace, self._lease_duration, self._is_synced, self._resync)
+            self._lease = Lease(self.api, self.namespace, self._lease_duration, self._is_current, self._resync)
             self._threads.append(self._lease.thread)
         for thread in self._threads:
             thread.start()
@@ -104,8 +104,8 @@ class Manager(Collector):
     def _watches(self) -> list[Watch]:
         return self._cache.watches if self._cache else []
 
-    def _is_synced(self) -> bool:
-        return all(watch.synced for watch in self._watches)
+    def _is_current(self) -> bool:
+        return all(watch.synced and not watch.error for watch in self._watches)
 
     def _resync(self) -> None:
         for look_at_all in self._resyncs:

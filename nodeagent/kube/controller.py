@@ -26,9 +26,7 @@ def why_controller_is_down(api: Api, namespace: str) -> str | None:
         namespace = dig(ours, "clientConfig", "service", "namespace") or namespace
     with noting_refusal("the Lease", {}):
         if not _has_leader(api, f"{leases_in(namespace)}/{names.CONTROLLER_LEASE}"):
-            return (
-                "no replica of the controller is at work, so pods with volumes are refused unless the quota only warns"
-            )
+            return "no controller is at work, so pods with volumes are refused, or in the mode warn pass unchecked"
     return None
 
 

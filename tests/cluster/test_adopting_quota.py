@@ -7,11 +7,12 @@ import pytest
 from nodeagent.base import names
 from nodeagent.base.names import EBS, MODE_ANNOTATION, PROJECT_LABEL
 from nodeagent.base.objects import labels_of
-from nodeagent.kube.api import in_namespace
+from nodeagent.kube.api import STORAGE_CLASSES, Api, in_namespace
 from tests.lab.agent import token_for
 from tests.lab.chart import NAMESPACE, path_of
 from tests.lab.controller import NAME, Controller, Replica
 from tests.lab.golden import assert_golden
+from tests.lab.lab import refusal
 from tests.lab.proxy import Proxy
 from tests.lab.quota import EXCEEDED, SLOTS, Project, Team, create_all, unbound_claims
 from tests.lab.waiting import wait_for
@@ -97,6 +98,22 @@ def test_joining_below_use_is_previewed_and_warned_of_and_leaves_the_project_ove
     assert "uses 300m of requests.cpu and gets 100m" in first.kubectl("annotate", "namespace", first.namespace, ask)
 
 
+def test_a_project_that_is_made_over_its_members_warns_of_the_one_that_gets_nothing(quota_lab):
+    name, teams = quota_lab.unique("late"), [using(quota_lab, 10) for _ in range(2)]
+    for team in teams:
+        team.join(name)
+        team.wait_until_enforced()
+    spec = {"hard": {SLOTS: 20}, "namespaceDefault": {SLOTS: 12}}
+    project = {
+        "apiVersion": "volumelimits.io/v1alpha1",
+        "kind": "ProjectQuota",
+        "metadata": {"name": name},
+        "spec": spec,
+    }
+    warnings = wait_for(lambda: teams[0].kubectl("create", "--dry-run=server", "-f-", input=json.dumps(project)))
+    assert [f"{team.namespace} uses 10" in warnings for team in teams] == [False, True]
+
+
 def test_a_slot_quota_below_use_earns_a_warning(quota_lab):
     team = using(quota_lab, 3)
     team.set_quota({SLOTS: 5})
@@ -169,14 +186,23 @@ def test_a_replica_whose_watches_fail_is_unready_and_admits_nothing(own_lab):
     controller = Controller(lab, {"quota": {"enabled": True}})
     with Proxy([lab.plane.port]) as proxy:
         config = lab.plane.write_kubeconfig(lab.folder / "proxied", token_for(lab.api, NAME), proxy.port)
-        replica = Replica(lab.folder, [f"--kubeconfig={config}", "--quota"])
+        replica = Replica(lab.folder, [f"--kubeconfig={config}", "--quota", "--lease-duration=3"])
         lab.cleanup.callback(replica.kill)
         controller.balancer.ports = [replica.port]
         wait_for(replica.is_ready)
         team = Team(lab)
         team.create_quota({SLOTS: 5})
         wait_for(team.used, "0")
-    wait_for(replica.is_ready, False)
-    assert "cannot watch" in replica.request("GET", "/readyz").data.decode()
-    assert replica.status_of("/healthz") == 200
-    assert "failed calling webhook" in team.refusal(["data"])
+
+        role = f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{NAME}"
+        rules = lab.api.get(role)["rules"]
+        lab.api.patch(role, {"rules": [rule for rule in rules if "storageclasses" not in rule["resources"]]})
+        wait_for(lambda: refusal(Api(str(config)).get, STORAGE_CLASSES))
+        proxy.hang_up()
+        wait_for(replica.is_ready, False)
+        assert (replica.status_of("/healthz"), "failed calling webhook" in team.refusal(["data"])) == (200, True)
+        wait_for(lambda: "ControllerDown" in lab.cli("quota").stdout)
+
+        lab.api.patch(role, {"rules": rules})
+        wait_for(lambda: (replica.is_ready(), replica.metric("controller_leader")), (True, 1))
+        assert team.refusal(["data"]) is None

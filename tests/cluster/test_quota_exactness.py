@@ -1,5 +1,6 @@
 """Slot quota beside odd clocks, the released commit, and workloads that retry."""
 
+import psutil
 import pytest
 
 from nodeagent.controller.quota.ledger import LedgerStore
@@ -37,7 +38,8 @@ def test_exactly_20_of_200_pods_get_in_whatever_the_other_replica(quota_lab, ske
         add_webhook(quota_lab, team, delay=1)
         refusals = create_all(team, unbound_claims(team, 200), gap=0.02)
         assert ([text for text in refusals if EXCEEDED not in text], len(team.pods())) == ([], 20)
-    assert controller.replicas[0].metric("admissions_total", webhook="slots", result="refused") > 0
+    for replica in controller.replicas:  # The balancer hands each connection of the API server to the next one.
+        assert sum(each.laddr.port == replica.port for each in psutil.Process(replica.popen.pid).net_connections()) > 1
 
 
 def ephemeral(lab):
@@ -56,7 +58,9 @@ def workload(team, kind, pods):
     )
     if kind == "Job":
         template["spec"]["restartPolicy"] = "Never"
-        return team.lab.create("batch/v1", kind, metadata, spec={"parallelism": pods, "template": template})
+        return team.lab.create(
+            "batch/v1", kind, metadata, spec={"parallelism": 10, "completions": pods, "template": template}
+        )
     selector = {"matchLabels": {"app": "a"}}
     return team.lab.create(
         "apps/v1", kind, metadata, spec={"replicas": pods, "selector": selector, "template": template}

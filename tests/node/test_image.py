@@ -113,9 +113,8 @@ def test_the_agents_pod_reaches_no_staged_volume_and_writes_nothing_under_sys(fu
     places = f"$(cut -d' ' -f2 /proc/mounts | grep -E '^/(host|sys)') /host{staging}/csi"
     written = in_agent(lab, f"for place in {places}; do mkdir -p $place/new && echo $place; done")
     assert written == f"/host{KUBELET_DIR}/plugins/elsewhere"
-    assert in_agent(lab, "grep -E ' /(host/)?sys[^ ]* [^ ]+ rw' /proc/mounts; ls /host/sys /host/proc").split() == [
-        *("/host/sys:", "block", "bus", "class", "devices")
-    ]
+    assert in_agent(lab, "grep -E ' /host/sys[^ ]* [^ ]+ rw' /proc/mounts") == ""
+    assert in_agent(lab, "echo $(ls /host) / $(ls /host/sys)") == "run sys var / block bus class devices"
     assert in_agent(lab, "cat /host/sys/block/*/stat | wc -l") != "0"
     assert (node.limit(), "problems" in node.report()) == (25, False)
 

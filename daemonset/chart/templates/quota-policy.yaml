@@ -32,7 +32,7 @@ spec:
       variables.wanted.all(key,
         key in variables.enforced && !quantity(variables.enforced[key]).isGreaterThan(quantity(variables.wanted[key])) &&
         (!key.startsWith('volumelimits.io/attachable-volumes-') || variables.onlyWarns ||
-          (key in params.?status.?used.orValue({}) && 'volumelimits.io/slot-quota' in namespaceObject.metadata.labels)) &&
+          (key in params.?status.?used.orValue({}) && namespaceObject.metadata.labels[?'volumelimits.io/slot-quota'].orValue('warn') != 'warn')) &&
         (!key.matches('[.]volumeattributesclass[.]storage[.]k8s[.]io/(persistentvolumeclaims|requests[.]storage)$') ||
           request.resource.resource == 'pods' || key in params.?status.?used.orValue({})))
 ---

@@ -1,6 +1,7 @@
 """The webhook that catches slips in quotas, projects and their annotations. It fails open."""
 
 import asyncio
+import contextlib
 import difflib
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
@@ -11,8 +12,8 @@ from nodeagent.base.text import brief
 from nodeagent.controller.admission import Request, Response
 from nodeagent.controller.cache import LIVE_PODS
 from nodeagent.controller.quota.budget import ASKS, ZERO, Terms, amount_text, read_asks, read_terms
-from nodeagent.controller.quota.joining import POD_KEYS, prospects, slots_in_use, use_of_pods
-from nodeagent.controller.quota.objects import QuotaObjects, project_of
+from nodeagent.controller.quota.joining import POD_KEYS, grants_for, prospects, slots_in_use, use_of_pods
+from nodeagent.controller.quota.objects import QuotaObjects, age_of, project_of
 from nodeagent.controller.quota.scopes import priority_classes_of
 from nodeagent.controller.quota.slots import PodUse, slot_quotas_in
 from nodeagent.controller.quota.validity import Validity
@@ -78,23 +79,30 @@ class Checks:
             if project is None:
                 warnings.append(f"there is no ProjectQuota named {name}, so it sets no limits")
             elif request.old_object:  # A new namespace uses nothing.
-                warnings += self._grant_warnings(project, request.object or {})
+                warnings += self._grant_warnings(project, request.object)
         return Response(warnings=warnings)
 
-    def _grant_warnings(self, project: Json, namespace: Json, with_pods: bool = True) -> Iterator[str]:
-        objects, name = self._objects, name_of(namespace)
+    def _grant_warnings(self, project: Json, changing: Json | None = None) -> Iterator[str]:
+        """For the namespace that is changing, or else for every member. Only for one is there time to list its pods."""
+        objects, asks = self._objects, {}
         try:
-            terms, asks = read_terms(project, objects.published), read_asks(namespace)
+            terms = read_terms(project, objects.published)
         except ValueError:  # An Event tells of that.
             return
-        keys = terms.wants(asks).keys()
-        used = slots_in_use(keys, self._pods_in(name), objects.storage, objects.default_class)
-        if with_pods and keys & POD_KEYS:
-            used |= use_of_pods(list(self._api.items(in_namespace(name, "pods"), **LIVE_PODS)))
-        for each in prospects(project, terms, name, asks, used):
-            if each.falls_short:
-                warns = only_warns(project) and each.key.startswith(SLOT_PREFIX)
-                yield _below_use(name, each.key, each.granted, each.used or ZERO, warns)
+        members = sorted(objects.members.get(name_of(project)), key=age_of)
+        for namespace in [*members, changing] if changing else members:
+            with contextlib.suppress(ValueError):
+                asks[name_of(namespace)] = read_asks(namespace)
+        grants = grants_for(project, terms, asks)
+        for name in sorted(asks.keys() & {name_of(changing)} if changing else asks):
+            wants = terms.wants(asks[name])
+            used = slots_in_use(wants, self._pods_in(name), objects.storage, objects.default_class)
+            if changing and wants.keys() & POD_KEYS:
+                used |= use_of_pods(list(self._api.items(in_namespace(name, "pods"), **LIVE_PODS)))
+            for each in prospects(wants, grants[name], used):
+                if each.falls_short:
+                    warns = only_warns(project) and each.key.startswith(SLOT_PREFIX)
+                    yield _below_use(name, each.key, each.granted, each.used or ZERO, warns)
 
     def _project(self, request: Request) -> Response:
         project = request.object or {}
@@ -103,9 +111,7 @@ class Checks:
         except ValueError as error:
             return Response(brief(str(error)))
         warnings = [*_mode_warnings(project), *_idle_fields(project, terms), *self._key_warnings(terms.budget)]
-        for member in self._objects.members.get(name_of(project)):
-            warnings += self._grant_warnings(project, member, with_pods=False)  # Listing them all would take too long.
-        return Response(warnings=warnings)
+        return Response(warnings=[*warnings, *self._grant_warnings(project)])
 
     def _key_warnings(self, keys: Iterable[str]) -> Iterator[str]:
         published = [key for key, slots in self._objects.published.items() if slots]

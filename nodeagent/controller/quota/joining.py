@@ -1,6 +1,6 @@
 """What a namespace would be granted in a project, beside what it uses now."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -26,17 +26,21 @@ class Prospect(NamedTuple):
         return self.used is not None and self.used > self.granted
 
 
-def prospects(project: Json, terms: Terms, namespace: str, asks: Amounts, used: Amounts) -> list[Prospect]:
-    """The others stand as the project's status has them. A newcomer comes last."""
-    members = {}
+def grants_for(project: Json, terms: Terms, asks: Mapping[str, Amounts]) -> dict[str, Amounts]:
+    """By namespace. Those without asks here stand as in the project's status, and newcomers come last."""
+    members, budgeted = {}, dig(project, "status", "budget") or {}
     for name, entry in members_of(project).items():
-        granted, in_use = read_amounts(entry.granted), read_amounts(entry.used)
+        granted = {key: amount for key, amount in read_amounts(entry.granted).items() if key in budgeted}
+        in_use = read_amounts(entry.used)
         occupied = {key: max(granted.get(key, ZERO), in_use.get(key, ZERO)) for key in terms.budget}
         members[name] = Member(read_amounts(entry.asked), granted, occupied)
-    wants = terms.wants(asks)
-    members[namespace] = members.get(namespace, Member({}, {}, {}))._replace(wants=wants)
-    grant = dict(zip(members, share(terms, list(members.values())), strict=True))[namespace]
-    return [Prospect(key, wants[key], grant.amounts[key], used.get(key)) for key in sorted(wants)]
+    for name, own in asks.items():
+        members[name] = members.get(name, Member({}, {}, {}))._replace(wants=terms.wants(own))
+    return {name: grant.amounts for name, grant in zip(members, share(terms, list(members.values())), strict=True)}
+
+
+def prospects(wants: Amounts, granted: Amounts, used: Amounts) -> list[Prospect]:
+    return [Prospect(key, wants[key], granted[key], used.get(key)) for key in sorted(wants)]
 
 
 def slots_in_use(keys: Iterable[str], pods: Iterable[PodUse], storage: Storage, default_class: str | None) -> Amounts:

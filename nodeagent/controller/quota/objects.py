@@ -42,6 +42,10 @@ def project_of(item: Json | None) -> str | None:
     return labels_of(item).get(names.PROJECT_LABEL)
 
 
+def age_of(namespace: Json) -> tuple[str, int]:
+    return namespace["metadata"]["creationTimestamp"], version_of(namespace)
+
+
 def read_seen_pod(pod: Json) -> SeenPod | None:
     use = read_use(pod)
     return SeenPod(key_of(pod), version_of(pod), use) if use else None

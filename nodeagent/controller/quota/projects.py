@@ -16,7 +16,6 @@ from nodeagent.base.objects import (
     labels_of,
     name_of,
     namespace_of,
-    version_of,
 )
 from nodeagent.controller.notices import Notices
 from nodeagent.controller.quota import project_status
@@ -35,7 +34,7 @@ from nodeagent.controller.quota.budget import (
     share,
 )
 from nodeagent.controller.quota.companions import is_class_key
-from nodeagent.controller.quota.objects import QuotaObjects, project_of
+from nodeagent.controller.quota.objects import QuotaObjects, age_of, project_of
 from nodeagent.controller.quota.project_status import MemberStatus
 from nodeagent.controller.quota.validity import Validity
 from nodeagent.fleet.quotas import hard_of, only_warns, used_of
@@ -103,7 +102,7 @@ class Projects:
             raise failure
 
     def _cached_tenants(self, project: str) -> dict[str, Tenant]:
-        members = sorted(self._objects.members.get(project), key=_age)
+        members = sorted(self._objects.members.get(project), key=age_of)
         holders = filter(None, map(namespace_of, self._objects.quotas_of_project.get(project)))
         return {
             name: Tenant(name, self._objects.namespaces.get(name), self._objects.quotas.get(f"{name}/{QUOTA_NAME}"))
@@ -194,10 +193,6 @@ class Projects:
                 return error
             tenant.warn("QuotaInvalid", f"Project {project} cannot write its ResourceQuota: {error}")
         return None
-
-
-def _age(namespace: Json) -> tuple[str, int]:
-    return namespace["metadata"]["creationTimestamp"], version_of(namespace)
 
 
 def _explain(project: str, terms: Terms, tenant: Tenant, member: Member, grant: Grant) -> None:

@@ -57,6 +57,8 @@ def _beyond_need(api: Api, namespace: str, owner: Owner, attempts: list[Reservat
     if workload is None or workload["metadata"]["uid"] != owner.uid or not _is_settled(workload):
         return []
     wanted = workload["spec"][wants]
+    if completions := workload["spec"].get("completions"):
+        wanted = min(wanted, completions - (dig(workload, "status", "succeeded") or 0))
     if len(attempts) + asking + (dig(workload, "status", has) or 0) <= wanted:
         return []
     labels = dig(workload, "spec", "selector", "matchLabels") or {}

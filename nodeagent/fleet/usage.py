@@ -105,8 +105,10 @@ class Fleet:
         return decision.limit if count is None and decision and self.snapshot.scheduler_reads_keys else count
 
     def attachment_of(self, usage: NodeUsage, volume: Volume) -> Attachment | None:
-        by_name = attachment_name(volume.handle, volume.driver, usage.node.name)  # An inline volume's is known only so.
-        return usage.attachments.get(volume) or self.snapshot.attachments.get(by_name)
+        if attachment := usage.attachments.get(volume):
+            return attachment
+        # An inline volume's is known only by its name.
+        return self.snapshot.attachments.get(attachment_name(volume.handle, volume.driver, usage.node.name))
 
     def verdict(self, usage: NodeUsage, driver: str) -> Verdict | None:
         """The agent's own, unless the CSINode has moved since: the agent may be gone."""

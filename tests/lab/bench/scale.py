@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import statistics
 import subprocess
 import time
 from pathlib import Path
@@ -19,6 +20,7 @@ from tests.lab.waiting import wait_for
 from tests.lab.workloads import claim_object, pod_object, volume_object
 
 PODS_A_NODE = 10
+RUNS = 3
 KINDS = "nodes,csinodes,pods,persistentvolumeclaims,persistentvolumes,storageclasses,volumeattachments"
 COMMANDS = {"status": ["status"], "audit": ["audit"], "fit": ["fit", "--drain", "--selector=pool=0"]}
 MOST_MIB, LEAST_LEAD = 250, 8
@@ -78,9 +80,10 @@ def _beside_kubectl(lab, size, has_target=False):
     report(f"kubectl at {size}", f"{base:.1f} s, {base_peak:.0f} MiB")
     times = {}
     for name, arguments in COMMANDS.items():
-        times[name], peak = _cost(VOLUME_LIMITS, *arguments, config)
+        seconds, peaks = zip(*(_cost(VOLUME_LIMITS, *arguments, config) for _ in range(RUNS)), strict=True)
+        times[name], peak = statistics.median(seconds), max(peaks)
         is_met = base / times[name] >= LEAST_LEAD and peak <= MOST_MIB
-        figures = f"{times[name]:.1f} s, {base / times[name]:.1f}x faster, {peak:.0f} MiB"
+        figures = f"{times[name]:.1f} s ({min(seconds):.1f} to {max(seconds):.1f}), {base / times[name]:.1f}x faster, {peak:.0f} MiB"
         report(f"{name} at {size}", figures, is_met if has_target else None)
     return times
 

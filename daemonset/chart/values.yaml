@@ -71,7 +71,7 @@ controller:
   enabled: false
   replicas: 2
   resources:
-    requests: {cpu: 20m, memory: 128Mi}
+    requests: {cpu: 20m, memory: 288Mi}  # Enough for 20,000 pods with quota and rescue on.
   priorityClassName: system-cluster-critical
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: []

@@ -83,7 +83,8 @@ def _beside_kubectl(lab, size, has_target=False):
         seconds, peaks = zip(*(_cost(VOLUME_LIMITS, *arguments, config) for _ in range(RUNS)), strict=True)
         times[name], peak = statistics.median(seconds), max(peaks)
         is_met = base / times[name] >= LEAST_LEAD and peak <= MOST_MIB
-        figures = f"{times[name]:.1f} s ({min(seconds):.1f} to {max(seconds):.1f}), {base / times[name]:.1f}x faster, {peak:.0f} MiB"
+        spread = f"{min(seconds):.1f} to {max(seconds):.1f}"
+        figures = f"{times[name]:.1f} s ({spread}), {base / times[name]:.1f}x faster, {peak:.0f} MiB"
         report(f"{name} at {size}", figures, is_met if has_target else None)
     return times
 

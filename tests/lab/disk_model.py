@@ -4,7 +4,8 @@ The host trees and the drivers are the real ones. What is assumed of the timing:
 
 - A disk and its volume's listing, or the end of its VolumeAttachment, are at most LAG apart.
 - An attach ends within eight minutes, or is refused for good. A detach may be slow.
-- A restart forgets a detaching volume. Where its disk has no name to look it up by, that leaves within LAG.
+- A restart forgets a detaching volume. Where its disk has no name to look it up by, that leaves within LAG. Where it
+  has a whole handle, it leaves with its VolumeAttachment: after that, it is like a foreign disk that came meanwhile.
 """
 
 import contextlib
@@ -30,6 +31,7 @@ waits = st.sampled_from([0, 1, 10, LAG, GRACE + 10, 240])
 
 class Ec2:
     driver, boot_disks, has_names = EbsDriver, 1, True
+    has_whole_handles = True
     counts_within = LONGEST_OUTAGE + 30
 
     def __init__(self, host):
@@ -43,7 +45,7 @@ class Ec2:
 
 
 class Xen(Ec2):
-    has_names = False
+    has_names = has_whole_handles = False
     counts_within = 1800  # Each volume that comes within a disk's grace, and is slow to attach, hides it for a while.
 
     def __init__(self, host):
@@ -66,6 +68,7 @@ class Azure(Xen):
 
 class Gce:
     driver, boot_disks, has_names = GceDriver, 1, True
+    has_whole_handles = False
     counts_within = Ec2.counts_within + GRACE
 
     def __init__(self, host):
@@ -196,8 +199,8 @@ class Machine(RuleBasedStateMachine):
         self.now += down_for
         self._take_steps()
         for volume in self.volumes:
-            if volume.is_leaving and not volume.facts & {"attached", "in use"} and not self.cloud.has_names:
-                volume.steps = [(min(at, self.now + LAG), fact, holds) for at, fact, holds in volume.steps]
+            if volume.is_leaving and not volume.facts & {"attached", "in use"}:
+                self._hasten_forgotten(volume)
         self.agent, self.started = self.agent_class(GRACE, self.counted), self.now
         self.wait(0)
 
@@ -222,6 +225,15 @@ class Machine(RuleBasedStateMachine):
 
     def _staying(self):
         return [volume for volume in self.volumes if not volume.steps and not volume.is_leaving]
+
+    def _hasten_forgotten(self, volume):
+        if not self.cloud.has_names:
+            latest = self.now + LAG
+        elif self.cloud.has_whole_handles:
+            latest = next((at for at, fact, _ in volume.steps if fact == "attachment"), self.now)
+        else:
+            return
+        volume.steps = [(min(at, latest), fact, holds) for at, fact, holds in volume.steps]
 
     def _plan(self, volume, times, holds):
         volume.steps = [(self.now + delay, fact, holds) for fact, delay in times.items()]

@@ -7,6 +7,7 @@ from tests.lab.disk_model import GRACE, Ec2, Xen
 
 class WholeHandle:
     platform, boot_disks, has_names = platforms.Hetzner, 0, True
+    has_whole_handles = True
     driver, counts_within = SignatureDriver, Ec2.counts_within
 
     def __init__(self, host):
@@ -17,7 +18,7 @@ class WholeHandle:
 
 class HandleCutShort(WholeHandle):
     platform, boot_disks = platforms.CinderVirtio, 1
-    has_names = False  # Part of a handle does not find a VolumeAttachment.
+    has_names = has_whole_handles = False  # Part of a handle does not find a VolumeAttachment.
     counts_within = Ec2.counts_within + GRACE
 
 

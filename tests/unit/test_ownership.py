@@ -173,6 +173,26 @@ def test_a_disk_with_no_attachment_counts_only_if_a_later_scan_still_shows_it():
 
 
 @pytest.mark.parametrize(
+    ("attachment_ends", "expected"),
+    [
+        pytest.param(0, [1, 1, 1, 0], id="just like a foreign disk, so it counts until it leaves"),
+        pytest.param(30, [0, 0, 0, 0], id="found by its VolumeAttachment, so it has a grace to leave in"),
+    ],
+)
+def test_a_disk_that_outlives_its_attachment_across_a_restart(attachment_ends, expected):
+    ownership, disk = Ownership(120, remembered=[]), Device("disk", "sdb", handle="101")
+    seen = []
+    for now, disks in [(0, [disk]), (30, [disk]), (129, [disk]), (130, [])]:
+        ownership.see(disks, ListedHandles(), now)
+        attachment = AttachmentState.ATTACHED if now < attachment_ends else AttachmentState.ABSENT
+        for handle in ownership.lookups(now):
+            ownership.see_attachment(handle, attachment, now)
+        ownership.judge(now)
+        seen.append(len(ownership.foreign))
+    assert seen == expected
+
+
+@pytest.mark.parametrize(
     ("message", "state"),
     [
         ("rpc error: code = Internal desc = could not find enough disk luns", AttachmentState.REFUSED),

@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import click
 
-from nodeagent.base.names import AGENT_LABELS, CONTROLLER_LEASE, SLOT_QUOTA_LABEL, STARTUP_TAINT
+from nodeagent.base.names import AGENT_LABELS, SLOT_QUOTA_LABEL, STARTUP_TAINT
 from nodeagent.base.objects import Json, name_of
 from nodeagent.base.text import plural, printable
 from nodeagent.cli import options
 from nodeagent.controller.quota.prune import prune_quota
-from nodeagent.kube.api import CSI_NODES, NAMESPACES, NODES, Api, ApiError, in_namespace
-from nodeagent.kube.controller import leases_in
+from nodeagent.kube.api import CSI_NODES, NAMESPACES, NODES, Api, ApiError, in_namespace, selector_of
+from nodeagent.kube.controller import controller_lease
 from nodeagent.kube.prune import needs_pruning, prune_node
 
 NODES_AT_ONCE = 10  # Also the most that a swap back keeps tainted at one time.
@@ -41,7 +41,7 @@ def prune(
         if name and not dry_run:
             _stop_pods(api, namespace, f"{resource}/{name}")
     if stop_deployment and not dry_run:
-        api.delete(f"{leases_in(namespace)}/{CONTROLLER_LEASE}")
+        api.delete(controller_lease(namespace))
     if quota:
         labelled = [name_of(item) for item in api.items(NAMESPACES, labelSelector=SLOT_QUOTA_LABEL)]
         if not dry_run:
@@ -108,5 +108,4 @@ def _taints_of_agents(api: Api, namespace: str) -> set[str]:
 
 
 def _pods(api: Api, namespace: str, labels: Mapping[str, str]) -> Iterable[Json]:
-    selector = ",".join(f"{key}={label}" for key, label in labels.items())
-    return api.items(in_namespace(namespace, "pods"), labelSelector=selector)
+    return api.items(in_namespace(namespace, "pods"), labelSelector=selector_of(labels))

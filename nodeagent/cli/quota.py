@@ -7,8 +7,9 @@ import click
 from nodeagent.base.objects import Json, dig, name_of
 from nodeagent.cli import options
 from nodeagent.cli.quota_namespace import show_namespace, show_preview
-from nodeagent.cli.quota_rows import short, show_problems, show_slot_quotas, slot_quota_rows
+from nodeagent.cli.quota_rows import show_problems, show_slot_quotas, slot_quota_rows
 from nodeagent.cli.text import echo_line, echo_paragraph, echo_table
+from nodeagent.fleet.quotas import short_key
 from nodeagent.kube.api import PROJECT_QUOTAS, RESOURCE_QUOTAS, Api, ApiError
 
 
@@ -78,13 +79,15 @@ def _show_projects(projects: Sequence[Json]) -> None:
         if is_healthy and not keys:
             keys = ["(no limits)"]
         for key in keys:
-            rows.append([project["name"], short(key), *(project[f].get(key) for f in ("budget", "granted", "used"))])
+            rows.append(
+                [project["name"], short_key(key), *(project[f].get(key) for f in ("budget", "granted", "used"))]
+            )
     echo_table(["PROJECT", "RESOURCE", "BUDGET", "GRANTED", "USED"], rows)
 
 
 def _show_members(members: Sequence[Json]) -> None:
     rows = (
-        [member["name"], short(key), *(member[field].get(key) for field in ("asked", "granted", "used"))]
+        [member["name"], short_key(key), *(member[field].get(key) for field in ("asked", "granted", "used"))]
         for member in members
         for key in member["granted"] or ["(no limits)"]
     )

@@ -8,13 +8,13 @@ from nodeagent.base import names
 from nodeagent.base.objects import Json, name_of
 from nodeagent.base.text import printable
 from nodeagent.cli import options
-from nodeagent.cli.quota_rows import short, show_problems, show_slot_quotas, slot_quota_rows
+from nodeagent.cli.quota_rows import show_problems, show_slot_quotas, slot_quota_rows
 from nodeagent.cli.text import echo_line, echo_paragraph, echo_table
 from nodeagent.controller.quota.budget import amount_text, read_asks, read_terms
 from nodeagent.controller.quota.joining import grants_for, prospects, slots_in_use, use_of_claims, use_of_pods
 from nodeagent.controller.quota.objects import read_published
 from nodeagent.controller.quota.slots import SlotCounter, read_use, slot_quotas_in
-from nodeagent.fleet.quotas import SLOT_PREFIX, hard_of, only_warns
+from nodeagent.fleet.quotas import SLOT_PREFIX, hard_of, only_warns, short_key
 from nodeagent.kube.api import NAMESPACES, NODES, PROJECT_QUOTAS, Api, in_namespace
 from nodeagent.kube.namespace import read_namespace
 
@@ -45,7 +45,7 @@ def show_namespace(api: Api, name: str, output: str) -> None:
         echo_line(f"There is no slot quota in {name}.")
     if holders:
         echo_line()
-        cells = ((each["pod"], each["quota"], short(each["key"]), each["slots"]) for each in holders)
+        cells = ((each["pod"], each["quota"], short_key(each["key"]), each["slots"]) for each in holders)
         echo_table(["POD", "QUOTA", "RESOURCE", "SLOTS"], cells)
     for note in notes:
         echo_paragraph(note)
@@ -61,9 +61,9 @@ def show_preview(api: Api, name: str, project_name: str, output: str) -> None:
         terms, asks = read_terms(project, published), read_asks(namespace)
     except ValueError as error:
         raise click.ClickException(printable(str(error))) from None
-    contents = read_namespace(api, name)
+    wants, contents = terms.wants(asks), read_namespace(api, name)
     uses = filter(None, map(read_use, contents.pods))
-    used = slots_in_use(terms.wants(asks), uses, contents.storage, contents.default_class)
+    used = slots_in_use(wants, uses, contents.storage, contents.default_class)
     used |= use_of_pods(contents.pods) | use_of_claims(contents.claims)
     resources: list[Json] = [
         {
@@ -73,7 +73,7 @@ def show_preview(api: Api, name: str, project_name: str, output: str) -> None:
             "used": None if each.used is None else amount_text(each.used),
             "belowUse": each.falls_short,
         }
-        for each in prospects(terms.wants(asks), grants_for(project, terms, {name: asks})[name], used)
+        for each in prospects(wants, grants_for(project, terms, {name: asks})[name], used)
     ]
     if output == "json":
         options.echo_json({"namespace": name, "project": name_of(project), "resources": resources})
@@ -82,11 +82,11 @@ def show_preview(api: Api, name: str, project_name: str, output: str) -> None:
     if not resources:
         echo_line(f"{name_of(project)} sets no limits.")
         return
-    cells = ((short(each["key"]), each["asked"], each["granted"], each["used"]) for each in resources)
+    cells = ((short_key(each["key"]), each["asked"], each["granted"], each["used"]) for each in resources)
     echo_table(["RESOURCE", "ASKED", "GRANTED", "USED"], cells)
     for key in (each["key"] for each in resources if each["belowUse"]):
         if only_warns(project) and key.startswith(SLOT_PREFIX):
             outcome = "Its pods would get a warning."
         else:
             outcome = f"Restarted pods would be refused. Ask for more with {names.QUOTA_ANNOTATION}."
-        echo_paragraph(f"{name} uses more {short(key)} than it would get. {outcome}", colour="red")
+        echo_paragraph(f"{name} uses more {short_key(key)} than it would get. {outcome}", colour="red")

@@ -7,13 +7,9 @@ from nodeagent.base.objects import Json, key_of, name_of, namespace_of
 from nodeagent.base.values import to_json
 from nodeagent.cli.text import coloured, echo_paragraph, echo_table
 from nodeagent.fleet.problem import Problem
-from nodeagent.fleet.quotas import hard_of, only_warns, slip_in, slot_keys, used_of
+from nodeagent.fleet.quotas import hard_of, only_warns, short_key, slip_in, slot_keys, used_of
 from nodeagent.kube.api import Api
 from nodeagent.kube.controller import why_controller_is_down
-
-
-def short(key: str) -> str:
-    return key.removeprefix(names.QUOTA_PREFIX)
 
 
 def slot_quota_rows(
@@ -43,7 +39,8 @@ def show_problems(problems: Sequence[Json]) -> None:
 def show_slot_quotas(rows: Sequence[Json]) -> None:
     def cells(row: Json) -> list[object]:
         hard = f"{row['hard']} (warn)" if "mode" in row else row["hard"]
-        return [row["namespace"], row["name"], short(row["key"]), hard, row["used"] or coloured("not enforced", "red")]
+        used = row["used"] or coloured("not enforced", "red")
+        return [row["namespace"], row["name"], short_key(row["key"]), hard, used]
 
     if rows:
         echo_table(["NAMESPACE", "QUOTA", "RESOURCE", "HARD", "USED"], map(cells, rows))

@@ -20,6 +20,10 @@ def slot_keys(quota: Json | None) -> list[str]:
     return sorted(key for key in hard_of(quota) if key.startswith(SLOT_PREFIX))
 
 
+def short_key(key: str) -> str:
+    return key.removeprefix(names.QUOTA_PREFIX)
+
+
 def mode_of(quota: Json | None) -> str:
     return annotations_of(quota).get(names.MODE_ANNOTATION, "").strip().lower()
 
@@ -36,7 +40,7 @@ def slip_in(key: str) -> str | None:
         return f"{key} limits nothing; write {SLOT_PREFIX}{key.partition(VOLUMES_PREFIX)[2]}"
     if not key.startswith(names.QUOTA_PREFIX):
         return None
-    rest = key.removeprefix(names.QUOTA_PREFIX)
+    rest = short_key(key)
     driver = rest.rpartition("csi-")[2] if "-csi-" in f"-{rest}" else rest
     if rest in IN_TREE_SUFFIXES.values():
         return f"{key} limits nothing; write {SLOT_PREFIX}{rest}"

@@ -5,7 +5,7 @@ The typed client would double the agent's memory, and it rejects a CSINode that 
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from urllib.parse import urlencode
 
 import urllib3
@@ -43,6 +43,10 @@ MOST_EXPIRED_PAGES = 5
 STREAMS_LISTS_FROM = (1, 33)
 # As kubectl: only an answer with Retry-After is tried again, whatever the method, up to ten times.
 _WAIT_WHEN_TOLD = urllib3.Retry(10, connect=False, read=False, other=0, allowed_methods=None, raise_on_status=False)
+
+
+def selector_of(labels: Mapping[str, str]) -> str:
+    return ",".join(f"{key}={label}" for key, label in labels.items())
 
 
 def in_namespace(namespace: str, resource: str, name: str = "") -> str:

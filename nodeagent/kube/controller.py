@@ -15,6 +15,10 @@ def leases_in(namespace: str) -> str:
     return f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
 
 
+def controller_lease(namespace: str) -> str:
+    return f"{leases_in(namespace)}/{names.CONTROLLER_LEASE}"
+
+
 def why_controller_is_down(api: Api, namespace: str) -> str | None:
     """None where it is up, or where that may not be read."""
     with noting_refusal("webhooks", {}):
@@ -25,7 +29,7 @@ def why_controller_is_down(api: Api, namespace: str) -> str | None:
             return "quota's webhook is not installed, so pods pass unchecked. Set quota.enabled"
         namespace = dig(ours, "clientConfig", "service", "namespace") or namespace
     with noting_refusal("the Lease", {}):
-        if not _has_leader(api, f"{leases_in(namespace)}/{names.CONTROLLER_LEASE}"):
+        if not _has_leader(api, controller_lease(namespace)):
             return "no controller is at work, so pods with volumes are refused, or in the mode warn pass unchecked"
     return None
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from nodeagent.base.objects import Json, annotations_of, key_of, name_of
 from nodeagent.fleet.storage import (
+    Claim,
     PersistentVolume,
     Storage,
     StorageClass,
@@ -33,8 +34,9 @@ def read_namespace(api: Api, name: str) -> NamespaceContents:
     claims = list(api.items(in_namespace(name, "persistentvolumeclaims")))
     volumes: dict[str, PersistentVolume] = {}
     classes: dict[str, StorageClass] = {}
+    by_key: dict[str, Claim] = {}
     for item in claims:
-        claim = read_claim(item)
+        claim = by_key[key_of(item)] = read_claim(item)
         if driver := annotations_of(item).get(PROVISIONER):
             volumes[claim.volume_name] = PersistentVolume(Volume(driver, claim.volume_name), False, None, name)
             classes[claim.storage_class or ""] = StorageClass(driver, False, "")
@@ -43,5 +45,5 @@ def read_namespace(api: Api, name: str) -> NamespaceContents:
         volumes = {name_of(item): read_volume(item) for item in api.recent_items(PERSISTENT_VOLUMES)}
     with noting_refusal("classes", unread):
         classes = {name_of(item): read_class(item) for item in api.items(STORAGE_CLASSES)}
-    storage = Storage({key_of(item): read_claim(item) for item in claims}.get, volumes.get, classes.get)
+    storage = Storage(by_key.get, volumes.get, classes.get)
     return NamespaceContents(pods, claims, storage, default_class_among(classes), knows_volumes=not unread)

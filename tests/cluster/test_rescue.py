@@ -10,8 +10,8 @@ import pytest
 
 from nodeagent.base.names import RESCUE_TAINT
 from nodeagent.base.objects import parse_timestamp
-from nodeagent.controller.lease import leases_in
 from nodeagent.kube.api import Api, in_namespace
+from nodeagent.kube.controller import controller_lease
 from nodeagent.kube.node import set_taint
 from tests.lab.attacher import FULL
 from tests.lab.attaching import IGNORING_EVICTIONS, Cloud, attaching_plane, start_rescue
@@ -233,7 +233,7 @@ def test_the_volumes_of_a_driver_that_needs_no_attach_are_counted(lab):
     node.add_driver("s3.example", answer=4, attachRequired=False)
     for _ in range(4):
         lab.workloads.pod([lab.workloads.claim("s3.example")], nodeName=node.name)
-    lab.cleanup.callback(lab.api.delete, f"{leases_in(NAMESPACE)}/volume-limits-controller")
+    lab.cleanup.callback(lab.api.delete, controller_lease(NAMESPACE))
     leader = Controller(lab, {"monitoring": {"fleetMetrics": True}}, ["--fleet-metrics"]).start().leader()
     assert leader.metric("unattached_slots_used", node=node.name, driver="s3.example") == 4
 

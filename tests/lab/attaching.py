@@ -8,8 +8,8 @@ import json
 import time
 
 from nodeagent.base.objects import is_terminating, name_of
-from nodeagent.controller.lease import leases_in
 from nodeagent.kube.api import STRATEGIC, in_namespace
+from nodeagent.kube.controller import controller_lease
 from tests.lab.attacher import Attacher
 from tests.lab.chart import NAMESPACE
 from tests.lab.controller import Controller
@@ -34,7 +34,7 @@ def start_rescue(lab, *flags, replicas=1, dry_run=False):
     """Its webhook is a holder too."""
     flag = "--rescue-dry-run" if dry_run else "--rescue"
     controller = Controller(lab, {"rescue": {"enabled": True, "dryRun": dry_run}}, [flag, *flags])
-    lab.cleanup.callback(lab.api.delete, f"{leases_in(NAMESPACE)}/volume-limits-controller")
+    lab.cleanup.callback(lab.api.delete, controller_lease(NAMESPACE))
     controller.start(replicas).leader()
     return controller
 

@@ -17,7 +17,7 @@ from nodeagent.controller.quota.objects import QuotaObjects, age_of, project_of
 from nodeagent.controller.quota.scopes import priority_classes_of
 from nodeagent.controller.quota.slots import PodUse, slot_quotas_in
 from nodeagent.controller.quota.validity import Validity
-from nodeagent.fleet.quotas import SLOT_PREFIX, hard_of, mode_of, only_warns, slip_in, slot_keys
+from nodeagent.fleet.quotas import SLOT_PREFIX, hard_of, mode_of, only_warns, short_key, slip_in, slot_keys
 from nodeagent.kube.api import PRIORITY_CLASSES, PROJECT_QUOTAS, RESOURCE_QUOTAS, Api, in_namespace
 
 
@@ -120,12 +120,12 @@ class Checks:
                 yield slip
             elif key.startswith(SLOT_PREFIX) and key not in published:
                 nearest = (f"; did you mean {near}?" for near in difflib.get_close_matches(key, published, 1, 0.85))
-                yield f"no node publishes {key.removeprefix(names.QUOTA_PREFIX)}{''.join(nearest)}"
+                yield f"no node publishes {short_key(key)}{''.join(nearest)}"
 
 
 def _below_use(namespace: str, key: str, allowed: Decimal, used: Decimal, warns: bool) -> str:
     outcome = "would be refused but for the mode warn" if warns else "will be refused"
-    figures = f"uses {amount_text(used)} of {key.removeprefix(names.QUOTA_PREFIX)} and gets {amount_text(allowed)}"
+    figures = f"uses {amount_text(used)} of {short_key(key)} and gets {amount_text(allowed)}"
     return f"{namespace} {figures}: restarted pods {outcome}"
 
 

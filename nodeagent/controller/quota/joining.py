@@ -12,7 +12,6 @@ from nodeagent.fleet.quotas import SLOT_PREFIX
 from nodeagent.fleet.storage import Storage
 
 POD_KEYS = {"pods", "cpu", "memory", "requests.cpu", "requests.memory", "limits.cpu", "limits.memory"}
-CLAIM_KEYS = {"persistentvolumeclaims", "requests.storage"}
 
 
 class Prospect(NamedTuple):

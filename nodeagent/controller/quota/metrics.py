@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client.core import Metric
 
-from nodeagent.base import names
 from nodeagent.base.metrics import by_label, counter, gauge
 from nodeagent.base.objects import Json, dig
 from nodeagent.base.quantities import quantity
 from nodeagent.controller.quota.objects import QuotaObjects
-from nodeagent.fleet.quotas import hard_of, only_warns, slot_keys, used_of
+from nodeagent.fleet.quotas import hard_of, only_warns, short_key, slot_keys, used_of
 
 
 def warning_metric(objects: QuotaObjects, counts: Mapping[tuple[str, ...], int]) -> Metric:
@@ -27,7 +26,7 @@ def quota_metrics(objects: QuotaObjects) -> Iterator[Metric]:
 
     def by_slot_key(name: str, help_text: str, amounts_of: Callable[[Json], dict[str, str]]) -> Metric:
         samples = {
-            (*place.split("/"), key.removeprefix(names.QUOTA_PREFIX)): float(quantity(amounts_of(quota)[key]))
+            (*place.split("/"), short_key(key)): float(quantity(amounts_of(quota)[key]))
             for place, quota in quotas.items()
             for key in slot_keys(quota)
             if key in amounts_of(quota)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, timestamp
 from nodeagent.base.text import brief
 from nodeagent.base.values import value
 from nodeagent.controller.quota.budget import ZERO, Amounts, amount_text, amount_texts, read_amounts
+from nodeagent.fleet.quotas import short_key
 
 CONDITION = "WithinBudget"
 
@@ -61,7 +61,7 @@ def _excess(amounts: Amounts, verb: str, budget: Amounts) -> str:
 
 
 def _summary(amounts: Amounts) -> str:
-    return ", ".join(f"{key.removeprefix(names.QUOTA_PREFIX)}: {text}" for key, text in amount_texts(amounts).items())
+    return ", ".join(f"{short_key(key)}: {text}" for key, text in amount_texts(amounts).items())
 
 
 def conditions(project: Json, status: str, reason: str, message: str) -> list[Json]:

@@ -7,7 +7,7 @@ from nodeagent.base.objects import labels_of, name_of
 from nodeagent.controller.quota.companions import is_class_key
 from nodeagent.fleet.quotas import SLOT_PREFIX, used_of
 from nodeagent.kube.api import NAMESPACES, RESOURCE_QUOTAS, Api, in_namespace
-from nodeagent.kube.controller import leases_in
+from nodeagent.kube.controller import controller_lease
 
 
 def prune_quota(api: Api, own_namespace: str, labelled: Iterable[str]) -> None:
@@ -21,4 +21,4 @@ def prune_quota(api: Api, own_namespace: str, labelled: Iterable[str]) -> None:
             api.patch(f"{path}/status", {"status": {"used": dict.fromkeys(ours)}})
     for ledger in api.items(in_namespace(own_namespace, "configmaps"), labelSelector=names.LEDGER_LABEL):
         api.delete(in_namespace(own_namespace, "configmaps", name_of(ledger)))
-    api.delete(f"{leases_in(own_namespace)}/{names.CONTROLLER_LEASE}")
+    api.delete(controller_lease(own_namespace))

@@ -15,7 +15,7 @@ from nodeagent.controller.quota.ledger import Reservation
 from nodeagent.controller.quota.slots import PodUse
 from nodeagent.controller.quota.verdicts import Applicant
 from nodeagent.fleet.pods import JOB, REPLICA_SET, Owner, read_owner
-from nodeagent.kube.api import Api, in_namespace, noting_refusal
+from nodeagent.kube.api import Api, in_namespace, noting_refusal, selector_of
 
 CONTROLLER_MANAGER = "kube-controller-manager"
 _USERS = (
@@ -61,8 +61,7 @@ def _beyond_need(api: Api, namespace: str, owner: Owner, attempts: list[Reservat
         wanted = min(wanted, completions - (dig(workload, "status", "succeeded") or 0))
     if len(attempts) + asking + (dig(workload, "status", has) or 0) <= wanted:
         return []
-    labels = dig(workload, "spec", "selector", "matchLabels") or {}
-    selector = ",".join(f"{key}={label}" for key, label in labels.items())
+    selector = selector_of(dig(workload, "spec", "selector", "matchLabels") or {})
     listed = api.items(in_namespace(namespace, "pods"), labelSelector=selector, **LIVE_PODS)
     is_active = {pod["metadata"]["uid"]: not is_terminating(pod) for pod in listed if read_owner(pod) == owner}
     unseen = [held for held in attempts if held.pod.uid not in is_active]

@@ -64,13 +64,13 @@ def test_the_rendered_chart_applied_whole_keeps_its_agents_on_the_real_nodes(gke
 
 
 @pytest.mark.slow
-def test_helm_upgrades_from_the_released_chart_and_rolls_back(gke_lab):
+@pytest.mark.parametrize("release", released.RELEASES, ids=str)
+def test_helm_upgrades_from_a_released_chart_and_rolls_back(gke_lab, release):
     lab, config = gke_lab, f"--kubeconfig={gke_lab.plane.kubeconfig}"
-    released.program()
     rules = [{"driver": names.EBS, "reserve": 2}]
     values = {"quota": {"enabled": True}, "overrides": {"rules": rules}}
     chart.helm(
-        "install", chart.RELEASE, released.SOURCE / "daemonset/chart", "--create-namespace", config, values=values
+        "install", chart.RELEASE, release.source() / "daemonset/chart", "--create-namespace", config, values=values
     )
 
     def stored():
@@ -88,7 +88,7 @@ def test_helm_upgrades_from_the_released_chart_and_rolls_back(gke_lab):
     before, old_mounts = stored(), mounts()
     node = lab.ec2_node(labels=LINUX)
     node.add_driver(answer=26)
-    node.start_agent(program=released.program()).stop()
+    node.start_agent(program=release.program()).stop()
 
     chart.install(lab.plane, None, "--reuse-values")
     assert (stored(), "/host/sys" in mounts(), "/host/sys/block" in mounts()) == (before, False, True)
@@ -99,7 +99,7 @@ def test_helm_upgrades_from_the_released_chart_and_rolls_back(gke_lab):
 
     chart.helm("rollback", chart.RELEASE, config)
     assert (stored(), mounts()) == (before, old_mounts)
-    node.start_agent(program=released.program()).stop()
+    node.start_agent(program=release.program()).stop()
     assert (node.limit(), node.count(), node.reason()) == (24, 24, "Enforced")
 
 

@@ -1,49 +1,57 @@
-"""What the released commit offered still works on a cluster, and what it stored there opens whole."""
+"""What each release offered still works on a cluster, and what it stored there opens whole."""
 
 import json
 
-from nodeagent.base.names import EBS
+from nodeagent.base.names import EBS, REPORT_ANNOTATION
 from nodeagent.kube.api import PROJECT_QUOTAS
-from tests.lab import faults, released
+from tests.lab import offers, released
 from tests.lab.quota import SLOTS, Project, Team
-from tests.lab.released import frozen
+from tests.lab.released import E046289, RELEASES, frozen
 from tests.lab.waiting import wait_for
 
 
-def busy_node(lab):
-    """It gives every field of the reports a value."""
-    node = lab.ec2_node(interfaces=2, name="ip-10-0-9-1")
-    node.add_driver(nodeAllocatableUpdatePeriodSeconds=10)
-    lab.set_rules({"driver": EBS, "reserve": 30, "capacity": "1Ti"})
-    lab.set_overrides({"a": "rules: 3"}, name="broken")
-    team = lab.namespace("released")
-    team.pod([team.claim()], nodeName=node.name)
-    return node
+def metrics_lost(release, name, today):
+    return set(release.frozen(name).splitlines()) - today
 
 
-def cluster_outputs(lab, node):
-    rules = f"rules: [{{driver: {EBS}, limit: 99}}]"
-    results = {
-        "status": lab.cli("status", "-ojson"),
-        "explain": lab.cli("explain", node.name, "-ojson"),
-        "validate-against-cluster": lab.cli("validate", "-", "--against-cluster", "-ojson", input=rules),
-    }
-    return {name: json.loads(result.stdout) for name, result in results.items()}
-
-
-def metrics_of(node, agent):
-    with faults.forbidden(node):
-        node.host.add_interface()
-        wait_for(lambda: agent.metric("api_errors_total", code="403"))
-    return released.metrics_in(agent.get("/metrics").data.decode())
-
-
-def test_reports_keep_their_json_fields_and_metrics_their_names(lab):
-    node = busy_node(lab)
+def test_a_nodes_reports_keep_their_json_fields_and_the_agents_metrics_their_names(lab):
+    node = offers.busy_node(lab)
     agent = node.start_agent()
-    for name, output in cluster_outputs(lab, node).items():
+    for name, output in offers.node_outputs(lab, node).items():
         assert released.shape(frozen(f"output-{name}.json")) - released.shape(output) == set(), name
-    assert set(frozen("metrics.txt").splitlines()) - metrics_of(node, agent) == set()
+        assert released.lost_from(E046289.frozen(f"output-{name}.json"), output) == [], name
+    metrics = offers.agent_metrics(node, agent)
+    assert [metrics_lost(release, "metrics.txt", metrics) for release in RELEASES] == [set()] * len(RELEASES)
+
+
+def test_the_fleets_reports_keep_their_json_fields_and_the_controllers_metrics_their_names(lab):
+    pods = offers.troubled_fleet(lab)
+    for name, output in offers.fleet_outputs(lab, pods).items():
+        assert released.lost_from(E046289.frozen(f"output-{name}.json"), output) == [], name
+    leader = offers.start_rescue_dry_run(lab)
+    wait_for(lambda: metrics_lost(E046289, "metrics-rescue.txt", offers.metrics_of(leader)), set())
+
+
+def test_quotas_reports_keep_their_json_fields_and_its_metrics_their_names(quota_lab):
+    for name, output in offers.quota_outputs(quota_lab).items():
+        assert released.lost_from(E046289.frozen(f"output-{name}.json"), output) == [], name
+    replicas = quota_lab.controller.replicas
+    wait_for(lambda: metrics_lost(E046289, "metrics-quota.txt", offers.metrics_of(*replicas)), set())
+
+
+def test_released_ceilings_are_shown_and_taken_over(lab):
+    stored = E046289.frozen("report-v1.json")
+    node = offers.learning_node(lab)
+    lab.api.patch(node.path, {"metadata": {"annotations": {REPORT_ANNOTATION: json.dumps(stored)}}})
+    shown = offers.json_of(lab, "explain", node.name)
+    assert released.lost_from(E046289.frozen("output-explain-learned.json"), shown) == []
+
+    agent = node.start_agent()
+    agent.wait_for_scans()
+    assert agent.metric("unreadable_reports_total") == 0
+    learned = {driver: agent.metric("learned_slots", driver=driver) for driver in offers.ATTACHED}
+    assert learned == offers.ATTACHED
+    assert metrics_lost(E046289, "metrics-learned.txt", offers.metrics_of(agent)) == set()
 
 
 def test_a_released_pin_and_a_swap_that_was_cut_short_are_taken_over(immutable_lab):

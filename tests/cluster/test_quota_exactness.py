@@ -1,4 +1,4 @@
-"""Slot quota beside odd clocks, the released commit, and workloads that retry."""
+"""Slot quota beside odd clocks, earlier releases, and workloads that retry."""
 
 import psutil
 import pytest
@@ -18,19 +18,21 @@ slow = pytest.mark.slow
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(
-    ("skew", "is_released", "runs"),
+    ("skew", "release", "runs"),
     [
-        (-90, False, 1),
-        pytest.param(-90, False, 10, marks=slow),
-        pytest.param(90, False, 10, marks=slow),
-        pytest.param(0, True, 10, marks=slow),
-        pytest.param(90, True, 1, marks=slow),
+        (-90, None, 1),
+        pytest.param(-90, None, 10, marks=slow),
+        pytest.param(90, None, 10, marks=slow),
+        pytest.param(0, released.FIRST, 10, marks=slow),
+        pytest.param(90, released.FIRST, 1, marks=slow),
+        pytest.param(90, released.LATEST, 1, marks=slow),
     ],
+    ids=str,
 )
-def test_exactly_20_of_200_pods_get_in_whatever_the_other_replica(quota_lab, skew, is_released, runs):
+def test_exactly_20_of_200_pods_get_in_whatever_the_other_replica(quota_lab, skew, release, runs):
     controller = quota_lab.controller
     controller.replicas[1].stop()
-    controller.start(2, with_clock_off(skew), released.program() if is_released else VOLUME_LIMITS)
+    controller.start(2, with_clock_off(skew), release.program() if release else VOLUME_LIMITS)
     quota_lab.cleanup.callback(controller.replicas[1].stop)
     for _ in range(runs):
         team = Team(quota_lab)

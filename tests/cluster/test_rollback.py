@@ -1,4 +1,4 @@
-"""From the released commit to this one and back, each with its own chart's holder, and no limit moves."""
+"""From a release to this one and back, each with its own chart's holder, and no limit moves."""
 
 import contextlib
 
@@ -8,13 +8,13 @@ import yaml
 from nodeagent.base.names import AZURE, EBS, GCE
 from nodeagent.base.values import to_json
 from nodeagent.limits.report_schema import StoredReport
-from tests.lab import REPOSITORY, chart, released
+from tests.lab import REPOSITORY, chart
 from tests.lab.attaching import Cloud
 from tests.lab.control_plane import IMMUTABLE_WITH_POLICY, MUTABLE
 from tests.lab.history import History
 from tests.lab.platforms import CinderVirtio
 from tests.lab.process import VOLUME_LIMITS
-from tests.lab.released import frozen
+from tests.lab.released import FIRST, LATEST, RELEASES, frozen
 from tests.lab.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -52,15 +52,16 @@ def fleet(lab):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.parametrize("release", RELEASES, ids=str)
 @pytest.mark.parametrize("any_lab", [MUTABLE, IMMUTABLE_WITH_POLICY], indirect=True)
-def test_an_upgrade_and_a_rollback_under_a_broken_rule_move_no_limit(any_lab):
+def test_an_upgrade_and_a_rollback_under_a_broken_rule_move_no_limit(any_lab, release):
     lab = any_lab
-    old, new = (released.SOURCE, released.program()), (REPOSITORY, VOLUME_LIMITS)
+    old, new = (release.source(), release.program()), (REPOSITORY, VOLUME_LIMITS)
     lab.add_policy_holder()
-    use_holder_of(lab, released.SOURCE)
+    use_holder_of(lab, release.source())
     limits = fleet(lab)
     for node, by_driver in limits.items():
-        agent = node.start_agent(*FLAGS, program=released.program())
+        agent = node.start_agent(*FLAGS, program=release.program())
         wait_for(lambda n=node, wanted=by_driver: ({d: n.count(d) for d in wanted}, n.taints()), (by_driver, []))
         agent.stop()
     lab.set_overrides({"rules.yaml": "rules: ["})
@@ -91,12 +92,30 @@ def test_an_upgrade_and_a_rollback_under_a_broken_rule_move_no_limit(any_lab):
                 assert all("limit" in lab.cli("explain", node.name, program=reader).stdout for node in limits)
     assert {key: history.numbers for key, history in histories.items()} == {key: {key[0]} for key in histories}
 
-    # Whatever is added to the report must show up in this test or the next two. `held` is as old as the frozen report.
+    # Whatever is added to the report must show up in this test or those below. `held` is as old as the frozen report.
     every_key = to_json(StoredReport(1, (), ())).keys()
     assert every_key - keys_stored - frozen("report-v1.json").keys() == {"held", "heldForRollback", "ceilings"}
 
 
-def test_the_released_commit_reads_a_report_with_a_learned_ceiling(attaching_lab):
+def test_the_latest_release_keeps_a_ceiling_that_was_learned_today_and_hands_it_back(attaching_lab):
+    lab, cloud = attaching_lab, Cloud(attaching_lab)
+    node = cloud.node(holds=2)
+    cloud.fill(node, 2)
+    agent = node.start_agent()
+    cloud.workload("StatefulSet", "db", node)
+    wait_for(lambda: (bool(node.report().get("ceilings")), node.count(cloud.driver)), (True, 2))
+    agent.stop()
+    with History(node, cloud.driver) as history:
+        for program in (LATEST.program(), VOLUME_LIMITS):
+            assert f"{cloud.driver}: limit 2" in lab.cli("explain", node.name, program=program).stdout
+            agent = node.start_agent(program=program)
+            agent.wait_for_scans()
+            assert agent.metric("unreadable_reports_total") == 0
+            agent.stop()
+    assert history.numbers == {2}
+
+
+def test_the_first_release_reads_a_report_with_a_learned_ceiling(attaching_lab):
     """It knows no ceilings, so it goes back to the CSI driver's answer."""
     lab, cloud = attaching_lab, Cloud(attaching_lab)
     node = cloud.node(holds=2)
@@ -105,12 +124,12 @@ def test_the_released_commit_reads_a_report_with_a_learned_ceiling(attaching_lab
     cloud.workload("StatefulSet", "db", node)
     wait_for(lambda: node.report().get("ceilings"))
     agent.stop()
-    assert f"{cloud.driver}: limit 2" in lab.cli("explain", node.name, program=released.program()).stdout
-    assert node.start_agent(program=released.program()).metric("unreadable_reports_total") == 0
+    assert f"{cloud.driver}: limit 2" in lab.cli("explain", node.name, program=FIRST.program()).stdout
+    assert node.start_agent(program=FIRST.program()).metric("unreadable_reports_total") == 0
     wait_for(lambda: node.count(cloud.driver), 256)
 
 
-def test_the_released_commit_keeps_a_limit_that_rests_on_a_rule_that_it_cannot_read(lab):
+def test_the_first_release_keeps_a_limit_that_rests_on_a_rule_that_it_cannot_read(lab):
     node = lab.node()
     machine = CinderVirtio(node.host)
     machine.plug(0)
@@ -118,8 +137,8 @@ def test_the_released_commit_keeps_a_limit_that_rests_on_a_rule_that_it_cannot_r
     lab.set_rules(machine.rule)
     node.start_agent().stop()
     with History(node, machine.driver) as history:
-        for program in (released.program(), VOLUME_LIMITS):
-            assert f"{machine.driver}: limit 24" in lab.cli("explain", node.name, program=released.program()).stdout
+        for program in (FIRST.program(), VOLUME_LIMITS):
+            assert f"{machine.driver}: limit 24" in lab.cli("explain", node.name, program=FIRST.program()).stdout
             agent = node.start_agent(program=program)
             agent.wait_for_scans()
             assert agent.metric("unreadable_reports_total") == 0

@@ -120,7 +120,7 @@ class Machine(RuleBasedStateMachine):
     def devices(self):
         if self.scan is None:
             view = NodeView(self.cloud.host.root, **getattr(self.cloud, "view_fields", {}))
-            object.__setattr__(view, "provider_id", "gce://p/z/machine")  # The released commit lacks the field.
+            object.__setattr__(view, "provider_id", "gce://p/z/machine")  # The first release lacks the field.
             (finding,) = self.driver.inspect(view)
             self.scan = [device for device in finding.devices if device.kind == "disk"]
         return self.scan

@@ -1,9 +1,11 @@
-"""The released commit: its frozen files, and the program itself. `python -m tests.lab.released` installs that."""
+"""The releases: their frozen files, and the programs themselves. `python -m tests.lab.released` installs those."""
 
 import dataclasses
+import inspect
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import click
 from prometheus_client.parser import text_string_to_metric_families
@@ -13,20 +15,58 @@ from tests.lab.binaries import CACHE
 from tests.lab.needs import need
 from tests.lab.process import run
 
-COMMIT = "feec8ff"
+COMMIT = "e046289"
 FROZEN = REPOSITORY / "tests/released"
-SOURCE = CACHE / f"release-{COMMIT}"
+_KEYED_BY_POD = (".reasons",)  # Which pods a drain leaves over is no promise.
 
 
-def frozen(name):
-    text = (FROZEN / name).read_text()
-    return json.loads(text) if name.endswith(".json") else text
+@dataclasses.dataclass(frozen=True)
+class Release:
+    commit: str
+    folder: Path  # Of its frozen files.
+
+    def __str__(self):
+        return self.commit
+
+    def frozen(self, name):
+        text = (self.folder / name).read_text()
+        return json.loads(text) if name.endswith(".json") else text
+
+    def source(self):
+        """Its checkout. The test is skipped if that is not installed."""
+        need(self._is_installed, f"commit {self.commit}, which `make test-full` installs")
+        return self._checkout
+
+    def program(self, name="volume-limits"):
+        return str(self.source() / ".venv/bin" / name)
+
+    def python(self, code, **options):
+        """Runs `code` with this release's `nodeagent`, and returns what it prints. `input` is its standard input."""
+        return run(self.program("python"), "-P", "-c", code, **options).stdout
+
+    def install(self):
+        if self._is_installed:
+            return
+        print(f"Installing commit {self.commit} (once)", flush=True)
+        shutil.rmtree(self._checkout, ignore_errors=True)
+        run("git", "clone", "--no-checkout", REPOSITORY, self._checkout)
+        run("git", "checkout", self.commit, cwd=self._checkout)
+        run("make", ".venv/ready", f"PYTHON={sys.executable}", cwd=self._checkout)
+
+    @property
+    def _checkout(self):
+        return CACHE / f"release-{self.commit}"
+
+    @property
+    def _is_installed(self):
+        return (self._checkout / ".venv/ready").exists()
 
 
-def program(name="volume-limits"):
-    path = SOURCE / ".venv/bin" / name
-    need(path.exists(), "the released commit, which `make test-full` installs")
-    return str(path)
+FIRST = Release("feec8ff", FROZEN)
+E046289 = Release("e046289", FROZEN / "e046289")
+RELEASES = (FIRST, E046289)
+(LATEST,) = (release for release in RELEASES if release.commit == COMMIT)
+frozen = FIRST.frozen
 
 
 def leaves(document, path=""):
@@ -43,6 +83,28 @@ def leaves(document, path=""):
 
 def shape(document):
     return {f"{path}: {type(leaf).__name__}" for path, leaf in leaves(document)}
+
+
+def lost_from(old, new):
+    """What a script could read in the JSON document `old`, and cannot in `new`.
+
+    That is each field with its type, and the names in `kind` and `state`. A null or an empty list may gain content.
+    """
+    return sorted(set(_promises(old)) - set(_promises(new)))
+
+
+def _promises(document, path=""):
+    yield path
+    if document is not None:
+        yield f"{path}: {type(document).__name__}"
+    if isinstance(document, dict):
+        for key, content in document.items():
+            yield from _promises(content, f"{path}.*" if path in _KEYED_BY_POD else f"{path}.{key}")
+    elif isinstance(document, list):
+        for content in document:
+            yield from _promises(content, f"{path}[]")
+    elif document is not None and path.endswith((".kind", ".state")):
+        yield f"{path} = {document}"
 
 
 def flags_of(group):
@@ -74,9 +136,12 @@ def fields_of(cls):
     return [field.name for field in dataclasses.fields(cls)]
 
 
-if __name__ == "__main__" and not (SOURCE / ".venv/ready").exists():
-    print(f"Installing commit {COMMIT} (once)", flush=True)
-    shutil.rmtree(SOURCE, ignore_errors=True)
-    run("git", "clone", "--no-checkout", REPOSITORY, SOURCE)
-    run("git", "checkout", COMMIT, cwd=SOURCE)
-    run("make", ".venv/ready", f"PYTHON={sys.executable}", cwd=SOURCE)
+def methods_of(protocol):
+    """Each with the names of its parameters."""
+    functions = inspect.getmembers(protocol, inspect.isfunction)
+    return {name: list(inspect.signature(each).parameters) for name, each in functions if not name.startswith("_")}
+
+
+if __name__ == "__main__":
+    for each in RELEASES:
+        each.install()

@@ -1,4 +1,4 @@
-"""Run by the released commit's Python, this puts its ownership through the disk model and prints each cloud's fault."""
+"""Run by the first release's Python, this puts its ownership through the disk model and prints each cloud's fault."""
 
 import contextlib
 import sys

@@ -46,8 +46,8 @@ def test_pod_volumes_never_move_the_limit_and_every_foreign_disk_counts_in_time(
 
 
 @pytest.mark.slow
-def test_the_released_logic_fails_that_on_every_cloud():
-    faults = run(released.program("python"), "-P", REPOSITORY / "tests/lab/released_ownership.py").stdout
+def test_the_first_releases_logic_fails_that_on_every_cloud():
+    faults = run(released.FIRST.program("python"), "-P", REPOSITORY / "tests/lab/released_ownership.py").stdout
     assert [line.partition(":")[0] for line in faults.splitlines()] == [cloud.__name__ for cloud in disk_model.CLOUDS]
 
 

@@ -1,4 +1,4 @@
-"""What the released commit offered still works, and what it stored opens whole."""
+"""What each release offered still works, and what it stored opens whole."""
 
 import json
 
@@ -6,23 +6,29 @@ import pytest
 import yaml
 
 from nodeagent import findings
+from nodeagent.base.values import adapter, to_json
 from nodeagent.cli.main import main
 from nodeagent.controller.quota import ledger
 from nodeagent.controller.quota.slots import read_use
+from nodeagent.controller.rescue.history import History
 from nodeagent.limits.report_format import encode_report, read_report
 from nodeagent.rules.file import parse_rules
+from nodeagent.rules.refusals import Refusals, parse_refusals
 from nodeagent.rules.rule import NodeIdentity, settings_for
-from tests.lab import chart, released
+from tests.lab import REPOSITORY, chart, offers, released
 from tests.lab.packages import install_drivers
 from tests.lab.process import VOLUME_LIMITS, run
-from tests.lab.released import frozen
+from tests.lab.released import E046289, FIRST, RELEASES, frozen
 from tests.lab.workloads import pod_object
-from tests.unit.helpers import cli
+from tests.unit.helpers import assert_leads_somewhere
+
+every_release = pytest.mark.parametrize("release", RELEASES, ids=str)
 
 
-def test_every_flag_is_still_there_and_means_the_same():
+@every_release
+def test_every_flag_is_still_there_and_means_the_same(release):
     today = released.flags_of(main)
-    for command, flags in frozen("flags.json").items():
+    for command, flags in release.frozen("flags.json").items():
         for flag, traits in flags.items():
             now = today[command][flag]
             assert set(traits["choices"]) <= set(now["choices"]), (command, flag)
@@ -31,41 +37,68 @@ def test_every_flag_is_still_there_and_means_the_same():
         assert [flag for flag in added if today[command][flag]["required"]] == []
 
 
-def offline_outputs(host):
-    host.as_ec2(interfaces=2)
-    host.write("proc", {"self/mounts": "/dev/nvme0n1 / xfs rw 0 0", "diskstats": "259 0 nvme0n1 1 0 8 0 1 0 8 0 0 0 0"})
-    results = {
-        "explain-local": cli("explain", "--local", f"--host-root={host.root}", "-ojson"),
-        "lookup-ec2": cli("lookup", "m5.large", "-ojson"),
-        "lookup-gce": cli("lookup", "n4-standard-4", "-ojson"),
-        "validate": cli("validate", "-", "-ojson", input="rules: [{driver: a.example, limt: 1}]"),
-    }
-    return {name: json.loads(result.stdout) for name, result in results.items()}
-
-
 def test_offline_reports_keep_their_json_fields(host):
-    for name, output in offline_outputs(host).items():
-        assert released.shape(frozen(f"output-{name}.json")) - released.shape(output) == set(), name
+    outputs = offers.offline_outputs(host)
+    for name in ("explain-local", "lookup-ec2", "lookup-gce", "validate"):
+        assert released.shape(frozen(f"output-{name}.json")) - released.shape(outputs[name]) == set(), name
+    for name, output in outputs.items():
+        assert released.lost_from(E046289.frozen(f"output-{name}.json"), output) == [], name
 
 
-def test_the_chart_takes_every_released_value():
+@pytest.mark.parametrize(
+    ("new", "lost"),
+    [
+        ({"a": [{"kind": "K", "n": 2, "more": 1}, {"kind": "L"}], "b": "now set", "c": [1], "d": 1}, []),
+        ({"a": [{"kind": "L", "n": 1}], "b": None, "c": []}, [".a[].kind = K"]),
+        ({"a": [{"kind": "K", "n": "1"}], "c": None}, [".a[].n: int", ".b", ".c: list"]),
+    ],
+)
+def test_a_report_may_gain_fields_and_lose_none(new, lost):
+    assert released.lost_from({"a": [{"kind": "K", "n": 1}], "b": None, "c": []}, new) == lost
+
+
+@every_release
+def test_the_chart_takes_every_released_value(release):
     schema = json.loads((chart.CHART / "values.schema.json").read_text())
-    assert set(released.leaves(frozen("chart-values.schema.json"))) - set(released.leaves(schema)) == set()
+    assert set(released.leaves(release.frozen("chart-values.schema.json"))) - set(released.leaves(schema)) == set()
 
 
-def test_the_chart_renders_from_the_released_values_alone(tmp_path):
+@pytest.mark.parametrize(
+    ("release", "features"),
+    [
+        (FIRST, {}),
+        (E046289, {"rescue": {"enabled": True}, "monitoring": {"prometheusRule": True, "podMonitor": True}}),
+    ],
+    ids=["feec8ff", "e046289"],
+)
+def test_the_chart_renders_from_the_released_values_alone(tmp_path, release, features):
     """`helm upgrade --reuse-values` ignores the new chart's defaults."""
     copy = tmp_path / "chart"
     run("cp", "-r", chart.CHART, copy)
-    (copy / "values.yaml").write_text(frozen("chart-values.yaml"))
-    values = {"quota": {"enabled": True}, "overrides": yaml.safe_load(frozen("rules.yaml"))}
+    (copy / "values.yaml").write_text(release.frozen("chart-values.yaml"))
+    values = {"quota": {"enabled": True}, "overrides": yaml.safe_load(release.frozen("rules.yaml"))} | features
     rendered = chart.helm("template", chart.RELEASE, copy, values=values).stdout
     assert {"DaemonSet", "Deployment", "ConfigMap"} <= {item["kind"] for item in yaml.safe_load_all(rendered) if item}
 
 
-@pytest.mark.parametrize(("name", "fields"), frozen("driver-interface.json").items())
-def test_the_driver_interface_only_grows_at_its_end(name, fields):
-    assert released.fields_of(getattr(findings, name))[: len(fields)] == fields
+def test_every_alert_keeps_its_name_and_its_released_runbook_link_leads_somewhere():
+    today = offers.alerts()
+    for name, link in E046289.frozen("alerts.json").items():
+        assert name in today
+        assert_leads_somewhere(REPOSITORY, link)
+
+
+@every_release
+def test_the_driver_interface_only_grows_at_its_end(release):
+    for name, fields in release.frozen("driver-interface.json").items():
+        assert released.fields_of(getattr(findings, name))[: len(fields)] == fields, name
+
+
+def test_the_public_names_stay_and_a_driver_needs_no_new_method():
+    stored = E046289.frozen("driver-names.json")
+    assert set(stored["names"]) <= set(findings.__all__)
+    assert stored["entryPointGroup"] == findings.ENTRY_POINT_GROUP
+    assert {name: released.methods_of(getattr(findings, name)) for name in stored["protocols"]} == stored["protocols"]
 
 
 def test_the_released_example_driver_works(host):
@@ -86,6 +119,46 @@ def test_released_rules_mean_the_same():
         "reserveInterfaces": "max",
         "capacity": 10 * 2**40,
     }
+
+
+def test_released_rules_with_slots_and_a_rollout_reach_the_same_nodes():
+    assert offers.settings_by_node(E046289.frozen("rules.yaml")) == E046289.frozen("rules-by-node.json")
+
+
+def test_a_released_signature_counts_the_same_disks(host):
+    def counted(output):
+        (driver,) = output["drivers"]
+        return driver["limit"], [(device["id"], device["owner"]) for device in driver["devices"]]
+
+    stored, output = E046289.frozen("output-explain-signature.json"), offers.signature_output(host, E046289)
+    assert (counted(output), released.lost_from(stored, output)) == (counted(stored), [])
+
+
+@pytest.mark.parametrize(
+    ("driver", "message", "is_full"),
+    [
+        ("disks.acme.example", "Internal: OUT OF BAYS", True),
+        ("disks.acme.example", "the shelf of vm-1 has no room", True),
+        ("disks.acme.example", "the shelf of vm-1 is offline", False),
+        ("ebs.csi.aws.com", "every device name is taken", True),
+        ("ebs.csi.aws.com", "AttachmentLimitExceeded", True),
+    ],
+)
+def test_a_released_file_of_refusals_means_the_same(driver, message, is_full):
+    refusals = Refusals((parse_refusals(E046289.frozen("refusals.yaml").encode()),))
+    assert bool(refusals.mean_full(driver, message, None)) == is_full
+
+
+def test_a_stored_report_with_learned_ceilings_loses_nothing():
+    stored = E046289.frozen("report-v1.json")
+    report = read_report({"metadata": {"annotations": {"volumelimits.io/report": json.dumps(stored)}}})
+    assert set(released.leaves(stored)) - set(released.leaves(json.loads(encode_report(report)))) == set()
+
+
+def test_a_stored_history_of_rescues_loses_nothing():
+    stored = E046289.frozen("rescues-v1.json")
+    history = adapter(History).validate_json(json.dumps(stored))
+    assert set(released.leaves(stored)) - set(released.leaves(json.loads(json.dumps(to_json(history))))) == set()
 
 
 def test_a_stored_report_of_version_1_opens_whole():

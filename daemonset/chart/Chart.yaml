@@ -2,6 +2,6 @@ apiVersion: v2
 name: volume-limits
 description: Finds how many volumes each node can really attach, and makes the scheduler obey it
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.28.0-0"

@@ -271,7 +271,7 @@ spec:
                 - virtual-kubelet
       containers:
       - name: agent
-        image: volume-limits:0.1.0
+        image: volume-limits:0.2.0
         imagePullPolicy: IfNotPresent
         args:
         - run

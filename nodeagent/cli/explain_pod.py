@@ -1,7 +1,11 @@
 """`volume-limits explain pod/NAMESPACE/NAME`"""
 
+from collections.abc import Iterable
+from dataclasses import replace
+
 import click
 
+from nodeagent.agent.loading import machine_limits
 from nodeagent.base.dns import is_dns_name
 from nodeagent.base.objects import Json
 from nodeagent.base.text import plural, printable
@@ -18,6 +22,7 @@ from nodeagent.fleet.diagnosis import (
     WAITING,
     Diagnosis,
     Outlook,
+    claims_in_provisioning,
     diagnose,
     outlook_for,
 )
@@ -48,7 +53,9 @@ def explain_pod(target: str, output: str) -> None:
     snapshot = with_details(api, list_around(api, pod), own_namespace).passing_over(RULES_UNREAD, CSI_DRIVERS_UNREAD)
     if snapshot.unread:  # Without them a stuck pod would look like any that waits.
         raise click.ClickException(printable("; ".join(snapshot.unread.values())))
-    diagnosis = diagnose(Fleet(snapshot), pod, _warnings_of(api, pod))
+    machines = machine_limits(node.machine_type for node in snapshot.nodes.values())
+    around = Fleet(replace(snapshot, machines=machines))
+    diagnosis = diagnose(around, pod, _warnings_of(api, pod, claims_in_provisioning(around, pod)))
     if output != "json":
         _show_diagnosis(diagnosis)
 
@@ -64,15 +71,17 @@ def explain_pod(target: str, output: str) -> None:
         _show_outlook(diagnosis, outlook)
 
 
-def _warnings_of(api: Api, pod: Json) -> list[Json]:
-    selector = f"type=Warning,involvedObject.uid={pod['metadata']['uid']}"
+def _warnings_of(api: Api, pod: Json, claims: Iterable[str]) -> list[Json]:
+    path = in_namespace(pod["metadata"]["namespace"], "events")
+    subjects = [f"involvedObject.uid={pod['metadata']['uid']}"]
+    subjects += [f"involvedObject.kind=PersistentVolumeClaim,involvedObject.name={claim}" for claim in claims]
     with noting_refusal("events", {}):  # They only add detail.
-        return list(api.items(in_namespace(pod["metadata"]["namespace"], "events"), fieldSelector=selector))
+        return [event for subject in subjects for event in api.items(path, fieldSelector=f"type=Warning,{subject}")]
     return []
 
 
 def _show_diagnosis(diagnosis: Diagnosis) -> None:
-    colour = "green" if diagnosis.state in (RUNNING, ENDED) else "red"
+    colour = "green" if diagnosis.state in (RUNNING, ENDED) and not diagnosis.advice else "red"
     echo_line(coloured(f"pod/{diagnosis.pod} {HEADLINES[diagnosis.state]}", colour))
     echo_paragraph(f"Cause: {diagnosis.cause}", indent=2)
     if diagnosis.advice:

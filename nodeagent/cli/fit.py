@@ -70,6 +70,7 @@ def _tell_drain(fleet: Fleet, drain: Drain, drained: Sequence[str], by: str | No
             "reasons": drain.unplaced,
             "nodes": drained,
             "pods": len(drain.pods),
+            "waiting": drain.waiting,
             "bestCase": drain.is_best_case,
             "groups": [{"group": group, "pods": pods, "unplaced": left} for group, (pods, left) in groups.items()],
             "note": NOT_JUDGED,
@@ -89,6 +90,7 @@ def _tell_drain(fleet: Fleet, drain: Drain, drained: Sequence[str], by: str | No
         echo_paragraph(f"{some_of(keys, PODS_SHOWN)}: {reason}", indent=2)
     if by and groups:
         echo_table([by.upper(), "PODS", "UNPLACED"], ((group or "(none)", *groups[group]) for group in groups))
+    _tell_waiting(drain.waiting)
     echo_paragraph(f"{BEST_CASE} {NOT_JUDGED}" if drain.is_best_case else NOT_JUDGED)
 
 
@@ -99,6 +101,7 @@ def _tell_room(fleet: Fleet, room: Room, volumes: int, driver: str, by: str | No
             "room": _finite(total),
             "driver": driver,
             "volumes": volumes,
+            "waiting": room.waiting,
             "outOfReach": {obstacle: _finite(pods) for obstacle, pods in room.out_of_reach.items()},
             "groups": [{"group": group, "room": _finite(pods)} for group, pods in groups.items()],
             "note": NOT_JUDGED,
@@ -111,7 +114,13 @@ def _tell_room(fleet: Fleet, room: Room, volumes: int, driver: str, by: str | No
         echo_table([by.upper(), "ROOM"], ((group or "(none)", _amount(pods)) for group, pods in groups.items()))
     for obstacle, pods in sorted(room.out_of_reach.items()):
         echo_line(f"Not counted, on nodes that are {obstacle}: {_amount(pods)}")
+    _tell_waiting(room.waiting)
     echo_line(NOT_JUDGED)
+
+
+def _tell_waiting(pods: int) -> None:
+    if pods:
+        echo_paragraph(f"The same slots may go to {plural(pods, 'other pod')} with no node yet.", colour="yellow")
 
 
 def _finite(pods: float) -> float | None:

@@ -8,7 +8,7 @@ from nodeagent.controller.cache import Cache, Reader, View
 from nodeagent.fleet.nodes import read_csidriver, read_csinode, read_node
 from nodeagent.fleet.pods import read_pod
 from nodeagent.fleet.snapshot import Snapshot
-from nodeagent.fleet.storage import read_claim, read_class, read_volume
+from nodeagent.fleet.storage import read_claim, read_class, read_selected_node, read_volume
 from nodeagent.kube.api import (
     CLAIMS,
     CSI_DRIVERS,
@@ -38,6 +38,7 @@ class WatchedFleet:
         self._csidrivers = view(CSI_DRIVERS, read_csidriver)
         self._pods = view(PODS, read_pod)
         self._claims = view(CLAIMS, read_claim)
+        self._selected_nodes = view(CLAIMS, read_selected_node)
         self._volumes = view(PERSISTENT_VOLUMES, read_volume)
         self._classes = view(STORAGE_CLASSES, read_class)
         self._attachments = view(VOLUME_ATTACHMENTS, read_attachment)
@@ -52,6 +53,7 @@ class WatchedFleet:
             csidrivers=self._csidrivers.copy(),
             pods=self._pods.copy(),
             claims=self._claims.copy(),
+            selected_nodes=self._selected_nodes.copy(),
             volumes=self._volumes.copy(),
             classes=self._classes.copy(),
             attachments=self._attachments.copy(),

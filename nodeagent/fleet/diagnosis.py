@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from nodeagent.base.objects import Json, dig, key_of, name_of, namespace_of
 from nodeagent.base.text import brief
@@ -10,9 +11,9 @@ from nodeagent.fleet.advice import advice_for, cause_of
 from nodeagent.fleet.attaching import failed_attach_of
 from nodeagent.fleet.explanation import volume_state
 from nodeagent.fleet.placement import Placement, needs_of
-from nodeagent.fleet.pods import Pod, scheduler_says
+from nodeagent.fleet.pods import JOB, LIMIT_EXCEEDED, Pod, read_failed_pod, scheduler_says
 from nodeagent.fleet.shortage import Shortages
-from nodeagent.fleet.storage import is_live
+from nodeagent.fleet.storage import is_live, pod_volumes
 from nodeagent.fleet.usage import Fleet
 
 STUCK, ATTACH_FAILING, UNSCHEDULABLE, WAITING = "stuck", "attachFailing", "unschedulable", "waiting"
@@ -55,10 +56,13 @@ class Outlook:
 
 
 def diagnose(fleet: Fleet, pod: Json, warnings: Sequence[Json]) -> Diagnosis:
-    """`warnings` are the pod's Events of that type."""
+    """`warnings` are the Events of that type: the pod's, and those of its claims that wait for provisioning."""
     key, node = key_of(pod), pod["spec"].get("nodeName")
     counted = (fleet.snapshot.pods or {}).get(key)
     volumes = tuple(_volumes(fleet, counted)) if counted else ()
+    if failed_pod := read_failed_pod(pod):
+        cause = f"{node} was full, so its kubelet failed the pod with {LIMIT_EXCEEDED}. It takes no slot"
+        return Diagnosis(key, node, ENDED, cause, _advice_after_failure(failed_pod))
     if not is_live(pod):
         why = (
             dig(pod, "status", "message") or dig(pod, "status", "reason") or f"it has {pod['status']['phase'].lower()}"
@@ -70,12 +74,7 @@ def diagnose(fleet: Fleet, pod: Json, warnings: Sequence[Json]) -> Diagnosis:
     if pod["status"]["phase"] != "Pending":
         return Diagnosis(key, node, RUNNING, "it has started, and waits for no slot", None, volumes)
     if not node:
-        verdict = brief(scheduler_says(pod))
-        if not verdict or pod["spec"].get("schedulingGates"):
-            return Diagnosis(
-                key, None, WAITING, f"it has no node. {verdict or 'No scheduler has judged it yet'}", None, volumes
-            )
-        return Diagnosis(key, None, UNSCHEDULABLE, f'the scheduler says: "{verdict}"', None, volumes)
+        return replace(_without_node(fleet, pod, warnings), volumes=volumes)
 
     is_attaching = any(volume.state in ("waiting", "attaching", "detaching") for volume in volumes)
     opening = "a volume is yet to attach, and the cloud has refused none" if is_attaching else "not for a slot"
@@ -83,6 +82,41 @@ def diagnose(fleet: Fleet, pod: Json, warnings: Sequence[Json]) -> Diagnosis:
     return Diagnosis(
         key, node, WAITING, cause, f"See `kubectl describe pod -n {namespace_of(pod)} {name_of(pod)}`", volumes
     )
+
+
+def claims_in_provisioning(fleet: Fleet, pod: Json) -> list[str]:
+    """The names of the pod's claims that have a node and no volume yet."""
+    return [entry.claim.partition("/")[2] for entry in pod_volumes(pod) if entry.claim in fleet.snapshot.selected_nodes]
+
+
+def _advice_after_failure(pod: Pod) -> str:
+    delete = f"Then run `kubectl delete pod -n {pod.namespace} {pod.name}`"
+    if pod.owner is None:
+        delete += " and create it again, as nothing else will"
+    elif pod.owner.kind == JOB:
+        delete += ". Its Job may have counted a failure, so see whether the Job must be run again"
+    return (
+        f"Pods fail there for as long as the count of {pod.node} is above what it holds. Unless an agent has lowered "
+        f"the count since, install one or set a rule's `limit`, and meanwhile run `kubectl cordon {pod.node}`. {delete}"
+    )
+
+
+def _without_node(fleet: Fleet, pod: Json, warnings: Sequence[Json]) -> Diagnosis:
+    key, verdict = key_of(pod), brief(scheduler_says(pod))
+    is_gated = bool(pod["spec"].get("schedulingGates"))
+    if key in fleet.provisioning and not is_gated:
+        claim = claims_in_provisioning(fleet, pod)[0]
+        causes = [f"it waits for provisioning on {fleet.provisioning[key]}, which keeps slots for it"]
+        if latest := _latest([event for event in warnings if dig(event, "involvedObject", "kind") != "Pod"]):
+            claim = latest["involvedObject"]["name"]
+            causes.append(f"The latest warning of its claim is {_words_of(latest)}")
+        if verdict:
+            causes.append(f'The scheduler last said: "{verdict}"')
+        advice = f"See `kubectl describe pvc -n {namespace_of(pod)} {claim}`, and the log of the provisioner"
+        return Diagnosis(key, None, WAITING, ". ".join(causes), advice)
+    if is_gated or not verdict:
+        return Diagnosis(key, None, WAITING, f"it has no node. {verdict or 'No scheduler has judged it yet'}")
+    return Diagnosis(key, None, UNSCHEDULABLE, f'the scheduler says: "{verdict}"')
 
 
 def _volumes(fleet: Fleet, pod: Pod) -> Iterator[VolumeOfPod]:
@@ -104,10 +138,18 @@ def _other_causes(pod: Json, warnings: Sequence[Json]) -> Iterator[str]:
         if dig(container, "state", "running") is not None:
             yield f"Its container {container['name']} is still running"
             break
-    own = [event for event in warnings if event.get("reason") != "FailedScheduling"]
-    if own:
-        latest = max(own, key=lambda event: event.get("lastTimestamp") or event["metadata"]["creationTimestamp"])
-        yield f'The latest warning is {latest.get("reason")}: "{brief(latest.get("message", ""))}"'
+    if latest := _latest([event for event in warnings if event.get("reason") != "FailedScheduling"]):
+        yield f"The latest warning is {_words_of(latest)}"
+
+
+def _latest(events: Sequence[Json]) -> Json | None:
+    return max(
+        events, key=lambda each: each.get("lastTimestamp") or each["metadata"]["creationTimestamp"], default=None
+    )
+
+
+def _words_of(event: Json) -> str:
+    return f'{event.get("reason")}: "{brief(event.get("message", ""))}"'
 
 
 def outlook_for(fleet: Fleet, pod: Pod) -> Outlook:

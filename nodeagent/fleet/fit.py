@@ -19,6 +19,7 @@ class Drain:
     pods: Sequence[Pod]  # Those with volumes that a drain would move.
     unplaced: Mapping[str, str]  # Why, by namespace/name.
     is_best_case: bool  # The scheduler, taking the pods in another order, may leave more waiting.
+    waiting: int  # Other pods, which have no node and may take the same slots.
 
     def by(self, fleet: Fleet, by: str) -> dict[str, tuple[int, int]]:
         """The pods and the unplaced ones, by namespace or by a label of the nodes that they leave."""
@@ -49,7 +50,13 @@ def plan_drain(fleet: Fleet, drained: Collection[str], closed: Collection[str] =
     for mover in left:
         shortage = shortages.by_demand(mover.needs, mover.demand)
         unplaced[mover.pod.key] = shortage.text if shortage else "the other pods took the slots that it could use"
-    return Drain([mover.pod for mover in movers], unplaced, is_best_case)
+    drivers = {driver for mover in movers for driver in mover.needs.drivers}
+    return Drain([mover.pod for mover in movers], unplaced, is_best_case, _waiting_for(fleet, drivers))
+
+
+def _waiting_for(fleet: Fleet, drivers: Collection[str]) -> int:
+    """How many pods wait for a node, with volumes of those CSI drivers."""
+    return sum(any(volume.driver in drivers for volume in fleet.volumes_of(pod)) for pod in fleet.waiting_pods)
 
 
 def _movers(fleet: Fleet, drained: Collection[str]) -> list[Mover]:
@@ -81,6 +88,7 @@ def _is_replaced_elsewhere(pod: Pod) -> bool:
 class Room:
     by_node: Mapping[str, float]  # Pods; infinite where the driver has no limit.
     out_of_reach: Mapping[str, float]  # The pods that other nodes would hold, by what keeps them off.
+    waiting: int  # Pods that have no node, and may take the same slots.
 
     def by(self, fleet: Fleet, by: str) -> dict[str, float]:
         groups: dict[str, float] = defaultdict(int)
@@ -105,4 +113,4 @@ def room_for(fleet: Fleet, nodes: Iterable[str], driver: str, volumes: int, tole
         by_node[usage.node.name] = 0 if obstacle else pods
         if obstacle and pods:
             out_of_reach[obstacle] += pods
-    return Room(by_node, out_of_reach)
+    return Room(by_node, out_of_reach, _waiting_for(fleet, [driver]))

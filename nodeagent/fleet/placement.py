@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nodeagent.base import names
 from nodeagent.fleet.nodes import Node
 from nodeagent.fleet.pods import Pod
-from nodeagent.fleet.selectors import Expression, NodeSelector, Taint, Term, Toleration, tolerates
+from nodeagent.fleet.selectors import NAME_FIELD, Expression, NodeSelector, Taint, Term, Toleration, tolerates
 from nodeagent.fleet.storage import Volume
 from nodeagent.fleet.usage import Fleet, NodeUsage
 
@@ -39,6 +39,8 @@ def needs_of(fleet: Fleet, pod: Pod) -> Needs:
     """For a pod that has a node, the needs of its replacement."""
     topologies = (fleet.snapshot.storage.topology_of(entry, bool(pod.node)) for entry in pod.volumes)
     selectors = (*pod.constraints.selectors, *(topology for topology in topologies if topology is not None))
+    if not pod.node and (selected := fleet.snapshot.selected_node_of(pod)):
+        selectors += (((Expression(NAME_FIELD, "In", (selected,)),),),)
     drivers = frozenset(volume.driver for volume in fleet.volumes_of(pod))
     node = fleet.snapshot.nodes.get(pod.node or "")
     is_windows = node.is_windows if node else _asks_for_windows(pod.constraints.selectors)
@@ -52,12 +54,14 @@ def _asks_for_windows(selectors: Iterable[NodeSelector]) -> bool:
 
 def is_tied_to(fleet: Fleet, pod: Pod, node: Node) -> bool:
     """Whether no other node will do, not even a new one."""
-    own_names = {node.name, node.labels.get(names.HOSTNAME_LABEL)}
+    if pod.names_its_node or pod.follows_other_pods:
+        return True
+    own_names = {NAME_FIELD: node.name, names.HOSTNAME_LABEL: node.labels.get(names.HOSTNAME_LABEL, node.name)}
 
     def names_it(term: Term) -> bool:
-        return any(each.operator == "In" and own_names.issuperset(each.values) for each in term)
+        return any(each.operator == "In" and set(each.values) == {own_names.get(each.key)} for each in term)
 
-    return pod.follows_other_pods or any(all(map(names_it, selector)) for selector in needs_of(fleet, pod).selectors)
+    return any(all(map(names_it, selector)) for selector in needs_of(fleet, pod).selectors)
 
 
 class Placement:

@@ -23,6 +23,7 @@ class Owner(NamedTuple):
 
 
 STATEFUL_SET, REPLICA_SET, JOB, DAEMON_SET = "StatefulSet.apps", "ReplicaSet.apps", "Job.batch", "DaemonSet.apps"
+LIMIT_EXCEEDED = "VolumeAttachmentLimitExceeded"  # The kubelet's reason for failing a pod whose attach was refused.
 
 
 class Constraints(NamedTuple):
@@ -47,6 +48,7 @@ class Pod:
     is_observing_agent: bool = False  # It writes nothing, not even a report.
     refuses_rescue: bool = False
     follows_other_pods: bool = False  # It must share a node with them.
+    names_its_node: bool = False  # Its creator set nodeName, so no scheduler had a say.
 
     @property
     def namespace(self) -> str:
@@ -80,7 +82,15 @@ def read_pod(pod: Json) -> Pod | None:
         is_observing_agent=is_agent and "--dry-run" in (pod["spec"]["containers"][0].get("args") or ()),
         refuses_rescue=refuses_rescue(pod),
         follows_other_pods=_follows_other_pods(pod["spec"]),
+        names_its_node=_names_its_node(pod),
     )
+
+
+def read_failed_pod(pod: Json) -> Pod | None:
+    """None unless the kubelet failed it because its node was full."""
+    if is_live(pod) or pod["status"].get("reason") != LIMIT_EXCEEDED:
+        return None
+    return Pod(key_of(pod), pod["spec"].get("nodeName"), tuple(pod_volumes(pod)), owner=read_owner(pod))
 
 
 def scheduler_says(pod: Json) -> str:
@@ -117,6 +127,12 @@ def _read_constraints(spec: Json) -> Constraints:
 def _follows_other_pods(spec: Json) -> bool:
     terms = dig(spec, "affinity", "podAffinity", "requiredDuringSchedulingIgnoredDuringExecution") or ()
     return any(term["topologyKey"] == names.HOSTNAME_LABEL for term in terms)
+
+
+def _names_its_node(pod: Json) -> bool:
+    """A binding leaves no manager of that field."""
+    records = pod["metadata"].get("managedFields") or ()
+    return any(dig(record, "fieldsV1", "f:spec", "f:nodeName") is not None for record in records)
 
 
 def _any_container_started(status: Json) -> bool:

@@ -38,8 +38,8 @@ class Shortages:
 
     def of_waiting_pods(self) -> Iterator[tuple[Pod, Shortage]]:
         """The pods that have no node for want of slots."""
-        for pod in self._fleet.pending_pods:
-            shortage = None if pod.node else self.of(pod)
+        for pod in self._fleet.waiting_pods:
+            shortage = self.of(pod)
             if shortage and (shortage.is_of_slots or pod.is_short_of_slots):
                 yield pod, shortage
 

@@ -23,9 +23,11 @@ class Snapshot:
     csidrivers: Mapping[str, CsiDriverSpec] = field(default_factory=dict)
     pods: Mapping[str, Pod] | None = None  # None where they, or their storage, may not be read.
     claims: Mapping[str, Claim] = field(default_factory=dict)
+    selected_nodes: Mapping[str, str] = field(default_factory=dict)  # Of the claims that wait for provisioning.
     volumes: Mapping[str, PersistentVolume] = field(default_factory=dict)
     classes: Mapping[str, StorageClass] = field(default_factory=dict)
     attachments: Mapping[str, Attachment] = field(default_factory=dict)
+    failed_pods: Mapping[str, Pod] = field(default_factory=dict)  # For want of a slot. Watches see only live pods.
     config_maps: Sequence[Json] = ()  # Those in the product's namespace.
     machines: Mapping[str, MachineLimit] = field(default_factory=dict)  # What the tables say of the nodes' types.
     refusals: Refusals = field(default_factory=Refusals)
@@ -39,6 +41,10 @@ class Snapshot:
     def passing_over(self, *unread: str) -> "Snapshot":
         """For a report that does not need those."""
         return replace(self, unread={what: cause for what, cause in self.unread.items() if what not in unread})
+
+    def selected_node_of(self, pod: Pod) -> str | None:
+        """The node on which one of its claims waits for provisioning."""
+        return next(filter(None, (self.selected_nodes.get(entry.claim) for entry in pod.volumes)), None)
 
     @functools.cached_property
     def storage(self) -> Storage:

@@ -10,7 +10,8 @@ from nodeagent.base import names
 from nodeagent.base.objects import Json, annotations_of, dig
 from nodeagent.fleet.selectors import Expression, NodeSelector, Term, read_selector
 
-PORTWORX = "pxd.portworx.com"
+PORTWORX, VSPHERE = "pxd.portworx.com", "csi.vsphere.vmware.com"
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 # By an in-tree source's field: the CSI driver that serves it, and the field that names the disk.
@@ -20,6 +21,7 @@ _MIGRATED_SOURCES = {
     "azureDisk": (names.AZURE, "diskURI"),
     "cinder": (names.CINDER, "volumeID"),
     "portworxVolume": (PORTWORX, "volumeID"),
+    "vsphereVolume": (VSPHERE, "volumePath"),
 }
 _MIGRATED_PROVISIONERS = {
     "kubernetes.io/aws-ebs": names.EBS,
@@ -33,6 +35,11 @@ _MIGRATED_PROVISIONERS = {
 class Volume(NamedTuple):
     driver: str
     handle: str  # For a claim with no volume yet, a stand-in made from its name.
+
+    @property
+    def is_counted(self) -> bool:
+        """By the scheduler. It overlooks a migrated vSphere volume, whose handle is its path in a datastore."""
+        return self.driver != VSPHERE or not (self.handle.startswith("[") or self.handle.endswith(".vmdk"))
 
 
 class Claim(NamedTuple):
@@ -88,6 +95,11 @@ def read_claim(claim: Json) -> Claim:
     }
     storage_class = annotations_of(claim).get("volume.beta.kubernetes.io/storage-class", spec.get("storageClassName"))
     return Claim(spec.get("volumeName") or "", storage_class, frozenset(filter(None, attributes_classes)))
+
+
+def read_selected_node(claim: Json) -> str | None:
+    """The node for which the scheduler has asked that the claim's volume be made, until there is a volume."""
+    return None if dig(claim, "spec", "volumeName") else annotations_of(claim).get(SELECTED_NODE)
 
 
 def read_volume(persistent_volume: Json) -> PersistentVolume:

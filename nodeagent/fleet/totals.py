@@ -7,6 +7,7 @@ from nodeagent.base import names
 from nodeagent.base.values import value
 from nodeagent.fleet.nodes import Node
 from nodeagent.fleet.placement import Needs
+from nodeagent.fleet.storage import Volume
 from nodeagent.fleet.usage import Fleet, NodeUsage
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.inputs import driver_of
@@ -48,7 +49,7 @@ class NamespaceUse:
     driver: str
     pods: int
     used: int
-    waiting: int  # Pods that have no node.
+    waiting: int  # Pods for which the scheduler has chosen no node.
 
 
 def rows_of(fleet: Fleet, usage: NodeUsage) -> Iterator[Row]:
@@ -113,15 +114,15 @@ def use_by_namespace(fleet: Fleet, rows: Sequence[Row]) -> list[NamespaceUse]:
     used: Counter[tuple[str, str]] = Counter()
     pods = defaultdict(set)
     for row in rows:
-        for users in fleet.nodes[row.node].users.get(row.driver, {}).values():
-            used.update((namespace, row.driver) for namespace in {pod.namespace for pod in users} or [""])
+        for handle, users in fleet.nodes[row.node].users.get(row.driver, {}).items():
+            for namespace in {pod.namespace for pod in users} or [""]:
+                used[namespace, row.driver] += 1 if Volume(row.driver, handle).is_counted else 0
             for pod in users:
                 pods[pod.namespace, row.driver].add(pod.key)
     drivers = {row.driver for row in rows}
     waiting = Counter(
         (pod.namespace, driver)
-        for pod in fleet.pending_pods
-        if not pod.node
+        for pod in fleet.waiting_pods
         for driver in drivers & {volume.driver for volume in fleet.volumes_of(pod)}
     )
     return [NamespaceUse(*key, len(pods[key]), used[key], waiting[key]) for key in sorted({*used, *waiting})]

@@ -1,7 +1,7 @@
 """Each node's slots and what takes them, counted as the scheduler counts."""
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -21,6 +21,8 @@ class NodeUsage:
     # By driver and handle, the pods that use each volume. A VolumeAttachment alone has none.
     users: defaultdict[str, dict[str, list[Pod]]] = field(default_factory=lambda: defaultdict(dict))
     attachments: dict[Volume, Attachment] = field(default_factory=dict)
+    uncounted: Counter[str] = field(default_factory=Counter)  # By driver, how many of those the scheduler overlooks.
+    promised: set[Volume] = field(default_factory=set)  # Those that only pods which are yet to be bound here use.
     has_agent: bool | None = None  # None where the pods could not be read.
     is_only_observed: bool = False
 
@@ -42,7 +44,7 @@ class NodeUsage:
         return self.users.get(driver, {}).keys()
 
     def used(self, driver: str) -> int:
-        return len(self.handles(driver))
+        return len(self.handles(driver)) - self.uncounted[driver]
 
     def is_shared(self, volume: Volume) -> bool:
         """Whether a pod here has it. A VolumeAttachment alone does not spare the next pod a free slot."""
@@ -62,6 +64,8 @@ class NodeUsage:
         return False
 
     def add(self, volume: Volume, *pods: Pod) -> None:
+        if not volume.is_counted and volume.handle not in self.handles(volume.driver):
+            self.uncounted[volume.driver] += 1
         self.users[volume.driver].setdefault(volume.handle, []).extend(pods)
 
 
@@ -71,11 +75,13 @@ class Fleet:
         self.nodes = {
             name: NodeUsage(node, snapshot.csinodes.get(name, CsiNode())) for name, node in snapshot.nodes.items()
         }
+        self.provisioning: dict[str, str] = {}  # By pod, the node that keeps slots for it while its volumes are made.
         if snapshot.pods is None:
             self._count_listed_volumes()
             return
         self._count_pods(snapshot.pods.values())
         self._count_attachments()
+        self._count_provisioning()
 
     @property
     def drivers(self) -> set[str]:
@@ -86,6 +92,11 @@ class Fleet:
     @functools.cached_property
     def pending_pods(self) -> list[Pod]:
         return [pod for pod in (self.snapshot.pods or {}).values() if pod.is_pending and pod.volumes]
+
+    @property
+    def waiting_pods(self) -> list[Pod]:
+        """The pods with volumes for which the scheduler has chosen no node."""
+        return [pod for pod in self.pending_pods if not pod.node and pod.key not in self.provisioning]
 
     @functools.cached_property
     def index(self) -> NodeIndex:
@@ -143,6 +154,30 @@ class Fleet:
                 usage.attachments[source.volume] = attachment
                 if not self.snapshot.scheduler_reads_keys and not source.is_migrated:
                     usage.add(source.volume)
+
+    def _count_provisioning(self) -> None:
+        """The scheduler binds a pod only once its volumes are made, and counts it on the chosen node meanwhile."""
+        unbound = (pod for pod in self.pending_pods if not pod.node and not pod.is_terminating)
+        for pod in sorted(unbound, key=lambda pod: (pod.is_short_of_slots, pod.key)):
+            usage = self.nodes.get(self.snapshot.selected_node_of(pod) or "")
+            if usage is None:
+                continue
+            volumes = self.volumes_of(pod)
+            new = {volume for volume in volumes if volume.handle not in usage.handles(volume.driver)}
+            # The scheduler's refusal stays on a pod until it is bound. It is out of date only if there is room.
+            if pod.is_short_of_slots and not self._has_room(usage, new):
+                continue
+            self.provisioning[pod.key] = usage.node.name
+            usage.promised |= new
+            for volume in volumes:
+                usage.add(volume, pod)
+
+    def _has_room(self, usage: NodeUsage, volumes: Iterable[Volume]) -> bool:
+        for driver, count in Counter(volume.driver for volume in volumes if volume.is_counted).items():
+            limit = self.believed_limit(usage, driver)
+            if limit is not None and usage.used(driver) + count > limit:
+                return False
+        return True
 
     def _count_listed_volumes(self) -> None:
         for usage in self.nodes.values():

@@ -2,18 +2,28 @@
 
 import functools
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import TypeVar
 
 from nodeagent.base import names
 from nodeagent.base.background import in_background
 from nodeagent.base.objects import Json, key_of, name_of
 from nodeagent.base.values import T
-from nodeagent.fleet.nodes import read_csidriver, read_csinode, read_node
-from nodeagent.fleet.pods import Pod, read_pod
+from nodeagent.fleet.nodes import Node, read_csidriver, read_csinode, read_node
+from nodeagent.fleet.pods import Pod, read_failed_pod, read_pod
 from nodeagent.fleet.quotas import only_warns, slot_keys
 from nodeagent.fleet.snapshot import Snapshot
-from nodeagent.fleet.storage import Claim, Storage, read_claim, read_class, read_volume
+from nodeagent.fleet.storage import (
+    Claim,
+    Storage,
+    Volume,
+    pod_volumes,
+    read_claim,
+    read_class,
+    read_selected_node,
+    read_volume,
+)
 from nodeagent.kube.api import (
     CLAIMS,
     CSI_DRIVERS,
@@ -36,9 +46,11 @@ from nodeagent.limits.attachments import attachment_name, read_attachment
 from nodeagent.limits.overrides import refusals_in
 
 Lister = Callable[[str], Iterable[Json]]  # Takes a collection's path.
+U = TypeVar("U")
 
 PODS_UNREAD = "pods and agents (USED is what each Node lists as attached)"
 RULES_UNREAD, CSI_DRIVERS_UNREAD = "rules", "CSIDrivers"
+LEFTOVERS_UNREAD, PROVISIONING_UNREAD = "attachments that the Node does not list", "pods that wait for provisioning"
 
 
 def list_fleet(api: Api, items: Lister, namespace: str) -> Snapshot:
@@ -50,12 +62,21 @@ def list_fleet(api: Api, items: Lister, namespace: str) -> Snapshot:
 
     # Side by side, so that the API server prepares one page while another is being read.
     nodes, csinodes = start(NODES, read_node), start(CSI_NODES, read_csinode)
-    pods, claims, volumes = start(PODS, read_pod), start(CLAIMS, read_claim), start(PERSISTENT_VOLUMES, read_volume)
-    attachments = start(VOLUME_ATTACHMENTS, read_attachment)
+    all_pods = in_background(lambda: _read_twice(items(PODS), read_pod, read_failed_pod))
+    all_claims = in_background(lambda: _read_twice(items(CLAIMS), read_claim, read_selected_node))
+    volumes, attachments = start(PERSISTENT_VOLUMES, read_volume), start(VOLUME_ATTACHMENTS, read_attachment)
     snapshot = Snapshot(scheduler_reads_keys(api), nodes(), csinodes(), taken_at=taken_at)
     with noting_refusal(PODS_UNREAD, unread):
         snapshot = replace(snapshot, classes=_read_all(items(STORAGE_CLASSES), read_class))
-        snapshot = replace(snapshot, pods=pods(), claims=claims(), volumes=volumes())
+        (pods, failed_pods), (claims, selected_nodes) = all_pods(), all_claims()
+        snapshot = replace(
+            snapshot,
+            pods=pods,
+            failed_pods=failed_pods,
+            claims=claims,
+            selected_nodes=selected_nodes,
+            volumes=volumes(),
+        )
         with noting_refusal("attachments", unread):
             snapshot = replace(snapshot, attachments=attachments())
     if any(csinode.pinned_drivers for csinode in snapshot.csinodes.values()):
@@ -67,7 +88,7 @@ def list_fleet(api: Api, items: Lister, namespace: str) -> Snapshot:
     return with_details(api, replace(snapshot, unread=unread), namespace)
 
 
-def list_node(api: Api, node: Json, with_leftovers: bool = True) -> Snapshot:
+def list_node(api: Api, node: Json) -> Snapshot:
     """One node and its pods, read one object at a time. To find leftovers, every VolumeAttachment must be listed."""
     name, unread = name_of(node), dict[str, str]()
     csinode = api.find(f"{CSI_NODES}/{name}")
@@ -76,22 +97,27 @@ def list_node(api: Api, node: Json, with_leftovers: bool = True) -> Snapshot:
     )
     try:
         pods = _read_all(api.items(PODS, fieldSelector=f"spec.nodeName={name}"), read_pod)
-        storage, attachments = storage_on_demand(api), {}
+        storage = storage_on_demand(api)
+        whole = replace(snapshot, scheduler_reads_keys=scheduler_reads_keys(api), pods=pods)
         with noting_refusal("attachments", unread):
-            listed = api.items(VOLUME_ATTACHMENTS) if with_leftovers else _attachments_of(api, pods.values(), storage)
-            attachments = _read_all((item for item in listed if item["spec"]["nodeName"] == name), read_attachment)
-        whole = replace(snapshot, scheduler_reads_keys=scheduler_reads_keys(api), pods=pods, attachments=attachments)
+            found = _attachments_on(api, snapshot.nodes[name], pods.values(), storage, unread)
+            whole = replace(whole, attachments=_read_all(found, read_attachment))
+        with noting_refusal(PROVISIONING_UNREAD, unread):
+            whole = _with_provisioning(api, whole)
         return replace(_with_storage(whole, storage), unread=unread)
     except ApiError as error:
         return replace(snapshot, unread={PODS_UNREAD: str(error)})
 
 
 def list_around(api: Api, pod: Json) -> Snapshot:
-    """The least that explains a pod: its node with that node's pods, or else itself."""
-    node = api.find(f"{NODES}/{name}") if (name := pod["spec"].get("nodeName")) else None
+    """The least that explains a pod: its node, or the one chosen for it, with that node's pods. Or else itself."""
+    bound_to = pod["spec"].get("nodeName")
+    name = bound_to or _selected_node_of(api, pod)
+    node = api.find_named(NODES, name) if name else None
     if node is None:
         return _with_storage(Snapshot(pods=_read_all([pod], read_pod)), storage_on_demand(api))
-    return list_node(api, node, with_leftovers=False)
+    snapshot = list_node(api, node).passing_over(LEFTOVERS_UNREAD)
+    return snapshot.passing_over(PROVISIONING_UNREAD) if bound_to else snapshot
 
 
 def with_details(api: Api, snapshot: Snapshot, namespace: str) -> Snapshot:
@@ -105,13 +131,36 @@ def with_details(api: Api, snapshot: Snapshot, namespace: str) -> Snapshot:
     return replace(snapshot, unread=unread)
 
 
-def _attachments_of(api: Api, pods: Iterable[Pod], storage: Storage) -> Iterator[Json]:
-    for pod in pods:
-        for volume in storage.volumes_of(pod.volumes):
-            if item := api.find(
-                f"{VOLUME_ATTACHMENTS}/{attachment_name(volume.handle, volume.driver, pod.node or '')}"
-            ):
-                yield item
+def _attachments_on(api: Api, node: Node, pods: Iterable[Pod], storage: Storage, unread: dict[str, str]) -> list[Json]:
+    """Where they may not be listed, those whose names follow from the pods' volumes and from the Node's handles."""
+    with noting_refusal(LEFTOVERS_UNREAD, unread):
+        return [item for item in api.recent_items(VOLUME_ATTACHMENTS) if item["spec"]["nodeName"] == node.name]
+    volumes = {Volume(driver, handle) for driver, listed in node.listed.items() for handle in listed.handles}
+    volumes |= storage.volumes_of(entry for pod in pods for entry in pod.volumes)
+    guesses = (attachment_name(volume.handle, volume.driver, node.name) for volume in sorted(volumes))
+    return [item for name in guesses if (item := api.find(f"{VOLUME_ATTACHMENTS}/{name}"))]
+
+
+def _selected_node_of(api: Api, pod: Json) -> str | None:
+    for namespace, _, name in (entry.claim.partition("/") for entry in pod_volumes(pod) if entry.claim):
+        claim = api.find_named(_claims_in(namespace), name)
+        if claim and (node := read_selected_node(claim)):
+            return node
+    return None
+
+
+def _with_provisioning(api: Api, snapshot: Snapshot) -> Snapshot:
+    """Adds the pods that have no node, and whose claims wait for provisioning on one of the snapshot's."""
+    unbound = _read_all(api.items(PODS, fieldSelector="spec.nodeName="), read_pod)
+    namespaces = {pod.namespace for pod in unbound.values()}
+    claims = (claim for namespace in namespaces for claim in api.items(_claims_in(namespace)))
+    snapshot = replace(snapshot, selected_nodes=_read_all(claims, read_selected_node))
+    coming = {key: pod for key, pod in unbound.items() if snapshot.selected_node_of(pod) in snapshot.nodes}
+    return replace(snapshot, pods={**coming, **(snapshot.pods or {})})
+
+
+def _claims_in(namespace: str) -> str:
+    return in_namespace(namespace, "persistentvolumeclaims")
 
 
 def storage_on_demand(api: Api) -> Storage:
@@ -123,7 +172,7 @@ def storage_on_demand(api: Api) -> Storage:
 
     def claim(key: str) -> Claim | None:
         namespace, _, name = key.partition("/")
-        return find(in_namespace(namespace, "persistentvolumeclaims"), name, read_claim)
+        return find(_claims_in(namespace), name, read_claim)
 
     return Storage(
         functools.cache(claim),
@@ -134,6 +183,19 @@ def storage_on_demand(api: Api) -> Storage:
 
 def _read_all(items: Iterable[Json], read: Callable[[Json], T | None]) -> dict[str, T]:
     return {key_of(item): kept for item in items if (kept := read(item)) is not None}
+
+
+def _read_twice(
+    items: Iterable[Json], read: Callable[[Json], T | None], read_too: Callable[[Json], U | None]
+) -> tuple[dict[str, T], dict[str, U]]:
+    """What each of two readers keeps of one list."""
+    first, second = dict[str, T](), dict[str, U]()
+    for item in items:
+        if (kept := read(item)) is not None:
+            first[key_of(item)] = kept
+        if (also_kept := read_too(item)) is not None:
+            second[key_of(item)] = also_kept
+    return first, second
 
 
 def _with_storage(snapshot: Snapshot, storage: Storage) -> Snapshot:

@@ -34,7 +34,7 @@ def waiting_on(workloads, node, error):
     claim = workloads.claim()
     volume = f"{workloads.namespace}-pv{claim.removeprefix('claim')}"
     workloads.attachment(node, volume, volume=volume, error=error)
-    return workloads.pod([claim], nodeName=node.name)["metadata"]["name"]
+    return workloads.bound_pod([claim], node)["metadata"]["name"]
 
 
 def hyperdisk_claim(lab):

@@ -2,7 +2,12 @@
 
 import json
 
-from nodeagent.base.names import EBS, ZONE_LABEL
+import pytest
+
+from nodeagent.base.names import EBS, GCE, ZONE_LABEL
+from nodeagent.base.objects import key_of, name_of
+from nodeagent.fleet.pods import LIMIT_EXCEEDED
+from nodeagent.fleet.storage import VSPHERE
 from nodeagent.kube.api import in_namespace
 from tests.lab.golden import assert_golden
 from tests.lab.random_fleet import requiring
@@ -15,6 +20,10 @@ REFUSAL = "rpc error: code = ResourceExhausted desc = AttachmentLimitExceeded: n
 def explain(lab, pod, **options):
     target = f"pod/{pod['metadata']['namespace']}/{pod['metadata']['name']}"
     return json.loads(lab.cli("explain", target, "-o", "json", **options).stdout)
+
+
+def problems(lab, command="audit"):
+    return json.loads(lab.cli(command, "-o", "json").stdout)["problems"]
 
 
 def node_in(lab, zone, count, name=None):
@@ -34,7 +43,7 @@ def test_a_stuck_pod_gets_the_clouds_words_a_remedy_and_other_nodes(lab):
     node_in(lab, "us-east-1b", 26, "ip-10-0-2-40")
     claim = zonal_claim(billing, "us-east-1a", "vol-0a")
     billing.attachment(full, "vol-0a", volume="billing-pv0", error=REFUSAL)
-    billing.pod([claim], nodeName=full.name)
+    billing.bound_pod([claim], full)
     billing.pod([billing.claim() for _ in range(23)], nodeName=full.name)
     assert_golden("explain-pod.txt", lab.cli("explain", "pod/billing/pod1", kubeconfig=lab.reader()).stdout)
 
@@ -102,10 +111,71 @@ def test_a_bare_name_is_resolved_as_kubectl_would(lab):
 
 def test_the_cause_is_printed_before_the_fleet_is_read(lab):
     workloads, node = lab.workloads, node_in(lab, "north", 5)
-    pod = workloads.pod([workloads.claim()], nodeName=node.name)
+    pod = workloads.bound_pod([workloads.claim()], node)
     volume = f"{workloads.namespace}-pv0"
     workloads.attachment(node, volume, volume=volume, error=REFUSAL)
     may_get = lab.reader("pods")
     done = lab.cli("explain", f"pod/{workloads.namespace}/{pod['metadata']['name']}", kubeconfig=may_get, check=False)
     assert "AttachmentLimitExceeded" in done.stdout
     assert "cannot list" in done.stderr
+
+
+def test_a_pod_whose_creator_named_its_node_can_run_only_there(lab):
+    workloads, node = lab.workloads, node_in(lab, "north", 5)
+    pod = workloads.pod([workloads.claim(handle="disk")], nodeName=node.name)
+    workloads.attachment(node, "disk", volume=f"{workloads.namespace}-pv0", error=REFUSAL)
+    assert explain(lab, pod)["advice"].startswith("It can run only there")
+
+
+def test_pods_that_the_kubelet_failed_are_counted_by_node(lab):
+    workloads, node = lab.workloads, node_in(lab, "north", 5)
+    for reason in ("Evicted", LIMIT_EXCEEDED, LIMIT_EXCEEDED):
+        pod = workloads.bound_pod([workloads.claim()], node)
+        lab.api.patch(f"{workloads.pods_path}/{name_of(pod)}/status", {"status": {"phase": "Failed", "reason": reason}})
+    (found,) = problems(lab)
+    assert (found["kind"], found["node"], found["driver"]) == ("PodsFailedAtLimit", node.name, EBS)
+    assert "failed 2 pods" in found["message"]
+    assert found in problems(lab, "status")
+    answer = explain(lab, pod)
+    assert (answer["state"], f"{node.name} was full" in answer["cause"]) == ("ended", True)
+    assert f"kubectl cordon {node.name}" in answer["advice"]
+    assert "create it again" in answer["advice"]
+
+
+@pytest.mark.parametrize(
+    ("driver", "source", "handle", "error"),
+    [
+        (
+            GCE,
+            {"gcePersistentDisk": {"pdName": "data"}},
+            "projects/UNSPECIFIED/zones/us-east1-b/disks/data",
+            "Exceeded limit 'maximum_persistent_disks'",
+        ),
+        (VSPHERE, {"vsphereVolume": {"volumePath": "[ds] data.vmdk"}}, "[ds] data.vmdk", "missing SCSI controller"),
+    ],
+    ids=["gce", "vsphere"],
+)
+def test_a_refused_in_tree_volume_is_stuck_for_every_reader(lab, driver, source, handle, error):
+    workloads, node = lab.workloads, lab.node()
+    node.set_entry(driver, 5)
+    pod = workloads.bound_pod([workloads.claim(source=source)], node)
+    workloads.attachment(node, handle, driver, f"{workloads.namespace}-pv0", error)
+    answer, (found,) = explain(lab, pod), problems(lab)
+    assert (answer["state"], found["kind"]) == ("stuck", "PodStuck")
+    assert found["message"] == f"{answer['cause']}. {answer['advice']}"
+
+    node.list_volumes(driver, in_use=[handle])
+    by_name = lab.cli("explain", f"pod/{key_of(pod)}", kubeconfig=lab.reader("pods"), check=False)
+    assert by_name.stdout.startswith(f"pod/{key_of(pod)} is stuck")
+
+
+@pytest.mark.parametrize("attached", [False, True])
+def test_beside_a_leftover_it_says_what_audit_says(lab, attached):
+    workloads, node = lab.workloads, node_in(lab, "north", 2)
+    pod = workloads.bound_pod([workloads.claim(handle="late")], node)
+    workloads.attachment(node, "late", volume=f"{workloads.namespace}-pv0", error=REFUSAL)
+    workloads.bound_pod([workloads.claim()], node)
+    workloads.attachment(node, "left", volume=workloads.volume(handle="left"), attached=attached)
+    answer, (found,) = explain(lab, pod), problems(lab)
+    assert "1 leftover attachment" in answer["cause"]
+    assert found["message"] == f"{answer['cause']}. {answer['advice']}"

@@ -6,9 +6,14 @@ import json
 import pytest
 
 from nodeagent.base.names import EBS, ZONE_LABEL
+from nodeagent.base.objects import annotations_of, key_of
+from nodeagent.fleet.storage import SELECTED_NODE
+from nodeagent.kube.api import in_namespace
 from tests.lab.golden import assert_golden
 from tests.lab.lab import Lab
 from tests.lab.random_fleet import RandomFleet, requiring
+from tests.lab.waiting import wait_for
+from tests.lab.workloads import outcome
 
 
 def fit(lab, *flags):
@@ -71,3 +76,29 @@ def test_a_zone_that_cannot_be_drained(lab):
     ):
         refused = lab.cli("fit", *flags, check=False)
         assert (refused.returncode, cause in refused.stderr) == (status, True), refused.stderr
+
+
+def test_a_pod_that_waits_for_provisioning_has_its_slots(lab):
+    workloads, leaving, target = lab.workloads, lab.node(), lab.node()
+    for node in (leaving, target):
+        node.set_entry(EBS, 2)
+    for _ in range(2):
+        workloads.bound_pod([workloads.claim()], leaving)
+        claim = workloads.unprovisioned_claim()
+        pod = workloads.pod([claim], target)
+        path = in_namespace(workloads.namespace, "persistentvolumeclaims", claim)
+        wait_for(lambda path=path: annotations_of(lab.api.get(path)).get(SELECTED_NODE), target.name)
+    other = workloads.pod([workloads.claim()])
+    wait_for(lambda: outcome(lab.api.get(f"{workloads.pods_path}/{other['metadata']['name']}")), "refused")
+
+    drain, room = fit(lab, "--drain", leaving.name), fit(lab, "--volumes=1", f"--driver={EBS}")
+    assert (len(drain["unplaced"]), drain["waiting"], room["room"], room["waiting"]) == (2, 1, 0, 1)
+    assert "1 other pod with no node" in lab.cli("fit", "--volumes=1", f"--driver={EBS}").stdout
+
+    involved = {"kind": "PersistentVolumeClaim", "namespace": workloads.namespace, "name": claim}
+    event = {"metadata": {"name": claim}, "involvedObject": involved, "type": "Warning", "reason": "ProvisioningFailed"}
+    lab.api.create(in_namespace(workloads.namespace, "events"), event | {"message": "out of disks"})
+    answer = json.loads(lab.cli("explain", f"pod/{key_of(pod)}", "-o", "json").stdout)
+    assert answer["state"] == "waiting"
+    assert all(words in answer["cause"] for words in (f"provisioning on {target.name}", "out of disks"))
+    assert claim in answer["advice"]

@@ -7,6 +7,7 @@ from nodeagent.base.names import EBS
 from nodeagent.base.objects import name_of
 from nodeagent.controller.cache import Cache
 from nodeagent.controller.snapshots import WatchedFleet
+from nodeagent.fleet.storage import SELECTED_NODE
 from nodeagent.fleet.usage import Fleet
 from nodeagent.kube.api import VOLUME_ATTACHMENTS
 from nodeagent.kube.snapshots import list_fleet
@@ -27,6 +28,8 @@ def test_lists_and_watches_give_the_same_snapshot(lab):
         "nodeAffinity": {"required": {"nodeSelectorTerms": [zone]}},
     }
     lab.workloads.pod([lab.workloads.claim(source=source)], nodeName=node.name)
+    late = lab.workloads.unprovisioned_claim(annotations={SELECTED_NODE: node.name})
+    lab.workloads.pod([late], schedulerName="none")
     attachment = lab.workloads.attachment(node, "disk")
     status = {"attached": False, "attachError": {"message": "full", "errorCode": 8}}
     lab.api.patch(f"{VOLUME_ATTACHMENTS}/{name_of(attachment)}/status", {"status": status})
@@ -42,4 +45,4 @@ def test_lists_and_watches_give_the_same_snapshot(lab):
     assert (kept.zone, kept.is_cordoned, kept.taints) == ("a", True, (("dedicated", "db", "NoSchedule"),))
     assert volume.topology == (((names.ZONE_LABEL, "In", ("a",)),),)
     assert snapshot.attachments[name_of(attachment)].error == AttachError("full", 8, None)
-    assert Fleet(snapshot).nodes[node.name].used(EBS) == 1
+    assert Fleet(snapshot).nodes[node.name].used(EBS) == 2

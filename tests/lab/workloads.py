@@ -71,6 +71,23 @@ class Workloads:
             spec["nodeSelector"] = {"kubernetes.io/hostname": node.name}
         return self.lab.apply(pod_object(self.namespace, f"pod{next(self._numbers)}", volumes, **spec))
 
+    def bound_pod(self, volumes, node):
+        """Bound as by a scheduler, but whatever the room. Unlike a pod made with `nodeName`, it is not tied there."""
+        name = self.pod(volumes, schedulerName="none")["metadata"]["name"]
+        binding = {"metadata": {"name": name}, "target": {"kind": "Node", "name": node.name}}
+        self.lab.api.create(f"{self.pods_path}/{name}/binding", binding)
+        return self.lab.api.get(f"{self.pods_path}/{name}")
+
+    def unprovisioned_claim(self, **metadata):
+        """It waits for its first pod, and then for a provisioner, of which the lab has none."""
+        name = self.lab.unique("late")
+        fields = {"provisioner": names.EBS, "volumeBindingMode": "WaitForFirstConsumer"}
+        self.lab.create("storage.k8s.io/v1", "StorageClass", {"name": name}, **fields)
+        claim = claim_object(self.namespace, name, storageClassName=name)
+        claim["metadata"] |= metadata
+        self.lab.apply(claim)
+        return name
+
     def attachment(self, node, handle, driver=names.EBS, volume=None, error=None, attached=False):
         spec = {"attacher": driver, "nodeName": node.name, "source": {"persistentVolumeName": volume or "some-volume"}}
         metadata = {"name": attachment_name(handle, driver, node.name)}

@@ -30,7 +30,7 @@ class PodUse:
 
 
 def read_use(pod: Json) -> PodUse | None:
-    volumes = tuple(pod_volumes(pod))
+    volumes = tuple(entry for entry in pod_volumes(pod) if entry.inline is None or entry.inline.is_counted)
     return PodUse(pod["metadata"]["uid"], name_of(pod), pod_scopes(pod), volumes) if volumes else None
 
 
@@ -83,7 +83,7 @@ class SlotCounter:
                 if claim.storage_class is None:
                     claim = claim._replace(storage_class=self.default_class)
                 volume = self.storage.resolve(entry.claim, claim)
-                if volume and volume.driver != NO_PROVISIONER:
+                if volume and volume.is_counted and volume.driver != NO_PROVISIONER:
                     yield Charge(volume, claim.attributes_classes)
                 elif not (claim.volume_name and self.storage.persistent_volume(claim.volume_name)):
                     yield Charge(unknown, claim.attributes_classes)

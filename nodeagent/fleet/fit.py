@@ -51,12 +51,14 @@ def plan_drain(fleet: Fleet, drained: Collection[str], closed: Collection[str] =
         shortage = shortages.by_demand(mover.needs, mover.demand)
         unplaced[mover.pod.key] = shortage.text if shortage else "the other pods took the slots that it could use"
     drivers = {driver for mover in movers for driver in mover.needs.drivers}
-    return Drain([mover.pod for mover in movers], unplaced, is_best_case, _waiting_for(fleet, drivers))
+    return Drain([mover.pod for mover in movers], unplaced, is_best_case, _waiting_for(fleet, drivers, drained))
 
 
-def _waiting_for(fleet: Fleet, drivers: Collection[str]) -> int:
-    """How many pods wait for a node, with volumes of those CSI drivers."""
-    return sum(any(volume.driver in drivers for volume in fleet.volumes_of(pod)) for pod in fleet.waiting_pods)
+def _waiting_for(fleet: Fleet, drivers: Collection[str], drained: Collection[str] = ()) -> int:
+    """How many pods with volumes of those CSI drivers have no node, nor slots on a node that stays."""
+    displaced = [pod for pod in fleet.pending_pods if fleet.provisioning.get(pod.key) in drained]
+    waiting = (*fleet.waiting_pods, *displaced)
+    return sum(any(volume.driver in drivers for volume in fleet.volumes_of(pod)) for pod in waiting)
 
 
 def _movers(fleet: Fleet, drained: Collection[str]) -> list[Mover]:

@@ -7,6 +7,7 @@ import pytest
 from nodeagent.base.names import EBS, HOSTNAME_LABEL
 from nodeagent.controller.quota.slots import SlotCounter, SlotQuota, read_use
 from nodeagent.fleet.explanation import volume_state
+from nodeagent.fleet.fit import plan_drain, room_for
 from nodeagent.fleet.nodes import CsiNode
 from nodeagent.fleet.placement import is_tied_to
 from nodeagent.fleet.pods import Constraints
@@ -45,6 +46,11 @@ PROVISIONING = {
 def test_a_pod_that_waits_for_provisioning(given, used, kinds):
     assert given.nodes["a"].used(EBS) == used
     assert [problem.kind for problem in find_problems(given)] == kinds
+
+
+def test_it_counts_as_waiting_only_if_its_node_is_drained():
+    given = provisioning("x")
+    assert (room_for(given, ["a"], EBS, 1).waiting, plan_drain(given, ["a"]).waiting) == (0, 1)
 
 
 @pytest.mark.parametrize(("volume", "selected"), [(None, "a"), ("made", None)])

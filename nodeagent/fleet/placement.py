@@ -38,7 +38,7 @@ class Needs(NamedTuple):
 def needs_of(fleet: Fleet, pod: Pod) -> Needs:
     """For a pod that has a node, the needs of its replacement."""
     topologies = (fleet.snapshot.storage.topology_of(entry, bool(pod.node)) for entry in pod.volumes)
-    selectors = (*pod.constraints.selectors, *(topology for topology in topologies if topology is not None))
+    selectors = (*pod.constraints.selectors, *(selector for topology in topologies for selector in topology))
     if not pod.node and (selected := fleet.snapshot.selected_node_of(pod)):
         selectors += (((Expression(NAME_FIELD, "In", (selected,)),),),)
     drivers = frozenset(volume.driver for volume in fleet.volumes_of(pod))

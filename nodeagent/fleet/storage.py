@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, annotations_of, dig
+from nodeagent.base.objects import Json, annotations_of, dig, labels_of
 from nodeagent.fleet.selectors import Expression, NodeSelector, Term, read_selector
+from nodeagent.fleet.topology import migrated_affinity, zone_selector
 
 PORTWORX, VSPHERE = "pxd.portworx.com", "csi.vsphere.vmware.com"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
@@ -53,6 +54,7 @@ class PersistentVolume(NamedTuple):
     is_migrated: bool
     topology: NodeSelector | None
     claim_namespace: str | None
+    zones: NodeSelector | None = None  # By its labels, which bind as well as its node affinity does.
 
 
 class StorageClass(NamedTuple):
@@ -104,12 +106,15 @@ def read_selected_node(claim: Json) -> str | None:
 
 def read_volume(persistent_volume: Json) -> PersistentVolume:
     spec = persistent_volume["spec"]
-    csi = spec.get("csi")
+    csi, labels = spec.get("csi"), labels_of(persistent_volume)
+    volume = Volume(sys.intern(csi["driver"]), csi["volumeHandle"]) if csi else _migrated(spec)
+    affinity = read_selector(dig(spec, "nodeAffinity", "required"))
     return PersistentVolume(
-        volume=Volume(sys.intern(csi["driver"]), csi["volumeHandle"]) if csi else _migrated(spec),
+        volume=volume,
         is_migrated=not csi,
-        topology=read_selector(dig(spec, "nodeAffinity", "required")),
+        topology=migrated_affinity(volume.driver, affinity, labels) if volume and not csi else affinity,
         claim_namespace=dig(spec, "claimRef", "namespace"),
+        zones=zone_selector(labels) if labels else None,
     )
 
 
@@ -173,12 +178,12 @@ class Storage:
     def volumes_of(self, entries: Iterable[PodVolume]) -> set[Volume]:
         return {volume for volume in map(self.volume_of, entries) if volume}
 
-    def topology_of(self, entry: PodVolume, for_replacement: bool) -> NodeSelector | None:
+    def topology_of(self, entry: PodVolume, for_replacement: bool) -> list[NodeSelector]:
         """Where the volume can be attached, or else where it can be made. A replacement's ephemeral one is new."""
         claim = self.claim(entry.claim) if entry.claim else None
         is_kept = not (for_replacement and entry.template)
         if claim and claim.volume_name and is_kept and (bound := self.persistent_volume(claim.volume_name)):
-            return bound.topology
+            return [selector for selector in (bound.topology, bound.zones) if selector is not None]
         if claim and claim.storage_class and (storage_class := self.storage_class(claim.storage_class)):
-            return storage_class.topology
-        return None
+            return [storage_class.topology] if storage_class.topology else []
+        return []

@@ -1,6 +1,6 @@
 """`volume-limits explain pod/NAMESPACE/NAME`"""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import click
@@ -8,7 +8,7 @@ import click
 from nodeagent.agent.loading import machine_limits
 from nodeagent.base.dns import is_dns_name
 from nodeagent.base.objects import Json
-from nodeagent.base.text import plural, printable
+from nodeagent.base.text import plural, printable, some_of
 from nodeagent.base.values import to_json
 from nodeagent.cli import options
 from nodeagent.cli.fleet import NOT_JUDGED, read_fleet, require_pods
@@ -18,9 +18,11 @@ from nodeagent.fleet.diagnosis import (
     ENDED,
     RUNNING,
     STUCK,
+    TERMINATING,
     UNSCHEDULABLE,
     WAITING,
     Diagnosis,
+    LearnedCeiling,
     Outlook,
     claims_in_provisioning,
     diagnose,
@@ -32,12 +34,14 @@ from nodeagent.kube.snapshots import CSI_DRIVERS_UNREAD, RULES_UNREAD, list_arou
 
 POD_PREFIXES = ("pod/", "pods/", "po/")
 DESTINATIONS_SHOWN = 5
+NO_OUTLOOK = {"destinations": None, "shortage": None, "ceilings": None}
 HEADLINES = {
     STUCK: "is stuck",
     ATTACH_FAILING: "waits for an attach that fails",
     UNSCHEDULABLE: "is unschedulable",
     WAITING: "waits",
     RUNNING: "is fine",
+    TERMINATING: "is terminating",
     ENDED: "has ended",
 }
 
@@ -64,11 +68,9 @@ def explain_pod(target: str, output: str) -> None:
         fleet = require_pods(read_fleet(api, own_namespace))
         outlook = outlook_for(fleet, (snapshot.pods or {})[diagnosis.pod])
     if output == "json":
-        options.echo_json(
-            to_json(diagnosis) | (to_json(outlook) if outlook else {"destinations": None, "shortage": None})
-        )
+        options.echo_json(to_json(diagnosis) | (to_json(outlook) if outlook else NO_OUTLOOK))
     elif outlook:
-        _show_outlook(diagnosis, outlook)
+        show_outlook(diagnosis, outlook)
 
 
 def _warnings_of(api: Api, pod: Json, claims: Iterable[str]) -> list[Json]:
@@ -81,7 +83,7 @@ def _warnings_of(api: Api, pod: Json, claims: Iterable[str]) -> list[Json]:
 
 
 def _show_diagnosis(diagnosis: Diagnosis) -> None:
-    colour = "green" if diagnosis.state in (RUNNING, ENDED) and not diagnosis.advice else "red"
+    colour = "green" if diagnosis.state in (RUNNING, TERMINATING, ENDED) and not diagnosis.advice else "red"
     echo_line(coloured(f"pod/{diagnosis.pod} {HEADLINES[diagnosis.state]}", colour))
     echo_paragraph(f"Cause: {diagnosis.cause}", indent=2)
     if diagnosis.advice:
@@ -91,12 +93,26 @@ def _show_diagnosis(diagnosis: Diagnosis) -> None:
         echo_table(["CLAIM", "DRIVER", "STATE"], ((v.claim, v.driver, v.state) for v in diagnosis.volumes), indent=2)
 
 
-def _show_outlook(diagnosis: Diagnosis, outlook: Outlook) -> None:
+def show_outlook(diagnosis: Diagnosis, outlook: Outlook) -> None:
     echo_line()
     if outlook.shortage:
         echo_paragraph(f"It fits {'nowhere else' if diagnosis.node else 'nowhere'}: {outlook.shortage}.")
-        echo_paragraph("Add a node that it can use, or free slots on one.")
+        _show_ceilings(outlook.ceilings)
+        opening = "If the ceilings are right, add" if outlook.ceilings else "Add"
+        echo_paragraph(f"{opening} a node that it can use, or free slots on one.")
         return
     echo_paragraph(f"Its volumes would fit on {plural(len(outlook.destinations), 'node')}. {NOT_JUDGED}")
     shown = outlook.destinations[:DESTINATIONS_SHOWN]
     echo_table(["NODE", "ZONE", "FREE"], ((d.node, d.zone, "no limit" if d.free is None else d.free) for d in shown), 2)
+    _show_ceilings(outlook.ceilings)
+
+
+def _show_ceilings(ceilings: Sequence[LearnedCeiling]) -> None:
+    if not ceilings:
+        return
+    places = [f"{each.node} ({plural(each.volumes, 'volume')} of {each.driver})" for each in ceilings]
+    echo_paragraph(
+        f"A ceiling, learned from the cloud's refusals, keeps it off {some_of(places, DESTINATIONS_SHOWN)}. "
+        "Unless the cloud stated that number, a ceiling is a guess, and goes on trial by itself. To drop one now:"
+    )
+    echo_line(f"volume-limits forget {ceilings[0].node}", indent=2)

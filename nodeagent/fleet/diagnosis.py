@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from nodeagent.base.objects import Json, dig, key_of, name_of, namespace_of
+from nodeagent.base.objects import Json, dig, is_terminating, key_of, name_of, namespace_of
 from nodeagent.base.text import brief
 from nodeagent.base.values import value
 from nodeagent.fleet.advice import advice_for, cause_of
@@ -17,7 +17,7 @@ from nodeagent.fleet.storage import is_live, pod_volumes
 from nodeagent.fleet.usage import Fleet
 
 STUCK, ATTACH_FAILING, UNSCHEDULABLE, WAITING = "stuck", "attachFailing", "unschedulable", "waiting"
-RUNNING, ENDED = "running", "ended"
+RUNNING, TERMINATING, ENDED = "running", "terminating", "ended"
 
 
 @value
@@ -50,9 +50,17 @@ class Destination:
 
 
 @value
+class LearnedCeiling:
+    node: str
+    driver: str
+    volumes: int
+
+
+@value
 class Outlook:
     destinations: tuple[Destination, ...]  # The emptiest first.
     shortage: str | None = None
+    ceilings: tuple[LearnedCeiling, ...] = ()  # Of the nodes that it could use, but for their slots.
 
 
 def diagnose(fleet: Fleet, pod: Json, warnings: Sequence[Json]) -> Diagnosis:
@@ -68,6 +76,11 @@ def diagnose(fleet: Fleet, pod: Json, warnings: Sequence[Json]) -> Diagnosis:
             dig(pod, "status", "message") or dig(pod, "status", "reason") or f"it has {pod['status']['phase'].lower()}"
         )
         return Diagnosis(key, node, ENDED, f"{brief(why).rstrip('.')}. It takes no slot")
+    if is_terminating(pod):
+        cause = "it is terminating"
+        if node and volumes:
+            cause += f", and holds its slots on {node} until it has stopped and its volumes are detached"
+        return Diagnosis(key, node, TERMINATING, cause, None, volumes)
     if counted and (failed := failed_attach_of(fleet, counted)):
         state = STUCK if failed.is_stuck else ATTACH_FAILING
         return Diagnosis(key, node, state, cause_of(failed), advice_for(fleet, failed), volumes)
@@ -164,4 +177,12 @@ def outlook_for(fleet: Fleet, pod: Pod) -> Outlook:
         for name in sorted(free, key=lambda name: (-free[name], name))
     )
     shortage = Shortages(fleet, placement).of(pod)
-    return Outlook(destinations, shortage.text if shortage else None)
+    full = (usage for usage in placement.eligible(needs) if usage.node.name not in free)
+    ceilings = tuple(
+        LearnedCeiling(usage.node.name, driver, decision.learned)
+        for usage in full
+        for driver, decision in usage.node.decisions.items()
+        if decision.learned is not None
+        and not placement.fits(usage, [volume for volume in volumes if volume.driver == driver])
+    )
+    return Outlook(destinations, shortage.text if shortage else None, ceilings)

@@ -96,6 +96,10 @@ def test_a_pod_that_waits_for_something_else_and_one_that_is_fine(lab):
     lab.api.patch(f"{workloads.pods_path}/{name}/status", {"status": {"phase": "Running"}})
     assert explain(lab, pod)["state"] == "running"
 
+    lab.api.delete(f"{workloads.pods_path}/{name}?gracePeriodSeconds=600&")
+    answer = explain(lab, pod)
+    assert (answer["state"], f"holds its slots on {node.name}" in answer["cause"]) == ("terminating", True)
+
 
 def test_a_bare_name_is_resolved_as_kubectl_would(lab):
     namespace, name = lab.workloads.namespace, lab.workloads.pod([], schedulerName="none")["metadata"]["name"]

@@ -96,11 +96,21 @@ def _show_next_steps(setup: Setup, autoscalers: Sequence[Autoscaler]) -> None:
 
 
 def _show_values(setup: Setup, findings: Sequence[Problem]) -> None:
-    for line in textwrap.wrap(setup.advice, WIDTH - 2):
-        echo_line(f"# {line}")
+    _comment(setup.advice)
     click.echo(yaml.safe_dump(setup.values, sort_keys=False), nl=False)
-    optional = {(each.kind, each.rule) for each in findings if each.rule and each.kind not in TAKEN_UNASKED}
+    offered = sorted({(each.kind, each.rule, each.rule_warning or "") for each in findings if each.rule})
+    for kind, rule, warning in offered:
+        if warning and kind in TAKEN_UNASKED:
+            echo_line(f"# Set above: {rule}")
+            _comment(warning, indent=2)
+    optional = [(kind, rule, warning) for kind, rule, warning in offered if kind not in TAKEN_UNASKED]
     if optional:
         echo_line("# Rules that are yours to choose:")
-    for kind, rule in sorted(optional):
+    for kind, rule, warning in optional:
         echo_line(f"# - {rule}  # {kind}")
+        _comment(warning, indent=2)
+
+
+def _comment(text: str, indent: int = 0) -> None:
+    for line in textwrap.wrap(text, WIDTH - 2 - indent):
+        echo_line(f"# {' ' * indent}{line}")

@@ -2,12 +2,16 @@
 
 from collections.abc import Container, Iterator
 
+from nodeagent.base import names
 from nodeagent.findings import MachineLimit
 from nodeagent.fleet.nodes import Node
 from nodeagent.fleet.problem import Problem
 from nodeagent.fleet.remedies import node_problem
 from nodeagent.fleet.snapshot import Snapshot
 from nodeagent.fleet.usage import Fleet, NodeUsage
+
+# What a driver answers when nobody has told it the limit. Cinder's did so up to its release 1.31.
+PLACEHOLDER_COUNTS = {names.CINDER: 256}
 
 
 def machine_of(fleet: Fleet, node: Node, driver: str) -> MachineLimit | None:
@@ -35,8 +39,21 @@ def count_problems(fleet: Fleet, usage: NodeUsage, disk_types: Container[tuple[s
                 "If the platform has one, set it with a rule's `limit`"
             )
             yield node_problem(node, "CountMissing", message, driver)
+        elif _is_placeholder(usage, driver, count):
+            message = (
+                f"gives {count}, which is only the driver's default, so the scheduler sees no real limit. "
+                "If the platform has one, set it with a rule's `limit`"
+            )
+            yield node_problem(node, "CountMissing", message, driver)
         if machine:
             yield from _against_disk_types(usage, driver, machine, disk_types)
+
+
+def _is_placeholder(usage: NodeUsage, driver: str, count: int | None) -> bool:
+    decision = usage.node.decisions.get(driver)
+    if count is None or (decision and decision.is_set_by_rule):
+        return False
+    return count == usage.limit(driver) == PLACEHOLDER_COUNTS.get(driver)
 
 
 def _against_table(node: Node, driver: str, count: int | None, machine: MachineLimit) -> Iterator[Problem]:

@@ -26,6 +26,7 @@ class Problem:
     node: str | None = None
     driver: str | None = None
     rule: str | None = None  # For overrides.rules, where a rule is the remedy.
+    rule_warning: str | None = Field(default=None, exclude=True)  # The message ends with it too.
     is_meant: bool = Field(default=False, exclude=True)  # An admin asked for no more, which makes it a warning.
 
     @property

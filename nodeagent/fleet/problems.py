@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from nodeagent.findings import Failure
 from nodeagent.fleet.count_problems import count_problems, disk_types_in_use
+from nodeagent.fleet.cuts import with_rule_warnings
 from nodeagent.fleet.node_problems import agent_problems, node_problems
 from nodeagent.fleet.pod_problems import pod_problems
 from nodeagent.fleet.problem import Problem
@@ -14,6 +15,10 @@ from nodeagent.limits.overrides import read_keys
 
 def find_problems(fleet: Fleet, expect_agents: bool = True) -> Iterator[Problem]:
     """Warnings too."""
+    return with_rule_warnings(fleet, _problems(fleet, expect_agents))
+
+
+def _problems(fleet: Fleet, expect_agents: bool) -> Iterator[Problem]:
     for what, cause in fleet.snapshot.unread.items():
         yield Problem("NotChecked", what, cause)
     if outage := fleet.snapshot.controller_problem:

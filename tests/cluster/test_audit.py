@@ -96,6 +96,18 @@ def test_a_healthy_mixed_cluster_has_no_problem(lab):
     assert [(row["foreignSlots"], row["usable"]) for row in status["limits"]] == [(None, 30), (None, 0)]
 
 
+def test_the_values_warn_of_each_rule_below_present_use(lab):
+    workloads = lab.workloads
+    workloads.bound_pod([workloads.claim() for _ in range(13)], machine(lab, "large", "m5.24xlarge", 26))
+    workloads.bound_pod([hyperdisk_claim(lab) for _ in range(16)], machine(lab, "c3", "c3-standard-4", 127, GCE))
+    text = lab.cli("audit", "-o", "values").stdout
+    comments = " ".join(line.removeprefix("#").strip() for line in text.splitlines() if line.startswith("#"))
+    warning = "Warning: the rule gives fewer slots than are in use on {}, so 1 pod could not restart there"
+    assert "limit: 15} " + warning.format("c3") in comments
+    assert "reserveInterfaces: max}  # CountAtRisk " + warning.format("large") in comments
+    assert [rule["limit"] for rule in yaml.safe_load(text)["overrides"]["rules"]] == [15]
+
+
 def test_what_may_not_be_read_is_said(lab):
     machine(lab, "high", "m5.large", 39)
     answer = audit(lab, lab.reader("nodes", "csinodes"))

@@ -1,16 +1,23 @@
 """Which problems a snapshot has."""
 
+import string
+from dataclasses import replace
+
 import pytest
 
 from nodeagent.agent.loading import machine_limits
-from nodeagent.base.names import EBS, OS_LABEL
+from nodeagent.base.names import CINDER, EBS, OS_LABEL
 from nodeagent.cli.problems import show_problems
+from nodeagent.fleet.cuts import with_rule_warnings
 from nodeagent.fleet.nodes import CsiNode
 from nodeagent.fleet.problem import Problem
 from nodeagent.fleet.problems import find_problems
+from nodeagent.fleet.remedies import rule_for_nodes_like
+from nodeagent.fleet.usage import Fleet
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import Verdict
-from nodeagent.rules.rule import Rule
+from nodeagent.limits.volumes import ListedHandles
+from nodeagent.rules.rule import Rule, Setting
 from tests.unit.fleets import FULL, NO_ANSWER, THROTTLED, attachment, fleet, node, pod, rules, selecting
 
 PINNED = {"a": CsiNode({EBS: 2}, frozenset([EBS]))}
@@ -99,6 +106,64 @@ def test_a_node_with_no_report_is_judged_by_the_table(count, kind):
     bare = node(decisions={}, report_problem="none", machine_type="m5.large")
     given = fleet([bare], csinodes={"a": CsiNode({EBS: count})}, machines=machine_limits(["m5.large"]))
     assert [problem.kind for problem in find_problems(given, expect_agents=False)] == ([kind] if kind else [])
+
+
+@pytest.mark.parametrize(
+    ("driver", "count", "decision", "is_missing"),
+    [
+        (CINDER, 256, None, True),
+        (CINDER, 256, Decision(CINDER, 256), True),
+        (CINDER, 256, Decision(CINDER, 25), False),
+        (CINDER, 256, Decision(CINDER, 256, rules=(Setting(CINDER, "limit", 256, "rules", "key", 1),)), False),
+        (CINDER, 25, None, False),
+        ("disks.example", 256, None, False),
+    ],
+)
+def test_cinders_old_default_is_no_count(driver, count, decision, is_missing):
+    own = node(decisions={driver: decision} if decision else {})
+    kinds = [problem.kind for problem in find_problems(fleet([own], csinodes={"a": CsiNode({driver: count})}))]
+    assert kinds == (["CountMissing"] if is_missing else [])
+
+
+def at_risk(*pods, **fields):
+    """Two nodes on which `reserveInterfaces: max` leaves 12 slots. Only node a's count is above that."""
+    nodes = [node(name, decisions={}, report_problem="none", machine_type="m5.24xlarge", **fields) for name in "ab"]
+    csinodes = {"a": CsiNode({EBS: 26}), "b": CsiNode({EBS: 12})}
+    return fleet(nodes, pods, csinodes=csinodes, machines=machine_limits(["m5.24xlarge"]))
+
+
+def singles(count, node_name="a"):
+    return [pod(f"{node_name}-{letter}", letter, node_name) for letter in string.ascii_lowercase[:count]]
+
+
+def stranded(*pods):
+    return fleet([node(decisions={EBS: Decision(EBS, 2, stranded=1)})], pods)
+
+
+LISTING_20 = {EBS: ListedHandles(frozenset(string.ascii_lowercase[:20]))}
+CUTS = {
+    "at the limit": (at_risk(*singles(12)), None),
+    "above it": (at_risk(*singles(20)), "on a, so 8 pods"),
+    "on another node of the type": (at_risk(*singles(13, "b")), "on b, so 1 pod"),
+    "one large pod": (at_risk(pod("db", string.ascii_lowercase[:20])), "on a, so 1 pod"),
+    "pods that share a volume": (at_risk(*singles(13), pod("twin", "m")), "on a, so 2 pods"),
+    "pods unread": (Fleet(replace(at_risk(listed=LISTING_20).snapshot, pods=None)), "on a, b, so 16 pods"),
+    "a rise that is enough": (stranded(*singles(3)), None),
+    "a rise that is not": (stranded(*singles(4)), "on a, so 1 pod"),
+}
+
+
+@pytest.mark.parametrize(("given", "words"), CUTS.values(), ids=CUTS)
+def test_a_rule_below_present_use_comes_with_a_warning(given, words):
+    (message,) = (problem.message for problem in find_problems(given, expect_agents=False) if problem.rule)
+    assert message.endswith(f"{words} could not restart there") if words else "restart" not in message
+
+
+def test_a_stuck_pod_has_no_slot_to_lose():
+    offer = Problem("LimitLearned", "node/a", "learned", rule=rule_for_nodes_like(node(), EBS, "limit: 2"))
+    assert list(with_rule_warnings(late("xy", attachment("z", error=FULL)), [offer])) == [offer]
+    (warned,) = with_rule_warnings(late("xy", attachment("z")), [offer])
+    assert "1 pod could not restart" in warned.message
 
 
 def test_a_full_node_names_what_takes_its_slots():

@@ -15,16 +15,12 @@ class _Deferred(ModuleType):
         return getattr(importlib.import_module(self.__name__), name)
 
 
-def _oauth_session(*arguments: Any, **keywords: Any) -> Any:
-    return importlib.import_module("requests_oauthlib").OAuth2Session(*arguments, **keywords)
-
-
 def _import_kubernetes() -> Any:
     unused_parts = (f"kubernetes.{part}" for part in ("dynamic", "informer", "leaderelection", "stream", "watch"))
-    # The last three serve only to renew an `oidc` token.
+    # The last three serve only to renew an `oidc` token, which kube/oidc.py does instead.
     deferred = (*unused_parts, "oauthlib", "oauthlib.oauth2", "requests_oauthlib")
     stand_ins: dict[str, Any] = {name: _Deferred(name) for name in deferred}
-    stand_ins["requests_oauthlib"].OAuth2Session = _oauth_session
+    stand_ins["requests_oauthlib"].OAuth2Session = None
     stand_ins["google.auth"] = None  # It serves only the `gcp` auth provider, which kubectl dropped in 1.26.
 
     stand_ins = {name: module for name, module in stand_ins.items() if name not in sys.modules}

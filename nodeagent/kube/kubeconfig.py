@@ -10,6 +10,7 @@ import yaml
 
 from nodeagent.base.client_library import kubernetes
 from nodeagent.base.objects import Json, dig
+from nodeagent.kube import oidc
 
 _library = kubernetes.config.kube_config
 _MALFORMED = (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError)
@@ -81,9 +82,8 @@ def _merge(paths: str) -> Json:
             for entry in document.get(f"{kind}s") or ():
                 entries = merged.setdefault(f"{kind}s", [])
                 if all(known["name"] != entry["name"] for known in entries):
-                    entries.append(
-                        {"name": entry["name"], kind: _resolved(entry.get(kind) or {}, path.absolute().parent)}
-                    )
+                    fields = _resolved(entry.get(kind) or {}, path.absolute().parent)
+                    entries.append({"name": entry["name"], kind: fields, "file": path.absolute()})
     return merged
 
 
@@ -113,6 +113,11 @@ class _Loader(_library.KubeConfigLoader):  # type: ignore[misc,name-defined]
         for key, texts in (user.get("as-user-extra") or {}).items():
             headers += [(f"Impersonate-Extra-{quote(key, safe='')}", text) for text in texts]
         return tuple((name, str(text)) for name, text in headers if text)
+
+    def _load_oid_token(self, provider: Any) -> bool:
+        user = self._config["users"].get_with_name(self.current_context["context"]["user"]).value
+        self.token = f"Bearer {oidc.id_token(provider.value.get('config') or {}, user['file'], str(user['name']))}"
+        return True
 
     def _load_from_exec_plugin(self) -> bool:
         """The library only logs a plugin's failure, and goes on as anonymous."""

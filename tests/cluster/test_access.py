@@ -1,8 +1,5 @@
 """The command finds and uses a cluster as kubectl does. Where it can be, each case is put to kubectl too."""
 
-import base64
-import datetime
-import ipaddress
 import json
 import sys
 import threading
@@ -10,9 +7,7 @@ from urllib.parse import quote
 
 import pytest
 import urllib3
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+import yaml
 
 from nodeagent.base.objects import name_of
 from nodeagent.kube.api import NODES, Api, ApiError, in_namespace
@@ -21,8 +16,10 @@ from nodeagent.kube.transport import proxy_from_environment
 from nodeagent.kube.watch import Watch
 from tests.lab import REPOSITORY, binaries, faults
 from tests.lab.agent import ACCOUNT
+from tests.lab.certificates import write_old_style_certificates
 from tests.lab.chart import NAMESPACE
 from tests.lab.control_plane import WITHOUT_KUBELET, ControlPlane
+from tests.lab.issuer import Issuer, token_that_expires
 from tests.lab.process import VOLUME_LIMITS, Process, run
 from tests.lab.relays import PasswordProxy
 from tests.lab.waiting import wait_for
@@ -139,24 +136,17 @@ def test_of_several_files_the_first_current_context_wins_and_empty_ones_are_pass
     assert "missing or empty" in both_tools(lab.folder / "absent").stderr
 
 
-def write_old_style_certificates(folder, name):
-    """Like those of older EKS and GKE clusters, they have no key identifiers."""
-    now, keys = datetime.datetime.now(datetime.UTC), [ec.generate_private_key(ec.SECP256R1()) for _ in range(2)]
-    authority, server = (x509.Name.from_rfc4514_string(f"CN={text}") for text in (name, "server"))
-
-    def signed(subject, key, extension):
-        builder = x509.CertificateBuilder(authority, subject, key.public_key(), x509.random_serial_number())
-        builder = builder.not_valid_before(now - datetime.timedelta(1)).not_valid_after(now + datetime.timedelta(1))
-        certificate = builder.add_extension(extension, critical=False).sign(keys[0], hashes.SHA256())
-        return certificate.public_bytes(serialization.Encoding.PEM)
-
-    addresses = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    ca = signed(authority, keys[0], x509.BasicConstraints(ca=True, path_length=None))
-    folder.mkdir(parents=True)
-    (folder / "apiserver.crt").write_bytes(signed(server, keys[1], addresses) + ca)
-    encoding = (serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    (folder / "apiserver.key").write_bytes(keys[1].private_bytes(*encoding))
-    return {"certificate-authority": None, "certificate-authority-data": base64.b64encode(ca).decode()}
+def test_kubectl_and_the_command_each_go_on_with_the_oidc_tokens_that_the_other_renewed(lab):
+    """A service account's token stands in for the issuer's, since the API server accepts it."""
+    with Issuer(lab.folder / "issuer") as issuer:
+        issuer.id_token = yaml.safe_load(lab.reader().read_text())["users"][0]["user"]["token"]
+        config = kubeconfig(lab.plane, lab.folder / "config", user={"token": None} | issuer.user())
+        kubectl = [binaries.program("kubectl"), "get", f"--raw={NODES}", f"--kubeconfig={config}"]
+        ours = [VOLUME_LIMITS, "status", f"--kubeconfig={config}"]
+        for renewals, command in enumerate([ours, kubectl, ours], start=1):
+            run(*command)
+            assert (issuer.renewals, issuer.refresh_token in config.read_text()) == (renewals, True)
+            config.write_text(config.read_text().replace(issuer.id_token, token_that_expires(-60)))
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ import urllib3
 
 from nodeagent.base import names
 from nodeagent.base.dns import is_dns_name
-from nodeagent.base.objects import Json, dig
+from nodeagent.base.objects import Json, dig, key_of
 from nodeagent.base.values import T
 from nodeagent.kube.kubeconfig import NoClusterError, find_access
 from nodeagent.kube.long_list import items_in
@@ -77,6 +77,7 @@ class Api:
         self._kubeconfig = kubeconfig
         self._context = context
         self._retries = _WAIT_WHEN_TOLD if patient else False
+        self._has_stream_failed = False
         self._connect()
         self.on_error: Callable[[ApiError], None] = lambda _: None
 
@@ -126,15 +127,34 @@ class Api:
         raise ApiError(410, f"the list of {path.rpartition('/')[2]} keeps expiring")
 
     def recent_items(self, path: str) -> Iterator[Json]:
-        """For a report. A long list comes from the API server's cache, which is cheaper, and may be a moment old."""
+        """For a report. No item is older than this call, and they may be of different moments.
+
+        A long list comes in one answer from the API server's cache, which is cheaper. If that fails, as when it
+        outlasts the server's timeout or the cache lags, the rest comes in pages, and so do later lists.
+        """
         page = self.get(path, limit=str(PAGE_SIZE))
         if not page["metadata"].get("continue"):
-            return iter(page["items"] or ())
-        # An older server would build the whole answer in its memory.
-        return self._cached_items(path) if release_of(self.get("/version")) >= STREAMS_LISTS_FROM else self.items(path)
+            yield from page["items"] or ()
+            return
+        version = page["metadata"]["resourceVersion"]
+        page.clear()
 
-    def _cached_items(self, path: str) -> Iterator[Json]:
-        reply = self._send("GET", path, {"resourceVersion": "0"}, None, "", READ_TIMEOUT, encoding="gzip")
+        given: set[str] = set()
+        # An older server would build the whole answer in its memory.
+        if not self._has_stream_failed and release_of(self.get("/version")) >= STREAMS_LISTS_FROM:
+            try:
+                for item in self._cached_items(path, version):
+                    given.add(key_of(item))
+                    yield item
+                return
+            except ApiError:
+                self._has_stream_failed = True
+        yield from (item for item in self.items(path) if key_of(item) not in given)
+
+    def _cached_items(self, path: str, version: str) -> Iterator[Json]:
+        query = {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
+        # A cache that lags says to try again, each time after three seconds. Pages are quicker.
+        reply = self._send("GET", path, query, None, "", READ_TIMEOUT, encoding="gzip", may_wait=False)
         try:
             yield from items_in(reply.stream(2**20, decode_content=True))
         except (urllib3.exceptions.HTTPError, ValueError) as error:
@@ -196,6 +216,7 @@ class Api:
         kind: str,
         read_timeout: float,
         encoding: str = "identity",
+        may_wait: bool = True,
     ) -> urllib3.BaseHTTPResponse:
         def attempt() -> urllib3.BaseHTTPResponse:
             headers = urllib3.HTTPHeaderDict(self._access.headers())
@@ -207,7 +228,7 @@ class Api:
                 body=None if body is None else json.dumps(body).encode(),
                 headers=headers,
                 timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT, read=read_timeout),
-                retries=self._retries,
+                retries=self._retries if may_wait else False,
                 redirect=False,
                 preload_content=False,
             )

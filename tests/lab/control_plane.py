@@ -43,6 +43,9 @@ WITHOUT_KUBELET = [
     "--bind-address=127.0.0.1",
     "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount,StorageObjectInUseProtection",
 ]
+# A current etcd tells the API server's cache on request that nothing has changed. The lab's is too old to be asked, so
+# without this the cache of a kind lags from any other kind's change until its own next one.
+WITH_CURRENT_CACHE = ["--experimental-watch-progress-notify-interval=250ms"]
 
 
 def api_as(manager, kubeconfig):
@@ -53,13 +56,14 @@ def api_as(manager, kubeconfig):
 
 
 class ControlPlane:
-    def __init__(self, folder, flavour=MUTABLE, *, port=None, server_flags=WITHOUT_KUBELET):
+    def __init__(self, folder, flavour=MUTABLE, *, port=None, server_flags=WITHOUT_KUBELET, etcd_flags=()):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
         self.flavour = flavour
         self.port = port or free_port()
         self.processes = {}
         self._server_flags = server_flags
+        self._etcd_flags = etcd_flags
         self.etcd_url = f"http://127.0.0.1:{free_port()}"
         self._token = secrets.token_hex(16)
         self.kubeconfig = self.write_kubeconfig(folder / "admin.kubeconfig", self._token)
@@ -178,6 +182,7 @@ class ControlPlane:
             f"--initial-cluster=default={peer}",
             "--heartbeat-interval=20",
             "--election-timeout=100",
+            *self._etcd_flags,
         ]
         env = {"ETCD_UNSUPPORTED_ARCH": "arm64"}
         self.processes["etcd"] = Process(command, self.folder / "etcd.log", env)

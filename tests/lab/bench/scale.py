@@ -11,7 +11,7 @@ from nodeagent.base.names import EBS, ZONE_LABEL
 from nodeagent.limits.attachments import attachment_name
 from tests.lab import binaries
 from tests.lab.bench import create_all, report
-from tests.lab.control_plane import MUTABLE
+from tests.lab.control_plane import MUTABLE, WITH_CURRENT_CACHE
 from tests.lab.lab import Lab, plane_with_chart
 from tests.lab.process import VOLUME_LIMITS
 from tests.lab.proxy import Proxy
@@ -91,7 +91,7 @@ def _beside_kubectl(lab, size, has_target=False):
 
 @contextlib.contextmanager
 def lab_and_model():
-    with plane_with_chart(MUTABLE) as plane, Lab(plane) as lab:
+    with plane_with_chart(MUTABLE, etcd_flags=WITH_CURRENT_CACHE) as plane, Lab(plane) as lab:
         plane.processes["kube-scheduler"].kill()
         model = lab.ec2_node(interfaces=2)
         model.add_driver()

@@ -47,6 +47,7 @@ def validate(files: tuple[str, ...], against_cluster: bool, check: bool, output:
         if previewed:
             changes = [to_json(change) for change in previewed.changes]
             document |= {"changes": changes, "notes": previewed.notes + previewed.warnings}
+            document["unchecked"] = previewed.unchecked
         options.echo_json(document)
     else:
         for name, error in errors:
@@ -90,4 +91,6 @@ def _show_preview(previewed: Preview) -> None:
     if changes := previewed.changes:
         rows = ((change.node, change.driver, change.before, change.after, change.used) for change in changes)
         echo_table(["NODE", "DRIVER", "NOW", "THEN", "USED"], rows)
-    echo_line(f"The limits of {plural(len({change.node for change in changes}), 'node')} would change.")
+    changed = plural(len({change.node for change in changes}), "node")
+    doubt = f", and perhaps those of {len(previewed.unchecked)} more" if previewed.unchecked else ""
+    echo_line(f"The limits of {changed} would change{doubt}.")

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, labels_of, name_of
-from nodeagent.base.text import plural
+from nodeagent.base.text import plural, some_of
 from nodeagent.base.values import value
 from nodeagent.findings import CsiRecord, Finding, RuleSet
 from nodeagent.fleet.node_index import NodeIndex
+from nodeagent.fleet.nodes import read_node
 from nodeagent.fleet.proposal import UNNAMED, Proposal
 from nodeagent.fleet.rule_problems import idle_rules, limit_warnings, misspellings
 from nodeagent.fleet.usage import Fleet, NodeUsage
@@ -40,6 +41,7 @@ class Preview:
     changes: list[Change]
     notes: list[str]  # How they were found.
     warnings: list[str]  # Of the files. A change has its own.
+    unchecked: list[str]  # The nodes whose limits may change too, for all that is known.
 
 
 def offline_warnings(proposals: Iterable[Proposal]) -> Iterator[str]:
@@ -74,19 +76,25 @@ def preview(proposals: Sequence[Proposal], namespace: str, fleet: Fleet, nodes: 
 
     proposed, parts = _inputs_by_node(rule_sets, fleet.index), {rule_set.part for rule_set in rule_sets}
     changes: list[Change] = []
+    unchecked = []
     for node in nodes:
         usage, report = fleet.nodes.get(name_of(node)), readable_report(node)
         if usage and report:
             changes += _changes(usage, report, _inputs_kept(report, parts, replaced) | proposed[usage.node.name])
+        elif read_node(node).expects_agent:
+            unchecked.append(name_of(node))
 
     for rule_set in rule_sets:
         warnings += misspellings(rule_set, fleet.drivers)
         idle = idle_rules(rule_set, fleet.index)
         warnings += (f"{rule_set.key}, rule {position} matches no node." for position, _ in idle)
-    if unknown := sum(node.expects_agent and not node.has_report for node in fleet.snapshot.nodes.values()):
-        notes.append(f"Left out: {plural(unknown, 'node')} with no report.")
+    if unchecked:
         warnings += (warning for warning in offline_warnings(proposals) if warning not in warnings)
-    return Preview(changes, notes, warnings)
+        warnings.append(
+            f"{plural(len(unchecked), 'node')} could not be checked, for want of an agent's readable report: "
+            f"{some_of(unchecked, 3)}."
+        )
+    return Preview(changes, notes, warnings, unchecked)
 
 
 def _inputs_by_node(rule_sets: Sequence[RuleSet], nodes: NodeIndex) -> Mapping[str, dict[str, Input]]:

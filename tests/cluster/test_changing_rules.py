@@ -6,7 +6,7 @@ import pytest
 
 from nodeagent.agent.loop import Agent
 from nodeagent.agent.options import AgentOptions
-from nodeagent.base.names import EBS
+from nodeagent.base.names import EBS, OS_LABEL, REPORT_ANNOTATION
 from nodeagent.kube.api import Api
 from tests.lab.waiting import wait_for
 
@@ -62,6 +62,24 @@ def test_before_any_agent_reports_validate_still_knows_what_it_knows_offline(lab
     lab.node().set_entry(EBS, 26)
     code, answer = validate(lab, {"driver": EBS, "reserve": 200})
     assert (code, "reserves 200" in answer["warnings"][0]) == (1, True)
+
+
+def test_nodes_that_validate_could_not_check_are_a_warning(lab):
+    rule = {"driver": EBS, "limit": 2}
+    checked = lab.ec2_node()
+    checked.add_driver()
+    checked.run_once()
+    lab.node({OS_LABEL: "windows"})  # No rule reaches a node that runs no agent.
+    assert validate(lab, rule)[0] == 0
+
+    busy, corrupt = lab.node(name="busy"), lab.node(name="corrupt", annotations={REPORT_ANNOTATION: "{"})
+    busy.set_entry(EBS, 26)
+    lab.workloads.pod([lab.workloads.claim() for _ in range(20)], nodeName=busy.name)
+    code, answer = validate(lab, rule)
+    assert (code, answer["unchecked"], len(answer["changes"])) == (1, [busy.name, corrupt.name], 1)
+    assert [warning.startswith("2 nodes could not be checked") for warning in answer["warnings"]] == [True]
+    shown = lab.cli("validate", "-", "--against-cluster", input=json.dumps({"rules": [rule]})).stdout
+    assert "The limits of 1 node would change, and perhaps those of 2 more." in shown
 
 
 def test_validate_needs_to_list_only_nodes_and_config_maps(lab):

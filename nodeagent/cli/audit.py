@@ -55,7 +55,7 @@ def audit(selector: str | None, driver: str | None, check: bool, output: str) ->
     else:
         show_problems(findings)
         _show_comparisons(comparisons)
-        _show_summary(findings, len(nodes), unread)
+        _show_summary(findings, autoscalers, len(nodes), unread)
         _show_next_steps(setup, autoscalers)
     if check and not all(each.is_warning for each in findings):
         sys.exit(1)
@@ -74,9 +74,12 @@ def _cells(each: Comparison) -> list[object]:
     return [each.machine_type or None, each.zone or None, each.nodes, believed, table, each.most_used]
 
 
-def _show_summary(findings: Sequence[Problem], nodes: int, unread: Mapping[str, str]) -> None:
-    warnings = sum(each.is_warning for each in findings)
-    counts = f"{plural(len(findings) - warnings, 'problem')} and {plural(warnings, 'warning')}"
+def _show_summary(
+    findings: Sequence[Problem], autoscalers: Sequence[Autoscaler], nodes: int, unread: Mapping[str, str]
+) -> None:
+    problems = sum(not each.is_warning for each in findings)
+    warnings = len(findings) - problems + sum(len(each.warnings) for each in autoscalers)
+    counts = f"{plural(problems, 'problem')} and {plural(warnings, 'warning')}"
     echo_paragraph(f"{counts} on {plural(nodes, 'node')}. Only an agent can see {'; '.join(BLIND_SPOTS)}.")
     for what in unread:
         echo_paragraph(f"Not allowed to read: {what}.")
@@ -91,6 +94,8 @@ def _show_next_steps(setup: Setup, autoscalers: Sequence[Autoscaler]) -> None:
         echo_paragraph(autoscaler.believes, indent=2)
         for line in autoscaler.settings:
             echo_line(line, indent=4)
+        for warning in autoscaler.warnings:
+            echo_paragraph(f"Warning: {warning}", indent=2, colour="yellow")
     if autoscalers:
         echo_paragraph("Only a running agent lifts that taint. Read docs/enforcement.md before nodes start with it.")
 

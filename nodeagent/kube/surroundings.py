@@ -1,6 +1,5 @@
 """Reads what `audit` needs beside the fleet: the kind of control plane, and the autoscalers."""
 
-from nodeagent.base import names
 from nodeagent.base.objects import key_of
 from nodeagent.fleet.autoscalers import (
     CLUSTER_AUTOSCALER,
@@ -31,13 +30,13 @@ def find_autoscalers(api: Api, fleet: Fleet) -> tuple[list[Autoscaler], dict[str
     """Those that were found, and what could not be read, with the cause."""
     autoscalers: list[Autoscaler] = []
     unread: dict[str, str] = {}
-    is_on_aws = not fleet.drivers.isdisjoint((names.EBS, names.EBS_AUTO_MODE))
+    release = release_of(api.get("/version"))
     with noting_refusal("deployments, to find autoscalers", unread):
-        autoscalers += [each for item in api.items(DEPLOYMENTS) for each in autoscalers_in(item, is_on_aws)]
+        autoscalers += [each for item in api.items(DEPLOYMENTS) for each in autoscalers_in(item, release)]
     known = {autoscaler.name for autoscaler in autoscalers}
     with noting_refusal("Cluster Autoscaler's status", unread):
         if CLUSTER_AUTOSCALER not in known and (status := api.find(in_namespace(*AUTOSCALER_STATUS))):
-            autoscalers.append(managed_cluster_autoscaler(f"configmap/{key_of(status)}"))
+            autoscalers.append(managed_cluster_autoscaler(f"configmap/{key_of(status)}", release))
     if KARPENTER not in known and (autoscaler := karpenter_of(fleet.snapshot.nodes.values())):
         autoscalers.append(autoscaler)
     return on_one_taint(autoscalers), unread

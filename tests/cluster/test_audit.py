@@ -136,7 +136,7 @@ def test_the_report_ends_with_what_to_set(lab):
     [
         ("v1.34.1", [], ["--startup-taint", "--status-taint", "--status-taint"]),
         (
-            "v1.35.0",
+            "v1.36.0",
             [f"--startup-taint={names.STARTUP_TAINT}"],
             ["--status-taint", "--status-taint", "--enable-csi-node-aware-scheduling"],
         ),
@@ -148,6 +148,14 @@ def test_cluster_autoscaler_is_told_the_flags_that_it_lacks(lab, tag, arguments,
     (autoscaler,) = audit(lab, lab.reader())["autoscalers"]
     assert [line.partition("=")[0] for line in autoscaler["settings"]] == settings
     assert "takes a new node to have no limit" in autoscaler["believes"]
+
+
+def test_a_flag_that_keeps_empty_groups_from_growing_is_a_warning(lab):
+    deployment(lab, "scaler", "autoscaling/cluster-autoscaler:v1.35.1", "--enable-csi-node-aware-scheduling")
+    shown = " ".join(lab.cli("audit", "--check").stdout.split())
+    assert ("0 problems and 1 warning" in shown, "Warning: On 1.35" in shown) == (True, True)
+    (autoscaler,) = audit(lab, None)["autoscalers"]
+    assert len(autoscaler["warnings"]) == 1
 
 
 def test_autoscalers_that_the_provider_runs_are_found_too(lab):

@@ -1,0 +1,73 @@
+"""What each release of Cluster Autoscaler is told to set."""
+
+import pytest
+
+from nodeagent.base.names import RESCUE_TAINT, STARTUP_TAINT, SWAP_TAINT
+from nodeagent.fleet.autoscalers import CSI_AWARE_FLAG as AWARE
+from nodeagent.fleet.autoscalers import (
+    autoscalers_in,
+    karpenter,
+    managed_cluster_autoscaler,
+    on_one_taint,
+    startup_taint_for,
+)
+
+IGNORED = [f"--ignore-taint={key}" for key in (STARTUP_TAINT, SWAP_TAINT, RESCUE_TAINT)]
+BY_KIND = [f"--startup-taint={STARTUP_TAINT}", f"--status-taint={SWAP_TAINT}", f"--status-taint={RESCUE_TAINT}"]
+
+
+def found(tag, arguments, cluster=(1, 34)):
+    container = {"image": f"registry.example:5000/cluster-autoscaler{tag}", "args": arguments}
+    deployment = {"metadata": {"name": "scaler"}, "spec": {"template": {"spec": {"containers": [container]}}}}
+    (autoscaler,) = autoscalers_in(deployment, cluster)
+    return autoscaler
+
+
+@pytest.mark.parametrize(
+    ("tag", "arguments", "settings"),
+    [
+        (":v1.28.7", [], IGNORED),
+        (":v1.28.7", IGNORED[:1], IGNORED[1:]),
+        (":v1.29.0", [], BY_KIND),
+        (":v1.29.0", IGNORED, []),
+        (":v1.34.1", ["--startup-taint", STARTUP_TAINT], BY_KIND[1:]),
+        (":v1.34.1", ["-c", f"./cluster-autoscaler --v=4 --status-taint='{SWAP_TAINT}'"], BY_KIND[::2]),
+        (":v1.35.0", [], BY_KIND),
+        (":v1.36.0", [], [*BY_KIND, AWARE]),
+        (":v1.36.0", [AWARE, *BY_KIND], []),
+        (":v1.36.0", [f"{AWARE}=false", *BY_KIND], [AWARE]),
+    ],
+)
+def test_it_is_told_only_flags_that_it_has_and_that_work(tag, arguments, settings):
+    assert list(found(tag, arguments).settings) == settings
+
+
+@pytest.mark.parametrize(
+    ("cluster", "settings"), [((1, 28), IGNORED), ((1, 35), BY_KIND), ((1, 36), [*BY_KIND, AWARE])]
+)
+@pytest.mark.parametrize("tag", [":latest", "@sha256:12ab"])
+def test_an_image_with_no_version_is_taken_to_match_the_cluster(tag, cluster, settings):
+    assert list(found(tag, [], cluster).settings) == settings
+
+
+@pytest.mark.parametrize(
+    ("tag", "arguments", "warnings"),
+    [
+        (":v1.35.0", [AWARE, "--cloud-provider=aws"], 1),
+        (":v1.35.2", [f"{AWARE}=True", "--cloud-provider", "azure"], 1),
+        (":v1.35.2", [AWARE], 1),
+        (":v1.35.2", [AWARE, "--cloud-provider=clusterapi"], 0),
+        (":v1.35.2", [AWARE, f"{AWARE}=false"], 0),
+        (":v1.35.2", [], 0),
+        (":v1.36.0", [AWARE, "--cloud-provider=aws"], 0),
+    ],
+)
+def test_the_flag_earns_a_warning_where_it_stops_scaling_from_zero(tag, arguments, warnings):
+    assert len(found(tag, arguments).warnings) == warnings
+
+
+@pytest.mark.parametrize(("cluster", "prefix"), [((1, 28), "ignore-taint"), ((1, 29), "startup-taint")])
+def test_where_its_flags_are_fixed_the_taint_gets_a_prefix_that_it_knows(cluster, prefix):
+    key = f"{prefix}.cluster-autoscaler.kubernetes.io/volume-limits"
+    autoscalers = on_one_taint([karpenter("node/a"), managed_cluster_autoscaler("configmap/a", cluster)])
+    assert (startup_taint_for(autoscalers), [key in each.settings[0] for each in autoscalers]) == (key, [True, True])

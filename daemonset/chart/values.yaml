@@ -60,7 +60,8 @@ guardPolicy:
 
 # Runs `volume-limits prune` on `helm uninstall`.
 pruneOnUninstall: true
-# Renders that hook under `helm template` too. Only for a tool that runs it at deletion, as Argo CD does from 3.3.
+# Renders that hook under `helm template` too. Only for a tool that runs it at deletion, as Argo CD does from 3.4.
+# With it, Argo CD 3.3 never finishes deleting the Application: there, prune by hand.
 alwaysRenderHooks: false
 
 # The ResourceQuota without which GKE refuses the system priority classes.

@@ -1,13 +1,15 @@
 """An agent on each platform that a signature describes, and on EKS Auto Mode."""
 
 import json
+import re
 
 import pytest
+import yaml
 
 from nodeagent.base import names
 from nodeagent.base.keys import volume_keys
 from nodeagent.base.names import CINDER, EBS, EBS_AUTO_MODE
-from tests.lab import platforms
+from tests.lab import REPOSITORY, platforms
 from tests.lab.history import History
 from tests.lab.waiting import wait_for
 
@@ -142,3 +144,14 @@ def test_on_eks_auto_mode_the_limit_is_that_drivers(lab, sign):
         assert node.reason() == "Enforced"
         lab.cli("status", "--check")
         assert lab.workloads.offer(node, 25, EBS_AUTO_MODE) == 23
+
+
+def test_the_documented_rule_for_an_oracle_shape_of_16_disks_takes_off_the_boot_volume_and_foreign_ones(lab):
+    rule = re.search(r"`(\{driver: blockvolume.*?\})`", (REPOSITORY / "docs/platforms.md").read_text())[1]
+    node = lab.node({names.INSTANCE_TYPE_LABEL: "VM.Standard.E4.Flex"})
+    machine = platforms.Oci(node.host)
+    machine.plug(0)
+    node.add_driver(machine.driver, answer=32)
+    lab.set_rules(yaml.safe_load(rule))
+    node.run_once()
+    assert node.count(machine.driver) == 14

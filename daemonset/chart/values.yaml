@@ -100,6 +100,8 @@ rescue:
   dryRun: false  # Only Events and metrics, and no right to evict or to taint.
   nodeCap: 5     # Evictions a minute from one node,
   fleetCap: 50   # and in all.
+  # More kinds of owner that make an evicted pod again with no loss, as in [Database.example.com].
+  owners: []
 
 monitoring:
   # Runs the controller for the metrics that need every pod. Quota and rescue export them too.

@@ -15,10 +15,9 @@ from nodeagent.base.objects import Json, has_taint
 from nodeagent.kube import csinode as csinodes
 from nodeagent.kube import swap
 from nodeagent.kube.api import CSI_NODES, NODES, scheduler_reads_keys
-from nodeagent.limits.answers import Answer
+from nodeagent.limits.answers import answers_in
 from nodeagent.limits.csinode import DriverEntry, pinned_drivers
 from nodeagent.limits.enforcement import Abilities, CountState, Plan, Verdict, mismatch, plan
-from nodeagent.limits.inputs import findings_in
 from nodeagent.limits.report import Report
 
 log = logging.getLogger(__name__)
@@ -50,6 +49,10 @@ class Enforcer:
         self._holder_missing_since: float | None = None
         self._keys_are_read = False
         self._next_version_check = 0.0
+
+    @property
+    def changes_by_swap(self) -> bool:
+        return self._options.allow_swap and self._can.holder and not self._can.mutable
 
     def enforce(self, node: Json, csinode: Json | None, published: Report, report: Report) -> Enforcement:
         if swap.is_unfinished(csinode):
@@ -100,7 +103,7 @@ class Enforcer:
 
     def _count_states(self, csinode: Json | None, report: Report) -> dict[str, CountState]:
         entries = self._cluster.authorship.entries(csinode)
-        answers = _answers_in(report)
+        answers = answers_in(report.findings)
         states = {}
         for driver in sorted(entries.keys() | {decision.driver for decision in report.drivers}):
             entry, answer, decision = (
@@ -179,12 +182,6 @@ class Enforcer:
         self.writes += 1
         self._cluster.csinodes.remember(csinode)
         return csinode
-
-
-def _answers_in(report: Report) -> dict[str, Answer]:
-    """The lowest comes last, and stands where two sockets name one driver."""
-    findings = sorted((*findings_in(report.inputs), *report.recorded), key=lambda finding: -(finding.slots or math.inf))
-    return {finding.driver: answer for finding in findings if (answer := Answer.stored_in(finding))}
 
 
 def _describe(entries: Mapping[str, DriverEntry]) -> str:

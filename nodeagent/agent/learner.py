@@ -1,9 +1,8 @@
 """Looks at the attaches that are pending on this node, and keeps the ceilings that their refusals teach."""
 
 import functools
-import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from nodeagent.agent.announcer import Announcer
 from nodeagent.agent.cluster import Cluster
@@ -12,7 +11,9 @@ from nodeagent.agent.pacing import Task, Wakeup
 from nodeagent.base.text import brief, plural
 from nodeagent.kube.events import Event
 from nodeagent.limits.attaches import Attaches, AttachOutcome
-from nodeagent.limits.learning import Ceiling, learn
+from nodeagent.limits.ceiling import Ceiling
+from nodeagent.limits.learning import Machine, faulty_volumes, learn
+from nodeagent.limits.report import Report
 from nodeagent.limits.volumes import ListedHandles
 
 
@@ -20,29 +21,42 @@ class Learner:
     def __init__(self, cluster: Cluster, options: AgentOptions, wakeup: Wakeup, announcer: Announcer) -> None:
         self.outcomes: Mapping[str, AttachOutcome] = {}  # By CSI driver.
         self.ceilings: Mapping[str, Ceiling] = {}
+        self.forgotten = ""  # The last request to forget that has been obeyed.
         self._cluster = cluster
         self._options = options
         self._wakeup = wakeup
+        self._clock = wakeup.clock
         self._announcer = announcer
         self._attaches: defaultdict[str, Attaches] = defaultdict(lambda: Attaches(options.refusals))
-        self._foreign_slots: Mapping[str, int] = {}
+        self._machines: Mapping[str, Machine] = {}
         self._lookups = Task("read a pending VolumeAttachment", wakeup)
 
-    def recall(self, ceilings: Mapping[str, Ceiling]) -> None:
+    def recall(self, report: Report) -> None:
+        self.forgotten = report.forgotten
         if self._options.learn:
-            self.ceilings = ceilings
+            self.ceilings = report.ceilings
 
-    def update(self, volumes: Mapping[str, ListedHandles], foreign_slots: Mapping[str, int]) -> None:
-        drivers = sorted({*volumes, *self._attaches, *self.ceilings})
-        for driver in drivers:
-            self._attaches[driver].see(volumes.get(driver, ListedHandles()), time.monotonic())
-            if foreign_slots.get(driver) != self._foreign_slots.get(driver):
-                self._attaches[driver].start_over()
+    def forget(self, request: str) -> None:
+        """Drops the ceilings, once for each request of `volume-limits forget`."""
+        if request and request != self.forgotten:
+            if self.ceilings:
+                self._announcer.say(Event("Normal", "LimitForgotten", "Dropped the learned ceilings, as asked"))
+            self.ceilings, self.forgotten = {}, request
+            self._attaches.clear()
+
+    def update(self, volumes: Mapping[str, ListedHandles], machine_for: Callable[[str], Machine]) -> None:
+        machines = {driver: machine_for(driver) for driver in sorted({*volumes, *self._attaches, *self.ceilings})}
+        for driver, machine in machines.items():
+            attaches = self._attaches[driver]
+            attaches.answer = machine.answer
+            attaches.see(volumes.get(driver, ListedHandles()), self._clock.monotonic())
+            if machine != self._machines.get(driver):
+                attaches.start_over()
             self._look_if_due(driver)
-        self._foreign_slots = foreign_slots
-        self.outcomes = {driver: self._attaches[driver].outcome(time.monotonic()) for driver in drivers}
+        self._machines = machines
+        self.outcomes = {driver: self._attaches[driver].outcome(self._clock.monotonic()) for driver in machines}
         if self._options.learn:
-            self.ceilings = {driver: ceiling for driver in drivers if (ceiling := self._next_ceiling(driver))}
+            self.ceilings = {driver: ceiling for driver in machines if (ceiling := self._next_ceiling(driver))}
 
     def _look_if_due(self, driver: str) -> None:
         attaches = self._attaches[driver]
@@ -50,18 +64,19 @@ class Learner:
             attaches.start_over()
         elif attaches.next_look is not None and self._wakeup.reached(attaches.next_look):
             read = functools.partial(self._cluster.attachment, driver)
-            self._lookups.run(lambda: attaches.look(read, time.monotonic()))
+            self._lookups.run(lambda: attaches.look(read, self._clock.monotonic()))
             if self._lookups.error is None:
                 self._wakeup.at(attaches.next_look)
 
     def _next_ceiling(self, driver: str) -> Ceiling | None:
-        old, outcome = self.ceilings.get(driver), self.outcomes[driver]
-        # A driver that says nothing just now has not seen a device leave.
-        foreign_slots = self._foreign_slots.get(driver, old.foreign_slots if old else 0)
-        new = learn(old, outcome, foreign_slots, time.time())
-        if new and outcome.confirmed_refusal and (old is None or new.limit < old.limit):
+        old, outcome, now = self.ceilings.get(driver), self.outcomes[driver], self._clock.time()
+        self._attaches[driver].pass_over(faulty_volumes(old, outcome))
+        new = learn(old, outcome, self._machines[driver], now)
+        if new and outcome.proof and (old is None or new.limit < old.limit):
             message = f"{driver}: the cloud refuses more than {plural(new.volumes, 'volume')}"
-            self._announcer.say(Event("Warning", "LimitLearned", f"{message}: {brief(outcome.confirmed_refusal)}"))
-        if new and new.trial_starts is not None:
-            self._wakeup.at(time.monotonic() + new.trial_starts - time.time())
+            self._announcer.say(Event("Warning", "LimitLearned", f"{message}: {brief(outcome.proof.message)}"))
+        for ceiling in (new, new and new.replaced):
+            # A trial that is in use does not widen, so its time may have passed.
+            if ceiling and ceiling.next_step is not None and ceiling.next_step > now:
+                self._wakeup.at(self._clock.monotonic() + ceiling.next_step - now)
         return new

@@ -33,7 +33,7 @@ SAME_OUTAGE_WITHIN = 300.0  # Requests fail and recover one by one, and all that
 class Agent:
     def __init__(self, api: Api, options: AgentOptions) -> None:
         self._options = options
-        self._wakeup = Wakeup()
+        self._wakeup = Wakeup(time)
         self._state = AgentState()
         self._api_errors: Counter[int] = Counter()
         self._has_device_events = False
@@ -115,7 +115,7 @@ class Agent:
         self._last_pass = time.monotonic()
         node, csinode, report = self.cluster.node, self.cluster.csinode, None
         if node is not None and self.cluster.heard_from_all:
-            decided = self._reporter.take(node, csinode)
+            decided = self._reporter.take(node, csinode, self._enforcer.changes_by_swap)
             report = self._observe(csinode, decided) if self._options.dry_run else self._act(node, csinode, decided)
         elif self.cluster.nodes.synced and node is None:
             log.warning("There is no Node named %s; waiting for it", self._options.node_name)

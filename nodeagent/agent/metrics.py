@@ -57,10 +57,10 @@ def _of_attaches(state: AgentState, report: Report) -> Iterator[Metric]:
     failing: dict[tuple[str, ...], float] = {}
     for driver in {*state.attaches, *(decision.driver for decision in report.drivers)}:
         outcome = state.attaches.get(driver, AttachOutcome())
-        failing |= {(driver, "full"): outcome.refused, (driver, "other"): outcome.failing}
+        failing |= {(driver, "full"): len(outcome.refused), (driver, "other"): outcome.failing}
     learned = by_label({driver: ceiling.volumes for driver, ceiling in report.ceilings.items()})
     yield gauge("attaches_failing", "Volumes whose attach is refused or hangs.", ["driver", "cause"], failing)
-    yield gauge("learned_slots", "Volumes that were attached when the cloud refused one more.", ["driver"], learned)
+    yield gauge("learned_slots", "The most volumes that the cloud's refusals have shown to fit.", ["driver"], learned)
 
 
 def _of_agent(state: AgentState) -> Iterator[Metric]:

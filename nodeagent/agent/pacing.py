@@ -3,10 +3,10 @@
 import logging
 import math
 import threading
-import time
 from collections.abc import Callable
 
 from nodeagent.base.backoff import Backoff
+from nodeagent.base.clock import Clock
 from nodeagent.base.values import T
 from nodeagent.kube.api import ApiError
 
@@ -16,28 +16,29 @@ log = logging.getLogger(__name__)
 class Wakeup:
     """Any thread may call `now`; only the loop calls `at` and `wait`."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
+        self.deadline = math.inf
         self._event = threading.Event()
-        self._deadline = math.inf
 
     def now(self) -> None:
         self._event.set()
 
     def at(self, when: float | None) -> None:
         if when is not None:
-            self._deadline = min(self._deadline, when)
+            self.deadline = min(self.deadline, when)
 
     def reached(self, when: float) -> bool:
         """True if that time has come. Otherwise the loop wakes then."""
-        if time.monotonic() >= when:
+        if self.clock.monotonic() >= when:
             return True
         self.at(when)
         return False
 
     def wait(self, longest: float) -> None:
-        self._event.wait(max(0, min(longest, self._deadline - time.monotonic())))
+        self._event.wait(max(0, min(longest, self.deadline - self.clock.monotonic())))
         self._event.clear()
-        self._deadline = math.inf
+        self.deadline = math.inf
 
 
 class Task:
@@ -63,7 +64,7 @@ class Task:
             result = work()
         except ApiError as error:
             self.error = error
-            self._not_before = time.monotonic() + error.retry_after + self._backoff.next_delay()
+            self._not_before = self._wakeup.clock.monotonic() + error.retry_after + self._backoff.next_delay()
             self._wakeup.at(self._not_before)
             log.log(logging.DEBUG if self.conflicted else logging.WARNING, "Cannot %s: %s", self.name, error)
             return None
@@ -90,4 +91,4 @@ class WriteLimiter:
 
     def wrote(self, wanted: object) -> None:
         earlier = self._written_at if wanted == self._last else []
-        self._last, self._written_at = wanted, [*earlier, time.monotonic()][-self.MOST_REPEATS :]
+        self._last, self._written_at = wanted, [*earlier, self._wakeup.clock.monotonic()][-self.MOST_REPEATS :]

@@ -12,17 +12,20 @@ from nodeagent.agent.options import AgentOptions
 from nodeagent.agent.pacing import Wakeup
 from nodeagent.agent.recall import held_limits, landmarks_in
 from nodeagent.agent.sources import WAIT_FOR_FRESH_ANSWER, Source, installed_sources
-from nodeagent.base.objects import Json, dig, labels_of, name_of
+from nodeagent.base.names import FORGET_ANNOTATION
+from nodeagent.base.objects import Json, annotations_of, dig, labels_of, name_of
 from nodeagent.findings import CsiRecord, Finding, NodeView, Reading
 from nodeagent.host.landmarks import Landmarks
-from nodeagent.limits.answers import Answer, followed, recorded_answer
+from nodeagent.limits.answers import Answer, answers_in, followed, recorded_answer
+from nodeagent.limits.ceiling import WIDE_TRIAL
 from nodeagent.limits.csinode import DriverEntry
 from nodeagent.limits.decision import decide, foreign_slots_by_driver
 from nodeagent.limits.inputs import KUBELET, Input, Inputs, driver_of, findings_in
+from nodeagent.limits.learning import Machine
 from nodeagent.limits.presence import present_drivers
 from nodeagent.limits.report import EMPTY_REPORT, Report, key_values
 from nodeagent.limits.report_format import readable_report
-from nodeagent.limits.volumes import ListedHandles, listed_volumes
+from nodeagent.limits.volumes import ListedHandles, listed_volumes, uncounted_volumes
 from nodeagent.rules.rule import NodeIdentity
 
 WAIT_FOR_QUICK_ANSWERS = 0.05  # Most come within milliseconds, and one pass then does for them all.
@@ -50,7 +53,7 @@ class Reporter:
         self._rescan_wanted = True
         self._wakeup.now()
 
-    def take(self, node: Json, csinode: Json | None) -> Report:
+    def take(self, node: Json, csinode: Json | None, changes_by_swap: bool) -> Report:
         if self._asked_with is None:
             self._recall(node, csinode)
         volumes = self.volumes = listed_volumes(node)
@@ -61,13 +64,14 @@ class Reporter:
         if (later := self._with_drivers(view)) != view:
             self._gather(node, later, volumes)
         self._wakeup.at(self.inputs.next_expiry)
-        self._learner.update(volumes, foreign_slots_by_driver(findings_in(self.inputs.good)))
         if view.csi_records is not None:
             self._follow_answers(view.csi_records, heard_before)
+        self._learn(node, changes_by_swap)
         if not self.inputs.problems:
             self._held = {}
 
-        decisions = decide(self.inputs.good | {KUBELET: Input(self._recorded)}, self._held, self._learner.ceilings)
+        inputs, uncounted = self.inputs.good | {KUBELET: Input(self._recorded)}, uncounted_volumes(volumes)
+        decisions = decide(inputs, self._held, self._learner.ceilings, uncounted)
         return Report(
             keys=tuple(sorted(key_values(decisions))),
             drivers=decisions,
@@ -77,9 +81,26 @@ class Reporter:
             held=self._held,
             recorded=self._recorded,
             ceilings=self._learner.ceilings,
+            forgotten=self._learner.forgotten,
+            uncounted=uncounted,
             present_drivers=tuple(decision.driver for decision in decisions if decision.driver in self._present),
             landmarks=tuple(sorted(self._landmarks.seen)),
         )
+
+    def _learn(self, node: Json, changes_by_swap: bool) -> None:
+        findings = findings_in(self.inputs.good)
+        foreign_slots, answers = foreign_slots_by_driver(findings), answers_in([*findings, *self._recorded])
+
+        def machine_for(driver: str) -> Machine:
+            return Machine(
+                type=self.inputs.machine_type,
+                answer=answers.get(driver, Answer()).slots,
+                foreign_slots=foreign_slots.get(driver),
+                narrowest_trial=WIDE_TRIAL if changes_by_swap else 1,  # Each swap taints the node.
+            )
+
+        self._learner.forget(annotations_of(node).get(FORGET_ANNOTATION, ""))
+        self._learner.update(self.volumes, machine_for)
 
     def _gather(self, node: Json, view: NodeView, volumes: Mapping[str, ListedHandles]) -> None:
         self._ask_if_due(view, volumes)
@@ -95,7 +116,7 @@ class Reporter:
         if not self._options.csi_sockets:  # What a socket once said is not a source that has vanished.
             self._recorded += self.inputs.take_answers()
         self._present = frozenset(report.present_drivers)
-        self._learner.recall(report.ceilings)
+        self._learner.recall(report)
         self._cluster.authorship.recall({decision.driver: decision.limit for decision in report.drivers})
         self._landmarks = Landmarks(self._options.host_root, landmarks_in(report))
         self._held = held_limits(node, csinode, readable)

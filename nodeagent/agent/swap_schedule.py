@@ -57,6 +57,8 @@ class SwapSchedule:
         if is_fall and new is not None and new.learned is not None:  # Pods hang on this node now.
             return 0
         same_rules = old is not None and new is not None and old.rules == new.rules
+        if same_rules and old and new and (old.learned is not None or new.learned is not None):
+            return 0  # A trial opens or a ceiling ends, and pods may be waiting for that.
         if same_rules and old and old.limit is not None and target.count is not None and target.count == state.limit:
             if state.entry.count is not None and target.count > state.entry.count:
                 return self._options.swap_rise_delay

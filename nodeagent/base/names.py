@@ -7,6 +7,7 @@ AGENT_LABELS = {"app.kubernetes.io/name": PRODUCT, "app.kubernetes.io/component"
 
 OVERRIDES_LABEL = "volumelimits.io/overrides"
 REFUSALS_LABEL = "volumelimits.io/refusals"
+OWNERS_LABEL = "volumelimits.io/owners"
 SIGNATURES_LABEL = "volumelimits.io/signatures"
 HOSTNAME_LABEL = "kubernetes.io/hostname"
 INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
@@ -15,11 +16,12 @@ EKS_COMPUTE_LABEL = "eks.amazonaws.com/compute-type"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 
 REPORT_ANNOTATION = "volumelimits.io/report"
+FORGET_ANNOTATION = "volumelimits.io/forget"  # On a Node. Each new value has its agent drop the ceilings.
 CONDITION = "VolumeLimitsEnforced"
 STARTUP_TAINT = "volumelimits.io/not-ready"
 SWAP_TAINT = "volumelimits.io/swapping"
 RESCUE_TAINT = "volumelimits.io/rescuing"
-RESCUE_OPT_OUT = "volumelimits.io/rescue"  # A label or an annotation, with the value "false".
+RESCUE_MARK = "volumelimits.io/rescue"  # A label or an annotation: "false" opts out, and "true" vouches for the owner.
 
 # CSINode annotations; each is followed by a driver's name.
 PIN_PREFIX = "pin.volumelimits.io/"
@@ -39,4 +41,5 @@ EBS = "ebs.csi.aws.com"
 EBS_AUTO_MODE = "ebs.csi.eks.amazonaws.com"
 GCE = "pd.csi.storage.gke.io"
 AZURE = "disk.csi.azure.com"
+VSPHERE = "csi.vsphere.vmware.com"
 CINDER = "cinder.csi.openstack.org"

@@ -52,6 +52,18 @@ def parse_timestamp(text: str) -> float:
     return datetime.fromisoformat(text).timestamp()
 
 
+def created_at(item: Json) -> float:
+    return parse_timestamp(item["metadata"]["creationTimestamp"])
+
+
+def last_written(item: Json, *path: str) -> float:
+    """When a manager of that field last changed the object, or 0. The change may have been to another field."""
+    keys = [f"f:{step}" for step in path]
+    records = item["metadata"].get("managedFields") or ()
+    times = (record.get("time") for record in records if dig(record, "fieldsV1", *keys) is not None)
+    return max(map(parse_timestamp, filter(None, times)), default=0)
+
+
 def has_taint(node: Json, key: str) -> bool:
     return any(taint["key"] == key for taint in dig(node, "spec", "taints") or ())
 

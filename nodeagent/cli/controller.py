@@ -1,11 +1,13 @@
 """`volume-limits controller`"""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 from aiohttp import web
 
+from nodeagent.base.text import printable
 from nodeagent.cli import options
 from nodeagent.cli.logs import log_options, start_logging
 from nodeagent.cli.serving import metrics_option, serve_metrics
@@ -17,11 +19,19 @@ from nodeagent.controller.quota.feature import add_quota
 from nodeagent.controller.rescue.feature import add_rescue
 from nodeagent.controller.rescue.plan import Caps
 from nodeagent.controller.server import application
+from nodeagent.rules.owners import Owners, check_kind
 from nodeagent.rules.refusals import Refusals
 
 log = logging.getLogger(__name__)
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def _read_owners(_ctx: click.Context, _param: click.Parameter, kinds: Sequence[str]) -> Owners:
+    try:
+        return Owners(frozenset(map(check_kind, kinds)))
+    except ValueError as error:
+        raise click.BadParameter(printable(str(error))) from None
 
 
 @click.command()
@@ -63,6 +73,14 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     metavar="N",
     help="The most evictions a minute in all.",
 )
+@click.option(
+    "--rescue-owner",
+    "owners",
+    multiple=True,
+    metavar="KIND.GROUP",
+    callback=_read_owners,
+    help="One more kind of owner that makes an evicted pod again with no loss. May be repeated.",
+)
 @options.refusals_option
 @click.option("--fleet-metrics", is_flag=True, help="Export the fleet's metrics, as with --quota and --rescue.")
 @metrics_option
@@ -78,6 +96,7 @@ def controller(
     rescue_dry_run: bool,
     rescue_node_cap: int,
     rescue_fleet_cap: int,
+    owners: Owners,
     refusals: Refusals,
     fleet_metrics: bool,
     metrics_addr: tuple[str, int] | None,
@@ -95,7 +114,7 @@ def controller(
     if quota:
         add_quota(manager, reservation_timeout)
     if rescue or rescue_dry_run:
-        add_rescue(manager, refusals, Caps(rescue_node_cap, rescue_fleet_cap), rescue_dry_run)
+        add_rescue(manager, refusals, owners, Caps(rescue_node_cap, rescue_fleet_cap), rescue_dry_run)
     if metrics_addr and (fleet_metrics or quota or rescue or rescue_dry_run):
         add_fleet_metrics(manager)
     serve_metrics(metrics_addr, manager, manager.unhealthy, manager.unready)

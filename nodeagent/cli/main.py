@@ -19,6 +19,7 @@ COMMANDS = (
     "lookup",
     "validate",
     "quota",
+    "forget",
     "run",
     "controller",
     "prune",

@@ -13,11 +13,12 @@ from nodeagent.fleet.shortage import Shortages
 from nodeagent.fleet.totals import rows_of, totals_by
 from nodeagent.fleet.usage import Fleet
 from nodeagent.kube.api import ApiError
+from nodeagent.rules.owners import Owners
 from nodeagent.rules.refusals import Refusals
 
 
 def add_fleet_metrics(manager: Manager) -> None:
-    watched = WatchedFleet(manager.api, manager.cache, Refusals(), on_change=lambda: None)
+    watched = WatchedFleet(manager.api, manager.cache, Refusals(), Owners(), on_change=lambda *_: None)
 
     def collect() -> Iterator[Metric]:
         if manager.is_leader() and not manager.stale():

@@ -1,10 +1,9 @@
 """Fills a snapshot from the controller's watches."""
 
 import time
-from collections.abc import Callable
 
 from nodeagent.base.values import T
-from nodeagent.controller.cache import Cache, Reader, View
+from nodeagent.controller.cache import Cache, Listener, Reader, View
 from nodeagent.fleet.nodes import read_csidriver, read_csinode, read_node
 from nodeagent.fleet.pods import read_pod
 from nodeagent.fleet.snapshot import Snapshot
@@ -22,16 +21,18 @@ from nodeagent.kube.api import (
     scheduler_reads_keys,
 )
 from nodeagent.limits.attachments import read_attachment
+from nodeagent.rules.owners import Owners
 from nodeagent.rules.refusals import Refusals
 
 
 class WatchedFleet:
-    def __init__(self, api: Api, cache: Cache, refusals: Refusals, on_change: Callable[[], None]) -> None:
+    def __init__(self, api: Api, cache: Cache, refusals: Refusals, owners: Owners, on_change: Listener[object]) -> None:
         def view(path: str, read: Reader[T]) -> View[T]:
-            return cache.view(path, read, lambda *_: on_change())
+            return cache.view(path, read, on_change)
 
         self._api = api
         self._refusals = refusals
+        self._owners = owners
         self._scheduler_reads_keys = True
         self._nodes = view(NODES, read_node)
         self._csinodes = view(CSI_NODES, read_csinode)
@@ -58,5 +59,6 @@ class WatchedFleet:
             classes=self._classes.copy(),
             attachments=self._attachments.copy(),
             refusals=self._refusals,
+            owners=self._owners,
             taken_at=time.time(),
         )

@@ -83,7 +83,7 @@ def diagnose(fleet: Fleet, pod: Json, warnings: Sequence[Json]) -> Diagnosis:
         return Diagnosis(key, node, TERMINATING, cause, None, volumes)
     if counted and (failed := failed_attach_of(fleet, counted)):
         state = STUCK if failed.is_stuck else ATTACH_FAILING
-        return Diagnosis(key, node, state, cause_of(failed), advice_for(fleet, failed), volumes)
+        return Diagnosis(key, node, state, cause_of(fleet, failed), advice_for(fleet, failed), volumes)
     if pod["status"]["phase"] != "Pending":
         return Diagnosis(key, node, RUNNING, "it has started, and waits for no slot", None, volumes)
     if not node:

@@ -117,7 +117,7 @@ def volume_state(fleet: Fleet, usage: NodeUsage, volume: Volume) -> str:
         return "attached"
     if attachment.error is None:
         return "attaching"
-    return "refused" if attachment.is_refused_as_full(fleet.snapshot.refusals) else "failing"
+    return "refused" if fleet.refusal_of(usage, attachment) else "failing"
 
 
 def _live_rules(config_maps: Iterable[Json], node: NodeIdentity) -> dict[Setting, Setting]:

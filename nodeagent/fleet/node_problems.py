@@ -5,10 +5,12 @@ from dataclasses import replace
 
 from nodeagent.base.text import plural
 from nodeagent.fleet.fullness import lost_slots
+from nodeagent.fleet.nodes import Node
 from nodeagent.fleet.problem import Problem
 from nodeagent.fleet.remedies import node_problem
 from nodeagent.fleet.rule_problems import limit_warnings
 from nodeagent.fleet.usage import Fleet, NodeUsage
+from nodeagent.limits.ceiling import Ceiling
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import HOLDER_MISSING
 from nodeagent.limits.inputs import part_of
@@ -48,11 +50,7 @@ def _limit_problems(fleet: Fleet, usage: NodeUsage, decision: Decision) -> Itera
     for kind, message in limit_warnings(decision, usage.used(driver)):
         yield replace(node_problem(node, kind, message, driver), is_meant=decision.is_set_by_rule)
     if decision.learned is not None:
-        message = (
-            f"the cloud refused more than {plural(decision.learned, 'volume')}, so that is now the limit. "
-            "Without a rule, each node of its kind hangs a pod to learn the same"
-        )
-        yield node_problem(node, "LimitLearned", message, driver, f"limit: {decision.learned}")
+        yield _learned_limit(node, driver, node.ceilings.get(driver) or Ceiling(decision.learned))
     if decision.unknown_type and not decision.is_set_by_rule:
         message = f"the machine type {node.machine_type or '(not given)'} is unknown"
         yield node_problem(
@@ -61,6 +59,23 @@ def _limit_problems(fleet: Fleet, usage: NodeUsage, decision: Decision) -> Itera
     if decision.stranded:
         message = f"the machine has {plural(decision.stranded, 'slot')} more than the CSI driver says"
         yield node_problem(node, "SlotsStranded", message, driver, "source: host")
+
+
+def _learned_limit(node: Node, driver: str, ceiling: Ceiling) -> Problem:
+    """A rule reaches every node of the type and is never put to the test, so a mere guess gets none."""
+    refused = f"the cloud refused more than {plural(ceiling.volumes, 'volume')}, so that is now the limit"
+    if ceiling.most_of_type is not None:
+        message = (
+            f"{refused}. It says that the machine holds {ceiling.most_of_type} disks of the type {ceiling.disk_type}, "
+            "the boot disk included. Only the rule's limit is safe for every mix of types"
+        )
+        return node_problem(node, "LimitDependsOnDiskType", message, driver, f"limit: {ceiling.most_of_type - 1}")
+    if not ceiling.is_proven:
+        state = "is on trial now" if ceiling.is_on_trial else "goes on trial by itself"
+        message = f"{refused}. That is a guess, which {state}. `volume-limits forget {node.name}` drops it"
+        return node_problem(node, "LimitLearned", message, driver)
+    message = f"{refused}. Without a rule, each node of its kind hangs a pod to learn the same"
+    return node_problem(node, "LimitLearned", message, driver, f"limit: {ceiling.volumes}")
 
 
 def _lost_slots(usage: NodeUsage, driver: str) -> Iterator[Problem]:

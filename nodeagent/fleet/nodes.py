@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, dig, labels_of, name_of, ready_status
+from nodeagent.base.objects import Json, dig, labels_of, last_written, name_of, ready_status
 from nodeagent.findings import Finding
 from nodeagent.fleet.selectors import Taint, shared
+from nodeagent.limits.answers import answers_in
+from nodeagent.limits.ceiling import Ceiling
 from nodeagent.limits.csinode import counts_of, pinned_drivers
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.inputs import findings_in
@@ -25,8 +27,11 @@ class Node:
     is_unready: bool = False
     taints: tuple[Taint, ...] = ()
     listed: Mapping[str, ListedHandles] = field(default_factory=dict)  # By CSI driver.
+    attached_changed_at: float = 0  # When the list of attached volumes was last written. 0 is unknown.
     # The rest is from the agent's report.
     decisions: Mapping[str, Decision] = field(default_factory=dict)
+    ceilings: Mapping[str, Ceiling] = field(default_factory=dict)
+    answers: Mapping[str, int | None] = field(default_factory=dict)  # The CSI drivers' own limits.
     failing_sources: Mapping[str, str] = field(default_factory=dict)
     unheld_pins: tuple[str, ...] = ()
     root_disks: frozenset[str] = frozenset()  # The CSI drivers whose foreign slots include the root disk's.
@@ -52,6 +57,10 @@ class Node:
     @property
     def has_report(self) -> bool:
         return self.report_problem is None
+
+    @property
+    def has_rescue_taint(self) -> bool:
+        return self.has_taint(names.RESCUE_TAINT)
 
     def has_taint(self, key: str) -> bool:
         return any(taint.key == key for taint in self.taints)
@@ -87,6 +96,7 @@ def read_node(node: Json) -> Node:
         is_unready=ready_status(node) in ("False", "Unknown"),
         taints=tuple(Taint(taint["key"], taint.get("value", ""), taint["effect"]) for taint in taints),
         listed=listed_volumes(node),
+        attached_changed_at=last_written(node, "status", "volumesAttached"),
     )
     try:
         report = read_report(node)
@@ -98,6 +108,8 @@ def read_node(node: Json) -> Node:
         bare,
         machine_type=report.machine_type,
         decisions={decision.driver: decision for decision in report.drivers},
+        ceilings=report.ceilings,
+        answers={driver: answer.slots for driver, answer in answers_in(report.findings).items()},
         failing_sources=report.problems,
         unheld_pins=report.unheld_pins,
         root_disks=shared(

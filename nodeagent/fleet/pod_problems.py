@@ -23,7 +23,7 @@ def pod_problems(fleet: Fleet) -> Iterator[Problem]:
 def _failed_attaches(fleet: Fleet) -> Iterator[Problem]:
     for failed in failed_attaches(fleet):
         kind = "PodStuck" if failed.is_stuck else "AttachFailing"
-        message = f"{cause_of(failed)}. {advice_for(fleet, failed)}"
+        message = f"{cause_of(fleet, failed)}. {advice_for(fleet, failed)}"
         yield Problem(kind, f"pod/{failed.pod.key}", message, failed.pod.node, failed.volume.driver)
 
 

@@ -1,10 +1,20 @@
 """What a snapshot keeps of a pod."""
 
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, annotations_of, dig, is_terminating, key_of, labels_of, ready_status
+from nodeagent.base.objects import (
+    Json,
+    annotations_of,
+    created_at,
+    dig,
+    is_terminating,
+    key_of,
+    labels_of,
+    ready_status,
+)
 from nodeagent.fleet.selectors import (
     NodeSelector,
     Toleration,
@@ -40,13 +50,19 @@ class Pod:
     version: str = ""
     owner: Owner | None = None
     constraints: Constraints = Constraints()  # noqa: RUF009
+    created: float = 0
+    revision: str = ""  # Of its StatefulSet.
+    priority: int = 0
+    may_preempt: bool = True
     is_pending: bool = False
+    is_ready: bool = False
     has_started: bool = False  # Any container, at any time.
     is_terminating: bool = False
     is_short_of_slots: bool = False  # By the scheduler's word, on some node.
     is_ready_agent: bool = False
     is_observing_agent: bool = False  # It writes nothing, not even a report.
     refuses_rescue: bool = False
+    vouches_for_owner: bool = False  # Its author says that its owner would make it again.
     follows_other_pods: bool = False  # It must share a node with them.
     names_its_node: bool = False  # Its creator set nodeName, so no scheduler had a say.
 
@@ -58,6 +74,9 @@ class Pod:
     def name(self) -> str:
         return self.key.partition("/")[2]
 
+    def is_but_for_its_version(self, other: "Pod") -> bool:
+        return replace(self, version=other.version) == other
+
 
 def read_pod(pod: Json) -> Pod | None:
     """None for one that has ended, and for one that has no volumes and is no agent."""
@@ -65,7 +84,8 @@ def read_pod(pod: Json) -> Pod | None:
     is_agent = names.AGENT_LABELS.items() <= labels_of(pod).items()
     if not is_live(pod) or not (volumes or is_agent):
         return None
-    is_pending = dig(pod, "status", "phase") == "Pending"
+    is_pending, is_ready = dig(pod, "status", "phase") == "Pending", ready_status(pod) == "True"
+    marks = rescue_marks(pod)
     return Pod(
         key=key_of(pod),
         node=pod["spec"].get("nodeName"),
@@ -74,13 +94,19 @@ def read_pod(pod: Json) -> Pod | None:
         version=pod["metadata"]["resourceVersion"],
         owner=read_owner(pod),
         constraints=_read_constraints(pod["spec"]),
+        created=created_at(pod),
+        revision=sys.intern(labels_of(pod).get("controller-revision-hash", "")),
+        priority=pod["spec"].get("priority", 0),
+        may_preempt=pod["spec"].get("preemptionPolicy") != "Never",
         is_pending=is_pending,
+        is_ready=is_ready,
         has_started=not is_pending or _any_container_started(pod["status"]),
         is_terminating=is_terminating(pod),
         is_short_of_slots=is_pending and "exceed max volume count" in scheduler_says(pod),
-        is_ready_agent=is_agent and ready_status(pod) == "True",
+        is_ready_agent=is_agent and is_ready,
         is_observing_agent=is_agent and "--dry-run" in (pod["spec"]["containers"][0].get("args") or ()),
-        refuses_rescue=refuses_rescue(pod),
+        refuses_rescue="false" in marks,
+        vouches_for_owner="true" in marks,
         follows_other_pods=_follows_other_pods(pod["spec"]),
         names_its_node=_names_its_node(pod),
     )
@@ -98,10 +124,9 @@ def scheduler_says(pod: Json) -> str:
     return next((each.get("message", "") for each in conditions if each["type"] == "PodScheduled"), "")
 
 
-def refuses_rescue(item: Json) -> bool:
-    """Of a pod or a namespace."""
-    given = (marks.get(names.RESCUE_OPT_OUT, "") for marks in (labels_of(item), annotations_of(item)))
-    return any(text.strip().lower() == "false" for text in given)
+def rescue_marks(item: Json) -> set[str]:
+    """What the label and the annotation of a pod or a namespace say."""
+    return {marks.get(names.RESCUE_MARK, "").strip().lower() for marks in (labels_of(item), annotations_of(item))}
 
 
 def read_owner(pod: Json) -> Owner | None:

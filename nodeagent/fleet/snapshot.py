@@ -10,6 +10,7 @@ from nodeagent.fleet.nodes import CsiDriverSpec, CsiNode, Node
 from nodeagent.fleet.pods import Pod
 from nodeagent.fleet.storage import Claim, PersistentVolume, Storage, StorageClass
 from nodeagent.limits.attachments import Attachment
+from nodeagent.rules.owners import Owners
 from nodeagent.rules.refusals import Refusals
 
 
@@ -31,6 +32,7 @@ class Snapshot:
     config_maps: Sequence[Json] = ()  # Those in the product's namespace.
     machines: Mapping[str, MachineLimit] = field(default_factory=dict)  # What the tables say of the nodes' types.
     refusals: Refusals = field(default_factory=Refusals)
+    owners: Owners = field(default_factory=Owners)
     has_holder: bool | None = None  # None where no pin needs one, or where that may not be read.
     # By namespace/name, whether each slot quota only warns.
     slot_quotas: Mapping[str, bool] = field(default_factory=dict)

@@ -10,8 +10,9 @@ from nodeagent.base import names
 from nodeagent.base.objects import Json, annotations_of, dig, labels_of
 from nodeagent.fleet.selectors import Expression, NodeSelector, Term, read_selector
 from nodeagent.fleet.topology import migrated_affinity, zone_selector
+from nodeagent.limits.volumes import is_counted
 
-PORTWORX, VSPHERE = "pxd.portworx.com", "csi.vsphere.vmware.com"
+PORTWORX = "pxd.portworx.com"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
@@ -22,7 +23,7 @@ _MIGRATED_SOURCES = {
     "azureDisk": (names.AZURE, "diskURI"),
     "cinder": (names.CINDER, "volumeID"),
     "portworxVolume": (PORTWORX, "volumeID"),
-    "vsphereVolume": (VSPHERE, "volumePath"),
+    "vsphereVolume": (names.VSPHERE, "volumePath"),
 }
 _MIGRATED_PROVISIONERS = {
     "kubernetes.io/aws-ebs": names.EBS,
@@ -39,8 +40,8 @@ class Volume(NamedTuple):
 
     @property
     def is_counted(self) -> bool:
-        """By the scheduler. It overlooks a migrated vSphere volume, whose handle is its path in a datastore."""
-        return self.driver != VSPHERE or not (self.handle.startswith("[") or self.handle.endswith(".vmdk"))
+        """By the scheduler."""
+        return is_counted(self.driver, self.handle)
 
 
 class Claim(NamedTuple):

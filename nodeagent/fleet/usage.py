@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from nodeagent.fleet.node_index import NodeIndex
@@ -12,6 +12,8 @@ from nodeagent.fleet.snapshot import Snapshot
 from nodeagent.fleet.storage import Volume
 from nodeagent.limits.attachments import Attachment, attachment_name
 from nodeagent.limits.enforcement import Verdict
+from nodeagent.rules.owners import OwnerKind
+from nodeagent.rules.refusals import Refusal
 
 
 @dataclass
@@ -46,6 +48,15 @@ class NodeUsage:
     def used(self, driver: str) -> int:
         return len(self.handles(driver)) - self.uncounted[driver]
 
+    def bound(self, driver: str) -> int:
+        """The used slots, without those that are only promised."""
+        return self.used(driver) - sum(volume.driver == driver for volume in self.promised)
+
+    def foreign_disks(self, driver: str) -> int:
+        """The root disk too, where that takes a slot."""
+        decision = self.node.decisions.get(driver)
+        return (decision.foreign_slots or {}).get("disk", 0) if decision else 0
+
     def is_shared(self, volume: Volume) -> bool:
         """Whether a pod here has it. A VolumeAttachment alone does not spare the next pod a free slot."""
         return bool(self.users.get(volume.driver, {}).get(volume.handle))
@@ -59,7 +70,7 @@ class NodeUsage:
         for volume, attachment in self.attachments.items():
             if volume.driver == driver and attachment.is_attached:
                 pods = self.users.get(driver, {}).get(volume.handle, ())
-                if attachment.is_deleted or all(pod.is_terminating for pod in pods):
+                if attachment.is_deleted or (pods and all(pod.is_terminating for pod in pods)):
                     return True
         return False
 
@@ -120,6 +131,24 @@ class Fleet:
             return attachment
         # An inline volume's is known only by its name.
         return self.snapshot.attachments.get(attachment_name(volume.handle, volume.driver, usage.node.name))
+
+    def refusal_of(self, usage: NodeUsage, attachment: Attachment) -> Refusal | None:
+        answer = usage.node.answers.get(attachment.driver) or usage.csinode.counts.get(attachment.driver)
+        return attachment.refusal(self.snapshot.refusals, answer)
+
+    def owner_kind(self, pod: Pod) -> OwnerKind | None:
+        return self.snapshot.owners.describe(pod.owner.kind, pod.vouches_for_owner) if pod.owner else None
+
+    def pods_of(self, owner_uid: str) -> Sequence[Pod]:
+        return self._pods_by_owner.get(owner_uid, ())
+
+    @functools.cached_property
+    def _pods_by_owner(self) -> dict[str, list[Pod]]:
+        pods = defaultdict(list)
+        for pod in (self.snapshot.pods or {}).values():
+            if pod.owner:
+                pods[pod.owner.uid].append(pod)
+        return pods
 
     def verdict(self, usage: NodeUsage, driver: str) -> Verdict | None:
         """The agent's own, unless the CSINode has moved since: the agent may be gone."""

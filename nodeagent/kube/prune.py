@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, has_taint
+from nodeagent.base.objects import Json, annotations_of, has_taint
 from nodeagent.kube import csinode as csinodes
 from nodeagent.kube import swap
 from nodeagent.kube.api import CSI_NODES, NODES, Api, retry_on_conflict
@@ -15,7 +15,7 @@ from nodeagent.limits.report_format import readable_report
 
 def needs_pruning(node: Json, csinode: Json | None, startup_taints: Collection[str]) -> bool:
     has_entries = _our_entries(csinode) or swap.is_unfinished(csinode)
-    return bool(_node_patch(node) or _our_taints(node, startup_taints) or has_entries)
+    return bool(_node_patch(node) or _our_taints(node, startup_taints) or has_entries or _is_asked_to_forget(node))
 
 
 def prune_node(api: Api, name: str, csinode: Json | None, startup_taints: Collection[str]) -> None:
@@ -26,6 +26,8 @@ def prune_node(api: Api, name: str, csinode: Json | None, startup_taints: Collec
     node = api.get(f"{NODES}/{name}")
     if patch := _node_patch(node):
         write_status(api, node, patch)
+    if _is_asked_to_forget(node):
+        api.patch(f"{NODES}/{name}", {"metadata": {"annotations": {names.FORGET_ANNOTATION: None}}})
     for key in _our_taints(node, startup_taints):
         swap.lift_taint(api, name, key)
 
@@ -43,6 +45,10 @@ def _release_counts(api: Api, name: str) -> dict[str, DriverEntry]:
 
 def _node_patch(node: Json) -> Json:
     return status_patch(node, readable_report(node), None, None)
+
+
+def _is_asked_to_forget(node: Json) -> bool:
+    return names.FORGET_ANNOTATION in annotations_of(node)
 
 
 def _our_taints(node: Json, startup_taints: Collection[str]) -> list[str]:

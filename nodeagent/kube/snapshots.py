@@ -43,7 +43,7 @@ from nodeagent.kube.api import (
 from nodeagent.kube.controller import why_controller_is_down
 from nodeagent.kube.holder import is_holder_installed
 from nodeagent.limits.attachments import attachment_name, read_attachment
-from nodeagent.limits.overrides import refusals_in
+from nodeagent.limits.overrides import owners_in, refusals_in
 
 Lister = Callable[[str], Iterable[Json]]  # Takes a collection's path.
 U = TypeVar("U")
@@ -125,7 +125,8 @@ def with_details(api: Api, snapshot: Snapshot, namespace: str) -> Snapshot:
     unread = dict(snapshot.unread)
     with noting_refusal(RULES_UNREAD, unread):
         config_maps = list(api.items(in_namespace(namespace, "configmaps")))
-        snapshot = replace(snapshot, config_maps=config_maps, refusals=refusals_in(config_maps))
+        refusals, owners = refusals_in(config_maps), owners_in(config_maps)
+        snapshot = replace(snapshot, config_maps=config_maps, refusals=refusals, owners=owners)
     with noting_refusal(CSI_DRIVERS_UNREAD, unread):
         snapshot = replace(snapshot, csidrivers=_read_all(api.items(CSI_DRIVERS), read_csidriver))
     return replace(snapshot, unread=unread)

@@ -1,5 +1,7 @@
 """A CSI driver's own answer, followed through the counts that others write into the CSINode."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from nodeagent.base.quantities import MAX_COUNT, NO_LIMIT
@@ -53,6 +55,12 @@ class Answer:
 
 def _as_slots(count: int) -> int | None:
     return count if 0 < count < MAX_COUNT else None
+
+
+def answers_in(findings: Iterable[Finding]) -> dict[str, Answer]:
+    """By CSI driver. The lowest stands where two sockets name one driver."""
+    lowest_last = sorted(findings, key=lambda finding: -(finding.slots or math.inf))
+    return {finding.driver: answer for finding in lowest_last if (answer := Answer.stored_in(finding))}
 
 
 def followed(finding: Finding, record: CsiRecord) -> Finding:

@@ -4,8 +4,8 @@ import hashlib
 import sys
 from dataclasses import dataclass
 
-from nodeagent.base.objects import Json, dig, is_terminating, name_of, parse_timestamp
-from nodeagent.rules.refusals import Refusals
+from nodeagent.base.objects import Json, created_at, dig, name_of, parse_timestamp
+from nodeagent.rules.refusals import Refusal, Refusals
 
 HUNG_AFTER_SECONDS = 120  # When Kubernetes itself gives up waiting for an attach.
 
@@ -15,6 +15,11 @@ class AttachError:
     message: str
     code: int | None  # gRPC's. Only newer clusters keep it.
     time: float | None  # By the attacher's clock. It is written anew at each failure.
+
+    @property
+    def is_the_attachers_own(self) -> bool:
+        """A retry found no entry in the CSINode, as when a registrar restarts. The cloud was not asked."""
+        return self.message.startswith("CSINode ") and " does not contain driver " in self.message
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,23 +32,32 @@ class Attachment:
     is_deleted: bool = False
     created: float = 0
     name: str = ""
+    deleted_at: float = 0
 
-    def is_refused_as_full(self, refusals: Refusals) -> bool:
-        error = None if self.is_attached else self.error
-        return error is not None and refusals.mean_full(self.driver, error.message, error.code)
+    @property
+    def failed_at(self) -> float:
+        return self.error.time if self.error and self.error.time else 0
+
+    def refusal(self, refusals: Refusals, answer: int | None) -> Refusal | None:
+        """What its error says, if that is that the node is full. `answer` is the CSI driver's own limit."""
+        if self.is_attached or self.error is None:
+            return None
+        return refusals.read(self.driver, self.error.message, self.error.code, answer)
 
 
 def read_attachment(attachment: Json) -> Attachment:
     spec, status = attachment["spec"], attachment.get("status") or {}
+    deleted = attachment["metadata"].get("deletionTimestamp")
     return Attachment(
         node=sys.intern(spec["nodeName"]),
         driver=sys.intern(spec["attacher"]),
         persistent_volume=dig(spec, "source", "persistentVolumeName"),
         is_attached=bool(status.get("attached")),
         error=_read_error(status["attachError"]) if status.get("attachError") else None,
-        is_deleted=is_terminating(attachment),
-        created=parse_timestamp(attachment["metadata"]["creationTimestamp"]),
+        is_deleted=bool(deleted),
+        created=created_at(attachment),
         name=name_of(attachment),
+        deleted_at=parse_timestamp(deleted) if deleted else 0,
     )
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from nodeagent.base.text import plural
 from nodeagent.findings import Finding
 from nodeagent.limits.answers import Answer
+from nodeagent.limits.ceiling import Ceiling
 from nodeagent.limits.enforcement import Verdict
 from nodeagent.limits.inputs import Input
-from nodeagent.limits.learning import Ceiling
 from nodeagent.limits.opinions import RULE, Opinion, Step, foreign_slots, opinions_of, total
 from nodeagent.rules.rule import Setting
 
@@ -54,10 +55,16 @@ class Decision:
 
 
 def decide(
-    inputs: Mapping[str, Input], held: Mapping[str, int] | None = None, ceilings: Mapping[str, Ceiling] | None = None
+    inputs: Mapping[str, Input],
+    held: Mapping[str, int] | None = None,
+    ceilings: Mapping[str, Ceiling] | None = None,
+    uncounted: Mapping[str, int] | None = None,
 ) -> tuple[Decision, ...]:
-    """One decision a driver, by name. `held` caps limits whose last good inputs were lost."""
-    held, ceilings = held or {}, ceilings or {}
+    """One decision a driver, by name.
+
+    `held` caps limits whose last good inputs were lost. `uncounted` volumes take slots unseen by the scheduler.
+    """
+    held, ceilings, uncounted = held or {}, ceilings or {}, uncounted or {}
     findings = [(source, finding) for source in sorted(inputs) for finding in inputs[source].findings]
     settings = sorted(
         (setting for good in inputs.values() for setting in good.settings),
@@ -73,6 +80,7 @@ def decide(
             {setting.field: setting for setting in settings if setting.driver == driver},
             held.get(driver),
             ceilings.get(driver),
+            uncounted.get(driver, 0),
         )
         for driver in sorted(drivers)
     )
@@ -91,6 +99,7 @@ def _decide_driver(
     rules: dict[str, Setting],
     held: int | None,
     ceiling: Ceiling | None,
+    uncounted: int,
 ) -> Decision:
     if "limit" in rules:
         rules.pop("reserve", None)
@@ -107,6 +116,8 @@ def _decide_driver(
     is_learned = ceiling is not None and "limit" not in rules and (not steps or total(steps) > ceiling.limit)
     if ceiling and is_learned:
         steps.append(Step(ceiling.limit - total(steps), _learned_text(ceiling)))
+    if uncounted and steps and "limit" not in rules:
+        steps.append(Step(-uncounted, f"{plural(uncounted, 'migrated volume')} that the scheduler does not count"))
     if held is not None and (not steps or total(steps) > held):
         steps = [Step(held, "held: a source is failing, and its last good input may have been lost")]
 
@@ -139,8 +150,11 @@ def _steps_by_rules(chosen: Opinion | None, rules: Mapping[str, Setting]) -> lis
 
 
 def _learned_text(ceiling: Ceiling) -> str:
-    text = f"learned: the cloud refused a volume with {ceiling.volumes} attached"
-    return f"{text}; one more is being tried" if ceiling.is_on_trial else text
+    if ceiling.maximum is not None:
+        return f"learned: the cloud says that the machine holds {plural(ceiling.maximum, 'disk')}"
+    kind = f"{ceiling.disk_type} " if ceiling.disk_type else ""
+    text = f"learned: the cloud refused a {kind}volume with {ceiling.volumes} attached"
+    return f"{text}; on trial with {ceiling.limit - ceiling.volumes} more" if ceiling.is_on_trial else text
 
 
 def _rule_warnings(chosen: Opinion | None, rules: Mapping[str, Setting], ceiling: Ceiling | None) -> Iterator[str]:

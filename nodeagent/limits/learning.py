@@ -1,53 +1,120 @@
-"""A ceiling that was learned from the cloud's refusals: how it comes, is put to the test, and goes."""
+"""The life of a ceiling: how it comes, is put to the test, and goes."""
 
 from dataclasses import dataclass, replace
 
-from nodeagent.limits.attaches import AttachOutcome
-
-FIRST_WAIT, LONGEST_WAIT = 3600, 7 * 24 * 3600
+from nodeagent.limits.attaches import AttachOutcome, Proof
+from nodeagent.limits.ceiling import FIRST_WAIT, LONGEST_WAIT, PROVEN_WAIT, WIDEST_TRIAL, Ceiling, mark_of
 
 
 @dataclass(frozen=True)
-class Ceiling:
-    """It is in one of three states.
+class Machine:
+    """What a ceiling depends on, for one CSI driver. What is empty or None is not known just now."""
 
-    Refusing: volumes are still being refused, and `quiet_since` is None.
-    Quiet: none has been since then.
-    On trial: it has been quiet for `wait` seconds, so one more volume is let in.
-    """
-
-    volumes: int  # Kubernetes's, attached when the cloud refused one more.
-    foreign_slots: int = 0  # The most since then.
-    wait: int = FIRST_WAIT
-    quiet_since: int | None = None  # Unix time.
-    is_on_trial: bool = False
-
-    @property
-    def limit(self) -> int:
-        return self.volumes + 1 if self.is_on_trial else self.volumes
-
-    @property
-    def trial_starts(self) -> float | None:
-        return None if self.quiet_since is None or self.is_on_trial else self.quiet_since + self.wait
+    type: str = ""
+    answer: int | None = None  # The CSI driver's own limit.
+    foreign_slots: int | None = None
+    narrowest_trial: int = 1
 
 
-def learn(ceiling: Ceiling | None, outcome: AttachOutcome, foreign_slots: int, now: float) -> Ceiling | None:
+def learn(ceiling: Ceiling | None, outcome: AttachOutcome, machine: Machine, now: float) -> Ceiling | None:
     """The next state of one driver's ceiling. `now` is Unix time."""
-    if ceiling and (outcome.attached > ceiling.volumes or foreign_slots < ceiling.foreign_slots):
-        ceiling = None
-    if outcome.confirmed_refusal is not None:
-        wait = ceiling.wait if ceiling else FIRST_WAIT
-        if ceiling and ceiling.is_on_trial:
-            wait = min(2 * wait, LONGEST_WAIT)
-        return Ceiling(outcome.attached, foreign_slots, wait)
+    ceiling = _on_this_machine(ceiling, machine, int(now))
+    while ceiling and outcome.attached > ceiling.volumes:
+        ceiling = ceiling.replaced
+    if outcome.proof:
+        ceiling = _after_proof(ceiling, outcome.proof, outcome.attached, machine, int(now))
+    return ceiling and _tested(ceiling, outcome, machine, int(now))
+
+
+def faulty_volumes(ceiling: Ceiling | None, outcome: AttachOutcome) -> frozenset[str]:
+    """The ceiling's suspect, if more volumes have attached while the cloud goes on refusing that one."""
+    if ceiling is None or outcome.attached <= ceiling.volumes:
+        return frozenset()
+    return outcome.refused - _besides_suspect(outcome.refused, ceiling)
+
+
+def _on_this_machine(ceiling: Ceiling | None, machine: Machine, now: int) -> Ceiling | None:
+    """None where the machine has changed so that it may hold more."""
     if ceiling is None:
         return None
+    has_other_type = ceiling.machine_type and machine.type and ceiling.machine_type != machine.type
+    has_other_answer = ceiling.answer and machine.answer and ceiling.answer != machine.answer
+    foreign_slots = ceiling.foreign_slots if machine.foreign_slots is None else machine.foreign_slots
+    volumes = ceiling.volumes if ceiling.maximum is None else max(1, ceiling.maximum - foreign_slots)
+    if has_other_type or has_other_answer or (foreign_slots < ceiling.foreign_slots and ceiling.maximum is None):
+        return None
+    return replace(
+        ceiling,
+        volumes=ceiling.volumes if foreign_slots == ceiling.foreign_slots else volumes,
+        foreign_slots=foreign_slots,
+        machine_type=machine.type or ceiling.machine_type or "",
+        answer=machine.answer or ceiling.answer,
+        wait=FIRST_WAIT if ceiling.has_untested_wait else ceiling.wait,
+        # A clock that was set back must not put off the trial.
+        quiet_since=None if ceiling.quiet_since is None else min(ceiling.quiet_since, now),
+        widened_at=min(ceiling.widened_at or now, now) if ceiling.is_on_trial else None,
+        replaced=_on_this_machine(ceiling.replaced, machine, now),
+    )
 
-    ceiling = replace(ceiling, foreign_slots=foreign_slots)
-    if ceiling.is_on_trial:
+
+def _after_proof(old: Ceiling | None, proof: Proof, attached: int, machine: Machine, now: int) -> Ceiling:
+    foreign_slots = machine.foreign_slots or 0
+    new = Ceiling(attached, foreign_slots, machine_type=machine.type, answer=machine.answer)
+    if maximum := proof.refusal.maximum:
+        return replace(new, volumes=max(maximum - foreign_slots, attached, 1), maximum=maximum, wait=LONGEST_WAIT)
+
+    suspect = mark_of(min(proof.handles)) if len(proof.handles) == 1 else ""
+    new = replace(new, disk_type=proof.refusal.disk_type, most_of_type=proof.refusal.most_of_type)
+    lower = replace(new, suspect=suspect, quiet_since=now if suspect else None)
+    if old is None:
+        return lower
+    if attached < old.volumes:
+        highest = old.replaced or replace(old, quiet_since=old.quiet_since or now, has_suspect=False)
+        return replace(lower, replaced=highest)
+    if old.maximum is not None or not _besides_suspect(proof.handles, old):
+        return old
+    wait = min(3 * old.wait, LONGEST_WAIT) if old.is_on_trial else old.wait
+    # The last volume that is still refused must not hold off the next trial, whatever came before it.
+    return replace(new, wait=wait, suspect=suspect, replaced=old.replaced)
+
+
+def _tested(ceiling: Ceiling, outcome: AttachOutcome, machine: Machine, now: int) -> Ceiling:
+    """Moves it on towards its trial, and through it."""
+    if ceiling.maximum is not None:
         return ceiling
-    if outcome.refused:
-        return replace(ceiling, quiet_since=None)
-    if ceiling.trial_starts is None:
-        return replace(ceiling, quiet_since=int(now))
-    return replace(ceiling, is_on_trial=now >= ceiling.trial_starts)
+    if ceiling.replaced:  # Time passes for it too, or it would hold this one's trial down.
+        ceiling = replace(ceiling, replaced=_tested(ceiling.replaced, AttachOutcome(), machine, now))
+
+    others_pending = _besides_suspect(outcome.pending, ceiling)
+    has_suspect = others_pending != outcome.pending
+    if ceiling.has_suspect and not has_suspect and not others_pending:
+        # Its pod has left. An open trial would take the pod straight back, before an autoscaler could see it.
+        rests_on_it_alone = ceiling.wait == FIRST_WAIT
+        suspect = ceiling.suspect if rests_on_it_alone else ""
+        ceiling = replace(ceiling, quiet_since=now, trial=0, widened_at=None, suspect=suspect)
+    ceiling = replace(ceiling, has_suspect=has_suspect)
+
+    if not ceiling.is_on_trial:
+        ceiling = _waiting(ceiling, outcome, now)
+    is_due = ceiling.next_step is not None and now >= ceiling.next_step
+    is_trial_used = ceiling.is_on_trial and outcome.attached + len(others_pending) > ceiling.volumes
+    if is_due and not is_trial_used:
+        width = max(2 * ceiling.trial, machine.narrowest_trial)
+        return replace(ceiling, trial=min(width, WIDEST_TRIAL), widened_at=now)
+    return ceiling
+
+
+def _waiting(ceiling: Ceiling, outcome: AttachOutcome, now: int) -> Ceiling:
+    """The wait is at least twice as long as the refusals went on."""
+    wait = max(ceiling.wait, min(int(2 * outcome.refused_for), LONGEST_WAIT))
+    if _besides_suspect(outcome.refused, ceiling):
+        # Each change is a write to the Node, so until the refusals end only the one that offers a rule is made.
+        is_now_proven = ceiling.wait < PROVEN_WAIT <= wait
+        return replace(ceiling, quiet_since=None, wait=wait if is_now_proven else ceiling.wait)
+    if ceiling.quiet_since is None:
+        return replace(ceiling, quiet_since=now, wait=wait)
+    return ceiling
+
+
+def _besides_suspect(handles: frozenset[str], ceiling: Ceiling) -> frozenset[str]:
+    return frozenset(handle for handle in handles if mark_of(handle) != ceiling.suspect)

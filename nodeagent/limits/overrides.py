@@ -8,6 +8,7 @@ from nodeagent.base.objects import Json, labels_of, name_of
 from nodeagent.findings import Failure, Reading, RuleSet
 from nodeagent.rules.datafile import FileError
 from nodeagent.rules.file import files_in, parse_rules
+from nodeagent.rules.owners import Owners
 from nodeagent.rules.refusals import Refusals, parse_refusals
 
 MAX_DRIVERS_IN_ALL = 300  # Each takes room in the status and the report of every node that it matches.
@@ -38,6 +39,13 @@ def read_keys(config_maps: Iterable[Json]) -> Iterator[tuple[str, RuleSet | Fail
         if names.OVERRIDES_LABEL in labels_of(config_map):
             for key, text in files_in(config_map).items():
                 yield name_of(config_map), read_key(name_of(config_map), key, text)
+
+
+def owners_in(config_maps: Iterable[Json]) -> Owners:
+    """As the chart stores `rescue.owners`: a kind on each line."""
+    labelled = (config_map for config_map in config_maps if names.OWNERS_LABEL in labels_of(config_map))
+    texts = (text for config_map in labelled for text in (config_map.get("data") or {}).values())
+    return Owners(frozenset(kind.lower() for text in texts for kind in text.split()))
 
 
 def refusals_in(config_maps: Iterable[Json]) -> Refusals:

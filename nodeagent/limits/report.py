@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from nodeagent.base.keys import capacity_keys, volume_keys
 from nodeagent.findings import Finding
+from nodeagent.limits.ceiling import Ceiling
 from nodeagent.limits.decision import Decision
-from nodeagent.limits.inputs import Input
-from nodeagent.limits.learning import Ceiling
+from nodeagent.limits.inputs import Input, findings_in
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,16 @@ class Report:
     recorded: tuple[Finding, ...] = ()  # The answers that were read from the CSINode, since no socket gave them.
     unheld_pins: tuple[str, ...] = ()  # The drivers whose pin has no holder.
     ceilings: Mapping[str, Ceiling] = field(default_factory=dict)  # By CSI driver.
+    forgotten: str = ""  # The last request to forget the ceilings that has been obeyed.
+    # By CSI driver, the volumes that take a slot and that the scheduler does not count.
+    uncounted: Mapping[str, int] = field(default_factory=dict)
     present_drivers: tuple[str, ...] = ()  # Those of `drivers` that have had an entry or a socket here.
     # The paths in sysfs that have had content. Not compared: a pod's volume may be the first in one.
     landmarks: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [*findings_in(self.inputs), *self.recorded]
 
     def decision_for(self, driver: str) -> Decision | None:
         return next((decision for decision in self.drivers if decision.driver == driver), None)

@@ -10,10 +10,10 @@ from nodeagent.base import names
 from nodeagent.base.objects import Json, annotations_of
 from nodeagent.base.values import T, adapter, to_json
 from nodeagent.findings import Device, Finding
+from nodeagent.limits.ceiling import Ceiling
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import Verdict
 from nodeagent.limits.inputs import Input
-from nodeagent.limits.learning import Ceiling
 from nodeagent.limits.opinions import Opinion, Step
 from nodeagent.limits.report import Report
 from nodeagent.limits.report_schema import (
@@ -56,7 +56,7 @@ def encode_report(report: Report) -> str:
         drivers=tuple(map(_store_decision, report.drivers)),
         inputs={source: _store_input(good) for source, good in report.inputs.items()},
         recorded=tuple(map(_store_finding, report.recorded)),
-        ceilings={driver: _copy(StoredCeiling, ceiling) for driver, ceiling in report.ceilings.items()},
+        ceilings={driver: _store_ceiling(ceiling) for driver, ceiling in report.ceilings.items()},
     )
     return json.dumps(to_json(stored, compact=True), separators=(",", ":"), sort_keys=True)
 
@@ -92,6 +92,16 @@ def _copy(cls: type[T], item: object, **given: object) -> T:
 
 def _copy_all(cls: type[T], items: Iterable[object]) -> tuple[T, ...]:
     return tuple(_copy(cls, item) for item in items)
+
+
+def _store_ceiling(ceiling: Ceiling) -> StoredCeiling:
+    replaced = ceiling.replaced and _store_ceiling(ceiling.replaced)
+    return _copy(StoredCeiling, ceiling, is_on_trial=ceiling.is_on_trial, replaced=replaced)
+
+
+def _load_ceiling(stored: StoredCeiling) -> Ceiling:
+    trial = max(stored.trial, 1) if stored.is_on_trial else 0
+    return _copy(Ceiling, stored, trial=trial, replaced=stored.replaced and _load_ceiling(stored.replaced))
 
 
 def _store_finding(finding: Finding) -> StoredFinding:
@@ -137,7 +147,7 @@ def _load_report(stored: StoredReport) -> Report:
         drivers=tuple(map(_load_decision, stored.drivers)),
         inputs=inputs,
         recorded=_load_findings(stored.recorded),
-        ceilings={driver: _copy(Ceiling, ceiling) for driver, ceiling in stored.ceilings.items()},
+        ceilings={driver: _load_ceiling(ceiling) for driver, ceiling in stored.ceilings.items()},
         held=held | _limits_that_rest_on_unknown_words(stored),
     )
 

@@ -105,13 +105,26 @@ class StoredDecision:
     enforcement: StoredVerdict | None = None
 
 
+_UnixTime = Annotated[int, pydantic.Field(ge=0, lt=2**53)]
+
+
 @value
 class StoredCeiling:
     volumes: Annotated[int, pydantic.Field(ge=1, lt=MAX_COUNT)]
     foreign_slots: Count = 0
     wait: Count = 3600
-    quiet_since: Annotated[int, pydantic.Field(ge=0, lt=2**53)] | None = None
+    quiet_since: _UnixTime | None = None
     is_on_trial: bool = False
+    trial: Annotated[int, pydantic.Field(ge=0, le=1024)] = 0  # Its width. Where only `is_on_trial` is set, that is 1.
+    widened_at: _UnixTime | None = None
+    suspect: str = ""
+    has_suspect: bool = False
+    maximum: Count | None = None
+    disk_type: str = ""
+    most_of_type: Count | None = None
+    machine_type: str | None = None
+    answer: Count | None = None
+    replaced: "StoredCeiling | None" = None
 
 
 @value
@@ -127,5 +140,7 @@ class StoredReport:
     recorded: tuple[StoredFinding, ...] = ()
     unheld_pins: tuple[DriverName, ...] = ()
     ceilings: Mapping[DriverName, StoredCeiling] = field(default_factory=dict)
+    forgotten: str = ""
+    uncounted: Mapping[DriverName, Count] = field(default_factory=dict)
     present_drivers: tuple[DriverName, ...] = ()
     landmarks: tuple[str, ...] = ()

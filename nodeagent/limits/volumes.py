@@ -3,10 +3,12 @@
 import enum
 import math
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from nodeagent.base.names import VSPHERE
 from nodeagent.base.objects import Json, dig
 from nodeagent.limits.attachments import Attachment
 
@@ -39,6 +41,17 @@ def listed_volumes(node: Json) -> dict[str, ListedHandles]:
         driver: ListedHandles(frozenset(attached.get(driver, ())), frozenset(in_use.get(driver, ())))
         for driver in attached.keys() | in_use.keys()
     }
+
+
+def uncounted_volumes(volumes: Mapping[str, ListedHandles]) -> dict[str, int]:
+    """By CSI driver, how many of the listed volumes the scheduler overlooks."""
+    overlooked = (driver for driver in volumes for handle in volumes[driver].handles if not is_counted(driver, handle))
+    return dict(Counter(overlooked))
+
+
+def is_counted(driver: str, handle: str) -> bool:
+    """By the scheduler. It overlooks a migrated vSphere volume, whose handle is its path in a datastore."""
+    return driver != VSPHERE or not (handle.startswith("[") or handle.endswith(".vmdk"))
 
 
 def _by_driver(volume_names: Sequence[str]) -> dict[str, set[str]]:

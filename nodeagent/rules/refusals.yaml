@@ -11,7 +11,9 @@ refusals:
   - attached to a VM of this size is
   - could not find enough disk luns
   cinder.csi.openstack.org: [maximum allowed number of disk devices]
-  csi.hetzner.cloud: [max number of attachments per server reached]
+  csi.hetzner.cloud:
+  - max number of attachments per server reached
+  - maximum number of volumes already attached to the server
   dobs.csi.digitalocean.com:
   - cannot attach more volumes to the Droplet
   - cannot attach more than 7 volumes
@@ -25,3 +27,22 @@ refusals:
   storage.csi.upcloud.com:
   - more than the maximum supported
   - limit of the number of attached devices
+
+# The rest is for this file alone, and not for an admin's. The patterns are matched against the error in lower case.
+
+# Errors that state how many disks the machine holds. EC2's and GCE's numbers are not that.
+maxima:
+  disk.csi.azure.com: 'attached to a vm of this size is (?P<maximum>[1-9]\d{0,3})\b'
+
+# Errors that count the machine's disks. They mean a full node once the count has reached the driver's answer.
+diskCounts:
+  disk.csi.azure.com: 'in current disk list\(len: (?P<disks>\d{1,4})\) nor in diskmap\(map\[\]\)'
+
+# Errors that limit one type of disk. The number includes the boot disk.
+diskTypes:
+  pd.csi.storage.gke.io: '(?P<type>[a-z][a-z0-9-]{0,39}) disks count should be less than or equal to \[(?P<most>[1-9]\d{0,3})\]'
+
+# Drivers that attach a node's pending disks in one call, which fails as a whole. One disk gets the cloud's error, and
+# the others get one of these.
+batches:
+  disk.csi.azure.com: [cannot find Lun, nor in diskMap]

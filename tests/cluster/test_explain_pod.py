@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from nodeagent.base.names import EBS, GCE, ZONE_LABEL
+from nodeagent.base.names import EBS, GCE, VSPHERE, ZONE_LABEL
 from nodeagent.base.objects import key_of, name_of
 from nodeagent.fleet.pods import LIMIT_EXCEEDED
-from nodeagent.fleet.storage import VSPHERE
 from nodeagent.kube.api import in_namespace
 from tests.lab.golden import assert_golden
 from tests.lab.random_fleet import requiring
@@ -44,7 +43,8 @@ def test_a_stuck_pod_gets_the_clouds_words_a_remedy_and_other_nodes(lab):
     claim = zonal_claim(billing, "us-east-1a", "vol-0a")
     billing.attachment(full, "vol-0a", volume="billing-pv0", error=REFUSAL)
     billing.bound_pod([claim], full)
-    billing.pod([billing.claim() for _ in range(23)], nodeName=full.name)
+    running = billing.pod([billing.claim() for _ in range(23)], nodeName=full.name)
+    lab.api.patch(f"{billing.pods_path}/{running['metadata']['name']}/status", {"status": {"phase": "Running"}})
     assert_golden("explain-pod.txt", lab.cli("explain", "pod/billing/pod1", kubeconfig=lab.reader()).stdout)
 
 

@@ -1,8 +1,10 @@
 """The agent learns from refusals, and `status` names what they leave stuck."""
 
+import contextlib
 import json
 
-from nodeagent.base.names import EBS, INSTANCE_TYPE_LABEL
+from nodeagent.base.background import in_background
+from nodeagent.base.names import EBS, FORGET_ANNOTATION, INSTANCE_TYPE_LABEL, VSPHERE
 from tests.lab import chart
 from tests.lab.attaching import Cloud
 from tests.lab.history import History
@@ -30,7 +32,7 @@ def test_a_refusal_becomes_the_limit_until_more_attach(attaching_lab):
     assert "-251  learned: the cloud refused a volume with 5 attached" in attaching_lab.cli("explain", node.name).stdout
 
     named = problems(attaching_lab)
-    assert named["LimitLearned"]["rule"] == f'{{driver: {EBS}, instanceTypes: ["x1.big"], limit: 5}}'
+    assert (named["LimitLearned"]["rule"], "That is a guess" in named["LimitLearned"]["message"]) == (None, True)
     stuck = named["PodStuck"]["message"]
     assert ("no more\\x1b[2J" in stuck, "x" * 700 in stuck) == (True, False)
     assert stuck.endswith(
@@ -43,6 +45,51 @@ def test_a_refusal_becomes_the_limit_until_more_attach(attaching_lab):
     assert history.numbers == {5}
     cloud.attacher.capacity[node.name] = 6
     wait_for(lambda: (node.count(), node.report().get("ceilings")), (256, None))
+
+
+def test_forget_drops_the_ceilings_of_the_nodes_that_it_names(attaching_lab):
+    lab, cloud = attaching_lab, Cloud(attaching_lab)
+    node, other = cloud.node(holds=2, labels={"pool": cloud.namespace}), cloud.node(labels={"pool": cloud.namespace})
+    cloud.fill(node, 2)
+    agent, refused = node.start_agent(), cloud.bare_pod("bare", node)
+    wait_for(lambda: node.count(cloud.driver), 2)
+    lab.delete(refused)
+    wait_for(lambda: agent.metric("attaches_failing", driver=cloud.driver, cause="full"), 0)
+    assert "no Node named 'nosuch'" in lab.cli("forget", node.name, "nosuch", check=False).stderr
+    assert lab.cli("forget", check=False).returncode == 2
+
+    agent.kill()
+    unanswered = lab.cli("forget", node.name, "--timeout=0", check=False)
+    assert (unanswered.returncode, "The request stays" in unanswered.stderr) == (1, True)
+    with agent_starting_late(node):
+        lines = lab.cli("forget", "-l", f"pool={cloud.namespace}").stdout.splitlines()
+    assert sorted(lines) == sorted(
+        [f"{node.name}: dropped the ceiling of 2 for {cloud.driver}", f"{other.name}: has no ceiling"]
+    )
+    assert (node.count(cloud.driver), FORGET_ANNOTATION in node.read()["metadata"]["annotations"]) == (256, False)
+
+
+@contextlib.contextmanager
+def agent_starting_late(node):
+    """Once a new request to forget is on the Node."""
+
+    def request():
+        return node.read()["metadata"]["annotations"].get(FORGET_ANNOTATION)
+
+    earlier = request()
+    started = in_background(lambda: wait_for(lambda: request() != earlier) and node.start_agent())
+    yield
+    started()
+
+
+def test_migrated_vsphere_volumes_come_off_the_count(lab):
+    node = lab.node()
+    node.add_driver(VSPHERE, answer=59)
+    node.list_volumes(VSPHERE, attached=["[ds] kubevols/a.vmdk", "[ds] kubevols/b.vmdk", "6f1c-first-class-disk"])
+    node.start_agent()
+    wait_for(lambda: node.count(VSPHERE), 57)
+    node.list_volumes(VSPHERE, attached=["6f1c-first-class-disk"])
+    wait_for(lambda: node.count(VSPHERE), 59)
 
 
 def test_a_refusal_that_ends_when_a_detach_does_teaches_nothing(attaching_lab):

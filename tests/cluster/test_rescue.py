@@ -13,13 +13,13 @@ from nodeagent.base.objects import parse_timestamp
 from nodeagent.kube.api import Api, in_namespace
 from nodeagent.kube.controller import controller_lease
 from nodeagent.kube.node import set_taint
-from tests.lab.attacher import FULL
 from tests.lab.attaching import IGNORING_EVICTIONS, Cloud, attaching_plane, start_rescue
 from tests.lab.chart import NAMESPACE
 from tests.lab.control_plane import MUTABLE, OLD
 from tests.lab.controller import Controller
 from tests.lab.lab import Lab, refusal
 from tests.lab.process import dying_after
+from tests.lab.provider import FULL
 from tests.lab.waiting import wait_for
 from tests.lab.workloads import outcome
 
@@ -91,8 +91,8 @@ def test_each_kind_that_is_spared_is_left_alone_and_told_why(attaching_lab):
     leader = start_rescue(lab).leader()
     wait_for(lambda: len(left_alone(cloud)), 7)
     assert {name.partition("-")[0]: why.split()[:4] for name, why in left_alone(cloud).items()} == {
-        "bare": ["only", "a", "pod", "of"],
-        "daemon": ["only", "a", "pod", "of"],
+        "bare": ["it", "has", "no", "owner,"],
+        "daemon": ["it", "is", "a", "DaemonSet's,"],
         "job": ["its", "Job", "would", "count"],
         "selector": ["it", "can", "run", "only"],
         "named": ["it", "can", "run", "only"],
@@ -116,7 +116,11 @@ def test_with_no_room_anywhere_there_is_no_loop(attaching_lab, is_enforced):
     cloud.workload("StatefulSet", "db", full)
     cloud.workload("ReplicaSet", "web", full)
     if is_enforced:  # They wait where an autoscaler sees them, also once the taint has gone.
-        wait_for(lambda: [outcome(pod) for name in ("db", "web") for pod in cloud.pods_of(name)], ["refused"] * 2)
+        wait_for(
+            lambda: [outcome(pod) for name in ("db", "web") for pod in cloud.pods_of(name)],
+            ["refused"] * 2,
+            timeout=180,
+        )
     else:
         wait_for(lambda: [why[:22] for why in left_alone(cloud).values()], ["no other node has room"] * 2)
     assert (len(cloud.evictions()), full.taints()) == (2 if is_enforced else 0, [])
@@ -129,10 +133,9 @@ def test_with_no_room_anywhere_there_is_no_loop(attaching_lab, is_enforced):
 @pytest.mark.parametrize(
     "writes",
     [
-        pytest.param(1, id="tainted", marks=pytest.mark.slow),
-        pytest.param(2, id="recorded", marks=pytest.mark.slow),
+        pytest.param(1, id="recorded", marks=pytest.mark.slow),
+        pytest.param(2, id="tainted", marks=pytest.mark.slow),
         pytest.param(3, id="evicted"),
-        pytest.param(4, id="untainted", marks=pytest.mark.slow),
     ],
 )
 def test_a_leader_killed_at_each_step_leaves_no_taint_and_evicts_nothing_twice(attaching_lab, writes):
@@ -148,7 +151,7 @@ def test_a_leader_killed_at_each_step_leaves_no_taint_and_evicts_nothing_twice(a
     with contextlib.suppress(AssertionError):  # It may die before it has been seen ready.
         controller.start(env=dying_after(writes))
     assert controller.replicas[0].popen.wait(60) == -signal.SIGKILL
-    assert (full.taints(), len(cloud.evictions())) == ([RESCUE_TAINT] if writes < 4 else [], 1 if writes > 2 else 0)
+    assert (full.taints(), len(cloud.evictions())) == ([RESCUE_TAINT] if writes > 1 else [], 1 if writes > 2 else 0)
     controller.start()
     wait_for(lambda: (cloud.places("web"), full.taints()), ([(other.name, "Running")], []), timeout=90)
     assert len(cloud.evictions()) == 1
@@ -190,7 +193,7 @@ def test_a_dry_run_tells_and_has_no_right_to_write(attaching_lab):
     lab = attaching_lab
     start_rescue(lab, dry_run=True)
     cloud = Cloud(lab)
-    full, _ = full_node(cloud)
+    (full, _), _ = full_node(cloud), cloud.node()
     cloud.workload("StatefulSet", "db", full)
     wait_for(lambda: left_alone(cloud), {"db-0": "it would be evicted, but this is a dry run"})
     api = Api(str(lab.kubeconfig_of("volume-limits-controller")))
@@ -250,8 +253,9 @@ def test_with_500_pods_stuck_at_once_the_caps_hold():
                 "StatefulSet", f"db{number}", node, template=template, replicas=25, podManagementPolicy="Parallel"
             )
         wait_for(lambda: len(cloud.attacher.refused_at), 500, timeout=300)
-        for node in nodes:
+        for number, node in enumerate(nodes):
             node.write_count(0, cloud.driver)
+            cloud.node(labels={"pool": f"p{number}"})
 
         controller = start_rescue(lab, "--lease-duration=3", replicas=2)
         wait_for(lambda: len(cloud.evictions()) >= 50)

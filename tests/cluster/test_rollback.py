@@ -1,12 +1,17 @@
 """From a release to this one and back, each with its own chart's holder, and no limit moves."""
 
 import contextlib
+import json
 
 import pytest
 import yaml
 
 from nodeagent.base.names import AZURE, EBS, GCE
 from nodeagent.base.values import to_json
+from nodeagent.controller.rescue import history as rescues
+from nodeagent.limits.ceiling import LONGEST_WAIT, Ceiling
+from nodeagent.limits.report import Report
+from nodeagent.limits.report_format import encode_report
 from nodeagent.limits.report_schema import StoredReport
 from tests.lab import REPOSITORY, chart
 from tests.lab.attaching import Cloud
@@ -94,7 +99,13 @@ def test_an_upgrade_and_a_rollback_under_a_broken_rule_move_no_limit(any_lab, re
 
     # Whatever is added to the report must show up in this test or those below. `held` is as old as the frozen report.
     every_key = to_json(StoredReport(1, (), ())).keys()
-    assert every_key - keys_stored - frozen("report-v1.json").keys() == {"held", "heldForRollback", "ceilings"}
+    assert every_key - keys_stored - frozen("report-v1.json").keys() == {
+        "held",
+        "heldForRollback",
+        "ceilings",
+        "forgotten",
+        "uncounted",
+    }
 
 
 def test_the_latest_release_keeps_a_ceiling_that_was_learned_today_and_hands_it_back(attaching_lab):
@@ -113,6 +124,32 @@ def test_the_latest_release_keeps_a_ceiling_that_was_learned_today_and_hands_it_
             assert agent.metric("unreadable_reports_total") == 0
             agent.stop()
     assert history.numbers == {2}
+
+
+READS_A_REPORT = """
+import sys
+from nodeagent.limits.report_format import read_report
+report = read_report({"metadata": {"annotations": {"volumelimits.io/report": sys.stdin.read()}}})
+print([ceiling.limit for ceiling in report.ceilings.values()], [ceiling.wait for ceiling in report.ceilings.values()])
+"""
+READS_A_HISTORY = """
+import sys
+from nodeagent.base.values import adapter
+from nodeagent.controller.rescue.history import History
+history = adapter(History).validate_json(sys.stdin.read())
+print(history.claims["shop/data"].count, history.evictions[0].node)
+"""
+
+
+def test_the_latest_release_reads_every_field_of_todays_ceilings_and_history():
+    guess = Ceiling(5, 1, 180, 9, 4, 9, "mark", True, None, "ssd", 16, "m5.large", 25, replaced=Ceiling(20))
+    ceilings = {"a.example": guess, "b.example": Ceiling(8, wait=LONGEST_WAIT, maximum=8)}
+    report = Report(ceilings=ceilings, forgotten="request", uncounted={"a.example": 1})
+    assert LATEST.python(READS_A_REPORT, input=encode_report(report)) == f"[6, 8] [180, {LONGEST_WAIT}]\n"
+
+    awaited = {"uid": rescues.Awaited("shop", "StatefulSet.apps", "db", 1, 9, 9)}
+    history = rescues.History(1, {"shop/data": rescues.Attempts(2, 9)}, (rescues.Eviction("a", 9),), awaited)
+    assert LATEST.python(READS_A_HISTORY, input=json.dumps(to_json(history))) == "2 a\n"
 
 
 def test_the_first_release_reads_a_report_with_a_learned_ceiling(attaching_lab):

@@ -12,6 +12,7 @@ from nodeagent.fleet.usage import Fleet
 from nodeagent.kube.api import VOLUME_ATTACHMENTS
 from nodeagent.kube.snapshots import list_fleet
 from nodeagent.limits.attachments import AttachError
+from nodeagent.rules.owners import Owners
 from nodeagent.rules.refusals import Refusals
 from tests.lab.chart import NAMESPACE
 
@@ -35,7 +36,7 @@ def test_lists_and_watches_give_the_same_snapshot(lab):
     lab.api.patch(f"{VOLUME_ATTACHMENTS}/{name_of(attachment)}/status", {"status": status})
 
     cache = Cache(lab.api)
-    watched = WatchedFleet(lab.api, cache, Refusals(), on_change=lambda: None)
+    watched = WatchedFleet(lab.api, cache, Refusals(), Owners(), on_change=lambda *_: None)
     for watch in cache.watches:
         watch.load()
     snapshot = watched.snapshot()

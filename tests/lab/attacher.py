@@ -1,36 +1,34 @@
-"""A stand-in for external-attacher, its CSI driver and the cloud behind them.
+"""A stand-in for external-attacher, in front of a simulated cloud.
 
 As the real one does, it puts its finalizer on before the first attempt, and takes it off only after a detach, even
 where the attach had failed. Each failure overwrites `attachError`, and the pause before the next doubles from a
-second to five minutes. Unlike a cloud, it answers at once.
+second to five minutes. During an attempt, the last error stays.
 """
 
 import contextlib
-import math
 import time
 from collections import defaultdict
 
 from nodeagent.base.objects import is_terminating, name_of, timestamp
 from nodeagent.kube.api import VOLUME_ATTACHMENTS, ApiError
 from tests.lab.control_plane import api_as
+from tests.lab.provider import Provider
 from tests.lab.waiting import repeating
 
-FULL = (8, "rpc error: code = ResourceExhausted desc = this machine takes no more disks")
-HANG = object()
+FIRST_PAUSE, LONGEST_PAUSE = 1, 300
 
 
-class Attacher:
+class Attacher(Provider):
+    """Its volumes are the names of PersistentVolumes, and its times are of the monotonic clock."""
+
     def __init__(self, lab, driver):
+        super().__init__()
         self.driver = driver
-        self.capacity = {}  # By node. Others take any number.
-        self.refusal = FULL  # A gRPC code, or None to leave it out, and a message.
-        self.errors = {}  # By PersistentVolume: what to answer, whatever the room. HANG never does.
-        self.stalled_detaches = set()  # PersistentVolumes.
-        self.held = defaultdict(set)  # By node, the PersistentVolumes that the cloud has attached.
-        self.refused_at = defaultdict(list)  # By PersistentVolume, on the monotonic clock.
+        self.refused_at = defaultdict(list)  # By volume.
         self._api = api_as("csi-attacher", lab.plane.kubeconfig)
         self._finalizer = "external-attacher/" + driver.replace(".", "-")
         self._retries = {}  # By uid: when, and the pause after that.
+        self._asked = {}  # The VolumeAttachments that wait for the cloud, by node, volume and whether to attach.
         lab.cleanup.callback(self._release_all)
         lab.cleanup.enter_context(repeating(self._sync))
 
@@ -39,37 +37,46 @@ class Attacher:
 
     def _sync(self):
         for item in self._own():
-            path = f"{VOLUME_ATTACHMENTS}/{name_of(item)}"
-            node, volume = item["spec"]["nodeName"], item["spec"]["source"]["persistentVolumeName"]
-            if is_terminating(item):
-                self._detach(path, node, volume)
-            elif not item["status"]["attached"]:
-                self._attach(path, item, node, volume)
+            if is_terminating(item) or not item["status"]["attached"]:
+                self._ask(item, item["spec"]["nodeName"], item["spec"]["source"]["persistentVolumeName"])
+        for call in self.answers(time.monotonic()):
+            if item := self._asked.pop((call.node, call.volume, call.is_attach), None):
+                with contextlib.suppress(ApiError):  # It is asked again.
+                    self._write_answer(item, call)
 
-    def _attach(self, path, item, node, volume):
-        retry_at, pause = self._retries.get(item["metadata"]["uid"], (0, 1))
-        if time.monotonic() < retry_at:
+    def _ask(self, item, node, volume):
+        is_attach = not is_terminating(item)
+        if (node, volume, is_attach) in self._asked:
             return
-        if not item["metadata"].get("finalizers"):
-            self._api.patch(path, {"metadata": {"finalizers": [self._finalizer]}})
-        is_full = len(self.held[node] - {volume}) >= self.capacity.get(node, math.inf)
-        error = self.errors.get(volume, self.refusal if is_full else None)
-        if error is None:
-            self.held[node].add(volume)
-            self._api.patch(f"{path}/status", {"status": {"attached": True, "attachError": None}})
-        elif error is not HANG:
-            self.refused_at[volume].append(time.monotonic())
-            self._retries[item["metadata"]["uid"]] = (time.monotonic() + pause, min(2 * pause, 300))
-            attach_error = {"errorCode": error[0], "message": error[1], "time": timestamp()}
-            self._api.patch(f"{path}/status", {"status": {"attached": False, "attachError": attach_error}})
+        if not is_attach:
+            self._asked.pop((node, volume, True), None)
+            self.detach(node, volume, time.monotonic())
+        elif time.monotonic() >= self._retries.get(item["metadata"]["uid"], (0,))[0]:
+            if not item["metadata"].get("finalizers"):
+                self._api.patch(_path(item), {"metadata": {"finalizers": [self._finalizer]}})
+            self.attach(node, volume, time.monotonic())
+        else:
+            return
+        self._asked[node, volume, is_attach] = item
 
-    def _detach(self, path, node, volume):
-        if volume not in self.stalled_detaches:
-            self.held[node].discard(volume)
-            self._api.patch(path, {"metadata": {"finalizers": None}})
+    def _write_answer(self, item, call):
+        if not call.is_attach:
+            self._api.patch(_path(item), {"metadata": {"finalizers": None}})
+        elif call.error is None:
+            self._api.patch(f"{_path(item)}/status", {"status": {"attached": True, "attachError": None}})
+        else:
+            self.refused_at[call.volume].append(time.monotonic())
+            _, pause = self._retries.get(item["metadata"]["uid"], (0, FIRST_PAUSE))
+            self._retries[item["metadata"]["uid"]] = (time.monotonic() + pause, min(2 * pause, LONGEST_PAUSE))
+            error = {"errorCode": call.error[0], "message": call.error[1], "time": timestamp()}
+            self._api.patch(f"{_path(item)}/status", {"status": {"attached": False, "attachError": error}})
 
     def _release_all(self):
         for item in self._own():
             with contextlib.suppress(ApiError):
-                self._api.patch(f"{VOLUME_ATTACHMENTS}/{name_of(item)}", {"metadata": {"finalizers": None}})
-                self._api.delete(f"{VOLUME_ATTACHMENTS}/{name_of(item)}")
+                self._api.patch(_path(item), {"metadata": {"finalizers": None}})
+                self._api.delete(_path(item))
+
+
+def _path(item):
+    return f"{VOLUME_ATTACHMENTS}/{name_of(item)}"

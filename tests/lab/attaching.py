@@ -4,6 +4,7 @@ A sandbox has room for one kubelet. On other nodes `NodeStatuses` writes what th
 """
 
 import contextlib
+import itertools
 import json
 import time
 
@@ -30,10 +31,10 @@ def attaching_plane(flavour):
         yield plane
 
 
-def start_rescue(lab, *flags, replicas=1, dry_run=False):
+def start_rescue(lab, *flags, replicas=1, dry_run=False, round_trip=0):
     """Its webhook is a holder too."""
     flag = "--rescue-dry-run" if dry_run else "--rescue"
-    controller = Controller(lab, {"rescue": {"enabled": True, "dryRun": dry_run}}, [flag, *flags])
+    controller = Controller(lab, {"rescue": {"enabled": True, "dryRun": dry_run}}, [flag, *flags], round_trip)
     lab.cleanup.callback(lab.api.delete, controller_lease(NAMESPACE))
     controller.start(replicas).leader()
     return controller
@@ -45,6 +46,8 @@ class NodeStatuses:
     def __init__(self, cloud):
         self.nodes = {}
         self.paused = False
+        self.status_seconds = 0  # Between two updates of `volumesInUse`. A kubelet's default is 10.
+        self._reported_at = 0
         self._cloud = cloud
         self._api = cloud.lab.plane.kubelet_api
         self._in_use = {}
@@ -68,6 +71,11 @@ class NodeStatuses:
             elif pod["status"]["phase"] == "Pending" and volumes <= self._cloud.attacher.held[node]:
                 status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
                 self._api.patch(f"{path}/status", {"status": status}, STRATEGIC)
+        if time.monotonic() >= self._reported_at + self.status_seconds:
+            self._reported_at = time.monotonic()
+            self._report(in_use)
+
+    def _report(self, in_use):
         for name, volumes in in_use.items():
             if volumes != self._in_use.get(name):
                 self.nodes[name].list_volumes(self._cloud.driver, in_use=sorted(volumes))
@@ -86,13 +94,14 @@ class Cloud(Workloads):
         lab.create("v1", "Namespace", {"name": self.namespace})
         self.driver = driver or f"{lab.unique('disks')}.example"
         self.attacher = Attacher(lab, self.driver)
+        self.plugins = {}  # By node.
         self.statuses = NodeStatuses(self)
         lab.cleanup.callback(lab.api.delete, f"{self.pods_path}?gracePeriodSeconds=0&")
 
-    def node(self, holds=None, **options):
+    def node(self, holds=None, answer=256, **options):
         # The attach/detach controller overlooks, for minutes, a pod that is bound before the annotation is there.
         node = self.lab.node(annotations=MANAGED, **options)
-        node.add_driver(self.driver, answer=256)
+        self.plugins[node.name] = node.add_driver(self.driver, answer=answer)
         self.statuses.nodes[node.name] = node
         if holds is not None:
             self.attacher.capacity[node.name] = holds
@@ -121,18 +130,25 @@ class Cloud(Workloads):
         self.lab.api.patch(path, {"status": {"phase": "Bound"}})
         return name
 
-    def bare_pod(self, name, node):
-        return self.lab.apply(pod_object(self.namespace, name, **self._spec(node, 1)))
+    def bare_pod(self, name, node, labels=None, owner=None):
+        """`owner` is an owner reference, of a kind for which the lab runs no controller."""
+        pod = pod_object(self.namespace, name, **self._spec(node, 1))
+        pod["metadata"] |= {"labels": labels, "ownerReferences": owner and [owner | {"controller": True}]}
+        return self.lab.apply(pod)
 
-    def workload(self, kind, name, node, labels=None, template=None, **spec):
-        """One pod with one claim, for which `node` scores best."""
+    def workload(self, kind, name, node, labels=None, template=None, volumes=1, **spec):
+        """By default one pod with one claim, for which `node` scores best."""
         labels = {"app": name} | (labels or {})
-        pod_spec = pod_object("", "", **self._spec(node, 0 if kind == "StatefulSet" else 1) | (template or {}))["spec"]
+        pod_spec = pod_object("", "", **self._spec(node, 0 if kind == "StatefulSet" else volumes) | (template or {}))[
+            "spec"
+        ]
         if kind == "StatefulSet":
-            for number in range(spec.get("replicas", 1)):
-                self.bound_claim(f"v0-{name}-{number}")
-            spec |= {"volumeClaimTemplates": [{"metadata": {"name": "v0"}, "spec": CLAIM_SPEC}], "serviceName": name}
-            pod_spec["containers"][0]["volumeMounts"] = [{"name": "v0", "mountPath": "/v0"}]
+            claims = [f"v{index}" for index in range(volumes)]
+            for claim, number in itertools.product(claims, range(spec.get("replicas", 1))):
+                self.bound_claim(f"{claim}-{name}-{number}")
+            templates = [{"metadata": {"name": claim}, "spec": CLAIM_SPEC} for claim in claims]
+            spec |= {"volumeClaimTemplates": templates, "serviceName": name}
+            pod_spec["containers"][0]["volumeMounts"] = [{"name": claim, "mountPath": f"/{claim}"} for claim in claims]
         if kind == "Job":
             pod_spec["restartPolicy"] = "Never"
         else:
@@ -152,10 +168,14 @@ class Cloud(Workloads):
         events = self.lab.api.items(in_namespace(self.namespace, "events"), fieldSelector=f"reason={reason}")
         return sorted((event["involvedObject"]["name"], event["message"]) for event in events)
 
-    def evictions(self):
-        """The pods that the API server's audit log shows as evicted, once for each time."""
+    def requests(self, containing):
+        """The entries of the API server's audit log that have that text."""
         lines = (self.lab.plane.folder / "audit.log").read_text().splitlines(keepends=True)
-        entries = (json.loads(line) for line in lines if f"/{self.namespace}/pods/" in line and line.endswith("}\n"))
+        return [json.loads(line) for line in lines if containing in line and line.endswith("}\n")]
+
+    def evictions(self):
+        """The pods that were evicted, once for each time."""
+        entries = self.requests(f"/{self.namespace}/pods/")
         evicted = (entry for entry in entries if entry["objectRef"].get("subresource") == "eviction")
         return sorted(entry["objectRef"]["name"] for entry in evicted if entry["responseStatus"]["code"] < 300)
 

@@ -54,7 +54,8 @@ class Replica(Served):
 
 
 class Controller:
-    def __init__(self, lab, values=None, flags=()):
+    def __init__(self, lab, values=None, flags=(), round_trip=0):
+        """`round_trip` puts the API server so many seconds away."""
         self.lab = lab
         self.replicas = []
         self.balancer = lab.cleanup.enter_context(Proxy([]))
@@ -67,7 +68,7 @@ class Controller:
                 webhook["clientConfig"]["service"]["port"] = self.balancer.port
             if item["kind"] not in ("Deployment", "PodDisruptionBudget"):
                 lab.apply(item)
-        self._flags = [f"--kubeconfig={lab.kubeconfig_of(NAME)}", *flags]
+        self._flags = [f"--kubeconfig={lab.kubeconfig_of(NAME, round_trip)}", *flags]
 
     def start(self, replicas=1, env=None, program=VOLUME_LIMITS):
         """Starts replicas until that many run."""

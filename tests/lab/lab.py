@@ -16,6 +16,7 @@ from tests.lab.controller import Controller
 from tests.lab.hosts import Host, short_folder
 from tests.lab.node import Node
 from tests.lab.process import VOLUME_LIMITS, run
+from tests.lab.proxy import Proxy
 from tests.lab.waiting import wait_for
 from tests.lab.workloads import Workloads
 
@@ -109,8 +110,13 @@ class Lab:
     def set_rules(self, *rules, **options):
         return self.set_overrides({"rules.yaml": yaml.safe_dump({"rules": list(rules)})}, **options)
 
-    def kubeconfig_of(self, account):
-        return self.plane.write_kubeconfig(self.folder / f"{account}.kubeconfig", token_for(self.api, account))
+    def kubeconfig_of(self, account, round_trip=0):
+        path, token = self.folder / f"{account}.kubeconfig", token_for(self.api, account)
+        return self.plane.write_kubeconfig(path, token, self.api_port(round_trip))
+
+    def api_port(self, round_trip):
+        """One at which the API server is so many seconds away."""
+        return self.cleanup.enter_context(Proxy([self.plane.port], round_trip)).port if round_trip else self.plane.port
 
     def reader(self, *resources):
         """The kubeconfig of an account that may only get, and list those resources, or else all."""

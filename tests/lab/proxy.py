@@ -1,11 +1,13 @@
-"""A TCP relay on loopback: a load balancer, or a network that fails."""
+"""A TCP relay on loopback: a load balancer, or a network that is slow or fails."""
 
+import collections
 import contextlib
 import itertools
 import select
 import socket
 import socketserver
 import threading
+import time
 
 from tests.lab.process import free_port
 
@@ -14,7 +16,9 @@ class Proxy(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 1024
 
-    def __init__(self, ports):
+    def __init__(self, ports, round_trip=0):
+        """`round_trip` is the seconds that it adds to a request and its reply, half each way."""
+        self.round_trip = round_trip
         self.port = free_port()
         super().__init__(("127.0.0.1", self.port), _Relay)
         self.ports = ports
@@ -69,16 +73,21 @@ class _Relay(socketserver.BaseRequestHandler):
         for source, _ in ends.values():
             source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             poller.register(source, select.POLLIN)
+        on_the_way = collections.deque()  # When each piece arrives, where, and its bytes. No bytes is the end.
         while True:
-            for descriptor, _ in poller.poll():
+            milliseconds = max(0, on_the_way[0][0] - time.monotonic()) * 1000 if on_the_way else None
+            for descriptor, _ in poller.poll(milliseconds):
                 source, target = ends[descriptor]
                 data = source.recv(65536)
-                if not data and self.silent and source is upstream:
-                    poller.unregister(upstream)
-                elif not data:
+                if not data:
+                    poller.unregister(source)
+                if not self.silent or (not data and source is not upstream):
+                    on_the_way.append((time.monotonic() + self.server.round_trip / 2, target, data))
+            while on_the_way and on_the_way[0][0] <= time.monotonic():
+                _, target, data = on_the_way.popleft()
+                if not data:
                     return
-                elif not self.silent:
-                    if source is upstream:
-                        self.server.replies_flow.wait()
-                    self.server.bytes += len(data)
-                    target.sendall(data)
+                if target is not upstream:
+                    self.server.replies_flow.wait()
+                self.server.bytes += len(data)
+                target.sendall(data)

@@ -14,6 +14,8 @@ from nodeagent.limits.enforcement import ENFORCED
 
 NOW = 1_000_000
 FULL, THROTTLED, NO_ANSWER = "AttachmentLimitExceeded", "RequestLimitExceeded", ""
+STATED, NO_LUN = "data disks allowed to be attached to a VM of this size is 8.", "cannot find Lun for disk z"
+NO_ENTRY = f"CSINode a does not contain driver {EBS}"
 
 
 def node(name="a", limit=2, verdict=ENFORCED, **fields):

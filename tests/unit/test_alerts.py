@@ -18,6 +18,8 @@ UNATTACHED = 'volume_limits_unattached_slots_used{job="volume-limits-controller"
 BROKEN = 'volume_limits_source_up{source="override%s", instance="%s"}'
 CONTROLLER, EXPECTED = 'up{job="volume-limits-controller", instance="%s"}', "volume_limits:controller_expected"
 LEFT_ALONE = 'volume_limits_rescue_pods_left_alone{reason="%s"}'
+LEARNED, WAITING = 'volume_limits_learned_slots{driver="a"}', 'volume_limits_fleet_pods_waiting{driver="%s"}'
+UNSCHEDULABLE = "kube_pod_status_unschedulable{}"
 
 CASES = [
     ("NearlyFull", {SLOTS: 20, USED: 18}),
@@ -29,6 +31,12 @@ CASES = [
     ("AttachFailing", {'volume_limits_attaches_failing{cause="full"}': 1}),
     ("RescueCannotHelp", {LEFT_ALONE % "NoRoom": 2}),
     (None, {'volume_limits_attaches_failing{cause="full"}': 0, LEFT_ALONE % "DryRun": 2}),
+    ("ReplacementMissing", {"volume_limits_rescue_replacements_missing{}": 1}),
+    ("CeilingHoldsPods", {LEARNED: 2, WAITING % "a": 3}),
+    ("CeilingHoldsPods", {LEARNED: 2, UNSCHEDULABLE: 1}),
+    (None, {LEARNED: 2, WAITING % "a": 0, WAITING % "b": 3, UNSCHEDULABLE: 1}),
+    (None, {LEARNED: 2, WAITING % "a": 3, 'volume_limits_set_by_rule{driver="a"}': 1}),
+    (None, {WAITING % "a": 3, UNSCHEDULABLE: 1, "volume_limits_rescue_replacements_missing{}": 0}),
     ("NotEnforced", {"volume_limits_enforced{}": 0}),
     ("HolderMissing", {"volume_limits_holder_missing{}": 1}),
     ("SourceFailing", {UP % "api": 0}),

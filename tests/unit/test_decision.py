@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from nodeagent.base.keys import capacity_keys, volume_keys
 from nodeagent.base.names import EBS
 from nodeagent.findings import Device, Finding
+from nodeagent.limits.ceiling import Ceiling
 from nodeagent.limits.decision import decide
 from nodeagent.limits.inputs import Input
-from nodeagent.limits.learning import Ceiling
 from nodeagent.rules.rule import Setting
 
 DISK, INTERFACE = Device("disk", "d"), Device("interface", "i")
@@ -31,10 +31,10 @@ def deduction(disks):
     return Finding(EBS, origin="deduction", devices=(DISK,) * disks)
 
 
-def decision(*findings, ceiling=None, **rule):
+def decision(*findings, ceiling=None, uncounted=0, **rule):
     inputs = {f"source{number}": Input((finding,)) for number, finding in enumerate(findings)}
     inputs["override"] = Input(settings=tuple(Setting(EBS, name, v, "cm", "key", 1) for name, v in rule.items()))
-    return decide(inputs, ceilings=ceiling and {EBS: ceiling})[0]
+    return decide(inputs, ceilings=ceiling and {EBS: ceiling}, uncounted={EBS: uncounted})[0]
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,13 @@ def decision(*findings, ceiling=None, **rule):
         ([], {"limit": 5}, 5),
         ([csi(256)], {"ceiling": Ceiling(5)}, 5),
         ([], {"ceiling": Ceiling(5)}, 5),
-        ([csi(256)], {"ceiling": Ceiling(5, is_on_trial=True)}, 6),
+        ([csi(256)], {"ceiling": Ceiling(5, trial=1)}, 6),
+        ([csi(256)], {"ceiling": Ceiling(5, trial=4, has_suspect=True)}, 10),
+        ([csi(256)], {"ceiling": Ceiling(5, trial=4, replaced=Ceiling(7))}, 7),
+        ([csi(59)], {"uncounted": 4}, 55),
+        ([csi(59)], {"uncounted": 4, "ceiling": Ceiling(5)}, 1),
+        ([csi(59)], {"uncounted": 4, "limit": 9}, 9),
+        ([deduction(0)], {"uncounted": 4}, None),
         ([csi(4)], {"ceiling": Ceiling(5)}, 4),
         ([csi(256)], {"ceiling": Ceiling(5), "limit": 9}, 9),
         ([csi(256)], {"ceiling": Ceiling(5), "reserve": 2}, 5),

@@ -1,40 +1,43 @@
-"""When a refusal is confirmed, and the life of the ceiling that it teaches."""
+"""When refusals are proof, and the life of the ceiling that they teach."""
 
 from dataclasses import replace
 
 import pytest
 
-from nodeagent.base.names import EBS
-from nodeagent.limits.attaches import Attaches, AttachOutcome
+from nodeagent.base.names import AZURE, EBS, VSPHERE
+from nodeagent.limits.attaches import Attaches, AttachOutcome, Proof
 from nodeagent.limits.attachments import AttachError, Attachment
-from nodeagent.limits.learning import Ceiling, learn
-from nodeagent.limits.volumes import ListedHandles
-from nodeagent.rules.refusals import Refusals
-from tests.unit.fleets import FULL, THROTTLED
+from nodeagent.limits.ceiling import DAY, HOUR, Ceiling, mark_of
+from nodeagent.limits.learning import Machine, faulty_volumes, learn
+from nodeagent.limits.volumes import ListedHandles, uncounted_volumes
+from nodeagent.rules.refusals import Refusal, Refusals
+from tests.unit.fleets import FULL, NO_ENTRY, NO_LUN, STATED, THROTTLED
 
-HOUR = 3600
 
-
-def refused(at, text=FULL):
-    return Attachment("node", EBS, "pv", False, AttachError(text, None, at))
+def refused(at, text=FULL, driver=EBS):
+    return Attachment("node", driver, "pv", False, AttachError(text, None, at))
 
 
 WAITING = Attachment("node", EBS, "pv", False, None)
 ATTACHED = Attachment("node", EBS, "pv", True, None)
 
 
-def is_confirmed(*steps):
+def outcome_of(*steps):
     """A step is a time, the handles listed as attached, and the VolumeAttachments. Capitals are not listed at all."""
     attaches = Attaches(Refusals())
     for now, attached, attachments in steps:
         in_use = frozenset(handle for handle in attachments if handle.islower())
         attaches.see(ListedHandles(frozenset(attached), in_use.union(attached)), now)
         attaches.look({handle.lower(): each for handle, each in attachments.items()}.get, now)
-    return attaches.outcome(now).confirmed_refusal is not None
+    return attaches.outcome(now)
 
 
 def twice(attached="ab", **others):
     return [(now, attached, {"x": refused(now), **others}) for now in (0, 3)]
+
+
+def batch(first, times=(0, 1)):
+    return [(now, "abc", {"x": refused(now, first, AZURE), "y": refused(now, NO_LUN, AZURE)}) for now in times]
 
 
 REFUSALS = {
@@ -42,38 +45,159 @@ REFUSALS = {
     "again after 2 s": ([(0, "ab", {"x": refused(0)}), (9, "ab", {"x": refused(2)})], False),
     "one old error": ([(0, "ab", {"x": refused(0)}), (99, "ab", {"x": refused(0)})], False),
     "with nothing attached": (twice(""), False),
-    "beside another refusal": (twice(y=refused(0)), True),
+    "beside another": ([(now, "ab", {"x": refused(now), "y": refused(now // 3)}) for now in (0, 3)], True),
+    "beside one that may be at its retry": (twice(y=refused(0)), False),
     "beside one with no answer": (twice(y=WAITING), False),
     "beside one that is throttled": (twice(y=refused(0, THROTTLED)), False),
     "while one detaches": ([(-9, "abc", {}), *twice(C=ATTACHED)], False),
     "after it has": ([(-9, "abc", {}), *twice()], True),
     "while a refused one leaves": ([(-9, "ab", {"c": refused(-9)}), *twice(C=refused(-9))], True),
     "one attaches in between": ([(0, "a", {"x": refused(0)}), (3, "ab", {"x": refused(3)})], False),
+    "the attacher overwrites it": ([*twice(), (7, "ab", {"x": refused(7, NO_ENTRY)})], True),
+    "the attacher alone": ([(now, "ab", {"x": refused(now, NO_ENTRY)}) for now in (0, 3)], False),
+    "a stated maximum, whatever the others say": (batch(STATED), True),
+    "a stated maximum that may be old": (batch(STATED, times=(0,)), False),
+    "a batch that states none": (batch(NO_LUN, times=(0, 3, 7)), False),
 }
 
 
 @pytest.mark.parametrize(("steps", "expected"), REFUSALS.values(), ids=REFUSALS)
-def test_a_refusal_is_confirmed(steps, expected):
-    assert is_confirmed(*steps) == expected
+def test_refusals_are_proof(steps, expected):
+    assert (outcome_of(*steps).proof is not None) == expected
 
 
-QUIET, CONFIRMED = AttachOutcome(5), AttachOutcome(5, refused=1, confirmed_refusal=FULL)
-ON_TRIAL = Ceiling(5, 1, HOUR, 0, is_on_trial=True)
+def test_refusals_last_until_the_last_new_error():
+    assert outcome_of(*twice(), (99, "ab", {"x": refused(3)}), (100, "ab", {})).refused_for == 3
+
+
+NOW = 10 * DAY
+MACHINE = Machine("m5.large", answer=25, foreign_slots=1)
+
+
+def ceiling(volumes=5, quiet=None, widened=None, **fields):
+    """`quiet` and `widened` are so many seconds ago."""
+    times = {
+        "quiet_since": None if quiet is None else NOW - quiet,
+        "widened_at": None if widened is None else NOW - widened,
+    }
+    return Ceiling(volumes, **{"foreign_slots": 1, "machine_type": "m5.large", "answer": 25} | times | fields)
+
+
+def refusing(handles="xy", attached=5, seconds=0):
+    return AttachOutcome(attached, frozenset(handles), frozenset(handles), refused_for=seconds)
+
+
+def proving(handles="xy", attached=5, **refusal):
+    return replace(refusing(handles, attached), proof=Proof(FULL, Refusal(**refusal), frozenset(handles)))
+
+
+def trial(width, widened=0, **fields):
+    return ceiling(quiet=999, trial=width, widened=widened, **fields)
+
+
+QUIET = AttachOutcome(5)
+X = {"suspect": mark_of("x"), "has_suspect": True}
+STATED_8 = ceiling(7, maximum=8, wait=7 * DAY)
+OLD = {"machine_type": None, "answer": None}
 CEILINGS = {
-    "it is learned": (None, CONFIRMED, 1, Ceiling(5, 1)),
-    "the refusals end": (Ceiling(5, 1), QUIET, 1, Ceiling(5, 1, HOUR, HOUR)),
-    "under an hour later": (Ceiling(5, 1, HOUR, 1), QUIET, 1, Ceiling(5, 1, HOUR, 1)),
-    "an hour later": (Ceiling(5, 1, HOUR, 0), QUIET, 1, ON_TRIAL),
-    "a refusal restarts the hour": (Ceiling(5, 1, HOUR, 0), AttachOutcome(5, refused=1), 1, Ceiling(5, 1)),
-    "the trial fails": (ON_TRIAL, CONFIRMED, 1, Ceiling(5, 1, 2 * HOUR)),
-    "up to a week": (replace(ON_TRIAL, wait=128 * HOUR), CONFIRMED, 1, Ceiling(5, 1, 168 * HOUR)),
-    "the trial succeeds": (ON_TRIAL, AttachOutcome(6), 1, None),
-    "a foreign device leaves": (Ceiling(5, 1), QUIET, 0, None),
-    "a foreign device comes": (ON_TRIAL, QUIET, 2, replace(ON_TRIAL, foreign_slots=2)),
-    "fewer are refused": (Ceiling(7, 1), CONFIRMED, 1, Ceiling(5, 1)),
+    "it is learned": (None, proving(), ceiling()),
+    "short refusals end": (ceiling(), replace(QUIET, refused_for=7), ceiling(quiet=0)),
+    "long refusals end": (ceiling(), replace(QUIET, refused_for=100), ceiling(quiet=0, wait=200)),
+    "they go on, which is no write": (ceiling(), refusing(seconds=900), ceiling()),
+    "for half an hour, which is one": (ceiling(), refusing(seconds=1800), ceiling(wait=HOUR)),
+    "under a minute later": (ceiling(quiet=59), QUIET, ceiling(quiet=59)),
+    "a minute later": (ceiling(quiet=60), QUIET, ceiling(quiet=60, trial=1, widened=0)),
+    "a refusal restarts the wait": (ceiling(quiet=60), refusing("x"), ceiling()),
+    "an unused trial stays narrow for a minute": (trial(1, 59), QUIET, trial(1, 59)),
+    "then it is two": (trial(1, 60), QUIET, trial(2)),
+    "then four": (trial(2, 60), QUIET, trial(4)),
+    "for a day": (trial(4, DAY - 1), QUIET, trial(4, DAY - 1)),
+    "then it doubles": (trial(4, DAY), QUIET, trial(8)),
+    "a used trial does not widen": (trial(1, 60), AttachOutcome(5, frozenset("x")), trial(1, 60)),
+    "the trial fails": (trial(2), proving(), ceiling(wait=180)),
+    "for one volume, which holds off no other": (trial(2), proving("x"), ceiling(wait=180, quiet=0, **X)),
+    "and is not suspected once it has left": (ceiling(wait=180, quiet=99, **X), QUIET, ceiling(wait=180, quiet=0)),
+    "up to a week": (trial(1, wait=3 * DAY), proving(), ceiling(wait=7 * DAY)),
+    "the trial succeeds": (trial(1), AttachOutcome(6), None),
+    "it rests on one volume": (None, proving("x"), ceiling(quiet=0, **X)),
+    "whose repeats hold off no trial": (
+        ceiling(quiet=60, **X),
+        replace(proving("x"), refused_for=60),
+        ceiling(quiet=60, trial=1, widened=0, **X),
+    ),
+    "nor end one": (trial(1, **X), proving("x"), trial(1, **X)),
+    "another is refused beside it": (trial(1, **X), proving("xy"), ceiling(wait=180)),
+    "its pod leaves": (trial(2, **X), QUIET, ceiling(quiet=0, suspect=mark_of("x"))),
+    "fewer are refused": (
+        ceiling(7, quiet=9, wait=DAY),
+        proving(),
+        ceiling(replaced=ceiling(7, quiet=9, wait=DAY)),
+    ),
+    "and then attach after all": (
+        ceiling(replaced=ceiling(7, quiet=9, wait=DAY)),
+        AttachOutcome(6),
+        ceiling(7, quiet=9, wait=DAY),
+    ),
+    "more than either": (ceiling(replaced=ceiling(7, quiet=9)), AttachOutcome(8), None),
+    "a stated maximum, less the foreign disk": (None, proving(attached=3, maximum=8), STATED_8),
+    "it never goes on trial": (replace(STATED_8, quiet_since=0), QUIET, replace(STATED_8, quiet_since=0)),
+    "of one disk type": (
+        None,
+        proving(disk_type="ssd", most_of_type=4),
+        ceiling(disk_type="ssd", most_of_type=4),
+    ),
+    "a time in the future": (ceiling(quiet=-DAY), QUIET, ceiling(quiet=0)),
+    "release 0.1's hour was not tested": (ceiling(quiet=9, wait=HOUR, **OLD), QUIET, ceiling(quiet=9)),
+    "its two hours were": (ceiling(quiet=9, wait=2 * HOUR, **OLD), QUIET, ceiling(quiet=9, wait=2 * HOUR)),
+    "its trial widens from now": (ceiling(quiet=999, trial=1, **OLD), QUIET, trial(1)),
 }
 
 
-@pytest.mark.parametrize(("old", "outcome", "foreign_slots", "new"), CEILINGS.values(), ids=CEILINGS)
-def test_the_next_ceiling(old, outcome, foreign_slots, new):
-    assert learn(old, outcome, foreign_slots, HOUR) == new
+@pytest.mark.parametrize(("old", "outcome", "new"), CEILINGS.values(), ids=CEILINGS)
+def test_the_next_ceiling(old, outcome, new):
+    assert learn(old, outcome, MACHINE, NOW) == new
+
+
+MACHINES = {
+    "a foreign device leaves": (trial(1), {"foreign_slots": 0}, None),
+    "a foreign device comes": (trial(1), {"foreign_slots": 2}, trial(1, foreign_slots=2)),
+    "a stated maximum follows it": (STATED_8, {"foreign_slots": 0}, replace(STATED_8, volumes=8, foreign_slots=0)),
+    "another machine type": (STATED_8, {"type": "m5.xlarge"}, None),
+    "another answer": (trial(1), {"answer": 32}, None),
+    "nothing is known just now": (trial(1), {"type": "", "answer": None, "foreign_slots": None}, trial(1)),
+    "a swap opens at four": (ceiling(quiet=60), {"narrowest_trial": 4}, ceiling(quiet=60, trial=4, widened=0)),
+}
+
+
+@pytest.mark.parametrize(("old", "change", "new"), MACHINES.values(), ids=MACHINES)
+def test_a_change_of_the_machine(old, change, new):
+    assert learn(old, QUIET, replace(MACHINE, **change), NOW) == new
+
+
+def test_a_volume_that_is_refused_while_others_attach_teaches_nothing_more():
+    assert faulty_volumes(trial(1, **X), refusing("xy", attached=5)) == set()
+    assert faulty_volumes(trial(1, **X), refusing("xy", attached=6)) == {"x"}
+    attaches = Attaches(Refusals())
+    attaches.see(ListedHandles(frozenset("ab"), frozenset("abx")), 0)
+    attaches.pass_over(frozenset("x"))
+    for now in range(9):
+        attaches.look({"x": refused(now)}.get, now)
+    assert attaches.outcome(9) == AttachOutcome(2, failing=1)
+
+
+@pytest.mark.parametrize(
+    ("given", "is_proven"),
+    [
+        (ceiling(wait=HOUR - 1), False),
+        (ceiling(wait=HOUR), True),
+        (ceiling(wait=HOUR, **OLD), False),
+        (ceiling(maximum=8), True),
+    ],
+)
+def test_a_ceiling_is_sure_enough_for_a_rule(given, is_proven):
+    assert given.is_proven == is_proven
+
+
+def test_only_migrated_vsphere_volumes_are_uncounted():
+    listed = ListedHandles(frozenset({"[ds] a/b.vmdk", "6f1c-a-uuid"}), frozenset({"[ds] a/b.vmdk", "[ds] c.vmdk"}))
+    assert uncounted_volumes({VSPHERE: listed, EBS: listed}) == {VSPHERE: 2}

@@ -146,7 +146,7 @@ def test_a_released_signature_counts_the_same_disks(host):
 )
 def test_a_released_file_of_refusals_means_the_same(driver, message, is_full):
     refusals = Refusals((parse_refusals(E046289.frozen("refusals.yaml").encode()),))
-    assert bool(refusals.mean_full(driver, message, None)) == is_full
+    assert bool(refusals.read(driver, message, None)) == is_full
 
 
 def test_a_stored_report_with_learned_ceilings_loses_nothing():
@@ -158,7 +158,7 @@ def test_a_stored_report_with_learned_ceilings_loses_nothing():
 def test_a_stored_history_of_rescues_loses_nothing():
     stored = E046289.frozen("rescues-v1.json")
     history = adapter(History).validate_json(json.dumps(stored))
-    assert set(released.leaves(stored)) - set(released.leaves(json.loads(json.dumps(to_json(history))))) == set()
+    assert stored.items() <= to_json(history).items()
 
 
 def test_a_stored_report_of_version_1_opens_whole():

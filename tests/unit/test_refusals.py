@@ -5,7 +5,7 @@ import pytest
 from nodeagent.base.names import AZURE, CINDER, EBS, GCE
 from nodeagent.limits.attaches import Attaches
 from nodeagent.limits.attachments import AttachError, Attachment
-from nodeagent.limits.learning import learn
+from nodeagent.limits.learning import Machine, learn
 from nodeagent.limits.volumes import ListedHandles
 from nodeagent.rules.refusals import Refusals, parse_refusals
 from tests.unit.helpers import cli
@@ -27,8 +27,8 @@ FULL_NODES = [
     ("ebs.csi.eks.amazonaws.com", "Internal", "api error AttachmentLimitExceeded"),
     (GCE, "InvalidArgument", "hyperdisk-balanced disks count should be less than or equal to [16]"),
     (GCE, "Internal", "Exceeded limit 'maximum_persistent_disks' on resource 'a'"),
-    (AZURE, "Internal", "OperationNotAllowed: attached to a VM of this size is 8"),
-    (AZURE, "Unknown", "attached to a VM of this size is 4"),
+    (AZURE, "Internal", "could not find disk(a) in current disk list(len: 8) nor in diskMap(map[])"),
+    (HETZNER, "Internal", "maximum number of volumes already attached to the server"),
     (CINDER, "Internal", "403: maximum allowed number of disk devices (26)"),
     (CINDER, "ResourceExhausted", "maximum allowed number of disk devices"),
     (HETZNER, "ResourceExhausted", "max number of attachments per server reached"),
@@ -56,7 +56,12 @@ LOOK_ALIKES = [
     (EBS, "Internal", "stuck in attaching state"),
     (AZURE, "Internal", "TooManyRequests"),
     (AZURE, "Internal", "OperationNotAllowed"),
-    (AZURE, "Internal", "could not find disk(a) on the node nor in diskMap"),  # Only a hint.
+    (AZURE, "Internal", "could not find disk(a) in current disk list(len: 3) nor in diskMap(map[])"),
+    (AZURE, "Internal", "could not find disk(a) in current disk list(len: 8) nor in diskMap(map[b:1])"),
+    (AZURE, "Internal", "cannot find Lun for disk a"),
+    (AZURE, "Internal", "could not find enough disk luns"),  # Of a batch, which may have been large.
+    (UNLISTED, "ResourceExhausted", "grpc: received message larger than max (5 vs. 4)"),
+    (UNLISTED, "ResourceExhausted", "trying to send message larger than max"),
     (CINDER, "Internal", "within the allotted time"),
     (HETZNER, "Unavailable", "server is locked"),
     (HETZNER, "FailedPrecondition", "volume is attached"),
@@ -73,13 +78,14 @@ LOOK_ALIKES = [
 
 
 def ceiling_after(driver, code, text):
-    """Five are attached, and a sixth is refused every second."""
+    """Five are attached, and a sixth is refused every second. The CSI driver has answered 8."""
     attaches = Attaches(Refusals())
+    attaches.answer = 8
     attaches.see(ListedHandles(frozenset("abcde"), frozenset("abcdef")), 0)
     for now in range(10):
         refused = Attachment("node", driver, "f", False, AttachError(text, code, now))
         attaches.look({"f": refused}.get, now)
-    ceiling = learn(None, attaches.outcome(10), 0, 10)
+    ceiling = learn(None, attaches.outcome(10), Machine(), 10)
     return ceiling and ceiling.limit
 
 
@@ -92,6 +98,17 @@ def test_only_a_full_node_is_learned_from(driver, code, text, ceiling, has_code)
     assert ceiling_after(driver, CODES[code] if has_code else None, message) == ceiling
 
 
+@pytest.mark.parametrize(("code", "maximum"), [("Internal", 8), ("Unknown", 16)])
+def test_a_stated_maximum_is_the_ceiling(code, maximum):
+    text = f"OperationNotAllowed: data disks allowed to be attached to a VM of this size is {maximum}."
+    assert ceiling_after(AZURE, CODES[code], text) == maximum
+
+
+def test_a_limit_of_one_disk_type_names_it():
+    refusal = Refusals().read(GCE, "400: hyperdisk-balanced disks count should be less than or equal to [16]", None)
+    assert (refusal.disk_type, refusal.most_of_type, refusal.maximum) == ("hyperdisk-balanced", 16, None)
+
+
 def test_the_code_is_enough_for_a_driver_that_is_not_listed():
     assert (ceiling_after(UNLISTED, 8, "no"), ceiling_after(EBS, 8, "no")) == (5, None)
 
@@ -99,7 +116,7 @@ def test_the_code_is_enough_for_a_driver_that_is_not_listed():
 def test_an_admins_file_adds_to_the_table():
     refusals = Refusals((parse_refusals(f"version: 1\nrefusals:\n  {EBS}: Out of Bays\n".encode()),))
     texts = ("out of bays", "AttachmentLimitExceeded", "VolumeInUse")
-    assert [refusals.mean_full(EBS, text, None) for text in texts] == [True, True, False]
+    assert [bool(refusals.read(EBS, text, None)) for text in texts] == [True, True, False]
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,13 @@ import pytest
 
 from drivers.override import OverrideDriver
 from nodeagent.findings import Device, Failure, Finding, NodeView
+from nodeagent.limits.ceiling import Ceiling
 from nodeagent.limits.decision import Decision, decide
 from nodeagent.limits.inputs import Inputs
 from nodeagent.limits.overrides import MAX_DRIVERS_IN_ALL
 from nodeagent.limits.report import Report, key_values
 from nodeagent.limits.report_format import UnreadableReportError, encode_report, read_report
-from nodeagent.limits.report_schema import StoredDecision, StoredDevice, StoredFinding, StoredReport
+from nodeagent.limits.report_schema import StoredCeiling, StoredDecision, StoredDevice, StoredFinding, StoredReport
 from nodeagent.limits.report_size import MAX_BYTES, storable
 from nodeagent.rules.rule import NodeIdentity
 from tests.lab.released import fields_of, frozen
@@ -126,7 +127,13 @@ def test_a_later_releases_word_is_passed_over_and_raises_no_limit(source, path, 
 
 @pytest.mark.parametrize(
     ("live", "stored"),
-    [(Device, StoredDevice), (Finding, StoredFinding), (Decision, StoredDecision), (Report, StoredReport)],
+    [
+        (Device, StoredDevice),
+        (Finding, StoredFinding),
+        (Decision, StoredDecision),
+        (Report, StoredReport),
+        (Ceiling, StoredCeiling),
+    ],
 )
 def test_every_field_is_stored(live, stored):
     """A report that differs from what is read back would be written at every pass."""

@@ -1,122 +1,275 @@
 """Which stuck pods are evicted."""
 
+from dataclasses import replace
+from datetime import UTC, datetime
+
 import pytest
 
 from nodeagent.base.names import EBS, HOSTNAME_LABEL
-from nodeagent.controller.rescue.history import Attempts, Eviction, History
-from nodeagent.controller.rescue.plan import Caps, Planner
+from nodeagent.controller.rescue.history import Attempts, Awaited, Eviction, History
+from nodeagent.controller.rescue.owners import Namespace, objection_of_owner, read_namespace
+from nodeagent.controller.rescue.plan import Caps, Circumstances, plan_rescues
 from nodeagent.fleet.attaching import failed_attaches
 from nodeagent.fleet.nodes import CsiNode
-from nodeagent.fleet.pods import JOB, REPLICA_SET, STATEFUL_SET, Owner
-from tests.unit.fleets import FULL, NO_ANSWER, NOW, THROTTLED, attachment, fleet, node, pod, selecting
+from nodeagent.fleet.pods import DAEMON_SET, JOB, REPLICA_SET, STATEFUL_SET, Owner
+from nodeagent.limits.ceiling import Ceiling
+from nodeagent.rules.owners import Owners
+from tests.unit.fleets import FULL, NO_ANSWER, NO_ENTRY, NOW, THROTTLED, attachment, fleet, node, pod, selecting
 
 EVICT, TAINT_AND_EVICT = "evict", "taint and evict"
 UNENFORCED = {"a": CsiNode({EBS: 256}), "b": CsiNode({EBS: 2})}
 IGNORE = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
+POSTGRES, KRUISE = "Cluster.postgresql.cnpg.io", "StatefulSet.apps.kruise.io"
 
 
-def stuck(claims="z", kind=STATEFUL_SET, **fields):
-    return pod(claims, claims, uid=claims, is_pending=True, owner=kind and Owner(kind, "db", "uid"), **fields)
+def stuck(claims="z", kind=STATEFUL_SET, ordinal=0, owner_name="db", **fields):
+    owner = kind and Owner(kind, owner_name, "uid")
+    return pod(f"{claims}-{ordinal}", claims, uid=claims, is_pending=True, owner=owner, created=NOW - 9, **fields)
+
+
+def sibling(ordinal, kind=STATEFUL_SET, **fields):
+    return pod(f"db-{ordinal}", "", "b", uid=f"db{ordinal}", owner=Owner(kind, "db", "uid"), **fields)
 
 
 def outcomes(
     *pods,
     limit=2,
+    ceilings=None,
     others="",
+    other_limit=2,
     attachments=None,
-    history=None,
-    caps=None,
-    opted_out=False,
-    spec=None,
+    age=0,
+    owner=None,
     evicted=(),
+    namespace=Namespace(),  # noqa: B008
+    given=None,
     **fields,
 ):
     """Node a is full with two volumes. Node b has two slots, and holds `others`."""
-    refused = [attachment(each.volumes[0].claim[-1], error=FULL) for each in pods]
-    running = [pod("old", "xy"), pod("others", others, "b")]
-    given = fleet([node(limit=limit), node("b")], [*running, *pods], attachments=attachments or refused, **fields)
-    owner = {"metadata": {"uid": "uid"}, "spec": spec}
-    planner = Planner(given, history or History(), caps or Caps(), lambda _: opted_out, lambda *_: owner)
-    plan = planner.plan([failed for failed in failed_attaches(given) if failed.is_stuck], evicted)
+    refused = [attachment(each.volumes[0].claim[-1], error=FULL, age=age) for each in pods if each.node == "a"]
+    nodes = [node(limit=limit), node("b", other_limit)]
+    nodes = [
+        replace(each, ceilings={EBS: ceilings[each.name]}) if each.name in (ceilings or ()) else each for each in nodes
+    ]
+    known = fleet(
+        nodes, [pod("old", "xy"), pod("others", others, "b"), *pods], attachments=attachments or refused, **fields
+    )
+    owner = {"metadata": {"uid": "uid"}, "spec": {}} | (owner or {})
+
+    def objection(stuck_pod):
+        is_read = stuck_pod.owner.kind in (STATEFUL_SET, REPLICA_SET, JOB)
+        return objection_of_owner(stuck_pod, stuck_pod.owner, owner, known.pods_of("uid")) if is_read else None
+
+    leaving = {each: frozenset() for each in evicted}
+    circumstances = replace(Circumstances(History(), Caps(), lambda _: namespace, objection, leaving), **given or {})
+    plan = plan_rescues(known, [failed for failed in failed_attaches(known) if failed.is_stuck], circumstances)
     evictions = [TAINT_AND_EVICT if rescue.needs_taint else EVICT for rescue in plan.rescues]
     return evictions + [hold.reason for _, hold in plan.holds]
 
 
 def job(*rules):
-    return {"spec": {"podFailurePolicy": {"rules": rules}}}
+    return {"owner": {"spec": {"podFailurePolicy": {"rules": rules}}}}
 
 
 def failing_on(operator, code):
     return {"action": "FailJob", "onExitCodes": {"operator": operator, "values": [code]}}
 
 
+def stateful_set(**spec):
+    return {"owner": {"spec": {"replicas": 2} | spec, "status": {"currentRevision": "old", "updateRevision": "new"}}}
+
+
+def written(seconds_ago, **fields):
+    time = datetime.fromtimestamp(NOW - seconds_ago, UTC).isoformat()
+    return {"managedFields": [{"time": time, "fieldsV1": fields}]}
+
+
+def history(caps=Caps(), **fields):  # noqa: B008
+    return {"given": {"history": History(**fields), "caps": caps}}
+
+
 def evicted_before(count, seconds_ago):
-    return {"history": History(claims={"shop/z": Attempts(count, NOW - seconds_ago)})}
+    return history(claims={"shop/z": Attempts(count, NOW - seconds_ago)})
 
 
-CASES = {
+def awaited(seconds):
+    return history(awaited={"uid": Awaited("shop", STATEFUL_SET, "db", 1, NOW - seconds, NOW - seconds)})
+
+
+NOT_READY_TO_START = {
+    "action": "FailJob",
+    "onPodConditions": [{"type": "PodReadyToStartContainers", "status": "False"}],
+}
+TEMPLATE = {"f:spec": {"f:template": {}}}
+NO_ROOM = {"others": "mn", "age": 120}
+OWNERS = {
     "a StatefulSet's": ([stuck()], {}, [EVICT]),
     "a ReplicaSet's": ([stuck(kind=REPLICA_SET)], {}, [TAINT_AND_EVICT]),
+    "bare": ([stuck(kind=None)], {}, ["NoOwner"]),
+    "a DaemonSet's, vouched for": ([stuck(kind=DAEMON_SET, vouches_for_owner=True)], {}, ["NoOwner"]),
+    "an operator's that is known": ([stuck(kind=KRUISE)], {}, [EVICT]),
+    "one that loses work": ([stuck(kind="DataUpload.velero.io")], {}, ["NoOwner"]),
+    "an unknown one": ([stuck(kind="Db.example.com")], {}, ["NoOwner"]),
+    "that an admin lists": ([stuck(kind="Db.example.com")], {"owners": Owners({"db.example.com"})}, [TAINT_AND_EVICT]),
+    "that the pod vouches for": ([stuck(kind="Db.example.com", vouches_for_owner=True)], {}, [TAINT_AND_EVICT]),
+    "vouching needs an owner": ([stuck(kind=None, vouches_for_owner=True)], {}, ["NoOwner"]),
+    "and overrules no guard": ([stuck(kind=JOB, vouches_for_owner=True)], job(), ["JobWouldFail"]),
+    "an invalid name": ([stuck(owner_name="a%b"), stuck("w", owner_name="../a?")], {}, ["NoOwner"] * 2),
+    "it is gone": ([stuck()], {"owner": {"metadata": {"uid": "another"}}}, ["NoOwner"]),
+    "a Job that ignores it": ([stuck(kind=JOB)], job(failing_on("In", 42), IGNORE), [TAINT_AND_EVICT]),
+    "a Job that fails first": ([stuck(kind=JOB)], job(failing_on("NotIn", 0), IGNORE), ["JobWouldFail"]),
+    "on a condition": ([stuck(kind=JOB)], job(NOT_READY_TO_START, IGNORE), ["JobWouldFail"]),
+    "or only later": ([stuck(kind=JOB)], job(IGNORE, NOT_READY_TO_START), [TAINT_AND_EVICT]),
+    "in order, after a ready pod": (
+        [stuck(ordinal=1, revision="new"), sibling(0, is_ready=True)],
+        stateful_set(),
+        [EVICT],
+    ),
+    "after an unready one": ([stuck(ordinal=1, revision="new"), sibling(0)], stateful_set(), ["WouldNotBeReplaced"]),
+    "after a missing one": ([stuck(ordinal=1, revision="new")], stateful_set(), ["WouldNotBeReplaced"]),
+    "the first of its numbers": ([stuck(ordinal=1, revision="new")], stateful_set(ordinals={"start": 1}), [EVICT]),
+    "in parallel": ([stuck(ordinal=1, revision="new")], stateful_set(podManagementPolicy="Parallel"), [EVICT]),
+    "an operator's order": ([stuck(kind=KRUISE, ordinal=1), sibling(0, KRUISE)], {}, ["WouldNotBeReplaced"]),
+    "scaled down": ([stuck(ordinal=2)], stateful_set(), ["WouldNotBeReplaced"]),
+    "OnDelete": ([stuck(revision="old")], stateful_set(updateStrategy={"type": "OnDelete"}), ["WouldUpgrade"]),
+    "kept back by a partition": (
+        [stuck(revision="old")],
+        stateful_set(updateStrategy={"rollingUpdate": {"partition": 1}}),
+        [EVICT],
+    ),
+    "an edit that is not seen yet": ([stuck()], {"owner": {"metadata": {"uid": "uid", "generation": 2}}}, ["Waiting"]),
+    "a ReplicaSet that was edited": (
+        [stuck(kind=REPLICA_SET)],
+        {"owner": {"metadata": {"uid": "uid"} | written(5, **TEMPLATE)}},
+        ["WouldUpgrade"],
+    ),
+    "that cannot create pods": (
+        [stuck(kind=REPLICA_SET)],
+        {"owner": {"status": {"conditions": [{"type": "ReplicaFailure", "status": "True"}]}}},
+        ["WouldNotBeReplaced"],
+    ),
+    "Pod Security changed since": ([stuck()], {"namespace": Namespace(False, NOW - 5)}, ["WouldNotBeReplaced"]),
+    "or before": ([stuck()], {"namespace": Namespace(False, NOW - 99)}, [EVICT]),
+    "a replacement is awaited": ([stuck()], awaited(119), ["Waiting"]),
+    "and does not come": ([stuck()], awaited(120), ["ReplacementMissing"]),
+    "since it waits for this pod": ([stuck(kind=POSTGRES)], awaited(120), [EVICT]),
+    "all of them go": ([stuck(kind=POSTGRES), stuck("w", POSTGRES)], {}, [EVICT, EVICT]),
+    "or none": ([stuck(kind=POSTGRES), stuck("w", POSTGRES)], {"others": "m"}, ["WouldNotBeReplaced"] * 2),
+    "nor beside one that is pending": (
+        [stuck(kind=POSTGRES), sibling(1, POSTGRES, is_pending=True)],
+        {},
+        ["WouldNotBeReplaced"],
+    ),
+}
+STATES = {
     "not enforced": ([stuck()], {"csinodes": UNENFORCED}, [TAINT_AND_EVICT]),
     "a started container": ([stuck(has_started=True)], {}, []),
     "terminating": ([stuck(is_terminating=True)], {}, []),
     "attached": ([stuck()], {"attachments": [attachment("z", age=999)]}, []),
     "throttled": ([stuck()], {"attachments": [attachment("z", error=THROTTLED)]}, []),
     "hung above the limit": ([stuck()], {"attachments": [attachment("z", error=NO_ANSWER, age=120)]}, [EVICT]),
-    "bare": ([stuck(kind=None)], {}, ["NoOwner"]),
-    "an operator's": ([stuck(kind="StatefulSet.apps.kruise.io")], {}, ["NoOwner"]),
-    "opted out": ([stuck(refuses_rescue=True)], {}, ["OptedOut"]),
-    "its namespace has": ([stuck()], {"opted_out": True}, ["OptedOut"]),
-    "its namespace is unknown": ([stuck()], {"opted_out": None}, ["OptedOut"]),
+    "beside a leftover that stays": (
+        [stuck()],
+        {"attachments": [attachment("z", error=NO_ANSWER, age=120), attachment("w")]},
+        [EVICT],
+    ),
+    "the attacher's own words": (
+        [stuck()],
+        {"attachments": [attachment("z", error=NO_ENTRY)], "ceilings": {"a": Ceiling(2)}},
+        [EVICT],
+    ),
+    "opted out": ([stuck(refuses_rescue=True, vouches_for_owner=True)], {}, ["OptedOut"]),
+    "its namespace has": ([stuck(vouches_for_owner=True)], {"namespace": Namespace(True)}, ["OptedOut"]),
+    "its namespace is unknown": ([stuck()], {"namespace": None}, ["OptedOut"]),
     "tied": ([stuck(constraints=selecting(**{HOSTNAME_LABEL: "a"}))], {}, ["TiedToNode"]),
     "tied to other pods": ([stuck(follows_other_pods=True)], {}, ["TiedToNode"]),
-    "a Job that counts it": ([stuck(kind=JOB)], job(), ["JobWouldFail"]),
-    "a Job that ignores it": ([stuck(kind=JOB)], job(failing_on("In", 42), IGNORE), [TAINT_AND_EVICT]),
-    "a Job that fails first": ([stuck(kind=JOB)], job(failing_on("NotIn", 0), IGNORE), ["JobWouldFail"]),
     "not learned yet": ([stuck()], {"limit": 256}, ["Waiting"]),
-    "never learned": (
+    "never learned": ([stuck()], {"limit": 256, "age": 120}, [TAINT_AND_EVICT]),
+    "the scheduler does not count a leftover": (
         [stuck()],
-        {"limit": 256, "attachments": [attachment("z", error=FULL, age=120)]},
+        {
+            "limit": 3,
+            "attachments": [attachment("z", error=FULL, age=120), attachment("w")],
+            "scheduler_reads_keys": True,
+        },
         [TAINT_AND_EVICT],
     ),
     "behind a detach": (
         [stuck()],
-        {"attachments": [attachment("z", error=FULL), attachment("w", is_deleted=True)]},
+        {"attachments": [attachment("z", error=FULL, age=999), attachment("w", is_deleted=True, deleted_at=NOW - 119)]},
         ["Waiting"],
     ),
-    "no room, enforced": ([stuck()], {"others": "mn"}, [EVICT]),
-    "no room, not enforced": ([stuck()], {"others": "mn", "csinodes": UNENFORCED}, ["NoRoom"]),
-    "room for one of two": (
-        [stuck(), stuck("w")],
-        {"others": "m", "csinodes": UNENFORCED},
-        [TAINT_AND_EVICT, "NoRoom"],
+    "that does not end": (
+        [stuck()],
+        {"attachments": [attachment("z", error=FULL, age=999), attachment("w", is_deleted=True, deleted_at=NOW - 120)]},
+        [EVICT],
     ),
-    "the room is promised": ([stuck()], {"others": "m", "csinodes": UNENFORCED, "evicted": [stuck("x")]}, ["NoRoom"]),
+    "a slot has come free": ([stuck()], {"given": {"slot_freed_at": {"a": NOW + 0.5}}}, ["Waiting"]),
+    "and it was refused again": ([stuck()], {"given": {"slot_freed_at": {"a": NOW - 1}}}, [EVICT]),
+    "or another took the slot": (
+        [stuck()],
+        {"given": {"slot_freed_at": {"a": NOW + 0.5}}, "ceilings": {"a": Ceiling(2)}},
+        [EVICT],
+    ),
+    "only what a stated maximum cannot hold": (
+        list(map(stuck, "abc")),
+        {"limit": 4, "ceilings": {"a": Ceiling(4, maximum=4)}},
+        [EVICT, "Waiting", "Waiting"],
+    ),
+    "only a pod that needs the taint waits for a closed one": (
+        [stuck(), stuck("w", KRUISE), stuck("v", "Db.example.com", vouches_for_owner=True)],
+        {"other_limit": 3, "given": {"closed_nodes": {"a"}}},
+        [EVICT, EVICT, "Waiting"],
+    ),
+}
+ON_TRIAL = {
+    "others": "mn",
+    "other_limit": 3,
+    "ceilings": {"b": Ceiling(2, trial=1)},
+    "csinodes": UNENFORCED | {"b": CsiNode({EBS: 3})},
+}
+ROOM = {
+    "none, so it stays to retry": ([stuck()], {"others": "mn", "age": 119}, ["Waiting"]),
+    "and then goes to an autoscaler": ([stuck()], NO_ROOM, [EVICT]),
+    "unless it could preempt": ([stuck(priority=1)], NO_ROOM, ["WouldPreempt"]),
+    "which its policy may forbid": ([stuck(priority=1, may_preempt=False)], NO_ROOM, [EVICT]),
+    "or would return": ([stuck()], NO_ROOM | {"csinodes": UNENFORCED}, ["NoRoom"]),
+    "a trial closes behind its suspect": (
+        [stuck()],
+        NO_ROOM | {"limit": 4, "ceilings": {"a": Ceiling(2, trial=1, has_suspect=True)}},
+        [TAINT_AND_EVICT],
+    ),
+    "priority with room": ([stuck(priority=1)], {}, [EVICT]),
+    "a trial is no room at first": ([stuck()], ON_TRIAL, ["NoRoom"]),
+    "but after two minutes": ([stuck()], ON_TRIAL | {"age": 120}, [TAINT_AND_EVICT]),
+    "unless the replacement could preempt for a slot": (
+        [stuck(priority=1)],
+        ON_TRIAL | {"age": 120, "scheduler_reads_keys": True},
+        ["WouldPreempt"],
+    ),
+    "for one of two": ([stuck(), stuck("w")], {"others": "m", "csinodes": UNENFORCED}, [TAINT_AND_EVICT, "NoRoom"]),
+    "it is promised": ([stuck()], {"others": "m", "csinodes": UNENFORCED, "evicted": [stuck("x")]}, ["NoRoom"]),
     "the promise is kept": (
         [stuck()],
         {"others": "m", "csinodes": UNENFORCED, "evicted": [stuck("m")]},
         [TAINT_AND_EVICT],
     ),
-    "no room, and its claim stays": (
-        [stuck(), pod("bare", "z", is_pending=True)],
-        {"others": "mn"},
-        ["NoOwner", "NoRoom"],
-    ),
-    "five at once": (list(map(stuck, "abcdef")), {}, [*[EVICT] * 5, "Capped"]),
-    "the fleet's cap": (
+    "none, and its claim stays": ([stuck(), pod("bare", "z", is_pending=True)], NO_ROOM, ["NoOwner", "NoRoom"]),
+}
+CAPS = {
+    "five at once": (list(map(stuck, "abcdef")), {"other_limit": 9}, [*[EVICT] * 5, "Capped"]),
+    "the fleet's cap": ([stuck()], history(Caps(fleet=1), evictions=(Eviction("c", NOW),)), ["Capped"]),
+    "a minute later": ([stuck()], history(Caps(1, 1), evictions=(Eviction("a", NOW - 60),)), [EVICT]),
+    "backing off": ([stuck()], evicted_before(3, 479), ["BackingOff"]),
+    "backed off": ([stuck()], evicted_before(3, 480), [EVICT]),
+    "for two hours at most": ([stuck()], evicted_before(999, 7200), [EVICT]),
+    "or half a minute, at a tested ceiling": (
         [stuck()],
-        {"caps": Caps(fleet=1), "history": History(evictions=(Eviction("c", NOW),))},
-        ["Capped"],
-    ),
-    "a minute later": (
-        [stuck()],
-        {"caps": Caps(1, 1), "history": History(evictions=(Eviction("a", NOW - 60),))},
+        evicted_before(3, 30) | {"ceilings": {"a": Ceiling(2, wait=180)}},
         [EVICT],
     ),
-    "backing off": ([stuck()], evicted_before(2, 119), ["BackingOff"]),
-    "backed off": ([stuck()], evicted_before(2, 120), [EVICT]),
-    "for two hours at most": ([stuck()], evicted_before(999, 7200), [EVICT]),
 }
+CASES = OWNERS | STATES | ROOM | CAPS
 
 
 @pytest.mark.parametrize(("pods", "given", "expected"), CASES.values(), ids=CASES)
@@ -124,7 +277,52 @@ def test_the_plan(pods, given, expected):
     assert outcomes(*pods, **given) == expected
 
 
+@pytest.mark.parametrize(
+    ("level", "seconds_ago", "changed_at"),
+    [("restricted", 5, NOW - 5), ("privileged", 5, 0), ("restricted", 99, 0)],
+)
+def test_when_a_namespace_changed_its_pod_security(level, seconds_ago, changed_at):
+    label = "pod-security.kubernetes.io/enforce"
+    created = datetime.fromtimestamp(NOW - 99, UTC).isoformat()
+    records = written(seconds_ago, **{"f:metadata": {"f:labels": {f"f:{label}": {}}}})
+    metadata = {"creationTimestamp": created, "labels": {label: level}} | records
+    assert read_namespace({"metadata": metadata}).pod_security_changed_at == changed_at
+
+
+def after_evicting(evicted):
+    given = fleet(pods=[evicted], attachments=[attachment("z", error=FULL)])
+    given.snapshot.volumes.pop("n", None)
+    stuck_pods = list(failed_attaches(given))
+    return History().after(given, stuck_pods), stuck_pods
+
+
 def test_a_claim_that_takes_no_slot_starts_no_back_off():
-    given = fleet(pods=[stuck("zn")], attachments=[attachment("z", error=FULL)])
-    del given.snapshot.volumes["n"]
-    assert History().after(list(failed_attaches(given)), NOW).claims.keys() == {"shop/z"}
+    assert after_evicting(stuck("zn"))[0].claims.keys() == {"shop/z"}
+
+
+@pytest.mark.parametrize(
+    ("replacement", "is_awaited", "backs_off"),
+    [
+        ({"created": NOW - 9}, True, True),
+        ({"created": NOW}, False, True),
+        ({"created": NOW, "has_started": True}, False, False),
+    ],
+    ids=["none has come", "it has come", "it has started"],
+)
+def test_the_history_follows_the_replacement(replacement, is_awaited, backs_off):
+    later = after_evicting(stuck())[0].as_of(fleet(pods=[replace(stuck(), **replacement)]))
+    assert (bool(later.awaited), bool(later.claims), len(later.evictions)) == (is_awaited, backs_off, 1)
+
+
+def test_an_eviction_that_did_not_happen_is_taken_back():
+    recorded, stuck_pods = after_evicting(stuck())
+    assert recorded.without(stuck_pods) == History()
+
+
+def test_times_in_the_future_count_as_now():
+    def at(time):
+        return History(
+            1, {"shop/z": Attempts(1, time)}, (Eviction("a", time),), {"u": Awaited("", "", "", 1, time, time)}
+        )
+
+    assert at(NOW + 9999).as_of(fleet()) == at(NOW)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from nodeagent.base.names import EBS, HOSTNAME_LABEL
+from nodeagent.base.names import EBS, HOSTNAME_LABEL, VSPHERE
 from nodeagent.controller.quota.slots import SlotCounter, SlotQuota, read_use
 from nodeagent.fleet.explanation import volume_state
 from nodeagent.fleet.fit import plan_drain, room_for
@@ -13,7 +13,7 @@ from nodeagent.fleet.placement import is_tied_to
 from nodeagent.fleet.pods import Constraints
 from nodeagent.fleet.problems import find_problems
 from nodeagent.fleet.selectors import NAME_FIELD, Expression
-from nodeagent.fleet.storage import VSPHERE, Claim, StorageClass, Volume, read_selected_node, read_volume
+from nodeagent.fleet.storage import Claim, StorageClass, Volume, read_selected_node, read_volume
 from nodeagent.fleet.totals import rows_of, use_by_namespace
 from nodeagent.fleet.usage import Fleet
 from nodeagent.limits.volumes import ListedHandles

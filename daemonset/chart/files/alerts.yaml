@@ -54,6 +54,33 @@ groups:
       description: >-
         Each has a NotRescued Event that says why. `volume-limits status` names them, and says how to move each by hand.
 
+  - alert: VolumeLimitsReplacementMissing
+    expr: sum(volume_limits_rescue_replacements_missing) > 0
+    for: 6m
+    labels: {severity: warning}
+    annotations:
+      runbook_url: docs/stuck-pods.md#when-a-replacement-does-not-come
+      summary: "{{ $value }} workloads have not replaced a pod that rescue evicted."
+      description: >-
+        Rescue evicts no more of their pods. `kubectl get events -A --field-selector reason=ReplacementMissing` names
+        the workloads, and their own Events say why they make no pod.
+
+  - alert: VolumeLimitsCeilingHoldsPods
+    # The controller knows which pods wait for a slot. Without it, kube-state-metrics knows which are unschedulable.
+    expr: >-
+      (volume_limits_learned_slots unless on (node, driver) volume_limits_set_by_rule == 1)
+      and on (driver) (sum by (driver) (volume_limits_fleet_pods_waiting) > 0)
+      or (volume_limits_learned_slots unless on (node, driver) volume_limits_set_by_rule == 1)
+      and on () (sum(kube_pod_status_unschedulable) > 0 unless count(volume_limits_fleet_pods_waiting))
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      runbook_url: docs/stuck-pods.md#a-wrong-ceiling
+      summary: "{{ $labels.node }} is held to a learned {{ $value }} volumes of {{ $labels.driver }} while pods are unschedulable."
+      description: >-
+        If the node is truly full, add nodes. If the cloud's refusals had another cause that has passed,
+        `volume-limits forget NODE` drops the ceiling without waiting for its next trial.
+
   - alert: VolumeLimitsNotEnforced
     expr: volume_limits_enforced == 0
     for: 20m

@@ -71,6 +71,9 @@ spec:
         {{- with $.Values.rescue.fleetCap }}
         - --rescue-fleet-cap={{ int . }}
         {{- end }}
+        {{- range $.Values.rescue.owners }}
+        - --rescue-owner={{ . }}
+        {{- end }}
         {{- end }}
         {{- if .Values.refusals }}
         - --refusals=/refusals/refusals.yaml

@@ -1,30 +1,31 @@
-"""Registers rescue with the manager, and says when it runs."""
+"""Registers rescue with the manager, and says when it looks at the fleet."""
 
 import time
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, has_taint
-from nodeagent.base.values import T
-from nodeagent.controller.cache import Listener
 from nodeagent.controller.index import Index
 from nodeagent.controller.manager import Manager
+from nodeagent.controller.rescue.cluster import Cluster
 from nodeagent.controller.rescue.plan import Caps
 from nodeagent.controller.rescue.rescuer import Rescuer
 from nodeagent.controller.snapshots import WatchedFleet
-from nodeagent.fleet.pods import refuses_rescue
+from nodeagent.fleet.nodes import CsiNode, Node
+from nodeagent.fleet.pods import Pod
 from nodeagent.fleet.usage import Fleet
-from nodeagent.kube.api import NAMESPACES, NODES, VOLUME_ATTACHMENTS, ApiError
+from nodeagent.kube.api import NODES, VOLUME_ATTACHMENTS, ApiError
 from nodeagent.limits.attachments import HUNG_AFTER_SECONDS, Attachment, read_attachment
+from nodeagent.rules.owners import Owners
 from nodeagent.rules.refusals import Refusals
 
 WORK = "stuck pods"
-REST = 0.2
-LOOK_AGAIN_AFTER, LOOK_AGAIN_BEHIND_A_TAINT = 5.0, 0.3
-MOST_CPU_SHARE = 0.2  # A look reads the whole fleet, which takes long in a large one.
+REST, LOOK_AGAIN_AFTER = 0.2, 5.0
+# A look reads the whole fleet, which takes long in a large one. These are shares of a core.
+MOST_CPU_FOR_CHANGES, MOST_CPU_FOR_ROUTINE = 0.2, 0.005
 
 
-def add_rescue(manager: Manager, refusals: Refusals, caps: Caps, dry_run: bool) -> None:
-    _Schedule(manager, refusals, caps, dry_run)
+def add_rescue(manager: Manager, refusals: Refusals, owners: Owners, caps: Caps, dry_run: bool) -> None:
+    _Schedule(manager, refusals, owners, caps, dry_run)
 
 
 def _read_pending(attachment: Json) -> Attachment | None:
@@ -36,53 +37,71 @@ def _read_tainted(node: Json) -> bool | None:
 
 
 class _Schedule:
-    """The fleet is read only while an attach is refused or overdue, or a node has our taint."""
+    """A change to a node on which an attach fails brings a look at once. The rest of the fleet waits for routine."""
 
-    def __init__(self, manager: Manager, refusals: Refusals, caps: Caps, dry_run: bool) -> None:
-        cache = manager.cache
+    def __init__(self, manager: Manager, refusals: Refusals, owners: Owners, caps: Caps, dry_run: bool) -> None:
         self._manager = manager
         self._refusals = refusals
-        self._is_busy = False
-        self._not_before = 0.0
+        self._is_asked = False  # For a look, whatever else holds.
+        self._not_before = self._next_routine_look = 0.0
         self._pending: Index[Attachment] = Index(lambda _: WORK)
-        self._tainted: Index[bool] = Index(lambda _: WORK)
         self._worker = manager.add_worker("Rescue", lambda _: self._run(), REST)
-        self._fleet = WatchedFleet(manager.api, cache, refusals, self._fleet_changed)
-        namespaces = cache.view(NAMESPACES, refuses_rescue)
-        self._rescuer = Rescuer(manager.api, manager.namespace, caps, dry_run, namespaces.get)
-        cache.view(VOLUME_ATTACHMENTS, _read_pending, self._noting_in(self._pending))
-        cache.view(NODES, _read_tainted, self._noting_in(self._tainted))
-        manager.add_resync(self._wake)
+        self._fleet = WatchedFleet(manager.api, manager.cache, refusals, owners, self._fleet_changed)
+        self._rescuer = Rescuer(Cluster(manager), time, caps, dry_run, self._ask_for_a_look)
+        manager.cache.view(VOLUME_ATTACHMENTS, _read_pending, self._pending_changed)
+        manager.cache.view(NODES, _read_tainted, lambda *_: self._ask_for_a_look())
+        manager.add_resync(self._take_over)
         manager.add_metrics(lambda: self._rescuer.metrics(manager.is_leader()))
 
-    def _noting_in(self, index: Index[T]) -> Listener[T]:
-        def note(key: str, old: T | None, new: T | None) -> None:
-            index.update(key, old, new)
-            self._wake()
+    def _take_over(self) -> None:
+        self._rescuer.is_following = True  # Another leader may have left replacements to wait for.
+        self._ask_for_a_look()
 
-        return note
+    def _pending_changed(self, key: str, old: Attachment | None, new: Attachment | None) -> None:
+        self._pending.update(key, old, new)
+        if new and new.refusal(self._refusals, answer=0):  # Any that may mean a full node.
+            self._ask_for_a_look()
+        elif new:
+            self._worker.add(WORK, LOOK_AGAIN_AFTER)
 
-    def _fleet_changed(self) -> None:
-        if self._is_busy:
-            self._wake()
+    def _fleet_changed(self, key: str, old: object, new: object) -> None:
+        if isinstance(old, Attachment) and old.is_attached and new is None:
+            self._rescuer.freed_slots.note(old.node)
+        if isinstance(old, Pod) and isinstance(new, Pod) and new.is_but_for_its_version(old):
+            return
+        if self._is_followed(key, new or old):
+            self._ask_for_a_look()
 
-    def _wake(self, delay: float = 0) -> None:
-        self._worker.add(WORK, max(delay, self._not_before - time.monotonic()))
+    def _is_followed(self, key: str, item: object) -> bool:
+        nodes, owners = self._rescuer.followed_nodes, self._rescuer.followed_owners
+        if isinstance(item, Pod):
+            return item.node in nodes or (item.owner is not None and item.owner.uid in owners)
+        if isinstance(item, Attachment):
+            return item.node in nodes
+        return isinstance(item, Node | CsiNode) and key in nodes
+
+    def _ask_for_a_look(self) -> None:
+        self._is_asked = True
+        self._worker.add(WORK, max(0, self._not_before - time.monotonic()))
 
     def _run(self) -> None:
         pending = self._pending.get(WORK)
-        was_busy = self._is_busy
-        self._is_busy = any(map(self._is_suspect, pending)) or bool(self._tainted.get(WORK)) or self._rescuer.has_taints
-        if self._is_busy or was_busy:
-            if problem := self._manager.stale():
-                raise ApiError(0, problem)
-            started = time.thread_time()
-            self._rescuer.act(Fleet(self._fleet.snapshot()))
-            self._not_before = time.monotonic() + (time.thread_time() - started) * (1 / MOST_CPU_SHARE - 1)
-        if self._rescuer.has_taints:
-            self._wake(LOOK_AGAIN_BEHIND_A_TAINT)
-        elif pending or self._is_busy:
-            self._wake(LOOK_AGAIN_AFTER)
+        needs_routine = self._rescuer.is_following or any(map(self._is_suspect, pending))
+        if self._is_asked or (needs_routine and time.monotonic() >= self._next_routine_look):
+            self._look()
+        if pending or self._rescuer.is_following:
+            self._worker.add(WORK, LOOK_AGAIN_AFTER)
+
+    def _look(self) -> None:
+        if problem := self._manager.stale():
+            raise ApiError(0, problem)
+        self._is_asked, started = False, time.thread_time()
+        self._next_routine_look = 0  # So that a look that fails is tried again.
+        self._rescuer.look(Fleet(self._fleet.snapshot()))
+        cost = time.thread_time() - started
+        self._not_before = time.monotonic() + cost * (1 / MOST_CPU_FOR_CHANGES - 1)
+        self._next_routine_look = time.monotonic() + cost / MOST_CPU_FOR_ROUTINE
 
     def _is_suspect(self, attachment: Attachment) -> bool:
-        return attachment.is_refused_as_full(self._refusals) or time.time() >= attachment.created + HUNG_AFTER_SECONDS
+        is_overdue = time.time() >= attachment.created + HUNG_AFTER_SECONDS
+        return is_overdue or attachment.refusal(self._refusals, answer=0) is not None

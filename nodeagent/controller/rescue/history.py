@@ -2,12 +2,17 @@
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import field
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import field, replace
 
 from nodeagent.base.objects import Json, dig
 from nodeagent.base.values import adapter, to_json, value
 from nodeagent.fleet.attaching import FailedAttach
+from nodeagent.fleet.pods import Pod
+from nodeagent.fleet.storage import PodVolume
+from nodeagent.fleet.usage import Fleet
 from nodeagent.kube.api import Api, in_namespace
 
 log = logging.getLogger(__name__)
@@ -15,8 +20,9 @@ log = logging.getLogger(__name__)
 NAME, KEY, VERSION = "volume-limits-rescues", "rescues.json", 1
 CAP_SECONDS = 60
 FIRST_BACKOFF, LONGEST_BACKOFF = 30, 2 * 3600
+MISSING_AFTER_SECONDS = 120
 FORGET_AFTER_SECONDS = 6 * 3600
-MOST_CLAIMS = 2500  # With the longest names, a ConfigMap holds about 3,000.
+MOST_CLAIMS, MOST_AWAITED = 2500, 250  # With the longest names, a ConfigMap holds little more.
 
 
 @value
@@ -36,30 +42,111 @@ class Eviction:
 
 
 @value
+class Awaited:
+    """The replacements that one owner has yet to make."""
+
+    namespace: str
+    kind: str
+    name: str
+    count: int
+    since: float
+    created_from: float  # Its pods from then on are replacements.
+
+    def is_missing(self, now: float) -> bool:
+        return now >= self.since + MISSING_AFTER_SECONDS
+
+
+@value
 class History:
     version: int = VERSION
     claims: Mapping[str, Attempts] = field(default_factory=dict)
     evictions: tuple[Eviction, ...] = ()
+    awaited: Mapping[str, Awaited] = field(default_factory=dict)  # By the owner's uid.
 
-    def is_backing_off(self, stuck: FailedAttach, now: float) -> bool:
-        return any(now < self.claims[claim].next_allowed for claim in _claims_of(stuck) if claim in self.claims)
+    def is_backing_off(self, stuck: FailedAttach, now: float, longest: float = LONGEST_BACKOFF) -> bool:
+        attempts = (self.claims[claim] for claim in _claims_of([stuck]) if claim in self.claims)
+        return any(now < min(each.next_allowed, each.last + longest) for each in attempts)
 
     def recent(self, now: float) -> tuple[Eviction, ...]:
         return tuple(eviction for eviction in self.evictions if now < eviction.time + CAP_SECONDS)
 
-    def after(self, evicted: Sequence[FailedAttach], now: float) -> "History":
+    def after(self, fleet: Fleet, evicted: Sequence[FailedAttach]) -> "History":
+        now = fleet.snapshot.taken_at
         claims = {claim: each for claim, each in self.claims.items() if now < each.last + FORGET_AFTER_SECONDS}
-        for claim in {claim for stuck in evicted for claim in _claims_of(stuck)}:
+        for claim in sorted(_claims_of(evicted)):
             claims[claim] = Attempts(claims[claim].count + 1 if claim in claims else 1, now)
         newest = sorted(claims, key=lambda claim: claims[claim].last)[-MOST_CLAIMS:]
         evictions = (*self.recent(now), *(Eviction(stuck.usage.node.name, now) for stuck in evicted))
-        return History(VERSION, {claim: claims[claim] for claim in newest}, evictions)
+        awaited = list((dict(self.awaited) | _awaited_after(fleet, evicted)).items())[-MOST_AWAITED:]
+        return History(VERSION, {claim: claims[claim] for claim in newest}, evictions, dict(awaited))
+
+    def without(self, spared: Sequence[FailedAttach]) -> "History":
+        """Takes back the record of evictions that did not happen after all."""
+        claims, evictions, awaited = dict(self.claims), list(self.evictions), dict(self.awaited)
+        for claim in _claims_of(spared) & claims.keys():
+            claims[claim] = Attempts(claims[claim].count - 1, claims[claim].last - LONGEST_BACKOFF)
+        for stuck in spared:
+            if own := [eviction for eviction in evictions if eviction.node == stuck.usage.node.name]:
+                evictions.remove(own[-1])
+            if stuck.pod.owner and (waiting := awaited.get(stuck.pod.owner.uid)):
+                awaited[stuck.pod.owner.uid] = replace(waiting, count=waiting.count - 1)
+        return History(
+            VERSION,
+            {claim: each for claim, each in claims.items() if each.count > 0},
+            tuple(evictions),
+            {uid: each for uid, each in awaited.items() if each.count > 0},
+        )
+
+    def as_of(self, fleet: Fleet) -> "History":
+        """Without the back-off of rescues that worked, and the replacements that came. No time is in the future."""
+        now = fleet.snapshot.taken_at
+        claims = {claim: Attempts(each.count, min(each.last, now)) for claim, each in self.claims.items()}
+        worked = _claims_that_run(fleet, claims)
+        return History(
+            self.version,
+            {claim: each for claim, each in claims.items() if claim not in worked},
+            tuple(Eviction(each.node, min(each.time, now)) for each in self.evictions),
+            {
+                uid: replace(each, since=min(each.since, now), created_from=min(each.created_from, now))
+                for uid, each in self.awaited.items()
+                if sum(pod.created >= each.created_from for pod in fleet.pods_of(uid)) < each.count
+                if now < each.since + FORGET_AFTER_SECONDS
+            },
+        )
 
 
-def _claims_of(stuck: FailedAttach) -> set[str]:
+def _claims_of(stuck_pods: Iterable[FailedAttach]) -> set[str]:
+    return {_claim_of(stuck.pod, entry) for stuck in stuck_pods for entry in stuck.entries}
+
+
+def _claim_of(pod: Pod, entry: PodVolume) -> str:
     """A replacement has new ephemeral claims, so its owner stands for those."""
-    owner = stuck.pod.owner.uid if stuck.pod.owner else stuck.pod.uid
-    return {entry.claim if entry.claim and not entry.template else owner for entry in stuck.entries}
+    if entry.claim and not entry.template:
+        return entry.claim
+    return pod.owner.uid if pod.owner else pod.uid
+
+
+def _claims_that_run(fleet: Fleet, claims: Mapping[str, Attempts]) -> set[str]:
+    """Those that have had new pods since their last eviction, all of which have started."""
+    oldest = math.floor(min((each.last for each in claims.values()), default=fleet.snapshot.taken_at))
+    new_pods: defaultdict[str, list[Pod]] = defaultdict(list)
+    for pod in (pod for pod in (fleet.snapshot.pods or {}).values() if pod.created >= oldest):
+        for claim in {_claim_of(pod, entry) for entry in pod.volumes} & claims.keys():
+            if pod.created >= math.floor(claims[claim].last):
+                new_pods[claim].append(pod)
+    return {claim for claim, pods in new_pods.items() if all(pod.has_started for pod in pods)}
+
+
+def _awaited_after(fleet: Fleet, evicted: Sequence[FailedAttach]) -> dict[str, Awaited]:
+    now, awaited = fleet.snapshot.taken_at, dict[str, Awaited]()
+    for pod in (stuck.pod for stuck in evicted):
+        if pod.owner:
+            uid = pod.owner.uid
+            # By the API server's own clock where that is possible. Its timestamps are in whole seconds.
+            created_from = min(max(sibling.created for sibling in fleet.pods_of(uid)) + 1, math.floor(now))
+            count = awaited[uid].count + 1 if uid in awaited else 1
+            awaited[uid] = Awaited(pod.namespace, pod.owner.kind, pod.owner.name[:253], count, now, created_from)
+    return awaited
 
 
 class HistoryStore:

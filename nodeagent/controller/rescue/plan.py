@@ -1,33 +1,25 @@
 """The pure decision: which stuck pods to evict now, and why the others stay."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json
-from nodeagent.controller.rescue.history import History
-from nodeagent.controller.rescue.holds import (
-    BACKING_OFF,
-    DETACHING,
-    FLEET_CAP,
-    NO_OWNER,
-    NO_ROOM,
-    NODE_CAP,
-    NOT_LEARNED,
-    OPTED_OUT,
-    SWAPPING,
-    TIED_TO_NODE,
-    TOLERATES_TAINT,
-    Hold,
-)
-from nodeagent.controller.rescue.owners import OWNER_PATHS, objection_of_owner
+from nodeagent.controller.rescue import holds
+from nodeagent.controller.rescue.history import FIRST_BACKOFF, LONGEST_BACKOFF, History
+from nodeagent.controller.rescue.holds import Hold
+from nodeagent.controller.rescue.owners import Namespace, objection_of_kind
+from nodeagent.controller.rescue.room import Room
 from nodeagent.fleet.attaching import FailedAttach, is_enforced, is_overdue, keeps_out, replacement_shares_a_volume
-from nodeagent.fleet.placement import Placement, is_tied_to, needs_of
-from nodeagent.fleet.pods import Owner, Pod
+from nodeagent.fleet.placement import is_tied_to
+from nodeagent.fleet.pods import Pod
 from nodeagent.fleet.selectors import Taint, tolerates
+from nodeagent.fleet.storage import Volume
 from nodeagent.fleet.usage import Fleet
+from nodeagent.limits.attachments import HUNG_AFTER_SECONDS
+from nodeagent.limits.ceiling import FIRST_WAIT
 
 RESCUE_TAINT = Taint(names.RESCUE_TAINT, "", "NoSchedule")
 
@@ -50,77 +42,158 @@ class RescuePlan:
     holds: list[tuple[FailedAttach, Hold]] = field(default_factory=list)
 
 
-class Planner:
+@dataclass(frozen=True)
+class Circumstances:
+    """What the plan needs to know beyond the snapshot."""
+
+    history: History
+    caps: Caps
+    namespace: Callable[[str], Namespace | None]
+    objection_of_owner: Callable[[Pod], Hold | None]
+    leaving: Mapping[Pod, frozenset[Volume]] = field(default_factory=dict)  # Just evicted, or about to be.
+    closed_nodes: Container[str] = ()  # They have a taint behind which no more pods can be evicted.
+    slot_freed_at: Mapping[str, float] = field(default_factory=dict)  # By node, in Unix time.
+
+
+def plan_rescues(fleet: Fleet, stuck_pods: Sequence[FailedAttach], circumstances: Circumstances) -> RescuePlan:
+    """Where an owner makes no pod while one is Pending, all its Pending pods go, or none."""
+    blocked_owners: set[str] = set()
+    while True:
+        plan = _Planner(fleet, stuck_pods, circumstances, blocked_owners).plan()
+        going = {pod.uid for pod in circumstances.leaving} | {rescue.stuck.pod.uid for rescue in plan.rescues}
+        partly_rescued = {
+            pod.owner.uid
+            for pod in (rescue.stuck.pod for rescue in plan.rescues)
+            if pod.owner and _waits_for_pending(fleet, pod)
+            if any(each.is_pending and each.uid not in going for each in fleet.pods_of(pod.owner.uid))
+        }
+        if not partly_rescued:
+            return plan
+        blocked_owners |= partly_rescued
+
+
+def slot_in_sight(fleet: Fleet, stuck: FailedAttach, slot_freed_at: Mapping[str, float]) -> Hold | None:
+    """An eviction would throw away a retry that is likely to work, and may be at work now."""
+    usage, driver, load, now = stuck.usage, stuck.volume.driver, stuck.load, fleet.snapshot.taken_at
+    attached = (each for each in usage.attachments.values() if each.driver == driver and each.is_attached)
+    has_fresh_detach = any(now < each.deleted_at + HUNG_AFTER_SECONDS for each in attached)
+    if has_fresh_detach or (usage.is_detaching(driver) and not is_overdue(fleet, stuck.attachment)):
+        return holds.DETACHING
+    is_full_again = load.ceiling is not None and (load.is_stated or load.attached >= load.ceiling)
+    last_tried = stuck.attachment.failed_at or now - HUNG_AFTER_SECONDS
+    is_freed_since = slot_freed_at.get(usage.node.name, -math.inf) > last_tried
+    return holds.SLOT_FREED if is_freed_since and not is_full_again else None
+
+
+def _waits_for_pending(fleet: Fleet, pod: Pod) -> bool:
+    kind = fleet.owner_kind(pod)
+    return kind is not None and kind.waits_for_pending
+
+
+class _Planner:
     def __init__(
-        self,
-        fleet: Fleet,
-        history: History,
-        caps: Caps,
-        namespace_refuses: Callable[[str], bool | None],
-        find_owner: Callable[[str, Owner], Json | None],
+        self, fleet: Fleet, stuck_pods: Sequence[FailedAttach], given: Circumstances, blocked_owners: Container[str]
     ) -> None:
         self._fleet = fleet
-        self._history = history
-        self._caps = caps
-        self._namespace_refuses = namespace_refuses
-        self._find_owner = find_owner
-        self._evictions = Counter(eviction.node for eviction in history.recent(fleet.snapshot.taken_at))
+        self._now = fleet.snapshot.taken_at
+        self._stuck_pods = stuck_pods
+        self._given = given
+        self._blocked_owners = blocked_owners
+        self._evictions = Counter(eviction.node for eviction in given.history.recent(self._now))
+        self._leaving = {volume for volumes in given.leaving.values() for volume in volumes}
+        self._room = Room(fleet, without={stuck.usage.node.name for stuck in stuck_pods})
 
-    def plan(self, stuck_pods: Sequence[FailedAttach], just_evicted: Iterable[Pod] = ()) -> RescuePlan:
+    def plan(self) -> RescuePlan:
         """Those that have waited longest come first."""
         plan = RescuePlan()
-        placement = Placement(self._fleet, without={stuck.usage.node.name for stuck in stuck_pods})
-        for pod in just_evicted:
-            self._takes_room(pod, placement)
-        for stuck in sorted(stuck_pods, key=lambda stuck: (stuck.attachment.created, stuck.pod.key)):
-            rescue = Rescue(stuck, not is_enforced(self._fleet, stuck) or replacement_shares_a_volume(stuck))
-            hold = self._spared(rescue) or self._too_early(stuck) or self._capped(stuck)
-            returns_after_the_taint = not is_enforced(self._fleet, stuck) or stuck.has_other_users
-            if hold is None and not self._takes_room(stuck.pod, placement) and returns_after_the_taint:
-                hold = NO_ROOM
+        for pod in self._given.leaving:
+            self._room.take(pod, counts_trials=True)
+        for stuck in sorted(self._stuck_pods, key=lambda stuck: (stuck.attachment.created, stuck.pod.key)):
+            needs_taint = not is_enforced(self._fleet, stuck) or replacement_shares_a_volume(self._fleet, stuck)
+            hold = (
+                self._spared(stuck, needs_taint)
+                or self._replacement_in_doubt(stuck.pod)
+                or self._fits_after_all(stuck)
+                or slot_in_sight(self._fleet, stuck, self._given.slot_freed_at)
+                or self._too_early(stuck, needs_taint)
+                or self._capped(stuck)
+                or self._nowhere_to_go(stuck)
+            )
             if hold:
                 plan.holds.append((stuck, hold))
             else:
-                plan.rescues.append(rescue)
+                plan.rescues.append(Rescue(stuck, needs_taint))
                 self._evictions[stuck.usage.node.name] += 1
+                self._leaving |= self._fleet.volumes_of(stuck.pod)
         return plan
 
-    def _spared(self, rescue: Rescue) -> Hold | None:
-        pod = rescue.stuck.pod
-        if pod.refuses_rescue or self._namespace_refuses(pod.namespace) is not False:
-            return OPTED_OUT
-        if pod.owner is None or pod.owner.kind not in OWNER_PATHS:
-            return NO_OWNER
-        if is_tied_to(self._fleet, pod, rescue.stuck.usage.node):
-            return TIED_TO_NODE
-        if rescue.needs_taint and tolerates(pod.constraints.tolerations, RESCUE_TAINT):
-            return TOLERATES_TAINT
-        return objection_of_owner(pod.owner, self._find_owner(pod.namespace, pod.owner))
+    def _spared(self, stuck: FailedAttach, needs_taint: bool) -> Hold | None:
+        pod, namespace = stuck.pod, self._given.namespace(stuck.pod.namespace)
+        if pod.refuses_rescue or namespace is None or namespace.refuses_rescue:
+            return holds.OPTED_OUT
+        if objection := objection_of_kind(self._fleet, pod):
+            return objection
+        if is_tied_to(self._fleet, pod, stuck.usage.node):
+            return holds.TIED_TO_NODE
+        if needs_taint and tolerates(pod.constraints.tolerations, RESCUE_TAINT):
+            return holds.TOLERATES_TAINT
+        if namespace.pod_security_changed_at and namespace.pod_security_changed_at >= pod.created:
+            return holds.POD_SECURITY
+        return self._given.objection_of_owner(pod)
 
-    def _too_early(self, stuck: FailedAttach) -> Hold | None:
-        """One refusal proves little. The agent's lowered limit confirms it, and so do two minutes of waiting."""
-        usage, driver = stuck.usage, stuck.volume.driver
-        if usage.node.has_taint(names.SWAP_TAINT):
-            return SWAPPING
-        if is_overdue(self._fleet, stuck.attachment):
+    def _replacement_in_doubt(self, pod: Pod) -> Hold | None:
+        owner = pod.owner.uid if pod.owner else ""
+        if owner in self._blocked_owners:
+            return holds.OTHERS_PENDING
+        awaited = self._given.history.awaited.get(owner)
+        if awaited is None or _waits_for_pending(self._fleet, pod):  # Such an owner may be waiting for this very pod.
             return None
-        if usage.is_detaching(driver):
-            return DETACHING
-        return None if keeps_out(usage.limit(driver), self._fleet, stuck) else NOT_LEARNED
+        return holds.REPLACEMENT_MISSING if awaited.is_missing(self._now) else holds.OWNER_BUSY
+
+    def _fits_after_all(self, stuck: FailedAttach) -> Hold | None:
+        load, excess = stuck.load, stuck.load.excess(self._leaving)
+        is_sure = load.is_stated or not self._leaving.isdisjoint(load.volumes)
+        return holds.WILL_FIT if is_sure and excess is not None and excess <= 0 else None
+
+    def _too_early(self, stuck: FailedAttach, needs_taint: bool) -> Hold | None:
+        """One refusal proves little. The agent's lowered limit confirms it, and so do two minutes of waiting."""
+        usage = stuck.usage
+        if usage.node.has_taint(names.SWAP_TAINT):
+            return holds.SWAPPING
+        if needs_taint and usage.node.name in self._given.closed_nodes:
+            return holds.NODE_BUSY
+        is_confirmed = keeps_out(usage.limit(stuck.volume.driver), self._fleet, stuck)
+        return None if is_confirmed or is_overdue(self._fleet, stuck.attachment) else holds.NOT_LEARNED
 
     def _capped(self, stuck: FailedAttach) -> Hold | None:
-        if self._history.is_backing_off(stuck, self._fleet.snapshot.taken_at):
-            return BACKING_OFF
-        if self._evictions[stuck.usage.node.name] >= self._caps.node:
-            return NODE_CAP
-        return FLEET_CAP if self._evictions.total() >= self._caps.fleet else None
+        # A long back-off is for a volume that may be at fault. This pod has only met a node that is known to be full.
+        ceiling = stuck.usage.node.ceilings.get(stuck.volume.driver)
+        is_known_full = ceiling is not None and ceiling.wait > FIRST_WAIT and is_enforced(self._fleet, stuck)
+        longest = FIRST_BACKOFF if is_known_full else LONGEST_BACKOFF
+        if self._given.history.is_backing_off(stuck, self._now, longest):
+            return holds.BACKING_OFF
+        if self._evictions[stuck.usage.node.name] >= self._given.caps.node:
+            return holds.NODE_CAP
+        return holds.FLEET_CAP if self._evictions.total() >= self._given.caps.fleet else None
 
-    def _takes_room(self, pod: Pod, placement: Placement) -> bool:
-        """So that one free slot is not promised to several pods. A node that has its volumes comes first."""
-        volumes = self._fleet.volumes_of(pod)
-        others = (usage for usage in placement.eligible(needs_of(self._fleet, pod)) if usage.node.name != pod.node)
-        for usage in sorted(others, key=lambda usage: not any(map(usage.is_shared, volumes))):
-            if placement.fits(usage, volumes):
-                placement.add(usage, volumes)
-                return True
-        return False
+    def _nowhere_to_go(self, stuck: FailedAttach) -> Hold | None:
+        """With no room elsewhere, the one gain of an eviction is that an autoscaler sees the pod."""
+        has_waited = is_overdue(self._fleet, stuck.attachment)
+        could_preempt = self._room.could_preempt(stuck.pod)
+        # A trial's slots may be gone in a moment. Up to 1.31 the scheduler would then take a running pod's.
+        counts_trials = has_waited and not (could_preempt and self._fleet.snapshot.scheduler_reads_keys)
+        if self._room.take(stuck.pod, counts_trials):
+            return None
+        if could_preempt:
+            return holds.WOULD_PREEMPT
+        if stuck.has_other_users or not self._stays_away(stuck):
+            return holds.NO_ROOM
+        return None if has_waited else holds.STAYS_TO_RETRY
+
+    def _stays_away(self, stuck: FailedAttach) -> bool:
+        """Whether the node's count keeps the pod out once the taint has gone. A trial closes when its suspect goes."""
+        usage, driver = stuck.usage, stuck.volume.driver
+        ceiling, count = usage.node.ceilings.get(driver), self._fleet.believed_limit(usage, driver)
+        if ceiling and ceiling.has_suspect and count is not None and count <= ceiling.limit:
+            count = min(count, ceiling.volumes)
+        return keeps_out(count, self._fleet, stuck)

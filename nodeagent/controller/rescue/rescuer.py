@@ -1,166 +1,173 @@
-"""Carries out the plan: taints, the record of each eviction, the eviction, and the Events."""
+"""At each look at the fleet: plans, records the evictions, starts each node's rescue, and tells of the rest."""
 
-import contextlib
 import logging
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from prometheus_client.core import Metric
 
-from nodeagent.base.metrics import by_label, counter, gauge
-from nodeagent.base.objects import Json
+from nodeagent.base.clock import Clock
+from nodeagent.base.metrics import Samples, by_label, counter, gauge
 from nodeagent.base.text import plural
 from nodeagent.base.values import T
-from nodeagent.controller.notices import Notices
-from nodeagent.controller.rescue.history import History, HistoryStore
-from nodeagent.controller.rescue.holds import DRY_RUN, Hold
-from nodeagent.controller.rescue.owners import OWNER_PATHS
-from nodeagent.controller.rescue.plan import Caps, Planner, Rescue, RescuePlan
-from nodeagent.controller.rescue.taints import RescueTaints
-from nodeagent.fleet.advice import cause_of
+from nodeagent.controller.rescue import holds
+from nodeagent.controller.rescue.cluster import Cluster, Notice, reference_to
+from nodeagent.controller.rescue.freed_slots import FreedSlots
+from nodeagent.controller.rescue.history import MISSING_AFTER_SECONDS, Awaited, History
+from nodeagent.controller.rescue.holds import Hold
+from nodeagent.controller.rescue.lookups import OwnerLookups
+from nodeagent.controller.rescue.node_rescue import NodeRescue
+from nodeagent.controller.rescue.plan import Caps, Circumstances, Rescue, RescuePlan, plan_rescues, slot_in_sight
+from nodeagent.controller.rescue.under_way import UnderWay
 from nodeagent.fleet.attaching import FailedAttach, failed_attaches
 from nodeagent.fleet.pods import Owner, Pod
+from nodeagent.fleet.storage import Volume
 from nodeagent.fleet.usage import Fleet
-from nodeagent.kube.api import VOLUME_ATTACHMENTS, Api, ApiError, in_namespace
+from nodeagent.kube.api import ApiError
 from nodeagent.kube.events import Event
-from nodeagent.limits.attachments import read_attachment
 
 log = logging.getLogger(__name__)
 
 Key = TypeVar("Key")
 
-OWNER_IS_READ_AGAIN_AFTER = 30
 ROOM_IS_KEPT_FOR = 30  # For a replacement that is yet to be placed.
 FAILURE_IS_RETRIED_AFTER = 60
+OUTCOME_IS_FOLLOWED_FOR = 600
 
 
 class Rescuer:
-    def __init__(
-        self, api: Api, namespace: str, caps: Caps, dry_run: bool, namespace_refuses: Callable[[str], bool | None]
-    ) -> None:
-        self._api = api
+    def __init__(self, cluster: Cluster, clock: Clock, caps: Caps, dry_run: bool, wake: Callable[[], None]) -> None:
+        """Its tasks call `wake` to ask for a look."""
+        self.followed_nodes: frozenset[str] = frozenset()  # A change to these may call for a look,
+        self.followed_owners: frozenset[str] = frozenset()  # and so may one to these owners' pods.
+        self.is_following = True  # Whether looks are needed even while no attach fails.
+        self.freed_slots = FreedSlots(clock)
+        self._cluster = cluster
+        self._clock = clock
         self._caps = caps
         self._dry_run = dry_run
-        self._namespace_refuses = namespace_refuses
-        self._store = HistoryStore(api, namespace)
-        self._taints = RescueTaints(api)
-        self._notices = Notices(api)
-        self._owners: dict[Owner, tuple[float, Json | None]] = {}
-        self._evicted: dict[str, tuple[float, Pod]] = {}  # By uid. The cache may still show them as they were.
+        self._owners = OwnerLookups(cluster, clock, wake)
+        self._under_way = UnderWay(cluster, clock, wake)
+        self._spared: list[FailedAttach] = []  # Recorded as evicted, which they were not.
+        self._leaving: dict[str, tuple[float, tuple[Pod, frozenset[Volume]]]] = {}  # By uid.
         self._failures: dict[str, tuple[float, Hold]] = {}  # By uid.
         self._evictions: Counter[str] = Counter({"evicted": 0, "failed": 0})
         self._held: Counter[str] = Counter()
+        self._missing = 0
 
-    @property
-    def has_taints(self) -> bool:
-        return bool(self._taints)
-
-    def act(self, fleet: Fleet) -> None:
-        self._owners = _newer_than(OWNER_IS_READ_AGAIN_AFTER, self._owners)
-        self._evicted = _newer_than(ROOM_IS_KEPT_FOR, self._evicted)
-        self._failures = _newer_than(FAILURE_IS_RETRIED_AFTER, self._failures)
-        stuck_pods = [each for each in failed_attaches(fleet) if each.is_stuck and each.pod.uid not in self._evicted]
+    def look(self, fleet: Fleet) -> None:
+        failed = list(failed_attaches(fleet))
+        self.followed_nodes = frozenset(each.usage.node.name for each in failed) | self._under_way.nodes
+        self._follow_rescues(fleet, [each for each in failed if each.is_stuck])
+        stuck_pods = [each for each in failed if each.is_stuck and each.pod.uid not in self._leaving]
         candidates = [stuck for stuck in stuck_pods if stuck.pod.uid not in self._failures]
-        history, plan = History(), RescuePlan()
-        with self._failing(candidates):
-            if candidates and not self._dry_run:
-                history = self._store.load()
-            planner = Planner(fleet, history, self._caps, self._namespace_refuses, self._find_owner)
-            plan = planner.plan(candidates, [pod for _, pod in self._evicted.values()])
+        try:
+            plan, history = self._plan_and_record(fleet, candidates)
+        except ApiError as error:
+            if error.status == 409 or not stuck_pods:  # After a conflict, the next look has the newer history.
+                raise
+            self._note_failure(candidates, error)
+            plan, history = RescuePlan(), History()
 
         if self._dry_run:
-            plan.holds += [(rescue.stuck, DRY_RUN) for rescue in plan.rescues]
+            plan.holds += [(rescue.stuck, holds.DRY_RUN) for rescue in plan.rescues]
         else:
-            self._carry_out(fleet, plan.rescues, history)
-        failed = [(stuck, self._failures[stuck.pod.uid][1]) for stuck in stuck_pods if stuck.pod.uid in self._failures]
-        self._report([*plan.holds, *failed])
+            self._start_rescues(fleet, plan.rescues)
+        plan.holds += [(each, self._failures[each.pod.uid][1]) for each in stuck_pods if each.pod.uid in self._failures]
+        self._tell([(stuck, hold) for stuck, hold in plan.holds if hold != holds.OWNER_UNREAD], history)
+        self._choose_what_to_follow(history)
 
     def metrics(self, is_leader: bool) -> Iterator[Metric]:
         held = by_label(self._held) if is_leader else {}
+        missing: Samples = {(): self._missing} if is_leader else {}
         yield counter("rescue_evictions", "Evictions of stuck pods.", ["result"], by_label(self._evictions))
         yield gauge("rescue_pods_left_alone", "Stuck pods that are not evicted.", ["reason"], held)
+        yield gauge("rescue_replacements_missing", "Owners that have not replaced an evicted pod.", [], missing)
 
-    def _carry_out(self, fleet: Fleet, rescues: Sequence[Rescue], history: History) -> None:
-        behind_a_taint = [rescue.stuck for rescue in rescues if rescue.needs_taint]
-        for name in {stuck.usage.node.name for stuck in behind_a_taint}:
-            with self._failing([stuck for stuck in behind_a_taint if stuck.usage.node.name == name]):
-                self._taints.put_on(fleet.snapshot.nodes[name])
-        ready = [stuck for stuck, needs_taint in rescues if not needs_taint or self._taints.is_open(stuck.usage.node)]
-        if ready:
-            with self._failing(ready):
-                self._evict_all(fleet, ready, history)
-        self._taints.lift_those_done(fleet, {stuck.usage.node.name for stuck in behind_a_taint})
+    def _follow_rescues(self, fleet: Fleet, stuck_pods: Sequence[FailedAttach]) -> None:
+        self._leaving = self._newer_than(ROOM_IS_KEPT_FOR, self._leaving)
+        self._failures = self._newer_than(FAILURE_IS_RETRIED_AFTER, self._failures)
+        self._owners.forget_old()
+        if not self._dry_run:
+            freed_at = self.freed_slots.by_node()
+            still_stuck = {stuck.pod.uid for stuck in stuck_pods if not slot_in_sight(fleet, stuck, freed_at)}
+            for rescue in self._under_way.follow(fleet, still_stuck):
+                self._count(rescue)
 
-    def _evict_all(self, fleet: Fleet, ready: Sequence[FailedAttach], history: History) -> None:
-        # Recorded first: a leader that dies in between costs a back-off, and never an eviction too many.
-        now = fleet.snapshot.taken_at
-        self._store.save(history.after(ready, now))
-        for stuck in ready:
-            with self._failing([stuck]):
-                self._evict(fleet, stuck)
-        evicted = [stuck for stuck in ready if stuck.pod.uid in self._evicted]
-        if len(evicted) < len(ready):
-            self._store.save(history.after(evicted, now))
+    def _count(self, rescue: NodeRescue) -> None:
+        evicted = {stuck.pod.uid for stuck in rescue.evicted}
+        self._evictions["evicted"] += len(evicted)
+        for stuck in (stuck for stuck in rescue.planned if stuck.pod.uid not in evicted):
+            self._spared.append(stuck)
+            self._leaving.pop(stuck.pod.uid, None)
+            self._owners.forget(stuck.pod)
+            if error := rescue.errors.get(stuck.pod.uid):
+                self._note_failure([stuck], error)
 
-    @contextlib.contextmanager
-    def _failing(self, stuck_pods: Sequence[FailedAttach]) -> Iterator[None]:
+    def _plan_and_record(self, fleet: Fleet, stuck_pods: Sequence[FailedAttach]) -> tuple[RescuePlan, History]:
+        """Recorded first: a leader that dies in between costs a back-off, and never an eviction too many."""
+        has_history = not self._dry_run and (stuck_pods or self._spared or self.is_following)
+        stored = self._cluster.history.load() if has_history else History()
+        history = stored.without(self._spared).as_of(fleet)
+        circumstances = Circumstances(
+            history,
+            self._caps,
+            self._cluster.namespace,
+            lambda pod: self._owners.objection(fleet, pod),
+            leaving=dict(leaving for _, leaving in self._leaving.values()),
+            closed_nodes=self._under_way.nodes_with_a_closed_taint,
+            slot_freed_at=self.freed_slots.by_node(),
+        )
+        plan = plan_rescues(fleet, stuck_pods, circumstances)
+        if plan.rescues and not self._dry_run:
+            history = history.after(fleet, [rescue.stuck for rescue in plan.rescues])
+        if history != stored:
+            self._cluster.history.save(history)
+        self._spared = []
+        return plan, history
+
+    def _start_rescues(self, fleet: Fleet, rescues: Sequence[Rescue]) -> None:
+        for pod in (rescue.stuck.pod for rescue in rescues):
+            self._leaving[pod.uid] = (self._clock.monotonic(), (pod, frozenset(fleet.volumes_of(pod))))
+        self._under_way.start(fleet, rescues)
+
+    def _note_failure(self, stuck_pods: Sequence[FailedAttach], error: ApiError) -> None:
         """A request that fails holds up those pods for a while, and no others."""
-        try:
-            yield
-        except ApiError as error:
-            if error.status == 409:  # The next look has the newer object.
-                return
-            log.warning("Cannot rescue %s: %s", plural(len(stuck_pods), "pod"), error)
-            self._evictions["failed"] += len(stuck_pods)
-            hold = Hold("EvictionFailed", str(error))
-            self._failures |= {stuck.pod.uid: (time.monotonic(), hold) for stuck in stuck_pods}
+        log.warning("Cannot rescue %s: %s", plural(len(stuck_pods), "pod"), error)
+        self._evictions["failed"] += len(stuck_pods)
+        self._failures |= {stuck.pod.uid: (self._clock.monotonic(), holds.failed(error)) for stuck in stuck_pods}
 
-    def _evict(self, fleet: Fleet, stuck: FailedAttach) -> None:
-        """Does nothing where the pod or its attach has changed since the snapshot."""
-        pod = stuck.pod
-        attachment = self._api.find(f"{VOLUME_ATTACHMENTS}/{stuck.attachment.name}")
-        if attachment is None or read_attachment(attachment).is_attached:
-            return
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": {"preconditions": {"uid": pod.uid, "resourceVersion": pod.version}},
-        }
-        try:
-            self._api.create(in_namespace(pod.namespace, "pods", f"{pod.name}/eviction"), eviction)
-        except ApiError as error:
-            if error.status in (404, 409):
-                return
-            raise
-        self._evicted[pod.uid] = (time.monotonic(), pod)
-        self._evictions["evicted"] += 1
-        self._taints.await_replacement(fleet, pod)
-        self._notices.post(_reference(pod), Event("Normal", "Rescued", f"Evicted, since {cause_of(stuck)}"))
+    def _tell(self, held: Sequence[tuple[FailedAttach, Hold]], history: History) -> None:
+        missing = [
+            _missing_notice(uid, awaited)
+            for uid, awaited in history.awaited.items()
+            if awaited.is_missing(self._clock.time())
+            if self._owners.is_gone(awaited.namespace, Owner(awaited.kind, awaited.name, uid)) is False
+        ]
+        self._held, self._missing = Counter(hold.reason for _, hold in held), len(missing)
+        self._cluster.tell([*missing, *(_hold_notice(stuck.pod, hold) for stuck, hold in held)])
 
-    def _report(self, holds: Sequence[tuple[FailedAttach, Hold]]) -> None:
-        self._held = Counter(hold.reason for _, hold in holds)
-        self._notices.forget_all_but({stuck.pod.uid for stuck, _ in holds})
-        for stuck, hold in holds:
-            event = Event(
-                "Warning", "NotRescued", f"Stuck on the full node {stuck.pod.node}, and left alone: {hold.message}"
-            )
-            self._notices.tell_of(stuck.pod.uid, _reference(stuck.pod), {hold.reason: event})
+    def _choose_what_to_follow(self, history: History) -> None:
+        now = self._clock.time()
+        awaits_outcome = any(now < each.last + OUTCOME_IS_FOLLOWED_FOR for each in history.claims.values())
+        self.followed_nodes |= self._under_way.nodes
+        self.followed_owners = frozenset(history.awaited) | self._under_way.owners
+        self.is_following = bool(self.followed_nodes or self.followed_owners or self._spared or awaits_outcome)
 
-    def _find_owner(self, namespace: str, owner: Owner) -> Json | None:
-        if owner not in self._owners:
-            self._owners[owner] = (
-                time.monotonic(),
-                self._api.find(OWNER_PATHS[owner.kind].format(namespace, owner.name)),
-            )
-        return self._owners[owner][1]
+    def _newer_than(self, seconds: float, timed: Mapping[Key, tuple[float, T]]) -> dict[Key, tuple[float, T]]:
+        return {key: entry for key, entry in timed.items() if self._clock.monotonic() < entry[0] + seconds}
 
 
-def _newer_than(seconds: float, timed: Mapping[Key, tuple[float, T]]) -> dict[Key, tuple[float, T]]:
-    return {key: entry for key, entry in timed.items() if time.monotonic() < entry[0] + seconds}
+def _hold_notice(pod: Pod, hold: Hold) -> Notice:
+    message = f"Stuck on the full node {pod.node}, and left alone: {hold.message}"
+    return reference_to(pod), hold.message, Event("Warning", "NotRescued", message)
 
 
-def _reference(pod: Pod) -> Json:
-    return {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+def _missing_notice(uid: str, awaited: Awaited) -> Notice:
+    owner = {"kind": awaited.kind.partition(".")[0], "namespace": awaited.namespace, "name": awaited.name, "uid": uid}
+    message = (
+        f"Rescue evicted {plural(awaited.count, 'pod')} of this owner, and within {MISSING_AFTER_SECONDS} s not all "
+        "were made again. The owner's own Events may say why"
+    )
+    return owner, "missing", Event("Warning", "ReplacementMissing", message)

@@ -1,0 +1,78 @@
+"""`volume-limits forget`"""
+
+import secrets
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import click
+
+from nodeagent.base.names import FORGET_ANNOTATION
+from nodeagent.base.objects import Json, name_of
+from nodeagent.base.text import plural, printable
+from nodeagent.cli import options
+from nodeagent.kube.api import NODES, Api, ApiError
+from nodeagent.limits.report import EMPTY_REPORT, Report
+from nodeagent.limits.report_format import readable_report
+
+NODES_AT_ONCE = 10
+LOOK_EVERY = 0.25
+
+
+@click.command()
+@options.cluster_options
+@click.argument("names", metavar="[NODE]...", nargs=-1)
+@options.selector_option
+@click.option("--timeout", type=options.SECONDS, default=30, show_default=True, help="Seconds to wait for each agent.")
+def forget(names: Sequence[str], selector: str | None, timeout: float) -> None:
+    """Has those nodes' agents drop their learned ceilings. A node that is truly full learns its ceiling again."""
+    if bool(names) == bool(selector):
+        raise click.UsageError("Name the nodes, or select them with -l, but not both.")
+    api = options.connect()
+    nodes = list(api.items(NODES, labelSelector=selector)) if selector else _named(api, names)
+    if not nodes:
+        raise click.ClickException(printable(f"no node matches {selector!r}"))
+    with ThreadPoolExecutor(NODES_AT_ONCE) as pool:
+        failures = list(pool.map(lambda node: _forget_on(api, node, timeout), nodes)).count(False)
+    if failures:
+        raise click.ClickException(f"{plural(failures, 'node')} of {len(nodes)} did not drop a ceiling")
+
+
+def _named(api: Api, names: Sequence[str]) -> list[Json]:
+    found = {name: api.find_named(NODES, name) for name in (given.removeprefix("node/") for given in names)}
+    if missing := [repr(name) for name, node in found.items() if node is None]:
+        raise click.ClickException(printable(f"there is no Node named {' or '.join(missing)}, so nothing was changed"))
+    return [node for node in found.values() if node]
+
+
+def _forget_on(api: Api, node: Json, timeout: float) -> bool:
+    name, ceilings = name_of(node), _report_of(node).ceilings
+    if not ceilings:
+        click.echo(f"{name}: has no ceiling")
+        return True
+    try:
+        has_obeyed = _ask_agent(api, f"{NODES}/{name}", timeout)
+    except ApiError as error:
+        click.echo(f"{name}: {printable(str(error))}", err=True)
+        return False
+    if has_obeyed:
+        dropped = ", ".join(f"{ceiling.volumes} for {driver}" for driver, ceiling in ceilings.items())
+        click.echo(f"{name}: dropped the ceiling of {dropped}")
+    else:
+        click.echo(f"{name}: no answer. The request stays on the Node, for an agent of 0.2 or later", err=True)
+    return has_obeyed
+
+
+def _ask_agent(api: Api, path: str, timeout: float) -> bool:
+    request, deadline = secrets.token_hex(6), time.monotonic() + timeout
+    api.patch(path, {"metadata": {"annotations": {FORGET_ANNOTATION: request}}})
+    while _report_of(api.get(path)).forgotten != request:
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(LOOK_EVERY)
+    api.patch(path, {"metadata": {"annotations": {FORGET_ANNOTATION: None}}})
+    return True
+
+
+def _report_of(node: Json) -> Report:
+    return readable_report(node) or EMPTY_REPORT

@@ -1,0 +1,29 @@
+"""When each node last had a slot come free. No object keeps that, since the VolumeAttachment is then gone."""
+
+import threading
+
+from nodeagent.base.clock import Clock
+
+REMEMBERED_FOR = 600  # An attacher tries again within five minutes.
+
+
+class FreedSlots:
+    """Any thread may use this."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._times: dict[str, float] = {}  # The oldest first.
+        self._lock = threading.Lock()
+
+    def note(self, node: str) -> None:
+        now = self._clock.time()
+        with self._lock:
+            self._times.pop(node, None)
+            self._times[node] = now
+            while now >= self._times[oldest := next(iter(self._times))] + REMEMBERED_FOR:
+                del self._times[oldest]
+
+    def by_node(self) -> dict[str, float]:
+        """In Unix time."""
+        with self._lock:
+            return self._times.copy()

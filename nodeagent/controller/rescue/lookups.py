@@ -1,0 +1,82 @@
+"""Reads pods' owners beside the planning, so that a slow or a failing request holds up only that owner's pods."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from nodeagent.base.clock import Clock
+from nodeagent.base.objects import Json
+from nodeagent.controller.rescue import holds
+from nodeagent.controller.rescue.cluster import Cluster, Task
+from nodeagent.controller.rescue.holds import Hold
+from nodeagent.controller.rescue.owners import OWNER_PATHS, objection_of_owner
+from nodeagent.fleet.pods import Owner, Pod
+from nodeagent.fleet.usage import Fleet
+from nodeagent.kube.api import ApiError
+
+READ_AGAIN_AFTER, FORGET_AFTER = 30, 300
+MOST_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class _Reading:
+    at: float
+    owner: Json | None = None
+    error: ApiError | None = None
+
+
+class OwnerLookups:
+    def __init__(self, cluster: Cluster, clock: Clock, wake: Callable[[], None]) -> None:
+        self._cluster = cluster
+        self._clock = clock
+        self._wake = wake
+        self._readings: dict[tuple[str, Owner], _Reading] = {}  # By the pod's namespace, and its reference.
+        self._under_way: set[tuple[str, Owner]] = set()
+
+    def objection(self, fleet: Fleet, pod: Pod) -> Hold | None:
+        """By the last reading, which may be old: the owner is read again before an eviction."""
+        if pod.owner is None or pod.owner.kind not in OWNER_PATHS:
+            return None
+        reading = self._reading(pod.namespace, pod.owner)
+        if reading is None:
+            return holds.OWNER_UNREAD
+        if reading.error:
+            return holds.failed(reading.error)
+        return objection_of_owner(pod, pod.owner, reading.owner, fleet.pods_of(pod.owner.uid))
+
+    def is_gone(self, namespace: str, owner: Owner) -> bool | None:
+        """None until that has been read. A kind that cannot be read is taken to be there."""
+        if owner.kind not in OWNER_PATHS:
+            return False
+        reading = self._reading(namespace, owner)
+        if reading is None:
+            return None
+        return not reading.error and (reading.owner is None or reading.owner["metadata"]["uid"] != owner.uid)
+
+    def forget(self, pod: Pod) -> None:
+        if pod.owner:
+            self._readings.pop((pod.namespace, pod.owner), None)
+
+    def forget_old(self) -> None:
+        for key, reading in self._readings.copy().items():
+            if self._clock.monotonic() >= reading.at + FORGET_AFTER:
+                self._readings.pop(key, None)
+
+    def _reading(self, namespace: str, owner: Owner) -> _Reading | None:
+        key = (namespace, owner)
+        reading = self._readings.get(key)
+        is_due = reading is None or self._clock.monotonic() >= reading.at + READ_AGAIN_AFTER
+        if is_due and key not in self._under_way and len(self._under_way) < MOST_AT_ONCE:
+            self._under_way.add(key)
+            self._cluster.start(self._read(namespace, owner, is_first=reading is None))
+        return reading
+
+    def _read(self, namespace: str, owner: Owner, is_first: bool) -> Task:
+        yield 0
+        try:
+            self._readings[namespace, owner] = _Reading(self._clock.monotonic(), self._cluster.owner(namespace, owner))
+        except ApiError as error:
+            self._readings[namespace, owner] = _Reading(self._clock.monotonic(), error=error)
+        finally:
+            self._under_way.discard((namespace, owner))
+        if is_first:
+            self._wake()

@@ -1,0 +1,49 @@
+"""Which kinds of owner make an evicted pod again."""
+
+import functools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from nodeagent.rules.datafile import parse_file
+from nodeagent.rules.strict import Strict
+
+BUILT_IN = Path(__file__).with_name("owners.yaml")
+_KIND = re.compile(r"[A-Za-z][A-Za-z0-9]*(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+
+
+class OwnerKind(Strict):
+    """owners.yaml explains the fields."""
+
+    replaces: bool = False
+    loss: str = ""
+    keeps_name: bool = False
+    is_ordered: bool = False
+    waits_for_pending: bool = False
+
+
+class _OwnerFile(Strict):
+    version: Literal["1"]
+    owners: dict[str, OwnerKind]
+
+
+@dataclass(frozen=True)
+class Owners:
+    added: frozenset[str] = frozenset()  # The kinds that an admin vouches for, in lower case.
+
+    def describe(self, kind: str, is_vouched_for: bool = False) -> OwnerKind:
+        known = _built_in().get(kind) or OwnerKind()
+        return known.model_copy(update={"replaces": True}) if is_vouched_for or kind.lower() in self.added else known
+
+
+def check_kind(kind: str) -> str:
+    """Returns it as `Owners.added` holds it."""
+    if not _KIND.fullmatch(kind.strip()):
+        raise ValueError(f"{kind[:80]!r} is not Kind.group, as in Cluster.postgresql.cnpg.io")
+    return kind.strip().lower()
+
+
+@functools.cache
+def _built_in() -> dict[str, OwnerKind]:
+    return parse_file(BUILT_IN.read_bytes(), _OwnerFile).owners

@@ -2,13 +2,15 @@ import os
 import platform
 import sys
 
-from tests.lab.bench import agent, fleet, quota, rescue, scale
+from tests.lab.bench import agent, fleet, quota, rescue, scale, simulation
 
 PARTS = {
     "latency": agent.latency,
     "memory": agent.memory,
     "idle": agent.idle,
     "rescue": rescue.stuck_pods,
+    "simulation": simulation.all_histories,
+    "rescue-cpu": rescue.controller_cpu,
     "edit": fleet.one_edit,
     "scale": scale.many_nodes,
     "large-pods": scale.large_pods,

@@ -11,19 +11,22 @@ from tests.lab.kubelet import containerd
 from tests.lab.lab import Lab
 from tests.lab.waiting import wait_for
 
-ROUNDS = 5
+ROUNDS, FAR_ROUNDS = 9, 5
+KINDS = ("StatefulSet", "ReplicaSet")
 DEFAULT_STATUS_SECONDS = 10
 
 
-def one_round(plane, kind, rescue):
+def one_round(plane, kind, rescue, round_trip=0, attach_seconds=0):
     with Lab(plane) as lab:
         cloud = Cloud(lab)
         full = full_kubelet_node(cloud, holds=5, status_seconds=DEFAULT_STATUS_SECONDS)
         cloud.node()
+        cloud.attacher.attach_seconds = cloud.attacher.detach_seconds = cloud.attacher.refusal_seconds = attach_seconds
         if rescue:
-            start_rescue(lab)
+            start_rescue(lab, round_trip=round_trip)
             lab.wait_for_holder(True)
-            full.start_agent(NORMAL_RESCAN)
+            kubeconfig = plane.write_kubeconfig(lab.folder / "agent", full.new_token(), lab.api_port(round_trip))
+            full.start_agent(NORMAL_RESCAN, kubeconfig=kubeconfig)
         time.sleep(random.uniform(0, DEFAULT_STATUS_SECONDS))  # Pods come at any phase of the kubelet's updates.
         cloud.workload(kind, "db", full)
         (pod,) = wait_for(lambda: cloud.pods_of("db"))
@@ -31,5 +34,6 @@ def one_round(plane, kind, rescue):
 
 
 with containerd(), attaching_plane(MUTABLE) as plane:
-    seconds = {kind: [one_round(plane, kind, True) for _ in range(ROUNDS)] for kind in ("StatefulSet", "ReplicaSet")}
-    print(json.dumps({"rescue": seconds, "kubelet": one_round(plane, "StatefulSet", False)}))
+    near = {kind: [one_round(plane, kind, True) for _ in range(ROUNDS)] for kind in KINDS}
+    far = {kind: [one_round(plane, kind, True, 0.05, 5) for _ in range(FAR_ROUNDS)] for kind in KINDS}
+    print(json.dumps({"near": near, "far": far, "kubelet": one_round(plane, "StatefulSet", False)}))

@@ -72,6 +72,8 @@ class Learner:
         old, outcome, now = self.ceilings.get(driver), self.outcomes[driver], self._clock.time()
         self._attaches[driver].pass_over(faulty_volumes(old, outcome))
         new = learn(old, outcome, self._machines[driver], now)
+        if new and (new.quiet_since is not None or (old and new.volumes < old.volumes)):
+            self._attaches[driver].end_the_run()  # It is only a suspect's repeats, or was about a higher ceiling.
         if new and outcome.proof and (old is None or new.limit < old.limit):
             message = f"{driver}: the cloud refuses more than {plural(new.volumes, 'volume')}"
             self._announcer.say(Event("Warning", "LimitLearned", f"{message}: {brief(outcome.proof.message)}"))

@@ -1,5 +1,6 @@
 """Words for messages, and outside text made safe to show."""
 
+import hashlib
 from collections.abc import Sequence
 
 MAX_MESSAGE_LENGTH = 600
@@ -30,3 +31,8 @@ def some_of(names: Sequence[str], most: int) -> str:
 def byte_size(amount: int) -> str:
     power = min(max(amount.bit_length() - 1, 0) // 10, 5)
     return f"{amount / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
+
+
+def mark_of(name: str) -> str:
+    """A short hash, to store in the place of a name that can be hundreds of characters long."""
+    return hashlib.sha256(name.encode()).hexdigest()[:12]

@@ -4,7 +4,7 @@ from nodeagent.base.text import brief, plural
 from nodeagent.fleet.attaching import FailedAttach, is_enforced, replacement_shares_a_volume, table_limit
 from nodeagent.fleet.fullness import lost_slots
 from nodeagent.fleet.placement import CORDON, is_tied_to
-from nodeagent.fleet.pods import DAEMON_SET, JOB
+from nodeagent.fleet.pods import DAEMON_SET, JOB, STATEFUL_SET
 from nodeagent.fleet.selectors import tolerates
 from nodeagent.fleet.usage import Fleet
 
@@ -45,7 +45,10 @@ def _load_text(fleet: Fleet, stuck: FailedAttach) -> str:
 def advice_for(fleet: Fleet, failed: FailedAttach) -> str:
     error, driver = failed.attachment.error, failed.volume.driver
     if failed.is_stuck:
-        return _advice_for_stuck_pod(fleet, failed)
+        advice = _advice_for_stuck_pod(fleet, failed)
+        if failed.load.is_stated and (failed.load.excess() or 0) <= 0:
+            return f"By the cloud's maximum it fits, so if a pod has just left, first wait five minutes. {advice}"
+        return advice
     if failed.is_out_of_date:
         return "Wait. The refusal is out of date, and the next retry, within five minutes, should work"
     if error and error.is_the_attachers_own:
@@ -70,6 +73,8 @@ def _advice_for_stuck_pod(fleet: Fleet, stuck: FailedAttach) -> str:
         delete += " and create it again, as nothing else will"
     elif pod.owner.kind == JOB:
         delete += ", which its Job may count as a failure"
+    elif pod.ordinal > 0 and (pod.owner.kind == STATEFUL_SET or (owner_kind and owner_kind.is_ordered)):
+        delete += " once its StatefulSet's earlier pods are ready, or it may not be made again"
     elif owner_kind and owner_kind.waits_for_pending:
         delete += " and the same for its owner's other stuck pods, since none is made again while one is Pending"
     if is_enforced(fleet, stuck) and not replacement_shares_a_volume(fleet, stuck):

@@ -11,6 +11,8 @@ from nodeagent.fleet.usage import Fleet, NodeUsage
 from nodeagent.limits.attachments import HUNG_AFTER_SECONDS, Attachment
 from nodeagent.rules.refusals import failed_with_its_batch
 
+USUAL_ATTACH_SECONDS = 20
+
 
 @dataclass(frozen=True)
 class FailedAttach:
@@ -30,12 +32,18 @@ class FailedAttach:
 
 def failed_attaches(fleet: Fleet) -> Iterator[FailedAttach]:
     """At most one for each pod."""
+    loads: dict[tuple[str, str], Load] = {}
     for pod in fleet.pending_pods:
-        if failed := failed_attach_of(fleet, pod):
+        if failed := _failed_attach_of(fleet, pod, loads):
             yield failed
 
 
 def failed_attach_of(fleet: Fleet, pod: Pod) -> FailedAttach | None:
+    return _failed_attach_of(fleet, pod, {})
+
+
+def _failed_attach_of(fleet: Fleet, pod: Pod, loads: dict[tuple[str, str], Load]) -> FailedAttach | None:
+    """`loads` keeps those that have been worked out, by node and driver."""
     usage = fleet.nodes.get(pod.node or "")
     if usage is None or pod.is_terminating:
         return None
@@ -44,7 +52,8 @@ def failed_attach_of(fleet: Fleet, pod: Pod) -> FailedAttach | None:
     for volume in sorted(volumes.values()):
         attachment = fleet.attachment_of(usage, volume)
         if attachment and not attachment.is_attached and (attachment.error or is_overdue(fleet, attachment)):
-            load = load_of(fleet, usage, volume.driver)
+            key = (usage.node.name, volume.driver)
+            load = loads[key] = loads.get(key) or load_of(fleet, usage, volume.driver)
             if fleet.refusal_of(usage, attachment):
                 is_out_of_date = _has_room_since(usage, load, attachment)
                 is_full = not is_out_of_date
@@ -71,11 +80,11 @@ def _has_room_since(usage: NodeUsage, load: Load, refused: Attachment) -> bool:
     ceiling = usage.node.ceilings.get(refused.driver)
     if ceiling is None:  # The Node's list has changed since, and not by a volume that came.
         attached = (each for each in usage.attachments.values() if each.is_attached)
-        return max((each.created for each in attached), default=0) < refused_at < changed_at
-    if ceiling.maximum is not None:
-        return load.attached + load.waiting <= ceiling.volumes
+        newest = max((each.created for each in attached), default=0)
+        return newest < refused_at < changed_at and changed_at > newest + USUAL_ATTACH_SECONDS
+    wanted = load.attached + (1 if ceiling.maximum is None else load.waiting)  # A batch needs slots for all.
     # A volume leaves the Node's list when its detach begins, and the cloud refuses until that has ended.
-    return load.attached < ceiling.volumes and refused_at < changed_at + HUNG_AFTER_SECONDS
+    return wanted <= ceiling.volumes and refused_at < changed_at + HUNG_AFTER_SECONDS
 
 
 def _is_full_without_a_refusal(fleet: Fleet, usage: NodeUsage, load: Load, attachment: Attachment) -> bool:
@@ -85,7 +94,8 @@ def _is_full_without_a_refusal(fleet: Fleet, usage: NodeUsage, load: Load, attac
         return True
     limits = (usage.limit(driver), table_limit(fleet, usage, driver))
     is_above_limit = any(limit is not None and usage.bound(driver) > limit for limit in limits)
-    return (is_above_limit or is_above_ceiling) and is_overdue(fleet, attachment) and not usage.is_detaching(driver)
+    is_overfull = is_above_limit or (is_above_ceiling and error is None)  # A trial may meet any other error.
+    return is_overfull and is_overdue(fleet, attachment) and not usage.is_detaching(driver)
 
 
 def keeps_out(limit: int | None, fleet: Fleet, stuck: FailedAttach) -> bool:

@@ -16,6 +16,7 @@ class Load:
     attached: int
     waiting: int
     refused: int  # Of those that wait.
+    withdrawn: int  # Attaches that no pod waits for any more, and that are still tried.
     ceiling: int | None = None  # The most that fit, as far as refusals have shown.
     is_stated: bool = False  # The cloud has stated its maximum, so that is no guess.
 
@@ -48,7 +49,13 @@ def load_of(fleet: Fleet, usage: NodeUsage, driver: str) -> Load:
         ceiling, is_stated = min(maxima) - usage.foreign_disks(driver), True
     listed = usage.node.listed.get(driver, ListedHandles()).attached  # It also has inline volumes with no pod.
     return Load(
-        frozenset(attached | waiting), max(len(attached), len(listed)), len(waiting), len(refusals), ceiling, is_stated
+        frozenset(attached | waiting),
+        max(len(attached), len(listed)),
+        len(waiting),
+        len(refusals),
+        len(attachments.keys() - attached - waiting),
+        ceiling,
+        is_stated,
     )
 
 

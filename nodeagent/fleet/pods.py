@@ -74,6 +74,12 @@ class Pod:
     def name(self) -> str:
         return self.key.partition("/")[2]
 
+    @property
+    def ordinal(self) -> int:
+        """Its number in a StatefulSet, or -1 where its name ends in none."""
+        number = self.name.rpartition("-")[2]
+        return int(number) if number.isdecimal() else -1
+
     def is_but_for_its_version(self, other: "Pod") -> bool:
         return replace(self, version=other.version) == other
 

@@ -110,6 +110,10 @@ class Attaches:
         """After anything that may have freed a slot, the refusals so far prove nothing."""
         self._first_errors, self._proof = {}, None
 
+    def end_the_run(self) -> None:
+        """The refusals so far are not to lengthen a wait."""
+        self._run_began, self._refused_for = None, 0
+
     def pass_over(self, handles: frozenset[str]) -> None:
         """Others have attached while these were refused. So they fail by their own fault, and not the node's."""
         self._faulty |= handles
@@ -149,7 +153,8 @@ class Attaches:
     def _repeated_refusal(self, refused: dict[str, Refusal]) -> Proof | None:
         if not self._attached or not refused or refused.keys() != self._pending:
             return None
-        if any(refusal.is_of_a_batch for refusal in refused.values()) or min(map(self._repeated_after, refused)) <= 0:
+        is_of_a_batch = len(refused) > 1 and any(refusal.is_of_a_batch for refusal in refused.values())
+        if is_of_a_batch or min(map(self._repeated_after, refused)) <= 0:
             return None
         longest = max(refused, key=self._repeated_after)
         return self._proof_by(longest, refused) if self._repeated_after(longest) >= CONFIRM_AFTER_SECONDS else None

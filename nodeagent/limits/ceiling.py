@@ -1,6 +1,5 @@
 """A limit that was learned from the cloud's refusals."""
 
-import hashlib
 from dataclasses import dataclass
 
 MINUTE, HOUR, DAY = 60, 3600, 24 * 3600
@@ -61,8 +60,3 @@ class Ceiling:
         if not self.is_on_trial:
             return None if self.quiet_since is None else self.quiet_since + self.wait
         return None if self.widened_at is None else self.widened_at + (MINUTE if self.trial < WIDE_TRIAL else DAY)
-
-
-def mark_of(handle: str) -> str:
-    """Stands for a volume in the report. A handle can be hundreds of characters long."""
-    return hashlib.sha256(handle.encode()).hexdigest()[:12]

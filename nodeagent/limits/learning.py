@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+from nodeagent.base.text import mark_of
 from nodeagent.limits.attaches import AttachOutcome, Proof
-from nodeagent.limits.ceiling import FIRST_WAIT, LONGEST_WAIT, PROVEN_WAIT, WIDEST_TRIAL, Ceiling, mark_of
+from nodeagent.limits.ceiling import FIRST_WAIT, LONGEST_WAIT, PROVEN_WAIT, WIDEST_TRIAL, Ceiling
 
 
 @dataclass(frozen=True)

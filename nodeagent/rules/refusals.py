@@ -45,7 +45,7 @@ class Refusal:
     maximum: int | None = None  # The disks that the machine holds, foreign ones too, where the error states that.
     disk_type: str = ""  # Where the error is of one type of disk alone.
     most_of_type: int | None = None
-    is_of_a_batch: bool = False  # Several disks did not fit together, so the node may have room for some.
+    is_of_a_batch: bool = False  # If several disks did not fit together, the node may have room for some.
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,10 @@ class Refusals:
             return any(all(fragment in text for fragment in entry) for table in tables for entry in table)
         is_exhausted = code == RESOURCE_EXHAUSTED or "resourceexhausted" in text
         return is_exhausted and not _NOT_OF_THE_NODE.search(text)
+
+
+def attaches_in_batches(driver: str) -> bool:
+    return driver in _built_in().batches
 
 
 def failed_with_its_batch(driver: str, message: str) -> bool:

@@ -147,8 +147,8 @@ def test_the_latest_release_reads_every_field_of_todays_ceilings_and_history():
     report = Report(ceilings=ceilings, forgotten="request", uncounted={"a.example": 1})
     assert LATEST.python(READS_A_REPORT, input=encode_report(report)) == f"[6, 8] [180, {LONGEST_WAIT}]\n"
 
-    awaited = {"uid": rescues.Awaited("shop", "StatefulSet.apps", "db", 1, 9, 9)}
-    history = rescues.History(1, {"shop/data": rescues.Attempts(2, 9)}, (rescues.Eviction("a", 9),), awaited)
+    awaited = {"uid": rescues.Awaited("shop", "StatefulSet.apps", "db", ("uid",), 9, 9)}
+    history = rescues.History(1, {"shop/data": rescues.Attempts(2, 9, "mark")}, (rescues.Eviction("a", 9),), awaited)
     assert LATEST.python(READS_A_HISTORY, input=json.dumps(to_json(history))) == "2 a\n"
 
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 
 from nodeagent.base.names import AZURE, EBS, VSPHERE
+from nodeagent.base.text import mark_of
 from nodeagent.limits.attaches import Attaches, AttachOutcome, Proof
 from nodeagent.limits.attachments import AttachError, Attachment
-from nodeagent.limits.ceiling import DAY, HOUR, Ceiling, mark_of
+from nodeagent.limits.ceiling import DAY, HOUR, Ceiling
 from nodeagent.limits.learning import Machine, faulty_volumes, learn
 from nodeagent.limits.volumes import ListedHandles, uncounted_volumes
 from nodeagent.rules.refusals import Refusal, Refusals
@@ -57,6 +58,13 @@ REFUSALS = {
     "the attacher alone": ([(now, "ab", {"x": refused(now, NO_ENTRY)}) for now in (0, 3)], False),
     "a stated maximum, whatever the others say": (batch(STATED), True),
     "a stated maximum that may be old": (batch(STATED, times=(0,)), False),
+    "a batch that ran out of LUNs": (
+        [
+            (now, "ab", {each: refused(now, "could not find enough disk luns", AZURE) for each in "xy"})
+            for now in (0, 3)
+        ],
+        False,
+    ),
     "a batch that states none": (batch(NO_LUN, times=(0, 3, 7)), False),
 }
 

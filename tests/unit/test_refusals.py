@@ -28,6 +28,7 @@ FULL_NODES = [
     (GCE, "InvalidArgument", "hyperdisk-balanced disks count should be less than or equal to [16]"),
     (GCE, "Internal", "Exceeded limit 'maximum_persistent_disks' on resource 'a'"),
     (AZURE, "Internal", "could not find disk(a) in current disk list(len: 8) nor in diskMap(map[])"),
+    (AZURE, "Internal", "could not find enough disk luns"),
     (HETZNER, "Internal", "maximum number of volumes already attached to the server"),
     (CINDER, "Internal", "403: maximum allowed number of disk devices (26)"),
     (CINDER, "ResourceExhausted", "maximum allowed number of disk devices"),
@@ -59,7 +60,6 @@ LOOK_ALIKES = [
     (AZURE, "Internal", "could not find disk(a) in current disk list(len: 3) nor in diskMap(map[])"),
     (AZURE, "Internal", "could not find disk(a) in current disk list(len: 8) nor in diskMap(map[b:1])"),
     (AZURE, "Internal", "cannot find Lun for disk a"),
-    (AZURE, "Internal", "could not find enough disk luns"),  # Of a batch, which may have been large.
     (UNLISTED, "ResourceExhausted", "grpc: received message larger than max (5 vs. 4)"),
     (UNLISTED, "ResourceExhausted", "trying to send message larger than max"),
     (CINDER, "Internal", "within the allotted time"),

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from nodeagent.base.names import EBS, HOSTNAME_LABEL
+from nodeagent.base.text import mark_of
 from nodeagent.controller.rescue.history import Attempts, Awaited, Eviction, History
 from nodeagent.controller.rescue.owners import Namespace, objection_of_owner, read_namespace
 from nodeagent.controller.rescue.plan import Caps, Circumstances, plan_rescues
@@ -88,12 +89,12 @@ def history(caps=Caps(), **fields):  # noqa: B008
     return {"given": {"history": History(**fields), "caps": caps}}
 
 
-def evicted_before(count, seconds_ago):
-    return history(claims={"shop/z": Attempts(count, NOW - seconds_ago)})
+def evicted_before(count, seconds_ago, node_name="c"):
+    return history(claims={"shop/z": Attempts(count, NOW - seconds_ago, mark_of(node_name))})
 
 
 def awaited(seconds):
-    return history(awaited={"uid": Awaited("shop", STATEFUL_SET, "db", 1, NOW - seconds, NOW - seconds)})
+    return history(awaited={"uid": Awaited("shop", STATEFUL_SET, "db", ("gone",), NOW - seconds, NOW - seconds)})
 
 
 NOT_READY_TO_START = {
@@ -216,6 +217,25 @@ STATES = {
         {"limit": 4, "ceilings": {"a": Ceiling(4, maximum=4)}},
         [EVICT, "Waiting", "Waiting"],
     ),
+    "unless it goes on being refused": (
+        [stuck()],
+        {"limit": 3, "age": 120, "ceilings": {"a": Ceiling(3, maximum=3)}},
+        [EVICT],
+    ),
+    "or its owner needs all to go": (
+        [stuck(kind=POSTGRES), stuck("w", POSTGRES)],
+        {"limit": 3, "ceilings": {"a": Ceiling(3, maximum=3)}},
+        [EVICT, EVICT],
+    ),
+    "throttled in a trial": (
+        [stuck()],
+        {
+            "limit": 6,
+            "attachments": [attachment("z", error=THROTTLED, age=120)],
+            "ceilings": {"a": Ceiling(2, trial=4)},
+        },
+        [],
+    ),
     "only a pod that needs the taint waits for a closed one": (
         [stuck(), stuck("w", KRUISE), stuck("v", "Db.example.com", vouches_for_owner=True)],
         {"other_limit": 3, "given": {"closed_nodes": {"a"}}},
@@ -261,6 +281,8 @@ CAPS = {
     "the fleet's cap": ([stuck()], history(Caps(fleet=1), evictions=(Eviction("c", NOW),)), ["Capped"]),
     "a minute later": ([stuck()], history(Caps(1, 1), evictions=(Eviction("a", NOW - 60),)), [EVICT]),
     "backing off": ([stuck()], evicted_before(3, 479), ["BackingOff"]),
+    "back on the same node, with room elsewhere": ([stuck()], evicted_before(9, 30, "a"), [EVICT]),
+    "with none": ([stuck()], evicted_before(9, 30, "a") | NO_ROOM, ["BackingOff"]),
     "backed off": ([stuck()], evicted_before(3, 480), [EVICT]),
     "for two hours at most": ([stuck()], evicted_before(999, 7200), [EVICT]),
     "or half a minute, at a tested ceiling": (
@@ -322,7 +344,7 @@ def test_an_eviction_that_did_not_happen_is_taken_back():
 def test_times_in_the_future_count_as_now():
     def at(time):
         return History(
-            1, {"shop/z": Attempts(1, time)}, (Eviction("a", time),), {"u": Awaited("", "", "", 1, time, time)}
+            1, {"shop/z": Attempts(1, time)}, (Eviction("a", time),), {"u": Awaited("", "", "", ("gone",), time, time)}
         )
 
     assert at(NOW + 9999).as_of(fleet()) == at(NOW)

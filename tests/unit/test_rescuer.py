@@ -94,14 +94,36 @@ def test_a_request_that_fails_holds_up_only_its_pod(request_name):
     assert evicted(world) == ["odd", "web"]
 
 
-def test_a_slot_that_comes_free_behind_the_taint_spares_the_pod():
+def test_a_detach_that_begins_behind_the_taint_spares_the_pod():
+    world = full_world("web")
+    node, old = world.kubernetes.nodes["n0"], "old-0-v0"
+
+    def detach(_node, present):
+        if present:
+            node.attachments[old].deleted_at = world.timeline.now
+            world.kubernetes.node_changed(node)
+
+    taints = recording(world, "set_taint", detach)
+    world.run_until(100)
+    assert (evicted(world), [present for _, _, present in taints][:2]) == ([], [True, False])
+    assert world.controller.history.load().claims == {}
+
+
+def test_a_leader_that_dies_between_the_record_and_the_eviction_costs_a_back_off():
     world = full_world("web")
 
-    def free_a_slot(_node, present):
-        if present:
-            world.kubernetes.remove(world.kubernetes.workloads[0])
+    def die_once(_node, _present):
+        if not taints:
+            world.controller.restart(down_for=5)
 
-    recording(world, "set_taint", free_a_slot)
-    world.run_until(200)
-    assert (evicted(world), world.running()) == ([], {("web", 0)})
-    assert world.controller.history.load().claims == {}
+    taints = recording(world, "set_taint", die_once)
+    world.run_until(100)
+    assert (evicted(world), len(world.running())) == (["web"], 3)
+
+
+def test_an_eviction_that_is_always_answered_with_a_conflict_is_tried_twice_a_minute():
+    world = full_world("web")
+    world.controller.evict = lambda _: False
+    evictions = recording(world, "evict")
+    world.run_until(30 + 600)
+    assert 10 <= len(evictions) <= 20

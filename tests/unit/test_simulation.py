@@ -63,6 +63,29 @@ def test_a_volume_that_is_refused_everywhere_keeps_no_other_pod_waiting():
     assert len(world.running()) == 94
 
 
+def test_one_volumes_repeats_do_not_lengthen_the_wait_that_others_earn():
+    world = filled(nodes=1, holds=25, used=2)
+    world.provider.errors["bad-0-v0"] = FULL
+    world.add(100, Workload("bad", kind=None))
+    world.bad_spell(3600, 3650)
+    world.add(3600, brief := Workload("brief", kind=None))
+    world.remove(3640, brief)
+    world.run_until(3700)
+    (ceiling,) = world.agents["n0"].report.ceilings.values()
+    assert ceiling.wait == 180
+
+
+def test_a_lone_pod_that_kept_coming_back_moves_soon_to_a_new_node():
+    world = World(Setting({"n0": 5, "n1": 25}))
+    world.kubernetes.nodes["n1"].taints.add("not there yet")
+    world.add(0, Workload("old", replicas=5))
+    world.add(100, Workload("db"))
+    world.run_until(3300)
+    world.kubernetes.nodes["n1"].taints.clear()
+    world.run_until(3300 + 30)
+    assert len(world.running()) == 6
+
+
 def test_a_right_ceiling_holds_while_a_slow_retry_takes_a_freed_slot():
     world = filled(nodes=1, holds=5, used=4, longest_call=8)
     world.add(0, leaving := Workload("leaving"))

@@ -1,5 +1,6 @@
 """Registers rescue with the manager, and says when it looks at the fleet."""
 
+import math
 import time
 
 from nodeagent.base import names
@@ -7,6 +8,7 @@ from nodeagent.base.objects import Json, dig, has_taint
 from nodeagent.controller.index import Index
 from nodeagent.controller.manager import Manager
 from nodeagent.controller.rescue.cluster import Cluster
+from nodeagent.controller.rescue.freed_slots import frees_a_slot
 from nodeagent.controller.rescue.plan import Caps
 from nodeagent.controller.rescue.rescuer import Rescuer
 from nodeagent.controller.snapshots import WatchedFleet
@@ -44,6 +46,7 @@ class _Schedule:
         self._refusals = refusals
         self._is_asked = False  # For a look, whatever else holds.
         self._not_before = self._next_routine_look = 0.0
+        self._next_overdue = math.inf  # In Unix time. Three seconds after it, a kubelet may fail the pod.
         self._pending: Index[Attachment] = Index(lambda _: WORK)
         self._worker = manager.add_worker("Rescue", lambda _: self._run(), REST)
         self._fleet = WatchedFleet(manager.api, manager.cache, refusals, owners, self._fleet_changed)
@@ -65,7 +68,7 @@ class _Schedule:
             self._worker.add(WORK, LOOK_AGAIN_AFTER)
 
     def _fleet_changed(self, key: str, old: object, new: object) -> None:
-        if isinstance(old, Attachment) and old.is_attached and new is None:
+        if isinstance(old, Attachment) and new is None and frees_a_slot(old):
             self._rescuer.freed_slots.note(old.node)
         if isinstance(old, Pod) and isinstance(new, Pod) and new.is_but_for_its_version(old):
             return
@@ -87,16 +90,23 @@ class _Schedule:
     def _run(self) -> None:
         pending = self._pending.get(WORK)
         needs_routine = self._rescuer.is_following or any(map(self._is_suspect, pending))
-        if self._is_asked or (needs_routine and time.monotonic() >= self._next_routine_look):
+        if (
+            self._is_asked
+            or time.time() >= self._next_overdue
+            or (needs_routine and time.monotonic() >= self._next_routine_look)
+        ):
             self._look()
         if pending or self._rescuer.is_following:
-            self._worker.add(WORK, LOOK_AGAIN_AFTER)
+            self._worker.add(WORK, min(LOOK_AGAIN_AFTER, max(0, self._next_overdue - time.time())))
 
     def _look(self) -> None:
         if problem := self._manager.stale():
             raise ApiError(0, problem)
         self._is_asked, started = False, time.thread_time()
         self._next_routine_look = 0  # So that a look that fails is tried again.
+        refused = (each for each in self._pending.get(WORK) if each.refusal(self._refusals, answer=0))
+        overdue_at = (each.created + HUNG_AFTER_SECONDS for each in refused)
+        self._next_overdue = min((at for at in overdue_at if at > time.time()), default=math.inf)
         self._rescuer.look(Fleet(self._fleet.snapshot()))
         cost = time.thread_time() - started
         self._not_before = time.monotonic() + cost * (1 / MOST_CPU_FOR_CHANGES - 1)

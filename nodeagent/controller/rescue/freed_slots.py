@@ -3,8 +3,15 @@
 import threading
 
 from nodeagent.base.clock import Clock
+from nodeagent.limits.attachments import Attachment
+from nodeagent.rules.refusals import attaches_in_batches
 
 REMEMBERED_FOR = 600  # An attacher tries again within five minutes.
+
+
+def frees_a_slot(gone: Attachment) -> bool:
+    """One that was never attached still leaves more room for the rest of its batch."""
+    return gone.is_attached or attaches_in_batches(gone.driver)
 
 
 class FreedSlots:

@@ -4,10 +4,11 @@ import json
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import field, replace
 
 from nodeagent.base.objects import Json, dig
+from nodeagent.base.text import mark_of
 from nodeagent.base.values import adapter, to_json, value
 from nodeagent.fleet.attaching import FailedAttach
 from nodeagent.fleet.pods import Pod
@@ -20,15 +21,16 @@ log = logging.getLogger(__name__)
 NAME, KEY, VERSION = "volume-limits-rescues", "rescues.json", 1
 CAP_SECONDS = 60
 FIRST_BACKOFF, LONGEST_BACKOFF = 30, 2 * 3600
-MISSING_AFTER_SECONDS = 120
+EVICTED_WITHIN_SECONDS, MISSING_AFTER_SECONDS = 30, 120
 FORGET_AFTER_SECONDS = 6 * 3600
-MOST_CLAIMS, MOST_AWAITED = 2500, 250  # With the longest names, a ConfigMap holds little more.
+MOST_CLAIMS, MOST_AWAITED = 2400, 100  # With the longest names, a ConfigMap holds little more.
 
 
 @value
 class Attempts:
     count: int
     last: float  # Unix time.
+    node: str = ""  # The mark of the last one's.
 
     @property
     def next_allowed(self) -> float:
@@ -48,12 +50,22 @@ class Awaited:
     namespace: str
     kind: str
     name: str
-    count: int
+    evicted: tuple[str, ...]  # The pods' uids.
     since: float
     created_from: float  # Its pods from then on are replacements.
 
     def is_missing(self, now: float) -> bool:
         return now >= self.since + MISSING_AFTER_SECONDS
+
+    def without(self, uids: Container[str]) -> "Awaited":
+        return replace(self, evicted=tuple(uid for uid in self.evicted if uid not in uids))
+
+    def is_over(self, pods: Sequence[Pod], now: float) -> bool:
+        """`pods` are the owner's. One that is still there was never evicted, as when a leader has died."""
+        is_late = now >= self.since + EVICTED_WITHIN_SECONDS
+        stayed = {pod.uid for pod in pods if is_late and not pod.is_terminating}
+        replacements = sum(pod.created >= self.created_from for pod in pods)
+        return replacements >= len(self.without(stayed).evicted) or now >= self.since + FORGET_AFTER_SECONDS
 
 
 @value
@@ -67,14 +79,20 @@ class History:
         attempts = (self.claims[claim] for claim in _claims_of([stuck]) if claim in self.claims)
         return any(now < min(each.next_allowed, each.last + longest) for each in attempts)
 
+    def has_come_back(self, stuck: FailedAttach) -> bool:
+        """Whether the pod is on the node from which it was last evicted."""
+        nodes = {self.claims[claim].node for claim in _claims_of([stuck]) if claim in self.claims}
+        return nodes == {mark_of(stuck.usage.node.name)}
+
     def recent(self, now: float) -> tuple[Eviction, ...]:
         return tuple(eviction for eviction in self.evictions if now < eviction.time + CAP_SECONDS)
 
     def after(self, fleet: Fleet, evicted: Sequence[FailedAttach]) -> "History":
         now = fleet.snapshot.taken_at
         claims = {claim: each for claim, each in self.claims.items() if now < each.last + FORGET_AFTER_SECONDS}
-        for claim in sorted(_claims_of(evicted)):
-            claims[claim] = Attempts(claims[claim].count + 1 if claim in claims else 1, now)
+        nodes = {claim: stuck.usage.node.name for stuck in evicted for claim in sorted(_claims_of([stuck]))}
+        for claim, node in nodes.items():
+            claims[claim] = Attempts(claims[claim].count + 1 if claim in claims else 1, now, mark_of(node))
         newest = sorted(claims, key=lambda claim: claims[claim].last)[-MOST_CLAIMS:]
         evictions = (*self.recent(now), *(Eviction(stuck.usage.node.name, now) for stuck in evicted))
         awaited = list((dict(self.awaited) | _awaited_after(fleet, evicted)).items())[-MOST_AWAITED:]
@@ -82,25 +100,24 @@ class History:
 
     def without(self, spared: Sequence[FailedAttach]) -> "History":
         """Takes back the record of evictions that did not happen after all."""
-        claims, evictions, awaited = dict(self.claims), list(self.evictions), dict(self.awaited)
+        claims, evictions = dict(self.claims), list(self.evictions)
+        awaited = {uid: each.without({stuck.pod.uid for stuck in spared}) for uid, each in self.awaited.items()}
         for claim in _claims_of(spared) & claims.keys():
             claims[claim] = Attempts(claims[claim].count - 1, claims[claim].last - LONGEST_BACKOFF)
         for stuck in spared:
             if own := [eviction for eviction in evictions if eviction.node == stuck.usage.node.name]:
                 evictions.remove(own[-1])
-            if stuck.pod.owner and (waiting := awaited.get(stuck.pod.owner.uid)):
-                awaited[stuck.pod.owner.uid] = replace(waiting, count=waiting.count - 1)
         return History(
             VERSION,
             {claim: each for claim, each in claims.items() if each.count > 0},
             tuple(evictions),
-            {uid: each for uid, each in awaited.items() if each.count > 0},
+            {uid: each for uid, each in awaited.items() if each.evicted},
         )
 
     def as_of(self, fleet: Fleet) -> "History":
         """Without the back-off of rescues that worked, and the replacements that came. No time is in the future."""
         now = fleet.snapshot.taken_at
-        claims = {claim: Attempts(each.count, min(each.last, now)) for claim, each in self.claims.items()}
+        claims = {claim: replace(each, last=min(each.last, now)) for claim, each in self.claims.items()}
         worked = _claims_that_run(fleet, claims)
         return History(
             self.version,
@@ -109,8 +126,7 @@ class History:
             {
                 uid: replace(each, since=min(each.since, now), created_from=min(each.created_from, now))
                 for uid, each in self.awaited.items()
-                if sum(pod.created >= each.created_from for pod in fleet.pods_of(uid)) < each.count
-                if now < each.since + FORGET_AFTER_SECONDS
+                if not each.is_over(fleet.pods_of(uid), now)
             },
         )
 
@@ -144,8 +160,8 @@ def _awaited_after(fleet: Fleet, evicted: Sequence[FailedAttach]) -> dict[str, A
             uid = pod.owner.uid
             # By the API server's own clock where that is possible. Its timestamps are in whole seconds.
             created_from = min(max(sibling.created for sibling in fleet.pods_of(uid)) + 1, math.floor(now))
-            count = awaited[uid].count + 1 if uid in awaited else 1
-            awaited[uid] = Awaited(pod.namespace, pod.owner.kind, pod.owner.name[:253], count, now, created_from)
+            pods = (*awaited[uid].evicted, pod.uid) if uid in awaited else (pod.uid,)
+            awaited[uid] = Awaited(pod.namespace, pod.owner.kind, pod.owner.name[:253], pods, now, created_from)
     return awaited
 
 

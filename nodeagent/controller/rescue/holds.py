@@ -39,6 +39,7 @@ BACKING_OFF = Hold("BackingOff", "a pod with its volumes was evicted a short whi
 NODE_CAP = Hold("Capped", "the most evictions a minute for one node have been made")
 FLEET_CAP = Hold("Capped", "the most evictions a minute for the fleet have been made")
 DRY_RUN = Hold("DryRun", "it would be evicted, but this is a dry run")
+KEEPS_CHANGING = Hold("EvictionFailed", "twice it changed at the last moment, or its eviction was answered with 409")
 
 
 def failed(error: Exception) -> Hold:

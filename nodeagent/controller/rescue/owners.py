@@ -47,7 +47,7 @@ def objection_of_kind(fleet: Fleet, pod: Pod) -> Hold | None:
         return holds.INVALID_OWNER
     if kind.is_ordered:
         siblings = fleet.pods_of(pod.owner.uid)
-        return _unready_predecessor(pod, siblings, {_ordinal(sibling) for sibling in siblings})
+        return _unready_predecessor(pod, siblings, {sibling.ordinal for sibling in siblings})
     return None
 
 
@@ -90,7 +90,7 @@ def _objection_of_stateful_set(pod: Pod, stateful_set: Json, siblings: Sequence[
     spec, status = stateful_set["spec"], stateful_set.get("status") or {}
     if status.get("observedGeneration", 0) < stateful_set["metadata"].get("generation", 0):
         return holds.OWNER_BUSY
-    first, ordinal = dig(spec, "ordinals", "start") or 0, _ordinal(pod)
+    first, ordinal = dig(spec, "ordinals", "start") or 0, pod.ordinal
     if not first <= ordinal < first + spec.get("replicas", 1):
         return holds.SCALED_DOWN
     revision = _revision_at(ordinal - first, spec, status)
@@ -113,14 +113,9 @@ def _revision_at(position: int, spec: Json, status: Json) -> str | None:
 
 
 def _unready_predecessor(pod: Pod, siblings: Sequence[Pod], ordinals: set[int]) -> Hold | None:
-    ready = {_ordinal(sibling) for sibling in siblings if sibling.is_ready and not sibling.is_terminating}
-    unready = sorted(ordinal for ordinal in ordinals - ready if ordinal < _ordinal(pod))
+    ready = {sibling.ordinal for sibling in siblings if sibling.is_ready and not sibling.is_terminating}
+    unready = sorted(ordinal for ordinal in ordinals - ready if ordinal < pod.ordinal)
     if not unready:
         return None
     name = f"{pod.name.rpartition('-')[0]}-{unready[0]}"
     return Hold("WouldNotBeReplaced", f"its owner makes pods in order, and would wait for {name}, which is not ready")
-
-
-def _ordinal(pod: Pod) -> int:
-    number = pod.name.rpartition("-")[2]
-    return int(number) if number.isdecimal() else -1

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nodeagent.base import names
 from nodeagent.controller.rescue import holds
-from nodeagent.controller.rescue.history import FIRST_BACKOFF, LONGEST_BACKOFF, History
+from nodeagent.controller.rescue.history import FIRST_BACKOFF, History
 from nodeagent.controller.rescue.holds import Hold
 from nodeagent.controller.rescue.owners import Namespace, objection_of_kind
 from nodeagent.controller.rescue.room import Room
@@ -79,7 +79,8 @@ def slot_in_sight(fleet: Fleet, stuck: FailedAttach, slot_freed_at: Mapping[str,
     has_fresh_detach = any(now < each.deleted_at + HUNG_AFTER_SECONDS for each in attached)
     if has_fresh_detach or (usage.is_detaching(driver) and not is_overdue(fleet, stuck.attachment)):
         return holds.DETACHING
-    is_full_again = load.ceiling is not None and (load.is_stated or load.attached >= load.ceiling)
+    wanted = load.attached + (load.waiting if load.is_stated else 1)  # A batch needs slots for all.
+    is_full_again = load.ceiling is not None and wanted > load.ceiling
     last_tried = stuck.attachment.failed_at or now - HUNG_AFTER_SECONDS
     is_freed_since = slot_freed_at.get(usage.node.name, -math.inf) > last_tried
     return holds.SLOT_FREED if is_freed_since and not is_full_again else None
@@ -101,6 +102,7 @@ class _Planner:
         self._blocked_owners = blocked_owners
         self._evictions = Counter(eviction.node for eviction in given.history.recent(self._now))
         self._leaving = {volume for volumes in given.leaving.values() for volume in volumes}
+        self._going_owners = {pod.owner for pod in given.leaving}
         self._room = Room(fleet, without={stuck.usage.node.name for stuck in stuck_pods})
 
     def plan(self) -> RescuePlan:
@@ -124,6 +126,7 @@ class _Planner:
             else:
                 plan.rescues.append(Rescue(stuck, needs_taint))
                 self._evictions[stuck.usage.node.name] += 1
+                self._going_owners.add(stuck.pod.owner)
                 self._leaving |= self._fleet.volumes_of(stuck.pod)
         return plan
 
@@ -151,9 +154,13 @@ class _Planner:
         return holds.REPLACEMENT_MISSING if awaited.is_missing(self._now) else holds.OWNER_BUSY
 
     def _fits_after_all(self, stuck: FailedAttach) -> Hold | None:
-        load, excess = stuck.load, stuck.load.excess(self._leaving)
-        is_sure = load.is_stated or not self._leaving.isdisjoint(load.volumes)
-        return holds.WILL_FIT if is_sure and excess is not None and excess <= 0 else None
+        load, excess, owner = stuck.load, stuck.load.excess(self._leaving), stuck.pod.owner
+        must_go_too = owner in self._going_owners and _waits_for_pending(self._fleet, stuck.pod)
+        if excess is None or excess > 0 or must_go_too:
+            return None
+        # A stated maximum that goes on being refused is wrong: the node has a foreign disk that nobody sees.
+        is_believed = load.is_stated and (load.withdrawn > 0 or not is_overdue(self._fleet, stuck.attachment))
+        return holds.WILL_FIT if is_believed or not self._leaving.isdisjoint(load.volumes) else None
 
     def _too_early(self, stuck: FailedAttach, needs_taint: bool) -> Hold | None:
         """One refusal proves little. The agent's lowered limit confirms it, and so do two minutes of waiting."""
@@ -166,15 +173,20 @@ class _Planner:
         return None if is_confirmed or is_overdue(self._fleet, stuck.attachment) else holds.NOT_LEARNED
 
     def _capped(self, stuck: FailedAttach) -> Hold | None:
-        # A long back-off is for a volume that may be at fault. This pod has only met a node that is known to be full.
-        ceiling = stuck.usage.node.ceilings.get(stuck.volume.driver)
-        is_known_full = ceiling is not None and ceiling.wait > FIRST_WAIT and is_enforced(self._fleet, stuck)
-        longest = FIRST_BACKOFF if is_known_full else LONGEST_BACKOFF
-        if self._given.history.is_backing_off(stuck, self._now, longest):
+        if self._is_backing_off(stuck):
             return holds.BACKING_OFF
         if self._evictions[stuck.usage.node.name] >= self._given.caps.node:
             return holds.NODE_CAP
         return holds.FLEET_CAP if self._evictions.total() >= self._given.caps.fleet else None
+
+    def _is_backing_off(self, stuck: FailedAttach) -> bool:
+        """A long back-off is for a volume that may be at fault, and not for one that has only met a full node."""
+        history, ceiling = self._given.history, stuck.usage.node.ceilings.get(stuck.volume.driver)
+        if not history.is_backing_off(stuck, self._now):
+            return False
+        is_known_full = ceiling is not None and ceiling.wait > FIRST_WAIT and is_enforced(self._fleet, stuck)
+        can_try_another_node = history.has_come_back(stuck) and self._room.find(stuck.pod) is not None
+        return not (is_known_full or can_try_another_node) or history.is_backing_off(stuck, self._now, FIRST_BACKOFF)
 
     def _nowhere_to_go(self, stuck: FailedAttach) -> Hold | None:
         """With no room elsewhere, the one gain of an eviction is that an autoscaler sees the pod."""

@@ -51,6 +51,7 @@ class Rescuer:
         self._under_way = UnderWay(cluster, clock, wake)
         self._spared: list[FailedAttach] = []  # Recorded as evicted, which they were not.
         self._leaving: dict[str, tuple[float, tuple[Pod, frozenset[Volume]]]] = {}  # By uid.
+        self._spared_lately: dict[str, tuple[float, None]] = {}  # By uid.
         self._failures: dict[str, tuple[float, Hold]] = {}  # By uid.
         self._evictions: Counter[str] = Counter({"evicted": 0, "failed": 0})
         self._held: Counter[str] = Counter()
@@ -67,7 +68,7 @@ class Rescuer:
         except ApiError as error:
             if error.status == 409 or not stuck_pods:  # After a conflict, the next look has the newer history.
                 raise
-            self._note_failure(candidates, error)
+            self._note_failure(candidates, holds.failed(error))
             plan, history = RescuePlan(), History()
 
         if self._dry_run:
@@ -88,6 +89,7 @@ class Rescuer:
     def _follow_rescues(self, fleet: Fleet, stuck_pods: Sequence[FailedAttach]) -> None:
         self._leaving = self._newer_than(ROOM_IS_KEPT_FOR, self._leaving)
         self._failures = self._newer_than(FAILURE_IS_RETRIED_AFTER, self._failures)
+        self._spared_lately = self._newer_than(FAILURE_IS_RETRIED_AFTER, self._spared_lately)
         self._owners.forget_old()
         if not self._dry_run:
             freed_at = self.freed_slots.by_node()
@@ -103,7 +105,10 @@ class Rescuer:
             self._leaving.pop(stuck.pod.uid, None)
             self._owners.forget(stuck.pod)
             if error := rescue.errors.get(stuck.pod.uid):
-                self._note_failure([stuck], error)
+                self._note_failure([stuck], holds.failed(error))
+            elif stuck.pod.uid in self._spared_lately:  # Or the node would be tainted again and again.
+                self._note_failure([stuck], holds.KEEPS_CHANGING)
+            self._spared_lately[stuck.pod.uid] = (self._clock.monotonic(), None)
 
     def _plan_and_record(self, fleet: Fleet, stuck_pods: Sequence[FailedAttach]) -> tuple[RescuePlan, History]:
         """Recorded first: a leader that dies in between costs a back-off, and never an eviction too many."""
@@ -132,11 +137,11 @@ class Rescuer:
             self._leaving[pod.uid] = (self._clock.monotonic(), (pod, frozenset(fleet.volumes_of(pod))))
         self._under_way.start(fleet, rescues)
 
-    def _note_failure(self, stuck_pods: Sequence[FailedAttach], error: ApiError) -> None:
+    def _note_failure(self, stuck_pods: Sequence[FailedAttach], hold: Hold) -> None:
         """A request that fails holds up those pods for a while, and no others."""
-        log.warning("Cannot rescue %s: %s", plural(len(stuck_pods), "pod"), error)
+        log.warning("Cannot rescue %s: %s", plural(len(stuck_pods), "pod"), hold.message)
         self._evictions["failed"] += len(stuck_pods)
-        self._failures |= {stuck.pod.uid: (self._clock.monotonic(), holds.failed(error)) for stuck in stuck_pods}
+        self._failures |= {stuck.pod.uid: (self._clock.monotonic(), hold) for stuck in stuck_pods}
 
     def _tell(self, held: Sequence[tuple[FailedAttach, Hold]], history: History) -> None:
         missing = [
@@ -167,7 +172,7 @@ def _hold_notice(pod: Pod, hold: Hold) -> Notice:
 def _missing_notice(uid: str, awaited: Awaited) -> Notice:
     owner = {"kind": awaited.kind.partition(".")[0], "namespace": awaited.namespace, "name": awaited.name, "uid": uid}
     message = (
-        f"Rescue evicted {plural(awaited.count, 'pod')} of this owner, and within {MISSING_AFTER_SECONDS} s not all "
-        "were made again. The owner's own Events may say why"
+        f"Rescue evicted {plural(len(awaited.evicted), 'pod')} of this owner, and within {MISSING_AFTER_SECONDS} s "
+        "not all were made again. The owner's own Events may say why"
     )
     return owner, "missing", Event("Warning", "ReplacementMissing", message)

@@ -22,16 +22,19 @@ class Room:
         self._fleet = fleet
         self._without = without
 
-    def take(self, pod: Pod, counts_trials: bool = False) -> bool:
-        """Promises the pod its slots, so that no other gets the same. A node that has its volumes comes first."""
+    def find(self, pod: Pod, counts_trials: bool = False) -> NodeUsage | None:
+        """Another node with slots for the pod. One that has its volumes comes first."""
         volumes, slots = self._fleet.volumes_of(pod), self._slots
         slots.counts_trials = counts_trials
         others = (usage for usage in slots.eligible(needs_of(self._fleet, pod)) if usage.node.name != pod.node)
-        for usage in sorted(others, key=lambda usage: not any(map(usage.is_shared, volumes))):
-            if slots.fits(usage, volumes):
-                slots.add(usage, volumes)
-                return True
-        return False
+        ranked = sorted(others, key=lambda usage: not any(map(usage.is_shared, volumes)))
+        return next((usage for usage in ranked if slots.fits(usage, volumes)), None)
+
+    def take(self, pod: Pod, counts_trials: bool) -> bool:
+        """Promises the pod its slots, so that no other gets the same."""
+        if usage := self.find(pod, counts_trials):
+            self._slots.add(usage, self._fleet.volumes_of(pod))
+        return usage is not None
 
     def could_preempt(self, pod: Pod) -> bool:
         """Whether a pod of lower priority holds a slot on a node that the replacement could use."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from nodeagent.base.names import AZURE
 from nodeagent.fleet.pods import REPLICA_SET, STATEFUL_SET
-from nodeagent.limits.ceiling import DAY, HOUR, MINUTE
+from nodeagent.limits.ceiling import DAY, HOUR, MINUTE, WIDE_TRIAL
 from tests.lab.provider import FULL, THROTTLED
 from tests.lab.simulation.kubernetes import POSTGRES, Workload
 from tests.lab.simulation.product import IMMUTABLE, MUTABLE, SWAP
@@ -19,8 +19,9 @@ UNEXPLAINED = "unexplained"
 UNENFORCED = "the count cannot change"
 PROMISED = "the free slots are claimed by bound pods that cannot be moved"
 PREEMPTED = "a new pod of higher priority preempted, before Kubernetes 1.32"
-NEVER_MOVED = "it waits out the attacher's back-off, on a node that has room"
+NEVER_MOVED = "it is attached at last, and waits out the attach/detach controller's back-off"
 WIDE_TRIALS = "a swap's trial opens at four"
+TRIALS_IN_A_DAY = 7  # From a wait of a minute that triples.
 MOST_REFUSED_IN_A_DAY, MOST_ABOVE_AFTER_IDLING = 10, 4
 
 
@@ -159,7 +160,7 @@ def _cause(world, setting, name, ordinal):
     roomy = [node for node in _nodes_for(world, pod) if unclaimed(node) >= len(pod.volumes)]
     if not roomy:
         return PROMISED
-    if pod.node in roomy and not pod.replaces_an_evicted_pod:
+    if pod.node in roomy and not pod.replaces_an_evicted_pod and world.provider.held[pod.node].issuperset(pod.volumes):
         return NEVER_MOVED
     return UNENFORCED if setting.count_changes == IMMUTABLE else UNEXPLAINED
 
@@ -191,7 +192,8 @@ def steady(seed):
     ]
     most = result.figures["refused pods on a node in a day"] = max(map(refused.count, world.agents))
     if most > MOST_REFUSED_IN_A_DAY:
-        cause = WIDE_TRIALS if result.setting.count_changes == SWAP else UNEXPLAINED
+        is_of_wide_trials = result.setting.count_changes == SWAP and most <= TRIALS_IN_A_DAY * WIDE_TRIAL
+        cause = WIDE_TRIALS if is_of_wide_trials else UNEXPLAINED
         result.misses.append((cause, f"{most} pods were refused on one node"))
     return result
 

@@ -246,7 +246,7 @@ class Kubernetes:
             node = self.nodes[call.node]
             if call.is_attach:
                 self._take_attach_answer(node, call.volume, call.error)
-            elif node.attachments.pop(call.volume).is_attached:
+            elif node.attachments.pop(call.volume).is_attached or self.provider.batches:
                 self.on_freed_slot(node.name)
             self.node_changed(node)
         self._await_answers()

@@ -28,7 +28,8 @@ def cause_of(fleet: Fleet, failed: FailedAttach) -> str:
 
 def _load_text(fleet: Fleet, stuck: FailedAttach) -> str:
     usage, driver, load = stuck.usage, stuck.volume.driver, stuck.load
-    others = {"refused": load.refused, "waiting": load.waiting - load.refused}
+    unattached = max(load.waiting, usage.bound(driver) - load.attached)  # Some may have no VolumeAttachment yet.
+    others = {"refused": load.refused, "waiting": unattached - load.refused}
     counts = [f"{plural(load.attached, 'volume')} of {driver} attached"]
     counts += [f"{count} {state}" for state, count in others.items() if count]
     limit, by_table = usage.limit(driver), table_limit(fleet, usage, driver)

@@ -85,7 +85,8 @@ def test_each_thing_that_needs_a_person_is_named(lab):
         ("RulesUnlabelled", "configmap/forgotten"),
         ("RulesBroken", "configmap/broken"),
     }
-    assert f"{overfull.name} is full. It has 3 volumes of {EBS} and a limit of 2" in found["PodStuck", stuck]
+    load = f"0 volumes of {EBS} attached and 1 refused and 2 waiting, with a limit of 2"
+    assert f"{overfull.name} is full. It has {load}" in found["PodStuck", stuck]
     assert found["RuleMatchesNoNode", "configmap/overrides"] == "key rules.yaml, rule 2 matches no node"
 
     lab.set_rules({"driver": EBS, "instanceTypes": "z9.*", "limit": 5}, {"driver": "ebs.csi.aws.con", "limit": 5})

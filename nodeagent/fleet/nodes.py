@@ -58,10 +58,6 @@ class Node:
     def has_report(self) -> bool:
         return self.report_problem is None
 
-    @property
-    def has_rescue_taint(self) -> bool:
-        return self.has_taint(names.RESCUE_TAINT)
-
     def has_taint(self, key: str) -> bool:
         return any(taint.key == key for taint in self.taints)
 

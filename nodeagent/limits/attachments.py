@@ -29,10 +29,13 @@ class Attachment:
     persistent_volume: str | None  # None for an inline volume.
     is_attached: bool  # It says so until the detach has succeeded.
     error: AttachError | None
-    is_deleted: bool = False
     created: float = 0
     name: str = ""
     deleted_at: float = 0
+
+    @property
+    def is_deleted(self) -> bool:
+        return self.deleted_at > 0
 
     @property
     def failed_at(self) -> float:
@@ -54,7 +57,6 @@ def read_attachment(attachment: Json) -> Attachment:
         persistent_volume=dig(spec, "source", "persistentVolumeName"),
         is_attached=bool(status.get("attached")),
         error=_read_error(status["attachError"]) if status.get("attachError") else None,
-        is_deleted=bool(deleted),
         created=created_at(attachment),
         name=name_of(attachment),
         deleted_at=parse_timestamp(deleted) if deleted else 0,

@@ -56,12 +56,12 @@ class Refusals:
         """None for an error of any other cause. `answer` is the CSI driver's own limit for the node."""
         text, known = message.lower(), _built_in()
         if stated := _search(known.maxima.get(driver), text):
-            return Refusal(maximum=int(stated["maximum"]), is_of_a_batch=driver in known.batches)
+            return Refusal(maximum=int(stated["maximum"]), is_of_a_batch=attaches_in_batches(driver))
         if counted := _search(known.disk_counts.get(driver), text):
             return Refusal() if answer is not None and int(counted["disks"]) >= answer else None
         if typed := _search(known.disk_types.get(driver), text):
             return Refusal(disk_type=typed["type"], most_of_type=int(typed["most"]))
-        return Refusal(is_of_a_batch=driver in known.batches) if self._mean_full(driver, text, code) else None
+        return Refusal(is_of_a_batch=attaches_in_batches(driver)) if self._mean_full(driver, text, code) else None
 
     def _mean_full(self, driver: str, text: str, code: int | None) -> bool:
         tables = [file.refusals[driver] for file in (_built_in(), *self.added) if driver in file.refusals]

@@ -63,7 +63,7 @@ CASES = {
     "above the limit, and hung": (late("xy", attachment("z", error=NO_ANSWER, age=120)), ["PodStuck", BELOW]),
     "hung within the limit": (late("x", attachment("z", error=NO_ANSWER, age=120)), ["AttachFailing"]),
     "hung behind a detach": (
-        late("xy", attachment("z", error=NO_ANSWER, age=120), attachment("w", is_deleted=True)),
+        late("xy", attachment("z", error=NO_ANSWER, age=120), attachment("w", deleted_at=1)),
         ["AttachFailing", BELOW, "AttachmentLeftover", "NodeFull"],
     ),
     "Windows": (fleet([node(decisions={}, report_problem="none", labels={OS_LABEL: "windows"})], agents=False), []),

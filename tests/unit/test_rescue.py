@@ -197,12 +197,12 @@ STATES = {
     ),
     "behind a detach": (
         [stuck()],
-        {"attachments": [attachment("z", error=FULL, age=999), attachment("w", is_deleted=True, deleted_at=NOW - 119)]},
+        {"attachments": [attachment("z", error=FULL, age=999), attachment("w", deleted_at=NOW - 119)]},
         ["Waiting"],
     ),
     "that does not end": (
         [stuck()],
-        {"attachments": [attachment("z", error=FULL, age=999), attachment("w", is_deleted=True, deleted_at=NOW - 120)]},
+        {"attachments": [attachment("z", error=FULL, age=999), attachment("w", deleted_at=NOW - 120)]},
         [EVICT],
     ),
     "a slot has come free": ([stuck()], {"given": {"slot_freed_at": {"a": NOW + 0.5}}}, ["Waiting"]),

@@ -62,7 +62,7 @@ class _Schedule:
 
     def _pending_changed(self, key: str, old: Attachment | None, new: Attachment | None) -> None:
         self._pending.update(key, old, new)
-        if new and new.refusal(self._refusals, answer=0):  # Any that may mean a full node.
+        if new and self._may_be_refused(new):
             self._ask_for_a_look()
         elif new:
             self._worker.add(WORK, LOOK_AGAIN_AFTER)
@@ -104,7 +104,7 @@ class _Schedule:
             raise ApiError(0, problem)
         self._is_asked, started = False, time.thread_time()
         self._next_routine_look = 0  # So that a look that fails is tried again.
-        refused = (each for each in self._pending.get(WORK) if each.refusal(self._refusals, answer=0))
+        refused = (each for each in self._pending.get(WORK) if self._may_be_refused(each))
         overdue_at = (each.created + HUNG_AFTER_SECONDS for each in refused)
         self._next_overdue = min((at for at in overdue_at if at > time.time()), default=math.inf)
         self._rescuer.look(Fleet(self._fleet.snapshot()))
@@ -114,4 +114,8 @@ class _Schedule:
 
     def _is_suspect(self, attachment: Attachment) -> bool:
         is_overdue = time.time() >= attachment.created + HUNG_AFTER_SECONDS
-        return is_overdue or attachment.refusal(self._refusals, answer=0) is not None
+        return is_overdue or self._may_be_refused(attachment)
+
+    def _may_be_refused(self, attachment: Attachment) -> bool:
+        """As full. The CSI driver's answer is not at hand here, and any count of disks reaches one of 0."""
+        return attachment.refusal(self._refusals, answer=0) is not None

@@ -103,6 +103,7 @@ class History:
         claims, evictions = dict(self.claims), list(self.evictions)
         awaited = {uid: each.without({stuck.pod.uid for stuck in spared}) for uid, each in self.awaited.items()}
         for claim in _claims_of(spared) & claims.keys():
+            # The earlier eviction's time is lost, but its back-off was over.
             claims[claim] = Attempts(claims[claim].count - 1, claims[claim].last - LONGEST_BACKOFF)
         for stuck in spared:
             if own := [eviction for eviction in evictions if eviction.node == stuck.usage.node.name]:

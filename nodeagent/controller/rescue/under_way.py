@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
 
 from nodeagent.base.clock import Clock
+from nodeagent.base.names import RESCUE_TAINT
 from nodeagent.controller.rescue.cluster import Cluster
 from nodeagent.controller.rescue.node_rescue import NodeRescue
 from nodeagent.controller.rescue.plan import Rescue
@@ -60,7 +61,7 @@ class UnderWay:
         return ended
 
     def _follow_taints(self, fleet: Fleet) -> None:
-        tainted = {name for name, node in fleet.snapshot.nodes.items() if node.has_rescue_taint}
+        tainted = {name for name, node in fleet.snapshot.nodes.items() if node.has_taint(RESCUE_TAINT)}
         in_use = {rescue.taint for rescue in self._behind_a_taint}
         self._taints = {node: taint for node, taint in self._taints.items() if not taint.has_ended}
         for node, taint in self._taints.items():

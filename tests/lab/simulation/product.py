@@ -39,10 +39,8 @@ def attachment_of(driver, node, volume):
     if (each := node.attachments.get(volume)) is None:
         return None
     error = each.error and AttachError(each.error[1], each.error[0], each.failed_at)
-    name, is_deleted = f"{node.name}/{volume}", bool(each.deleted_at)
-    return Attachment(
-        node.name, driver, volume, each.is_attached, error, is_deleted, each.created, name, each.deleted_at
-    )
+    name = f"{node.name}/{volume}"
+    return Attachment(node.name, driver, volume, each.is_attached, error, each.created, name, each.deleted_at)
 
 
 class Agent:

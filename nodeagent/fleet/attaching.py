@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from nodeagent.fleet.count_problems import machine_of
 from nodeagent.fleet.load import Load, load_of
 from nodeagent.fleet.pods import Pod
 from nodeagent.fleet.storage import PodVolume, Volume
@@ -71,7 +70,7 @@ def is_overdue(fleet: Fleet, attachment: Attachment) -> bool:
 
 def table_limit(fleet: Fleet, usage: NodeUsage, driver: str) -> int | None:
     """The most that the node's machine type holds. None where an agent has measured it, or no table knows."""
-    machine = None if usage.node.has_report else machine_of(fleet, usage.node, driver)
+    machine = None if usage.node.has_report else fleet.machine_of(usage.node, driver)
     return machine.limit if machine else None
 
 

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from nodeagent.base.values import value
-from nodeagent.fleet.count_problems import machine_of
 from nodeagent.fleet.usage import Fleet, NodeUsage
 
 BLIND_SPOTS = (
@@ -36,7 +35,7 @@ def compare(fleet: Fleet, nodes: Iterable[NodeUsage]) -> list[Comparison]:
                 alike[driver, usage.node.machine_type, usage.node.zone or "", count].append(usage)
     comparisons = []
     for (driver, machine_type, zone, count), group in alike.items():
-        machine = machine_of(fleet, group[0].node, driver)
+        machine = fleet.machine_of(group[0].node, driver)
         most = machine.limit if machine else None
         least = most if machine is None or machine.least is None else machine.least
         most_used = max(usage.used(driver) for usage in group)

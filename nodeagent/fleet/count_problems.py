@@ -14,13 +14,6 @@ from nodeagent.fleet.usage import Fleet, NodeUsage
 PLACEHOLDER_COUNTS = {names.CINDER: 256}
 
 
-def machine_of(fleet: Fleet, node: Node, driver: str) -> MachineLimit | None:
-    machine = fleet.snapshot.machines.get(node.machine_type)
-    if machine is None or driver not in (machine.driver, *machine.other_drivers):
-        return None
-    return None if machine.override_label in node.labels else machine
-
-
 def disk_types_in_use(snapshot: Snapshot) -> set[tuple[str, str]]:
     """As pairs of a CSI driver and a StorageClass's `type`. Where claims cannot be read, every class may be in use."""
     used = snapshot.classes if snapshot.pods is None else {claim.storage_class for claim in snapshot.claims.values()}
@@ -30,7 +23,7 @@ def disk_types_in_use(snapshot: Snapshot) -> set[tuple[str, str]]:
 def count_problems(fleet: Fleet, usage: NodeUsage, disk_types: Container[tuple[str, str]]) -> Iterator[Problem]:
     node = usage.node
     for driver in sorted(usage.csinode.counts):
-        count, machine = fleet.believed_limit(usage, driver), machine_of(fleet, node, driver)
+        count, machine = fleet.believed_limit(usage, driver), fleet.machine_of(node, driver)
         if machine and not node.has_report:  # An agent has measured what a table can only bound.
             yield from _against_table(node, driver, count, machine)
         elif count is None and usage.limit(driver) is None and fleet.needs_attach(driver):

@@ -9,7 +9,6 @@ import yaml
 from nodeagent.base.objects import Json
 from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.attaching import failed_attach_of
-from nodeagent.fleet.count_problems import machine_of
 from nodeagent.fleet.problem import Problem
 from nodeagent.fleet.storage import Volume
 from nodeagent.fleet.usage import Fleet, NodeUsage
@@ -48,7 +47,7 @@ def _warning_of(fleet: Fleet, rule: Json) -> str | None:
 def _limit_under(rule: Json, fleet: Fleet, usage: NodeUsage) -> int | None:
     if "limit" in rule:
         return int(rule["limit"])
-    machine, decision = machine_of(fleet, usage.node, rule["driver"]), usage.node.decisions.get(rule["driver"])
+    machine, decision = fleet.machine_of(usage.node, rule["driver"]), usage.node.decisions.get(rule["driver"])
     if "reserveInterfaces" in rule:
         return machine.least if machine else None
     # What remains is `source: host`.

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from nodeagent.findings import MachineLimit
 from nodeagent.fleet.node_index import NodeIndex
 from nodeagent.fleet.nodes import CsiNode, Node
 from nodeagent.fleet.pods import Pod
@@ -125,6 +126,13 @@ class Fleet:
         """The number that the scheduler obeys."""
         count, decision = usage.csinode.counts.get(driver), usage.node.decisions.get(driver)
         return decision.limit if count is None and decision and self.snapshot.scheduler_reads_keys else count
+
+    def machine_of(self, node: Node, driver: str) -> MachineLimit | None:
+        """What a table says of the node's machine type, where that holds for this node and CSI driver."""
+        machine = self.snapshot.machines.get(node.machine_type)
+        if machine is None or driver not in (machine.driver, *machine.other_drivers):
+            return None
+        return None if machine.override_label in node.labels else machine
 
     def attachment_of(self, usage: NodeUsage, volume: Volume) -> Attachment | None:
         if attachment := usage.attachments.get(volume):

@@ -8,7 +8,7 @@ from nodeagent.base import names
 from nodeagent.base.objects import Json, dig
 from nodeagent.kube.api import CSI_DRIVERS, CSI_NODES, NODES, VOLUME_ATTACHMENTS, Api, in_namespace
 from nodeagent.kube.watch import Watch
-from nodeagent.limits.attachments import Attachment, attachment_name, read_attachment
+from nodeagent.limits.volume_attachment import Attachment, attachment_name, read_attachment
 
 
 class Cluster:

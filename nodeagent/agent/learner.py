@@ -10,9 +10,9 @@ from nodeagent.agent.options import AgentOptions
 from nodeagent.agent.pacing import Task, Wakeup
 from nodeagent.base.text import brief, plural
 from nodeagent.kube.events import Event
-from nodeagent.limits.attaches import Attaches, AttachOutcome
 from nodeagent.limits.ceiling import Ceiling
 from nodeagent.limits.learning import Machine, faulty_volumes, learn
+from nodeagent.limits.pending_attaches import Attaches, AttachOutcome
 from nodeagent.limits.report import Report
 from nodeagent.limits.volumes import ListedHandles
 

@@ -14,7 +14,7 @@ from nodeagent.agent.options import AgentOptions
 from nodeagent.agent.sources import Source, installed_sources
 from nodeagent.base.objects import Json, labels_of, name_of
 from nodeagent.findings import CsiRecord, Device, Finding, NodeView, Reading
-from nodeagent.fleet.explanation import (
+from nodeagent.fleet.reports.explain_node import (
     FOREIGN,
     KUBERNETES,
     NO_SLOT,

@@ -7,8 +7,8 @@ from prometheus_client.registry import Collector
 
 from nodeagent.agent.state import AgentState
 from nodeagent.base.metrics import Samples, by_label, counter, gauge
-from nodeagent.limits.attaches import AttachOutcome
 from nodeagent.limits.decision import Decision
+from nodeagent.limits.pending_attaches import AttachOutcome
 from nodeagent.limits.report import EMPTY_REPORT, Report
 from nodeagent.limits.volumes import ListedHandles
 

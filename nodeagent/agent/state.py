@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from nodeagent.limits.attaches import AttachOutcome
+from nodeagent.limits.pending_attaches import AttachOutcome
 from nodeagent.limits.report import Report
 from nodeagent.limits.volumes import ListedHandles
 

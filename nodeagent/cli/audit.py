@@ -14,11 +14,11 @@ from nodeagent.cli import options
 from nodeagent.cli.fleet import Scope, check_driver, read_fleet, selected_nodes
 from nodeagent.cli.problems import problems_json, show_problems
 from nodeagent.cli.text import WIDTH, echo_line, echo_paragraph, echo_table
-from nodeagent.fleet.audit import BLIND_SPOTS, Comparison, compare
-from nodeagent.fleet.autoscalers import Autoscaler, startup_taint_for
-from nodeagent.fleet.problem import Problem
-from nodeagent.fleet.problems import find_problems
-from nodeagent.fleet.setup import TAKEN_UNASKED, Setup, setup_for
+from nodeagent.fleet.problems.kinds import Problem
+from nodeagent.fleet.problems.search import find_problems
+from nodeagent.fleet.reports.audit import BLIND_SPOTS, Comparison, compare
+from nodeagent.fleet.reports.autoscalers import Autoscaler, startup_taint_for
+from nodeagent.fleet.reports.setup import TAKEN_UNASKED, Setup, setup_for
 from nodeagent.kube.snapshots import RULES_UNREAD
 from nodeagent.kube.surroundings import find_autoscalers, read_control_plane
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from nodeagent.base.objects import Json
-from nodeagent.fleet.explanation import Activity, Attached, DriverView, Explanation
+from nodeagent.fleet.reports.explain_node import Activity, Attached, DriverView, Explanation
 from nodeagent.limits.enforcement import Verdict
 from nodeagent.limits.opinions import Opinion, Step
 from nodeagent.rules.rule import Setting

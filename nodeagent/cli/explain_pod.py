@@ -13,7 +13,8 @@ from nodeagent.base.values import to_json
 from nodeagent.cli import options
 from nodeagent.cli.fleet import NOT_JUDGED, read_fleet, require_pods
 from nodeagent.cli.text import coloured, echo_line, echo_paragraph, echo_table
-from nodeagent.fleet.diagnosis import (
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.reports.explain_pod import (
     ATTACH_FAILING,
     ENDED,
     RUNNING,
@@ -28,7 +29,6 @@ from nodeagent.fleet.diagnosis import (
     diagnose,
     outlook_for,
 )
-from nodeagent.fleet.usage import Fleet
 from nodeagent.kube.api import Api, in_namespace, noting_refusal
 from nodeagent.kube.snapshots import CSI_DRIVERS_UNREAD, RULES_UNREAD, list_around, with_details
 

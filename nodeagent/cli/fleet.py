@@ -11,7 +11,7 @@ from nodeagent.agent.loading import machine_limits
 from nodeagent.base.objects import name_of
 from nodeagent.base.text import printable
 from nodeagent.cli.text import Progress
-from nodeagent.fleet.usage import Fleet
+from nodeagent.fleet.model.usage import Fleet
 from nodeagent.kube.api import NODES, Api
 from nodeagent.kube.snapshots import CSI_DRIVERS_UNREAD, RULES_UNREAD, list_fleet
 

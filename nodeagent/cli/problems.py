@@ -9,7 +9,7 @@ from nodeagent.base.objects import Json
 from nodeagent.base.text import some_of
 from nodeagent.base.values import to_json
 from nodeagent.cli.text import echo_line, echo_paragraph
-from nodeagent.fleet.problem import Problem
+from nodeagent.fleet.problems.kinds import Problem
 
 SUBJECTS_SHOWN = 3
 MOST_OF_A_KIND = 20

@@ -10,13 +10,13 @@ from nodeagent.base.text import printable
 from nodeagent.cli import options
 from nodeagent.cli.quota_rows import show_problems, show_slot_quotas, slot_quota_rows
 from nodeagent.cli.text import echo_line, echo_paragraph, echo_table
-from nodeagent.controller.quota.budget import amount_text, read_asks, read_terms
-from nodeagent.controller.quota.joining import grants_for, prospects, slots_in_use, use_of_claims, use_of_pods
 from nodeagent.controller.quota.objects import read_published
-from nodeagent.controller.quota.slots import SlotCounter, read_use, slot_quotas_in
-from nodeagent.fleet.quotas import SLOT_PREFIX, hard_of, only_warns, short_key
 from nodeagent.kube.api import NAMESPACES, NODES, PROJECT_QUOTAS, Api, in_namespace
 from nodeagent.kube.namespace import read_namespace
+from nodeagent.quota.budget import amount_text, read_asks, read_terms
+from nodeagent.quota.joining import grants_for, prospects, slots_in_use, use_of_claims, use_of_pods
+from nodeagent.quota.keys import SLOT_PREFIX, hard_of, only_warns, short_key
+from nodeagent.quota.slots import SlotCounter, read_use, slot_quotas_in
 
 GUESSED = "Volumes may not be read, so a claim that does not name its provisioner is listed under every quota."
 

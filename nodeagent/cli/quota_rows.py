@@ -6,10 +6,10 @@ from nodeagent.base import names
 from nodeagent.base.objects import Json, key_of, name_of, namespace_of
 from nodeagent.base.values import to_json
 from nodeagent.cli.text import coloured, echo_paragraph, echo_table
-from nodeagent.fleet.problem import Problem
-from nodeagent.fleet.quotas import hard_of, only_warns, short_key, slip_in, slot_keys, used_of
+from nodeagent.fleet.problems.kinds import Problem
 from nodeagent.kube.api import Api
 from nodeagent.kube.controller import why_controller_is_down
+from nodeagent.quota.keys import hard_of, only_warns, short_key, slip_in, slot_keys, used_of
 
 
 def slot_quota_rows(

@@ -13,8 +13,8 @@ from nodeagent.cli import options
 from nodeagent.cli.fleet import Scope, check_driver, check_grouping, read_fleet, require_pods, selected_nodes
 from nodeagent.cli.problems import problems_json, show_problems
 from nodeagent.cli.text import bar, coloured, echo_line, echo_table
-from nodeagent.fleet.problems import find_problems
-from nodeagent.fleet.totals import Row, Total, rows_of, totals_by, totals_of, use_by_namespace
+from nodeagent.fleet.problems.search import find_problems
+from nodeagent.fleet.reports.status import Row, Total, rows_of, totals_by, totals_of, use_by_namespace
 
 
 @click.command()

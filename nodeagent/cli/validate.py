@@ -13,11 +13,11 @@ from nodeagent.base.values import to_json
 from nodeagent.cli import options
 from nodeagent.cli.fleet import read_fleet
 from nodeagent.cli.text import echo_line, echo_paragraph, echo_table
-from nodeagent.fleet.nodes import read_node
-from nodeagent.fleet.preview import Preview, offline_warnings, preview
-from nodeagent.fleet.proposal import MAX_FILE_BYTES, Proposal, read_proposal
-from nodeagent.fleet.snapshot import Snapshot
-from nodeagent.fleet.usage import Fleet
+from nodeagent.fleet.model.nodes import read_node
+from nodeagent.fleet.model.snapshot import Snapshot
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.reports.preview import Preview, offline_warnings, preview
+from nodeagent.fleet.reports.proposal import MAX_FILE_BYTES, Proposal, read_proposal
 from nodeagent.kube.api import NODES, noting_refusal
 from nodeagent.kube.snapshots import CSI_DRIVERS_UNREAD, RULES_UNREAD, list_overrides
 

@@ -9,9 +9,9 @@ from prometheus_client.core import Metric
 from nodeagent.base.metrics import Samples, gauge
 from nodeagent.controller.manager import Manager
 from nodeagent.controller.snapshots import WatchedFleet
-from nodeagent.fleet.shortage import Shortages
-from nodeagent.fleet.totals import rows_of, totals_by
-from nodeagent.fleet.usage import Fleet
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.reports.status import rows_of, totals_by
+from nodeagent.fleet.scheduling.shortage import Shortages
 from nodeagent.kube.api import ApiError
 from nodeagent.rules.owners import Owners
 from nodeagent.rules.refusals import Refusals

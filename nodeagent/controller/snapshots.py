@@ -4,10 +4,10 @@ import time
 
 from nodeagent.base.values import T
 from nodeagent.controller.cache import Cache, Listener, Reader, View
-from nodeagent.fleet.nodes import read_csidriver, read_csinode, read_node
-from nodeagent.fleet.pods import read_pod
-from nodeagent.fleet.snapshot import Snapshot
-from nodeagent.fleet.storage import read_claim, read_class, read_selected_node, read_volume
+from nodeagent.fleet.model.nodes import read_csidriver, read_csinode, read_node
+from nodeagent.fleet.model.pods import read_pod
+from nodeagent.fleet.model.snapshot import Snapshot
+from nodeagent.fleet.model.storage import read_claim, read_class, read_selected_node, read_volume
 from nodeagent.kube.api import (
     CLAIMS,
     CSI_DRIVERS,
@@ -20,7 +20,7 @@ from nodeagent.kube.api import (
     Api,
     scheduler_reads_keys,
 )
-from nodeagent.limits.attachments import read_attachment
+from nodeagent.limits.volume_attachment import read_attachment
 from nodeagent.rules.owners import Owners
 from nodeagent.rules.refusals import Refusals
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from nodeagent.fleet.explanation import Activity
+from nodeagent.fleet.reports.explain_node import Activity
 from nodeagent.host import sysfs
 from nodeagent.limits.volumes import ListedHandles
 

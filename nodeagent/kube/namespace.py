@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nodeagent.base.objects import Json, annotations_of, key_of, name_of
-from nodeagent.fleet.storage import (
+from nodeagent.fleet.model.storage import (
     Claim,
     PersistentVolume,
     Storage,

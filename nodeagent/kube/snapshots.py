@@ -10,11 +10,10 @@ from nodeagent.base import names
 from nodeagent.base.background import in_background
 from nodeagent.base.objects import Json, key_of, name_of
 from nodeagent.base.values import T
-from nodeagent.fleet.nodes import Node, read_csidriver, read_csinode, read_node
-from nodeagent.fleet.pods import Pod, read_failed_pod, read_pod
-from nodeagent.fleet.quotas import only_warns, slot_keys
-from nodeagent.fleet.snapshot import Snapshot
-from nodeagent.fleet.storage import (
+from nodeagent.fleet.model.nodes import Node, read_csidriver, read_csinode, read_node
+from nodeagent.fleet.model.pods import Pod, read_failed_pod, read_pod
+from nodeagent.fleet.model.snapshot import Snapshot
+from nodeagent.fleet.model.storage import (
     Claim,
     Storage,
     Volume,
@@ -42,8 +41,9 @@ from nodeagent.kube.api import (
 )
 from nodeagent.kube.controller import why_controller_is_down
 from nodeagent.kube.holder import is_holder_installed
-from nodeagent.limits.attachments import attachment_name, read_attachment
 from nodeagent.limits.overrides import owners_in, refusals_in
+from nodeagent.limits.volume_attachment import attachment_name, read_attachment
+from nodeagent.quota.keys import only_warns, slot_keys
 
 Lister = Callable[[str], Iterable[Json]]  # Takes a collection's path.
 U = TypeVar("U")

@@ -1,7 +1,8 @@
 """Reads what `audit` needs beside the fleet: the kind of control plane, and the autoscalers."""
 
 from nodeagent.base.objects import key_of
-from nodeagent.fleet.autoscalers import (
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.reports.autoscalers import (
     CLUSTER_AUTOSCALER,
     KARPENTER,
     Autoscaler,
@@ -10,8 +11,7 @@ from nodeagent.fleet.autoscalers import (
     managed_cluster_autoscaler,
     on_one_taint,
 )
-from nodeagent.fleet.setup import ControlPlane
-from nodeagent.fleet.usage import Fleet
+from nodeagent.fleet.reports.setup import ControlPlane
 from nodeagent.kube.api import Api, in_namespace, noting_refusal, release_of
 from nodeagent.kube.holder import ADMISSION
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from nodeagent.base.text import mark_of
-from nodeagent.limits.attaches import AttachOutcome, Proof
 from nodeagent.limits.ceiling import FIRST_WAIT, LONGEST_WAIT, PROVEN_WAIT, WIDEST_TRIAL, Ceiling
+from nodeagent.limits.pending_attaches import AttachOutcome, Proof
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 
 from nodeagent.base.names import VSPHERE
 from nodeagent.base.objects import Json, dig
-from nodeagent.limits.attachments import Attachment
+from nodeagent.limits.volume_attachment import Attachment
 
 LONGEST_TRANSIT_SECONDS = 600  # Of an attach or a detach that its VolumeAttachment does not vouch for.
 _CSI_VOLUME_PREFIX = "kubernetes.io/csi/"

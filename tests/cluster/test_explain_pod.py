@@ -6,7 +6,7 @@ import pytest
 
 from nodeagent.base.names import EBS, GCE, VSPHERE, ZONE_LABEL
 from nodeagent.base.objects import key_of, name_of
-from nodeagent.fleet.pods import LIMIT_EXCEEDED
+from nodeagent.fleet.model.pods import LIMIT_EXCEEDED
 from nodeagent.kube.api import in_namespace
 from tests.lab.golden import assert_golden
 from tests.lab.random_fleet import requiring

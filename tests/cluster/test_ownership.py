@@ -6,7 +6,7 @@ import time
 import pytest
 
 from nodeagent.base.names import AZURE, EBS, GCE
-from nodeagent.limits.attachments import attachment_name
+from nodeagent.limits.volume_attachment import attachment_name
 from tests.lab import faults
 from tests.lab.proxy import Proxy
 from tests.lab.waiting import wait_for

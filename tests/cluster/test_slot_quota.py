@@ -11,9 +11,9 @@ from nodeagent.controller.cache import Cache
 from nodeagent.controller.quota.account import Account
 from nodeagent.controller.quota.ledger import LedgerStore
 from nodeagent.controller.quota.objects import QuotaObjects
-from nodeagent.controller.quota.slots import read_use
-from nodeagent.controller.quota.verdicts import Applicant
 from nodeagent.kube.api import in_namespace
+from nodeagent.quota.slots import read_use
+from nodeagent.quota.verdicts import Applicant
 from tests.lab.chart import NAMESPACE, path_of
 from tests.lab.lab import refusal
 from tests.lab.quota import EXCEEDED, SLOTS, Team, create_all, scope, storage_class, unbound_claims

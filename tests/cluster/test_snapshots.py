@@ -7,11 +7,11 @@ from nodeagent.base.names import EBS
 from nodeagent.base.objects import name_of
 from nodeagent.controller.cache import Cache
 from nodeagent.controller.snapshots import WatchedFleet
-from nodeagent.fleet.storage import SELECTED_NODE
-from nodeagent.fleet.usage import Fleet
+from nodeagent.fleet.model.storage import SELECTED_NODE
+from nodeagent.fleet.model.usage import Fleet
 from nodeagent.kube.api import VOLUME_ATTACHMENTS
 from nodeagent.kube.snapshots import list_fleet
-from nodeagent.limits.attachments import AttachError
+from nodeagent.limits.volume_attachment import AttachError
 from nodeagent.rules.owners import Owners
 from nodeagent.rules.refusals import Refusals
 from tests.lab.chart import NAMESPACE

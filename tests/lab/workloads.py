@@ -5,7 +5,7 @@ import itertools
 from nodeagent.base import names
 from nodeagent.base.objects import timestamp
 from nodeagent.kube.api import VOLUME_ATTACHMENTS, in_namespace
-from nodeagent.limits.attachments import attachment_name
+from nodeagent.limits.volume_attachment import attachment_name
 from tests.lab.waiting import wait_for
 
 REFUSED = "exceed max volume count"

@@ -2,15 +2,15 @@
 
 from nodeagent.base import names
 from nodeagent.base.names import EBS
-from nodeagent.fleet.nodes import CsiNode, Node
-from nodeagent.fleet.pods import Constraints, Pod
-from nodeagent.fleet.selectors import selector_of_labels
-from nodeagent.fleet.snapshot import Snapshot
-from nodeagent.fleet.storage import Claim, PersistentVolume, PodVolume, Volume
-from nodeagent.fleet.usage import Fleet
-from nodeagent.limits.attachments import AttachError, Attachment
+from nodeagent.fleet.model.nodes import CsiNode, Node
+from nodeagent.fleet.model.pods import Constraints, Pod
+from nodeagent.fleet.model.selectors import selector_of_labels
+from nodeagent.fleet.model.snapshot import Snapshot
+from nodeagent.fleet.model.storage import Claim, PersistentVolume, PodVolume, Volume
+from nodeagent.fleet.model.usage import Fleet
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import ENFORCED
+from nodeagent.limits.volume_attachment import AttachError, Attachment
 
 NOW = 1_000_000
 FULL, THROTTLED, NO_ANSWER = "AttachmentLimitExceeded", "RequestLimitExceeded", ""

@@ -3,8 +3,8 @@
 import pytest
 
 from nodeagent.base.names import RESCUE_TAINT, STARTUP_TAINT, SWAP_TAINT
-from nodeagent.fleet.autoscalers import CSI_AWARE_FLAG as AWARE
-from nodeagent.fleet.autoscalers import (
+from nodeagent.fleet.reports.autoscalers import CSI_AWARE_FLAG as AWARE
+from nodeagent.fleet.reports.autoscalers import (
     autoscalers_in,
     karpenter,
     managed_cluster_autoscaler,

@@ -6,10 +6,10 @@ import string
 import pytest
 
 from nodeagent.base.names import EBS, OS_LABEL, ZONE_LABEL
-from nodeagent.fleet.fit import plan_drain, room_for
-from nodeagent.fleet.nodes import CsiNode
-from nodeagent.fleet.pods import DAEMON_SET, Constraints, Owner
-from nodeagent.fleet.selectors import Taint, Toleration
+from nodeagent.fleet.model.nodes import CsiNode
+from nodeagent.fleet.model.pods import DAEMON_SET, Constraints, Owner
+from nodeagent.fleet.model.selectors import Taint, Toleration
+from nodeagent.fleet.reports.fit import plan_drain, room_for
 from tests.unit.fleets import attachment, fleet, node, pod, selecting
 
 GPU = (Taint("gpu", "yes", "NoSchedule"),)

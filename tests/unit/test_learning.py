@@ -6,10 +6,10 @@ import pytest
 
 from nodeagent.base.names import AZURE, EBS, VSPHERE
 from nodeagent.base.text import mark_of
-from nodeagent.limits.attaches import Attaches, AttachOutcome, Proof
-from nodeagent.limits.attachments import AttachError, Attachment
 from nodeagent.limits.ceiling import DAY, HOUR, Ceiling
 from nodeagent.limits.learning import Machine, faulty_volumes, learn
+from nodeagent.limits.pending_attaches import Attaches, AttachOutcome, Proof
+from nodeagent.limits.volume_attachment import AttachError, Attachment
 from nodeagent.limits.volumes import ListedHandles, uncounted_volumes
 from nodeagent.rules.refusals import Refusal, Refusals
 from tests.unit.fleets import FULL, NO_ENTRY, NO_LUN, STATED, THROTTLED

@@ -7,8 +7,8 @@ import pytest
 
 from nodeagent.base.objects import timestamp
 from nodeagent.findings import Device
-from nodeagent.limits.attachments import read_attachment
 from nodeagent.limits.ownership import Ownership
+from nodeagent.limits.volume_attachment import read_attachment
 from nodeagent.limits.volumes import AttachmentState, ListedHandles, attachment_state
 from tests.lab import REPOSITORY, disk_model, released, signature_model
 from tests.lab.process import run

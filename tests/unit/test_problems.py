@@ -8,12 +8,12 @@ import pytest
 from nodeagent.agent.loading import machine_limits
 from nodeagent.base.names import CINDER, EBS, OS_LABEL
 from nodeagent.cli.problems import show_problems
-from nodeagent.fleet.cuts import with_rule_warnings
-from nodeagent.fleet.nodes import CsiNode
-from nodeagent.fleet.problem import Problem
-from nodeagent.fleet.problems import find_problems
-from nodeagent.fleet.remedies import rule_for_nodes_like
-from nodeagent.fleet.usage import Fleet
+from nodeagent.fleet.model.nodes import CsiNode
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.problems.kinds import Problem
+from nodeagent.fleet.problems.remedies import rule_for_nodes_like
+from nodeagent.fleet.problems.rule_warnings import with_rule_warnings
+from nodeagent.fleet.problems.search import find_problems
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import Verdict
 from nodeagent.limits.volumes import ListedHandles

@@ -9,9 +9,9 @@ from nodeagent import findings
 from nodeagent.base.values import adapter, to_json
 from nodeagent.cli.main import main
 from nodeagent.controller.quota import ledger
-from nodeagent.controller.quota.slots import read_use
 from nodeagent.controller.rescue.history import History
 from nodeagent.limits.report_format import encode_report, read_report
+from nodeagent.quota.slots import read_use
 from nodeagent.rules.file import parse_rules
 from nodeagent.rules.refusals import Refusals, parse_refusals
 from nodeagent.rules.rule import NodeIdentity, settings_for

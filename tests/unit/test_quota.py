@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 from nodeagent.base.names import EBS
 from nodeagent.base.quantities import quantity
-from nodeagent.controller.quota.budget import Member, Terms, amount_text, read_amounts, share
-from nodeagent.controller.quota.slots import PodUse, SlotCounter, SlotQuota
-from nodeagent.controller.quota.tally import CLAIM, CLASS, POD, VOLUME, SeenPod, Tallies, usage_of
-from nodeagent.controller.quota.verdicts import Applicant, judge
 from nodeagent.controller.worker import Worker
-from nodeagent.fleet.quotas import slip_in
-from nodeagent.fleet.storage import Claim, PersistentVolume, PodVolume, Storage, StorageClass, Volume
+from nodeagent.fleet.model.storage import Claim, PersistentVolume, PodVolume, Storage, StorageClass, Volume
+from nodeagent.quota.budget import Member, Terms, amount_text, read_amounts, share
+from nodeagent.quota.keys import slip_in
+from nodeagent.quota.slots import PodUse, SlotCounter, SlotQuota
+from nodeagent.quota.tally import CLAIM, CLASS, POD, VOLUME, SeenPod, Tallies, usage_of
+from nodeagent.quota.verdicts import Applicant, judge
 from tests.lab.quota import SLOTS
 from tests.lab.waiting import wait_for
 

@@ -3,9 +3,9 @@
 import pytest
 
 from nodeagent.base.names import AZURE, CINDER, EBS, GCE
-from nodeagent.limits.attaches import Attaches
-from nodeagent.limits.attachments import AttachError, Attachment
 from nodeagent.limits.learning import Machine, learn
+from nodeagent.limits.pending_attaches import Attaches
+from nodeagent.limits.volume_attachment import AttachError, Attachment
 from nodeagent.limits.volumes import ListedHandles
 from nodeagent.rules.refusals import Refusals, parse_refusals
 from tests.unit.helpers import cli

@@ -10,9 +10,9 @@ from nodeagent.base.text import mark_of
 from nodeagent.controller.rescue.history import Attempts, Awaited, Eviction, History
 from nodeagent.controller.rescue.owners import Namespace, objection_of_owner, read_namespace
 from nodeagent.controller.rescue.plan import Caps, Circumstances, plan_rescues
-from nodeagent.fleet.attaching import failed_attaches
-from nodeagent.fleet.nodes import CsiNode
-from nodeagent.fleet.pods import DAEMON_SET, JOB, REPLICA_SET, STATEFUL_SET, Owner
+from nodeagent.fleet.model.failed_attaches import failed_attaches
+from nodeagent.fleet.model.nodes import CsiNode
+from nodeagent.fleet.model.pods import DAEMON_SET, JOB, REPLICA_SET, STATEFUL_SET, Owner
 from nodeagent.limits.ceiling import Ceiling
 from nodeagent.rules.owners import Owners
 from tests.unit.fleets import FULL, NO_ANSWER, NO_ENTRY, NOW, THROTTLED, attachment, fleet, node, pod, selecting

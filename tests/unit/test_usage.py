@@ -5,18 +5,18 @@ from dataclasses import replace
 import pytest
 
 from nodeagent.base.names import EBS, HOSTNAME_LABEL, VSPHERE
-from nodeagent.controller.quota.slots import SlotCounter, SlotQuota, read_use
-from nodeagent.fleet.explanation import volume_state
-from nodeagent.fleet.fit import plan_drain, room_for
-from nodeagent.fleet.nodes import CsiNode
-from nodeagent.fleet.placement import is_tied_to
-from nodeagent.fleet.pods import Constraints
-from nodeagent.fleet.problems import find_problems
-from nodeagent.fleet.selectors import NAME_FIELD, Expression
-from nodeagent.fleet.storage import Claim, StorageClass, Volume, read_selected_node, read_volume
-from nodeagent.fleet.totals import rows_of, use_by_namespace
-from nodeagent.fleet.usage import Fleet
+from nodeagent.fleet.model.nodes import CsiNode
+from nodeagent.fleet.model.pods import Constraints
+from nodeagent.fleet.model.selectors import NAME_FIELD, Expression
+from nodeagent.fleet.model.storage import Claim, StorageClass, Volume, read_selected_node, read_volume
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.problems.search import find_problems
+from nodeagent.fleet.reports.explain_node import volume_state
+from nodeagent.fleet.reports.fit import plan_drain, room_for
+from nodeagent.fleet.reports.status import rows_of, use_by_namespace
+from nodeagent.fleet.scheduling.placement import is_tied_to
 from nodeagent.limits.volumes import ListedHandles
+from nodeagent.quota.slots import SlotCounter, SlotQuota, read_use
 from tests.lab.workloads import claim_object, pod_object, volume_object
 from tests.unit.fleets import fleet, node, pod, selecting
 

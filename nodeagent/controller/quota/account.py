@@ -11,12 +11,12 @@ from nodeagent.controller.cache import LIVE_PODS
 from nodeagent.controller.quota.ledger import VERSION, Ledger, LedgerStore, Reservation
 from nodeagent.controller.quota.objects import QuotaObjects, read_seen_pod
 from nodeagent.controller.quota.retries import failed_attempts
-from nodeagent.controller.quota.slots import SlotCounter, slot_quotas_in
-from nodeagent.controller.quota.tally import SeenPod, Usage, usage_of
-from nodeagent.controller.quota.verdicts import Applicant, Verdict, judge
-from nodeagent.fleet.storage import is_live
+from nodeagent.fleet.model.storage import is_live
 from nodeagent.kube.api import Api, ApiError, in_namespace
 from nodeagent.kube.snapshots import storage_on_demand
+from nodeagent.quota.slots import SlotCounter, slot_quotas_in
+from nodeagent.quota.tally import SeenPod, Usage, usage_of
+from nodeagent.quota.verdicts import Applicant, Verdict, judge
 
 GIVE_UP_AFTER_SECONDS = 8  # Within the webhook's timeout.
 CLOCK_ALLOWANCE = 120  # For a replica of the first release, whose clock may be ahead of ours.

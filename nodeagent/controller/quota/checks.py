@@ -11,14 +11,14 @@ from nodeagent.base.objects import Json, annotations_of, dig, key_of, name_of
 from nodeagent.base.text import brief
 from nodeagent.controller.admission import Request, Response
 from nodeagent.controller.cache import LIVE_PODS
-from nodeagent.controller.quota.budget import ASKS, ZERO, Terms, amount_text, read_asks, read_terms
-from nodeagent.controller.quota.joining import POD_KEYS, grants_for, prospects, slots_in_use, use_of_pods
 from nodeagent.controller.quota.objects import QuotaObjects, age_of, project_of
-from nodeagent.controller.quota.scopes import priority_classes_of
-from nodeagent.controller.quota.slots import PodUse, slot_quotas_in
 from nodeagent.controller.quota.validity import Validity
-from nodeagent.fleet.quotas import SLOT_PREFIX, hard_of, mode_of, only_warns, short_key, slip_in, slot_keys
 from nodeagent.kube.api import PRIORITY_CLASSES, PROJECT_QUOTAS, RESOURCE_QUOTAS, Api, in_namespace
+from nodeagent.quota.budget import ASKS, ZERO, Terms, amount_text, read_asks, read_terms
+from nodeagent.quota.joining import POD_KEYS, grants_for, prospects, slots_in_use, use_of_pods
+from nodeagent.quota.keys import SLOT_PREFIX, hard_of, mode_of, only_warns, short_key, slip_in, slot_keys
+from nodeagent.quota.scopes import priority_classes_of
+from nodeagent.quota.slots import PodUse, slot_quotas_in
 
 
 class Checks:

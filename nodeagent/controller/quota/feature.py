@@ -8,7 +8,7 @@ from nodeagent.controller.quota.namespaces import Namespaces
 from nodeagent.controller.quota.objects import QuotaObjects
 from nodeagent.controller.quota.projects import Projects
 from nodeagent.controller.quota.validity import Validity
-from nodeagent.fleet.quotas import slot_keys
+from nodeagent.quota.keys import slot_keys
 
 USED_REST = 1.0  # More frequent writes of `used` make native admission fail with conflicts.
 PROJECT_REST = 0.2

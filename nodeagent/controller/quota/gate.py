@@ -14,8 +14,8 @@ from nodeagent.controller.quota.account import Account
 from nodeagent.controller.quota.ledger import LedgerStore
 from nodeagent.controller.quota.objects import QuotaObjects
 from nodeagent.controller.quota.retries import retrying_owner
-from nodeagent.controller.quota.slots import read_use
-from nodeagent.controller.quota.verdicts import Applicant, Verdict
+from nodeagent.quota.slots import read_use
+from nodeagent.quota.verdicts import Applicant, Verdict
 
 PROOF = "the slot quota is in force"
 

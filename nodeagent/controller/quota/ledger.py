@@ -8,8 +8,8 @@ from pydantic import Field
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, owner_reference
 from nodeagent.base.values import adapter, to_json, value
-from nodeagent.controller.quota.slots import PodUse
 from nodeagent.kube.api import Api, in_namespace
+from nodeagent.quota.slots import PodUse
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from nodeagent.base.metrics import by_label, counter, gauge
 from nodeagent.base.objects import Json, dig
 from nodeagent.base.quantities import quantity
 from nodeagent.controller.quota.objects import QuotaObjects
-from nodeagent.fleet.quotas import hard_of, only_warns, short_key, slot_keys, used_of
+from nodeagent.quota.keys import hard_of, only_warns, short_key, slot_keys, used_of
 
 
 def warning_metric(objects: QuotaObjects, counts: Mapping[tuple[str, ...], int]) -> Metric:

@@ -10,10 +10,7 @@ from nodeagent.base.objects import Json, dig, key_of, labels_of, namespace_of, v
 from nodeagent.base.quantities import quantity
 from nodeagent.controller.cache import Cache, whole
 from nodeagent.controller.index import Index
-from nodeagent.controller.quota.slots import SlotCounter, SlotQuota, read_use
-from nodeagent.controller.quota.tally import CLAIM, CLASS, POD, VOLUME, SeenPod, Tallies, Usage
-from nodeagent.fleet.quotas import slot_keys
-from nodeagent.fleet.storage import (
+from nodeagent.fleet.model.storage import (
     PersistentVolume,
     Storage,
     StorageClass,
@@ -34,6 +31,9 @@ from nodeagent.kube.api import (
 )
 from nodeagent.limits.report import EMPTY_REPORT, key_values
 from nodeagent.limits.report_format import readable_report
+from nodeagent.quota.keys import slot_keys
+from nodeagent.quota.slots import SlotCounter, SlotQuota, read_use
+from nodeagent.quota.tally import CLAIM, CLASS, POD, VOLUME, SeenPod, Tallies, Usage
 
 REMEMBER_DEPARTED_SECONDS = 300
 

@@ -18,8 +18,12 @@ from nodeagent.base.objects import (
     namespace_of,
 )
 from nodeagent.controller.notices import Notices
-from nodeagent.controller.quota import project_status
-from nodeagent.controller.quota.budget import (
+from nodeagent.controller.quota.objects import QuotaObjects, age_of, project_of
+from nodeagent.controller.quota.validity import Validity
+from nodeagent.kube.api import NAMESPACES, PROJECT_QUOTAS, Api, ApiError, in_namespace
+from nodeagent.kube.events import Event
+from nodeagent.quota import project_status
+from nodeagent.quota.budget import (
     ASKS,
     ZERO,
     Amounts,
@@ -33,13 +37,9 @@ from nodeagent.controller.quota.budget import (
     read_terms,
     share,
 )
-from nodeagent.controller.quota.companions import is_class_key
-from nodeagent.controller.quota.objects import QuotaObjects, age_of, project_of
-from nodeagent.controller.quota.project_status import MemberStatus
-from nodeagent.controller.quota.validity import Validity
-from nodeagent.fleet.quotas import hard_of, only_warns, used_of
-from nodeagent.kube.api import NAMESPACES, PROJECT_QUOTAS, Api, ApiError, in_namespace
-from nodeagent.kube.events import Event
+from nodeagent.quota.companions import is_class_key
+from nodeagent.quota.keys import hard_of, only_warns, used_of
+from nodeagent.quota.project_status import MemberStatus
 
 QUOTA_NAME = "project"
 

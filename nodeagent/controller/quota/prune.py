@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from nodeagent.base import names
 from nodeagent.base.objects import labels_of, name_of
-from nodeagent.controller.quota.companions import is_class_key
-from nodeagent.fleet.quotas import SLOT_PREFIX, used_of
 from nodeagent.kube.api import NAMESPACES, RESOURCE_QUOTAS, Api, in_namespace
 from nodeagent.kube.controller import controller_lease
+from nodeagent.quota.companions import is_class_key
+from nodeagent.quota.keys import SLOT_PREFIX, used_of
 
 
 def prune_quota(api: Api, own_namespace: str, labelled: Iterable[str]) -> None:

@@ -12,10 +12,10 @@ from nodeagent.base.objects import Json, dig, is_terminating
 from nodeagent.controller.admission import Request
 from nodeagent.controller.cache import LIVE_PODS
 from nodeagent.controller.quota.ledger import Reservation
-from nodeagent.controller.quota.slots import PodUse
-from nodeagent.controller.quota.verdicts import Applicant
-from nodeagent.fleet.pods import JOB, REPLICA_SET, Owner, read_owner
+from nodeagent.fleet.model.pods import JOB, REPLICA_SET, Owner, read_owner
 from nodeagent.kube.api import Api, in_namespace, noting_refusal, selector_of
+from nodeagent.quota.slots import PodUse
+from nodeagent.quota.verdicts import Applicant
 
 CONTROLLER_MANAGER = "kube-controller-manager"
 _USERS = (

@@ -2,8 +2,8 @@
 
 import functools
 
-from nodeagent.controller.quota.budget import Amounts, Terms
 from nodeagent.kube.api import Api, ApiError, in_namespace
+from nodeagent.quota.budget import Amounts, Terms
 
 
 class Validity:

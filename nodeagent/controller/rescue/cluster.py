@@ -10,11 +10,11 @@ from nodeagent.controller.manager import Manager
 from nodeagent.controller.notices import Notices
 from nodeagent.controller.rescue.history import HistoryStore
 from nodeagent.controller.rescue.owners import OWNER_PATHS, read_namespace
-from nodeagent.fleet.pods import Owner, Pod, read_pod
+from nodeagent.fleet.model.pods import Owner, Pod, read_pod
 from nodeagent.kube.api import NAMESPACES, PODS, VOLUME_ATTACHMENTS, ApiError, in_namespace
 from nodeagent.kube.events import Event
 from nodeagent.kube.node import set_taint
-from nodeagent.limits.attachments import Attachment, read_attachment
+from nodeagent.limits.volume_attachment import Attachment, read_attachment
 
 Task = Iterator[float]  # Work that runs beside the planning. It yields the seconds of each of its pauses.
 Notice = tuple[Json, str, Event]  # An object's reference, the cause that lasts, and what to say.

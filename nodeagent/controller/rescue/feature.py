@@ -12,11 +12,11 @@ from nodeagent.controller.rescue.freed_slots import frees_a_slot
 from nodeagent.controller.rescue.plan import Caps
 from nodeagent.controller.rescue.rescuer import Rescuer
 from nodeagent.controller.snapshots import WatchedFleet
-from nodeagent.fleet.nodes import CsiNode, Node
-from nodeagent.fleet.pods import Pod
-from nodeagent.fleet.usage import Fleet
+from nodeagent.fleet.model.nodes import CsiNode, Node
+from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.usage import Fleet
 from nodeagent.kube.api import NODES, VOLUME_ATTACHMENTS, ApiError
-from nodeagent.limits.attachments import HUNG_AFTER_SECONDS, Attachment, read_attachment
+from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS, Attachment, read_attachment
 from nodeagent.rules.owners import Owners
 from nodeagent.rules.refusals import Refusals
 

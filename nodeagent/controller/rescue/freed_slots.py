@@ -3,7 +3,7 @@
 import threading
 
 from nodeagent.base.clock import Clock
-from nodeagent.limits.attachments import Attachment
+from nodeagent.limits.volume_attachment import Attachment
 from nodeagent.rules.refusals import attaches_in_batches
 
 REMEMBERED_FOR = 600  # An attacher tries again within five minutes.

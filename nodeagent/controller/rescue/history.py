@@ -10,10 +10,10 @@ from dataclasses import field, replace
 from nodeagent.base.objects import Json, dig
 from nodeagent.base.text import mark_of
 from nodeagent.base.values import adapter, to_json, value
-from nodeagent.fleet.attaching import FailedAttach
-from nodeagent.fleet.pods import Pod
-from nodeagent.fleet.storage import PodVolume
-from nodeagent.fleet.usage import Fleet
+from nodeagent.fleet.model.failed_attaches import FailedAttach
+from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.storage import PodVolume
+from nodeagent.fleet.model.usage import Fleet
 from nodeagent.kube.api import Api, in_namespace
 
 log = logging.getLogger(__name__)

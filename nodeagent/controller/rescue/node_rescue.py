@@ -6,9 +6,9 @@ from collections.abc import Callable, Container, Sequence
 from nodeagent.controller.rescue.cluster import Cluster, Task, reference_to
 from nodeagent.controller.rescue.owners import OWNER_PATHS, objection_of_owner
 from nodeagent.controller.rescue.taint import NodeTaint
-from nodeagent.fleet.advice import cause_of
-from nodeagent.fleet.attaching import FailedAttach
-from nodeagent.fleet.usage import Fleet
+from nodeagent.fleet.model.failed_attaches import FailedAttach
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.problems.advice import cause_of
 from nodeagent.kube.api import ApiError
 from nodeagent.kube.events import Event
 

@@ -8,8 +8,8 @@ from nodeagent.base.dns import is_dns_name
 from nodeagent.base.objects import Json, created_at, dig, is_terminating, labels_of, last_written
 from nodeagent.controller.rescue import holds
 from nodeagent.controller.rescue.holds import Hold
-from nodeagent.fleet.pods import DAEMON_SET, JOB, REPLICA_SET, STATEFUL_SET, Owner, Pod, read_owner, rescue_marks
-from nodeagent.fleet.usage import Fleet
+from nodeagent.fleet.model.pods import DAEMON_SET, JOB, REPLICA_SET, STATEFUL_SET, Owner, Pod, read_owner, rescue_marks
+from nodeagent.fleet.model.usage import Fleet
 
 # Other kinds are taken on trust: reading each would need a right of its own.
 OWNER_PATHS = {

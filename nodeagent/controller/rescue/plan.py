@@ -12,14 +12,20 @@ from nodeagent.controller.rescue.history import FIRST_BACKOFF, History
 from nodeagent.controller.rescue.holds import Hold
 from nodeagent.controller.rescue.owners import Namespace, objection_of_kind
 from nodeagent.controller.rescue.room import Room
-from nodeagent.fleet.attaching import FailedAttach, is_enforced, is_overdue, keeps_out, replacement_shares_a_volume
-from nodeagent.fleet.placement import is_tied_to
-from nodeagent.fleet.pods import Pod
-from nodeagent.fleet.selectors import Taint, tolerates
-from nodeagent.fleet.storage import Volume
-from nodeagent.fleet.usage import Fleet
-from nodeagent.limits.attachments import HUNG_AFTER_SECONDS
+from nodeagent.fleet.model.failed_attaches import (
+    FailedAttach,
+    is_enforced,
+    is_overdue,
+    keeps_out,
+    replacement_shares_a_volume,
+)
+from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.selectors import Taint, tolerates
+from nodeagent.fleet.model.storage import Volume
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.scheduling.placement import is_tied_to
 from nodeagent.limits.ceiling import FIRST_WAIT
+from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS
 
 RESCUE_TAINT = Taint(names.RESCUE_TAINT, "", "NoSchedule")
 

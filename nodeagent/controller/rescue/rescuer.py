@@ -20,10 +20,10 @@ from nodeagent.controller.rescue.lookups import OwnerLookups
 from nodeagent.controller.rescue.node_rescue import NodeRescue
 from nodeagent.controller.rescue.plan import Caps, Circumstances, Rescue, RescuePlan, plan_rescues, slot_in_sight
 from nodeagent.controller.rescue.under_way import UnderWay
-from nodeagent.fleet.attaching import FailedAttach, failed_attaches
-from nodeagent.fleet.pods import Owner, Pod
-from nodeagent.fleet.storage import Volume
-from nodeagent.fleet.usage import Fleet
+from nodeagent.fleet.model.failed_attaches import FailedAttach, failed_attaches
+from nodeagent.fleet.model.pods import Owner, Pod
+from nodeagent.fleet.model.storage import Volume
+from nodeagent.fleet.model.usage import Fleet
 from nodeagent.kube.api import ApiError
 from nodeagent.kube.events import Event
 

@@ -4,9 +4,9 @@ import functools
 import math
 from collections.abc import Container
 
-from nodeagent.fleet.placement import Placement, needs_of
-from nodeagent.fleet.pods import Pod
-from nodeagent.fleet.usage import Fleet, NodeUsage
+from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.scheduling.placement import Placement, needs_of
 
 
 class _Slots(Placement):

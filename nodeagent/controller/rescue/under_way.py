@@ -9,7 +9,7 @@ from nodeagent.controller.rescue.cluster import Cluster
 from nodeagent.controller.rescue.node_rescue import NodeRescue
 from nodeagent.controller.rescue.plan import Rescue
 from nodeagent.controller.rescue.taint import NodeTaint
-from nodeagent.fleet.usage import Fleet
+from nodeagent.fleet.model.usage import Fleet
 
 
 class UnderWay:

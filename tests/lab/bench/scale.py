@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from nodeagent.base.names import EBS, ZONE_LABEL
-from nodeagent.limits.attachments import attachment_name
+from nodeagent.limits.volume_attachment import attachment_name
 from tests.lab import binaries
 from tests.lab.bench import create_all, report
 from tests.lab.control_plane import MUTABLE, WITH_CURRENT_CACHE

@@ -16,19 +16,19 @@ from nodeagent.controller.rescue.owners import Namespace
 from nodeagent.controller.rescue.plan import Caps
 from nodeagent.controller.rescue.rescuer import Rescuer
 from nodeagent.findings import Device, Finding
-from nodeagent.fleet.nodes import CsiNode, Node
-from nodeagent.fleet.pods import Constraints, Owner, Pod
-from nodeagent.fleet.selectors import Taint, selector_of_labels
-from nodeagent.fleet.snapshot import Snapshot
-from nodeagent.fleet.storage import Claim, PersistentVolume, PodVolume, Volume
-from nodeagent.fleet.usage import Fleet
-from nodeagent.limits.attachments import AttachError, Attachment
+from nodeagent.fleet.model.nodes import CsiNode, Node
+from nodeagent.fleet.model.pods import Constraints, Owner, Pod
+from nodeagent.fleet.model.selectors import Taint, selector_of_labels
+from nodeagent.fleet.model.snapshot import Snapshot
+from nodeagent.fleet.model.storage import Claim, PersistentVolume, PodVolume, Volume
+from nodeagent.fleet.model.usage import Fleet
 from nodeagent.limits.ceiling import WIDE_TRIAL
 from nodeagent.limits.decision import decide
 from nodeagent.limits.inputs import Input
 from nodeagent.limits.learning import Machine
 from nodeagent.limits.report import EMPTY_REPORT, Report
 from nodeagent.limits.report_format import encode_report, read_report
+from nodeagent.limits.volume_attachment import AttachError, Attachment
 from nodeagent.limits.volumes import ListedHandles
 
 MUTABLE, SWAP, IMMUTABLE = "mutable", "swap", "immutable"  # How the count changes.

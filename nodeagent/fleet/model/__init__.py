@@ -1,0 +1,1 @@
+"""The typed snapshot of a cluster, and what takes each node's slots."""

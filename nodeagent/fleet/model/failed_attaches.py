@@ -1,0 +1,122 @@
+"""The pods whose volumes do not attach, and whether that is because their node is full."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from nodeagent.fleet.model.load import Load, load_of
+from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.storage import PodVolume, Volume
+from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS, Attachment
+from nodeagent.rules.refusals import failed_with_its_batch
+
+USUAL_ATTACH_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class FailedAttach:
+    pod: Pod
+    usage: NodeUsage
+    volume: Volume
+    attachment: Attachment
+    load: Load
+    is_stuck: bool  # The node is full, and the pod has never started.
+    is_out_of_date: bool  # The node was full when the cloud last answered, and has room now.
+    entries: tuple[PodVolume, ...]  # Those of the pod's volumes that are of the same CSI driver.
+
+    @property
+    def has_other_users(self) -> bool:
+        return len(self.usage.users[self.volume.driver][self.volume.handle]) > 1
+
+
+def failed_attaches(fleet: Fleet) -> Iterator[FailedAttach]:
+    """At most one for each pod."""
+    loads: dict[tuple[str, str], Load] = {}
+    for pod in fleet.pending_pods:
+        if failed := _failed_attach_of(fleet, pod, loads):
+            yield failed
+
+
+def failed_attach_of(fleet: Fleet, pod: Pod) -> FailedAttach | None:
+    return _failed_attach_of(fleet, pod, {})
+
+
+def _failed_attach_of(fleet: Fleet, pod: Pod, loads: dict[tuple[str, str], Load]) -> FailedAttach | None:
+    """`loads` keeps those that have been worked out, by node and driver."""
+    usage = fleet.nodes.get(pod.node or "")
+    if usage is None or pod.is_terminating:
+        return None
+    failures = []
+    volumes = {entry: volume for entry in pod.volumes if (volume := fleet.snapshot.storage.volume_of(entry))}
+    for volume in sorted(volumes.values()):
+        attachment = fleet.attachment_of(usage, volume)
+        if attachment and not attachment.is_attached and (attachment.error or is_overdue(fleet, attachment)):
+            key = (usage.node.name, volume.driver)
+            load = loads[key] = loads.get(key) or load_of(fleet, usage, volume.driver)
+            if fleet.refusal_of(usage, attachment):
+                is_out_of_date = _has_room_since(usage, load, attachment)
+                is_full = not is_out_of_date
+            else:
+                is_full, is_out_of_date = _is_full_without_a_refusal(fleet, usage, load, attachment), False
+            entries = tuple(entry for entry, other in volumes.items() if other.driver == volume.driver)
+            is_stuck = is_full and not pod.has_started
+            failures.append(FailedAttach(pod, usage, volume, attachment, load, is_stuck, is_out_of_date, entries))
+    return max(failures, key=lambda failure: (failure.is_stuck, not failure.is_out_of_date), default=None)
+
+
+def is_overdue(fleet: Fleet, attachment: Attachment) -> bool:
+    return fleet.snapshot.taken_at >= attachment.created + HUNG_AFTER_SECONDS
+
+
+def table_limit(fleet: Fleet, usage: NodeUsage, driver: str) -> int | None:
+    """The most that the node's machine type holds. None where an agent has measured it, or no table knows."""
+    machine = None if usage.node.has_report else fleet.machine_of(usage.node, driver)
+    return machine.limit if machine else None
+
+
+def _has_room_since(usage: NodeUsage, load: Load, refused: Attachment) -> bool:
+    refused_at, changed_at = refused.failed_at, usage.node.attached_changed_at
+    ceiling = usage.node.ceilings.get(refused.driver)
+    if ceiling is None:  # The Node's list has changed since, and not by a volume that came.
+        attached = (each for each in usage.attachments.values() if each.is_attached)
+        newest = max((each.created for each in attached), default=0)
+        return newest < refused_at < changed_at and changed_at > newest + USUAL_ATTACH_SECONDS
+    wanted = load.attached + (1 if ceiling.maximum is None else load.waiting)  # A batch needs slots for all.
+    # A volume leaves the Node's list when its detach begins, and the cloud refuses until that has ended.
+    return wanted <= ceiling.volumes and refused_at < changed_at + HUNG_AFTER_SECONDS
+
+
+def _is_full_without_a_refusal(fleet: Fleet, usage: NodeUsage, load: Load, attachment: Attachment) -> bool:
+    driver, error = attachment.driver, attachment.error
+    is_above_ceiling = (load.excess() or 0) > 0
+    if error and is_above_ceiling and (error.is_the_attachers_own or failed_with_its_batch(driver, error.message)):
+        return True
+    limits = (usage.limit(driver), table_limit(fleet, usage, driver))
+    is_above_limit = any(limit is not None and usage.bound(driver) > limit for limit in limits)
+    is_overfull = is_above_limit or (is_above_ceiling and error is None)  # A trial may meet any other error.
+    return is_overfull and is_overdue(fleet, attachment) and not usage.is_detaching(driver)
+
+
+def keeps_out(limit: int | None, fleet: Fleet, stuck: FailedAttach) -> bool:
+    """Whether a scheduler with that limit would send the pod back only if there were a slot for it."""
+    usage, driver = stuck.usage, stuck.volume.driver
+    if limit is None or not stuck.volume.is_counted:
+        return False
+    attached = {volume for volume, each in usage.attachments.items() if each.is_attached}
+    wanted = {volume for volume in attached | fleet.volumes_of(stuck.pod) if volume.driver == driver}
+    counted = {volume for volume in wanted if volume.is_counted and volume.handle in usage.handles(driver)}
+    if stuck.load.is_stated and stuck.load.ceiling is not None and counted == wanted:
+        return limit <= stuck.load.ceiling
+    return len(counted) > limit
+
+
+def is_enforced(fleet: Fleet, stuck: FailedAttach) -> bool:
+    return keeps_out(fleet.believed_limit(stuck.usage, stuck.volume.driver), fleet, stuck)
+
+
+def replacement_shares_a_volume(fleet: Fleet, stuck: FailedAttach) -> bool:
+    """To the scheduler, a volume that another pod on the node has needs no new slot. The dying pod is such a one."""
+    owner = fleet.owner_kind(stuck.pod)
+    waits_for_the_old_pod = owner is not None and owner.keeps_name
+    has_fixed_volume = any(entry.template is None for entry in stuck.pod.volumes)
+    return stuck.has_other_users or (has_fixed_volume and not waits_for_the_old_pod)

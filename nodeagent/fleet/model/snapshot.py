@@ -1,0 +1,53 @@
+"""The cluster at one time, cut down to what bears on slots. It is filled from lists or from watches."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from nodeagent.base.objects import Json
+from nodeagent.findings import MachineLimit
+from nodeagent.fleet.model.nodes import CsiDriverSpec, CsiNode, Node
+from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.storage import Claim, PersistentVolume, Storage, StorageClass
+from nodeagent.limits.volume_attachment import Attachment
+from nodeagent.rules.owners import Owners
+from nodeagent.rules.refusals import Refusals
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Each mapping is by name, or by namespace/name."""
+
+    scheduler_reads_keys: bool = False  # Up to Kubernetes 1.31.
+    nodes: Mapping[str, Node] = field(default_factory=dict)
+    csinodes: Mapping[str, CsiNode] = field(default_factory=dict)
+    csidrivers: Mapping[str, CsiDriverSpec] = field(default_factory=dict)
+    pods: Mapping[str, Pod] | None = None  # None where they, or their storage, may not be read.
+    claims: Mapping[str, Claim] = field(default_factory=dict)
+    selected_nodes: Mapping[str, str] = field(default_factory=dict)  # Of the claims that wait for provisioning.
+    volumes: Mapping[str, PersistentVolume] = field(default_factory=dict)
+    classes: Mapping[str, StorageClass] = field(default_factory=dict)
+    attachments: Mapping[str, Attachment] = field(default_factory=dict)
+    failed_pods: Mapping[str, Pod] = field(default_factory=dict)  # For want of a slot. Watches see only live pods.
+    config_maps: Sequence[Json] = ()  # Those in the product's namespace.
+    machines: Mapping[str, MachineLimit] = field(default_factory=dict)  # What the tables say of the nodes' types.
+    refusals: Refusals = field(default_factory=Refusals)
+    owners: Owners = field(default_factory=Owners)
+    has_holder: bool | None = None  # None where no pin needs one, or where that may not be read.
+    # By namespace/name, whether each slot quota only warns.
+    slot_quotas: Mapping[str, bool] = field(default_factory=dict)
+    controller_problem: str | None = None  # Looked for only where there is a slot quota.
+    unread: Mapping[str, str] = field(default_factory=dict)  # What could not be checked, and why.
+    taken_at: float = field(default=0, compare=False)  # Unix time.
+
+    def passing_over(self, *unread: str) -> "Snapshot":
+        """For a report that does not need those."""
+        return replace(self, unread={what: cause for what, cause in self.unread.items() if what not in unread})
+
+    def selected_node_of(self, pod: Pod) -> str | None:
+        """The node on which one of its claims waits for provisioning."""
+        return next(filter(None, (self.selected_nodes.get(entry.claim) for entry in pod.volumes)), None)
+
+    @functools.cached_property
+    def storage(self) -> Storage:
+        return Storage(self.claims.get, self.volumes.get, self.classes.get)

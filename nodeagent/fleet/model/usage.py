@@ -1,0 +1,223 @@
+"""Each node's slots and what takes them, counted as the scheduler counts."""
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from nodeagent.findings import MachineLimit
+from nodeagent.fleet.model.node_index import NodeIndex
+from nodeagent.fleet.model.nodes import CsiNode, Node
+from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.snapshot import Snapshot
+from nodeagent.fleet.model.storage import Volume
+from nodeagent.limits.enforcement import Verdict
+from nodeagent.limits.volume_attachment import Attachment, attachment_name
+from nodeagent.rules.owners import OwnerKind
+from nodeagent.rules.refusals import Refusal
+
+
+@dataclass
+class NodeUsage:
+    node: Node
+    csinode: CsiNode
+    # By driver and handle, the pods that use each volume. A VolumeAttachment alone has none.
+    users: defaultdict[str, dict[str, list[Pod]]] = field(default_factory=lambda: defaultdict(dict))
+    attachments: dict[Volume, Attachment] = field(default_factory=dict)
+    uncounted: Counter[str] = field(default_factory=Counter)  # By driver, how many of those the scheduler overlooks.
+    promised: set[Volume] = field(default_factory=set)  # Those that only pods which are yet to be bound here use.
+    has_agent: bool | None = None  # None where the pods could not be read.
+    is_only_observed: bool = False
+
+    @property
+    def drivers(self) -> set[str]:
+        decided = {driver for driver, decision in self.node.decisions.items() if not decision.is_idle}
+        return decided | self.csinode.counts.keys()
+
+    @property
+    def volumes(self) -> Iterator[Volume]:
+        return (Volume(driver, handle) for driver, by_handle in self.users.items() for handle in by_handle)
+
+    def limit(self, driver: str) -> int | None:
+        """Ours, or else the CSI driver's own."""
+        decision = self.node.decisions.get(driver)
+        return self.csinode.counts.get(driver) if decision is None or decision.limit is None else decision.limit
+
+    def handles(self, driver: str) -> Collection[str]:
+        return self.users.get(driver, {}).keys()
+
+    def used(self, driver: str) -> int:
+        return len(self.handles(driver)) - self.uncounted[driver]
+
+    def bound(self, driver: str) -> int:
+        """The used slots, without those that are only promised."""
+        return self.used(driver) - sum(volume.driver == driver for volume in self.promised)
+
+    def foreign_disks(self, driver: str) -> int:
+        """The root disk too, where that takes a slot."""
+        decision = self.node.decisions.get(driver)
+        return (decision.foreign_slots or {}).get("disk", 0) if decision else 0
+
+    def is_shared(self, volume: Volume) -> bool:
+        """Whether a pod here has it. A VolumeAttachment alone does not spare the next pod a free slot."""
+        return bool(self.users.get(volume.driver, {}).get(volume.handle))
+
+    def leftovers(self, driver: str) -> list[Attachment]:
+        own = ((volume, each) for volume, each in self.attachments.items() if volume.driver == driver)
+        return [attachment for volume, attachment in own if not self.is_shared(volume)]
+
+    def is_detaching(self, driver: str) -> bool:
+        """Whether a slot is about to come free."""
+        for volume, attachment in self.attachments.items():
+            if volume.driver == driver and attachment.is_attached:
+                pods = self.users.get(driver, {}).get(volume.handle, ())
+                if attachment.is_deleted or (pods and all(pod.is_terminating for pod in pods)):
+                    return True
+        return False
+
+    def add(self, volume: Volume, *pods: Pod) -> None:
+        if not volume.is_counted and volume.handle not in self.handles(volume.driver):
+            self.uncounted[volume.driver] += 1
+        self.users[volume.driver].setdefault(volume.handle, []).extend(pods)
+
+
+class Fleet:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.nodes = {
+            name: NodeUsage(node, snapshot.csinodes.get(name, CsiNode())) for name, node in snapshot.nodes.items()
+        }
+        self.provisioning: dict[str, str] = {}  # By pod, the node that keeps slots for it while its volumes are made.
+        if snapshot.pods is None:
+            self._count_listed_volumes()
+            return
+        self._count_pods(snapshot.pods.values())
+        self._count_attachments()
+        self._count_provisioning()
+
+    @property
+    def drivers(self) -> set[str]:
+        """A StorageClass names its driver also while no node runs it."""
+        provisioners = {storage_class.driver for storage_class in self.snapshot.classes.values()}
+        return provisioners.union(*(usage.drivers for usage in self.nodes.values()))
+
+    @functools.cached_property
+    def pending_pods(self) -> list[Pod]:
+        return [pod for pod in (self.snapshot.pods or {}).values() if pod.is_pending and pod.volumes]
+
+    @property
+    def waiting_pods(self) -> list[Pod]:
+        """The pods with volumes for which the scheduler has chosen no node."""
+        return [pod for pod in self.pending_pods if not pod.node and pod.key not in self.provisioning]
+
+    @functools.cached_property
+    def index(self) -> NodeIndex:
+        return NodeIndex(node.identity for node in self.snapshot.nodes.values())
+
+    def volumes_of(self, pod: Pod) -> set[Volume]:
+        return self.snapshot.storage.volumes_of(pod.volumes)
+
+    def needs_attach(self, driver: str) -> bool:
+        """Kubernetes assumes so where there is no CSIDriver."""
+        spec = self.snapshot.csidrivers.get(driver)
+        return spec is None or spec.needs_attach
+
+    def believed_limit(self, usage: NodeUsage, driver: str) -> int | None:
+        """The number that the scheduler obeys."""
+        count, decision = usage.csinode.counts.get(driver), usage.node.decisions.get(driver)
+        return decision.limit if count is None and decision and self.snapshot.scheduler_reads_keys else count
+
+    def machine_of(self, node: Node, driver: str) -> MachineLimit | None:
+        """What a table says of the node's machine type, where that holds for this node and CSI driver."""
+        machine = self.snapshot.machines.get(node.machine_type)
+        if machine is None or driver not in (machine.driver, *machine.other_drivers):
+            return None
+        return None if machine.override_label in node.labels else machine
+
+    def attachment_of(self, usage: NodeUsage, volume: Volume) -> Attachment | None:
+        if attachment := usage.attachments.get(volume):
+            return attachment
+        # An inline volume's is known only by its name.
+        return self.snapshot.attachments.get(attachment_name(volume.handle, volume.driver, usage.node.name))
+
+    def refusal_of(self, usage: NodeUsage, attachment: Attachment) -> Refusal | None:
+        answer = usage.node.answers.get(attachment.driver) or usage.csinode.counts.get(attachment.driver)
+        return attachment.refusal(self.snapshot.refusals, answer)
+
+    def owner_kind(self, pod: Pod) -> OwnerKind | None:
+        return self.snapshot.owners.describe(pod.owner.kind, pod.vouches_for_owner) if pod.owner else None
+
+    def pods_of(self, owner_uid: str) -> Sequence[Pod]:
+        return self._pods_by_owner.get(owner_uid, ())
+
+    @functools.cached_property
+    def _pods_by_owner(self) -> dict[str, list[Pod]]:
+        pods = defaultdict(list)
+        for pod in (self.snapshot.pods or {}).values():
+            if pod.owner:
+                pods[pod.owner.uid].append(pod)
+        return pods
+
+    def verdict(self, usage: NodeUsage, driver: str) -> Verdict | None:
+        """The agent's own, unless the CSINode has moved since: the agent may be gone."""
+        decision, count = usage.node.decisions.get(driver), usage.csinode.counts.get(driver)
+        if decision is None or decision.enforcement is None:
+            return None
+        is_obeyed = self.snapshot.scheduler_reads_keys if count is None else count == decision.limit
+        if is_obeyed or not decision.enforcement.enforced:
+            return decision.enforcement
+        message = f"the limit is {decision.limit} but the CSINode count is now {'unset' if count is None else count}"
+        return Verdict(False, "CountChanged", f"{message}. Check the node's agent")
+
+    def _count_pods(self, pods: Iterable[Pod]) -> None:
+        for usage in self.nodes.values():
+            usage.has_agent = False
+        for pod in pods:
+            if pod.node in self.nodes:
+                usage = self.nodes[pod.node]
+                for volume in self.volumes_of(pod):
+                    usage.add(volume, pod)
+                if pod.is_ready_agent:
+                    usage.has_agent, usage.is_only_observed = True, pod.is_observing_agent
+
+    def _count_attachments(self) -> None:
+        """From 1.32 on each takes a slot, in any state and even with no pod, unless its volume is migrated or gone."""
+        for attachment in self.snapshot.attachments.values():
+            usage = self.nodes.get(attachment.node)
+            source = self.snapshot.volumes.get(attachment.persistent_volume or "")
+            if usage and source is None and attachment.persistent_volume:
+                usage.attachments[Volume(attachment.driver, attachment.persistent_volume)] = attachment
+            elif usage and source and source.volume:
+                usage.attachments[source.volume] = attachment
+                if not self.snapshot.scheduler_reads_keys and not source.is_migrated:
+                    usage.add(source.volume)
+
+    def _count_provisioning(self) -> None:
+        """The scheduler binds a pod only once its volumes are made, and counts it on the chosen node meanwhile."""
+        unbound = (pod for pod in self.pending_pods if not pod.node and not pod.is_terminating)
+        for pod in sorted(unbound, key=lambda pod: (pod.is_short_of_slots, pod.key)):
+            usage = self.nodes.get(self.snapshot.selected_node_of(pod) or "")
+            if usage is None:
+                continue
+            volumes = self.volumes_of(pod)
+            new = {volume for volume in volumes if volume.handle not in usage.handles(volume.driver)}
+            # The scheduler's refusal stays on a pod until it is bound. It is out of date only if there is room.
+            if pod.is_short_of_slots and not self._has_room(usage, new):
+                continue
+            self.provisioning[pod.key] = usage.node.name
+            usage.promised |= new
+            for volume in volumes:
+                usage.add(volume, pod)
+
+    def _has_room(self, usage: NodeUsage, volumes: Iterable[Volume]) -> bool:
+        for driver, count in Counter(volume.driver for volume in volumes if volume.is_counted).items():
+            limit = self.believed_limit(usage, driver)
+            if limit is not None and usage.used(driver) + count > limit:
+                return False
+        return True
+
+    def _count_listed_volumes(self) -> None:
+        for usage in self.nodes.values():
+            for driver, listed in usage.node.listed.items():
+                for handle in listed.handles:
+                    usage.add(Volume(driver, handle))

@@ -1,0 +1,89 @@
+"""What to say of a pod whose volume does not attach, and what to do about it on its node."""
+
+from nodeagent.base.text import brief, plural
+from nodeagent.fleet.model.failed_attaches import FailedAttach, is_enforced, replacement_shares_a_volume, table_limit
+from nodeagent.fleet.model.lost_slots import lost_slots
+from nodeagent.fleet.model.pods import DAEMON_SET, JOB, STATEFUL_SET
+from nodeagent.fleet.model.selectors import tolerates
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.scheduling.placement import CORDON, is_tied_to
+
+FREE_A_SLOT = "free a slot: move another pod away, or detach a foreign disk"
+
+
+def cause_of(fleet: Fleet, failed: FailedAttach) -> str:
+    node, error = failed.usage.node.name, failed.attachment.error
+    if failed.is_stuck:
+        cause = f"{node} is full. {_load_text(fleet, failed)}"
+    elif failed.is_out_of_date:
+        cause = f"its volume {failed.volume.handle} was refused by {node}, where a slot has since come free"
+    else:
+        cause = f"its volume {failed.volume.handle} does not attach to {node}"
+    if error is None:
+        return f"{cause}. The attach has had no answer for over two minutes"
+    if error.is_the_attachers_own:
+        return f'{cause}. The last retry did not reach the cloud, as the attacher found that "{brief(error.message)}"'
+    return f'{cause}. The cloud {"said" if failed.is_out_of_date else "says"}: "{brief(error.message)}"'
+
+
+def _load_text(fleet: Fleet, stuck: FailedAttach) -> str:
+    usage, driver, load = stuck.usage, stuck.volume.driver, stuck.load
+    unattached = max(load.waiting, usage.bound(driver) - load.attached)  # Some may have no VolumeAttachment yet.
+    others = {"refused": load.refused, "waiting": unattached - load.refused}
+    counts = [f"{plural(load.attached, 'volume')} of {driver} attached"]
+    counts += [f"{count} {state}" for state, count in others.items() if count]
+    limit, by_table = usage.limit(driver), table_limit(fleet, usage, driver)
+    text = f"It has {' and '.join(counts)}, with " + ("no limit" if limit is None else f"a limit of {limit}")
+    if (decision := usage.node.decisions.get(driver)) and decision.learned is not None:
+        text += f" from a learned ceiling of {decision.learned}"
+    if by_table is not None and (limit is None or by_table < limit):
+        text += f", though by the table a {usage.node.machine_type} holds {by_table} at most"
+    if lost := lost_slots([usage], driver):
+        text += f", and loses slots to {lost}"
+    return text
+
+
+def advice_for(fleet: Fleet, failed: FailedAttach) -> str:
+    error, driver = failed.attachment.error, failed.volume.driver
+    if failed.is_stuck:
+        advice = _advice_for_stuck_pod(fleet, failed)
+        if failed.load.is_stated and (failed.load.excess() or 0) <= 0:
+            return f"By the cloud's maximum it fits, so if a pod has just left, first wait five minutes. {advice}"
+        return advice
+    if failed.is_out_of_date:
+        return "Wait. The refusal is out of date, and the next retry, within five minutes, should work"
+    if error and error.is_the_attachers_own:
+        if driver in failed.usage.csinode.counts:
+            return "Wait. The CSINode has the driver again, and the next retry comes within five minutes"
+        return f"Check that {driver}'s node plugin runs on {failed.usage.node.name}"
+    return f"Look at the log of {driver}'s controller plugin. Kubernetes keeps trying"
+
+
+def _advice_for_stuck_pod(fleet: Fleet, stuck: FailedAttach) -> str:
+    pod, node = stuck.pod, stuck.usage.node
+    if is_tied_to(fleet, pod, node) or (pod.owner and pod.owner.kind == DAEMON_SET):
+        return f"It can run only there, so {FREE_A_SLOT}"
+    owner_kind = fleet.owner_kind(pod)
+    if pod.owner and owner_kind and not owner_kind.replaces:
+        loss = f": {owner_kind.loss}" if owner_kind.loss else ", and the pod may not be made again"
+        owner = brief(f"{pod.owner.kind} {pod.owner.name}")
+        return f"First {FREE_A_SLOT}. Its owner is the {owner}. If you delete the pod, its work may be lost{loss}"
+
+    delete = f"`kubectl delete pod -n {pod.namespace} {pod.name}`"
+    if pod.owner is None:
+        delete += " and create it again, as nothing else will"
+    elif pod.owner.kind == JOB:
+        delete += ", which its Job may count as a failure"
+    elif pod.ordinal > 0 and (pod.owner.kind == STATEFUL_SET or (owner_kind and owner_kind.is_ordered)):
+        delete += " once its StatefulSet's earlier pods are ready, or it may not be made again"
+    elif owner_kind and owner_kind.waits_for_pending:
+        delete += " and the same for its owner's other stuck pods, since none is made again while one is Pending"
+    if is_enforced(fleet, stuck) and not replacement_shares_a_volume(fleet, stuck):
+        return f"Run {delete}. The node's count keeps it from returning"
+    if tolerates(pod.constraints.tolerations, CORDON):
+        return f"A replacement would return, even to a cordoned node. So {FREE_A_SLOT}"
+    why = "shares its volume" if is_enforced(fleet, stuck) else "would find room by the node's count"
+    return (
+        f"A replacement {why}, and would return. So run `kubectl cordon {node.name}`, then {delete}. "
+        "Uncordon the node once the replacement is placed"
+    )

@@ -1,0 +1,64 @@
+"""What is wrong with the override rules of a fleet."""
+
+import difflib
+from collections.abc import Collection, Iterator, Sequence
+
+from nodeagent.base import names
+from nodeagent.base.objects import labels_of, name_of
+from nodeagent.findings import Failure, RuleSet
+from nodeagent.fleet.model.node_index import NodeIndex
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.problems.kinds import Problem
+from nodeagent.limits.decision import Decision
+from nodeagent.rules.file import files_in, looks_like_rules
+
+LACKS_LABEL = f"holds rules but lacks the label {names.OVERRIDES_LABEL}, so they are ignored"
+_LOOK_ALIKES = {names.EBS, "efs.csi.aws.com", "fsx.csi.aws.com", "s3.csi.aws.com"}  # Real, and a letter or two apart.
+
+
+def rule_problems(fleet: Fleet, keys: Sequence[tuple[str, RuleSet | Failure]]) -> Iterator[Problem]:
+    """`keys` are those of the labelled ConfigMaps, each with its ConfigMap's name."""
+    for config_map in fleet.snapshot.config_maps:
+        holds_rules = any(map(looks_like_rules, files_in(config_map).values()))
+        if holds_rules and names.OVERRIDES_LABEL not in labels_of(config_map):
+            yield Problem("RulesUnlabelled", f"configmap/{name_of(config_map)}", LACKS_LABEL)
+    registered = {driver for usage in fleet.nodes.values() for driver in usage.csinode.counts}
+    for name, reading in keys:
+        subject = f"configmap/{name}"
+        if isinstance(reading, Failure):
+            yield Problem("RulesBroken", subject, reading.message)
+            continue
+        for position, driver in idle_rules(reading, fleet.index):
+            message = f"key {reading.key}, rule {position} matches no node"
+            yield Problem("RuleMatchesNoNode", subject, message, driver=driver)
+        for message in misspellings(reading, registered):
+            yield Problem("RuleDriverMisspelt", subject, f"key {message}")
+
+
+def misspellings(rule_set: RuleSet, drivers: Collection[str]) -> Iterator[str]:
+    """A rule may name a driver that is yet to come, so only a near miss counts."""
+    for driver in sorted({rule.driver for rule in rule_set.rules if rule.driver not in drivers} - _LOOK_ALIKES):
+        for near in difflib.get_close_matches(driver.lower(), drivers, n=1, cutoff=0.92):
+            yield f"{rule_set.key} names {driver}. Did you mean {near}?"
+
+
+def limit_warnings(decision: Decision, used: int) -> Iterator[tuple[str, str]]:
+    """The kind and the words of each thing that is doubtful about a limit, for `status` and for `validate`."""
+    limit, discovered, fields = decision.limit, decision.discovered, {rule.field for rule in decision.rules}
+    is_by_rule = fields & {"limit", "slots", "reserveInterfaces"} or ("reserve" in fields and discovered)
+    if limit == 0 and is_by_rule:
+        settings = (
+            f"`{rule.field}: {rule.value}` in {rule.key}" for rule in decision.rules if rule.field != "capacity"
+        )
+        yield "RuleLeavesNoSlots", f"no slots are left by {' and '.join(settings)}"
+    if decision.is_set_by_rule and limit is not None and discovered is not None and limit > discovered:
+        yield "RuleAboveDiscovered", f"a rule sets the limit to {limit}, above the discovered {discovered}"
+    if limit is not None and used > limit:
+        yield "LimitBelowUse", "the limit is below what pods use, so a pod that restarts may not get its slot back"
+
+
+def idle_rules(rule_set: RuleSet, nodes: NodeIndex) -> Iterator[tuple[int, str]]:
+    """The position and driver of each rule that matches no node."""
+    for position, rule in enumerate(rule_set.rules, start=1):
+        if not any(nodes.matching(rule)):
+            yield position, rule.driver

@@ -1,0 +1,36 @@
+"""All that needs a person. Each kind is found by the module of its subject: a pod, a rule, a node or a count."""
+
+from collections.abc import Iterator
+
+from nodeagent.findings import Failure
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.problems.counts import count_problems, disk_types_in_use
+from nodeagent.fleet.problems.kinds import Problem
+from nodeagent.fleet.problems.nodes import agent_problems, node_problems
+from nodeagent.fleet.problems.pods import pod_problems
+from nodeagent.fleet.problems.rule_warnings import with_rule_warnings
+from nodeagent.fleet.problems.rules import rule_problems
+from nodeagent.limits.overrides import read_keys
+
+
+def find_problems(fleet: Fleet, expect_agents: bool = True) -> Iterator[Problem]:
+    """Warnings too."""
+    return with_rule_warnings(fleet, _problems(fleet, expect_agents))
+
+
+def _problems(fleet: Fleet, expect_agents: bool) -> Iterator[Problem]:
+    for what, cause in fleet.snapshot.unread.items():
+        yield Problem("NotChecked", what, cause)
+    if outage := fleet.snapshot.controller_problem:
+        for quota, only_warns in fleet.snapshot.slot_quotas.items():
+            yield Problem("ControllerDown", f"resourcequota/{quota}", f"not enforced: {outage}", is_meant=only_warns)
+    yield from pod_problems(fleet)
+    keys = list(read_keys(fleet.snapshot.config_maps))
+    yield from rule_problems(fleet, keys)
+    broken_keys = {reading.part for _, reading in keys if isinstance(reading, Failure)}
+    disk_types = disk_types_in_use(fleet.snapshot)
+    for usage in fleet.nodes.values():
+        if expect_agents:
+            yield from agent_problems(usage)
+        yield from node_problems(fleet, usage, broken_keys)
+        yield from count_problems(fleet, usage, disk_types)

@@ -1,0 +1,1 @@
+"""The value that each command shows."""

@@ -1,0 +1,130 @@
+"""What `explain` shows of one node."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from nodeagent.base.objects import Json
+from nodeagent.findings import Device, Finding, RuleSet
+from nodeagent.fleet.model.snapshot import Snapshot
+from nodeagent.fleet.model.storage import Volume, comparable_handle
+from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.limits.decision import Decision
+from nodeagent.limits.inputs import findings_in
+from nodeagent.limits.overrides import read_keys
+from nodeagent.limits.report import Report
+from nodeagent.limits.volumes import ListedHandles
+from nodeagent.rules.rule import NodeIdentity, Setting, settings_for
+
+FOREIGN, KUBERNETES, NO_SLOT, UNKNOWN = "foreign", "kubernetes", "takes no slot", "unknown"
+ROOT, PRIMARY = "root", "primary"  # The machine's own disk and interface.
+
+
+@dataclass(frozen=True)
+class Activity:
+    mounts: tuple[str, ...]
+    read_bytes: int | None
+    written_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Attached:
+    kind: str
+    name: str
+    id: str
+    owner: str
+    pods: tuple[str, ...] = ()
+    activity: Activity | None = None
+    state: str | None = None  # Of a volume of Kubernetes's.
+
+
+@dataclass(frozen=True)
+class DriverView:
+    decision: Decision
+    devices: tuple[Attached, ...]
+    used: int | None = None
+    count: int | None = None  # In the CSINode.
+
+
+@dataclass(frozen=True)
+class Explanation:
+    node: str
+    machine_type: str
+    drivers: tuple[DriverView, ...]
+    problems: Mapping[str, str]
+    notes: tuple[str, ...] = ()
+    # For writing a signature, by its own field names. Only the host itself shows them.
+    dmi: Mapping[str, str] = field(default_factory=dict)
+    unclaimed_disks: tuple[Mapping[str, str], ...] = ()
+
+
+def with_owners(finding: Finding, owner_of: Callable[[Device], str]) -> Iterator[Attached]:
+    """Of the foreign devices, the first interface is the machine's own. So is the first disk, where the root counts."""
+    unclaimed = {"interface": PRIMARY}
+    if finding.includes_root:
+        unclaimed["disk"] = ROOT
+    for device in finding.devices:
+        owner = owner_of(device)
+        yield Attached(
+            device.kind, device.name, device.id, unclaimed.pop(device.kind, owner) if owner == FOREIGN else owner
+        )
+
+
+def explain_node(snapshot: Snapshot, report: Report) -> Explanation:
+    """The snapshot is of one node."""
+    fleet = Fleet(snapshot)
+    (usage,) = fleet.nodes.values()
+    live_rules = _live_rules(snapshot.config_maps, usage.node.identity)
+    drivers = []
+    for decision in report.drivers:
+        driver = decision.driver
+        findings = [finding for finding in findings_in(report.inputs) if finding.driver == driver]
+        foreign = (each for finding in findings for each in with_owners(finding, lambda _: FOREIGN))
+        view = DriverView(
+            decision=replace(decision, rules=tuple(live_rules.get(rule, rule) for rule in decision.rules)),
+            devices=(*foreign, *_pod_volumes(fleet, usage, driver)),
+            used=None if snapshot.pods is None else usage.used(driver),
+            count=usage.csinode.counts.get(driver),
+        )
+        drivers.append(view)
+    notes = tuple(f"Not read: {what}: {cause}" for what, cause in snapshot.unread.items())
+    return Explanation(usage.node.name, report.machine_type, tuple(drivers), report.problems, notes)
+
+
+def _pod_volumes(fleet: Fleet, usage: NodeUsage, driver: str) -> Iterator[Attached]:
+    attached = set(map(comparable_handle, usage.node.listed.get(driver, ListedHandles()).attached))
+    if fleet.snapshot.pods is None:
+        yield from (Attached("disk", "", handle, KUBERNETES, state="attached") for handle in sorted(attached))
+        return
+    users = usage.users.get(driver, {})
+    known = {*users, *(volume.handle for volume in usage.attachments if volume.driver == driver)}
+    for handle in sorted(known | (attached - set(map(comparable_handle, known)))):
+        state = volume_state(fleet, usage, Volume(driver, handle))
+        yield Attached("disk", "", handle, KUBERNETES, tuple(pod.key for pod in users.get(handle, ())), state=state)
+
+
+def volume_state(fleet: Fleet, usage: NodeUsage, volume: Volume) -> str:
+    attachment = fleet.attachment_of(usage, volume)
+    if attachment and attachment.is_deleted:
+        return "detaching"
+    if not usage.is_shared(volume):
+        return "leftover"
+    if attachment is None:
+        attached = usage.node.listed.get(volume.driver, ListedHandles()).attached
+        if comparable_handle(volume.handle) in map(comparable_handle, attached):
+            return "attached"
+        return "waiting" if fleet.needs_attach(volume.driver) else "needs no attach"
+    if attachment.is_attached:
+        return "attached"
+    if attachment.error is None:
+        return "attaching"
+    return "refused" if fleet.refusal_of(usage, attachment) else "failing"
+
+
+def _live_rules(config_maps: Iterable[Json], node: NodeIdentity) -> dict[Setting, Setting]:
+    """Each setting with its position of today: the agent does not write the report when a rule only moves."""
+    return {
+        setting: setting
+        for name, reading in read_keys(config_maps)
+        if isinstance(reading, RuleSet)
+        for setting in settings_for(node, name, reading.key, reading.rules)
+    }

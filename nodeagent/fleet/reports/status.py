@@ -1,0 +1,128 @@
+"""The fleet's slots, by node and summed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from nodeagent.base import names
+from nodeagent.base.values import value
+from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.model.storage import Volume
+from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.scheduling.placement import Needs
+from nodeagent.limits.decision import Decision
+from nodeagent.limits.inputs import driver_of
+
+
+@value
+class Row:
+    node: str
+    driver: str
+    limit: int
+    used: int
+    free: int
+    enforced: bool | None  # None where the agent has no limit to enforce.
+    reason: str | None
+    count: int | None
+    machine_type: str
+    source: str
+    foreign_slots: int | None  # None where no agent has looked.
+    stranded_slots: int | None
+    usable: int  # The free slots that a new Linux pod with no tolerations can get.
+    obstacle: str | None  # What keeps such a pod off the node.
+
+
+@value
+class Total:
+    driver: str
+    nodes: int
+    limit: int
+    used: int
+    free: int
+    full_nodes: int
+    usable: int
+    group: str | None = None  # The value of the label that they are summed by. Empty for nodes without it.
+
+
+@value
+class NamespaceUse:
+    group: str
+    driver: str
+    pods: int
+    used: int
+    waiting: int  # Pods for which the scheduler has chosen no node.
+
+
+def rows_of(fleet: Fleet, usage: NodeUsage) -> Iterator[Row]:
+    for driver in usage.drivers:
+        if (limit := usage.limit(driver)) is None:
+            continue
+        decision, verdict = usage.node.decisions.get(driver, Decision(driver, None)), fleet.verdict(usage, driver)
+        free, count = max(0, limit - usage.used(driver)), usage.csinode.counts.get(driver)
+        obstacle = Needs().obstacle_on(usage.node) if driver in usage.csinode.counts else "no driver"
+        usable = free if count is None else min(free, max(0, count - usage.used(driver)))
+        yield Row(
+            node=usage.node.name,
+            driver=driver,
+            limit=limit,
+            used=usage.used(driver),
+            free=free,
+            enforced=verdict.enforced if verdict else None,
+            reason=verdict.reason if verdict else None,
+            count=count,
+            machine_type=usage.node.machine_type,
+            source="rule" if decision.is_set_by_rule else driver_of(decision.chosen or "csinode"),
+            foreign_slots=sum((decision.foreign_slots or {}).values()) if usage.node.has_report else None,
+            stranded_slots=decision.stranded if usage.node.has_report else None,
+            usable=0 if obstacle else usable,
+            obstacle=obstacle,
+        )
+
+
+def totals_of(rows: Sequence[Row], group: str | None = None) -> list[Total]:
+    by_driver = defaultdict(list)
+    for row in rows:
+        by_driver[row.driver].append(row)
+    return [
+        Total(
+            driver=driver,
+            nodes=len(own),
+            limit=sum(row.limit for row in own),
+            used=sum(row.used for row in own),
+            free=sum(row.free for row in own),
+            full_nodes=sum(row.free == 0 for row in own),
+            usable=sum(row.usable for row in own),
+            group=group,
+        )
+        for driver, own in sorted(by_driver.items())
+    ]
+
+
+def group_of(node: Node, by: str) -> str:
+    """`by` is `zone`, or any label."""
+    return node.labels.get(names.ZONE_LABEL if by == "zone" else by, "")
+
+
+def totals_by(fleet: Fleet, rows: Sequence[Row], by: str) -> list[Total]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[group_of(fleet.snapshot.nodes[row.node], by)].append(row)
+    return [total for group in sorted(groups) for total in totals_of(groups[group], group)]
+
+
+def use_by_namespace(fleet: Fleet, rows: Sequence[Row]) -> list[NamespaceUse]:
+    """A volume takes a slot on each node that has it."""
+    used: Counter[tuple[str, str]] = Counter()
+    pods = defaultdict(set)
+    for row in rows:
+        for handle, users in fleet.nodes[row.node].users.get(row.driver, {}).items():
+            for namespace in {pod.namespace for pod in users} or [""]:
+                used[namespace, row.driver] += 1 if Volume(row.driver, handle).is_counted else 0
+            for pod in users:
+                pods[pod.namespace, row.driver].add(pod.key)
+    drivers = {row.driver for row in rows}
+    waiting = Counter(
+        (pod.namespace, driver)
+        for pod in fleet.waiting_pods
+        for driver in drivers & {volume.driver for volume in fleet.volumes_of(pod)}
+    )
+    return [NamespaceUse(*key, len(pods[key]), used[key], waiting[key]) for key in sorted({*used, *waiting})]

@@ -1,0 +1,1 @@
+"""A model of the scheduler: which nodes would take a pod, and why none would."""

@@ -1,0 +1,1 @@
+"""Quota, pure: budgets, the tally of slots, and the verdict on a pod."""

@@ -1,0 +1,64 @@
+"""What a namespace would be granted in a project, beside what it uses now."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from typing import NamedTuple
+
+from nodeagent.base.objects import Json, dig
+from nodeagent.fleet.model.storage import Storage
+from nodeagent.quota.budget import ZERO, Amounts, Member, Terms, read_amounts, share
+from nodeagent.quota.keys import SLOT_PREFIX
+from nodeagent.quota.project_status import members_of
+from nodeagent.quota.slots import PodUse, SlotCounter, SlotQuota
+
+POD_KEYS = {"pods", "cpu", "memory", "requests.cpu", "requests.memory", "limits.cpu", "limits.memory"}
+
+
+class Prospect(NamedTuple):
+    key: str
+    asked: Decimal
+    granted: Decimal
+    used: Decimal | None  # None for a key whose use only Kubernetes can count.
+
+    @property
+    def falls_short(self) -> bool:
+        return self.used is not None and self.used > self.granted
+
+
+def grants_for(project: Json, terms: Terms, asks: Mapping[str, Amounts]) -> dict[str, Amounts]:
+    """By namespace. Those without asks here stand as in the project's status, and newcomers come last."""
+    members, budgeted = {}, dig(project, "status", "budget") or {}
+    for name, entry in members_of(project).items():
+        granted = {key: amount for key, amount in read_amounts(entry.granted).items() if key in budgeted}
+        in_use = read_amounts(entry.used)
+        occupied = {key: max(granted.get(key, ZERO), in_use.get(key, ZERO)) for key in terms.budget}
+        members[name] = Member(read_amounts(entry.asked), granted, occupied)
+    for name, own in asks.items():
+        members[name] = members.get(name, Member({}, {}, {}))._replace(wants=terms.wants(own))
+    return {name: grant.amounts for name, grant in zip(members, share(terms, list(members.values())), strict=True)}
+
+
+def prospects(wants: Amounts, granted: Amounts, used: Amounts) -> list[Prospect]:
+    return [Prospect(key, wants[key], granted[key], used.get(key)) for key in sorted(wants)]
+
+
+def slots_in_use(keys: Iterable[str], pods: Iterable[PodUse], storage: Storage, default_class: str | None) -> Amounts:
+    quotas = [SlotQuota("", key, 0, ()) for key in keys if key.startswith(SLOT_PREFIX)]
+    charges = SlotCounter(quotas, storage, default_class).charges(pods)
+    return {quota.key: Decimal(len(charges[quota])) for quota in quotas}
+
+
+def use_of_pods(pods: Sequence[Json]) -> Amounts:
+    """An estimate, of their containers alone. Kubernetes counts these only once a quota has the key."""
+    used = dict.fromkeys(POD_KEYS, ZERO) | {"pods": Decimal(len(pods))}
+    for container in (container for pod in pods for container in pod["spec"]["containers"]):
+        for side in ("requests", "limits"):
+            amounts = read_amounts(dig(container, "resources", side))
+            for resource in ("cpu", "memory"):
+                used[f"{side}.{resource}"] += amounts.get(resource, ZERO)
+    return used | {"cpu": used["requests.cpu"], "memory": used["requests.memory"]}
+
+
+def use_of_claims(claims: Sequence[Json]) -> Amounts:
+    sizes = (read_amounts(dig(claim, "spec", "resources", "requests")).get("storage", ZERO) for claim in claims)
+    return {"persistentvolumeclaims": Decimal(len(claims)), "requests.storage": sum(sizes, ZERO)}

@@ -12,7 +12,7 @@ from nodeagent.base.text import brief, plural
 from nodeagent.kube.events import Event
 from nodeagent.limits.ceiling import Ceiling
 from nodeagent.limits.learning import Machine, faulty_volumes, learn
-from nodeagent.limits.pending_attaches import Attaches, AttachOutcome
+from nodeagent.limits.pending_attaches import AttachOutcome, PendingAttaches
 from nodeagent.limits.report import Report
 from nodeagent.limits.volumes import ListedHandles
 
@@ -27,7 +27,7 @@ class Learner:
         self._wakeup = wakeup
         self._clock = wakeup.clock
         self._announcer = announcer
-        self._attaches: defaultdict[str, Attaches] = defaultdict(lambda: Attaches(options.refusals))
+        self._attaches: defaultdict[str, PendingAttaches] = defaultdict(lambda: PendingAttaches(options.refusals))
         self._machines: Mapping[str, Machine] = {}
         self._lookups = Task("read a pending VolumeAttachment", wakeup)
 

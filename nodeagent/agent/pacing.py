@@ -42,7 +42,7 @@ class Wakeup:
 
 
 class Task:
-    """One kind of API work, which backs off alone so that a refusal of one kind does not hold up the others."""
+    """One kind of API work, which backs off alone so that a failure of one kind does not hold up the others."""
 
     def __init__(self, name: str, wakeup: Wakeup) -> None:
         self.name = name

@@ -29,7 +29,7 @@ from nodeagent.fleet.reports.explain_pod import (
     diagnose,
     outlook_for,
 )
-from nodeagent.kube.api import Api, in_namespace, noting_refusal
+from nodeagent.kube.api import Api, in_namespace, noting_forbidden
 from nodeagent.kube.snapshots import CSI_DRIVERS_UNREAD, RULES_UNREAD, list_around, with_details
 
 POD_PREFIXES = ("pod/", "pods/", "po/")
@@ -77,7 +77,7 @@ def _warnings_of(api: Api, pod: Json, claims: Iterable[str]) -> list[Json]:
     path = in_namespace(pod["metadata"]["namespace"], "events")
     subjects = [f"involvedObject.uid={pod['metadata']['uid']}"]
     subjects += [f"involvedObject.kind=PersistentVolumeClaim,involvedObject.name={claim}" for claim in claims]
-    with noting_refusal("events", {}):  # They only add detail.
+    with noting_forbidden("events", {}):  # They only add detail.
         return [event for subject in subjects for event in api.items(path, fieldSelector=f"type=Warning,{subject}")]
     return []
 

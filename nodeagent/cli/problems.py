@@ -15,17 +15,17 @@ SUBJECTS_SHOWN = 3
 MOST_OF_A_KIND = 20
 
 
-def problems_json(findings: Sequence[Problem]) -> Json:
+def problems_json(problems: Sequence[Problem]) -> Json:
     return {
-        "problems": [to_json(each) for each in findings if not each.is_warning],
-        "warnings": [to_json(each) for each in findings if each.is_warning],
+        "problems": [to_json(each) for each in problems if not each.is_warning],
+        "warnings": [to_json(each) for each in problems if each.is_warning],
     }
 
 
-def show_problems(findings: Iterable[Problem]) -> None:
+def show_problems(problems: Iterable[Problem]) -> None:
     """Those that differ only in their subject are shown once."""
     alike = defaultdict(list)
-    for each in sorted(findings, key=lambda each: each.is_warning):
+    for each in sorted(problems, key=lambda each: each.is_warning):
         alike[each.kind, each.message, each.rule].append(each)
     shown: Counter[str] = Counter()
     left_out: Counter[str] = Counter()

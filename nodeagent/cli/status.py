@@ -32,8 +32,8 @@ def status(selector: str | None, driver: str | None, by: str | None, check: bool
     check_driver(fleet, driver)
     check_grouping(fleet, by)
 
-    findings = [each for each in find_problems(fleet) if scope.has(each.node, each.driver)]
-    troubled = {each.node for each in findings if not each.is_warning}
+    problems = [each for each in find_problems(fleet) if scope.has(each.node, each.driver)]
+    troubled = {each.node for each in problems if not each.is_warning}
     rows = [row for usage in fleet.nodes.values() for row in rows_of(fleet, usage) if scope.has(row.node, row.driver)]
     rows.sort(key=lambda row: (row.node not in troubled, row.limit - row.used, row.node, row.driver))
     sections: dict[str, Sequence[Any]] = {"limits": rows, "totals": totals_of(rows)}
@@ -44,10 +44,10 @@ def status(selector: str | None, driver: str | None, by: str | None, check: bool
 
     if output == "json":
         options.echo_json(
-            problems_json(findings) | {name: list(map(to_json, items)) for name, items in sections.items()}
+            problems_json(problems) | {name: list(map(to_json, items)) for name, items in sections.items()}
         )
     else:
-        show_problems(findings)
+        show_problems(problems)
         for position, total in enumerate(sections["totals"]):
             if position:
                 echo_line()

@@ -18,7 +18,7 @@ from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.preview import Preview, offline_warnings, preview
 from nodeagent.fleet.reports.proposal import MAX_FILE_BYTES, Proposal, read_proposal
-from nodeagent.kube.api import NODES, noting_refusal
+from nodeagent.kube.api import NODES, noting_forbidden
 from nodeagent.kube.snapshots import CSI_DRIVERS_UNREAD, RULES_UNREAD, list_overrides
 
 
@@ -65,7 +65,7 @@ def validate(files: tuple[str, ...], against_cluster: bool, check: bool, output:
 def _preview(proposals: Sequence[Proposal]) -> Preview:
     api, namespace = options.connect(), options.product_namespace()
     unread: dict[str, str] = {}
-    with noting_refusal("CSINodes", unread):
+    with noting_forbidden("CSINodes", unread):
         fleet = read_fleet(api, namespace, passing_over=[CSI_DRIVERS_UNREAD])
     if unread:
         nodes = {name_of(node): read_node(node) for node in api.items(NODES)}

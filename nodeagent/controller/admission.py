@@ -29,14 +29,14 @@ class Review:
 
 @dataclass(frozen=True)
 class Response:
-    refusal: str | None = None
+    denial: str | None = None
     warnings: Sequence[str] = ()
     patch: Sequence[Json] = ()
 
     def to_review(self, request: Request) -> Json:
-        response: Json = {"uid": request.uid, "allowed": self.refusal is None, "warnings": list(self.warnings)}
-        if self.refusal is not None:
-            response["status"] = {"code": 403, "reason": "Forbidden", "message": self.refusal}
+        response: Json = {"uid": request.uid, "allowed": self.denial is None, "warnings": list(self.warnings)}
+        if self.denial is not None:
+            response["status"] = {"code": 403, "reason": "Forbidden", "message": self.denial}
         if self.patch:
             response |= {"patchType": "JSONPatch", "patch": base64.b64encode(json.dumps(self.patch).encode()).decode()}
         return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}

@@ -37,6 +37,6 @@ class AdmissionMetrics:
 
 
 def _result_of(response: Response) -> str:
-    if response.refusal is not None:
+    if response.denial is not None:
         return "refused"
     return "warned" if response.warnings else "allowed"

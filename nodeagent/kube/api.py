@@ -240,7 +240,7 @@ class Api:
                 self._connect()
                 reply = attempt()
             if reply.status >= 300:
-                raise self._failed(_refusal(reply))
+                raise self._failed(_error_in(reply))
         except (urllib3.exceptions.HTTPError, NoClusterError) as error:
             cause = error.__cause__ or error
             reason = getattr(cause, "strerror", None) or str(cause)
@@ -265,7 +265,7 @@ def _next_page_size(page: Json) -> int:
     return max(PAGE_SIZE, PAGE_BYTES * len(sample) // len(json.dumps(sample, separators=(",", ":"))))
 
 
-def _refusal(reply: urllib3.BaseHTTPResponse) -> ApiError:
+def _error_in(reply: urllib3.BaseHTTPResponse) -> ApiError:
     try:
         status = json.loads(reply.data)
         message, continue_token = status["message"], dig(status, "metadata", "continue") or ""
@@ -287,7 +287,7 @@ def retry_on_conflict(attempt: Callable[[], T], tries: int = 8) -> T:
 
 
 @contextlib.contextmanager
-def noting_refusal(what: str, unread: dict[str, str]) -> Iterator[None]:
+def noting_forbidden(what: str, unread: dict[str, str]) -> Iterator[None]:
     """Turns a missing right into an entry of `unread`."""
     try:
         yield

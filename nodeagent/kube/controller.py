@@ -4,7 +4,7 @@ import time
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, parse_timestamp
-from nodeagent.kube.api import Api, noting_refusal
+from nodeagent.kube.api import Api, noting_forbidden
 from nodeagent.kube.holder import ADMISSION
 
 SLOTS_WEBHOOK = "slots.volumelimits.io"
@@ -21,14 +21,14 @@ def controller_lease(namespace: str) -> str:
 
 def why_controller_is_down(api: Api, namespace: str) -> str | None:
     """None where it is up, or where that may not be read."""
-    with noting_refusal("webhooks", {}):
+    with noting_forbidden("webhooks", {}):
         configurations = api.items(f"{ADMISSION}/v1/validatingwebhookconfigurations")
         webhooks = (webhook for each in configurations for webhook in each.get("webhooks") or ())
         ours = next((webhook for webhook in webhooks if webhook["name"] == SLOTS_WEBHOOK), None)
         if ours is None:
             return "quota's webhook is not installed, so pods pass unchecked. Set quota.enabled"
         namespace = dig(ours, "clientConfig", "service", "namespace") or namespace
-    with noting_refusal("the Lease", {}):
+    with noting_forbidden("the Lease", {}):
         if not _has_leader(api, controller_lease(namespace)):
             return "no controller is at work, so pods with volumes are refused, or in the mode warn pass unchecked"
     return None

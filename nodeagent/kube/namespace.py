@@ -15,7 +15,7 @@ from nodeagent.fleet.model.storage import (
     read_class,
     read_volume,
 )
-from nodeagent.kube.api import PERSISTENT_VOLUMES, STORAGE_CLASSES, Api, in_namespace, noting_refusal
+from nodeagent.kube.api import PERSISTENT_VOLUMES, STORAGE_CLASSES, Api, in_namespace, noting_forbidden
 
 PROVISIONER = "volume.kubernetes.io/storage-provisioner"
 
@@ -41,9 +41,9 @@ def read_namespace(api: Api, name: str) -> NamespaceContents:
             volumes[claim.volume_name] = PersistentVolume(Volume(driver, claim.volume_name), False, None, name)
             classes[claim.storage_class or ""] = StorageClass(driver, False, "")
     unread: dict[str, str] = {}
-    with noting_refusal("volumes", unread):
+    with noting_forbidden("volumes", unread):
         volumes = {name_of(item): read_volume(item) for item in api.recent_items(PERSISTENT_VOLUMES)}
-    with noting_refusal("classes", unread):
+    with noting_forbidden("classes", unread):
         classes = {name_of(item): read_class(item) for item in api.items(STORAGE_CLASSES)}
     storage = Storage(by_key.get, volumes.get, classes.get)
     return NamespaceContents(pods, claims, storage, default_class_among(classes), knows_volumes=not unread)

@@ -140,7 +140,7 @@ class _OnlyHttps(urllib.request.BaseHandler):
             raise ValueError(f"{request.full_url} is not https")
 
 
-class _RefusedError(ValueError):
+class _IssuerError(ValueError):
     def __init__(self, reply: urllib.error.HTTPError) -> None:
         code = ""
         with contextlib.suppress(KeyError, TypeError, ValueError):
@@ -158,7 +158,7 @@ def _grant(opener: urllib.request.OpenerDirector, endpoint: str, config: Mapping
         request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(credentials.encode()).decode()}")
         try:
             return _ask(opener, request)
-        except _RefusedError as error:
+        except _IssuerError as error:
             if error.status >= 500:
                 raise
         form["client_secret"] = secret
@@ -169,9 +169,9 @@ def _ask(opener: urllib.request.OpenerDirector, request: urllib.request.Request)
     try:
         with opener.open(request, timeout=ISSUER_TIMEOUT) as reply:
             document = json.load(reply)
-    except urllib.error.HTTPError as refusal:
-        with refusal:
-            raise _RefusedError(refusal) from None
+    except urllib.error.HTTPError as reply:
+        with reply:
+            raise _IssuerError(reply) from None
     if not isinstance(document, dict):
         raise ValueError("its answer is no JSON object")
     return document

@@ -36,7 +36,7 @@ from nodeagent.kube.api import (
     Api,
     ApiError,
     in_namespace,
-    noting_refusal,
+    noting_forbidden,
     scheduler_reads_keys,
 )
 from nodeagent.kube.controller import why_controller_is_down
@@ -66,7 +66,7 @@ def list_fleet(api: Api, items: Lister, namespace: str) -> Snapshot:
     all_claims = in_background(lambda: _read_twice(items(CLAIMS), read_claim, read_selected_node))
     volumes, attachments = start(PERSISTENT_VOLUMES, read_volume), start(VOLUME_ATTACHMENTS, read_attachment)
     snapshot = Snapshot(scheduler_reads_keys(api), nodes(), csinodes(), taken_at=taken_at)
-    with noting_refusal(PODS_UNREAD, unread):
+    with noting_forbidden(PODS_UNREAD, unread):
         snapshot = replace(snapshot, classes=_read_all(items(STORAGE_CLASSES), read_class))
         (pods, failed_pods), (claims, selected_nodes) = all_pods(), all_claims()
         snapshot = replace(
@@ -77,11 +77,11 @@ def list_fleet(api: Api, items: Lister, namespace: str) -> Snapshot:
             selected_nodes=selected_nodes,
             volumes=volumes(),
         )
-        with noting_refusal("attachments", unread):
+        with noting_forbidden("attachments", unread):
             snapshot = replace(snapshot, attachments=attachments())
     if any(csinode.pinned_drivers for csinode in snapshot.csinodes.values()):
         snapshot = replace(snapshot, has_holder=is_holder_installed(api))
-    with noting_refusal("quotas", {}):
+    with noting_forbidden("quotas", {}):
         quotas = _read_all(items(RESOURCE_QUOTAS), lambda quota: only_warns(quota) if slot_keys(quota) else None)
         problem = why_controller_is_down(api, namespace) if quotas else None
         snapshot = replace(snapshot, slot_quotas=quotas, controller_problem=problem)
@@ -99,10 +99,10 @@ def list_node(api: Api, node: Json) -> Snapshot:
         pods = _read_all(api.items(PODS, fieldSelector=f"spec.nodeName={name}"), read_pod)
         storage = storage_on_demand(api)
         whole = replace(snapshot, scheduler_reads_keys=scheduler_reads_keys(api), pods=pods)
-        with noting_refusal("attachments", unread):
+        with noting_forbidden("attachments", unread):
             found = _attachments_on(api, snapshot.nodes[name], pods.values(), storage, unread)
             whole = replace(whole, attachments=_read_all(found, read_attachment))
-        with noting_refusal(PROVISIONING_UNREAD, unread):
+        with noting_forbidden(PROVISIONING_UNREAD, unread):
             whole = _with_provisioning(api, whole)
         return replace(_with_storage(whole, storage), unread=unread)
     except ApiError as error:
@@ -123,18 +123,18 @@ def list_around(api: Api, pod: Json) -> Snapshot:
 def with_details(api: Api, snapshot: Snapshot, namespace: str) -> Snapshot:
     """Adds the CSIDrivers and the product's ConfigMaps, where those may be read."""
     unread = dict(snapshot.unread)
-    with noting_refusal(RULES_UNREAD, unread):
+    with noting_forbidden(RULES_UNREAD, unread):
         config_maps = list(api.items(in_namespace(namespace, "configmaps")))
         refusals, owners = refusals_in(config_maps), owners_in(config_maps)
         snapshot = replace(snapshot, config_maps=config_maps, refusals=refusals, owners=owners)
-    with noting_refusal(CSI_DRIVERS_UNREAD, unread):
+    with noting_forbidden(CSI_DRIVERS_UNREAD, unread):
         snapshot = replace(snapshot, csidrivers=_read_all(api.items(CSI_DRIVERS), read_csidriver))
     return replace(snapshot, unread=unread)
 
 
 def _attachments_on(api: Api, node: Node, pods: Iterable[Pod], storage: Storage, unread: dict[str, str]) -> list[Json]:
     """Where they may not be listed, those whose names follow from the pods' volumes and from the Node's handles."""
-    with noting_refusal(LEFTOVERS_UNREAD, unread):
+    with noting_forbidden(LEFTOVERS_UNREAD, unread):
         return [item for item in api.recent_items(VOLUME_ATTACHMENTS) if item["spec"]["nodeName"] == node.name]
     volumes = {Volume(driver, handle) for driver, listed in node.listed.items() for handle in listed.handles}
     volumes |= storage.volumes_of(entry for pod in pods for entry in pod.volumes)

@@ -12,7 +12,7 @@ from nodeagent.fleet.reports.autoscalers import (
     on_one_taint,
 )
 from nodeagent.fleet.reports.setup import ControlPlane
-from nodeagent.kube.api import Api, in_namespace, noting_refusal, release_of
+from nodeagent.kube.api import Api, in_namespace, noting_forbidden, release_of
 from nodeagent.kube.holder import ADMISSION
 
 DEPLOYMENTS = "/apis/apps/v1/deployments"
@@ -31,10 +31,10 @@ def find_autoscalers(api: Api, fleet: Fleet) -> tuple[list[Autoscaler], dict[str
     autoscalers: list[Autoscaler] = []
     unread: dict[str, str] = {}
     release = release_of(api.get("/version"))
-    with noting_refusal("deployments, to find autoscalers", unread):
+    with noting_forbidden("deployments, to find autoscalers", unread):
         autoscalers += [each for item in api.items(DEPLOYMENTS) for each in autoscalers_in(item, release)]
     known = {autoscaler.name for autoscaler in autoscalers}
-    with noting_refusal("Cluster Autoscaler's status", unread):
+    with noting_forbidden("Cluster Autoscaler's status", unread):
         if CLUSTER_AUTOSCALER not in known and (status := api.find(in_namespace(*AUTOSCALER_STATUS))):
             autoscalers.append(managed_cluster_autoscaler(f"configmap/{key_of(status)}", release))
     if KARPENTER not in known and (autoscaler := karpenter_of(fleet.snapshot.nodes.values())):

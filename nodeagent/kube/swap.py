@@ -70,7 +70,7 @@ def _remove_entries(api: Api, node_name: str, targets: Mapping[str, DriverEntry]
         if driver["name"] in targets and entries[driver["name"]].count != targets[driver["name"]].count
     }
     if leaving:
-        # The new pin goes in this same write: next to the old count it would be refused.
+        # The new pin goes in this same write: next to the old count it would be rejected.
         annotations = annotations_for({name: targets[name] for name in leaving})
         annotations |= {names.SWAP_PREFIX + name: _encode(old, targets[name].count) for name, old in leaving.items()}
         csinodes.write(api, csinode, [driver for driver in drivers if driver["name"] not in leaving], annotations)

@@ -38,7 +38,7 @@ def connection_pool(access: Access) -> urllib3.PoolManager:
 
 def _tls_context(config: Any) -> ssl.SSLContext:
     context = urllib3.util.create_urllib3_context(cert_reqs=ssl.CERT_REQUIRED if config.verify_ssl else ssl.CERT_NONE)
-    # Strictness, the default from Python 3.13 on, refuses the CA of older EKS and GKE clusters for lacking key
+    # Strictness, the default from Python 3.13 on, rejects the CA of older EKS and GKE clusters for lacking key
     # identifiers. The chain and the name are verified all the same.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN

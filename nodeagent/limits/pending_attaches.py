@@ -36,7 +36,7 @@ class AttachOutcome:
     proof: Proof | None = None
 
 
-class Attaches:
+class PendingAttaches:
     """At each step: `see`, and when `next_look` has come, `look`. Times are of the monotonic clock."""
 
     def __init__(self, refusals: Refusals) -> None:

@@ -68,7 +68,7 @@ class AttachmentState(enum.Enum):
 
     ABSENT = enum.auto()
     PENDING = enum.auto()
-    REFUSED = enum.auto()
+    FAILED = enum.auto()  # With an error that leaves no doubt that no disk came.
     ATTACHED = enum.auto()  # It says so until the detach has succeeded.
 
 
@@ -78,7 +78,7 @@ def attachment_state(attachment: Attachment | None) -> AttachmentState:
     if attachment.is_attached:
         return AttachmentState.ATTACHED
     error = attachment.error and attachment.error.message
-    return AttachmentState.REFUSED if error and not _INCONCLUSIVE_ERROR.search(error) else AttachmentState.PENDING
+    return AttachmentState.FAILED if error and not _INCONCLUSIVE_ERROR.search(error) else AttachmentState.PENDING
 
 
 class VolumeState(enum.Enum):
@@ -124,7 +124,7 @@ class FollowedVolume:
         """For disks with no id. A volume that is stuck without one must not hide a foreign disk for ever."""
         if not self.is_in_transit:
             return True
-        if self.attachment is AttachmentState.REFUSED:
+        if self.attachment is AttachmentState.FAILED:
             return False
         vouched_at = self.last_news if self.attachment is AttachmentState.ATTACHED else self.since
         return now < vouched_at + max(grace, LONGEST_TRANSIT_SECONDS)

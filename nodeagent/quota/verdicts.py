@@ -19,7 +19,7 @@ class Applicant(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    refusal: str | None = None
+    denial: str | None = None
     warnings: Mapping[str, str] = MappingProxyType({})  # By the name of a quota that only warns.
 
 
@@ -47,8 +47,8 @@ def judge(
         requested = {quota: volumes - used[quota] for quota, volumes in charges.items()}
         exceeded = [quota for quota, new in requested.items() if new and len(used[quota]) + len(new) > quota.hard]
         texts = {quota.name: _excess(quota.name, exceeded, requested, used, reserving) for quota in exceeded}
-        if refusing := [quota.name for quota in exceeded if not quota.only_warns]:
-            verdicts.append(Verdict(refusal=texts[min(refusing)]))
+        if denying := [quota.name for quota in exceeded if not quota.only_warns]:
+            verdicts.append(Verdict(denial=texts[min(denying)]))
             continue
         verdicts.append(Verdict(warnings=texts))
         # Also a pod that adds no volume: those it shares them with may end before it is seen.

@@ -46,7 +46,7 @@ def _capacity(given: Any) -> int:
 
 
 def _share(given: Any) -> float:
-    """A bare number is refused, since 25 may mean nodes and 0.5 a half."""
+    """A bare number is rejected, since 25 may mean nodes and 0.5 a half."""
     typed = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]+)?) ?%", given) if isinstance(given, str) else None
     if typed is None or float(typed[1]) > 100:
         raise ValueError("must be a percentage from 0% to 100%, such as 25%")
@@ -114,7 +114,7 @@ class Rule(Strict):
 
     @field_validator("node_selector", "instance_types", "nodes", *SETTING_FIELDS, mode="before")
     @classmethod
-    def _refuse_empty(cls, given: Any) -> Any:
+    def _reject_empty(cls, given: Any) -> Any:
         # Read as "not given", an empty list of nodes would select the whole fleet.
         if given is None or given == []:
             raise ValueError("is empty; give it a value or remove it")

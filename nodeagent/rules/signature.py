@@ -34,7 +34,7 @@ def _matches(text: str, globs: list[str]) -> bool:
 class _Filled(Strict):
     @field_validator("*", mode="before")
     @classmethod
-    def _refuse_empty(cls, given: Any) -> Any:
+    def _reject_empty(cls, given: Any) -> Any:
         # Read as "not given", it would match everything.
         if given in (None, [], {}):
             raise ValueError("is empty; give it a value or remove it")

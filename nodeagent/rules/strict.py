@@ -1,4 +1,4 @@
-"""The base of the models that people type: it refuses a field that it does not know."""
+"""The base of the models that people type: it rejects a field that it does not know."""
 
 import difflib
 from typing import Any
@@ -16,13 +16,13 @@ class FieldError(ValueError):
 
 
 class Strict(BaseModel):
-    """Refuses an unknown field, and names the nearest valid one."""
+    """Rejects an unknown field, and names the nearest valid one."""
 
     model_config = ConfigDict(frozen=True, alias_generator=to_camel, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_fields(cls, given: Any) -> Any:
+    def _reject_unknown_fields(cls, given: Any) -> Any:
         valid = [to_camel(name) for name in cls.model_fields]
         for name in given if isinstance(given, dict) else ():
             if name not in valid:

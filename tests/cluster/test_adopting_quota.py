@@ -12,7 +12,7 @@ from tests.lab.agent import token_for
 from tests.lab.chart import NAMESPACE, path_of
 from tests.lab.controller import NAME, Controller, Replica
 from tests.lab.golden import assert_golden
-from tests.lab.lab import refusal
+from tests.lab.lab import denial
 from tests.lab.proxy import Proxy
 from tests.lab.quota import EXCEEDED, SLOTS, Project, Team, create_all, unbound_claims
 from tests.lab.waiting import wait_for
@@ -28,7 +28,7 @@ def label_of(team):
 
 def using(lab, slots, name=None):
     team = Team(lab, name=name)
-    assert team.refusal([team.claim() for _ in range(slots)], name="db", containers=CPU) is None
+    assert team.denial([team.claim() for _ in range(slots)], name="db", containers=CPU) is None
     return team
 
 
@@ -57,15 +57,15 @@ def test_a_quota_that_warns_counts_and_admits_even_with_the_controller_down(quot
     assert "5 (warn)" in lab.cli("quota").stdout
 
     lab.controller.kill()
-    assert team.refusal([team.claim()]) is None
-    wait_for(lambda: member.refusal([member.claim()]), None)
-    assert "limited: pods=1" in member.refusal([])  # Kubernetes's own keys are enforced as ever.
+    assert team.denial([team.claim()]) is None
+    wait_for(lambda: member.denial([member.claim()]), None)
+    assert "limited: pods=1" in member.denial([])  # Kubernetes's own keys are enforced as ever.
 
     lab.controller.start(2)
     assert "will be refused" in team.kubectl("annotate", "quota", "slots", f"{MODE_ANNOTATION}-")
     lab.api.patch(project.path, {"metadata": {"annotations": None}})
     wait_for(lambda: (label_of(team), label_of(member)), ("true", "true"))
-    wait_for(lambda: EXCEEDED in (team.refusal([team.claim()]) or ""))
+    wait_for(lambda: EXCEEDED in (team.denial([team.claim()]) or ""))
     assert "neither warn nor enforce" in team.kubectl("annotate", "quota", "slots", f"{MODE_ANNOTATION}=audit")
 
 
@@ -142,7 +142,7 @@ def test_a_tenant_sees_its_own_figures(quota_lab):
         for claim, driver in zip(claims, drivers, strict=True):
             patch = {"metadata": {"annotations": {"volume.kubernetes.io/storage-provisioner": driver}}}
             lab.api.patch(in_namespace(team.namespace, "persistentvolumeclaims", claim), patch)
-        assert team.refusal(claims, name=pod) is None
+        assert team.denial(claims, name=pod) is None
     wait_for(team.used, "3")
     metadata, account = {"name": "tenant", "namespace": team.namespace}, {"name": "tenant", "namespace": NAMESPACE}
     rules = [{"apiGroups": [""], "resources": ["pods", "persistentvolumeclaims", "resourcequotas"], "verbs": ["list"]}]
@@ -197,12 +197,12 @@ def test_a_replica_whose_watches_fail_is_unready_and_admits_nothing(own_lab):
         role = f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{NAME}"
         rules = lab.api.get(role)["rules"]
         lab.api.patch(role, {"rules": [rule for rule in rules if "storageclasses" not in rule["resources"]]})
-        wait_for(lambda: refusal(Api(str(config)).get, STORAGE_CLASSES))
+        wait_for(lambda: denial(Api(str(config)).get, STORAGE_CLASSES))
         proxy.hang_up()
         wait_for(replica.is_ready, False)
-        assert (replica.status_of("/healthz"), "failed calling webhook" in team.refusal(["data"])) == (200, True)
+        assert (replica.status_of("/healthz"), "failed calling webhook" in team.denial(["data"])) == (200, True)
         wait_for(lambda: "ControllerDown" in lab.cli("quota").stdout)
 
         lab.api.patch(role, {"rules": rules})
         wait_for(lambda: (replica.is_ready(), replica.metric("controller_leader")), (True, 1))
-        assert team.refusal(["data"]) is None
+        assert team.denial(["data"]) is None

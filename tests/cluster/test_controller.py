@@ -58,7 +58,7 @@ def review(item):
         pytest.param(" " * (7 * 2**20 + 1), 413, "Maximum request body size", id="oversized"),
     ],
 )
-def test_a_bad_request_gets_a_clear_refusal(replica, body, status, cause):
+def test_a_bad_request_gets_a_clear_error(replica, body, status, cause):
     reply = replica.request("POST", "/hold", body=body)
     assert reply.status == status
     assert cause in reply.data.decode()

@@ -10,7 +10,7 @@ from tests.lab.agent import ACCOUNT
 from tests.lab.chart import NAMESPACE
 from tests.lab.control_plane import IMMUTABLE, MUTABLE, OLD, ControlPlane
 from tests.lab.hosts import short_folder
-from tests.lab.lab import Lab, refusal
+from tests.lab.lab import Lab, denial
 from tests.lab.node import EBS_KEY
 from tests.lab.waiting import wait_for
 
@@ -40,21 +40,21 @@ def test_an_agent_may_change_only_its_own_things_on_its_own_node(any_lab):
     node.add_driver()
     agent = Api(str(node.kubeconfig))
     assert "only to the node that its token names" in wait_for(
-        lambda: refusal(agent.patch, f"{other.path}/status", OUR_KEY)
+        lambda: denial(agent.patch, f"{other.path}/status", OUR_KEY)
     )
     pin = {"metadata": {"annotations": {f"pin.volumelimits.io/{EBS}": "26"}}}
-    assert "only to the node that its token names" in refusal(agent.patch, other.csinode_path, pin)
+    assert "only to the node that its token names" in denial(agent.patch, other.csinode_path, pin)
     about = {"kind": "Node", "name": other.name}
-    assert "only about its own node" in refusal(post_event, agent, about, Event("Normal", "Test", "test"))
+    assert "only about its own node" in denial(post_event, agent, about, Event("Normal", "Test", "test"))
 
     paths = {"node": node.path, "status": f"{node.path}/status", "csinode": node.csinode_path}
     for target, patch, cause in FORBIDDEN:
-        assert cause in (refusal(agent.patch, paths[target], patch, STRATEGIC) or f"{patch} went through")
-    assert "403" in refusal(agent.get, in_namespace(NAMESPACE, "secrets"))
-    assert refusal(agent.patch, paths["status"], OUR_KEY) is None
+        assert cause in (denial(agent.patch, paths[target], patch, STRATEGIC) or f"{patch} went through")
+    assert "403" in denial(agent.get, in_namespace(NAMESPACE, "secrets"))
+    assert denial(agent.patch, paths["status"], OUR_KEY) is None
 
     unbound = lab.kubeconfig_of(ACCOUNT)
-    assert "its token names" in refusal(Api(str(unbound)).patch, paths["status"], OUR_KEY)
+    assert "its token names" in denial(Api(str(unbound)).patch, paths["status"], OUR_KEY)
 
 
 def test_the_plain_manifest_is_enough_for_an_agent():

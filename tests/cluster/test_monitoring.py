@@ -49,7 +49,7 @@ def test_the_metrics_pass_promtool_and_every_dashboard_query_has_data(own_lab):
     team.set_quota({SLOTS: 26})
     team.pod([team.claim()], nodeName=node.name)
     team.pod([team.claim() for _ in range(24)])
-    assert "exceeded quota" in team.refusal([team.claim(), team.claim()])
+    assert "exceeded quota" in team.denial([team.claim(), team.claim()])
 
     query = start_prometheus(lab, agent, node, controller)
     for expression, amounts in {

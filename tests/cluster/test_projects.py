@@ -9,7 +9,7 @@ from nodeagent.base.names import PROJECT_LABEL
 from nodeagent.base.quantities import quantity
 from nodeagent.kube.api import in_namespace
 from tests.lab.golden import assert_golden
-from tests.lab.lab import refusal
+from tests.lab.lab import denial
 from tests.lab.quota import SLOTS, Project, Team
 from tests.lab.waiting import wait_for
 
@@ -59,14 +59,14 @@ def test_only_the_resource_that_does_not_fit_is_cut(lab, default, when_short, ex
 def test_a_project_with_no_limits_sets_none(lab):
     team = Project(lab, {}).add(amounts("100m", "100Mi") | {"configmaps": 50})
     assert team.grant() == {}
-    wait_for(lambda: team.refusal([]), None)
+    wait_for(lambda: team.denial([]), None)
 
 
 def test_joining_moving_leaving_and_deleting_the_project(lab):
     first = Project(lab, amounts("500m", "512Mi"), amounts("300m"))
     second = Project(lab, {CPU: 0.5}, {CPU: 0.1})
     team = Team(lab)
-    assert (team.quota(), team.refusal([], dry_run=True)) == (None, None)
+    assert (team.quota(), team.denial([], dry_run=True)) == (None, None)
     team.join(first.name)
     wait_for(team.grant, amounts("300m"))
     waiting = first.add()
@@ -78,7 +78,7 @@ def test_joining_moving_leaving_and_deleting_the_project(lab):
 
     lab.api.delete(first.path)
     wait_for(waiting.grant, {})
-    wait_for(lambda: waiting.refusal([]), None)
+    wait_for(lambda: waiting.denial([]), None)
     assert wait_for(lambda: waiting.events("UnknownProject"))
 
 
@@ -102,7 +102,7 @@ def test_short_grants_are_topped_up_oldest_first_and_none_is_ever_cut(lab):
 def test_an_edit_cannot_exceed_the_pool_and_a_grant_in_use_is_not_released(lab):
     project = Project(lab, {CPU: "500m", "configmaps": 9}, {CPU: "200m", "configmaps": 2})
     busy, greedy = project.add(), project.add()
-    wait_for(lambda: busy.refusal([], name="busy", containers=[container("200m")]), None)
+    wait_for(lambda: busy.denial([], name="busy", containers=[container("200m")]), None)
     wait_for(lambda: project.status("used", CPU), "200m")
     greedy.ask({CPU: "500m"})
     assert "is 200m and not 500m" in wait_for(lambda: greedy.events("QuotaShort"))[0]
@@ -135,16 +135,16 @@ def test_a_quota_that_is_changed_or_deleted_comes_back_and_a_stranger_is_not_ove
 
 def test_negative_and_malformed_amounts_are_refused(lab):
     team = Project(lab, {CPU: 1}, {CPU: "200m"}).add({CPU: "300m"})
-    assert "limits.cpu: -1 is negative" in refusal(team.ask, {CPU: -1})
-    assert "is not JSON" in refusal(team.ask, "{limits.cpu: 1}")
-    assert "limit.memory: must be a standard resource" in refusal(team.ask, {"limit.memory": "1Gi"})
-    assert "must be an integer" in refusal(Project, lab, {SLOTS: 5}, {SLOTS: 1.5})
-    assert "can be a percentage" in refusal(Project, lab, {CPU: "50%"})
+    assert "limits.cpu: -1 is negative" in denial(team.ask, {CPU: -1})
+    assert "is not JSON" in denial(team.ask, "{limits.cpu: 1}")
+    assert "limit.memory: must be a standard resource" in denial(team.ask, {"limit.memory": "1Gi"})
+    assert "must be an integer" in denial(Project, lab, {SLOTS: 5}, {SLOTS: 1.5})
+    assert "can be a percentage" in denial(Project, lab, {CPU: "50%"})
 
     lab.controller.kill()
     for amount in (-1, -0.5, "-1", "-100m", "lots"):
-        assert "422" in refusal(Project, lab, {CPU: amount})
-        assert "422" in refusal(Project, lab, {CPU: 1}, {CPU: amount})
+        assert "422" in denial(Project, lab, {CPU: amount})
+        assert "422" in denial(Project, lab, {CPU: 1}, {CPU: amount})
     team.ask({CPU: -1})
     mistyped = Team(lab, Project(lab, {CPU: 1}, {CPU: "200m"}), asks={"limit.memory": "1Gi"})
     invalid = Project(lab, {CPU: "50%"})
@@ -180,7 +180,7 @@ def test_nothing_slips_in_before_a_new_members_quota_bites(lab, key):
 
     def insist(_):
         def attempt():
-            found = team.claim_refusal() if key == "persistentvolumeclaims" else team.refusal(["data"])
+            found = team.claim_denial() if key == "persistentvolumeclaims" else team.denial(["data"])
             assert found
             return "exceeded quota: project" in found
 
@@ -207,14 +207,14 @@ def test_nothing_slips_in_after_a_namespace_is_replaced_or_moved(lab):
     gold = "gold.volumeattributesclass.storage.k8s.io/persistentvolumeclaims"
     rich, poor = Project(lab, {SLOTS: 0, gold: 50}, {gold: 50}), Project(lab, {gold: 0})
     team = rich.add()
-    wait_for(lambda: "exceeded quota" in team.refusal(["data"]))
+    wait_for(lambda: "exceeded quota" in team.denial(["data"]))
     lab.api.replace(team.path, {"metadata": {"name": team.namespace, "labels": {PROJECT_LABEL: rich.name}}})
-    assert all(team.refusal(["data"]) for _ in range(30))
+    assert all(team.denial(["data"]) for _ in range(30))
 
     team.join(poor.name)
     wait_for(team.grant, {gold: "0"}, interval=0.001)
-    assert all(team.claim_refusal(volumeAttributesClassName="gold") for _ in range(30))
-    wait_for(team.claim_refusal, None)
+    assert all(team.claim_denial(volumeAttributesClassName="gold") for _ in range(30))
+    wait_for(team.claim_denial, None)
     labelled = lab.plane.kubectl("label", "namespace", team.namespace, "--overwrite", f"{PROJECT_LABEL}=typo")
     assert "there is no ProjectQuota named typo" in labelled.stderr
 
@@ -222,17 +222,17 @@ def test_nothing_slips_in_after_a_namespace_is_replaced_or_moved(lab):
 def test_what_is_native_works_through_a_granted_quota(lab):
     hard = {CPU: "500m", "requests.storage": "3Gi", "persistentvolumeclaims": 2}
     team = Project(lab, hard, hard).add()
-    wait_for(lambda: team.refusal([], initContainers=[container("400m", "init")], containers=[container("100m")]), None)
+    wait_for(lambda: team.denial([], initContainers=[container("400m", "init")], containers=[container("100m")]), None)
     wait_for(lambda: team.used(CPU, "project"), "400m")
-    assert "exceeded quota: project" in team.refusal([], containers=[container("200m")])
+    assert "exceeded quota: project" in team.denial([], containers=[container("200m")])
 
-    assert team.claim_refusal("first") is None
-    assert "requests.storage=3Gi" in team.claim_refusal(resources={"requests": {"storage": "3Gi"}})
+    assert team.claim_denial("first") is None
+    assert "requests.storage=3Gi" in team.claim_denial(resources={"requests": {"storage": "3Gi"}})
     grown = {"spec": {"resources": {"requests": {"storage": "2Gi"}}}}  # An unbound claim cannot grow.
-    assert "422" in refusal(lab.api.patch, in_namespace(team.namespace, "persistentvolumeclaims", "first"), grown)
+    assert "422" in denial(lab.api.patch, in_namespace(team.namespace, "persistentvolumeclaims", "first"), grown)
     assert team.used("requests.storage", "project") == "1Gi"
-    assert team.claim_refusal() is None
-    assert "persistentvolumeclaims=2" in team.claim_refusal()
+    assert team.claim_denial() is None
+    assert "persistentvolumeclaims=2" in team.claim_denial()
 
 
 def test_from_agents_through_a_percentage_to_a_refused_pod(lab):
@@ -246,8 +246,8 @@ def test_from_agents_through_a_percentage_to_a_refused_pod(lab):
     wait_for(lambda: (project.status("budget", SLOTS), team.grant()[SLOTS]), ("12", "12"))  # Of 26 + 24.
 
     claims, containers = [team.claim() for _ in range(13)], [container("100m")]
-    wait_for(lambda: team.refusal(claims[:12], containers=containers), None)
-    assert f"limited: {SLOTS}=12" in team.refusal(claims[12:], containers=containers)
+    wait_for(lambda: team.denial(claims[:12], containers=containers), None)
+    assert f"limited: {SLOTS}=12" in team.denial(claims[12:], containers=containers)
     wait_for(lambda: project.status("used"), {SLOTS: "12", CPU: "100m"})
     assert_golden("quota.txt", lab.cli("quota", "team-a").stdout)
     shown = json.loads(lab.cli("quota", "-o", "json").stdout)

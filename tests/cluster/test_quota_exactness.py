@@ -6,7 +6,7 @@ import pytest
 from nodeagent.controller.quota.ledger import LedgerStore
 from tests.lab import released
 from tests.lab.chart import NAMESPACE
-from tests.lab.lab import refusal
+from tests.lab.lab import denial
 from tests.lab.process import VOLUME_LIMITS, with_clock_off
 from tests.lab.quota import EXCEEDED, SLOTS, Team, create_all, storage_class, unbound_claims
 from tests.lab.waiting import wait_for
@@ -74,14 +74,14 @@ def reservations(team):
 
 
 @pytest.mark.parametrize(("kind", "pods", "fitting"), [("ReplicaSet", 1, 0), ("ReplicaSet", 3, 2), ("Job", 1, 0)])
-def test_the_retries_of_a_pod_that_a_cpu_quota_refuses_hold_one_slot(quota_lab, kind, pods, fitting):
+def test_the_retries_of_a_pod_that_a_cpu_quota_denies_hold_one_slot(quota_lab, kind, pods, fitting):
     team = Team(quota_lab)
     team.set_quota({SLOTS: 10})
     team.set_quota({"requests.cpu": f"{100 * fitting + 50}m"}, name="cpu")
     claims, attempts = unbound_claims(team, 10), set()
     workload(team, kind, pods)
     wait_for(lambda: attempts.update(held.pod.uid for held in reservations(team)) or len(attempts) >= pods + 2)
-    assert [team.refusal([claim], containers=cpu("1m")) for claim in claims[pods:]] == [None] * (10 - pods)
+    assert [team.denial([claim], containers=cpu("1m")) for claim in claims[pods:]] == [None] * (10 - pods)
     assert all("exceeded quota: cpu" in message for message in team.events("FailedCreate"))
 
 
@@ -108,7 +108,7 @@ def test_an_owner_that_someone_else_writes_into_pods_frees_nothing(quota_lab):
     for number in range(3):
         pod = pod_object(team.namespace, f"forged-{number}", [ephemeral(quota_lab)])
         pod["metadata"]["ownerReferences"] = [reference]
-        causes.append(refusal(quota_lab.api.create, team.pods_path, pod).partition(f"{EXCEEDED}: ")[2].split(",")[0])
+        causes.append(denial(quota_lab.api.create, team.pods_path, pod).partition(f"{EXCEEDED}: ")[2].split(",")[0])
     assert causes == ["native", "native", "slots"]
     wait_for(
         lambda: reservations(team), (), interval=0.5

@@ -17,7 +17,7 @@ from tests.lab.attaching import IGNORING_EVICTIONS, Cloud, attaching_plane, star
 from tests.lab.chart import NAMESPACE
 from tests.lab.control_plane import MUTABLE, OLD
 from tests.lab.controller import Controller
-from tests.lab.lab import Lab, refusal
+from tests.lab.lab import Lab, denial
 from tests.lab.process import dying_after
 from tests.lab.provider import FULL
 from tests.lab.waiting import wait_for
@@ -197,8 +197,8 @@ def test_a_dry_run_tells_and_has_no_right_to_write(attaching_lab):
     cloud.workload("StatefulSet", "db", full)
     wait_for(lambda: left_alone(cloud), {"db-0": "it would be evicted, but this is a dry run"})
     api = Api(str(lab.kubeconfig_of("volume-limits-controller")))
-    assert "403" in refusal(set_taint, api, full.name, RESCUE_TAINT, True)
-    assert "403" in refusal(api.create, f"{cloud.pods_path}/db-0/eviction", {"metadata": {"name": "db-0"}})
+    assert "403" in denial(set_taint, api, full.name, RESCUE_TAINT, True)
+    assert "403" in denial(api.create, f"{cloud.pods_path}/db-0/eviction", {"metadata": {"name": "db-0"}})
     assert cloud.evictions() == []
 
 
@@ -225,7 +225,7 @@ def test_the_controller_may_change_only_its_own_taint(lab):
         ({"spec": {"taints": [{"key": RESCUE_TAINT, "effect": "NoExecute"}]}}, "may add only"),
         ({"spec": {"taints": None}}, "may lift only"),
     ):
-        wait_for(lambda patch=patch, cause=cause: cause in (refusal(api.patch, node.path, patch, dry_run=True) or ""))
+        wait_for(lambda patch=patch, cause=cause: cause in (denial(api.patch, node.path, patch, dry_run=True) or ""))
     set_taint(api, node.name, RESCUE_TAINT, present=True)
     assert node.taints() == ["dedicated", RESCUE_TAINT]
 

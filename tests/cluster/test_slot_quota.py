@@ -15,7 +15,7 @@ from nodeagent.kube.api import in_namespace
 from nodeagent.quota.slots import read_use
 from nodeagent.quota.verdicts import Applicant
 from tests.lab.chart import NAMESPACE, path_of
-from tests.lab.lab import refusal
+from tests.lab.lab import denial
 from tests.lab.quota import EXCEEDED, SLOTS, Team, create_all, scope, storage_class, unbound_claims
 from tests.lab.waiting import wait_for
 from tests.lab.webhook import add_webhook
@@ -52,11 +52,11 @@ def test_with_a_replica_killed_midway_never_more_than_20_get_in(team):
     assert len(team.pods()) <= 20
 
     def fill():  # The dead replica may have reserved for pods that it never answered.
-        team.refusal([claims.pop()])
+        team.denial([claims.pop()])
         return len(team.pods())
 
     wait_for(fill, 20, interval=0.3)
-    assert EXCEEDED in team.refusal([claims.pop()])
+    assert EXCEEDED in team.denial([claims.pop()])
     wait_for(team.used, "20")
 
 
@@ -73,56 +73,56 @@ def test_no_valid_create_fails_with_a_conflict_while_native_admission_writes_the
     wait_for(team.used, "200")
 
 
-def test_used_and_the_refusal_read_like_native_ones_and_ended_pods_free_their_slots(team):
+def test_used_and_the_denial_read_like_native_ones_and_ended_pods_free_their_slots(team):
     team.set_quota({SLOTS: 2})
     first, second, third = team.claim(), team.claim(), team.claim()
-    assert team.refusal([first, second], name="both") is None
+    assert team.denial([first, second], name="both") is None
     wait_for(team.used, "2")
     described = team.lab.plane.kubectl("describe", "quota", f"--namespace={team.namespace}").stdout
     assert described.split()[-3:] == [SLOTS, "2", "2"]
     native = f"exceeded quota: slots, requested: {SLOTS}=1, used: {SLOTS}=2, limited: {SLOTS}=2"
-    wait_for(lambda: team.refusal([first, third]).endswith(native))
+    wait_for(lambda: team.denial([first, third]).endswith(native))
     uncharged = [team.claim("other.example"), team.claim(source={"nfs": {"server": "x", "path": "/"}})]
-    assert team.refusal([*uncharged, {"csi": {"driver": EBS}}]) is None
+    assert team.denial([*uncharged, {"csi": {"driver": EBS}}]) is None
 
     team.lab.api.patch(f"{team.pods_path}/both/status", {"status": {"phase": "Succeeded"}})
     wait_for(team.used, "0")
-    wait_for(lambda: team.refusal([first, third]), None)
+    wait_for(lambda: team.denial([first, third]), None)
 
 
 def test_a_dry_run_reserves_nothing_and_a_pod_refused_later_gives_its_slot_back(team):
     team.set_quota({SLOTS: 1})
     native = team.set_quota({"pods": 0}, name="native", scopes=["BestEffort"])
     first, second = team.claim(), team.claim()
-    assert [team.refusal([claim], dry_run=True, **WITH_CPU) for claim in (first, second)] == [None, None]
-    assert "exceeded quota: native" in team.refusal([first], name="ghost")
-    assert team.refusal([second]).endswith("used includes pending reservations for ghost")
+    assert [team.denial([claim], dry_run=True, **WITH_CPU) for claim in (first, second)] == [None, None]
+    assert "exceeded quota: native" in team.denial([first], name="ghost")
+    assert team.denial([second]).endswith("used includes pending reservations for ghost")
     team.lab.delete(native)
-    wait_for(lambda: team.refusal([second]), None, interval=0.3)
+    wait_for(lambda: team.denial([second]), None, interval=0.3)
 
 
 def test_hashed_and_in_tree_keys(team):
     driver = "a-driver-with-a-name-of-more-than-forty-characters.example"
     hashed, in_tree = (f"volumelimits.io/{key}" for key in (volume_keys(driver)[0], "attachable-volumes-aws-ebs"))
     team.set_quota({hashed: 1, in_tree: 1})
-    assert team.refusal([team.claim(driver), {"awsElasticBlockStore": {"volumeID": "vol-1"}}]) is None
-    assert f"{hashed}=1" in team.refusal([team.claim(driver)])
-    assert f"{in_tree}=1" in team.refusal([team.claim(EBS)])
-    assert f"{in_tree}=1" in team.refusal([{"awsElasticBlockStore": {"volumeID": "vol-2"}}])
+    assert team.denial([team.claim(driver), {"awsElasticBlockStore": {"volumeID": "vol-1"}}]) is None
+    assert f"{hashed}=1" in team.denial([team.claim(driver)])
+    assert f"{in_tree}=1" in team.denial([team.claim(EBS)])
+    assert f"{in_tree}=1" in team.denial([{"awsElasticBlockStore": {"volumeID": "vol-2"}}])
 
 
 def test_a_claim_that_comes_after_its_pod_is_charged_everywhere_until_it_resolves(team):
     other = "volumelimits.io/attachable-volumes-csi-other.example"
     team.set_quota({SLOTS: 1, other: 1})
-    assert team.refusal(["late"]) is None
-    assert f"{other}=1" in team.refusal([team.claim("other.example")])
+    assert team.denial(["late"]) is None
+    assert f"{other}=1" in team.denial([team.claim("other.example")])
     wait_for(lambda: (team.used(), team.used(other)), ("1", "1"))
-    team.claim_refusal("late", storageClassName=storage_class(team.lab))
+    team.claim_denial("late", storageClassName=storage_class(team.lab))
     wait_for(lambda: (team.used(), team.used(other)), ("1", "0"))
 
     path = in_namespace(team.namespace, "persistentvolumeclaims", "late")
     team.lab.api.patch(path, {"spec": {"volumeName": team.volume()}})
-    assert team.refusal(["late"]) is None
+    assert team.denial(["late"]) is None
 
 
 def test_an_ephemeral_volume_is_charged_by_its_template_or_the_default_class(team):
@@ -132,17 +132,17 @@ def test_an_ephemeral_volume_is_charged_by_its_template_or_the_default_class(tea
     elsewhere = storage_class(team.lab, "other.example")
     storage_class(team.lab, annotations={"storageclass.kubernetes.io/is-default-class": "true"})
     team.set_quota({SLOTS: 1})
-    assert team.refusal([ephemeral(), ephemeral(storageClassName=elsewhere)]) is None
-    assert EXCEEDED in team.refusal([ephemeral()])
+    assert team.denial([ephemeral(), ephemeral(storageClassName=elsewhere)]) is None
+    assert EXCEEDED in team.denial([ephemeral()])
 
 
 def test_only_pods_with_volumes_under_a_slot_quota_need_the_controller(quota_lab, team):
     quota, without, late = team.set_quota({SLOTS: 5}), Team(quota_lab), Team(quota_lab)
     assert (team.is_labelled(), without.is_labelled()) == (True, False)
     quota_lab.controller.kill()
-    assert "failed calling webhook" in team.refusal([team.claim()])
-    assert team.refusal([{"emptyDir": {}}]) is None
-    assert without.refusal([without.claim()]) is None
+    assert "failed calling webhook" in team.denial([team.claim()])
+    assert team.denial([{"emptyDir": {}}]) is None
+    assert without.denial([without.claim()]) is None
     late.create_quota({SLOTS: 5, "pods": 5}, **scope("PriorityClass", "In", "absent"))  # The checks fail open.
     wait_for(lambda: late.used("pods"), "0")
     assert late.used() is None
@@ -159,7 +159,7 @@ def test_used_stays_away_while_the_webhook_is_not_called(quota_lab, team):
     witness.set_quota({SLOTS: 0})
     quota_lab.delete(webhooks)
     try:
-        wait_for(lambda: witness.refusal(["any"], dry_run=True), None)
+        wait_for(lambda: witness.denial(["any"], dry_run=True), None)
         team.create_quota({SLOTS: 1})
         replicas = quota_lab.controller.replicas
         wait_for(lambda: any(f"{team.namespace}: the quota is not enforced yet" in r.log for r in replicas))
@@ -178,7 +178,7 @@ def test_a_replica_whose_copy_is_behind_still_counts_every_pod(team):
     for watch in cache.watches:
         watch.load()
     for claim in claims[:3]:
-        assert team.refusal([claim]) is None
+        assert team.denial([claim]) is None
         wait_for(team.used, str(claims.index(claim) + 1))
     store = LedgerStore(api, NAMESPACE, team.namespace)
     assert len(store.load().reservations) < 3
@@ -186,16 +186,16 @@ def test_a_replica_whose_copy_is_behind_still_counts_every_pod(team):
     pod = pod_object(team.namespace, "fourth", claims[3:])
     pod["metadata"]["uid"] = "fourth"
     (refused,) = Account(api, frozen, team.namespace, store, 60).settle([Applicant(read_use(pod), dry_run=False)])
-    assert f"used: {SLOTS}=3" in refused.refusal
+    assert f"used: {SLOTS}=3" in refused.denial
 
 
 def test_an_unreadable_ledger_is_made_anew_from_the_pods(team):
     team.set_quota({SLOTS: 2})
-    assert team.refusal([team.claim()]) is None
+    assert team.denial([team.claim()]) is None
     ledger = in_namespace(NAMESPACE, "configmaps", f"ledger-{team.namespace}")
     team.lab.api.patch(ledger, {"data": {"ledger.json": "{"}})
-    assert team.refusal([team.claim()]) is None
-    assert EXCEEDED in team.refusal([team.claim()])
+    assert team.denial([team.claim()]) is None
+    assert EXCEEDED in team.denial([team.claim()])
     team.lab.api.delete(team.path)
     wait_for(lambda: team.lab.api.find(ledger), None)
 
@@ -217,10 +217,10 @@ def test_pod_scopes_apply_beside_an_unscoped_quota_as_native_ones_do(team):
     for name in scoped:
         team.wait_until_enforced(name)
     for spec in ({}, {"priorityClassName": high}, WITH_CPU, {"activeDeadlineSeconds": 99}, {"affinity": affinity}):
-        assert team.refusal([team.claim()], **spec) is None
+        assert team.denial([team.claim()], **spec) is None
     for key in ("pods", SLOTS):
         wait_for(lambda key=key: [int(team.used(key, name)) for name in scoped], [5, 1, 4, 4, 4, 1, 1, 4, 1])
-    assert "exceeded quota: high" in team.refusal([team.claim()], priorityClassName=high)
+    assert "exceeded quota: high" in team.denial([team.claim()], priorityClassName=high)
 
 
 def test_the_attributes_class_scope_counts_spec_current_and_target_as_the_native_one_does(team):
@@ -235,21 +235,21 @@ def test_the_attributes_class_scope_counts_spec_current_and_target_as_the_native
         team.lab.api.patch(
             in_namespace(team.namespace, "persistentvolumeclaims", f"{claim}/status"), {"status": status}
         )
-    assert team.refusal(claims) is None
+    assert team.denial(claims) is None
     wait_for(lambda: (team.used(), team.used("persistentvolumeclaims")), ("3", "3"))
-    assert EXCEEDED in team.refusal([team.claim(volumeAttributesClassName="gold")])
-    assert team.refusal([team.claim()]) is None
+    assert EXCEEDED in team.denial([team.claim(volumeAttributesClassName="gold")])
+    assert team.denial([team.claim()]) is None
 
 
 def test_a_slot_quota_and_its_priority_class_need_each_other(team):
     lab, high = team.lab, priority_class(team.lab)
     absent = scope("PriorityClass", "In", "absent")
-    assert "PriorityClass 'absent', which does not exist" in refusal(team.create_quota, {SLOTS: 1}, **absent)
+    assert "PriorityClass 'absent', which does not exist" in denial(team.create_quota, {SLOTS: 1}, **absent)
     team.create_quota({"pods": 1}, "native", **absent)
     quota = team.create_quota({SLOTS: 1}, **scope("PriorityClass", "In", high["metadata"]["name"]))
-    assert f"{team.namespace}/slots" in refusal(lab.delete, high)
+    assert f"{team.namespace}/slots" in denial(lab.delete, high)
     lab.delete(quota)
-    assert refusal(lab.delete, high) is None
+    assert denial(lab.delete, high) is None
 
 
 def test_a_key_that_no_node_publishes_earns_a_warning(team):
@@ -267,13 +267,13 @@ def test_a_key_that_no_node_publishes_earns_a_warning(team):
 
 def test_the_attributes_class_key_works_through_a_companion(team):
     quota = team.set_quota({GOLD: 1})
-    assert team.claim_refusal(volumeAttributesClassName="gold") is None
-    assert "exceeded quota: slots-gold-" in team.claim_refusal(volumeAttributesClassName="gold")
-    assert team.claim_refusal(volumeAttributesClassName="silver") is None
+    assert team.claim_denial(volumeAttributesClassName="gold") is None
+    assert "exceeded quota: slots-gold-" in team.claim_denial(volumeAttributesClassName="gold")
+    assert team.claim_denial(volumeAttributesClassName="silver") is None
     wait_for(lambda: team.used(GOLD), "1")
 
     team.lab.api.patch(f"{team.quotas_path}/slots", {"spec": {"hard": {GOLD: 2}}})
-    wait_for(lambda: team.claim_refusal(volumeAttributesClassName="gold"), None)
+    wait_for(lambda: team.claim_denial(volumeAttributesClassName="gold"), None)
     team.lab.delete(quota)
     wait_for(lambda: list(team.lab.api.items(team.quotas_path)), [])
 

@@ -13,7 +13,7 @@ import grpc
 from nodeagent.kube.api import MERGE, VOLUME_ATTACHMENTS, Api, in_namespace
 from tests.lab.agent import ACCOUNT
 from tests.lab.chart import NAMESPACE, path_of
-from tests.lab.lab import refusal
+from tests.lab.lab import denial
 from tests.lab.waiting import wait_for
 
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
@@ -21,7 +21,7 @@ RBAC = "/apis/rbac.authorization.k8s.io/v1"
 
 def _wait_for_status(node, status, path=None):
     agent = Api(str(node.kubeconfig))
-    wait_for(lambda: f"answered {status}" in (refusal(agent.get, path or node.path) or ""), interval=0.1)
+    wait_for(lambda: f"answered {status}" in (denial(agent.get, path or node.path) or ""), interval=0.1)
 
 
 @contextlib.contextmanager
@@ -69,7 +69,7 @@ def throttled(node):
 
         def is_starved():
             stack.enter_context(_unfinished_patch(node))
-            return "answered 429" in (refusal(agent.get, node.path) or "")
+            return "answered 429" in (denial(agent.get, node.path) or "")
 
         wait_for(is_starved, interval=0.2)
         yield

@@ -31,7 +31,7 @@ def plane_with_chart(flavour, **options):
         yield plane
 
 
-def refusal(attempt, *arguments, **options):
+def denial(attempt, *arguments, **options):
     """The API server's error for that call, or None if it went through."""
     try:
         attempt(*arguments, **options)
@@ -129,7 +129,7 @@ class Lab:
         role, subjects = {"apiGroup": rbac, "kind": "ClusterRole", "name": name}, [account | {"kind": "ServiceAccount"}]
         self.create(f"{rbac}/v1", "ClusterRoleBinding", {"name": name}, roleRef=role, subjects=subjects)
         kubeconfig = self.kubeconfig_of(name)
-        wait_for(lambda: refusal(Api(str(kubeconfig)).get, f"{NAMESPACES}/default"), None)
+        wait_for(lambda: denial(Api(str(kubeconfig)).get, f"{NAMESPACES}/default"), None)
         return kubeconfig
 
     def cli(self, *arguments, kubeconfig=None, program=VOLUME_LIMITS, **options):
@@ -144,7 +144,7 @@ class Lab:
         self.create(version, "ValidatingAdmissionPolicy", {"name": name}, spec=spec)
         spec = {"policyName": name, "validationActions": ["Deny"]}
         self.create(version, "ValidatingAdmissionPolicyBinding", {"name": name}, spec=spec)
-        wait_for(lambda: refusal(attempt))
+        wait_for(lambda: denial(attempt))
 
     def add_policy_holder(self):
         self.cleanup.callback(self.wait_for_holder, False)

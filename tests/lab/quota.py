@@ -10,7 +10,7 @@ from nodeagent.base.objects import dig, labels_of
 from nodeagent.kube.api import NAMESPACES, PROJECT_QUOTAS, in_namespace
 from tests.lab.control_plane import MUTABLE
 from tests.lab.controller import Controller
-from tests.lab.lab import Lab, plane_with_chart, refusal
+from tests.lab.lab import Lab, denial, plane_with_chart
 from tests.lab.node import EBS_KEY
 from tests.lab.waiting import wait_for
 from tests.lab.workloads import Workloads, claim_object, pod_object
@@ -30,7 +30,7 @@ def running_controller(replicas=2, flags=(f"--reservation-timeout={RESERVATION_T
         blocked = Team(lab)
         blocked.set_quota({"secrets": 1}, name="project")
         blocked.join("none")
-        wait_for(lambda: "does not belong" in (blocked.refusal([], dry_run=True) or ""))
+        wait_for(lambda: "does not belong" in (blocked.denial([], dry_run=True) or ""))
         yield controller
 
 
@@ -87,14 +87,14 @@ class Team(Workloads):
     def used(self, key=SLOTS, name="slots"):
         return dig(self.quota(name), "status", "used", key)
 
-    def refusal(self, volumes, dry_run=False, name=None, **spec):
+    def denial(self, volumes, dry_run=False, name=None, **spec):
         """Tries to create a pod, and returns why it was refused, if it was."""
         pod = pod_object(self.namespace, name or self.lab.unique("pod"), volumes, schedulerName="none", **spec)
-        return refusal(self.lab.api.create, self.pods_path, pod, dry_run=dry_run)
+        return denial(self.lab.api.create, self.pods_path, pod, dry_run=dry_run)
 
-    def claim_refusal(self, name=None, **spec):
+    def claim_denial(self, name=None, **spec):
         claim = claim_object(self.namespace, name or self.lab.unique("claim"), **spec)
-        return refusal(self.lab.api.create, in_namespace(self.namespace, "persistentvolumeclaims"), claim)
+        return denial(self.lab.api.create, in_namespace(self.namespace, "persistentvolumeclaims"), claim)
 
     def kubectl(self, *arguments, **options):
         """Returns the warnings."""
@@ -134,7 +134,7 @@ def unbound_claims(team, count):
     class_name = storage_class(team.lab)
     names = [f"data-{number}" for number in range(count)]
     with ThreadPoolExecutor(8) as pool:
-        assert not any(pool.map(lambda name: team.claim_refusal(name, storageClassName=class_name), names))
+        assert not any(pool.map(lambda name: team.claim_denial(name, storageClassName=class_name), names))
     return names
 
 

@@ -30,7 +30,7 @@ def add_webhook(lab, team, delay):
     }
     kind, metadata = "ValidatingWebhookConfiguration", {"name": lab.unique("other")}
     lab.create("admissionregistration.k8s.io/v1", kind, metadata, webhooks=[webhook])
-    wait_for(lambda: not team.refusal([], dry_run=True) and "called" in process.log)
+    wait_for(lambda: not team.denial([], dry_run=True) and "called" in process.log)
 
 
 def _serve(folder, port, delay):

@@ -70,7 +70,7 @@ def test_helm_installs_an_agent_that_works_and_uninstall_leaves_nothing(full_lab
     assert "limit 25" in in_agent(lab, "volume-limits explain --local --host-root=/host")
     team = Team(lab)
     team.set_quota({SLOTS: 1})
-    assert "exceeded quota" in wait_for(lambda: team.refusal([team.claim(), team.claim()]))
+    assert "exceeded quota" in wait_for(lambda: team.denial([team.claim(), team.claim()]))
     team.pod([team.claim()], schedulerName="none")
 
     chart.helm("uninstall", chart.RELEASE, f"--kubeconfig={lab.plane.kubeconfig}", "--timeout=4m")

@@ -99,7 +99,7 @@ def test_rules_from_values_arrive_as_typed():
         {"overrides": {"rules": [{"driver": "a", "limit": 1, "nodeSelector": {"version": 1.10}}]}},
     ],
 )
-def test_the_schema_refuses_a_slip(values):
+def test_the_schema_rejects_a_slip(values):
     refused = chart.helm("template", chart.RELEASE, chart.CHART, values=values, check=False)
     assert refused.returncode == 1
     assert "schema" in refused.stderr

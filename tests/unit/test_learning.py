@@ -8,7 +8,7 @@ from nodeagent.base.names import AZURE, EBS, VSPHERE
 from nodeagent.base.text import mark_of
 from nodeagent.limits.ceiling import DAY, HOUR, Ceiling
 from nodeagent.limits.learning import Machine, faulty_volumes, learn
-from nodeagent.limits.pending_attaches import Attaches, AttachOutcome, Proof
+from nodeagent.limits.pending_attaches import AttachOutcome, PendingAttaches, Proof
 from nodeagent.limits.volume_attachment import AttachError, Attachment
 from nodeagent.limits.volumes import ListedHandles, uncounted_volumes
 from nodeagent.rules.refusals import Refusal, Refusals
@@ -25,7 +25,7 @@ ATTACHED = Attachment("node", EBS, "pv", True, None)
 
 def outcome_of(*steps):
     """A step is a time, the handles listed as attached, and the VolumeAttachments. Capitals are not listed at all."""
-    attaches = Attaches(Refusals())
+    attaches = PendingAttaches(Refusals())
     for now, attached, attachments in steps:
         in_use = frozenset(handle for handle in attachments if handle.islower())
         attaches.see(ListedHandles(frozenset(attached), in_use.union(attached)), now)
@@ -185,7 +185,7 @@ def test_a_change_of_the_machine(old, change, new):
 def test_a_volume_that_is_refused_while_others_attach_teaches_nothing_more():
     assert faulty_volumes(trial(1, **X), refusing("xy", attached=5)) == set()
     assert faulty_volumes(trial(1, **X), refusing("xy", attached=6)) == {"x"}
-    attaches = Attaches(Refusals())
+    attaches = PendingAttaches(Refusals())
     attaches.see(ListedHandles(frozenset("ab"), frozenset("abx")), 0)
     attaches.pass_over(frozenset("x"))
     for now in range(9):

@@ -64,8 +64,8 @@ def counts(*scans, remembered=None, attachments=None):
         yield len(ownership.foreign)
 
 
-HELD, PENDING, REFUSED = (
-    {"v": state} for state in (AttachmentState.ATTACHED, AttachmentState.PENDING, AttachmentState.REFUSED)
+HELD, PENDING, FAILED = (
+    {"v": state} for state in (AttachmentState.ATTACHED, AttachmentState.PENDING, AttachmentState.FAILED)
 )
 
 
@@ -74,7 +74,7 @@ HELD, PENDING, REFUSED = (
     [
         pytest.param([(0, "abc", "v", "")], {}, [2], id="no grace with no report"),
         pytest.param([(0, "a", "", "v")], {"attachments": PENDING}, [0], id="no report, in mid-attach"),
-        pytest.param([(0, "a", "", "v")], {"attachments": REFUSED}, [1], id="no report, and a refused attach"),
+        pytest.param([(0, "a", "", "v")], {"attachments": FAILED}, [1], id="no report, and a failed attach"),
         pytest.param([(0, "ab", "", ""), (120, "ab", "", "")], {"remembered": 1}, [1, 2], id="came while down"),
         pytest.param(
             [(0, "a", "", ""), (1, "ab", "", ""), (120, "ab", "", ""), (121, "ab", "", "")],
@@ -195,10 +195,10 @@ def test_a_disk_that_outlives_its_attachment_across_a_restart(attachment_ends, e
 @pytest.mark.parametrize(
     ("message", "state"),
     [
-        ("rpc error: code = Internal desc = could not find enough disk luns", AttachmentState.REFUSED),
+        ("rpc error: code = Internal desc = could not find enough disk luns", AttachmentState.FAILED),
         ("rpc error: code = DeadlineExceeded desc = context deadline exceeded", AttachmentState.PENDING),
         ("rpc error: code = Internal desc = TooManyRequests", AttachmentState.PENDING),
     ],
 )
-def test_only_a_clear_refusal_shows_that_no_disk_came(message, state):
+def test_only_a_clear_failure_shows_that_no_disk_came(message, state):
     assert state_of({"status": {"attached": False, "attachError": {"message": message}}}) is state

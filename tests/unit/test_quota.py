@@ -65,7 +65,7 @@ def test_judge(live, pending, applying, refused, reserved):
     counter = SlotCounter([SlotQuota("slots", SLOTS, 2, ())], storage, None)
     applicants = [Applicant(use(name, name.rstrip("?")), dry_run="?" in name) for name in applying]
     verdicts, admitted = judge(counter, counter.charges([use("live", live)]), [use("pending", pending)], applicants)
-    assert [name for name, verdict in zip(applying, verdicts, strict=True) if verdict.refusal] == refused
+    assert [name for name, verdict in zip(applying, verdicts, strict=True) if verdict.denial] == refused
     assert [each.pod.name for each in admitted] == reserved
 
 
@@ -73,12 +73,12 @@ def test_a_quota_that_only_warns_admits_and_one_beside_it_still_refuses():
     quotas = [SlotQuota("a-trial", SLOTS, 1, (), only_warns=True), SlotQuota("real", SLOTS, 2, ())]
     counter = SlotCounter(quotas, Storage(*[lambda _: None] * 3), None)
     verdicts, admitted = judge(counter, counter.charges([]), [], [Applicant(use(name, name), False) for name in "abc"])
-    assert [(bool(each.refusal), list(each.warnings)) for each in verdicts] == [
+    assert [(bool(each.denial), list(each.warnings)) for each in verdicts] == [
         (False, []),
         (False, ["a-trial"]),
         (True, []),
     ]
-    assert (verdicts[2].refusal.split(",")[0], len(admitted)) == ("exceeded quota: real", 2)
+    assert (verdicts[2].denial.split(",")[0], len(admitted)) == ("exceeded quota: real", 2)
 
 
 letters, drivers = st.sampled_from("abc"), st.sampled_from([EBS, "other.example"])

@@ -4,7 +4,7 @@ import pytest
 
 from nodeagent.base.names import AZURE, CINDER, EBS, GCE
 from nodeagent.limits.learning import Machine, learn
-from nodeagent.limits.pending_attaches import Attaches
+from nodeagent.limits.pending_attaches import PendingAttaches
 from nodeagent.limits.volume_attachment import AttachError, Attachment
 from nodeagent.limits.volumes import ListedHandles
 from nodeagent.rules.refusals import Refusals, parse_refusals
@@ -79,7 +79,7 @@ LOOK_ALIKES = [
 
 def ceiling_after(driver, code, text):
     """Five are attached, and a sixth is refused every second. The CSI driver has answered 8."""
-    attaches = Attaches(Refusals())
+    attaches = PendingAttaches(Refusals())
     attaches.answer = 8
     attaches.see(ListedHandles(frozenset("abcde"), frozenset("abcdef")), 0)
     for now in range(10):

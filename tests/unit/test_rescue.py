@@ -179,7 +179,7 @@ STATES = {
         {"attachments": [attachment("z", error=NO_ENTRY)], "ceilings": {"a": Ceiling(2)}},
         [EVICT],
     ),
-    "opted out": ([stuck(refuses_rescue=True, vouches_for_owner=True)], {}, ["OptedOut"]),
+    "opted out": ([stuck(opts_out_of_rescue=True, vouches_for_owner=True)], {}, ["OptedOut"]),
     "its namespace has": ([stuck(vouches_for_owner=True)], {"namespace": Namespace(True)}, ["OptedOut"]),
     "its namespace is unknown": ([stuck()], {"namespace": None}, ["OptedOut"]),
     "tied": ([stuck(constraints=selecting(**{HOSTNAME_LABEL: "a"}))], {}, ["TiedToNode"]),

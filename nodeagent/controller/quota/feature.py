@@ -37,7 +37,7 @@ def add_quota(manager: Manager, reservation_timeout: float) -> None:
                 gate.tidying.add(namespace)
 
     manager.add_resync(look_at_all)
-    manager.add_metrics(lambda: [warning_metric(objects, gate.would_have_refused)])
+    manager.add_metrics(lambda: [warning_metric(objects, gate.would_have_denied)])
     manager.add_metrics(lambda: quota_metrics(objects) if manager.is_leader() else ())
     manager.add_webhook("/slots", gate.admit, needs_cache=True)
     manager.add_webhook("/check", Checks(api, objects, validity).check, needs_cache=True)

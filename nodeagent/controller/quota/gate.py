@@ -1,4 +1,4 @@
-"""The webhook that refuses a pod over its slot quota.
+"""The webhook that denies a pod over its slot quota.
 
 Requests that wait for one namespace are judged together and recorded in one conditional write to its ledger,
 which keeps the count exact across replicas.
@@ -22,7 +22,7 @@ PROOF = "the slot quota is in force"
 
 class Gate:
     def __init__(self, manager: Manager, objects: QuotaObjects, reservation_timeout: float) -> None:
-        self.would_have_refused: Counter[tuple[str, ...]] = Counter()  # Pods, by namespace and quota.
+        self.would_have_denied: Counter[tuple[str, ...]] = Counter()  # Pods, by namespace and quota.
         self.tidying = manager.add_worker("Ledger", self._tidy, rest=0, on_every_replica=True)
         self._timeout = reservation_timeout
         self._waiting: dict[str, list[tuple[Applicant, asyncio.Future[Verdict]]]] = {}
@@ -37,7 +37,7 @@ class Gate:
 
     async def admit(self, request: Request) -> Response:
         if request.kind["kind"] == "ResourceQuota":  # The leader's dry run, to learn that requests get this far.
-            return Response(refusal=PROOF)
+            return Response(denial=PROOF)
         if (pod := read_use(request.object or {})) is None:
             return Response()
         applicant = Applicant(pod, request.dry_run, retrying_owner(request, pod))
@@ -48,10 +48,10 @@ class Gate:
             task.add_done_callback(self._tasks.discard)
         future: asyncio.Future[Verdict] = asyncio.Future()
         self._waiting[request.namespace].append((applicant, future))
-        refusal, warnings = await asyncio.shield(future)
+        denial, warnings = await asyncio.shield(future)
         if not request.dry_run:
-            self.would_have_refused.update((request.namespace, quota) for quota in warnings)
-        return Response(refusal, [f"admitted only because the mode is warn: {text}" for text in warnings.values()])
+            self.would_have_denied.update((request.namespace, quota) for quota in warnings)
+        return Response(denial, [f"admitted only because the mode is warn: {text}" for text in warnings.values()])
 
     async def _serve(self, namespace: str) -> None:
         while batch := self._waiting[namespace]:

@@ -1,6 +1,6 @@
 """Tells a workload's retries from its siblings.
 
-Each attempt at a pod with an ephemeral volume names a new claim, so attempts that something else refuses would each
+Each attempt at a pod with an ephemeral volume names a new claim, so attempts that something else denies would each
 hold a slot. But a controller never has more pods under way than it lacks, and waits for those before it tries again.
 So beyond that number, the oldest attempts have failed.
 """
@@ -13,7 +13,7 @@ from nodeagent.controller.admission import Request
 from nodeagent.controller.cache import LIVE_PODS
 from nodeagent.controller.quota.ledger import Reservation
 from nodeagent.fleet.model.pods import JOB, REPLICA_SET, Owner, read_owner
-from nodeagent.kube.api import Api, in_namespace, noting_refusal, selector_of
+from nodeagent.kube.api import Api, in_namespace, noting_forbidden, selector_of
 from nodeagent.quota.slots import PodUse
 from nodeagent.quota.verdicts import Applicant
 
@@ -47,7 +47,7 @@ def failed_attempts(
     asking = Counter(each.owner for each in applicants if each.owner and not each.dry_run)
     for owner, count in asking.items():
         if attempts := [held for held in pending if held.owner == owner.uid]:
-            with noting_refusal(owner.kind, {}):
+            with noting_forbidden(owner.kind, {}):
                 yield from _beyond_need(api, namespace, owner, attempts, count)
 
 

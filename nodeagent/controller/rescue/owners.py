@@ -22,7 +22,7 @@ POD_SECURITY_LABEL = "pod-security.kubernetes.io/enforce"
 
 
 class Namespace(NamedTuple):
-    refuses_rescue: bool = False
+    opts_out_of_rescue: bool = False
     pod_security_changed_at: float = 0  # 0 where it enforces no level, or has had the same from the start.
 
 

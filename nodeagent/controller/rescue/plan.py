@@ -138,7 +138,7 @@ class _Planner:
 
     def _spared(self, stuck: FailedAttach, needs_taint: bool) -> Hold | None:
         pod, namespace = stuck.pod, self._given.namespace(stuck.pod.namespace)
-        if pod.refuses_rescue or namespace is None or namespace.refuses_rescue:
+        if pod.opts_out_of_rescue or namespace is None or namespace.opts_out_of_rescue:
             return holds.OPTED_OUT
         if objection := objection_of_kind(self._fleet, pod):
             return objection

@@ -61,7 +61,7 @@ class Pod:
     is_short_of_slots: bool = False  # By the scheduler's word, on some node.
     is_ready_agent: bool = False
     is_observing_agent: bool = False  # It writes nothing, not even a report.
-    refuses_rescue: bool = False
+    opts_out_of_rescue: bool = False
     vouches_for_owner: bool = False  # Its author says that its owner would make it again.
     follows_other_pods: bool = False  # It must share a node with them.
     names_its_node: bool = False  # Its creator set nodeName, so no scheduler had a say.
@@ -111,7 +111,7 @@ def read_pod(pod: Json) -> Pod | None:
         is_short_of_slots=is_pending and "exceed max volume count" in scheduler_says(pod),
         is_ready_agent=is_agent and is_ready,
         is_observing_agent=is_agent and "--dry-run" in (pod["spec"]["containers"][0].get("args") or ()),
-        refuses_rescue="false" in marks,
+        opts_out_of_rescue="false" in marks,
         vouches_for_owner="true" in marks,
         follows_other_pods=_follows_other_pods(pod["spec"]),
         names_its_node=_names_its_node(pod),

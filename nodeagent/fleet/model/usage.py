@@ -201,7 +201,7 @@ class Fleet:
                 continue
             volumes = self.volumes_of(pod)
             new = {volume for volume in volumes if volume.handle not in usage.handles(volume.driver)}
-            # The scheduler's refusal stays on a pod until it is bound. It is out of date only if there is room.
+            # The scheduler's verdict stays on a pod until it is bound. It is out of date only if there is room.
             if pod.is_short_of_slots and not self._has_room(usage, new):
                 continue
             self.provisioning[pod.key] = usage.node.name

@@ -12,9 +12,9 @@ from nodeagent.base.text import plural
 from nodeagent.base.values import to_json
 from nodeagent.cli import options
 from nodeagent.cli.fleet import Scope, check_driver, read_fleet, selected_nodes
-from nodeagent.cli.problems import problems_json, show_problems
+from nodeagent.cli.problems import show_problems
 from nodeagent.cli.text import WIDTH, echo_line, echo_paragraph, echo_table
-from nodeagent.fleet.problems.kinds import Problem
+from nodeagent.fleet.problems.kinds import Problem, by_severity
 from nodeagent.fleet.problems.search import find_problems
 from nodeagent.fleet.reports.audit import BLIND_SPOTS, Comparison, compare
 from nodeagent.fleet.reports.autoscalers import Autoscaler, startup_taint_for
@@ -51,7 +51,7 @@ def audit(selector: str | None, driver: str | None, check: bool, output: str) ->
             "enforcement": {"countMutable": setup.is_count_mutable, "advice": setup.advice, "values": setup.values},
             "autoscalers": list(map(to_json, autoscalers)),
         }
-        options.echo_json(problems_json(findings) | document)
+        options.echo_json(by_severity(findings) | document)
     else:
         show_problems(findings)
         _show_comparisons(comparisons)

@@ -1,25 +1,16 @@
 """Problems and warnings, as `status` and `audit` show them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import yaml
 
-from nodeagent.base.objects import Json
 from nodeagent.base.text import some_of
-from nodeagent.base.values import to_json
 from nodeagent.cli.text import echo_line, echo_paragraph
 from nodeagent.fleet.problems.kinds import Problem
 
 SUBJECTS_SHOWN = 3
 MOST_OF_A_KIND = 20
-
-
-def problems_json(problems: Sequence[Problem]) -> Json:
-    return {
-        "problems": [to_json(each) for each in problems if not each.is_warning],
-        "warnings": [to_json(each) for each in problems if each.is_warning],
-    }
 
 
 def show_problems(problems: Iterable[Problem]) -> None:

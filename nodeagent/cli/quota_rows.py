@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, key_of, name_of, namespace_of
-from nodeagent.base.values import to_json
 from nodeagent.cli.text import coloured, echo_paragraph, echo_table
-from nodeagent.fleet.problems.kinds import Problem
+from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.kube.api import Api
 from nodeagent.kube.controller import why_controller_is_down
 from nodeagent.quota.keys import hard_of, only_warns, short_key, slip_in, slot_keys, used_of
@@ -18,17 +17,17 @@ def slot_quota_rows(
     """The rows, and the problems. With the controller down, `used` is old, and so is left out."""
     needs_controller = has_projects or any(map(slot_keys, quotas))
     cause = why_controller_is_down(api, own_namespace) if needs_controller else None
-    problems = [Problem("ControllerDown", "controller", cause)] if cause else []
+    problems = [Problem(Kind.CONTROLLER_DOWN, "controller", cause)] if cause else []
     rows: list[Json] = []
     for quota in quotas:
         slips = filter(None, map(slip_in, hard_of(quota)))
-        problems += (Problem("QuotaKeyMisspelt", f"resourcequota/{key_of(quota)}", slip) for slip in slips)
+        problems += (Problem(Kind.QUOTA_KEY_MISSPELT, f"resourcequota/{key_of(quota)}", slip) for slip in slips)
         shared = {"namespace": namespace_of(quota), "name": name_of(quota)}
         if only_warns(quota):
             shared["mode"] = names.WARN
         used = {} if cause else used_of(quota)
         rows += (shared | {"key": key, "hard": hard_of(quota)[key], "used": used.get(key)} for key in slot_keys(quota))
-    return rows, list(map(to_json, problems))
+    return rows, [problem.document() for problem in problems]
 
 
 def show_problems(problems: Sequence[Json]) -> None:

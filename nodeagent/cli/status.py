@@ -11,8 +11,9 @@ from nodeagent.base.text import plural
 from nodeagent.base.values import to_json
 from nodeagent.cli import options
 from nodeagent.cli.fleet import Scope, check_driver, check_grouping, read_fleet, require_pods, selected_nodes
-from nodeagent.cli.problems import problems_json, show_problems
+from nodeagent.cli.problems import show_problems
 from nodeagent.cli.text import bar, coloured, echo_line, echo_table
+from nodeagent.fleet.problems.kinds import by_severity
 from nodeagent.fleet.problems.search import find_problems
 from nodeagent.fleet.reports.status import Row, Total, rows_of, totals_by, totals_of, use_by_namespace
 
@@ -43,9 +44,7 @@ def status(selector: str | None, driver: str | None, by: str | None, check: bool
         )
 
     if output == "json":
-        options.echo_json(
-            problems_json(problems) | {name: list(map(to_json, items)) for name, items in sections.items()}
-        )
+        options.echo_json(by_severity(problems) | {name: list(map(to_json, items)) for name, items in sections.items()})
     else:
         show_problems(problems)
         for position, total in enumerate(sections["totals"]):

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from nodeagent.fleet.problems.kinds import Kind, Severity
 from tests.lab import REPOSITORY
 from tests.lab.process import VOLUME_LIMITS, run
 from tests.unit.helpers import assert_leads_somewhere
@@ -28,6 +29,17 @@ PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))
 )
 def test_shown_output_is_real(page, golden):
     assert (REPOSITORY / "tests/golden" / golden).read_text() in (REPOSITORY / page).read_text()
+
+
+def test_troubleshooting_has_every_kind_in_the_table_of_its_severity():
+    problems, warnings = re.findall(r"(?:^\|.*\n)+", (REPOSITORY / "docs/troubleshooting.md").read_text(), re.M)[:2]
+    documented = {
+        kind: severity
+        for severity, table in ((Severity.PROBLEM, problems), (Severity.WARNING, warnings))
+        for row in table.splitlines()[2:]
+        for kind in re.findall(r"`(\w+)`", row.split("|")[1])
+    }
+    assert documented == {kind.value: kind.severity for kind in Kind}
 
 
 def test_output_fits_80_columns():

@@ -10,7 +10,7 @@ from nodeagent.base.names import CINDER, EBS, OS_LABEL
 from nodeagent.cli.problems import show_problems
 from nodeagent.fleet.model.nodes import CsiNode
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.problems.kinds import Problem
+from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.fleet.problems.remedies import rule_for_nodes_like
 from nodeagent.fleet.problems.rule_warnings import with_rule_warnings
 from nodeagent.fleet.problems.search import find_problems
@@ -160,7 +160,7 @@ def test_a_rule_below_present_use_comes_with_a_warning(given, words):
 
 
 def test_a_stuck_pod_has_no_slot_to_lose():
-    offer = Problem("LimitLearned", "node/a", "learned", rule=rule_for_nodes_like(node(), EBS, "limit: 2"))
+    offer = Problem(Kind.LIMIT_LEARNED, "node/a", "learned", rule=rule_for_nodes_like(node(), EBS, "limit: 2"))
     assert list(with_rule_warnings(late("xy", attachment("z", error=FULL)), [offer])) == [offer]
     (warned,) = with_rule_warnings(late("xy", attachment("z")), [offer])
     assert "1 pod could not restart" in warned.message
@@ -185,7 +185,7 @@ def test_with_a_rule_for_each_node_the_work_is_linear(monkeypatch, selector):
 
 
 def test_a_flood_of_one_kind_hides_no_other(capsys):
-    flood = [Problem("AttachFailing", f"pod/shop/{number}", f"volume {number}") for number in range(25)]
-    show_problems([*flood, Problem("NoAgent", "node/a", "none")])
+    flood = [Problem(Kind.ATTACH_FAILING, f"pod/shop/{number}", f"volume {number}") for number in range(25)]
+    show_problems([*flood, Problem(Kind.NO_AGENT, "node/a", "none")])
     shown = capsys.readouterr().out
     assert (shown.count("pod/shop/"), "AttachFailing: 5 more" in shown, "node/a" in shown) == (20, True, True)

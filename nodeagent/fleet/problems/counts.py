@@ -7,7 +7,7 @@ from nodeagent.findings import MachineLimit
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
-from nodeagent.fleet.problems.kinds import Problem
+from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.fleet.problems.remedies import node_problem
 
 # What a driver answers when nobody has told it the limit. Cinder's did so up to its release 1.31.
@@ -31,13 +31,13 @@ def count_problems(fleet: Fleet, usage: NodeUsage, disk_types: Container[tuple[s
                 "attaches volumes but gives no count, so the scheduler sees no limit. "
                 "If the platform has one, set it with a rule's `limit`"
             )
-            yield node_problem(node, "CountMissing", message, driver)
+            yield node_problem(node, Kind.COUNT_MISSING, message, driver)
         elif _is_placeholder(usage, driver, count):
             message = (
                 f"gives {count}, which is only the driver's default, so the scheduler sees no real limit. "
                 "If the platform has one, set it with a rule's `limit`"
             )
-            yield node_problem(node, "CountMissing", message, driver)
+            yield node_problem(node, Kind.COUNT_MISSING, message, driver)
         if machine:
             yield from _against_disk_types(usage, driver, machine, disk_types)
 
@@ -54,16 +54,16 @@ def _against_table(node: Node, driver: str, count: int | None, machine: MachineL
     believes = f"the scheduler believes {'that there is no limit' if count is None else count}"
     if count is None or count > machine.limit:
         message = f"{believes}, but {node.machine_type} holds {machine.limit} at most. An agent corrects that"
-        yield node_problem(node, "CountTooHigh", message, driver)
+        yield node_problem(node, Kind.COUNT_TOO_HIGH, message, driver)
     elif count > least:
         message = (
             f"{believes}, but each network interface that {node.machine_type} gains takes a slot, down to {least}. "
             "An agent follows them, and a rule keeps room for them all"
         )
-        yield node_problem(node, "CountAtRisk", message, driver, "reserveInterfaces: max")
+        yield node_problem(node, Kind.COUNT_AT_RISK, message, driver, "reserveInterfaces: max")
     elif count < least:
         message = f"{believes}, but {node.machine_type} holds {least} or more, unless disks were attached by hand"
-        yield node_problem(node, "SlotsStranded", message, driver, "source: host")
+        yield node_problem(node, Kind.SLOTS_STRANDED, message, driver, "source: host")
 
 
 def _against_disk_types(
@@ -78,4 +78,4 @@ def _against_disk_types(
                 f"claims use the disk type {disk_type}, of which {node.machine_type} holds only {lower}. "
                 f"Where disks are also attached by hand, write `slots: {lower + 1}` in place of the rule's `limit`"
             )
-            yield node_problem(node, "LimitDependsOnDiskType", message, driver, f"limit: {lower}")
+            yield node_problem(node, Kind.LIMIT_DEPENDS_ON_DISK_TYPE, message, driver, f"limit: {lower}")

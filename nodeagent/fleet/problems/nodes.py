@@ -1,13 +1,14 @@
 """What is wrong with one node's agent or limits."""
 
 from collections.abc import Container, Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from nodeagent.base.text import plural
 from nodeagent.fleet.model.lost_slots import lost_slots
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
-from nodeagent.fleet.problems.kinds import Problem
+from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.fleet.problems.remedies import node_problem
 from nodeagent.fleet.problems.rules import limit_warnings
 from nodeagent.limits.ceiling import Ceiling
@@ -21,9 +22,9 @@ def agent_problems(usage: NodeUsage) -> Iterator[Problem]:
     if not node.expects_agent:
         return
     if usage.has_agent is False:
-        yield node_problem(node, "NoAgent", "no agent pod is running and ready")
+        yield node_problem(node, Kind.NO_AGENT, "no agent pod is running and ready")
     if node.report_problem and not usage.is_only_observed:
-        yield node_problem(node, "NoReport", node.report_problem)
+        yield node_problem(node, Kind.NO_REPORT, node.report_problem)
 
 
 def node_problems(fleet: Fleet, usage: NodeUsage, broken_keys: Container[str]) -> Iterator[Problem]:
@@ -31,11 +32,11 @@ def node_problems(fleet: Fleet, usage: NodeUsage, broken_keys: Container[str]) -
     node = usage.node
     for source, message in node.failing_sources.items():
         if part_of(source) not in broken_keys:
-            yield node_problem(node, "SourceFailing", f"{source}: {message}")
+            yield node_problem(node, Kind.SOURCE_FAILING, f"{source}: {message}")
     # A webhook that is installed may still be down, which only the agent's dry runs show.
     for driver in sorted(usage.csinode.pinned_drivers):
         if fleet.snapshot.has_holder is False or driver in node.unheld_pins:
-            yield node_problem(node, "HolderMissing", HOLDER_MISSING, driver)
+            yield node_problem(node, Kind.HOLDER_MISSING, HOLDER_MISSING, driver)
     for decision in node.decisions.values():
         if decision.driver in usage.drivers:
             yield from _limit_problems(fleet, usage, decision)
@@ -46,7 +47,7 @@ def node_problems(fleet: Fleet, usage: NodeUsage, broken_keys: Container[str]) -
 def _limit_problems(fleet: Fleet, usage: NodeUsage, decision: Decision) -> Iterator[Problem]:
     node, driver = usage.node, decision.driver
     if (verdict := fleet.verdict(usage, driver)) and not verdict.enforced:
-        yield node_problem(node, "NotEnforced", f"{verdict.reason}: {verdict.message}", driver)
+        yield node_problem(node, Kind.NOT_ENFORCED, f"{verdict.reason}: {verdict.message}", driver)
     for kind, message in limit_warnings(decision, usage.used(driver)):
         yield replace(node_problem(node, kind, message, driver), is_meant=decision.is_set_by_rule)
     if decision.learned is not None:
@@ -54,11 +55,11 @@ def _limit_problems(fleet: Fleet, usage: NodeUsage, decision: Decision) -> Itera
     if decision.unknown_type and not decision.is_set_by_rule:
         message = f"the machine type {node.machine_type or '(not given)'} is unknown"
         yield node_problem(
-            node, "UnknownType", f"{message}. Upgrade, set agent.cloudApi, or set a limit by rule", driver
+            node, Kind.UNKNOWN_TYPE, f"{message}. Upgrade, set agent.cloudApi, or set a limit by rule", driver
         )
     if decision.stranded:
         message = f"the machine has {plural(decision.stranded, 'slot')} more than the CSI driver says"
-        yield node_problem(node, "SlotsStranded", message, driver, "source: host")
+        yield node_problem(node, Kind.SLOTS_STRANDED, message, driver, "source: host")
 
 
 def _learned_limit(node: Node, driver: str, ceiling: Ceiling) -> Problem:
@@ -69,13 +70,15 @@ def _learned_limit(node: Node, driver: str, ceiling: Ceiling) -> Problem:
             f"{refused}. It says that the machine holds {ceiling.most_of_type} disks of the type {ceiling.disk_type}, "
             "the boot disk included. Only the rule's limit is safe for every mix of types"
         )
-        return node_problem(node, "LimitDependsOnDiskType", message, driver, f"limit: {ceiling.most_of_type - 1}")
+        return node_problem(
+            node, Kind.LIMIT_DEPENDS_ON_DISK_TYPE, message, driver, f"limit: {ceiling.most_of_type - 1}"
+        )
     if not ceiling.is_proven:
         state = "is on trial now" if ceiling.is_on_trial else "goes on trial by itself"
         message = f"{refused}. That is a guess, which {state}. `volume-limits forget {node.name}` drops it"
-        return node_problem(node, "LimitLearned", message, driver)
+        return node_problem(node, Kind.LIMIT_LEARNED, message, driver)
     message = f"{refused}. Without a rule, each node of its kind hangs a pod to learn the same"
-    return node_problem(node, "LimitLearned", message, driver, f"limit: {ceiling.volumes}")
+    return node_problem(node, Kind.LIMIT_LEARNED, message, driver, f"limit: {ceiling.volumes}")
 
 
 def _lost_slots(usage: NodeUsage, driver: str) -> Iterator[Problem]:
@@ -85,6 +88,6 @@ def _lost_slots(usage: NodeUsage, driver: str) -> Iterator[Problem]:
         if not attachment.is_deleted:
             remedy = "If it stays, check that the node has unmounted the volume, and delete the VolumeAttachment"
         message = f"{driver}: takes a slot on {node.name} for no pod. {remedy}"
-        yield Problem("AttachmentLeftover", f"volumeattachment/{attachment.name}", message, node.name, driver)
+        yield Problem(Kind.ATTACHMENT_LEFTOVER, f"volumeattachment/{attachment.name}", message, node.name, driver)
     if limit is not None and usage.used(driver) >= limit and (lost := lost_slots([usage], driver)):
-        yield node_problem(node, "NodeFull", f"full, and loses slots to {lost}. `explain NODE` lists them", driver)
+        yield node_problem(node, Kind.NODE_FULL, f"full, and loses slots to {lost}. `explain NODE` lists them", driver)

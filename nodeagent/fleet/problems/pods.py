@@ -8,7 +8,7 @@ from nodeagent.fleet.model.failed_attaches import failed_attaches
 from nodeagent.fleet.model.pods import LIMIT_EXCEEDED
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.advice import advice_for, cause_of
-from nodeagent.fleet.problems.kinds import Problem
+from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.fleet.scheduling.shortage import Shortages
 
 PODS_NAMED = 3
@@ -22,7 +22,7 @@ def pod_problems(fleet: Fleet) -> Iterator[Problem]:
 
 def _failed_attaches(fleet: Fleet) -> Iterator[Problem]:
     for failed in failed_attaches(fleet):
-        kind = "PodStuck" if failed.is_stuck else "AttachFailing"
+        kind = Kind.POD_STUCK if failed.is_stuck else Kind.ATTACH_FAILING
         message = f"{cause_of(fleet, failed)}. {advice_for(fleet, failed)}"
         yield Problem(kind, f"pod/{failed.pod.key}", message, failed.pod.node, failed.volume.driver)
 
@@ -39,9 +39,11 @@ def _failed_pods(fleet: Fleet) -> Iterator[Problem]:
             f"{some_of([pod.key for pod in pods], PODS_NAMED)}. More will fail while its count is too high. "
             f"`explain pod/{pods[0].key}` says what to do"
         )
-        yield Problem("PodsFailedAtLimit", f"node/{node}", message, node, min(drivers) if len(drivers) == 1 else None)
+        yield Problem(
+            Kind.PODS_FAILED_AT_LIMIT, f"node/{node}", message, node, min(drivers) if len(drivers) == 1 else None
+        )
 
 
 def _pods_that_fit_nowhere(fleet: Fleet) -> Iterator[Problem]:
     for pod, shortage in Shortages(fleet).of_waiting_pods():
-        yield Problem("PodFitsNowhere", f"pod/{pod.key}", f"fits nowhere: {shortage.text}", None, shortage.driver)
+        yield Problem(Kind.POD_FITS_NOWHERE, f"pod/{pod.key}", f"fits nowhere: {shortage.text}", None, shortage.driver)

@@ -3,7 +3,7 @@
 import json
 
 from nodeagent.fleet.model.nodes import Node
-from nodeagent.fleet.problems.kinds import Problem
+from nodeagent.fleet.problems.kinds import Kind, Problem
 
 
 def rule_for_nodes_like(node: Node, driver: str, setting: str) -> str:
@@ -16,7 +16,9 @@ def rule_for_nodes_like(node: Node, driver: str, setting: str) -> str:
     return f"{{driver: {driver}, {selector}, {setting}}}"
 
 
-def node_problem(node: Node, kind: str, message: str, driver: str | None = None, setting: str | None = None) -> Problem:
+def node_problem(
+    node: Node, kind: Kind, message: str, driver: str | None = None, setting: str | None = None
+) -> Problem:
     """`setting` is the field of the rule that would settle it."""
     rule = rule_for_nodes_like(node, driver, setting) if driver and setting else None
     return Problem(kind, f"node/{node.name}", f"{driver}: {message}" if driver else message, node.name, driver, rule)

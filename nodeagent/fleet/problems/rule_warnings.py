@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import yaml
+from msgspec.structs import replace
 
 from nodeagent.base.objects import Json
 from nodeagent.base.text import plural, some_of

@@ -8,7 +8,7 @@ from nodeagent.base.objects import labels_of, name_of
 from nodeagent.findings import Failure, RuleSet
 from nodeagent.fleet.model.node_index import NodeIndex
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.problems.kinds import Problem
+from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.limits.decision import Decision
 from nodeagent.rules.file import files_in, looks_like_rules
 
@@ -21,18 +21,18 @@ def rule_problems(fleet: Fleet, keys: Sequence[tuple[str, RuleSet | Failure]]) -
     for config_map in fleet.snapshot.config_maps:
         holds_rules = any(map(looks_like_rules, files_in(config_map).values()))
         if holds_rules and names.OVERRIDES_LABEL not in labels_of(config_map):
-            yield Problem("RulesUnlabelled", f"configmap/{name_of(config_map)}", LACKS_LABEL)
+            yield Problem(Kind.RULES_UNLABELLED, f"configmap/{name_of(config_map)}", LACKS_LABEL)
     registered = {driver for usage in fleet.nodes.values() for driver in usage.csinode.counts}
     for name, reading in keys:
         subject = f"configmap/{name}"
         if isinstance(reading, Failure):
-            yield Problem("RulesBroken", subject, reading.message)
+            yield Problem(Kind.RULES_BROKEN, subject, reading.message)
             continue
         for position, driver in idle_rules(reading, fleet.index):
             message = f"key {reading.key}, rule {position} matches no node"
-            yield Problem("RuleMatchesNoNode", subject, message, driver=driver)
+            yield Problem(Kind.RULE_MATCHES_NO_NODE, subject, message, driver=driver)
         for message in misspellings(reading, registered):
-            yield Problem("RuleDriverMisspelt", subject, f"key {message}")
+            yield Problem(Kind.RULE_DRIVER_MISSPELT, subject, f"key {message}")
 
 
 def misspellings(rule_set: RuleSet, drivers: Collection[str]) -> Iterator[str]:
@@ -42,7 +42,7 @@ def misspellings(rule_set: RuleSet, drivers: Collection[str]) -> Iterator[str]:
             yield f"{rule_set.key} names {driver}. Did you mean {near}?"
 
 
-def limit_warnings(decision: Decision, used: int) -> Iterator[tuple[str, str]]:
+def limit_warnings(decision: Decision, used: int) -> Iterator[tuple[Kind, str]]:
     """The kind and the words of each thing that is doubtful about a limit, for `status` and for `validate`."""
     limit, discovered, fields = decision.limit, decision.discovered, {rule.field for rule in decision.rules}
     is_by_rule = fields & {"limit", "slots", "reserveInterfaces"} or ("reserve" in fields and discovered)
@@ -50,11 +50,11 @@ def limit_warnings(decision: Decision, used: int) -> Iterator[tuple[str, str]]:
         settings = (
             f"`{rule.field}: {rule.value}` in {rule.key}" for rule in decision.rules if rule.field != "capacity"
         )
-        yield "RuleLeavesNoSlots", f"no slots are left by {' and '.join(settings)}"
+        yield Kind.RULE_LEAVES_NO_SLOTS, f"no slots are left by {' and '.join(settings)}"
     if decision.is_set_by_rule and limit is not None and discovered is not None and limit > discovered:
-        yield "RuleAboveDiscovered", f"a rule sets the limit to {limit}, above the discovered {discovered}"
+        yield Kind.RULE_ABOVE_DISCOVERED, f"a rule sets the limit to {limit}, above the discovered {discovered}"
     if limit is not None and used > limit:
-        yield "LimitBelowUse", "the limit is below what pods use, so a pod that restarts may not get its slot back"
+        yield Kind.LIMIT_BELOW_USE, "the limit is below what pods use, so a pod that restarts may not get its slot back"
 
 
 def idle_rules(rule_set: RuleSet, nodes: NodeIndex) -> Iterator[tuple[int, str]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from nodeagent.findings import Failure
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.counts import count_problems, disk_types_in_use
-from nodeagent.fleet.problems.kinds import Problem
+from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.fleet.problems.nodes import agent_problems, node_problems
 from nodeagent.fleet.problems.pods import pod_problems
 from nodeagent.fleet.problems.rule_warnings import with_rule_warnings
@@ -20,10 +20,12 @@ def find_problems(fleet: Fleet, expect_agents: bool = True) -> Iterator[Problem]
 
 def _problems(fleet: Fleet, expect_agents: bool) -> Iterator[Problem]:
     for what, cause in fleet.snapshot.unread.items():
-        yield Problem("NotChecked", what, cause)
+        yield Problem(Kind.NOT_CHECKED, what, cause)
     if outage := fleet.snapshot.controller_problem:
         for quota, only_warns in fleet.snapshot.slot_quotas.items():
-            yield Problem("ControllerDown", f"resourcequota/{quota}", f"not enforced: {outage}", is_meant=only_warns)
+            yield Problem(
+                Kind.CONTROLLER_DOWN, f"resourcequota/{quota}", f"not enforced: {outage}", is_meant=only_warns
+            )
     yield from pod_problems(fleet)
     keys = list(read_keys(fleet.snapshot.config_maps))
     yield from rule_problems(fleet, keys)

@@ -8,11 +8,11 @@ import yaml
 from nodeagent.base import names
 from nodeagent.base.objects import Json
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.problems.kinds import Problem
+from nodeagent.fleet.problems.kinds import Kind, Problem
 
 MUTABLE_BY_DEFAULT_FROM = (1, 35)
 # The rules of other problems raise a limit, or give up slots, which is for an admin to choose.
-TAKEN_UNASKED = ("LimitDependsOnDiskType",)
+TAKEN_UNASKED = (Kind.LIMIT_DEPENDS_ON_DISK_TYPE,)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from nodeagent.agent.cluster import Cluster
 from nodeagent.agent.options import AgentOptions
 from nodeagent.agent.pacing import Wakeup, WriteLimiter
 from nodeagent.agent.swap_schedule import SwapSchedule
-from nodeagent.base.objects import Json, has_taint
+from nodeagent.base.objects import Json, annotations_of, has_taint
 from nodeagent.kube import csinode as csinodes
 from nodeagent.kube import swap
 from nodeagent.kube.api import CSI_NODES, NODES, scheduler_reads_keys
@@ -95,7 +95,8 @@ class Enforcer:
         return self._result(csinode, verdicts)
 
     def _result(self, csinode: Json | None, verdicts: Mapping[str, Verdict | None]) -> Enforcement:
-        unheld_pins = () if self._holder_missing_since is None else tuple(sorted(pinned_drivers(csinode)))
+        pinned = pinned_drivers(annotations_of(csinode))
+        unheld_pins = () if self._holder_missing_since is None else tuple(sorted(pinned))
         return Enforcement(csinode, verdicts, unheld_pins)
 
     def _plans(self, states: Mapping[str, CountState]) -> dict[str, Plan]:

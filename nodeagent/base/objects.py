@@ -70,9 +70,3 @@ def has_taint(node: Json, key: str) -> bool:
 
 def namespace_of(item: Json) -> str | None:
     return dig(item, "metadata", "namespace")  # type: ignore[no-any-return]
-
-
-def ready_status(item: Json) -> str | None:
-    """Of a Node or a pod."""
-    conditions = dig(item, "status", "conditions") or ()
-    return next((condition["status"] for condition in conditions if condition["type"] == "Ready"), None)

@@ -19,7 +19,7 @@ from nodeagent.fleet.problems.search import find_problems
 from nodeagent.fleet.reports.audit import BLIND_SPOTS, Comparison, compare
 from nodeagent.fleet.reports.autoscalers import Autoscaler, startup_taint_for
 from nodeagent.fleet.reports.setup import TAKEN_UNASKED, Setup, setup_for
-from nodeagent.kube.snapshots import RULES_UNREAD
+from nodeagent.kube.object_kinds import RULES_UNREAD
 from nodeagent.kube.surroundings import find_autoscalers, read_control_plane
 
 

@@ -17,7 +17,7 @@ from nodeagent.cli.text import WIDTH, echo_line, echo_paragraph, echo_table
 from nodeagent.fleet.reports.explain_node import Attached, DriverView, Explanation, explain_node
 from nodeagent.kube.api import CSI_NODES, NODES, ApiError
 from nodeagent.kube.kubeconfig import NoClusterError
-from nodeagent.kube.snapshots import CSI_DRIVERS_UNREAD, RULES_UNREAD, list_node, with_details
+from nodeagent.kube.node_snapshot import list_node, with_details
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.opinions import Step
 from nodeagent.limits.report_format import UnreadableReportError, read_report
@@ -87,8 +87,7 @@ def _from_cluster(name: str) -> Explanation:
             f"node {name} has no report: no agent runs there, or agent.observeOnly is set. Try `audit`"
         )
     snapshot = with_details(api, list_node(api, node), options.product_namespace())
-    # Without the rules, each is shown in the place that the report gives.
-    return explain_node(snapshot.passing_over(RULES_UNREAD, CSI_DRIVERS_UNREAD), report)
+    return explain_node(snapshot, report)
 
 
 def _show_unclaimed(explanation: Explanation) -> None:

@@ -7,12 +7,13 @@ import click
 
 from nodeagent.agent.loading import machine_limits
 from nodeagent.base.dns import is_dns_name
-from nodeagent.base.objects import Json
+from nodeagent.base.schema import typed
 from nodeagent.base.text import plural, printable, some_of
 from nodeagent.base.values import to_json
 from nodeagent.cli import options
 from nodeagent.cli.fleet import NOT_JUDGED, read_fleet, require_pods
 from nodeagent.cli.text import coloured, echo_line, echo_paragraph, echo_table
+from nodeagent.fleet.model.pods import PodObject
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.explain_pod import (
     ATTACH_FAILING,
@@ -23,6 +24,7 @@ from nodeagent.fleet.reports.explain_pod import (
     UNSCHEDULABLE,
     WAITING,
     Diagnosis,
+    EventObject,
     LearnedCeiling,
     Outlook,
     claims_in_provisioning,
@@ -30,7 +32,8 @@ from nodeagent.fleet.reports.explain_pod import (
     outlook_for,
 )
 from nodeagent.kube.api import Api, in_namespace, noting_forbidden
-from nodeagent.kube.snapshots import CSI_DRIVERS_UNREAD, RULES_UNREAD, list_around, with_details
+from nodeagent.kube.long_list import decoder_of
+from nodeagent.kube.node_snapshot import list_around, with_details
 
 POD_PREFIXES = ("pod/", "pods/", "po/")
 DESTINATIONS_SHOWN = 5
@@ -53,8 +56,8 @@ def explain_pod(target: str, output: str) -> None:
     # As with kubectl, --namespace says where a pod is, unless its name does.
     namespace = parts[0] if len(parts) == 2 else options.given_namespace() or api.default_namespace
     own_namespace = options.product_namespace() if len(parts) == 2 else options.usual_namespace()
-    pod = api.get(in_namespace(namespace, "pods", parts[-1]))
-    snapshot = with_details(api, list_around(api, pod), own_namespace).passing_over(RULES_UNREAD, CSI_DRIVERS_UNREAD)
+    pod = typed(api.get(in_namespace(namespace, "pods", parts[-1])), PodObject)
+    snapshot = with_details(api, list_around(api, pod), own_namespace)
     if snapshot.unread:  # Without them a stuck pod would look like any that waits.
         raise click.ClickException(printable("; ".join(snapshot.unread.values())))
     machines = machine_limits(node.machine_type for node in snapshot.nodes.values())
@@ -73,12 +76,12 @@ def explain_pod(target: str, output: str) -> None:
         show_outlook(diagnosis, outlook)
 
 
-def _warnings_of(api: Api, pod: Json, claims: Iterable[str]) -> list[Json]:
-    path = in_namespace(pod["metadata"]["namespace"], "events")
-    subjects = [f"involvedObject.uid={pod['metadata']['uid']}"]
+def _warnings_of(api: Api, pod: PodObject, claims: Iterable[str]) -> list[EventObject]:
+    path, decode = in_namespace(pod.metadata.namespace, "events"), decoder_of(EventObject)
+    subjects = [f"involvedObject.uid={pod.metadata.uid}"]
     subjects += [f"involvedObject.kind=PersistentVolumeClaim,involvedObject.name={claim}" for claim in claims]
     with noting_forbidden("events", {}):  # They only add detail.
-        return [event for subject in subjects for event in api.items(path, fieldSelector=f"type=Warning,{subject}")]
+        return [event for each in subjects for event in api.items(path, decode, fieldSelector=f"type=Warning,{each}")]
     return []
 
 

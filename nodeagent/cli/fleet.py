@@ -2,6 +2,7 @@
 
 import difflib
 import gc
+import sys
 from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass, replace
 
@@ -9,11 +10,12 @@ import click
 
 from nodeagent.agent.loading import machine_limits
 from nodeagent.base.objects import name_of
-from nodeagent.base.text import printable
+from nodeagent.base.text import printable, some_of
 from nodeagent.cli.text import Progress
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.kube.api import NODES, Api
-from nodeagent.kube.snapshots import CSI_DRIVERS_UNREAD, RULES_UNREAD, list_fleet
+from nodeagent.kube.object_kinds import CSI_DRIVERS_UNREAD, RULES_UNREAD
+from nodeagent.kube.snapshots import list_fleet
 
 NOT_JUDGED = "CPU, memory and pod affinity are not judged."
 
@@ -21,7 +23,10 @@ NOT_JUDGED = "CPU, memory and pod affinity are not judged."
 def read_fleet(api: Api, namespace: str, passing_over: Iterable[str] = ()) -> Fleet:
     gc.disable()  # A third of the CPU would go to searching parsed JSON for cycles, of which it has none.
     with Progress() as progress:
-        snapshot = list_fleet(api, lambda path: progress.counting(api.recent_items(path), path), namespace)
+        snapshot = list_fleet(api, namespace, progress.counting if sys.stderr.isatty() else None)
+    if snapshot.misfits:
+        odd = some_of(list(snapshot.misfits), 3)
+        click.echo(printable(f"Warning: passed over fields of an unexpected type in {odd}"), err=True)
     machines = machine_limits({node.machine_type for node in snapshot.nodes.values()})
     return Fleet(replace(snapshot.passing_over(*passing_over), machines=machines))
 

@@ -7,7 +7,7 @@ import yaml
 
 from nodeagent.base.text import some_of
 from nodeagent.cli.text import echo_line, echo_paragraph
-from nodeagent.fleet.problems.kinds import Problem
+from nodeagent.fleet.problems.kinds import Kind, Problem
 
 SUBJECTS_SHOWN = 3
 MOST_OF_A_KIND = 20
@@ -18,8 +18,8 @@ def show_problems(problems: Iterable[Problem]) -> None:
     alike = defaultdict(list)
     for each in sorted(problems, key=lambda each: each.is_warning):
         alike[each.kind, each.message, each.rule].append(each)
-    shown: Counter[str] = Counter()
-    left_out: Counter[str] = Counter()
+    shown: Counter[Kind] = Counter()
+    left_out: Counter[Kind] = Counter()
     for (kind, message, rule), group in alike.items():
         shown[kind] += 1
         if shown[kind] > MOST_OF_A_KIND:

@@ -55,7 +55,7 @@ def show_preview(api: Api, name: str, project_name: str, output: str) -> None:
     namespace, project = api.get(f"{NAMESPACES}/{name}"), api.get(f"{PROJECT_QUOTAS}/{project_name}")
     published: Counter[str] = Counter()
     if any(str(amount).endswith("%") for amount in hard_of(project).values()):
-        for node in api.recent_items(NODES):
+        for node in api.items(NODES):
             published.update(read_published(node))
     try:
         terms, asks = read_terms(project, published), read_asks(namespace)

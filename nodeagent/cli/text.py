@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
@@ -58,7 +57,7 @@ def bar(used: int, limit: int) -> Styled:
 
 
 class Progress:
-    """Counts long listings on standard error, where that is a terminal. They may run side by side."""
+    """Counts long listings on standard error. They may run side by side."""
 
     def __init__(self) -> None:
         self._counts: dict[str, int] = {}
@@ -72,7 +71,7 @@ class Progress:
 
     def counting(self, items: Iterable[T], what: str) -> Iterator[T]:
         for count, item in enumerate(items, start=1):
-            if count % PROGRESS_EVERY == 0 and sys.stderr.isatty():
+            if count % PROGRESS_EVERY == 0:
                 self._counts[what] = count
                 total = sum(self._counts.copy().values())
                 click.echo(f"\rReading the cluster: {total} objects", nl=False, err=True)

@@ -19,7 +19,8 @@ from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.preview import Preview, offline_warnings, preview
 from nodeagent.fleet.reports.proposal import MAX_FILE_BYTES, Proposal, read_proposal
 from nodeagent.kube.api import NODES, noting_forbidden
-from nodeagent.kube.snapshots import CSI_DRIVERS_UNREAD, RULES_UNREAD, list_overrides
+from nodeagent.kube.object_kinds import CONFIG_MAPS, CSI_DRIVERS_UNREAD, RULES_UNREAD
+from nodeagent.kube.snapshots import with_kinds
 
 
 @click.command()
@@ -69,7 +70,7 @@ def _preview(proposals: Sequence[Proposal]) -> Preview:
         fleet = read_fleet(api, namespace, passing_over=[CSI_DRIVERS_UNREAD])
     if unread:
         nodes = {name_of(node): read_node(node) for node in api.items(NODES)}
-        fleet = Fleet(Snapshot(nodes=nodes, config_maps=list_overrides(api, namespace), unread=unread))
+        fleet = Fleet(with_kinds(api, Snapshot(nodes=nodes, unread=unread), [CONFIG_MAPS], namespace))
     if RULES_UNREAD in fleet.snapshot.unread:
         raise click.ClickException(printable(fleet.snapshot.unread[RULES_UNREAD]))
     return preview(proposals, namespace, fleet, api.items(NODES))

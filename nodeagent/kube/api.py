@@ -6,16 +6,18 @@ The typed client would double the agent's memory, and it rejects a CSINode that 
 import contextlib
 import json
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 from urllib.parse import urlencode
 
 import urllib3
 
 from nodeagent.base import names
 from nodeagent.base.dns import is_dns_name
-from nodeagent.base.objects import Json, dig, key_of
+from nodeagent.base.objects import Json, dig
+from nodeagent.base.schema import Schema
 from nodeagent.base.values import T
 from nodeagent.kube.kubeconfig import NoClusterError, find_access
-from nodeagent.kube.long_list import items_in
+from nodeagent.kube.long_list import Decode, Page, decode_plain, items_in
 from nodeagent.kube.transport import connection_pool
 
 NODES = "/api/v1/nodes"
@@ -54,7 +56,7 @@ def in_namespace(namespace: str, resource: str, name: str = "") -> str:
 
 
 class ApiError(Exception):
-    """`status` is the HTTP status, or 0 where no answer came."""
+    """A request that failed. `status` is the HTTP status, or 0 where no answer came."""
 
     def __init__(self, status: int, message: str, retry_after: float = 0, continue_token: str = "") -> None:
         super().__init__(f"the API server answered {status}: {message}" if status else message)
@@ -69,7 +71,7 @@ class SilenceError(ApiError):
 
 
 class Api:
-    """A `patient` one waits when told to. A loop that has its own back-off, and other work to do, is not."""
+    """A client of the API server. A `patient` one waits when told to; a loop with its own back-off is not."""
 
     field_manager = names.PRODUCT
 
@@ -83,7 +85,7 @@ class Api:
 
     @property
     def default_namespace(self) -> str:
-        """That in which kubectl would look."""
+        """The namespace in which kubectl would look."""
         return self._access.namespace
 
     def get(self, path: str, **query: str) -> Json:
@@ -98,27 +100,27 @@ class Api:
             raise
 
     def find_named(self, collection: str, name: str) -> Json | None:
-        """For a name that someone typed into an object, which the API server has not checked."""
+        """Like `find`, for a name that someone typed into an object and the API server has not checked."""
         return self.find(f"{collection}/{name}") if is_dns_name(name) else None
 
-    def pages(self, path: str, **query: str) -> Iterator[Json]:
-        """Each is emptied when the next is asked for."""
+    def pages(self, path: str, decode: Decode[Any] = decode_plain, /, **query: str) -> Iterator[Page[Any]]:
+        """The list, a page at a time. Each is emptied when the next is asked for."""
         query = query | {"limit": str(PAGE_SIZE)}
         while True:
-            page = self.get(path, **query)
-            token, size = page["metadata"].get("continue"), _next_page_size(page)
+            page, size = self._page(path, decode, query)
+            next_limit = max(PAGE_SIZE, PAGE_BYTES * len(page.items or ()) // size)
             yield page
-            if not token:
+            if not page.metadata.continue_token:
                 return
-            page.clear()  # Or two would be in memory at once.
-            query |= {"continue": token, "limit": str(size)}
+            page.items = None  # Or two would be in memory at once.
+            query |= {"continue": page.metadata.continue_token, "limit": str(next_limit)}
 
-    def items(self, path: str, **query: str) -> Iterator[Json]:
-        """Unlike `pages`, this outlasts the version that it began with, so its items may be of different moments."""
+    def items(self, path: str, decode: Decode[Any] = decode_plain, /, **query: str) -> Iterator[Any]:
+        """The list's items. Unlike `pages`, this outlasts its first version, so they may be of different moments."""
         for _ in range(MOST_EXPIRED_PAGES):
             try:
-                for page in self.pages(path, **query):
-                    yield from page["items"] or ()
+                for page in self.pages(path, decode, **query):
+                    yield from page.items or ()
                 return
             except ApiError as error:
                 if not error.continue_token:
@@ -126,41 +128,49 @@ class Api:
                 query["continue"] = error.continue_token
         raise ApiError(410, f"the list of {path.rpartition('/')[2]} keeps expiring")
 
-    def recent_items(self, path: str) -> Iterator[Json]:
-        """For a report. No item is older than this call, and they may be of different moments.
+    def recent_items(self, path: str, decode: Decode[Schema]) -> Iterator[tuple[str, Schema]]:
+        """The list's items with their keys, for a report. None is older than this call.
 
         A long list comes in one answer from the API server's cache, which is cheaper. If that fails, as when it
         outlasts the server's timeout or the cache lags, the rest comes in pages, and so do later lists.
         """
-        page = self.get(path, limit=str(PAGE_SIZE))
-        if not page["metadata"].get("continue"):
-            yield from page["items"] or ()
+        page, _ = self._page(path, decode, {"limit": str(PAGE_SIZE)})
+        if not page.metadata.continue_token:
+            yield from ((item.metadata.key, item) for item in page.items or ())
             return
-        version = page["metadata"]["resourceVersion"]
-        page.clear()
+        page.items = None
 
         given: set[str] = set()
         # An older server would build the whole answer in its memory.
         if not self._has_stream_failed and release_of(self.get("/version")) >= STREAMS_LISTS_FROM:
             try:
-                for item in self._cached_items(path, version):
-                    given.add(key_of(item))
-                    yield item
+                for item in self._cached_items(path, decode, page.metadata.version):
+                    given.add(key := item.metadata.key)
+                    yield key, item
                 return
             except ApiError:
                 self._has_stream_failed = True
-        yield from (item for item in self.items(path) if key_of(item) not in given)
+        yield from ((key, item) for item in self.items(path, decode) if (key := item.metadata.key) not in given)
 
-    def _cached_items(self, path: str, version: str) -> Iterator[Json]:
+    def _page(self, path: str, decode: Decode[T], query: dict[str, str]) -> tuple[Page[T], int]:
+        """One page, and its size in bytes."""
+        reply = self._send("GET", path, query, None, "", READ_TIMEOUT)
+        with self._reading_an_answer():
+            return decode(reply.data), len(reply.data)
+
+    def _cached_items(self, path: str, decode: Decode[T], version: str) -> Iterator[T]:
         query = {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
         # A cache that lags says to try again, each time after three seconds. Pages are quicker.
         reply = self._send("GET", path, query, None, "", READ_TIMEOUT, encoding="gzip", may_wait=False)
+        with contextlib.closing(reply), self._reading_an_answer():
+            yield from items_in(reply.stream(2**20, decode_content=True), decode)
+
+    @contextlib.contextmanager
+    def _reading_an_answer(self) -> Iterator[None]:
         try:
-            yield from items_in(reply.stream(2**20, decode_content=True))
+            yield
         except (urllib3.exceptions.HTTPError, ValueError) as error:
             raise self._failed(ApiError(0, f"the API server's answer broke off ({type(error).__name__})")) from None
-        finally:
-            reply.close()
 
     def create(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
         return self._call("POST", path, self._write_options(dry_run), body)
@@ -201,10 +211,8 @@ class Api:
 
     def _call(self, method: str, path: str, query: dict[str, str], body: Json | None = None, kind: str = "") -> Json:
         reply = self._send(method, path, query, body, kind, READ_TIMEOUT)
-        try:
+        with self._reading_an_answer():
             document: Json = json.loads(reply.data)
-        except (urllib3.exceptions.HTTPError, ValueError) as error:
-            raise self._failed(ApiError(0, f"the API server's answer broke off ({type(error).__name__})")) from None
         return document
 
     def _send(
@@ -260,11 +268,6 @@ class Api:
         return {"fieldManager": self.field_manager} | ({"dryRun": "All"} if dry_run else {})
 
 
-def _next_page_size(page: Json) -> int:
-    sample = (page["items"] or [])[::100]
-    return max(PAGE_SIZE, PAGE_BYTES * len(sample) // len(json.dumps(sample, separators=(",", ":"))))
-
-
 def _error_in(reply: urllib3.BaseHTTPResponse) -> ApiError:
     try:
         status = json.loads(reply.data)
@@ -302,5 +305,5 @@ def release_of(version: Json) -> tuple[int, int]:
 
 
 def scheduler_reads_keys(api: Api) -> bool:
-    """From Kubernetes 1.32 on, the scheduler ignores a Node's `attachable-volumes-*` keys."""
+    """Whether the scheduler reads a Node's `attachable-volumes-*` keys, as it does up to Kubernetes 1.31."""
     return release_of(api.get("/version")) < (1, 32)

@@ -1,28 +1,55 @@
-"""Reads the items of a list while it arrives, so that the list is never in memory whole. ijson takes twice the time."""
+"""Decodes the API server's lists, a long one while it arrives, so that it is never in memory whole."""
 
-import codecs
-import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, TypeVar
 
-from nodeagent.base.objects import Json
+import msgspec
 
-_OPENING = '"items":['
+from nodeagent.base.schema import OnMisfit, Schema, log_misfit, typed
+
+Item = TypeVar("Item")
+
+_NEXT_ITEM = b',{"metadata":{'  # As the API server writes it. No string holds this, since it would escape the quotes.
 
 
-def items_in(chunks: Iterable[bytes]) -> Iterator[Json]:
-    """What is not compact, as the API server writes it, is read whole. Raises ValueError if it breaks off."""
-    decoder, text, has_begun = json.JSONDecoder(), "", False
-    for chunk in codecs.iterdecode(chunks, "utf-8"):
+class ListMetadata(msgspec.Struct, frozen=True):
+    version: str = msgspec.field(default="", name="resourceVersion")
+    continue_token: str = msgspec.field(default="", name="continue")
+
+
+class Page(msgspec.Struct, Generic[Item]):
+    items: list[Item] | None
+    metadata: ListMetadata = ListMetadata()
+
+
+Decode = Callable[[bytes], Page[Item]]  # Raises ValueError for what is no list.
+decode_plain: Decode[Any] = msgspec.json.Decoder(Page[Any]).decode
+
+
+def decoder_of(schema: type[Schema], on_misfit: OnMisfit = log_misfit) -> Decode[Schema]:
+    decoder = msgspec.json.Decoder(Page[schema])  # type: ignore[valid-type]
+
+    def decode(text: bytes) -> Page[Schema]:
+        try:
+            return decoder.decode(text)
+        except msgspec.ValidationError:
+            page = decode_plain(text)
+            return Page([typed(item, schema, on_misfit) for item in page.items or ()], page.metadata)
+
+    return decode
+
+
+def items_in(chunks: Iterable[bytes], decode: Decode[Item] = decode_plain) -> Iterator[Item]:
+    """Closes the list after the last whole item so far, and decodes that much. Raises ValueError if it breaks off."""
+    text = b""
+    for chunk in chunks:
         text += chunk
-        if not has_begun and _OPENING in text:
-            text, has_begun = text.partition(_OPENING)[2], True
-        position = 0
-        while has_begun:
-            start = position + 1 if text.startswith(",", position) else position
-            try:
-                item, position = decoder.raw_decode(text, start)
-            except ValueError:  # The rest of this item is in the next chunk.
-                break
-            yield item
-        text = text[position:]
-    yield from json.loads("{" + _OPENING + text if has_begun else text)["items"] or ()
+        if (end := text.rfind(_NEXT_ITEM)) < 0:
+            continue
+        try:
+            page = decode(text[:end] + b"]}")
+        except msgspec.DecodeError:  # That was inside an item.
+            continue
+        yield from page.items or ()
+        text = b'{"items":[' + text[end + 1 :]
+    yield from decode(text).items or ()

@@ -3,19 +3,12 @@
 from dataclasses import dataclass
 
 from nodeagent.base.objects import Json, annotations_of, key_of, name_of
-from nodeagent.fleet.model.storage import (
-    Claim,
-    PersistentVolume,
-    Storage,
-    StorageClass,
-    Volume,
-    default_class_among,
-    is_live,
-    read_claim,
-    read_class,
-    read_volume,
-)
+from nodeagent.fleet.model.claims import Claim, StorageClass, default_class_among, read_claim, read_class
+from nodeagent.fleet.model.pods import is_live
+from nodeagent.fleet.model.storage import Storage
+from nodeagent.fleet.model.volumes import PersistentVolume, Volume, read_volume
 from nodeagent.kube.api import PERSISTENT_VOLUMES, STORAGE_CLASSES, Api, in_namespace, noting_forbidden
+from nodeagent.kube.long_list import decoder_of
 
 PROVISIONER = "volume.kubernetes.io/storage-provisioner"
 
@@ -42,7 +35,8 @@ def read_namespace(api: Api, name: str) -> NamespaceContents:
             classes[claim.storage_class or ""] = StorageClass(driver, False, "")
     unread: dict[str, str] = {}
     with noting_forbidden("volumes", unread):
-        volumes = {name_of(item): read_volume(item) for item in api.recent_items(PERSISTENT_VOLUMES)}
+        listing = api.recent_items(PERSISTENT_VOLUMES, decoder_of(read_volume.schema))
+        volumes = {key: read_volume.read(item) for key, item in listing}
     with noting_forbidden("classes", unread):
         classes = {name_of(item): read_class(item) for item in api.items(STORAGE_CLASSES)}
     storage = Storage(by_key.get, volumes.get, classes.get)

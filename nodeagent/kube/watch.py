@@ -61,8 +61,8 @@ class Watch:
     def load(self) -> None:
         items: dict[str, Json] = {}
         for page in self._api.pages(self._path, **self._selectors):
-            items |= {key_of(item): self._trim(item) for item in page["items"] or ()}
-            version = version_of(page)
+            items |= {key_of(item): self._trim(item) for item in page.items or ()}
+            version = int(page.metadata.version)
         with self._lock:
             old, self._items = self._items, items
         for key in old.keys() | items.keys():

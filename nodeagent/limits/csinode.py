@@ -109,8 +109,12 @@ def counts_of(csinode: Json | None) -> dict[str, int | None]:
     return {driver["name"]: dig(driver, "allocatable", "count") for driver in drivers_of(csinode)}
 
 
-def pinned_drivers(csinode: Json | None) -> set[str]:
-    return {driver for driver, text in annotated(csinode, names.PIN_PREFIX).items() if parse_pin(text) is not None}
+def pinned_drivers(annotations: Mapping[str, str]) -> frozenset[str]:
+    """The drivers that have a valid pin among a CSINode's annotations."""
+    pins = (
+        key for key, text in annotations.items() if key.startswith(names.PIN_PREFIX) and parse_pin(text) is not None
+    )
+    return frozenset(key.removeprefix(names.PIN_PREFIX) for key in pins)
 
 
 def with_count(driver: Json, count: int | None) -> Json:

@@ -6,7 +6,9 @@ during that try. So only a new error counts, and only one made while no slot was
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS, Attachment
 from nodeagent.limits.volumes import ListedHandles

@@ -63,7 +63,7 @@ def encode_report(report: Report) -> str:
 
 def read_report(node: Json) -> Report | None:
     text = annotations_of(node).get(names.REPORT_ANNOTATION)
-    return None if text is None else _decode(text)
+    return None if text is None else decode_report(text)
 
 
 def readable_report(node: Json) -> Report | None:
@@ -74,7 +74,7 @@ def readable_report(node: Json) -> Report | None:
 
 
 @functools.lru_cache(maxsize=1)  # An agent reads its own at every pass.
-def _decode(text: str) -> Report:
+def decode_report(text: str) -> Report:
     try:
         document = adapter(Json).validate_json(text)
         if (version := document.get("version")) != VERSION:

@@ -2,28 +2,28 @@
 
 import hashlib
 import sys
-from dataclasses import dataclass
+from datetime import datetime
 
-from nodeagent.base.objects import Json, created_at, dig, name_of, parse_timestamp
+import msgspec
+
+from nodeagent.base.schema import ApiObject, Fields, reader_of, unix_time
 from nodeagent.rules.refusals import Refusal, Refusals
 
 HUNG_AFTER_SECONDS = 120  # When Kubernetes itself gives up waiting for an attach.
 
 
-@dataclass(frozen=True, slots=True)
-class AttachError:
+class AttachError(msgspec.Struct, frozen=True):
     message: str
     code: int | None  # gRPC's. Only newer clusters keep it.
     time: float | None  # By the attacher's clock. It is written anew at each failure.
 
     @property
     def is_the_attachers_own(self) -> bool:
-        """A retry found no entry in the CSINode, as when a registrar restarts. The cloud was not asked."""
+        """Whether the cloud was not asked: a retry found no entry in the CSINode, as when a registrar restarts."""
         return self.message.startswith("CSINode ") and " does not contain driver " in self.message
 
 
-@dataclass(frozen=True, slots=True)
-class Attachment:
+class Attachment(msgspec.Struct, frozen=True, gc=False):
     node: str
     driver: str
     persistent_volume: str | None  # None for an inline volume.
@@ -48,24 +48,48 @@ class Attachment:
         return refusals.read(self.driver, self.error.message, self.error.code, answer)
 
 
-def read_attachment(attachment: Json) -> Attachment:
-    spec, status = attachment["spec"], attachment.get("status") or {}
-    deleted = attachment["metadata"].get("deletionTimestamp")
+class _Source(Fields):
+    persistent_volume_name: str | None = None
+
+
+class _Spec(Fields):
+    node_name: str = ""
+    attacher: str = ""
+    source: _Source = _Source()
+
+
+class _Error(Fields):
+    message: str = ""
+    error_code: int | None = None
+    time: datetime | None = None
+
+    def read(self) -> AttachError:
+        return AttachError(self.message, self.error_code, unix_time(self.time) or None)
+
+
+class _Status(Fields):
+    attached: bool = False
+    attach_error: _Error | None = None
+
+
+class AttachmentObject(ApiObject):
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+
+@reader_of(AttachmentObject)
+def read_attachment(attachment: AttachmentObject) -> Attachment:
+    metadata, spec, status = attachment.metadata, attachment.spec, attachment.status
     return Attachment(
-        node=sys.intern(spec["nodeName"]),
-        driver=sys.intern(spec["attacher"]),
-        persistent_volume=dig(spec, "source", "persistentVolumeName"),
-        is_attached=bool(status.get("attached")),
-        error=_read_error(status["attachError"]) if status.get("attachError") else None,
-        created=created_at(attachment),
-        name=name_of(attachment),
-        deleted_at=parse_timestamp(deleted) if deleted else 0,
+        node=sys.intern(spec.node_name),
+        driver=sys.intern(spec.attacher),
+        persistent_volume=spec.source.persistent_volume_name,
+        is_attached=status.attached,
+        error=status.attach_error.read() if status.attach_error else None,
+        created=unix_time(metadata.creation_timestamp),
+        name=metadata.name,
+        deleted_at=unix_time(metadata.deletion_timestamp),
     )
-
-
-def _read_error(error: Json) -> AttachError:
-    time = error.get("time")
-    return AttachError(error.get("message", ""), error.get("errorCode"), parse_timestamp(time) if time else None)
 
 
 def attachment_name(handle: str, driver: str, node_name: str) -> str:

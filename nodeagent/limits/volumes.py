@@ -35,8 +35,13 @@ class ListedHandles:
 
 
 def listed_volumes(node: Json) -> dict[str, ListedHandles]:
-    attached = _by_driver([volume["name"] for volume in dig(node, "status", "volumesAttached") or ()])
-    in_use = _by_driver(dig(node, "status", "volumesInUse") or ())
+    attached = [volume["name"] for volume in dig(node, "status", "volumesAttached") or ()]
+    return handles_by_driver(attached, dig(node, "status", "volumesInUse") or ())
+
+
+def handles_by_driver(attached_names: Sequence[str], names_in_use: Sequence[str]) -> dict[str, ListedHandles]:
+    """Reads a Node's two lists of volumes."""
+    attached, in_use = _by_driver(attached_names), _by_driver(names_in_use)
     return {
         driver: ListedHandles(frozenset(attached.get(driver, ())), frozenset(in_use.get(driver, ())))
         for driver in attached.keys() | in_use.keys()
@@ -50,7 +55,7 @@ def uncounted_volumes(volumes: Mapping[str, ListedHandles]) -> dict[str, int]:
 
 
 def is_counted(driver: str, handle: str) -> bool:
-    """By the scheduler. It overlooks a migrated vSphere volume, whose handle is its path in a datastore."""
+    """Whether the scheduler counts it. It overlooks a migrated vSphere volume, whose handle is a datastore path."""
     return driver != VSPHERE or not (handle.startswith("[") or handle.endswith(".vmdk"))
 
 

@@ -1,9 +1,12 @@
 """The slot keys of a ResourceQuota or a ProjectQuota."""
 
+import msgspec
+
 from nodeagent.base import names
 from nodeagent.base.dns import is_dns_name
 from nodeagent.base.keys import IN_TREE_SUFFIXES, VOLUMES_PREFIX, volume_keys
 from nodeagent.base.objects import Json, annotations_of, dig
+from nodeagent.base.schema import ApiObject, Fields, reader_of
 
 SLOT_PREFIX = names.QUOTA_PREFIX + VOLUMES_PREFIX
 
@@ -30,6 +33,21 @@ def mode_of(quota: Json | None) -> str:
 
 def only_warns(quota: Json | None) -> bool:
     return mode_of(quota) == names.WARN
+
+
+class _QuotaSpec(Fields):
+    hard: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class QuotaObject(ApiObject):
+    spec: _QuotaSpec = _QuotaSpec()
+
+
+@reader_of(QuotaObject)
+def read_slot_quota(quota: QuotaObject) -> bool | None:
+    """Whether the ResourceQuota only warns. None where it has no slot key."""
+    plain = msgspec.to_builtins(quota)
+    return only_warns(plain) if slot_keys(plain) else None
 
 
 def slip_in(key: str) -> str | None:

@@ -10,8 +10,11 @@ from nodeagent.base import names
 from nodeagent.base.keys import volume_keys
 from nodeagent.base.objects import Json, name_of
 from nodeagent.base.quantities import quantity
+from nodeagent.base.schema import typed
 from nodeagent.base.values import value
-from nodeagent.fleet.model.storage import PodVolume, Storage, Volume, pod_volumes
+from nodeagent.fleet.model.pods import PodObject
+from nodeagent.fleet.model.storage import PodVolume, Storage
+from nodeagent.fleet.model.volumes import Volume
 from nodeagent.quota.keys import hard_of, only_warns, slot_keys
 from nodeagent.quota.scopes import ATTRIBUTES_CLASS, Scope, pod_scopes, scopes_of
 
@@ -30,7 +33,8 @@ class PodUse:
 
 
 def read_use(pod: Json) -> PodUse | None:
-    volumes = tuple(entry for entry in pod_volumes(pod) if entry.inline is None or entry.inline.is_counted)
+    entries = typed(pod, PodObject).volumes()
+    volumes = tuple(entry for entry in entries if entry.inline is None or entry.inline.is_counted)
     return PodUse(pod["metadata"]["uid"], name_of(pod), pod_scopes(pod), volumes) if volumes else None
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from nodeagent.base.values import T
-from nodeagent.fleet.model.storage import Storage, Volume
+from nodeagent.fleet.model.storage import Storage
+from nodeagent.fleet.model.volumes import Volume
 from nodeagent.quota.slots import PodUse, SlotCounter, SlotQuota
 
 POD, CLAIM, VOLUME, CLASS = "pod", "claim", "volume", "class"

@@ -5,8 +5,8 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from nodeagent.base.text import some_of
-from nodeagent.fleet.model.pods import Owner
-from nodeagent.fleet.model.storage import Volume
+from nodeagent.fleet.model.owners import Owner
+from nodeagent.fleet.model.volumes import Volume
 from nodeagent.quota.slots import PodUse, SlotCounter, SlotQuota
 
 NAMES_SHOWN = 5

@@ -7,7 +7,7 @@ import pytest
 
 from nodeagent.base.names import EBS, ZONE_LABEL
 from nodeagent.base.objects import annotations_of, key_of
-from nodeagent.fleet.model.storage import SELECTED_NODE
+from nodeagent.fleet.model.claims import SELECTED_NODE
 from nodeagent.kube.api import in_namespace
 from tests.lab.golden import assert_golden
 from tests.lab.lab import Lab

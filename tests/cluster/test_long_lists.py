@@ -4,8 +4,9 @@ import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from nodeagent.base.objects import name_of
+from nodeagent.base.schema import ApiObject
 from nodeagent.kube.api import PAGE_SIZE, Api, in_namespace
+from nodeagent.kube.long_list import decoder_of
 from tests.lab.control_plane import WITH_CURRENT_CACHE, WITHOUT_KUBELET, ControlPlane
 from tests.lab.waiting import wait_for
 
@@ -25,6 +26,10 @@ def more_than_a_page(api, path):
     return create_config_maps(api, path, [f"a{number:03}" for number in range(PAGE_SIZE + 1)])
 
 
+def recent_names(api, path):
+    return (item.metadata.name for _, item in api.recent_items(path, decoder_of(ApiObject)))
+
+
 def client_with_errors(plane):
     api, errors = Api(str(plane.kubeconfig), patient=True), []
     api.on_error = lambda error: errors.append(str(error))
@@ -36,14 +41,14 @@ def test_a_list_that_outlasts_the_request_timeout_goes_on_in_pages(tmp_path):
     with ControlPlane(tmp_path, server_flags=flags, etcd_flags=WITH_CURRENT_CACHE) as plane:
         path, (api, errors) = in_namespace("default", "configmaps"), client_with_errors(plane)
         names = more_than_a_page(plane.api, path)
-        assert (sorted(map(name_of, api.recent_items(path))), errors) == (names, [])
+        assert (sorted(recent_names(api, path)), errors) == (names, [])
 
         # More than the sockets' buffers hold, so that the server must wait for its reader.
         names += create_config_maps(plane.api, path, [f"b{number:02}" for number in range(24)], size=700_000)
-        items = api.recent_items(path)
+        items = recent_names(api, path)
         first, deadline = next(items), time.monotonic() + REQUEST_TIMEOUT
         wait_for(lambda: time.monotonic() > deadline)
-        assert sorted(map(name_of, [first, *items])) == names
+        assert sorted([first, *items]) == names
         assert ["broke off" in error for error in errors] == [True]
 
 
@@ -53,5 +58,5 @@ def test_a_cache_that_is_behind_the_first_page_is_not_believed(lab):
     names = more_than_a_page(lab.api, path)
     lab.node()  # With the lab's etcd, the cache of ConfigMaps does not get as far as this write.
     for _ in range(2):  # Only the first list waits for the cache.
-        assert sorted(map(name_of, api.recent_items(path))) == names
+        assert sorted(recent_names(api, path)) == names
         assert ["Too large resource version" in error for error in errors] == [True]

@@ -7,7 +7,7 @@ from nodeagent.base.names import EBS
 from nodeagent.base.objects import name_of
 from nodeagent.controller.cache import Cache
 from nodeagent.controller.snapshots import WatchedFleet
-from nodeagent.fleet.model.storage import SELECTED_NODE
+from nodeagent.fleet.model.claims import SELECTED_NODE
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.kube.api import VOLUME_ATTACHMENTS
 from nodeagent.kube.snapshots import list_fleet
@@ -40,7 +40,7 @@ def test_lists_and_watches_give_the_same_snapshot(lab):
     for watch in cache.watches:
         watch.load()
     snapshot = watched.snapshot()
-    assert snapshot == replace(list_fleet(lab.api, lab.api.items, NAMESPACE), config_maps=())
+    assert snapshot == replace(list_fleet(lab.api, NAMESPACE), config_maps=())
 
     kept, (volume,) = snapshot.nodes[node.name], snapshot.volumes.values()
     assert (kept.zone, kept.is_cordoned, kept.taints) == ("a", True, (("dedicated", "db", "NoSchedule"),))

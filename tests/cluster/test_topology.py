@@ -75,7 +75,7 @@ def test_a_volume_goes_where_the_scheduler_lets_it(lab):
     expected = [case[3] for case in CASES]
 
     unscheduled = [key_of(workloads.pod([claim], schedulerName="none")) for claim in claims]
-    fleet = Fleet(list_fleet(lab.api, lab.api.items, NAMESPACE))
+    fleet = Fleet(list_fleet(lab.api, NAMESPACE))
     eligible = (Placement(fleet).eligible(needs_of(fleet, fleet.snapshot.pods[key])) for key in unscheduled)
     ours = [{usage.node.name for usage in usages} for usages in eligible]
 

@@ -2,12 +2,16 @@
 
 from nodeagent.base import names
 from nodeagent.base.names import EBS
-from nodeagent.fleet.model.nodes import CsiNode, Node
-from nodeagent.fleet.model.pods import Constraints, Pod
+from nodeagent.fleet.model.claims import Claim
+from nodeagent.fleet.model.constraints import Constraints
+from nodeagent.fleet.model.csi import CsiNode
+from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import selector_of_labels
 from nodeagent.fleet.model.snapshot import Snapshot
-from nodeagent.fleet.model.storage import Claim, PersistentVolume, PodVolume, Volume
+from nodeagent.fleet.model.storage import PodVolume
 from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.model.volumes import PersistentVolume, Volume
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import ENFORCED
 from nodeagent.limits.volume_attachment import AttachError, Attachment

@@ -27,3 +27,11 @@ def assert_leads_somewhere(folder, link):
     if anchor:
         headings = re.findall(r"^#+ (.*)", (folder / target).read_text(), re.MULTILINE)
         assert anchor in (re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings), link
+
+
+def places(document, path=()):
+    children = document.items() if isinstance(document, dict) else enumerate(document)
+    for step, child in children:
+        yield (*path, step)
+        if isinstance(child, dict | list):
+            yield from places(child, (*path, step))

@@ -3,13 +3,15 @@
 from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 from nodeagent.base.names import AZURE, EBS
 from nodeagent.findings import MachineLimit
-from nodeagent.fleet.model.nodes import CsiNode, Node
-from nodeagent.fleet.model.pods import STATEFUL_SET, Owner
-from nodeagent.fleet.model.storage import Volume
+from nodeagent.fleet.model.csi import CsiNode
+from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.model.owners import STATEFUL_SET, Owner
 from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.problems.search import find_problems
 from nodeagent.limits.ceiling import HOUR, Ceiling
 from nodeagent.limits.decision import Decision
@@ -24,14 +26,16 @@ def waiting(errors, attached="xy", on=None, kind=STATEFUL_SET, age=0, beside=(),
     pods = [pod(volume, volume, is_pending=True, owner=Owner(kind, "db", "uid")) for volume in errors]
     failed = [attachment(volume, error=error, age=age) for volume, error in errors.items()]
     given = fleet([on or node(limit=9)], [pod("old", attached), *pods], attachments=[*failed, *beside], **fields)
-    older = {name: replace(each, created=0) for name, each in given.snapshot.attachments.items() if each.is_attached}
+    older = {
+        name: structs.replace(each, created=0) for name, each in given.snapshot.attachments.items() if each.is_attached
+    }
     return Fleet(replace(given.snapshot, attachments={**given.snapshot.attachments, **older}))
 
 
 def on_azure(given, answer):
     snapshot = given.snapshot
     volumes = {name: each._replace(volume=Volume(AZURE, name)) for name, each in snapshot.volumes.items()}
-    attachments = {name: replace(each, driver=AZURE) for name, each in snapshot.attachments.items()}
+    attachments = {name: structs.replace(each, driver=AZURE) for name, each in snapshot.attachments.items()}
     csinodes = {"a": CsiNode({AZURE: answer})}
     return Fleet(replace(snapshot, volumes=volumes, attachments=attachments, csinodes=csinodes))
 

@@ -6,8 +6,9 @@ import string
 import pytest
 
 from nodeagent.base.names import EBS, OS_LABEL, ZONE_LABEL
-from nodeagent.fleet.model.nodes import CsiNode
-from nodeagent.fleet.model.pods import DAEMON_SET, Constraints, Owner
+from nodeagent.fleet.model.constraints import Constraints
+from nodeagent.fleet.model.csi import CsiNode
+from nodeagent.fleet.model.owners import DAEMON_SET, Owner
 from nodeagent.fleet.model.selectors import Taint, Toleration
 from nodeagent.fleet.reports.fit import plan_drain, room_for
 from tests.unit.fleets import attachment, fleet, node, pod, selecting

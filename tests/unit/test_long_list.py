@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from nodeagent.kube.long_list import items_in
+from nodeagent.kube.long_list import decode_plain, items_in
 
 ITEMS = [{"note": 'é "items":[ ]},'}, {"spec": {"items": [1, {}]}}, {}]
 
@@ -28,3 +28,17 @@ def test_a_list_that_breaks_off_is_never_taken_for_a_shorter_one():
     for length in range(len(chunks) - 1):
         with pytest.raises(ValueError):  # noqa: PT011
             list(items_in(chunks[:length]))
+
+
+def test_items_are_decoded_as_they_arrive_and_a_list_inside_an_item_is_no_place_to_cut():
+    nested = [{"metadata": {"name": "a"}}, {"metadata": {"name": "b"}}]
+    items = [{"metadata": {"name": ',{"metadata":{'}, "templates": nested[: number % 3]} for number in range(100)]
+    sizes = []
+
+    def decode(text):
+        sizes.append(len(text))
+        return decode_plain(text)
+
+    for size in (1, 7, 100):
+        assert list(items_in(chunks_of(items, size), decode)) == items
+    assert max(sizes) < 400

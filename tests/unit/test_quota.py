@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 from nodeagent.base.names import EBS
 from nodeagent.base.quantities import quantity
 from nodeagent.controller.worker import Worker
-from nodeagent.fleet.model.storage import Claim, PersistentVolume, PodVolume, Storage, StorageClass, Volume
+from nodeagent.fleet.model.claims import Claim, StorageClass
+from nodeagent.fleet.model.storage import PodVolume, Storage
+from nodeagent.fleet.model.volumes import PersistentVolume, Volume
 from nodeagent.quota.budget import Member, Terms, amount_text, read_amounts, share
 from nodeagent.quota.keys import slip_in
 from nodeagent.quota.slots import PodUse, SlotCounter, SlotQuota

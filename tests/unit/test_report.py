@@ -19,6 +19,7 @@ from nodeagent.limits.report_schema import StoredCeiling, StoredDecision, Stored
 from nodeagent.limits.report_size import MAX_BYTES, storable
 from nodeagent.rules.rule import NodeIdentity
 from tests.lab.released import fields_of, frozen
+from tests.unit.helpers import places
 
 
 def read(text):
@@ -40,14 +41,6 @@ def test_a_stored_setting_that_no_rule_could_give_is_corruption(field, value):
     stored["inputs"]["override:overrides/rules.yaml"]["settings"][0] |= {"field": field, "value": value}
     with pytest.raises(UnreadableReportError, match=f"a rule's {field} cannot be"):
         read(json.dumps(stored))
-
-
-def places(document, path=()):
-    children = document.items() if isinstance(document, dict) else enumerate(document)
-    for step, child in children:
-        yield (*path, step)
-        if isinstance(child, dict | list):
-            yield from places(child, (*path, step))
 
 
 @pytest.mark.parametrize("odd", [None, -1, 0, 10**9, 2**70, True, "", "max", "limit", "csi", "deduction", [], {}])

@@ -4,15 +4,16 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
+from msgspec import structs
 
 from nodeagent.base.names import EBS, HOSTNAME_LABEL
 from nodeagent.base.text import mark_of
 from nodeagent.controller.rescue.history import Attempts, Awaited, Eviction, History
 from nodeagent.controller.rescue.owners import Namespace, objection_of_owner, read_namespace
 from nodeagent.controller.rescue.plan import Caps, Circumstances, plan_rescues
+from nodeagent.fleet.model.csi import CsiNode
 from nodeagent.fleet.model.failed_attaches import failed_attaches
-from nodeagent.fleet.model.nodes import CsiNode
-from nodeagent.fleet.model.pods import DAEMON_SET, JOB, REPLICA_SET, STATEFUL_SET, Owner
+from nodeagent.fleet.model.owners import DAEMON_SET, JOB, REPLICA_SET, STATEFUL_SET, Owner
 from nodeagent.limits.ceiling import Ceiling
 from nodeagent.rules.owners import Owners
 from tests.unit.fleets import FULL, NO_ANSWER, NO_ENTRY, NOW, THROTTLED, attachment, fleet, node, pod, selecting
@@ -50,7 +51,8 @@ def outcomes(
     refused = [attachment(each.volumes[0].claim[-1], error=FULL, age=age) for each in pods if each.node == "a"]
     nodes = [node(limit=limit), node("b", other_limit)]
     nodes = [
-        replace(each, ceilings={EBS: ceilings[each.name]}) if each.name in (ceilings or ()) else each for each in nodes
+        structs.replace(each, ceilings={EBS: ceilings[each.name]}) if each.name in (ceilings or ()) else each
+        for each in nodes
     ]
     known = fleet(
         nodes, [pod("old", "xy"), pod("others", others, "b"), *pods], attachments=attachments or refused, **fields
@@ -332,7 +334,7 @@ def test_a_claim_that_takes_no_slot_starts_no_back_off():
     ids=["none has come", "it has come", "it has started"],
 )
 def test_the_history_follows_the_replacement(replacement, is_awaited, backs_off):
-    later = after_evicting(stuck())[0].as_of(fleet(pods=[replace(stuck(), **replacement)]))
+    later = after_evicting(stuck())[0].as_of(fleet(pods=[structs.replace(stuck(), **replacement)]))
     assert (bool(later.awaited), bool(later.claims), len(later.evictions)) == (is_awaited, backs_off, 1)
 
 

@@ -5,11 +5,12 @@ from dataclasses import replace
 import pytest
 
 from nodeagent.base.names import EBS, HOSTNAME_LABEL, VSPHERE
-from nodeagent.fleet.model.nodes import CsiNode
-from nodeagent.fleet.model.pods import Constraints
+from nodeagent.fleet.model.claims import Claim, StorageClass, read_selected_node
+from nodeagent.fleet.model.constraints import Constraints
+from nodeagent.fleet.model.csi import CsiNode
 from nodeagent.fleet.model.selectors import NAME_FIELD, Expression
-from nodeagent.fleet.model.storage import Claim, StorageClass, Volume, read_selected_node, read_volume
 from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.model.volumes import Volume, read_volume
 from nodeagent.fleet.problems.search import find_problems
 from nodeagent.fleet.reports.explain_node import volume_state
 from nodeagent.fleet.reports.fit import plan_drain, room_for

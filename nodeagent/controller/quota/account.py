@@ -6,14 +6,13 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nodeagent.base.objects import version_of
 from nodeagent.controller.cache import LIVE_PODS
 from nodeagent.controller.quota.ledger import VERSION, Ledger, LedgerStore, Reservation
 from nodeagent.controller.quota.objects import QuotaObjects, read_seen_pod
 from nodeagent.controller.quota.retries import failed_attempts
-from nodeagent.fleet.model.storage import is_live
+from nodeagent.fleet.model.pods import is_live
 from nodeagent.kube.api import Api, ApiError, in_namespace
-from nodeagent.kube.snapshots import storage_on_demand
+from nodeagent.kube.node_snapshot import storage_on_demand
 from nodeagent.quota.slots import SlotCounter, slot_quotas_in
 from nodeagent.quota.tally import SeenPod, Usage, usage_of
 from nodeagent.quota.verdicts import Applicant, Verdict, judge
@@ -111,8 +110,8 @@ class Account:
             return version, self._objects.usage(self._namespace, counter.quotas)
         pods: list[SeenPod] = []
         for page in self._api.pages(in_namespace(self._namespace, "pods"), **LIVE_PODS):
-            pods += filter(None, map(read_seen_pod, page["items"] or ()))
-            version = min(version, version_of(page))  # Versions go back when etcd is restored.
+            pods += filter(None, map(read_seen_pod, page.items or ()))
+            version = min(version, int(page.metadata.version))  # Versions go back when etcd is restored.
         return version, usage_of(counter, pods)
 
     def _is_pending(self, held: Reservation) -> bool:

@@ -10,15 +10,9 @@ from nodeagent.base.objects import Json, dig, key_of, labels_of, namespace_of, v
 from nodeagent.base.quantities import quantity
 from nodeagent.controller.cache import Cache, whole
 from nodeagent.controller.index import Index
-from nodeagent.fleet.model.storage import (
-    PersistentVolume,
-    Storage,
-    StorageClass,
-    default_class_among,
-    read_claim,
-    read_class,
-    read_volume,
-)
+from nodeagent.fleet.model.claims import StorageClass, default_class_among, read_claim, read_class
+from nodeagent.fleet.model.storage import Storage
+from nodeagent.fleet.model.volumes import PersistentVolume, read_volume
 from nodeagent.kube.api import (
     CLAIMS,
     NAMESPACES,

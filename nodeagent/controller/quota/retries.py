@@ -12,7 +12,7 @@ from nodeagent.base.objects import Json, dig, is_terminating
 from nodeagent.controller.admission import Request
 from nodeagent.controller.cache import LIVE_PODS
 from nodeagent.controller.quota.ledger import Reservation
-from nodeagent.fleet.model.pods import JOB, REPLICA_SET, Owner, read_owner
+from nodeagent.fleet.model.owners import JOB, REPLICA_SET, Owner, read_owner
 from nodeagent.kube.api import Api, in_namespace, noting_forbidden, selector_of
 from nodeagent.quota.slots import PodUse
 from nodeagent.quota.verdicts import Applicant

@@ -10,7 +10,8 @@ from nodeagent.controller.manager import Manager
 from nodeagent.controller.notices import Notices
 from nodeagent.controller.rescue.history import HistoryStore
 from nodeagent.controller.rescue.owners import OWNER_PATHS, read_namespace
-from nodeagent.fleet.model.pods import Owner, Pod, read_pod
+from nodeagent.fleet.model.owners import Owner
+from nodeagent.fleet.model.pods import Pod, read_pod
 from nodeagent.kube.api import NAMESPACES, PODS, VOLUME_ATTACHMENTS, ApiError, in_namespace
 from nodeagent.kube.events import Event
 from nodeagent.kube.node import set_taint

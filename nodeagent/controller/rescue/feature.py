@@ -12,7 +12,8 @@ from nodeagent.controller.rescue.freed_slots import frees_a_slot
 from nodeagent.controller.rescue.plan import Caps
 from nodeagent.controller.rescue.rescuer import Rescuer
 from nodeagent.controller.snapshots import WatchedFleet
-from nodeagent.fleet.model.nodes import CsiNode, Node
+from nodeagent.fleet.model.csi import CsiNode
+from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.kube.api import NODES, VOLUME_ATTACHMENTS, ApiError

@@ -9,7 +9,8 @@ from nodeagent.controller.rescue import holds
 from nodeagent.controller.rescue.cluster import Cluster, Task
 from nodeagent.controller.rescue.holds import Hold
 from nodeagent.controller.rescue.owners import OWNER_PATHS, objection_of_owner
-from nodeagent.fleet.model.pods import Owner, Pod
+from nodeagent.fleet.model.owners import Owner
+from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.kube.api import ApiError
 

@@ -21,8 +21,8 @@ from nodeagent.fleet.model.failed_attaches import (
 )
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import Taint, tolerates
-from nodeagent.fleet.model.storage import Volume
 from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.scheduling.placement import is_tied_to
 from nodeagent.limits.ceiling import FIRST_WAIT
 from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS

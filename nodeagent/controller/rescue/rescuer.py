@@ -21,9 +21,10 @@ from nodeagent.controller.rescue.node_rescue import NodeRescue
 from nodeagent.controller.rescue.plan import Caps, Circumstances, Rescue, RescuePlan, plan_rescues, slot_in_sight
 from nodeagent.controller.rescue.under_way import UnderWay
 from nodeagent.fleet.model.failed_attaches import FailedAttach, failed_attaches
-from nodeagent.fleet.model.pods import Owner, Pod
-from nodeagent.fleet.model.storage import Volume
+from nodeagent.fleet.model.owners import Owner
+from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.model.volumes import Volume
 from nodeagent.kube.api import ApiError
 from nodeagent.kube.events import Event
 

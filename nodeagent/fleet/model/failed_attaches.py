@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from nodeagent.fleet.model.load import Load, load_of
 from nodeagent.fleet.model.pods import Pod
-from nodeagent.fleet.model.storage import PodVolume, Volume
+from nodeagent.fleet.model.storage import PodVolume
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.model.volumes import Volume
 from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS, Attachment
 from nodeagent.rules.refusals import failed_with_its_batch
 

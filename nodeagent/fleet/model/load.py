@@ -3,8 +3,8 @@
 from collections.abc import Set
 from dataclasses import dataclass
 
-from nodeagent.fleet.model.storage import Volume
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.model.volumes import Volume
 from nodeagent.limits.volumes import ListedHandles
 
 

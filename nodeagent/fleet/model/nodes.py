@@ -1,25 +1,27 @@
-"""What a snapshot keeps of a Node and of a CSINode."""
+"""What a snapshot keeps of a Node."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from datetime import datetime
+
+import msgspec
+from msgspec import field
+from msgspec.structs import replace
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, dig, labels_of, last_written, name_of, ready_status
+from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, condition_of, reader_of, unix_time
 from nodeagent.findings import Finding
 from nodeagent.fleet.model.selectors import Taint, shared
 from nodeagent.limits.answers import answers_in
 from nodeagent.limits.ceiling import Ceiling
-from nodeagent.limits.csinode import counts_of, pinned_drivers
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.inputs import findings_in
-from nodeagent.limits.report_format import UnreadableReportError, read_report
-from nodeagent.limits.volumes import ListedHandles, listed_volumes
+from nodeagent.limits.report import Report
+from nodeagent.limits.report_format import UnreadableReportError, decode_report
+from nodeagent.limits.volumes import ListedHandles, handles_by_driver
 from nodeagent.rules.rule import NodeIdentity
 
 
-@dataclass(frozen=True, slots=True)
-class Node:
+class Node(msgspec.Struct, frozen=True):
     name: str
     labels: Mapping[str, str] = field(default_factory=dict)
     machine_type: str = ""
@@ -47,7 +49,7 @@ class Node:
 
     @property
     def is_virtual(self) -> bool:
-        """Fargate's and virtual-kubelet's nodes run no DaemonSet."""
+        """Whether it is Fargate's or virtual-kubelet's. Those run no DaemonSet."""
         return self.labels.get(names.EKS_COMPUTE_LABEL) == "fargate" or self.labels.get("type") == "virtual-kubelet"
 
     @property
@@ -66,42 +68,79 @@ class Node:
         return NodeIdentity(self.name, self.labels, self.machine_type)
 
 
-@dataclass(frozen=True, slots=True)
-class CsiNode:
-    counts: Mapping[str, int | None] = field(default_factory=dict)  # Of the registered drivers.
-    pinned_drivers: frozenset[str] = frozenset()
+class _ManagedStatus(Fields):
+    volumes_attached: Fields | None = field(default=None, name="f:volumesAttached")
 
 
-class CsiDriverSpec(NamedTuple):
-    needs_attach: bool
-    has_update_period: bool
+class _ManagedFields(Fields):
+    status: _ManagedStatus = field(default=_ManagedStatus(), name="f:status")
 
 
-def read_csidriver(csidriver: Json) -> CsiDriverSpec:
-    spec = csidriver.get("spec") or {}
-    return CsiDriverSpec(spec.get("attachRequired") is not False, bool(spec.get("nodeAllocatableUpdatePeriodSeconds")))
+class _Manager(Fields):
+    time: datetime | None = None
+    fields_v1: _ManagedFields = _ManagedFields()
 
 
-def read_node(node: Json) -> Node:
-    labels, taints = labels_of(node), dig(node, "spec", "taints") or ()
+class _NodeMetadata(Metadata):
+    managed_fields: tuple[_Manager, ...] = ()
+
+    def attached_changed_at(self) -> float:
+        """When a manager of `volumesAttached` last changed the Node, or 0. It may have changed another field."""
+        managers = (manager for manager in self.managed_fields if manager.fields_v1.status.volumes_attached)
+        return max((unix_time(manager.time) for manager in managers), default=0)
+
+
+class _Taint(Fields):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class _NodeSpec(Fields):
+    unschedulable: bool = False
+    taints: tuple[_Taint, ...] = ()
+
+
+class _AttachedVolume(Fields):
+    name: str = ""
+
+
+class _NodeStatus(Fields):
+    conditions: tuple[Condition, ...] = ()
+    volumes_attached: tuple[_AttachedVolume, ...] = ()
+    volumes_in_use: tuple[str, ...] = ()
+
+
+class NodeObject(ApiObject):
+    metadata: _NodeMetadata = _NodeMetadata()
+    spec: _NodeSpec = _NodeSpec()
+    status: _NodeStatus = _NodeStatus()
+
+
+@reader_of(NodeObject)
+def read_node(node: NodeObject) -> Node:
+    metadata, status = node.metadata, node.status
     bare = Node(
-        name=name_of(node),
-        labels=labels,
-        machine_type=labels.get(names.INSTANCE_TYPE_LABEL, ""),
-        is_cordoned=bool(dig(node, "spec", "unschedulable")),
-        is_unready=ready_status(node) in ("False", "Unknown"),
-        taints=tuple(Taint(taint["key"], taint.get("value", ""), taint["effect"]) for taint in taints),
-        listed=listed_volumes(node),
-        attached_changed_at=last_written(node, "status", "volumesAttached"),
+        name=metadata.name,
+        labels=metadata.labels,
+        machine_type=metadata.labels.get(names.INSTANCE_TYPE_LABEL, ""),
+        is_cordoned=node.spec.unschedulable,
+        is_unready=condition_of(status.conditions, "Ready").status in ("False", "Unknown"),
+        taints=tuple(Taint(taint.key, taint.value, taint.effect) for taint in node.spec.taints),
+        listed=handles_by_driver([volume.name for volume in status.volumes_attached], status.volumes_in_use),
+        attached_changed_at=metadata.attached_changed_at(),
     )
+    if names.REPORT_ANNOTATION not in metadata.annotations:
+        return replace(bare, report_problem="no agent has written a report")
     try:
-        report = read_report(node)
+        return _with_report(bare, decode_report(metadata.annotations[names.REPORT_ANNOTATION]))
     except UnreadableReportError as error:
         return replace(bare, report_problem=str(error))
-    if report is None:
-        return replace(bare, report_problem="no agent has written a report")
+
+
+def _with_report(node: Node, report: Report) -> Node:
     return replace(
-        bare,
+        node,
         machine_type=report.machine_type,
         decisions={decision.driver: decision for decision in report.drivers},
         ceilings=report.ceilings,
@@ -116,7 +155,3 @@ def read_node(node: Json) -> Node:
 
 def _subtracts_root(finding: Finding) -> bool:
     return finding.includes_root and not finding.included_disks
-
-
-def read_csinode(csinode: Json) -> CsiNode:
-    return CsiNode(counts_of(csinode), frozenset(pinned_drivers(csinode)))

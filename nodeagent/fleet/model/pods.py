@@ -1,55 +1,28 @@
 """What a snapshot keeps of a pod."""
 
 import sys
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+
+import msgspec
 
 from nodeagent.base import names
-from nodeagent.base.objects import (
-    Json,
-    annotations_of,
-    created_at,
-    dig,
-    is_terminating,
-    key_of,
-    labels_of,
-    ready_status,
-)
-from nodeagent.fleet.model.selectors import (
-    NodeSelector,
-    Toleration,
-    read_selector,
-    read_toleration,
-    selector_of_labels,
-    shared,
-)
-from nodeagent.fleet.model.storage import PodVolume, is_live, pod_volumes
+from nodeagent.base.objects import Json, dig
+from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, condition_of, reader_of, unix_time
+from nodeagent.fleet.model.constraints import Constraints, SchedulingSpec
+from nodeagent.fleet.model.owners import OwnedMetadata, Owner, owner_among
+from nodeagent.fleet.model.storage import PodVolume, PodVolumeFields
 
-
-class Owner(NamedTuple):
-    kind: str  # With its API group, but for the core's.
-    name: str
-    uid: str
-
-
-STATEFUL_SET, REPLICA_SET, JOB, DAEMON_SET = "StatefulSet.apps", "ReplicaSet.apps", "Job.batch", "DaemonSet.apps"
+ENDED_PHASES = ("Succeeded", "Failed")
 LIMIT_EXCEEDED = "VolumeAttachmentLimitExceeded"  # The kubelet's reason for failing a pod whose attach was refused.
 
 
-class Constraints(NamedTuple):
-    selectors: tuple[NodeSelector, ...] = ()  # All must select the node.
-    tolerations: tuple[Toleration, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Pod:
+class Pod(msgspec.Struct, frozen=True, gc=False):
     key: str  # namespace/name
     node: str | None
     volumes: tuple[PodVolume, ...]
     uid: str = ""
     version: str = ""
     owner: Owner | None = None
-    constraints: Constraints = Constraints()  # noqa: RUF009
+    constraints: Constraints = Constraints()
     created: float = 0
     revision: str = ""  # Of its StatefulSet.
     priority: int = 0
@@ -81,96 +54,142 @@ class Pod:
         return int(number) if number.isdecimal() else -1
 
     def is_but_for_its_version(self, other: "Pod") -> bool:
-        return replace(self, version=other.version) == other
+        return msgspec.structs.replace(self, version=other.version) == other
 
 
-def read_pod(pod: Json) -> Pod | None:
-    """None for one that has ended, and for one that has no volumes and is no agent."""
-    volumes = tuple(pod_volumes(pod))
-    is_agent = names.AGENT_LABELS.items() <= labels_of(pod).items()
-    if not is_live(pod) or not (volumes or is_agent):
+class _ManagedSpec(Fields):
+    node_name: Fields | None = msgspec.field(default=None, name="f:nodeName")
+
+
+class _ManagedFields(Fields):
+    spec: _ManagedSpec = msgspec.field(default=_ManagedSpec(), name="f:spec")
+
+
+class _Manager(Fields):
+    fields_v1: _ManagedFields = _ManagedFields()
+
+
+class _PodMetadata(OwnedMetadata):
+    uid: str = ""
+    resource_version: str = ""
+    managed_fields: tuple[_Manager, ...] = ()
+
+    def names_its_node(self) -> bool:
+        """Whether someone set the pod's nodeName. A binding leaves no manager of that field."""
+        return any(manager.fields_v1.spec.node_name for manager in self.managed_fields)
+
+
+class _Container(Fields):
+    args: tuple[str, ...] = ()
+
+
+class _PodSpec(SchedulingSpec):
+    node_name: str | None = None
+    volumes: tuple[PodVolumeFields, ...] = ()
+    containers: tuple[_Container, ...] = ()
+    priority: int = 0
+    preemption_policy: str = ""
+    scheduling_gates: tuple[Fields, ...] = ()
+
+
+class _Waiting(Fields):
+    reason: str = ""
+    message: str = ""
+
+
+class _ContainerState(Fields):
+    waiting: _Waiting = _Waiting()
+    running: Fields | None = None
+    terminated: Fields | None = None
+
+
+class _ContainerStatus(Fields):
+    name: str = ""
+    state: _ContainerState = _ContainerState()
+    last_state: _ContainerState = _ContainerState()
+    restart_count: int = 0
+    container_id: str = msgspec.field(default="", name="containerID")
+
+    def has_started(self) -> bool:
+        has_run = any(state.running or state.terminated for state in (self.state, self.last_state))
+        return has_run or bool(self.restart_count or self.container_id)
+
+
+class _PodStatus(Fields):
+    phase: str = ""
+    reason: str = ""
+    message: str = ""
+    conditions: tuple[Condition, ...] = ()
+    init_container_statuses: tuple[_ContainerStatus, ...] = ()
+    container_statuses: tuple[_ContainerStatus, ...] = ()
+    ephemeral_container_statuses: tuple[_ContainerStatus, ...] = ()
+
+    def has_started(self) -> bool:
+        """Whether any container has. A pod is also Pending while its init containers run."""
+        containers = self.init_container_statuses + self.container_statuses + self.ephemeral_container_statuses
+        return self.phase != "Pending" or any(map(_ContainerStatus.has_started, containers))
+
+    def scheduler_says(self) -> str:
+        return condition_of(self.conditions, "PodScheduled").message
+
+
+class PodObject(ApiObject):
+    metadata: _PodMetadata = _PodMetadata()
+    spec: _PodSpec = _PodSpec()
+    status: _PodStatus = _PodStatus()
+
+    def volumes(self) -> tuple[PodVolume, ...]:
+        return tuple([entry for source in self.spec.volumes if (entry := source.read(self.metadata))])
+
+
+@reader_of(PodObject)
+def read_pod(pod: PodObject) -> Pod | None:
+    """None for a pod that has ended, and for one that has no volumes and is no agent."""
+    metadata, spec, status = pod.metadata, pod.spec, pod.status
+    volumes, is_agent = pod.volumes(), names.AGENT_LABELS.items() <= metadata.labels.items()
+    if status.phase in ENDED_PHASES or not (volumes or is_agent):
         return None
-    is_pending, is_ready = dig(pod, "status", "phase") == "Pending", ready_status(pod) == "True"
-    marks = rescue_marks(pod)
+    is_pending, is_ready = status.phase == "Pending", condition_of(status.conditions, "Ready").status == "True"
+    marks = rescue_marks(metadata)
     return Pod(
-        key=key_of(pod),
-        node=pod["spec"].get("nodeName"),
+        key=metadata.key,
+        node=spec.node_name and sys.intern(spec.node_name),
         volumes=volumes,
-        uid=pod["metadata"]["uid"],
-        version=pod["metadata"]["resourceVersion"],
-        owner=read_owner(pod),
-        constraints=_read_constraints(pod["spec"]),
-        created=created_at(pod),
-        revision=sys.intern(labels_of(pod).get("controller-revision-hash", "")),
-        priority=pod["spec"].get("priority", 0),
-        may_preempt=pod["spec"].get("preemptionPolicy") != "Never",
+        uid=metadata.uid,
+        version=metadata.resource_version,
+        owner=owner_among(metadata.owner_references),
+        constraints=spec.constraints(),
+        created=unix_time(metadata.creation_timestamp),
+        revision=sys.intern(metadata.labels.get("controller-revision-hash", "")),
+        priority=spec.priority,
+        may_preempt=spec.preemption_policy != "Never",
         is_pending=is_pending,
         is_ready=is_ready,
-        has_started=not is_pending or _any_container_started(pod["status"]),
-        is_terminating=is_terminating(pod),
-        is_short_of_slots=is_pending and "exceed max volume count" in scheduler_says(pod),
+        has_started=status.has_started(),
+        is_terminating=metadata.deletion_timestamp is not None,
+        is_short_of_slots=is_pending and "exceed max volume count" in status.scheduler_says(),
         is_ready_agent=is_agent and is_ready,
-        is_observing_agent=is_agent and "--dry-run" in (pod["spec"]["containers"][0].get("args") or ()),
+        is_observing_agent=is_agent and any("--dry-run" in container.args for container in spec.containers[:1]),
         opts_out_of_rescue="false" in marks,
         vouches_for_owner="true" in marks,
-        follows_other_pods=_follows_other_pods(pod["spec"]),
-        names_its_node=_names_its_node(pod),
+        follows_other_pods=spec.follows_other_pods(),
+        names_its_node=metadata.names_its_node(),
     )
 
 
-def read_failed_pod(pod: Json) -> Pod | None:
-    """None unless the kubelet failed it because its node was full."""
-    if is_live(pod) or pod["status"].get("reason") != LIMIT_EXCEEDED:
+@reader_of(PodObject)
+def read_failed_pod(pod: PodObject) -> Pod | None:
+    """None unless the kubelet failed the pod because its node was full."""
+    if pod.status.reason != LIMIT_EXCEEDED or pod.status.phase not in ENDED_PHASES:
         return None
-    return Pod(key_of(pod), pod["spec"].get("nodeName"), tuple(pod_volumes(pod)), owner=read_owner(pod))
+    return Pod(pod.metadata.key, pod.spec.node_name, pod.volumes(), owner=owner_among(pod.metadata.owner_references))
 
 
-def scheduler_says(pod: Json) -> str:
-    conditions = dig(pod, "status", "conditions") or ()
-    return next((each.get("message", "") for each in conditions if each["type"] == "PodScheduled"), "")
-
-
-def rescue_marks(item: Json) -> set[str]:
+def rescue_marks(metadata: Metadata) -> tuple[str, str]:
     """What the label and the annotation of a pod or a namespace say."""
-    return {marks.get(names.RESCUE_MARK, "").strip().lower() for marks in (labels_of(item), annotations_of(item))}
+    label, annotation = metadata.labels.get(names.RESCUE_MARK, ""), metadata.annotations.get(names.RESCUE_MARK, "")
+    return label.strip().lower(), annotation.strip().lower()
 
 
-def read_owner(pod: Json) -> Owner | None:
-    for reference in pod["metadata"].get("ownerReferences") or ():
-        if reference.get("controller"):
-            group = reference["apiVersion"].rpartition("/")[0]
-            return shared(Owner(f"{reference['kind']}.{group}".rstrip("."), reference["name"], reference["uid"]))
-    return None
-
-
-def _read_constraints(spec: Json) -> Constraints:
-    selectors = []
-    if labels := spec.get("nodeSelector"):
-        selectors.append(selector_of_labels(labels))
-    if system := dig(spec, "os", "name"):
-        selectors.append(selector_of_labels({names.OS_LABEL: system}))
-    affinity = read_selector(dig(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"))
-    if affinity is not None:
-        selectors.append(affinity)
-    return shared(Constraints(tuple(selectors), tuple(map(read_toleration, spec.get("tolerations") or ()))))
-
-
-def _follows_other_pods(spec: Json) -> bool:
-    terms = dig(spec, "affinity", "podAffinity", "requiredDuringSchedulingIgnoredDuringExecution") or ()
-    return any(term["topologyKey"] == names.HOSTNAME_LABEL for term in terms)
-
-
-def _names_its_node(pod: Json) -> bool:
-    """A binding leaves no manager of that field."""
-    records = pod["metadata"].get("managedFields") or ()
-    return any(dig(record, "fieldsV1", "f:spec", "f:nodeName") is not None for record in records)
-
-
-def _any_container_started(status: Json) -> bool:
-    """A pod is also Pending while its init containers run."""
-    kinds = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
-    for container in (container for kind in kinds for container in status.get(kind) or ()):
-        states = {*(container.get("state") or ()), *(container.get("lastState") or ())}
-        if states & {"running", "terminated"} or container.get("restartCount") or container.get("containerID"):
-            return True
-    return False
+def is_live(pod: Json) -> bool:
+    return dig(pod, "status", "phase") not in ENDED_PHASES

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple, cast
 
-from nodeagent.base.objects import Json
+from nodeagent.base.schema import Fields
 from nodeagent.base.values import T
 
 NAME_FIELD = "metadata.name"
@@ -55,23 +55,33 @@ def tolerates(tolerations: Iterable[Toleration], taint: Taint) -> bool:
     return taint.effect == "PreferNoSchedule" or any(toleration.covers(taint) for toleration in tolerations)
 
 
-def read_selector(selector: Json | None) -> NodeSelector | None:
-    """None where there is no selector, which every node passes."""
-    if selector is None:
-        return None
-    terms = selector.get("nodeSelectorTerms") or ()
-    return shared(
-        tuple(_read_term(*term.get("matchExpressions") or (), *term.get("matchFields") or ()) for term in terms)
-    )
+class _Requirement(Fields):
+    key: str = ""
+    operator: str = ""
+    values: tuple[str, ...] = ()
+
+
+class _Term(Fields):
+    match_expressions: tuple[_Requirement, ...] = ()
+    match_fields: tuple[_Requirement, ...] = ()
+
+    def read(self) -> Term:
+        requirements = (*self.match_expressions, *self.match_fields)
+        return tuple(Expression(each.key, each.operator, each.values) for each in requirements)
+
+
+class SelectorFields(Fields):
+    node_selector_terms: tuple[_Term, ...] = ()
+
+
+@functools.lru_cache(maxsize=4096)  # Thousands of volumes have the same, and share one copy.
+def selector_in(fields: SelectorFields | None) -> NodeSelector | None:
+    """Reads a required node affinity. None is no selector, which every node passes."""
+    return None if fields is None else tuple(term.read() for term in fields.node_selector_terms)
 
 
 def selector_of_labels(labels: Mapping[str, str]) -> NodeSelector:
     return (tuple(Expression(key, "In", (label,)) for key, label in sorted(labels.items())),)
-
-
-def read_toleration(toleration: Json) -> Toleration:
-    value = None if toleration.get("operator") == "Exists" else toleration.get("value", "")
-    return Toleration(toleration.get("key", ""), value, toleration.get("effect", ""))
 
 
 def shared(item: T) -> T:
@@ -82,7 +92,3 @@ def shared(item: T) -> T:
 @functools.lru_cache(maxsize=4096)
 def _first_copy(item: Hashable) -> Hashable:
     return item
-
-
-def _read_term(*expressions: Json) -> Term:
-    return tuple(Expression(each["key"], each["operator"], tuple(each.get("values") or ())) for each in expressions)

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from nodeagent.base.objects import Json
 from nodeagent.findings import MachineLimit
-from nodeagent.fleet.model.nodes import CsiDriverSpec, CsiNode, Node
+from nodeagent.fleet.model.claims import Claim, StorageClass
+from nodeagent.fleet.model.csi import CsiDriverSpec, CsiNode
+from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.pods import Pod
-from nodeagent.fleet.model.storage import Claim, PersistentVolume, Storage, StorageClass
+from nodeagent.fleet.model.storage import Storage
+from nodeagent.fleet.model.volumes import PersistentVolume
 from nodeagent.limits.volume_attachment import Attachment
 from nodeagent.rules.owners import Owners
 from nodeagent.rules.refusals import Refusals
@@ -16,7 +19,7 @@ from nodeagent.rules.refusals import Refusals
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Each mapping is by name, or by namespace/name."""
+    """Each mapping is by name, or by namespace/name. kube/object_kinds.py says which objects fill which."""
 
     scheduler_reads_keys: bool = False  # Up to Kubernetes 1.31.
     nodes: Mapping[str, Node] = field(default_factory=dict)
@@ -38,11 +41,16 @@ class Snapshot:
     slot_quotas: Mapping[str, bool] = field(default_factory=dict)
     controller_problem: str | None = None  # Looked for only where there is a slot quota.
     unread: Mapping[str, str] = field(default_factory=dict)  # What could not be checked, and why.
+    misfits: Mapping[str, str] = field(default_factory=dict)  # By kind/key, fields that were of an unexpected type.
     taken_at: float = field(default=0, compare=False)  # Unix time.
 
     def passing_over(self, *unread: str) -> "Snapshot":
-        """For a report that does not need those."""
+        """Returns it without those entries of `unread`, for a report that does not need them."""
         return replace(self, unread={what: cause for what, cause in self.unread.items() if what not in unread})
+
+    def without_pods(self) -> "Snapshot":
+        """Returns it without the pods and their storage, so that each Node's own lists of volumes count instead."""
+        return replace(self, pods=None, failed_pods={}, claims={}, selected_nodes={}, volumes={}, attachments={})
 
     def selected_node_of(self, pod: Pod) -> str | None:
         """The node on which one of its claims waits for provisioning."""

@@ -1,69 +1,13 @@
 """From a pod, through its claims, to the volumes that take slots."""
 
-import re
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nodeagent.base import names
-from nodeagent.base.objects import Json, annotations_of, dig, labels_of
-from nodeagent.fleet.model.selectors import Expression, NodeSelector, Term, read_selector
-from nodeagent.fleet.model.topology import migrated_affinity, zone_selector
-from nodeagent.limits.volumes import is_counted
-
-PORTWORX = "pxd.portworx.com"
-SELECTED_NODE = "volume.kubernetes.io/selected-node"
-DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
-
-# By an in-tree source's field: the CSI driver that serves it, and the field that names the disk.
-_MIGRATED_SOURCES = {
-    "awsElasticBlockStore": (names.EBS, "volumeID"),
-    "gcePersistentDisk": (names.GCE, "pdName"),
-    "azureDisk": (names.AZURE, "diskURI"),
-    "cinder": (names.CINDER, "volumeID"),
-    "portworxVolume": (PORTWORX, "volumeID"),
-    "vsphereVolume": (names.VSPHERE, "volumePath"),
-}
-_MIGRATED_PROVISIONERS = {
-    "kubernetes.io/aws-ebs": names.EBS,
-    "kubernetes.io/gce-pd": names.GCE,
-    "kubernetes.io/azure-disk": names.AZURE,
-    "kubernetes.io/cinder": names.CINDER,
-    "kubernetes.io/portworx-volume": PORTWORX,
-}
-
-
-class Volume(NamedTuple):
-    driver: str
-    handle: str  # For a claim with no volume yet, a stand-in made from its name.
-
-    @property
-    def is_counted(self) -> bool:
-        """By the scheduler."""
-        return is_counted(self.driver, self.handle)
-
-
-class Claim(NamedTuple):
-    volume_name: str
-    storage_class: str | None  # None is not yet defaulted; "" is no class.
-    attributes_classes: frozenset[str]
-
-
-class PersistentVolume(NamedTuple):
-    volume: Volume | None  # None for a kind that no CSI driver serves, such as NFS.
-    is_migrated: bool
-    topology: NodeSelector | None
-    claim_namespace: str | None
-    zones: NodeSelector | None = None  # By its labels, which bind as well as its node affinity does.
-
-
-class StorageClass(NamedTuple):
-    driver: str
-    is_default: bool
-    created: str
-    topology: NodeSelector | None = None
-    disk_type: str = ""
+from nodeagent.base.schema import Fields, Metadata
+from nodeagent.fleet.model.claims import Claim, ClaimObject, StorageClass, read_claim
+from nodeagent.fleet.model.selectors import NodeSelector
+from nodeagent.fleet.model.volumes import InTreeSources, PersistentVolume, Volume
 
 
 class PodVolume(NamedTuple):
@@ -74,86 +18,27 @@ class PodVolume(NamedTuple):
     inline: Volume | None = None
 
 
-def is_live(pod: Json) -> bool:
-    return dig(pod, "status", "phase") not in ("Succeeded", "Failed")
+class _ClaimSource(Fields):
+    claim_name: str = ""
 
 
-def pod_volumes(pod: Json) -> Iterator[PodVolume]:
-    namespace, pod_name = pod["metadata"]["namespace"], pod["metadata"].get("name", "")
-    for volume in dig(pod, "spec", "volumes") or ():
-        if claim_name := dig(volume, "persistentVolumeClaim", "claimName"):
-            yield PodVolume(claim=f"{namespace}/{claim_name}")
-        elif template := dig(volume, "ephemeral", "volumeClaimTemplate"):
-            yield PodVolume(claim=f"{namespace}/{pod_name}-{volume['name']}", template=read_claim(template))
-        elif inline := _migrated(volume):  # An inline CSI volume is never attached.
-            yield PodVolume(inline=inline)
+class _EphemeralSource(Fields):
+    volume_claim_template: ClaimObject | None = None
 
 
-def read_claim(claim: Json) -> Claim:
-    spec = claim.get("spec") or {}
-    attributes_classes = {
-        spec.get("volumeAttributesClassName"),
-        dig(claim, "status", "currentVolumeAttributesClassName"),
-        dig(claim, "status", "modifyVolumeStatus", "targetVolumeAttributesClassName"),
-    }
-    storage_class = annotations_of(claim).get("volume.beta.kubernetes.io/storage-class", spec.get("storageClassName"))
-    return Claim(spec.get("volumeName") or "", storage_class, frozenset(filter(None, attributes_classes)))
+class PodVolumeFields(InTreeSources):
+    name: str = ""
+    persistent_volume_claim: _ClaimSource | None = None
+    ephemeral: _EphemeralSource = _EphemeralSource()
 
-
-def read_selected_node(claim: Json) -> str | None:
-    """The node for which the scheduler has asked that the claim's volume be made, until there is a volume."""
-    return None if dig(claim, "spec", "volumeName") else annotations_of(claim).get(SELECTED_NODE)
-
-
-def read_volume(persistent_volume: Json) -> PersistentVolume:
-    spec = persistent_volume["spec"]
-    csi, labels = spec.get("csi"), labels_of(persistent_volume)
-    volume = Volume(sys.intern(csi["driver"]), csi["volumeHandle"]) if csi else _migrated(spec)
-    affinity = read_selector(dig(spec, "nodeAffinity", "required"))
-    return PersistentVolume(
-        volume=volume,
-        is_migrated=not csi,
-        topology=migrated_affinity(volume.driver, affinity, labels) if volume and not csi else affinity,
-        claim_namespace=dig(spec, "claimRef", "namespace"),
-        zones=zone_selector(labels) if labels else None,
-    )
-
-
-def read_class(storage_class: Json) -> StorageClass:
-    provisioner: str = storage_class["provisioner"]
-    return StorageClass(
-        driver=_MIGRATED_PROVISIONERS.get(provisioner, provisioner),
-        is_default=annotations_of(storage_class).get(DEFAULT_CLASS) == "true",
-        created=storage_class["metadata"].get("creationTimestamp", ""),
-        topology=tuple(map(_read_allowed_topology, storage_class.get("allowedTopologies") or ())) or None,
-        disk_type=(dig(storage_class, "parameters", "type") or "").lower(),
-    )
-
-
-def default_class_among(classes: Mapping[str, StorageClass]) -> str | None:
-    """Of several, Kubernetes takes the newest."""
-    defaults = sorted(name for name in classes if classes[name].is_default)
-    return max(defaults, key=lambda name: classes[name].created, default=None)
-
-
-def _read_allowed_topology(term: Json) -> Term:
-    return tuple(
-        Expression(each["key"], "In", tuple(each["values"])) for each in term.get("matchLabelExpressions") or ()
-    )
-
-
-def _migrated(source: Json) -> Volume | None:
-    for field, (driver, id_field) in _MIGRATED_SOURCES.items():
-        if disk := dig(source, field, id_field):
-            if driver == names.GCE:
-                return Volume(driver, f"projects/UNSPECIFIED/zones/UNSPECIFIED/disks/{disk}")
-            return Volume(driver, disk.rpartition("/")[2] if driver == names.EBS else disk)
-    return None
-
-
-def comparable_handle(handle: str) -> str:
-    """A Node lists a migrated GCE disk with its zone, or its region, which the volume's source does not give."""
-    return re.sub(r"^projects/UNSPECIFIED/\w+/[^/]+/", "projects/UNSPECIFIED/zones/UNSPECIFIED/", handle)
+    def read(self, pod: Metadata) -> PodVolume | None:
+        """None for a source that is never attached, as an inline CSI volume is not."""
+        if self.persistent_volume_claim:
+            return PodVolume(f"{pod.namespace}/{self.persistent_volume_claim.claim_name}")
+        if template := self.ephemeral.volume_claim_template:
+            return PodVolume(f"{pod.namespace}/{pod.name}-{self.name}", template=read_claim.read(template))
+        inline = self.migrated()
+        return PodVolume(inline=inline) if inline else None
 
 
 @dataclass(frozen=True)
@@ -172,7 +57,7 @@ class Storage:
         return None
 
     def volume_of(self, entry: PodVolume) -> Volume | None:
-        """A claim that does not exist takes no slot on a node, since its pod cannot start."""
+        """The volume behind a pod's entry. A claim that does not exist takes no slot, since its pod cannot start."""
         claim = self.claim(entry.claim) if entry.claim else None
         return self.resolve(entry.claim, claim) if claim else entry.inline
 

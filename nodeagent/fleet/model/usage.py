@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from nodeagent.findings import MachineLimit
+from nodeagent.fleet.model.csi import CsiNode
 from nodeagent.fleet.model.node_index import NodeIndex
-from nodeagent.fleet.model.nodes import CsiNode, Node
+from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.snapshot import Snapshot
-from nodeagent.fleet.model.storage import Volume
+from nodeagent.fleet.model.volumes import Volume
 from nodeagent.limits.enforcement import Verdict
 from nodeagent.limits.volume_attachment import Attachment, attachment_name
 from nodeagent.rules.owners import OwnerKind

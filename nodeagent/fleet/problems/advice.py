@@ -3,7 +3,7 @@
 from nodeagent.base.text import brief, plural
 from nodeagent.fleet.model.failed_attaches import FailedAttach, is_enforced, replacement_shares_a_volume, table_limit
 from nodeagent.fleet.model.lost_slots import lost_slots
-from nodeagent.fleet.model.pods import DAEMON_SET, JOB, STATEFUL_SET
+from nodeagent.fleet.model.owners import DAEMON_SET, JOB, STATEFUL_SET
 from nodeagent.fleet.model.selectors import tolerates
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.scheduling.placement import CORDON, is_tied_to

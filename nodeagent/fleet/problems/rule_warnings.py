@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from nodeagent.base.objects import Json
 from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.model.failed_attaches import failed_attach_of
-from nodeagent.fleet.model.storage import Volume
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.problems.kinds import Problem
 
 NODES_NAMED = 3

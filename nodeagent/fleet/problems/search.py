@@ -19,7 +19,7 @@ def find_problems(fleet: Fleet, expect_agents: bool = True) -> Iterator[Problem]
 
 
 def _problems(fleet: Fleet, expect_agents: bool) -> Iterator[Problem]:
-    for what, cause in fleet.snapshot.unread.items():
+    for what, cause in (*fleet.snapshot.unread.items(), *fleet.snapshot.misfits.items()):
         yield Problem(Kind.NOT_CHECKED, what, cause)
     if outage := fleet.snapshot.controller_problem:
         for quota, only_warns in fleet.snapshot.slot_quotas.items():

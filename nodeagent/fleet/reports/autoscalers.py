@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, key_of
+from nodeagent.base.objects import Json
+from nodeagent.base.schema import ApiObject, Fields, typed
 from nodeagent.base.values import value
 from nodeagent.fleet.model.nodes import Node
 
@@ -38,10 +39,34 @@ class Autoscaler:
     warnings: tuple[str, ...] = ()  # Of what is set already.
 
 
-def autoscalers_in(deployment: Json, cluster: Release) -> Iterator[Autoscaler]:
-    found_in = f"deployment/{key_of(deployment)}"
-    for container in deployment["spec"]["template"]["spec"]["containers"]:
-        image, words = container.get("image", ""), [*(container.get("command") or ()), *(container.get("args") or ())]
+class _Container(Fields):
+    image: str = ""
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+
+
+class _PodSpec(Fields):
+    containers: tuple[_Container, ...] = ()
+
+
+class _Template(Fields):
+    spec: _PodSpec = _PodSpec()
+
+
+class _DeploymentSpec(Fields):
+    template: _Template = _Template()
+
+
+class DeploymentObject(ApiObject):
+    spec: _DeploymentSpec = _DeploymentSpec()
+
+
+def autoscalers_in(item: Json, cluster: Release) -> Iterator[Autoscaler]:
+    """The autoscalers that a Deployment runs."""
+    deployment = typed(item, DeploymentObject)
+    found_in = f"deployment/{deployment.metadata.key}"
+    for container in deployment.spec.template.spec.containers:
+        image, words = container.image, container.command + container.args
         if "cluster-autoscaler" in image:
             # Each of its releases is made for the Kubernetes of the same number.
             yield _cluster_autoscaler(found_in, _release_in(image) or cluster, _FLAG.findall(" ".join(words)))

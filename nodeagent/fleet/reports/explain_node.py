@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from nodeagent.base.objects import Json
 from nodeagent.findings import Device, Finding, RuleSet
 from nodeagent.fleet.model.snapshot import Snapshot
-from nodeagent.fleet.model.storage import Volume, comparable_handle
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.model.volumes import Volume, comparable_handle
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.inputs import findings_in
 from nodeagent.limits.overrides import read_keys

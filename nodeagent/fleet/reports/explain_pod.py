@@ -3,13 +3,20 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime
 
-from nodeagent.base.objects import Json, dig, is_terminating, key_of, name_of, namespace_of
+from nodeagent.base.schema import ApiObject, Fields, unix_time
 from nodeagent.base.text import brief
 from nodeagent.base.values import value
 from nodeagent.fleet.model.failed_attaches import failed_attach_of
-from nodeagent.fleet.model.pods import JOB, LIMIT_EXCEEDED, Pod, read_failed_pod, scheduler_says
-from nodeagent.fleet.model.storage import is_live, pod_volumes
+from nodeagent.fleet.model.owners import JOB
+from nodeagent.fleet.model.pods import (
+    ENDED_PHASES,
+    LIMIT_EXCEEDED,
+    Pod,
+    PodObject,
+    read_failed_pod,
+)
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.advice import advice_for, cause_of
 from nodeagent.fleet.reports.explain_node import volume_state
@@ -63,20 +70,34 @@ class Outlook:
     ceilings: tuple[LearnedCeiling, ...] = ()  # Of the nodes that it could use, but for their slots.
 
 
-def diagnose(fleet: Fleet, pod: Json, warnings: Sequence[Json]) -> Diagnosis:
-    """`warnings` are the Events of that type: the pod's, and those of its claims that wait for provisioning."""
-    key, node = key_of(pod), pod["spec"].get("nodeName")
+class _Subject(Fields):
+    kind: str = ""
+    name: str = ""
+
+
+class EventObject(ApiObject):
+    involved_object: _Subject = _Subject()
+    reason: str = ""
+    message: str = ""
+    last_timestamp: datetime | None = None
+
+    def __str__(self) -> str:
+        return f'{self.reason}: "{brief(self.message)}"'
+
+
+def diagnose(fleet: Fleet, pod: PodObject, warnings: Sequence[EventObject]) -> Diagnosis:
+    """Says why the pod waits. `warnings` are the Events of that type: its own, and its unprovisioned claims'."""
+    metadata, status = pod.metadata, pod.status
+    key, node = metadata.key, pod.spec.node_name
     counted = (fleet.snapshot.pods or {}).get(key)
     volumes = tuple(_volumes(fleet, counted)) if counted else ()
-    if failed_pod := read_failed_pod(pod):
+    if failed_pod := read_failed_pod.read(pod):
         cause = f"{node} was full, so its kubelet failed the pod with {LIMIT_EXCEEDED}. It takes no slot"
         return Diagnosis(key, node, ENDED, cause, _advice_after_failure(failed_pod))
-    if not is_live(pod):
-        why = (
-            dig(pod, "status", "message") or dig(pod, "status", "reason") or f"it has {pod['status']['phase'].lower()}"
-        )
+    if status.phase in ENDED_PHASES:
+        why = status.message or status.reason or f"it has {status.phase.lower()}"
         return Diagnosis(key, node, ENDED, f"{brief(why).rstrip('.')}. It takes no slot")
-    if is_terminating(pod):
+    if metadata.deletion_timestamp:
         cause = "it is terminating"
         if node and volumes:
             cause += f", and holds its slots on {node} until it has stopped and its volumes are detached"
@@ -84,7 +105,7 @@ def diagnose(fleet: Fleet, pod: Json, warnings: Sequence[Json]) -> Diagnosis:
     if counted and (failed := failed_attach_of(fleet, counted)):
         state = STUCK if failed.is_stuck else ATTACH_FAILING
         return Diagnosis(key, node, state, cause_of(fleet, failed), advice_for(fleet, failed), volumes)
-    if pod["status"]["phase"] != "Pending":
+    if status.phase != "Pending":
         return Diagnosis(key, node, RUNNING, "it has started, and waits for no slot", None, volumes)
     if not node:
         return replace(_without_node(fleet, pod, warnings), volumes=volumes)
@@ -92,14 +113,13 @@ def diagnose(fleet: Fleet, pod: Json, warnings: Sequence[Json]) -> Diagnosis:
     is_attaching = any(volume.state in ("waiting", "attaching", "detaching") for volume in volumes)
     opening = "a volume is yet to attach, and the cloud has refused none" if is_attaching else "not for a slot"
     cause = ". ".join([opening, *_other_causes(pod, warnings)])
-    return Diagnosis(
-        key, node, WAITING, cause, f"See `kubectl describe pod -n {namespace_of(pod)} {name_of(pod)}`", volumes
-    )
+    advice = f"See `kubectl describe pod -n {metadata.namespace} {metadata.name}`"
+    return Diagnosis(key, node, WAITING, cause, advice, volumes)
 
 
-def claims_in_provisioning(fleet: Fleet, pod: Json) -> list[str]:
+def claims_in_provisioning(fleet: Fleet, pod: PodObject) -> list[str]:
     """The names of the pod's claims that have a node and no volume yet."""
-    return [entry.claim.partition("/")[2] for entry in pod_volumes(pod) if entry.claim in fleet.snapshot.selected_nodes]
+    return [entry.claim.partition("/")[2] for entry in pod.volumes() if entry.claim in fleet.snapshot.selected_nodes]
 
 
 def _advice_after_failure(pod: Pod) -> str:
@@ -114,18 +134,18 @@ def _advice_after_failure(pod: Pod) -> str:
     )
 
 
-def _without_node(fleet: Fleet, pod: Json, warnings: Sequence[Json]) -> Diagnosis:
-    key, verdict = key_of(pod), brief(scheduler_says(pod))
-    is_gated = bool(pod["spec"].get("schedulingGates"))
+def _without_node(fleet: Fleet, pod: PodObject, warnings: Sequence[EventObject]) -> Diagnosis:
+    key, verdict = pod.metadata.key, brief(pod.status.scheduler_says())
+    is_gated = bool(pod.spec.scheduling_gates)
     if key in fleet.provisioning and not is_gated:
         claim = claims_in_provisioning(fleet, pod)[0]
         causes = [f"it waits for provisioning on {fleet.provisioning[key]}, which keeps slots for it"]
-        if latest := _latest([event for event in warnings if dig(event, "involvedObject", "kind") != "Pod"]):
-            claim = latest["involvedObject"]["name"]
-            causes.append(f"The latest warning of its claim is {_words_of(latest)}")
+        if latest := _latest([event for event in warnings if event.involved_object.kind != "Pod"]):
+            claim = latest.involved_object.name
+            causes.append(f"The latest warning of its claim is {latest}")
         if verdict:
             causes.append(f'The scheduler last said: "{verdict}"')
-        advice = f"See `kubectl describe pvc -n {namespace_of(pod)} {claim}`, and the log of the provisioner"
+        advice = f"See `kubectl describe pvc -n {pod.metadata.namespace} {claim}`, and the log of the provisioner"
         return Diagnosis(key, None, WAITING, ". ".join(causes), advice)
     if is_gated or not verdict:
         return Diagnosis(key, None, WAITING, f"it has no node. {verdict or 'No scheduler has judged it yet'}")
@@ -140,29 +160,24 @@ def _volumes(fleet: Fleet, pod: Pod) -> Iterator[VolumeOfPod]:
             yield VolumeOfPod(entry.claim.partition("/")[2] or None, volume.driver, volume.handle, state)
 
 
-def _other_causes(pod: Json, warnings: Sequence[Json]) -> Iterator[str]:
-    status = pod["status"]
-    for container in (*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())):
-        waiting = dig(container, "state", "waiting") or {}
-        if waiting.get("reason") not in (None, "PodInitializing"):
-            words = ": ".join(filter(None, (waiting["reason"], waiting.get("message"))))
-            yield f"Its container {container['name']} is in {brief(words)}"
+def _other_causes(pod: PodObject, warnings: Sequence[EventObject]) -> Iterator[str]:
+    for container in (*pod.status.init_container_statuses, *pod.status.container_statuses):
+        waiting = container.state.waiting
+        if waiting.reason not in ("", "PodInitializing"):
+            words = ": ".join(filter(None, (waiting.reason, waiting.message)))
+            yield f"Its container {container.name} is in {brief(words)}"
             break
-        if dig(container, "state", "running") is not None:
-            yield f"Its container {container['name']} is still running"
+        if container.state.running:
+            yield f"Its container {container.name} is still running"
             break
-    if latest := _latest([event for event in warnings if event.get("reason") != "FailedScheduling"]):
-        yield f"The latest warning is {_words_of(latest)}"
+    if latest := _latest([event for event in warnings if event.reason != "FailedScheduling"]):
+        yield f"The latest warning is {latest}"
 
 
-def _latest(events: Sequence[Json]) -> Json | None:
+def _latest(events: Sequence[EventObject]) -> EventObject | None:
     return max(
-        events, key=lambda each: each.get("lastTimestamp") or each["metadata"]["creationTimestamp"], default=None
+        events, key=lambda each: unix_time(each.last_timestamp or each.metadata.creation_timestamp), default=None
     )
-
-
-def _words_of(event: Json) -> str:
-    return f'{event.get("reason")}: "{brief(event.get("message", ""))}"'
 
 
 def outlook_for(fleet: Fleet, pod: Pod) -> Outlook:

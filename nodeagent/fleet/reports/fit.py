@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from nodeagent.fleet.model.pods import DAEMON_SET, STATEFUL_SET, Pod
+from nodeagent.fleet.model.owners import DAEMON_SET, STATEFUL_SET
+from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import Toleration
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.status import group_of

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from nodeagent.base import names
 from nodeagent.base.values import value
 from nodeagent.fleet.model.nodes import Node
-from nodeagent.fleet.model.storage import Volume
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.scheduling.placement import Needs
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.inputs import driver_of

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from nodeagent.fleet.model.pods import Pod
-from nodeagent.fleet.model.storage import Volume
 from nodeagent.fleet.model.usage import NodeUsage
+from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.scheduling.placement import Demand, Needs, Placement
 
 

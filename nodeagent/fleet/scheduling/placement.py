@@ -9,8 +9,8 @@ from nodeagent.base import names
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import NAME_FIELD, Expression, NodeSelector, Taint, Term, Toleration, tolerates
-from nodeagent.fleet.model.storage import Volume
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.model.volumes import Volume
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 Demand = tuple[tuple[str, int], ...]  # How many volumes of each CSI driver.

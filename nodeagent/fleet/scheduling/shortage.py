@@ -7,8 +7,8 @@ from typing import NamedTuple
 from nodeagent.base.text import plural
 from nodeagent.fleet.model.lost_slots import lost_slots
 from nodeagent.fleet.model.pods import Pod
-from nodeagent.fleet.model.storage import Volume
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.scheduling.placement import Demand, Needs, Placement, demand_of, needs_of
 
 

@@ -18,7 +18,7 @@ def download(kubeconfig, path):
     request = urllib.request.Request(f"{cluster['server']}{path}?resourceVersion=0", headers=headers)
     tls = ssl.create_default_context(cafile=cluster["certificate-authority"])
     with urllib.request.urlopen(request, context=tls) as reply:
-        body = gzip.open(reply) if reply.headers["Content-Encoding"] == "gzip" else reply
+        body = gzip.GzipFile(fileobj=reply) if reply.headers["Content-Encoding"] == "gzip" else reply
         return sum(map(len, iter(lambda: body.read(2**20), b"")))
 
 

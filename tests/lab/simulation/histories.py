@@ -5,7 +5,7 @@ import random
 from dataclasses import dataclass, field
 
 from nodeagent.base.names import AZURE
-from nodeagent.fleet.model.pods import REPLICA_SET, STATEFUL_SET
+from nodeagent.fleet.model.owners import REPLICA_SET, STATEFUL_SET
 from nodeagent.limits.ceiling import DAY, HOUR, MINUTE, WIDE_TRIAL
 from tests.lab.provider import FULL, THROTTLED
 from tests.lab.simulation.kubernetes import POSTGRES, Workload

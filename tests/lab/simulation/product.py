@@ -16,12 +16,17 @@ from nodeagent.controller.rescue.owners import Namespace
 from nodeagent.controller.rescue.plan import Caps
 from nodeagent.controller.rescue.rescuer import Rescuer
 from nodeagent.findings import Device, Finding
-from nodeagent.fleet.model.nodes import CsiNode, Node
-from nodeagent.fleet.model.pods import Constraints, Owner, Pod
+from nodeagent.fleet.model.claims import Claim
+from nodeagent.fleet.model.constraints import Constraints
+from nodeagent.fleet.model.csi import CsiNode
+from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.model.owners import Owner
+from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import Taint, selector_of_labels
 from nodeagent.fleet.model.snapshot import Snapshot
-from nodeagent.fleet.model.storage import Claim, PersistentVolume, PodVolume, Volume
+from nodeagent.fleet.model.storage import PodVolume
 from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.model.volumes import PersistentVolume, Volume
 from nodeagent.limits.ceiling import WIDE_TRIAL
 from nodeagent.limits.decision import decide
 from nodeagent.limits.inputs import Input

@@ -1,0 +1,122 @@
+"""Typed views of Kubernetes objects. A schema names the fields that we read, and decoding skips all the others."""
+
+import logging
+import types
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, Generic, TypeVar, dataclass_transform, get_args, get_origin
+
+import msgspec
+
+from nodeagent.base.objects import Json
+from nodeagent.base.text import printable
+
+log = logging.getLogger(__name__)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
+class Fields(msgspec.Struct, frozen=True, rename="camel", gc=False):
+    """The base of a schema. Give every field a default, which stands where the object has none, or a misfit."""
+
+
+class Metadata(Fields):
+    name: str = ""
+    namespace: str = ""
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
+    annotations: dict[str, str] = msgspec.field(default_factory=dict)
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class ApiObject(Fields):
+    metadata: Metadata = Metadata()
+
+
+class Condition(Fields):
+    type: str = ""
+    status: str = ""
+    message: str = ""
+
+
+Schema = TypeVar("Schema", bound=ApiObject)
+Kept = TypeVar("Kept", covariant=True)
+OnMisfit = Callable[[str, str], None]  # Takes the object's key, and what is wrong with it.
+
+
+def unix_time(moment: datetime | None) -> float:
+    return moment.timestamp() if moment else 0
+
+
+def condition_of(conditions: tuple[Condition, ...], wanted: str) -> Condition:
+    """The condition of that type, or an empty one."""
+    for condition in conditions:
+        if condition.type == wanted:
+            return condition
+    return _NO_CONDITION
+
+
+_NO_CONDITION = Condition()
+
+
+def log_misfit(key: str, message: str) -> None:
+    log.warning("%s", printable(f"{key}: {message}"))
+
+
+def typed(item: object, schema: type[Schema], on_misfit: OnMisfit = log_misfit) -> Schema:
+    """Reads parsed JSON by the schema. A misfit, which is a field of another type, is told of and passed over."""
+    try:
+        return msgspec.convert(item, schema)
+    except msgspec.ValidationError:
+        misfits: list[str] = []
+        result = msgspec.convert(_fitting(item, schema, "", misfits) or {}, schema)
+    if misfits:
+        on_misfit(result.metadata.key, f"passed over what has an unexpected type: {', '.join(misfits)}")
+    return result
+
+
+def _fitting(given: object, wanted: Any, path: str, misfits: list[str]) -> object:
+    """Returns the parts of `given` that are of the wanted type, or None. A null is no misfit."""
+    if get_origin(wanted) is types.UnionType:
+        wanted = get_args(wanted)[0]  # The other is None.
+    container, contents = get_origin(wanted), get_args(wanted)
+
+    if isinstance(given, list) and container is tuple:
+        items = (_fitting(item, contents[0], f"{path}[{index}]", misfits) for index, item in enumerate(given))
+        return [item for item in items if item is not None]
+    if isinstance(given, dict) and (container is dict or _is_schema(wanted)):
+        if container is dict:
+            field_types = dict.fromkeys(given, contents[1])
+        else:
+            field_types = {field.encode_name: field.type for field in msgspec.structs.fields(wanted)}
+        parts = {name: _fitting(given.get(name), kind, f"{path}.{name}", misfits) for name, kind in field_types.items()}
+        return {name: part for name, part in parts.items() if part is not None}
+    try:
+        msgspec.convert(given, wanted | None)
+    except msgspec.ValidationError:
+        misfits.append(path or ".")
+        return None
+    return given
+
+
+def _is_schema(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Fields)
+
+
+class Reader(Generic[Schema, Kept]):
+    """Cuts one kind of object down to what we keep of it. Call it with parsed JSON, or `read` with a typed object."""
+
+    def __init__(self, schema: type[Schema], read: Callable[[Schema], Kept]) -> None:
+        self.schema = schema
+        self.read = read
+
+    def __call__(self, item: Json) -> Kept:
+        return self.read(typed(item, self.schema))
+
+
+def reader_of(schema: type[Schema]) -> Callable[[Callable[[Schema], Kept]], Reader[Schema, Kept]]:
+    """A decorator that makes a Reader of a function."""
+    return lambda read: Reader(schema, read)

@@ -1,0 +1,118 @@
+"""What a snapshot keeps of a PersistentVolumeClaim and of a StorageClass."""
+
+import functools
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from nodeagent.base import names
+from nodeagent.base.schema import ApiObject, Fields, reader_of
+from nodeagent.fleet.model.selectors import Expression, NodeSelector, Term
+
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
+DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+
+_MIGRATED_PROVISIONERS = {
+    "kubernetes.io/aws-ebs": names.EBS,
+    "kubernetes.io/gce-pd": names.GCE,
+    "kubernetes.io/azure-disk": names.AZURE,
+    "kubernetes.io/cinder": names.CINDER,
+    "kubernetes.io/portworx-volume": names.PORTWORX,
+}
+
+
+class Claim(NamedTuple):
+    volume_name: str
+    storage_class: str | None  # None is not yet defaulted; "" is no class.
+    attributes_classes: frozenset[str]
+
+
+class _ClaimSpec(Fields):
+    volume_name: str | None = None
+    storage_class_name: str | None = None
+    volume_attributes_class_name: str | None = None
+
+
+class _Modification(Fields):
+    target_volume_attributes_class_name: str | None = None
+
+
+class _ClaimStatus(Fields):
+    current_volume_attributes_class_name: str | None = None
+    modify_volume_status: _Modification = _Modification()
+
+
+class ClaimObject(ApiObject):
+    spec: _ClaimSpec = _ClaimSpec()
+    status: _ClaimStatus = _ClaimStatus()
+
+
+@reader_of(ClaimObject)
+def read_claim(claim: ClaimObject) -> Claim:
+    spec, status = claim.spec, claim.status
+    attributes_classes = _set_of(
+        spec.volume_attributes_class_name,
+        status.current_volume_attributes_class_name,
+        status.modify_volume_status.target_volume_attributes_class_name,
+    )
+    storage_class = claim.metadata.annotations.get(BETA_CLASS, spec.storage_class_name)
+    return Claim(spec.volume_name or "", storage_class, attributes_classes)
+
+
+@functools.lru_cache  # So that claims share a copy: even an empty set takes 200 bytes.
+def _set_of(*class_names: str | None) -> frozenset[str]:
+    return frozenset(filter(None, class_names))
+
+
+@reader_of(ClaimObject)
+def read_selected_node(claim: ClaimObject) -> str | None:
+    """The node for which the scheduler has asked that the claim's volume be made, until there is a volume."""
+    return None if claim.spec.volume_name else claim.metadata.annotations.get(SELECTED_NODE)
+
+
+class StorageClass(NamedTuple):
+    driver: str
+    is_default: bool
+    created: str
+    topology: NodeSelector | None = None
+    disk_type: str = ""
+
+
+class _AllowedLabel(Fields):
+    key: str = ""
+    values: tuple[str, ...] = ()
+
+
+class _AllowedTopology(Fields):
+    match_label_expressions: tuple[_AllowedLabel, ...] = ()
+
+    def as_term(self) -> Term:
+        return tuple(Expression(each.key, "In", each.values) for each in self.match_label_expressions)
+
+
+class _Parameters(Fields):
+    type: str = ""
+
+
+class ClassObject(ApiObject):
+    provisioner: str = ""
+    parameters: _Parameters = _Parameters()
+    allowed_topologies: tuple[_AllowedTopology, ...] = ()
+
+
+@reader_of(ClassObject)
+def read_class(storage_class: ClassObject) -> StorageClass:
+    metadata = storage_class.metadata
+    return StorageClass(
+        driver=_MIGRATED_PROVISIONERS.get(storage_class.provisioner, storage_class.provisioner),
+        is_default=metadata.annotations.get(DEFAULT_CLASS) == "true",
+        created=str(metadata.creation_timestamp or ""),
+        topology=tuple(allowed.as_term() for allowed in storage_class.allowed_topologies) or None,
+        disk_type=storage_class.parameters.type.lower(),
+    )
+
+
+def default_class_among(classes: Mapping[str, StorageClass]) -> str | None:
+    """The name of the default StorageClass. Of several, Kubernetes takes the newest."""
+    defaults = sorted(name for name in classes if classes[name].is_default)
+    return max(defaults, key=lambda name: classes[name].created, default=None)

@@ -1,0 +1,44 @@
+"""The workload that controls an object."""
+
+import functools
+from typing import NamedTuple
+
+from nodeagent.base.schema import ApiObject, Fields, Metadata, reader_of
+
+STATEFUL_SET, REPLICA_SET, JOB, DAEMON_SET = "StatefulSet.apps", "ReplicaSet.apps", "Job.batch", "DaemonSet.apps"
+
+
+class Owner(NamedTuple):
+    kind: str  # With its API group, but for the core's.
+    name: str
+    uid: str
+
+
+class OwnerReference(Fields):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class OwnedMetadata(Metadata):
+    owner_references: tuple[OwnerReference, ...] = ()
+
+
+class OwnedObject(ApiObject):
+    metadata: OwnedMetadata = OwnedMetadata()
+
+
+@reader_of(OwnedObject)
+def read_owner(item: OwnedObject) -> Owner | None:
+    return owner_among(item.metadata.owner_references)
+
+
+@functools.lru_cache(maxsize=4096)  # So that one owner's pods share a copy.
+def owner_among(references: tuple[OwnerReference, ...]) -> Owner | None:
+    for reference in references:
+        if reference.controller:
+            group = reference.api_version.rpartition("/")[0]
+            return Owner(f"{reference.kind}.{group}".rstrip("."), reference.name, reference.uid)
+    return None

@@ -1,0 +1,153 @@
+"""Fills a snapshot of one node, or of what surrounds one pod, with as few requests as will do."""
+
+import functools
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from nodeagent.base.objects import Json, key_of, name_of
+from nodeagent.base.values import T
+from nodeagent.fleet.model.claims import Claim, read_claim, read_class, read_selected_node
+from nodeagent.fleet.model.csi import read_csinode
+from nodeagent.fleet.model.nodes import Node, read_node
+from nodeagent.fleet.model.pods import Pod, PodObject, read_pod
+from nodeagent.fleet.model.snapshot import Snapshot
+from nodeagent.fleet.model.storage import Storage
+from nodeagent.fleet.model.volumes import Volume, read_volume
+from nodeagent.kube.api import (
+    CSI_NODES,
+    NODES,
+    PERSISTENT_VOLUMES,
+    PODS,
+    STORAGE_CLASSES,
+    VOLUME_ATTACHMENTS,
+    Api,
+    ApiError,
+    in_namespace,
+    noting_forbidden,
+    scheduler_reads_keys,
+)
+from nodeagent.kube.long_list import decoder_of
+from nodeagent.kube.object_kinds import (
+    ATTACHMENTS_UNREAD,
+    CONFIG_MAPS,
+    CSI_DRIVERS,
+    CSI_DRIVERS_UNREAD,
+    PODS_UNREAD,
+    RULES_UNREAD,
+)
+from nodeagent.kube.snapshots import with_kinds
+from nodeagent.limits.volume_attachment import Attachment, AttachmentObject, attachment_name, read_attachment
+
+LEFTOVERS_UNREAD, PROVISIONING_UNREAD = "attachments that the Node does not list", "pods that wait for provisioning"
+
+
+def list_node(api: Api, node: Json) -> Snapshot:
+    """One node and its pods, read one object at a time. To find leftovers, every VolumeAttachment must be listed."""
+    name, unread = name_of(node), dict[str, str]()
+    csinode = api.find(f"{CSI_NODES}/{name}")
+    snapshot = Snapshot(
+        nodes={name: read_node(node)}, csinodes={name: read_csinode(csinode)} if csinode else {}, taken_at=time.time()
+    )
+    try:
+        pods = _read_all(api.items(PODS, fieldSelector=f"spec.nodeName={name}"), read_pod)
+        storage = storage_on_demand(api)
+        whole = replace(snapshot, scheduler_reads_keys=scheduler_reads_keys(api), pods=pods)
+        with noting_forbidden(ATTACHMENTS_UNREAD, unread):
+            found = _attachments_on(api, snapshot.nodes[name], pods.values(), storage, unread)
+            whole = replace(whole, attachments=found)
+        with noting_forbidden(PROVISIONING_UNREAD, unread):
+            whole = _with_provisioning(api, whole)
+        return replace(_with_storage(whole, storage), unread=unread)
+    except ApiError as error:
+        return replace(snapshot, unread={PODS_UNREAD: str(error)})
+
+
+def list_around(api: Api, pod: PodObject) -> Snapshot:
+    """The least that explains a pod: its node, or the one chosen for it, with that node's pods. Or else itself."""
+    bound_to = pod.spec.node_name
+    name = bound_to or _selected_node_of(api, pod)
+    node = api.find_named(NODES, name) if name else None
+    if node is None:
+        kept = read_pod.read(pod)
+        return _with_storage(Snapshot(pods={kept.key: kept} if kept else {}), storage_on_demand(api))
+    snapshot = list_node(api, node).passing_over(LEFTOVERS_UNREAD)
+    return snapshot.passing_over(PROVISIONING_UNREAD) if bound_to else snapshot
+
+
+def with_details(api: Api, snapshot: Snapshot, namespace: str) -> Snapshot:
+    """Adds the CSIDrivers and the product's ConfigMaps. An explanation can do without either."""
+    detailed = with_kinds(api, snapshot, [CONFIG_MAPS, CSI_DRIVERS], namespace)
+    return detailed.passing_over(RULES_UNREAD, CSI_DRIVERS_UNREAD)
+
+
+def _attachments_on(
+    api: Api, node: Node, pods: Iterable[Pod], storage: Storage, unread: dict[str, str]
+) -> dict[str, Attachment]:
+    """The node's VolumeAttachments. Without the right to list, those whose names follow from its volumes."""
+    with noting_forbidden(LEFTOVERS_UNREAD, unread):
+        listing = api.recent_items(VOLUME_ATTACHMENTS, decoder_of(AttachmentObject))
+        return {name: read_attachment.read(item) for name, item in listing if item.spec.node_name == node.name}
+    volumes = {Volume(driver, handle) for driver, listed in node.listed.items() for handle in listed.handles}
+    volumes |= storage.volumes_of(entry for pod in pods for entry in pod.volumes)
+    guesses = (attachment_name(volume.handle, volume.driver, node.name) for volume in sorted(volumes))
+    return {name: read_attachment(item) for name in guesses if (item := api.find(f"{VOLUME_ATTACHMENTS}/{name}"))}
+
+
+def _selected_node_of(api: Api, pod: PodObject) -> str | None:
+    for namespace, _, name in (entry.claim.partition("/") for entry in pod.volumes() if entry.claim):
+        claim = api.find_named(_claims_in(namespace), name)
+        if claim and (node := read_selected_node(claim)):
+            return node
+    return None
+
+
+def _with_provisioning(api: Api, snapshot: Snapshot) -> Snapshot:
+    """Adds the pods that have no node, and whose claims wait for provisioning on one of the snapshot's."""
+    unbound = _read_all(api.items(PODS, fieldSelector="spec.nodeName="), read_pod)
+    namespaces = {pod.namespace for pod in unbound.values()}
+    claims = (claim for namespace in namespaces for claim in api.items(_claims_in(namespace)))
+    snapshot = replace(snapshot, selected_nodes=_read_all(claims, read_selected_node))
+    coming = {key: pod for key, pod in unbound.items() if snapshot.selected_node_of(pod) in snapshot.nodes}
+    return replace(snapshot, pods={**coming, **(snapshot.pods or {})})
+
+
+def _claims_in(namespace: str) -> str:
+    return in_namespace(namespace, "persistentvolumeclaims")
+
+
+def storage_on_demand(api: Api) -> Storage:
+    """A Storage that gets each object when it is first asked for."""
+
+    def find(collection: str, name: str, read: Callable[[Json], T]) -> T | None:
+        item = api.find_named(collection, name)
+        return None if item is None else read(item)
+
+    def claim(key: str) -> Claim | None:
+        namespace, _, name = key.partition("/")
+        return find(_claims_in(namespace), name, read_claim)
+
+    return Storage(
+        functools.cache(claim),
+        functools.cache(lambda name: find(PERSISTENT_VOLUMES, name, read_volume)),
+        functools.cache(lambda name: find(STORAGE_CLASSES, name, read_class)),
+    )
+
+
+def _read_all(items: Iterable[Json], read: Callable[[Json], T | None]) -> dict[str, T]:
+    return {key_of(item): kept for item in items if (kept := read(item)) is not None}
+
+
+def _with_storage(snapshot: Snapshot, storage: Storage) -> Snapshot:
+    """Adds the claims, volumes and classes that its pods and attachments name."""
+
+    def look_up(keys: Iterable[str | None], find: Callable[[str], T | None]) -> dict[str, T]:
+        return {key: item for key in keys if key and (item := find(key)) is not None}
+
+    claims = look_up((entry.claim for pod in (snapshot.pods or {}).values() for entry in pod.volumes), storage.claim)
+    bound = (claim.volume_name for claim in claims.values())
+    attached = (attachment.persistent_volume for attachment in snapshot.attachments.values())
+    volumes = look_up([*bound, *attached], storage.persistent_volume)
+    unbound = (claim for claim in claims.values() if claim.volume_name not in volumes)
+    classes = look_up((claim.storage_class for claim in unbound), storage.storage_class)
+    return replace(snapshot, claims=claims, volumes=volumes, classes=classes)

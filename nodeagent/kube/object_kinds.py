@@ -1,0 +1,59 @@
+"""The kinds of object that a snapshot holds: where each is listed, what is kept of it, and what needs that right."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from nodeagent.base.schema import ApiObject, Reader
+from nodeagent.fleet.model.claims import read_claim, read_class, read_selected_node
+from nodeagent.fleet.model.config_maps import read_config_map
+from nodeagent.fleet.model.csi import read_csidriver, read_csinode
+from nodeagent.fleet.model.nodes import read_node
+from nodeagent.fleet.model.pods import read_failed_pod, read_pod
+from nodeagent.fleet.model.volumes import read_volume
+from nodeagent.kube import api
+from nodeagent.limits.volume_attachment import read_attachment
+from nodeagent.quota.keys import read_slot_quota
+
+# What a report names as not checked, where a right is missing.
+PODS_UNREAD = "pods and agents (USED is what each Node lists as attached)"
+ATTACHMENTS_UNREAD, RULES_UNREAD, CSI_DRIVERS_UNREAD = "attachments", "rules", "CSIDrivers"
+
+
+@dataclass(frozen=True, eq=False)
+class ObjectKind:
+    """The commands need the right to list it, and the controller the right to watch it too."""
+
+    name: str  # As kubectl has it.
+    path: str  # `{}` stands for the product's namespace.
+    readers: Mapping[str, Reader[Any, Any]]  # By the field of the Snapshot that each fills. All have one schema.
+    is_required: bool = False  # Without the right to list it, a command fails.
+    unread: str = ""  # Or else this is named as not checked. If it is empty, nothing is said.
+    is_watched: bool = True
+
+    @property
+    def schema(self) -> type[ApiObject]:
+        (schema,) = {reader.schema for reader in self.readers.values()}
+        return schema
+
+
+CONFIG_MAPS = ObjectKind(
+    "configmap",
+    api.in_namespace("{}", "configmaps"),
+    {"config_maps": read_config_map},
+    unread=RULES_UNREAD,
+    is_watched=False,
+)
+CSI_DRIVERS = ObjectKind("csidriver", api.CSI_DRIVERS, {"csidrivers": read_csidriver}, unread=CSI_DRIVERS_UNREAD)
+OBJECT_KINDS = (
+    ObjectKind("node", api.NODES, {"nodes": read_node}, is_required=True),
+    ObjectKind("csinode", api.CSI_NODES, {"csinodes": read_csinode}, is_required=True),
+    ObjectKind("storageclass", api.STORAGE_CLASSES, {"classes": read_class}, unread=PODS_UNREAD),
+    ObjectKind("pod", api.PODS, {"pods": read_pod, "failed_pods": read_failed_pod}, unread=PODS_UNREAD),
+    ObjectKind("pvc", api.CLAIMS, {"claims": read_claim, "selected_nodes": read_selected_node}, unread=PODS_UNREAD),
+    ObjectKind("pv", api.PERSISTENT_VOLUMES, {"volumes": read_volume}, unread=PODS_UNREAD),
+    ObjectKind("volumeattachment", api.VOLUME_ATTACHMENTS, {"attachments": read_attachment}, unread=ATTACHMENTS_UNREAD),
+    ObjectKind("resourcequota", api.RESOURCE_QUOTAS, {"slot_quotas": read_slot_quota}, is_watched=False),
+    CONFIG_MAPS,
+    CSI_DRIVERS,
+)

@@ -12,8 +12,8 @@ from nodeagent.base.text import plural
 from nodeagent.base.values import to_json
 from nodeagent.cli import options
 from nodeagent.cli.fleet import Scope, check_driver, read_fleet, selected_nodes
-from nodeagent.cli.problems import show_problems
-from nodeagent.cli.text import WIDTH, echo_line, echo_paragraph, echo_table
+from nodeagent.cli.text.problems import show_problems
+from nodeagent.cli.text.terminal import WIDTH, echo_line, echo_paragraph, echo_table
 from nodeagent.fleet.problems.kinds import Problem, by_severity
 from nodeagent.fleet.problems.search import find_problems
 from nodeagent.fleet.reports.audit import BLIND_SPOTS, Comparison, compare

@@ -13,7 +13,7 @@ from nodeagent.base.text import byte_size, plural, printable
 from nodeagent.cli import options
 from nodeagent.cli.explain_json import explanation_json
 from nodeagent.cli.explain_pod import POD_PREFIXES, explain_pod
-from nodeagent.cli.text import WIDTH, echo_line, echo_paragraph, echo_table
+from nodeagent.cli.text.terminal import WIDTH, echo_line, echo_paragraph, echo_table
 from nodeagent.fleet.reports.explain_node import Attached, DriverView, Explanation, explain_node
 from nodeagent.kube.api import CSI_NODES, NODES, ApiError
 from nodeagent.kube.kubeconfig import NoClusterError

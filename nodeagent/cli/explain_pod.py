@@ -12,7 +12,7 @@ from nodeagent.base.text import plural, printable, some_of
 from nodeagent.base.values import to_json
 from nodeagent.cli import options
 from nodeagent.cli.fleet import NOT_JUDGED, read_fleet, require_pods
-from nodeagent.cli.text import coloured, echo_line, echo_paragraph, echo_table
+from nodeagent.cli.text.terminal import coloured, echo_line, echo_paragraph, echo_table
 from nodeagent.fleet.model.pods import PodObject
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.explain_pod import (

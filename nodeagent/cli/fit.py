@@ -10,7 +10,7 @@ import click
 from nodeagent.base.text import plural, printable, some_of
 from nodeagent.cli import options
 from nodeagent.cli.fleet import NOT_JUDGED, check_driver, check_grouping, hint, read_fleet, require_pods, selected_nodes
-from nodeagent.cli.text import echo_line, echo_paragraph, echo_table
+from nodeagent.cli.text.terminal import echo_line, echo_paragraph, echo_table
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.fit import Drain, Room, plan_drain, room_for
 

@@ -11,7 +11,7 @@ import click
 from nodeagent.agent.loading import machine_limits
 from nodeagent.base.objects import name_of
 from nodeagent.base.text import printable, some_of
-from nodeagent.cli.text import Progress
+from nodeagent.cli.text.terminal import Progress
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.kube.api import NODES, Api
 from nodeagent.kube.object_kinds import CSI_DRIVERS_UNREAD, RULES_UNREAD

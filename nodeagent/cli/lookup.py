@@ -10,7 +10,7 @@ from nodeagent.agent.loading import installed_catalogues, machine_limits
 from nodeagent.base.objects import Json
 from nodeagent.base.text import printable
 from nodeagent.cli import options
-from nodeagent.cli.text import echo_line, echo_paragraph, echo_table
+from nodeagent.cli.text.terminal import echo_line, echo_paragraph, echo_table
 from nodeagent.findings import Catalogue, MachineLimit
 
 

@@ -10,10 +10,10 @@ from nodeagent.base.names import AGENT_LABELS, SLOT_QUOTA_LABEL, STARTUP_TAINT
 from nodeagent.base.objects import Json, name_of
 from nodeagent.base.text import plural, printable
 from nodeagent.cli import options
-from nodeagent.controller.quota.prune import prune_quota
 from nodeagent.kube.api import CSI_NODES, NAMESPACES, NODES, Api, ApiError, in_namespace, selector_of
 from nodeagent.kube.controller import controller_lease
 from nodeagent.kube.prune import needs_pruning, prune_node
+from nodeagent.kube.prune_quota import prune_quota
 
 NODES_AT_ONCE = 10  # Also the most that a swap back keeps tainted at one time.
 PODS_STOP_WITHIN = 120

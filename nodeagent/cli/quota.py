@@ -8,7 +8,7 @@ from nodeagent.base.objects import Json, dig, name_of
 from nodeagent.cli import options
 from nodeagent.cli.quota_namespace import show_namespace, show_preview
 from nodeagent.cli.quota_rows import show_problems, show_slot_quotas, slot_quota_rows
-from nodeagent.cli.text import echo_line, echo_paragraph, echo_table
+from nodeagent.cli.text.terminal import echo_line, echo_paragraph, echo_table
 from nodeagent.kube.api import PROJECT_QUOTAS, RESOURCE_QUOTAS, Api, ApiError
 from nodeagent.quota.keys import short_key
 

@@ -9,7 +9,7 @@ from nodeagent.base.objects import Json, name_of
 from nodeagent.base.text import printable
 from nodeagent.cli import options
 from nodeagent.cli.quota_rows import show_problems, show_slot_quotas, slot_quota_rows
-from nodeagent.cli.text import echo_line, echo_paragraph, echo_table
+from nodeagent.cli.text.terminal import echo_line, echo_paragraph, echo_table
 from nodeagent.controller.quota.objects import read_published
 from nodeagent.kube.api import NAMESPACES, NODES, PROJECT_QUOTAS, Api, in_namespace
 from nodeagent.kube.namespace import read_namespace

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, key_of, name_of, namespace_of
-from nodeagent.cli.text import coloured, echo_paragraph, echo_table
+from nodeagent.cli.text.terminal import coloured, echo_paragraph, echo_table
 from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.kube.api import Api
 from nodeagent.kube.controller import why_controller_is_down

@@ -11,8 +11,8 @@ from nodeagent.base.text import plural
 from nodeagent.base.values import to_json
 from nodeagent.cli import options
 from nodeagent.cli.fleet import Scope, check_driver, check_grouping, read_fleet, require_pods, selected_nodes
-from nodeagent.cli.problems import show_problems
-from nodeagent.cli.text import bar, coloured, echo_line, echo_table
+from nodeagent.cli.text.problems import show_problems
+from nodeagent.cli.text.terminal import bar, coloured, echo_line, echo_table
 from nodeagent.fleet.problems.kinds import by_severity
 from nodeagent.fleet.problems.search import find_problems
 from nodeagent.fleet.reports.status import Row, Total, rows_of, totals_by, totals_of, use_by_namespace

@@ -12,7 +12,7 @@ from nodeagent.base.text import plural, printable, some_of
 from nodeagent.base.values import to_json
 from nodeagent.cli import options
 from nodeagent.cli.fleet import read_fleet
-from nodeagent.cli.text import echo_line, echo_paragraph, echo_table
+from nodeagent.cli.text.terminal import echo_line, echo_paragraph, echo_table
 from nodeagent.fleet.model.nodes import read_node
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from nodeagent.base.names import EBS
-from nodeagent.cli.text import PROGRESS_EVERY
+from nodeagent.cli.text.terminal import PROGRESS_EVERY
 from tests.lab import binaries
 from tests.lab.bench import create_all
 from tests.lab.chart import NAMESPACE

@@ -7,7 +7,7 @@ import pytest
 
 from nodeagent.agent.loading import machine_limits
 from nodeagent.base.names import CINDER, EBS, OS_LABEL
-from nodeagent.cli.problems import show_problems
+from nodeagent.cli.text.problems import show_problems
 from nodeagent.fleet.model.csi import CsiNode
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.kinds import Kind, Problem

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import yaml
 
 from nodeagent.base.text import some_of
-from nodeagent.cli.text import echo_line, echo_paragraph
+from nodeagent.cli.text.terminal import echo_line, echo_paragraph
 from nodeagent.fleet.problems.kinds import Kind, Problem
 
 SUBJECTS_SHOWN = 3

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from msgspec import structs
+
 from nodeagent.agent.options import AgentOptions
 from nodeagent.agent.sources import Source, installed_sources
 from nodeagent.base.objects import Json, labels_of, name_of
@@ -69,7 +71,7 @@ def explain_host(options: AgentOptions, node: Json | None = None, csinode: Json 
         volumes = owned.get(decision.driver, ListedHandles())
         owner_of = functools.partial(_local_owner, volumes=volumes)
         devices = tuple(
-            replace(device, activity=activity.of(device.name)) if device.kind == "disk" else device
+            structs.replace(device, activity=activity.of(device.name)) if device.kind == "disk" else device
             for finding in findings
             if finding.driver == decision.driver
             for device in with_owners(finding, owner_of)

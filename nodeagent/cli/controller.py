@@ -8,7 +8,7 @@ import click
 from aiohttp import web
 
 from nodeagent.base.text import printable
-from nodeagent.cli import options
+from nodeagent.cli import node_options, options
 from nodeagent.cli.logs import log_options, start_logging
 from nodeagent.cli.serving import metrics_option, serve_metrics
 from nodeagent.controller.certificate import Certificate
@@ -81,7 +81,7 @@ def _read_owners(_ctx: click.Context, _param: click.Parameter, kinds: Sequence[s
     callback=_read_owners,
     help="One more kind of owner that makes an evicted pod again with no loss. May be repeated.",
 )
-@options.refusals_option
+@node_options.refusals_option
 @click.option("--fleet-metrics", is_flag=True, help="Export the fleet's metrics, as with --quota and --rescue.")
 @metrics_option
 @log_options

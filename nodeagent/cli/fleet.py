@@ -3,8 +3,8 @@
 import difflib
 import gc
 import sys
-from collections.abc import Collection, Container, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 import click
 
@@ -16,8 +16,6 @@ from nodeagent.fleet.model.usage import Fleet
 from nodeagent.kube.api import NODES, Api
 from nodeagent.kube.object_kinds import CSI_DRIVERS_UNREAD, RULES_UNREAD
 from nodeagent.kube.snapshots import list_fleet
-
-NOT_JUDGED = "CPU, memory and pod affinity are not judged."
 
 
 def read_fleet(api: Api, namespace: str, passing_over: Iterable[str] = ()) -> Fleet:
@@ -65,15 +63,3 @@ def hint(typed: str, known: Collection[str]) -> str:
     containing = sorted(name for name in known if typed.lower() in name.lower())[:3]
     nearest = containing or difflib.get_close_matches(typed, sorted(known), n=1, cutoff=0)
     return f"Did you mean {' or '.join(nearest)}?" if nearest else "There are none."
-
-
-@dataclass(frozen=True)
-class Scope:
-    """What -l and --driver leave. Whatever belongs to no node, or to no driver, stays."""
-
-    nodes: Container[str] | None
-    driver: str | None
-
-    def has(self, node: str | None, driver: str | None = None) -> bool:
-        has_node = self.nodes is None or node is None or node in self.nodes
-        return has_node and (self.driver is None or driver in (None, self.driver))

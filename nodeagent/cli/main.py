@@ -8,23 +8,23 @@ import click
 from nodeagent.base import names
 from nodeagent.base.text import printable
 from nodeagent.cli.options import cluster_options
-from nodeagent.kube.api import ApiError
-from nodeagent.kube.kubeconfig import NoClusterError
+from nodeagent.kube.errors import ClusterError
 
-COMMANDS = (
-    "audit",
-    "status",
-    "explain",
-    "fit",
-    "lookup",
-    "validate",
-    "quota",
-    "forget",
-    "run",
-    "controller",
-    "prune",
-    "completion",
-)
+# Each is the function of that name in the module of that name. Its summary stands here, so that `--help` loads none.
+COMMANDS = {
+    "audit": "Looks for wrong limits and stuck pods, with nothing installed.",
+    "status": "Shows each node's limit, used and free slots, with problems first.",
+    "explain": "Shows how a node's limits came about, or why a pod waits.",
+    "fit": "Tells whether nodes can be drained, or how many more pods fit.",
+    "lookup": "Shows the limit of a machine type, offline.",
+    "validate": "Checks override rules, signatures, refusals, or manifests that hold them.",
+    "quota": "Shows each project's budget, grants and use, and the slot quotas.",
+    "forget": "Has those nodes' agents drop their learned ceilings.",
+    "run": "Runs the agent for one node.",
+    "controller": "Serves the admission webhooks, and if asked keeps quotas and rescues stuck pods.",
+    "prune": "Removes all that the product wrote, from every node.",
+    "completion": "Prints a shell's completion script: source <(volume-limits completion bash)",
+}
 
 
 class _Commands(click.Group):
@@ -37,15 +37,19 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         command: click.Command = getattr(importlib.import_module(f"nodeagent.cli.{cmd_name}"), cmd_name)
-        command.short_help = (command.help or "").partition(". ")[0].rstrip(".") + "."  # Wrapped, and not cut off.
+        command.short_help = COMMANDS[cmd_name]
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except BrokenPipeError:  # As in `| head`, which click handles.
             raise
-        except (ApiError, NoClusterError, OSError) as error:
+        except (ClusterError, OSError) as error:
             raise click.ClickException(printable(str(error))) from None
 
 

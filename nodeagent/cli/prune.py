@@ -9,7 +9,7 @@ import click
 from nodeagent.base.names import AGENT_LABELS, SLOT_QUOTA_LABEL, STARTUP_TAINT
 from nodeagent.base.objects import Json, name_of
 from nodeagent.base.text import plural, printable
-from nodeagent.cli import options
+from nodeagent.cli import node_options, options
 from nodeagent.kube.api import CSI_NODES, NAMESPACES, NODES, Api, ApiError, in_namespace, selector_of
 from nodeagent.kube.controller import controller_lease
 from nodeagent.kube.prune import needs_pruning, prune_node
@@ -30,7 +30,7 @@ PODS_STOP_WITHIN = 120
 @click.option("--stop-deployment", metavar="NAME", help="The same for the controller's Deployment.")
 @click.option("--quota", is_flag=True, help="Also remove quota's labels, ledgers, companion quotas and `used` figures.")
 @click.option("--nodes/--no-nodes", default=True, help="With --no-nodes, the nodes' limits are left in place.")
-@options.startup_taint_option
+@node_options.startup_taint_option
 def prune(
     dry_run: bool, stop_daemonset: str | None, stop_deployment: str | None, quota: bool, nodes: bool, startup_taint: str
 ) -> None:

@@ -1,16 +1,23 @@
 """`volume-limits quota`"""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import click
 
 from nodeagent.base.objects import Json, dig, name_of
+from nodeagent.base.text import printable
 from nodeagent.cli import options
-from nodeagent.cli.quota_namespace import show_namespace, show_preview
-from nodeagent.cli.quota_rows import show_problems, show_slot_quotas, slot_quota_rows
-from nodeagent.cli.text.terminal import echo_line, echo_paragraph, echo_table
-from nodeagent.kube.api import PROJECT_QUOTAS, RESOURCE_QUOTAS, Api, ApiError
-from nodeagent.quota.keys import short_key
+from nodeagent.cli.output import output_option, show
+from nodeagent.cli.text.quota import show_cluster, show_namespace, show_preview
+from nodeagent.kube.api import NAMESPACES, NODES, PROJECT_QUOTAS, RESOURCE_QUOTAS, Api, ApiError, in_namespace
+from nodeagent.kube.controller import why_controller_is_down
+from nodeagent.kube.namespace import read_namespace
+from nodeagent.quota.budget import read_asks, read_published, read_terms
+from nodeagent.quota.joining import grants_for, prospects, slots_in_use, use_of_claims, use_of_pods
+from nodeagent.quota.keys import hard_of, only_warns, slot_keys
+from nodeagent.quota.reports import ClusterQuotas, JoiningPreview, NamespaceQuotas, SlotQuotas, charges_by_pod
+from nodeagent.quota.slots import SlotCounter, read_use, slot_quotas_in
 
 
 @click.command()
@@ -18,77 +25,63 @@ from nodeagent.quota.keys import short_key
 @click.option("--in", "within", metavar="NAMESPACE", help="Its slot quotas, and the pods that hold the slots.")
 @click.option("--preview", metavar="NAMESPACE", help="What it would be granted in PROJECT, beside what it uses.")
 @options.cluster_options
-@options.output_option("json")
+@output_option()
 def quota(project: str | None, within: str | None, preview: str | None, output: str) -> None:
     """Shows each project's budget, grants and use, and the slot quotas. With a PROJECT, its namespaces."""
     if (within and (project or preview)) or (preview and not project):
         raise click.UsageError("give PROJECT, --in NAMESPACE, or --preview NAMESPACE PROJECT")
     api = options.connect()
     if preview and project:
-        show_preview(api, preview, project, output)
+        show(_read_preview(api, preview, project), output, text=show_preview)
     elif within:
-        show_namespace(api, within, output)
+        show(_read_namespace(api, within), output, text=show_namespace)
+    elif cluster := _read_cluster_if_allowed(api, project):
+        show(cluster, output, text=show_cluster)
     else:
-        try:
-            _show_cluster(api, project, output)
-        except ApiError as error:
-            if error.status != 403 or project:
-                raise
-            show_namespace(api, options.given_namespace() or api.default_namespace, output)
+        show(_read_namespace(api, options.given_namespace() or api.default_namespace), output, text=show_namespace)
 
 
-def _show_cluster(api: Api, project: str | None, output: str) -> None:
-    stored = [api.get(f"{PROJECT_QUOTAS}/{project}")] if project else dig(api.find(PROJECT_QUOTAS), "items") or []
-    fields: Json = {"budget": {}, "granted": {}, "used": {}, "namespaces": [], "conditions": []}
-    projects: list[Json] = [
-        {"name": name_of(item)} | {field: dig(item, "status", field) or empty for field, empty in fields.items()}
-        for item in stored
-    ]
-    quotas = [] if project else list(api.items(RESOURCE_QUOTAS))
-    rows, problems = slot_quota_rows(api, options.product_namespace(), quotas, has_projects=bool(projects))
-    if any(problem["kind"] == "ControllerDown" for problem in problems):
-        for each in (*projects, *(member for item in projects for member in item["namespaces"])):
-            each["used"] = {}
-    if output == "json":
-        options.echo_json({"projects": projects, "slotQuotas": rows, "problems": problems})
-        return
-
-    show_problems(problems)
-    if projects:
-        _show_projects(projects)
-    if project:
-        echo_line()
-        _show_members(projects[0]["namespaces"])
-    if projects and rows:
-        echo_line()
-    show_slot_quotas(rows)
-    if not projects and not rows:
-        echo_line("There are no projects and no slot quotas.")
-
-
-def _show_projects(projects: Sequence[Json]) -> None:
-    rows = []
-    for project in projects:
-        if not project["conditions"]:
-            echo_paragraph(f"{project['name']}: the controller has not seen it yet", colour="red")
-        for condition in project["conditions"]:
-            if condition["status"] != "True":
-                echo_paragraph(f"{project['name']}: {condition['reason']}: {condition['message']}", colour="red")
-        is_healthy = any(condition["status"] == "True" for condition in project["conditions"])
-        keys = list(project["budget"])
-        if is_healthy and not keys:
-            keys = ["(no limits)"]
-        for key in keys:
-            rows.append(
-                [project["name"], short_key(key), *(project[f].get(key) for f in ("budget", "granted", "used"))]
-            )
-    echo_table(["PROJECT", "RESOURCE", "BUDGET", "GRANTED", "USED"], rows)
-
-
-def _show_members(members: Sequence[Json]) -> None:
-    rows = (
-        [member["name"], short_key(key), *(member[field].get(key) for field in ("asked", "granted", "used"))]
-        for member in members
-        for key in member["granted"] or ["(no limits)"]
+def _read_cluster_if_allowed(api: Api, project: str | None) -> ClusterQuotas | None:
+    """None for a tenant, who may read only a namespace."""
+    try:
+        projects = [api.get(f"{PROJECT_QUOTAS}/{project}")] if project else dig(api.find(PROJECT_QUOTAS), "items") or []
+        quotas = [] if project else list(api.items(RESOURCE_QUOTAS))
+    except ApiError as error:
+        if error.status != 403 or project:
+            raise
+        return None
+    return ClusterQuotas(
+        projects, _slot_quotas(api, options.product_namespace(), quotas, bool(projects)), bool(project)
     )
-    echo_table(["NAMESPACE", "RESOURCE", "ASKED", "GRANTED", "USED"], rows)
+
+
+def _read_namespace(api: Api, name: str) -> NamespaceQuotas:
+    quotas = list(api.items(in_namespace(name, "resourcequotas")))
+    # A tenant's -n names its own namespace.
+    own_namespace = options.usual_namespace() if options.given_namespace() == name else options.product_namespace()
+    slot_quotas, contents = _slot_quotas(api, own_namespace, quotas), read_namespace(api, name)
+    counter = SlotCounter(slot_quotas_in(quotas), contents.storage, contents.default_class)
+    return NamespaceQuotas(name, slot_quotas, charges_by_pod(counter, contents.pods), contents.knows_volumes)
+
+
+def _slot_quotas(api: Api, own_namespace: str, quotas: Sequence[Json], has_projects: bool = False) -> SlotQuotas:
+    needs_controller = has_projects or any(map(slot_keys, quotas))
+    return SlotQuotas(quotas, why_controller_is_down(api, own_namespace) if needs_controller else None)
+
+
+def _read_preview(api: Api, name: str, project_name: str) -> JoiningPreview:
+    namespace, project = api.get(f"{NAMESPACES}/{name}"), api.get(f"{PROJECT_QUOTAS}/{project_name}")
+    published: Counter[str] = Counter()
+    if any(str(amount).endswith("%") for amount in hard_of(project).values()):
+        for node in api.items(NODES):
+            published.update(read_published(node))
+    try:
+        terms, asks = read_terms(project, published), read_asks(namespace)
+    except ValueError as error:
+        raise click.ClickException(printable(str(error))) from None
+    wants, contents = terms.wants(asks), read_namespace(api, name)
+    uses = filter(None, map(read_use, contents.pods))
+    used = slots_in_use(wants, uses, contents.storage, contents.default_class)
+    used |= use_of_pods(contents.pods) | use_of_claims(contents.claims)
+    granted = grants_for(project, terms, {name: asks})[name]
+    return JoiningPreview(name, name_of(project), only_warns(project), prospects(wants, granted, used))

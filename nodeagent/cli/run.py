@@ -12,7 +12,7 @@ import click
 from nodeagent.agent.loop import Agent
 from nodeagent.agent.metrics import AgentCollector
 from nodeagent.agent.options import AgentOptions
-from nodeagent.cli import options
+from nodeagent.cli import node_options, options
 from nodeagent.cli.logs import log_options, start_logging
 from nodeagent.cli.options import POSITIVE_SECONDS, SECONDS, F
 from nodeagent.cli.serving import metrics_option, serve_metrics
@@ -31,7 +31,7 @@ def _seconds(flag: str, kind: click.FloatRange, help_text: str) -> Callable[[F],
 @click.command()
 @options.cluster_options
 @click.option("--node-name", envvar="NODE_NAME", required=True, help="This node's name.  [default: $NODE_NAME]")
-@options.host_options
+@node_options.host_options
 @metrics_option
 @click.option("--once", is_flag=True, help="Make one pass, print the keys and exit.")
 @click.option("--dry-run", is_flag=True, help="Write nothing to the cluster.")
@@ -43,9 +43,9 @@ def _seconds(flag: str, kind: click.FloatRange, help_text: str) -> Callable[[F],
     multiple=True,
     help="Keep the start-up taint until this CSI driver is registered and enforced. May be repeated.",
 )
-@options.startup_taint_option
+@node_options.startup_taint_option
 @click.option("--learn/--no-learn", default=True, help="Lower a limit when the cloud refuses volumes.  [default: on]")
-@options.refusals_option
+@node_options.refusals_option
 @_seconds("--rescan-interval", POSITIVE_SECONDS, "Time between scans when nothing happens.")
 @_seconds("--driver-timeout", POSITIVE_SECONDS, "How long a driver may take to answer.")
 @_seconds("--disk-grace", SECONDS, "How long a new disk may go unexplained before it counts as foreign.")

@@ -16,6 +16,7 @@ from nodeagent.base.dns import is_dns_name
 from nodeagent.base.objects import Json, dig
 from nodeagent.base.schema import Schema
 from nodeagent.base.values import T
+from nodeagent.kube.errors import ClusterError
 from nodeagent.kube.kubeconfig import NoClusterError, find_access
 from nodeagent.kube.long_list import Decode, Page, decode_plain, items_in
 from nodeagent.kube.transport import connection_pool
@@ -55,7 +56,7 @@ def in_namespace(namespace: str, resource: str, name: str = "") -> str:
     return f"{NAMESPACES}/{namespace}/{resource}/{name}".rstrip("/")
 
 
-class ApiError(Exception):
+class ApiError(ClusterError):
     """A request that failed. `status` is the HTTP status, or 0 where no answer came."""
 
     def __init__(self, status: int, message: str, retry_after: float = 0, continue_token: str = "") -> None:

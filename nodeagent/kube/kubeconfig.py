@@ -11,14 +11,15 @@ import yaml
 from nodeagent.base.client_library import kubernetes
 from nodeagent.base.objects import Json, dig
 from nodeagent.kube import oidc
+from nodeagent.kube.errors import ClusterError
 
 _library = kubernetes.config.kube_config
 _MALFORMED = (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError)
 _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
-class NoClusterError(Exception):
-    pass
+class NoClusterError(ClusterError):
+    """There is no usable kubeconfig, or its credentials fail."""
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,12 @@
 
 from nodeagent.base.objects import key_of
 from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.reports.audit import Surroundings
 from nodeagent.fleet.reports.autoscalers import (
     CLUSTER_AUTOSCALER,
     KARPENTER,
     Autoscaler,
+    Release,
     autoscalers_in,
     karpenter_of,
     managed_cluster_autoscaler,
@@ -19,18 +21,22 @@ DEPLOYMENTS = "/apis/apps/v1/deployments"
 AUTOSCALER_STATUS = "kube-system", "configmaps", "cluster-autoscaler-status"
 
 
-def read_control_plane(api: Api) -> ControlPlane:
+def read_surroundings(api: Api, fleet: Fleet) -> Surroundings:
+    control_plane = _read_control_plane(api)
+    return Surroundings(control_plane, *_find_autoscalers(api, fleet, control_plane.version))
+
+
+def _read_control_plane(api: Api) -> ControlPlane:
     discovered = (api.find(f"{ADMISSION}/{version}") for version in ("v1", "v1beta1"))
     served = {resource["name"] for group in discovered if group for resource in group["resources"]}
     version = api.get("/version")
     return ControlPlane(release_of(version), "mutatingadmissionpolicies" in served, version["gitVersion"])
 
 
-def find_autoscalers(api: Api, fleet: Fleet) -> tuple[list[Autoscaler], dict[str, str]]:
+def _find_autoscalers(api: Api, fleet: Fleet, release: Release) -> tuple[list[Autoscaler], dict[str, str]]:
     """Those that were found, and what could not be read, with the cause."""
     autoscalers: list[Autoscaler] = []
     unread: dict[str, str] = {}
-    release = release_of(api.get("/version"))
     with noting_forbidden("deployments, to find autoscalers", unread):
         autoscalers += [each for item in api.items(DEPLOYMENTS) for each in autoscalers_in(item, release)]
     known = {autoscaler.name for autoscaler in autoscalers}

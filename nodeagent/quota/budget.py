@@ -8,8 +8,11 @@ from decimal import ROUND_CEILING, Decimal
 from typing import NamedTuple
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, annotations_of
+from nodeagent.base.keys import VOLUMES_PREFIX
+from nodeagent.base.objects import Json, annotations_of, dig
 from nodeagent.base.quantities import quantity
+from nodeagent.limits.report import EMPTY_REPORT, key_values
+from nodeagent.limits.report_format import readable_report
 from nodeagent.quota.keys import SLOT_PREFIX
 
 Amounts = dict[str, Decimal]
@@ -111,3 +114,11 @@ def share(terms: Terms, members: Sequence[Member]) -> list[Grant]:
                 grants[index].room[key] = room
             total += max(ZERO, grants[index].amounts.get(key, ZERO) - held[index])
     return grants
+
+
+def read_published(node: Json) -> dict[str, int]:
+    """The slots that a Node publishes, by quota key. A percentage is of their sum."""
+    allocatable = dig(node, "status", "allocatable") or {}
+    idle = key_values(decision for decision in (readable_report(node) or EMPTY_REPORT).drivers if decision.is_idle)
+    keys = (key for key in allocatable if key.startswith(VOLUMES_PREFIX) and key not in idle)
+    return {names.QUOTA_PREFIX + key: int(quantity(allocatable[key])) for key in keys}

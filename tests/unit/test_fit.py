@@ -55,8 +55,8 @@ def test_a_drain(given, reason):
 def test_room_is_counted_node_by_node():
     nodes = [node(name, 5, labels={ZONE_LABEL: "north"}) for name in "ab"]
     given = fleet([*nodes, node("c", 7, taints=GPU), node("d", 3, is_cordoned=True)], [pod("db", "xyz")])
-    room = room_for(given, given.nodes, EBS, 3)
-    assert (room.by(given, "zone"), room.out_of_reach) == ({"": 0, "north": 1}, {"tainted": 2, "cordoned": 1})
+    room = room_for(given, given.nodes, EBS, 3, by="zone")
+    assert (room.groups, room.out_of_reach) == ({"": 0, "north": 1}, {"tainted": 2, "cordoned": 1})
     assert sum(room_for(given, given.nodes, EBS, 3, ["gpu"]).by_node.values()) == 3
 
 

@@ -2,7 +2,10 @@
 
 import sys
 
+import pytest
+
 from nodeagent import findings
+from nodeagent.cli.main import COMMANDS, main
 from tests.lab.process import run
 from tests.lab.released import frozen
 
@@ -12,3 +15,17 @@ def test_the_driver_interface_is_declared_and_loads_no_kubernetes():
     assert "nodeagent.findings" in loaded
     assert "kubernetes" not in loaded
     assert set(frozen("driver-interface.json")) <= set(findings.__all__) <= set(vars(findings))
+
+
+def test_help_loads_no_command_and_no_library_but_click():
+    code = (
+        "import sys; from nodeagent.cli.main import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
+    )
+    loaded = set(run(sys.executable, "-c", code).stdout.splitlines()[-1].split())
+    assert "click" in loaded
+    assert loaded & {"nodeagent.cli.status", "kubernetes", "msgspec", "pydantic", "urllib3", "yaml"} == set()
+
+
+@pytest.mark.parametrize(("name", "summary"), COMMANDS.items())
+def test_a_commands_summary_is_how_its_own_help_begins(name, summary):
+    assert main.get_command(None, name).help.startswith(summary)

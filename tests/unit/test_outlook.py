@@ -3,7 +3,7 @@
 import pytest
 
 from nodeagent.base.names import EBS
-from nodeagent.cli.explain_pod import show_outlook
+from nodeagent.cli.text.explain_pod import show_outlook
 from nodeagent.fleet.reports.explain_pod import UNSCHEDULABLE, Diagnosis, LearnedCeiling, outlook_for
 from nodeagent.limits.decision import Decision
 from tests.unit.fleets import fleet, node, pod

@@ -5,9 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from nodeagent.base import names
-from nodeagent.base.keys import VOLUMES_PREFIX
-from nodeagent.base.objects import Json, dig, key_of, labels_of, namespace_of, version_of
-from nodeagent.base.quantities import quantity
+from nodeagent.base.objects import Json, key_of, labels_of, namespace_of, version_of
 from nodeagent.controller.cache import Cache, whole
 from nodeagent.controller.index import Index
 from nodeagent.fleet.model.claims import StorageClass, default_class_among, read_claim, read_class
@@ -23,8 +21,7 @@ from nodeagent.kube.api import (
     RESOURCE_QUOTAS,
     STORAGE_CLASSES,
 )
-from nodeagent.limits.report import EMPTY_REPORT, key_values
-from nodeagent.limits.report_format import readable_report
+from nodeagent.quota.budget import read_published
 from nodeagent.quota.keys import slot_keys
 from nodeagent.quota.slots import SlotCounter, SlotQuota, read_use
 from nodeagent.quota.tally import CLAIM, CLASS, POD, VOLUME, SeenPod, Tallies, Usage
@@ -43,13 +40,6 @@ def age_of(namespace: Json) -> tuple[str, int]:
 def read_seen_pod(pod: Json) -> SeenPod | None:
     use = read_use(pod)
     return SeenPod(key_of(pod), version_of(pod), use) if use else None
-
-
-def read_published(node: Json) -> dict[str, int]:
-    allocatable = dig(node, "status", "allocatable") or {}
-    idle = key_values(decision for decision in (readable_report(node) or EMPTY_REPORT).drivers if decision.is_idle)
-    keys = (key for key in allocatable if key.startswith(VOLUMES_PREFIX) and key not in idle)
-    return {names.QUOTA_PREFIX + key: int(quantity(allocatable[key])) for key in keys}
 
 
 def _namespace_in(key: str) -> str:

@@ -1,10 +1,16 @@
-"""What the scheduler believes beside what the tables allow, by machine type and zone."""
+"""What `audit` shows: the problems, what the scheduler believes beside what the tables allow, and what to install."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
-from nodeagent.base.values import value
+from nodeagent.base.objects import Json
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.problems.kinds import Problem, by_severity
+from nodeagent.fleet.problems.search import find_problems
+from nodeagent.fleet.reports.autoscalers import Autoscaler, startup_taint_for
+from nodeagent.fleet.reports.parts import Item, Scope, documents
+from nodeagent.fleet.reports.setup import ControlPlane, Setup, setup_for
 
 BLIND_SPOTS = (
     "disks that were attached outside Kubernetes",
@@ -13,8 +19,7 @@ BLIND_SPOTS = (
 )
 
 
-@value
-class Comparison:
+class Comparison(Item):
     driver: str
     machine_type: str
     zone: str
@@ -25,8 +30,45 @@ class Comparison:
     table_most: int | None
 
 
+@dataclass(frozen=True)
+class Surroundings:
+    """What `audit` reads beside the snapshot."""
+
+    control_plane: ControlPlane
+    autoscalers: Sequence[Autoscaler]
+    unread: Mapping[str, str]  # What could not be read, with the cause.
+
+
+@dataclass(frozen=True)
+class Audit:
+    problems: Sequence[Problem]
+    nodes: int
+    comparisons: Sequence[Comparison]
+    setup: Setup
+    surroundings: Surroundings
+    unread: Mapping[str, str]  # Of the snapshot.
+
+    def document(self) -> Json:
+        setup = self.setup
+        return by_severity(self.problems) | {
+            "groups": documents(self.comparisons),
+            "notSeen": BLIND_SPOTS,
+            "notRead": {**self.unread, **self.surroundings.unread},
+            "enforcement": {"countMutable": setup.is_count_mutable, "advice": setup.advice, "values": setup.values},
+            "autoscalers": documents(self.surroundings.autoscalers),
+        }
+
+
+def audit_of(fleet: Fleet, scope: Scope, surroundings: Surroundings) -> Audit:
+    problems = [each for each in find_problems(fleet, expect_agents=False) if scope.has(each.node, each.driver)]
+    nodes = [usage for name, usage in fleet.nodes.items() if scope.has(name)]
+    comparisons = [each for each in compare(fleet, nodes) if scope.has(None, each.driver)]
+    setup = setup_for(fleet, surroundings.control_plane, problems, startup_taint_for(surroundings.autoscalers))
+    return Audit(problems, len(nodes), comparisons, setup, surroundings, fleet.snapshot.unread)
+
+
 def compare(fleet: Fleet, nodes: Iterable[NodeUsage]) -> list[Comparison]:
-    """Nodes that differ in their count get a line each. A driver with neither a count nor an attach gets none."""
+    """One for each driver, machine type, zone and count. A driver with neither a count nor an attach gets none."""
     alike = defaultdict(list)
     for usage in nodes:
         for driver in usage.csinode.counts:

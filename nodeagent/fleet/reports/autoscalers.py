@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json
 from nodeagent.base.schema import ApiObject, Fields, typed
-from nodeagent.base.values import value
 from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.reports.parts import Item
 
 CLUSTER_AUTOSCALER, KARPENTER = "Cluster Autoscaler", "Karpenter"
 CSI_AWARE_FLAG = "--enable-csi-node-aware-scheduling"
@@ -30,8 +31,7 @@ _UNLIMITED = "takes a new node to have no limit, so it adds too few for pods wit
 Release = tuple[int, int]
 
 
-@value
-class Autoscaler:
+class Autoscaler(Item):
     name: str
     found_in: str
     believes: str

@@ -8,8 +8,10 @@ from nodeagent.findings import Device, Finding, RuleSet
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Volume, comparable_handle
+from nodeagent.fleet.reports.parts import Item, documents
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.inputs import findings_in
+from nodeagent.limits.opinions import Step
 from nodeagent.limits.overrides import read_keys
 from nodeagent.limits.report import Report
 from nodeagent.limits.volumes import ListedHandles
@@ -19,22 +21,20 @@ FOREIGN, KUBERNETES, NO_SLOT, UNKNOWN = "foreign", "kubernetes", "takes no slot"
 ROOT, PRIMARY = "root", "primary"  # The machine's own disk and interface.
 
 
-@dataclass(frozen=True)
-class Activity:
+class Activity(Item):
     mounts: tuple[str, ...]
     read_bytes: int | None
     written_bytes: int | None
 
 
-@dataclass(frozen=True)
-class Attached:
+class Attached(Item):
     kind: str
     name: str
     id: str
     owner: str
     pods: tuple[str, ...] = ()
-    activity: Activity | None = None
     state: str | None = None  # Of a volume of Kubernetes's.
+    activity: Activity | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,42 @@ class DriverView:
     devices: tuple[Attached, ...]
     used: int | None = None
     count: int | None = None  # In the CSINode.
+
+    def document(self) -> Json:
+        """Scripts rely on these fields, so each is named here, and none comes from a Decision unseen."""
+        decision, verdict = self.decision, self.decision.enforcement
+        return {
+            "driver": decision.driver,
+            "limit": decision.limit,
+            "capacityBytes": decision.capacity_bytes,
+            "opinions": [
+                {"source": each.source, "origin": each.origin, "limit": each.limit, "steps": _steps(each.steps)}
+                for each in decision.opinions
+            ],
+            "chosen": decision.chosen,
+            "steps": _steps(decision.steps),
+            "rules": [_rule(rule) for rule in decision.rules],
+            "foreignSlots": decision.foreign_slots,
+            "stranded": decision.stranded,
+            "learned": decision.learned,
+            "unknownType": decision.unknown_type,
+            "warnings": decision.warnings,
+            "notes": decision.notes,
+            "enforcement": verdict
+            and {"enforced": verdict.enforced, "reason": verdict.reason, "message": verdict.message},
+            "devices": documents(self.devices),
+            "used": self.used,
+            "count": self.count,
+        }
+
+
+def _steps(steps: Iterable[Step]) -> list[Json]:
+    return [{"amount": step.amount, "text": step.text} for step in steps]
+
+
+def _rule(rule: Setting) -> Json:
+    place = {"configMap": rule.config_map, "key": rule.key, "position": rule.position}
+    return {"driver": rule.driver, "field": rule.field, "value": rule.value, **place}
 
 
 @dataclass(frozen=True)
@@ -56,9 +92,20 @@ class Explanation:
     dmi: Mapping[str, str] = field(default_factory=dict)
     unclaimed_disks: tuple[Mapping[str, str], ...] = ()
 
+    def document(self) -> Json:
+        return {
+            "node": self.node,
+            "machineType": self.machine_type,
+            "drivers": [view.document() for view in self.drivers],
+            "problems": dict(self.problems),
+            "notes": self.notes,
+            "dmi": self.dmi,
+            "unclaimedDisks": self.unclaimed_disks,
+        }
+
 
 def with_owners(finding: Finding, owner_of: Callable[[Device], str]) -> Iterator[Attached]:
-    """Of the foreign devices, the first interface is the machine's own. So is the first disk, where the root counts."""
+    """The finding's devices. The first foreign interface is the machine's own, and so is a first disk that is root."""
     unclaimed = {"interface": PRIMARY}
     if finding.includes_root:
         unclaimed["disk"] = ROOT
@@ -70,7 +117,7 @@ def with_owners(finding: Finding, owner_of: Callable[[Device], str]) -> Iterator
 
 
 def explain_node(snapshot: Snapshot, report: Report) -> Explanation:
-    """The snapshot is of one node."""
+    """Explains the snapshot's only node."""
     fleet = Fleet(snapshot)
     (usage,) = fleet.nodes.values()
     live_rules = _live_rules(snapshot.config_maps, usage.node.identity)

@@ -1,13 +1,16 @@
-"""Why one pod waits. The cause needs only its own node; where it could go needs the fleet."""
+"""What `explain pod` shows: why it waits. The cause needs only its own node; where it could go needs the fleet."""
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 
+from msgspec.structs import replace
+
+from nodeagent.base.objects import Json
 from nodeagent.base.schema import ApiObject, Fields, unix_time
 from nodeagent.base.text import brief
-from nodeagent.base.values import value
 from nodeagent.fleet.model.failed_attaches import failed_attach_of
 from nodeagent.fleet.model.owners import JOB
 from nodeagent.fleet.model.pods import (
@@ -20,6 +23,7 @@ from nodeagent.fleet.model.pods import (
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.advice import advice_for, cause_of
 from nodeagent.fleet.reports.explain_node import volume_state
+from nodeagent.fleet.reports.parts import Item
 from nodeagent.fleet.scheduling.placement import Placement, needs_of
 from nodeagent.fleet.scheduling.shortage import Shortages
 
@@ -27,16 +31,14 @@ STUCK, ATTACH_FAILING, UNSCHEDULABLE, WAITING = "stuck", "attachFailing", "unsch
 RUNNING, TERMINATING, ENDED = "running", "terminating", "ended"
 
 
-@value
-class VolumeOfPod:
+class VolumeOfPod(Item):
     claim: str | None
     driver: str
     handle: str
     state: str | None  # On the pod's node.
 
 
-@value
-class Diagnosis:
+class Diagnosis(Item):
     pod: str
     node: str | None
     state: str
@@ -49,25 +51,36 @@ class Diagnosis:
         return bool(self.volumes) and self.state in (STUCK, UNSCHEDULABLE)
 
 
-@value
-class Destination:
+class Destination(Item):
     node: str
     zone: str | None
     free: int | None  # Of the pod's scarcest driver. None is no limit.
 
 
-@value
-class LearnedCeiling:
+class LearnedCeiling(Item):
     node: str
     driver: str
     volumes: int
 
 
-@value
-class Outlook:
+class Outlook(Item):
     destinations: tuple[Destination, ...]  # The emptiest first.
     shortage: str | None = None
     ceilings: tuple[LearnedCeiling, ...] = ()  # Of the nodes that it could use, but for their slots.
+
+
+@dataclass(frozen=True)
+class PodExplanation:
+    diagnosis: Diagnosis
+    find_outlook: Callable[[], Outlook]  # It reads the whole fleet, so a printer can show the diagnosis first.
+
+    @functools.cached_property
+    def outlook(self) -> Outlook | None:
+        return self.find_outlook() if self.diagnosis.wants_a_node else None
+
+    def document(self) -> Json:
+        outlook = self.outlook.document() if self.outlook else dict.fromkeys(Outlook(()).document())
+        return self.diagnosis.document() | outlook
 
 
 class _Subject(Fields):

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from nodeagent.base import names
 from nodeagent.base.objects import Json, labels_of, name_of
 from nodeagent.base.text import plural, some_of
-from nodeagent.base.values import value
 from nodeagent.findings import CsiRecord, Finding, RuleSet
 from nodeagent.fleet.model.node_index import NodeIndex
 from nodeagent.fleet.model.nodes import read_node
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.problems.rules import idle_rules, limit_warnings, misspellings
+from nodeagent.fleet.reports.parts import Item
 from nodeagent.fleet.reports.proposal import UNNAMED, Proposal
 from nodeagent.limits.answers import recorded_answer
 from nodeagent.limits.decision import Decision, decide
@@ -26,8 +26,7 @@ from nodeagent.rules.rule import settings_of
 USUAL_SLOTS = 15  # Of common machines on GCE, Azure and most smaller clouds.
 
 
-@value
-class Change:
+class Change(Item):
     node: str
     driver: str
     before: int | None

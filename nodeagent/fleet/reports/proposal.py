@@ -26,9 +26,13 @@ class Proposal:
     has_other_config_maps: bool = False
     errors: list[TextError] = field(default_factory=list)
 
+    @property
+    def rule_count(self) -> int:
+        return sum(len(rule_set.rules) for rule_set in self.rule_sets)
+
 
 def read_proposal(text: bytes, key: str) -> Proposal:
-    """`key` is what bare rules would be called in a ConfigMap."""
+    """Reads one file. `key` is what bare rules would be called in a ConfigMap."""
     proposal = Proposal()
     try:
         if len(text) > MAX_FILE_BYTES:

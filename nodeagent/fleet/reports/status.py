@@ -1,20 +1,23 @@
-"""The fleet's slots, by node and summed."""
+"""What `status` shows: the problems, and the fleet's slots by node and summed."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from nodeagent.base import names
-from nodeagent.base.values import value
+from nodeagent.base.objects import Json
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Volume
+from nodeagent.fleet.problems.kinds import Problem, by_severity
+from nodeagent.fleet.problems.search import find_problems
+from nodeagent.fleet.reports.parts import Item, Scope, documents
 from nodeagent.fleet.scheduling.placement import Needs
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.inputs import driver_of
 
 
-@value
-class Row:
+class Row(Item):
     node: str
     driver: str
     limit: int
@@ -31,8 +34,7 @@ class Row:
     obstacle: str | None  # What keeps such a pod off the node.
 
 
-@value
-class Total:
+class Total(Item):
     driver: str
     nodes: int
     limit: int
@@ -43,13 +45,39 @@ class Total:
     group: str | None = None  # The value of the label that they are summed by. Empty for nodes without it.
 
 
-@value
-class NamespaceUse:
+class NamespaceUse(Item):
     group: str
     driver: str
     pods: int
     used: int
     waiting: int  # Pods for which the scheduler has chosen no node.
+
+
+@dataclass(frozen=True)
+class Status:
+    problems: Sequence[Problem]
+    limits: Sequence[Row]  # The nodes with a problem first, and then the fullest.
+    totals: Sequence[Total]
+    by: str | None = None
+    groups: Sequence[Total] | Sequence[NamespaceUse] = ()
+
+    def document(self) -> Json:
+        document = by_severity(self.problems) | {"limits": documents(self.limits), "totals": documents(self.totals)}
+        if self.by:
+            document["groups"] = documents(self.groups)
+        return document
+
+
+def status_of(fleet: Fleet, scope: Scope, by: str | None = None) -> Status:
+    """`by` is `namespace`, `zone`, or any label."""
+    problems = [each for each in find_problems(fleet) if scope.has(each.node, each.driver)]
+    troubled = {each.node for each in problems if not each.is_warning}
+    rows = [row for usage in fleet.nodes.values() for row in rows_of(fleet, usage) if scope.has(row.node, row.driver)]
+    rows.sort(key=lambda row: (row.node not in troubled, row.limit - row.used, row.node, row.driver))
+    if not by:
+        return Status(problems, rows, totals_of(rows))
+    groups = use_by_namespace(fleet, rows) if by == "namespace" else totals_by(fleet, rows, by)
+    return Status(problems, rows, totals_of(rows), by, groups)
 
 
 def rows_of(fleet: Fleet, usage: NodeUsage) -> Iterator[Row]:
@@ -98,7 +126,7 @@ def totals_of(rows: Sequence[Row], group: str | None = None) -> list[Total]:
 
 
 def group_of(node: Node, by: str) -> str:
-    """`by` is `zone`, or any label."""
+    """The value of the node's label. `by` is `zone`, or any label."""
     return node.labels.get(names.ZONE_LABEL if by == "zone" else by, "")
 
 
@@ -110,7 +138,7 @@ def totals_by(fleet: Fleet, rows: Sequence[Row], by: str) -> list[Total]:
 
 
 def use_by_namespace(fleet: Fleet, rows: Sequence[Row]) -> list[NamespaceUse]:
-    """A volume takes a slot on each node that has it."""
+    """The slots that each namespace's pods take. A volume takes one on each node that has it."""
     used: Counter[tuple[str, str]] = Counter()
     pods = defaultdict(set)
     for row in rows:

@@ -1,0 +1,80 @@
+"""`audit` as text, and as a values file."""
+
+import itertools
+import textwrap
+from collections.abc import Sequence
+
+import click
+
+from nodeagent.base.text import plural
+from nodeagent.cli.output import yaml_text
+from nodeagent.cli.text.problems import show_problems
+from nodeagent.cli.text.terminal import WIDTH, echo_line, echo_paragraph, echo_table
+from nodeagent.fleet.reports.audit import BLIND_SPOTS, Audit, Comparison
+from nodeagent.fleet.reports.autoscalers import Autoscaler
+from nodeagent.fleet.reports.setup import TAKEN_UNASKED, Setup
+
+
+def show_audit(audit: Audit) -> None:
+    show_problems(audit.problems)
+    _show_comparisons(audit.comparisons)
+    _show_summary(audit)
+    _show_next_steps(audit.setup, audit.surroundings.autoscalers)
+
+
+def _show_comparisons(comparisons: Sequence[Comparison]) -> None:
+    for driver, own in itertools.groupby(comparisons, key=lambda each: each.driver):
+        echo_line(driver)
+        echo_table(["TYPE", "ZONE", "NODES", "BELIEVED", "TABLE", "MOST USED"], map(_cells, own))
+        echo_line()
+
+
+def _cells(each: Comparison) -> list[object]:
+    table = each.table_most if each.table_least == each.table_most else f"{each.table_least} to {each.table_most}"
+    believed = "no limit" if each.count is None else each.count
+    return [each.machine_type or None, each.zone or None, each.nodes, believed, table, each.most_used]
+
+
+def _show_summary(audit: Audit) -> None:
+    problems = sum(not each.is_warning for each in audit.problems)
+    warnings = len(audit.problems) - problems + sum(len(each.warnings) for each in audit.surroundings.autoscalers)
+    counts = f"{plural(problems, 'problem')} and {plural(warnings, 'warning')}"
+    echo_paragraph(f"{counts} on {plural(audit.nodes, 'node')}. Only an agent can see {'; '.join(BLIND_SPOTS)}.")
+    for what in audit.surroundings.unread:
+        echo_paragraph(f"Not allowed to read: {what}.")
+
+
+def _show_next_steps(setup: Setup, autoscalers: Sequence[Autoscaler]) -> None:
+    echo_line()
+    echo_paragraph(f"{setup.advice} `volume-limits audit -o values` prints a values file.")
+    for autoscaler in autoscalers:
+        echo_line()
+        echo_line(f"{autoscaler.name} ({autoscaler.found_in})")
+        echo_paragraph(autoscaler.believes, indent=2)
+        for line in autoscaler.settings:
+            echo_line(line, indent=4)
+        for warning in autoscaler.warnings:
+            echo_paragraph(f"Warning: {warning}", indent=2, colour="yellow")
+    if autoscalers:
+        echo_paragraph("Only a running agent lifts that taint. Read docs/enforcement.md before nodes start with it.")
+
+
+def show_values(audit: Audit) -> None:
+    _comment(audit.setup.advice)
+    click.echo(yaml_text(audit.setup.values), nl=False)
+    offered = sorted({(each.kind, each.rule, each.rule_warning or "") for each in audit.problems if each.rule})
+    for kind, rule, warning in offered:
+        if warning and kind in TAKEN_UNASKED:
+            echo_line(f"# Set above: {rule}")
+            _comment(warning, indent=2)
+    optional = [(kind, rule, warning) for kind, rule, warning in offered if kind not in TAKEN_UNASKED]
+    if optional:
+        echo_line("# Rules that are yours to choose:")
+    for kind, rule, warning in optional:
+        echo_line(f"# - {rule}  # {kind}")
+        _comment(warning, indent=2)
+
+
+def _comment(text: str, indent: int = 0) -> None:
+    for line in textwrap.wrap(text, WIDTH - 2 - indent):
+        echo_line(f"# {' ' * indent}{line}")

@@ -1,0 +1,73 @@
+"""`explain pod` as text."""
+
+from collections.abc import Sequence
+
+from nodeagent.base.text import plural, some_of
+from nodeagent.cli.text.terminal import coloured, echo_line, echo_paragraph, echo_table
+from nodeagent.fleet.reports.explain_pod import (
+    ATTACH_FAILING,
+    ENDED,
+    RUNNING,
+    STUCK,
+    TERMINATING,
+    UNSCHEDULABLE,
+    WAITING,
+    Diagnosis,
+    LearnedCeiling,
+    Outlook,
+    PodExplanation,
+)
+from nodeagent.fleet.reports.parts import NOT_JUDGED
+
+DESTINATIONS_SHOWN = 5
+HEADLINES = {
+    STUCK: "is stuck",
+    ATTACH_FAILING: "waits for an attach that fails",
+    UNSCHEDULABLE: "is unschedulable",
+    WAITING: "waits",
+    RUNNING: "is fine",
+    TERMINATING: "is terminating",
+    ENDED: "has ended",
+}
+
+
+def show_pod(explanation: PodExplanation) -> None:
+    _show_diagnosis(explanation.diagnosis)
+    if explanation.outlook:
+        show_outlook(explanation.diagnosis, explanation.outlook)
+
+
+def _show_diagnosis(diagnosis: Diagnosis) -> None:
+    colour = "green" if diagnosis.state in (RUNNING, TERMINATING, ENDED) and not diagnosis.advice else "red"
+    echo_line(coloured(f"pod/{diagnosis.pod} {HEADLINES[diagnosis.state]}", colour))
+    echo_paragraph(f"Cause: {diagnosis.cause}", indent=2)
+    if diagnosis.advice:
+        echo_paragraph(f"Do: {diagnosis.advice}", indent=2)
+    if diagnosis.volumes:
+        echo_line()
+        echo_table(["CLAIM", "DRIVER", "STATE"], ((v.claim, v.driver, v.state) for v in diagnosis.volumes), indent=2)
+
+
+def show_outlook(diagnosis: Diagnosis, outlook: Outlook) -> None:
+    echo_line()
+    if outlook.shortage:
+        echo_paragraph(f"It fits {'nowhere else' if diagnosis.node else 'nowhere'}: {outlook.shortage}.")
+        _show_ceilings(outlook.ceilings)
+        opening = "If the ceilings are right, add" if outlook.ceilings else "Add"
+        echo_paragraph(f"{opening} a node that it can use, or free slots on one.")
+        return
+    echo_paragraph(f"Its volumes would fit on {plural(len(outlook.destinations), 'node')}. {NOT_JUDGED}")
+    shown = outlook.destinations[:DESTINATIONS_SHOWN]
+    echo_table(["NODE", "ZONE", "FREE"], ((d.node, d.zone, "no limit" if d.free is None else d.free) for d in shown), 2)
+    _show_ceilings(outlook.ceilings)
+
+
+def _show_ceilings(ceilings: Sequence[LearnedCeiling]) -> None:
+    if not ceilings:
+        return
+    places = [f"{each.node} ({plural(each.volumes, 'volume')} of {each.driver})" for each in ceilings]
+    echo_paragraph(
+        f"A ceiling, learned from the cloud's refusals, keeps it off {some_of(places, DESTINATIONS_SHOWN)}. "
+        "Unless the cloud stated that number, a ceiling is a guess, and goes on trial by itself. To drop one now:"
+    )
+    echo_line(f"volume-limits forget {ceilings[0].node}", indent=2)

@@ -1,0 +1,54 @@
+"""`status` as text."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from nodeagent.base.text import plural
+from nodeagent.cli.text.problems import show_problems
+from nodeagent.cli.text.terminal import bar, coloured, echo_line, echo_table
+from nodeagent.fleet.reports.status import Row, Status, Total
+
+
+def show_status(status: Status, wide: bool = False) -> None:
+    show_problems(status.problems)
+    for position, total in enumerate(status.totals):
+        if position:
+            echo_line()
+        _show_driver(total, status.groups if status.by else status.limits, status.by, wide)
+    if not status.limits:
+        echo_line("No node has a limit here.")
+
+
+def show_wide_status(status: Status) -> None:
+    show_status(status, wide=True)
+
+
+def _show_driver(total: Total, lines: Sequence[Any], by: str | None, wide: bool) -> None:
+    share = math.floor(100 * total.used / total.limit) if total.limit else 100
+    echo_line(f"{total.driver}: {plural(total.nodes, 'node')}, {total.full_nodes} full")
+    own = [line for line in lines if line.driver == total.driver]
+    if by == "namespace":
+        cells = ((use.group or "(no pod)", use.pods, use.used, use.waiting) for use in own)
+        echo_table(["NAMESPACE", "PODS", "USED", "WAITING"], cells)
+    elif by:
+        headers = [by.upper(), "NODES", "FULL", "LIMIT", "USED", "FREE", "USABLE", ""]
+        echo_table(headers, map(_group_cells, own))
+    else:
+        headers = ["NODE", "LIMIT", "USED", "FREE", "USABLE", "", "ENFORCED"]
+        if wide:
+            headers += ["COUNT", "TYPE", "SOURCE", "FOREIGN", "STRANDED"]
+        echo_table(headers, (_node_cells(row)[: len(headers)] for row in own))
+    echo_line(f"{total.used} of {total.limit} slots used ({share}%), {total.free} free, {total.usable} usable")
+
+
+def _group_cells(total: Total) -> list[object]:
+    figures = [total.nodes, total.full_nodes, total.limit, total.used, total.free, total.usable]
+    return [total.group or "(none)", *figures, bar(total.used, total.limit)]
+
+
+def _node_cells(row: Row) -> list[object]:
+    enforced = "yes" if row.enforced else row.reason and coloured("no", "red")
+    details = [row.count, row.machine_type or None, row.source, row.foreign_slots, row.stranded_slots]
+    usable = row.obstacle or row.usable
+    return [row.node, row.limit, row.used, row.free, usable, bar(row.used, row.limit), enforced, *details]

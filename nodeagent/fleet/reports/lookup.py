@@ -1,0 +1,36 @@
+"""What `lookup` shows: the tables' limit for one machine type, or for all that match a glob."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from nodeagent.base.objects import Json
+from nodeagent.findings import MachineLimit
+
+
+@dataclass(frozen=True)
+class MachineType:
+    name: str
+    machine: MachineLimit
+
+    def document(self) -> Json:
+        figures = {"machineType": self.name, "driver": self.machine.driver, "limit": self.machine.limit}
+        return {**figures, **self.machine.details, "notes": self.machine.notes}
+
+
+@dataclass(frozen=True)
+class MachineTypes:
+    machines: Mapping[str, MachineLimit]
+
+    @property
+    def by_slots(self) -> list[MachineType]:
+        """Those with the most slots first."""
+        types = (MachineType(name, machine) for name, machine in self.machines.items())
+        return sorted(types, key=lambda each: (-each.machine.limit, len(each.name), each.name))
+
+    @property
+    def common_notes(self) -> list[str]:
+        first, *others = (machine.notes for machine in self.machines.values())
+        return [note for note in first if all(note in notes for notes in others)]
+
+    def document(self) -> Json:
+        return {"machineTypes": [each.document() for each in self.by_slots]}

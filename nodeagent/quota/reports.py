@@ -1,0 +1,115 @@
+"""What `quota` shows: the cluster's projects and slot quotas, one namespace's, or a namespace's prospects."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nodeagent.base import names
+from nodeagent.base.objects import Json, dig, key_of, name_of, namespace_of
+from nodeagent.fleet.problems.kinds import Kind, Problem
+from nodeagent.quota.budget import amount_text
+from nodeagent.quota.joining import Prospect
+from nodeagent.quota.keys import hard_of, only_warns, slip_in, slot_keys, used_of
+from nodeagent.quota.slots import SlotCounter, read_use
+
+GUESSED = "Volumes may not be read, so a claim that does not name its provisioner is listed under every quota."
+
+
+@dataclass(frozen=True)
+class SlotQuotas:
+    """Some ResourceQuotas' slot keys, and what is wrong with them."""
+
+    quotas: Sequence[Json]
+    outage: str | None  # Why the controller is down. `used` is then old, and so is left out.
+
+    @property
+    def rows(self) -> list[Json]:
+        rows: list[Json] = []
+        for quota in self.quotas:
+            shared = {"namespace": namespace_of(quota), "name": name_of(quota)}
+            if only_warns(quota):
+                shared["mode"] = names.WARN
+            hard, used = hard_of(quota), {} if self.outage else used_of(quota)
+            rows += (shared | {"key": key, "hard": hard[key], "used": used.get(key)} for key in slot_keys(quota))
+        return rows
+
+    @property
+    def problems(self) -> list[Problem]:
+        problems = [Problem(Kind.CONTROLLER_DOWN, "controller", self.outage)] if self.outage else []
+        for quota in self.quotas:
+            slips = filter(None, map(slip_in, hard_of(quota)))
+            problems += (Problem(Kind.QUOTA_KEY_MISSPELT, f"resourcequota/{key_of(quota)}", slip) for slip in slips)
+        return problems
+
+    def document(self) -> Json:
+        return {"slotQuotas": self.rows, "problems": [problem.document() for problem in self.problems]}
+
+
+@dataclass(frozen=True)
+class ClusterQuotas:
+    project_quotas: Sequence[Json]
+    slot_quotas: SlotQuotas
+    is_of_one_project: bool
+
+    @property
+    def projects(self) -> list[Json]:
+        """Each project's name and status."""
+        fields: Json = {"budget": {}, "granted": {}, "used": {}, "namespaces": [], "conditions": []}
+        projects: list[Json] = [
+            {"name": name_of(item)} | {field: dig(item, "status", field) or empty for field, empty in fields.items()}
+            for item in self.project_quotas
+        ]
+        if self.slot_quotas.outage:
+            for project in projects:
+                project |= {"used": {}, "namespaces": [member | {"used": {}} for member in project["namespaces"]]}
+        return projects
+
+    def document(self) -> Json:
+        return {"projects": self.projects} | self.slot_quotas.document()
+
+
+@dataclass(frozen=True)
+class NamespaceQuotas:
+    name: str
+    slot_quotas: SlotQuotas
+    pods: Sequence[Json]  # One entry for each pod and quota that it is charged to.
+    knows_volumes: bool
+
+    @property
+    def notes(self) -> list[str]:
+        return [GUESSED] if self.pods and not self.knows_volumes else []
+
+    def document(self) -> Json:
+        return self.slot_quotas.document() | {"pods": list(self.pods), "notes": self.notes}
+
+
+def charges_by_pod(counter: SlotCounter, pods: Sequence[Json]) -> list[Json]:
+    charges = {use.name: counter.charges([use]) for use in filter(None, map(read_use, pods))}
+    return [
+        {"pod": pod, "quota": quota.name, "key": quota.key, "slots": len(volumes)}
+        for pod, charged in sorted(charges.items())
+        for quota, volumes in charged.items()
+    ]
+
+
+@dataclass(frozen=True)
+class JoiningPreview:
+    namespace: str
+    project: str
+    only_warns: bool
+    prospects: Sequence[Prospect]
+
+    @property
+    def resources(self) -> list[Json]:
+        return [
+            {
+                "key": each.key,
+                "asked": amount_text(each.asked),
+                "granted": amount_text(each.granted),
+                "used": None if each.used is None else amount_text(each.used),
+                "belowUse": each.falls_short,
+            }
+            for each in self.prospects
+        ]
+
+    def document(self) -> Json:
+        return {"namespace": self.namespace, "project": self.project, "resources": self.resources}

@@ -15,18 +15,27 @@ class _Deferred(ModuleType):
         return getattr(importlib.import_module(self.__name__), name)
 
 
+def _api_client(*arguments: Any, **options: Any) -> Any:
+    """What the package's kubeconfig loader gets in place of the typed client. Only a third party's driver calls it."""
+    return kubernetes.client.ApiClient(*arguments, **options)
+
+
 def _import_kubernetes() -> Any:
     unused_parts = (f"kubernetes.{part}" for part in ("dynamic", "informer", "leaderelection", "stream", "watch"))
     # The last three serve only to renew an `oidc` token, which kube/oidc.py does instead.
-    deferred = (*unused_parts, "oauthlib", "oauthlib.oauth2", "requests_oauthlib")
+    deferred = (*unused_parts, "kubernetes.client.api_client", "oauthlib", "oauthlib.oauth2", "requests_oauthlib")
     stand_ins: dict[str, Any] = {name: _Deferred(name) for name in deferred}
     stand_ins["requests_oauthlib"].OAuth2Session = None
+    stand_ins["kubernetes.client.api_client"].ApiClient = _api_client
     stand_ins["google.auth"] = None  # It serves only the `gcp` auth provider, which kubectl dropped in 1.26.
 
     stand_ins = {name: module for name, module in stand_ins.items() if name not in sys.modules}
     sys.modules.update(stand_ins)
     try:
-        return importlib.import_module("kubernetes")
+        package = importlib.import_module("kubernetes")
+        if "kubernetes.client.api_client" in stand_ins:
+            del package.client.ApiClient  # It then loads the real class when it is next asked for.
+        return package
     finally:
         for name in stand_ins:
             del sys.modules[name]

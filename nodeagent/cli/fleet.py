@@ -1,5 +1,6 @@
 """What the commands about a whole fleet share: reading it, and choosing from it."""
 
+import atexit
 import difflib
 import gc
 import sys
@@ -19,7 +20,9 @@ from nodeagent.kube.snapshots import list_fleet
 
 
 def read_fleet(api: Api, namespace: str, passing_over: Iterable[str] = ()) -> Fleet:
-    gc.disable()  # A third of the CPU would go to searching parsed JSON for cycles, of which it has none.
+    # Much of the CPU would go to searching the snapshot for cycles, of which it has none: as it grows, and at exit.
+    gc.disable()
+    atexit.register(gc.freeze)
     with Progress() as progress:
         snapshot = list_fleet(api, namespace, progress.counting if sys.stderr.isatty() else None)
     if snapshot.misfits:

@@ -1,5 +1,6 @@
 """Text for a terminal."""
 
+import itertools
 import os
 import re
 import textwrap
@@ -7,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 import click
-import tabulate
 
 from nodeagent.base.text import printable
 from nodeagent.base.values import T
@@ -15,8 +15,6 @@ from nodeagent.base.values import T
 BAR_WIDTH = 10
 WIDTH = 80
 PROGRESS_EVERY = 500
-
-tabulate.MIN_PADDING = 0  # Or each column is two wider than its header.
 
 
 class Styled(str):
@@ -37,7 +35,7 @@ def echo_line(text: str = "", indent: int = 0) -> None:
 
 
 def echo_paragraph(text: str, indent: int = 0, colour: str | None = None) -> None:
-    """A command in backticks stays on one line, so that it can be copied."""
+    """Wraps the text. A command in backticks stays on one line, so that it can be copied."""
     joined = re.sub("`[^`]*`", lambda command: command[0].replace(" ", "\0"), printable(text))
     for wrapped in textwrap.wrap(joined, WIDTH - indent, break_long_words=False, break_on_hyphens=False):
         line = wrapped.replace("\0", " ")
@@ -45,12 +43,19 @@ def echo_paragraph(text: str, indent: int = 0, colour: str | None = None) -> Non
 
 
 def echo_table(headers: Sequence[str], rows: Iterable[Sequence[object]], indent: int = 0) -> None:
-    table = tabulate.tabulate([[_safe(cell) for cell in row] for row in rows], headers, "plain", disable_numparse=True)
-    click.echo("\n".join(" " * indent + line.rstrip() for line in table.splitlines()))
+    """Columns two spaces apart. A library's search for numbers and colours took 0.3 s at 5,000 rows."""
+    table = [[_safe(cell) for cell in row] for row in (headers, *rows)]
+    widths = [max(map(_width, column)) for column in itertools.zip_longest(*table, fillvalue="")]
+    padded = ([cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=False)] for row in table)
+    click.echo("\n".join(" " * indent + "  ".join(cells).rstrip() for cells in padded))
+
+
+def _width(cell: str) -> int:
+    return len(click.unstyle(cell) if isinstance(cell, Styled) else cell)
 
 
 def bar(used: int, limit: int) -> Styled:
-    """Full only when nothing is free."""
+    """A gauge of the used slots. It is full only when nothing is free."""
     filled = BAR_WIDTH if used >= limit else used * BAR_WIDTH // limit
     colour = "red" if used >= limit else "yellow" if filled >= BAR_WIDTH - 2 else "green"
     return coloured(f"[{'#' * filled:.<{BAR_WIDTH}}]", colour)

@@ -1,7 +1,8 @@
 """The pods whose volumes do not attach, and whether that is because their node is full."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+import msgspec
 
 from nodeagent.fleet.model.load import Load, load_of
 from nodeagent.fleet.model.pods import Pod
@@ -14,8 +15,9 @@ from nodeagent.rules.refusals import failed_with_its_batch
 USUAL_ATTACH_SECONDS = 20
 
 
-@dataclass(frozen=True)
-class FailedAttach:
+class FailedAttach(msgspec.Struct, frozen=True):
+    """A pod, and the one of its volumes whose attach fails or hangs."""
+
     pod: Pod
     usage: NodeUsage
     volume: Volume
@@ -31,7 +33,7 @@ class FailedAttach:
 
 
 def failed_attaches(fleet: Fleet) -> Iterator[FailedAttach]:
-    """At most one for each pod."""
+    """Every pod whose attach fails, each once."""
     loads: dict[tuple[str, str], Load] = {}
     for pod in fleet.pending_pods:
         if failed := _failed_attach_of(fleet, pod, loads):
@@ -43,7 +45,7 @@ def failed_attach_of(fleet: Fleet, pod: Pod) -> FailedAttach | None:
 
 
 def _failed_attach_of(fleet: Fleet, pod: Pod, loads: dict[tuple[str, str], Load]) -> FailedAttach | None:
-    """`loads` keeps those that have been worked out, by node and driver."""
+    """The worst of the pod's failures. `loads` keeps those that have been worked out, by node and driver."""
     usage = fleet.nodes.get(pod.node or "")
     if usage is None or pod.is_terminating:
         return None
@@ -59,20 +61,14 @@ def _failed_attach_of(fleet: Fleet, pod: Pod, loads: dict[tuple[str, str], Load]
                 is_full = not is_out_of_date
             else:
                 is_full, is_out_of_date = _is_full_without_a_refusal(fleet, usage, load, attachment), False
-            entries = tuple(entry for entry, other in volumes.items() if other.driver == volume.driver)
             is_stuck = is_full and not pod.has_started
+            entries = tuple([entry for entry, other in volumes.items() if other.driver == volume.driver])
             failures.append(FailedAttach(pod, usage, volume, attachment, load, is_stuck, is_out_of_date, entries))
     return max(failures, key=lambda failure: (failure.is_stuck, not failure.is_out_of_date), default=None)
 
 
 def is_overdue(fleet: Fleet, attachment: Attachment) -> bool:
     return fleet.snapshot.taken_at >= attachment.created + HUNG_AFTER_SECONDS
-
-
-def table_limit(fleet: Fleet, usage: NodeUsage, driver: str) -> int | None:
-    """The most that the node's machine type holds. None where an agent has measured it, or no table knows."""
-    machine = None if usage.node.has_report else fleet.machine_of(usage.node, driver)
-    return machine.limit if machine else None
 
 
 def _has_room_since(usage: NodeUsage, load: Load, refused: Attachment) -> bool:
@@ -92,9 +88,7 @@ def _is_full_without_a_refusal(fleet: Fleet, usage: NodeUsage, load: Load, attac
     is_above_ceiling = (load.excess() or 0) > 0
     if error and is_above_ceiling and (error.is_the_attachers_own or failed_with_its_batch(driver, error.message)):
         return True
-    limits = (usage.limit(driver), table_limit(fleet, usage, driver))
-    is_above_limit = any(limit is not None and usage.bound(driver) > limit for limit in limits)
-    is_overfull = is_above_limit or (is_above_ceiling and error is None)  # A trial may meet any other error.
+    is_overfull = load.is_above_limit or (is_above_ceiling and error is None)  # A trial may meet any other error.
     return is_overfull and is_overdue(fleet, attachment) and not usage.is_detaching(driver)
 
 

@@ -10,13 +10,14 @@ from nodeagent.limits.volumes import ListedHandles
 
 @dataclass(frozen=True)
 class Load:
-    """Of one CSI driver on one node, by the VolumeAttachments."""
+    """The volumes of one CSI driver on one node, by the VolumeAttachments."""
 
     volumes: frozenset[Volume]  # Those that are attached, and those that a pod waits for.
     attached: int
     waiting: int
     refused: int  # Of those that wait.
     withdrawn: int  # PendingAttaches that no pod waits for any more, and that are still tried.
+    is_above_limit: bool  # Ours, the CSI driver's, or the table's.
     ceiling: int | None = None  # The most that fit, as far as refusals have shown.
     is_stated: bool = False  # The cloud has stated its maximum, so that is no guess.
 
@@ -48,15 +49,23 @@ def load_of(fleet: Fleet, usage: NodeUsage, driver: str) -> Load:
     if not is_stated and (maxima := [refusal.maximum for refusal in refusals if refusal.maximum]):
         ceiling, is_stated = min(maxima) - usage.foreign_disks(driver), True
     listed = usage.node.listed.get(driver, ListedHandles()).attached  # It also has inline volumes with no pod.
+    limits, bound = (usage.limit(driver), table_limit(fleet, usage, driver)), usage.bound(driver)
     return Load(
         frozenset(attached | waiting),
         max(len(attached), len(listed)),
         len(waiting),
         len(refusals),
         len(attachments.keys() - attached - waiting),
+        any(limit is not None and bound > limit for limit in limits),
         ceiling,
         is_stated,
     )
+
+
+def table_limit(fleet: Fleet, usage: NodeUsage, driver: str) -> int | None:
+    """The most that the node's machine type holds. None where an agent has measured it, or no table knows."""
+    machine = None if usage.node.has_report else fleet.machine_of(usage.node, driver)
+    return machine.limit if machine else None
 
 
 def _is_mounted(usage: NodeUsage, volume: Volume) -> bool:

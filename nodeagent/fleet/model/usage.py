@@ -77,9 +77,13 @@ class NodeUsage:
         return False
 
     def add(self, volume: Volume, *pods: Pod) -> None:
-        if not volume.is_counted and volume.handle not in self.handles(volume.driver):
+        by_handle = self.users[volume.driver]
+        if volume.handle in by_handle:
+            by_handle[volume.handle] += pods
+            return
+        by_handle[volume.handle] = list(pods)
+        if not volume.is_counted:
             self.uncounted[volume.driver] += 1
-        self.users[volume.driver].setdefault(volume.handle, []).extend(pods)
 
 
 class Fleet:
@@ -142,6 +146,9 @@ class Fleet:
         return self.snapshot.attachments.get(attachment_name(volume.handle, volume.driver, usage.node.name))
 
     def refusal_of(self, usage: NodeUsage, attachment: Attachment) -> Refusal | None:
+        """What the attachment's error says, if that is that the node is full."""
+        if attachment.error is None:
+            return None
         answer = usage.node.answers.get(attachment.driver) or usage.csinode.counts.get(attachment.driver)
         return attachment.refusal(self.snapshot.refusals, answer)
 

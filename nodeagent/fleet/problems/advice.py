@@ -1,7 +1,8 @@
 """What to say of a pod whose volume does not attach, and what to do about it on its node."""
 
 from nodeagent.base.text import brief, plural
-from nodeagent.fleet.model.failed_attaches import FailedAttach, is_enforced, replacement_shares_a_volume, table_limit
+from nodeagent.fleet.model.failed_attaches import FailedAttach, is_enforced, replacement_shares_a_volume
+from nodeagent.fleet.model.load import table_limit
 from nodeagent.fleet.model.lost_slots import lost_slots
 from nodeagent.fleet.model.owners import DAEMON_SET, JOB, STATEFUL_SET
 from nodeagent.fleet.model.selectors import tolerates

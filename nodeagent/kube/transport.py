@@ -9,7 +9,6 @@ from urllib.parse import unquote, urlsplit
 
 import urllib3
 
-from nodeagent.base.client_library import kubernetes
 from nodeagent.kube.kubeconfig import Access, NoClusterError
 
 MOST_CONNECTIONS = 32
@@ -59,7 +58,9 @@ def proxy_from_environment(server: str) -> str | None:
     proxy_url = proxies.get(address.scheme)
     if not proxy_url or _is_loopback(address.hostname or ""):
         return None
-    if kubernetes.client.rest.should_bypass_proxies(server, proxies.get("no", "")):
+    from kubernetes.client.rest import should_bypass_proxies  # Not at the top: few agents have a proxy.
+
+    if should_bypass_proxies(server, proxies.get("no", "")):
         return None
     return proxy_url if "://" in proxy_url else f"http://{proxy_url}"
 

@@ -143,7 +143,7 @@ def create_all(team, claims, gap=0, midway=lambda: None):
     with ThreadPoolExecutor(len(claims)) as pool:
         futures = []
         for index, claim in enumerate(claims):
-            futures.append(pool.submit(team.refusal, [claim]))
+            futures.append(pool.submit(team.denial, [claim]))
             time.sleep(gap)
             if index == 12:
                 midway()

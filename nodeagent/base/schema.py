@@ -68,14 +68,19 @@ def log_misfit(key: str, message: str) -> None:
 
 def typed(item: object, schema: type[Schema], on_misfit: OnMisfit = log_misfit) -> Schema:
     """Reads parsed JSON by the schema. A misfit, which is a field of another type, is told of and passed over."""
-    try:
-        return msgspec.convert(item, schema)
-    except msgspec.ValidationError:
-        misfits: list[str] = []
-        result = msgspec.convert(_fitting(item, schema, "", misfits) or {}, schema)
+    result, misfits = with_misfits(item, schema)
     if misfits:
         on_misfit(result.metadata.key, f"passed over what has an unexpected type: {', '.join(misfits)}")
     return result
+
+
+def with_misfits(item: object, schema: type[Schema]) -> tuple[Schema, list[str]]:
+    """The typed object, and the paths of the misfits that it lacks."""
+    try:
+        return msgspec.convert(item, schema), []
+    except msgspec.ValidationError:
+        misfits: list[str] = []
+        return msgspec.convert(_fitting(item, schema, "", misfits) or {}, schema), misfits
 
 
 def _fitting(given: object, wanted: Any, path: str, misfits: list[str]) -> object:

@@ -6,7 +6,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from nodeagent.base.objects import Json
+from nodeagent.base.schema import ApiObject, with_misfits
+from nodeagent.base.text import brief
 from nodeagent.base.values import value
+from nodeagent.kube.object_kinds import OBJECT_KINDS
 
 
 @value
@@ -20,6 +23,13 @@ class Request:
     object: Json | None = None
     old_object: Json | None = None
     user_info: Json | None = None
+
+    def misfit(self) -> str | None:
+        """Names a field that has another type than Kubernetes gives it. No webhook can judge such an object."""
+        name = self.kind.get("kind", "").lower()
+        schema = next((kind.schema for kind in OBJECT_KINDS if kind.name == name), ApiObject)
+        paths = (path for item in (self.object, self.old_object) for path in with_misfits(item or {}, schema)[1])
+        return next((brief(f"{path} has an unexpected type") for path in paths), None)
 
 
 @value

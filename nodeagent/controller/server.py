@@ -32,14 +32,17 @@ def _admission(webhook: Webhook) -> Handler:
             first = error.errors()[0]
             where = ".".join(map(str, first["loc"])) or "body"
             raise web.HTTPBadRequest(text=f"not an AdmissionReview: {where}: {first['msg']}\n") from None
+        if misfit := request.misfit():
+            log.warning("Cannot read the object sent to %s: %s", http.path, misfit)
+            raise web.HTTPBadRequest(text=f"the object is malformed: {misfit}\n")
         try:
             answer: Response = await webhook(request)
-        except (KeyError, TypeError, AttributeError, ValueError) as error:
-            log.warning("Cannot read the object sent to %s: %r", http.path, error)
-            raise web.HTTPBadRequest(text=f"the object is malformed: {error!r}\n") from None
         except ApiError as error:  # An HTTP error, so that the webhook's failurePolicy decides.
             log.warning("Cannot answer on %s: %s", http.path, error)
             raise web.HTTPServiceUnavailable(text=f"{error}\n") from None
+        except Exception as error:
+            log.exception("The webhook %s has failed", http.path)
+            raise web.HTTPInternalServerError(text=f"the webhook has failed with {error!r}; see its log\n") from None
         return web.json_response(answer.to_review(request))
 
     return handle

@@ -12,6 +12,7 @@ from nodeagent.controller.quota.account import Account
 from nodeagent.controller.quota.ledger import LedgerStore
 from nodeagent.controller.quota.objects import QuotaObjects
 from nodeagent.kube.api import in_namespace
+from nodeagent.quota.keys import SLOT_PREFIX
 from nodeagent.quota.slots import read_use
 from nodeagent.quota.verdicts import Applicant
 from tests.lab.chart import NAMESPACE, path_of
@@ -125,13 +126,14 @@ def test_a_claim_that_comes_after_its_pod_is_charged_everywhere_until_it_resolve
     assert team.denial(["late"]) is None
 
 
-def test_an_ephemeral_volume_is_charged_by_its_template_or_the_default_class(team):
+@pytest.mark.parametrize("prefix", ["storageclass.kubernetes.io", "storageclass.beta.kubernetes.io"])
+def test_an_ephemeral_volume_is_charged_by_its_template_or_the_default_class(team, prefix):
     def ephemeral(**spec):
         return {"ephemeral": {"volumeClaimTemplate": {"spec": CLAIM_SPEC | spec}}}
 
     elsewhere = storage_class(team.lab, "other.example")
-    storage_class(team.lab, annotations={"storageclass.kubernetes.io/is-default-class": "true"})
-    team.set_quota({SLOTS: 1})
+    storage_class(team.lab, annotations={f"{prefix}/is-default-class": "true"})
+    team.set_quota({SLOTS: 1, f"{SLOT_PREFIX}csi-third.example": 0})
     assert team.denial([ephemeral(), ephemeral(storageClassName=elsewhere)]) is None
     assert EXCEEDED in team.denial([ephemeral()])
 

@@ -11,6 +11,7 @@ from nodeagent.fleet.model.selectors import Expression, NodeSelector, Term
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+BETA_DEFAULT_CLASS = "storageclass.beta.kubernetes.io/is-default-class"
 
 _MIGRATED_PROVISIONERS = {
     "kubernetes.io/aws-ebs": names.EBS,
@@ -105,7 +106,7 @@ def read_class(storage_class: ClassObject) -> StorageClass:
     metadata = storage_class.metadata
     return StorageClass(
         driver=_MIGRATED_PROVISIONERS.get(storage_class.provisioner, storage_class.provisioner),
-        is_default=metadata.annotations.get(DEFAULT_CLASS) == "true",
+        is_default="true" in (metadata.annotations.get(DEFAULT_CLASS), metadata.annotations.get(BETA_DEFAULT_CLASS)),
         created=str(metadata.creation_timestamp or ""),
         topology=tuple(allowed.as_term() for allowed in storage_class.allowed_topologies) or None,
         disk_type=storage_class.parameters.type.lower(),

@@ -33,8 +33,7 @@ def _import_kubernetes() -> Any:
     sys.modules.update(stand_ins)
     try:
         package = importlib.import_module("kubernetes")
-        if "kubernetes.client.api_client" in stand_ins:
-            del package.client.ApiClient  # It then loads the real class when it is next asked for.
+        vars(package.client).pop("ApiClient", None)  # It then loads the real class when it is next asked for.
         return package
     finally:
         for name in stand_ins:

@@ -9,8 +9,10 @@ from nodeagent.base.names import EBS, OS_LABEL, ZONE_LABEL
 from nodeagent.fleet.model.constraints import Constraints
 from nodeagent.fleet.model.csi import CsiNode
 from nodeagent.fleet.model.owners import DAEMON_SET, Owner
+from nodeagent.fleet.model.pods import read_pod
 from nodeagent.fleet.model.selectors import Taint, Toleration
 from nodeagent.fleet.reports.fit import plan_drain, room_for
+from tests.lab.workloads import pod_object
 from tests.unit.fleets import attachment, fleet, node, pod, selecting
 
 GPU = (Taint("gpu", "yes", "NoSchedule"),)
@@ -103,3 +105,25 @@ def test_no_answer_is_better_than_the_best_placement(largest):
             assert endings == {len(drain.unplaced)}, seed
             exact += 1
     assert 100 < exact < 400
+
+
+@pytest.mark.parametrize(
+    ("operator", "bound", "tainted_with", "fits"),
+    [
+        ("Gt", "900", "950", True),
+        ("Gt", "900", "1000", True),
+        ("Gt", "900", "900", False),
+        ("Lt", "900", "95", True),
+        ("Lt", "900", "900", False),
+        ("Lt", "900", "095", False),
+        ("Lt", "900", "low", False),
+        ("Gt", "900", str(2**63), False),
+        ("Equal", "900", "900", True),
+        ("", "900", "900", True),
+        ("SemverEq", "900", "900", False),
+    ],
+)
+def test_a_toleration_may_compare_numbers(operator, bound, tainted_with, fits):
+    read = read_pod(pod_object("shop", "db", ["x"], tolerations=[{"key": "sla", "operator": operator, "value": bound}]))
+    given = moving(target={"taints": (Taint("sla", tainted_with, "NoSchedule"),)}, constraints=read.constraints)
+    assert (plan_drain(given, {"a"}).unplaced == {}) == fits

@@ -24,7 +24,9 @@ class _Toleration(Fields):
     effect: str = ""
 
     def read(self) -> Toleration:
-        return Toleration(self.key, None if self.operator == "Exists" else self.value, self.effect)
+        if self.operator == "Exists":
+            return Toleration(self.key, None, self.effect)
+        return Toleration(self.key, self.value, self.effect, self.operator or "Equal")
 
 
 class _NodeAffinity(Fields):

@@ -1,6 +1,7 @@
 """Which nodes a pod or a volume may go to, by labels and by taints, as the scheduler judges it."""
 
 import functools
+import re
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple, cast
 
@@ -42,9 +43,23 @@ class Toleration(NamedTuple):
     key: str
     value: str | None  # None is any.
     effect: str
+    operator: str = "Equal"
 
     def covers(self, taint: Taint) -> bool:
-        return self.key in ("", taint.key) and self.value in (None, taint.value) and self.effect in ("", taint.effect)
+        return self.key in ("", taint.key) and self.effect in ("", taint.effect) and self._covers_value(taint.value)
+
+    def _covers_value(self, value: str) -> bool:
+        """`Gt` and `Lt` say how the taint's value must compare with the toleration's."""
+        if self.value is None or self.operator == "Equal":
+            return self.value in (None, value)
+        if not (_is_number(value) and _is_number(self.value)):
+            return False
+        return {"Gt": int(value) > int(self.value), "Lt": int(value) < int(self.value)}.get(self.operator, False)
+
+
+def _is_number(text: str) -> bool:
+    """Whether Kubernetes takes it for one in a taint: 64 bits, with no plus sign and no leading zero."""
+    return bool(re.fullmatch(r"0|-?[1-9][0-9]{0,18}", text)) and -(2**63) <= int(text) < 2**63
 
 
 def selects(selector: NodeSelector, name: str, labels: Mapping[str, str]) -> bool:

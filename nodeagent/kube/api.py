@@ -143,7 +143,7 @@ class Api:
 
         given: set[str] = set()
         # An older server would build the whole answer in its memory.
-        if not self._has_stream_failed and release_of(self.get("/version")) >= STREAMS_LISTS_FROM:
+        if not self._has_stream_failed and emulated_release_of(self.get("/version")) >= STREAMS_LISTS_FROM:
             try:
                 for item in self._cached_items(path, decode, page.metadata.version):
                     given.add(key := item.metadata.key)
@@ -303,6 +303,13 @@ def noting_forbidden(what: str, unread: dict[str, str]) -> Iterator[None]:
 
 def release_of(version: Json) -> tuple[int, int]:
     return int(version["major"]), int(version["minor"].rstrip("+"))
+
+
+def emulated_release_of(version: Json) -> tuple[int, int]:
+    """The release whose feature gates are on by default. With --emulated-version that is not the binary's."""
+    if not version.get("emulationMinor"):
+        return release_of(version)
+    return int(version.get("emulationMajor") or version["major"]), int(version["emulationMinor"].rstrip("+"))
 
 
 def scheduler_reads_keys(api: Api) -> bool:

@@ -14,7 +14,7 @@ from nodeagent.fleet.reports.autoscalers import (
     on_one_taint,
 )
 from nodeagent.fleet.reports.setup import ControlPlane
-from nodeagent.kube.api import Api, in_namespace, noting_forbidden, release_of
+from nodeagent.kube.api import Api, emulated_release_of, in_namespace, noting_forbidden, release_of
 from nodeagent.kube.holder import ADMISSION
 
 DEPLOYMENTS = "/apis/apps/v1/deployments"
@@ -30,7 +30,8 @@ def _read_control_plane(api: Api) -> ControlPlane:
     discovered = (api.find(f"{ADMISSION}/{version}") for version in ("v1", "v1beta1"))
     served = {resource["name"] for group in discovered if group for resource in group["resources"]}
     version = api.get("/version")
-    return ControlPlane(release_of(version), "mutatingadmissionpolicies" in served, version["gitVersion"])
+    serves_policy = "mutatingadmissionpolicies" in served
+    return ControlPlane(release_of(version), emulated_release_of(version), serves_policy, version["gitVersion"])
 
 
 def _find_autoscalers(api: Api, fleet: Fleet, release: Release) -> tuple[list[Autoscaler], dict[str, str]]:

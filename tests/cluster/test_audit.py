@@ -9,9 +9,10 @@ from nodeagent.base import names
 from nodeagent.base.names import EBS, GCE
 from nodeagent.kube.api import in_namespace
 from tests.lab import chart
-from tests.lab.control_plane import MUTABLE, OLD, ControlPlane
+from tests.lab.control_plane import IMMUTABLE, MUTABLE, OLD, WITHOUT_KUBELET, ControlPlane
 from tests.lab.golden import assert_golden
 from tests.lab.lab import Lab
+from tests.lab.process import VOLUME_LIMITS, run
 
 EFS = "efs.csi.aws.com"
 
@@ -199,3 +200,10 @@ def test_beside_an_agent_that_only_observes_status_knows_what_audit_knows(lab):
     status = json.loads(lab.cli("status", "-o", "json").stdout)
     assert subjects(status["problems"]) == [("CountTooHigh", node.name)]
     assert status["problems"] == audit(lab, lab.reader())["problems"]
+
+
+@pytest.mark.slow
+def test_an_emulated_version_is_read_from_the_real_api_server(tmp_path):
+    with ControlPlane(tmp_path, IMMUTABLE, server_flags=[*WITHOUT_KUBELET, "--emulated-version=1.33"]) as plane:
+        shown = run(VOLUME_LIMITS, "audit", "-ojson", f"--kubeconfig={plane.kubeconfig}").stdout
+    assert "runs Kubernetes 1.34 and emulates 1.33" in json.loads(shown)["enforcement"]["advice"]

@@ -18,6 +18,7 @@ TAKEN_UNASKED = (Kind.LIMIT_DEPENDS_ON_DISK_TYPE,)
 @dataclass(frozen=True)
 class ControlPlane:
     version: tuple[int, int]
+    emulated_version: tuple[int, int]  # The defaults of feature gates follow this one.
     serves_holder_policy: bool
     build: str = ""  # The whole version, which names some distributions.
 
@@ -32,7 +33,7 @@ class Setup:
 def setup_for(fleet: Fleet, plane: ControlPlane, problems: Sequence[Problem], startup_taint: str) -> Setup:
     # An API server with an immutable count drops the update period.
     has_update_period = any(spec.has_update_period for spec in fleet.snapshot.csidrivers.values())
-    is_mutable = plane.version >= MUTABLE_BY_DEFAULT_FROM or has_update_period
+    is_mutable = plane.emulated_version >= MUTABLE_BY_DEFAULT_FROM or has_update_period
     needs_webhook = not plane.serves_holder_policy and (has_update_period or not is_mutable)
     rules = {problem.rule for problem in problems if problem.rule and problem.kind in TAKEN_UNASKED}
     agent: Json = {"allowSwap": not is_mutable, "waitForDrivers": _drivers_on_every_node(fleet)}
@@ -50,6 +51,8 @@ def setup_for(fleet: Fleet, plane: ControlPlane, problems: Sequence[Problem], st
 
 def _advice(plane: ControlPlane, is_mutable: bool, needs_webhook: bool) -> str:
     cluster = f"This cluster runs Kubernetes {plane.version[0]}.{plane.version[1]}"
+    if plane.emulated_version != plane.version:
+        cluster += f" and emulates {plane.emulated_version[0]}.{plane.emulated_version[1]}"
     if is_mutable and not needs_webhook:
         return f"{cluster}, and lets a count change in place. The chart's defaults are enough."
     if is_mutable:

@@ -66,7 +66,7 @@ def _read_namespace(api: Api, name: str) -> NamespaceQuotas:
 
 def _slot_quotas(api: Api, own_namespace: str, quotas: Sequence[Json], has_projects: bool = False) -> SlotQuotas:
     needs_controller = has_projects or any(map(slot_keys, quotas))
-    return SlotQuotas(quotas, why_controller_is_down(api, own_namespace) if needs_controller else None)
+    return SlotQuotas(quotas, why_controller_is_down(api, own_namespace) if needs_controller else None, has_projects)
 
 
 def _read_preview(api: Api, name: str, project_name: str) -> JoiningPreview:

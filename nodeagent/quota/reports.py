@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, key_of, name_of, namespace_of
-from nodeagent.fleet.problems.kinds import Kind, Problem
+from nodeagent.fleet.problems.kinds import Kind, Problem, by_severity
 from nodeagent.quota.budget import amount_text
 from nodeagent.quota.joining import Prospect
 from nodeagent.quota.keys import hard_of, only_warns, slip_in, slot_keys, used_of
@@ -20,6 +20,7 @@ class SlotQuotas:
 
     quotas: Sequence[Json]
     outage: str | None  # Why the controller is down. `used` is then old, and so is left out.
+    has_projects: bool = False
 
     @property
     def rows(self) -> list[Json]:
@@ -34,14 +35,17 @@ class SlotQuotas:
 
     @property
     def problems(self) -> list[Problem]:
-        problems = [Problem(Kind.CONTROLLER_DOWN, "controller", self.outage)] if self.outage else []
+        problems = []
+        if self.outage:  # A project's grants wait for the controller whatever its mode.
+            all_warn = not self.has_projects and all(only_warns(quota) for quota in self.quotas if slot_keys(quota))
+            problems.append(Problem(Kind.CONTROLLER_DOWN, "controller", self.outage, is_meant=all_warn))
         for quota in self.quotas:
             slips = filter(None, map(slip_in, hard_of(quota)))
             problems += (Problem(Kind.QUOTA_KEY_MISSPELT, f"resourcequota/{key_of(quota)}", slip) for slip in slips)
         return problems
 
     def document(self) -> Json:
-        return {"slotQuotas": self.rows, "problems": [problem.document() for problem in self.problems]}
+        return {"slotQuotas": self.rows} | by_severity(self.problems)
 
 
 @dataclass(frozen=True)

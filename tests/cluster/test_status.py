@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from nodeagent.base.names import EBS
+from nodeagent.base.names import EBS, MODE_ANNOTATION
 from nodeagent.cli.text.terminal import PROGRESS_EVERY
+from nodeagent.quota.keys import SLOT_PREFIX
 from tests.lab import binaries
 from tests.lab.bench import create_all
 from tests.lab.chart import NAMESPACE
@@ -246,3 +247,17 @@ def test_validate_shows_which_limits_would_change_and_they_do(lab):
     for node in (db, web):
         node.run_once()
     assert (db.limit(), web.limit()) == (30, 26)
+
+
+def test_with_no_controller_a_quota_that_only_warns_is_a_warning_in_every_report(lab):
+    def severities():
+        commands = (["status"], ["audit"], ["quota"], ["quota", "--in", lab.workloads.namespace])
+        reports = (json.loads(lab.cli(*command, "-ojson").stdout) for command in commands)
+        return [[part for part in ("problems", "warnings") if "ControllerDown" in str(each[part])] for each in reports]
+
+    metadata, spec = {"namespace": lab.workloads.namespace}, {"hard": {f"{SLOT_PREFIX}csi-{EBS}": 5}}
+    lab.create("v1", "ResourceQuota", metadata | {"name": "soft", "annotations": {MODE_ANNOTATION: "warn"}}, spec=spec)
+    assert severities() == [["warnings"]] * 4
+    assert "ControllerDown (warning)" in lab.cli("quota").stdout
+    lab.create("v1", "ResourceQuota", metadata | {"name": "hard"}, spec=spec)
+    assert [each[0] for each in severities()] == ["problems"] * 4

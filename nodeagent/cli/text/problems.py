@@ -13,23 +13,26 @@ SUBJECTS_SHOWN = 3
 MOST_OF_A_KIND = 20
 
 
+def echo_headline(problem: Problem, text: str) -> None:
+    if problem.is_warning:
+        echo_paragraph(f"{problem.kind} (warning): {text}", colour="yellow")
+    else:
+        echo_paragraph(f"{problem.kind}: {text}", colour="red")
+
+
 def show_problems(problems: Iterable[Problem]) -> None:
-    """Those that differ only in their subject are shown once."""
+    """Shows the problems, and then the warnings. Those that differ only in their subject are shown once."""
     alike = defaultdict(list)
     for each in sorted(problems, key=lambda each: each.is_warning):
-        alike[each.kind, each.message, each.rule].append(each)
+        alike[each.kind, each.message, each.rule, each.is_warning].append(each)
     shown: Counter[Kind] = Counter()
     left_out: Counter[Kind] = Counter()
-    for (kind, message, rule), group in alike.items():
+    for (kind, message, rule, _), group in alike.items():
         shown[kind] += 1
         if shown[kind] > MOST_OF_A_KIND:
             left_out[kind] += len(group)
             continue
-        subjects = some_of([each.subject for each in group], SUBJECTS_SHOWN)
-        if group[0].is_warning:
-            echo_paragraph(f"{kind} (warning): {subjects}", colour="yellow")
-        else:
-            echo_paragraph(f"{kind}: {subjects}", colour="red")
+        echo_headline(group[0], some_of([each.subject for each in group], SUBJECTS_SHOWN))
         echo_paragraph(message, indent=2)
         if rule:
             echo_line("For overrides.rules:", indent=2)

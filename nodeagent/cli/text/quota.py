@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json
+from nodeagent.cli.text.problems import echo_headline
 from nodeagent.cli.text.terminal import coloured, echo_line, echo_paragraph, echo_table
 from nodeagent.fleet.problems.kinds import Problem
 from nodeagent.quota.keys import SLOT_PREFIX, short_key
@@ -55,7 +56,7 @@ def show_preview(preview: JoiningPreview) -> None:
 
 def _show_problems(problems: Sequence[Problem]) -> None:
     for problem in problems:
-        echo_paragraph(f"{problem.kind}: {problem.subject}: {problem.message}", colour="red")
+        echo_headline(problem, f"{problem.subject}: {problem.message}")
 
 
 def _show_slot_quotas(rows: Sequence[Json]) -> None:

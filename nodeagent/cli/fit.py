@@ -9,6 +9,8 @@ from nodeagent.cli import options
 from nodeagent.cli.fleet import check_driver, check_grouping, hint, read_fleet, require_pods, selected_nodes
 from nodeagent.cli.output import output_option, show
 from nodeagent.cli.text.fit import show_drain, show_room
+from nodeagent.cli.tolerate import tolerate_option
+from nodeagent.fleet.model.selectors import Toleration
 from nodeagent.fleet.reports.fit import plan_drain, room_for
 
 
@@ -17,7 +19,7 @@ from nodeagent.fleet.reports.fit import plan_drain, room_for
 @click.option("--drain", is_flag=True, help="Whether the pods of the NODEs, or else of -l, find slots elsewhere.")
 @click.option("--volumes", type=click.IntRange(min=1), metavar="N", help="How many more pods with N volumes fit.")
 @click.option("--driver", metavar="NAME", help="With --volumes: their CSI driver.")
-@click.option("--tolerate", metavar="KEY", multiple=True, help="With --volumes: a taint that they tolerate.")
+@tolerate_option
 @options.selector_option
 @options.by_option
 @options.cluster_options
@@ -27,13 +29,13 @@ def fit(
     drain: bool,
     volumes: int | None,
     driver: str | None,
-    tolerate: tuple[str, ...],
+    tolerations: tuple[Toleration, ...],
     selector: str | None,
     by: str | None,
     output: str,
 ) -> None:
     """Tells whether nodes can be drained, or how many more pods fit. Only slots are judged."""
-    if drain and (volumes or driver or tolerate or not (nodes or selector)):
+    if drain and (volumes or driver or tolerations or not (nodes or selector)):
         raise click.UsageError("--drain takes NODEs or -l, and none of --volumes, --driver and --tolerate")
     if not drain and (nodes or not volumes or not driver or by == "namespace"):
         raise click.UsageError("give --drain NODE..., or --volumes N --driver NAME with --by zone or a label")
@@ -45,7 +47,7 @@ def fit(
     in_scope = fleet.nodes.keys() & (selected or fleet.nodes)
 
     if volumes and driver:
-        show(room_for(fleet, in_scope, driver, volumes, tolerate, by), output, text=show_room)
+        show(room_for(fleet, in_scope, driver, volumes, tolerations, by), output, text=show_room)
         return
     drained = {name.removeprefix("node/") for name in nodes} or in_scope
     for name in sorted(drained - fleet.nodes.keys()):

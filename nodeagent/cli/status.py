@@ -8,6 +8,8 @@ from nodeagent.cli import options
 from nodeagent.cli.fleet import check_driver, check_grouping, read_fleet, require_pods, selected_nodes
 from nodeagent.cli.output import output_option, show
 from nodeagent.cli.text.status import show_status, show_wide_status
+from nodeagent.cli.tolerate import tolerate_option
+from nodeagent.fleet.model.selectors import Toleration
 from nodeagent.fleet.problems.kinds import has_a_problem
 from nodeagent.fleet.reports.parts import Scope
 from nodeagent.fleet.reports.status import status_of
@@ -18,9 +20,17 @@ from nodeagent.fleet.reports.status import status_of
 @options.selector_option
 @options.driver_option
 @options.by_option
+@tolerate_option
 @options.check_option
 @output_option("wide")
-def status(selector: str | None, driver: str | None, by: str | None, check: bool, output: str) -> None:
+def status(
+    selector: str | None,
+    driver: str | None,
+    by: str | None,
+    tolerations: tuple[Toleration, ...],
+    check: bool,
+    output: str,
+) -> None:
     """Shows each node's limit, used and free slots, with problems first."""
     api = options.connect()
     scope = Scope(selected_nodes(api, selector), driver)
@@ -30,7 +40,7 @@ def status(selector: str | None, driver: str | None, by: str | None, check: bool
     if by == "namespace":
         require_pods(fleet)
 
-    report = status_of(fleet, scope, by)
+    report = status_of(fleet, scope, by, tolerations)
     show(report, output, text=show_status, wide=show_wide_status)
     if check and has_a_problem(report.problems):
         sys.exit(1)

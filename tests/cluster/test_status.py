@@ -261,3 +261,16 @@ def test_with_no_controller_a_quota_that_only_warns_is_a_warning_in_every_report
     assert "ControllerDown (warning)" in lab.cli("quota").stdout
     lab.create("v1", "ResourceQuota", metadata | {"name": "hard"}, spec=spec)
     assert [each[0] for each in severities()] == ["problems"] * 4
+
+
+def test_the_total_says_why_free_slots_are_not_usable_and_tolerate_counts_them(lab):
+    published_node(lab, taints=[{"key": "dedicated", "value": "db", "effect": "NoSchedule"}])
+    published_node(lab).set_entry(EBS, 20)
+    shown = " ".join(lab.cli("status").stdout.split())
+    assert "52 free, 20 usable Not usable: 6 on nodes whose CSINode count is below the limit." in shown
+    assert "Not usable: 26 on nodes that are tainted with dedicated. `--tolerate KEY`" in shown
+
+    (total,) = status(lab, "--tolerate=dedicated=db:NoSchedule")["totals"]
+    assert (total["usable"], total["outOfReach"]) == (46, {"lower count": 6})
+    room = lab.cli("fit", "--volumes=1", f"--driver={EBS}", "--tolerate=dedicated:NoSchedule", "-ojson").stdout
+    assert json.loads(room)["room"] == 46

@@ -6,6 +6,7 @@ import string
 import pytest
 
 from nodeagent.base.names import EBS, OS_LABEL, ZONE_LABEL
+from nodeagent.cli.tolerate import read_taint
 from nodeagent.fleet.model.constraints import Constraints
 from nodeagent.fleet.model.csi import CsiNode
 from nodeagent.fleet.model.owners import DAEMON_SET, Owner
@@ -14,6 +15,7 @@ from nodeagent.fleet.model.selectors import Taint, Toleration
 from nodeagent.fleet.reports.fit import plan_drain, room_for
 from tests.lab.workloads import pod_object
 from tests.unit.fleets import attachment, fleet, node, pod, selecting
+from tests.unit.helpers import cli
 
 GPU = (Taint("gpu", "yes", "NoSchedule"),)
 TOLERANT = Constraints(tolerations=(Toleration("gpu", None, ""),))
@@ -59,7 +61,7 @@ def test_room_is_counted_node_by_node():
     given = fleet([*nodes, node("c", 7, taints=GPU), node("d", 3, is_cordoned=True)], [pod("db", "xyz")])
     room = room_for(given, given.nodes, EBS, 3, by="zone")
     assert (room.groups, room.out_of_reach) == ({"": 0, "north": 1}, {"tainted": 2, "cordoned": 1})
-    assert sum(room_for(given, given.nodes, EBS, 3, ["gpu"]).by_node.values()) == 3
+    assert sum(room_for(given, given.nodes, EBS, 3, TOLERANT.tolerations).by_node.values()) == 3
 
 
 def random_drain(rng, largest):
@@ -127,3 +129,38 @@ def test_a_toleration_may_compare_numbers(operator, bound, tainted_with, fits):
     read = read_pod(pod_object("shop", "db", ["x"], tolerations=[{"key": "sla", "operator": operator, "value": bound}]))
     given = moving(target={"taints": (Taint("sla", tainted_with, "NoSchedule"),)}, constraints=read.constraints)
     assert (plan_drain(given, {"a"}).unplaced == {}) == fits
+
+
+@pytest.mark.parametrize(
+    ("typed", "room"),
+    [
+        ("dedicated", 25),
+        ("dedicated=db", 25),
+        ("dedicated:NoSchedule", 25),
+        ("dedicated=db:NoSchedule", 25),
+        (" dedicated=db:noschedule ", 25),
+        ("", 25),
+        ("dedicated=web", 0),
+        ("dedicated=:NoSchedule", 0),
+        ("dedicated:NoExecute", 0),
+        ("other", 0),
+    ],
+)
+def test_a_taint_is_tolerated_in_any_of_kubectls_forms(typed, room):
+    given = fleet([node(limit=25, taints=(Taint("dedicated", "db", "NoSchedule"),))])
+    assert room_for(given, given.nodes, EBS, 1, (read_taint(typed),)).total == room
+
+
+@pytest.mark.parametrize(
+    ("typed", "cause"),
+    [
+        ("a:Never", "is none of NoSchedule"),
+        ("a:NoSchedule-", "is not KEY"),
+        ("a=b,c=d", "is not KEY"),
+        ("a b", "label"),
+    ],
+)
+@pytest.mark.parametrize("command", ["fit", "status"])
+def test_what_is_no_taint_is_a_wrong_call(command, typed, cause):
+    result = cli(command, "--tolerate", typed)
+    assert (result.exit_code, cause in result.stderr) == (2, True)

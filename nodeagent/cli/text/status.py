@@ -4,10 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from nodeagent.base.text import plural
+from nodeagent.base.text import plural, some_of
 from nodeagent.cli.text.problems import show_problems
-from nodeagent.cli.text.terminal import bar, coloured, echo_line, echo_table
-from nodeagent.fleet.reports.status import Row, Status, Total
+from nodeagent.cli.text.terminal import bar, coloured, echo_line, echo_paragraph, echo_table
+from nodeagent.fleet.reports.status import LOWER_COUNT, NO_DRIVER, Row, Status, Total
+from nodeagent.fleet.scheduling.placement import TAINTED
+
+TAINTS_NAMED = 3
+_NODES_WITH = {NO_DRIVER: "that do not run the driver", LOWER_COUNT: "whose CSINode count is below the limit"}
 
 
 def show_status(status: Status, wide: bool = False) -> None:
@@ -16,6 +20,7 @@ def show_status(status: Status, wide: bool = False) -> None:
         if position:
             echo_line()
         _show_driver(total, status.groups if status.by else status.limits, status.by, wide)
+        _show_out_of_reach(total, status.limits)
     if not status.limits:
         echo_line("No node has a limit here.")
 
@@ -40,6 +45,16 @@ def _show_driver(total: Total, lines: Sequence[Any], by: str | None, wide: bool)
             headers += ["COUNT", "TYPE", "SOURCE", "FOREIGN", "STRANDED"]
         echo_table(headers, (_node_cells(row)[: len(headers)] for row in own))
     echo_line(f"{total.used} of {total.limit} slots used ({share}%), {total.free} free, {total.usable} usable")
+
+
+def _show_out_of_reach(total: Total, rows: Sequence[Row]) -> None:
+    for obstacle, slots in total.out_of_reach.items():
+        text = f"Not usable: {slots} on nodes {_NODES_WITH.get(obstacle, f'that are {obstacle}')}"
+        if obstacle == TAINTED:
+            tainted = (row for row in rows if row.driver == total.driver and row.obstacle == TAINTED and row.free)
+            keys = sorted({key for row in tainted for key in row.taints})
+            text += f" with {some_of(keys, TAINTS_NAMED)}. `--tolerate KEY` counts those too"
+        echo_paragraph(f"{text}.")
 
 
 def _group_cells(total: Total) -> list[object]:

@@ -138,12 +138,17 @@ def _finite(pods: float) -> float | None:
 
 
 def room_for(
-    fleet: Fleet, nodes: Iterable[str], driver: str, volumes: int, tolerated: Iterable[str] = (), by: str | None = None
+    fleet: Fleet,
+    nodes: Iterable[str],
+    driver: str,
+    volumes: int,
+    tolerations: tuple[Toleration, ...] = (),
+    by: str | None = None,
 ) -> Room:
-    """The room for new pods with that many new volumes, which tolerate only the taints with those keys."""
+    """The room for new pods with that many new volumes and those tolerations."""
     running = [fleet.nodes[name] for name in nodes if driver in fleet.nodes[name].csinode.counts]
     needs = Needs(
-        tolerations=tuple(Toleration(key, None, "") for key in tolerated),
+        tolerations=tolerations,
         is_windows=all(usage.node.is_windows for usage in running),
     )
     placement, by_node = Placement(fleet), {}

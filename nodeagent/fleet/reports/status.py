@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from nodeagent.base import names
 from nodeagent.base.objects import Json
 from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.model.selectors import Toleration, tolerates
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.problems.kinds import Problem, by_severity
@@ -15,6 +16,9 @@ from nodeagent.fleet.reports.parts import Item, Scope, documents
 from nodeagent.fleet.scheduling.placement import Needs
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.inputs import driver_of
+
+# Why free slots are not usable, beside what keeps a pod off a node.
+NO_DRIVER, LOWER_COUNT = "no driver", "lower count"
 
 
 class Row(Item):
@@ -30,8 +34,9 @@ class Row(Item):
     source: str
     foreign_slots: int | None  # None where no agent has looked.
     stranded_slots: int | None
-    usable: int  # The free slots that a new Linux pod with no tolerations can get.
+    usable: int  # The free slots that a new Linux pod can get, with only the tolerations that were given.
     obstacle: str | None  # What keeps such a pod off the node.
+    taints: tuple[str, ...]  # The keys of those that it does not tolerate.
 
 
 class Total(Item):
@@ -42,6 +47,7 @@ class Total(Item):
     free: int
     full_nodes: int
     usable: int
+    out_of_reach: dict[str, int]  # The free slots that are not usable, by obstacle.
     group: str | None = None  # The value of the label that they are summed by. Empty for nodes without it.
 
 
@@ -68,11 +74,12 @@ class Status:
         return document
 
 
-def status_of(fleet: Fleet, scope: Scope, by: str | None = None) -> Status:
+def status_of(fleet: Fleet, scope: Scope, by: str | None = None, tolerations: tuple[Toleration, ...] = ()) -> Status:
     """`by` is `namespace`, `zone`, or any label."""
     problems = [each for each in find_problems(fleet) if scope.has(each.node, each.driver)]
     troubled = {each.node for each in problems if not each.is_warning}
-    rows = [row for usage in fleet.nodes.values() for row in rows_of(fleet, usage) if scope.has(row.node, row.driver)]
+    every_row = (row for usage in fleet.nodes.values() for row in rows_of(fleet, usage, tolerations))
+    rows = [row for row in every_row if scope.has(row.node, row.driver)]
     rows.sort(key=lambda row: (row.node not in troubled, row.limit - row.used, row.node, row.driver))
     if not by:
         return Status(problems, rows, totals_of(rows))
@@ -80,13 +87,15 @@ def status_of(fleet: Fleet, scope: Scope, by: str | None = None) -> Status:
     return Status(problems, rows, totals_of(rows), by, groups)
 
 
-def rows_of(fleet: Fleet, usage: NodeUsage) -> Iterator[Row]:
+def rows_of(fleet: Fleet, usage: NodeUsage, tolerations: tuple[Toleration, ...] = ()) -> Iterator[Row]:
+    needs = Needs(tolerations=tolerations)
+    taints = tuple(taint.key for taint in usage.node.taints if not tolerates(tolerations, taint))
     for driver in usage.drivers:
         if (limit := usage.limit(driver)) is None:
             continue
         decision, verdict = usage.node.decisions.get(driver, Decision(driver, None)), fleet.verdict(usage, driver)
         free, count = max(0, limit - usage.used(driver)), usage.csinode.counts.get(driver)
-        obstacle = Needs().obstacle_on(usage.node) if driver in usage.csinode.counts else "no driver"
+        obstacle = needs.obstacle_on(usage.node) if driver in usage.csinode.counts else NO_DRIVER
         usable = free if count is None else min(free, max(0, count - usage.used(driver)))
         yield Row(
             node=usage.node.name,
@@ -103,6 +112,7 @@ def rows_of(fleet: Fleet, usage: NodeUsage) -> Iterator[Row]:
             stranded_slots=decision.stranded if usage.node.has_report else None,
             usable=0 if obstacle else usable,
             obstacle=obstacle,
+            taints=taints,
         )
 
 
@@ -119,10 +129,18 @@ def totals_of(rows: Sequence[Row], group: str | None = None) -> list[Total]:
             free=sum(row.free for row in own),
             full_nodes=sum(row.free == 0 for row in own),
             usable=sum(row.usable for row in own),
+            out_of_reach=_out_of_reach(own),
             group=group,
         )
         for driver, own in sorted(by_driver.items())
     ]
+
+
+def _out_of_reach(rows: Sequence[Row]) -> dict[str, int]:
+    slots: Counter[str] = Counter()
+    for row in rows:
+        slots[row.obstacle or LOWER_COUNT] += row.free - row.usable
+    return {obstacle: count for obstacle, count in sorted(slots.items()) if count}
 
 
 def group_of(node: Node, by: str) -> str:

@@ -13,6 +13,7 @@ from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Volume
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+TAINTED = "tainted"
 Demand = tuple[tuple[str, int], ...]  # How many volumes of each CSI driver.
 
 
@@ -32,7 +33,7 @@ class Needs(NamedTuple):
             return "cordoned"
         if node.is_unready:
             return "not ready"
-        return None if all(tolerates(self.tolerations, taint) for taint in node.taints) else "tainted"
+        return None if all(tolerates(self.tolerations, taint) for taint in node.taints) else TAINTED
 
 
 def needs_of(fleet: Fleet, pod: Pod) -> Needs:

@@ -9,7 +9,8 @@ from nodeagent.agent.local import explain_host
 from nodeagent.agent.options import AgentOptions
 from nodeagent.base.text import printable
 from nodeagent.cli import node_options, options
-from nodeagent.cli.explain_pod import POD_PREFIXES, explain_pod
+from nodeagent.cli.explain_pod import explain_pod
+from nodeagent.cli.explain_target import PodName, read_target
 from nodeagent.cli.output import output_option, show
 from nodeagent.cli.text.explain_node import show_explanation
 from nodeagent.cli.text.explain_pod import show_pod
@@ -33,12 +34,12 @@ def explain(node: str | None, local: bool, node_name: str | None, output: str, *
         raise click.UsageError("give a NODE, a pod/NAMESPACE/NAME, or --local for this host")
     if not local and AgentOptions(**host) != AgentOptions():
         raise click.UsageError("--host-root and the other options of a host go with --local")
-    if node is not None and node.startswith(POD_PREFIXES):
-        show(explain_pod(node), output, text=show_pod)
-    elif node is not None:
-        show(_from_cluster(node.removeprefix("node/")), output, text=show_explanation)
-    else:
+    if node is None:
         show(_from_host(AgentOptions(**host), node_name), output, text=show_explanation)
+    elif isinstance(target := read_target(node), PodName):
+        show(explain_pod(target), output, text=show_pod)
+    else:
+        show(_from_cluster(target), output, text=show_explanation)
 
 
 def _from_host(host: AgentOptions, node_name: str | None) -> Explanation:

@@ -6,10 +6,10 @@ from dataclasses import replace
 import click
 
 from nodeagent.agent.loading import machine_limits
-from nodeagent.base.dns import is_dns_name
 from nodeagent.base.schema import typed
 from nodeagent.base.text import printable
 from nodeagent.cli import options
+from nodeagent.cli.explain_target import PodName
 from nodeagent.cli.fleet import read_fleet, require_pods
 from nodeagent.fleet.model.pods import PodObject
 from nodeagent.fleet.model.usage import Fleet
@@ -25,17 +25,16 @@ from nodeagent.kube.api import Api, in_namespace, noting_forbidden
 from nodeagent.kube.long_list import decoder_of
 from nodeagent.kube.node_snapshot import list_around, with_details
 
-POD_PREFIXES = ("pod/", "pods/", "po/")
 
-
-def explain_pod(target: str) -> PodExplanation:
-    api, parts = options.connect(), target.split("/")[1:]
-    if len(parts) > 2 or not all(map(is_dns_name, parts)):
-        raise click.UsageError(printable(f"{target!r} is neither pod/NAME nor pod/NAMESPACE/NAME"))
+def explain_pod(target: PodName) -> PodExplanation:
+    api = options.connect()
     # As with kubectl, --namespace says where a pod is, unless its name does.
-    namespace = parts[0] if len(parts) == 2 else options.given_namespace() or api.default_namespace
-    own_namespace = options.product_namespace() if len(parts) == 2 else options.usual_namespace()
-    pod = typed(api.get(in_namespace(namespace, "pods", parts[-1])), PodObject)
+    namespace = target.namespace or options.given_namespace() or api.default_namespace
+    own_namespace = options.product_namespace() if target.namespace else options.usual_namespace()
+    item = api.find(in_namespace(namespace, "pods", target.name))
+    if item is None:
+        raise click.ClickException(printable(f'pods "{target.name}" not found in the namespace {namespace}'))
+    pod = typed(item, PodObject)
     snapshot = with_details(api, list_around(api, pod), own_namespace)
     if snapshot.unread:  # Without them a stuck pod would look like any that waits.
         raise click.ClickException(printable("; ".join(snapshot.unread.values())))

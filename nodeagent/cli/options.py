@@ -1,12 +1,14 @@
 """Options that several commands share."""
 
 import os
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from nodeagent.base import names
+from nodeagent.base.text import printable
 
 if TYPE_CHECKING:
     from nodeagent.kube.api import Api
@@ -17,7 +19,16 @@ SECONDS = click.FloatRange(min=0, max=1e7)
 POSITIVE_SECONDS = click.FloatRange(min=0, max=1e7, min_open=True)
 
 
+def check_name(_ctx: click.Context, _param: click.Parameter, given: str | None) -> str | None:
+    """A callback for the name of an object. With a slash in it, the API server's 404 would name nothing."""
+    if given and not re.fullmatch(r"[-.\w]+", given):
+        raise click.BadParameter(printable(f"{given!r} is not a name. Give the name alone, with no kind before it"))
+    return given
+
+
 def _remember(ctx: click.Context, param: click.Parameter, given: str | None) -> None:
+    if param.name == "namespace":
+        check_name(ctx, param, given)
     if given is not None:
         ctx.meta[f"volume_limits.{param.name}"] = given
 

@@ -21,9 +21,20 @@ from nodeagent.quota.slots import SlotCounter, read_use, slot_quotas_in
 
 
 @click.command()
-@click.argument("project", required=False)
-@click.option("--in", "within", metavar="NAMESPACE", help="Its slot quotas, and the pods that hold the slots.")
-@click.option("--preview", metavar="NAMESPACE", help="What it would be granted in PROJECT, beside what it uses.")
+@click.argument("project", required=False, callback=options.check_name)
+@click.option(
+    "--in",
+    "within",
+    metavar="NAMESPACE",
+    callback=options.check_name,
+    help="Its slot quotas, and the pods that hold the slots.",
+)
+@click.option(
+    "--preview",
+    metavar="NAMESPACE",
+    callback=options.check_name,
+    help="What it would be granted in PROJECT, beside what it uses.",
+)
 @options.cluster_options
 @output_option()
 def quota(project: str | None, within: str | None, preview: str | None, output: str) -> None:

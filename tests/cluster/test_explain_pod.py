@@ -110,6 +110,7 @@ def test_a_bare_name_is_resolved_as_kubectl_would(lab):
     assert lab.cli("explain", f"pod/{name}", kubeconfig=lab.folder / "own").stdout.startswith(headline)
     assert lab.cli("explain", f"pod/{name}", "-n", namespace).stdout.startswith(headline)
     assert f'pods "{name}" not found' in lab.cli("explain", f"pod/{name}", check=False).stderr
+    assert lab.cli("explain", f"{namespace}/{name}").stdout.startswith(headline)
     assert lab.cli("explain", "pod/a/b/c", check=False).returncode == 2
 
 

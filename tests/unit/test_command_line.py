@@ -1,0 +1,40 @@
+"""What people type, and the help that they get."""
+
+import pytest
+
+from nodeagent.cli.explain_target import PodName, read_target
+from tests.unit.helpers import cli
+
+
+@pytest.mark.parametrize(
+    ("typed", "target"),
+    [
+        ("ip-10-0-1-5.ec2.internal", "ip-10-0-1-5.ec2.internal"),
+        ("node/db-1", "db-1"),
+        ("Nodes/db-1", "db-1"),
+        ("pod", "pod"),
+        ("pod/db-0", PodName(None, "db-0")),
+        ("po/shop/db-0", PodName("shop", "db-0")),
+        ("pod/pvc/db-0", PodName("pvc", "db-0")),
+        ("shop/db-0", PodName("shop", "db-0")),
+    ],
+)
+def test_what_explain_is_asked_about(typed, target):
+    assert read_target(typed) == target
+
+
+@pytest.mark.parametrize(
+    "typed", ["pvc/data", "pvc/shop/data", "pv/disk", "statefulsets.apps/db", "a/b/c", "pod/", "node/a/b", "a?b", ""]
+)
+def test_explain_names_the_forms_that_work(typed):
+    result = cli("explain", typed)
+    assert (result.exit_code, "Give NODE, pod/NAME or pod/NAMESPACE/NAME" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["quota", "projectquota/a"], ["quota", "--in=ns/a"], ["quota", "--preview=ns/a", "a"], ["status", "-n", "ns/a"]],
+)
+def test_a_name_with_a_slash_is_a_wrong_call(command):
+    result = cli(*command)
+    assert (result.exit_code, "is not a name" in result.stderr) == (2, True)

@@ -5,7 +5,7 @@ import sys
 import click
 
 from nodeagent.cli import options
-from nodeagent.cli.fleet import check_driver, read_fleet, selected_nodes
+from nodeagent.cli.fleet import check_driver, read_whole_fleet, selected_nodes
 from nodeagent.cli.output import output_option, show
 from nodeagent.cli.text.audit import show_audit, show_values
 from nodeagent.fleet.problems.kinds import has_a_problem
@@ -25,7 +25,7 @@ def audit(selector: str | None, driver: str | None, check: bool, output: str) ->
     """Looks for wrong limits and stuck pods, with nothing installed. It only gets and lists."""
     api = options.connect()
     scope = Scope(selected_nodes(api, selector), driver)
-    fleet = read_fleet(api, options.product_namespace(), passing_over=[RULES_UNREAD])
+    fleet = read_whole_fleet(api, passing_over=[RULES_UNREAD])
     check_driver(fleet, driver)
 
     report = audit_of(fleet, scope, read_surroundings(api, fleet))

@@ -6,7 +6,7 @@ import click
 
 from nodeagent.base.text import printable
 from nodeagent.cli import options
-from nodeagent.cli.fleet import check_driver, check_grouping, hint, read_fleet, require_pods, selected_nodes
+from nodeagent.cli.fleet import check_driver, check_grouping, hint, read_whole_fleet, require_pods, selected_nodes
 from nodeagent.cli.output import output_option, show
 from nodeagent.cli.text.fit import show_drain, show_room
 from nodeagent.cli.tolerate import tolerate_option
@@ -41,7 +41,7 @@ def fit(
         raise click.UsageError("give --drain NODE..., or --volumes N --driver NAME with --by zone or a label")
     api = options.connect()
     selected = selected_nodes(api, selector)
-    fleet = require_pods(read_fleet(api, options.product_namespace()))
+    fleet = require_pods(read_whole_fleet(api))
     check_driver(fleet, driver)
     check_grouping(fleet, by)
     in_scope = fleet.nodes.keys() & (selected or fleet.nodes)

@@ -10,8 +10,10 @@ from dataclasses import replace
 import click
 
 from nodeagent.agent.loading import machine_limits
-from nodeagent.base.objects import name_of
+from nodeagent.base import names
+from nodeagent.base.objects import labels_of, name_of
 from nodeagent.base.text import printable, some_of
+from nodeagent.cli import options
 from nodeagent.cli.text.terminal import Progress
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.kube.api import NODES, Api
@@ -32,8 +34,28 @@ def read_fleet(api: Api, namespace: str, passing_over: Iterable[str] = ()) -> Fl
     return Fleet(replace(snapshot.passing_over(*passing_over), machines=machines))
 
 
+def read_whole_fleet(api: Api, passing_over: Iterable[str] = ()) -> Fleet:
+    """Like `read_fleet`, with a note where -n looks as if it was meant to narrow the report."""
+    namespace = options.product_namespace()
+    fleet = read_fleet(api, namespace, passing_over)
+    if namespace != options.usual_namespace() and not _shows_the_product(fleet, namespace):
+        note = (
+            f"Note: -n names the namespace of volume-limits itself, and nothing of it was seen in {namespace}. "
+            "This report is of the whole cluster. For each namespace's slots, run `volume-limits status --by namespace`."
+        )
+        click.echo(printable(note), err=True)
+    return fleet
+
+
+def _shows_the_product(fleet: Fleet, namespace: str) -> bool:
+    has_rules = any(names.OVERRIDES_LABEL in labels_of(config_map) for config_map in fleet.snapshot.config_maps)
+    return has_rules or any(
+        pod.is_ready_agent and pod.namespace == namespace for pod in (fleet.snapshot.pods or {}).values()
+    )
+
+
 def require_pods(fleet: Fleet) -> Fleet:
-    """For an answer that would be wrong without them, or without their attachments."""
+    """Fails unless the pods and their attachments were read, for an answer that would be wrong without them."""
     unread = fleet.snapshot.passing_over(RULES_UNREAD, CSI_DRIVERS_UNREAD).unread
     if unread:
         raise click.ClickException(printable("; ".join(unread.values())))
@@ -41,7 +63,7 @@ def require_pods(fleet: Fleet) -> Fleet:
 
 
 def selected_nodes(api: Api, selector: str | None) -> set[str] | None:
-    """None where there is no selector."""
+    """The names of the nodes that -l selects. None where there is no selector."""
     if not selector:
         return None
     selected = {name_of(node) for node in api.items(NODES, labelSelector=selector)}

@@ -5,7 +5,7 @@ import sys
 import click
 
 from nodeagent.cli import options
-from nodeagent.cli.fleet import check_driver, check_grouping, read_fleet, require_pods, selected_nodes
+from nodeagent.cli.fleet import check_driver, check_grouping, read_whole_fleet, require_pods, selected_nodes
 from nodeagent.cli.output import output_option, show
 from nodeagent.cli.text.status import show_status, show_wide_status
 from nodeagent.cli.tolerate import tolerate_option
@@ -34,7 +34,7 @@ def status(
     """Shows each node's limit, used and free slots, with problems first."""
     api = options.connect()
     scope = Scope(selected_nodes(api, selector), driver)
-    fleet = read_fleet(api, options.product_namespace())
+    fleet = read_whole_fleet(api)
     check_driver(fleet, driver)
     check_grouping(fleet, by)
     if by == "namespace":

@@ -274,3 +274,12 @@ def test_the_total_says_why_free_slots_are_not_usable_and_tolerate_counts_them(l
     assert (total["usable"], total["outOfReach"]) == (46, {"lower count": 6})
     room = lab.cli("fit", "--volumes=1", f"--driver={EBS}", "--tolerate=dedicated:NoSchedule", "-ojson").stdout
     assert json.loads(room)["room"] == 46
+
+
+def test_a_namespace_that_is_not_the_products_gets_a_note(lab):
+    published_node(lab)
+    for command in (["status"], ["audit"], ["fit", "--volumes=1", f"--driver={EBS}"]):
+        for namespace in (lab.workloads.namespace, "nosuch"):
+            done = lab.cli(*command, "-n", namespace, "-ojson")
+            assert (bool(json.loads(done.stdout)), "status --by namespace" in done.stderr) == (True, True)
+    assert lab.cli("status").stderr == lab.cli("status", "-n", NAMESPACE, env={"POD_NAMESPACE": "other"}).stderr == ""

@@ -13,6 +13,8 @@ from nodeagent.cli.text.lookup import show_type, show_types
 from nodeagent.findings import Catalogue, MachineLimit
 from nodeagent.fleet.reports.lookup import MachineType, MachineTypes
 
+ONLY_SOME_HAVE_TABLES = "Only EC2 and GCE have built-in tables. For other platforms, see docs/platforms.md."
+
 
 @click.command()
 @click.argument("machine_type", metavar="TYPE")
@@ -28,7 +30,8 @@ def lookup(machine_type: str, output: str) -> None:
     except (KeyError, IndexError):  # A driver's bug, and no hint.
         raise
     except LookupError as hint:
-        raise click.ClickException(printable(f"unknown machine type {machine_type!r}. {hint}".strip())) from None
+        words = (f"unknown machine type {machine_type!r}.", str(hint), ONLY_SOME_HAVE_TABLES)
+        raise click.ClickException(printable(" ".join(filter(None, words)))) from None
     show(MachineType(name, machine), output, text=show_type)
 
 
@@ -36,7 +39,7 @@ def _types_matching(glob: str) -> MachineTypes:
     known = (name for catalogue in installed_catalogues() for name in catalogue.machine_types(glob))
     machines = machine_limits(fnmatch.filter(known, glob))
     if not machines:
-        raise click.ClickException(printable(f"no known machine type matches {glob!r}"))
+        raise click.ClickException(printable(f"no known machine type matches {glob!r}. {ONLY_SOME_HAVE_TABLES}"))
     return MachineTypes(machines)
 
 
@@ -45,5 +48,5 @@ def _look_up(catalogues: Sequence[Catalogue], name: str) -> MachineLimit:
         if machine := catalogue.lookup(name):
             return machine
     known = [known for catalogue in catalogues for known in catalogue.machine_types(name)]
-    nearest = difflib.get_close_matches(name, known, n=3)
+    nearest = difflib.get_close_matches(name, known, n=3, cutoff=0.8)
     raise LookupError(f"Did you mean {' or '.join(nearest)}?" if nearest else "")

@@ -38,3 +38,9 @@ def test_explain_names_the_forms_that_work(typed):
 def test_a_name_with_a_slash_is_a_wrong_call(command):
     result = cli(*command)
     assert (result.exit_code, "is not a name" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("typed", ["cx42", "VM.Standard.E4.Flex", "ecs.g7.large", "cx*"])
+def test_another_platforms_type_gets_a_pointer_and_no_guess(typed):
+    shown = cli("lookup", typed).stderr
+    assert ("Only EC2 and GCE" in shown, "docs/platforms.md" in shown, "Did you mean" in shown) == (True, True, False)

@@ -15,7 +15,7 @@ from nodeagent.kube.object_kinds import RULES_UNREAD
 from nodeagent.kube.surroundings import read_surroundings
 
 
-@click.command()
+@click.command(epilog=options.examples("audit", "audit -o values > values.yaml"))
 @options.cluster_options
 @options.selector_option
 @options.driver_option

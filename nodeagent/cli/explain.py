@@ -21,7 +21,7 @@ from nodeagent.kube.node_snapshot import list_node, with_details
 from nodeagent.limits.report_format import UnreadableReportError, read_report
 
 
-@click.command()
+@click.command(epilog=options.examples("explain ip-10-0-1-17", "explain pod/shop/db-0"))
 @click.argument("node", metavar="[NODE | pod/[NAMESPACE/]NAME]", required=False)
 @click.option("--local", is_flag=True, help="Explain this host, with no cluster.")
 @click.option("--node-name", envvar="NODE_NAME", help="With --local: the Node that says whose each disk is.")

@@ -14,7 +14,7 @@ from nodeagent.fleet.model.selectors import Toleration
 from nodeagent.fleet.reports.fit import plan_drain, room_for
 
 
-@click.command()
+@click.command(epilog=options.examples("fit --drain db-1 db-2", "fit --volumes 2 --driver ebs.csi.aws.com --by zone"))
 @click.argument("nodes", metavar="[NODE]...", nargs=-1)
 @click.option("--drain", is_flag=True, help="Whether the pods of the NODEs, or else of -l, find slots elsewhere.")
 @click.option("--volumes", type=click.IntRange(min=1), metavar="N", help="How many more pods with N volumes fit.")

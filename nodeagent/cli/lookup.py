@@ -8,6 +8,7 @@ import click
 
 from nodeagent.agent.loading import installed_catalogues, machine_limits
 from nodeagent.base.text import printable
+from nodeagent.cli import options
 from nodeagent.cli.output import output_option, show
 from nodeagent.cli.text.lookup import show_type, show_types
 from nodeagent.findings import Catalogue, MachineLimit
@@ -16,7 +17,7 @@ from nodeagent.fleet.reports.lookup import MachineType, MachineTypes
 ONLY_SOME_HAVE_TABLES = "Only EC2 and GCE have built-in tables. For other platforms, see docs/platforms.md."
 
 
-@click.command()
+@click.command(epilog=options.examples("lookup m5.large", "lookup 'r7i.*'"))
 @click.argument("machine_type", metavar="TYPE")
 @output_option()
 def lookup(machine_type: str, output: str) -> None:

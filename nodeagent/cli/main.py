@@ -7,7 +7,7 @@ import click
 
 from nodeagent.base import names
 from nodeagent.base.text import printable
-from nodeagent.cli.options import cluster_options
+from nodeagent.cli.options import cluster_options, examples
 from nodeagent.kube.errors import ClusterError
 
 # Each is the function of that name in the module of that name. Its summary stands here, so that `--help` loads none.
@@ -53,7 +53,11 @@ class _Commands(click.Group):
             raise click.ClickException(printable(str(error))) from None
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog=examples("audit", "explain pod/shop/db-0"),
+)
 @click.version_option(package_name=names.PRODUCT, message="volume-limits %(version)s")
 @cluster_options
 def main() -> None:

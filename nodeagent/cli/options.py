@@ -66,6 +66,11 @@ def usual_namespace() -> str:
     return os.environ.get("POD_NAMESPACE") or names.PRODUCT
 
 
+def examples(*commands: str) -> str:
+    """The end of a command's help. `\\b` keeps click from joining the lines."""
+    return "\b\nExamples:\n" + "\n".join(f"  {names.PRODUCT} {command}" for command in commands)
+
+
 def parse_address(_ctx: click.Context, _param: click.Parameter, given: str | None) -> tuple[str, int] | None:
     if not given:
         return None

@@ -20,7 +20,7 @@ from nodeagent.quota.reports import ClusterQuotas, JoiningPreview, NamespaceQuot
 from nodeagent.quota.slots import SlotCounter, read_use, slot_quotas_in
 
 
-@click.command()
+@click.command(epilog=options.examples("quota --in shop", "quota --preview shop team-a"))
 @click.argument("project", required=False, callback=options.check_name)
 @click.option(
     "--in",

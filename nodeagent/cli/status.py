@@ -15,7 +15,7 @@ from nodeagent.fleet.reports.parts import Scope
 from nodeagent.fleet.reports.status import status_of
 
 
-@click.command()
+@click.command(epilog=options.examples("status --by zone", "status --check -l pool=db -o json"))
 @options.cluster_options
 @options.selector_option
 @options.driver_option

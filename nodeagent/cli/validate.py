@@ -23,7 +23,7 @@ from nodeagent.kube.object_kinds import CONFIG_MAPS, CSI_DRIVERS_UNREAD, RULES_U
 from nodeagent.kube.snapshots import with_kinds
 
 
-@click.command()
+@click.command(epilog=options.examples("validate rules.yaml", "validate rules.yaml --against-cluster"))
 @click.argument(
     "files", metavar="FILE...", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, allow_dash=True)
 )

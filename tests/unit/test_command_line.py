@@ -1,5 +1,7 @@
 """What people type, and the help that they get."""
 
+import shlex
+
 import pytest
 
 from nodeagent.cli.explain_target import PodName, read_target
@@ -44,3 +46,18 @@ def test_a_name_with_a_slash_is_a_wrong_call(command):
 def test_another_platforms_type_gets_a_pointer_and_no_guess(typed):
     shown = cli("lookup", typed).stderr
     assert ("Only EC2 and GCE" in shown, "docs/platforms.md" in shown, "Did you mean" in shown) == (True, True, False)
+
+
+@pytest.mark.parametrize("command", ["", "audit", "status", "explain", "fit", "lookup", "validate", "quota"])
+def test_help_ends_with_examples_that_are_right_calls(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "rules.yaml").write_text("rules: []")
+    examples = cli(*command.split(), "--help").stdout.partition("Examples:\n")[2].splitlines()
+    assert len(examples) == 2
+    for example in examples:
+        program, *arguments = shlex.split(example.partition(" > ")[0])
+        result = cli("--kubeconfig=absent", *arguments)
+        assert (program, result.exit_code == 0 or "cannot use the kubeconfig" in result.stderr) == (
+            "volume-limits",
+            True,
+        )

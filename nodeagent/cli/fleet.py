@@ -41,7 +41,7 @@ def read_whole_fleet(api: Api, passing_over: Iterable[str] = ()) -> Fleet:
     if namespace != options.usual_namespace() and not _shows_the_product(fleet, namespace):
         note = (
             f"Note: -n names the namespace of volume-limits itself, and nothing of it was seen in {namespace}. "
-            "This report is of the whole cluster. For each namespace's slots, run `volume-limits status --by namespace`."
+            "This report is of the whole cluster. For slots by namespace, run `volume-limits status --by namespace`."
         )
         click.echo(printable(note), err=True)
     return fleet

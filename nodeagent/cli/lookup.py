@@ -31,7 +31,7 @@ def lookup(machine_type: str, output: str) -> None:
     except (KeyError, IndexError):  # A driver's bug, and no hint.
         raise
     except LookupError as hint:
-        words = (f"unknown machine type {machine_type!r}.", str(hint), ONLY_SOME_HAVE_TABLES)
+        words = (f"unknown machine type {machine_type!r}.", ONLY_SOME_HAVE_TABLES, str(hint))
         raise click.ClickException(printable(" ".join(filter(None, words)))) from None
     show(MachineType(name, machine), output, text=show_type)
 

@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from nodeagent.base.names import EBS, MODE_ANNOTATION
+from nodeagent.base.objects import key_of
 from nodeagent.cli.text.terminal import PROGRESS_EVERY
+from nodeagent.kube.api import Api
 from nodeagent.quota.keys import SLOT_PREFIX
 from tests.lab import binaries
 from tests.lab.bench import create_all
@@ -20,6 +22,7 @@ from tests.lab.golden import assert_golden
 from tests.lab.process import VOLUME_LIMITS, run
 from tests.lab.waiting import wait_for
 from tests.lab.workloads import CLAIM_SPEC, claim_object
+from tests.unit.helpers import cli
 
 
 def status(lab, *flags, **options):
@@ -283,3 +286,23 @@ def test_a_namespace_that_is_not_the_products_gets_a_note(lab):
             done = lab.cli(*command, "-n", namespace, "-ojson")
             assert (bool(json.loads(done.stdout)), "status --by namespace" in done.stderr) == (True, True)
     assert lab.cli("status").stderr == lab.cli("status", "-n", NAMESPACE, env={"POD_NAMESPACE": "other"}).stderr == ""
+
+
+def test_a_field_of_an_unexpected_type_ends_no_report(lab, monkeypatch):
+    """No API server gives one, so its answer is changed on the way in."""
+    node, page = published_node(lab, pods=3), Api._page
+
+    def odd_page(api, path, decode, query):
+        return page(api, path, lambda text: decode(text.replace(b'"name":"v0"', b'"name":["v0"]')), query)
+
+    monkeypatch.setattr(Api, "_page", odd_page)
+    monkeypatch.setattr("gc.disable", lambda: None)
+    pod, kubeconfig = key_of(lab.workloads.pods()[0]), f"--kubeconfig={lab.plane.kubeconfig}"
+    report = json.loads(cli("status", "-ojson", kubeconfig).stdout)
+    assert [row["used"] for row in report["limits"]] == [3]
+    assert [(each["kind"], each["subject"]) for each in report["problems"]] == [("NotChecked", f"pod/{pod}")]
+    assert ".spec.volumes[0].name" in report["problems"][0]["message"]
+
+    room = cli("fit", "--volumes=1", f"--driver={EBS}", "-ojson", kubeconfig)
+    assert (json.loads(room.stdout)["room"], f"pod/{pod}" in room.stderr) == (23, True)
+    assert cli("audit", kubeconfig).exit_code == cli("explain", node.name, kubeconfig).exit_code == 0

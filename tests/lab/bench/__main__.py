@@ -1,7 +1,9 @@
+import compileall
 import os
 import platform
 import sys
 
+from tests.lab import REPOSITORY
 from tests.lab.bench import agent, fleet, quota, rescue, scale, simulation
 
 PARTS = {
@@ -14,12 +16,15 @@ PARTS = {
     "edit": fleet.one_edit,
     "scale": scale.many_nodes,
     "large-pods": scale.large_pods,
+    "help": scale.help_cpu,
     "quota": quota.lone_create,
     "controller-memory": quota.memory,
 }
 
 if unknown := set(sys.argv[1:]) - PARTS.keys():
     sys.exit(f"No part is named {', '.join(unknown)}. There are: {', '.join(PARTS)}")
+for package in ("nodeagent", "drivers"):  # As an installation does.
+    compileall.compile_dir(REPOSITORY / package, quiet=1)
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}", flush=True)
 for name in sys.argv[1:] or PARTS:
     PARTS[name]()

@@ -108,7 +108,7 @@ def memory():
                 agent.get("/metrics")
                 sizes[number + 1] = psutil.Process(agent.popen.pid).memory_info().rss / MIB
     figures = ", ".join(f"{sizes[count]:.1f} MiB after {count}" for count in (100, 500, 1000))
-    is_met = sizes[1000] <= 60 and sizes[1000] - sizes[500] < 1
+    is_met = sizes[1000] <= 49.7 and sizes[1000] - sizes[500] < 1
     report("resident memory", f"{figures} changes; `import kubernetes` alone {baseline:.1f} MiB", is_met)
 
 

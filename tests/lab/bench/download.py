@@ -1,4 +1,4 @@
-"""The floor of any report: `python -m tests.lab.bench.download KUBECONFIG PATH...` gets the lists and discards them.
+"""The floor of any report: `python download.py KUBECONFIG PATH...` gets the lists and discards them.
 
 It asks as the commands do, for all lists at once, compressed, from the API server's cache. It imports next to nothing.
 """

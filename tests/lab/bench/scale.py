@@ -1,40 +1,49 @@
 """How the commands that read a whole fleet scale, and that an agent does not notice its size."""
 
 import contextlib
+import json
+import random
 import re
+import resource
 import statistics
 import subprocess
+import sys
 import time
 from pathlib import Path
 
-from nodeagent.base.names import EBS, ZONE_LABEL
+from nodeagent.base.names import EBS, REPORT_ANNOTATION, ZONE_LABEL
+from nodeagent.kube.object_kinds import OBJECT_KINDS
 from nodeagent.limits.volume_attachment import attachment_name
 from tests.lab import binaries
-from tests.lab.bench import create_all, report
+from tests.lab.bench import create_all, download, report
+from tests.lab.chart import NAMESPACE
 from tests.lab.control_plane import MUTABLE, WITH_CURRENT_CACHE
 from tests.lab.lab import Lab, plane_with_chart
-from tests.lab.process import VOLUME_LIMITS
+from tests.lab.process import VOLUME_LIMITS, run
 from tests.lab.proxy import Proxy
 from tests.lab.random_fleet import requiring
 from tests.lab.waiting import wait_for
 from tests.lab.workloads import claim_object, pod_object, volume_object
 
 PODS_A_NODE = 10
-RUNS = 3
+RUNS = 7  # The API server collects its garbage during some, which can double their time.
 KINDS = "nodes,csinodes,pods,persistentvolumeclaims,persistentvolumes,storageclasses,volumeattachments"
 COMMANDS = {"status": ["status"], "audit": ["audit"], "fit": ["fit", "--drain", "--selector=pool=0"]}
-MOST_MIB, LEAST_LEAD = 250, 8
+MOST_MIB, LEAST_LEAD, MOST_OF_A_DOWNLOAD = 215, 15, 1.3
+MOST_HELP_CPU = 0.35
 
 
 def copies_of(model, first, last, variables=0):
     """Nodes like the model, in three zones and ten pools, each with its pods, claims, volumes and attachments."""
     node, csinode = model.read(), model.csinode()
+    root_disk = re.search(r"vol-\w+", node["metadata"]["annotations"][REPORT_ANNOTATION])[0]
     env = [{"name": f"SETTING_{number}", "value": f"value-{number:016}"} for number in range(variables)]
     for number in range(first, last):
         name, labels = f"copy-{number}", {ZONE_LABEL: f"zone-{number % 3}", "pool": str(number % 10)}
         for item in (node, csinode):
             metadata = {"name": name, "labels": labels, "annotations": item["metadata"].get("annotations")}
-            yield item | {"metadata": metadata}
+            own = json.loads(json.dumps(metadata).replace(root_disk, f"vol-{number:017x}"))  # No two reports are alike.
+            yield item | {"metadata": own}
         topology = {"nodeAffinity": {"required": requiring(ZONE_LABEL, "In", labels[ZONE_LABEL])}}
         for disk in (f"{name}-{number}" for number in range(PODS_A_NODE)):
             yield volume_object(disk, {"csi": {"driver": EBS, "volumeHandle": disk}} | topology)
@@ -73,20 +82,46 @@ def _cost(*command):
     return time.monotonic() - started, peak / 1024
 
 
-def _beside_kubectl(lab, size, has_target=False):
-    """Returns each command's seconds."""
+def _median_and_spread(seconds):
+    return f"{statistics.median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
+
+
+def _beside_baselines(lab, size, has_target=False):
+    """Returns each command's seconds. Only `status` has targets."""
     config, cache = f"--kubeconfig={lab.plane.kubeconfig}", f"--cache-dir={lab.folder}"
-    base, base_peak = _cost(binaries.program("kubectl"), "get", KINDS, "-A", "-ojson", config, cache)
-    report(f"kubectl at {size}", f"{base:.1f} s, {base_peak:.0f} MiB")
+    kubectl, kubectl_peak = _cost(binaries.program("kubectl"), "get", KINDS, "-A", "-ojson", config, cache)
+    report(f"kubectl at {size}", f"{kubectl:.1f} s, {kubectl_peak:.0f} MiB")
+
+    paths = (kind.path.format(NAMESPACE) for kind in OBJECT_KINDS)
+    commands = {name: [VOLUME_LIMITS, *arguments, config] for name, arguments in COMMANDS.items()}
+    commands["download"] = [sys.executable, "-P", download.__file__, lab.plane.kubeconfig, *paths]
+    costs = {name: [] for name in commands}
+    for name in random.Random(0).sample(list(commands) * RUNS, len(commands) * RUNS):
+        costs[name].append(_cost(*commands[name]))
+    downloads = [seconds for seconds, _ in costs.pop("download")]
+    report(f"downloading the lists at {size}", _median_and_spread(downloads))
+
     times = {}
-    for name, arguments in COMMANDS.items():
-        seconds, peaks = zip(*(_cost(VOLUME_LIMITS, *arguments, config) for _ in range(RUNS)), strict=True)
-        times[name], peak = statistics.median(seconds), max(peaks)
-        is_met = base / times[name] >= LEAST_LEAD and peak <= MOST_MIB
-        spread = f"{min(seconds):.1f} to {max(seconds):.1f}"
-        figures = f"{times[name]:.1f} s ({spread}), {base / times[name]:.1f}x faster, {peak:.0f} MiB"
-        report(f"{name} at {size}", figures, is_met if has_target else None)
+    for name, runs in costs.items():
+        seconds, peaks = zip(*runs, strict=True)
+        times[name], is_judged = statistics.median(seconds), has_target and name == "status"
+        lead, lag = kubectl / times[name], times[name] / statistics.median(downloads)
+        figures = f"{_median_and_spread(seconds)}, {lead:.1f}x faster than kubectl, {max(peaks):.0f} MiB"
+        report(f"{name} at {size}", figures, lead >= LEAST_LEAD and max(peaks) <= MOST_MIB if is_judged else None)
+        report(f"{name} against the download", f"{lag:.2f}x", lag <= MOST_OF_A_DOWNLOAD if is_judged else None)
     return times
+
+
+def help_cpu():
+    def cpu_of(*arguments):
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        run(VOLUME_LIMITS, *arguments)
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+    whole, one = (statistics.median(cpu_of(*words, "--help") for _ in range(RUNS)) for words in ([], ["status"]))
+    report("CPU of --help", f"{whole:.2f} s", whole <= MOST_HELP_CPU)
+    report("CPU of status --help", f"{one:.2f} s")
 
 
 @contextlib.contextmanager
@@ -104,9 +139,9 @@ def many_nodes():
         create_all(lab.api, copies_of(model, 0, 10))
         few = _agent_traffic(lab)
         create_all(lab.api, copies_of(model, 10, 500))
-        small = _beside_kubectl(lab, "500 nodes")
+        small = _beside_baselines(lab, "500 nodes")
         create_all(lab.api, copies_of(model, 500, 5000))
-        large = _beside_kubectl(lab, "5,000 nodes", has_target=True)
+        large = _beside_baselines(lab, "5,000 nodes", has_target=True)
         for name in COMMANDS:
             growth = large[name] / small[name]
             report(f"{name} at ten times the size", f"{growth:.1f}x the time", growth <= 11)
@@ -119,4 +154,4 @@ def large_pods():
     with lab_and_model() as (lab, model):
         create_all(lab.api, copies_of(model, 0, 1000, variables=62))
         size = len(lab.plane.kubectl("get", "--raw=/api/v1/namespaces/default/pods/copy-0-0").stdout)
-        _beside_kubectl(lab, f"1,000 nodes, with pods of {size / 1000:.1f} KB")
+        _beside_baselines(lab, f"1,000 nodes, with pods of {size / 1000:.1f} KB", has_target=True)

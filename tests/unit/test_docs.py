@@ -54,6 +54,12 @@ def test_the_example_of_overrides_is_valid():
     assert run(VOLUME_LIMITS, "validate", "-", input=example).stdout == "-: valid, 2 rules\n"
 
 
+def test_every_file_that_the_architecture_names_is_there():
+    named = re.findall(r"`([a-z_]+/[a-z_/]+\.(?:py|yaml))`", (REPOSITORY / "docs/architecture.md").read_text())
+    assert len(named) > 20
+    assert [name for name in named if not any((REPOSITORY / top / name).exists() for top in ("", "nodeagent"))] == []
+
+
 def test_every_link_leads_somewhere():
     links = [(page, target) for page in PAGES for target in re.findall(r"\]\(([^)]+)", page.read_text())]
     assert len(links) > 20

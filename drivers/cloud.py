@@ -15,7 +15,7 @@ _BOOT_ID = "bootId"
 
 
 def last_machine_type(node: NodeView) -> str:
-    """For when the label that named it has been removed."""
+    """The machine type in the last good findings, for when the label that named it has been removed."""
     return next((finding.machine_type for finding in node.previous), "")
 
 

@@ -133,7 +133,7 @@ class NodeView:
 
 
 class Driver(Protocol):
-    """Two class attributes are optional.
+    """A plugin that looks at a node and returns findings. Two class attributes are optional.
 
     `reads_sysfs = False` lets it go on while sysfs is emptied or unreadable, which otherwise counts as its failure.
     `may_lower_a_limit = False` says that a new node need not wait for it while it fails.
@@ -162,7 +162,10 @@ class Catalogue(Protocol):
     """What a driver with a table of machine types may offer as well."""
 
     def lookup(self, machine_type: str) -> MachineLimit | None:
-        """None for a type that it does not know. It may raise LookupError to say where the figure is to be had."""
+        """The limit of a machine type, or None for a type that the table does not know.
+
+        It may raise LookupError to say where the figure is to be had.
+        """
 
     def machine_types(self, like: str) -> Iterable[str]:
         """The types that it knows. Where there is no list of them, those like `like`, which may be a glob."""

@@ -77,7 +77,10 @@ class CsiDriver:
         return registration.readings(socket.name)
 
     def _plugin_at(self, socket: Path, registration_id: str, timeout: float) -> rpc.Plugin | None:
-        """A registrar says the same for as long as it lives, so it is asked once."""
+        """The CSI plugin behind a registrar's socket.
+
+        A registrar says the same for as long as it lives, so it is asked once.
+        """
         asked_in, plugin = self._plugins.get(socket.name, ("", None))
         if asked_in == registration_id:
             rpc.check_registrar(socket)
@@ -88,7 +91,10 @@ class CsiDriver:
 
 
 def _registration_id(socket: Path) -> str:
-    """A registrar makes its socket anew each time it starts. Empty for what is no socket."""
+    """An id for one life of a registrar, which makes its socket anew each time it starts.
+
+    Empty for what is no socket.
+    """
     try:
         status = socket.stat()
     except FileNotFoundError:
@@ -127,7 +133,10 @@ def _update(
 
 
 def _endpoint(plugin: rpc.Plugin, socket: Path, node: NodeView) -> Path | None:
-    """None where its folder is not mounted, as Harvester's and Alibaba's are not. The CSINode then has to do."""
+    """The path of the plugin's own socket.
+
+    None where its folder is not mounted, as Harvester's and Alibaba's are not. The CSINode then has to do.
+    """
     endpoint = node.on_host(plugin.endpoint) if plugin.endpoint else socket
     return endpoint if node.csi_records is None or endpoint.parent.is_dir() else None
 

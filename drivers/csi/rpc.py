@@ -35,7 +35,7 @@ class Plugin(NamedTuple):
 
 
 def get_info(path: Path, timeout: float) -> Plugin | None:
-    """None for another kind of plugin."""
+    """Asks a registrar for its CSI plugin's name and endpoint. None for another kind of plugin."""
     info = _call(path, "GetInfo", timeout)
     if not info["type"]:
         raise CallError("GetInfo named no plugin type")
@@ -95,7 +95,10 @@ def _open_socket(path: Path, name: str) -> Iterator[int]:
 
 
 def _address(descriptor: int) -> str:
-    """A socket's address holds 107 characters, which a path that fits on the host may pass under --host-root."""
+    """A short address for the socket behind the descriptor.
+
+    A socket's address holds 107 characters, which a path that fits on the host may pass under --host-root.
+    """
     return f"/proc/self/fd/{descriptor}"
 
 

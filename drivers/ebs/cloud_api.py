@@ -41,7 +41,7 @@ def metadata(path: str) -> str:
 
 
 def _session(region: str) -> boto3.Session:
-    """Its time-outs also hold for the call that turns a pod's role into credentials."""
+    """A boto3 session for the region. Its time-outs also hold for the call that turns a pod's role into credentials."""
     core = botocore.session.get_session()
     # One attempt: the agent retries, far more slowly than the SDK would.
     core.set_default_client_config(

@@ -55,5 +55,5 @@ def by_name() -> dict[str, InstanceType]:
 
 
 def find(name: str) -> InstanceType | None:
-    """An agent needs one type, and does not keep the table."""
+    """The instance type of that name, or None. An agent needs one type, and does not keep the table."""
     return next((instance_type for instance_type in all_types() if instance_type.name == name), None)

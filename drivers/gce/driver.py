@@ -115,7 +115,7 @@ def _handle(disk_name: str, project: str, zone: str) -> str:
 
 
 def _likely_handles(disk_name: str, provider_id: str) -> tuple[str, ...]:
-    """Of a disk in the machine's own project, and of a migrated in-tree volume."""
+    """The handles that the disk probably has: as a disk in the machine's own project, or a migrated in-tree volume."""
     machine = re.fullmatch(r"gce://([^/]+)/([^/]+)/.+", provider_id)
     if not disk_name or machine is None:
         return ()

@@ -78,6 +78,9 @@ def names_like(name: str) -> list[str]:
 
 
 def unknown_family(name: str) -> str | None:
-    """Of a name that is well formed, so that no other family's types are offered for it."""
+    """The family of a well-formed name, if the table lacks it.
+
+    No other family's types are then offered for the name.
+    """
     parts = re.fullmatch(r"([a-z]+\d[a-z]*)-(standard|\w+(cpu|mem|gpu))-\d.*", name)
     return parts[1] if parts and parts[1] not in _table()["families"] else None

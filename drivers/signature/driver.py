@@ -38,7 +38,7 @@ class SignatureDriver:
         return [*readings, *(_every_disk(driver, node.host_root) for driver in sorted(uncounted))]
 
     def _read_added(self, folder: Path | None) -> dict[str, Signature | Failure]:
-        """At each scan, so that an edit needs no restart."""
+        """Reads the signatures that an admin has added. It runs at each scan, so that an edit needs no restart."""
         files = _files_in(folder) if folder else ()
         self._parsed = {file: self._parsed.get(file) or _parse(*file) for file in files}
         return {name: parsed for (name, _), parsed in self._parsed.items()}

@@ -37,7 +37,10 @@ class Announcer:
         self._waiting.append(event)
 
     def say_changes(self, old: Report, new: Report) -> None:
-        """At start, `old` is the report on the Node, so that a restarted agent repeats nothing."""
+        """Tells of what has changed between two reports.
+
+        At start, `old` is the report on the Node, so that a restarted agent repeats nothing.
+        """
         for source, message in new.problems.items():
             if old.problems.get(source) != message:
                 kept = "its last good input stays in force" if source in new.inputs else "other sources go on"

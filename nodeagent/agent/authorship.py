@@ -30,5 +30,5 @@ class Authorship:
         return entries
 
     def is_from_kubelet(self, driver: str, entry: DriverEntry) -> bool:
-        """Of the last count that others wrote, also once ours has replaced it."""
+        """Whether the last count that others wrote is the kubelet's, also once our count has replaced it."""
         return driver in self._kubelet_counts and self._kubelet_counts[driver] == entry.others_count

@@ -32,7 +32,7 @@ class ForeignDisks:
         self._settled: _Settled | None = None
 
     def sift(self, scan: Scan, volumes: Mapping[str, ListedHandles], remembered: Sequence[Finding]) -> list[Reading]:
-        """`remembered` is the driver's last good findings."""
+        """The scan's readings with only their foreign devices. `remembered` is the driver's last good findings."""
         if self._settled and (self._settled.scanned, self._settled.volumes) == (scan.readings, volumes):
             return self._settled.sifted
         sifted = self._sift(scan, volumes, remembered)

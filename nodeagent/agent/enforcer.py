@@ -127,7 +127,10 @@ class Enforcer:
         return states
 
     def _is_expected(self, driver: str, report: Report) -> bool:
-        """A rule with no selector also reaches the nodes that never run its driver."""
+        """Whether the CSI driver is expected on this node.
+
+        A rule with no selector also reaches the nodes that never run its driver.
+        """
         decision = report.decision_for(driver)
         has_run = driver in report.present_drivers or decision is None or not decision.rests_on_rules_alone
         return has_run or driver in self._options.wait_for_drivers
@@ -165,7 +168,10 @@ class Enforcer:
         return written
 
     def _can_still_swap(self, csinode: Json) -> bool:
-        """The plan may rest on a probe that is minutes old, and a swap without its holder breaks the driver."""
+        """Probes again, and returns whether the cluster still allows what the plan assumed.
+
+        The plan may rest on a probe that is minutes old, and a swap without its holder breaks the driver.
+        """
         planned_with = self._can
         self._probe(csinode)
         self._wakeup.now()

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 class InstalledDriver:
-    """It is imported at its first use, and again after that has failed."""
+    """A driver that an entry point names. It is imported at its first use, and again after an import has failed."""
 
     def __init__(self, entry: EntryPoint) -> None:
         self.name = entry.name
@@ -86,7 +86,7 @@ def installed_catalogues() -> list[Catalogue]:
 
 
 def machine_limits(machine_types: Iterable[str]) -> dict[str, MachineLimit]:
-    """For those that a table knows."""
+    """The limit of each of the machine types that a table knows."""
     catalogues, limits = installed_catalogues(), {}
     for name in machine_types:
         for catalogue in catalogues:

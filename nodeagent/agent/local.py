@@ -44,7 +44,10 @@ NODE_NOTE = "No rule applies here, and a disk counts as foreign unless the Node 
 
 
 def explain_host(options: AgentOptions, node: Json | None = None, csinode: Json | None = None) -> Explanation:
-    """In the agent's pod the staged volumes are hidden, so there the Node must say whose each disk is."""
+    """Scans this host, and explains its limits.
+
+    In the agent's pod the staged volumes are hidden, so there the Node must say whose each disk is.
+    """
     view = options.view()
     if node:
         view = replace(view, labels=labels_of(node), csi_records=_records_of(csinode))

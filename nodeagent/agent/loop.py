@@ -90,7 +90,10 @@ class Agent:
         return self.cluster.problem or next(failing, None)
 
     def unhealthy(self) -> str | None:
-        """Only what a restart would cure: an API server that is down is not that."""
+        """Why the agent needs a restart, or None.
+
+        An API server that is down is no reason: a restart would not cure it.
+        """
         if time.monotonic() - self._last_pass > STUCK_AFTER + self._options.driver_timeout:
             return "the main loop is stuck"
         dead = [watch.resource for watch in self.cluster.watches if watch.thread.ident and not watch.thread.is_alive()]
@@ -104,7 +107,10 @@ class Agent:
         return "the first pass is under way" if self._state.report is None else None
 
     def state(self) -> AgentState:
-        """As the last pass left it, but for the failed requests, which the watches' threads count too."""
+        """The agent's state as the last pass left it.
+
+        The failed requests are up to date, since the watches' threads count them too.
+        """
         return replace(self._state, api_errors=self._api_errors.copy())
 
     def _count_error(self, error: ApiError) -> None:
@@ -153,7 +159,10 @@ class Agent:
         return report
 
     def _act(self, node: Json, csinode: Json | None, decided: Report) -> Report | None:
-        """The count comes first, since that is what the scheduler reads. None where the pass must start again."""
+        """Enforces the limits, publishes the report and lifts the taints. Returns the report with its verdicts.
+
+        The count comes first, since the scheduler reads the count. None where the pass must start again.
+        """
         enforcement = self._enforce(node, csinode, decided)
         if enforcement is None:
             return None

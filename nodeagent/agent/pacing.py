@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 class Wakeup:
-    """Any thread may call `now`; only the loop calls `at` and `wait`."""
+    """The loop's alarm clock. Any thread may call `now`; only the loop calls `at` and `wait`."""
 
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
@@ -56,7 +56,7 @@ class Task:
         return self.error is not None and self.error.status == 409
 
     def run(self, work: Callable[[], T]) -> T | None:
-        """None where the work has failed, or must still wait."""
+        """Runs the work and returns its result. None where the work has failed, or must still wait."""
         # After a conflict the watch brings the newer object within moments, and that is the time to retry.
         if not self.conflicted and not self._wakeup.reached(self._not_before):
             return None

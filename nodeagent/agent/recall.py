@@ -30,7 +30,7 @@ def held_limits(node: Json, csinode: Json | None, report: Report | None) -> dict
 
 
 def landmarks_in(report: Report) -> tuple[str, ...]:
-    """A report that names none still shows by its findings what there was."""
+    """The landmarks of sysfs in a report. A report that names none still shows by its findings what there was."""
     if report.landmarks:
         return report.landmarks
     return tuple(path for finding in findings_in(report.inputs) for path in _landmarks_behind(finding))
@@ -45,7 +45,10 @@ def _landmarks_behind(finding: Finding) -> Iterator[str]:
 
 
 def _unreported_falls(report: Report, csinode: Json | None) -> dict[str, int]:
-    """The count is written first, so an agent that was killed may have left it below the report."""
+    """Our counts that are below the report's limits, by CSI driver.
+
+    The count is written first, so an agent that was killed may have left it below the report.
+    """
     limits = {decision.driver: decision.limit for decision in report.drivers}
     return {
         driver: entry.count

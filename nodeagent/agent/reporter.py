@@ -202,7 +202,10 @@ class Reporter:
         return readings
 
     def _follow_answers(self, records: Mapping[str, CsiRecord], heard_before: list[Finding]) -> None:
-        """Here, and not only in the `csi` driver: a count that has just moved must not wait for a socket."""
+        """Brings each CSI driver's answer up to date with the CSINode.
+
+        This is done here, and not only in the `csi` driver: a count that has just moved must not wait for a socket.
+        """
 
         def follow(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
             return tuple(followed(finding, records.get(finding.driver, CsiRecord())) for finding in findings)

@@ -28,7 +28,7 @@ class SwapSchedule:
         new: Report,
         is_new_node: bool,
     ) -> dict[str, DriverEntry]:
-        """Those of the wanted swaps whose time has come. A wait starts again when its target changes."""
+        """The wanted swaps whose time has come. A wait starts again when its target changes."""
         self._start_at = {
             (driver, target.count): self._start_at.get((driver, target.count))
             or time.monotonic()

@@ -31,7 +31,10 @@ class Taints:
     def lift_those_done(
         self, node: Json, csinode: Json | None, verdicts: Mapping[str, Verdict | None], lacking: Sequence[str]
     ) -> None:
-        """`verdicts` were reached on `csinode`; `lacking` is what else keeps the limits from being complete."""
+        """Lifts each of our taints that is no longer needed.
+
+        `verdicts` were reached on `csinode`; `lacking` is what else keeps the limits from being complete.
+        """
         uid = node["metadata"]["uid"]
         self._first_seen = {
             (uid, key): self._first_seen.get((uid, key), time.monotonic())
@@ -68,7 +71,10 @@ class Taints:
             self._announcer.say(Event("Warning", "StartupTimedOut", message))
 
     def _waiting_for(self, csinode: Json | None, verdicts: Mapping[str, Verdict | None]) -> list[str]:
-        """With no --wait-for-driver, every driver that the condition judges is waited for."""
+        """The CSI drivers that the start-up taint still waits for, each with the reason.
+
+        With no --wait-for-driver, every driver that the condition judges is waited for.
+        """
         named = self._options.wait_for_drivers
         registered = {driver["name"] for driver in drivers_of(csinode)}
         reasons = {

@@ -15,7 +15,10 @@ SECTOR_BYTES = 512  # Whatever the disk's own.
 
 
 class DiskActivity:
-    """The agent's pod has no `proc/` of the host's. It then sees no mounts, and takes the I/O from sysfs."""
+    """The mounts and the I/O of the host's disks.
+
+    The agent's pod has no `proc/` of the host's. There this sees no mounts, and takes the I/O from sysfs.
+    """
 
     def __init__(self, root: Path) -> None:
         self._mounts = []
@@ -31,7 +34,7 @@ class DiskActivity:
             psutil.PROCFS_PATH = own_proc
 
     def of(self, name: str) -> Activity:
-        """`name` is a disk (sdb, nvme0n2) or an NVMe controller (nvme1)."""
+        """The mounts and the I/O of one device. `name` is a disk (sdb, nvme0n2) or an NVMe controller (nvme1)."""
         whole = re.escape(name) + (r"n\d+" if re.fullmatch(r"nvme\d+", name) else "")
         partition = r"(p\d+)?" if name[-1:].isdigit() else r"\d*"
         mounts = [mount.mountpoint for mount in self._mounts if re.fullmatch(f"/dev/{whole}{partition}", mount.device)]

@@ -15,7 +15,7 @@ _VENDOR_SPECIFIC, _WORLD_WIDE_NAME = 0, 3  # Types of designator.
 
 
 class Disk:
-    """Each value is read when it is first asked for, and is empty where the disk has none."""
+    """A whole disk in sysfs. Each value is read when it is first asked for, and is empty where the disk has none."""
 
     def __init__(self, folder: Path, name: str) -> None:
         self.name = name
@@ -43,12 +43,12 @@ class Disk:
 
     @property
     def world_wide_name(self) -> bytes:
-        """The same on every path to one disk."""
+        """A SCSI disk's world-wide name, which is the same on every path to the disk."""
         return self._designators.get(_WORLD_WIDE_NAME, b"")
 
     @functools.cached_property
     def _designators(self) -> dict[int, bytes]:
-        """Those of the disk itself, by type. Others are of its port or its target."""
+        """The designators in page 83 that are of the disk itself, by type. Others are of its port or its target."""
         designators: dict[int, bytes] = {}
         rest = self._page("vpd_pg83") if self._is_scsi else b""
         while len(rest) >= _HEADER_BYTES:

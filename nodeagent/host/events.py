@@ -13,7 +13,7 @@ SHORTEST_PAUSE, LONGEST_PAUSE = 0.25, 2.0
 
 
 class DeviceEvents:
-    """Those of disks and PCI devices. Raises ImportError or OSError where the host offers none."""
+    """The kernel's events of disks and PCI devices. Raises ImportError or OSError where the host offers none."""
 
     def __init__(self) -> None:
         # The default source, udev, stays silent in a pod.
@@ -23,7 +23,10 @@ class DeviceEvents:
         self._monitor.start()
 
     def receive(self, timeout: float | None) -> bool:
-        """False also when an event of another kind ends the wait, as each pod's network interface does."""
+        """Waits for a device event, and returns whether any came.
+
+        False also when an event of another kind ends the wait, as each pod's network interface does.
+        """
         try:
             return self._monitor.poll(timeout) is not None
         except OSError as error:  # The kernel's queue overflowed, which a rescan makes good.
@@ -49,7 +52,10 @@ def watch_devices(on_event: Callable[[], None]) -> bool:
 
 
 def _forward(events: DeviceEvents, on_event: Callable[[], None]) -> None:
-    """The first event of a storm is told at once, and the rest after pauses that grow."""
+    """Calls `on_event` as device events come, for ever.
+
+    The first event of a storm is told at once, and the rest after pauses that grow.
+    """
     while True:
         came, pause = events.receive(None), SHORTEST_PAUSE
         while came:

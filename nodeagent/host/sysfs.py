@@ -14,7 +14,7 @@ def read(*path: str | Path) -> str:
 
 
 def read_bytes(*path: str | Path) -> bytes:
-    """With no file object, which would double the cost of a scan."""
+    """Reads a file of up to 64 KiB. It makes no file object, which would double the cost of a scan."""
     try:
         descriptor = os.open("/".join(map(str, path)), os.O_RDONLY)
         try:
@@ -36,7 +36,10 @@ def entries(folder: Path, prefix: str = "") -> list[str]:
 
 
 def generation(device: str | Path) -> int:
-    """sysfs gives each new device's folder a new inode number, also where it takes an old one's name."""
+    """The inode number of a device's folder, or 0 where the folder has gone.
+
+    sysfs gives each new device's folder a new inode number, also where the device takes an old device's name.
+    """
     try:
         return os.stat(device).st_ino
     except FileNotFoundError:
@@ -81,7 +84,10 @@ def block_devices(root: Path) -> Iterator[BlockDevice]:
 
 
 def udev_property(root: Path, disk: BlockDevice, name: str) -> str:
-    """Empty where the database cannot be read, as under SELinux. Disks can then still be counted."""
+    """A property of the disk, from udev's database.
+
+    Empty where the database cannot be read, as under SELinux. Disks can then still be counted.
+    """
     prefix, number = f"E:{name}=", read(disk.path, "dev")
     try:
         lines = read(root, "run/udev/data", f"b{number}").splitlines()

@@ -60,7 +60,10 @@ class Cache:
         return [kind.watch for kind in self._kinds.values()]
 
     def view(self, path: str, read: Reader[T], listener: Listener[T] | None = None) -> View[T]:
-        """Before the watches start. The listener hears of each change to what `read` gives."""
+        """Returns a view of the objects at `path`, as `read` cuts them down.
+
+        Call it before the watches start. The listener hears of each change to what `read` gives.
+        """
         if path not in self._kinds:
             self._kinds[path] = _Kind(self._api, path)
         kind = self._kinds[path]

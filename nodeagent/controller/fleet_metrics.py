@@ -44,7 +44,10 @@ def _by_zone(fleet: Fleet) -> Iterator[Metric]:
 
 
 def _unattached_use(fleet: Fleet) -> Iterator[Metric]:
-    """A Node lists only volumes that are attached, so its agent cannot count those of a driver that needs no attach."""
+    """The gauge of the used slots of CSI drivers that need no attach.
+
+    A Node lists only volumes that are attached, so its agent cannot count such a driver's volumes.
+    """
     unattached = [driver for driver, spec in fleet.snapshot.csidrivers.items() if not spec.needs_attach]
     used: Samples = {
         (name, driver): usage.used(driver)

@@ -11,7 +11,7 @@ from nodeagent.limits.csinode import annotated, answer_text, as_answer, drivers_
 
 
 def add_holder(manager: Manager) -> None:
-    """It needs nothing but the request, so it works while the cache does not."""
+    """Registers the holder's webhook. It needs nothing but the request, so it works while the cache does not."""
     manager.add_webhook("/hold", hold, needs_cache=False)
 
 

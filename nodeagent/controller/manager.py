@@ -59,7 +59,7 @@ class Manager(Collector):
         return self._workers[-1]
 
     def add_resync(self, look_at_all: Callable[[], None]) -> None:
-        """It runs when this replica becomes the leader, and every half hour after that."""
+        """Registers a function that runs when this replica becomes the leader, and every half hour after that."""
         self._resyncs.append(look_at_all)
 
     def add_metrics(self, collect: Callable[[], Iterable[Metric]]) -> None:

@@ -23,7 +23,10 @@ class Notices:
         self.tell_of(namespace, about, events)
 
     def tell_of(self, key: str, about: Json, events: Mapping[Hashable, Event]) -> None:
-        """`events` is all that holds of the object now, by cause."""
+        """Posts the object's Events that are new or due again.
+
+        `events` is all that holds of the object now, by cause.
+        """
         now, earlier = time.monotonic(), self._told.pop(key, {})
         told = {cause: at for cause, at in earlier.items() if cause in events and now - at < REPEAT_AFTER_SECONDS}
         for cause in events.keys() - told:

@@ -16,7 +16,10 @@ log = logging.getLogger(__name__)
 
 class Worker:
     def __init__(self, kind: str, reconcile: Callable[[str], None], may_run: Callable[[], bool], rest: float) -> None:
-        """After each run, a name rests for `rest` seconds. What falls due while it may not run is dropped."""
+        """Makes a worker that calls `reconcile` for each name that falls due.
+
+        After each run, a name rests for `rest` seconds. What falls due while the worker may not run is dropped.
+        """
         self._kind = kind
         self._reconcile = reconcile
         self._may_run = may_run

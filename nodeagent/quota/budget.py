@@ -22,7 +22,7 @@ _SUFFIXES = {"": 1, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "M": 10**6, "G": 10**
 
 
 def read_amounts(given: Mapping[str, object] | None) -> Amounts:
-    """Kubernetes rounds up to a thousandth."""
+    """Parses each key's quantity, rounded up to a thousandth as Kubernetes does."""
     return {
         key: (min(quantity(text), LARGEST) * 1000).to_integral_value(ROUND_CEILING) / 1000
         for key, text in (given or {}).items()
@@ -30,7 +30,7 @@ def read_amounts(given: Mapping[str, object] | None) -> Amounts:
 
 
 def _read_typed(given: Mapping[str, object] | None, where: str) -> Amounts:
-    """Raises a ValueError that names the key."""
+    """Parses amounts that someone has typed, or raises a ValueError that names the key."""
     for key, text in (given or {}).items():
         try:
             amount = quantity(text)
@@ -71,7 +71,10 @@ class Terms:
     takes_remainder: bool = False
 
     def wants(self, asks: Amounts) -> Amounts:
-        """A project with no limits sets none. Otherwise a namespace may also limit itself in what is not budgeted."""
+        """What a namespace wants: its asks, over the project's defaults.
+
+        A project with no limits sets none. Otherwise a namespace may also limit itself in what is not budgeted.
+        """
         return {key: self.default.get(key, ZERO) for key in self.budget} | asks if self.budget else {}
 
 
@@ -101,7 +104,10 @@ class Grant(NamedTuple):
 
 
 def share(terms: Terms, members: Sequence[Member]) -> list[Grant]:
-    """Members come oldest first. A grant falls only when its own namespace wants less."""
+    """Shares the budget out, and returns each member's grant.
+
+    Members come oldest first. A grant falls only when its own namespace wants less.
+    """
     grants = [Grant(dict(member.wants), {}) for member in members]
     for key, budget in terms.budget.items():
         kept = [min(member.granted.get(key, ZERO), member.wants.get(key, ZERO)) for member in members]

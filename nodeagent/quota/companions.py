@@ -22,7 +22,7 @@ class Companion(NamedTuple):
     quota: Json
 
     def used_in(self, existing: Json | None) -> str | None:
-        """None until the companion is enforced."""
+        """The use that the companion's status shows, or None until the companion is enforced."""
         is_current = existing and existing["spec"] == self.quota["spec"]
         in_force = is_current and dig(existing, "status", "hard") == hard_of(existing)
         return dig(existing, "status", "used", self.resource) if in_force else None

@@ -26,7 +26,10 @@ class Prospect(NamedTuple):
 
 
 def grants_for(project: Json, terms: Terms, asks: Mapping[str, Amounts]) -> dict[str, Amounts]:
-    """By namespace. Those without asks here stand as in the project's status, and newcomers come last."""
+    """What the project would grant, by namespace.
+
+    Members without asks here stand as in the project's status, and newcomers come last.
+    """
     members, budgeted = {}, dig(project, "status", "budget") or {}
     for name, entry in members_of(project).items():
         granted = {key: amount for key, amount in read_amounts(entry.granted).items() if key in budgeted}
@@ -49,7 +52,10 @@ def slots_in_use(keys: Iterable[str], pods: Iterable[PodUse], storage: Storage, 
 
 
 def use_of_pods(pods: Sequence[Json]) -> Amounts:
-    """An estimate, of their containers alone. Kubernetes counts these only once a quota has the key."""
+    """An estimate of what the pods use, from their containers alone.
+
+    Kubernetes counts these amounts only once a quota has the key.
+    """
     used = dict.fromkeys(POD_KEYS, ZERO) | {"pods": Decimal(len(pods))}
     for container in (container for pod in pods for container in pod["spec"]["containers"]):
         for side in ("requests", "limits"):

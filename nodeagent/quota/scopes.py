@@ -15,7 +15,10 @@ class Scope(NamedTuple):
     values: tuple[str, ...] = ()
 
     def matches(self, names_held: Collection[str]) -> bool:
-        """`names_held` holds what the pod or claim has under this scope's name. Any one of them may match."""
+        """Whether a pod or a claim is in this scope.
+
+        `names_held` holds what the pod or claim has under this scope's name. Any one of the names may match.
+        """
         if self.operator in ("Exists", "DoesNotExist"):
             return bool(names_held) == (self.operator == "Exists")
         return any((name in self.values) == (self.operator == "In") for name in names_held or [""])

@@ -54,7 +54,10 @@ class Tallies:
         self._lock = threading.Lock()
 
     def changed(self, kind: str, key: str) -> None:
-        """After the cache has taken the change."""
+        """Marks the pods that rest on a changed object, to be counted again.
+
+        Call it after the cache has taken the change.
+        """
         with self._lock:
             for pod_key in [key] if kind == POD else self._pods_resting_on.get((kind, key), ()):
                 if tally := self._tallies.get(pod_key.partition("/")[0]):
@@ -65,7 +68,7 @@ class Tallies:
             self._forget(namespace)
 
     def usage(self, namespace: str, counter: SlotCounter) -> Usage:
-        """The counter must read only the cache."""
+        """What the namespace's pods are charged. The counter must read only the cache."""
         with self._lock:
             if namespace not in self._tallies or self._tallies[namespace].counter != counter:
                 self._forget(namespace)

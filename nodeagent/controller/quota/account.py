@@ -44,7 +44,10 @@ class Account:
         raise ApiError(0, f"cannot write the ledger of {self._namespace}: it keeps changing")
 
     def tidy(self) -> bool:
-        """Whether reservations remain. To a replica that has not seen them, old ones would look new."""
+        """Drops the reservations that are no longer needed, and returns whether any remain.
+
+        To a replica that has not seen them, old reservations would look new.
+        """
         with self._lock:
             self._last_saved, stored = None, self._store.load()
             if not stored.reservations:
@@ -55,7 +58,7 @@ class Account:
             return bool(ledger.reservations)
 
     def _attempt(self, counter: SlotCounter, applicants: Sequence[Applicant]) -> list[Verdict] | None:
-        """None where the ledger was not current."""
+        """Tries once to judge the applicants and to reserve their slots. None where the ledger was not current."""
         remembered, self._last_saved = self._last_saved, None
         usage, ledger = self._review(remembered or self._store.load(), counter)
         failed = {held.pod.uid for held in failed_attempts(self._api, self._namespace, ledger.reservations, applicants)}
@@ -84,7 +87,10 @@ class Account:
         self._first_seen = {uid: self._first_seen.get(uid, now) for uid in uids}
 
     def _counter(self, applicants: Sequence[Applicant]) -> SlotCounter:
-        """Reads live whatever may have been created just before these pods."""
+        """A counter for the namespace's slot quotas.
+
+        It reads live whatever may have been created just before these pods.
+        """
         cached, live = self._objects.storage, storage_on_demand(self._api)
         quotas = slot_quotas_in(self._objects.quotas_in.get(self._namespace))
         quotas = quotas or slot_quotas_in(self._api.items(in_namespace(self._namespace, "resourcequotas")))

@@ -46,7 +46,10 @@ class Checks:
         return Response(warnings=[*slips, *self._lowering_warnings(request.namespace, quota, request.old_object)])
 
     def _lowering_warnings(self, namespace: str, quota: Json, old: Json | None) -> Iterator[str]:
-        """Also of a quota that is new, or has stopped only warning."""
+        """A warning for each slot key that is lowered below its use.
+
+        A quota that is new, or has stopped only warning, counts as lowered.
+        """
         earlier = {each.key: each for each in slot_quotas_in([old] if old else [])}
         lowered = [
             each
@@ -83,7 +86,10 @@ class Checks:
         return Response(warnings=warnings)
 
     def _grant_warnings(self, project: Json, changing: Json | None = None) -> Iterator[str]:
-        """For the namespace that is changing, or else for every member. Only for one is there time to list its pods."""
+        """A warning for each grant that falls short of use, in the namespace that is changing or else in every member.
+
+        Only for a single namespace is there time to list its pods.
+        """
         objects, asks = self._objects, {}
         try:
             terms = read_terms(project, objects.published)

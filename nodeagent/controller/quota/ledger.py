@@ -64,7 +64,10 @@ class LedgerStore:
             return LOST
 
     def save(self, ledger: Ledger, owner: Json | None) -> None:
-        """Fails with 409 or 404 if it has changed since it was loaded or saved. It goes when its Namespace does."""
+        """Writes the ledger, which goes when its Namespace does.
+
+        Fails with 409 or 404 if the ledger has changed since it was loaded or saved.
+        """
         metadata = {
             "name": self._name,
             "labels": {names.LEDGER_LABEL: "true"},

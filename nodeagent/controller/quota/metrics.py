@@ -12,7 +12,10 @@ from nodeagent.quota.keys import hard_of, only_warns, short_key, slot_keys, used
 
 
 def warning_metric(objects: QuotaObjects, counts: Mapping[tuple[str, ...], int]) -> Metric:
-    """Each replica's own. It starts at 0, so that a rate shows the first pod."""
+    """The counter of the pods that passed because their quota only warns.
+
+    Each replica has its own. It starts at 0, so that a rate shows the first pod.
+    """
     places = (tuple(key.split("/")) for key, quota in objects.quotas.copy().items() if only_warns(quota))
     samples = {place: counts.get(place, 0) for place in places}
     return counter(
@@ -21,7 +24,7 @@ def warning_metric(objects: QuotaObjects, counts: Mapping[tuple[str, ...], int])
 
 
 def quota_metrics(objects: QuotaObjects) -> Iterator[Metric]:
-    """The leader's. They repeat what the objects' status shows."""
+    """The leader's gauges of quotas and projects. They repeat what the objects' status shows."""
     quotas = objects.quotas.copy()
 
     def by_slot_key(name: str, help_text: str, amounts_of: Callable[[Json], dict[str, str]]) -> Metric:

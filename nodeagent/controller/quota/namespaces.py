@@ -19,7 +19,10 @@ ENFORCING = "true"
 
 
 def _label_for(quotas: Iterable[Json]) -> str | None:
-    """It selects the webhook that fails closed, the one that fails open, or neither."""
+    """The value of the namespace's label.
+
+    It selects the webhook that fails closed, the webhook that fails open, or neither.
+    """
     modes = [only_warns(quota) for quota in quotas if slot_keys(quota)]
     if not modes:
         return None
@@ -103,7 +106,10 @@ class Namespaces:
             self._api.patch(path, patch)
 
     def _prove_enforced(self, path: str) -> None:
-        """The pod webhook also takes this dry run, so its answer proves that it is called for this namespace."""
+        """Raises ApiError unless the API server calls the pod webhook for this namespace.
+
+        The pod webhook also takes this dry run, so its answer is the proof.
+        """
         for _ in range(PROOF_TRIES):
             try:
                 self._api.patch(path, {}, dry_run=True)

@@ -112,7 +112,10 @@ class Projects:
     def _tenants(
         self, project: str, known: Mapping[str, Tenant], entries: Mapping[str, MemberStatus]
     ) -> Iterator[Tenant]:
-        """Oldest first. A namespace gives up its place only when the API server itself says that it has left."""
+        """The project's tenants, oldest first.
+
+        A namespace gives up its place only when the API server itself says that it has left.
+        """
         for name in dict.fromkeys([*entries, *known]):
             tenant = known.get(name)
             if tenant is None or project_of(tenant.namespace) != project:
@@ -171,7 +174,10 @@ class Projects:
             self._api.replace(f"{PROJECT_QUOTAS}/{name_of(project)}/status", project | {"status": status})
 
     def _write_quota(self, project: str, tenant: Tenant, amounts: Amounts, warns: bool) -> ApiError | None:
-        """Returns an error that is worth another try, so that it holds up no other namespace."""
+        """Writes the tenant's ResourceQuota, if it must change.
+
+        An error that is worth another try is returned, so that it holds up no other namespace.
+        """
         quota = tenant.quota or {"metadata": {"name": QUOTA_NAME}}
         if project_of(quota) == project and read_amounts(hard_of(quota)) == amounts and only_warns(quota) == warns:
             return None

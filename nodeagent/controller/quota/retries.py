@@ -31,7 +31,10 @@ _KINDS = {
 
 
 def retrying_owner(request: Request, pod: PodUse) -> Owner | None:
-    """Anyone can write an owner into a pod, so only Kubernetes's own controllers are believed."""
+    """The ReplicaSet or Job that may be retrying this pod with an ephemeral volume, or None.
+
+    Anyone can write an owner into a pod, so only Kubernetes's own controllers are believed.
+    """
     owner, user = read_owner(request.object or {}), request.user_info or {}
     if owner is None or owner.kind not in _KINDS or not any(entry.template for entry in pod.volumes):
         return None
@@ -43,7 +46,7 @@ def retrying_owner(request: Request, pod: PodUse) -> Owner | None:
 def failed_attempts(
     api: Api, namespace: str, pending: Sequence[Reservation], applicants: Sequence[Applicant]
 ) -> Iterator[Reservation]:
-    """`pending` comes oldest first."""
+    """The reservations of the attempts that have failed. `pending` comes oldest first."""
     asking = Counter(each.owner for each in applicants if each.owner and not each.dry_run)
     for owner, count in asking.items():
         if attempts := [held for held in pending if held.owner == owner.uid]:
@@ -70,5 +73,8 @@ def _beyond_need(api: Api, namespace: str, owner: Owner, attempts: list[Reservat
 
 
 def _is_settled(workload: Json) -> bool:
-    """Just after it was scaled down, its controller may still be making pods for the old number."""
+    """Whether the workload's controller has caught up with its spec.
+
+    Just after a workload was scaled down, its controller may still be making pods for the old number.
+    """
     return workload["metadata"]["generation"] in (1, dig(workload, "status", "observedGeneration"))

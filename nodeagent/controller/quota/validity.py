@@ -23,7 +23,7 @@ class Validity:
         self._objection = objection
 
     def check(self, amounts: Amounts, where: str) -> Amounts:
-        """Raises a ValueError that names the key."""
+        """Returns the amounts if a ResourceQuota can hold them, or raises a ValueError that names the key."""
         for key, amount in amounts.items():
             if objection := self._objection(key, amount % 1 == 0):
                 raise ValueError(f"{where}: {key}: {objection}")

@@ -52,7 +52,7 @@ class Cluster:
         set_taint(self._api, node, names.RESCUE_TAINT, present)
 
     def evict(self, pod: Pod) -> bool:
-        """False where the pod has changed or gone since it was read."""
+        """Evicts the pod. Returns False where the pod has changed or gone since it was read."""
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",

@@ -40,7 +40,10 @@ def _read_tainted(node: Json) -> bool | None:
 
 
 class _Schedule:
-    """A change to a node on which an attach fails brings a look at once. The rest of the fleet waits for routine."""
+    """Decides when the rescuer looks at the fleet.
+
+    A change to a node on which an attach fails brings a look at once. The rest of the fleet waits for routine.
+    """
 
     def __init__(self, manager: Manager, refusals: Refusals, owners: Owners, caps: Caps, dry_run: bool) -> None:
         self._manager = manager
@@ -118,5 +121,8 @@ class _Schedule:
         return is_overdue or self._may_be_refused(attachment)
 
     def _may_be_refused(self, attachment: Attachment) -> bool:
-        """As full. The CSI driver's answer is not at hand here, and any count of disks reaches one of 0."""
+        """Whether the attachment's error may say that the node is full.
+
+        The CSI driver's answer is not at hand here, and any count of disks reaches an answer of 0.
+        """
         return attachment.refusal(self._refusals, answer=0) is not None

@@ -10,12 +10,15 @@ REMEMBERED_FOR = 600  # An attacher tries again within five minutes.
 
 
 def frees_a_slot(gone: Attachment) -> bool:
-    """One that was never attached still leaves more room for the rest of its batch."""
+    """Whether a VolumeAttachment that has gone leaves room on its node.
+
+    A volume that was never attached still leaves more room for the rest of its batch.
+    """
     return gone.is_attached or attaches_in_batches(gone.driver)
 
 
 class FreedSlots:
-    """Any thread may use this."""
+    """When each node last had a slot come free. Any thread may use this."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -31,6 +34,6 @@ class FreedSlots:
                 del self._times[oldest]
 
     def by_node(self) -> dict[str, float]:
-        """In Unix time."""
+        """When a slot last came free, by node, in Unix time."""
         with self._lock:
             return self._times.copy()

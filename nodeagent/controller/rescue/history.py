@@ -61,7 +61,10 @@ class Awaited:
         return replace(self, evicted=tuple(uid for uid in self.evicted if uid not in uids))
 
     def is_over(self, pods: Sequence[Pod], now: float) -> bool:
-        """`pods` are the owner's. One that is still there was never evicted, as when a leader has died."""
+        """Whether the wait is over: the replacements have come, or are given up.
+
+        `pods` are the owner's. A pod that is still there was never evicted, as when a leader has died.
+        """
         is_late = now >= self.since + EVICTED_WITHIN_SECONDS
         stayed = {pod.uid for pod in pods if is_late and not pod.is_terminating}
         replacements = sum(pod.created >= self.created_from for pod in pods)
@@ -116,7 +119,10 @@ class History:
         )
 
     def as_of(self, fleet: Fleet) -> "History":
-        """Without the back-off of rescues that worked, and the replacements that came. No time is in the future."""
+        """The history without the back-off of rescues that worked, and without the replacements that came.
+
+        No time in it is in the future.
+        """
         now = fleet.snapshot.taken_at
         claims = {claim: replace(each, last=min(each.last, now)) for claim, each in self.claims.items()}
         worked = _claims_that_run(fleet, claims)
@@ -137,14 +143,17 @@ def _claims_of(stuck_pods: Iterable[FailedAttach]) -> set[str]:
 
 
 def _claim_of(pod: Pod, entry: PodVolume) -> str:
-    """A replacement has new ephemeral claims, so its owner stands for those."""
+    """The name under which the history keeps a pod's claim.
+
+    A replacement has new ephemeral claims, so its owner stands for them.
+    """
     if entry.claim and not entry.template:
         return entry.claim
     return pod.owner.uid if pod.owner else pod.uid
 
 
 def _claims_that_run(fleet: Fleet, claims: Mapping[str, Attempts]) -> set[str]:
-    """Those that have had new pods since their last eviction, all of which have started."""
+    """The claims that have had new pods since their last eviction, all of which have started."""
     oldest = math.floor(min((each.last for each in claims.values()), default=fleet.snapshot.taken_at))
     new_pods: defaultdict[str, list[Pod]] = defaultdict(list)
     for pod in (pod for pod in (fleet.snapshot.pods or {}).values() if pod.created >= oldest):
@@ -182,6 +191,9 @@ class HistoryStore:
         return history
 
     def save(self, history: History) -> None:
-        """Fails with 409 if it has changed since it was loaded, so that two leaders cannot both evict."""
+        """Writes the history.
+
+        Fails with 409 if the history has changed since it was loaded, so that two leaders cannot both evict.
+        """
         data = {KEY: json.dumps(to_json(history), separators=(",", ":"))}
         self._stored = self._api.save(self._path, self._stored | {"data": data})

@@ -34,7 +34,10 @@ class OwnerLookups:
         self._under_way: set[tuple[str, Owner]] = set()
 
     def objection(self, fleet: Fleet, pod: Pod) -> Hold | None:
-        """By the last reading, which may be old: the owner is read again before an eviction."""
+        """Why the pod's owner stands in the way of an eviction, or None.
+
+        It goes by the last reading, which may be old: the owner is read again before an eviction.
+        """
         if pod.owner is None or pod.owner.kind not in OWNER_PATHS:
             return None
         reading = self._reading(pod.namespace, pod.owner)
@@ -45,7 +48,10 @@ class OwnerLookups:
         return objection_of_owner(pod, pod.owner, reading.owner, fleet.pods_of(pod.owner.uid))
 
     def is_gone(self, namespace: str, owner: Owner) -> bool | None:
-        """None until that has been read. A kind that cannot be read is taken to be there."""
+        """Whether the owner is gone, or None until it has been read.
+
+        A kind that cannot be read is taken to be there.
+        """
         if owner.kind not in OWNER_PATHS:
             return False
         reading = self._reading(namespace, owner)

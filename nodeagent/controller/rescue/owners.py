@@ -68,7 +68,10 @@ def objection_of_owner(pod: Pod, reference: Owner, owner: Json | None, siblings:
 
 
 def _ignores_eviction(job: Json) -> bool:
-    """The first rule that matches decides. A pod that ends has many conditions, and any of them may match."""
+    """Whether the Job's failure policy ignores an eviction.
+
+    The first rule that matches decides. A pod that ends has many conditions, and any of them may match.
+    """
     for rule in dig(job, "spec", "podFailurePolicy", "rules") or ():
         conditions = {(each["type"], each.get("status", "True")) for each in rule.get("onPodConditions") or ()}
         if ("DisruptionTarget", "True") in conditions:

@@ -31,7 +31,7 @@ RESCUE_TAINT = Taint(names.RESCUE_TAINT, "", "NoSchedule")
 
 
 class Caps(NamedTuple):
-    """Evictions a minute."""
+    """The most evictions a minute, on one node and in the fleet."""
 
     node: int = 5
     fleet: int = 50
@@ -62,7 +62,10 @@ class Circumstances:
 
 
 def plan_rescues(fleet: Fleet, stuck_pods: Sequence[FailedAttach], circumstances: Circumstances) -> RescuePlan:
-    """Where an owner makes no pod while one is Pending, all its Pending pods go, or none."""
+    """Decides which stuck pods to evict now, and why the others stay.
+
+    Where an owner makes no pod while a pod of its own is Pending, all its Pending pods go, or none.
+    """
     blocked_owners: set[str] = set()
     while True:
         plan = _Planner(fleet, stuck_pods, circumstances, blocked_owners).plan()
@@ -79,7 +82,10 @@ def plan_rescues(fleet: Fleet, stuck_pods: Sequence[FailedAttach], circumstances
 
 
 def slot_in_sight(fleet: Fleet, stuck: FailedAttach, slot_freed_at: Mapping[str, float]) -> Hold | None:
-    """An eviction would throw away a retry that is likely to work, and may be at work now."""
+    """A hold where a slot on the pod's node is about to come free, or just has.
+
+    An eviction would throw away a retry that is likely to work, and may be at work now.
+    """
     usage, driver, load, now = stuck.usage, stuck.volume.driver, stuck.load, fleet.snapshot.taken_at
     attached = (each for each in usage.attachments.values() if each.driver == driver and each.is_attached)
     has_fresh_detach = any(now < each.deleted_at + HUNG_AFTER_SECONDS for each in attached)
@@ -112,7 +118,7 @@ class _Planner:
         self._room = Room(fleet, without={stuck.usage.node.name for stuck in stuck_pods})
 
     def plan(self) -> RescuePlan:
-        """Those that have waited longest come first."""
+        """Gives each stuck pod a rescue or a hold. The pods that have waited longest come first."""
         plan = RescuePlan()
         for pod in self._given.leaving:
             self._room.take(pod, counts_trials=True)
@@ -169,7 +175,10 @@ class _Planner:
         return holds.WILL_FIT if is_believed or not self._leaving.isdisjoint(load.volumes) else None
 
     def _too_early(self, stuck: FailedAttach, needs_taint: bool) -> Hold | None:
-        """One refusal proves little. The agent's lowered limit confirms it, and so do two minutes of waiting."""
+        """A hold while the node is not ready for an eviction, or is not yet known to be full.
+
+        One refusal proves little. The agent's lowered limit confirms it, and so do two minutes of waiting.
+        """
         usage = stuck.usage
         if usage.node.has_taint(names.SWAP_TAINT):
             return holds.SWAPPING
@@ -186,7 +195,10 @@ class _Planner:
         return holds.FLEET_CAP if self._evictions.total() >= self._given.caps.fleet else None
 
     def _is_backing_off(self, stuck: FailedAttach) -> bool:
-        """A long back-off is for a volume that may be at fault, and not for one that has only met a full node."""
+        """Whether the pod must still wait after an earlier eviction.
+
+        A long back-off is for a volume that may be at fault, and not for a volume that has only met a full node.
+        """
         history, ceiling = self._given.history, stuck.usage.node.ceilings.get(stuck.volume.driver)
         if not history.is_backing_off(stuck, self._now):
             return False
@@ -195,7 +207,10 @@ class _Planner:
         return not (is_known_full or can_try_another_node) or history.is_backing_off(stuck, self._now, FIRST_BACKOFF)
 
     def _nowhere_to_go(self, stuck: FailedAttach) -> Hold | None:
-        """With no room elsewhere, the one gain of an eviction is that an autoscaler sees the pod."""
+        """Takes room for the pod on another node, or else returns a hold unless an eviction still helps.
+
+        With no room elsewhere, the one gain of an eviction is that an autoscaler sees the pod.
+        """
         has_waited = is_overdue(self._fleet, stuck.attachment)
         could_preempt = self._room.could_preempt(stuck.pod)
         # A trial's slots may be gone in a moment. Up to 1.31 the scheduler would then take a running pod's.

@@ -39,7 +39,7 @@ OUTCOME_IS_FOLLOWED_FOR = 600
 
 class Rescuer:
     def __init__(self, cluster: Cluster, clock: Clock, caps: Caps, dry_run: bool, wake: Callable[[], None]) -> None:
-        """Its tasks call `wake` to ask for a look."""
+        """Makes a rescuer whose tasks call `wake` to ask for a look."""
         self.followed_nodes: frozenset[str] = frozenset()  # A change to these may call for a look,
         self.followed_owners: frozenset[str] = frozenset()  # and so may one to these owners' pods.
         self.is_following = True  # Whether looks are needed even while no attach fails.
@@ -112,7 +112,10 @@ class Rescuer:
             self._spared_lately[stuck.pod.uid] = (self._clock.monotonic(), None)
 
     def _plan_and_record(self, fleet: Fleet, stuck_pods: Sequence[FailedAttach]) -> tuple[RescuePlan, History]:
-        """Recorded first: a leader that dies in between costs a back-off, and never an eviction too many."""
+        """Plans the rescues, and records their evictions in the history before any is made.
+
+        So a leader that dies in between costs a back-off, and never an eviction too many.
+        """
         has_history = not self._dry_run and (stuck_pods or self._spared or self.is_following)
         stored = self._cluster.history.load() if has_history else History()
         history = stored.without(self._spared).as_of(fleet)
@@ -139,7 +142,7 @@ class Rescuer:
         self._under_way.start(fleet, rescues)
 
     def _note_failure(self, stuck_pods: Sequence[FailedAttach], hold: Hold) -> None:
-        """A request that fails holds up those pods for a while, and no others."""
+        """Notes a request that has failed. It holds up the given pods for a while, and no others."""
         log.warning("Cannot rescue %s: %s", plural(len(stuck_pods), "pod"), hold.message)
         self._evictions["failed"] += len(stuck_pods)
         self._failures |= {stuck.pod.uid: (self._clock.monotonic(), hold) for stuck in stuck_pods}

@@ -21,7 +21,10 @@ PAUSE = 0.1
 
 class NodeTaint:
     def __init__(self, node: str, cluster: Cluster, clock: Clock, is_ours: bool) -> None:
-        """Of one that another leader left, we know neither the age nor the replacements. So it never opens."""
+        """Makes a taint of our own, or takes over a taint that another leader left.
+
+        Of another leader's taint we know neither the age nor the replacements, so it never opens.
+        """
         self.node = node
         self.is_ours = is_ours
         self.is_needed = True  # The planning clears this, and never sets it again.
@@ -38,7 +41,7 @@ class NodeTaint:
         return not is_usable or self._clock.monotonic() >= self._since + CLOSES_AFTER
 
     def until_open(self) -> Task:
-        """Or until it has closed."""
+        """Waits until the taint is open, or has closed."""
         while self._opens_at == math.inf and not self.is_closed:
             yield PAUSE
         if not self.is_closed:

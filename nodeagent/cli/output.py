@@ -33,7 +33,7 @@ PRINTERS: dict[str, Callable[[Printable], None]] = {"json": show_json, "yaml": s
 
 
 def output_option(*own_formats: str) -> Callable[[F], F]:
-    """`own_formats` are those that this command alone has, beside text."""
+    """The -o option of a command. `own_formats` are the formats that this command alone has, beside text."""
     formats = click.Choice(["text", *own_formats, *PRINTERS])
     return click.option("-o", "--output", type=formats, default="text", help="The format.")
 

@@ -53,7 +53,10 @@ def quota(project: str | None, within: str | None, preview: str | None, output: 
 
 
 def _read_cluster_if_allowed(api: Api, project: str | None) -> ClusterQuotas | None:
-    """None for a tenant, who may read only a namespace."""
+    """Reads the cluster's projects and slot quotas, or one project.
+
+    None for a tenant, who may read only a namespace.
+    """
     try:
         projects = [api.get(f"{PROJECT_QUOTAS}/{project}")] if project else dig(api.find(PROJECT_QUOTAS), "items") or []
         quotas = [] if project else list(api.items(RESOURCE_QUOTAS))

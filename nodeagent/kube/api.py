@@ -280,7 +280,7 @@ def _error_in(reply: urllib3.BaseHTTPResponse) -> ApiError:
 
 
 def retry_on_conflict(attempt: Callable[[], T], tries: int = 8) -> T:
-    """`attempt` reads, changes and writes an object; it runs again when someone else wrote in between."""
+    """Runs `attempt`, which reads, changes and writes an object, and again when someone else wrote in between."""
     for _ in range(tries - 1):
         try:
             return attempt()

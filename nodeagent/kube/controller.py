@@ -20,7 +20,7 @@ def controller_lease(namespace: str) -> str:
 
 
 def why_controller_is_down(api: Api, namespace: str) -> str | None:
-    """None where it is up, or where that may not be read."""
+    """Why the controller keeps no quotas. None where it is up, or where its state may not be read."""
     with noting_forbidden("webhooks", {}):
         configurations = api.items(f"{ADMISSION}/v1/validatingwebhookconfigurations")
         webhooks = (webhook for each in configurations for webhook in each.get("webhooks") or ())
@@ -35,7 +35,10 @@ def why_controller_is_down(api: Api, namespace: str) -> str | None:
 
 
 def _has_leader(api: Api, path: str) -> bool:
-    """A Lease that looks old is read again, since our clock may differ from the leader's."""
+    """Whether a live replica holds the Lease.
+
+    A Lease that looks old is read again, since our clock may differ from the leader's.
+    """
     spec: Json = dig(api.find(path), "spec") or {}
     if not spec:
         return False

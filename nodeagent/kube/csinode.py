@@ -14,7 +14,10 @@ PROBE_DRIVER = "probe.volumelimits.io"
 def write(
     api: Api, csinode: Json, drivers: list[Json], annotations: Mapping[str, str | None], *, dry_run: bool = False
 ) -> Json:
-    """Fails with 409 if the CSINode has changed: the list of drivers is replaced whole."""
+    """Writes a CSINode's drivers and annotations.
+
+    Fails with 409 if the CSINode has changed: the list of drivers is replaced whole.
+    """
     metadata = {"resourceVersion": csinode["metadata"]["resourceVersion"], "annotations": dict(annotations)}
     body = {"metadata": metadata, "spec": {"drivers": drivers}}
     return api.patch(f"{CSI_NODES}/{name_of(csinode)}", body, dry_run=dry_run)
@@ -29,7 +32,10 @@ def write_entries(api: Api, csinode: Json, entries: Mapping[str, DriverEntry]) -
 
 
 def probe(api: Api, csinode: Json) -> Abilities:
-    """A count that changes proves it mutable; a dummy entry that comes back with its pin proves a holder."""
+    """Finds out by dry runs what the cluster allows.
+
+    A count that changes proves it mutable; a dummy entry that comes back with its pin proves a holder.
+    """
     # With the real pins left on, a holder would undo the change, or fail the request over a stale pin.
     annotations: dict[str, str | None] = {names.PIN_PREFIX + name: None for name in entries_of(csinode)}
     annotations[names.PIN_PREFIX + PROBE_DRIVER] = "2"

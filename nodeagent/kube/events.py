@@ -17,7 +17,7 @@ class Event:
 
 
 def post_event(api: Api, about: Json, event: Event) -> None:
-    """`about` is an object reference. Events about a cluster-scoped object live in `default`."""
+    """Posts an Event. `about` is an object reference. Events about a cluster-scoped object live in `default`."""
     now = timestamp()
     body = {
         "metadata": {"generateName": f"{about['name'][:200].rstrip('.-')}-"},

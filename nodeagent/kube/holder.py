@@ -10,7 +10,7 @@ ADMISSION = "/apis/admissionregistration.k8s.io"
 
 
 def is_holder_installed(api: Api) -> bool | None:
-    """None where that may not be read."""
+    """Whether a holder is installed. None where the policies or the webhooks may not be read."""
     try:
         return _finds_holder(api)
     except ApiError as error:
@@ -20,7 +20,7 @@ def is_holder_installed(api: Api) -> bool | None:
 
 
 def _finds_holder(api: Api) -> bool:
-    """Any bound policy, or any webhook, that speaks of pins counts, whoever installed it."""
+    """Whether any bound policy, or any webhook, speaks of pins. It counts as a holder, whoever installed it."""
 
     def listed(version: str, resource: str) -> list[Json]:
         return dig(api.find(f"{ADMISSION}/{version}/{resource}"), "items") or []

@@ -32,7 +32,7 @@ class Access:
     namespace: str = "default"
 
     def headers(self) -> list[tuple[str, str]]:
-        """Renews a token that is about to expire."""
+        """The headers that say who we are. A token that is about to expire is renewed first."""
         try:
             bearer = self.config.auth_settings().get("BearerToken")
         except (kubernetes.config.ConfigException, OSError, ValueError) as error:
@@ -67,7 +67,7 @@ def _own_namespace() -> str:
 
 
 def _merge(paths: str) -> Json:
-    """The first file to name a thing wins, and an empty one is passed over.
+    """Merges the kubeconfig files. The first file to name a thing wins, and an empty file is passed over.
 
     The library lets the last current context win, and puts a user's secrets into its error messages.
     """
@@ -89,7 +89,7 @@ def _merge(paths: str) -> Json:
 
 
 def _resolved(fields: Json, folder: Path) -> Json:
-    """Without its empty fields, and with each path taken from the folder of its own file."""
+    """A kubeconfig entry without its empty fields, and with each path taken from the folder of its own file."""
     resolved = {name: given for name, given in fields.items() if given not in (None, "")}
     resolved |= {name: str(folder / resolved[name]) for name in _PATH_FIELDS if name in resolved}
     if os.sep in (command := dig(resolved, "exec", "command") or ""):
@@ -121,7 +121,10 @@ class _Loader(_library.KubeConfigLoader):  # type: ignore[misc,name-defined]
         return True
 
     def _load_from_exec_plugin(self) -> bool:
-        """The library only logs a plugin's failure, and goes on as anonymous."""
+        """Gets the user's credentials from an exec plugin, and raises ValueError where the plugin fails.
+
+        The library only logs a plugin's failure, and goes on as anonymous.
+        """
         if not self._user.safe_get("exec"):
             return False
         plugin = self._user["exec"]

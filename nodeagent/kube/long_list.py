@@ -40,7 +40,11 @@ def decoder_of(schema: type[Schema], on_misfit: OnMisfit = log_misfit) -> Decode
 
 
 def items_in(chunks: Iterable[bytes], decode: Decode[Item] = decode_plain) -> Iterator[Item]:
-    """Closes the list after the last whole item so far, and decodes that much. Raises ValueError if it breaks off."""
+    """The items of a list that arrives in chunks.
+
+    After each chunk, this closes the list after the last whole item so far, and decodes that much. Raises ValueError if
+    the list breaks off.
+    """
     text = b""
     for chunk in chunks:
         text += chunk

@@ -22,7 +22,10 @@ ATTACHMENTS_UNREAD, RULES_UNREAD, CSI_DRIVERS_UNREAD = "attachments", "rules", "
 
 @dataclass(frozen=True, eq=False)
 class ObjectKind:
-    """The commands need the right to list it, and the controller the right to watch it too."""
+    """A kind of object that a snapshot holds.
+
+    The commands need the right to list it, and the controller the right to watch it too.
+    """
 
     name: str  # As kubectl has it.
     path: str  # `{}` stands for the product's namespace.

@@ -81,7 +81,10 @@ def _locked(path: Path) -> Iterator[None]:
 
 
 def _config_of(document: yaml.MappingNode, user: str) -> yaml.MappingNode:
-    """The file is edited as YAML nodes, so that every other value is written back as it was typed."""
+    """The YAML node of the user's auth provider's config.
+
+    The file is edited as YAML nodes, so that every other value is written back as it was typed.
+    """
     for entry in _fields(document)["users"].value:
         if _fields(entry)["name"].value == user:
             provider = _fields(_fields(entry)["user"])["auth-provider"]
@@ -91,7 +94,7 @@ def _config_of(document: yaml.MappingNode, user: str) -> yaml.MappingNode:
 
 
 def _fields(mapping: yaml.MappingNode) -> dict[str, Any]:
-    """By name. What a `<<` merges in becomes the mapping's own."""
+    """The mapping's fields, by name. What a `<<` merges in becomes the mapping's own."""
     yaml.SafeLoader("").flatten_mapping(mapping)
     return {key.value: given for key, given in mapping.value}
 
@@ -122,7 +125,7 @@ def _renew(config: Mapping[str, str]) -> dict[str, str]:
 
 
 def _tls_context(config: Mapping[str, str]) -> ssl.SSLContext:
-    """With no CA of the issuer's own, it trusts the system's."""
+    """The TLS context for the issuer. With no CA of the issuer's own, it trusts the system's."""
     data = base64.b64decode(config.get("idp-certificate-authority-data", "")).decode()
     context = ssl.create_default_context(cafile=config.get("idp-certificate-authority") or None, cadata=data or None)
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # As for the API server.
@@ -131,7 +134,7 @@ def _tls_context(config: Mapping[str, str]) -> ssl.SSLContext:
 
 
 class _OnlyHttps(urllib.request.BaseHandler):
-    """It also sees where a redirect leads."""
+    """Rejects a request that is not https. It also sees where a redirect leads."""
 
     handler_order = 0
 
@@ -150,7 +153,10 @@ class _IssuerError(ValueError):
 
 
 def _grant(opener: urllib.request.OpenerDirector, endpoint: str, config: Mapping[str, str]) -> Json:
-    """An issuer takes the client's name and secret either in a header or in the form. Like kubectl, this tries both."""
+    """Trades the refresh token for new tokens.
+
+    An issuer takes the client's name and secret either in a header or in the form. Like kubectl, this tries both.
+    """
     form = {"grant_type": "refresh_token", "refresh_token": config["refresh-token"], "client_id": config["client-id"]}
     if secret := config.get("client-secret"):
         request = urllib.request.Request(endpoint, urlencode(form).encode())

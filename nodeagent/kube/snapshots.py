@@ -21,7 +21,10 @@ OnListing = Callable[[Listing, str], Listing]  # Passes a kind's listing on, as 
 
 
 def list_fleet(api: Api, namespace: str, on_listing: OnListing | None = None) -> Snapshot:
-    """Only Nodes and CSINodes are needed. What else may not be read is noted in the snapshot."""
+    """Lists the whole fleet into a snapshot.
+
+    Only Nodes and CSINodes are needed. What else may not be read is noted in the snapshot.
+    """
     snapshot = with_kinds(api, Snapshot(taken_at=time.time()), OBJECT_KINDS, namespace, on_listing)
     snapshot = replace(snapshot, scheduler_reads_keys=scheduler_reads_keys(api))
     if PODS_UNREAD in snapshot.unread:  # A part of the way from pods to volumes would give too low a use.

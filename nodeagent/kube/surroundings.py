@@ -35,7 +35,7 @@ def _read_control_plane(api: Api) -> ControlPlane:
 
 
 def _find_autoscalers(api: Api, fleet: Fleet, release: Release) -> tuple[list[Autoscaler], dict[str, str]]:
-    """Those that were found, and what could not be read, with the cause."""
+    """The autoscalers that were found, and what could not be read, with the cause."""
     autoscalers: list[Autoscaler] = []
     unread: dict[str, str] = {}
     with noting_forbidden("deployments, to find autoscalers", unread):

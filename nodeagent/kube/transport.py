@@ -53,7 +53,10 @@ def _tls_context(config: Any) -> ssl.SSLContext:
 
 
 def proxy_from_environment(server: str) -> str | None:
-    """kubectl ignores ALL_PROXY, and never sends loopback through a proxy."""
+    """The proxy that the environment names for the server, or None.
+
+    Like kubectl, this ignores ALL_PROXY, and never sends loopback through a proxy.
+    """
     proxies, address = urllib.request.getproxies_environment(), urlsplit(server)
     proxy_url = proxies.get(address.scheme)
     if not proxy_url or _is_loopback(address.hostname or ""):

@@ -17,7 +17,10 @@ OnChange = Callable[[Json | None, Json | None], None]
 
 
 class Watch:
-    """`on_change(old, new)` runs after each change, and with two Nones when `synced` or `error` changes."""
+    """A local copy of the objects at one path, which a thread keeps fresh.
+
+    `on_change(old, new)` runs after each change, and with two Nones when `synced` or `error` changes.
+    """
 
     def __init__(
         self,

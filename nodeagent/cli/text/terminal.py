@@ -43,7 +43,10 @@ def echo_paragraph(text: str, indent: int = 0, colour: str | None = None) -> Non
 
 
 def echo_table(headers: Sequence[str], rows: Iterable[Sequence[object]], indent: int = 0) -> None:
-    """Columns two spaces apart. A library's search for numbers and colours took 0.3 s at 5,000 rows."""
+    """Prints a table, with its columns two spaces apart.
+
+    A library's search for numbers and colours took 0.3 s at 5,000 rows.
+    """
     table = [[_safe(cell) for cell in row] for row in (headers, *rows)]
     widths = [max(map(_width, column)) for column in itertools.zip_longest(*table, fillvalue="")]
     padded = ([cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=False)] for row in table)

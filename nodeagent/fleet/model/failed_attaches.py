@@ -110,7 +110,10 @@ def is_enforced(fleet: Fleet, stuck: FailedAttach) -> bool:
 
 
 def replacement_shares_a_volume(fleet: Fleet, stuck: FailedAttach) -> bool:
-    """To the scheduler, a volume that another pod on the node has needs no new slot. The dying pod is such a one."""
+    """Whether the pod's replacement would share a volume with a pod on the node, which may be the dying pod.
+
+    To the scheduler, a volume that another pod on the node has needs no new slot.
+    """
     owner = fleet.owner_kind(stuck.pod)
     waits_for_the_old_pod = owner is not None and owner.keeps_name
     has_fixed_volume = any(entry.template is None for entry in stuck.pod.volumes)

@@ -7,7 +7,7 @@ from nodeagent.fleet.model.usage import NodeUsage
 
 
 def lost_slots(nodes: Iterable[NodeUsage], driver: str) -> str:
-    """In words, or empty where there are none."""
+    """The nodes' lost slots in words, or empty where there are none."""
     leftovers = stranded = disks = 0
     for usage in nodes:
         leftovers += len(usage.leftovers(driver))

@@ -16,7 +16,7 @@ class NodeIndex:
         self._by_label = functools.cache(self._grouped_by)
 
     def matching(self, rule: Rule) -> Iterator[NodeIdentity]:
-        """By its selectors, however far its rollout has come."""
+        """The nodes that the rule's selectors match, however far its rollout has come."""
         choices: list[Sequence[NodeIdentity]] = [self._nodes]
         if rule.nodes:
             choices.append([node for glob in rule.nodes for node in self._named_like(glob)])

@@ -125,7 +125,7 @@ class _PodStatus(Fields):
     ephemeral_container_statuses: tuple[_ContainerStatus, ...] = ()
 
     def has_started(self) -> bool:
-        """Whether any container has. A pod is also Pending while its init containers run."""
+        """Whether any container has started. A pod is also Pending while its init containers run."""
         containers = self.init_container_statuses + self.container_statuses + self.ephemeral_container_statuses
         return self.phase != "Pending" or any(map(_ContainerStatus.has_started, containers))
 
@@ -144,7 +144,10 @@ class PodObject(ApiObject):
 
 @reader_of(PodObject)
 def read_pod(pod: PodObject) -> Pod | None:
-    """None for a pod that has ended, and for one that has no volumes and is no agent."""
+    """What a snapshot keeps of a pod.
+
+    None for a pod that has ended, and for a pod that has no volumes and is no agent.
+    """
     metadata, spec, status = pod.metadata, pod.spec, pod.status
     volumes, is_agent = pod.volumes(), names.AGENT_LABELS.items() <= metadata.labels.items()
     if status.phase in ENDED_PHASES or not (volumes or is_agent):
@@ -179,7 +182,7 @@ def read_pod(pod: PodObject) -> Pod | None:
 
 @reader_of(PodObject)
 def read_failed_pod(pod: PodObject) -> Pod | None:
-    """None unless the kubelet failed the pod because its node was full."""
+    """What a snapshot keeps of a pod that the kubelet failed because its node was full. None for any other pod."""
     if pod.status.reason != LIMIT_EXCEEDED or pod.status.phase not in ENDED_PHASES:
         return None
     return Pod(pod.metadata.key, pod.spec.node_name, pod.volumes(), owner=owner_among(pod.metadata.owner_references))

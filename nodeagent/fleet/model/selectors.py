@@ -49,7 +49,10 @@ class Toleration(NamedTuple):
         return self.key in ("", taint.key) and self.effect in ("", taint.effect) and self._covers_value(taint.value)
 
     def _covers_value(self, value: str) -> bool:
-        """`Gt` and `Lt` say how the taint's value must compare with the toleration's."""
+        """Whether the toleration covers a taint's value.
+
+        `Gt` and `Lt` say how the taint's value must compare with the toleration's.
+        """
         if self.value is None or self.operator == "Equal":
             return self.value in (None, value)
         if not (_is_number(value) and _is_number(self.value)):

@@ -19,7 +19,10 @@ from nodeagent.rules.refusals import Refusals
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Each mapping is by name, or by namespace/name. kube/object_kinds.py says which objects fill which."""
+    """The cluster at one time.
+
+    Each mapping is by name, or by namespace/name. kube/object_kinds.py says which objects fill which.
+    """
 
     scheduler_reads_keys: bool = False  # Up to Kubernetes 1.31.
     nodes: Mapping[str, Node] = field(default_factory=dict)

@@ -32,7 +32,7 @@ class PodVolumeFields(InTreeSources):
     ephemeral: _EphemeralSource = _EphemeralSource()
 
     def read(self, pod: Metadata) -> PodVolume | None:
-        """None for a source that is never attached, as an inline CSI volume is not."""
+        """The entry as a PodVolume. None for a source that is never attached, such as an inline CSI volume."""
         if self.persistent_volume_claim:
             return PodVolume(f"{pod.namespace}/{self.persistent_volume_claim.claim_name}")
         if template := self.ephemeral.volume_claim_template:

@@ -40,7 +40,7 @@ class NodeUsage:
         return (Volume(driver, handle) for driver, by_handle in self.users.items() for handle in by_handle)
 
     def limit(self, driver: str) -> int | None:
-        """Ours, or else the CSI driver's own."""
+        """The node's limit for the CSI driver: ours, or else the CSI driver's own."""
         decision = self.node.decisions.get(driver)
         return self.csinode.counts.get(driver) if decision is None or decision.limit is None else decision.limit
 
@@ -55,7 +55,7 @@ class NodeUsage:
         return self.used(driver) - sum(volume.driver == driver for volume in self.promised)
 
     def foreign_disks(self, driver: str) -> int:
-        """The root disk too, where that takes a slot."""
+        """The slots that foreign disks take. The root disk counts too, where it takes a slot."""
         decision = self.node.decisions.get(driver)
         return (decision.foreign_slots or {}).get("disk", 0) if decision else 0
 
@@ -102,7 +102,10 @@ class Fleet:
 
     @property
     def drivers(self) -> set[str]:
-        """A StorageClass names its driver also while no node runs it."""
+        """The CSI drivers of the nodes and of the StorageClasses.
+
+        A StorageClass names its driver also while no node runs it.
+        """
         provisioners = {storage_class.driver for storage_class in self.snapshot.classes.values()}
         return provisioners.union(*(usage.drivers for usage in self.nodes.values()))
 
@@ -123,7 +126,7 @@ class Fleet:
         return self.snapshot.storage.volumes_of(pod.volumes)
 
     def needs_attach(self, driver: str) -> bool:
-        """Kubernetes assumes so where there is no CSIDriver."""
+        """Whether the CSI driver's volumes need an attach. Kubernetes assumes so where there is no CSIDriver."""
         spec = self.snapshot.csidrivers.get(driver)
         return spec is None or spec.needs_attach
 
@@ -167,7 +170,10 @@ class Fleet:
         return pods
 
     def verdict(self, usage: NodeUsage, driver: str) -> Verdict | None:
-        """The agent's own, unless the CSINode has moved since: the agent may be gone."""
+        """Whether the scheduler obeys the limit, as a verdict.
+
+        It is the agent's own verdict, unless the CSINode has moved since: the agent may be gone.
+        """
         decision, count = usage.node.decisions.get(driver), usage.csinode.counts.get(driver)
         if decision is None or decision.enforcement is None:
             return None
@@ -189,7 +195,10 @@ class Fleet:
                     usage.has_agent, usage.is_only_observed = True, pod.is_observing_agent
 
     def _count_attachments(self) -> None:
-        """From 1.32 on each takes a slot, in any state and even with no pod, unless its volume is migrated or gone."""
+        """Adds each VolumeAttachment to its node's usage.
+
+        From 1.32 on each takes a slot, in any state and even with no pod, unless its volume is migrated or gone.
+        """
         for attachment in self.snapshot.attachments.values():
             usage = self.nodes.get(attachment.node)
             source = self.snapshot.volumes.get(attachment.persistent_volume or "")
@@ -201,7 +210,10 @@ class Fleet:
                     usage.add(source.volume)
 
     def _count_provisioning(self) -> None:
-        """The scheduler binds a pod only once its volumes are made, and counts it on the chosen node meanwhile."""
+        """Counts each pod that waits for provisioning on the node that was chosen for it.
+
+        The scheduler binds a pod only once its volumes are made, and counts it on the chosen node meanwhile.
+        """
         unbound = (pod for pod in self.pending_pods if not pod.node and not pod.is_terminating)
         for pod in sorted(unbound, key=lambda pod: (pod.is_short_of_slots, pod.key)):
             usage = self.nodes.get(self.snapshot.selected_node_of(pod) or "")

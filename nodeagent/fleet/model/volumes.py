@@ -32,7 +32,7 @@ class PersistentVolume(NamedTuple):
 
 
 class _InTreeDisk(Fields):
-    """Each kind of source names its disk in one of these fields."""
+    """The disk of an in-tree source. Each kind of source names its disk in one of these fields."""
 
     volume_id: str = msgspec.field(default="", name="volumeID")
     disk_uri: str = msgspec.field(default="", name="diskURI")

@@ -15,7 +15,10 @@ PLACEHOLDER_COUNTS = {names.CINDER: 256}
 
 
 def disk_types_in_use(snapshot: Snapshot) -> set[tuple[str, str]]:
-    """As pairs of a CSI driver and a StorageClass's `type`. Where claims cannot be read, every class may be in use."""
+    """The disk types in use, as pairs of a CSI driver and a StorageClass's `type`.
+
+    Where claims cannot be read, every class may be in use.
+    """
     used = snapshot.classes if snapshot.pods is None else {claim.storage_class for claim in snapshot.claims.values()}
     return {(each.driver, each.disk_type) for name, each in snapshot.classes.items() if name in used}
 

@@ -15,7 +15,7 @@ class Severity(enum.Enum):
 
 
 class Kind(enum.StrEnum):
-    """Each is the name that users see and script against, with its severity."""
+    """A kind of problem: the name that users see and script against, with its severity."""
 
     severity: Severity
 

@@ -28,7 +28,7 @@ def agent_problems(usage: NodeUsage) -> Iterator[Problem]:
 
 
 def node_problems(fleet: Fleet, usage: NodeUsage, broken_keys: Container[str]) -> Iterator[Problem]:
-    """`broken_keys` are named once for the fleet, and so not again for every node."""
+    """The problems of one node. `broken_keys` are named once for the fleet, and so not again for every node."""
     node = usage.node
     for source, message in node.failing_sources.items():
         if part_of(source) not in broken_keys:
@@ -63,7 +63,10 @@ def _limit_problems(fleet: Fleet, usage: NodeUsage, decision: Decision) -> Itera
 
 
 def _learned_limit(node: Node, driver: str, ceiling: Ceiling) -> Problem:
-    """A rule reaches every node of the type and is never put to the test, so a mere guess gets none."""
+    """The problem that tells of a ceiling, with a rule where the ceiling is sure.
+
+    A rule reaches every node of the type and is never put to the test, so a mere guess gets none.
+    """
     refused = f"the cloud refused more than {plural(ceiling.volumes, 'volume')}, so that is now the limit"
     if ceiling.most_of_type is not None:
         message = (

@@ -28,7 +28,7 @@ def _failed_attaches(fleet: Fleet) -> Iterator[Problem]:
 
 
 def _failed_pods(fleet: Fleet) -> Iterator[Problem]:
-    """One for each node, since a ReplicaSet's failed pods pile up."""
+    """One problem for each full node whose kubelet has failed pods, since a ReplicaSet's failed pods pile up."""
     by_node = defaultdict(list)
     for _, pod in sorted(fleet.snapshot.failed_pods.items()):
         by_node[pod.node].append(pod)

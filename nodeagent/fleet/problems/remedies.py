@@ -19,6 +19,6 @@ def rule_for_nodes_like(node: Node, driver: str, setting: str) -> str:
 def node_problem(
     node: Node, kind: Kind, message: str, driver: str | None = None, setting: str | None = None
 ) -> Problem:
-    """`setting` is the field of the rule that would settle it."""
+    """Makes a problem of one node. `setting` is the field of the rule that would settle the problem."""
     rule = rule_for_nodes_like(node, driver, setting) if driver and setting else None
     return Problem(kind, f"node/{node.name}", f"{driver}: {message}" if driver else message, node.name, driver, rule)

@@ -28,7 +28,10 @@ def with_rule_warnings(fleet: Fleet, problems: Iterable[Problem]) -> Iterator[Pr
 
 
 def _warning_of(fleet: Fleet, rule: Json) -> str | None:
-    """It covers every node that the rule selects, also those that do not have the problem."""
+    """The warning that pods could not restart under the rule, or None.
+
+    It covers every node that the rule selects, also the nodes that do not have the problem.
+    """
     if "nodes" in rule:
         selected = [fleet.nodes[name] for name in rule["nodes"]]
     else:
@@ -57,7 +60,10 @@ def _limit_under(rule: Json, fleet: Fleet, usage: NodeUsage) -> int | None:
 
 
 def _pods_left_out(fleet: Fleet, usage: NodeUsage, driver: str, limit: int) -> int:
-    """If all restarted under that limit, the largest first. A stuck pod has no slot to lose."""
+    """How many pods would find no slots if all restarted under that limit, the largest first.
+
+    A stuck pod has no slot to lose.
+    """
     excess = usage.used(driver) - limit
     if excess <= 0 or fleet.snapshot.pods is None:  # Without the pods, each volume stands for one.
         return max(0, excess)

@@ -17,7 +17,10 @@ _LOOK_ALIKES = {names.EBS, "efs.csi.aws.com", "fsx.csi.aws.com", "s3.csi.aws.com
 
 
 def rule_problems(fleet: Fleet, keys: Sequence[tuple[str, RuleSet | Failure]]) -> Iterator[Problem]:
-    """`keys` are those of the labelled ConfigMaps, each with its ConfigMap's name."""
+    """The problems of the fleet's override rules.
+
+    `keys` are the keys of the labelled ConfigMaps, each with its ConfigMap's name.
+    """
     for config_map in fleet.snapshot.config_maps:
         holds_rules = any(map(looks_like_rules, files_in(config_map).values()))
         if holds_rules and names.OVERRIDES_LABEL not in labels_of(config_map):
@@ -36,7 +39,10 @@ def rule_problems(fleet: Fleet, keys: Sequence[tuple[str, RuleSet | Failure]]) -
 
 
 def misspellings(rule_set: RuleSet, drivers: Collection[str]) -> Iterator[str]:
-    """A rule may name a driver that is yet to come, so only a near miss counts."""
+    """A message for each CSI driver's name that looks misspelt in the rules.
+
+    A rule may name a driver that is yet to come, so only a near miss counts.
+    """
     for driver in sorted({rule.driver for rule in rule_set.rules if rule.driver not in drivers} - _LOOK_ALIKES):
         for near in difflib.get_close_matches(driver.lower(), drivers, n=1, cutoff=0.92):
             yield f"{rule_set.key} names {driver}. Did you mean {near}?"

@@ -14,7 +14,7 @@ from nodeagent.limits.overrides import read_keys
 
 
 def find_problems(fleet: Fleet, expect_agents: bool = True) -> Iterator[Problem]:
-    """Warnings too."""
+    """Every problem of the fleet, warnings too."""
     return with_rule_warnings(fleet, _problems(fleet, expect_agents))
 
 

@@ -68,7 +68,10 @@ def audit_of(fleet: Fleet, scope: Scope, surroundings: Surroundings) -> Audit:
 
 
 def compare(fleet: Fleet, nodes: Iterable[NodeUsage]) -> list[Comparison]:
-    """One for each driver, machine type, zone and count. A driver with neither a count nor an attach gets none."""
+    """Compares the counts with the tables, once for each CSI driver, machine type, zone and count.
+
+    A driver with neither a count nor an attach gets no comparison.
+    """
     alike = defaultdict(list)
     for usage in nodes:
         for driver in usage.csinode.counts:

@@ -85,7 +85,10 @@ def _taint_kind(key: str, release: Release) -> str:
 
 
 def _cluster_autoscaler(found_in: str, release: Release, flags: Sequence[tuple[str, str]]) -> Autoscaler:
-    """`flags` are names and values. A flag that stands alone has an empty value."""
+    """What a Cluster Autoscaler with these flags believes, and what to set.
+
+    `flags` are names and values. A flag that stands alone has an empty value.
+    """
     settings = []
     for key in TAINT_KINDS:
         flag = f"--{_taint_kind(key, release)}"
@@ -127,7 +130,10 @@ def karpenter(found_in: str) -> Autoscaler:
 
 
 def karpenter_of(nodes: Iterable[Node]) -> Autoscaler | None:
-    """Where the provider runs it, as in EKS Auto Mode, only its nodes show."""
+    """Karpenter, if a node has its label.
+
+    Where the provider runs Karpenter, as in EKS Auto Mode, only its nodes show.
+    """
     return next((karpenter(f"node/{node.name}") for node in nodes if "karpenter.sh/nodepool" in node.labels), None)
 
 
@@ -137,7 +143,10 @@ def startup_taint_for(autoscalers: Iterable[Autoscaler]) -> str:
 
 
 def on_one_taint(autoscalers: Sequence[Autoscaler]) -> list[Autoscaler]:
-    """The agent lifts only one key, so all must be told the same."""
+    """The autoscalers, with the same start-up taint in all their settings.
+
+    The agent lifts only one key, so all must be told the same.
+    """
     key = startup_taint_for(autoscalers)
     return [
         replace(each, settings=tuple(line.replace(names.STARTUP_TAINT, key) for line in each.settings))

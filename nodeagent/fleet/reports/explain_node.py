@@ -45,7 +45,10 @@ class DriverView:
     count: int | None = None  # In the CSINode.
 
     def document(self) -> Json:
-        """Scripts rely on these fields, so each is named here, and none comes from a Decision unseen."""
+        """The CSI driver's part of the explanation, as plain data.
+
+        Scripts rely on these fields, so each is named here, and none comes from a Decision unseen.
+        """
         decision, verdict = self.decision, self.decision.enforcement
         return {
             "driver": decision.driver,

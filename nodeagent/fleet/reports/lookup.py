@@ -23,7 +23,7 @@ class MachineTypes:
 
     @property
     def by_slots(self) -> list[MachineType]:
-        """Those with the most slots first."""
+        """The machine types, with the most slots first."""
         types = (MachineType(name, machine) for name, machine in self.machines.items())
         return sorted(types, key=lambda each: (-each.machine.limit, len(each.name), each.name))
 

@@ -118,7 +118,7 @@ def _inputs_kept(report: Report, proposed_parts: Container[str], replaced: Conta
 
 
 def _recorded_opinions(report: Report) -> Iterator[Finding]:
-    """An older release's report has the kubelet's recorded answers only as opinions."""
+    """The answers that the kubelet recorded, as findings. An older release's report has them only as opinions."""
     for decision in report.drivers:
         amounts = (
             opinion.steps[0].amount for opinion in decision.opinions if opinion.source == KUBELET and opinion.steps

@@ -65,7 +65,10 @@ def _advice(plane: ControlPlane, is_mutable: bool, needs_webhook: bool) -> str:
 
 
 def _drivers_on_every_node(fleet: Fleet) -> list[str]:
-    """A new node that is yet to register any would hide them all."""
+    """The CSI drivers that need an attach and are registered on every node that expects an agent.
+
+    A new node that is yet to register any is left out, since it would hide them all.
+    """
     nodes = (usage for usage in fleet.nodes.values() if usage.node.expects_agent)
     registered = [set(usage.csinode.counts) for usage in nodes if usage.csinode.counts]
     return sorted(filter(fleet.needs_attach, set.intersection(*registered))) if registered else []

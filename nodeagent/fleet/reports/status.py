@@ -75,7 +75,7 @@ class Status:
 
 
 def status_of(fleet: Fleet, scope: Scope, by: str | None = None, tolerations: tuple[Toleration, ...] = ()) -> Status:
-    """`by` is `namespace`, `zone`, or any label."""
+    """The problems, rows and totals that `status` shows. `by` is `namespace`, `zone`, or any label."""
     problems = [each for each in find_problems(fleet) if scope.has(each.node, each.driver)]
     troubled = {each.node for each in problems if not each.is_warning}
     every_row = (row for usage in fleet.nodes.values() for row in rows_of(fleet, usage, tolerations))

@@ -21,12 +21,15 @@ class Mover:
 
     @property
     def kind(self) -> tuple[Needs, Demand, frozenset[Volume] | None]:
-        """Movers of one kind fit in the same places."""
+        """What decides where the mover fits. Movers of one kind fit in the same places."""
         return self.needs, self.demand, self.volumes if self.is_shared else None
 
 
 class Packer:
-    """First fit. Where that fails, pods that were placed make way, which is optimal if each has one volume."""
+    """Places pods by first fit.
+
+    Where first fit fails, pods that were placed make way, which is optimal if each has one volume.
+    """
 
     def __init__(self, placement: Placement) -> None:
         self.places: dict[Mover, NodeUsage] = {}
@@ -107,7 +110,10 @@ class Packer:
 
 
 def may_order_matter(movers: Sequence[Mover], placement: Placement) -> bool:
-    """False only where every order leaves the same number waiting. `placement` is as before any has moved."""
+    """Whether the order of the movers may change the result.
+
+    False only where every order leaves the same number waiting. `placement` is as before any has moved.
+    """
     by_kind = defaultdict(list)
     for mover in movers:
         by_kind[mover.needs, mover.demand].append(mover)

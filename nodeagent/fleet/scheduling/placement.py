@@ -37,7 +37,7 @@ class Needs(NamedTuple):
 
 
 def needs_of(fleet: Fleet, pod: Pod) -> Needs:
-    """For a pod that has a node, the needs of its replacement."""
+    """What the pod asks of a node. For a pod that has a node, these are the needs of its replacement."""
     topologies = (fleet.snapshot.storage.topology_of(entry, bool(pod.node)) for entry in pod.volumes)
     selectors = (*pod.constraints.selectors, *(selector for topology in topologies for selector in topology))
     if not pod.node and (selected := fleet.snapshot.selected_node_of(pod)):
@@ -77,7 +77,10 @@ class Placement:
         self._running_drivers = {driver for usage in fleet.nodes.values() for driver in usage.csinode.counts}
 
     def selected(self, needs: Needs) -> list[NodeUsage]:
-        """The scheduler would also use a node that lacks the driver, and the pod would hang there."""
+        """The nodes that the pod selects, and that run its CSI drivers.
+
+        The scheduler would also use a node that lacks the driver, and the pod would hang there.
+        """
         drivers = needs.drivers & self._running_drivers
         nodes = (self._fleet.nodes[name] for name in self._fleet.index.selected(needs.selectors))
         return [
@@ -90,7 +93,10 @@ class Placement:
         return self._eligible[needs]
 
     def limit(self, usage: NodeUsage, driver: str) -> float:
-        """A pod must get past the scheduler, and then be attached."""
+        """The lower of the node's limit and the number that the scheduler obeys.
+
+        A pod must get past the scheduler, and then be attached.
+        """
         limits = (usage.limit(driver), self._fleet.believed_limit(usage, driver))
         return min((limit for limit in limits if limit is not None), default=math.inf)
 

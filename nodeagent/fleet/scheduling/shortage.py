@@ -28,7 +28,7 @@ class Shortages:
         self.by_demand = functools.cache(self._shortage)
 
     def of(self, pod: Pod) -> Shortage | None:
-        """None where it fits."""
+        """Why the pod finds no slots, or None where it fits."""
         needs, volumes = needs_of(self._fleet, pod), self._fleet.volumes_of(pod)
         shortage = self.by_demand(needs, demand_of(volumes)) if volumes else None
         if shortage and not volumes.isdisjoint(self._held):

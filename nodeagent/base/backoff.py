@@ -4,7 +4,7 @@ import random
 
 
 class Backoff:
-    """Doubles after each failure, with jitter so that a fleet does not return in step."""
+    """A delay that doubles after each failure, with jitter so that a fleet does not return in step."""
 
     def __init__(self, first: float = 0.5, longest: float = 30.0) -> None:
         self._first = first

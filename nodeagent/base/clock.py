@@ -8,4 +8,4 @@ class Clock(Protocol):
         """Unix time, for what is stored or compared with an object's timestamps."""
 
     def monotonic(self) -> float:
-        """For pauses."""
+        """Seconds that never go back, for pauses."""

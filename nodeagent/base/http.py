@@ -15,7 +15,10 @@ Check = Callable[[], str | None]  # Gives the problem, if there is one.
 
 
 class _Server(ThreadingTCPServer):
-    """HTTPServer would look the host's name up in DNS, and the product talks to no one but the API server."""
+    """The server of the metrics and the health checks.
+
+    It is no HTTPServer, which would look the host's name up in DNS: the product talks to no one but the API server.
+    """
 
     daemon_threads = True
     allow_reuse_address = True
@@ -45,7 +48,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(404, b"try /metrics, /healthz or /readyz\n")
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Probes and scrapes are not news."""
+        """Logs nothing: probes and scrapes are not news."""
 
     def _answer(self, status: int, body: bytes, content_type: str = "text/plain; charset=utf-8") -> None:
         self.send_response_only(status)
@@ -56,7 +59,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def serve(host: str, port: int, collector: Collector, unhealthy: Check, unready: Check) -> None:
-    """In threads of its own."""
+    """Starts serving the metrics and the health checks, in threads of their own."""
     registry = CollectorRegistry()
     registry.register(collector)
     ProcessCollector(registry=registry)

@@ -18,7 +18,7 @@ def counter(name: str, help_text: str, labels: Sequence[str], samples: Samples) 
 
 
 def by_label(amounts: Mapping[Any, float]) -> Samples:
-    """For a metric with one label."""
+    """The samples of a metric with one label."""
     return {(str(label),): amount for label, amount in amounts.items()}
 
 

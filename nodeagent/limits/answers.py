@@ -10,7 +10,10 @@ from nodeagent.findings import CsiRecord, Finding
 
 @dataclass(frozen=True)
 class Answer:
-    """It is stored in a finding, as its slots and part of its memo."""
+    """A CSI driver's answer, and the latest count that others wrote.
+
+    It is stored in a finding, as the finding's slots and part of its memo.
+    """
 
     slots: int | None = None  # What the driver said. None where that is no limit, or too large to be one.
     latest: int = NO_LIMIT  # The count that would stand without the agent.
@@ -39,7 +42,10 @@ class Answer:
         return self.latest if 0 <= self.latest < MAX_COUNT and is_below_answer else None
 
     def renewed(self, count: int) -> "Answer":
-        """After the driver has answered again. No limit now is its failure to tell, and takes none away."""
+        """The answer after the CSI driver has answered again.
+
+        No limit now is the driver's failure to tell, and takes no earlier limit away.
+        """
         return replace(self, slots=_as_slots(count) if count > 0 else self.slots, latest=count)
 
     def follow(self, record: CsiRecord) -> "Answer":
@@ -58,7 +64,7 @@ def _as_slots(count: int) -> int | None:
 
 
 def answers_in(findings: Iterable[Finding]) -> dict[str, Answer]:
-    """By CSI driver. The lowest stands where two sockets name one driver."""
+    """The answers in the findings, by CSI driver. The lowest stands where two sockets name one driver."""
     lowest_last = sorted(findings, key=lambda finding: -(finding.slots or math.inf))
     return {finding.driver: answer for finding in lowest_last if (answer := Answer.stored_in(finding))}
 
@@ -73,7 +79,10 @@ def followed(finding: Finding, record: CsiRecord) -> Finding:
 def recorded_answer(
     driver: str, record: CsiRecord, earlier: Finding | None, has_sockets: bool = True
 ) -> Finding | None:
-    """None where the CSINode gives no limit. `earlier` may be of a socket that has gone."""
+    """A finding of the CSI driver's answer, as the kubelet recorded it.
+
+    None where the CSINode gives no limit. `earlier` may be of a socket that has gone.
+    """
     if record.count is None:
         return None
     known = Answer.stored_in(earlier) if earlier else None

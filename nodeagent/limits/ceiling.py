@@ -9,7 +9,9 @@ WIDE_TRIAL, WIDEST_TRIAL = 4, 256
 
 @dataclass(frozen=True)
 class Ceiling:
-    """Unless the cloud has stated its maximum, it is a guess, and in one of three states.
+    """A cap on one node's limit, learned from the cloud's refusal of a volume.
+
+    Unless the cloud has stated its maximum, the ceiling is a guess, and in one of three states.
 
     Refusing: volumes are still being refused, and `quiet_since` is None.
     Quiet: none has been since then.
@@ -49,7 +51,7 @@ class Ceiling:
 
     @property
     def has_untested_wait(self) -> bool:
-        """Release 0.1 gave every new ceiling a wait of an hour."""
+        """Whether the wait is from release 0.1, which gave every new ceiling a wait of an hour."""
         return self.machine_type is None and self.wait == HOUR
 
     @property

@@ -53,7 +53,7 @@ def annotated(csinode: Json | None, prefix: str) -> dict[str, str]:
 
 
 def parse_pin(text: str | None) -> int | None:
-    """As the holder's policy reads it."""
+    """Reads a pin as the holder's policy does. None where the text is no valid pin."""
     return int(text) if text is not None and re.fullmatch(r"[0-9]{1,9}", text) else None
 
 
@@ -64,7 +64,10 @@ def parse_count(text: str | None) -> int | None:
 
 
 def count_text(count: int) -> str:
-    """An older release reads nine digits, so its largest number stands for the kubelet's."""
+    """A count as the text of an annotation.
+
+    An older release reads nine digits, so its largest number stands for the kubelet's.
+    """
     return str(MAX_COUNT if count == KUBELET_MAX_COUNT else count)
 
 
@@ -73,12 +76,12 @@ def _parse_answer(text: str | None) -> int | None:
 
 
 def answer_text(answer: int) -> str:
-    """As in CSI, "0" is no limit. So a count of none is "00"."""
+    """An answer as the text of its annotation. As in CSI, "0" is no limit. So a count of zero is "00"."""
     return {NO_LIMIT: "0", 0: "00"}.get(answer, count_text(answer))
 
 
 def _count_writers(csinode: Json | None) -> dict[str, str]:
-    """By driver, from the API server's record of who changed which field."""
+    """Who wrote each count, by CSI driver, from the API server's record of who changed which field."""
     return {
         json.loads(key.removeprefix("k:"))["name"]: record.get("manager", "")
         for record in dig(csinode, "metadata", "managedFields") or ()

@@ -40,7 +40,10 @@ class Decision:
 
     @property
     def is_idle(self) -> bool:
-        """Of a judged decision: only a rule names the driver, which has never run here. So it has no slots to count."""
+        """Whether only a rule names the CSI driver, which has never run here and so has no slots to count.
+
+        It holds only of a judged decision.
+        """
         return self.rests_on_rules_alone and self.enforcement is None
 
     @property
@@ -172,7 +175,7 @@ def _rule_warnings(chosen: Opinion | None, rules: Mapping[str, Setting], ceiling
 
 
 def _overrules_the_count(chosen: Opinion | None, rules: Mapping[str, Setting]) -> bool:
-    """Only these two rules go above a count that someone else has lowered."""
+    """Whether a rule may go above a count that someone else has lowered. Only `limit` and `source: host` may."""
     asks_for_host = "source" in rules and rules["source"].value == "host"
     return "limit" in rules or (asks_for_host and chosen is not None and chosen.origin == "host")
 

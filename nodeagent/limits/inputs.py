@@ -85,7 +85,7 @@ class Inputs:
         return tuple(finding for name in sockets for finding in self.good.pop(name).findings)
 
     def unanswered_drivers(self, others: Iterable[str]) -> set[str]:
-        """Of the CSI drivers that the host or a rule knows, and of those others, the ones with no socket's answer."""
+        """The CSI drivers with no socket's answer, among `others` and the drivers that the host or a rule knows."""
         findings = findings_in(self.good)
         known = {finding.driver for finding in findings}.union(others)
         known |= {setting.driver for good in self.good.values() for setting in good.settings}
@@ -130,7 +130,11 @@ def _by_source(readings: Mapping[str, Sequence[Reading]]) -> dict[str, list[Read
 
 
 def _may_lower_a_limit(failure: Failure) -> bool:
-    """A driver that names a failing part has reported the rest."""
+    """Whether the source that has failed might have lowered a limit.
+
+    Unless the failure says otherwise, only a whole driver might: a driver that names a failing part has reported the
+    rest.
+    """
     return not failure.part if failure.may_lower_a_limit is None else failure.may_lower_a_limit
 
 

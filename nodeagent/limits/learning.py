@@ -35,7 +35,7 @@ def faulty_volumes(ceiling: Ceiling | None, outcome: AttachOutcome) -> frozenset
 
 
 def _on_this_machine(ceiling: Ceiling | None, machine: Machine, now: int) -> Ceiling | None:
-    """None where the machine has changed so that it may hold more."""
+    """The ceiling, fitted to the machine as it is now. None where the machine has changed so that it may hold more."""
     if ceiling is None:
         return None
     has_other_type = ceiling.machine_type and machine.type and ceiling.machine_type != machine.type
@@ -106,7 +106,10 @@ def _tested(ceiling: Ceiling, outcome: AttachOutcome, machine: Machine, now: int
 
 
 def _waiting(ceiling: Ceiling, outcome: AttachOutcome, now: int) -> Ceiling:
-    """The wait is at least twice as long as the refusals went on."""
+    """The ceiling with its wait for a trial brought up to date.
+
+    The wait is at least twice as long as the refusals went on.
+    """
     wait = max(ceiling.wait, min(int(2 * outcome.refused_for), LONGEST_WAIT))
     if _besides_suspect(outcome.refused, ceiling):
         # Each change is a write to the Node, so until the refusals end only the one that offers a rule is made.

@@ -27,7 +27,7 @@ class Opinion:
 
 
 def opinions_of(sourced: Sequence[tuple[str, Finding]], rules: Mapping[str, Setting]) -> list[Opinion]:
-    """Each finding comes with its source."""
+    """Each source's opinion of one CSI driver's limit. In `sourced`, each finding comes with its source."""
     if "slots" in rules:
         sourced = [*sourced, (RULE, _declared_total(rules["slots"], [finding for _, finding in sourced]))]
     host_has_limit = any(finding.origin == "host" and finding.slots is not None for _, finding in sourced)
@@ -53,7 +53,10 @@ def opinions_of(sourced: Sequence[tuple[str, Finding]], rules: Mapping[str, Sett
 
 
 def _declared_total(rule: Setting, findings: Sequence[Finding]) -> Finding:
-    """The root disk comes off it too, even where no driver shows one."""
+    """A finding of the total that a rule's `slots` declares.
+
+    The root disk comes off the total too, even where no driver shows a root disk.
+    """
     measured = max(findings, key=lambda finding: _taking_slots(finding, "disk"), default=Finding(rule.driver))
     devices = measured.devices
     if not measured.includes_root or not _taking_slots(measured, "disk"):

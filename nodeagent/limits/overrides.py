@@ -34,7 +34,7 @@ def read_key(config_map: str, key: str, text: bytes) -> RuleSet | Failure:
 
 
 def read_keys(config_maps: Iterable[Json]) -> Iterator[tuple[str, RuleSet | Failure]]:
-    """Each key of those that have the label, with its ConfigMap's name."""
+    """Reads each key of the ConfigMaps that have the overrides label, and gives it with its ConfigMap's name."""
     for config_map in config_maps:
         if names.OVERRIDES_LABEL in labels_of(config_map):
             for key, text in files_in(config_map).items():
@@ -42,14 +42,17 @@ def read_keys(config_maps: Iterable[Json]) -> Iterator[tuple[str, RuleSet | Fail
 
 
 def owners_in(config_maps: Iterable[Json]) -> Owners:
-    """As the chart stores `rescue.owners`: a kind on each line."""
+    """The owner kinds that admins have added, as the chart stores `rescue.owners`: a kind on each line."""
     labelled = (config_map for config_map in config_maps if names.OWNERS_LABEL in labels_of(config_map))
     texts = (text for config_map in labelled for text in (config_map.get("data") or {}).values())
     return Owners(frozenset(kind.lower() for text in texts for kind in text.split()))
 
 
 def refusals_in(config_maps: Iterable[Json]) -> Refusals:
-    """As the chart stores them. An agent does not start with a broken table, so such a one is not in force."""
+    """The refusals that admins have added, as the chart stores them.
+
+    An agent does not start with a broken table, so a broken table is not in force.
+    """
     files = []
     for config_map in config_maps:
         if names.REFUSALS_LABEL in labels_of(config_map):

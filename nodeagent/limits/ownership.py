@@ -45,7 +45,10 @@ class _Disk:
         return [handle for handle in handles if handle not in self.unattached_at]
 
     def foreign_from(self, grace: float) -> float:
-        """A scan from then on must still show it: a disk with no VolumeAttachment may have just been detached."""
+        """The time from which the disk counts as foreign, if no volume matches it.
+
+        A scan from then on must still show the disk: a disk with no VolumeAttachment may have just been detached.
+        """
         if self.device.handle in self.unattached_at:
             return min(self.arrived + grace, self.unattached_at[self.device.handle])
         # That a guessed handle has none proves less, so the grace runs from then.
@@ -197,12 +200,15 @@ class Ownership:
         return {handle: volume for handle, volume in self._volumes.items() if is_relied_on(handle, volume)}
 
     def _unnamed_surplus(self) -> int:
-        """The number of foreign ones, if nothing is in transit."""
+        """The number of foreign disks among the unnamed disks, if nothing is in transit."""
         attached = sum(volume.state is VolumeState.ATTACHED for volume in self._unmatched())
         return max(0, len(self._in_state(DiskState.UNNAMED)) - attached)
 
     def _least_unnamed(self, now: float, waits_end_by: float) -> int:
-        """A disk can belong only to a volume that showed by the end of its grace. So newer volumes hide no disk."""
+        """The least number of unnamed disks that are foreign.
+
+        A disk can belong only to a volume that showed by the end of its grace. So newer volumes hide no disk.
+        """
         volumes = sorted(volume.first_seen for volume in self._unmatched() if volume.may_have_a_disk(now, self._grace))
         grace_ends = sorted(disk.arrived + self._grace for disk in self._in_state(DiskState.UNNAMED))
         shortfalls = (
@@ -213,7 +219,10 @@ class Ownership:
         return max([0, *shortfalls])
 
     def _most_unnamed(self, now: float) -> int:
-        """A volume that has been attached for a grace has its disk among those seen in that time."""
+        """The most unnamed disks that can be foreign.
+
+        A volume that has been attached for a grace has its disk among the disks seen in that time.
+        """
         present = len(self._in_state(DiskState.UNNAMED))
         settled = sum(v.state is VolumeState.ATTACHED and v.since + self._grace <= now for v in self._unmatched())
         return max(0, min(present, present + len(self._departures) - settled))

@@ -39,7 +39,10 @@ class AttachOutcome:
 
 
 class PendingAttaches:
-    """At each step: `see`, and when `next_look` has come, `look`. Times are of the monotonic clock."""
+    """Follows one CSI driver's pending attaches on a node.
+
+    At each step: `see`, and when `next_look` has come, `look`. Times are of the monotonic clock.
+    """
 
     def __init__(self, refusals: Refusals) -> None:
         self.answer: int | None = None  # The CSI driver's own limit.
@@ -73,13 +76,16 @@ class PendingAttaches:
 
     @property
     def next_look(self) -> float | None:
-        """None while nothing is pending. The longer nothing changes, the longer the pause."""
+        """When to look again, or None while nothing is pending. The longer nothing changes, the longer the pause."""
         if not self._pending_since:
             return None
         return self._looked_at + min(max((self._looked_at - self._changed_at) / 10, SHORTEST_PAUSE), LONGEST_PAUSE)
 
     def look(self, read: Callable[[str], Attachment | None], now: float) -> None:
-        """`read` gives a handle's VolumeAttachment."""
+        """Reads the pending VolumeAttachments, and works out what their refusals prove.
+
+        `read` gives a handle's VolumeAttachment.
+        """
         attached_before, self._proof = self._attached, None
         self._attachments = {
             handle: self._with_the_clouds_error(handle, attachment)
@@ -109,21 +115,27 @@ class PendingAttaches:
         return AttachOutcome(self._attached, self._pending, refused, len(failing), self._refused_for, self._proof)
 
     def start_over(self) -> None:
-        """After anything that may have freed a slot, the refusals so far prove nothing."""
+        """Forgets the refusals so far, which prove nothing after anything that may have freed a slot."""
         self._first_errors, self._proof = {}, None
 
     def end_the_run(self) -> None:
-        """The refusals so far are not to lengthen a wait."""
+        """Ends the run of refusals, so that the refusals so far do not lengthen a wait."""
         self._run_began, self._refused_for = None, 0
 
     def pass_over(self, handles: frozenset[str]) -> None:
-        """Others have attached while these were refused. So they fail by their own fault, and not the node's."""
+        """Marks the volumes as faulty.
+
+        Others have attached while these were refused. So they fail by their own fault, and not the node's.
+        """
         self._faulty |= handles
         self._time_the_refusals()
 
     @property
     def _attached(self) -> int:
-        """The Node may list a volume minutes after it has been attached."""
+        """How many volumes are attached, by the Node's list or by their VolumeAttachments.
+
+        The Node may list a volume minutes after it has been attached.
+        """
         return len(self._listed.attached) + sum(attachment.is_attached for attachment in self._attachments.values())
 
     @property
@@ -166,7 +178,10 @@ class PendingAttaches:
         return Proof(error.message if error else "", refused[handle], frozenset(refused))
 
     def _time_the_refusals(self) -> None:
-        """A run lasts while any volume is refused. Old errors do not lengthen it."""
+        """Works out how long the run of refusals has lasted.
+
+        A run lasts while any volume is refused. Old errors do not lengthen it.
+        """
         latest = max((self._attachments[handle].failed_at for handle in self._refused()), default=None)
         if latest is None:
             self._run_began = None

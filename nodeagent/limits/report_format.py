@@ -153,7 +153,10 @@ def _load_report(stored: StoredReport) -> Report:
 
 
 def _limits_that_rest_on_unknown_words(stored: StoredReport) -> dict[str, int]:
-    """What is passed over may have lowered a limit, so that limit is held while its source fails."""
+    """The limits, by CSI driver, whose stored inputs hold words that this release does not know.
+
+    What is passed over may have lowered a limit, so that limit is held while its source fails.
+    """
     drivers = set()
     for good in stored.inputs.values():
         drivers |= {finding.driver for finding in good.findings if not _is_known_whole(finding)}

@@ -42,7 +42,10 @@ def _without_rules(report: Report) -> Report:
 
 
 def _without_details(report: Report) -> Report:
-    """What drivers found stays, unless that alone is too much: it holds the foreign disks and the CSI answers."""
+    """The report with each decision cut down to its limit, capacity and verdict.
+
+    What drivers found stays, unless it alone is too much: it holds the foreign disks and the CSI answers.
+    """
     decisions = tuple(Decision(d.driver, d.limit, d.capacity_bytes, enforcement=d.enforcement) for d in report.drivers)
     report = replace(report, drivers=decisions)
     return report if len(encode_report(report)) <= MAX_BYTES else replace(report, inputs={}, recorded=())

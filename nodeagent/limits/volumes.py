@@ -95,7 +95,7 @@ class VolumeState(enum.Enum):
 
 @dataclass
 class FollowedVolume:
-    """Times are of the monotonic clock."""
+    """A volume on its way onto a node, on it, or on its way off. Times are of the monotonic clock."""
 
     state: VolumeState
     first_seen: float
@@ -126,7 +126,10 @@ class FollowedVolume:
         return self.state is VolumeState.UNLISTED and now >= self.last_news + max(grace, LONGEST_TRANSIT_SECONDS)
 
     def may_have_a_disk(self, now: float, grace: float) -> bool:
-        """For disks with no id. A volume that is stuck without one must not hide a foreign disk for ever."""
+        """Whether a disk with no id may be this volume's.
+
+        A volume that is stuck without a disk must not hide a foreign disk for ever.
+        """
         if not self.is_in_transit:
             return True
         if self.attachment is AttachmentState.FAILED:

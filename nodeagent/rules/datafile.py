@@ -30,7 +30,7 @@ class FileError(ValueError):
 
 
 def parse_file(text: bytes, model: type[M]) -> M:
-    """For a file of one document. Raises FileError."""
+    """Parses a file of one document into the model, or raises FileError."""
     try:
         documents = [document for document in read_documents(text) if document.data is not None]
         if len(documents) != 1 or not isinstance(documents[0].data, dict):

@@ -28,7 +28,7 @@ def files_in(config_map: Json) -> dict[str, bytes]:
 
 
 def looks_like_rules(text: bytes) -> bool:
-    """Also true of rules that are broken."""
+    """Whether the text looks like override rules, even broken rules."""
     return all(re.search(rb"\b%b[\"']?\s*:" % word, text) for word in (b"rules", b"driver"))
 
 

@@ -14,7 +14,7 @@ _KIND = re.compile(r"[A-Za-z][A-Za-z0-9]*(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 
 
 class OwnerKind(Strict):
-    """owners.yaml explains the fields."""
+    """How one kind of owner treats an evicted pod. owners.yaml explains the fields."""
 
     replaces: bool = False
     loss: str = ""
@@ -38,7 +38,7 @@ class Owners:
 
 
 def check_kind(kind: str) -> str:
-    """Returns it as `Owners.added` holds it."""
+    """Checks a Kind.group, and returns it as `Owners.added` holds it."""
     if not _KIND.fullmatch(kind.strip()):
         raise ValueError(f"{kind[:80]!r} is not Kind.group, as in Cluster.postgresql.cnpg.io")
     return kind.strip().lower()

@@ -30,7 +30,10 @@ class RefusalFile(Strict):
 
 
 class _BuiltInFile(RefusalFile):
-    """Admins' files lack these fields, since an earlier release must be able to read them."""
+    """The built-in table of refusals.
+
+    Admins' files lack these fields, since an earlier release must be able to read them.
+    """
 
     maxima: dict[DriverName, re.Pattern[str]]
     disk_counts: dict[DriverName, re.Pattern[str]]
@@ -53,7 +56,10 @@ class Refusals:
     added: tuple[RefusalFile, ...] = ()  # By admins, to the built-in table.
 
     def read(self, driver: str, message: str, code: int | None, answer: int | None = None) -> Refusal | None:
-        """None for an error of any other cause. `answer` is the CSI driver's own limit for the node."""
+        """Reads an attach error as a refusal.
+
+        None for an error of any other cause than a full node. `answer` is the CSI driver's own limit for the node.
+        """
         text, known = message.lower(), _built_in()
         if stated := _search(known.maxima.get(driver), text):
             return Refusal(maximum=int(stated["maximum"]), is_of_a_batch=attaches_in_batches(driver))

@@ -46,7 +46,7 @@ def _capacity(given: Any) -> int:
 
 
 def _share(given: Any) -> float:
-    """A bare number is rejected, since 25 may mean nodes and 0.5 a half."""
+    """Reads a percentage as a fraction. A bare number is rejected, since 25 may mean nodes and 0.5 a half."""
     typed = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]+)?) ?%", given) if isinstance(given, str) else None
     if typed is None or float(typed[1]) > 100:
         raise ValueError("must be a percentage from 0% to 100%, such as 25%")
@@ -54,7 +54,10 @@ def _share(given: Any) -> float:
 
 
 def _place_in_rollouts(node_name: str) -> float:
-    """From 0 up to 1. It must never change, or an upgrade would move every rollout to other nodes."""
+    """The node's place in every rollout, from 0 up to 1.
+
+    It must never change, or an upgrade would move every rollout to other nodes.
+    """
     return int.from_bytes(hashlib.sha256(node_name.encode()).digest()[:4]) / 2**32
 
 
@@ -173,7 +176,10 @@ class Setting:
     position: int = dataclasses.field(compare=False)
 
     def __post_init__(self) -> None:
-        """A stored one comes from the report, which anyone may have edited."""
+        """Checks that the value suits the field.
+
+        A stored setting comes from the report, which anyone may have edited.
+        """
         if isinstance(self.value, str):
             is_valid = self.value in _WORDS_OF_FIELDS.get(self.field, ())
         else:
@@ -187,7 +193,7 @@ class Setting:
 
 
 def is_known_setting(field: str, given: int | str) -> bool:
-    """False for a field or a word of a later release."""
+    """Whether this release knows the setting. False for a field or a word of a later release."""
     is_known_word = any(given in words for words in _WORDS_OF_FIELDS.values())
     return field in map(to_camel, SETTING_FIELDS) and (isinstance(given, int) or is_known_word)
 
@@ -199,7 +205,7 @@ def settings_for(node: NodeIdentity, config_map: str, key: str, rules: Iterable[
 
 
 def settings_of(config_map: str, key: str, matching: Iterable[tuple[int, Rule]]) -> tuple[Setting, ...]:
-    """For each driver and field, the last that is set. Each rule comes with its position."""
+    """The last setting of each CSI driver and field in the matching rules. Each rule comes with its position."""
     latest = {
         (rule.driver, to_camel(name)): (getattr(rule, name), position)
         for position, rule in matching

@@ -76,7 +76,10 @@ class DiskKind(_Filled):
         return all(_matches(value_of(field), globs) for field in DISK_FIELDS if (globs := getattr(self, field)))
 
     def handle_for(self, disk_id: str) -> str:
-        """With `*` for what the host cannot know. Empty where the id tells nothing."""
+        """The volume handle for a disk's id, with `*` for what the host cannot know.
+
+        Empty where the id tells nothing.
+        """
         known = disk_id.removeprefix(self.id_prefix)
         if self.handle is None or not known:
             return ""
@@ -104,7 +107,10 @@ class Signature(_Filled):
         return self
 
     def recognises(self, dmi: Callable[[str], str]) -> bool:
-        """With no `dmi`, the CSI driver's presence is enough."""
+        """Whether the machine's DMI fields match the platform's.
+
+        For a signature with no `dmi`, the CSI driver's presence is enough.
+        """
         return not self.dmi or any(
             all(_matches(dmi(field), globs) for field, globs in alternative.items()) for alternative in self.dmi
         )

@@ -156,7 +156,7 @@ def _register(
 
 
 def _ask(endpoint: Path | None, timeout: float) -> tuple[int | None, str]:
-    """The count, or why there is none. It raises only where the call never reached the plugin."""
+    """The driver's answer if there is one, and any error. It raises only where the call never reached the plugin."""
     if endpoint is None:
         return None, ""
     try:

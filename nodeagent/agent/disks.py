@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nodeagent.agent.cluster import Cluster
-from nodeagent.agent.pacing import Task, Wakeup
+from nodeagent.agent.pacing import ApiWork, Wakeup
 from nodeagent.agent.sources import Scan
 from nodeagent.findings import Failure, Finding, Reading
 from nodeagent.limits.ownership import Ownership
@@ -27,7 +27,7 @@ class ForeignDisks:
         self._cluster = cluster
         self._grace = grace
         self._ownership: dict[tuple[str, str], Ownership] = {}  # By part and CSI driver.
-        self._lookups = Task("read a VolumeAttachment", wakeup)
+        self._lookups = ApiWork("read a VolumeAttachment", wakeup)
         self._failing_since: float | None = None
         self._settled: _Settled | None = None
 

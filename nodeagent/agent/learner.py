@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from nodeagent.agent.announcer import Announcer
 from nodeagent.agent.cluster import Cluster
 from nodeagent.agent.options import AgentOptions
-from nodeagent.agent.pacing import Task, Wakeup
+from nodeagent.agent.pacing import ApiWork, Wakeup
 from nodeagent.base.text import brief, plural
 from nodeagent.kube.events import Event
 from nodeagent.limits.ceiling import Ceiling
@@ -29,7 +29,7 @@ class Learner:
         self._announcer = announcer
         self._attaches: defaultdict[str, PendingAttaches] = defaultdict(lambda: PendingAttaches(options.refusals))
         self._machines: Mapping[str, Machine] = {}
-        self._lookups = Task("read a pending VolumeAttachment", wakeup)
+        self._lookups = ApiWork("read a pending VolumeAttachment", wakeup)
 
     def recall(self, report: Report) -> None:
         self.forgotten = report.forgotten

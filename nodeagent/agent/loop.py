@@ -10,7 +10,7 @@ from nodeagent.agent.cluster import Cluster
 from nodeagent.agent.enforcer import Enforcement, Enforcer
 from nodeagent.agent.learner import Learner
 from nodeagent.agent.options import AgentOptions
-from nodeagent.agent.pacing import Task, Wakeup
+from nodeagent.agent.pacing import ApiWork, Wakeup
 from nodeagent.agent.publisher import Publisher
 from nodeagent.agent.reporter import Reporter
 from nodeagent.agent.state import AgentState
@@ -50,9 +50,9 @@ class Agent:
         self._enforcer = Enforcer(self.cluster, options, self._wakeup)
         self._publisher = Publisher(self.cluster, self._wakeup, self._announcer)
         self._taints = Taints(self.cluster, options, self._wakeup, self._announcer)
-        self._enforcing = Task("write the CSINode", self._wakeup)
-        self._untainting = Task("lift a taint", self._wakeup)
-        self._announcing = Task("post an Event", self._wakeup)
+        self._enforcing = ApiWork("write the CSINode", self._wakeup)
+        self._untainting = ApiWork("lift a taint", self._wakeup)
+        self._announcing = ApiWork("post an Event", self._wakeup)
         self._writing_tasks = (self._enforcing, self._publisher.task, self._untainting)
 
     def run(self) -> None:

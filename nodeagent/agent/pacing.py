@@ -41,7 +41,7 @@ class Wakeup:
         self.deadline = math.inf
 
 
-class Task:
+class ApiWork:
     """One kind of API work, which backs off alone so that a failure of one kind does not hold up the others."""
 
     def __init__(self, name: str, wakeup: Wakeup) -> None:

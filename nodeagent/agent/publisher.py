@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from nodeagent.agent.announcer import Announcer
 from nodeagent.agent.cluster import Cluster
-from nodeagent.agent.pacing import Task, Wakeup, WriteLimiter
+from nodeagent.agent.pacing import ApiWork, Wakeup, WriteLimiter
 from nodeagent.base.objects import Json
 from nodeagent.kube.events import Event
 from nodeagent.kube.node import status_patch, write_status
@@ -16,7 +16,7 @@ from nodeagent.limits.report_size import storable
 
 class Publisher:
     def __init__(self, cluster: Cluster, wakeup: Wakeup, announcer: Announcer) -> None:
-        self.task = Task("write the Node's status", wakeup)
+        self.task = ApiWork("write the Node's status", wakeup)
         self.writes = 0
         self.unreadable_reports = 0
         self._cluster = cluster

@@ -12,9 +12,9 @@ class Backoff:
         self.failures = 0
 
     def next_delay(self) -> float:
-        ceiling = min(self._longest, self._first * 2.0 ** min(self.failures, 30))
+        longest = min(self._longest, self._first * 2.0 ** min(self.failures, 30))
         self.failures += 1
-        return random.uniform(ceiling / 2, ceiling)
+        return random.uniform(longest / 2, longest)
 
     def reset(self) -> None:
         self.failures = 0

@@ -10,7 +10,7 @@ from nodeagent.cli.output import output_option, show
 from nodeagent.cli.text.audit import show_audit, show_values
 from nodeagent.fleet.problems.kinds import has_a_problem
 from nodeagent.fleet.reports.audit import audit_of
-from nodeagent.fleet.reports.parts import Scope
+from nodeagent.fleet.reports.parts import Selection
 from nodeagent.kube.object_kinds import RULES_UNREAD
 from nodeagent.kube.surroundings import read_surroundings
 
@@ -24,11 +24,11 @@ from nodeagent.kube.surroundings import read_surroundings
 def audit(selector: str | None, driver: str | None, check: bool, output: str) -> None:
     """Looks for wrong limits and stuck pods, with nothing installed. It only gets and lists."""
     api = options.connect()
-    scope = Scope(selected_nodes(api, selector), driver)
+    selection = Selection(selected_nodes(api, selector), driver)
     fleet = read_whole_fleet(api, passing_over=[RULES_UNREAD])
     check_driver(fleet, driver)
 
-    report = audit_of(fleet, scope, read_surroundings(api, fleet))
+    report = audit_of(fleet, selection, read_surroundings(api, fleet))
     show(report, output, text=show_audit, values=show_values)
     if check and has_a_problem(report.problems):
         sys.exit(1)

@@ -11,7 +11,7 @@ from nodeagent.cli.text.status import show_status, show_wide_status
 from nodeagent.cli.tolerate import tolerate_option
 from nodeagent.fleet.model.selectors import Toleration
 from nodeagent.fleet.problems.kinds import has_a_problem
-from nodeagent.fleet.reports.parts import Scope
+from nodeagent.fleet.reports.parts import Selection
 from nodeagent.fleet.reports.status import status_of
 
 
@@ -33,14 +33,14 @@ def status(
 ) -> None:
     """Shows each node's limit, used and free slots, with problems first."""
     api = options.connect()
-    scope = Scope(selected_nodes(api, selector), driver)
+    selection = Selection(selected_nodes(api, selector), driver)
     fleet = read_whole_fleet(api)
     check_driver(fleet, driver)
     check_grouping(fleet, by)
     if by == "namespace":
         require_pods(fleet)
 
-    report = status_of(fleet, scope, by, tolerations)
+    report = status_of(fleet, selection, by, tolerations)
     show(report, output, text=show_status, wide=show_wide_status)
     if check and has_a_problem(report.problems):
         sys.exit(1)

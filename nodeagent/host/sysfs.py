@@ -67,10 +67,6 @@ class BlockDevice:
     model: str
     path: str
 
-    @property
-    def is_nvme(self) -> bool:
-        return self.name.startswith("nvme")
-
 
 def block_devices(root: Path) -> Iterator[BlockDevice]:
     folder = root / "sys/block"

@@ -18,7 +18,7 @@ class Applicant(NamedTuple):
     owner: Owner | None = None  # Given only where this may be that owner's retry.
 
 
-class Verdict(NamedTuple):
+class QuotaVerdict(NamedTuple):
     denial: str | None = None
     warnings: Mapping[str, str] = MappingProxyType({})  # By the name of a quota that only warns.
 
@@ -28,7 +28,7 @@ def judge(
     in_use: Mapping[SlotQuota, set[Volume]],
     pending: Iterable[PodUse],
     applicants: Sequence[Applicant],
-) -> tuple[list[Verdict], list[Applicant]]:
+) -> tuple[list[QuotaVerdict], list[Applicant]]:
     """Each applicant's verdict, and those to reserve for."""
     used = {quota: set(in_use[quota]) for quota in counter.quotas}
     reserving: dict[SlotQuota, list[str]] = {quota: [] for quota in counter.quotas}
@@ -48,9 +48,9 @@ def judge(
         exceeded = [quota for quota, new in requested.items() if new and len(used[quota]) + len(new) > quota.hard]
         texts = {quota.name: _excess(quota.name, exceeded, requested, used, reserving) for quota in exceeded}
         if denying := [quota.name for quota in exceeded if not quota.only_warns]:
-            verdicts.append(Verdict(denial=texts[min(denying)]))
+            verdicts.append(QuotaVerdict(denial=texts[min(denying)]))
             continue
-        verdicts.append(Verdict(warnings=texts))
+        verdicts.append(QuotaVerdict(warnings=texts))
         # Also a pod that adds no volume: those it shares them with may end before it is seen.
         if charges and not applicant.dry_run:
             hold(applicant.pod)

@@ -15,7 +15,7 @@ from nodeagent.kube.api import Api, ApiError, in_namespace
 from nodeagent.kube.node_snapshot import storage_on_demand
 from nodeagent.quota.slots import SlotCounter, slot_quotas_in
 from nodeagent.quota.tally import SeenPod, Usage, usage_of
-from nodeagent.quota.verdicts import Applicant, Verdict, judge
+from nodeagent.quota.verdicts import Applicant, QuotaVerdict, judge
 
 GIVE_UP_AFTER_SECONDS = 8  # Within the webhook's timeout.
 CLOCK_ALLOWANCE = 120  # For a replica of the first release, whose clock may be ahead of ours.
@@ -34,7 +34,7 @@ class Account:
         self._first_seen: dict[str, float] = {}  # By a pod's uid. A reservation is timed on our own clock alone.
         self._lock = threading.Lock()
 
-    def settle(self, applicants: Sequence[Applicant]) -> list[Verdict]:
+    def settle(self, applicants: Sequence[Applicant]) -> list[QuotaVerdict]:
         counter = self._counter(applicants)
         deadline = time.monotonic() + GIVE_UP_AFTER_SECONDS
         with self._lock:
@@ -57,7 +57,7 @@ class Account:
                 self._save(ledger)
             return bool(ledger.reservations)
 
-    def _attempt(self, counter: SlotCounter, applicants: Sequence[Applicant]) -> list[Verdict] | None:
+    def _attempt(self, counter: SlotCounter, applicants: Sequence[Applicant]) -> list[QuotaVerdict] | None:
         """Tries once to judge the applicants and to reserve their slots. None where the ledger was not current."""
         remembered, self._last_saved = self._last_saved, None
         usage, ledger = self._review(remembered or self._store.load(), counter)

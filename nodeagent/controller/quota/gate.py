@@ -15,7 +15,7 @@ from nodeagent.controller.quota.ledger import LedgerStore
 from nodeagent.controller.quota.objects import QuotaObjects
 from nodeagent.controller.quota.retries import retrying_owner
 from nodeagent.quota.slots import read_use
-from nodeagent.quota.verdicts import Applicant, Verdict
+from nodeagent.quota.verdicts import Applicant, QuotaVerdict
 
 PROOF = "the slot quota is in force"
 
@@ -25,7 +25,7 @@ class Gate:
         self.would_have_denied: Counter[tuple[str, ...]] = Counter()  # Pods, by namespace and quota.
         self.tidying = manager.add_worker("Ledger", self._tidy, rest=0, on_every_replica=True)
         self._timeout = reservation_timeout
-        self._waiting: dict[str, list[tuple[Applicant, asyncio.Future[Verdict]]]] = {}
+        self._waiting: dict[str, list[tuple[Applicant, asyncio.Future[QuotaVerdict]]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
         @functools.lru_cache(maxsize=4096)
@@ -46,7 +46,7 @@ class Gate:
             task = asyncio.create_task(self._serve(request.namespace))
             self._tasks.add(task)  # The loop itself keeps only a weak reference.
             task.add_done_callback(self._tasks.discard)
-        future: asyncio.Future[Verdict] = asyncio.Future()
+        future: asyncio.Future[QuotaVerdict] = asyncio.Future()
         self._waiting[request.namespace].append((applicant, future))
         denial, warnings = await asyncio.shield(future)
         if not request.dry_run:

@@ -19,7 +19,7 @@ MOST_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _Lookup:
     at: float
     owner: Json | None = None
     error: ApiError | None = None
@@ -30,7 +30,7 @@ class OwnerLookups:
         self._cluster = cluster
         self._clock = clock
         self._wake = wake
-        self._readings: dict[tuple[str, Owner], _Reading] = {}  # By the pod's namespace, and its reference.
+        self._readings: dict[tuple[str, Owner], _Lookup] = {}  # By the pod's namespace, and its reference.
         self._under_way: set[tuple[str, Owner]] = set()
 
     def objection(self, fleet: Fleet, pod: Pod) -> Hold | None:
@@ -68,7 +68,7 @@ class OwnerLookups:
             if self._clock.monotonic() >= reading.at + FORGET_AFTER:
                 self._readings.pop(key, None)
 
-    def _reading(self, namespace: str, owner: Owner) -> _Reading | None:
+    def _reading(self, namespace: str, owner: Owner) -> _Lookup | None:
         key = (namespace, owner)
         reading = self._readings.get(key)
         is_due = reading is None or self._clock.monotonic() >= reading.at + READ_AGAIN_AFTER
@@ -80,9 +80,9 @@ class OwnerLookups:
     def _read(self, namespace: str, owner: Owner, is_first: bool) -> Task:
         yield 0
         try:
-            self._readings[namespace, owner] = _Reading(self._clock.monotonic(), self._cluster.owner(namespace, owner))
+            self._readings[namespace, owner] = _Lookup(self._clock.monotonic(), self._cluster.owner(namespace, owner))
         except ApiError as error:
-            self._readings[namespace, owner] = _Reading(self._clock.monotonic(), error=error)
+            self._readings[namespace, owner] = _Lookup(self._clock.monotonic(), error=error)
         finally:
             self._under_way.discard((namespace, owner))
         if is_first:

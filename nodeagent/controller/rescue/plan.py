@@ -11,7 +11,7 @@ from nodeagent.controller.rescue import holds
 from nodeagent.controller.rescue.history import FIRST_BACKOFF, History
 from nodeagent.controller.rescue.holds import Hold
 from nodeagent.controller.rescue.owners import Namespace, objection_of_kind
-from nodeagent.controller.rescue.room import Room
+from nodeagent.controller.rescue.room import ReplacementRoom
 from nodeagent.fleet.model.failed_attaches import (
     FailedAttach,
     is_enforced,
@@ -115,7 +115,7 @@ class _Planner:
         self._evictions = Counter(eviction.node for eviction in given.history.recent(self._now))
         self._leaving = {volume for volumes in given.leaving.values() for volume in volumes}
         self._going_owners = {pod.owner for pod in given.leaving}
-        self._room = Room(fleet, without={stuck.usage.node.name for stuck in stuck_pods})
+        self._room = ReplacementRoom(fleet, without={stuck.usage.node.name for stuck in stuck_pods})
 
     def plan(self) -> RescuePlan:
         """Gives each stuck pod a rescue or a hold. The pods that have waited longest come first."""

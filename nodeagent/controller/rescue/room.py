@@ -17,7 +17,7 @@ class _Slots(Placement):
         return min(super().limit(usage, driver), ceiling.volumes if ceiling else math.inf)
 
 
-class Room:
+class ReplacementRoom:
     def __init__(self, fleet: Fleet, without: Container[str | None]) -> None:
         self._fleet = fleet
         self._without = without

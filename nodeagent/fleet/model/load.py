@@ -16,7 +16,7 @@ class Load:
     attached: int
     waiting: int
     refused: int  # Of those that wait.
-    withdrawn: int  # PendingAttaches that no pod waits for any more, and that are still tried.
+    withdrawn: int  # Attaches that no pod waits for any more, and that are still tried.
     is_above_limit: bool  # Ours, the CSI driver's, or the table's.
     ceiling: int | None = None  # The most that fit, as far as refusals have shown.
     is_stated: bool = False  # The cloud has stated its maximum, so that is no guess.

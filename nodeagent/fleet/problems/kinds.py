@@ -66,7 +66,7 @@ class Kind(enum.StrEnum):
 
 
 class Problem(msgspec.Struct, frozen=True):
-    """One finding of one kind. Warnings are Problems too."""
+    """One thing that needs a person. Warnings are Problems too."""
 
     kind: Kind
     subject: str  # As kubectl names it: node/NAME, pod/NAMESPACE/NAME or configmap/NAME.

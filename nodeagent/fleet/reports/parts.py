@@ -25,7 +25,7 @@ def documents(items: Iterable[Item]) -> list[Json]:
 
 
 @dataclass(frozen=True)
-class Scope:
+class Selection:
     """What -l and --driver leave. Whatever belongs to no node, or to no driver, stays."""
 
     nodes: Container[str] | None = None

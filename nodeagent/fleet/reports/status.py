@@ -12,7 +12,7 @@ from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.problems.kinds import Problem, by_severity
 from nodeagent.fleet.problems.search import find_problems
-from nodeagent.fleet.reports.parts import Item, Scope, documents
+from nodeagent.fleet.reports.parts import Item, Selection, documents
 from nodeagent.fleet.scheduling.placement import Needs
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.inputs import driver_of
@@ -74,12 +74,14 @@ class Status:
         return document
 
 
-def status_of(fleet: Fleet, scope: Scope, by: str | None = None, tolerations: tuple[Toleration, ...] = ()) -> Status:
+def status_of(
+    fleet: Fleet, selection: Selection, by: str | None = None, tolerations: tuple[Toleration, ...] = ()
+) -> Status:
     """The problems, rows and totals that `status` shows. `by` is `namespace`, `zone`, or any label."""
-    problems = [each for each in find_problems(fleet) if scope.has(each.node, each.driver)]
+    problems = [each for each in find_problems(fleet) if selection.has(each.node, each.driver)]
     troubled = {each.node for each in problems if not each.is_warning}
     every_row = (row for usage in fleet.nodes.values() for row in rows_of(fleet, usage, tolerations))
-    rows = [row for row in every_row if scope.has(row.node, row.driver)]
+    rows = [row for row in every_row if selection.has(row.node, row.driver)]
     rows.sort(key=lambda row: (row.node not in troubled, row.limit - row.used, row.node, row.driver))
     if not by:
         return Status(problems, rows, totals_of(rows))

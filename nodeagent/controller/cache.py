@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Generic
 
+from nodeagent.base import schema
 from nodeagent.base.objects import Json, key_of
 from nodeagent.base.values import T
 from nodeagent.kube.api import PODS, Api
@@ -27,6 +28,10 @@ class View(Generic[T]):
     def copy(self) -> dict[str, T]:
         return {key_of(item): part for item in self.watch.items() if (part := self.part_of(item)) is not None}
 
+    def misfits(self) -> dict[str, str]:
+        """By key, what is wrong with each object that has a field of an unexpected type."""
+        return {key_of(item): item["misfit"] for item in self.watch.items() if "misfit" in item}
+
     def part_of(self, item: Json | None) -> T | None:
         return item["parts"][self._read] if item else None
 
@@ -41,7 +46,19 @@ class _Kind:
         metadata = {
             key: text for key, text in item["metadata"].items() if key in ("name", "namespace", "resourceVersion")
         }
-        return {"metadata": metadata, "parts": {read: read(item) for read in self.readers}}
+        trimmed: Json = {"metadata": metadata}
+
+        def note_misfit(key: str, message: str) -> None:
+            schema.log_misfit(key, message)
+            trimmed["misfit"] = message
+
+        schemas = {read.schema for read in self.readers if isinstance(read, schema.Reader)}
+        typed = {each: schema.typed(item, each, note_misfit) for each in schemas}
+        trimmed["parts"] = {
+            read: read.read(typed[read.schema]) if isinstance(read, schema.Reader) else read(item)
+            for read in self.readers
+        }
+        return trimmed
 
     def _tell(self, old: Json | None, new: Json | None) -> None:
         for view, listener in self.listeners:

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from nodeagent.controller.cache import Cache, Listener
+from nodeagent.controller.cache import Cache, Listener, View
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.kube.api import Api, scheduler_reads_keys
 from nodeagent.kube.object_kinds import OBJECT_KINDS
@@ -17,17 +17,21 @@ class WatchedFleet:
         self._refusals = refusals
         self._owners = owners
         self._scheduler_reads_keys = True
-        self._views = {
-            field: cache.view(kind.path, reader, on_change)
-            for kind in OBJECT_KINDS
-            if kind.is_watched
-            for field, reader in kind.readers.items()
-        }
+        self._views: dict[str, View[Any]] = {}  # By the field of the Snapshot that each fills.
+        self._view_of_kind: dict[str, View[Any]] = {}
+        for kind in (kind for kind in OBJECT_KINDS if kind.is_watched):
+            for field, reader in kind.readers.items():
+                self._views[field] = self._view_of_kind[kind.name] = cache.view(kind.path, reader, on_change)
 
     def snapshot(self) -> Snapshot:
         if self._scheduler_reads_keys:  # A cluster is upgraded under us, but never downgraded to 1.31.
             self._scheduler_reads_keys = scheduler_reads_keys(self._api)
         fields: dict[str, Any] = {field: view.copy() for field, view in self._views.items()}
+        fields["misfits"] = {
+            f"{kind}/{key}": message
+            for kind, view in self._view_of_kind.items()
+            for key, message in view.misfits().items()
+        }
         return Snapshot(
             self._scheduler_reads_keys, refusals=self._refusals, owners=self._owners, taken_at=time.time(), **fields
         )

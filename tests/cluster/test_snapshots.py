@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from nodeagent.base import names
 from nodeagent.base.names import EBS
-from nodeagent.base.objects import name_of
+from nodeagent.base.objects import key_of, name_of
 from nodeagent.controller.cache import Cache
 from nodeagent.controller.snapshots import WatchedFleet
 from nodeagent.fleet.model.claims import SELECTED_NODE
@@ -15,6 +15,7 @@ from nodeagent.limits.volume_attachment import AttachError
 from nodeagent.rules.owners import Owners
 from nodeagent.rules.refusals import Refusals
 from tests.lab.chart import NAMESPACE
+from tests.lab.misfits import make_odd
 
 
 def test_lists_and_watches_give_the_same_snapshot(lab):
@@ -47,3 +48,14 @@ def test_lists_and_watches_give_the_same_snapshot(lab):
     assert volume.topology == (((names.ZONE_LABEL, "In", ("a",)),),)
     assert snapshot.attachments[name_of(attachment)].error == AttachError("full", 8, None)
     assert Fleet(snapshot).nodes[node.name].used(EBS) == 2
+
+
+def test_watches_note_a_misfit_as_lists_do(lab, monkeypatch):
+    pod = lab.workloads.pod([lab.workloads.claim()], schedulerName="none")
+    make_odd(monkeypatch, b'"name":"v0"', b'"name":7')
+    cache = Cache(lab.api)
+    watched = WatchedFleet(lab.api, cache, Refusals(), Owners(), on_change=lambda *_: None)
+    for watch in cache.watches:
+        watch.load()
+    assert list(watched.snapshot().misfits) == [f"pod/{key_of(pod)}"]
+    assert watched.snapshot().misfits == list_fleet(lab.api, NAMESPACE).misfits

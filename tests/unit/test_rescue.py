@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from msgspec import structs
 
-from nodeagent.base.names import EBS, HOSTNAME_LABEL
+from nodeagent.base.names import EBS, HOSTNAME_LABEL, RESCUE_MARK
 from nodeagent.base.text import mark_of
 from nodeagent.controller.rescue.history import Attempts, Awaited, Eviction, History
 from nodeagent.controller.rescue.owners import Namespace, objection_of_owner, read_namespace
@@ -184,6 +184,7 @@ STATES = {
     "opted out": ([stuck(opts_out_of_rescue=True, vouches_for_owner=True)], {}, ["OptedOut"]),
     "its namespace has": ([stuck(vouches_for_owner=True)], {"namespace": Namespace(True)}, ["OptedOut"]),
     "its namespace is unknown": ([stuck()], {"namespace": None}, ["OptedOut"]),
+    "an object has a misfit": ([stuck()], {"misfits": {"pv/z": "passed over .spec"}}, ["Waiting"]),
     "tied": ([stuck(constraints=selecting(**{HOSTNAME_LABEL: "a"}))], {}, ["TiedToNode"]),
     "tied to other pods": ([stuck(follows_other_pods=True)], {}, ["TiedToNode"]),
     "not learned yet": ([stuck()], {"limit": 256}, ["Waiting"]),
@@ -311,6 +312,11 @@ def test_when_a_namespace_changed_its_pod_security(level, seconds_ago, changed_a
     records = written(seconds_ago, **{"f:metadata": {"f:labels": {f"f:{label}": {}}}})
     metadata = {"creationTimestamp": created, "labels": {label: level}} | records
     assert read_namespace({"metadata": metadata}).pod_security_changed_at == changed_at
+
+
+def test_a_namespace_whose_mark_is_no_text_opts_out():
+    metadata = {"creationTimestamp": "2026-01-01T00:00:00Z", "labels": {RESCUE_MARK: False}}
+    assert read_namespace({"metadata": metadata}).opts_out_of_rescue
 
 
 def after_evicting(evicted):

@@ -42,5 +42,9 @@ DRY_RUN = Hold("DryRun", "it would be evicted, but this is a dry run")
 KEEPS_CHANGING = Hold("EvictionFailed", "twice it changed at the last moment, or its eviction was answered with 409")
 
 
+def in_doubt(misfit_object: str) -> Hold:
+    return Hold("Waiting", f"{misfit_object} has a field of an unexpected type, so an eviction cannot be judged")
+
+
 def failed(error: Exception) -> Hold:
     return Hold("EvictionFailed", str(error))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from nodeagent.base import names
 from nodeagent.base.dns import is_dns_name
 from nodeagent.base.objects import Json, created_at, dig, is_terminating, labels_of, last_written
-from nodeagent.base.schema import ApiObject, typed
+from nodeagent.base.schema import ApiObject, with_misfits
 from nodeagent.controller.rescue import holds
 from nodeagent.controller.rescue.holds import Hold
 from nodeagent.fleet.model.owners import DAEMON_SET, JOB, REPLICA_SET, STATEFUL_SET, Owner, read_owner
@@ -31,8 +31,9 @@ class Namespace(NamedTuple):
 def read_namespace(namespace: Json) -> Namespace:
     is_enforcing = labels_of(namespace).get(POD_SECURITY_LABEL, "privileged") != "privileged"
     written = last_written(namespace, "metadata", "labels", POD_SECURITY_LABEL) if is_enforcing else 0
-    marks = rescue_marks(typed(namespace, ApiObject).metadata)
-    return Namespace("false" in marks, written if written > created_at(namespace) else 0)
+    typed, misfits = with_misfits(namespace, ApiObject)
+    may_opt_out = "false" in rescue_marks(typed.metadata) or bool(misfits)
+    return Namespace(may_opt_out, written if written > created_at(namespace) else 0)
 
 
 def objection_of_kind(fleet: Fleet, pod: Pod) -> Hold | None:

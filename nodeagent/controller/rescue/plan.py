@@ -146,6 +146,8 @@ class _Planner:
         pod, namespace = stuck.pod, self._given.namespace(stuck.pod.namespace)
         if pod.opts_out_of_rescue or namespace is None or namespace.opts_out_of_rescue:
             return holds.OPTED_OUT
+        if misfits := self._fleet.snapshot.misfits:  # A field's default may hide a reason to stay, in any object.
+            return holds.in_doubt(min(misfits))
         if objection := objection_of_kind(self._fleet, pod):
             return objection
         if is_tied_to(self._fleet, pod, stuck.usage.node):

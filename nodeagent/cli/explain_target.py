@@ -12,7 +12,7 @@ FORMS = "NODE, pod/NAME or pod/NAMESPACE/NAME"
 _NODE_KINDS, _POD_KINDS = ("node", "nodes", "no"), ("pod", "pods", "po")
 # Before a slash, these are more likely a kind than a namespace.
 _OTHER_KIND = re.compile(
-    r"pvc|pv|sc|ns|deploy|sts|ds|rs|job|storageclass(es)?"
+    r"pvc|pv|sc|ns|deploy|sts|ds|rs|job|cj|svc|cm|storageclass(es)?|(cronjob|service|configmap)s?"
     r"|(persistentvolume(claim)?|volumeattachment|csinode|namespace|deployment|(stateful|daemon|replica)set)s?"
 )
 

@@ -54,5 +54,5 @@ def fit(
         raise click.ClickException(printable(f"there is no node {name!r}. {hint(name, fleet.nodes)}"))
     planned = plan_drain(fleet, drained, closed=fleet.nodes.keys() - in_scope if nodes else (), by=by)
     show(planned, output, text=show_drain)
-    if planned.unplaced:
+    if planned.unplaced or fleet.snapshot.misfits:  # A misfit may hide a pod's volumes.
         sys.exit(1)

@@ -43,7 +43,8 @@ def show(report: Shown, output: str, **own_printers: Callable[[Shown], None]) ->
     {**PRINTERS, **own_printers}[output](report)
 
 
-class _Dumper(yaml.CSafeDumper):
+# PyYAML that was built from source may lack the faster one.
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
     def ignore_aliases(self, data: object) -> bool:
         return True
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import click
 
 from nodeagent.base.objects import Json, dig, name_of
+from nodeagent.base.schema import ApiObject, without_misfits
 from nodeagent.base.text import printable
 from nodeagent.cli import options
 from nodeagent.cli.output import output_option, show
@@ -15,7 +16,7 @@ from nodeagent.kube.controller import why_controller_is_down
 from nodeagent.kube.namespace import read_namespace
 from nodeagent.quota.budget import read_asks, read_published, read_terms
 from nodeagent.quota.joining import grants_for, prospects, slots_in_use, use_of_claims, use_of_pods
-from nodeagent.quota.keys import hard_of, only_warns, slot_keys
+from nodeagent.quota.keys import QuotaObject, hard_of, only_warns, slot_keys
 from nodeagent.quota.reports import ClusterQuotas, JoiningPreview, NamespaceQuotas, SlotQuotas, charges_by_pod
 from nodeagent.quota.slots import SlotCounter, read_use, slot_quotas_in
 
@@ -59,7 +60,7 @@ def _read_cluster_if_allowed(api: Api, project: str | None) -> ClusterQuotas | N
     """
     try:
         projects = [api.get(f"{PROJECT_QUOTAS}/{project}")] if project else dig(api.find(PROJECT_QUOTAS), "items") or []
-        quotas = [] if project else list(api.items(RESOURCE_QUOTAS))
+        quotas = [] if project else list(without_misfits(api.items(RESOURCE_QUOTAS), QuotaObject))
     except ApiError as error:
         if error.status != 403 or project:
             raise
@@ -70,7 +71,7 @@ def _read_cluster_if_allowed(api: Api, project: str | None) -> ClusterQuotas | N
 
 
 def _read_namespace(api: Api, name: str) -> NamespaceQuotas:
-    quotas = list(api.items(in_namespace(name, "resourcequotas")))
+    quotas = list(without_misfits(api.items(in_namespace(name, "resourcequotas")), QuotaObject))
     # A tenant's -n names its own namespace.
     own_namespace = options.usual_namespace() if options.given_namespace() == name else options.product_namespace()
     slot_quotas, contents = _slot_quotas(api, own_namespace, quotas), read_namespace(api, name)
@@ -87,7 +88,7 @@ def _read_preview(api: Api, name: str, project_name: str) -> JoiningPreview:
     namespace, project = api.get(f"{NAMESPACES}/{name}"), api.get(f"{PROJECT_QUOTAS}/{project_name}")
     published: Counter[str] = Counter()
     if any(str(amount).endswith("%") for amount in hard_of(project).values()):
-        for node in api.items(NODES):
+        for node in without_misfits(api.items(NODES), ApiObject):
             published.update(read_published(node))
     try:
         terms, asks = read_terms(project, published), read_asks(namespace)

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from nodeagent.base.objects import Json, annotations_of, key_of, name_of
+from nodeagent.base.objects import Json, annotations_of, key_of
+from nodeagent.base.schema import without_misfits
 from nodeagent.fleet.model.claims import Claim, StorageClass, default_class_among, read_claim, read_class
-from nodeagent.fleet.model.pods import is_live
+from nodeagent.fleet.model.pods import PodObject, is_live
 from nodeagent.fleet.model.storage import Storage
 from nodeagent.fleet.model.volumes import PersistentVolume, Volume, read_volume
 from nodeagent.kube.api import PERSISTENT_VOLUMES, STORAGE_CLASSES, Api, in_namespace, noting_forbidden
@@ -23,8 +24,8 @@ class NamespaceContents:
 
 
 def read_namespace(api: Api, name: str) -> NamespaceContents:
-    pods = list(filter(is_live, api.items(in_namespace(name, "pods"))))
-    claims = list(api.items(in_namespace(name, "persistentvolumeclaims")))
+    pods = list(filter(is_live, without_misfits(api.items(in_namespace(name, "pods")), PodObject)))
+    claims = list(without_misfits(api.items(in_namespace(name, "persistentvolumeclaims")), read_claim.schema))
     volumes: dict[str, PersistentVolume] = {}
     classes: dict[str, StorageClass] = {}
     by_key: dict[str, Claim] = {}
@@ -38,6 +39,8 @@ def read_namespace(api: Api, name: str) -> NamespaceContents:
         listing = api.recent_items(PERSISTENT_VOLUMES, decoder_of(read_volume.schema))
         volumes = {key: read_volume.read(item) for key, item in listing}
     with noting_forbidden("classes", unread):
-        classes = {name_of(item): read_class(item) for item in api.items(STORAGE_CLASSES)}
+        classes = {
+            key: read_class.read(item) for key, item in api.recent_items(STORAGE_CLASSES, decoder_of(read_class.schema))
+        }
     storage = Storage(by_key.get, volumes.get, classes.get)
     return NamespaceContents(pods, claims, storage, default_class_among(classes), knows_volumes=not unread)

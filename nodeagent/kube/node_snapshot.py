@@ -4,8 +4,10 @@ import functools
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import Any
 
-from nodeagent.base.objects import Json, key_of, name_of
+from nodeagent.base.objects import Json
+from nodeagent.base.schema import Reader
 from nodeagent.base.values import T
 from nodeagent.fleet.model.claims import Claim, read_claim, read_class, read_selected_node
 from nodeagent.fleet.model.csi import read_csinode
@@ -44,17 +46,18 @@ LEFTOVERS_UNREAD, PROVISIONING_UNREAD = "attachments that the Node does not list
 
 def list_node(api: Api, node: Json) -> Snapshot:
     """One node and its pods, read one object at a time. To find leftovers, every VolumeAttachment must be listed."""
-    name, unread = name_of(node), dict[str, str]()
+    kept, unread = read_node(node), dict[str, str]()
+    name = kept.name
     csinode = api.find(f"{CSI_NODES}/{name}")
     snapshot = Snapshot(
-        nodes={name: read_node(node)}, csinodes={name: read_csinode(csinode)} if csinode else {}, taken_at=time.time()
+        nodes={name: kept}, csinodes={name: read_csinode(csinode)} if csinode else {}, taken_at=time.time()
     )
     try:
-        pods = _read_all(api.items(PODS, fieldSelector=f"spec.nodeName={name}"), read_pod)
+        pods = _read_all(api, PODS, read_pod, fieldSelector=f"spec.nodeName={name}")
         storage = storage_on_demand(api)
         whole = replace(snapshot, scheduler_reads_keys=scheduler_reads_keys(api), pods=pods)
         with noting_forbidden(ATTACHMENTS_UNREAD, unread):
-            found = _attachments_on(api, snapshot.nodes[name], pods.values(), storage, unread)
+            found = _attachments_on(api, kept, pods.values(), storage, unread)
             whole = replace(whole, attachments=found)
         with noting_forbidden(PROVISIONING_UNREAD, unread):
             whole = _with_provisioning(api, whole)
@@ -104,10 +107,11 @@ def _selected_node_of(api: Api, pod: PodObject) -> str | None:
 
 def _with_provisioning(api: Api, snapshot: Snapshot) -> Snapshot:
     """Adds the pods that have no node, and whose claims wait for provisioning on one of the snapshot's."""
-    unbound = _read_all(api.items(PODS, fieldSelector="spec.nodeName="), read_pod)
-    namespaces = {pod.namespace for pod in unbound.values()}
-    claims = (claim for namespace in namespaces for claim in api.items(_claims_in(namespace)))
-    snapshot = replace(snapshot, selected_nodes=_read_all(claims, read_selected_node))
+    unbound = _read_all(api, PODS, read_pod, fieldSelector="spec.nodeName=")
+    selected_nodes: dict[str, str] = {}
+    for namespace in {pod.namespace for pod in unbound.values()}:
+        selected_nodes |= _read_all(api, _claims_in(namespace), read_selected_node)
+    snapshot = replace(snapshot, selected_nodes=selected_nodes)
     coming = {key: pod for key, pod in unbound.items() if snapshot.selected_node_of(pod) in snapshot.nodes}
     return replace(snapshot, pods={**coming, **(snapshot.pods or {})})
 
@@ -134,8 +138,9 @@ def storage_on_demand(api: Api) -> Storage:
     )
 
 
-def _read_all(items: Iterable[Json], read: Callable[[Json], T | None]) -> dict[str, T]:
-    return {key_of(item): kept for item in items if (kept := read(item)) is not None}
+def _read_all(api: Api, path: str, reader: Reader[Any, T | None], **query: str) -> dict[str, T]:
+    items = api.items(path, decoder_of(reader.schema), **query)
+    return {key: kept for item in items if (key := item.metadata.key) and (kept := reader.read(item)) is not None}
 
 
 def _with_storage(snapshot: Snapshot, storage: Storage) -> Snapshot:

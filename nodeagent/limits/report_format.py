@@ -7,7 +7,8 @@ from collections.abc import Iterable
 import pydantic
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, annotations_of
+from nodeagent.base.objects import Json
+from nodeagent.base.schema import ApiObject, typed
 from nodeagent.base.values import T, adapter, to_json
 from nodeagent.findings import Device, Finding
 from nodeagent.limits.ceiling import Ceiling
@@ -62,7 +63,7 @@ def encode_report(report: Report) -> str:
 
 
 def read_report(node: Json) -> Report | None:
-    text = annotations_of(node).get(names.REPORT_ANNOTATION)
+    text = typed(node, ApiObject).metadata.annotations.get(names.REPORT_ANNOTATION)
     return None if text is None else decode_report(text)
 
 

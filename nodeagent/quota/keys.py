@@ -39,8 +39,13 @@ class _QuotaSpec(Fields):
     hard: dict[str, str] = msgspec.field(default_factory=dict)
 
 
+class _QuotaStatus(Fields):
+    used: dict[str, str] = msgspec.field(default_factory=dict)
+
+
 class QuotaObject(ApiObject):
     spec: _QuotaSpec = _QuotaSpec()
+    status: _QuotaStatus = _QuotaStatus()
 
 
 @reader_of(QuotaObject)

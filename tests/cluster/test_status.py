@@ -12,13 +12,13 @@ import pytest
 from nodeagent.base.names import EBS, MODE_ANNOTATION
 from nodeagent.base.objects import key_of
 from nodeagent.cli.text.terminal import PROGRESS_EVERY
-from nodeagent.kube.api import Api
 from nodeagent.quota.keys import SLOT_PREFIX
 from tests.lab import binaries
 from tests.lab.bench import create_all
 from tests.lab.chart import NAMESPACE
 from tests.lab.control_plane import MUTABLE, OLD
 from tests.lab.golden import assert_golden
+from tests.lab.misfits import make_odd
 from tests.lab.process import VOLUME_LIMITS, run
 from tests.lab.waiting import wait_for
 from tests.lab.workloads import CLAIM_SPEC, claim_object
@@ -289,15 +289,10 @@ def test_a_namespace_that_is_not_the_products_gets_a_note(lab):
 
 
 def test_a_field_of_an_unexpected_type_ends_no_report(lab, monkeypatch):
-    """No API server gives one, so its answer is changed on the way in."""
-    node, page = published_node(lab, pods=3), Api._page
-
-    def odd_page(api, path, decode, query):
-        return page(api, path, lambda text: decode(text.replace(b'"name":"v0"', b'"name":["v0"]')), query)
-
-    monkeypatch.setattr(Api, "_page", odd_page)
-    monkeypatch.setattr("gc.disable", lambda: None)
+    node = published_node(lab, pods=3)
     pod, kubeconfig = key_of(lab.workloads.pods()[0]), f"--kubeconfig={lab.plane.kubeconfig}"
+    make_odd(monkeypatch, b'"name":"v0"', b'"name":["v0"]')
+    monkeypatch.setattr("gc.disable", lambda: None)
     report = json.loads(cli("status", "-ojson", kubeconfig).stdout)
     assert [row["used"] for row in report["limits"]] == [3]
     assert [(each["kind"], each["subject"]) for each in report["problems"]] == [("NotChecked", f"pod/{pod}")]
@@ -306,3 +301,26 @@ def test_a_field_of_an_unexpected_type_ends_no_report(lab, monkeypatch):
     room = cli("fit", "--volumes=1", f"--driver={EBS}", "-ojson", kubeconfig)
     assert (json.loads(room.stdout)["room"], f"pod/{pod}" in room.stderr) == (23, True)
     assert cli("audit", kubeconfig).exit_code == cli("explain", node.name, kubeconfig).exit_code == 0
+
+
+def test_a_drain_is_not_called_safe_where_a_misfit_may_hide_volumes(lab, monkeypatch):
+    drained = published_node(lab, pods=1)
+    published_node(lab)
+    monkeypatch.setattr("gc.disable", lambda: None)
+    command = ("fit", "--drain", drained.name, f"--kubeconfig={lab.plane.kubeconfig}")
+    assert cli(*command).exit_code == 0
+    make_odd(monkeypatch, b'"persistentVolumeClaim":{', b'"persistentVolumeClaim":7,"other":{')
+    assert cli(*command).exit_code == 1
+
+
+@pytest.mark.parametrize("field", ["spec", "status", "annotations", "hard", "used"])
+def test_a_misfit_ends_no_quota_report_or_explanation(lab, monkeypatch, field):
+    node, namespace = published_node(lab, pods=1), lab.workloads.namespace
+    spec = {"hard": {f"{SLOT_PREFIX}aws-ebs": "3"}}
+    lab.create("v1", "ResourceQuota", {"name": "slots", "namespace": namespace}, spec=spec)
+    pod = key_of(lab.workloads.pods()[0])
+    make_odd(monkeypatch, f'"{field}":{{'.encode(), f'"{field}":7.5,"other":{{'.encode())
+    monkeypatch.setattr("gc.disable", lambda: None)
+    for command in (["quota"], ["quota", "--in", namespace], ["explain", node.name], ["explain", f"pod/{pod}"]):
+        done = cli(*command, f"--kubeconfig={lab.plane.kubeconfig}")
+        assert done.exception is None or "has no report" in done.stderr, (command, done.exc_info)

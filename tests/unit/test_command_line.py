@@ -26,7 +26,8 @@ def test_what_explain_is_asked_about(typed, target):
 
 
 @pytest.mark.parametrize(
-    "typed", ["pvc/data", "pvc/shop/data", "pv/disk", "statefulsets.apps/db", "a/b/c", "pod/", "node/a/b", "a?b", ""]
+    "typed",
+    ["pvc/data", "pvc/shop/data", "pv/disk", "svc/db", "statefulsets.apps/db", "a/b/c", "pod/", "node/a/b", "a?b", ""],
 )
 def test_explain_names_the_forms_that_work(typed):
     result = cli("explain", typed)

@@ -34,6 +34,7 @@ def test_exactly_20_of_200_pods_get_in_whatever_the_other_replica(quota_lab, ske
     controller.replicas[1].stop()
     controller.start(2, with_clock_off(skew), release.program() if release else VOLUME_LIMITS)
     quota_lab.cleanup.callback(controller.replicas[1].stop)
+    controller.balancer.hang_up()  # Or the kept connections to the first replica may take every call.
     for _ in range(runs):
         team = Team(quota_lab)
         team.set_quota({SLOTS: 20})

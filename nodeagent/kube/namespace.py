@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from nodeagent.base.objects import Json, annotations_of, key_of
-from nodeagent.base.schema import without_misfits
+from nodeagent.base.schema import Reader, Schema, without_misfits
+from nodeagent.base.values import T
 from nodeagent.fleet.model.claims import Claim, StorageClass, default_class_among, read_claim, read_class
 from nodeagent.fleet.model.pods import PodObject, is_live
 from nodeagent.fleet.model.storage import Storage
@@ -36,11 +37,12 @@ def read_namespace(api: Api, name: str) -> NamespaceContents:
             classes[claim.storage_class or ""] = StorageClass(driver, False, "")
     unread: dict[str, str] = {}
     with noting_forbidden("volumes", unread):
-        listing = api.recent_items(PERSISTENT_VOLUMES, decoder_of(read_volume.schema))
-        volumes = {key: read_volume.read(item) for key, item in listing}
+        volumes = _listed(api, PERSISTENT_VOLUMES, read_volume)
     with noting_forbidden("classes", unread):
-        classes = {
-            key: read_class.read(item) for key, item in api.recent_items(STORAGE_CLASSES, decoder_of(read_class.schema))
-        }
+        classes = _listed(api, STORAGE_CLASSES, read_class)
     storage = Storage(by_key.get, volumes.get, classes.get)
     return NamespaceContents(pods, claims, storage, default_class_among(classes), knows_volumes=not unread)
+
+
+def _listed(api: Api, path: str, reader: Reader[Schema, T]) -> dict[str, T]:
+    return {key: reader.read(item) for key, item in api.recent_items(path, decoder_of(reader.schema))}

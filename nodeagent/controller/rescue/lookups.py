@@ -30,22 +30,22 @@ class OwnerLookups:
         self._cluster = cluster
         self._clock = clock
         self._wake = wake
-        self._readings: dict[tuple[str, Owner], _Lookup] = {}  # By the pod's namespace, and its reference.
+        self._lookups: dict[tuple[str, Owner], _Lookup] = {}  # By the pod's namespace, and its reference.
         self._under_way: set[tuple[str, Owner]] = set()
 
     def objection(self, fleet: Fleet, pod: Pod) -> Hold | None:
         """Why the pod's owner stands in the way of an eviction, or None.
 
-        It goes by the last reading, which may be old: the owner is read again before an eviction.
+        It goes by the last lookup, which may be old: the owner is read again before an eviction.
         """
         if pod.owner is None or pod.owner.kind not in OWNER_PATHS:
             return None
-        reading = self._reading(pod.namespace, pod.owner)
-        if reading is None:
+        lookup = self._lookup(pod.namespace, pod.owner)
+        if lookup is None:
             return holds.OWNER_UNREAD
-        if reading.error:
-            return holds.failed(reading.error)
-        return objection_of_owner(pod, pod.owner, reading.owner, fleet.pods_of(pod.owner.uid))
+        if lookup.error:
+            return holds.failed(lookup.error)
+        return objection_of_owner(pod, pod.owner, lookup.owner, fleet.pods_of(pod.owner.uid))
 
     def is_gone(self, namespace: str, owner: Owner) -> bool | None:
         """Whether the owner is gone, or None until it has been read.
@@ -54,35 +54,35 @@ class OwnerLookups:
         """
         if owner.kind not in OWNER_PATHS:
             return False
-        reading = self._reading(namespace, owner)
-        if reading is None:
+        lookup = self._lookup(namespace, owner)
+        if lookup is None:
             return None
-        return not reading.error and (reading.owner is None or reading.owner["metadata"]["uid"] != owner.uid)
+        return not lookup.error and (lookup.owner is None or lookup.owner["metadata"]["uid"] != owner.uid)
 
     def forget(self, pod: Pod) -> None:
         if pod.owner:
-            self._readings.pop((pod.namespace, pod.owner), None)
+            self._lookups.pop((pod.namespace, pod.owner), None)
 
     def forget_old(self) -> None:
-        for key, reading in self._readings.copy().items():
-            if self._clock.monotonic() >= reading.at + FORGET_AFTER:
-                self._readings.pop(key, None)
+        for key, lookup in self._lookups.copy().items():
+            if self._clock.monotonic() >= lookup.at + FORGET_AFTER:
+                self._lookups.pop(key, None)
 
-    def _reading(self, namespace: str, owner: Owner) -> _Lookup | None:
+    def _lookup(self, namespace: str, owner: Owner) -> _Lookup | None:
         key = (namespace, owner)
-        reading = self._readings.get(key)
-        is_due = reading is None or self._clock.monotonic() >= reading.at + READ_AGAIN_AFTER
+        lookup = self._lookups.get(key)
+        is_due = lookup is None or self._clock.monotonic() >= lookup.at + READ_AGAIN_AFTER
         if is_due and key not in self._under_way and len(self._under_way) < MOST_AT_ONCE:
             self._under_way.add(key)
-            self._cluster.start(self._read(namespace, owner, is_first=reading is None))
-        return reading
+            self._cluster.start(self._read(namespace, owner, is_first=lookup is None))
+        return lookup
 
     def _read(self, namespace: str, owner: Owner, is_first: bool) -> Task:
         yield 0
         try:
-            self._readings[namespace, owner] = _Lookup(self._clock.monotonic(), self._cluster.owner(namespace, owner))
+            self._lookups[namespace, owner] = _Lookup(self._clock.monotonic(), self._cluster.owner(namespace, owner))
         except ApiError as error:
-            self._readings[namespace, owner] = _Lookup(self._clock.monotonic(), error=error)
+            self._lookups[namespace, owner] = _Lookup(self._clock.monotonic(), error=error)
         finally:
             self._under_way.discard((namespace, owner))
         if is_first:

@@ -106,6 +106,8 @@ rescue:
 monitoring:
   # Runs the controller for the metrics that need every pod. Quota and rescue export them too.
   fleetMetrics: false
+  # Runs the controller too, which tells each pod that waits for a volume why, in an Event.
+  podEvents: false
   podMonitor: false
   prometheusRule: false
   dashboard: false  # A ConfigMap for Grafana's sidecar.

@@ -117,6 +117,13 @@ rules:
   - get
   - list
 - apiGroups:
+  - apps
+  resources:
+  - deployments
+  verbs:
+  - get
+  - list
+- apiGroups:
   - admissionregistration.k8s.io
   resources:
   - mutatingadmissionpolicies

@@ -40,6 +40,7 @@ class Condition(Fields):
     type: str = ""
     status: str = ""
     message: str = ""
+    last_transition_time: datetime | None = None
 
 
 Schema = TypeVar("Schema", bound=ApiObject)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 MAX_MESSAGE_LENGTH = 600
 
@@ -36,3 +37,7 @@ def byte_size(amount: int) -> str:
 def mark_of(name: str) -> str:
     """A short hash, to store in the place of a name that can be hundreds of characters long."""
     return hashlib.sha256(name.encode()).hexdigest()[:12]
+
+
+def clock_time(unix_time: float) -> str:
+    return f"{datetime.fromtimestamp(unix_time, UTC):%H:%M} UTC"

@@ -25,7 +25,7 @@ def audit(selector: str | None, driver: str | None, check: bool, output: str) ->
     """Looks for wrong limits and stuck pods, with nothing installed. It only gets and lists."""
     api = options.connect()
     selection = Selection(selected_nodes(api, selector), driver)
-    fleet = read_whole_fleet(api, passing_over=[RULES_UNREAD])
+    fleet = read_whole_fleet(api, passing_over=[RULES_UNREAD], for_problems=True)
     check_driver(fleet, driver)
 
     report = audit_of(fleet, selection, read_surroundings(api, fleet))

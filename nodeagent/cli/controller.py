@@ -7,10 +7,12 @@ from pathlib import Path
 import click
 from aiohttp import web
 
+from nodeagent.agent.loading import machine_limits
 from nodeagent.base.text import printable
 from nodeagent.cli import node_options, options
 from nodeagent.cli.logs import log_options, start_logging
 from nodeagent.cli.serving import metrics_option, serve_metrics
+from nodeagent.controller.blocked_pods import add_blocked_pods
 from nodeagent.controller.certificate import Certificate
 from nodeagent.controller.fleet_metrics import add_fleet_metrics
 from nodeagent.controller.holder import add_holder
@@ -83,6 +85,7 @@ def _read_owners(_ctx: click.Context, _param: click.Parameter, kinds: Sequence[s
 )
 @node_options.refusals_option
 @click.option("--fleet-metrics", is_flag=True, help="Export the fleet's metrics, as with --quota and --rescue.")
+@click.option("--pod-events", is_flag=True, help="Tell each pod that waits for a volume why, in an Event.")
 @metrics_option
 @log_options
 def controller(
@@ -99,6 +102,7 @@ def controller(
     owners: Owners,
     refusals: Refusals,
     fleet_metrics: bool,
+    pod_events: bool,
     metrics_addr: tuple[str, int] | None,
     log_format: str,
     log_level: str,
@@ -115,8 +119,11 @@ def controller(
         add_quota(manager, reservation_timeout)
     if rescue or rescue_dry_run:
         add_rescue(manager, refusals, owners, Caps(rescue_node_cap, rescue_fleet_cap), rescue_dry_run)
-    if metrics_addr and (fleet_metrics or quota or rescue or rescue_dry_run):
+    has_fleet_metrics = metrics_addr and (fleet_metrics or quota or rescue or rescue_dry_run or pod_events)
+    if has_fleet_metrics:
         add_fleet_metrics(manager)
+    if has_fleet_metrics or pod_events:
+        add_blocked_pods(manager, refusals, owners, machine_limits, pod_events)
     serve_metrics(metrics_addr, manager, manager.unhealthy, manager.unready)
 
     manager.start()

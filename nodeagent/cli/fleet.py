@@ -16,28 +16,34 @@ from nodeagent.base.text import printable, some_of
 from nodeagent.cli import options
 from nodeagent.cli.text.terminal import Progress
 from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.problems.waits.event_subjects import subjects_in
 from nodeagent.kube.api import NODES, Api
+from nodeagent.kube.event_lists import read_events
 from nodeagent.kube.object_kinds import CSI_DRIVERS_UNREAD, RULES_UNREAD
 from nodeagent.kube.snapshots import list_fleet
 
 
-def read_fleet(api: Api, namespace: str, passing_over: Iterable[str] = ()) -> Fleet:
+def read_fleet(api: Api, namespace: str, passing_over: Iterable[str] = (), for_problems: bool = False) -> Fleet:
+    """Lists the fleet. `for_problems` adds what only the search for problems needs."""
     # Much of the CPU would go to searching the snapshot for cycles, of which it has none: as it grows, and at exit.
     gc.disable()
     atexit.register(gc.freeze)
     with Progress() as progress:
-        snapshot = list_fleet(api, namespace, progress.counting if sys.stderr.isatty() else None)
+        snapshot = list_fleet(api, namespace, progress.counting if sys.stderr.isatty() else None, for_problems)
     if snapshot.misfits:
         odd = some_of(list(snapshot.misfits), 3)
         click.echo(printable(f"Warning: passed over fields of an unexpected type in {odd}"), err=True)
     machines = machine_limits({node.machine_type for node in snapshot.nodes.values()})
-    return Fleet(replace(snapshot.passing_over(*passing_over), machines=machines))
+    fleet = Fleet(replace(snapshot.passing_over(*passing_over), machines=machines))
+    if for_problems:
+        fleet.add_events(*read_events(api, subjects_in(fleet)))
+    return fleet
 
 
-def read_whole_fleet(api: Api, passing_over: Iterable[str] = ()) -> Fleet:
+def read_whole_fleet(api: Api, passing_over: Iterable[str] = (), for_problems: bool = False) -> Fleet:
     """Like `read_fleet`, with a note where -n looks as if it was meant to narrow the report."""
     namespace = options.product_namespace()
-    fleet = read_fleet(api, namespace, passing_over)
+    fleet = read_fleet(api, namespace, passing_over, for_problems)
     if namespace != options.usual_namespace() and not _shows_the_product(fleet, namespace):
         note = (
             f"Note: -n names the namespace of volume-limits itself, and nothing of it was seen in {namespace}. "

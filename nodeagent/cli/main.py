@@ -14,7 +14,7 @@ from nodeagent.kube.errors import ClusterError
 COMMANDS = {
     "audit": "Looks for wrong limits and stuck pods, with nothing installed.",
     "status": "Shows each node's limit, used and free slots, with problems first.",
-    "explain": "Shows how a node's limits came about, or why a pod waits.",
+    "explain": "Shows how a node's limits came about, why a pod waits, or where a volume is.",
     "fit": "Tells whether nodes can be drained, or how many more pods fit.",
     "lookup": "Shows the limit of a machine type, offline.",
     "validate": "Checks override rules, signatures, refusals, or manifests that hold them.",

@@ -34,7 +34,7 @@ def status(
     """Shows each node's limit, used and free slots, with problems first."""
     api = options.connect()
     selection = Selection(selected_nodes(api, selector), driver)
-    fleet = read_whole_fleet(api)
+    fleet = read_whole_fleet(api, for_problems=True)
     check_driver(fleet, driver)
     check_grouping(fleet, by)
     if by == "namespace":

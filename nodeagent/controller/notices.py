@@ -1,16 +1,22 @@
 """Events about a lasting state. Each is told once, and again before it expires if its cause lasts."""
 
 import logging
+import math
 import time
 from collections.abc import Container, Hashable, Mapping
 
 from nodeagent.base.objects import Json
+from nodeagent.fleet.model.pods import Pod
 from nodeagent.kube.api import Api, ApiError
 from nodeagent.kube.events import Event, post_event
 
 log = logging.getLogger(__name__)
 
 REPEAT_AFTER_SECONDS = 1500  # Kubernetes keeps an Event for an hour.
+
+
+def reference_to(pod: Pod) -> Json:
+    return {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
 
 
 class Notices:
@@ -34,6 +40,10 @@ class Notices:
                 told[cause] = now
         if told:
             self._told[key] = told
+
+    def due_at(self, key: str, cause: Hashable) -> float:
+        """When the object is next told of that cause, by the monotonic clock."""
+        return self._told.get(key, {}).get(cause, -math.inf) + REPEAT_AFTER_SECONDS
 
     def forget_all_but(self, keys: Container[str]) -> None:
         self._told = {key: told for key, told in self._told.items() if key in keys}

@@ -1,4 +1,4 @@
-"""Fills a snapshot of one node, or of what surrounds one pod, with as few requests as will do."""
+"""Fills a snapshot of one node, with as few requests as will do."""
 
 import functools
 import time
@@ -6,19 +6,19 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
+from nodeagent.base.background import in_background
 from nodeagent.base.objects import Json
 from nodeagent.base.schema import Reader
 from nodeagent.base.values import T
 from nodeagent.fleet.model.claims import Claim, read_claim, read_class, read_selected_node
 from nodeagent.fleet.model.csi import read_csinode
 from nodeagent.fleet.model.nodes import Node, read_node
-from nodeagent.fleet.model.pods import Pod, PodObject, read_pod
+from nodeagent.fleet.model.pods import Pod, read_pod
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.storage import Storage
 from nodeagent.fleet.model.volumes import Volume, read_volume
 from nodeagent.kube.api import (
     CSI_NODES,
-    NODES,
     PERSISTENT_VOLUMES,
     PODS,
     STORAGE_CLASSES,
@@ -44,7 +44,10 @@ from nodeagent.limits.volume_attachment import Attachment, AttachmentObject, att
 LEFTOVERS_UNREAD, PROVISIONING_UNREAD = "attachments that the Node does not list", "pods that wait for provisioning"
 
 
-def list_node(api: Api, node: Json) -> Snapshot:
+AttachmentFilter = Callable[[AttachmentObject], bool]
+
+
+def list_node(api: Api, node: Json, storage: Storage, is_wanted_too: AttachmentFilter = lambda _: False) -> Snapshot:
     """One node and its pods, read one object at a time. To find leftovers, every VolumeAttachment must be listed."""
     kept, unread = read_node(node), dict[str, str]()
     name = kept.name
@@ -52,30 +55,27 @@ def list_node(api: Api, node: Json) -> Snapshot:
     snapshot = Snapshot(
         nodes={name: kept}, csinodes={name: read_csinode(csinode)} if csinode else {}, taken_at=time.time()
     )
+    wait_for_attachments = in_background(
+        lambda: list_attachments(api, lambda item: item.spec.node_name == name or is_wanted_too(item))
+    )
     try:
-        pods = _read_all(api, PODS, read_pod, fieldSelector=f"spec.nodeName={name}")
-        storage = storage_on_demand(api)
+        pods = pods_on(api, name)
         whole = replace(snapshot, scheduler_reads_keys=scheduler_reads_keys(api), pods=pods)
-        with noting_forbidden(ATTACHMENTS_UNREAD, unread):
-            found = _attachments_on(api, kept, pods.values(), storage, unread)
-            whole = replace(whole, attachments=found)
         with noting_forbidden(PROVISIONING_UNREAD, unread):
             whole = _with_provisioning(api, whole)
-        return replace(_with_storage(whole, storage), unread=unread)
+        with noting_forbidden(LEFTOVERS_UNREAD, unread):
+            whole = replace(whole, attachments=wait_for_attachments())
+        if LEFTOVERS_UNREAD in unread:
+            whole = replace(whole, lacks_attachments=True)
+            with noting_forbidden(ATTACHMENTS_UNREAD, unread):
+                whole = replace(whole, attachments=_attachments_by_name(api, kept, pods.values(), storage))
+        return replace(with_storage(whole, storage), unread=unread)
     except ApiError as error:
         return replace(snapshot, unread={PODS_UNREAD: str(error)})
 
 
-def list_around(api: Api, pod: PodObject) -> Snapshot:
-    """The least that explains a pod: its node, or the one chosen for it, with that node's pods. Or else itself."""
-    bound_to = pod.spec.node_name
-    name = bound_to or _selected_node_of(api, pod)
-    node = api.find_named(NODES, name) if name else None
-    if node is None:
-        kept = read_pod.read(pod)
-        return _with_storage(Snapshot(pods={kept.key: kept} if kept else {}), storage_on_demand(api))
-    snapshot = list_node(api, node).passing_over(LEFTOVERS_UNREAD)
-    return snapshot.passing_over(PROVISIONING_UNREAD) if bound_to else snapshot
+def pods_on(api: Api, node_name: str) -> dict[str, Pod]:
+    return read_all(api, PODS, read_pod, fieldSelector=f"spec.nodeName={node_name}")
 
 
 def with_details(api: Api, snapshot: Snapshot, namespace: str) -> Snapshot:
@@ -84,39 +84,32 @@ def with_details(api: Api, snapshot: Snapshot, namespace: str) -> Snapshot:
     return detailed.passing_over(RULES_UNREAD, CSI_DRIVERS_UNREAD)
 
 
-def _attachments_on(
-    api: Api, node: Node, pods: Iterable[Pod], storage: Storage, unread: dict[str, str]
-) -> dict[str, Attachment]:
-    """The node's VolumeAttachments. Without the right to list, those whose names follow from its volumes."""
-    with noting_forbidden(LEFTOVERS_UNREAD, unread):
-        listing = api.recent_items(VOLUME_ATTACHMENTS, decoder_of(AttachmentObject))
-        return {name: read_attachment.read(item) for name, item in listing if item.spec.node_name == node.name}
+def list_attachments(api: Api, is_wanted: AttachmentFilter) -> dict[str, Attachment]:
+    """The wanted VolumeAttachments. The API server cannot select them by node or by volume."""
+    listing = api.recent_items(VOLUME_ATTACHMENTS, decoder_of(AttachmentObject))
+    return {name: read_attachment.read(item) for name, item in listing if is_wanted(item)}
+
+
+def _attachments_by_name(api: Api, node: Node, pods: Iterable[Pod], storage: Storage) -> dict[str, Attachment]:
+    """Those of the node's VolumeAttachments whose names follow from its volumes, for a reader who may not list."""
     volumes = {Volume(driver, handle) for driver, listed in node.listed.items() for handle in listed.handles}
     volumes |= storage.volumes_of(entry for pod in pods for entry in pod.volumes)
     guesses = (attachment_name(volume.handle, volume.driver, node.name) for volume in sorted(volumes))
     return {name: read_attachment(item) for name in guesses if (item := api.find(f"{VOLUME_ATTACHMENTS}/{name}"))}
 
 
-def _selected_node_of(api: Api, pod: PodObject) -> str | None:
-    for namespace, _, name in (entry.claim.partition("/") for entry in pod.volumes() if entry.claim):
-        claim = api.find_named(_claims_in(namespace), name)
-        if claim and (node := read_selected_node(claim)):
-            return node
-    return None
-
-
 def _with_provisioning(api: Api, snapshot: Snapshot) -> Snapshot:
     """Adds the pods that have no node, and whose claims wait for provisioning on one of the snapshot's."""
-    unbound = _read_all(api, PODS, read_pod, fieldSelector="spec.nodeName=")
+    unbound = pods_on(api, "")
     selected_nodes: dict[str, str] = {}
     for namespace in {pod.namespace for pod in unbound.values()}:
-        selected_nodes |= _read_all(api, _claims_in(namespace), read_selected_node)
+        selected_nodes |= read_all(api, claims_in(namespace), read_selected_node)
     snapshot = replace(snapshot, selected_nodes=selected_nodes)
     coming = {key: pod for key, pod in unbound.items() if snapshot.selected_node_of(pod) in snapshot.nodes}
     return replace(snapshot, pods={**coming, **(snapshot.pods or {})})
 
 
-def _claims_in(namespace: str) -> str:
+def claims_in(namespace: str) -> str:
     return in_namespace(namespace, "persistentvolumeclaims")
 
 
@@ -129,7 +122,7 @@ def storage_on_demand(api: Api) -> Storage:
 
     def claim(key: str) -> Claim | None:
         namespace, _, name = key.partition("/")
-        return find(_claims_in(namespace), name, read_claim)
+        return find(claims_in(namespace), name, read_claim)
 
     return Storage(
         functools.cache(claim),
@@ -138,12 +131,12 @@ def storage_on_demand(api: Api) -> Storage:
     )
 
 
-def _read_all(api: Api, path: str, reader: Reader[Any, T | None], **query: str) -> dict[str, T]:
+def read_all(api: Api, path: str, reader: Reader[Any, T | None], **query: str) -> dict[str, T]:
     items = api.items(path, decoder_of(reader.schema), **query)
     return {key: kept for item in items if (key := item.metadata.key) and (kept := reader.read(item)) is not None}
 
 
-def _with_storage(snapshot: Snapshot, storage: Storage) -> Snapshot:
+def with_storage(snapshot: Snapshot, storage: Storage) -> Snapshot:
     """Adds the claims, volumes and classes that its pods and attachments name."""
 
     def look_up(keys: Iterable[str | None], find: Callable[[str], T | None]) -> dict[str, T]:

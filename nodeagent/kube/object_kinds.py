@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from nodeagent.base.schema import ApiObject, Reader
-from nodeagent.fleet.model.claims import read_claim, read_class, read_selected_node
+from nodeagent.fleet.model.claims import read_claim, read_class, read_deleted_claim, read_selected_node
 from nodeagent.fleet.model.config_maps import read_config_map
 from nodeagent.fleet.model.csi import read_csidriver, read_csinode
+from nodeagent.fleet.model.deployments import read_deployment
 from nodeagent.fleet.model.nodes import read_node
 from nodeagent.fleet.model.pods import read_failed_pod, read_pod
 from nodeagent.fleet.model.volumes import read_volume
@@ -18,6 +19,7 @@ from nodeagent.quota.keys import read_slot_quota
 # What a report names as not checked, where a right is missing.
 PODS_UNREAD = "pods and agents (USED is what each Node lists as attached)"
 ATTACHMENTS_UNREAD, RULES_UNREAD, CSI_DRIVERS_UNREAD = "attachments", "rules", "CSIDrivers"
+ROLLOUTS_UNREAD, EVENTS_UNREAD = "rollouts that will hang", "failed mounts and provisioning"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,7 @@ class ObjectKind:
     readers: Mapping[str, Reader[Any, Any]]  # By the field of the Snapshot that each fills. All have one schema.
     is_required: bool = False  # Without the right to list it, a command fails.
     unread: str = ""  # Or else this is named as not checked. If it is empty, nothing is said.
+    is_extra: bool = False  # Only the search for problems needs it, and the lack of the right is only a warning.
     is_watched: bool = True
 
     @property
@@ -53,10 +56,23 @@ OBJECT_KINDS = (
     ObjectKind("csinode", api.CSI_NODES, {"csinodes": read_csinode}, is_required=True),
     ObjectKind("storageclass", api.STORAGE_CLASSES, {"classes": read_class}, unread=PODS_UNREAD),
     ObjectKind("pod", api.PODS, {"pods": read_pod, "failed_pods": read_failed_pod}, unread=PODS_UNREAD),
-    ObjectKind("pvc", api.CLAIMS, {"claims": read_claim, "selected_nodes": read_selected_node}, unread=PODS_UNREAD),
+    ObjectKind(
+        "pvc",
+        api.CLAIMS,
+        {"claims": read_claim, "selected_nodes": read_selected_node, "deleted_claims": read_deleted_claim},
+        unread=PODS_UNREAD,
+    ),
     ObjectKind("pv", api.PERSISTENT_VOLUMES, {"volumes": read_volume}, unread=PODS_UNREAD),
     ObjectKind("volumeattachment", api.VOLUME_ATTACHMENTS, {"attachments": read_attachment}, unread=ATTACHMENTS_UNREAD),
     ObjectKind("resourcequota", api.RESOURCE_QUOTAS, {"slot_quotas": read_slot_quota}, is_watched=False),
     CONFIG_MAPS,
     CSI_DRIVERS,
+    ObjectKind(
+        "deployment",
+        api.DEPLOYMENTS,
+        {"deployments": read_deployment},
+        unread=ROLLOUTS_UNREAD,
+        is_extra=True,
+        is_watched=False,
+    ),
 )

@@ -20,13 +20,15 @@ Listing = Iterable[tuple[str, ApiObject]]  # Each object with its key.
 OnListing = Callable[[Listing, str], Listing]  # Passes a kind's listing on, as to count it.
 
 
-def list_fleet(api: Api, namespace: str, on_listing: OnListing | None = None) -> Snapshot:
+def list_fleet(api: Api, namespace: str, on_listing: OnListing | None = None, with_extras: bool = False) -> Snapshot:
     """Lists the whole fleet into a snapshot.
 
     Only Nodes and CSINodes are needed. What else may not be read is noted in the snapshot.
     """
-    snapshot = with_kinds(api, Snapshot(taken_at=time.time()), OBJECT_KINDS, namespace, on_listing)
-    snapshot = replace(snapshot, scheduler_reads_keys=scheduler_reads_keys(api))
+    kinds = [kind for kind in OBJECT_KINDS if with_extras or not kind.is_extra]
+    snapshot = with_kinds(api, Snapshot(taken_at=time.time()), kinds, namespace, on_listing)
+    lacks_attachments = ATTACHMENTS_UNREAD in snapshot.unread
+    snapshot = replace(snapshot, scheduler_reads_keys=scheduler_reads_keys(api), lacks_attachments=lacks_attachments)
     if PODS_UNREAD in snapshot.unread:  # A part of the way from pods to volumes would give too low a use.
         snapshot = snapshot.without_pods().passing_over(ATTACHMENTS_UNREAD)
     if any(csinode.pinned_drivers for csinode in snapshot.csinodes.values()):
@@ -40,7 +42,7 @@ def with_kinds(
     api: Api, snapshot: Snapshot, kinds: Sequence[ObjectKind], namespace: str, on_listing: OnListing | None = None
 ) -> Snapshot:
     """Adds every object of those kinds. They are listed side by side, so that the API server works while we read."""
-    unread, misfits = dict(snapshot.unread), dict(snapshot.misfits)
+    unread, unread_extras, misfits = dict(snapshot.unread), dict(snapshot.unread_extras), dict(snapshot.misfits)
 
     def list_kind(kind: ObjectKind) -> dict[str, Any]:
         decode = decoder_of(kind.schema, lambda key, message: misfits.update({f"{kind.name}/{key}": message}))
@@ -55,11 +57,12 @@ def with_kinds(
             if error.status != 403 or kind.is_required:
                 raise
             if kind.unread:
-                unread.setdefault(kind.unread, str(error))
+                (unread_extras if kind.is_extra else unread).setdefault(kind.unread, str(error))
     if "config_maps" in fields:
         config_maps = list(fields["config_maps"].values())
         fields |= {"config_maps": config_maps, "refusals": refusals_in(config_maps), "owners": owners_in(config_maps)}
-    return replace(snapshot, unread=unread, misfits=dict(sorted(misfits.items())), **fields)
+    fields |= {"unread": unread, "unread_extras": unread_extras, "misfits": dict(sorted(misfits.items()))}
+    return replace(snapshot, **fields)
 
 
 def _fields_from(kind: ObjectKind, listing: Listing) -> dict[str, dict[str, Any]]:

@@ -14,10 +14,9 @@ from nodeagent.fleet.reports.autoscalers import (
     on_one_taint,
 )
 from nodeagent.fleet.reports.setup import ControlPlane
-from nodeagent.kube.api import Api, emulated_release_of, in_namespace, noting_forbidden, release_of
+from nodeagent.kube.api import DEPLOYMENTS, Api, emulated_release_of, in_namespace, noting_forbidden, release_of
 from nodeagent.kube.holder import ADMISSION
 
-DEPLOYMENTS = "/apis/apps/v1/deployments"
 AUTOSCALER_STATUS = "kube-system", "configmaps", "cluster-autoscaler-status"
 
 

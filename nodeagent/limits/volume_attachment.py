@@ -6,7 +6,8 @@ from datetime import datetime
 
 import msgspec
 
-from nodeagent.base.schema import ApiObject, Fields, reader_of, unix_time
+from nodeagent.base.schema import ApiObject, Fields, Metadata, reader_of, unix_time
+from nodeagent.rules.attach_errors import AttachCause, cause_in
 from nodeagent.rules.refusals import Refusal, Refusals
 
 HUNG_AFTER_SECONDS = 120  # When Kubernetes itself gives up waiting for an attach.
@@ -20,6 +21,8 @@ class AttachError(msgspec.Struct, frozen=True):
     @property
     def is_the_attachers_own(self) -> bool:
         """Whether the cloud was not asked: a retry found no entry in the CSINode, as when a registrar restarts."""
+        if self.message.startswith("csinode.storage.k8s.io "):
+            return self.message.endswith(" not found")
         return self.message.startswith("CSINode ") and " does not contain driver " in self.message
 
 
@@ -32,6 +35,9 @@ class Attachment(msgspec.Struct, frozen=True, gc=False):
     created: float = 0
     name: str = ""
     deleted_at: float = 0
+    detach_error: str = ""
+    has_finalizer: bool = True  # external-attacher puts one on before it asks the cloud.
+    attached_at: float = 0  # When its status was last written, if it is attached. 0 is unknown.
 
     @property
     def is_deleted(self) -> bool:
@@ -41,11 +47,32 @@ class Attachment(msgspec.Struct, frozen=True, gc=False):
     def failed_at(self) -> float:
         return self.error.time if self.error and self.error.time else 0
 
+    @property
+    def cause(self) -> AttachCause:
+        """Why the attach fails, if it does and the node is not full."""
+        return cause_in(self.driver, self.error.message) if self.error else AttachCause.HUNG
+
+    def is_detach_failing(self, now: float) -> bool:
+        return self.is_deleted and (bool(self.detach_error) or now >= self.deleted_at + HUNG_AFTER_SECONDS)
+
     def refusal(self, refusals: Refusals, answer: int | None) -> Refusal | None:
         """What its error says, if that is that the node is full. `answer` is the CSI driver's own limit."""
         if self.is_attached or self.error is None:
             return None
         return refusals.read(self.driver, self.error.message, self.error.code, answer)
+
+
+class _Manager(Fields):
+    subresource: str = ""
+    time: datetime | None = None
+
+
+class _AttachmentMetadata(Metadata):
+    finalizers: tuple[str, ...] = ()
+    managed_fields: tuple[_Manager, ...] = ()
+
+    def status_written_at(self) -> float:
+        return max((unix_time(each.time) for each in self.managed_fields if each.subresource == "status"), default=0)
 
 
 class _Source(Fields):
@@ -70,9 +97,11 @@ class _Error(Fields):
 class _Status(Fields):
     attached: bool = False
     attach_error: _Error | None = None
+    detach_error: _Error = _Error()
 
 
 class AttachmentObject(ApiObject):
+    metadata: _AttachmentMetadata = _AttachmentMetadata()
     spec: _Spec = _Spec()
     status: _Status = _Status()
 
@@ -89,6 +118,9 @@ def read_attachment(attachment: AttachmentObject) -> Attachment:
         created=unix_time(metadata.creation_timestamp),
         name=metadata.name,
         deleted_at=unix_time(metadata.deletion_timestamp),
+        detach_error=status.detach_error.message,
+        has_finalizer=bool(metadata.finalizers),
+        attached_at=metadata.status_written_at() if status.attached else 0,
     )
 
 

@@ -38,7 +38,7 @@ class SlotQuotas:
         problems = []
         if self.outage:  # A project's grants wait for the controller whatever its mode.
             all_warn = not self.has_projects and all(only_warns(quota) for quota in self.quotas if slot_keys(quota))
-            problems.append(Problem(Kind.CONTROLLER_DOWN, "controller", self.outage, is_meant=all_warn))
+            problems.append(Problem(Kind.CONTROLLER_DOWN, "controller", self.outage, only_warns=all_warn))
         for quota in self.quotas:
             slips = filter(None, map(slip_in, hard_of(quota)))
             problems += (Problem(Kind.QUOTA_KEY_MISSPELT, f"resourcequota/{key_of(quota)}", slip) for slip in slips)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, StringConstraints
+from pydantic import BeforeValidator
 
 from nodeagent.base.dns import DriverName
+from nodeagent.rules.attach_errors import AllOf, Fragment, cause_in, matches
 from nodeagent.rules.datafile import parse_file
 from nodeagent.rules.strict import Strict, as_list
 
@@ -19,14 +20,10 @@ _NOT_OF_THE_NODE = re.compile(
     r"|larger than max|message too large|grpc: |rst_stream"  # gRPC uses the same code for its own limits.
 )
 
-# A shorter one would match errors of every kind.
-_Fragment = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=6)]
-_AllOf = Annotated[list[_Fragment], BeforeValidator(as_list), Field(min_length=1)]
-
 
 class RefusalFile(Strict):
     version: Literal["1"]
-    refusals: dict[DriverName, Annotated[list[_AllOf], BeforeValidator(as_list)]]
+    refusals: dict[DriverName, Annotated[list[AllOf], BeforeValidator(as_list)]]
 
 
 class _BuiltInFile(RefusalFile):
@@ -38,7 +35,7 @@ class _BuiltInFile(RefusalFile):
     maxima: dict[DriverName, re.Pattern[str]]
     disk_counts: dict[DriverName, re.Pattern[str]]
     disk_types: dict[DriverName, re.Pattern[str]]
-    batches: dict[DriverName, list[_Fragment]]
+    batches: dict[DriverName, list[Fragment]]
 
 
 @dataclass(frozen=True)
@@ -72,9 +69,9 @@ class Refusals:
     def _mean_full(self, driver: str, text: str, code: int | None) -> bool:
         tables = [file.refusals[driver] for file in (_built_in(), *self.added) if driver in file.refusals]
         if tables:  # The code alone would mislead: GCE's ResourceExhausted is about quotas.
-            return any(all(fragment in text for fragment in entry) for table in tables for entry in table)
+            return any(matches(table, text) for table in tables)
         is_exhausted = code == RESOURCE_EXHAUSTED or "resourceexhausted" in text
-        return is_exhausted and not _NOT_OF_THE_NODE.search(text)
+        return is_exhausted and not _NOT_OF_THE_NODE.search(text) and cause_in(driver, text).may_hide_a_full_node
 
 
 def attaches_in_batches(driver: str) -> bool:

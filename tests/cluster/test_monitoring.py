@@ -56,6 +56,7 @@ def test_the_metrics_pass_promtool_and_every_dashboard_query_has_data(own_lab):
         f'volume_limits_slots{{driver="{EBS}"}}': [24],
         f'volume_limits_fleet_usable_slots{{zone="a", driver="{EBS}"}}': [23],
         f'volume_limits_fleet_pods_waiting{{zone="a", driver="{EBS}"}}': [1],
+        f'volume_limits_fleet_pods_blocked{{kind="PodFitsNowhere", namespace="{team.namespace}"}}': [1],
         f'volume_limits_quota_used{{namespace="{team.namespace}"}}': [25],
         'volume_limits_admissions_total{webhook="slots", result="allowed"}': [2],
         'volume_limits_admissions_total{webhook="slots", result="refused"}': [1],

@@ -1,8 +1,8 @@
 """A stand-in for external-attacher, in front of a simulated cloud.
 
 As the real one does, it puts its finalizer on before the first attempt, and takes it off only after a detach, even
-where the attach had failed. Each failure overwrites `attachError`, and the pause before the next doubles from a
-second to five minutes. During an attempt, the last error stays.
+where the attach had failed. Each failure overwrites `attachError` or `detachError`, and the pause before the next
+doubles from a second to five minutes. During an attempt, the last error stays.
 """
 
 import contextlib
@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 
 from nodeagent.base.objects import is_terminating, name_of, timestamp
-from nodeagent.kube.api import VOLUME_ATTACHMENTS, ApiError
+from nodeagent.kube.api import CSI_NODES, PERSISTENT_VOLUMES, VOLUME_ATTACHMENTS, ApiError
 from tests.lab.control_plane import api_as
 from tests.lab.provider import Provider
 from tests.lab.waiting import repeating
@@ -21,21 +21,25 @@ FIRST_PAUSE, LONGEST_PAUSE = 1, 300
 class Attacher(Provider):
     """Its volumes are the names of PersistentVolumes, and its times are of the monotonic clock."""
 
-    def __init__(self, lab, driver):
+    def __init__(self, lab, driver, poll_seconds=0.2):
         super().__init__()
         self.driver = driver
+        self.is_down = False
+        self.looks_up_objects = False  # Then it fails without the PersistentVolume or the CSINode's entry.
         self.refused_at = defaultdict(list)  # By volume.
         self._api = api_as("csi-attacher", lab.plane.kubeconfig)
         self._finalizer = "external-attacher/" + driver.replace(".", "-")
-        self._retries = {}  # By uid: when, and the pause after that.
+        self._retries = {}  # By attempt: when, and the pause after that.
         self._asked = {}  # The VolumeAttachments that wait for the cloud, by node, volume and whether to attach.
         lab.cleanup.callback(self._release_all)
-        lab.cleanup.enter_context(repeating(self._sync))
+        lab.cleanup.enter_context(repeating(self._sync, poll_seconds))
 
     def _own(self):
         return [item for item in self._api.items(VOLUME_ATTACHMENTS) if item["spec"]["attacher"] == self.driver]
 
     def _sync(self):
+        if self.is_down:
+            return
         for item in self._own():
             if is_terminating(item) or not item["status"]["attached"]:
                 self._ask(item, item["spec"]["nodeName"], item["spec"]["source"]["persistentVolumeName"])
@@ -46,30 +50,45 @@ class Attacher(Provider):
 
     def _ask(self, item, node, volume):
         is_attach = not is_terminating(item)
-        if (node, volume, is_attach) in self._asked:
+        if (node, volume, is_attach) in self._asked or time.monotonic() < self._retries.get(_attempt(item), (0,))[0]:
             return
-        if not is_attach:
-            self._asked.pop((node, volume, True), None)
-            self.detach(node, volume, time.monotonic())
-        elif time.monotonic() >= self._retries.get(item["metadata"]["uid"], (0,))[0]:
+        if self.looks_up_objects and (lack := self._missing_object(node, volume, is_attach)):
+            self._write_error(item, None, lack)
+            return
+        if is_attach:
             if not item["metadata"].get("finalizers"):
                 self._api.patch(_path(item), {"metadata": {"finalizers": [self._finalizer]}})
             self.attach(node, volume, time.monotonic())
         else:
-            return
+            self._asked.pop((node, volume, True), None)
+            self.detach(node, volume, time.monotonic())
         self._asked[node, volume, is_attach] = item
 
+    def _missing_object(self, node, volume, is_attach):
+        """For a detach, the real one has noted the node's id on the VolumeAttachment."""
+        if not self._api.find(f"{PERSISTENT_VOLUMES}/{volume}"):
+            return f'persistentvolume "{volume}" not found'
+        drivers = (self._api.find(f"{CSI_NODES}/{node}") or {}).get("spec", {}).get("drivers") or ()
+        if is_attach and all(entry["name"] != self.driver for entry in drivers):
+            return f"CSINode {node} does not contain driver {self.driver}"
+        return None
+
     def _write_answer(self, item, call):
-        if not call.is_attach:
-            self._api.patch(_path(item), {"metadata": {"finalizers": None}})
-        elif call.error is None:
+        if call.error:
+            if call.is_attach:
+                self.refused_at[call.volume].append(time.monotonic())
+            self._write_error(item, *call.error)
+        elif call.is_attach:
             self._api.patch(f"{_path(item)}/status", {"status": {"attached": True, "attachError": None}})
         else:
-            self.refused_at[call.volume].append(time.monotonic())
-            _, pause = self._retries.get(item["metadata"]["uid"], (0, FIRST_PAUSE))
-            self._retries[item["metadata"]["uid"]] = (time.monotonic() + pause, min(2 * pause, LONGEST_PAUSE))
-            error = {"errorCode": call.error[0], "message": call.error[1], "time": timestamp()}
-            self._api.patch(f"{_path(item)}/status", {"status": {"attached": False, "attachError": error}})
+            self._api.patch(_path(item), {"metadata": {"finalizers": None}})
+
+    def _write_error(self, item, code, message):
+        _, pause = self._retries.get(_attempt(item), (0, FIRST_PAUSE))
+        self._retries[_attempt(item)] = (time.monotonic() + pause, min(2 * pause, LONGEST_PAUSE))
+        error = {"message": message, "time": timestamp()}
+        status = {"attached": False, "attachError": error | {"errorCode": code}}
+        self._api.patch(f"{_path(item)}/status", {"status": {"detachError": error} if is_terminating(item) else status})
 
     def _release_all(self):
         for item in self._own():
@@ -80,3 +99,7 @@ class Attacher(Provider):
 
 def _path(item):
     return f"{VOLUME_ATTACHMENTS}/{name_of(item)}"
+
+
+def _attempt(item):
+    return item["metadata"]["uid"], is_terminating(item)

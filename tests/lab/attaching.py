@@ -8,15 +8,16 @@ import itertools
 import json
 import time
 
-from nodeagent.base.objects import is_terminating, name_of
-from nodeagent.kube.api import STRATEGIC, in_namespace
+from nodeagent.base.objects import is_terminating
+from nodeagent.kube.api import in_namespace
 from nodeagent.kube.controller import controller_lease
 from tests.lab.attacher import Attacher
 from tests.lab.chart import NAMESPACE
 from tests.lab.controller import Controller
 from tests.lab.kubelet import KubeletNode
 from tests.lab.lab import plane_with_chart
-from tests.lab.waiting import repeating, wait_for
+from tests.lab.node_statuses import NodeStatuses
+from tests.lab.waiting import wait_for
 from tests.lab.workloads import CLAIM_SPEC, Workloads, claim_object, pod_object, volume_object
 
 CONTROLLERS = ("attachdetach", "statefulset", "replicaset", "job", "daemonset")
@@ -40,62 +41,17 @@ def start_rescue(lab, *flags, replicas=1, dry_run=False, round_trip=0):
     return controller
 
 
-class NodeStatuses:
-    """Lists the volumes of each node's pods as in use, starts a pod once they are attached, and ends a deleted one."""
-
-    def __init__(self, cloud):
-        self.nodes = {}
-        self.paused = False
-        self.status_seconds = 0  # Between two updates of `volumesInUse`. A kubelet's default is 10.
-        self._reported_at = 0
-        self._cloud = cloud
-        self._api = cloud.lab.plane.kubelet_api
-        self._in_use = {}
-        self._deleted_at = {}
-        cloud.lab.cleanup.enter_context(repeating(self._sync))
-
-    def _sync(self):
-        if self.paused:
-            return
-        in_use = {name: set() for name in list(self.nodes)}
-        for pod in self._cloud.pods():
-            node, path = pod["spec"].get("nodeName"), f"{self._cloud.pods_path}/{name_of(pod)}"
-            if node not in in_use:
-                continue
-            volumes = {volume["persistentVolumeClaim"]["claimName"] for volume in pod["spec"]["volumes"]}
-            volumes = set(map(self._cloud.volume_of, volumes))
-            in_use[node] |= volumes
-            if is_terminating(pod) and self._has_stopped(pod):
-                self._api.patch(f"{path}/status", {"status": {"phase": "Failed"}})
-                self._api.delete(f"{path}?gracePeriodSeconds=0&")
-            elif pod["status"]["phase"] == "Pending" and volumes <= self._cloud.attacher.held[node]:
-                status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
-                self._api.patch(f"{path}/status", {"status": status}, STRATEGIC)
-        if time.monotonic() >= self._reported_at + self.status_seconds:
-            self._reported_at = time.monotonic()
-            self._report(in_use)
-
-    def _report(self, in_use):
-        for name, volumes in in_use.items():
-            if volumes != self._in_use.get(name):
-                self.nodes[name].list_volumes(self._cloud.driver, in_use=sorted(volumes))
-                self._in_use[name] = volumes
-
-    def _has_stopped(self, pod):
-        """A kubelet takes a while, in which a ReplicaSet's next pod is already being placed."""
-        return time.monotonic() > self._deleted_at.setdefault(pod["metadata"]["uid"], time.monotonic()) + 1
-
-
 class Cloud(Workloads):
     """A namespace, and a CSI driver that no table knows. It says 256."""
 
-    def __init__(self, lab, driver=None, namespace=None):
+    def __init__(self, lab, driver=None, namespace=None, poll_seconds=0.2):
         super().__init__(lab, namespace or lab.unique("shop"))
         lab.create("v1", "Namespace", {"name": self.namespace})
         self.driver = driver or f"{lab.unique('disks')}.example"
-        self.attacher = Attacher(lab, self.driver)
+        self.attacher = Attacher(lab, self.driver, poll_seconds)
+        self.needs_attach = True
         self.plugins = {}  # By node.
-        self.statuses = NodeStatuses(self)
+        self.statuses = NodeStatuses(self, poll_seconds)
         lab.cleanup.callback(lab.api.delete, f"{self.pods_path}?gracePeriodSeconds=0&")
 
     def node(self, holds=None, answer=256, **options):
@@ -119,13 +75,13 @@ class Cloud(Workloads):
     def volume_of(self, claim):
         return f"{self.namespace}-{claim}"
 
-    def bound_claim(self, name=None, **volume_spec):
+    def bound_claim(self, name=None, mode="ReadWriteOnce", **volume_spec):
         name = name or self.lab.unique("data")
         volume = self.volume_of(name)
-        claim = self.lab.apply(claim_object(self.namespace, name, volume))
+        claim = self.lab.apply(claim_object(self.namespace, name, volume, accessModes=[mode]))
         reference = {"namespace": self.namespace, "name": name, "uid": claim["metadata"]["uid"]}
         source = {"csi": {"driver": self.driver, "volumeHandle": volume}, "claimRef": reference, **volume_spec}
-        self.lab.apply(volume_object(volume, source))
+        self.lab.apply(volume_object(volume, source | {"accessModes": [mode]}))
         path = in_namespace(self.namespace, "persistentvolumeclaims", f"{name}/status")
         self.lab.api.patch(path, {"status": {"phase": "Bound"}})
         return name

@@ -152,7 +152,7 @@ class ControlPlane:
         (self.folder / "scheduler.json").write_text(json.dumps(config))
         self._start("kube-scheduler", f"--config={self.folder}/scheduler.json", "--secure-port=0")
 
-    def start_controller_manager(self, *controllers):
+    def start_controller_manager(self, *controllers, flags=()):
         self._start(
             "kube-controller-manager",
             f"--kubeconfig={self.kubeconfig}",
@@ -163,6 +163,7 @@ class ControlPlane:
             "--secure-port=0",
             "--kube-api-qps=500",
             "--kube-api-burst=500",
+            *flags,
         )
 
     def _start(self, name, *flags):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 # An error is a gRPC code, or None to leave it out, and a message.
 FULL = (8, "rpc error: code = ResourceExhausted desc = this machine takes no more disks")
 THROTTLED = (13, "rpc error: code = Internal desc = RequestLimitExceeded: Request limit exceeded.")
+ELSEWHERE = (13, "rpc error: code = Internal desc = VolumeInUse: the volume is already attached to an instance")
 NO_LUN = (13, "rpc error: code = Internal desc = cannot find Lun for disk")
 STATED = "rpc error: code = Internal desc = The most disks attached to a VM of this size is {}."
 HANG = object()
@@ -44,6 +45,8 @@ class Provider:
         self.errors = {}  # By volume: what to answer, whatever the room. HANG never does.
         self.spells = []
         self.stalled_detaches = set()
+        self.detach_errors = {}  # By volume.
+        self.shareable = set()  # The volumes that several nodes can have.
         self.batches = False
         self.attach_seconds = self.detach_seconds = self.refusal_seconds = 0  # Or a function that gives them.
         self.held = defaultdict(set)  # By node, the volumes whose attach has ended and whose detach has not.
@@ -69,7 +72,9 @@ class Provider:
         ended = [call for call in self._calls if call.is_decided and call.due <= now and not self._is_stalled(call)]
         for call in ended:
             self._calls.remove(call)
-            if not call.is_attach:
+            if not call.is_attach and call.volume in self.detach_errors:
+                call.error = self.detach_errors[call.volume]
+            elif not call.is_attach:
                 self.held[call.node].discard(call.volume)
             elif call.error is None:
                 self.held[call.node].add(call.volume)
@@ -112,6 +117,8 @@ class Provider:
                 return spell.error
         if faulty := sorted(volumes & self.errors.keys()):
             return self.errors[faulty[0]]
+        if any(volumes & held - self.shareable for other, held in self.held.items() if other != node):
+            return ELSEWHERE
         new = volumes - self.taken(node)
         if not new or len(new) <= self.free(node):
             return None

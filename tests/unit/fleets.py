@@ -28,7 +28,8 @@ def node(name="a", limit=2, verdict=ENFORCED, **fields):
 
 def pod(name, claims, node_name="a", **fields):
     """Each letter of `claims` is a claim, with a volume of that name."""
-    return Pod(f"shop/{name}", node_name, tuple(PodVolume(f"shop/{claim}") for claim in claims), **fields)
+    volumes = tuple(PodVolume(f"shop/{claim}") for claim in claims)
+    return Pod(f"shop/{name}", node_name, volumes, **{"created": NOW} | fields)
 
 
 def selecting(**labels):

@@ -29,6 +29,7 @@ CASES = [
     ("NearlyFull", {SLOTS: 4, USED: 0, UNATTACHED: 4}),  # mountpoint-s3-csi-driver 851
     ("Overfull", {SLOTS: 4, USED: 0, UNATTACHED: 5}),
     ("AttachFailing", {'volume_limits_attaches_failing{cause="full"}': 1}),
+    ("PodsBlocked", {'volume_limits_fleet_pods_blocked{kind="UnmountStuck", namespace="shop"}': 2}),
     ("RescueCannotHelp", {LEFT_ALONE % "NoRoom": 2}),
     (None, {'volume_limits_attaches_failing{cause="full"}': 0, LEFT_ALONE % "DryRun": 2}),
     ("ReplacementMissing", {"volume_limits_rescue_replacements_missing{}": 1}),

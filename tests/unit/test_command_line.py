@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from nodeagent.cli.explain_target import PodName, read_target
+from nodeagent.cli.explain_target import ClaimName, PodName, VolumeName, read_target
 from tests.unit.helpers import cli
 
 
@@ -19,6 +19,9 @@ from tests.unit.helpers import cli
         ("po/shop/db-0", PodName("shop", "db-0")),
         ("pod/pvc/db-0", PodName("pvc", "db-0")),
         ("shop/db-0", PodName("shop", "db-0")),
+        ("pvc/data", ClaimName(None, "data")),
+        ("PersistentVolumeClaim/shop/data", ClaimName("shop", "data")),
+        ("pv/disk", VolumeName("disk")),
     ],
 )
 def test_what_explain_is_asked_about(typed, target):
@@ -27,11 +30,11 @@ def test_what_explain_is_asked_about(typed, target):
 
 @pytest.mark.parametrize(
     "typed",
-    ["pvc/data", "pvc/shop/data", "pv/disk", "svc/db", "statefulsets.apps/db", "a/b/c", "pod/", "node/a/b", "a?b", ""],
+    ["pvc/a/b/c", "pv/shop/disk", "svc/db", "statefulsets.apps/db", "a/b/c", "pod/", "node/a/b", "a?b", ""],
 )
 def test_explain_names_the_forms_that_work(typed):
     result = cli("explain", typed)
-    assert (result.exit_code, "Give NODE, pod/NAME or pod/NAMESPACE/NAME" in result.stderr) == (2, True)
+    assert (result.exit_code, "Give NODE, pod/[NAMESPACE/]NAME, pvc/" in result.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,13 @@ SAMPLES = {
     "resourcequota": {"spec": {"hard": {f"{SLOT_PREFIX}aws-ebs": "3"}}},
     "configmap": {"data": {"rules.yaml": "rules: []"}},
     "csidriver": {"spec": {"attachRequired": False}},
+    "deployment": {
+        "spec": {
+            "replicas": 2,
+            "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": 1}},
+            "template": {"spec": POD["spec"]},
+        }
+    },
 }
 every_kind = pytest.mark.parametrize("kind", OBJECT_KINDS, ids=lambda kind: kind.name)
 

@@ -44,6 +44,18 @@ groups:
         Their pods hang in ContainerCreating. `volume-limits status` names them, with the cloud's own words and what
         to do. Where the node is full, rescue.enabled moves such pods by itself.
 
+  - alert: VolumeLimitsPodsBlocked
+    # By namespace alone, since one wait can pass through several kinds.
+    expr: sum by (namespace) (max by (kind, namespace) (volume_limits_fleet_pods_blocked)) > 0
+    for: 6m
+    labels: {severity: warning}
+    annotations:
+      runbook_url: docs/stuck-pods.md#the-causes
+      summary: "{{ $value }} pods in {{ $labels.namespace }} wait for a volume."
+      description: >-
+        `volume-limits status` names each with its cause, what holds its volume, whether the wait ends by itself, and
+        the remedy. Never force a volume off a machine that may still run.
+
   - alert: VolumeLimitsRescueCannotHelp
     expr: sum(volume_limits_rescue_pods_left_alone{reason!="DryRun"}) > 0
     for: 10m

@@ -93,7 +93,7 @@ subjects:
 
 {{/* Whether the controller watches the cluster and elects a leader. */}}
 {{- define "vl.controllerWatches" -}}
-{{- if or .Values.quota.enabled (include "vl.rescue" .) .Values.monitoring.fleetMetrics }}true{{ end }}
+{{- if or .Values.quota.enabled (include "vl.rescue" .) .Values.monitoring.fleetMetrics .Values.monitoring.podEvents }}true{{ end }}
 {{- end }}
 
 {{- define "vl.hasController" -}}

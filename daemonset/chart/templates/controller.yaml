@@ -81,6 +81,9 @@ spec:
         {{- if .Values.monitoring.fleetMetrics }}
         - --fleet-metrics
         {{- end }}
+        {{- if .Values.monitoring.podEvents }}
+        - --pod-events
+        {{- end }}
         - --metrics-addr=:9737
         ports:
         - {name: https, containerPort: 10250}

@@ -5,6 +5,7 @@ metadata: {{- include "vl.identity" (list $ "viewer") | nindent 2 }}
 rules:
 - {apiGroups: [""], resources: [nodes, pods, persistentvolumes, persistentvolumeclaims], verbs: [get, list]}
 - {apiGroups: [storage.k8s.io], resources: [csinodes, csidrivers, storageclasses, volumeattachments], verbs: [get, list]}
+- {apiGroups: [apps], resources: [deployments], verbs: [get, list]}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings, mutatingwebhookconfigurations, validatingwebhookconfigurations]
   verbs: [list]

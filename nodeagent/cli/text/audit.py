@@ -37,7 +37,8 @@ def _cells(each: Comparison) -> list[object]:
 
 def _show_summary(audit: Audit) -> None:
     problems = sum(not each.is_warning for each in audit.problems)
-    warnings = len(audit.problems) - problems + sum(len(each.warnings) for each in audit.surroundings.autoscalers)
+    warnings = sum(each.is_warning and not each.is_repeated for each in audit.problems)
+    warnings += sum(len(each.warnings) for each in audit.surroundings.autoscalers)
     counts = f"{plural(problems, 'problem')} and {plural(warnings, 'warning')}"
     echo_paragraph(f"{counts} on {plural(audit.nodes, 'node')}. Only an agent can see {'; '.join(BLIND_SPOTS)}.")
     for what in audit.surroundings.unread:

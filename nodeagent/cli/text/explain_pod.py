@@ -39,13 +39,19 @@ def show_pod(explanation: PodExplanation) -> None:
 
 def _show_diagnosis(diagnosis: Diagnosis) -> None:
     colour = "green" if diagnosis.state in (RUNNING, TERMINATING, ENDED) and not diagnosis.advice else "red"
-    echo_line(coloured(f"pod/{diagnosis.pod} {HEADLINES[diagnosis.state]}", colour))
+    echo_line(coloured(f"pod/{diagnosis.pod} {_headline(diagnosis)}", colour))
     echo_paragraph(f"Cause: {diagnosis.cause}", indent=2)
     if diagnosis.advice:
         echo_paragraph(f"Do: {diagnosis.advice}", indent=2)
     if diagnosis.volumes:
         echo_line()
         echo_table(["CLAIM", "DRIVER", "STATE"], ((v.claim, v.driver, v.state) for v in diagnosis.volumes), indent=2)
+
+
+def _headline(diagnosis: Diagnosis) -> str:
+    if diagnosis.kind is None or diagnosis.state in (STUCK, ENDED):
+        return HEADLINES[diagnosis.state]
+    return f"{'is on a dead node' if diagnosis.state == RUNNING else HEADLINES[diagnosis.state]}: {diagnosis.kind}"
 
 
 def show_outlook(diagnosis: Diagnosis, outlook: Outlook) -> None:

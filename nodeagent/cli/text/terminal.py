@@ -36,7 +36,9 @@ def echo_line(text: str = "", indent: int = 0) -> None:
 
 def echo_paragraph(text: str, indent: int = 0, colour: str | None = None) -> None:
     """Wraps the text. A command in backticks stays on one line, so that it can be copied."""
-    joined = re.sub("`[^`]*`", lambda command: command[0].replace(" ", "\0"), printable(text))
+    joined = printable(text)
+    for command in ("`kubectl [^`]*`", "`[^`]*`"):  # In that order, since a cloud's error may have a lone backtick.
+        joined = re.sub(command, lambda found: found[0].replace(" ", "\0"), joined)
     for wrapped in textwrap.wrap(joined, WIDTH - indent, break_long_words=False, break_on_hyphens=False):
         line = wrapped.replace("\0", " ")
         echo_line(coloured(line, colour) if colour else line, indent)

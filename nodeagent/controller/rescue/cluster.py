@@ -83,7 +83,3 @@ class Cluster:
 
         if self._telling.acquire(blocking=False):
             threading.Thread(target=run, name="rescue-events", daemon=True).start()
-
-
-def reference_to(pod: Pod) -> Json:
-    return {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}

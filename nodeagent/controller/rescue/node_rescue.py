@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
 
-from nodeagent.controller.rescue.cluster import Cluster, Task, reference_to
+from nodeagent.controller.notices import reference_to
+from nodeagent.controller.rescue.cluster import Cluster, Task
 from nodeagent.controller.rescue.owners import OWNER_PATHS, objection_of_owner
 from nodeagent.controller.rescue.taint import NodeTaint
 from nodeagent.fleet.model.failed_attaches import FailedAttach
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.problems.advice import cause_of
+from nodeagent.fleet.problems.waits.full_nodes import why_stuck
 from nodeagent.kube.api import ApiError
 from nodeagent.kube.events import Event
 
@@ -24,7 +25,7 @@ class NodeRescue:
         self.errors: dict[str, ApiError] = {}  # By the pod's uid.
         self.has_ended = False
         self._cluster = cluster
-        self._causes = {stuck.pod.uid: cause_of(fleet, stuck) for stuck in planned}
+        self._causes = {stuck.pod.uid: why_stuck(fleet, stuck) for stuck in planned}
         self._siblings = {
             stuck.pod.owner.uid: fleet.pods_of(stuck.pod.owner.uid) for stuck in planned if stuck.pod.owner
         }

@@ -11,8 +11,9 @@ from nodeagent.base.clock import Clock
 from nodeagent.base.metrics import Samples, by_label, counter, gauge
 from nodeagent.base.text import plural
 from nodeagent.base.values import T
+from nodeagent.controller.notices import reference_to
 from nodeagent.controller.rescue import holds
-from nodeagent.controller.rescue.cluster import Cluster, Notice, reference_to
+from nodeagent.controller.rescue.cluster import Cluster, Notice
 from nodeagent.controller.rescue.freed_slots import FreedSlots
 from nodeagent.controller.rescue.history import MISSING_AFTER_SECONDS, Awaited, History
 from nodeagent.controller.rescue.holds import Hold

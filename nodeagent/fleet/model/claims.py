@@ -71,12 +71,19 @@ def read_selected_node(claim: ClaimObject) -> str | None:
     return None if claim.spec.volume_name else claim.metadata.annotations.get(SELECTED_NODE)
 
 
+@reader_of(ClaimObject)
+def read_deleted_claim(claim: ClaimObject) -> bool | None:
+    """True for a claim that is being deleted, which no new pod can use."""
+    return claim.metadata.deletion_timestamp is not None or None
+
+
 class StorageClass(NamedTuple):
     driver: str
     is_default: bool
     created: str
     topology: NodeSelector | None = None
     disk_type: str = ""
+    waits_for_a_node: bool = False  # Its volumes are made only once the scheduler has chosen one for their pod.
 
 
 class _AllowedLabel(Fields):
@@ -97,6 +104,7 @@ class _Parameters(Fields):
 
 class ClassObject(ApiObject):
     provisioner: str = ""
+    volume_binding_mode: str = ""
     parameters: _Parameters = _Parameters()
     allowed_topologies: tuple[_AllowedTopology, ...] = ()
 
@@ -110,6 +118,7 @@ def read_class(storage_class: ClassObject) -> StorageClass:
         created=str(metadata.creation_timestamp or ""),
         topology=tuple(allowed.as_term() for allowed in storage_class.allowed_topologies) or None,
         disk_type=storage_class.parameters.type.lower(),
+        waits_for_a_node=storage_class.volume_binding_mode == "WaitForFirstConsumer",
     )
 
 

@@ -22,11 +22,12 @@ class _Toleration(Fields):
     operator: str = ""
     value: str = ""
     effect: str = ""
+    toleration_seconds: int | None = None
 
     def read(self) -> Toleration:
         if self.operator == "Exists":
-            return Toleration(self.key, None, self.effect)
-        return Toleration(self.key, self.value, self.effect, self.operator or "Equal")
+            return Toleration(self.key, None, self.effect, seconds=self.toleration_seconds)
+        return Toleration(self.key, self.value, self.effect, self.operator or "Equal", self.toleration_seconds)
 
 
 class _NodeAffinity(Fields):

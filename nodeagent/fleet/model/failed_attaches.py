@@ -8,7 +8,7 @@ from nodeagent.fleet.model.load import Load, load_of
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.storage import PodVolume
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
-from nodeagent.fleet.model.volumes import Volume
+from nodeagent.fleet.model.volumes import Access, Volume
 from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS, Attachment
 from nodeagent.rules.refusals import failed_with_its_batch
 
@@ -32,28 +32,31 @@ class FailedAttach(msgspec.Struct, frozen=True):
         return len(self.usage.users[self.volume.driver][self.volume.handle]) > 1
 
 
+Loads = dict[tuple[str, str], Load]  # Those that have been worked out, by node and driver.
+
+
 def failed_attaches(fleet: Fleet) -> Iterator[FailedAttach]:
     """Every pod whose attach fails, each once."""
-    loads: dict[tuple[str, str], Load] = {}
+    loads: Loads = {}
     for pod in fleet.pending_pods:
-        if failed := _failed_attach_of(fleet, pod, loads):
-            yield failed
+        if failures := failures_of(fleet, pod, loads):
+            yield failures[0]
 
 
-def failed_attach_of(fleet: Fleet, pod: Pod) -> FailedAttach | None:
-    return _failed_attach_of(fleet, pod, {})
+def is_stuck(fleet: Fleet, pod: Pod) -> bool:
+    return any(failure.is_stuck for failure in failures_of(fleet, pod, {}))
 
 
-def _failed_attach_of(fleet: Fleet, pod: Pod, loads: dict[tuple[str, str], Load]) -> FailedAttach | None:
-    """The worst of the pod's failures. `loads` keeps those that have been worked out, by node and driver."""
+def failures_of(fleet: Fleet, pod: Pod, loads: Loads) -> list[FailedAttach]:
+    """The pod's attaches that fail or hang, the worst first."""
     usage = fleet.nodes.get(pod.node or "")
     if usage is None or pod.is_terminating:
-        return None
+        return []
     failures = []
     volumes = {entry: volume for entry in pod.volumes if (volume := fleet.snapshot.storage.volume_of(entry))}
     for volume in sorted(volumes.values()):
         attachment = fleet.attachment_of(usage, volume)
-        if attachment and not attachment.is_attached and (attachment.error or is_overdue(fleet, attachment)):
+        if attachment and _fails(fleet, usage, attachment):
             key = (usage.node.name, volume.driver)
             load = loads[key] = loads.get(key) or load_of(fleet, usage, volume.driver)
             if fleet.refusal_of(usage, attachment):
@@ -61,10 +64,26 @@ def _failed_attach_of(fleet: Fleet, pod: Pod, loads: dict[tuple[str, str], Load]
                 is_full = not is_out_of_date
             else:
                 is_full, is_out_of_date = _is_full_without_a_refusal(fleet, usage, load, attachment), False
-            is_stuck = is_full and not pod.has_started
+            is_stuck = is_full and not pod.has_started and not _is_held(fleet, volume, attachment)
             entries = tuple([entry for entry, other in volumes.items() if other.driver == volume.driver])
             failures.append(FailedAttach(pod, usage, volume, attachment, load, is_stuck, is_out_of_date, entries))
-    return max(failures, key=lambda failure: (failure.is_stuck, not failure.is_out_of_date), default=None)
+    return sorted(failures, key=lambda failure: (not failure.is_stuck, failure.is_out_of_date))
+
+
+def _fails(fleet: Fleet, usage: NodeUsage, attachment: Attachment) -> bool:
+    """Whether the attach fails or hangs. One that no attacher has taken up has not begun."""
+    if attachment.is_attached:
+        return False
+    return attachment.error is not None or (is_overdue(fleet, attachment) and not usage.is_unanswered(attachment))
+
+
+def _is_held(fleet: Fleet, volume: Volume, attachment: Attachment) -> bool:
+    """Whether a free slot would not help, since another node has the volume or its last detach does not end."""
+    if attachment.is_detach_failing(fleet.snapshot.taken_at):
+        return True
+    source = fleet.snapshot.volumes.get(attachment.persistent_volume or "")
+    is_exclusive = source is None or source.access is not Access.MANY_NODES
+    return is_exclusive and fleet.attachments.holding(volume, but_on=attachment.node) is not None
 
 
 def is_overdue(fleet: Fleet, attachment: Attachment) -> bool:
@@ -85,6 +104,8 @@ def _has_room_since(usage: NodeUsage, load: Load, refused: Attachment) -> bool:
 
 def _is_full_without_a_refusal(fleet: Fleet, usage: NodeUsage, load: Load, attachment: Attachment) -> bool:
     driver, error = attachment.driver, attachment.error
+    if usage.lacks_driver(driver) or not attachment.cause.may_hide_a_full_node:
+        return False
     is_above_ceiling = (load.excess() or 0) > 0
     if error and is_above_ceiling and (error.is_the_attachers_own or failed_with_its_batch(driver, error.message)):
         return True

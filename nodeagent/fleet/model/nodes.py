@@ -11,6 +11,7 @@ from nodeagent.base import names
 from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, condition_of, reader_of, unix_time
 from nodeagent.findings import Finding
 from nodeagent.fleet.model.selectors import Taint, shared
+from nodeagent.fleet.model.volumes import Volume
 from nodeagent.limits.answers import answers_in
 from nodeagent.limits.ceiling import Ceiling
 from nodeagent.limits.decision import Decision
@@ -20,6 +21,8 @@ from nodeagent.limits.report_format import UnreadableReportError, decode_report
 from nodeagent.limits.volumes import ListedHandles, handles_by_driver
 from nodeagent.rules.rule import NodeIdentity
 
+_NONE_LISTED = ListedHandles()
+
 
 class Node(msgspec.Struct, frozen=True):
     name: str
@@ -27,7 +30,10 @@ class Node(msgspec.Struct, frozen=True):
     machine_type: str = ""
     is_cordoned: bool = False
     is_unready: bool = False
+    is_silent: bool = False  # Unready because its kubelet no longer reports.
+    unready_since: float = 0
     taints: tuple[Taint, ...] = ()
+    evicting_since: float = 0  # When it got its latest NoExecute taint.
     listed: Mapping[str, ListedHandles] = field(default_factory=dict)  # By CSI driver.
     attached_changed_at: float = 0  # When the list of attached volumes was last written. 0 is unknown.
     # The rest is from the agent's report.
@@ -63,6 +69,13 @@ class Node(msgspec.Struct, frozen=True):
     def has_taint(self, key: str) -> bool:
         return any(taint.key == key for taint in self.taints)
 
+    def lists_as_attached(self, volume: Volume) -> bool:
+        return volume.is_among(self.listed.get(volume.driver, _NONE_LISTED).attached)
+
+    def lists_as_in_use(self, volume: Volume) -> bool:
+        """Whether its kubelet has the volume mounted, or waits to mount it."""
+        return volume.is_among(self.listed.get(volume.driver, _NONE_LISTED).in_use)
+
     @property
     def identity(self) -> NodeIdentity:
         return NodeIdentity(self.name, self.labels, self.machine_type)
@@ -94,11 +107,15 @@ class _Taint(Fields):
     key: str = ""
     value: str = ""
     effect: str = ""
+    time_added: datetime | None = None
 
 
 class _NodeSpec(Fields):
     unschedulable: bool = False
     taints: tuple[_Taint, ...] = ()
+
+    def evicting_since(self) -> float:
+        return max((unix_time(taint.time_added) for taint in self.taints if taint.effect == "NoExecute"), default=0)
 
 
 class _AttachedVolume(Fields):
@@ -120,13 +137,18 @@ class NodeObject(ApiObject):
 @reader_of(NodeObject)
 def read_node(node: NodeObject) -> Node:
     metadata, status = node.metadata, node.status
+    ready = condition_of(status.conditions, "Ready")
+    is_unready = ready.status in ("False", "Unknown")
     bare = Node(
         name=metadata.name,
         labels=metadata.labels,
         machine_type=metadata.labels.get(names.INSTANCE_TYPE_LABEL, ""),
         is_cordoned=node.spec.unschedulable,
-        is_unready=condition_of(status.conditions, "Ready").status in ("False", "Unknown"),
+        is_unready=is_unready,
+        is_silent=ready.status == "Unknown",
+        unready_since=unix_time(ready.last_transition_time) if is_unready else 0,
         taints=tuple(Taint(taint.key, taint.value, taint.effect) for taint in node.spec.taints),
+        evicting_since=node.spec.evicting_since(),
         listed=handles_by_driver([volume.name for volume in status.volumes_attached], status.volumes_in_use),
         attached_changed_at=metadata.attached_changed_at(),
     )

@@ -8,11 +8,25 @@ from nodeagent.base import names
 from nodeagent.base.objects import Json, dig
 from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, condition_of, reader_of, unix_time
 from nodeagent.fleet.model.constraints import Constraints, SchedulingSpec
-from nodeagent.fleet.model.owners import OwnedMetadata, Owner, owner_among
+from nodeagent.fleet.model.owners import REPLICA_SET, OwnedMetadata, Owner, owner_among
+from nodeagent.fleet.model.selectors import shared
 from nodeagent.fleet.model.storage import PodVolume, PodVolumeFields
 
 ENDED_PHASES = ("Succeeded", "Failed")
 LIMIT_EXCEEDED = "VolumeAttachmentLimitExceeded"  # The kubelet's reason for failing a pod whose attach was refused.
+TEMPLATE_HASH = "pod-template-hash"
+# Controllers give these another value in each pod, or in each revision.
+_PASSING_LABELS = frozenset(
+    {
+        TEMPLATE_HASH,
+        "controller-revision-hash",
+        "pod-template-generation",
+        "statefulset.kubernetes.io/pod-name",
+        "apps.kubernetes.io/pod-index",
+        "batch.kubernetes.io/job-completion-index",
+    }
+)
+_BEFORE_MOUNTS = ("", "ContainerCreating", "PodInitializing")  # The reasons for which a container waits until then.
 
 
 class Pod(msgspec.Struct, frozen=True, gc=False):
@@ -23,14 +37,22 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     version: str = ""
     owner: Owner | None = None
     constraints: Constraints = Constraints()
+    labels: tuple[tuple[str, str], ...] = ()  # Those that its replacement would have too.
     created: float = 0
+    bound_at: float = 0  # Of a Pending pod. 0 is unknown.
+    deleted_at: float = 0
+    grace_ends_at: float = 0
     revision: str = ""  # Of its StatefulSet.
     priority: int = 0
     may_preempt: bool = True
     is_pending: bool = False
     is_ready: bool = False
     has_started: bool = False  # Any container, at any time.
+    has_running_container: bool = False  # By its kubelet's last word.
+    is_past_its_mounts: bool = False  # It is Pending for what comes after them, such as an image.
+    is_gated: bool = False
     is_terminating: bool = False
+    is_of_a_deployment: bool = False
     is_short_of_slots: bool = False  # By the scheduler's word, on some node.
     is_ready_agent: bool = False
     is_observing_agent: bool = False  # It writes nothing, not even a report.
@@ -53,6 +75,15 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
         number = self.name.rpartition("-")[2]
         return int(number) if number.isdecimal() else -1
 
+    @property
+    def is_yet_to_mount(self) -> bool:
+        return self.is_pending and not (self.has_started or self.is_past_its_mounts or self.is_terminating)
+
+    @property
+    def deployment(self) -> str | None:
+        """The name of its Deployment, which is its ReplicaSet's less the hash."""
+        return self.owner.name.rpartition("-")[0] if self.owner and self.is_of_a_deployment else None
+
     def is_but_for_its_version(self, other: "Pod") -> bool:
         return msgspec.structs.replace(self, version=other.version) == other
 
@@ -72,7 +103,15 @@ class _Manager(Fields):
 class _PodMetadata(OwnedMetadata):
     uid: str = ""
     resource_version: str = ""
+    deletion_grace_period_seconds: int = 0
     managed_fields: tuple[_Manager, ...] = ()
+
+    def lasting_labels(self) -> tuple[tuple[str, str], ...]:
+        return shared(tuple([label for label in self.labels.items() if label[0] not in _PASSING_LABELS]))
+
+    def is_of_a_deployment(self, owner: Owner | None) -> bool:
+        template_hash = self.labels.get(TEMPLATE_HASH)
+        return bool(owner and template_hash and owner.kind == REPLICA_SET and owner.name.endswith(f"-{template_hash}"))
 
     def names_its_node(self) -> bool:
         """Whether someone set the pod's nodeName. A binding leaves no manager of that field."""
@@ -124,10 +163,25 @@ class _PodStatus(Fields):
     container_statuses: tuple[_ContainerStatus, ...] = ()
     ephemeral_container_statuses: tuple[_ContainerStatus, ...] = ()
 
+    @property
+    def containers(self) -> tuple[_ContainerStatus, ...]:
+        return self.init_container_statuses + self.container_statuses + self.ephemeral_container_statuses
+
     def has_started(self) -> bool:
         """Whether any container has started. A pod is also Pending while its init containers run."""
-        containers = self.init_container_statuses + self.container_statuses + self.ephemeral_container_statuses
-        return self.phase != "Pending" or any(map(_ContainerStatus.has_started, containers))
+        return self.phase != "Pending" or any(map(_ContainerStatus.has_started, self.containers))
+
+    def has_running_container(self) -> bool:
+        return any(container.state.running for container in self.containers)
+
+    def is_past_its_mounts(self) -> bool:
+        """Whether the kubelet has gone on to the sandbox or the containers, which it does once all is mounted."""
+        has_sandbox = condition_of(self.conditions, "PodReadyToStartContainers").status == "True"
+        return has_sandbox or any(container.state.waiting.reason not in _BEFORE_MOUNTS for container in self.containers)
+
+    def bound_at(self) -> float:
+        scheduled = condition_of(self.conditions, "PodScheduled")
+        return unix_time(scheduled.last_transition_time) if scheduled.status == "True" else 0
 
     def scheduler_says(self) -> str:
         return condition_of(self.conditions, "PodScheduled").message
@@ -153,23 +207,32 @@ def read_pod(pod: PodObject) -> Pod | None:
     if status.phase in ENDED_PHASES or not (volumes or is_agent):
         return None
     is_pending, is_ready = status.phase == "Pending", condition_of(status.conditions, "Ready").status == "True"
-    marks = rescue_marks(metadata)
+    marks, owner = rescue_marks(metadata), owner_among(metadata.owner_references)
+    grace_ends_at = unix_time(metadata.deletion_timestamp)
     return Pod(
         key=metadata.key,
         node=spec.node_name and sys.intern(spec.node_name),
         volumes=volumes,
         uid=metadata.uid,
         version=metadata.resource_version,
-        owner=owner_among(metadata.owner_references),
+        owner=owner,
         constraints=spec.constraints(),
+        labels=metadata.lasting_labels(),
         created=unix_time(metadata.creation_timestamp),
+        bound_at=status.bound_at() if is_pending else 0,
+        deleted_at=grace_ends_at - metadata.deletion_grace_period_seconds,
+        grace_ends_at=grace_ends_at,
         revision=sys.intern(metadata.labels.get("controller-revision-hash", "")),
         priority=spec.priority,
         may_preempt=spec.preemption_policy != "Never",
         is_pending=is_pending,
         is_ready=is_ready,
         has_started=status.has_started(),
+        has_running_container=status.has_running_container(),
+        is_past_its_mounts=is_pending and status.is_past_its_mounts(),
+        is_gated=bool(spec.scheduling_gates),
         is_terminating=metadata.deletion_timestamp is not None,
+        is_of_a_deployment=metadata.is_of_a_deployment(owner),
         is_short_of_slots=is_pending and "exceed max volume count" in status.scheduler_says(),
         is_ready_agent=is_agent and is_ready,
         is_observing_agent=is_agent and any("--dry-run" in container.args for container in spec.containers[:1]),

@@ -44,6 +44,7 @@ class Toleration(NamedTuple):
     value: str | None  # None is any.
     effect: str
     operator: str = "Equal"
+    seconds: int | None = None  # For which it puts off a NoExecute taint's eviction. None is for good.
 
     def covers(self, taint: Taint) -> bool:
         return self.key in ("", taint.key) and self.effect in ("", taint.effect) and self._covers_value(taint.value)

@@ -8,6 +8,8 @@ from nodeagent.base.objects import Json
 from nodeagent.findings import MachineLimit
 from nodeagent.fleet.model.claims import Claim, StorageClass
 from nodeagent.fleet.model.csi import CsiDriverSpec, CsiNode
+from nodeagent.fleet.model.deployments import Deployment
+from nodeagent.fleet.model.events import ReportedEvent
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.storage import Storage
@@ -31,9 +33,14 @@ class Snapshot:
     pods: Mapping[str, Pod] | None = None  # None where they, or their storage, may not be read.
     claims: Mapping[str, Claim] = field(default_factory=dict)
     selected_nodes: Mapping[str, str] = field(default_factory=dict)  # Of the claims that wait for provisioning.
+    deleted_claims: Mapping[str, bool] = field(default_factory=dict)
     volumes: Mapping[str, PersistentVolume] = field(default_factory=dict)
     classes: Mapping[str, StorageClass] = field(default_factory=dict)
     attachments: Mapping[str, Attachment] = field(default_factory=dict)
+    lacks_attachments: bool = False  # They could not be listed, so a missing one proves nothing.
+    deployments: Mapping[str, Deployment] = field(default_factory=dict)  # Those with claims.
+    # By a pod's uid or a claim's key, the oldest first. They are read only where a diagnosis needs them.
+    events: Mapping[str, Sequence[ReportedEvent]] = field(default_factory=dict)
     failed_pods: Mapping[str, Pod] = field(default_factory=dict)  # For want of a slot. Watches see only live pods.
     config_maps: Sequence[Json] = ()  # Those in the product's namespace.
     machines: Mapping[str, MachineLimit] = field(default_factory=dict)  # What the tables say of the nodes' types.
@@ -44,6 +51,7 @@ class Snapshot:
     slot_quotas: Mapping[str, bool] = field(default_factory=dict)
     controller_problem: str | None = None  # Looked for only where there is a slot quota.
     unread: Mapping[str, str] = field(default_factory=dict)  # What could not be checked, and why.
+    unread_extras: Mapping[str, str] = field(default_factory=dict)  # The same, where that is only worth a warning.
     misfits: Mapping[str, str] = field(default_factory=dict)  # By kind/key, fields that were of an unexpected type.
     taken_at: float = field(default=0, compare=False)  # Unix time.
 
@@ -53,7 +61,8 @@ class Snapshot:
 
     def without_pods(self) -> "Snapshot":
         """Returns it without the pods and their storage, so that each Node's own lists of volumes count instead."""
-        return replace(self, pods=None, failed_pods={}, claims={}, selected_nodes={}, volumes={}, attachments={})
+        without_claims = replace(self, claims={}, selected_nodes={}, deleted_claims={})
+        return replace(without_claims, pods=None, failed_pods={}, volumes={}, attachments={})
 
     def selected_node_of(self, pod: Pod) -> str | None:
         """The node on which one of its claims waits for provisioning."""

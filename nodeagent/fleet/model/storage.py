@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nodeagent.base.schema import Fields, Metadata
 from nodeagent.fleet.model.claims import Claim, ClaimObject, StorageClass, read_claim
 from nodeagent.fleet.model.selectors import NodeSelector
-from nodeagent.fleet.model.volumes import InTreeSources, PersistentVolume, Volume
+from nodeagent.fleet.model.volumes import Access, InTreeSources, PersistentVolume, Volume
 
 
 class PodVolume(NamedTuple):
@@ -60,6 +60,14 @@ class Storage:
         """The volume behind a pod's entry. A claim that does not exist takes no slot, since its pod cannot start."""
         claim = self.claim(entry.claim) if entry.claim else None
         return self.resolve(entry.claim, claim) if claim else entry.inline
+
+    def bound_volume_of(self, entry: PodVolume) -> tuple[Volume, Access] | None:
+        """The volume behind a pod's entry, once there is one, and who may have it."""
+        if entry.inline:
+            return entry.inline, Access.ONE_NODE
+        claim = self.claim(entry.claim)
+        bound = self.persistent_volume(claim.volume_name) if claim and claim.volume_name else None
+        return (bound.volume, bound.access) if bound and bound.volume else None
 
     def volumes_of(self, entries: Iterable[PodVolume]) -> set[Volume]:
         return {volume for volume in map(self.volume_of, entries) if volume}

@@ -2,11 +2,13 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from nodeagent.findings import MachineLimit
+from nodeagent.fleet.model.attachment_index import AttachmentIndex
 from nodeagent.fleet.model.csi import CsiNode
+from nodeagent.fleet.model.events import ReportedEvent
 from nodeagent.fleet.model.node_index import NodeIndex
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.pods import Pod
@@ -61,7 +63,10 @@ class NodeUsage:
 
     def is_shared(self, volume: Volume) -> bool:
         """Whether a pod here has it. A VolumeAttachment alone does not spare the next pod a free slot."""
-        return bool(self.users.get(volume.driver, {}).get(volume.handle))
+        return bool(self.pods_with(volume))
+
+    def pods_with(self, volume: Volume) -> Sequence[Pod]:
+        return self.users.get(volume.driver, {}).get(volume.handle, ())
 
     def leftovers(self, driver: str) -> list[Attachment]:
         own = ((volume, each) for volume, each in self.attachments.items() if volume.driver == driver)
@@ -71,10 +76,21 @@ class NodeUsage:
         """Whether a slot is about to come free."""
         for volume, attachment in self.attachments.items():
             if volume.driver == driver and attachment.is_attached:
-                pods = self.users.get(driver, {}).get(volume.handle, ())
+                pods = self.pods_with(volume)
                 if attachment.is_deleted or (pods and all(pod.is_terminating for pod in pods)):
                     return True
         return False
+
+    def is_unanswered(self, attachment: Attachment) -> bool:
+        """Whether no attacher has taken it up. One that puts no finalizers on at all gives no sign of that."""
+        if attachment.has_finalizer or attachment.error or attachment.is_attached:
+            return False
+        own = (each for each in self.attachments.values() if each.is_attached and each.driver == attachment.driver)
+        return all(each.has_finalizer for each in own)
+
+    def lacks_driver(self, driver: str) -> bool:
+        """Whether the CSI driver's node plugin is not registered here. A virtual node registers none."""
+        return driver not in self.csinode.counts and not self.node.is_virtual
 
     def add(self, volume: Volume, *pods: Pod) -> None:
         by_handle = self.users[volume.driver]
@@ -100,6 +116,10 @@ class Fleet:
         self._count_attachments()
         self._count_provisioning()
 
+    def add_events(self, events: Mapping[str, Sequence[ReportedEvent]], unread: Mapping[str, str]) -> None:
+        """Adds Events to the snapshot. They come last, since the rest shows whose are needed."""
+        self.snapshot = replace(self.snapshot, events=events, unread_extras={**self.snapshot.unread_extras, **unread})
+
     @property
     def drivers(self) -> set[str]:
         """The CSI drivers of the nodes and of the StorageClasses.
@@ -121,6 +141,10 @@ class Fleet:
     @functools.cached_property
     def index(self) -> NodeIndex:
         return NodeIndex(node.identity for node in self.snapshot.nodes.values())
+
+    @functools.cached_property
+    def attachments(self) -> AttachmentIndex:
+        return AttachmentIndex(self.snapshot)
 
     def volumes_of(self, pod: Pod) -> set[Volume]:
         return self.snapshot.storage.volumes_of(pod.volumes)
@@ -157,6 +181,17 @@ class Fleet:
 
     def owner_kind(self, pod: Pod) -> OwnerKind | None:
         return self.snapshot.owners.describe(pod.owner.kind, pod.vouches_for_owner) if pod.owner else None
+
+    def pods_with_claim(self, claim: str) -> Sequence[Pod]:
+        return self._pods_by_claim.get(claim, ())
+
+    @functools.cached_property
+    def _pods_by_claim(self) -> dict[str, list[Pod]]:
+        pods = defaultdict(list)
+        for pod in (self.snapshot.pods or {}).values():
+            for claim in {entry.claim for entry in pod.volumes if entry.claim}:
+                pods[claim].append(pod)
+        return pods
 
     def pods_of(self, owner_uid: str) -> Sequence[Pod]:
         return self._pods_by_owner.get(owner_uid, ())

@@ -1,7 +1,9 @@
 """The volumes that take slots, and what a snapshot keeps of a PersistentVolume."""
 
+import enum
 import re
 import sys
+from collections.abc import Set
 from typing import NamedTuple
 
 import msgspec
@@ -11,6 +13,8 @@ from nodeagent.base.schema import ApiObject, Fields, reader_of
 from nodeagent.fleet.model.selectors import NodeSelector, SelectorFields, selector_in
 from nodeagent.fleet.model.topology import migrated_affinity, zone_selector
 from nodeagent.limits.volumes import is_counted
+
+_MIGRATED_GCE_DISK = "projects/UNSPECIFIED/"
 
 
 class Volume(NamedTuple):
@@ -22,6 +26,20 @@ class Volume(NamedTuple):
         """Whether the scheduler counts it."""
         return is_counted(self.driver, self.handle)
 
+    def is_among(self, handles: Set[str]) -> bool:
+        """Whether one of a Node's lists has it."""
+        if self.handle.startswith(_MIGRATED_GCE_DISK):
+            return comparable_handle(self.handle) in map(comparable_handle, handles)
+        return self.handle in handles
+
+
+class Access(enum.Enum):
+    """Who may have a volume at one time."""
+
+    MANY_NODES = enum.auto()
+    ONE_NODE = enum.auto()
+    ONE_POD = enum.auto()
+
 
 class PersistentVolume(NamedTuple):
     volume: Volume | None  # None for a kind that no CSI driver serves, such as NFS.
@@ -29,6 +47,7 @@ class PersistentVolume(NamedTuple):
     topology: NodeSelector | None
     claim_namespace: str | None
     zones: NodeSelector | None = None  # By its labels, which bind as well as its node affinity does.
+    access: Access = Access.ONE_NODE  # The attach/detach controller goes by this, and not by the claim's modes.
 
 
 class _InTreeDisk(Fields):
@@ -84,6 +103,12 @@ class _VolumeSpec(InTreeSources):
     csi: _CsiSource | None = None
     node_affinity: _NodeAffinity = _NodeAffinity()
     claim_ref: _ClaimReference = _ClaimReference()
+    access_modes: tuple[str, ...] = ()
+
+    def access(self) -> Access:
+        if "ReadWriteMany" in self.access_modes or "ReadOnlyMany" in self.access_modes:
+            return Access.MANY_NODES
+        return Access.ONE_POD if "ReadWriteOncePod" in self.access_modes else Access.ONE_NODE
 
 
 class VolumeObject(ApiObject):
@@ -96,10 +121,10 @@ def read_volume(persistent_volume: VolumeObject) -> PersistentVolume:
     topology, zones = selector_in(spec.node_affinity.required), zone_selector(labels) if labels else None
     if spec.csi:
         volume = Volume(sys.intern(spec.csi.driver), spec.csi.volume_handle)
-        return PersistentVolume(volume, False, topology, spec.claim_ref.namespace, zones)
+        return PersistentVolume(volume, False, topology, spec.claim_ref.namespace, zones, spec.access())
     if migrated := spec.migrated():
         topology = migrated_affinity(migrated.driver, topology, labels)
-    return PersistentVolume(migrated, True, topology, spec.claim_ref.namespace, zones)
+    return PersistentVolume(migrated, True, topology, spec.claim_ref.namespace, zones, spec.access())
 
 
 def comparable_handle(handle: str) -> str:

@@ -1,12 +1,13 @@
 """Something in a cluster that needs a person, and the table of its kinds. docs/troubleshooting.md explains each."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Self
 
 import msgspec
 
 from nodeagent.base.objects import Json
+from nodeagent.rules.attach_errors import AttachCause
 
 
 class Severity(enum.Enum):
@@ -29,6 +30,19 @@ class Kind(enum.StrEnum):
     ATTACH_FAILING = "AttachFailing", Severity.PROBLEM
     PODS_FAILED_AT_LIMIT = "PodsFailedAtLimit", Severity.PROBLEM
     POD_FITS_NOWHERE = "PodFitsNowhere", Severity.PROBLEM
+
+    # A volume that a pod waits for, or would
+    VOLUME_HELD_BY_POD = "VolumeHeldByPod", Severity.PROBLEM
+    VOLUME_HELD_BY_DEAD_NODE = "VolumeHeldByDeadNode", Severity.PROBLEM
+    UNMOUNT_STUCK = "UnmountStuck", Severity.PROBLEM
+    DETACH_FAILING = "DetachFailing", Severity.PROBLEM
+    ATTACHMENT_ORPHANED = "AttachmentOrphaned", Severity.PROBLEM
+    ATTACHER_DOWN = "AttacherDown", Severity.PROBLEM
+    DRIVER_MISSING = "DriverMissing", Severity.PROBLEM
+    MOUNT_FAILING = "MountFailing", Severity.PROBLEM
+    CLAIM_UNBOUND = "ClaimUnbound", Severity.PROBLEM
+    VOLUME_DELAYED = "VolumeDelayed", Severity.WARNING
+    ROLLOUT_WILL_HANG = "RolloutWillHang", Severity.WARNING
 
     # A node's agent
     NO_AGENT = "NoAgent", Severity.PROBLEM
@@ -65,24 +79,45 @@ class Kind(enum.StrEnum):
     NOT_CHECKED = "NotChecked", Severity.PROBLEM
 
 
+class HeldBy(msgspec.Struct, frozen=True):
+    node: str | None = None
+    pod: str | None = None  # namespace/name
+
+
+class Blockage(msgspec.Struct, frozen=True):
+    """What a problem says beside its message, where it is about a volume that a pod waits for, or would."""
+
+    held_by: HeldBy = HeldBy()
+    ends_by_itself: bool = False
+    attach_cause: AttachCause | None = None
+
+    def document(self) -> Json:
+        held_by = {"node": self.held_by.node, "pod": self.held_by.pod}
+        document = {"heldBy": held_by, "endsByItself": self.ends_by_itself}
+        return document | {"cause": self.attach_cause.value} if self.attach_cause else document
+
+
 class Problem(msgspec.Struct, frozen=True):
     """One thing that needs a person. Warnings are Problems too."""
 
     kind: Kind
-    subject: str  # As kubectl names it: node/NAME, pod/NAMESPACE/NAME or configmap/NAME.
+    subject: str  # As kubectl names it: node/NAME, pod/NAMESPACE/NAME, configmap/NAME and so on.
     message: str
     node: str | None = None
     driver: str | None = None
     rule: str | None = None  # For overrides.rules, where a rule is the remedy.
     rule_warning: str | None = None  # The message ends with it too.
-    is_meant: bool = False  # An admin asked for no more, which makes it a warning whatever its kind.
+    only_warns: bool = False  # Whatever its kind: an admin asked for no more, or no pod needs a person yet.
+    blockage: Blockage | None = None
+    shared_cause: Hashable = None  # The text joins those of a kind that have the same. By default that is the message.
+    is_repeated: bool = False  # Another problem names its cause, so the text leaves it out.
 
     @property
     def is_warning(self) -> bool:
-        return self.is_meant or self.kind.severity is Severity.WARNING
+        return self.only_warns or self.kind.severity is Severity.WARNING
 
     def document(self) -> Json:
-        return {
+        document = {
             "kind": self.kind.value,
             "subject": self.subject,
             "message": self.message,
@@ -90,6 +125,7 @@ class Problem(msgspec.Struct, frozen=True):
             "driver": self.driver,
             "rule": self.rule,
         }
+        return document | self.blockage.document() if self.blockage else document
 
 
 def has_a_problem(problems: Sequence[Problem]) -> bool:

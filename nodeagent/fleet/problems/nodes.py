@@ -40,8 +40,11 @@ def node_problems(fleet: Fleet, usage: NodeUsage, broken_keys: Container[str]) -
     for decision in node.decisions.values():
         if decision.driver in usage.drivers:
             yield from _limit_problems(fleet, usage, decision)
-    for driver in sorted(usage.drivers | {volume.driver for volume in usage.attachments}):
-        yield from _lost_slots(usage, driver)
+    for driver in sorted(usage.drivers):
+        limit = usage.limit(driver)
+        if limit is not None and usage.used(driver) >= limit and (lost := lost_slots([usage], driver)):
+            message = f"full, and loses slots to {lost}. `explain NODE` lists them"
+            yield node_problem(node, Kind.NODE_FULL, message, driver)
 
 
 def _limit_problems(fleet: Fleet, usage: NodeUsage, decision: Decision) -> Iterator[Problem]:
@@ -49,7 +52,7 @@ def _limit_problems(fleet: Fleet, usage: NodeUsage, decision: Decision) -> Itera
     if (verdict := fleet.verdict(usage, driver)) and not verdict.enforced:
         yield node_problem(node, Kind.NOT_ENFORCED, f"{verdict.reason}: {verdict.message}", driver)
     for kind, message in limit_warnings(decision, usage.used(driver)):
-        yield replace(node_problem(node, kind, message, driver), is_meant=decision.is_set_by_rule)
+        yield replace(node_problem(node, kind, message, driver), only_warns=decision.is_set_by_rule)
     if decision.learned is not None:
         yield _learned_limit(node, driver, node.ceilings.get(driver) or Ceiling(decision.learned))
     if decision.unknown_type and not decision.is_set_by_rule:
@@ -82,15 +85,3 @@ def _learned_limit(node: Node, driver: str, ceiling: Ceiling) -> Problem:
         return node_problem(node, Kind.LIMIT_LEARNED, message, driver)
     message = f"{refused}. Without a rule, each node of its kind hangs a pod to learn the same"
     return node_problem(node, Kind.LIMIT_LEARNED, message, driver, f"limit: {ceiling.volumes}")
-
-
-def _lost_slots(usage: NodeUsage, driver: str) -> Iterator[Problem]:
-    node, limit = usage.node, usage.limit(driver)
-    for attachment in usage.leftovers(driver):
-        remedy = "If its detach does not end, read the log of the driver's controller plugin"
-        if not attachment.is_deleted:
-            remedy = "If it stays, check that the node has unmounted the volume, and delete the VolumeAttachment"
-        message = f"{driver}: takes a slot on {node.name} for no pod. {remedy}"
-        yield Problem(Kind.ATTACHMENT_LEFTOVER, f"volumeattachment/{attachment.name}", message, node.name, driver)
-    if limit is not None and usage.used(driver) >= limit and (lost := lost_slots([usage], driver)):
-        yield node_problem(node, Kind.NODE_FULL, f"full, and loses slots to {lost}. `explain NODE` lists them", driver)

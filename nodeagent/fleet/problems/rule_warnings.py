@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nodeagent.base.objects import Json
 from nodeagent.base.text import plural, some_of
-from nodeagent.fleet.model.failed_attaches import failed_attach_of
+from nodeagent.fleet.model.failed_attaches import is_stuck
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.problems.kinds import Problem
@@ -70,8 +70,7 @@ def _pods_left_out(fleet: Fleet, usage: NodeUsage, driver: str, limit: int) -> i
     handles_of = defaultdict(set)
     for handle, pods in usage.users[driver].items():
         for pod in pods:
-            failed = failed_attach_of(fleet, pod)
-            if Volume(driver, handle).is_counted and not (failed and failed.is_stuck):
+            if Volume(driver, handle).is_counted and not is_stuck(fleet, pod):
                 handles_of[pod.key].add(handle)
     taken, left_out = set[str](), 0
     for handles in sorted(handles_of.values(), key=len, reverse=True):

@@ -1,4 +1,4 @@
-"""All that needs a person. Each kind is found by the module of its subject: a pod, a rule, a node or a count."""
+"""All that needs a person. Each kind is found by the module of its subject: a volume, a rule, a node or a count."""
 
 from collections.abc import Iterator
 
@@ -7,9 +7,9 @@ from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.counts import count_problems, disk_types_in_use
 from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.fleet.problems.nodes import agent_problems, node_problems
-from nodeagent.fleet.problems.pods import pod_problems
 from nodeagent.fleet.problems.rule_warnings import with_rule_warnings
 from nodeagent.fleet.problems.rules import rule_problems
+from nodeagent.fleet.problems.volumes import volume_problems
 from nodeagent.limits.overrides import read_keys
 
 
@@ -21,12 +21,14 @@ def find_problems(fleet: Fleet, expect_agents: bool = True) -> Iterator[Problem]
 def _problems(fleet: Fleet, expect_agents: bool) -> Iterator[Problem]:
     for what, cause in (*fleet.snapshot.unread.items(), *fleet.snapshot.misfits.items()):
         yield Problem(Kind.NOT_CHECKED, what, cause)
+    for what, cause in fleet.snapshot.unread_extras.items():
+        yield Problem(Kind.NOT_CHECKED, what, cause, only_warns=True)
     if outage := fleet.snapshot.controller_problem:
         for quota, only_warns in fleet.snapshot.slot_quotas.items():
             yield Problem(
-                Kind.CONTROLLER_DOWN, f"resourcequota/{quota}", f"not enforced: {outage}", is_meant=only_warns
+                Kind.CONTROLLER_DOWN, f"resourcequota/{quota}", f"not enforced: {outage}", only_warns=only_warns
             )
-    yield from pod_problems(fleet)
+    yield from volume_problems(fleet)
     keys = list(read_keys(fleet.snapshot.config_maps))
     yield from rule_problems(fleet, keys)
     broken_keys = {reading.part for _, reading in keys if isinstance(reading, Failure)}

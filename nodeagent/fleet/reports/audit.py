@@ -64,7 +64,8 @@ def audit_of(fleet: Fleet, selection: Selection, surroundings: Surroundings) -> 
     nodes = [usage for name, usage in fleet.nodes.items() if selection.has(name)]
     comparisons = [each for each in compare(fleet, nodes) if selection.has(None, each.driver)]
     setup = setup_for(fleet, surroundings.control_plane, problems, startup_taint_for(surroundings.autoscalers))
-    return Audit(problems, len(nodes), comparisons, setup, surroundings, fleet.snapshot.unread)
+    unread = {**fleet.snapshot.unread, **fleet.snapshot.unread_extras}
+    return Audit(problems, len(nodes), comparisons, setup, surroundings, unread)
 
 
 def compare(fleet: Fleet, nodes: Iterable[NodeUsage]) -> list[Comparison]:

@@ -2,16 +2,15 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 
 from msgspec.structs import replace
 
 from nodeagent.base.objects import Json
-from nodeagent.base.schema import ApiObject, Fields, unix_time
 from nodeagent.base.text import brief
-from nodeagent.fleet.model.failed_attaches import failed_attach_of
+from nodeagent.fleet.model.events import POD_KIND, ReportedEvent, Subject
+from nodeagent.fleet.model.failed_attaches import failures_of
 from nodeagent.fleet.model.owners import JOB
 from nodeagent.fleet.model.pods import (
     ENDED_PHASES,
@@ -21,14 +20,21 @@ from nodeagent.fleet.model.pods import (
     read_failed_pod,
 )
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.problems.advice import advice_for, cause_of
+from nodeagent.fleet.problems.commands import delete_pod, kubectl
+from nodeagent.fleet.problems.kinds import HeldBy, Kind
+from nodeagent.fleet.problems.waits.claims import see_the_claim
+from nodeagent.fleet.problems.waits.diagnosis import Waits
+from nodeagent.fleet.problems.waits.event_subjects import unbound_claims_of
+from nodeagent.fleet.problems.waits.wait import Wait
 from nodeagent.fleet.reports.explain_node import volume_state
-from nodeagent.fleet.reports.parts import Item
+from nodeagent.fleet.reports.parts import Item, documents
 from nodeagent.fleet.scheduling.placement import Placement, needs_of
 from nodeagent.fleet.scheduling.shortage import Shortages
+from nodeagent.rules.attach_errors import AttachCause
 
 STUCK, ATTACH_FAILING, UNSCHEDULABLE, WAITING = "stuck", "attachFailing", "unschedulable", "waiting"
 RUNNING, TERMINATING, ENDED = "running", "terminating", "ended"
+_NO_ENTRY = "Its node has not registered the volume's CSI driver, which is usual in a node's first minute"
 
 
 class VolumeOfPod(Item):
@@ -45,10 +51,14 @@ class Diagnosis(Item):
     cause: str
     advice: str | None = None
     volumes: tuple[VolumeOfPod, ...] = ()
+    kind: Kind | None = None  # Under which `status` reports the pod.
+    held_by: HeldBy = HeldBy()
+    ends_by_itself: bool | None = None
+    attach_cause: AttachCause | None = None
 
     @property
     def wants_a_node(self) -> bool:
-        return bool(self.volumes) and self.state in (STUCK, UNSCHEDULABLE)
+        return bool(self.volumes) and (self.state == STUCK or (self.state == UNSCHEDULABLE and self.kind is None))
 
 
 class Destination(Item):
@@ -63,10 +73,16 @@ class LearnedCeiling(Item):
     volumes: int
 
 
-class Outlook(Item):
+@dataclass(frozen=True)
+class Outlook:
     destinations: tuple[Destination, ...]  # The emptiest first.
     shortage: str | None = None
     ceilings: tuple[LearnedCeiling, ...] = ()  # Of the nodes that it could use, but for their slots.
+    fits_nowhere: bool = False  # It has no node, for want of slots.
+
+    def document(self) -> Json:
+        destinations, ceilings = documents(self.destinations), documents(self.ceilings)
+        return {"destinations": destinations, "shortage": self.shortage, "ceilings": ceilings}
 
 
 @dataclass(frozen=True)
@@ -80,33 +96,62 @@ class PodExplanation:
 
     def document(self) -> Json:
         outlook = self.outlook.document() if self.outlook else dict.fromkeys(Outlook(()).document())
-        return self.diagnosis.document() | outlook
+        diagnosis = self.diagnosis
+        if self.outlook and self.outlook.fits_nowhere:
+            diagnosis = replace(diagnosis, kind=Kind.POD_FITS_NOWHERE, ends_by_itself=False)
+        return diagnosis.document() | outlook
 
 
-class _Subject(Fields):
-    kind: str = ""
-    name: str = ""
+def event_subjects_of(fleet: Fleet, pod: PodObject) -> list[Subject]:
+    """The objects whose Events add to the diagnosis."""
+    metadata, counted = pod.metadata, (fleet.snapshot.pods or {}).get(pod.metadata.key)
+    if pod.status.phase != "Pending":
+        return []
+    itself = Subject(POD_KIND, metadata.namespace, metadata.name, metadata.uid)
+    return [itself, *(unbound_claims_of(fleet, counted) if counted else ())]
 
 
-class EventObject(ApiObject):
-    involved_object: _Subject = _Subject()
-    reason: str = ""
-    message: str = ""
-    last_timestamp: datetime | None = None
+def diagnose(fleet: Fleet, pod: PodObject) -> Diagnosis:
+    """Says why the pod waits. Where that is for a volume, it says what `status` would."""
+    counted, waits = (fleet.snapshot.pods or {}).get(pod.metadata.key), Waits(fleet)
+    volumes = tuple(_volumes(fleet, counted)) if counted else ()
+    plain = replace(_by_its_status(fleet, pod, volumes), volumes=volumes)
+    if counted is None or (wait := waits.of(counted)) is None:
+        return plain
+    if not waits.is_due(counted, wait):
+        return _too_early(plain, wait) if plain.node else plain
+    state = plain.state
+    if failures := failures_of(fleet, counted, {}):
+        state = STUCK if failures[0].is_stuck else ATTACH_FAILING
+    blockage = wait.blockage
+    return replace(
+        plain,
+        state=state,
+        cause=wait.cause,
+        advice=wait.advice,
+        kind=wait.kind,
+        held_by=blockage.held_by,
+        ends_by_itself=blockage.ends_by_itself,
+        attach_cause=blockage.attach_cause,
+    )
 
-    def __str__(self) -> str:
-        return f'{self.reason}: "{brief(self.message)}"'
+
+def _too_early(plain: Diagnosis, wait: Wait) -> Diagnosis:
+    """What is known of a wait that a healthy start may have too, and that so gets no kind and no remedy yet."""
+    holder = wait.blockage.held_by
+    if holder.node is None:
+        return replace(plain, cause=f"{plain.cause}. {_NO_ENTRY}") if wait.kind is Kind.DRIVER_MISSING else plain
+    pod = f", where the pod {holder.pod} has it" if holder.pod else ""
+    cause = f"a volume is still on {holder.node}{pod}. That is usual in the first two minutes of a move"
+    return replace(plain, cause=cause, advice="Wait, and ask again", held_by=holder)
 
 
-def diagnose(fleet: Fleet, pod: PodObject, warnings: Sequence[EventObject]) -> Diagnosis:
-    """Says why the pod waits. `warnings` are the Events of that type: its own, and its unprovisioned claims'."""
+def _by_its_status(fleet: Fleet, pod: PodObject, volumes: Sequence[VolumeOfPod]) -> Diagnosis:
     metadata, status = pod.metadata, pod.status
     key, node = metadata.key, pod.spec.node_name
-    counted = (fleet.snapshot.pods or {}).get(key)
-    volumes = tuple(_volumes(fleet, counted)) if counted else ()
     if failed_pod := read_failed_pod.read(pod):
         cause = f"{node} was full, so its kubelet failed the pod with {LIMIT_EXCEEDED}. It takes no slot"
-        return Diagnosis(key, node, ENDED, cause, _advice_after_failure(failed_pod))
+        return Diagnosis(key, node, ENDED, cause, _advice_after_failure(failed_pod), kind=Kind.PODS_FAILED_AT_LIMIT)
     if status.phase in ENDED_PHASES:
         why = status.message or status.reason or f"it has {status.phase.lower()}"
         return Diagnosis(key, node, ENDED, f"{brief(why).rstrip('.')}. It takes no slot")
@@ -114,51 +159,44 @@ def diagnose(fleet: Fleet, pod: PodObject, warnings: Sequence[EventObject]) -> D
         cause = "it is terminating"
         if node and volumes:
             cause += f", and holds its slots on {node} until it has stopped and its volumes are detached"
-        return Diagnosis(key, node, TERMINATING, cause, None, volumes)
-    if counted and (failed := failed_attach_of(fleet, counted)):
-        state = STUCK if failed.is_stuck else ATTACH_FAILING
-        return Diagnosis(key, node, state, cause_of(fleet, failed), advice_for(fleet, failed), volumes)
+        return Diagnosis(key, node, TERMINATING, cause)
     if status.phase != "Pending":
-        return Diagnosis(key, node, RUNNING, "it has started, and waits for no slot", None, volumes)
+        return Diagnosis(key, node, RUNNING, "it has started, and waits for no slot")
     if not node:
-        return replace(_without_node(fleet, pod, warnings), volumes=volumes)
+        return _without_node(fleet, pod)
 
     is_attaching = any(volume.state in ("waiting", "attaching", "detaching") for volume in volumes)
-    opening = "a volume is yet to attach, and the cloud has refused none" if is_attaching else "not for a slot"
-    cause = ". ".join([opening, *_other_causes(pod, warnings)])
-    advice = f"See `kubectl describe pod -n {metadata.namespace} {metadata.name}`"
-    return Diagnosis(key, node, WAITING, cause, advice, volumes)
-
-
-def claims_in_provisioning(fleet: Fleet, pod: PodObject) -> list[str]:
-    """The names of the pod's claims that have a node and no volume yet."""
-    return [entry.claim.partition("/")[2] for entry in pod.volumes() if entry.claim in fleet.snapshot.selected_nodes]
+    causes = ["a volume is yet to attach, and the cloud has refused none" if is_attaching else "not for a slot"]
+    if is_attaching and fleet.snapshot.lacks_attachments:
+        causes.append("Another node may hold it, which only the right to list VolumeAttachments would show")
+    advice = f"See {kubectl('describe', 'pod', '-n', metadata.namespace, metadata.name)}"
+    return Diagnosis(key, node, WAITING, ". ".join([*causes, *_other_causes(fleet, pod)]), advice)
 
 
 def _advice_after_failure(pod: Pod) -> str:
-    delete = f"Then run `kubectl delete pod -n {pod.namespace} {pod.name}`"
+    delete = f"Then run {delete_pod(pod)}"
     if pod.owner is None:
         delete += " and create it again, as nothing else will"
     elif pod.owner.kind == JOB:
         delete += ". Its Job may have counted a failure, so see whether the Job must be run again"
+    cordon = kubectl("cordon", pod.node or "")
     return (
         f"Pods fail there for as long as the count of {pod.node} is above what it holds. Unless an agent has lowered "
-        f"the count since, install one or set a rule's `limit`, and meanwhile run `kubectl cordon {pod.node}`. {delete}"
+        f"the count since, install one or set a rule's `limit`, and meanwhile run {cordon}. {delete}"
     )
 
 
-def _without_node(fleet: Fleet, pod: PodObject, warnings: Sequence[EventObject]) -> Diagnosis:
+def _without_node(fleet: Fleet, pod: PodObject) -> Diagnosis:
     key, verdict = pod.metadata.key, brief(pod.status.scheduler_says())
     is_gated = bool(pod.spec.scheduling_gates)
     if key in fleet.provisioning and not is_gated:
-        claim = claims_in_provisioning(fleet, pod)[0]
+        claims = [entry.claim for entry in pod.volumes() if entry.claim in fleet.snapshot.selected_nodes]
         causes = [f"it waits for provisioning on {fleet.provisioning[key]}, which keeps slots for it"]
-        if latest := _latest([event for event in warnings if event.involved_object.kind != "Pod"]):
-            claim = latest.involved_object.name
+        if latest := _latest_warning(fleet, claims):
             causes.append(f"The latest warning of its claim is {latest}")
         if verdict:
             causes.append(f'The scheduler last said: "{verdict}"')
-        advice = f"See `kubectl describe pvc -n {pod.metadata.namespace} {claim}`, and the log of the provisioner"
+        advice = see_the_claim(latest.subject if latest else claims[0])
         return Diagnosis(key, None, WAITING, ". ".join(causes), advice)
     if is_gated or not verdict:
         return Diagnosis(key, None, WAITING, f"it has no node. {verdict or 'No scheduler has judged it yet'}")
@@ -173,7 +211,7 @@ def _volumes(fleet: Fleet, pod: Pod) -> Iterator[VolumeOfPod]:
             yield VolumeOfPod(entry.claim.partition("/")[2] or None, volume.driver, volume.handle, state)
 
 
-def _other_causes(pod: PodObject, warnings: Sequence[EventObject]) -> Iterator[str]:
+def _other_causes(fleet: Fleet, pod: PodObject) -> Iterator[str]:
     for container in (*pod.status.init_container_statuses, *pod.status.container_statuses):
         waiting = container.state.waiting
         if waiting.reason not in ("", "PodInitializing"):
@@ -183,14 +221,15 @@ def _other_causes(pod: PodObject, warnings: Sequence[EventObject]) -> Iterator[s
         if container.state.running:
             yield f"Its container {container.name} is still running"
             break
-    if latest := _latest([event for event in warnings if event.reason != "FailedScheduling"]):
+    if latest := _latest_warning(fleet, [pod.metadata.uid]):
         yield f"The latest warning is {latest}"
 
 
-def _latest(events: Sequence[EventObject]) -> EventObject | None:
-    return max(
-        events, key=lambda each: unix_time(each.last_timestamp or each.metadata.creation_timestamp), default=None
-    )
+def _latest_warning(fleet: Fleet, subjects: Iterable[str]) -> ReportedEvent | None:
+    """The latest warning of those objects. The scheduler's verdict and our own are told in other ways."""
+    events = (event for subject in subjects for event in fleet.snapshot.events.get(subject, ()) if event.is_warning)
+    told = ("FailedScheduling", *Kind)
+    return max((event for event in events if event.reason not in told), key=lambda each: each.last_at, default=None)
 
 
 def outlook_for(fleet: Fleet, pod: Pod) -> Outlook:
@@ -213,4 +252,5 @@ def outlook_for(fleet: Fleet, pod: Pod) -> Outlook:
         if decision.learned is not None
         and not placement.fits(usage, [volume for volume in volumes if volume.driver == driver])
     )
-    return Outlook(destinations, shortage.text if shortage else None, ceilings)
+    fits_nowhere = shortage is not None and not pod.node and shortage.keeps_waiting(pod)
+    return Outlook(destinations, shortage.text if shortage else None, ceilings, fits_nowhere)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import NamedTuple
 
 from nodeagent.base import names
@@ -55,14 +55,21 @@ def _asks_for_windows(selectors: Iterable[NodeSelector]) -> bool:
 
 def is_tied_to(fleet: Fleet, pod: Pod, node: Node) -> bool:
     """Whether no other node will do, not even a new one."""
+    own_names = {NAME_FIELD: node.name, names.HOSTNAME_LABEL: node.labels.get(names.HOSTNAME_LABEL, node.name)}
+    return _is_tied(fleet, pod, lambda each: set(each.values) == {own_names.get(each.key)})
+
+
+def is_tied_to_any_node(fleet: Fleet, pod: Pod) -> bool:
+    return _is_tied(fleet, pod, lambda each: each.key in (NAME_FIELD, names.HOSTNAME_LABEL) and len(each.values) == 1)
+
+
+def _is_tied(fleet: Fleet, pod: Pod, names_the_node: Callable[[Expression], bool]) -> bool:
+    def ties(term: Term) -> bool:
+        return any(each.operator == "In" and names_the_node(each) for each in term)
+
     if pod.names_its_node or pod.follows_other_pods:
         return True
-    own_names = {NAME_FIELD: node.name, names.HOSTNAME_LABEL: node.labels.get(names.HOSTNAME_LABEL, node.name)}
-
-    def names_it(term: Term) -> bool:
-        return any(each.operator == "In" and set(each.values) == {own_names.get(each.key)} for each in term)
-
-    return any(all(map(names_it, selector)) for selector in needs_of(fleet, pod).selectors)
+    return any(all(map(ties, selector)) for selector in needs_of(fleet, pod).selectors)
 
 
 class Placement:

@@ -18,6 +18,10 @@ class Shortage(NamedTuple):
     zone: str  # Empty unless only one will do.
     is_of_slots: bool = True  # False where something else rules out every node.
 
+    def keeps_waiting(self, pod: Pod) -> bool:
+        """Whether it is for want of slots that the pod has no node."""
+        return self.is_of_slots or pod.is_short_of_slots
+
 
 class Shortages:
     def __init__(self, fleet: Fleet, placement: Placement | None = None) -> None:
@@ -40,7 +44,7 @@ class Shortages:
         """The pods that have no node for want of slots."""
         for pod in self._fleet.waiting_pods:
             shortage = self.of(pod)
-            if shortage and (shortage.is_of_slots or pod.is_short_of_slots):
+            if shortage and shortage.keeps_waiting(pod):
                 yield pod, shortage
 
     @functools.cached_property

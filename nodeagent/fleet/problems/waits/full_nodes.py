@@ -1,4 +1,4 @@
-"""What to say of a pod whose volume does not attach, and what to do about it on its node."""
+"""The wait of a pod that is stuck on a full node, and how to move it."""
 
 from nodeagent.base.text import brief, plural
 from nodeagent.fleet.model.failed_attaches import FailedAttach, is_enforced, replacement_shares_a_volume
@@ -7,24 +7,24 @@ from nodeagent.fleet.model.lost_slots import lost_slots
 from nodeagent.fleet.model.owners import DAEMON_SET, JOB, STATEFUL_SET
 from nodeagent.fleet.model.selectors import tolerates
 from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.problems.commands import delete_pod, kubectl
+from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.waits.attaches import last_answer
+from nodeagent.fleet.problems.waits.wait import Wait
 from nodeagent.fleet.scheduling.placement import CORDON, is_tied_to
 
 FREE_A_SLOT = "free a slot: move another pod away, or detach a foreign disk"
 
 
-def cause_of(fleet: Fleet, failed: FailedAttach) -> str:
-    node, error = failed.usage.node.name, failed.attachment.error
-    if failed.is_stuck:
-        cause = f"{node} is full. {_load_text(fleet, failed)}"
-    elif failed.is_out_of_date:
-        cause = f"its volume {failed.volume.handle} was refused by {node}, where a slot has since come free"
-    else:
-        cause = f"its volume {failed.volume.handle} does not attach to {node}"
-    if error is None:
-        return f"{cause}. The attach has had no answer for over two minutes"
-    if error.is_the_attachers_own:
-        return f'{cause}. The last retry did not reach the cloud, as the attacher found that "{brief(error.message)}"'
-    return f'{cause}. The cloud {"said" if failed.is_out_of_date else "says"}: "{brief(error.message)}"'
+def pod_stuck(fleet: Fleet, stuck: FailedAttach) -> Wait:
+    advice = _advice(fleet, stuck)
+    if stuck.load.is_stated and (stuck.load.excess() or 0) <= 0:
+        advice = f"By the cloud's maximum it fits, so if a pod has just left, first wait five minutes. {advice}"
+    return Wait(Kind.POD_STUCK, why_stuck(fleet, stuck), advice, stuck.volume.driver, patience=0)
+
+
+def why_stuck(fleet: Fleet, stuck: FailedAttach) -> str:
+    return f"{stuck.usage.node.name} is full. {_load_text(fleet, stuck)}. {last_answer(stuck)}"
 
 
 def _load_text(fleet: Fleet, stuck: FailedAttach) -> str:
@@ -44,23 +44,7 @@ def _load_text(fleet: Fleet, stuck: FailedAttach) -> str:
     return text
 
 
-def advice_for(fleet: Fleet, failed: FailedAttach) -> str:
-    error, driver = failed.attachment.error, failed.volume.driver
-    if failed.is_stuck:
-        advice = _advice_for_stuck_pod(fleet, failed)
-        if failed.load.is_stated and (failed.load.excess() or 0) <= 0:
-            return f"By the cloud's maximum it fits, so if a pod has just left, first wait five minutes. {advice}"
-        return advice
-    if failed.is_out_of_date:
-        return "Wait. The refusal is out of date, and the next retry, within five minutes, should work"
-    if error and error.is_the_attachers_own:
-        if driver in failed.usage.csinode.counts:
-            return "Wait. The CSINode has the driver again, and the next retry comes within five minutes"
-        return f"Check that {driver}'s node plugin runs on {failed.usage.node.name}"
-    return f"Look at the log of {driver}'s controller plugin. Kubernetes keeps trying"
-
-
-def _advice_for_stuck_pod(fleet: Fleet, stuck: FailedAttach) -> str:
+def _advice(fleet: Fleet, stuck: FailedAttach) -> str:
     pod, node = stuck.pod, stuck.usage.node
     if is_tied_to(fleet, pod, node) or (pod.owner and pod.owner.kind == DAEMON_SET):
         return f"It can run only there, so {FREE_A_SLOT}"
@@ -70,7 +54,7 @@ def _advice_for_stuck_pod(fleet: Fleet, stuck: FailedAttach) -> str:
         owner = brief(f"{pod.owner.kind} {pod.owner.name}")
         return f"First {FREE_A_SLOT}. Its owner is the {owner}. If you delete the pod, its work may be lost{loss}"
 
-    delete = f"`kubectl delete pod -n {pod.namespace} {pod.name}`"
+    delete = delete_pod(pod)
     if pod.owner is None:
         delete += " and create it again, as nothing else will"
     elif pod.owner.kind == JOB:
@@ -85,6 +69,6 @@ def _advice_for_stuck_pod(fleet: Fleet, stuck: FailedAttach) -> str:
         return f"A replacement would return, even to a cordoned node. So {FREE_A_SLOT}"
     why = "shares its volume" if is_enforced(fleet, stuck) else "would find room by the node's count"
     return (
-        f"A replacement {why}, and would return. So run `kubectl cordon {node.name}`, then {delete}. "
+        f"A replacement {why}, and would return. So run {kubectl('cordon', node.name)}, then {delete}. "
         "Uncordon the node once the replacement is placed"
     )

@@ -1,0 +1,97 @@
+"""The wait of a pod whose attach fails on a node that is not full."""
+
+from collections.abc import Hashable
+
+from nodeagent.base.text import brief
+from nodeagent.fleet.model.failed_attaches import FailedAttach
+from nodeagent.fleet.model.volumes import Access
+from nodeagent.fleet.problems.kinds import Blockage, HeldBy, Kind
+from nodeagent.fleet.problems.waits.detaches import force_detach
+from nodeagent.fleet.problems.waits.wait import Holder, Wait
+from nodeagent.rules.attach_errors import AttachCause
+
+_READ_THE_LOG = "Look at the log of {driver}'s controller plugin. Kubernetes keeps trying"
+_ADVICE = {
+    AttachCause.THROTTLED: (
+        "The cloud is throttling this account, so another node will not help. It ends by itself, at a retry within "
+        "five minutes of the load falling. If it lasts, find what else calls the cloud's API, or have its rate raised"
+    ),
+    AttachCause.ACCOUNT_QUOTA: (
+        "The cloud account's quota is used up, so neither retrying nor another node will help. Have it raised"
+    ),
+    AttachCause.WRONG_ZONE: (
+        "Retrying cannot help: the volume is in another zone than the node. Give the PersistentVolume a node affinity "
+        "for the volume's zone, or the workload a nodeSelector for it, and replace the pod"
+    ),
+    AttachCause.WRONG_DISK_TYPE: (
+        "Retrying cannot help: this machine type cannot attach that type of disk. A node of another family can. Give "
+        "the workload a nodeSelector for such nodes, and replace the pod"
+    ),
+    AttachCause.ATTACHED_ELSEWHERE: (
+        "Retrying cannot help while another machine has the volume. A detach loses data if that machine still writes "
+        "to it. Find the machine in the cloud's console, stop what uses the volume, and detach it there"
+    ),
+    AttachCause.HUNG: _READ_THE_LOG,
+    AttachCause.OTHER: _READ_THE_LOG,
+}
+_OF_THE_ACCOUNT = (AttachCause.THROTTLED, AttachCause.ACCOUNT_QUOTA)
+
+
+def attach_failing(
+    failed: FailedAttach, holder: Holder | None = None, access: Access = Access.ONE_NODE, is_stray: bool = False
+) -> Wait:
+    """`holder` is another node that has the volume, and `is_stray` says that only its VolumeAttachment does."""
+    attachment, driver, node = failed.attachment, failed.volume.driver, failed.usage.node.name
+    cause, ends_by_itself = attachment.cause, attachment.cause is AttachCause.THROTTLED
+    if access is Access.MANY_NODES and cause is not AttachCause.ATTACHED_ELSEWHERE:
+        holder = None
+    opening = f"its volume {failed.volume.handle} does not attach to {node}"
+    advice = _ADVICE[cause].format(driver=driver)
+    if failed.is_out_of_date:
+        opening = f"its volume {failed.volume.handle} was refused by {node}, where a slot has since come free"
+        advice = "Wait. The refusal is out of date, and the next retry, within five minutes, should work"
+        ends_by_itself = True
+    elif attachment.error and attachment.error.is_the_attachers_own:
+        advice = "Wait. The CSINode has the driver again, and the next retry comes within five minutes"
+        ends_by_itself = True
+    elif holder and cause in (AttachCause.ATTACHED_ELSEWHERE, AttachCause.OTHER):
+        cause, advice = AttachCause.ATTACHED_ELSEWHERE, _advice_beside(holder, access, is_stray)
+    return Wait(
+        Kind.ATTACH_FAILING,
+        f"{opening}. {last_answer(failed)}",
+        advice,
+        driver,
+        Blockage(holder.held_by if holder else HeldBy(), ends_by_itself, cause),
+        shared_cause=_shared_cause(failed, cause, advice),
+        attachment=holder.attachment_name if holder else None,
+        patience=0,
+    )
+
+
+def last_answer(failed: FailedAttach) -> str:
+    error = failed.attachment.error
+    if error is None:
+        return "The attach has had no answer for over two minutes"
+    if error.is_the_attachers_own:
+        return f'The last retry did not reach the cloud, as the attacher found that "{brief(error.message)}"'
+    return f'The cloud {"said" if failed.is_out_of_date else "says"}: "{brief(error.message)}"'
+
+
+def _advice_beside(holder: Holder, access: Access, is_stray: bool) -> str:
+    if is_stray and holder.attachment:
+        stray = f"A VolumeAttachment that Kubernetes ignores keeps it on {holder.node_name}, so retrying cannot help"
+        return f"{stray}. {force_detach(holder.attachment, f'{holder.node_name} has not mounted it')}"
+    if access is Access.MANY_NODES:
+        return (
+            f"Retrying cannot help while {holder.node_name} has it. Its PersistentVolume's access modes allow many "
+            "nodes, and the disk does not. Keep its pods on one node, or use storage that can be shared"
+        )
+    return f"Wait. It is being detached from {holder.node_name}"
+
+
+def _shared_cause(failed: FailedAttach, cause: AttachCause, advice: str) -> Hashable:
+    driver, error = failed.volume.driver, failed.attachment.error
+    if cause in _OF_THE_ACCOUNT:
+        return driver, cause
+    words = error.message.replace(failed.volume.handle, "") if error and cause is AttachCause.OTHER else ""
+    return driver, cause, failed.usage.node.name, advice, words

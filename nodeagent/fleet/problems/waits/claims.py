@@ -1,0 +1,77 @@
+"""The wait of a pod whose claim has no volume."""
+
+from nodeagent.base.text import brief
+from nodeagent.fleet.model.claims import SELECTED_NODE, Claim
+from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.problems.commands import kubectl
+from nodeagent.fleet.problems.kinds import Blockage, Kind
+from nodeagent.fleet.problems.waits.wait import DOES_NOT_END, USUAL_MOVE_SECONDS, Wait
+from nodeagent.rules.attach_errors import AttachCause, cause_in
+
+_BEGUN = ("Provisioning", "ExternalProvisioning")
+
+
+def claim_unbound(fleet: Fleet, pod: Pod, key: str) -> Wait | None:
+    snapshot = fleet.snapshot
+    claim = snapshot.claims.get(key)
+    if claim is None:
+        return _unusable(key, "does not exist", "Create the claim, or correct its name in the pod's workload")
+    if key in snapshot.deleted_claims:
+        advice = "It goes once no running pod uses it, and its data may go too. Save the data, then make a new claim"
+        return _unusable(key, "is being deleted", advice)
+    if not claim.volume_name:
+        return _unprovisioned(fleet, pod, key, claim)
+    if claim.volume_name not in snapshot.volumes:
+        lack = f"names the PersistentVolume {claim.volume_name}, which does not exist"
+        return _unusable(key, lack, "Restore the PersistentVolume, or make a new claim")
+    return None
+
+
+def see_the_claim(key: str) -> str:
+    namespace, _, name = key.partition("/")
+    return f"See {kubectl('describe', 'pvc', '-n', namespace, name)}, and the log of the provisioner"
+
+
+def _unusable(key: str, lack: str, advice: str) -> Wait:
+    cause = brief(f"its claim {key.partition('/')[2]} {lack}")
+    return Wait(Kind.CLAIM_UNBOUND, f"{cause}. {DOES_NOT_END}", advice, shared_cause=key)
+
+
+def _unprovisioned(fleet: Fleet, pod: Pod, key: str, claim: Claim) -> Wait | None:
+    snapshot, name = fleet.snapshot, key.partition("/")[2]
+    storage_class, node = snapshot.classes.get(claim.storage_class or ""), snapshot.selected_nodes.get(key)
+    if node and node not in fleet.nodes:
+        let_go = kubectl("annotate", "pvc", "-n", pod.namespace, name, f"{SELECTED_NODE}-")
+        return _unusable(key, f"waits for provisioning on {node}, which is gone", f"Have another chosen: run {let_go}")
+    if node and not pod.node and pod.key not in fleet.provisioning:  # That node has no slot for it.
+        return None
+    driver = storage_class.driver if storage_class else None
+    events = snapshot.events.get(key, ())
+    failures = [event for event in events if event.is_warning]
+    waits_for_a_node = storage_class is not None and storage_class.waits_for_a_node
+    if waits_for_a_node and not node and not failures:
+        if pod.node is None:  # Something else keeps the pod from a node.
+            return None
+        lack = "gets a volume only when a scheduler places its pod, and this pod names its node itself"
+        return _unusable(key, lack, "Select the node with a nodeSelector, not with nodeName")
+
+    opening = f"it waits for provisioning on {node}" if node else "it waits for provisioning"
+    cause = f"{opening}, as its claim {name} has no volume"
+    advice = see_the_claim(key)
+    if failures:
+        error_cause = cause_in(driver or "", failures[-1].message)
+        if error_cause is AttachCause.ACCOUNT_QUOTA:
+            advice = "The cloud account's quota is used up, so another node will not help. Have it raised"
+        cause += f". The latest warning of the claim is {failures[-1]}. Retries help only once that is mended"
+        shared = (claim.storage_class, error_cause if error_cause is not AttachCause.OTHER else failures[-1].message)
+        return Wait(Kind.CLAIM_UNBOUND, cause, advice, driver, shared_cause=shared)
+
+    # The pod may have waited for a node until just now, and no object says when it got one.
+    begun_at = min((event.first_at for event in events if event.reason in _BEGUN), default=snapshot.taken_at)
+    if node and snapshot.taken_at < begun_at + USUAL_MOVE_SECONDS:
+        cause += ". That should end by itself within two minutes"
+        blockage = Blockage(ends_by_itself=True)
+        return Wait(Kind.VOLUME_DELAYED, cause, advice, driver, blockage, shared_cause=driver, only_warns=True)
+    cause += ", and no provisioner has reported an error. Unless a volume is being filled, it does not end by itself"
+    return Wait(Kind.CLAIM_UNBOUND, cause, advice, driver, shared_cause=(claim.storage_class, None))

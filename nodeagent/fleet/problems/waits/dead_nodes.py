@@ -1,0 +1,166 @@
+"""The waits for a volume on a node that is not ready. Kubernetes cannot know that its pods have stopped writing."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+
+from nodeagent.base.text import clock_time
+from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.model.owners import DAEMON_SET
+from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.selectors import Taint, tolerates
+from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.model.volumes import Access
+from nodeagent.fleet.problems.commands import kubectl
+from nodeagent.fleet.problems.kinds import Blockage, HeldBy, Kind
+from nodeagent.fleet.problems.waits.detaches import forced_detach_ending, replaced_at
+from nodeagent.fleet.problems.waits.live_holders import is_shutting_down
+from nodeagent.fleet.problems.waits.wait import DOES_NOT_END, USUAL_MOVE_SECONDS, Holder, Wait, Wanted, waiting_since
+
+OUT_OF_SERVICE = Taint("node.kubernetes.io/out-of-service", "nodeshutdown", "NoExecute")
+_UNLESS_IT_RETURNS = f"{DOES_NOT_END}, unless the node returns"
+
+
+class DeadNodes:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._now = fleet.snapshot.taken_at
+        self._advice_for = functools.cache(self._advice)
+
+    def pods(self) -> Iterator[Pod]:
+        """The pods with volumes on the nodes that are not ready."""
+        dead = {name for name, usage in self._fleet.nodes.items() if usage.node.is_unready}
+        every_pod = (self._fleet.snapshot.pods or {}).values() if dead else ()
+        return (pod for pod in every_pod if pod.node in dead and pod.volumes)
+
+    def wait_behind(self, wanted: Wanted, holder: Holder, node: Node) -> Wait:
+        """The wait of a pod elsewhere."""
+        old_pod = holder.pod
+        if _is_being_freed(node, old_pod):
+            ends_by_itself, ending = True, "The node is marked as out of service, so it ends within a minute"
+        elif old_pod is None:
+            ends_by_itself, ending = forced_detach_ending(self._fleet, replaced_at(self._fleet, wanted.pod))
+        elif old_pod.is_terminating and not old_pod.has_running_container and wanted.access is Access.ONE_NODE:
+            ends_by_itself, ending = forced_detach_ending(self._fleet, old_pod.deleted_at)
+        else:
+            ends_by_itself, ending = False, f"Its pod {old_pod.key} {self._fate(old_pod, node)}. {_UNLESS_IT_RETURNS}"
+        may_finish_the_move = not node.is_silent and (old_pod is None or old_pod.is_terminating)
+        return Wait(
+            Kind.VOLUME_HELD_BY_DEAD_NODE,
+            f"{wanted} is held by {_described(node)}. {ending}",
+            self._advice_for(node.name),
+            wanted.volume.driver,
+            Blockage(holder.held_by, ends_by_itself),
+            shared_cause=node.name,
+            attachment=holder.attachment_name,
+            patience=USUAL_MOVE_SECONDS if may_finish_the_move else 0,
+        )
+
+    def wait_of_pod_there(self, pod: Pod) -> Wait | None:
+        """The wait of a pod on the dead node, for which no replacement may have been made."""
+        usage = self._fleet.nodes[pod.node or ""]
+        node, wanted = usage.node, self._stranded_volume(pod, usage)
+        if wanted is None or (not node.is_silent and is_shutting_down(pod, self._now)):
+            return None
+        if is_freed := _is_being_freed(node, pod):
+            ending = "The node is marked as out of service, so the pod goes within a minute"
+        else:
+            ending = f"The pod {self._fate(pod, node)}. {_UNLESS_IT_RETURNS}"
+        return Wait(
+            Kind.VOLUME_HELD_BY_DEAD_NODE,
+            f"it is on {_described(node)}, with {wanted}. {ending}",
+            self._advice_for(node.name),
+            wanted.volume.driver,
+            Blockage(HeldBy(node.name, pod.key), ends_by_itself=is_freed),
+            shared_cause=node.name,
+            only_warns=not self._needs_a_person(pod, node),
+            patience=0,
+        )
+
+    def _stranded_volume(self, pod: Pod, usage: NodeUsage) -> Wanted | None:
+        """A volume that keeps the pod's workload from running on another node."""
+        if pod.owner and pod.owner.kind == DAEMON_SET:
+            return None
+        owner = self._fleet.owner_kind(pod)
+        keeps_name = owner is not None and owner.keeps_name
+        for entry in pod.volumes:
+            bound = self._fleet.snapshot.storage.bound_volume_of(entry)
+            if bound is None or (entry.template and not keeps_name):
+                continue
+            volume, access = bound
+            attachment = self._fleet.attachment_of(usage, volume)
+            is_there = pod.has_started or (attachment is not None and attachment.is_attached)
+            is_exclusive = access is Access.ONE_NODE and self._fleet.needs_attach(volume.driver)
+            if (is_exclusive or access is Access.ONE_POD) and (is_there or (keeps_name and pod.is_terminating)):
+                return Wanted(pod, entry, volume, access)
+        return None
+
+    def _needs_a_person(self, pod: Pod, node: Node) -> bool:
+        """Until its eviction the node may only be restarting. The NoExecute taint itself comes with a delay."""
+        if pod.is_terminating:
+            owner = self._fleet.owner_kind(pod)
+            return pod.has_running_container or (owner is not None and owner.keeps_name)
+        if pod.is_yet_to_mount and self._now >= waiting_since(pod) + USUAL_MOVE_SECONDS:
+            return True
+        if not any(taint.effect == "NoExecute" for taint in node.taints):
+            return self._now >= node.unready_since + USUAL_MOVE_SECONDS
+        evicted_at = _eviction_time(pod, node)
+        return evicted_at == math.inf or self._now >= evicted_at + USUAL_MOVE_SECONDS
+
+    def _fate(self, pod: Pod, node: Node) -> str:
+        if pod.is_terminating:
+            return "stays Terminating there"
+        if not any(taint.effect == "NoExecute" for taint in node.taints):
+            return "is not being evicted: the node has no NoExecute taint, as when much of its zone is down"
+        evicted_at = _eviction_time(pod, node)
+        if evicted_at == math.inf:
+            return "tolerates that for good, so nothing will evict it"
+        return f"is due for eviction at about {clock_time(evicted_at)}, and then stays Terminating"
+
+    def _advice(self, node_name: str) -> str:
+        """One advice for all that the node holds, since one taint frees it all."""
+        usage = self._fleet.nodes[node_name]
+        node, commands = usage.node, []
+        if not any(taint.key == OUT_OF_SERVICE.key and taint.effect == "NoExecute" for taint in node.taints):
+            commands.append(kubectl("taint", "node", node.name, "{}={}:{}".format(*OUT_OF_SERVICE)))
+        users = {pod.key: pod for volume in usage.volumes for pod in usage.pods_with(volume) if pod.node}
+        staying = [pod for _, pod in sorted(users.items()) if _stays_when_out_of_service(pod)]
+        stranded = (pod for pod in staying if self._stranded_volume(pod, usage))
+        for namespace, pods in itertools.groupby(stranded, key=lambda pod: pod.namespace):
+            commands.append(kubectl("delete", "pod", "-n", namespace, *(pod.name for pod in pods), "--wait=false"))
+        if not commands:
+            return "Wait. Remove the out-of-service taint once the node has recovered"
+        advice = (
+            "Forcing its volumes off loses data if the machine still runs, and ends every pod there. Make sure that "
+            f"the machine is off. Only then run {', then '.join(commands)}"
+        )
+        if not node.is_silent:
+            advice = f"Its kubelet said so itself, so the machine may well run: mend the node if you can. {advice}"
+        return f"{advice}. Remove the taint once the node has recovered"
+
+
+def _described(node: Node) -> str:
+    since = f" since {clock_time(node.unready_since)}" if node.unready_since else ""
+    return f"{node.name}, which has been {'unreachable' if node.is_silent else 'unready'}{since}"
+
+
+def _is_being_freed(node: Node, pod: Pod | None) -> bool:
+    taints = [taint for taint in node.taints if taint.key == OUT_OF_SERVICE.key]
+    if pod is None or pod.is_terminating:
+        return bool(taints)
+    return any(taint.effect == "NoExecute" and not tolerates(pod.constraints.tolerations, taint) for taint in taints)
+
+
+def _stays_when_out_of_service(pod: Pod) -> bool:
+    return not pod.is_terminating and tolerates(pod.constraints.tolerations, OUT_OF_SERVICE)
+
+
+def _eviction_time(pod: Pod, node: Node) -> float:
+    """When the node's NoExecute taints evict the pod. Infinity is never. The first toleration that fits decides."""
+    pauses = []
+    for taint in (taint for taint in node.taints if taint.effect == "NoExecute"):
+        toleration = next((each for each in pod.constraints.tolerations if each.covers(taint)), None)
+        seconds = toleration.seconds if toleration else 0
+        pauses.append(math.inf if seconds is None else seconds)
+    return (node.evicting_since or node.unready_since) + min(pauses, default=math.inf)

@@ -1,0 +1,197 @@
+"""Follows each volume of a pod to what keeps it away. Every report and the controller ask here, so they agree."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from nodeagent.fleet.model.failed_attaches import FailedAttach, Loads, failures_of
+from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.model.volumes import Access
+from nodeagent.fleet.problems.kinds import HeldBy, Kind
+from nodeagent.fleet.problems.waits.attaches import attach_failing
+from nodeagent.fleet.problems.waits.claims import claim_unbound
+from nodeagent.fleet.problems.waits.dead_nodes import DeadNodes
+from nodeagent.fleet.problems.waits.detaches import detach_failing, orphaned
+from nodeagent.fleet.problems.waits.full_nodes import pod_stuck
+from nodeagent.fleet.problems.waits.live_holders import held_by_pod, unmount_stuck
+from nodeagent.fleet.problems.waits.missing_parts import attacher_down, controller_manager_down, driver_missing
+from nodeagent.fleet.problems.waits.mounts import mount_failing
+from nodeagent.fleet.problems.waits.wait import USUAL_MOVE_SECONDS, Holder, Wait, Wanted, delayed, waiting_since
+from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS, Attachment
+
+# The attach/detach controller's pause between two tries grows to 122 s, and it learns of a success only at a try.
+LONGEST_LISTING_SECONDS = 150
+
+
+class Waits:
+    """The waits for volumes in one fleet."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._now = fleet.snapshot.taken_at
+        self._loads: Loads = {}
+        self._dead_nodes = DeadNodes(fleet)
+
+    def reported(self) -> Iterator[tuple[Pod, Wait]]:
+        """The pods whose waits are due, each once. A pod on a dead node is left out where its replacement names it."""
+        replaced = set()
+        for pod in self._fleet.pending_pods:
+            if not self._is_on_a_dead_node(pod) and (wait := self.of(pod)) and self.is_due(pod, wait):
+                if wait.kind is Kind.VOLUME_HELD_BY_DEAD_NODE:
+                    replaced.add((wait.blockage.held_by.pod, _workload_of(pod)))
+                yield pod, wait
+        for pod in self._dead_nodes.pods():
+            if (pod.key, _workload_of(pod)) not in replaced and (wait := self.of(pod)) and self.is_due(pod, wait):
+                yield pod, wait
+
+    def of(self, pod: Pod) -> Wait | None:
+        """The worst of the pod's waits, be it due or not."""
+        if self._is_on_a_dead_node(pod) and (stranded := self._dead_nodes.wait_of_pod_there(pod)):
+            return stranded
+        if not pod.is_pending or pod.is_terminating or pod.is_gated:
+            return None
+        failures = failures_of(self._fleet, pod, self._loads)
+        if failures and failures[0].is_stuck:
+            return pod_stuck(self._fleet, failures[0])
+        if not pod.is_yet_to_mount:
+            return attach_failing(failures[0]) if failures else None
+        waits = list(self._waits_for_volumes(pod, failures))
+        if not waits:
+            return mount_failing(self._fleet, pod)
+        return max(waits, key=lambda wait: self._gravity(pod, wait)) if len(waits) > 1 else waits[0]
+
+    def is_due(self, pod: Pod, wait: Wait) -> bool:
+        """Whether the pod has waited for longer than that state lasts in a healthy move."""
+        return wait.patience == 0 or self._now >= waiting_since(pod) + wait.patience
+
+    def _gravity(self, pod: Pod, wait: Wait) -> tuple[bool, bool, bool]:
+        return self.is_due(pod, wait), not wait.only_warns, not wait.blockage.ends_by_itself
+
+    def _is_on_a_dead_node(self, pod: Pod) -> bool:
+        usage = self._fleet.nodes.get(pod.node or "")
+        return usage is not None and usage.node.is_unready
+
+    def _waits_for_volumes(self, pod: Pod, failures: list[FailedAttach]) -> Iterator[Wait]:
+        usage = self._fleet.nodes.get(pod.node or "")
+        for entry in pod.volumes:
+            if bound := self._fleet.snapshot.storage.bound_volume_of(entry):
+                wanted = Wanted(pod, entry, *bound)
+                failure = next((each for each in failures if each.volume == wanted.volume), None)
+                if wait := self._on_its_node(wanted, usage, failure) if usage else self._without_a_node(wanted):
+                    yield self._with_earlier_wait(wanted, wait)
+            if entry.claim and (wait := claim_unbound(self._fleet, pod, entry.claim)):
+                yield wait
+
+    def _with_earlier_wait(self, wanted: Wanted, wait: Wait) -> Wait:
+        """A pod that must have its volume alone has waited for it since before it had a node."""
+        pod = wanted.pod
+        if wanted.access is Access.ONE_POD and not self.is_due(pod, wait) and self._is_older_than_a_move(pod):
+            return replace(delayed(wanted, f"is on its way to {pod.node}", wait.blockage.held_by), patience=0)
+        return wait
+
+    def _is_older_than_a_move(self, pod: Pod) -> bool:
+        return self._now >= pod.created + USUAL_MOVE_SECONDS
+
+    def _without_a_node(self, wanted: Wanted) -> Wait | None:
+        """The scheduler minds another pod's volume only if that is for one pod. A dead node's blocks all the same."""
+        if wanted.pod.node:
+            return delayed(wanted, f"is wanted on {wanted.pod.node}, which is gone, so Kubernetes will remove the pod")
+        if wanted.access is Access.MANY_NODES:
+            return None
+        attachment = self._fleet.attachments.holding(wanted.volume, but_on=None)
+        if wanted.access is Access.ONE_POD:
+            users = (pod.node for pod in self._fleet.pods_with_claim(wanted.entry.claim) if pod.node)
+            if node_name := min(users, default=None):
+                return self._held(wanted, self._holder(wanted, node_name, attachment))
+        holder = self._holder(wanted, attachment.node, attachment) if attachment else None
+        return self._held(wanted, holder) if holder and holder.pods and holder.node and holder.node.is_unready else None
+
+    def _on_its_node(self, wanted: Wanted, usage: NodeUsage, failure: FailedAttach | None) -> Wait | None:
+        volume, node = wanted.volume, usage.node
+        own = self._fleet.attachment_of(usage, volume)
+        if own and own.is_deleted:
+            return self._detaching(wanted, own)
+        if own and own.is_attached:
+            return driver_missing(usage, volume.driver) or self._unlisted(wanted, usage, own)
+        if not self._fleet.needs_attach(volume.driver) and not failure:
+            return driver_missing(usage, volume.driver)
+
+        other = self._fleet.attachments.holding(volume, but_on=node.name)
+        holder = self._holder(wanted, other.node, other) if other else None
+        if holder and wanted.access is not Access.MANY_NODES and not (own and _is_stray(wanted, holder)):
+            held = self._held(wanted, holder)
+            if not failure:
+                return held
+            if held.kind is not Kind.VOLUME_DELAYED:
+                return replace(held, patience=0)
+        error = own.error if own else None
+        if (error is None or error.is_the_attachers_own) and (missing := driver_missing(usage, volume.driver)):
+            return replace(missing, patience=0) if error else missing
+        if failure:
+            return attach_failing(failure, holder, wanted.access, holder is not None and _is_stray(wanted, holder))
+        return self._attaching(wanted, usage, own) if own else self._without_attachment(wanted, usage)
+
+    def _holder(self, wanted: Wanted, node_name: str, attachment: Attachment | None) -> Holder:
+        usage = self._fleet.nodes.get(node_name)
+        users = usage.pods_with(wanted.volume) if usage else self._fleet.pods_with_claim(wanted.entry.claim)
+        pods = [pod for pod in users if pod.node == node_name]
+        own_attachment = attachment if attachment and attachment.node == node_name else None
+        return Holder(node_name, usage.node if usage else None, pods, own_attachment)
+
+    def _held(self, wanted: Wanted, holder: Holder) -> Wait:
+        if holder.attachment and holder.attachment.is_deleted:
+            return self._detaching(wanted, holder.attachment)
+        if holder.node is None:
+            return orphaned(self._fleet, wanted, holder)
+        if not holder.pods and not holder.node.lists_as_in_use(wanted.volume):
+            cause = f"{wanted} is attached to {holder.node_name}, which is done with it, and no detach has begun"
+            return controller_manager_down(wanted, cause, holder.held_by)
+        if holder.node.is_unready:
+            return self._dead_nodes.wait_behind(wanted, holder, holder.node)
+        return held_by_pod(self._fleet, wanted, holder) or unmount_stuck(wanted, holder)
+
+    def _detaching(self, wanted: Wanted, attachment: Attachment) -> Wait:
+        if attachment.is_detach_failing(self._now):
+            return detach_failing(self._fleet, attachment, str(wanted))
+        return delayed(wanted, f"is being detached from {attachment.node}", HeldBy(attachment.node))
+
+    def _attaching(self, wanted: Wanted, usage: NodeUsage, attachment: Attachment) -> Wait:
+        if usage.is_unanswered(attachment) and (down := attacher_down(attachment, self._now)):
+            return down
+        return delayed(wanted, f"is being attached to {attachment.node}")
+
+    def _unlisted(self, wanted: Wanted, usage: NodeUsage, attachment: Attachment) -> Wait | None:
+        """The kubelet mounts an attached volume only once the attach/detach controller has listed it in the Node."""
+        node = usage.node
+        if node.lists_as_attached(wanted.volume) or not node.lists_as_in_use(wanted.volume):
+            return None
+        if self._now < (attachment.attached_at or attachment.created) + LONGEST_LISTING_SECONDS:
+            return delayed(wanted, f"is attached to {node.name}, and Kubernetes is yet to notice")
+        return controller_manager_down(wanted, f"{wanted} is attached to {node.name}, but the Node does not list it")
+
+    def _without_attachment(self, wanted: Wanted, usage: NodeUsage) -> Wait | None:
+        """An attach or a detach elsewhere that has no answer holds up the next for two minutes."""
+        is_exclusive = wanted.access is not Access.MANY_NODES
+        for other in self._fleet.attachments.of(wanted.volume) if is_exclusive else ():
+            if other.is_deleted and not other.detach_error:
+                return self._detaching(wanted, other)
+            if not other.error and self._now < other.created + 2 * HUNG_AFTER_SECONDS:
+                return delayed(wanted, f"waits for an earlier attach to {other.node}", HeldBy(other.node))
+        node = usage.node
+        is_asked_for = node.lists_as_in_use(wanted.volume) and not node.lists_as_attached(wanted.volume)
+        if self._fleet.snapshot.lacks_attachments or not is_asked_for:
+            return None
+        return controller_manager_down(wanted, f"{node.name} asks for {wanted}, and no VolumeAttachment is made")
+
+
+def _is_stray(wanted: Wanted, holder: Holder) -> bool:
+    """Whether only a VolumeAttachment says that the node has the volume. Kubernetes ignores such a one."""
+    node, volume = holder.node, wanted.volume
+    if node is None or holder.pods or (holder.attachment and holder.attachment.is_deleted):
+        return False
+    return not node.lists_as_attached(volume) and not node.lists_as_in_use(volume)
+
+
+def _workload_of(pod: Pod) -> str | None:
+    return pod.deployment or (pod.owner.uid if pod.owner else None)

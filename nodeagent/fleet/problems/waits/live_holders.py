@@ -1,0 +1,121 @@
+"""The waits for a volume that a ready node has: for a pod that is live or shutting down, or for no pod any more."""
+
+from nodeagent.base import names
+from nodeagent.base.dns import is_dns_name
+from nodeagent.base.objects import Json
+from nodeagent.base.text import clock_time
+from nodeagent.fleet.model.owners import JOB, REPLICA_SET, STATEFUL_SET
+from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.model.volumes import Access
+from nodeagent.fleet.problems.commands import delete_pod, kubectl, patch
+from nodeagent.fleet.problems.kinds import Blockage, HeldBy, Kind
+from nodeagent.fleet.problems.waits.rollouts import recreate_advice
+from nodeagent.fleet.problems.waits.wait import DOES_NOT_END, SETTLE_SECONDS, USUAL_MOVE_SECONDS, Holder, Wait, Wanted
+
+USUAL_TEARDOWN_SECONDS = 60  # From the end of a pod's grace period until its kubelet has reported the unmount.
+_SCALABLE = {REPLICA_SET: "replicaset", STATEFUL_SET: "statefulset"}
+
+
+def is_shutting_down(pod: Pod, now: float) -> bool:
+    return pod.is_terminating and now < pod.grace_ends_at + USUAL_TEARDOWN_SECONDS
+
+
+def held_by_pod(fleet: Fleet, wanted: Wanted, holder: Holder) -> Wait | None:
+    """None where no pod of the holder's has the volume any more."""
+    other, node = holder.pod, holder.node_name
+    if other is None:
+        return None
+    patience, only_warns, ends_by_itself = USUAL_MOVE_SECONDS, False, False
+    if is_shutting_down(other, fleet.snapshot.taken_at):
+        ending = f"That pod is shutting down, so it ends by itself, by about {clock_time(other.grace_ends_at)}"
+        advice, only_warns, ends_by_itself = "Wait. Cutting the shutdown short may lose data", True, True
+    elif other.is_terminating and other.has_running_container:
+        ending = f"That pod should have stopped at {clock_time(other.grace_ends_at)}, and still runs. {DOES_NOT_END}"
+        advice = f"Read the logs of the kubelet and the container runtime on {node}. Deleting the pod by force will not"
+        advice += " free the volume"
+    elif other.is_terminating:
+        return None
+    elif other.owner and other.owner.kind == JOB:
+        ending, ends_by_itself = "That pod is a Job's, so it ends by itself when the pod has finished", True
+        advice = "Wait. For the future, give each a claim of its own, or keep them on one node with a pod affinity"
+    else:
+        (ending, advice), patience = _deadlock(fleet, wanted, holder, other), SETTLE_SECONDS
+    rule = "only one pod may have it" if wanted.access is Access.ONE_POD else "only one node may have it"
+    return Wait(
+        Kind.VOLUME_HELD_BY_POD,
+        f"{wanted} is held by the pod {other.key} on {node}, and {rule}. {ending}",
+        advice,
+        wanted.volume.driver,
+        Blockage(holder.held_by, ends_by_itself),
+        shared_cause=(other.key, _workload_of(wanted.pod) or wanted.pod.key),
+        only_warns=only_warns,
+        patience=patience,
+    )
+
+
+def unmount_stuck(wanted: Wanted, holder: Holder) -> Wait:
+    node, driver = holder.node_name, wanted.volume.driver
+    return Wait(
+        Kind.UNMOUNT_STUCK,
+        f"{wanted} is still mounted on {node}, though no pod runs with it there. It ends only with the unmount",
+        "Do not force it off the node, which is ready: that loses data. Read the logs of the kubelet and of the node "
+        f"plugin of {driver} on {node}, and look there for a process that keeps the mount busy",
+        driver,
+        Blockage(HeldBy(node)),
+        shared_cause=(driver, node),
+        attachment=holder.attachment_name,
+    )
+
+
+def _deadlock(fleet: Fleet, wanted: Wanted, holder: Holder, other: Pod) -> tuple[str, str]:
+    """How the two pods came to want one volume, and the advice."""
+    pod = wanted.pod
+    workload = _workload_of(pod)
+    if workload is None or workload != _workload_of(other):
+        return DOES_NOT_END, _advice_for_strangers(wanted, holder, other)
+    kind, namespace, name = workload
+    deployment = fleet.snapshot.deployments.get(f"{namespace}/{name}") if kind == "deployment" else None
+    if pod.owner != other.owner and kind == "deployment":
+        replicas = deployment.replicas if deployment else sum(each.owner == other.owner for each in holder.pods)
+        advice = recreate_advice(namespace, name, replicas, is_paused=bool(deployment and deployment.is_paused))
+        return f"The rolling update of the Deployment {name} waits on itself. {DOES_NOT_END}", advice
+    scale = kubectl("scale", kind, name, "-n", namespace, "--replicas=1")
+    advice = f"This leaves one replica: run {scale}. For more, give each a claim of its own, as a StatefulSet does"
+    return f"The replicas of one workload share the claim. {DOES_NOT_END}", advice
+
+
+def _advice_for_strangers(wanted: Wanted, holder: Holder, other: Pod) -> str:
+    pod = wanted.pod
+    workload = _workload_of(pod)
+    if wanted.access is Access.ONE_POD:
+        return f"Give the pod a claim of its own. Or stop the workload of {other.key}, which means its downtime"
+    if workload is None or pod.names_its_node:
+        return f"Give the pod a claim of its own, or have it made again on {holder.node_name}, beside {other.key}"
+    commands = patch(*workload, {"spec": {"template": {"spec": _beside(pod, holder, other)}}})
+    if not pod.deployment:  # Only a Deployment replaces a pod that has not started.
+        commands += f", then {delete_pod(pod)}"
+    return (
+        f"This restarts the workload's pods, and keeps them on the other pod's node: run {commands}. Or give it a "
+        "claim of its own"
+    )
+
+
+def _beside(pod: Pod, holder: Holder, other: Pod) -> Json:
+    """The part of a pod's spec that puts it on the other's node. It follows that pod if labels tell the two apart."""
+    if set(other.labels) <= set(pod.labels):
+        labels = holder.node.labels if holder.node else {}
+        return {"nodeSelector": {names.HOSTNAME_LABEL: labels.get(names.HOSTNAME_LABEL, holder.node_name)}}
+    term: Json = {"labelSelector": {"matchLabels": dict(other.labels)}, "topologyKey": names.HOSTNAME_LABEL}
+    if other.namespace != pod.namespace:
+        term["namespaces"] = [other.namespace]
+    return {"affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
+
+
+def _workload_of(pod: Pod) -> tuple[str, str, str] | None:
+    """The kind, namespace and name of its workload, where kubectl can scale and patch that."""
+    if pod.owner is None or pod.owner.kind not in _SCALABLE or not is_dns_name(pod.owner.name):
+        return None
+    if pod.deployment:
+        return "deployment", pod.namespace, pod.deployment
+    return _SCALABLE[pod.owner.kind], pod.namespace, pod.owner.name

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 MAX_MESSAGE_LENGTH = 600
 
@@ -39,5 +39,7 @@ def mark_of(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()[:12]
 
 
-def clock_time(unix_time: float) -> str:
-    return f"{datetime.fromtimestamp(unix_time, UTC):%H:%M} UTC"
+def clock_time(unix_time: float, now: float) -> str:
+    """The time of day, with the date where that is not plain."""
+    is_near = abs(unix_time - now) < timedelta(hours=12).total_seconds()
+    return datetime.fromtimestamp(unix_time, UTC).strftime("%H:%M UTC" if is_near else "%Y-%m-%d %H:%M UTC")

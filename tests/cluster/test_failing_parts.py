@@ -41,6 +41,7 @@ def test_a_failing_detach_is_named_and_not_the_attach_that_it_fails(cloud):
     cloud.recovers("db", second)
 
 
+@pytest.mark.slow
 def test_a_failing_detach_only_warns_until_a_pod_comes_back_to_that_node(cloud):
     node = cloud.node()
     cloud.running("StatefulSet", "db", node)
@@ -52,7 +53,7 @@ def test_a_failing_detach_only_warns_until_a_pod_comes_back_to_that_node(cloud):
     cloud.kubectl("scale", "statefulset", "db", "--replicas=1")
     assert summary(cloud.finding(cloud.pending_pod("db"), "DetachFailing", later=0)) == (True, node.name, False)
     cloud.attacher.detach_errors.clear()
-    cloud.recovers("db", node)
+    cloud.recovers("db", node, timeout=240)  # A try that meets the VolumeAttachment's last moment waits for 120 s.
 
 
 def test_a_detach_with_no_answer(cloud):

@@ -16,8 +16,7 @@ def test_random_histories():
     first = int(os.environ.get("FIRST_SEED", 0))
     with moving_plane(control_plane.MUTABLE, flags=()) as plane, Lab(plane) as lab:
         tally = play(lab, range(first, first + 6), range(first + 6, first + 20), seconds=720)
-    print(
-        f"{tally.looks} looks, {len(tally.healthy_moves)} healthy moves, {len(tally.long_waits)} long waits: {tally.kinds}"
-    )
+    print(f"{tally.looks} looks, {len(tally.healthy_moves)} healthy moves, {len(tally.long_waits)} long waits")
+    print(tally.kinds)
     assert (tally.unnamed, tally.false_alarms) == ([], [])
     assert (len(tally.healthy_moves) > 30, len(tally.long_waits) > 30, len(tally.kinds) > 5) == (True, True, True)

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 from nodeagent.base.names import EBS, REPORT_ANNOTATION, ZONE_LABEL
+from nodeagent.kube.api import VOLUME_ATTACHMENTS, in_namespace
 from nodeagent.kube.object_kinds import OBJECT_KINDS
 from nodeagent.limits.volume_attachment import attachment_name
 from tests.lab import binaries
@@ -30,7 +31,7 @@ RUNS = 7  # The API server collects its garbage during some, which can double th
 KINDS = "nodes,csinodes,pods,persistentvolumeclaims,persistentvolumes,storageclasses,volumeattachments"
 COMMANDS = {"status": ["status"], "audit": ["audit"], "fit": ["fit", "--drain", "--selector=pool=0"]}
 MOST_MIB, LEAST_LEAD, MOST_OF_A_DOWNLOAD = 215, 15, 1.3
-MOST_HELP_CPU = 0.35
+MOST_HELP_CPU, MOST_OF_STATUS = 0.35, 0.5
 
 
 def copies_of(model, first, last, variables=0):
@@ -112,6 +113,26 @@ def _beside_baselines(lab, size, has_target=False):
     return times
 
 
+def _hold_a_volume(lab):
+    """Makes a pod whose volume a live pod has on another node, and returns its name."""
+    disk = "copy-0-0"
+    lab.api.patch(f"{VOLUME_ATTACHMENTS}/{attachment_name(disk, EBS, 'copy-0')}/status", {"status": {"attached": True}})
+    lab.api.create(in_namespace("default", "pods"), pod_object("default", "waiting", [disk], nodeName="copy-1"))
+    return "pod/default/waiting"
+
+
+def _explain_beside_status(lab, size, pod):
+    config = f"--kubeconfig={lab.plane.kubeconfig}"
+    wait_for(lambda: "VolumeHeldByPod" in run(VOLUME_LIMITS, "explain", pod, config).stdout)
+    pairs = [
+        (_cost(VOLUME_LIMITS, "explain", pod, config), _cost(VOLUME_LIMITS, "status", config)) for _ in range(RUNS)
+    ]
+    explain, status = ([seconds for seconds, _ in costs] for costs in zip(*pairs, strict=True))
+    share = statistics.median(explain) / statistics.median(status)
+    figures = f"{_median_and_spread(explain)}, {share:.2f} of the time of status, {_median_and_spread(status)}"
+    report(f"explain pod at {size}", figures, share <= MOST_OF_STATUS)
+
+
 def help_cpu():
     def cpu_of(*arguments):
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -145,6 +166,7 @@ def many_nodes():
         for name in COMMANDS:
             growth = large[name] / small[name]
             report(f"{name} at ten times the size", f"{growth:.1f}x the time", growth <= 11)
+        _explain_beside_status(lab, "5,000 nodes", _hold_a_volume(lab))
         many = _agent_traffic(lab)
     figures = f"{few[0]} requests and {few[1]} bytes at 10 nodes; {many[0]} and {many[1]} at 5000"
     report("one agent's start and one change", figures, many[0] == few[0] and abs(many[1] / few[1] - 1) < 0.1)

@@ -48,7 +48,7 @@ class DeadNodes:
         may_finish_the_move = not node.is_silent and (old_pod is None or old_pod.is_terminating)
         return Wait(
             Kind.VOLUME_HELD_BY_DEAD_NODE,
-            f"{wanted} is held by {_described(node)}. {ending}",
+            f"{wanted} is held by {_described(node, self._now)}. {ending}",
             self._advice_for(node.name),
             wanted.volume.driver,
             Blockage(holder.held_by, ends_by_itself),
@@ -69,7 +69,7 @@ class DeadNodes:
             ending = f"The pod {self._fate(pod, node)}. {_UNLESS_IT_RETURNS}"
         return Wait(
             Kind.VOLUME_HELD_BY_DEAD_NODE,
-            f"it is on {_described(node)}, with {wanted}. {ending}",
+            f"it is on {_described(node, self._now)}, with {wanted}. {ending}",
             self._advice_for(node.name),
             wanted.volume.driver,
             Blockage(HeldBy(node.name, pod.key), ends_by_itself=is_freed),
@@ -116,7 +116,7 @@ class DeadNodes:
         evicted_at = _eviction_time(pod, node)
         if evicted_at == math.inf:
             return "tolerates that for good, so nothing will evict it"
-        return f"is due for eviction at about {clock_time(evicted_at)}, and then stays Terminating"
+        return f"is due for eviction at about {clock_time(evicted_at, self._now)}, and then stays Terminating"
 
     def _advice(self, node_name: str) -> str:
         """One advice for all that the node holds, since one taint frees it all."""
@@ -140,8 +140,8 @@ class DeadNodes:
         return f"{advice}. Remove the taint once the node has recovered"
 
 
-def _described(node: Node) -> str:
-    since = f" since {clock_time(node.unready_since)}" if node.unready_since else ""
+def _described(node: Node, now: float) -> str:
+    since = f" since {clock_time(node.unready_since, now)}" if node.unready_since else ""
     return f"{node.name}, which has been {'unreachable' if node.is_silent else 'unready'}{since}"
 
 

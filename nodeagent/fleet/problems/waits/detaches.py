@@ -16,7 +16,7 @@ def detach_failing(fleet: Fleet, attachment: Attachment, volume_words: str) -> W
     if attachment.detach_error:
         answer = f'The cloud says: "{brief(attachment.detach_error)}"'
     else:
-        answer = f"The detach has had no answer since {clock_time(attachment.deleted_at)}"
+        answer = f"The detach has had no answer since {clock_time(attachment.deleted_at, fleet.snapshot.taken_at)}"
     slot = ", where it still takes a slot" if node in fleet.nodes else ", which is gone"
     return Wait(
         Kind.DETACH_FAILING,
@@ -98,10 +98,10 @@ def forced_detach_ending(fleet: Fleet, unwanted_since: float | None) -> tuple[bo
         return True, "It ends by itself six minutes after the old pod went, unless forced detaches are switched off"
     due = unwanted_since + FORCE_DETACH_SECONDS
     if now >= due + FORCE_DETACH_SECONDS:
-        return False, f"Kubernetes should have detached it at about {clock_time(due)}, so that may be switched off"
+        return False, f"Kubernetes should have detached it at about {clock_time(due, now)}, so that may be switched off"
     if now >= due:
         return True, "It is due to end by itself now, or six minutes after a restart of the controller manager"
-    return True, f"It ends by itself at about {clock_time(due)}, six minutes after the old pod let go"
+    return True, f"It ends by itself at about {clock_time(due, now)}, six minutes after the old pod let go"
 
 
 def replaced_at(fleet: Fleet, pod: Pod) -> float | None:

@@ -27,13 +27,13 @@ def held_by_pod(fleet: Fleet, wanted: Wanted, holder: Holder) -> Wait | None:
     if other is None:
         return None
     patience, only_warns, ends_by_itself = USUAL_MOVE_SECONDS, False, False
+    grace_ends = clock_time(other.grace_ends_at, fleet.snapshot.taken_at)
     if is_shutting_down(other, fleet.snapshot.taken_at):
-        ending = f"That pod is shutting down, so it ends by itself, by about {clock_time(other.grace_ends_at)}"
+        ending = f"That pod is shutting down, so it ends by itself, by about {grace_ends}"
         advice, only_warns, ends_by_itself = "Wait. Cutting the shutdown short may lose data", True, True
     elif other.is_terminating and other.has_running_container:
-        ending = f"That pod should have stopped at {clock_time(other.grace_ends_at)}, and still runs. {DOES_NOT_END}"
-        advice = f"Read the logs of the kubelet and the container runtime on {node}. Deleting the pod by force will not"
-        advice += " free the volume"
+        ending = f"That pod should have stopped at {grace_ends}, and still runs. {DOES_NOT_END}"
+        advice = f"Read the logs of the kubelet and the container runtime on {node}. A forced deletion frees nothing"
     elif other.is_terminating:
         return None
     elif other.owner and other.owner.kind == JOB:

@@ -42,7 +42,8 @@ def _attacher_down(driver: str) -> Wait:
 def controller_manager_down(wanted: Wanted, sign: str, held_by: HeldBy | None = None) -> Wait:
     return Wait(
         Kind.ATTACHER_DOWN,
-        f"{sign}. So Kubernetes's attach/detach controller is not at work. {DOES_NOT_END}",
+        f"{sign}. So Kubernetes's attach/detach controller is not at work. {DOES_NOT_END}, unless a detach has just "
+        "ended after failures: that controller then pauses for two minutes",
         "See that kube-controller-manager runs and has a leader, and read its log. On a managed cluster, ask the "
         "provider",
         wanted.volume.driver,

@@ -15,11 +15,13 @@ from nodeagent.controller.pod_events import PodEvents
 from nodeagent.controller.snapshots import WatchedFleet
 from nodeagent.findings import MachineLimit
 from nodeagent.fleet.model.events import ReportedEvent
+from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.volumes import pods_that_wait
 from nodeagent.fleet.problems.waits.event_subjects import subjects_in
 from nodeagent.kube.api import ApiError
 from nodeagent.kube.event_lists import read_events
+from nodeagent.kube.node_snapshot import lingering_pods_on
 from nodeagent.rules.owners import Owners
 from nodeagent.rules.refusals import Refusals
 
@@ -28,7 +30,7 @@ log = logging.getLogger(__name__)
 WORK = "of the fleet"
 # A wait falls due with no change to any object, so looks come by the clock: as often as this share of a core allows.
 MOST_CPU, SHORTEST_PAUSE, LONGEST_PAUSE = 0.004, 5.0, 60.0
-EVENTS_ARE_KEPT_FOR = 30
+READINGS_ARE_KEPT_FOR = 30
 
 LookUpMachines = Callable[[Iterable[str]], Mapping[str, MachineLimit]]
 
@@ -53,7 +55,8 @@ class _BlockedPods:
         self._pod_events = pod_events
         self._counts: Counter[tuple[str, ...]] = Counter()
         self._events: Mapping[str, Sequence[ReportedEvent]] = {}
-        self._events_expire_at = 0.0
+        self._lingering_pods: Mapping[str, Pod] = {}
+        self._next_reading = 0.0
         self._watched = WatchedFleet(manager.api, manager.cache, refusals, owners, on_change=lambda *_: None)
         self._worker = manager.add_worker("Blocked pods", lambda _: self._look(), rest=0)
         manager.add_resync(lambda: self._worker.add(WORK))
@@ -80,19 +83,31 @@ class _BlockedPods:
         if types := frozenset(node.machine_type for node in unmeasured if node.machine_type):
             snapshot = replace(snapshot, machines=self._look_up_machines(types))
         fleet = Fleet(snapshot)
-        self._renew_events(fleet)
+        if time.monotonic() >= self._next_reading:
+            self._read_what_watches_lack(fleet)
         fleet.add_events(self._events, unread={})
+        fleet.add_lingering_pods(self._lingering_pods)
         return fleet
 
-    def _renew_events(self, fleet: Fleet) -> None:
-        """Where Events cannot be read, the last ones stand, and all other causes are still found."""
-        if time.monotonic() < self._events_expire_at:
-            return
+    def _read_what_watches_lack(self, fleet: Fleet) -> None:
+        """Where a request fails, the last reading stands, and all other causes are still found."""
+        api, subjects = self._manager.api, list(subjects_in(fleet))
+        nodes = _nodes_that_keep_a_mount(fleet) | {pod.node or "" for pod in self._lingering_pods.values()}
+        if subjects or nodes:
+            self._next_reading = time.monotonic() + READINGS_ARE_KEPT_FOR
         try:
-            self._events, unread = read_events(self._manager.api, subjects_in(fleet))
+            self._lingering_pods = {key: pod for node in nodes for key, pod in lingering_pods_on(api, node).items()}
+            self._events, unread = read_events(api, subjects)
         except ApiError as error:
-            unread = {"Events": str(error)}
+            unread = {"Events and ended pods": str(error)}
         for what, cause in unread.items():
             log.warning("Not checked: %s: %s", what, cause)
-        if self._events or unread:
-            self._events_expire_at = time.monotonic() + EVENTS_ARE_KEPT_FOR
+
+
+def _nodes_that_keep_a_mount(fleet: Fleet) -> set[str]:
+    """The nodes that list a volume as in use for no live pod. A pod that has ended may be Terminating there."""
+    return {
+        name
+        for name, usage in fleet.nodes.items()
+        if any(not usage.is_shared(volume) and usage.node.lists_as_in_use(volume) for volume in usage.attachments)
+    }

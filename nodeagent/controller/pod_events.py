@@ -1,5 +1,6 @@
 """Tells each blocked pod why it waits, where its owner looks first."""
 
+import math
 import time
 from collections.abc import Hashable, Sequence
 
@@ -12,6 +13,7 @@ from nodeagent.kube.api import Api
 from nodeagent.kube.events import Event
 
 EVENTS_A_SECOND, MOST_AT_ONCE = 1, 60  # One dead zone can block thousands of pods, while the API server is busiest.
+PAUSE_FOR_ONE_POD = 30  # Also after a failure: a namespace that is being deleted takes no Events.
 
 
 class PodEvents:
@@ -19,21 +21,26 @@ class PodEvents:
         self._notices = Notices(api)
         self._allowance = float(MOST_AT_ONCE)
         self._counted_at = time.monotonic()
+        self._tried_at: dict[str, float] = {}  # By uid.
 
     def tell(self, blocked: Sequence[tuple[Pod, Wait]]) -> None:
         """Posts as many Events as the rate allows, first for the pods that have had none."""
         now = time.monotonic()
         self._allowance = min(self._allowance + (now - self._counted_at) * EVENTS_A_SECOND, MOST_AT_ONCE)
         self._counted_at = now
-        self._notices.forget_all_but({pod.uid for pod, _ in blocked})
+        uids = {pod.uid for pod, _ in blocked}
+        self._notices.forget_all_but(uids)
+        self._tried_at = {uid: at for uid, at in self._tried_at.items() if uid in uids}
 
         def due_at(pod_and_wait: tuple[Pod, Wait]) -> float:
             pod, wait = pod_and_wait
-            return self._notices.due_at(pod.uid, _cause_of(wait))
+            rested_at = self._tried_at.get(pod.uid, -math.inf) + PAUSE_FOR_ONE_POD
+            return max(self._notices.due_at(pod.uid, _cause_of(wait)), rested_at)
 
         due = sorted((each for each in blocked if due_at(each) <= now), key=due_at)
         for pod, wait in due[: int(self._allowance)]:
             self._allowance -= 1
+            self._tried_at[pod.uid] = now
             event = Event("Warning", wait.kind.value, message_for(pod, wait))
             self._notices.tell_of(pod.uid, reference_to(pod), {_cause_of(wait): event})
 

@@ -13,7 +13,7 @@ from nodeagent.base.values import T
 from nodeagent.fleet.model.claims import Claim, read_claim, read_class, read_selected_node
 from nodeagent.fleet.model.csi import read_csinode
 from nodeagent.fleet.model.nodes import Node, read_node
-from nodeagent.fleet.model.pods import Pod, read_pod
+from nodeagent.fleet.model.pods import Pod, read_lingering_pod, read_pod
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.storage import Storage
 from nodeagent.fleet.model.volumes import Volume, read_volume
@@ -76,6 +76,11 @@ def list_node(api: Api, node: Json, storage: Storage, is_wanted_too: AttachmentF
 
 def pods_on(api: Api, node_name: str) -> dict[str, Pod]:
     return read_all(api, PODS, read_pod, fieldSelector=f"spec.nodeName={node_name}")
+
+
+def lingering_pods_on(api: Api, node_name: str) -> dict[str, Pod]:
+    """From the API server's cache, which has an index by node."""
+    return read_all(api, PODS, read_lingering_pod, fieldSelector=f"spec.nodeName={node_name}", resourceVersion="0")
 
 
 def with_details(api: Api, snapshot: Snapshot, namespace: str) -> Snapshot:
@@ -142,7 +147,8 @@ def with_storage(snapshot: Snapshot, storage: Storage) -> Snapshot:
     def look_up(keys: Iterable[str | None], find: Callable[[str], T | None]) -> dict[str, T]:
         return {key: item for key in keys if key and (item := find(key)) is not None}
 
-    claims = look_up((entry.claim for pod in (snapshot.pods or {}).values() for entry in pod.volumes), storage.claim)
+    pods = [*(snapshot.pods or {}).values(), *snapshot.lingering_pods.values()]
+    claims = look_up((entry.claim for pod in pods for entry in pod.volumes), storage.claim)
     bound = (claim.volume_name for claim in claims.values())
     attached = (attachment.persistent_volume for attachment in snapshot.attachments.values())
     volumes = look_up([*bound, *attached], storage.persistent_volume)

@@ -10,7 +10,7 @@ from nodeagent.fleet.model.config_maps import read_config_map
 from nodeagent.fleet.model.csi import read_csidriver, read_csinode
 from nodeagent.fleet.model.deployments import read_deployment
 from nodeagent.fleet.model.nodes import read_node
-from nodeagent.fleet.model.pods import read_failed_pod, read_pod
+from nodeagent.fleet.model.pods import read_failed_pod, read_lingering_pod, read_pod
 from nodeagent.fleet.model.volumes import read_volume
 from nodeagent.kube import api
 from nodeagent.limits.volume_attachment import read_attachment
@@ -55,7 +55,12 @@ OBJECT_KINDS = (
     ObjectKind("node", api.NODES, {"nodes": read_node}, is_required=True),
     ObjectKind("csinode", api.CSI_NODES, {"csinodes": read_csinode}, is_required=True),
     ObjectKind("storageclass", api.STORAGE_CLASSES, {"classes": read_class}, unread=PODS_UNREAD),
-    ObjectKind("pod", api.PODS, {"pods": read_pod, "failed_pods": read_failed_pod}, unread=PODS_UNREAD),
+    ObjectKind(
+        "pod",
+        api.PODS,
+        {"pods": read_pod, "failed_pods": read_failed_pod, "lingering_pods": read_lingering_pod},
+        unread=PODS_UNREAD,
+    ),
     ObjectKind(
         "pvc",
         api.CLAIMS,

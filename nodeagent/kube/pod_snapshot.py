@@ -9,7 +9,7 @@ from nodeagent.base.objects import Json
 from nodeagent.fleet.model.claims import read_deleted_claim, read_selected_node
 from nodeagent.fleet.model.deployments import read_deployment
 from nodeagent.fleet.model.nodes import read_node
-from nodeagent.fleet.model.pods import Pod, PodObject, read_pod
+from nodeagent.fleet.model.pods import Pod, PodObject, read_lingering_pod, read_pod
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.storage import Storage
 from nodeagent.fleet.model.usage import Fleet
@@ -47,6 +47,8 @@ def list_around(api: Api, item: PodObject) -> Snapshot:
             with noting_forbidden(LEFTOVERS_UNREAD, {}):
                 attachments = list_attachments(api, _of_volumes_of(waiting, storage))
                 snapshot = replace(snapshot, attachments=attachments, lacks_attachments=False)
+    if lingering := read_lingering_pod.read(item):
+        return with_storage(replace(snapshot, lingering_pods={lingering.key: lingering}), storage)
     if pod is None or snapshot.unread:
         return snapshot
     snapshot = replace(
@@ -82,13 +84,17 @@ def _of_volumes_of(pods: Sequence[Pod], storage: Storage) -> AttachmentFilter:
 def _with_holders(api: Api, snapshot: Snapshot, pod: Pod, storage: Storage) -> Snapshot:
     """Adds the other nodes that have the pod's volumes, with their pods."""
     nodes, pods, unread = dict(snapshot.nodes), dict(snapshot.pods or {}), dict[str, str]()
+    attachments = dict(snapshot.attachments)
     with noting_forbidden(PODS_UNREAD, unread):
-        for name in sorted(_holders_of(api, snapshot, pod) - nodes.keys()):
+        holders = _holders_of(api, snapshot, pod)
+        for name in sorted(holders - nodes.keys()):
             if node := api.find_named(NODES, name):
                 nodes[name] = read_node(node)
             if is_dns_name(name):
                 pods |= pods_on(api, name)
-    return with_storage(replace(snapshot, nodes=nodes, pods=pods, unread=unread), storage)
+        if holders - nodes.keys():  # The remedy for a node that is gone names all its VolumeAttachments.
+            attachments |= list_attachments(api, lambda item: item.spec.node_name in holders)
+    return with_storage(replace(snapshot, nodes=nodes, pods=pods, attachments=attachments, unread=unread), storage)
 
 
 def _holders_of(api: Api, snapshot: Snapshot, pod: Pod) -> set[str]:

@@ -11,6 +11,8 @@ from nodeagent.rules.attach_errors import AttachCause, cause_in
 from nodeagent.rules.refusals import Refusal, Refusals
 
 HUNG_AFTER_SECONDS = 120  # When Kubernetes itself gives up waiting for an attach.
+# By default external-attacher waits 15 s for an answer. A healthy cloud can take longer.
+_TIMEOUT, SLOW_SECONDS = "code = DeadlineExceeded", 10
 
 
 class AttachError(msgspec.Struct, frozen=True):
@@ -52,8 +54,16 @@ class Attachment(msgspec.Struct, frozen=True, gc=False):
         """Why the attach fails, if it does and the node is not full."""
         return cause_in(self.driver, self.error.message) if self.error else AttachCause.HUNG
 
+    @property
+    def has_timed_out(self) -> bool:
+        """Whether its error only says that the attacher stopped waiting. The cloud goes on with the attach."""
+        return (
+            self.error is not None and _TIMEOUT in self.error.message and self.failed_at >= self.created + SLOW_SECONDS
+        )
+
     def is_detach_failing(self, now: float) -> bool:
-        return self.is_deleted and (bool(self.detach_error) or now >= self.deleted_at + HUNG_AFTER_SECONDS)
+        has_failed = bool(self.detach_error) and _TIMEOUT not in self.detach_error
+        return self.is_deleted and (has_failed or now >= self.deleted_at + HUNG_AFTER_SECONDS)
 
     def refusal(self, refusals: Refusals, answer: int | None) -> Refusal | None:
         """What its error says, if that is that the node is full. `answer` is the CSI driver's own limit."""

@@ -23,7 +23,9 @@ anyDriver:
   - RATE_LIMIT_EXCEEDED
   - RESOURCE_OPERATION_RATE_EXCEEDED
   - rateLimitExceeded
-  - rate limit
+  - rate limit exceeded
+  - rate limit reached
+  - rate limited
   - rate exceeded
   - TooManyRequests
   - too many requests

@@ -9,10 +9,8 @@ from nodeagent.base.names import EBS
 from nodeagent.base.objects import key_of, name_of
 from nodeagent.controller.pod_events import EVENTS_A_SECOND, MOST_AT_ONCE
 from nodeagent.kube.api import STRATEGIC, in_namespace
-from nodeagent.kube.controller import controller_lease
 from tests.lab.bench import create_all
-from tests.lab.chart import NAMESPACE
-from tests.lab.controller import Controller
+from tests.lab.controller import blocked_pods, start_pod_events
 from tests.lab.golden import assert_golden
 from tests.lab.process import with_clock_off
 from tests.lab.waiting import wait_for
@@ -30,17 +28,6 @@ def dead_node(lab, handles, name=None):
     unknown = {"type": "Ready", "status": "Unknown", "lastTransitionTime": "2026-01-05T03:12:00Z"}
     lab.api.patch(f"{node.path}/status", {"status": {"conditions": [unknown]}}, STRATEGIC)
     return node
-
-
-def start_controller(lab, env=None):
-    controller = Controller(lab, {"monitoring": {"podEvents": True}}, ["--pod-events"])
-    lab.cleanup.callback(lab.api.delete, controller_lease(NAMESPACE))
-    return controller.start(env=env).leader()
-
-
-def blocked(controller):
-    samples = re.findall(r'_pods_blocked{kind="(\w+)",namespace="(.*)"} (.*)', controller.get("/metrics").data.decode())
-    return {(kind, namespace): float(count) for kind, namespace, count in samples}
 
 
 def our_events(lab, namespace):
@@ -67,8 +54,8 @@ def test_500_pods_behind_20_dead_nodes(own_lab):
     }
 
     started = time.monotonic()
-    controller = start_controller(lab)
-    wait_for(lambda: blocked(controller), {(KIND, shop.namespace): 500})
+    controller = start_pod_events(lab)
+    wait_for(lambda: blocked_pods(controller), {(KIND, shop.namespace): 500})
     wait_for(lambda: len(our_events(lab, shop.namespace)) > MOST_AT_ONCE + 5, interval=0.5)
     told = [event["involvedObject"]["name"] for event in our_events(lab, shop.namespace)]
     assert len(set(told)) == len(told) <= MOST_AT_ONCE + EVENTS_A_SECOND * (time.monotonic() - started)
@@ -109,13 +96,13 @@ def test_a_failed_mount_needs_the_right_to_list_events_and_the_controller_has_it
     (problem,) = json.loads(lab.cli("audit", "-o", "json", env=later).stdout)["problems"]
     assert (problem["kind"], problem["subject"]) == ("MountFailing", f"pod/{key_of(pod)}")
 
-    controller = start_controller(lab, later)
+    controller = start_pod_events(lab, later)
     (told,) = wait_for(lambda: our_events(lab, shop.namespace))
     assert (told["reason"], told["message"], told["involvedObject"]["uid"]) == (
         "MountFailing",
         problem["message"],
         about["uid"],
     )
-    assert blocked(controller) == {("MountFailing", shop.namespace): 1}
+    assert blocked_pods(controller) == {("MountFailing", shop.namespace): 1}
     lab.api.patch(f"{shop.pods_path}/{name_of(pod)}/status", {"status": {"phase": "Running"}})
-    wait_for(lambda: blocked(controller), {})
+    wait_for(lambda: blocked_pods(controller), {})

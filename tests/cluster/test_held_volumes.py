@@ -5,7 +5,9 @@ import json
 import pytest
 
 from nodeagent.base.objects import is_terminating, key_of
-from tests.lab.moving import MovingCloud, evicted_after
+from tests.lab.controller import blocked_pods, start_pod_events
+from tests.lab.moving import LATER, MovingCloud, evicted_after
+from tests.lab.process import with_clock_off
 from tests.lab.waiting import wait_for
 
 slow = pytest.mark.slow
@@ -100,11 +102,25 @@ def test_replicas_that_share_a_claim(cloud):
     cloud.recovers("web", first)
 
 
+@slow
+def test_a_statefulset_whose_first_pod_waits_for_its_second(cloud):
+    first = cloud.node()
+    old, second = cloud.running("StatefulSet", "db", first, claim=cloud.bound_claim("db"), replicas=2), cloud.node()
+    cloud.move(old)
+    cloud.run_remedy(cloud.finding(cloud.pending_pod("db"), "VolumeHeldByPod")["subject"])
+    cloud.recovers("db", second)
+
+
 @pytest.mark.parametrize("kind", ["StatefulSet", pytest.param("Deployment", marks=slow)])
 def test_unrelated_workloads_that_share_a_claim(cloud, kind):
     first, second = cloud.node(), cloud.node()
-    old = cloud.running("ReplicaSet", "web", first)
-    cloud.with_claim(kind, "backup", second, claim="web")
+    cloud.with_claim("StatefulSet", "db", first, replicas=2)
+    wait_for(lambda: cloud.places("db"), [(first.name, "Running")] * 2)
+    old, sibling = cloud.pods_of("db")
+    cloud.move(sibling)
+    wait_for(lambda: cloud.places("db"), [(first.name, "Running"), (second.name, "Running")])
+    cloud.kubectl("uncordon", first.name)
+    cloud.with_claim(kind, "backup", second, claim="v0-db-0")
     found = cloud.finding(cloud.pending_pod("backup"), "VolumeHeldByPod")
     assert (summary(found), "podAffinity" in found["message"]) == ((True, held_by(first, old), False), True)
     cloud.run_remedy(found["subject"])
@@ -204,17 +220,17 @@ def test_a_dead_node_that_returns(cloud):
 
 def test_a_node_that_was_deleted(cloud):
     gone, alive = cloud.node(), cloud.node()
-    cloud.running("StatefulSet", "db", gone)
+    cloud.running("StatefulSet", "db", gone, replicas=2, podManagementPolicy="Parallel")
     cloud.statuses.dead.add(gone.name)
     cloud.kubectl("delete", f"node/{gone.name}", f"csinode/{gone.name}")
-    (warning,) = cloud.findings().values()
+    warning, _ = cloud.findings().values()
     assert (warning["kind"], summary(warning)) == ("AttachmentOrphaned", (False, held_by(gone), True))
 
-    cloud.kubectl("delete", "pod", "db-0", "--force")  # As Kubernetes would after a minute or two.
+    cloud.kubectl("delete", "pod", "db-0", "db-1", "--force")  # As Kubernetes would after a minute or two.
     found = cloud.finding(cloud.pending_pod("db"), "AttachmentOrphaned")
-    assert (summary(found), len(cloud.findings())) == ((True, held_by(gone), True), 1)
+    assert (summary(found), len(cloud.findings())) == ((True, held_by(gone), True), 2)
     cloud.run_remedy(found["subject"])
-    cloud.recovers("db", alive)
+    cloud.recovers("db", alive, alive)
 
 
 def test_a_stuck_unmount_is_never_forced(cloud):
@@ -229,3 +245,16 @@ def test_a_stuck_unmount_is_never_forced(cloud):
     assert [words for words in ("out-of-service", "delete volumeatt", "delete the volumeatt") if words in report] == []
     cloud.statuses.stuck_unmounts.clear()
     cloud.recovers("db", second)
+
+
+def test_a_statefulsets_pod_that_has_ended_and_does_not_unmount(cloud):
+    node = cloud.node()
+    old = cloud.running("StatefulSet", "db", node)
+    cloud.statuses.stuck_unpublishes.add(cloud.volume_of("v0-db-0"))
+    cloud.move(old)
+    assert summary(cloud.finding(old, "UnmountStuck")) == (True, held_by(node), False)
+    assert cloud.findings(later=0) == {}
+    controller = start_pod_events(cloud.lab, with_clock_off(LATER))
+    wait_for(lambda: blocked_pods(controller).get(("UnmountStuck", cloud.namespace)), 1)
+    cloud.statuses.stuck_unpublishes.clear()
+    cloud.recovers("db", cloud.node())

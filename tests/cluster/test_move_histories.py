@@ -17,6 +17,6 @@ def test_random_histories():
     with moving_plane(control_plane.MUTABLE, flags=()) as plane, Lab(plane) as lab:
         tally = play(lab, range(first, first + 6), range(first + 6, first + 20), seconds=720)
     print(f"{tally.looks} looks, {len(tally.healthy_moves)} healthy moves, {len(tally.long_waits)} long waits")
-    print(tally.kinds)
+    print(tally.kinds, *tally.unnamed, *tally.false_alarms, sep="\n")
     assert (tally.unnamed, tally.false_alarms) == ([], [])
     assert (len(tally.healthy_moves) > 30, len(tally.long_waits) > 30, len(tally.kinds) > 5) == (True, True, True)

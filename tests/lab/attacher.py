@@ -6,6 +6,7 @@ doubles from a second to five minutes. During an attempt, the last error stays.
 """
 
 import contextlib
+import math
 import time
 from collections import defaultdict
 
@@ -16,6 +17,7 @@ from tests.lab.provider import Provider
 from tests.lab.waiting import repeating
 
 FIRST_PAUSE, LONGEST_PAUSE = 1, 300
+TIMED_OUT = (4, "rpc error: code = DeadlineExceeded desc = context deadline exceeded")
 
 
 class Attacher(Provider):
@@ -25,11 +27,15 @@ class Attacher(Provider):
         super().__init__()
         self.driver = driver
         self.is_down = False
+        self.timeout = (
+            math.inf
+        )  # After it, a call counts as failed, though the cloud goes on. The real default is 15 s.
         self.looks_up_objects = False  # Then it fails without the PersistentVolume or the CSINode's entry.
         self.refused_at = defaultdict(list)  # By volume.
         self._api = api_as("csi-attacher", lab.plane.kubeconfig)
         self._finalizer = "external-attacher/" + driver.replace(".", "-")
         self._retries = {}  # By attempt: when, and the pause after that.
+        self._asked_at = {}
         self._asked = {}  # The VolumeAttachments that wait for the cloud, by node, volume and whether to attach.
         lab.cleanup.callback(self._release_all)
         lab.cleanup.enter_context(repeating(self._sync, poll_seconds))
@@ -47,6 +53,10 @@ class Attacher(Provider):
             if item := self._asked.pop((call.node, call.volume, call.is_attach), None):
                 with contextlib.suppress(ApiError):  # It is asked again.
                     self._write_answer(item, call)
+        for call, item in self._asked.items():
+            if time.monotonic() > self._asked_at[call] + self.timeout:
+                self._asked_at[call] = time.monotonic()
+                self._write_error(item, *TIMED_OUT)
 
     def _ask(self, item, node, volume):
         is_attach = not is_terminating(item)
@@ -62,7 +72,7 @@ class Attacher(Provider):
         else:
             self._asked.pop((node, volume, True), None)
             self.detach(node, volume, time.monotonic())
-        self._asked[node, volume, is_attach] = item
+        self._asked[node, volume, is_attach], self._asked_at[node, volume, is_attach] = item, time.monotonic()
 
     def _missing_object(self, node, volume, is_attach):
         """For a detach, the real one has noted the node's id on the VolumeAttachment."""

@@ -1,9 +1,11 @@
 """The real controller as child processes, behind the chart's own webhooks, RBAC and certificate."""
 
 import base64
+import re
 
 import urllib3
 
+from nodeagent.kube.controller import controller_lease
 from tests.lab import chart
 from tests.lab.process import VOLUME_LIMITS, free_port
 from tests.lab.proxy import Proxy
@@ -88,3 +90,14 @@ class Controller:
     def kill(self):
         for replica in self.replicas:
             replica.kill()
+
+
+def start_pod_events(lab, env=None):
+    controller = Controller(lab, {"monitoring": {"podEvents": True}}, ["--pod-events"])
+    lab.cleanup.callback(lab.api.delete, controller_lease(chart.NAMESPACE))
+    return controller.start(env=env).leader()
+
+
+def blocked_pods(controller):
+    samples = re.findall(r'_pods_blocked{kind="(\w+)",namespace="(.*)"} (.*)', controller.get("/metrics").data.decode())
+    return {(kind, namespace): float(count) for kind, namespace, count in samples}

@@ -21,7 +21,7 @@ from tests.lab.moving import MovingCloud, evicted_after
 from tests.lab.provider import THROTTLED, Spell
 from tests.lab.waiting import wait_for
 
-SHUTDOWN_SECONDS, DETACH_SECONDS, ATTACH_SECONDS = 30, 20, 10
+SHUTDOWN_SECONDS, DETACH_SECONDS = 30, 20
 BUSY = (13, "rpc error: code = Internal desc = the volume is busy")
 RECREATE = {"type": "Recreate"}
 
@@ -52,7 +52,8 @@ class History:
         cloud, dice, end = self.cloud, self._dice, time.monotonic() + seconds
         wait_for(lambda: [pod["status"]["phase"] for pod in cloud.pods()], ["Running"] * 6, timeout=120, interval=1)
         cloud.statuses.status_seconds, cloud.statuses.shutdown_seconds = 10, SHUTDOWN_SECONDS
-        cloud.attacher.attach_seconds, cloud.attacher.detach_seconds = ATTACH_SECONDS, DETACH_SECONDS
+        cloud.attacher.attach_seconds, cloud.attacher.detach_seconds = dice.uniform(5, 20), DETACH_SECONDS
+        cloud.attacher.timeout = dice.choice([15, 360])
         faults = [self._death, self._deletion, self._throttling, self._bad_detaches, self._stuck_unmounts, self._outage]
         while time.monotonic() < end:
             if not self.is_healthy and dice.random() < 0.5:
@@ -155,10 +156,15 @@ def _look(api, histories, tally):
             if problem := found.get(f"pod/{key_of(pod)}"):
                 tally.kinds[problem.kind.value] += 1
             else:
-                tally.unnamed.append((key_of(pod), round(seconds), pod["spec"].get("nodeName")))
+                tally.unnamed.append((key_of(pod), round(seconds), _circumstances(fleet, key_of(pod))))
     for history in (history for history in histories.values() if history.is_healthy):
         own = (each for each in found.values() if each.driver == history.cloud.driver)
         tally.false_alarms += [each for each in own if not each.is_warning or each.subject.startswith("pod/")]
+
+
+def _circumstances(fleet, key):
+    pod = fleet.snapshot.pods[key]
+    return pod, fleet.snapshot.nodes.get(pod.node), [fleet.attachments.of(volume) for volume in fleet.volumes_of(pod)]
 
 
 def _waiting_pods(api, histories):

@@ -21,7 +21,8 @@ class NodeStatuses:
         self.shutdown_seconds = 1  # A ReplicaSet's next pod is already being placed meanwhile.
         self.is_exacting = False  # It then mounts only what the Node lists as attached, of a registered CSI driver.
         self.dead = set()  # Nodes, by name.
-        self.stuck_unmounts = set()  # Volumes.
+        self.stuck_unmounts = set()  # Volumes that stay mounted on the node once their pod is gone,
+        self.stuck_unpublishes = set()  # and those that stay mounted in the pod, which then stays too.
         self.mount_errors = {}  # By volume.
         self._reported_at = 0
         self._cloud = cloud
@@ -63,7 +64,7 @@ class NodeStatuses:
             volumes = set(map(self._cloud.volume_of, volumes))
             in_use[node] |= volumes if self._cloud.needs_attach else set()
             if is_terminating(pod):
-                self._end_once_stopped(pod)
+                self._end_once_stopped(pod, volumes)
             elif pod["status"]["phase"] == "Pending" and self._has_attached(node, volumes):
                 self._mount_and_start(pod, volumes)
         if time.monotonic() >= self._reported_at + self.status_seconds:
@@ -83,11 +84,12 @@ class NodeStatuses:
         else:
             self._write_status(pod, "Running", {"running": {}}, conditions=[{"type": "Ready", "status": "True"}])
 
-    def _end_once_stopped(self, pod):
+    def _end_once_stopped(self, pod, volumes):
         deleted_at = self._deleted_at.setdefault(pod["metadata"]["uid"], time.monotonic())
         if time.monotonic() > deleted_at + (self.shutdown_seconds if pod["status"]["phase"] == "Running" else 1):
             self._write_status(pod, "Failed", {"terminated": {"exitCode": 143}})
-            self._api.delete(f"{self._cloud.pods_path}/{name_of(pod)}?gracePeriodSeconds=0&")
+            if not volumes & self.stuck_unpublishes:
+                self._api.delete(f"{self._cloud.pods_path}/{name_of(pod)}?gracePeriodSeconds=0&")
 
     def _write_status(self, pod, phase, state, **more):
         container = {"name": "main", "image": "none", "imageID": "", "restartCount": 0, "state": state}

@@ -3,11 +3,12 @@
 import re
 import shlex
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from nodeagent.base.names import EBS, GCE, HOSTNAME_LABEL
-from nodeagent.controller.pod_events import message_for
+from nodeagent.controller.pod_events import MOST_AT_ONCE, PodEvents, message_for
 from nodeagent.fleet.model.claims import Claim, StorageClass
 from nodeagent.fleet.model.constraints import Constraints
 from nodeagent.fleet.model.csi import CsiDriverSpec, CsiNode
@@ -22,9 +23,11 @@ from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Access, PersistentVolume, Volume
 from nodeagent.fleet.problems.volumes import pods_that_wait, volume_problems
 from nodeagent.fleet.problems.waits.dead_nodes import OUT_OF_SERVICE
+from nodeagent.kube.api import ApiError
 from nodeagent.limits.volumes import ListedHandles
 from nodeagent.rules.attach_errors import cause_in
 from nodeagent.rules.refusals import Refusals
+from tests.lab.attacher import TIMED_OUT
 from tests.lab.workloads import pod_object
 from tests.unit.fleets import FULL, NO_ANSWER, NO_ENTRY, NOW, THROTTLED, attachment, fleet, node, pod
 
@@ -32,7 +35,7 @@ X = frozenset("x")
 HAS_IT, ASKS_FOR_IT, DONE_WITH_IT = ListedHandles(X, X), ListedHandles(in_use=X), ListedHandles(attached=X)
 UNREACHABLE = Taint("node.kubernetes.io/unreachable", "", "NoExecute")
 DB, WEB = Owner(STATEFUL_SET, "db", "db"), Owner(REPLICA_SET, "web", "web")
-IN_USE = "VolumeInUse"
+STEP, IN_USE = Owner("Workflow.argoproj.io", "step", "step"), "VolumeInUse"
 PROBLEM, WARNING, ENDS, STAYS = False, True, True, False
 
 
@@ -91,6 +94,26 @@ NEVER_STARTED = {"has_started": False, "has_running_container": False, "is_pendi
 BY_POD, BY_DEAD, DELAYED = "VolumeHeldByPod", "VolumeHeldByDeadNode", "VolumeDelayed"
 # Each: the state, and then the kind, whether it only warns, whether it ends by itself, and words of its message.
 CASES = {
+    "a bare pod has it": (state(old_node(), old_pod(None)), BY_POD, PROBLEM, STAYS, "delete pod -n shop old"),
+    "a pod that does not last": (state(old_node(), old_pod(STEP)), BY_POD, PROBLEM, STAYS, "Or stop the workload"),
+    "a StatefulSet's pod stops late": (state(old_node(), old_pod(deleted=119), new=False),),
+    "or never": (state(old_node(), old_pod(deleted=120), new=False), BY_POD, PROBLEM, STAYS, "no replacement"),
+    "only a finalizer keeps it": (state(old_node(DONE_WITH_IT), old_pod(deleted=900), new=False),),
+    "a slow detach has timed out": (
+        state(old_node(), on_b={"deleted_at": NOW - 16, "detach_error": TIMED_OUT[1]}, own=mine(IN_USE, 1), waited=17),
+    ),
+    "and has ended, before the next retry": (state(own=mine(IN_USE, 6), waited=22),),
+    "a machine that Kubernetes does not know": (
+        state(own=mine(IN_USE, 6), waited=6),
+        *("AttachFailing", PROBLEM, STAYS, "cloud's console"),
+    ),
+    "a slow attach has timed out": (state(own=mine(TIMED_OUT[1], 119), waited=119),),
+    "again and again": (state(own=mine(TIMED_OUT[1])), "AttachFailing", PROBLEM, STAYS, "DeadlineExceeded"),
+    "held, and refused too": (state(on_b={}, own=mine(FULL)), "AttachmentOrphaned", PROBLEM, STAYS, FULL),
+    "the volume has left the dead node": (
+        state(dead(listed=ASKS_FOR_IT), old_pod(WEB, deleted=900), new=False, attachments={}),
+    ),
+    "no Event tells of provisioning": (unprovisioned(), "ClaimUnbound", PROBLEM, STAYS, "no provisioner"),
     "a live holder, for a moment": (state(old_node(), old_pod(), waited=9),),
     "and for longer": (state(old_node(), old_pod(), waited=10), BY_POD, PROBLEM, STAYS, "scale statefulset db"),
     "a Job's": (state(old_node(), old_pod(Owner(JOB, "j", "j"))), BY_POD, PROBLEM, ENDS, "has finished"),
@@ -116,7 +139,7 @@ CASES = {
         *(DELAYED, WARNING, ENDS, "on its way"),
     ),
     "a stopped pod whose volume stays mounted": (
-        state(old_node(), old_pod(deleted=120, has_running_container=False)),
+        state(old_node(), old_pod(WEB, deleted=120, has_running_container=False)),
         *("UnmountStuck", PROBLEM, STAYS, "Do not force"),
     ),
     "a detach has just begun": (state(old_node(), on_b={"deleted_at": NOW - 119}), DELAYED, WARNING, ENDS, "detached"),
@@ -146,7 +169,7 @@ CASES = {
     "force-deleted": (state(dead()), BY_DEAD, PROBLEM, ENDS, "at about 13:50 UTC"),
     "at a time that no object has": (state(dead(), waited=9000, new={"owner": WEB}), BY_DEAD, PROBLEM, ENDS, "six min"),
     "long ago": (state(dead(), waited=720), BY_DEAD, PROBLEM, STAYS, "may be switched off"),
-    "out of service": (state(dead(taints=(OUT_OF_SERVICE,))), BY_DEAD, PROBLEM, ENDS, "Wait. Remove"),
+    "out of service": (state(dead(taints=(OUT_OF_SERVICE,))), BY_DEAD, PROBLEM, ENDS, "Wait. If"),
     "with NoSchedule": (
         state(dead(taints=(OUT_OF_SERVICE._replace(effect="NoSchedule"),)), old_pod(), new=False),
         *(BY_DEAD, PROBLEM, STAYS, "kubectl taint node b"),
@@ -174,6 +197,17 @@ CASES = {
     ),
     "no attacher": (state(own=mine(has_finalizer=False)), "AttacherDown", PROBLEM, STAYS, "csi-attacher"),
     "attached, and not yet listed": (state(own=mine(None, attached_at=NOW - 149)), DELAYED, WARNING, ENDS, "to notice"),
+    "its node was dead meanwhile": (
+        state(own=mine(None, attached_at=NOW), listed=ListedHandles()),
+        *(DELAYED, WARNING, ENDS, "to notice"),
+    ),
+    "or still is": (
+        state(dead(listed=ListedHandles()), new={"node_name": "b"}, attachments={}),
+        DELAYED,
+        WARNING,
+        ENDS,
+        "not ready",
+    ),
     "never listed": (state(own=mine(None, attached_at=NOW - 150)), "AttacherDown", PROBLEM, STAYS, "does not list"),
     "attachments may not be read": (state(lacks_attachments=True),),
     "a new node's driver": (state(waited=119, **NO_ENTRIES),),
@@ -211,7 +245,7 @@ def test_nothing_is_forced_off_a_ready_node_and_the_cost_comes_first(given):
     for problem in volume_problems(given):
         if force := re.search("kubectl taint|delete (the )?volumeattachment", problem.message, re.IGNORECASE):
             assert not is_mounted
-            assert "loses data" in problem.message[: force.start()] or problem.kind == "AttachmentLeftover"
+            assert "loses data" in problem.message[: force.start()]
 
 
 OVERFULL = {"limit": 0, "waited": 600}
@@ -254,6 +288,7 @@ def test_rescue_takes_none_of_these_for_a_full_node(given):
         ("linodebs.csi.linode.com", "volume 1 is already attached to linode 2", "attachedElsewhere"),
         ("disks.example", "it is attached to another node", "attachedElsewhere"),
         (EBS, "stuck in attaching state for longer than 1m30s", "hung"),
+        ("csi.hetzner.cloud", "client rate limiter Wait returned an error", "other"),
         ("csi.hetzner.cloud", "server is locked", "other"),
     ],
 )
@@ -310,3 +345,20 @@ def test_an_event_names_no_pod_of_another_namespace(other):
     assert (wait.blockage.held_by.pod, "secret" in wait.cause + wait.advice) == ("bank/secret", True)
     message = message_for(*waits["shop/new"])
     assert ("secret" in message, "bank" in message, "pod of another namespace" in message) == (False, False, True)
+
+
+def test_a_namespace_that_takes_no_events_does_not_starve_the_others(monkeypatch):
+    now, told = [0], []
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+
+    def create(path, _event):
+        if "/doomed/" in path:
+            raise ApiError(403, "the namespace is being terminated")
+        told.append(path)
+
+    ((waiting, wait),) = pods_that_wait(state(dead()))
+    doomed = [(Pod(f"doomed/{number}", "a", (), uid=str(number)), wait) for number in range(2 * MOST_AT_ONCE)]
+    events = PodEvents(SimpleNamespace(create=create))
+    for now[0] in range(0, 2 * MOST_AT_ONCE, 5):
+        events.tell([*doomed, (waiting, wait)])
+    assert told == ["/api/v1/namespaces/shop/events"]

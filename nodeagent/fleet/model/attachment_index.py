@@ -1,5 +1,6 @@
 """From a volume to its VolumeAttachments, on whatever node."""
 
+import functools
 from collections.abc import Sequence
 
 from nodeagent.fleet.model.snapshot import Snapshot
@@ -33,6 +34,18 @@ class AttachmentIndex:
             if unnamed and unnamed not in found:
                 found.append(unnamed)
         return sorted(found, key=lambda each: each.node) if len(found) > 1 else found
+
+    def on_gone_node(self, name: str) -> Sequence[Attachment]:
+        """Those that are not being deleted."""
+        return self._by_gone_node.get(name, ())
+
+    @functools.cached_property
+    def _by_gone_node(self) -> dict[str, list[Attachment]]:
+        by_node: dict[str, list[Attachment]] = {}
+        for attachment in self._snapshot.attachments.values():
+            if attachment.node not in self._snapshot.nodes and not attachment.is_deleted:
+                by_node.setdefault(attachment.node, []).append(attachment)
+        return by_node
 
     def holding(self, volume: Volume, but_on: str | None) -> Attachment | None:
         """The VolumeAttachment by which another node has the volume."""

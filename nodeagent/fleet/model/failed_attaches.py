@@ -74,7 +74,9 @@ def _fails(fleet: Fleet, usage: NodeUsage, attachment: Attachment) -> bool:
     """Whether the attach fails or hangs. One that no attacher has taken up has not begun."""
     if attachment.is_attached:
         return False
-    return attachment.error is not None or (is_overdue(fleet, attachment) and not usage.is_unanswered(attachment))
+    if attachment.error and not attachment.has_timed_out:
+        return True
+    return is_overdue(fleet, attachment) and not usage.is_unanswered(attachment)
 
 
 def _is_held(fleet: Fleet, volume: Volume, attachment: Attachment) -> bool:

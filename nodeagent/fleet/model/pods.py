@@ -14,14 +14,14 @@ from nodeagent.fleet.model.storage import PodVolume, PodVolumeFields
 
 ENDED_PHASES = ("Succeeded", "Failed")
 LIMIT_EXCEEDED = "VolumeAttachmentLimitExceeded"  # The kubelet's reason for failing a pod whose attach was refused.
-TEMPLATE_HASH = "pod-template-hash"
+TEMPLATE_HASH, POD_NAME_LABEL = "pod-template-hash", "statefulset.kubernetes.io/pod-name"
 # Controllers give these another value in each pod, or in each revision.
 _PASSING_LABELS = frozenset(
     {
         TEMPLATE_HASH,
         "controller-revision-hash",
         "pod-template-generation",
-        "statefulset.kubernetes.io/pod-name",
+        POD_NAME_LABEL,
         "apps.kubernetes.io/pod-index",
         "batch.kubernetes.io/job-completion-index",
     }
@@ -37,7 +37,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     version: str = ""
     owner: Owner | None = None
     constraints: Constraints = Constraints()
-    labels: tuple[tuple[str, str], ...] = ()  # Those that its replacement would have too.
+    labels: tuple[tuple[str, str], ...] = ()  # Those that it shares with all its workload's pods.
     created: float = 0
     bound_at: float = 0  # Of a Pending pod. 0 is unknown.
     deleted_at: float = 0
@@ -202,9 +202,19 @@ def read_pod(pod: PodObject) -> Pod | None:
 
     None for a pod that has ended, and for a pod that has no volumes and is no agent.
     """
+    return None if pod.status.phase in ENDED_PHASES else _kept_of(pod)
+
+
+@reader_of(PodObject)
+def read_lingering_pod(pod: PodObject) -> Pod | None:
+    """What a snapshot keeps of a pod that has ended and is Terminating, as it is until its volumes are unmounted."""
+    return _kept_of(pod) if pod.metadata.deletion_timestamp and pod.status.phase in ENDED_PHASES else None
+
+
+def _kept_of(pod: PodObject) -> Pod | None:
     metadata, spec, status = pod.metadata, pod.spec, pod.status
     volumes, is_agent = pod.volumes(), names.AGENT_LABELS.items() <= metadata.labels.items()
-    if status.phase in ENDED_PHASES or not (volumes or is_agent):
+    if not (volumes or is_agent):
         return None
     is_pending, is_ready = status.phase == "Pending", condition_of(status.conditions, "Ready").status == "True"
     marks, owner = rescue_marks(metadata), owner_among(metadata.owner_references)

@@ -42,6 +42,7 @@ class Snapshot:
     # By a pod's uid or a claim's key, the oldest first. They are read only where a diagnosis needs them.
     events: Mapping[str, Sequence[ReportedEvent]] = field(default_factory=dict)
     failed_pods: Mapping[str, Pod] = field(default_factory=dict)  # For want of a slot. Watches see only live pods.
+    lingering_pods: Mapping[str, Pod] = field(default_factory=dict)  # Ended and Terminating. The same holds.
     config_maps: Sequence[Json] = ()  # Those in the product's namespace.
     machines: Mapping[str, MachineLimit] = field(default_factory=dict)  # What the tables say of the nodes' types.
     refusals: Refusals = field(default_factory=Refusals)
@@ -62,7 +63,7 @@ class Snapshot:
     def without_pods(self) -> "Snapshot":
         """Returns it without the pods and their storage, so that each Node's own lists of volumes count instead."""
         without_claims = replace(self, claims={}, selected_nodes={}, deleted_claims={})
-        return replace(without_claims, pods=None, failed_pods={}, volumes={}, attachments={})
+        return replace(without_claims, pods=None, failed_pods={}, lingering_pods={}, volumes={}, attachments={})
 
     def selected_node_of(self, pod: Pod) -> str | None:
         """The node on which one of its claims waits for provisioning."""

@@ -120,6 +120,10 @@ class Fleet:
         """Adds Events to the snapshot. They come last, since the rest shows whose are needed."""
         self.snapshot = replace(self.snapshot, events=events, unread_extras={**self.snapshot.unread_extras, **unread})
 
+    def add_lingering_pods(self, pods: Mapping[str, Pod]) -> None:
+        """The same for the pods that watches do not see. They take no slots."""
+        self.snapshot = replace(self.snapshot, lingering_pods=pods)
+
     @property
     def drivers(self) -> set[str]:
         """The CSI drivers of the nodes and of the StorageClasses.

@@ -41,7 +41,7 @@ def _trouble_of(fleet: Fleet, attachment: Attachment) -> Wait | None:
         Kind.ATTACHMENT_ORPHANED,
         f"{_volume_words(attachment)} is held by {attachment.node}, a node that is gone. "
         + (ending if ends_by_itself else "Its PersistentVolume is gone too, so it does not end by itself"),
-        force_detach(attachment, "the machine is off or deleted"),
+        force_detach(fleet.attachments.on_gone_node(attachment.node), "the machine is off or deleted"),
         attachment.driver,
         Blockage(HeldBy(attachment.node), ends_by_itself),
         shared_cause=attachment.node,
@@ -58,7 +58,10 @@ def _leftover(fleet: Fleet, attachment: Attachment, is_repeated: bool) -> Proble
     elif is_in_use_on_a_ready_node(fleet, attachment):
         remedy = "The node lists it as in use. If that stays, read the logs of its kubelet and the driver's node plugin"
     else:
-        remedy = "If it stays, check that the node has unmounted the volume, and delete the VolumeAttachment"
+        remedy = (
+            "A forced detach loses data if the machine still writes. If it stays, make sure that the node has "
+            "unmounted the volume, and only then delete the VolumeAttachment"
+        )
     node, driver = attachment.node, attachment.driver
     message = f"{driver}: takes a slot on {node} for no pod. {remedy}"
     subject = f"volumeattachment/{attachment.name}"

@@ -113,14 +113,15 @@ def event_subjects_of(fleet: Fleet, pod: PodObject) -> list[Subject]:
 
 def diagnose(fleet: Fleet, pod: PodObject) -> Diagnosis:
     """Says why the pod waits. Where that is for a volume, it says what `status` would."""
-    counted, waits = (fleet.snapshot.pods or {}).get(pod.metadata.key), Waits(fleet)
+    key, waits = pod.metadata.key, Waits(fleet)
+    counted = (fleet.snapshot.pods or {}).get(key) or fleet.snapshot.lingering_pods.get(key)
     volumes = tuple(_volumes(fleet, counted)) if counted else ()
     plain = replace(_by_its_status(fleet, pod, volumes), volumes=volumes)
     if counted is None or (wait := waits.of(counted)) is None:
         return plain
     if not waits.is_due(counted, wait):
-        return _too_early(plain, wait) if plain.node else plain
-    state = plain.state
+        return _too_early(plain, wait) if plain.state == WAITING and plain.node else plain
+    state = TERMINATING if counted.is_terminating else plain.state
     if failures := failures_of(fleet, counted, {}):
         state = STUCK if failures[0].is_stuck else ATTACH_FAILING
     blockage = wait.blockage

@@ -97,6 +97,8 @@ def _explained(fleet: Fleet, claim: str | None, name: str | None) -> VolumeExpla
 def _pods_with(fleet: Fleet, claim: str | None, volume: Volume | None) -> list[Pod]:
     """The pods that name the claim, or the same disk by another road."""
     pods = {pod.key: pod for pod in fleet.pods_with_claim(claim or "")}
+    lingering = fleet.snapshot.lingering_pods.items()
+    pods |= {key: pod for key, pod in lingering if any(entry.claim == claim for entry in pod.volumes)}
     if volume:
         pods |= {pod.key: pod for usage in fleet.nodes.values() for pod in usage.pods_with(volume)}
     return [pods[key] for key in sorted(pods)]

@@ -2,12 +2,15 @@
 
 from collections.abc import Hashable
 
+from msgspec.structs import replace
+
 from nodeagent.base.text import brief
 from nodeagent.fleet.model.failed_attaches import FailedAttach
 from nodeagent.fleet.model.volumes import Access
 from nodeagent.fleet.problems.kinds import Blockage, HeldBy, Kind
 from nodeagent.fleet.problems.waits.detaches import force_detach
-from nodeagent.fleet.problems.waits.wait import Holder, Wait
+from nodeagent.fleet.problems.waits.wait import USUAL_MOVE_SECONDS, Holder, Wait, waiting_since
+from nodeagent.limits.volume_attachment import SLOW_SECONDS, Attachment
 from nodeagent.rules.attach_errors import AttachCause
 
 _READ_THE_LOG = "Look at the log of {driver}'s controller plugin. Kubernetes keeps trying"
@@ -54,8 +57,13 @@ def attach_failing(
     elif attachment.error and attachment.error.is_the_attachers_own:
         advice = "Wait. The CSINode has the driver again, and the next retry comes within five minutes"
         ends_by_itself = True
-    elif holder and cause in (AttachCause.ATTACHED_ELSEWHERE, AttachCause.OTHER):
+    elif holder and _says_elsewhere(attachment):
         cause, advice = AttachCause.ATTACHED_ELSEWHERE, _advice_beside(holder, access, is_stray)
+    elif holder and is_stray:
+        advice += f". Perhaps the cause is another. {_advice_beside(holder, access, is_stray)}"
+    # Kubernetes held the attach back for a detach, and made it when that timed out. The error outlasts the detach.
+    follows_a_detach = attachment.created >= waiting_since(failed.pod) + SLOW_SECONDS
+    may_be_stale = cause is AttachCause.ATTACHED_ELSEWHERE and holder is None and follows_a_detach
     return Wait(
         Kind.ATTACH_FAILING,
         f"{opening}. {last_answer(failed)}",
@@ -64,8 +72,25 @@ def attach_failing(
         Blockage(holder.held_by if holder else HeldBy(), ends_by_itself, cause),
         shared_cause=_shared_cause(failed, cause, advice),
         attachment=holder.attachment_name if holder else None,
-        patience=0,
+        patience=USUAL_MOVE_SECONDS if may_be_stale else 0,
     )
+
+
+def held_beside(failed: FailedAttach, held: Wait) -> Wait | None:
+    """The wait for a volume that is held, and whose attach fails too. None where only that failure is a fault."""
+    is_a_result = _says_elsewhere(failed.attachment)
+    if held.kind is Kind.VOLUME_DELAYED:
+        return held if is_a_result else None
+    if is_a_result or failed.attachment.error is None:
+        return replace(held, patience=0)
+    cause = f"{held.cause}. Its attach to {failed.usage.node.name} fails too. {last_answer(failed)}"
+    return replace(held, cause=cause, patience=0)
+
+
+def _says_elsewhere(attachment: Attachment) -> bool:
+    """Whether the error fits a volume that another node has. CSI prescribes a code for that, which has other uses."""
+    has_the_code = attachment.error is not None and "code = FailedPrecondition" in attachment.error.message
+    return attachment.cause is AttachCause.ATTACHED_ELSEWHERE or has_the_code
 
 
 def last_answer(failed: FailedAttach) -> str:
@@ -79,14 +104,14 @@ def last_answer(failed: FailedAttach) -> str:
 
 def _advice_beside(holder: Holder, access: Access, is_stray: bool) -> str:
     if is_stray and holder.attachment:
-        stray = f"A VolumeAttachment that Kubernetes ignores keeps it on {holder.node_name}, so retrying cannot help"
-        return f"{stray}. {force_detach(holder.attachment, f'{holder.node_name} has not mounted it')}"
+        stray = f"A VolumeAttachment that Kubernetes ignores has it on {holder.node_name}, and no retry mends that"
+        return f"{stray}. {force_detach([holder.attachment], f'{holder.node_name} has not mounted it')}"
     if access is Access.MANY_NODES:
         return (
             f"Retrying cannot help while {holder.node_name} has it. Its PersistentVolume's access modes allow many "
             "nodes, and the disk does not. Keep its pods on one node, or use storage that can be shared"
         )
-    return f"Wait. It is being detached from {holder.node_name}"
+    return _ADVICE[AttachCause.ATTACHED_ELSEWHERE]
 
 
 def _shared_cause(failed: FailedAttach, cause: AttachCause, advice: str) -> Hashable:

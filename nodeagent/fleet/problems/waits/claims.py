@@ -67,9 +67,9 @@ def _unprovisioned(fleet: Fleet, pod: Pod, key: str, claim: Claim) -> Wait | Non
         shared = (claim.storage_class, error_cause if error_cause is not AttachCause.OTHER else failures[-1].message)
         return Wait(Kind.CLAIM_UNBOUND, cause, advice, driver, shared_cause=shared)
 
-    # The pod may have waited for a node until just now, and no object says when it got one.
-    begun_at = min((event.first_at for event in events if event.reason in _BEGUN), default=snapshot.taken_at)
-    if node and snapshot.taken_at < begun_at + USUAL_MOVE_SECONDS:
+    # The pod may have waited for a node until just now, and only the claim's Events say when it got one.
+    begun_at = min((event.first_at for event in events if event.reason in _BEGUN), default=pod.created)
+    if node and (key not in snapshot.events or snapshot.taken_at < begun_at + USUAL_MOVE_SECONDS):
         cause += ". That should end by itself within two minutes"
         blockage = Blockage(ends_by_itself=True)
         return Wait(Kind.VOLUME_DELAYED, cause, advice, driver, blockage, shared_cause=driver, only_warns=True)

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator
 
 from nodeagent.base.text import clock_time
 from nodeagent.fleet.model.nodes import Node
@@ -28,17 +27,11 @@ class DeadNodes:
         self._now = fleet.snapshot.taken_at
         self._advice_for = functools.cache(self._advice)
 
-    def pods(self) -> Iterator[Pod]:
-        """The pods with volumes on the nodes that are not ready."""
-        dead = {name for name, usage in self._fleet.nodes.items() if usage.node.is_unready}
-        every_pod = (self._fleet.snapshot.pods or {}).values() if dead else ()
-        return (pod for pod in every_pod if pod.node in dead and pod.volumes)
-
     def wait_behind(self, wanted: Wanted, holder: Holder, node: Node) -> Wait:
         """The wait of a pod elsewhere."""
         old_pod = holder.pod
         if _is_being_freed(node, old_pod):
-            ends_by_itself, ending = True, "The node is marked as out of service, so it ends within a minute"
+            ends_by_itself, ending = True, "The node is marked as out of service, so it should end within a minute"
         elif old_pod is None:
             ends_by_itself, ending = forced_detach_ending(self._fleet, replaced_at(self._fleet, wanted.pod))
         elif old_pod.is_terminating and not old_pod.has_running_container and wanted.access is Access.ONE_NODE:
@@ -64,7 +57,7 @@ class DeadNodes:
         if wanted is None or (not node.is_silent and is_shutting_down(pod, self._now)):
             return None
         if is_freed := _is_being_freed(node, pod):
-            ending = "The node is marked as out of service, so the pod goes within a minute"
+            ending = "The node is marked as out of service, so the pod should go within a minute"
         else:
             ending = f"The pod {self._fate(pod, node)}. {_UNLESS_IT_RETURNS}"
         return Wait(
@@ -90,9 +83,11 @@ class DeadNodes:
                 continue
             volume, access = bound
             attachment = self._fleet.attachment_of(usage, volume)
-            is_there = pod.has_started or (attachment is not None and attachment.is_attached)
-            is_exclusive = access is Access.ONE_NODE and self._fleet.needs_attach(volume.driver)
-            if (is_exclusive or access is Access.ONE_POD) and (is_there or (keeps_name and pod.is_terminating)):
+            needs_attach = self._fleet.needs_attach(volume.driver)
+            is_attached = attachment.is_attached if attachment else usage.node.lists_as_attached(volume)
+            is_there = is_attached or (access is Access.ONE_POD and pod.has_started)
+            is_exclusive = access is Access.ONE_POD or (access is Access.ONE_NODE and needs_attach)
+            if is_exclusive and (is_there or (keeps_name and pod.is_terminating)):
                 return Wanted(pod, entry, volume, access)
         return None
 
@@ -130,7 +125,10 @@ class DeadNodes:
         for namespace, pods in itertools.groupby(stranded, key=lambda pod: pod.namespace):
             commands.append(kubectl("delete", "pod", "-n", namespace, *(pod.name for pod in pods), "--wait=false"))
         if not commands:
-            return "Wait. Remove the out-of-service taint once the node has recovered"
+            return (
+                "Wait. If it lasts, a finalizer keeps the pod, or the controller manager is down. Remove the taint "
+                "once the node has recovered"
+            )
         advice = (
             "Forcing its volumes off loses data if the machine still runs, and ends every pod there. Make sure that "
             f"the machine is off. Only then run {', then '.join(commands)}"

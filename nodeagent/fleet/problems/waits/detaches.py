@@ -1,5 +1,7 @@
 """The volumes that no pod holds, and that stay attached: their detach fails, or their node is gone."""
 
+from collections.abc import Iterable
+
 from nodeagent.base.text import brief, clock_time
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
@@ -73,7 +75,7 @@ def orphaned(fleet: Fleet, wanted: Wanted, holder: Holder) -> Wait:
     return Wait(
         Kind.ATTACHMENT_ORPHANED,
         f"{wanted} is held by {holder.node_name}, a node that is gone. {ending}",
-        force_detach(holder.attachment, is_safe) if holder.attachment else "Wait",
+        force_detach(fleet.attachments.on_gone_node(holder.node_name), is_safe) if holder.attachment else "Wait",
         wanted.volume.driver,
         Blockage(holder.held_by, ends_by_itself),
         shared_cause=holder.node_name,
@@ -82,9 +84,9 @@ def orphaned(fleet: Fleet, wanted: Wanted, holder: Holder) -> Wait:
     )
 
 
-def force_detach(attachment: Attachment, is_safe: str) -> str:
-    """The advice to delete a VolumeAttachment, which skips all of Kubernetes's checks."""
-    delete = kubectl("delete", "volumeattachment", attachment.name, "--wait=false")
+def force_detach(attachments: Iterable[Attachment], is_safe: str) -> str:
+    """The advice to delete VolumeAttachments, which skips all of Kubernetes's checks."""
+    delete = kubectl("delete", "volumeattachment", *sorted(each.name for each in attachments), "--wait=false")
     return f"A forced detach loses data if the machine still writes. Make sure that {is_safe}. Only then run {delete}"
 
 

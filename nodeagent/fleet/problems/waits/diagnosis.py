@@ -1,6 +1,7 @@
 """Follows each volume of a pod to what keeps it away. Every report and the controller ask here, so they agree."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -8,13 +9,13 @@ from nodeagent.fleet.model.failed_attaches import FailedAttach, Loads, failures_
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Access
-from nodeagent.fleet.problems.kinds import HeldBy, Kind
-from nodeagent.fleet.problems.waits.attaches import attach_failing
+from nodeagent.fleet.problems.kinds import HeldBy
+from nodeagent.fleet.problems.waits.attaches import attach_failing, held_beside
 from nodeagent.fleet.problems.waits.claims import claim_unbound
 from nodeagent.fleet.problems.waits.dead_nodes import DeadNodes
 from nodeagent.fleet.problems.waits.detaches import detach_failing, orphaned
 from nodeagent.fleet.problems.waits.full_nodes import pod_stuck
-from nodeagent.fleet.problems.waits.live_holders import held_by_pod, unmount_stuck
+from nodeagent.fleet.problems.waits.live_holders import held_by_pod, stays_terminating, unmount_stuck
 from nodeagent.fleet.problems.waits.missing_parts import attacher_down, controller_manager_down, driver_missing
 from nodeagent.fleet.problems.waits.mounts import mount_failing
 from nodeagent.fleet.problems.waits.wait import USUAL_MOVE_SECONDS, Holder, Wait, Wanted, delayed, waiting_since
@@ -32,24 +33,28 @@ class Waits:
         self._now = fleet.snapshot.taken_at
         self._loads: Loads = {}
         self._dead_nodes = DeadNodes(fleet)
+        self._unready_nodes = {name for name, node in fleet.snapshot.nodes.items() if node.is_unready}
 
     def reported(self) -> Iterator[tuple[Pod, Wait]]:
-        """The pods whose waits are due, each once. A pod on a dead node is left out where its replacement names it."""
+        """The pods whose waits are due, each once. A pod that stays is left out where its replacement names it."""
         replaced = set()
         for pod in self._fleet.pending_pods:
-            if not self._is_on_a_dead_node(pod) and (wait := self.of(pod)) and self.is_due(pod, wait):
-                if wait.kind is Kind.VOLUME_HELD_BY_DEAD_NODE:
-                    replaced.add((wait.blockage.held_by.pod, _workload_of(pod)))
+            if not self._may_stay(pod) and (wait := self.of(pod)) and self.is_due(pod, wait):
+                if wait.blockage.held_by.pod:
+                    replaced.add((wait.blockage.held_by.pod, _owner_key(pod)))
                 yield pod, wait
-        for pod in self._dead_nodes.pods():
-            if (pod.key, _workload_of(pod)) not in replaced and (wait := self.of(pod)) and self.is_due(pod, wait):
+        snapshot = self._fleet.snapshot
+        for pod in filter(self._may_stay, chain((snapshot.pods or {}).values(), snapshot.lingering_pods.values())):
+            if (pod.key, _owner_key(pod)) not in replaced and (wait := self.of(pod)) and self.is_due(pod, wait):
                 yield pod, wait
 
     def of(self, pod: Pod) -> Wait | None:
         """The worst of the pod's waits, be it due or not."""
-        if self._is_on_a_dead_node(pod) and (stranded := self._dead_nodes.wait_of_pod_there(pod)):
+        if pod.node in self._unready_nodes and (stranded := self._dead_nodes.wait_of_pod_there(pod)):
             return stranded
-        if not pod.is_pending or pod.is_terminating or pod.is_gated:
+        if pod.is_terminating:
+            return stays_terminating(self._fleet, pod)
+        if not pod.is_pending or pod.is_gated:
             return None
         failures = failures_of(self._fleet, pod, self._loads)
         if failures and failures[0].is_stuck:
@@ -57,9 +62,9 @@ class Waits:
         if not pod.is_yet_to_mount:
             return attach_failing(failures[0]) if failures else None
         waits = list(self._waits_for_volumes(pod, failures))
-        if not waits:
-            return mount_failing(self._fleet, pod)
-        return max(waits, key=lambda wait: self._gravity(pod, wait)) if len(waits) > 1 else waits[0]
+        if failing_mount := mount_failing(self._fleet, pod):
+            waits.append(failing_mount)
+        return waits[0] if len(waits) == 1 else max(waits, key=lambda wait: self._gravity(pod, wait), default=None)
 
     def is_due(self, pod: Pod, wait: Wait) -> bool:
         """Whether the pod has waited for longer than that state lasts in a healthy move."""
@@ -68,9 +73,9 @@ class Waits:
     def _gravity(self, pod: Pod, wait: Wait) -> tuple[bool, bool, bool]:
         return self.is_due(pod, wait), not wait.only_warns, not wait.blockage.ends_by_itself
 
-    def _is_on_a_dead_node(self, pod: Pod) -> bool:
-        usage = self._fleet.nodes.get(pod.node or "")
-        return usage is not None and usage.node.is_unready
+    def _may_stay(self, pod: Pod) -> bool:
+        """Whether it may keep its volumes and its name, so that no replacement is made that could wait."""
+        return pod.is_terminating or pod.node in self._unready_nodes
 
     def _waits_for_volumes(self, pod: Pod, failures: list[FailedAttach]) -> Iterator[Wait]:
         usage = self._fleet.nodes.get(pod.node or "")
@@ -121,10 +126,8 @@ class Waits:
         holder = self._holder(wanted, other.node, other) if other else None
         if holder and wanted.access is not Access.MANY_NODES and not (own and _is_stray(wanted, holder)):
             held = self._held(wanted, holder)
-            if not failure:
-                return held
-            if held.kind is not Kind.VOLUME_DELAYED:
-                return replace(held, patience=0)
+            if wait := held_beside(failure, held) if failure else held:
+                return wait
         error = own.error if own else None
         if (error is None or error.is_the_attachers_own) and (missing := driver_missing(usage, volume.driver)):
             return replace(missing, patience=0) if error else missing
@@ -164,10 +167,12 @@ class Waits:
     def _unlisted(self, wanted: Wanted, usage: NodeUsage, attachment: Attachment) -> Wait | None:
         """The kubelet mounts an attached volume only once the attach/detach controller has listed it in the Node."""
         node = usage.node
-        if node.lists_as_attached(wanted.volume) or not node.lists_as_in_use(wanted.volume):
+        if node.lists_as_attached(wanted.volume):
             return None
         if self._now < (attachment.attached_at or attachment.created) + LONGEST_LISTING_SECONDS:
             return delayed(wanted, f"is attached to {node.name}, and Kubernetes is yet to notice")
+        if not node.lists_as_in_use(wanted.volume):
+            return None
         return controller_manager_down(wanted, f"{wanted} is attached to {node.name}, but the Node does not list it")
 
     def _without_attachment(self, wanted: Wanted, usage: NodeUsage) -> Wait | None:
@@ -179,6 +184,8 @@ class Waits:
             if not other.error and self._now < other.created + 2 * HUNG_AFTER_SECONDS:
                 return delayed(wanted, f"waits for an earlier attach to {other.node}", HeldBy(other.node))
         node = usage.node
+        if node.is_unready and not node.lists_as_in_use(wanted.volume):  # Its kubelet cannot ask.
+            return delayed(wanted, f"is about to be attached to {node.name}, which is not ready")
         is_asked_for = node.lists_as_in_use(wanted.volume) and not node.lists_as_attached(wanted.volume)
         if self._fleet.snapshot.lacks_attachments or not is_asked_for:
             return None
@@ -193,5 +200,6 @@ def _is_stray(wanted: Wanted, holder: Holder) -> bool:
     return not node.lists_as_attached(volume) and not node.lists_as_in_use(volume)
 
 
-def _workload_of(pod: Pod) -> str | None:
+def _owner_key(pod: Pod) -> str | None:
+    """The same for a pod and its replacement."""
     return pod.deployment or (pod.owner.uid if pod.owner else None)

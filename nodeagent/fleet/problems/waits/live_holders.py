@@ -1,11 +1,13 @@
 """The waits for a volume that a ready node has: for a pod that is live or shutting down, or for no pod any more."""
 
+from msgspec.structs import replace
+
 from nodeagent.base import names
 from nodeagent.base.dns import is_dns_name
 from nodeagent.base.objects import Json
 from nodeagent.base.text import clock_time
 from nodeagent.fleet.model.owners import JOB, REPLICA_SET, STATEFUL_SET
-from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.pods import POD_NAME_LABEL, Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Access
 from nodeagent.fleet.problems.commands import delete_pod, kubectl, patch
@@ -54,6 +56,24 @@ def held_by_pod(fleet: Fleet, wanted: Wanted, holder: Holder) -> Wait | None:
     )
 
 
+def stays_terminating(fleet: Fleet, pod: Pod) -> Wait | None:
+    """The wait of a pod that does not let go of its volume on a ready node, where its replacement needs its name."""
+    usage, owner, now = fleet.nodes.get(pod.node or ""), fleet.owner_kind(pod), fleet.snapshot.taken_at
+    is_overdue = not is_shutting_down(pod, now) and now >= pod.deleted_at + USUAL_MOVE_SECONDS
+    if not (usage and not usage.node.is_unready and owner and owner.keeps_name and is_overdue):
+        return None
+    for entry in pod.volumes:
+        volume, access = fleet.snapshot.storage.bound_volume_of(entry) or (None, Access.MANY_NODES)
+        if volume is None or access is Access.MANY_NODES or not usage.node.lists_as_in_use(volume):
+            continue
+        if pod.has_running_container or all(other.is_terminating for other in usage.pods_with(volume)):
+            wanted = Wanted(pod, entry, volume, access)
+            holder = Holder(usage.node.name, usage.node, [pod], fleet.attachment_of(usage, volume))
+            wait = held_by_pod(fleet, wanted, holder) or unmount_stuck(wanted, holder)
+            return replace(wait, cause=f"it stays Terminating, so no replacement is made: {wait.cause}", patience=0)
+    return None
+
+
 def unmount_stuck(wanted: Wanted, holder: Holder) -> Wait:
     node, driver = holder.node_name, wanted.volume.driver
     return Wait(
@@ -73,22 +93,35 @@ def _deadlock(fleet: Fleet, wanted: Wanted, holder: Holder, other: Pod) -> tuple
     pod = wanted.pod
     workload = _workload_of(pod)
     if workload is None or workload != _workload_of(other):
-        return DOES_NOT_END, _advice_for_strangers(wanted, holder, other)
+        return DOES_NOT_END, _advice_for_strangers(fleet, wanted, holder, other)
     kind, namespace, name = workload
     deployment = fleet.snapshot.deployments.get(f"{namespace}/{name}") if kind == "deployment" else None
     if pod.owner != other.owner and kind == "deployment":
         replicas = deployment.replicas if deployment else sum(each.owner == other.owner for each in holder.pods)
         advice = recreate_advice(namespace, name, replicas, is_paused=bool(deployment and deployment.is_paused))
+        if deployment is None:
+            advice += ". If the Deployment is paused, resume it too"
         return f"The rolling update of the Deployment {name} waits on itself. {DOES_NOT_END}", advice
     scale = kubectl("scale", kind, name, "-n", namespace, "--replicas=1")
-    advice = f"This leaves one replica: run {scale}. For more, give each a claim of its own, as a StatefulSet does"
+    if kind == "statefulset" and pod.ordinal == 0:  # It removes no pod while its first is not ready.
+        others = sorted(each.name for each in holder.pods if each.owner == pod.owner)
+        scale += f", then {kubectl('delete', 'pod', '-n', namespace, *others, '--wait=false')}"
+    advice = (
+        f"This stops all replicas but one: run {scale}. For more, give each a claim of its own, as a StatefulSet does"
+    )
     return f"The replicas of one workload share the claim. {DOES_NOT_END}", advice
 
 
-def _advice_for_strangers(wanted: Wanted, holder: Holder, other: Pod) -> str:
+def _advice_for_strangers(fleet: Fleet, wanted: Wanted, holder: Holder, other: Pod) -> str:
     pod = wanted.pod
     workload = _workload_of(pod)
-    if wanted.access is Access.ONE_POD:
+    if other.owner is None:
+        return (
+            f"Deleting the other pod loses its work, as nothing makes it again. If it can go, run {delete_pod(other)}"
+        )
+    others_owner = fleet.owner_kind(other)
+    # An affinity to a pod that does not come back would keep the workload from running at all.
+    if wanted.access is Access.ONE_POD or not (others_owner and others_owner.replaces):
         return f"Give the pod a claim of its own. Or stop the workload of {other.key}, which means its downtime"
     if workload is None or pod.names_its_node:
         return f"Give the pod a claim of its own, or have it made again on {holder.node_name}, beside {other.key}"
@@ -96,17 +129,19 @@ def _advice_for_strangers(wanted: Wanted, holder: Holder, other: Pod) -> str:
     if not pod.deployment:  # Only a Deployment replaces a pod that has not started.
         commands += f", then {delete_pod(pod)}"
     return (
-        f"This restarts the workload's pods, and keeps them on the other pod's node: run {commands}. Or give it a "
-        "claim of its own"
+        "This restarts the workload's pods, replaces any required pod affinity of theirs, and lets them start only "
+        f"beside the other pod: run {commands}. Or give it a claim of its own"
     )
 
 
 def _beside(pod: Pod, holder: Holder, other: Pod) -> Json:
     """The part of a pod's spec that puts it on the other's node. It follows that pod if labels tell the two apart."""
-    if set(other.labels) <= set(pod.labels):
+    is_one_of_a_set = other.owner is not None and other.owner.kind == STATEFUL_SET
+    marks = {POD_NAME_LABEL: other.name} if is_one_of_a_set else dict(other.labels)
+    if marks.items() <= set(pod.labels):
         labels = holder.node.labels if holder.node else {}
         return {"nodeSelector": {names.HOSTNAME_LABEL: labels.get(names.HOSTNAME_LABEL, holder.node_name)}}
-    term: Json = {"labelSelector": {"matchLabels": dict(other.labels)}, "topologyKey": names.HOSTNAME_LABEL}
+    term: Json = {"labelSelector": {"matchLabels": marks}, "topologyKey": names.HOSTNAME_LABEL}
     if other.namespace != pod.namespace:
         term["namespaces"] = [other.namespace]
     return {"affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}

@@ -8,6 +8,7 @@ from nodeagent.fleet.problems.waits.wait import Wait
 
 _FAILED = ("FailedMount", "FailedMapVolume")
 _AFTER_MOUNTS = ("Pulling", "Pulled", "FailedCreatePodSandBox")  # A pod's status shows none of these steps at once.
+_WAITED_TOO_LONG = "Unable to attach or mount volumes"  # Older kubelets say so of a slow attach too.
 
 
 def awaits_only_mounts(fleet: Fleet, pod: Pod) -> bool:
@@ -26,6 +27,8 @@ def mount_failing(fleet: Fleet, pod: Pod) -> Wait | None:
     steps = [event for event in fleet.snapshot.events.get(pod.uid, ()) if event.reason in _FAILED + _AFTER_MOUNTS]
     if not steps or steps[-1].reason not in _FAILED or not awaits_only_mounts(fleet, pod):
         return None
+    if steps[-1].message.startswith(_WAITED_TOO_LONG) and steps[-1].last_at < _attached_at(fleet, pod):
+        return None
     drivers = {volume.driver for volume in fleet.volumes_of(pod)}
     return Wait(
         Kind.MOUNT_FAILING,
@@ -35,3 +38,8 @@ def mount_failing(fleet: Fleet, pod: Pod) -> Wait | None:
         drivers.pop() if len(drivers) == 1 else None,
         shared_cause=(pod.namespace, steps[-1].message),
     )
+
+
+def _attached_at(fleet: Fleet, pod: Pod) -> float:
+    attachments = (fleet.attachment_of(fleet.nodes[pod.node or ""], volume) for volume in fleet.volumes_of(pod))
+    return max((each.attached_at for each in attachments if each), default=0)

@@ -52,9 +52,8 @@ def failures_of(fleet: Fleet, pod: Pod, loads: Loads) -> list[FailedAttach]:
     usage = fleet.nodes.get(pod.node or "")
     if usage is None or pod.is_terminating:
         return []
-    failures = []
-    volumes = {entry: volume for entry in pod.volumes if (volume := fleet.snapshot.storage.volume_of(entry))}
-    for volume in sorted(volumes.values()):
+    failures, volume_of = [], fleet.snapshot.storage.volume_of
+    for volume in filter(None, map(volume_of, pod.volumes)):
         attachment = fleet.attachment_of(usage, volume)
         if attachment and _fails(fleet, usage, attachment):
             key = (usage.node.name, volume.driver)
@@ -65,9 +64,16 @@ def failures_of(fleet: Fleet, pod: Pod, loads: Loads) -> list[FailedAttach]:
             else:
                 is_full, is_out_of_date = _is_full_without_a_refusal(fleet, usage, load, attachment), False
             is_stuck = is_full and not pod.has_started and not _is_held(fleet, volume, attachment)
-            entries = tuple([entry for entry, other in volumes.items() if other.driver == volume.driver])
+            entries = tuple(
+                entry for entry in pod.volumes if (other := volume_of(entry)) and other.driver == volume.driver
+            )
             failures.append(FailedAttach(pod, usage, volume, attachment, load, is_stuck, is_out_of_date, entries))
-    return sorted(failures, key=lambda failure: (not failure.is_stuck, failure.is_out_of_date))
+    failures.sort(key=_mildness)
+    return failures
+
+
+def _mildness(failure: FailedAttach) -> tuple[bool, bool, Volume]:
+    return not failure.is_stuck, failure.is_out_of_date, failure.volume
 
 
 def _fails(fleet: Fleet, usage: NodeUsage, attachment: Attachment) -> bool:

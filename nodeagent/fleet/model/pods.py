@@ -1,6 +1,7 @@
 """What a snapshot keeps of a pod."""
 
 import sys
+from collections.abc import Iterable
 
 import msgspec
 
@@ -47,7 +48,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     may_preempt: bool = True
     is_pending: bool = False
     is_ready: bool = False
-    has_started: bool = False  # Any container, at any time.
+    has_started: bool = False  # Any container, at any time. A pod is also Pending while its init containers run.
     has_running_container: bool = False  # By its kubelet's last word.
     is_past_its_mounts: bool = False  # It is Pending for what comes after them, such as an image.
     is_gated: bool = False
@@ -109,9 +110,9 @@ class _PodMetadata(OwnedMetadata):
     def lasting_labels(self) -> tuple[tuple[str, str], ...]:
         return shared(tuple([label for label in self.labels.items() if label[0] not in _PASSING_LABELS]))
 
-    def is_of_a_deployment(self, owner: Owner | None) -> bool:
+    def is_of_a_deployment(self, owner: Owner) -> bool:
         template_hash = self.labels.get(TEMPLATE_HASH)
-        return bool(owner and template_hash and owner.kind == REPLICA_SET and owner.name.endswith(f"-{template_hash}"))
+        return bool(template_hash and owner.kind == REPLICA_SET and owner.name.endswith(f"-{template_hash}"))
 
     def names_its_node(self) -> bool:
         """Whether someone set the pod's nodeName. A binding leaves no manager of that field."""
@@ -153,6 +154,12 @@ class _ContainerStatus(Fields):
         has_run = any(state.running or state.terminated for state in (self.state, self.last_state))
         return has_run or bool(self.restart_count or self.container_id)
 
+    def is_running(self) -> bool:
+        return self.state.running is not None
+
+    def is_past_the_mounts(self) -> bool:
+        return self.state.waiting.reason not in _BEFORE_MOUNTS
+
 
 class _PodStatus(Fields):
     phase: str = ""
@@ -163,25 +170,10 @@ class _PodStatus(Fields):
     container_statuses: tuple[_ContainerStatus, ...] = ()
     ephemeral_container_statuses: tuple[_ContainerStatus, ...] = ()
 
-    @property
-    def containers(self) -> tuple[_ContainerStatus, ...]:
-        return self.init_container_statuses + self.container_statuses + self.ephemeral_container_statuses
-
-    def has_started(self) -> bool:
-        """Whether any container has started. A pod is also Pending while its init containers run."""
-        return self.phase != "Pending" or any(map(_ContainerStatus.has_started, self.containers))
-
-    def has_running_container(self) -> bool:
-        return any(container.state.running for container in self.containers)
-
-    def is_past_its_mounts(self) -> bool:
+    def is_past_its_mounts(self, containers: Iterable[_ContainerStatus]) -> bool:
         """Whether the kubelet has gone on to the sandbox or the containers, which it does once all is mounted."""
         has_sandbox = condition_of(self.conditions, "PodReadyToStartContainers").status == "True"
-        return has_sandbox or any(container.state.waiting.reason not in _BEFORE_MOUNTS for container in self.containers)
-
-    def bound_at(self) -> float:
-        scheduled = condition_of(self.conditions, "PodScheduled")
-        return unix_time(scheduled.last_transition_time) if scheduled.status == "True" else 0
+        return has_sandbox or any(map(_ContainerStatus.is_past_the_mounts, containers))
 
     def scheduler_says(self) -> str:
         return condition_of(self.conditions, "PodScheduled").message
@@ -218,7 +210,8 @@ def _kept_of(pod: PodObject) -> Pod | None:
         return None
     is_pending, is_ready = status.phase == "Pending", condition_of(status.conditions, "Ready").status == "True"
     marks, owner = rescue_marks(metadata), owner_among(metadata.owner_references)
-    grace_ends_at = unix_time(metadata.deletion_timestamp)
+    grace_ends_at, scheduled = unix_time(metadata.deletion_timestamp), condition_of(status.conditions, "PodScheduled")
+    containers = status.init_container_statuses + status.container_statuses + status.ephemeral_container_statuses
     return Pod(
         key=metadata.key,
         node=spec.node_name and sys.intern(spec.node_name),
@@ -227,9 +220,9 @@ def _kept_of(pod: PodObject) -> Pod | None:
         version=metadata.resource_version,
         owner=owner,
         constraints=spec.constraints(),
-        labels=metadata.lasting_labels(),
+        labels=metadata.lasting_labels() if metadata.labels else (),
         created=unix_time(metadata.creation_timestamp),
-        bound_at=status.bound_at() if is_pending else 0,
+        bound_at=unix_time(scheduled.last_transition_time) if is_pending and scheduled.status == "True" else 0,
         deleted_at=grace_ends_at - metadata.deletion_grace_period_seconds,
         grace_ends_at=grace_ends_at,
         revision=sys.intern(metadata.labels.get("controller-revision-hash", "")),
@@ -237,13 +230,13 @@ def _kept_of(pod: PodObject) -> Pod | None:
         may_preempt=spec.preemption_policy != "Never",
         is_pending=is_pending,
         is_ready=is_ready,
-        has_started=status.has_started(),
-        has_running_container=status.has_running_container(),
-        is_past_its_mounts=is_pending and status.is_past_its_mounts(),
+        has_started=not is_pending or any(map(_ContainerStatus.has_started, containers)),
+        has_running_container=any(map(_ContainerStatus.is_running, containers)),
+        is_past_its_mounts=is_pending and status.is_past_its_mounts(containers),
         is_gated=bool(spec.scheduling_gates),
         is_terminating=metadata.deletion_timestamp is not None,
-        is_of_a_deployment=metadata.is_of_a_deployment(owner),
-        is_short_of_slots=is_pending and "exceed max volume count" in status.scheduler_says(),
+        is_of_a_deployment=owner is not None and metadata.is_of_a_deployment(owner),
+        is_short_of_slots=is_pending and "exceed max volume count" in scheduled.message,
         is_ready_agent=is_agent and is_ready,
         is_observing_agent=is_agent and any("--dry-run" in container.args for container in spec.containers[:1]),
         opts_out_of_rescue="false" in marks,

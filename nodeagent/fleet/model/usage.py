@@ -85,8 +85,11 @@ class NodeUsage:
         """Whether no attacher has taken it up. One that puts no finalizers on at all gives no sign of that."""
         if attachment.has_finalizer or attachment.error or attachment.is_attached:
             return False
-        own = (each for each in self.attachments.values() if each.is_attached and each.driver == attachment.driver)
-        return all(each.has_finalizer for each in own)
+        return attachment.driver not in self._attached_without_finalizers
+
+    @functools.cached_property
+    def _attached_without_finalizers(self) -> tuple[str, ...]:
+        return tuple({each.driver for each in self.attachments.values() if each.is_attached and not each.has_finalizer})
 
     def lacks_driver(self, driver: str) -> bool:
         """Whether the CSI driver's node plugin is not registered here. A virtual node registers none."""

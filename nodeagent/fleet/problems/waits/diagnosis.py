@@ -62,7 +62,7 @@ class Waits:
         if not pod.is_yet_to_mount:
             return attach_failing(failures[0]) if failures else None
         waits = list(self._waits_for_volumes(pod, failures))
-        if failing_mount := mount_failing(self._fleet, pod):
+        if pod.uid in self._fleet.snapshot.events and (failing_mount := mount_failing(self._fleet, pod)):
             waits.append(failing_mount)
         return waits[0] if len(waits) == 1 else max(waits, key=lambda wait: self._gravity(pod, wait), default=None)
 
@@ -78,11 +78,11 @@ class Waits:
         return pod.is_terminating or pod.node in self._unready_nodes
 
     def _waits_for_volumes(self, pod: Pod, failures: list[FailedAttach]) -> Iterator[Wait]:
-        usage = self._fleet.nodes.get(pod.node or "")
+        usage, failure_of = self._fleet.nodes.get(pod.node or ""), {each.volume: each for each in failures}
         for entry in pod.volumes:
             if bound := self._fleet.snapshot.storage.bound_volume_of(entry):
                 wanted = Wanted(pod, entry, *bound)
-                failure = next((each for each in failures if each.volume == wanted.volume), None)
+                failure = failure_of.get(wanted.volume)
                 if wait := self._on_its_node(wanted, usage, failure) if usage else self._without_a_node(wanted):
                     yield self._with_earlier_wait(wanted, wait)
             if entry.claim and (wait := claim_unbound(self._fleet, pod, entry.claim)):

@@ -24,7 +24,7 @@ def awaits_only_mounts(fleet: Fleet, pod: Pod) -> bool:
 
 
 def mount_failing(fleet: Fleet, pod: Pod) -> Wait | None:
-    steps = [event for event in fleet.snapshot.events.get(pod.uid, ()) if event.reason in _FAILED + _AFTER_MOUNTS]
+    steps = [event for event in fleet.snapshot.events[pod.uid] if event.reason in _FAILED + _AFTER_MOUNTS]
     if not steps or steps[-1].reason not in _FAILED or not awaits_only_mounts(fleet, pod):
         return None
     if steps[-1].message.startswith(_WAITED_TOO_LONG) and steps[-1].last_at < _attached_at(fleet, pod):

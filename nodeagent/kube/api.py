@@ -155,14 +155,28 @@ class Api:
                 self._has_stream_failed = True
         yield from ((key, item) for item in self.items(path, decode) if (key := item.metadata.key) not in given)
 
+    def recent_selection(self, path: str, decode: Decode[Schema], field_selector: str) -> list[Schema]:
+        """The few items that a selector leaves of a list. None is older than this call.
+
+        etcd would read every item to select them. So of a long list they come from the API server's cache, unless
+        that lags.
+        """
+        first, _ = self._page(path, decode, {"limit": "1"})
+        if first.metadata.remaining > PAGE_SIZE and not self._has_stream_failed:
+            try:
+                return list(self._cached_items(path, decode, first.metadata.version, fieldSelector=field_selector))
+            except ApiError:
+                self._has_stream_failed = True
+        return list(self.items(path, decode, fieldSelector=field_selector))
+
     def _page(self, path: str, decode: Decode[T], query: dict[str, str]) -> tuple[Page[T], int]:
         """One page, and its size in bytes."""
         reply = self._send("GET", path, query, None, "", READ_TIMEOUT)
         with self._reading_an_answer():
             return decode(reply.data), len(reply.data)
 
-    def _cached_items(self, path: str, decode: Decode[T], version: str) -> Iterator[T]:
-        query = {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
+    def _cached_items(self, path: str, decode: Decode[T], version: str, **query: str) -> Iterator[T]:
+        query |= {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
         # A cache that lags says to try again, each time after three seconds. Pages are quicker.
         reply = self._send("GET", path, query, None, "", READ_TIMEOUT, encoding="gzip", may_wait=False)
         with contextlib.closing(reply), self._reading_an_answer():

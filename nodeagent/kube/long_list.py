@@ -15,6 +15,7 @@ _NEXT_ITEM = b',{"metadata":{'  # As the API server writes it. No string holds t
 class ListMetadata(msgspec.Struct, frozen=True):
     version: str = msgspec.field(default="", name="resourceVersion")
     continue_token: str = msgspec.field(default="", name="continue")
+    remaining: int = msgspec.field(default=0, name="remainingItemCount")
 
 
 class Page(msgspec.Struct, Generic[Item]):

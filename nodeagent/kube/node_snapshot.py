@@ -13,7 +13,7 @@ from nodeagent.base.values import T
 from nodeagent.fleet.model.claims import Claim, read_claim, read_class, read_selected_node
 from nodeagent.fleet.model.csi import read_csinode
 from nodeagent.fleet.model.nodes import Node, read_node
-from nodeagent.fleet.model.pods import Pod, read_lingering_pod, read_pod
+from nodeagent.fleet.model.pods import Pod, PodObject, read_lingering_pod, read_pod
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.storage import Storage
 from nodeagent.fleet.model.volumes import Volume, read_volume
@@ -75,11 +75,12 @@ def list_node(api: Api, node: Json, storage: Storage, is_wanted_too: AttachmentF
 
 
 def pods_on(api: Api, node_name: str) -> dict[str, Pod]:
-    return read_all(api, PODS, read_pod, fieldSelector=f"spec.nodeName={node_name}")
+    items = api.recent_selection(PODS, decoder_of(PodObject), f"spec.nodeName={node_name}")
+    return {pod.key: pod for item in items if (pod := read_pod.read(item))}
 
 
 def lingering_pods_on(api: Api, node_name: str) -> dict[str, Pod]:
-    """From the API server's cache, which has an index by node."""
+    """From the API server's cache, however old that is: it has an index by node, and such a pod stays for long."""
     return read_all(api, PODS, read_lingering_pod, fieldSelector=f"spec.nodeName={node_name}", resourceVersion="0")
 
 

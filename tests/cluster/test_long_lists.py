@@ -23,11 +23,15 @@ def create_config_maps(api, path, names, size=0):
 
 
 def more_than_a_page(api, path):
-    return create_config_maps(api, path, [f"a{number:03}" for number in range(PAGE_SIZE + 1)])
+    return create_config_maps(api, path, [f"a{number:03}" for number in range(PAGE_SIZE + 2)])
 
 
 def recent_names(api, path):
     return (item.metadata.name for _, item in api.recent_items(path, decoder_of(ApiObject)))
+
+
+def selected_names(api, path, name):
+    return [item.metadata.name for item in api.recent_selection(path, decoder_of(ApiObject), f"metadata.name={name}")]
 
 
 def client_with_errors(plane):
@@ -42,6 +46,7 @@ def test_a_list_that_outlasts_the_request_timeout_goes_on_in_pages(tmp_path):
         path, (api, errors) = in_namespace("default", "configmaps"), client_with_errors(plane)
         names = more_than_a_page(plane.api, path)
         assert (sorted(recent_names(api, path)), errors) == (names, [])
+        assert (selected_names(api, path, "a007"), selected_names(api, path, "none"), errors) == (["a007"], [], [])
 
         # More than the sockets' buffers hold, so that the server must wait for its reader.
         names += create_config_maps(plane.api, path, [f"b{number:02}" for number in range(24)], size=700_000)
@@ -60,3 +65,5 @@ def test_a_cache_that_is_behind_the_first_page_is_not_believed(lab):
     for _ in range(2):  # Only the first list waits for the cache.
         assert sorted(recent_names(api, path)) == names
         assert ["Too large resource version" in error for error in errors] == [True]
+    api, errors = client_with_errors(lab.plane)
+    assert (selected_names(api, path, "a007"), len(errors)) == (["a007"], 1)

@@ -143,7 +143,5 @@ def replacement_shares_a_volume(fleet: Fleet, stuck: FailedAttach) -> bool:
 
     To the scheduler, a volume that another pod on the node has needs no new slot.
     """
-    owner = fleet.owner_kind(stuck.pod)
-    waits_for_the_old_pod = owner is not None and owner.keeps_name
     has_fixed_volume = any(entry.template is None for entry in stuck.pod.volumes)
-    return stuck.has_other_users or (has_fixed_volume and not waits_for_the_old_pod)
+    return stuck.has_other_users or (has_fixed_volume and not fleet.keeps_name(stuck.pod))

@@ -179,6 +179,11 @@ class Fleet:
         # An inline volume's is known only by its name.
         return self.snapshot.attachments.get(attachment_name(volume.handle, volume.driver, usage.node.name))
 
+    def is_attached(self, usage: NodeUsage, volume: Volume) -> bool:
+        """Whether the node has the volume, by its VolumeAttachment or else by the Node's list."""
+        attachment = self.attachment_of(usage, volume)
+        return attachment.is_attached if attachment else usage.node.lists_as_attached(volume)
+
     def refusal_of(self, usage: NodeUsage, attachment: Attachment) -> Refusal | None:
         """What the attachment's error says, if that is that the node is full."""
         if attachment.error is None:
@@ -188,6 +193,11 @@ class Fleet:
 
     def owner_kind(self, pod: Pod) -> OwnerKind | None:
         return self.snapshot.owners.describe(pod.owner.kind, pod.vouches_for_owner) if pod.owner else None
+
+    def keeps_name(self, pod: Pod) -> bool:
+        """Whether its replacement will have its name, and so is made only once it is gone."""
+        owner = self.owner_kind(pod)
+        return owner is not None and owner.keeps_name
 
     def pods_with_claim(self, claim: str) -> Sequence[Pod]:
         return self._pods_by_claim.get(claim, ())

@@ -159,8 +159,7 @@ def volume_state(fleet: Fleet, usage: NodeUsage, volume: Volume) -> str:
     if not usage.is_shared(volume):
         return "leftover"
     if attachment is None:
-        attached = usage.node.listed.get(volume.driver, ListedHandles()).attached
-        if comparable_handle(volume.handle) in map(comparable_handle, attached):
+        if usage.node.lists_as_attached(volume):
             return "attached"
         return "waiting" if fleet.needs_attach(volume.driver) else "needs no attach"
     if attachment.is_attached:

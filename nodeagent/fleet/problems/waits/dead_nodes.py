@@ -75,17 +75,14 @@ class DeadNodes:
         """A volume that keeps the pod's workload from running on another node."""
         if pod.owner and pod.owner.kind == DAEMON_SET:
             return None
-        owner = self._fleet.owner_kind(pod)
-        keeps_name = owner is not None and owner.keeps_name
+        keeps_name = self._fleet.keeps_name(pod)
         for entry in pod.volumes:
             bound = self._fleet.snapshot.storage.bound_volume_of(entry)
             if bound is None or (entry.template and not keeps_name):
                 continue
             volume, access = bound
-            attachment = self._fleet.attachment_of(usage, volume)
             needs_attach = self._fleet.needs_attach(volume.driver)
-            is_attached = attachment.is_attached if attachment else usage.node.lists_as_attached(volume)
-            is_there = is_attached or (access is Access.ONE_POD and pod.has_started)
+            is_there = self._fleet.is_attached(usage, volume) or (access is Access.ONE_POD and pod.has_started)
             is_exclusive = access is Access.ONE_POD or (access is Access.ONE_NODE and needs_attach)
             if is_exclusive and (is_there or (keeps_name and pod.is_terminating)):
                 return Wanted(pod, entry, volume, access)
@@ -94,8 +91,7 @@ class DeadNodes:
     def _needs_a_person(self, pod: Pod, node: Node) -> bool:
         """Until its eviction the node may only be restarting. The NoExecute taint itself comes with a delay."""
         if pod.is_terminating:
-            owner = self._fleet.owner_kind(pod)
-            return pod.has_running_container or (owner is not None and owner.keeps_name)
+            return pod.has_running_container or self._fleet.keeps_name(pod)
         if pod.is_yet_to_mount and self._now >= waiting_since(pod) + USUAL_MOVE_SECONDS:
             return True
         if not any(taint.effect == "NoExecute" for taint in node.taints):

@@ -108,5 +108,4 @@ def forced_detach_ending(fleet: Fleet, unwanted_since: float | None) -> tuple[bo
 
 def replaced_at(fleet: Fleet, pod: Pod) -> float | None:
     """When the pod's forerunner went, where its owner waits for that. No object records it otherwise."""
-    owner = fleet.owner_kind(pod)
-    return pod.created if owner and owner.keeps_name else None
+    return pod.created if fleet.keeps_name(pod) else None

@@ -58,9 +58,9 @@ def held_by_pod(fleet: Fleet, wanted: Wanted, holder: Holder) -> Wait | None:
 
 def stays_terminating(fleet: Fleet, pod: Pod) -> Wait | None:
     """The wait of a pod that does not let go of its volume on a ready node, where its replacement needs its name."""
-    usage, owner, now = fleet.nodes.get(pod.node or ""), fleet.owner_kind(pod), fleet.snapshot.taken_at
+    usage, now = fleet.nodes.get(pod.node or ""), fleet.snapshot.taken_at
     is_overdue = not is_shutting_down(pod, now) and now >= pod.deleted_at + USUAL_MOVE_SECONDS
-    if not (usage and not usage.node.is_unready and owner and owner.keeps_name and is_overdue):
+    if not (usage and not usage.node.is_unready and fleet.keeps_name(pod) and is_overdue):
         return None
     for entry in pod.volumes:
         volume, access = fleet.snapshot.storage.bound_volume_of(entry) or (None, Access.MANY_NODES)

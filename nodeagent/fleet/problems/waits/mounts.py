@@ -15,12 +15,7 @@ def awaits_only_mounts(fleet: Fleet, pod: Pod) -> bool:
     usage = fleet.nodes.get(pod.node or "")
     if usage is None:
         return False
-    for volume in fleet.volumes_of(pod):
-        attachment = fleet.attachment_of(usage, volume)
-        is_attached = attachment.is_attached if attachment else usage.node.lists_as_attached(volume)
-        if not is_attached and fleet.needs_attach(volume.driver):
-            return False
-    return True
+    return all(fleet.is_attached(usage, each) for each in fleet.volumes_of(pod) if fleet.needs_attach(each.driver))
 
 
 def mount_failing(fleet: Fleet, pod: Pod) -> Wait | None:

@@ -103,6 +103,9 @@ rescue:
   # More kinds of owner that make an evicted pod again with no loss, as in [Database.example.com].
   owners: []
 
+# The node label that names pools in the metrics. By default: the well-known ones, else the machine type.
+poolLabel: ""
+
 monitoring:
   # Runs the controller for the metrics that need every pod. Quota and rescue export them too.
   fleetMetrics: false

@@ -145,6 +145,13 @@ rules:
   - namespaces
   verbs:
   - get
+  - list
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
+  verbs:
+  - list
 - apiGroups:
   - volumelimits.io
   resources:

@@ -39,6 +39,7 @@ class ApiObject(Fields):
 class Condition(Fields):
     type: str = ""
     status: str = ""
+    reason: str = ""
     message: str = ""
     last_transition_time: datetime | None = None
 

@@ -19,6 +19,7 @@ from nodeagent.kube.surroundings import read_surroundings
 @options.cluster_options
 @options.selector_option
 @options.driver_option
+@options.pool_label_option
 @options.check_option
 @output_option("values")
 def audit(selector: str | None, driver: str | None, check: bool, output: str) -> None:

@@ -86,6 +86,7 @@ def _read_owners(_ctx: click.Context, _param: click.Parameter, kinds: Sequence[s
 @node_options.refusals_option
 @click.option("--fleet-metrics", is_flag=True, help="Export the fleet's metrics, as with --quota and --rescue.")
 @click.option("--pod-events", is_flag=True, help="Tell each pod that waits for a volume why, in an Event.")
+@options.pool_label_option
 @metrics_option
 @log_options
 def controller(
@@ -121,7 +122,7 @@ def controller(
         add_rescue(manager, refusals, owners, Caps(rescue_node_cap, rescue_fleet_cap), rescue_dry_run)
     has_fleet_metrics = metrics_addr and (fleet_metrics or quota or rescue or rescue_dry_run or pod_events)
     if has_fleet_metrics:
-        add_fleet_metrics(manager)
+        add_fleet_metrics(manager, options.pool_label())
     if has_fleet_metrics or pod_events:
         add_blocked_pods(manager, refusals, owners, machine_limits, pod_events)
     serve_metrics(metrics_addr, manager, manager.unhealthy, manager.unready)

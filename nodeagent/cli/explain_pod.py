@@ -13,12 +13,11 @@ from nodeagent.cli.fleet import read_fleet, require_pods
 from nodeagent.fleet.model.pods import PodObject
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.explain_pod import (
-    Outlook,
     PodExplanation,
     diagnose,
     event_subjects_of,
-    outlook_for,
 )
+from nodeagent.fleet.reports.outlook import Outlook, outlook_for
 from nodeagent.kube.api import in_namespace
 from nodeagent.kube.event_lists import read_events
 from nodeagent.kube.node_snapshot import with_details

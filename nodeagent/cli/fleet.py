@@ -19,31 +19,41 @@ from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.waits.event_subjects import subjects_in
 from nodeagent.kube.api import NODES, Api
 from nodeagent.kube.event_lists import read_events
-from nodeagent.kube.object_kinds import CSI_DRIVERS_UNREAD, RULES_UNREAD
+from nodeagent.kube.object_kinds import CSI_DRIVERS_UNREAD, DEPLOYMENTS, RULES_UNREAD, ObjectKind
 from nodeagent.kube.snapshots import list_fleet
 
 
-def read_fleet(api: Api, namespace: str, passing_over: Iterable[str] = (), for_problems: bool = False) -> Fleet:
+def read_fleet(
+    api: Api,
+    namespace: str,
+    passing_over: Iterable[str] = (),
+    for_problems: bool = False,
+    extras: Collection[ObjectKind] = (),
+) -> Fleet:
     """Lists the fleet. `for_problems` adds what only the search for problems needs."""
     # Much of the CPU would go to searching the snapshot for cycles, of which it has none: as it grows, and at exit.
     gc.disable()
     atexit.register(gc.freeze)
+    kinds = [*extras, DEPLOYMENTS] if for_problems else extras
     with Progress() as progress:
-        snapshot = list_fleet(api, namespace, progress.counting if sys.stderr.isatty() else None, for_problems)
+        snapshot = list_fleet(api, namespace, progress.counting if sys.stderr.isatty() else None, kinds)
     if snapshot.misfits:
         odd = some_of(list(snapshot.misfits), 3)
         click.echo(printable(f"Warning: passed over fields of an unexpected type in {odd}"), err=True)
     machines = machine_limits({node.machine_type for node in snapshot.nodes.values()})
-    fleet = Fleet(replace(snapshot.passing_over(*passing_over), machines=machines))
+    fleet = Fleet(replace(snapshot.passing_over(*passing_over), machines=machines, pool_label=options.pool_label()))
+    _check_label(fleet, options.pool_label())
     if for_problems:
         fleet.add_events(*read_events(api, subjects_in(fleet)))
     return fleet
 
 
-def read_whole_fleet(api: Api, passing_over: Iterable[str] = (), for_problems: bool = False) -> Fleet:
+def read_whole_fleet(
+    api: Api, passing_over: Iterable[str] = (), for_problems: bool = False, extras: Collection[ObjectKind] = ()
+) -> Fleet:
     """Like `read_fleet`, with a note where -n looks as if it was meant to narrow the report."""
     namespace = options.product_namespace()
-    fleet = read_fleet(api, namespace, passing_over, for_problems)
+    fleet = read_fleet(api, namespace, passing_over, for_problems, extras)
     if namespace != options.usual_namespace() and not _shows_the_product(fleet, namespace):
         note = (
             f"Note: -n names the namespace of volume-limits itself, and nothing of it was seen in {namespace}. "
@@ -84,10 +94,15 @@ def check_driver(fleet: Fleet, driver: str | None) -> None:
 
 
 def check_grouping(fleet: Fleet, by: str | None) -> None:
-    if by not in (None, "zone", "namespace"):
-        labels = {label for node in fleet.snapshot.nodes.values() for label in node.labels}
-        if by not in labels:
-            raise click.ClickException(printable(f"no node has the label {by!r}. {hint(by or '', labels)}"))
+    if by not in ("zone", "pool", "namespace"):
+        _check_label(fleet, by)
+
+
+def _check_label(fleet: Fleet, label: str | None) -> None:
+    if label:
+        labels = {each for node in fleet.snapshot.nodes.values() for each in node.labels}
+        if label not in labels:
+            raise click.ClickException(printable(f"no node has the label {label!r}. {hint(label, labels)}"))
 
 
 def hint(typed: str, known: Collection[str]) -> str:

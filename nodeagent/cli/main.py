@@ -15,7 +15,7 @@ COMMANDS = {
     "audit": "Looks for wrong limits and stuck pods, with nothing installed.",
     "status": "Shows each node's limit, used and free slots, with problems first.",
     "explain": "Shows how a node's limits came about, why a pod waits, or where a volume is.",
-    "fit": "Tells whether nodes can be drained, or how many more pods fit.",
+    "fit": "Tells whether nodes can be drained or lost, or how many more pods fit.",
     "lookup": "Shows the limit of a machine type, offline.",
     "validate": "Checks override rules, signatures, refusals, or manifests that hold them.",
     "quota": "Shows each project's budget, grants and use, and the slot quotas.",

@@ -66,6 +66,10 @@ def usual_namespace() -> str:
     return os.environ.get("POD_NAMESPACE") or names.PRODUCT
 
 
+def pool_label() -> str:
+    return (_remembered("pool_label") or "").strip()
+
+
 def examples(*commands: str) -> str:
     """The end of a command's help. `\\b` keeps click from joining the lines."""
     return "\b\nExamples:\n" + "\n".join(f"  {names.PRODUCT} {command}" for command in commands)
@@ -82,5 +86,12 @@ def parse_address(_ctx: click.Context, _param: click.Parameter, given: str | Non
 
 selector_option = click.option("-l", "--selector", help="Only the nodes with these labels, as in kubectl.")
 driver_option = click.option("--driver", metavar="NAME", help="Only this CSI driver.")
-by_option = click.option("--by", metavar="zone|namespace|LABEL", help="Sum by that.")
+by_option = click.option("--by", metavar="zone|pool|namespace|LABEL", help="Sum by that.")
+pool_label_option = click.option(
+    "--pool-label",
+    metavar="LABEL",
+    callback=_remember,
+    expose_value=False,
+    help="The node label that names pools.  [default: the well-known ones, else the machine type]",
+)
 check_option = click.option("--check", is_flag=True, help="Exit with 1 if there is a problem. Warnings do not count.")

@@ -15,11 +15,12 @@ from nodeagent.fleet.reports.parts import Selection
 from nodeagent.fleet.reports.status import status_of
 
 
-@click.command(epilog=options.examples("status --by zone", "status --check -l pool=db -o json"))
+@click.command(epilog=options.examples("status --by pool", "status --check -l pool=db -o json"))
 @options.cluster_options
 @options.selector_option
 @options.driver_option
 @options.by_option
+@options.pool_label_option
 @tolerate_option
 @options.check_option
 @output_option("wide")

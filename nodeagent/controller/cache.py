@@ -76,6 +76,9 @@ class Cache:
     def watches(self) -> list[Watch]:
         return [kind.watch for kind in self._kinds.values()]
 
+    def is_watching(self, path: str) -> bool:
+        return path in self._kinds
+
     def view(self, path: str, read: Reader[T], listener: Listener[T] | None = None) -> View[T]:
         """Returns a view of the objects at `path`, as `read` cuts them down.
 

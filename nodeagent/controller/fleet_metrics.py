@@ -3,6 +3,7 @@
 import contextlib
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from prometheus_client.core import Metric
 
@@ -10,21 +11,23 @@ from nodeagent.base.metrics import Samples, gauge
 from nodeagent.controller.manager import Manager
 from nodeagent.controller.snapshots import WatchedFleet
 from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.reports.pools import slots_by_pool
 from nodeagent.fleet.reports.status import rows_of, totals_by
-from nodeagent.fleet.scheduling.shortage import Shortages
+from nodeagent.fleet.scheduling.shortage import waiting_for_slots
 from nodeagent.kube.api import ApiError
 from nodeagent.rules.owners import Owners
 from nodeagent.rules.refusals import Refusals
 
 
-def add_fleet_metrics(manager: Manager) -> None:
+def add_fleet_metrics(manager: Manager, pool_label: str) -> None:
     watched = WatchedFleet(manager.api, manager.cache, Refusals(), Owners(), on_change=lambda *_: None)
 
     def collect() -> Iterator[Metric]:
         if manager.is_leader() and not manager.stale():
             with contextlib.suppress(ApiError):
-                fleet = Fleet(watched.snapshot())
+                fleet = Fleet(replace(watched.snapshot(), pool_label=pool_label))
                 yield from _by_zone(fleet)
+                yield from _by_pool(fleet)
                 yield from _unattached_use(fleet)
 
     manager.add_metrics(collect)
@@ -34,13 +37,23 @@ def _by_zone(fleet: Fleet) -> Iterator[Metric]:
     rows = [row for usage in fleet.nodes.values() for row in rows_of(fleet, usage)]
     usable: Samples = {(total.group or "", total.driver): total.usable for total in totals_by(fleet, rows, "zone")}
     waiting: Counter[tuple[str, ...]] = Counter(
-        (shortage.zone, shortage.driver) for _, shortage in Shortages(fleet).of_waiting_pods()
+        (shortage.zone, shortage.driver) for _, shortage in waiting_for_slots(fleet)
     )
     labels = ["zone", "driver"]
     yield gauge("fleet_usable_slots", "Free slots that a new pod can get.", labels, usable)
     yield gauge(
         "fleet_pods_waiting", "Pods that find no slot.", labels, {key: waiting[key] for key in {*usable, *waiting}}
     )
+
+
+def _by_pool(fleet: Fleet) -> Iterator[Metric]:
+    pools, labels = slots_by_pool(fleet), ["pool", "zone", "driver"]
+    limits: Samples = {key: slots.limit for key, slots in pools.items()}
+    free: Samples = {key: slots.free for key, slots in pools.items()}
+    spare: Samples = {key: slots.spare for key, slots in pools.items()}
+    yield gauge("pool_slots", "The slots of a pool's nodes in one zone.", labels, limits)
+    yield gauge("pool_free_slots", "Their free slots, but for those of cordoned and unready nodes.", labels, free)
+    yield gauge("pool_spare_slots", "The free slots that would be left if any one node's volumes moved.", labels, spare)
 
 
 def _unattached_use(fleet: Fleet) -> Iterator[Metric]:

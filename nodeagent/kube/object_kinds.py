@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from nodeagent.base.schema import ApiObject, Reader
+from nodeagent.fleet.model.budgets import BUDGETS_UNREAD, read_budget
 from nodeagent.fleet.model.claims import read_claim, read_class, read_deleted_claim, read_selected_node
 from nodeagent.fleet.model.config_maps import read_config_map
 from nodeagent.fleet.model.csi import read_csidriver, read_csinode
 from nodeagent.fleet.model.deployments import read_deployment
 from nodeagent.fleet.model.nodes import read_node
-from nodeagent.fleet.model.pods import read_failed_pod, read_lingering_pod, read_pod
+from nodeagent.fleet.model.pod_selectors import read_namespace_labels
+from nodeagent.fleet.model.pods import read_failed_pod, read_lingering_pod, read_other_pod, read_pod
 from nodeagent.fleet.model.volumes import read_volume
 from nodeagent.kube import api
 from nodeagent.limits.volume_attachment import read_attachment
@@ -20,6 +22,7 @@ from nodeagent.quota.keys import read_slot_quota
 PODS_UNREAD = "pods and agents (USED is what each Node lists as attached)"
 ATTACHMENTS_UNREAD, RULES_UNREAD, CSI_DRIVERS_UNREAD = "attachments", "rules", "CSIDrivers"
 ROLLOUTS_UNREAD, EVENTS_UNREAD = "rollouts that will hang", "failed mounts and provisioning"
+NAMESPACES_UNREAD = "namespace selectors of pod affinity"
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +37,8 @@ class ObjectKind:
     readers: Mapping[str, Reader[Any, Any]]  # By the field of the Snapshot that each fills. All have one schema.
     is_required: bool = False  # Without the right to list it, a command fails.
     unread: str = ""  # Or else this is named as not checked. If it is empty, nothing is said.
-    is_extra: bool = False  # Only the search for problems needs it, and the lack of the right is only a warning.
+    only_warns: bool = False  # The lack of the right is no problem, since release 0.1 did not need it.
+    is_extra: bool = False  # Only the commands that ask for it list it.
     is_watched: bool = True
 
     @property
@@ -51,6 +55,24 @@ CONFIG_MAPS = ObjectKind(
     is_watched=False,
 )
 CSI_DRIVERS = ObjectKind("csidriver", api.CSI_DRIVERS, {"csidrivers": read_csidriver}, unread=CSI_DRIVERS_UNREAD)
+DEPLOYMENTS = ObjectKind(
+    "deployment",
+    api.DEPLOYMENTS,
+    {"deployments": read_deployment},
+    unread=ROLLOUTS_UNREAD,
+    only_warns=True,
+    is_extra=True,
+    is_watched=False,
+)
+BUDGETS = ObjectKind(
+    "poddisruptionbudget",
+    api.DISRUPTION_BUDGETS,
+    {"budgets": read_budget},
+    unread=BUDGETS_UNREAD,
+    only_warns=True,
+    is_extra=True,
+    is_watched=False,
+)
 OBJECT_KINDS = (
     ObjectKind("node", api.NODES, {"nodes": read_node}, is_required=True),
     ObjectKind("csinode", api.CSI_NODES, {"csinodes": read_csinode}, is_required=True),
@@ -58,7 +80,12 @@ OBJECT_KINDS = (
     ObjectKind(
         "pod",
         api.PODS,
-        {"pods": read_pod, "failed_pods": read_failed_pod, "lingering_pods": read_lingering_pod},
+        {
+            "pods": read_pod,
+            "other_pods": read_other_pod,
+            "failed_pods": read_failed_pod,
+            "lingering_pods": read_lingering_pod,
+        },
         unread=PODS_UNREAD,
     ),
     ObjectKind(
@@ -73,11 +100,8 @@ OBJECT_KINDS = (
     CONFIG_MAPS,
     CSI_DRIVERS,
     ObjectKind(
-        "deployment",
-        api.DEPLOYMENTS,
-        {"deployments": read_deployment},
-        unread=ROLLOUTS_UNREAD,
-        is_extra=True,
-        is_watched=False,
+        "namespace", api.NAMESPACES, {"namespaces": read_namespace_labels}, unread=NAMESPACES_UNREAD, only_warns=True
     ),
+    DEPLOYMENTS,
+    BUDGETS,
 )

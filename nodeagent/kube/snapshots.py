@@ -1,7 +1,7 @@
 """Fills a snapshot of the whole fleet from lists, keeping only what is counted."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,12 +20,14 @@ Listing = Iterable[tuple[str, ApiObject]]  # Each object with its key.
 OnListing = Callable[[Listing, str], Listing]  # Passes a kind's listing on, as to count it.
 
 
-def list_fleet(api: Api, namespace: str, on_listing: OnListing | None = None, with_extras: bool = False) -> Snapshot:
+def list_fleet(
+    api: Api, namespace: str, on_listing: OnListing | None = None, extras: Container[ObjectKind] = ()
+) -> Snapshot:
     """Lists the whole fleet into a snapshot.
 
     Only Nodes and CSINodes are needed. What else may not be read is noted in the snapshot.
     """
-    kinds = [kind for kind in OBJECT_KINDS if with_extras or not kind.is_extra]
+    kinds = [kind for kind in OBJECT_KINDS if kind in extras or not kind.is_extra]
     snapshot = with_kinds(api, Snapshot(taken_at=time.time()), kinds, namespace, on_listing)
     lacks_attachments = ATTACHMENTS_UNREAD in snapshot.unread
     snapshot = replace(snapshot, scheduler_reads_keys=scheduler_reads_keys(api), lacks_attachments=lacks_attachments)
@@ -57,7 +59,7 @@ def with_kinds(
             if error.status != 403 or kind.is_required:
                 raise
             if kind.unread:
-                (unread_extras if kind.is_extra else unread).setdefault(kind.unread, str(error))
+                (unread_extras if kind.only_warns else unread).setdefault(kind.unread, str(error))
     if "config_maps" in fields:
         config_maps = list(fields["config_maps"].values())
         fields |= {"config_maps": config_maps, "refusals": refusals_in(config_maps), "owners": owners_in(config_maps)}

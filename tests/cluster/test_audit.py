@@ -113,7 +113,13 @@ def test_what_may_not_be_read_is_said(lab):
     machine(lab, "high", "m5.large", 39)
     answer = audit(lab, lab.reader("nodes", "csinodes"))
     assert [each["kind"] for each in answer["problems"]] == ["NotChecked", "NotChecked", "CountTooHigh"]
-    assert [what.split()[0] for what in answer["notRead"]] == ["pods", "CSIDrivers", "rollouts", "deployments,"]
+    assert [what.split()[0] for what in answer["notRead"]] == [
+        "pods",
+        "CSIDrivers",
+        "namespace",
+        "rollouts",
+        "deployments,",
+    ]
 
 
 def deployment(lab, name, image, *arguments):

@@ -92,7 +92,11 @@ def test_a_failed_mount_needs_the_right_to_list_events_and_the_controller_has_it
 
     report = json.loads(lab.cli("audit", "--check", "-o", "json", kubeconfig=lab.reader(*READS), env=later).stdout)
     unchecked = [each["subject"] for each in report["warnings"] if each["kind"] == "NotChecked"]
-    assert unchecked == ["rollouts that will hang", "failed mounts and provisioning"]
+    assert unchecked == [
+        "namespace selectors of pod affinity",
+        "rollouts that will hang",
+        "failed mounts and provisioning",
+    ]
     (problem,) = json.loads(lab.cli("audit", "-o", "json", env=later).stdout)["problems"]
     assert (problem["kind"], problem["subject"]) == ("MountFailing", f"pod/{key_of(pod)}")
 

@@ -9,7 +9,7 @@ from nodeagent.base.objects import key_of, name_of
 from nodeagent.fleet.model.pods import LIMIT_EXCEEDED
 from nodeagent.kube.api import in_namespace
 from tests.lab.golden import assert_golden
-from tests.lab.random_fleet import requiring
+from tests.lab.pod_specs import requiring
 from tests.lab.waiting import wait_for
 from tests.lab.workloads import outcome
 

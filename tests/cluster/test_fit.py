@@ -1,56 +1,15 @@
 """`fit`, beside what the real scheduler then does."""
 
-import itertools
 import json
-
-import pytest
 
 from nodeagent.base.names import EBS, ZONE_LABEL
 from nodeagent.base.objects import annotations_of, key_of
 from nodeagent.fleet.model.claims import SELECTED_NODE
 from nodeagent.kube.api import in_namespace
-from tests.lab.golden import assert_golden
-from tests.lab.lab import Lab
-from tests.lab.random_fleet import RandomFleet, requiring
+from tests.lab.draining import fit
+from tests.lab.pod_specs import requiring
 from tests.lab.waiting import wait_for
 from tests.lab.workloads import outcome
-
-
-def fit(lab, *flags):
-    done = lab.cli("fit", *flags, "-o", "json", check=False)
-    answer = json.loads(done.stdout)
-    assert done.returncode == (1 if answer.get("unplaced") else 0)
-    return answer
-
-
-@pytest.mark.parametrize("fleets", [3, pytest.param(40, marks=pytest.mark.slow)])
-def test_a_drain_leaves_as_many_waiting_as_fit_says(lab, fleets):
-    """Seeds are taken until that many fleets are of the kind where the order cannot matter."""
-    exact, best_cases = [], 0
-    for seed in itertools.count():
-        with Lab(lab.plane) as own:
-            fleet = RandomFleet(own, seed)
-            drained = fleet.rng.sample(fleet.nodes, fleet.rng.randint(1, 2))
-            answer = fit(own, "--drain", *(node.name for node in drained))
-            waiting = fleet.drain(drained)
-        if answer["bestCase"]:
-            assert len(answer["unplaced"]) <= waiting, seed
-            best_cases += 1
-        else:
-            assert len(answer["unplaced"]) == waiting, seed
-            exact.append((waiting, answer["pods"]))
-        if len(exact) == fleets:
-            break
-    print(f"waiting and moved: {exact}; and {best_cases} best cases")
-    assert any(waiting for waiting, _ in exact)
-    assert any(waiting < moved for waiting, moved in exact)
-
-
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 10))])
-def test_the_scheduler_places_as_many_new_pods_as_there_is_room_for(lab, seed):
-    fleet, volumes = RandomFleet(lab, seed), 1 + seed % 2
-    room = fit(lab, f"--volumes={volumes}", f"--driver={EBS}")["room"]
-    assert fleet.offer(room + 2, volumes) == room
 
 
 def test_a_zone_that_cannot_be_drained(lab):
@@ -61,8 +20,8 @@ def test_a_zone_that_cannot_be_drained(lab):
         for _ in range(pods):
             source = {"csi": {"driver": EBS, "volumeHandle": lab.unique("disk")}} | topology
             orders.pod([orders.claim(source=source)], nodeName=name)
-    assert_golden("fit-drain.txt", lab.cli("fit", "--drain", "db-1", check=False).stdout)
-    assert_golden("fit-volumes.txt", lab.cli("fit", "--volumes=2", f"--driver={EBS}", "--by=zone").stdout)
+    (reason,) = fit(lab, "--drain", "db-1")["reasons"].values()
+    assert reason == f"it needs 1 volume of {EBS}, and every node in us-east-1a that it can use is full"
 
     whole_zone = fit(lab, "--drain", "-l", f"{ZONE_LABEL}=us-east-1a", "--by=namespace")
     assert whole_zone["groups"] == [{"group": "orders", "pods": 5, "unplaced": 5}]
@@ -70,6 +29,11 @@ def test_a_zone_that_cannot_be_drained(lab):
     for flags, status, cause in (
         (["--drain", "db-11"], 1, "there is no node 'db-11'. Did you mean db-1?"),
         (["--drain"], 2, "--drain takes NODEs or -l"),
+        (["--each=node", "db-1"], 2, "--each takes -l"),
+        (["--each=node", "--add-like=db-1"], 2, "--add-like goes with --drain"),
+        (["--drain", "db-1", "--slots=9"], 2, "--slots goes with --add-like"),
+        (["--drain", "db-1", "--add-like=db-22"], 1, "there is no node 'db-22'"),
+        (["--drain", "db-1", "--pool-label=zone"], 1, f"no node has the label 'zone'. Did you mean {ZONE_LABEL}?"),
         (["--volumes=1"], 2, "--volumes N --driver NAME"),
         (["--volumes=1", "--driver=ebs"], 1, f"Did you mean {EBS}?"),
         (["--drain", "db-1", "--by=zoen"], 1, "no node has the label 'zoen'"),

@@ -40,8 +40,8 @@ def start_prometheus(lab, agent, node, controller):
 def test_the_metrics_pass_promtool_and_every_dashboard_query_has_data(own_lab):
     lab, values = own_lab, {"quota": {"enabled": True}, "rescue": {"enabled": True}}
     lab.plane.start_controller_manager("resourcequota")
-    (controller,) = Controller(lab, values, ["--quota", "--rescue"]).start().replicas
-    node = lab.ec2_node(interfaces=3, labels={ZONE_LABEL: "a"})
+    (controller,) = Controller(lab, values, ["--quota", "--rescue", "--pool-label=team"]).start().replicas
+    node = lab.ec2_node(interfaces=3, labels={ZONE_LABEL: "a", "team": "db"})
     node.add_driver()
     node.add_driver("files.example", answer=4, attachRequired=False)
     agent = node.start_agent()
@@ -55,6 +55,9 @@ def test_the_metrics_pass_promtool_and_every_dashboard_query_has_data(own_lab):
     for expression, amounts in {
         f'volume_limits_slots{{driver="{EBS}"}}': [24],
         f'volume_limits_fleet_usable_slots{{zone="a", driver="{EBS}"}}': [23],
+        f'volume_limits_pool_slots{{pool="db", zone="a", driver="{EBS}"}}': [24],
+        f'volume_limits_pool_free_slots{{pool="db", zone="a", driver="{EBS}"}}': [23],
+        f'volume_limits_pool_spare_slots{{pool="db", zone="a", driver="{EBS}"}}': [-1],
         f'volume_limits_fleet_pods_waiting{{zone="a", driver="{EBS}"}}': [1],
         f'volume_limits_fleet_pods_blocked{{kind="PodFitsNowhere", namespace="{team.namespace}"}}': [1],
         f'volume_limits_quota_used{{namespace="{team.namespace}"}}': [25],
@@ -64,7 +67,8 @@ def test_the_metrics_pass_promtool_and_every_dashboard_query_has_data(own_lab):
         wait_for(lambda expression=expression: query(expression), amounts)
     panels = json.loads((CHART / "files/dashboard.json").read_text())["panels"]
     expressions = [re.sub(r"\$\w+", ".*", target["expr"]) for panel in panels for target in panel["targets"]]
-    assert sorted(query(expressions[0])) == [4, 24]  # Free slots, by driver.
+    assert all("volume_limits_pool_" in expression for expression in expressions[:3])
+    assert sorted(query(expressions[3])) == [4, 24]  # Free slots, by driver.
     wait_for(lambda: [expression for expression in expressions if not query(expression)], [])
 
     metrics = [served.get("/metrics").data.decode() for served in (agent, controller)]

@@ -18,6 +18,7 @@ from tests.lab.chart import NAMESPACE
 from tests.lab.control_plane import MUTABLE, OLD
 from tests.lab.controller import Controller
 from tests.lab.lab import Lab, denial
+from tests.lab.pod_specs import away_from, container, preferring
 from tests.lab.process import dying_after
 from tests.lab.provider import FULL
 from tests.lab.waiting import wait_for
@@ -128,6 +129,34 @@ def test_with_no_room_anywhere_there_is_no_loop(attaching_lab, is_enforced):
     other = cloud.node()
     wait_for(lambda: cloud.places("db") + cloud.places("web"), [(other.name, "Running")] * 2)
     assert len(cloud.evictions()) == 2
+
+
+@pytest.mark.parametrize("attaching_lab", [OLD], indirect=True)
+@pytest.mark.parametrize(("priority", "reason"), [(0, "NoRoom"), (-1, "WouldPreempt")])
+def test_no_pod_is_evicted_toward_nodes_that_would_not_take_it(attaching_lab, priority, reason):
+    """The count is immutable, so a replacement would return. One node has its peer, and one a pod of that priority."""
+    lab = attaching_lab
+    leader, cloud = start_rescue(lab).leader(), Cloud(lab)
+    (full, _), with_a_peer, busy = full_node(cloud), cloud.node(), cloud.node()
+    lab.create("scheduling.k8s.io/v1", "PriorityClass", {"name": cloud.namespace}, value=priority)
+    team = {"team": cloud.namespace}
+    lab.namespace(labels=team).pod([], app="peer", nodeName=with_a_peer.name)
+    hog = cloud.pod([], nodeName=busy.name, containers=[container(cpu="63500m")], priorityClassName=cloud.namespace)
+    template = {
+        "affinity": away_from("peer", namespaceSelector={"matchLabels": team})
+        | {"nodeAffinity": preferring(full.name)},
+        "containers": [container(cpu="1") | {"volumeMounts": [{"name": "v0", "mountPath": "/v0"}]}],
+    }
+    cloud.workload("StatefulSet", "db", full, template=template)
+    wait_for(lambda: leader.metric("rescue_pods_left_alone", reason=reason), 1)
+    if reason == "NoRoom":
+        why = "has too little cpu or is ruled out by pod anti-affinity"
+        wait_for(lambda: left_alone(cloud).get("db-0", "").endswith(why))
+    assert cloud.evictions() == []
+
+    lab.delete(hog)
+    wait_for(lambda: cloud.places("db"), [(busy.name, "Running")])
+    assert cloud.evictions() == ["db-0"]
 
 
 @pytest.mark.parametrize(

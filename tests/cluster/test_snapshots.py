@@ -5,11 +5,11 @@ from dataclasses import replace
 from nodeagent.base import names
 from nodeagent.base.names import EBS
 from nodeagent.base.objects import key_of, name_of
-from nodeagent.controller.cache import Cache
+from nodeagent.controller.cache import Cache, whole
 from nodeagent.controller.snapshots import WatchedFleet
 from nodeagent.fleet.model.claims import SELECTED_NODE
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.kube.api import VOLUME_ATTACHMENTS
+from nodeagent.kube.api import NAMESPACES, VOLUME_ATTACHMENTS
 from nodeagent.kube.snapshots import list_fleet
 from nodeagent.limits.volume_attachment import AttachError
 from nodeagent.rules.owners import Owners
@@ -30,6 +30,7 @@ def test_lists_and_watches_give_the_same_snapshot(lab):
         "nodeAffinity": {"required": {"nodeSelectorTerms": [zone]}},
     }
     lab.workloads.pod([lab.workloads.claim(source=source)], nodeName=node.name)
+    lab.workloads.pod([], app="web", nodeName=node.name)
     late = lab.workloads.unprovisioned_claim(annotations={SELECTED_NODE: node.name})
     lab.workloads.pod([late], schedulerName="none")
     attachment = lab.workloads.attachment(node, "disk")
@@ -37,6 +38,7 @@ def test_lists_and_watches_give_the_same_snapshot(lab):
     lab.api.patch(f"{VOLUME_ATTACHMENTS}/{name_of(attachment)}/status", {"status": status})
 
     cache = Cache(lab.api)
+    cache.view(NAMESPACES, whole)
     watched = WatchedFleet(lab.api, cache, Refusals(), Owners(), on_change=lambda *_: None)
     for watch in cache.watches:
         watch.load()
@@ -47,6 +49,7 @@ def test_lists_and_watches_give_the_same_snapshot(lab):
     assert (kept.zone, kept.is_cordoned, kept.taints) == ("a", True, (("dedicated", "db", "NoSchedule"),))
     assert volume.topology == (((names.ZONE_LABEL, "In", ("a",)),),)
     assert snapshot.attachments[name_of(attachment)].error == AttachError("full", 8, None)
+    assert (len(snapshot.other_pods), lab.workloads.namespace in snapshot.namespaces) == (1, True)
     assert Fleet(snapshot).nodes[node.name].used(EBS) == 2
 
 

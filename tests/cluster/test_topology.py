@@ -4,12 +4,11 @@ from nodeagent.base.names import EBS
 from nodeagent.base.objects import key_of, name_of
 from nodeagent.fleet.model.topology import BETA_REGION, BETA_ZONE, CSI_ZONE_LABELS, REGION, ZONE
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.scheduling.placement import Placement, needs_of
+from nodeagent.fleet.scheduling.placement import Placement
 from nodeagent.kube.snapshots import list_fleet
 from tests.lab.chart import NAMESPACE
-from tests.lab.random_fleet import is_unschedulable
 from tests.lab.waiting import wait_for
-from tests.lab.workloads import claim_object, volume_object
+from tests.lab.workloads import claim_object, is_judged, volume_object
 
 # Every kubelet writes this on its CSINode.
 PLUGINS = ",".join(f"kubernetes.io/{name}" for name in ("aws-ebs", "azure-disk", "cinder", "gce-pd", "vsphere-volume"))
@@ -62,11 +61,6 @@ def claim_of(lab, kind, labels, affinity):
     return name_of(lab.apply(claim_object(lab.workloads.namespace, name, name)))
 
 
-def is_judged(pod):
-    """A claim or a volume that the scheduler has yet to see is no verdict."""
-    return "nodeName" in pod["spec"] or (is_unschedulable(pod) and "not found" not in str(pod["status"]))
-
-
 def test_a_volume_goes_where_the_scheduler_lets_it(lab):
     workloads, nodes = lab.workloads, [lab.node(labels, name=name) for name, labels in NODES.items()]
     for node in nodes:
@@ -76,8 +70,9 @@ def test_a_volume_goes_where_the_scheduler_lets_it(lab):
 
     unscheduled = [key_of(workloads.pod([claim], schedulerName="none")) for claim in claims]
     fleet = Fleet(list_fleet(lab.api, NAMESPACE))
-    eligible = (Placement(fleet).eligible(needs_of(fleet, fleet.snapshot.pods[key])) for key in unscheduled)
-    ours = [{usage.node.name for usage in usages} for usages in eligible]
+    placement = Placement(fleet)
+    eligible = (placement.applicant(fleet.snapshot.pods[key]).eligible for key in unscheduled)
+    ours = [{usage.node.name for usage in placement.nodes.usages_in(each)} for each in eligible]
 
     probes = [[name_of(workloads.pod([claim], node)) for node in nodes] for claim in claims]
     wait_for(lambda: sum(map(is_judged, workloads.pods())), len(claims) * len(nodes))

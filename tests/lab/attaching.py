@@ -17,6 +17,7 @@ from tests.lab.controller import Controller
 from tests.lab.kubelet import KubeletNode
 from tests.lab.lab import plane_with_chart
 from tests.lab.node_statuses import NodeStatuses
+from tests.lab.pod_specs import preferring
 from tests.lab.waiting import wait_for
 from tests.lab.workloads import CLAIM_SPEC, Workloads, claim_object, pod_object, volume_object
 
@@ -138,12 +139,10 @@ class Cloud(Workloads):
     def _spec(self, node, volumes):
         """A real kubelet passes over a volume that no container mounts."""
         mounts = [{"name": f"v{index}", "mountPath": f"/v{index}"} for index in range(volumes)]
-        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.name]}]}
-        preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": term}]}
         return {
             "volumes": [self.bound_claim() for _ in range(volumes)],
             "containers": [{"name": "main", "image": "none", "imagePullPolicy": "Never", "volumeMounts": mounts}],
-            "affinity": {"nodeAffinity": preferred},
+            "affinity": {"nodeAffinity": preferring(node.name)},
             "terminationGracePeriodSeconds": 30,
         }
 

@@ -32,6 +32,12 @@ IMMUTABLE = Flavour(binaries.CURRENT)
 IMMUTABLE_WITH_POLICY = Flavour(binaries.CURRENT, "MutatingAdmissionPolicy=true")
 OLD = Flavour(binaries.OLD)
 
+# It has all the filters, and gives a pod the node that it prefers whenever they pass that.
+BY_PREFERENCE = "by-preference"
+_BY_PREFERENCE_PROFILE = {
+    "schedulerName": BY_PREFERENCE,
+    "plugins": {"score": {"disabled": [{"name": "*"}], "enabled": [{"name": "NodeAffinity", "weight": 1}]}},
+}
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -148,6 +154,7 @@ class ControlPlane:
             "leaderElection": {"leaderElect": False},
             "clientConnection": {"kubeconfig": str(self.kubeconfig), "qps": 500, "burst": 500},
             "podMaxBackoffSeconds": 1,
+            "profiles": [{"schedulerName": "default-scheduler"}, _BY_PREFERENCE_PROFILE],
         }
         (self.folder / "scheduler.json").write_text(json.dumps(config))
         self._start("kube-scheduler", f"--config={self.folder}/scheduler.json", "--secure-port=0")

@@ -76,9 +76,10 @@ class Lab:
     def unique(self, prefix):
         return f"{prefix}-{next(_numbers)}"
 
-    def node(self, labels=None, taints=None, name=None, annotations=None):
+    def node(self, labels=None, taints=None, name=None, annotations=None, resources=None):
         name = name or self.unique("node")
-        return Node(self, name, Host(self.folder / f"h{next(_numbers)}")).create(labels, taints, annotations)
+        node = Node(self, name, Host(self.folder / f"h{next(_numbers)}"))
+        return node.create(labels, taints, annotations, resources)
 
     def ec2_node(self, instance_type="m5.large", *, interfaces=1, disks=1, **options):
         node = self.node(**options)

@@ -12,6 +12,7 @@ from nodeagent.base.objects import dig, is_terminating, key_of, name_of
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.volumes import volume_problems
 from nodeagent.fleet.problems.waits.event_subjects import subjects_in
+from nodeagent.kube import object_kinds
 from nodeagent.kube.api import NODES, PODS
 from nodeagent.kube.event_lists import read_events
 from nodeagent.kube.snapshots import list_fleet
@@ -143,7 +144,7 @@ def play(lab, healthy_seeds, other_seeds, seconds):
 def _look(api, histories, tally):
     """A pod counts as waiting if it did both before the diagnosis and after."""
     before = _waiting_pods(api, histories)
-    fleet = Fleet(list_fleet(api, NAMESPACE, with_extras=True))
+    fleet = Fleet(list_fleet(api, NAMESPACE, extras=[object_kinds.DEPLOYMENTS]))
     fleet.add_events(*read_events(api, subjects_in(fleet)))
     found = {each.subject: each for each in volume_problems(fleet)}
     tally.looks += 1

@@ -25,8 +25,8 @@ class Node:
         self.csinode_path = f"{CSI_NODES}/{name}"
         self.agent_pod_path = None
 
-    def create(self, labels=None, taints=None, annotations=None):
-        resources = {"cpu": "64", "memory": "256Gi", "pods": "500"}
+    def create(self, labels=None, taints=None, annotations=None, resources=None):
+        resources = {"cpu": "64", "memory": "256Gi", "pods": "500"} | (resources or {})
         metadata = {"name": self.name, "labels": {"kubernetes.io/hostname": self.name} | (labels or {})}
         metadata["annotations"] = annotations
         status = {"capacity": resources, "allocatable": resources}

@@ -60,7 +60,7 @@ class NodeStatuses:
             node = pod["spec"].get("nodeName")
             if node not in in_use:
                 continue
-            volumes = {volume["persistentVolumeClaim"]["claimName"] for volume in pod["spec"]["volumes"]}
+            volumes = {volume["persistentVolumeClaim"]["claimName"] for volume in pod["spec"].get("volumes", ())}
             volumes = set(map(self._cloud.volume_of, volumes))
             in_use[node] |= volumes if self._cloud.needs_attach else set()
             if is_terminating(pod):

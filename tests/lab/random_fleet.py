@@ -1,106 +1,172 @@
-"""A small fleet with zones, pools, cordons, taints, shared claims and leftovers, made from a seed."""
+"""A small fleet, made from a seed, whose workloads mix all the scheduler's filters. It is only objects."""
 
+import itertools
 import random
 
-from nodeagent.base.names import EBS, ZONE_LABEL
-from tests.lab.waiting import wait_for
+from nodeagent.base.names import EBS, HOSTNAME_LABEL, ZONE_LABEL
+from nodeagent.limits.volume_attachment import attachment_name
+from tests.lab.pod_specs import GPU, REQUIRED, away_from, beside, container, requiring, spread_of
+from tests.lab.workloads import claim_object, pod_object, volume_object
 
 ZONES, POOLS = ("north", "south"), ("db", "web")
 TAINT = {"key": "dedicated", "value": "batch", "effect": "NoSchedule"}
 NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
+CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+OVERHEAD = {"cpu": "500m", "memory": "1Gi"}
+DAEMON_SET = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "logs", "uid": "logs", "controller": True}
 
 
-def requiring(key, operator, *values):
-    return {"nodeSelectorTerms": [{"matchExpressions": [{"key": key, "operator": operator, "values": values}]}]}
-
-
-def is_unschedulable(pod):
-    return any(condition.get("reason") == "Unschedulable" for condition in pod["status"].get("conditions", ()))
+def _object(api_version, kind, metadata, **fields):
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
 
 
 class RandomFleet:
-    def __init__(self, lab, seed):
-        self.lab = lab
-        self.rng = random.Random(seed)
-        self.nodes = []
-        self._specs = {}  # By pod.
-        self._most_volumes = self.rng.choice([1, 1, 2, 3])
-        self._variety = self.rng.choice([0, 0.15, 0.4])
-        for _ in range(self.rng.randint(4, 7)):
+    def __init__(self, seed, prefix="fleet"):
+        self.rng = rng = random.Random(seed)
+        self.objects = []
+        self.nodes = {}
+        self.pods = []  # Those that a drain moves.
+        self.namespaces = [f"{prefix}-shop", f"{prefix}-bank"]
+        self._prefix = prefix
+        self._numbers = itertools.count()
+        self._variety = rng.choice([0.1, 0.2, 0.3])
+        self._daemon = container(cpu=rng.choice(["0", "500m"]), port=rng.choice([None, 9100]))
+        self._claims = {}  # By node and namespace.
+
+        for namespace, team in zip(self.namespaces, "ab", strict=True):
+            self.objects.append(_object("v1", "Namespace", {"name": namespace, "labels": {"team": team}}))
+        sandbox = {"handler": "sandbox", "overhead": {"podFixed": OVERHEAD}}
+        self.objects.append(_object("node.k8s.io/v1", "RuntimeClass", {"name": prefix}, **sandbox))
+        for _ in range(rng.randint(4, 6)):
             self._add_node()
+        self._apps = [f"app{number}" for number in range(rng.randint(3, 5))]
+        for app in self._apps:
+            self._add_workload(app)
+        busy = sorted({pod["spec"]["nodeName"] for pod in self.pods if pod["spec"]["volumes"]})
+        self.drained = rng.sample(busy, min(len(busy), rng.choice([1, 1, 2])))
+
+    def new_node(self, like, zone, slots=None):
+        """The objects of a node like that one, as its pool would make it."""
+        old = self.nodes[like]
+        labels = old["metadata"]["labels"] | {ZONE_LABEL: zone}
+        taints = [taint for taint in old["spec"]["taints"] if taint == TAINT]
+        return self._node_objects(labels, taints, old["status"]["allocatable"], slots or self.slots_of(like))
+
+    def slots_of(self, node):
+        csinode = next(each for each in self.objects if each["kind"] == "CSINode" and each["metadata"]["name"] == node)
+        return csinode["spec"]["drivers"][0]["allocatable"]["count"]
+
+    def _name(self, kind):
+        return f"{self._prefix}-{kind}{next(self._numbers):02}"
+
+    def _sometimes(self, times=1):
+        return self.rng.random() < times * self._variety
 
     def _add_node(self):
-        lab, rng = self.lab, self.rng
-        zone, count, state = rng.choice(ZONES), rng.randint(2, 6), rng.choice(["cordoned", "tainted", "down", *"....."])
-        taints = {"tainted": [TAINT], "down": [NOT_READY]}.get(state)
-        node = lab.node({ZONE_LABEL: zone, "pool": rng.choice(POOLS)}, taints)
-        node.set_entry(EBS, count)
-        self.nodes.append(node)
-        if state == "cordoned":
-            self._cordon(node)
+        rng = self.rng
+        state = rng.choice(["cordoned", "tainted", "down", *"." * 11])
+        resources = {"cpu": str(rng.randint(3, 8)), "memory": f"{rng.randint(6, 16)}Gi", GPU: str(rng.randint(0, 2))}
+        resources["pods"] = str(rng.choice([4, 5, 30, 30, 30]))
+        labels = {ZONE_LABEL: rng.choice(ZONES), "pool": rng.choice(POOLS)}
+        taints = {"tainted": [TAINT], "down": [NOT_READY], "cordoned": [CORDON]}.get(state, [])
+        node, *others = self._node_objects(labels, taints, resources, rng.randint(3, 8))
+        name = node["metadata"]["name"]
+        node["spec"]["unschedulable"] = state == "cordoned"
         if state == "down":
-            lab.api.patch(f"{node.path}/status", {"status": {"conditions": [{"type": "Ready", "status": "False"}]}})
-        if rng.random() < 0.3:
-            volume = lab.workloads.volume()
-            lab.workloads.attachment(node, volume, volume=volume, attached=True)
-        claims, wanted = [], rng.randint(1, count)
-        while len(claims) < wanted:
-            own = [self._claim(zone) for _ in range(rng.randint(1, self._most_volumes))]
-            shared = [rng.choice(claims)] if claims and rng.random() < self._variety else []
-            self._add_pod(node, own + shared)
-            claims += own
+            node["status"]["conditions"] = [{"type": "Ready", "status": "False"}]
+        self.nodes[name] = node
+        self.objects += [node, *others]
+        if self._sometimes():
+            disk = self._volume(labels[ZONE_LABEL])
+            spec = {"attacher": EBS, "nodeName": name, "source": {"persistentVolumeName": disk}}
+            metadata = {"name": attachment_name(disk, EBS, name)}
+            self.objects.append(_object("storage.k8s.io/v1", "VolumeAttachment", metadata, spec=spec))
 
-    def _claim(self, zone):
-        workloads = self.lab.workloads
-        source = {"csi": {"driver": EBS, "volumeHandle": self.lab.unique("disk")}}
-        if self.rng.random() >= self._variety:
+    def _node_objects(self, labels, taints, resources, slots):
+        name = self._name("node")
+        metadata = {"name": name, "labels": labels | {HOSTNAME_LABEL: name}}
+        status = {"capacity": resources, "allocatable": resources}
+        entry = {"name": EBS, "nodeID": name, "allocatable": {"count": slots}}
+        daemon = pod_object(
+            self.namespaces[0], self._name("logs"), app="logs", nodeName=name, containers=[self._daemon]
+        )
+        daemon["metadata"]["ownerReferences"] = [DAEMON_SET]
+        return [
+            _object("v1", "Node", metadata, spec={"taints": taints}, status=status),
+            _object("storage.k8s.io/v1", "CSINode", {"name": name}, spec={"drivers": [entry]}),
+            daemon,
+        ]
+
+    def _add_workload(self, app):
+        rng = self.rng
+        namespace, volumes = self.namespaces[self._sometimes()], rng.choice([0, 1, 1, 2]) if app != "app0" else 1
+        spec = self._resources() | self._node_terms() | self._spread(app)
+        spec["affinity"] = spec.get("affinity", {}) | self._pod_affinity(app)
+        for _ in range(rng.randint(2, 4)):
+            node = rng.choice(list(self.nodes))
+            there = self._claims.setdefault((node, namespace), [])
+            shared = [rng.choice(there)] if volumes and there and self._sometimes(0.5) else []
+            own = [self._claim(namespace, self.nodes[node]["metadata"]["labels"][ZONE_LABEL]) for _ in range(volumes)]
+            there += own
+            pod = pod_object(namespace, self._name("pod"), own + shared, nodeName=node, **spec)
+            pod["metadata"]["labels"] = {"app": app, "pod-template-hash": rng.choice("aab")}
+            self.pods.append(pod)
+            self.objects.append(pod)
+
+    def _resources(self):
+        rng = self.rng
+
+        def requests():
+            choices = {"cpu": ["250m", "1", "1500m", "2"], "memory": ["512Mi", "2Gi", "3G", "4Gi"]}
+            return {resource: rng.choice(amounts) for resource, amounts in choices.items() if self._sometimes(2)}
+
+        port = rng.choice([80, 80, 9100, {"hostPort": 80, "protocol": "UDP"}, {"hostPort": 80, "hostIP": "127.0.0.2"}])
+        extras = {"port": port, "gpus": 1}
+        spec = {"containers": [container(**requests(), **{k: v for k, v in extras.items() if self._sometimes(0.8)})]}
+        if self._sometimes():
+            spec["initContainers"] = [
+                container(f"init{n}", is_sidecar=rng.random() < 0.5, **requests()) for n in (0, 1)
+            ]
+        elif self._sometimes(0.5):
+            spec["resources"] = {"requests": {"cpu": "2500m"}}
+        return spec | ({"runtimeClassName": self._prefix, "overhead": OVERHEAD} if self._sometimes(0.5) else {})
+
+    def _node_terms(self):
+        affinity = {"nodeAffinity": {REQUIRED: requiring("pool", "NotIn", "web")}}
+        choices = {"nodeSelector": {"pool": "db"}, "affinity": affinity, "tolerations": [TAINT]}
+        return {field: given for field, given in choices.items() if self._sometimes(0.4)}
+
+    def _pod_affinity(self, app):
+        rng, affinity = self.rng, {}
+        for kind, apps, times in ((away_from, [app, app, *self._apps], 1.5), (beside, self._apps, 0.7)):
+            scopes = [{}, {}, {"namespaces": self.namespaces}, {"namespaceSelector": {"matchLabels": {"team": "a"}}}]
+            if self._sometimes(times):
+                affinity |= kind(
+                    rng.choice(apps), rng.choice([HOSTNAME_LABEL] * 2 + [ZONE_LABEL]), **rng.choice(scopes)
+                )
+        return affinity
+
+    def _spread(self, app):
+        options = {
+            "maxSkew": 2,
+            "minDomains": 3,
+            "nodeTaintsPolicy": "Honor",
+            "nodeAffinityPolicy": "Ignore",
+            "matchLabelKeys": ["pod-template-hash"],
+        }
+        chosen = {field: given for field, given in options.items() if self.rng.random() < 0.2}
+        constraint = spread_of(app, self.rng.choice([HOSTNAME_LABEL, ZONE_LABEL]), **chosen)
+        return {"topologySpreadConstraints": [constraint]} if self._sometimes() else {}
+
+    def _volume(self, zone):
+        name = self._name("disk")
+        source = {"csi": {"driver": EBS, "volumeHandle": name}}
+        if self.rng.random() < 0.6:
             source["nodeAffinity"] = {"required": requiring(ZONE_LABEL, "In", zone)}
-        return workloads.claim(source=source)
+        self.objects.append(volume_object(name, source))
+        return name
 
-    def _add_pod(self, node, claims):
-        affinity = {"requiredDuringSchedulingIgnoredDuringExecution": requiring("pool", "NotIn", "web")}
-        choices = {"nodeSelector": {"pool": "db"}, "affinity": {"nodeAffinity": affinity}, "tolerations": [TAINT]}
-        spec = {field: given for field, given in choices.items() if self.rng.random() < self._variety}
-        pod = self.lab.workloads.pod(claims, nodeName=node.name, **spec)
-        self._specs[pod["metadata"]["name"]] = (claims, spec)
-
-    def _cordon(self, node):
-        self.lab.api.patch(node.path, {"spec": {"unschedulable": True}})
-
-    def drain(self, nodes):
-        """As kubectl and the workload controllers would. Returns how many pods the scheduler leaves waiting."""
-        workloads = self.lab.workloads
-        for node in nodes:
-            self._cordon(node)
-            wait_for(lambda node=node: self._is_seen_cordoned(node))
-        for pod in workloads.pods():
-            if pod["spec"].get("nodeName") in [node.name for node in nodes]:
-                self.lab.api.delete(f"{workloads.pods_path}/{pod['metadata']['name']}")
-                claims, spec = self._specs[pod["metadata"]["name"]]
-                workloads.pod(claims, **spec)
-        return self._waiting()
-
-    def offer(self, pods, volumes):
-        """Returns how many of that many new pods the scheduler places."""
-        workloads = self.lab.workloads
-        for claims in [[workloads.claim() for _ in range(volumes)] for _ in range(pods)]:
-            workloads.pod(claims)
-        return pods - self._waiting()
-
-    def _is_seen_cordoned(self, node):
-        workloads = self.lab.workloads
-        pod = workloads.pod([], node, tolerations=[TAINT, NOT_READY])
-        is_refused = self._waiting() == 1
-        self.lab.api.delete(f"{workloads.pods_path}/{pod['metadata']['name']}")
-        return is_refused
-
-    def _waiting(self):
-        def unplaced():
-            return [pod for pod in self.lab.workloads.pods() if not pod["spec"].get("nodeName")]
-
-        def is_judged(pod):
-            """A claim or a volume that the scheduler has yet to see is no verdict."""
-            return is_unschedulable(pod) and "not found" not in str(pod["status"])
-
-        wait_for(lambda: all(map(is_judged, unplaced())))
-        return len(unplaced())
+    def _claim(self, namespace, zone):
+        name = self._volume(zone)
+        self.objects.append(claim_object(namespace, name, name))
+        return name

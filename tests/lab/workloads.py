@@ -25,8 +25,8 @@ def claim_object(namespace, name, volume_name=None, **spec):
     return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec}
 
 
-def pod_object(namespace, name, volumes=(), **spec):
-    """`volumes` are names of claims, or volume sources."""
+def pod_object(namespace, name, volumes=(), app=None, **spec):
+    """`volumes` are names of claims, or volume sources. `app` is the value of that label."""
     sources = [{"persistentVolumeClaim": {"claimName": v}} if isinstance(v, str) else v for v in volumes]
     defaults = {
         "containers": [{"name": "main", "image": "none", "imagePullPolicy": "Never"}],
@@ -34,7 +34,7 @@ def pod_object(namespace, name, volumes=(), **spec):
         "terminationGracePeriodSeconds": 0,
         "volumes": [{"name": f"v{index}", **source} for index, source in enumerate(sources)],
     }
-    metadata = {"name": name, "namespace": namespace}
+    metadata = {"name": name, "namespace": namespace} | ({"labels": {"app": app}} if app else {})
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": defaults | spec}
 
 
@@ -44,6 +44,12 @@ def outcome(pod):
         return "placed"
     is_refused = any(REFUSED in condition.get("message", "") for condition in pod["status"].get("conditions", ()))
     return "refused" if is_refused else None
+
+
+def is_judged(pod):
+    """Whether the scheduler has placed or refused it. A claim or a volume that it has yet to see is no verdict."""
+    is_refused = any(condition.get("reason") == "Unschedulable" for condition in pod["status"].get("conditions", ()))
+    return "nodeName" in pod["spec"] or (is_refused and "not found" not in str(pod["status"]))
 
 
 class Workloads:
@@ -66,10 +72,10 @@ class Workloads:
         self.lab.apply(claim_object(self.namespace, name, volume, **spec))
         return name
 
-    def pod(self, volumes, node=None, **spec):
+    def pod(self, volumes, node=None, app=None, **spec):
         if node:
             spec["nodeSelector"] = {"kubernetes.io/hostname": node.name}
-        return self.lab.apply(pod_object(self.namespace, f"pod{next(self._numbers)}", volumes, **spec))
+        return self.lab.apply(pod_object(self.namespace, f"pod{next(self._numbers)}", volumes, app, **spec))
 
     def bound_pod(self, volumes, node):
         """Bound as by a scheduler, but whatever the room. Unlike a pod made with `nodeName`, it is not tied there."""

@@ -2,6 +2,7 @@
 
 from nodeagent.base import names
 from nodeagent.base.names import EBS
+from nodeagent.base.objects import key_of
 from nodeagent.fleet.model.claims import Claim
 from nodeagent.fleet.model.constraints import Constraints
 from nodeagent.fleet.model.csi import CsiNode
@@ -12,6 +13,7 @@ from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.storage import PodVolume
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import PersistentVolume, Volume
+from nodeagent.kube.object_kinds import OBJECT_KINDS
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import ENFORCED
 from nodeagent.limits.volume_attachment import AttachError, Attachment
@@ -19,6 +21,7 @@ from nodeagent.limits.volume_attachment import AttachError, Attachment
 NOW = 1_000_000
 FULL, THROTTLED, NO_ANSWER = "AttachmentLimitExceeded", "RequestLimitExceeded", ""
 STATED, NO_LUN = "data disks allowed to be attached to a VM of this size is 8.", "cannot find Lun for disk z"
+KUBECTL_NAMES = {"PersistentVolume": "pv", "PersistentVolumeClaim": "pvc"}
 NO_ENTRY = f"CSINode a does not contain driver {EBS}"
 
 
@@ -65,3 +68,13 @@ def fleet(nodes=None, pods=(), agents=True, attachments=(), **fields):
         "attachments": {f"{each.node}/{each.name}": each for each in attachments},
     }
     return Fleet(Snapshot(nodes=nodes, taken_at=NOW, **defaults | fields))
+
+
+def fleet_of(objects, **fields):
+    """Reads whole objects, as from a cluster's lists."""
+    for kind in OBJECT_KINDS:
+        own = [item for item in objects if KUBECTL_NAMES.get(item["kind"], item["kind"].lower()) == kind.name]
+        for field, read in kind.readers.items():
+            if own:
+                fields[field] = {key_of(item): kept for item in own if (kept := read(item)) is not None}
+    return Fleet(Snapshot(taken_at=NOW, **{"pods": {}} | fields))

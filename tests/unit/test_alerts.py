@@ -21,7 +21,24 @@ LEFT_ALONE = 'volume_limits_rescue_pods_left_alone{reason="%s"}'
 LEARNED, WAITING = 'volume_limits_learned_slots{driver="a"}', 'volume_limits_fleet_pods_waiting{driver="%s"}'
 UNSCHEDULABLE = "kube_pod_status_unschedulable{}"
 
+
+def nodes(*used):
+    """Of 20 slots each, as their agents tell."""
+    series = ({SLOTS: 20, USED: volumes} for volumes in used)
+    return {name.replace("{}", f'{{node="n{n}"}}'): each[name] for n, each in enumerate(series) for name in each}
+
+
+def pool(name, **amounts):
+    return {f'volume_limits_pool_{what}{{pool="{name}", zone="a"}}': amount for what, amount in amounts.items()}
+
+
 CASES = [
+    (None, nodes(20, *[10] * 13)),
+    ("NearlyFull", nodes(20, 17, 17)),
+    (None, nodes(20, 20) | pool("db", slots=280, free_slots=130, spare_slots=110)),
+    ("NearlyFull", pool("db", slots=40, free_slots=0, spare_slots=-20) | pool("web", slots=400, free_slots=400)),
+    ("PoolCannotLoseNode", pool("db", slots=40, free_slots=19, spare_slots=-1)),
+    (None, pool("db", slots=40, free_slots=20, spare_slots=0) | pool("none", slots=0, free_slots=0, spare_slots=0)),
     ("NearlyFull", {SLOTS: 20, USED: 18}),
     ("NearlyFull", {SLOTS: 20, USED: 20}),
     ("Overfull", {SLOTS: 20, USED: 21}),

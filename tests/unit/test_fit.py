@@ -12,7 +12,8 @@ from nodeagent.fleet.model.csi import CsiNode
 from nodeagent.fleet.model.owners import DAEMON_SET, Owner
 from nodeagent.fleet.model.pods import read_pod
 from nodeagent.fleet.model.selectors import Taint, Toleration
-from nodeagent.fleet.reports.fit import plan_drain, room_for
+from nodeagent.fleet.reports.drain import plan_drain
+from nodeagent.fleet.reports.room import room_for
 from tests.lab.workloads import pod_object
 from tests.unit.fleets import attachment, fleet, node, pod, selecting
 from tests.unit.helpers import cli
@@ -50,10 +51,11 @@ DRAINS = {
 
 
 @pytest.mark.parametrize(("given", "reason"), DRAINS.values(), ids=DRAINS)
-def test_a_drain(given, reason):
-    unplaced = plan_drain(given, {"a"}).unplaced
-    assert list(unplaced) == (["shop/db"] if reason else [])
-    assert (reason or "") in unplaced.get("shop/db", "")
+@pytest.mark.parametrize("slots_only", [False, True])
+def test_a_drain(given, reason, slots_only):
+    reasons = plan_drain(given, {"a"}, slots_only=slots_only).document()["reasons"]
+    assert list(reasons) == (["shop/db"] if reason else [])
+    assert (reason or "") in reasons.get("shop/db", "")
 
 
 def test_room_is_counted_node_by_node():
@@ -89,7 +91,8 @@ def every_ending(limits, labels, pods, held):
 
 
 @pytest.mark.parametrize("largest", [1, 3])
-def test_no_answer_is_better_than_the_best_placement(largest):
+@pytest.mark.parametrize("slots_only", [False, True])
+def test_no_answer_is_better_than_the_best_placement(largest, slots_only):
     exact = 0
     for seed in range(400):
         limits, labels, pods = random_drain(random.Random(seed), largest)
@@ -98,13 +101,14 @@ def test_no_answer_is_better_than_the_best_placement(largest):
             pod(f"p{number}", sorted(claims), constraints=selecting(**{label: "yes"}) if label else Constraints())
             for number, (claims, label) in enumerate(pods)
         ]
-        drain = plan_drain(fleet(nodes, leaving), {"a"})
+        drain = plan_drain(fleet(nodes, leaving), {"a"}, slots_only=slots_only)
+        unplaced = len(drain.unplaced.with_volumes)
         endings = every_ending(limits, labels, pods, dict.fromkeys(limits, frozenset()))
-        assert len(drain.unplaced) >= min(endings), seed
-        if largest == 1:
-            assert len(drain.unplaced) == min(endings), seed
+        assert unplaced >= min(endings), seed
+        if largest == 1 or not slots_only:
+            assert unplaced == min(endings), seed
         if not drain.is_best_case:
-            assert endings == {len(drain.unplaced)}, seed
+            assert endings == {unplaced}, seed
             exact += 1
     assert 100 < exact < 400
 
@@ -127,8 +131,9 @@ def test_no_answer_is_better_than_the_best_placement(largest):
 )
 def test_a_toleration_may_compare_numbers(operator, bound, tainted_with, fits):
     read = read_pod(pod_object("shop", "db", ["x"], tolerations=[{"key": "sla", "operator": operator, "value": bound}]))
-    given = moving(target={"taints": (Taint("sla", tainted_with, "NoSchedule"),)}, constraints=read.constraints)
-    assert (plan_drain(given, {"a"}).unplaced == {}) == fits
+    constraints = Constraints(tolerations=read.constraints.tolerations)
+    given = moving(target={"taints": (Taint("sla", tainted_with, "NoSchedule"),)}, constraints=constraints)
+    assert (plan_drain(given, {"a"}).unplaced.with_volumes == []) == fits
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from nodeagent.kube.long_list import decoder_of
 from nodeagent.kube.object_kinds import OBJECT_KINDS
 from nodeagent.quota.keys import SLOT_PREFIX
 from tests.lab import chart
-from tests.lab.random_fleet import requiring
+from tests.lab.pod_specs import away_from, container, requiring, spread_of
 from tests.lab.released import frozen
 from tests.lab.workloads import claim_object, pod_object, volume_object
 from tests.unit.helpers import places
@@ -38,12 +38,15 @@ POD = pod_object(
     priority=7,
     nodeSelector={"pool": "db"},
     tolerations=[{"key": "dedicated", "operator": "Exists"}],
-    affinity={"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": ZONE}},
+    affinity={"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": ZONE}} | away_from("db"),
+    topologySpreadConstraints=[spread_of("db") | {"matchLabelKeys": [names.ZONE_LABEL]}],
+    containers=[container(cpu="100m", port=80)],
 ) | {"status": {"phase": "Pending", "containerStatuses": [{"state": {"running": {}}, "restartCount": 0}]}}
 SAMPLES = {
     "node": {
         "spec": {"taints": [{"key": "dedicated", "effect": "NoSchedule"}]},
         "status": {
+            "allocatable": {"cpu": "2"},
             "conditions": [{"type": "Ready", "status": "True"}],
             "volumesAttached": [{"name": f"kubernetes.io/csi/{EBS}^disk"}],
         },
@@ -64,6 +67,8 @@ SAMPLES = {
     "resourcequota": {"spec": {"hard": {f"{SLOT_PREFIX}aws-ebs": "3"}}},
     "configmap": {"data": {"rules.yaml": "rules: []"}},
     "csidriver": {"spec": {"attachRequired": False}},
+    "namespace": {},
+    "poddisruptionbudget": {"spec": {"selector": {"matchLabels": {"app": "db"}}}, "status": {"disruptionsAllowed": 1}},
     "deployment": {
         "spec": {
             "replicas": 2,

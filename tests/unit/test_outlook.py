@@ -4,7 +4,8 @@ import pytest
 
 from nodeagent.base.names import EBS
 from nodeagent.cli.text.explain_pod import show_outlook
-from nodeagent.fleet.reports.explain_pod import UNSCHEDULABLE, Diagnosis, LearnedCeiling, outlook_for
+from nodeagent.fleet.reports.explain_pod import UNSCHEDULABLE, Diagnosis
+from nodeagent.fleet.reports.outlook import LearnedCeiling, outlook_for
 from nodeagent.limits.decision import Decision
 from tests.unit.fleets import fleet, node, pod
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from msgspec import structs
 
-from nodeagent.base.names import EBS, HOSTNAME_LABEL, RESCUE_MARK
+from nodeagent.base.names import EBS, HOSTNAME_LABEL, RESCUE_MARK, ZONE_LABEL
 from nodeagent.base.text import mark_of
 from nodeagent.controller.rescue.history import Attempts, Awaited, Eviction, History
 from nodeagent.controller.rescue.owners import Namespace, objection_of_owner, read_namespace
@@ -14,8 +14,11 @@ from nodeagent.controller.rescue.plan import Caps, Circumstances, plan_rescues
 from nodeagent.fleet.model.csi import CsiNode
 from nodeagent.fleet.model.failed_attaches import failed_attaches
 from nodeagent.fleet.model.owners import DAEMON_SET, JOB, REPLICA_SET, STATEFUL_SET, Owner
+from nodeagent.fleet.model.pods import read_pod
 from nodeagent.limits.ceiling import Ceiling
 from nodeagent.rules.owners import Owners
+from tests.lab.pod_specs import away_from, beside
+from tests.lab.workloads import pod_object
 from tests.unit.fleets import FULL, NO_ANSWER, NO_ENTRY, NOW, THROTTLED, attachment, fleet, node, pod, selecting
 
 EVICT, TAINT_AND_EVICT = "evict", "taint and evict"
@@ -27,6 +30,15 @@ POSTGRES, KRUISE = "Cluster.postgresql.cnpg.io", "StatefulSet.apps.kruise.io"
 def stuck(claims="z", kind=STATEFUL_SET, ordinal=0, owner_name="db", **fields):
     owner = kind and Owner(kind, owner_name, "uid")
     return pod(f"{claims}-{ordinal}", claims, uid=claims, is_pending=True, owner=owner, created=NOW - 9, **fields)
+
+
+def asking(**spec):
+    """The constraints of that spec, but for its place in the pod count, which these nodes lack."""
+    return structs.replace(read_pod(pod_object("shop", "db", ["z"], **spec)).constraints, requests=())
+
+
+def peer(node_name, **fields):
+    return pod(f"peer-{node_name}", "", node_name, labels=(("app", "db"),), **fields)
 
 
 def sibling(ordinal, kind=STATEFUL_SET, **fields):
@@ -49,7 +61,8 @@ def outcomes(
 ):
     """Node a is full with two volumes. Node b has two slots, and holds `others`."""
     refused = [attachment(each.volumes[0].claim[-1], error=FULL, age=age) for each in pods if each.node == "a"]
-    nodes = [node(limit=limit), node("b", other_limit)]
+    limits = {"a": limit, "b": other_limit}
+    nodes = [node(name, limits[name], labels={HOSTNAME_LABEL: name, ZONE_LABEL: "north"}) for name in limits]
     nodes = [
         structs.replace(each, ceilings={EBS: ceilings[each.name]}) if each.name in (ceilings or ()) else each
         for each in nodes
@@ -186,7 +199,11 @@ STATES = {
     "its namespace is unknown": ([stuck()], {"namespace": None}, ["OptedOut"]),
     "an object has a misfit": ([stuck()], {"misfits": {"pv/z": "passed over .spec"}}, ["Waiting"]),
     "tied": ([stuck(constraints=selecting(**{HOSTNAME_LABEL: "a"}))], {}, ["TiedToNode"]),
-    "tied to other pods": ([stuck(follows_other_pods=True)], {}, ["TiedToNode"]),
+    "tied to other pods": (
+        [stuck(constraints=asking(affinity=beside("web")))],
+        {},
+        ["TiedToNode"],
+    ),
     "not learned yet": ([stuck()], {"limit": 256}, ["Waiting"]),
     "never learned": ([stuck()], {"limit": 256, "age": 120}, [TAINT_AND_EVICT]),
     "the scheduler does not count a leftover": (
@@ -251,7 +268,23 @@ ON_TRIAL = {
     "ceilings": {"b": Ceiling(2, trial=1)},
     "csinodes": UNENFORCED | {"b": CsiNode({EBS: 3})},
 }
+LONER = {"constraints": asking(affinity=away_from("db")), "labels": (("app", "db"),)}
+RETURNS = {"csinodes": UNENFORCED}
 ROOM = {
+    "its peer is there": ([stuck(**LONER), peer("b")], RETURNS, ["NoRoom"]),
+    "or another replacement will be": ([stuck(**LONER), stuck("w", **LONER)], RETURNS, [TAINT_AND_EVICT, "NoRoom"]),
+    "it could preempt the peer": ([stuck(**LONER), peer("b", priority=-1)], RETURNS, ["WouldPreempt"]),
+    "a lesser pod is not in its way": (
+        [stuck(**LONER), peer("b"), pod("lesser", "", "b", priority=-1)],
+        RETURNS,
+        ["NoRoom"],
+    ),
+    "it is not in its own way": (
+        [stuck(constraints=asking(affinity=away_from("db", ZONE_LABEL)), labels=(("app", "db"),))],
+        RETURNS,
+        [TAINT_AND_EVICT],
+    ),
+    "resource claims make no room sure": ([stuck(constraints=asking(resourceClaims=[{}]))], RETURNS, ["NoRoom"]),
     "none, so it stays to retry": ([stuck()], {"others": "mn", "age": 119}, ["Waiting"]),
     "and then goes to an autoscaler": ([stuck()], NO_ROOM, [EVICT]),
     "unless it could preempt": ([stuck(priority=1)], NO_ROOM, ["WouldPreempt"]),

@@ -12,10 +12,11 @@ from nodeagent.fleet.model.selectors import NAME_FIELD, Expression
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Volume, read_volume
 from nodeagent.fleet.problems.search import find_problems
+from nodeagent.fleet.reports.drain import plan_drain
 from nodeagent.fleet.reports.explain_node import volume_state
-from nodeagent.fleet.reports.fit import plan_drain, room_for
+from nodeagent.fleet.reports.room import room_for
 from nodeagent.fleet.reports.status import rows_of, use_by_namespace
-from nodeagent.fleet.scheduling.placement import is_tied_to
+from nodeagent.fleet.scheduling.needs import is_tied_to
 from nodeagent.limits.volumes import ListedHandles
 from nodeagent.quota.slots import SlotCounter, SlotQuota, read_use
 from tests.lab.workloads import claim_object, pod_object, volume_object

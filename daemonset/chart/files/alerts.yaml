@@ -7,19 +7,38 @@ groups:
     expr: max by (node, driver) (volume_limits_unattached_slots_used) or max by (node, driver) (volume_limits_slots_used)
 
   - alert: VolumeLimitsNearlyFull
+    # By pool and zone. Only the controller knows those, so without it all the nodes of a driver count as one pool.
     expr: >-
-      volume_limits_slots > 0
-      and on (node, driver) (volume_limits_slots >= on (node, driver) group_left node_driver:volume_limits_used:max)
-      and on (node, driver) (0.9 * volume_limits_slots <= on (node, driver) group_left node_driver:volume_limits_used:max)
+      max by (pool, zone, driver) (volume_limits_pool_free_slots <= 0.1 * (volume_limits_pool_slots > 0))
+      or (
+      sum by (driver) (node_driver:volume_limits_used:max <= on (node, driver) max by (node, driver) (volume_limits_slots))
+      >= 0.9 * (sum by (driver) (max by (node, driver) (volume_limits_slots) >= on (node, driver) node_driver:volume_limits_used:max) > 0)
+      unless on (driver) volume_limits_pool_slots
+      )
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      runbook_url: docs/capacity.md
+      summary: >-
+        {{ with $labels.pool }}The pool {{ . }}{{ else }}The cluster{{ end }} has a tenth or less of its slots for
+        {{ $labels.driver }} free{{ with $labels.zone }} in {{ . }}{{ end }}.
+      description: >-
+        New pods with volumes may soon find no node. `volume-limits status --by pool` shows the pools, and names
+        slots that are lost to a forgotten disk or stranded by the CSI driver's low answer. Free those, or add nodes.
+
+  - alert: VolumeLimitsPoolCannotLoseNode
+    expr: >-
+      max by (pool, zone, driver) (volume_limits_pool_spare_slots < 0
+      and volume_limits_pool_free_slots > 0.1 * volume_limits_pool_slots)
     for: 30m
     labels: {severity: info}
     annotations:
-      runbook_url: docs/capacity.md
-      summary: "{{ $labels.node }} uses 90% or more of its slots for {{ $labels.driver }}."
+      runbook_url: docs/capacity.md#what-could-we-lose
+      summary: >-
+        The pool {{ $labels.pool }}{{ with $labels.zone }} in {{ . }}{{ end }} could not take the volumes of
+        {{ $labels.driver }} that its fullest node has.
       description: >-
-        The scheduler will send further pods with volumes elsewhere. Run `volume-limits status` to see whether
-        other nodes have room, and add nodes if they do not. `volume-limits explain NODE` shows slots that are
-        lost to a forgotten disk or stranded by the CSI driver's low answer.
+        If that node fails or is drained, pods wait until a new node comes. `volume-limits fit --each node` names them.
 
   - alert: VolumeLimitsOverfull
     expr: volume_limits_slots < on (node, driver) group_left node_driver:volume_limits_used:max

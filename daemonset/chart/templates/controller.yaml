@@ -81,6 +81,9 @@ spec:
         {{- if .Values.monitoring.fleetMetrics }}
         - --fleet-metrics
         {{- end }}
+        {{- with .Values.poolLabel }}
+        - {{ printf "--pool-label=%s" . | quote }}
+        {{- end }}
         {{- if .Values.monitoring.podEvents }}
         - --pod-events
         {{- end }}

@@ -10,7 +10,8 @@ rules:
   resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings, mutatingwebhookconfigurations, validatingwebhookconfigurations]
   verbs: [list]
 - {apiGroups: [""], resources: [resourcequotas, events], verbs: [list]}
-- {apiGroups: [""], resources: [namespaces], verbs: [get]}
+- {apiGroups: [""], resources: [namespaces], verbs: [get, list]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
 - {apiGroups: [volumelimits.io], resources: [projectquotas], verbs: [get, list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

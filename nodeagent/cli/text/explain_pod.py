@@ -13,11 +13,10 @@ from nodeagent.fleet.reports.explain_pod import (
     UNSCHEDULABLE,
     WAITING,
     Diagnosis,
-    LearnedCeiling,
-    Outlook,
     PodExplanation,
 )
-from nodeagent.fleet.reports.parts import NOT_JUDGED
+from nodeagent.fleet.reports.outlook import LearnedCeiling, Outlook
+from nodeagent.fleet.scheduling.shortage import SLOTS
 
 DESTINATIONS_SHOWN = 5
 HEADLINES = {
@@ -60,12 +59,16 @@ def show_outlook(diagnosis: Diagnosis, outlook: Outlook) -> None:
         echo_paragraph(f"It fits {'nowhere else' if diagnosis.node else 'nowhere'}: {outlook.shortage}.")
         _show_ceilings(outlook.ceilings)
         opening = "If the ceilings are right, add" if outlook.ceilings else "Add"
-        echo_paragraph(f"{opening} a node that it can use, or free slots on one.")
-        return
-    echo_paragraph(f"Its volumes would fit on {plural(len(outlook.destinations), 'node')}. {NOT_JUDGED}")
-    shown = outlook.destinations[:DESTINATIONS_SHOWN]
-    echo_table(["NODE", "ZONE", "FREE"], ((d.node, d.zone, "no limit" if d.free is None else d.free) for d in shown), 2)
-    _show_ceilings(outlook.ceilings)
+        other_way = "free slots on one" if SLOTS in outlook.decided_by else "change what keeps it off the others"
+        echo_paragraph(f"{opening} a node that it can use, or {other_way}.")
+    else:
+        echo_paragraph(f"It would fit on {plural(len(outlook.destinations), 'node')}.")
+        shown = outlook.destinations[:DESTINATIONS_SHOWN]
+        rows = ((each.node, each.zone, "no limit" if each.free is None else each.free) for each in shown)
+        echo_table(["NODE", "ZONE", "FREE"], rows, 2)
+        _show_ceilings(outlook.ceilings)
+    for what in outlook.not_judged:
+        echo_paragraph(f"Not judged: {what}.", colour="yellow")
 
 
 def _show_ceilings(ceilings: Sequence[LearnedCeiling]) -> None:

@@ -2,32 +2,111 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 
 from nodeagent.base.text import plural, some_of
 from nodeagent.cli.text.terminal import echo_line, echo_paragraph, echo_table
-from nodeagent.fleet.reports.fit import Drain, Room
-from nodeagent.fleet.reports.parts import NOT_JUDGED
+from nodeagent.fleet.reports.budgets import BudgetInTheWay
+from nodeagent.fleet.reports.drain import Drain, NewNodes
+from nodeagent.fleet.reports.losses import Losses
+from nodeagent.fleet.reports.parts import ONLY_SLOTS
+from nodeagent.fleet.reports.room import Room
+from nodeagent.fleet.reports.unplaced import NotJudged, Unplaced
 
 BEST_CASE = "This is a best case: the scheduler takes pods in its own order, and may leave more waiting."
-PODS_SHOWN = 10
+PODS_SHOWN, ENTRIES_SHOWN = 10, 20
 
 
 def show_drain(drain: Drain) -> None:
-    moving = f"Draining {plural(len(drain.nodes), 'node')} moves {plural(len(drain.pods), 'pod')} with volumes"
-    if drain.unplaced:
-        echo_paragraph(f"{moving}. No slots are left for {len(drain.unplaced)}:", colour="red")
-    else:
-        echo_paragraph(f"{moving}. There are slots for all.", colour="green")
-    by_reason = defaultdict(list)
-    for key, reason in sorted(drain.unplaced.items()):
-        by_reason[reason].append(key)
-    for reason, keys in by_reason.items():
-        echo_paragraph(f"{some_of(keys, PODS_SHOWN)}: {reason}", indent=2)
+    if drain.new_nodes:
+        _show_new_nodes(drain.new_nodes)
+    _show_verdict(drain)
+    _show_reasons(drain.unplaced, drain.unplaced.with_volumes)
+    if others := drain.unplaced.others:
+        echo_paragraph(f"No room is left for {plural(len(others), 'pod')} with no volume:", colour="yellow")
+        _show_reasons(drain.unplaced, others)
     if drain.by and drain.groups:
         rows = ((group or "(none)", *figures) for group, figures in drain.groups.items())
         echo_table([drain.by.upper(), "PODS", "UNPLACED"], rows)
+    _show_budgets(drain.budgets)
     _show_waiting(drain.waiting)
-    echo_paragraph(f"{BEST_CASE} {NOT_JUDGED}" if drain.is_best_case else NOT_JUDGED)
+    _show_not_judged(drain.not_judged)
+    _show_notes(drain.is_best_case, drain.slots_only)
+
+
+def _show_new_nodes(new_nodes: NewNodes) -> None:
+    if not new_nodes.total:
+        echo_paragraph(f"New nodes like {new_nodes.like} would place no more pods.")
+        return
+    echo_paragraph(f"The drain needs {plural(new_nodes.total, 'new node')} like {new_nodes.like}:")
+    rows = ((each.zone or "(none)", each.nodes, ", ".join(each.decided_by)) for each in new_nodes.zones)
+    echo_table(["ZONE", "NODES", "DECIDED BY"], rows, indent=2)
+
+
+def _show_verdict(drain: Drain) -> None:
+    moving = f"Draining {plural(len(drain.nodes), 'node')} moves {plural(drain.pods, 'pod')} with volumes"
+    if drain.other_pods:
+        moving += f", and {drain.other_pods} with none"
+    if drain.new_nodes and drain.new_nodes.total:
+        moving = f"With the new nodes, d{moving[1:]}"
+    if left := len(drain.unplaced.with_volumes):
+        echo_paragraph(
+            f"{moving}. {'No slots are' if drain.slots_only else 'No room is'} left for {left}:", colour="red"
+        )
+    elif drain.unplaced.others:
+        echo_paragraph(f"{moving}. There is room for those with volumes.")
+    else:
+        echo_paragraph(f"{moving}. There {'are slots' if drain.slots_only else 'is room'} for all.", colour="green")
+
+
+def _show_reasons(unplaced: Unplaced, keys: Sequence[str]) -> None:
+    by_reason = defaultdict(list)
+    for key in keys:
+        by_reason[unplaced.shortages[key].text].append(key)
+    for reason, alike in by_reason.items():
+        echo_paragraph(f"{some_of(alike, PODS_SHOWN)}: {reason}", indent=2)
+
+
+def _show_budgets(budgets: Sequence[BudgetInTheWay]) -> None:
+    if budgets:
+        echo_paragraph(f"{plural(len(budgets), 'disruption budget')} would hold the drain up:", colour="yellow")
+    for each in budgets[:ENTRIES_SHOWN]:
+        echo_paragraph(f"{each.budget} {each.reason}. It guards {some_of(each.pods, 3)}", indent=2)
+    _show_rest(len(budgets))
+
+
+def _show_rest(entries: int) -> None:
+    if entries > ENTRIES_SHOWN:
+        echo_line(f"{entries - ENTRIES_SHOWN} more. -o json lists them all.")
+
+
+def _show_not_judged(items: Sequence[NotJudged]) -> None:
+    for each in items:
+        of_pods = f" for {some_of(each.pods, 3)}" if each.pods else ""
+        echo_paragraph(f"Not judged{of_pods}: {each.what}.", colour="yellow")
+
+
+def _show_notes(is_best_case: bool, slots_only: bool) -> None:
+    if notes := [note for note, applies in ((BEST_CASE, is_best_case), (ONLY_SLOTS, slots_only)) if applies]:
+        echo_paragraph(" ".join(notes))
+
+
+def show_losses(losses: Losses) -> None:
+    tried, cannot_lose = plural(losses.tried, losses.each), losses.cannot_lose
+    if cannot_lose:
+        echo_paragraph(f"Of {tried}, the cluster could not lose {len(cannot_lose)}.", colour="red")
+    else:
+        echo_paragraph(f"Of {tried}, any one could go, and its pods with volumes would find room.", colour="green")
+    for name in cannot_lose[:ENTRIES_SHOWN]:
+        unplaced = losses.unplaced[name]
+        echo_line(f"Without {name}, no room is left for {plural(len(unplaced.with_volumes), 'pod')} with volumes:")
+        _show_reasons(unplaced, unplaced.with_volumes)
+    _show_rest(len(cannot_lose))
+    if names := [name for name, unplaced in losses.unplaced.items() if unplaced.others]:
+        text = f"Pods with no volume would wait without any one of {some_of(names, PODS_SHOWN)}."
+        echo_paragraph(f"{text} `fit --drain` names them.", colour="yellow")
+    _show_not_judged(losses.not_judged)
+    _show_notes(len(cannot_lose) < losses.tried, losses.slots_only)
 
 
 def show_room(room: Room) -> None:
@@ -38,7 +117,7 @@ def show_room(room: Room) -> None:
     for obstacle, pods in room.out_of_reach.items():
         echo_line(f"Not counted, on nodes that are {obstacle}: {_amount(pods)}")
     _show_waiting(room.waiting)
-    echo_line(NOT_JUDGED)
+    echo_line(room.note)
 
 
 def _show_waiting(pods: int) -> None:

@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from nodeagent.base.text import plural, some_of
+from nodeagent.base.text import byte_size, plural, some_of
 from nodeagent.cli.text.problems import show_problems
 from nodeagent.cli.text.terminal import bar, coloured, echo_line, echo_paragraph, echo_table
 from nodeagent.fleet.reports.status import LOWER_COUNT, NO_DRIVER, Row, Status, Total
-from nodeagent.fleet.scheduling.placement import TAINTED
+from nodeagent.fleet.scheduling.needs import TAINTED
 
 TAINTS_NAMED = 3
 _NODES_WITH = {NO_DRIVER: "that do not run the driver", LOWER_COUNT: "whose CSINode count is below the limit"}
@@ -38,6 +38,8 @@ def _show_driver(total: Total, lines: Sequence[Any], by: str | None, wide: bool)
         echo_table(["NAMESPACE", "PODS", "USED", "WAITING"], cells)
     elif by:
         headers = [by.upper(), "NODES", "FULL", "LIMIT", "USED", "FREE", "USABLE", ""]
+        if any(group.idle_cpu is not None for group in own):
+            headers += ["IDLE CPU", "IDLE MEM"]
         echo_table(headers, map(_group_cells, own))
     else:
         headers = ["NODE", "LIMIT", "USED", "FREE", "USABLE", "", "ENFORCED"]
@@ -59,7 +61,8 @@ def _show_out_of_reach(total: Total, rows: Sequence[Row]) -> None:
 
 def _group_cells(total: Total) -> list[object]:
     figures = [total.nodes, total.full_nodes, total.limit, total.used, total.free, total.usable]
-    return [total.group or "(none)", *figures, bar(total.used, total.limit)]
+    idle = [] if total.idle_cpu is None else [f"{total.idle_cpu:.1f}", byte_size(total.idle_memory or 0)]
+    return [total.group or "(none)", *figures, bar(total.used, total.limit), *idle]
 
 
 def _node_cells(row: Row) -> list[object]:

@@ -53,8 +53,9 @@ class _Schedule:
         self._next_overdue = math.inf  # In Unix time. Three seconds after it, a kubelet may fail the pod.
         self._pending: Index[Attachment] = Index(lambda _: WORK)
         self._worker = manager.add_worker("Rescue", lambda _: self._run(), REST)
-        self._fleet = WatchedFleet(manager.api, manager.cache, refusals, owners, self._fleet_changed)
         self._rescuer = Rescuer(Cluster(manager), time, caps, dry_run, self._ask_for_a_look)
+        # This comes second, so that it has the Namespaces, which the Cluster watches.
+        self._fleet = WatchedFleet(manager.api, manager.cache, refusals, owners, self._fleet_changed)
         manager.cache.view(VOLUME_ATTACHMENTS, _read_pending, self._pending_changed)
         manager.cache.view(NODES, _read_tainted, lambda *_: self._ask_for_a_look())
         manager.add_resync(self._take_over)

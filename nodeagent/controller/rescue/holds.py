@@ -23,7 +23,6 @@ OTHERS_PENDING = Hold("WouldNotBeReplaced", "its owner makes no pod while one is
 REPLACEMENT_MISSING = Hold("ReplacementMissing", "its owner has not replaced a pod that was evicted earlier")
 WOULD_PREEMPT = Hold("WouldPreempt", "no other node has room, and its replacement could preempt a running pod")
 TOLERATES_TAINT = Hold("WouldReturn", f"it tolerates {names.RESCUE_TAINT}, so its replacement could return")
-NO_ROOM = Hold("NoRoom", "no other node has room, and its replacement would return")
 
 DETACHING = Hold("Waiting", "a volume is detaching, which may free a slot")
 SLOT_FREED = Hold("Waiting", "a slot has come free, and its volume has not been tried again yet")
@@ -44,6 +43,10 @@ KEEPS_CHANGING = Hold("EvictionFailed", "twice it changed at the last moment, or
 
 def in_doubt(misfit_object: str) -> Hold:
     return Hold("Waiting", f"{misfit_object} has a field of an unexpected type, so an eviction cannot be judged")
+
+
+def no_room(why: str) -> Hold:
+    return Hold("NoRoom", f"no other node has room, and its replacement would return: {why}")
 
 
 def failed(error: Exception) -> Hold:

@@ -1,5 +1,6 @@
 """The pure decision: which stuck pods to evict now, and why the others stay."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -23,7 +24,7 @@ from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import Taint, tolerates
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Volume
-from nodeagent.fleet.scheduling.placement import is_tied_to
+from nodeagent.fleet.scheduling.needs import is_tied_to
 from nodeagent.limits.ceiling import FIRST_WAIT
 from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS
 
@@ -115,13 +116,15 @@ class _Planner:
         self._evictions = Counter(eviction.node for eviction in given.history.recent(self._now))
         self._leaving = {volume for volumes in given.leaving.values() for volume in volumes}
         self._going_owners = {pod.owner for pod in given.leaving}
-        self._room = ReplacementRoom(fleet, without={stuck.usage.node.name for stuck in stuck_pods})
+
+    @functools.cached_property
+    def _room(self) -> ReplacementRoom:
+        """Made only once a pod gets so far, since it counts every pod of the fleet."""
+        return ReplacementRoom(self._fleet, {stuck.usage.node.name for stuck in self._stuck_pods}, self._given.leaving)
 
     def plan(self) -> RescuePlan:
         """Gives each stuck pod a rescue or a hold. The pods that have waited longest come first."""
         plan = RescuePlan()
-        for pod in self._given.leaving:
-            self._room.take(pod, counts_trials=True)
         for stuck in sorted(self._stuck_pods, key=lambda stuck: (stuck.attachment.created, stuck.pod.key)):
             needs_taint = not is_enforced(self._fleet, stuck) or replacement_shares_a_volume(self._fleet, stuck)
             hold = (
@@ -205,7 +208,7 @@ class _Planner:
         if not history.is_backing_off(stuck, self._now):
             return False
         is_known_full = ceiling is not None and ceiling.wait > FIRST_WAIT and is_enforced(self._fleet, stuck)
-        can_try_another_node = history.has_come_back(stuck) and self._room.find(stuck.pod) is not None
+        can_try_another_node = history.has_come_back(stuck) and self._room.has_room(stuck.pod)
         return not (is_known_full or can_try_another_node) or history.is_backing_off(stuck, self._now, FIRST_BACKOFF)
 
     def _nowhere_to_go(self, stuck: FailedAttach) -> Hold | None:
@@ -214,15 +217,15 @@ class _Planner:
         With no room elsewhere, the one gain of an eviction is that an autoscaler sees the pod.
         """
         has_waited = is_overdue(self._fleet, stuck.attachment)
-        could_preempt = self._room.could_preempt(stuck.pod)
+        could_preempt = functools.cache(lambda: self._room.could_preempt(stuck.pod))
         # A trial's slots may be gone in a moment. Up to 1.31 the scheduler would then take a running pod's.
-        counts_trials = has_waited and not (could_preempt and self._fleet.snapshot.scheduler_reads_keys)
+        counts_trials = has_waited and not (self._fleet.snapshot.scheduler_reads_keys and could_preempt())
         if self._room.take(stuck.pod, counts_trials):
             return None
-        if could_preempt:
+        if could_preempt():
             return holds.WOULD_PREEMPT
         if stuck.has_other_users or not self._stays_away(stuck):
-            return holds.NO_ROOM
+            return holds.no_room(self._room.why_none(stuck.pod))
         return None if has_waited else holds.STAYS_TO_RETRY
 
     def _stays_away(self, stuck: FailedAttach) -> bool:

@@ -1,20 +1,82 @@
 """What a pod's spec asks of its node."""
 
 import functools
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import msgspec
 
 from nodeagent.base import names
-from nodeagent.base.schema import Fields
-from nodeagent.fleet.model.selectors import NodeSelector, SelectorFields, Toleration, selector_in, selector_of_labels
+from nodeagent.base.schema import Fields, Metadata
+from nodeagent.fleet.model.pod_selectors import (
+    NOTHING,
+    LabelSelector,
+    Namespaces,
+    PodSelector,
+    all_of,
+    expressions_in,
+    selector_in_namespace,
+)
+from nodeagent.fleet.model.resources import (
+    Container,
+    HostPort,
+    Quantity,
+    Requests,
+    Resources,
+    host_ports_of,
+    peak_of,
+    requests_of,
+)
+from nodeagent.fleet.model.selectors import (
+    Expression,
+    NodeSelector,
+    SelectorFields,
+    Toleration,
+    selector_in,
+    selector_of_labels,
+    shared,
+)
 
+DEFAULT_SCHEDULER = "default-scheduler"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
-class Constraints(NamedTuple):
+class AffinityTerm(NamedTuple):
+    pods: PodSelector
+    topology_key: str
+
+
+class Spread(NamedTuple):
+    """A topology spread constraint with DoNotSchedule."""
+
+    pods: PodSelector
+    topology_key: str
+    max_skew: int = 1
+    min_domains: int = 1
+    honours_affinity: bool = True  # Whether nodes that the pod does not select are left out of the domains.
+    honours_taints: bool = False  # The same for nodes with a taint that it does not tolerate.
+
+
+class Constraints(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     selectors: tuple[NodeSelector, ...] = ()  # All must select the node.
     tolerations: tuple[Toleration, ...] = ()
+    operating_system: str = ""  # The scheduler overlooks it, and the kubelet refuses a pod of another.
+    requests: Requests = ()
+    host_ports: tuple[HostPort, ...] = ()
+    affinity: tuple[AffinityTerm, ...] = ()  # One pod must match all the terms, so they have the same selector.
+    anti_affinity: tuple[AffinityTerm, ...] = ()
+    spread: tuple[Spread, ...] = ()
+    scheduler: str = DEFAULT_SCHEDULER
+    has_resource_claims: bool = False
+
+    @property
+    def pod_selectors(self) -> list[PodSelector]:
+        return [term.pods for terms in (self.affinity, self.anti_affinity, self.spread) for term in terms]
+
+    @property
+    def follows_other_pods(self) -> bool:
+        """Whether the pod must share a node with them."""
+        return any(term.topology_key == names.HOSTNAME_LABEL for term in self.affinity)
 
 
 class _Toleration(Fields):
@@ -35,7 +97,19 @@ class _NodeAffinity(Fields):
 
 
 class _PodAffinityTerm(Fields):
+    """The API server has merged its matchLabelKeys and mismatchLabelKeys into its selector."""
+
     topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+
+    def read(self, own_namespace: str) -> AffinityTerm:
+        if self.namespace_selector is None:
+            namespaces = Namespaces(self.namespaces or (own_namespace,))
+        else:
+            namespaces = Namespaces(self.namespaces, expressions_in(self.namespace_selector))
+        return AffinityTerm(PodSelector(expressions_in(self.label_selector), (namespaces,)), self.topology_key)
 
 
 class _PodAffinity(Fields):
@@ -45,6 +119,25 @@ class _PodAffinity(Fields):
 class _Affinity(Fields):
     node_affinity: _NodeAffinity = _NodeAffinity()
     pod_affinity: _PodAffinity = _PodAffinity()
+    pod_anti_affinity: _PodAffinity = _PodAffinity()
+
+
+class _SpreadConstraint(Fields):
+    topology_key: str = ""
+    when_unsatisfiable: str = ""
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    max_skew: int = 1
+    min_domains: int = 1
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+
+    def read(self, namespace: str, labels: Mapping[str, str]) -> Spread:
+        own_labels = (Expression(key, "In", (labels[key],)) for key in self.match_label_keys if key in labels)
+        expressions = (*expressions_in(self.label_selector), *own_labels)
+        pods = selector_in_namespace(namespace, expressions or NOTHING)  # Here an empty selector counts no pod.
+        policies = (self.node_affinity_policy == "Honor", self.node_taints_policy == "Honor")
+        return Spread(pods, self.topology_key, self.max_skew, self.min_domains, *policies)
 
 
 class _OperatingSystem(Fields):
@@ -58,28 +151,49 @@ class SchedulingSpec(Fields):
     os: _OperatingSystem = _OperatingSystem()
     affinity: _Affinity = _Affinity()
     tolerations: tuple[_Toleration, ...] = ()
+    topology_spread_constraints: tuple[_SpreadConstraint, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    containers: tuple[Container, ...] = ()
+    resources: Resources | None = None
+    overhead: dict[str, Quantity] = msgspec.field(default_factory=dict)
+    scheduler_name: str = DEFAULT_SCHEDULER
+    resource_claims: tuple[Fields, ...] = ()
 
-    def constraints(self) -> Constraints:
-        labels = tuple(self.node_selector.items())
-        return _constraints(labels, self.os.name, self.affinity.node_affinity.required, self.tolerations)
+    def constraints(self, pod: Metadata) -> Constraints:
+        """Thousands of pods have the same, and share one copy. Encoding is the fastest way to tell which do."""
+        encoded = msgspec.msgpack.encode(msgspec.structs.astuple(self)[: len(SchedulingSpec.__struct_fields__)])
+        labels = tuple(self._spread_labels(pod.labels)) if self.topology_spread_constraints else ()
+        return _constraints(encoded, pod.namespace, labels)
 
-    def follows_other_pods(self) -> bool:
-        terms = self.affinity.pod_affinity.required
-        return bool(terms) and any(term.topology_key == names.HOSTNAME_LABEL for term in terms)
+    def _spread_labels(self, labels: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+        keys = (key for each in self.topology_spread_constraints for key in each.match_label_keys)
+        return ((key, labels[key]) for key in keys if key in labels)
 
 
-@functools.lru_cache(maxsize=4096)  # Thousands of pods have the same, and share one copy.
-def _constraints(
-    labels: tuple[tuple[str, str], ...],
-    system: str,
-    affinity: SelectorFields | None,
-    tolerations: tuple[_Toleration, ...],
-) -> Constraints:
-    selectors = []
-    if labels:
-        selectors.append(selector_of_labels(dict(labels)))
-    if system:
-        selectors.append(selector_of_labels({names.OS_LABEL: system}))
-    if (required := selector_in(affinity)) is not None:
+_FIELD_TYPES = tuple(field.type for field in msgspec.structs.fields(SchedulingSpec))
+_decode_fields = msgspec.msgpack.Decoder(tuple[_FIELD_TYPES]).decode  # type: ignore[valid-type]
+
+
+@functools.lru_cache(maxsize=4096)
+def _constraints(encoded: bytes, namespace: str, labels: tuple[tuple[str, str], ...]) -> Constraints:
+    spec = SchedulingSpec(*_decode_fields(encoded))
+    selectors = [selector_of_labels(spec.node_selector)] if spec.node_selector else []
+    if (required := selector_in(spec.affinity.node_affinity.required)) is not None:
         selectors.append(required)
-    return Constraints(tuple(selectors), tuple(each.read() for each in tolerations))
+    affinity = [term.read(namespace) for term in spec.affinity.pod_affinity.required]
+    followed = all_of(term.pods for term in affinity)
+    hard_spread = (each for each in spec.topology_spread_constraints if each.when_unsatisfiable == "DoNotSchedule")
+    sidecars = [container for container in spec.init_containers if container.is_sidecar]
+    constraints = Constraints(
+        selectors=shared(tuple(selectors)),
+        tolerations=shared(tuple(each.read() for each in spec.tolerations)),
+        operating_system=spec.os.name,
+        requests=shared(requests_of(peak_of(spec.init_containers, spec.containers), spec.resources, spec.overhead)),
+        host_ports=host_ports_of([*sidecars, *spec.containers]),
+        affinity=tuple(AffinityTerm(followed, term.topology_key) for term in affinity),
+        anti_affinity=tuple(term.read(namespace) for term in spec.affinity.pod_anti_affinity.required),
+        spread=tuple(each.read(namespace, dict(labels)) for each in hard_spread),
+        scheduler=spec.scheduler_name,
+        has_resource_claims=bool(spec.resource_claims),
+    )
+    return shared(constraints)

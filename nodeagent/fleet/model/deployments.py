@@ -74,7 +74,6 @@ def _template_of(metadata: Metadata, spec: _TemplateSpec) -> Pod:
         key=metadata.key,
         node=None,
         volumes=tuple(entry for entry in entries if entry and not entry.template),
-        constraints=spec.constraints(),
-        follows_other_pods=spec.follows_other_pods(),
+        constraints=spec.constraints(metadata),
         names_its_node=bool(spec.node_name),
     )

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from nodeagent.base import names
 from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, condition_of, reader_of, unix_time
 from nodeagent.findings import Finding
+from nodeagent.fleet.model.resources import Quantity, amounts_of
 from nodeagent.fleet.model.selectors import Taint, shared
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.limits.answers import answers_in
@@ -28,6 +29,7 @@ class Node(msgspec.Struct, frozen=True):
     name: str
     labels: Mapping[str, str] = field(default_factory=dict)
     machine_type: str = ""
+    allocatable: Mapping[str, int] = field(default_factory=dict)  # CPU is in thousandths.
     is_cordoned: bool = False
     is_unready: bool = False
     is_silent: bool = False  # Unready because its kubelet no longer reports.
@@ -123,6 +125,7 @@ class _AttachedVolume(Fields):
 
 
 class _NodeStatus(Fields):
+    allocatable: dict[str, Quantity] = field(default_factory=dict)
     conditions: tuple[Condition, ...] = ()
     volumes_attached: tuple[_AttachedVolume, ...] = ()
     volumes_in_use: tuple[str, ...] = ()
@@ -143,6 +146,7 @@ def read_node(node: NodeObject) -> Node:
         name=metadata.name,
         labels=metadata.labels,
         machine_type=metadata.labels.get(names.INSTANCE_TYPE_LABEL, ""),
+        allocatable=amounts_of(status.allocatable),
         is_cordoned=node.spec.unschedulable,
         is_unready=is_unready,
         is_silent=ready.status == "Unknown",

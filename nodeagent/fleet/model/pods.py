@@ -1,15 +1,18 @@
 """What a snapshot keeps of a pod."""
 
+import functools
 import sys
 from collections.abc import Iterable
 
 import msgspec
+from msgspec.structs import replace
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig
 from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, condition_of, reader_of, unix_time
 from nodeagent.fleet.model.constraints import Constraints, SchedulingSpec
 from nodeagent.fleet.model.owners import REPLICA_SET, OwnedMetadata, Owner, owner_among
+from nodeagent.fleet.model.resources import Container, Resources, peak_of, requests_of
 from nodeagent.fleet.model.selectors import shared
 from nodeagent.fleet.model.storage import PodVolume, PodVolumeFields
 
@@ -27,7 +30,10 @@ _PASSING_LABELS = frozenset(
         "batch.kubernetes.io/job-completion-index",
     }
 )
+_RESIZE_CONDITIONS = ("PodResizePending", "PodResizeInProgress")
 _BEFORE_MOUNTS = ("", "ContainerCreating", "PodInitializing")  # The reasons for which a container waits until then.
+
+Labels = tuple[tuple[str, str], ...]
 
 
 class Pod(msgspec.Struct, frozen=True, gc=False):
@@ -38,7 +44,8 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     version: str = ""
     owner: Owner | None = None
     constraints: Constraints = Constraints()
-    labels: tuple[tuple[str, str], ...] = ()  # Those that it shares with all its workload's pods.
+    labels: Labels = ()  # Those that it shares with all its workload's pods.
+    passing_labels: Labels = ()  # Those of this pod or this revision alone.
     created: float = 0
     bound_at: float = 0  # Of a Pending pod. 0 is unknown.
     deleted_at: float = 0
@@ -59,7 +66,6 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     is_observing_agent: bool = False  # It writes nothing, not even a report.
     opts_out_of_rescue: bool = False
     vouches_for_owner: bool = False  # Its author says that its owner would make it again.
-    follows_other_pods: bool = False  # It must share a node with them.
     names_its_node: bool = False  # Its creator set nodeName, so no scheduler had a say.
 
     @property
@@ -86,7 +92,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
         return self.owner.name.rpartition("-")[0] if self.owner and self.is_of_a_deployment else None
 
     def is_but_for_its_version(self, other: "Pod") -> bool:
-        return msgspec.structs.replace(self, version=other.version) == other
+        return replace(self, version=other.version) == other
 
 
 class _ManagedSpec(Fields):
@@ -107,8 +113,8 @@ class _PodMetadata(OwnedMetadata):
     deletion_grace_period_seconds: int = 0
     managed_fields: tuple[_Manager, ...] = ()
 
-    def lasting_labels(self) -> tuple[tuple[str, str], ...]:
-        return shared(tuple([label for label in self.labels.items() if label[0] not in _PASSING_LABELS]))
+    def is_of_an_agent(self) -> bool:
+        return names.AGENT_LABELS.items() <= self.labels.items()
 
     def is_of_a_deployment(self, owner: Owner) -> bool:
         template_hash = self.labels.get(TEMPLATE_HASH)
@@ -119,14 +125,9 @@ class _PodMetadata(OwnedMetadata):
         return any(manager.fields_v1.spec.node_name for manager in self.managed_fields)
 
 
-class _Container(Fields):
-    args: tuple[str, ...] = ()
-
-
 class _PodSpec(SchedulingSpec):
     node_name: str | None = None
     volumes: tuple[PodVolumeFields, ...] = ()
-    containers: tuple[_Container, ...] = ()
     priority: int = 0
     preemption_policy: str = ""
     scheduling_gates: tuple[Fields, ...] = ()
@@ -149,6 +150,7 @@ class _ContainerStatus(Fields):
     last_state: _ContainerState = _ContainerState()
     restart_count: int = 0
     container_id: str = msgspec.field(default="", name="containerID")
+    resources: Resources | None = None
 
     def has_started(self) -> bool:
         has_run = any(state.running or state.terminated for state in (self.state, self.last_state))
@@ -175,6 +177,11 @@ class _PodStatus(Fields):
         has_sandbox = condition_of(self.conditions, "PodReadyToStartContainers").status == "True"
         return has_sandbox or any(map(_ContainerStatus.is_past_the_mounts, containers))
 
+    def as_they_run(self, containers: Iterable[Container]) -> list[Container]:
+        """The containers with the requests that are in force, which differ from the spec's during a resize."""
+        in_force = {each.name: each.resources for each in self.init_container_statuses + self.container_statuses}
+        return [replace(each, resources=in_force.get(each.name) or each.resources) for each in containers]
+
     def scheduler_says(self) -> str:
         return condition_of(self.conditions, "PodScheduled").message
 
@@ -186,6 +193,21 @@ class PodObject(ApiObject):
 
     def volumes(self) -> tuple[PodVolume, ...]:
         return tuple([entry for source in self.spec.volumes if (entry := source.read(self.metadata))])
+
+    def constraints(self) -> Constraints:
+        constraints = self.spec.constraints(self.metadata)
+        for condition in self.status.conditions:
+            if condition.type in _RESIZE_CONDITIONS:
+                return self._while_resized(constraints)
+        return constraints
+
+    def _while_resized(self, constraints: Constraints) -> Constraints:
+        """The scheduler counts the larger of the old and the new requests, unless the node can never give the new."""
+        spec, status = self.spec, self.status
+        peak = peak_of(status.as_they_run(spec.init_containers), status.as_they_run(spec.containers))
+        if condition_of(status.conditions, "PodResizePending").reason != "Infeasible":
+            peak |= peak_of(spec.init_containers, spec.containers)
+        return replace(constraints, requests=requests_of(peak, spec.resources, spec.overhead))
 
 
 @reader_of(PodObject)
@@ -205,12 +227,13 @@ def read_lingering_pod(pod: PodObject) -> Pod | None:
 
 def _kept_of(pod: PodObject) -> Pod | None:
     metadata, spec, status = pod.metadata, pod.spec, pod.status
-    volumes, is_agent = pod.volumes(), names.AGENT_LABELS.items() <= metadata.labels.items()
+    volumes, is_agent = pod.volumes(), metadata.is_of_an_agent()
     if not (volumes or is_agent):
         return None
     is_pending, is_ready = status.phase == "Pending", condition_of(status.conditions, "Ready").status == "True"
     marks, owner = rescue_marks(metadata), owner_among(metadata.owner_references)
     grace_ends_at, scheduled = unix_time(metadata.deletion_timestamp), condition_of(status.conditions, "PodScheduled")
+    labels, passing_labels = _lasting_and_passing(tuple(metadata.labels.items()))
     containers = status.init_container_statuses + status.container_statuses + status.ephemeral_container_statuses
     return Pod(
         key=metadata.key,
@@ -219,8 +242,9 @@ def _kept_of(pod: PodObject) -> Pod | None:
         uid=metadata.uid,
         version=metadata.resource_version,
         owner=owner,
-        constraints=spec.constraints(),
-        labels=metadata.lasting_labels() if metadata.labels else (),
+        constraints=pod.constraints(),
+        labels=labels,
+        passing_labels=passing_labels,
         created=unix_time(metadata.creation_timestamp),
         bound_at=unix_time(scheduled.last_transition_time) if is_pending and scheduled.status == "True" else 0,
         deleted_at=grace_ends_at - metadata.deletion_grace_period_seconds,
@@ -241,9 +265,39 @@ def _kept_of(pod: PodObject) -> Pod | None:
         is_observing_agent=is_agent and any("--dry-run" in container.args for container in spec.containers[:1]),
         opts_out_of_rescue="false" in marks,
         vouches_for_owner="true" in marks,
-        follows_other_pods=spec.follows_other_pods(),
         names_its_node=metadata.names_its_node(),
     )
+
+
+@reader_of(PodObject)
+def read_other_pod(pod: PodObject) -> Pod | None:
+    """What a snapshot keeps of a live pod that `read_pod` leaves out: only what shows the room that it takes."""
+    metadata, spec, status = pod.metadata, pod.spec, pod.status
+    if not spec.node_name or status.phase in ENDED_PHASES or metadata.is_of_an_agent():
+        return None
+    if any(source.read(metadata) for source in spec.volumes):
+        return None
+    labels, passing_labels = _lasting_and_passing(tuple(metadata.labels.items()))
+    return Pod(
+        key=metadata.key,
+        node=sys.intern(spec.node_name),
+        volumes=(),
+        owner=owner_among(metadata.owner_references),
+        constraints=pod.constraints(),
+        labels=labels,
+        passing_labels=passing_labels,
+        priority=spec.priority,
+        may_preempt=spec.preemption_policy != "Never",
+        is_pending=status.phase == "Pending",
+        is_ready=condition_of(status.conditions, "Ready").status == "True",
+        is_terminating=metadata.deletion_timestamp is not None,
+    )
+
+
+@functools.lru_cache(maxsize=4096)  # So that one workload's pods share a copy.
+def _lasting_and_passing(labels: Labels) -> tuple[Labels, Labels]:
+    lasting = shared(tuple([label for label in labels if label[0] not in _PASSING_LABELS]))
+    return lasting, tuple([label for label in labels if label[0] in _PASSING_LABELS])
 
 
 @reader_of(PodObject)

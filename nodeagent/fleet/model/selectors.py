@@ -17,7 +17,9 @@ class Expression(NamedTuple):
     values: tuple[str, ...]
 
     def holds_for(self, name: str, labels: Mapping[str, str]) -> bool:
-        label = name if self.key == NAME_FIELD else labels.get(self.key)
+        return self.accepts(name if self.key == NAME_FIELD else labels.get(self.key))
+
+    def accepts(self, label: str | None) -> bool:
         if self.operator in ("In", "NotIn"):
             return (label in self.values) == (self.operator == "In")
         if self.operator in ("Exists", "DoesNotExist"):
@@ -74,19 +76,21 @@ def tolerates(tolerations: Iterable[Toleration], taint: Taint) -> bool:
     return taint.effect == "PreferNoSchedule" or any(toleration.covers(taint) for toleration in tolerations)
 
 
-class _Requirement(Fields):
+class Requirement(Fields):
     key: str = ""
     operator: str = ""
     values: tuple[str, ...] = ()
 
+    def read(self) -> Expression:
+        return Expression(self.key, self.operator, self.values)
+
 
 class _Term(Fields):
-    match_expressions: tuple[_Requirement, ...] = ()
-    match_fields: tuple[_Requirement, ...] = ()
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
 
     def read(self) -> Term:
-        requirements = (*self.match_expressions, *self.match_fields)
-        return tuple(Expression(each.key, each.operator, each.values) for each in requirements)
+        return tuple(each.read() for each in (*self.match_expressions, *self.match_fields))
 
 
 class SelectorFields(Fields):

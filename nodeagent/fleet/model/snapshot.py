@@ -1,4 +1,4 @@
-"""The cluster at one time, cut down to what bears on slots. It is filled from lists or from watches."""
+"""The cluster at one time, cut down to what bears on slots and room. It is filled from lists or from watches."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 
 from nodeagent.base.objects import Json
 from nodeagent.findings import MachineLimit
+from nodeagent.fleet.model.budgets import DisruptionBudget
 from nodeagent.fleet.model.claims import Claim, StorageClass
 from nodeagent.fleet.model.csi import CsiDriverSpec, CsiNode
 from nodeagent.fleet.model.deployments import Deployment
 from nodeagent.fleet.model.events import ReportedEvent
 from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.model.pod_selectors import NamespaceLabels
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.storage import Storage
 from nodeagent.fleet.model.volumes import PersistentVolume
@@ -31,6 +33,9 @@ class Snapshot:
     csinodes: Mapping[str, CsiNode] = field(default_factory=dict)
     csidrivers: Mapping[str, CsiDriverSpec] = field(default_factory=dict)
     pods: Mapping[str, Pod] | None = None  # None where they, or their storage, may not be read.
+    other_pods: Mapping[str, Pod] = field(default_factory=dict)  # On a node, with no volumes, and no agents.
+    namespaces: NamespaceLabels = field(default_factory=dict)  # Empty where they may not be listed.
+    budgets: Mapping[str, DisruptionBudget] = field(default_factory=dict)
     claims: Mapping[str, Claim] = field(default_factory=dict)
     selected_nodes: Mapping[str, str] = field(default_factory=dict)  # Of the claims that wait for provisioning.
     deleted_claims: Mapping[str, bool] = field(default_factory=dict)
@@ -45,6 +50,7 @@ class Snapshot:
     lingering_pods: Mapping[str, Pod] = field(default_factory=dict)  # Ended and Terminating. The same holds.
     config_maps: Sequence[Json] = ()  # Those in the product's namespace.
     machines: Mapping[str, MachineLimit] = field(default_factory=dict)  # What the tables say of the nodes' types.
+    pool_label: str = ""  # The admin's own.
     refusals: Refusals = field(default_factory=Refusals)
     owners: Owners = field(default_factory=Owners)
     has_holder: bool | None = None  # None where no pin needs one, or where that may not be read.
@@ -62,7 +68,7 @@ class Snapshot:
 
     def without_pods(self) -> "Snapshot":
         """Returns it without the pods and their storage, so that each Node's own lists of volumes count instead."""
-        without_claims = replace(self, claims={}, selected_nodes={}, deleted_claims={})
+        without_claims = replace(self, other_pods={}, claims={}, selected_nodes={}, deleted_claims={})
         return replace(without_claims, pods=None, failed_pods={}, lingering_pods={}, volumes={}, attachments={})
 
     def selected_node_of(self, pod: Pod) -> str | None:

@@ -1,6 +1,7 @@
 """Each node's slots and what takes them, counted as the scheduler counts."""
 
 import functools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ from nodeagent.fleet.model.events import ReportedEvent
 from nodeagent.fleet.model.node_index import NodeIndex
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.pools import pool_of
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.limits.enforcement import Verdict
@@ -146,6 +148,28 @@ class Fleet:
         return [pod for pod in self.pending_pods if not pod.node and pod.key not in self.provisioning]
 
     @functools.cached_property
+    def pods_by_node(self) -> dict[str, list[Pod]]:
+        """Every pod that takes room on each node, with volumes or not."""
+        by_node: dict[str, list[Pod]] = {name: [] for name in self.nodes}
+        for pods in (self.snapshot.pods or {}, self.snapshot.other_pods):
+            for pod in pods.values():
+                name = pod.node or self.provisioning.get(pod.key)
+                if name in by_node:
+                    by_node[name].append(pod)
+        return by_node
+
+    def unrequested(self, name: str) -> dict[str, int]:
+        """What the node's pods leave of each of its resources. That is below 0 where the node has shrunk."""
+        left = dict(self.nodes[name].node.allocatable)
+        for pod in self.pods_by_node[name]:
+            for resource, amount in pod.constraints.requests:
+                left[resource] = left.get(resource, 0) - amount
+        return left
+
+    def pool_of(self, node: Node) -> str:
+        return pool_of(node, self.snapshot.pool_label)
+
+    @functools.cached_property
     def index(self) -> NodeIndex:
         return NodeIndex(node.identity for node in self.snapshot.nodes.values())
 
@@ -165,6 +189,14 @@ class Fleet:
         """The number that the scheduler obeys."""
         count, decision = usage.csinode.counts.get(driver), usage.node.decisions.get(driver)
         return decision.limit if count is None and decision and self.snapshot.scheduler_reads_keys else count
+
+    def usable_limit(self, usage: NodeUsage, driver: str) -> float:
+        """The lower of the node's limit and the number that the scheduler obeys. Infinite where there is neither.
+
+        A pod must get past the scheduler, and then be attached.
+        """
+        limits = (usage.limit(driver), self.believed_limit(usage, driver))
+        return min((limit for limit in limits if limit is not None), default=math.inf)
 
     def machine_of(self, node: Node, driver: str) -> MachineLimit | None:
         """What a table says of the node's machine type, where that holds for this node and CSI driver."""

@@ -60,6 +60,9 @@ class Kind(enum.StrEnum):
     NODE_FULL = "NodeFull", Severity.WARNING
     ATTACHMENT_LEFTOVER = "AttachmentLeftover", Severity.WARNING
 
+    # A pool
+    SLOTS_RUN_OUT_FIRST = "SlotsRunOutFirst", Severity.WARNING
+
     # A count, beside the tables
     COUNT_TOO_HIGH = "CountTooHigh", Severity.PROBLEM
     COUNT_AT_RISK = "CountAtRisk", Severity.WARNING

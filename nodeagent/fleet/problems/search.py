@@ -1,4 +1,4 @@
-"""All that needs a person. Each kind is found by the module of its subject: a volume, a rule, a node or a count."""
+"""All that needs a person. Each subject has its module: a volume, a pool, a rule, a node or a count."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,7 @@ from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.counts import count_problems, disk_types_in_use
 from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.fleet.problems.nodes import agent_problems, node_problems
+from nodeagent.fleet.problems.pools import pool_problems
 from nodeagent.fleet.problems.rule_warnings import with_rule_warnings
 from nodeagent.fleet.problems.rules import rule_problems
 from nodeagent.fleet.problems.volumes import volume_problems
@@ -29,6 +30,7 @@ def _problems(fleet: Fleet, expect_agents: bool) -> Iterator[Problem]:
                 Kind.CONTROLLER_DOWN, f"resourcequota/{quota}", f"not enforced: {outage}", only_warns=only_warns
             )
     yield from volume_problems(fleet)
+    yield from pool_problems(fleet)
     keys = list(read_keys(fleet.snapshot.config_maps))
     yield from rule_problems(fleet, keys)
     broken_keys = {reading.part for _, reading in keys if isinstance(reading, Failure)}

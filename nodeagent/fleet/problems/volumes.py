@@ -11,7 +11,7 @@ from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.fleet.problems.waits.diagnosis import Waits
 from nodeagent.fleet.problems.waits.rollouts import rollouts_that_will_hang
 from nodeagent.fleet.problems.waits.wait import Wait
-from nodeagent.fleet.scheduling.shortage import Shortages
+from nodeagent.fleet.scheduling.shortage import waiting_for_slots
 
 PODS_NAMED = 3
 
@@ -35,7 +35,7 @@ def pods_that_wait(fleet: Fleet) -> Iterator[tuple[Pod, Wait]]:
         yield pod, wait
         if pod.node is None:
             without_a_node.add(pod.key)
-    for pod, shortage in Shortages(fleet).of_waiting_pods():
+    for pod, shortage in waiting_for_slots(fleet):
         if pod.key not in without_a_node:
             yield pod, Wait(Kind.POD_FITS_NOWHERE, f"fits nowhere: {shortage.text}", "", shortage.driver, patience=0)
 

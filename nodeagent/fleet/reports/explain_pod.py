@@ -1,7 +1,6 @@
 """What `explain pod` shows: why it waits. The cause needs only its own node; where it could go needs the fleet."""
 
 import functools
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -27,9 +26,8 @@ from nodeagent.fleet.problems.waits.diagnosis import Waits
 from nodeagent.fleet.problems.waits.event_subjects import unbound_claims_of
 from nodeagent.fleet.problems.waits.wait import Wait
 from nodeagent.fleet.reports.explain_node import volume_state
-from nodeagent.fleet.reports.parts import Item, documents
-from nodeagent.fleet.scheduling.placement import Placement, needs_of
-from nodeagent.fleet.scheduling.shortage import Shortages
+from nodeagent.fleet.reports.outlook import Outlook
+from nodeagent.fleet.reports.parts import Item
 from nodeagent.rules.attach_errors import AttachCause
 
 STUCK, ATTACH_FAILING, UNSCHEDULABLE, WAITING = "stuck", "attachFailing", "unschedulable", "waiting"
@@ -59,30 +57,6 @@ class Diagnosis(Item):
     @property
     def wants_a_node(self) -> bool:
         return bool(self.volumes) and (self.state == STUCK or (self.state == UNSCHEDULABLE and self.kind is None))
-
-
-class Destination(Item):
-    node: str
-    zone: str | None
-    free: int | None  # Of the pod's scarcest driver. None is no limit.
-
-
-class LearnedCeiling(Item):
-    node: str
-    driver: str
-    volumes: int
-
-
-@dataclass(frozen=True)
-class Outlook:
-    destinations: tuple[Destination, ...]  # The emptiest first.
-    shortage: str | None = None
-    ceilings: tuple[LearnedCeiling, ...] = ()  # Of the nodes that it could use, but for their slots.
-    fits_nowhere: bool = False  # It has no node, for want of slots.
-
-    def document(self) -> Json:
-        destinations, ceilings = documents(self.destinations), documents(self.ceilings)
-        return {"destinations": destinations, "shortage": self.shortage, "ceilings": ceilings}
 
 
 @dataclass(frozen=True)
@@ -231,27 +205,3 @@ def _latest_warning(fleet: Fleet, subjects: Iterable[str]) -> ReportedEvent | No
     events = (event for subject in subjects for event in fleet.snapshot.events.get(subject, ()) if event.is_warning)
     told = ("FailedScheduling", *Kind)
     return max((event for event in events if event.reason not in told), key=lambda each: each.last_at, default=None)
-
-
-def outlook_for(fleet: Fleet, pod: Pod) -> Outlook:
-    placement, needs, volumes = Placement(fleet, without={pod.node}), needs_of(fleet, pod), fleet.volumes_of(pod)
-    free = {
-        usage.node.name: min((placement.free(usage, driver) for driver in needs.drivers), default=math.inf)
-        for usage in placement.eligible(needs)
-        if placement.fits(usage, volumes)
-    }
-    destinations = tuple(
-        Destination(name, fleet.snapshot.nodes[name].zone, None if free[name] == math.inf else int(free[name]))
-        for name in sorted(free, key=lambda name: (-free[name], name))
-    )
-    shortage = Shortages(fleet, placement).of(pod)
-    full = (usage for usage in placement.eligible(needs) if usage.node.name not in free)
-    ceilings = tuple(
-        LearnedCeiling(usage.node.name, driver, decision.learned)
-        for usage in full
-        for driver, decision in usage.node.decisions.items()
-        if decision.learned is not None
-        and not placement.fits(usage, [volume for volume in volumes if volume.driver == driver])
-    )
-    fits_nowhere = shortage is not None and not pod.node and shortage.keeps_waiting(pod)
-    return Outlook(destinations, shortage.text if shortage else None, ceilings, fits_nowhere)

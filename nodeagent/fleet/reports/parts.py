@@ -1,14 +1,18 @@
 """What the reports share."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from dataclasses import dataclass
 from typing import dataclass_transform
 
 import msgspec
 
+from nodeagent.base import names
 from nodeagent.base.objects import Json
+from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.model.pools import PLAIN_POOL_LABEL
+from nodeagent.fleet.model.usage import Fleet
 
-NOT_JUDGED = "CPU, memory and pod affinity are not judged."
+ONLY_SLOTS = "CPU, memory and pod affinity are not judged."
 
 
 @dataclass_transform(frozen_default=True)
@@ -34,3 +38,23 @@ class Selection:
     def has(self, node: str | None, driver: str | None = None) -> bool:
         has_node = self.nodes is None or node is None or node in self.nodes
         return has_node and (self.driver is None or driver in (None, self.driver))
+
+
+def grouping(fleet: Fleet, by: str) -> Callable[[Node], str]:
+    """What gives a node's group. `by` is `zone`, `pool`, or any label.
+
+    Where nodes have a label named `pool`, that word means the label alone, as it did in release 0.1.
+    """
+    if by == "pool":
+        has_plain_label = any(PLAIN_POOL_LABEL in node.labels for node in fleet.snapshot.nodes.values())
+        if fleet.snapshot.pool_label or not has_plain_label:
+            return fleet.pool_of
+    label = names.ZONE_LABEL if by == "zone" else by
+    return lambda node: node.labels.get(label, "")
+
+
+def waiting_for(fleet: Fleet, drivers: Collection[str], drained: Collection[str] = ()) -> int:
+    """How many pods with volumes of those CSI drivers have no node, nor slots on a node that stays."""
+    displaced = [pod for pod in fleet.pending_pods if fleet.provisioning.get(pod.key) in drained]
+    waiting = (*fleet.waiting_pods, *displaced)
+    return sum(any(volume.driver in drivers for volume in fleet.volumes_of(pod)) for pod in waiting)

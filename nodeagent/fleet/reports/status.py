@@ -4,16 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from nodeagent.base import names
+from msgspec.structs import replace
+
 from nodeagent.base.objects import Json
-from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.model.idle import idle_on
+from nodeagent.fleet.model.resources import CPU, MEMORY
 from nodeagent.fleet.model.selectors import Toleration, tolerates
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.problems.kinds import Problem, by_severity
 from nodeagent.fleet.problems.search import find_problems
-from nodeagent.fleet.reports.parts import Item, Selection, documents
-from nodeagent.fleet.scheduling.placement import Needs
+from nodeagent.fleet.reports.parts import Item, Selection, documents, grouping
+from nodeagent.fleet.scheduling.needs import Needs
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.inputs import driver_of
 
@@ -49,6 +51,8 @@ class Total(Item):
     usable: int
     out_of_reach: dict[str, int]  # The free slots that are not usable, by obstacle.
     group: str | None = None  # The value of the label that they are summed by. Empty for nodes without it.
+    idle_cpu: float | None = None  # Of a pool: the CPUs, and the bytes of memory, that no pod requests.
+    idle_memory: int | None = None
 
 
 class NamespaceUse(Item):
@@ -77,7 +81,7 @@ class Status:
 def status_of(
     fleet: Fleet, selection: Selection, by: str | None = None, tolerations: tuple[Toleration, ...] = ()
 ) -> Status:
-    """The problems, rows and totals that `status` shows. `by` is `namespace`, `zone`, or any label."""
+    """The problems, rows and totals that `status` shows. `by` is `namespace`, `zone`, `pool`, or any label."""
     problems = [each for each in find_problems(fleet) if selection.has(each.node, each.driver)]
     troubled = {each.node for each in problems if not each.is_warning}
     every_row = (row for usage in fleet.nodes.values() for row in rows_of(fleet, usage, tolerations))
@@ -145,16 +149,19 @@ def _out_of_reach(rows: Sequence[Row]) -> dict[str, int]:
     return {obstacle: count for obstacle, count in sorted(slots.items()) if count}
 
 
-def group_of(node: Node, by: str) -> str:
-    """The value of the node's label. `by` is `zone`, or any label."""
-    return node.labels.get(names.ZONE_LABEL if by == "zone" else by, "")
-
-
 def totals_by(fleet: Fleet, rows: Sequence[Row], by: str) -> list[Total]:
-    groups = defaultdict(list)
+    groups, group_of = defaultdict(list), grouping(fleet, by)
     for row in rows:
-        groups[group_of(fleet.snapshot.nodes[row.node], by)].append(row)
-    return [total for group in sorted(groups) for total in totals_of(groups[group], group)]
+        groups[group_of(fleet.snapshot.nodes[row.node])].append(row)
+    totals = [total for group in sorted(groups) for total in totals_of(groups[group], group)]
+    if by != "pool" or fleet.snapshot.pods is None:
+        return totals
+    return [_with_idle(fleet, total, groups[total.group or ""]) for total in totals]
+
+
+def _with_idle(fleet: Fleet, total: Total, rows: Sequence[Row]) -> Total:
+    idle = idle_on(fleet, [row.node for row in rows if row.driver == total.driver])
+    return replace(total, idle_cpu=idle[CPU].amount / 1000, idle_memory=idle[MEMORY].amount)
 
 
 def use_by_namespace(fleet: Fleet, rows: Sequence[Row]) -> list[NamespaceUse]:

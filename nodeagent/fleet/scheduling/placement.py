@@ -1,137 +1,140 @@
-"""Where a pod's volumes find slots. CPU, memory and pod affinity are not judged."""
+"""One model of the scheduler's filters: which nodes would take a pod, as pods come and go on paper."""
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable
-from typing import NamedTuple
+import contextlib
+import functools
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from nodeagent.base import names
-from nodeagent.fleet.model.nodes import Node
+from msgspec.structs import replace
+
+from nodeagent.fleet.model.constraints import Constraints
 from nodeagent.fleet.model.pods import Pod
-from nodeagent.fleet.model.selectors import NAME_FIELD, Expression, NodeSelector, Taint, Term, Toleration, tolerates
-from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Volume
+from nodeagent.fleet.scheduling.applicant import Applicant, demand_of
+from nodeagent.fleet.scheduling.eligibility import Eligibility
+from nodeagent.fleet.scheduling.filters.host_ports import HostPortsFilter
+from nodeagent.fleet.scheduling.filters.pod_affinity import PodAffinityFilter
+from nodeagent.fleet.scheduling.filters.requests import RequestsFilter
+from nodeagent.fleet.scheduling.filters.spread import SpreadFilter
+from nodeagent.fleet.scheduling.filters.verdict import Filter, Reason, Verdict
+from nodeagent.fleet.scheduling.needs import needs_of
+from nodeagent.fleet.scheduling.node_sets import NodeOrder, NodeSet
+from nodeagent.fleet.scheduling.selections import SelectorIndex
+from nodeagent.fleet.scheduling.slots import Slots
 
-CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
-TAINTED = "tainted"
-Demand = tuple[tuple[str, int], ...]  # How many volumes of each CSI driver.
-
-
-class Needs(NamedTuple):
-    """What a pod asks of a node, apart from free slots. Many pods have the same."""
-
-    selectors: tuple[NodeSelector, ...] = ()
-    tolerations: tuple[Toleration, ...] = ()
-    drivers: frozenset[str] = frozenset()
-    is_windows: bool = False
-
-    def obstacle_on(self, node: Node) -> str | None:
-        """What keeps the pod off a node that it selects."""
-        if node.is_windows != self.is_windows:
-            return "Windows" if node.is_windows else "Linux"
-        if node.is_cordoned and not tolerates(self.tolerations, CORDON):
-            return "cordoned"
-        if node.is_unready:
-            return "not ready"
-        return None if all(tolerates(self.tolerations, taint) for taint in node.taints) else TAINTED
-
-
-def needs_of(fleet: Fleet, pod: Pod) -> Needs:
-    """What the pod asks of a node. For a pod that has a node, these are the needs of its replacement."""
-    topologies = (fleet.snapshot.storage.topology_of(entry, bool(pod.node)) for entry in pod.volumes)
-    selectors = (*pod.constraints.selectors, *(selector for topology in topologies for selector in topology))
-    if not pod.node and (selected := fleet.snapshot.selected_node_of(pod)):
-        selectors += (((Expression(NAME_FIELD, "In", (selected,)),),),)
-    drivers = frozenset(volume.driver for volume in fleet.volumes_of(pod))
-    node = fleet.snapshot.nodes.get(pod.node or "")
-    is_windows = node.is_windows if node else _asks_for_windows(pod.constraints.selectors)
-    return Needs(tuple(dict.fromkeys(selectors)), pod.constraints.tolerations, drivers, is_windows)
-
-
-def _asks_for_windows(selectors: Iterable[NodeSelector]) -> bool:
-    expressions = (expression for selector in selectors for term in selector for expression in term)
-    return Expression(names.OS_LABEL, "In", ("windows",)) in expressions
-
-
-def is_tied_to(fleet: Fleet, pod: Pod, node: Node) -> bool:
-    """Whether no other node will do, not even a new one."""
-    own_names = {NAME_FIELD: node.name, names.HOSTNAME_LABEL: node.labels.get(names.HOSTNAME_LABEL, node.name)}
-    return _is_tied(fleet, pod, lambda each: set(each.values) == {own_names.get(each.key)})
-
-
-def is_tied_to_any_node(fleet: Fleet, pod: Pod) -> bool:
-    return _is_tied(fleet, pod, lambda each: each.key in (NAME_FIELD, names.HOSTNAME_LABEL) and len(each.values) == 1)
-
-
-def _is_tied(fleet: Fleet, pod: Pod, names_the_node: Callable[[Expression], bool]) -> bool:
-    def ties(term: Term) -> bool:
-        return any(each.operator == "In" and names_the_node(each) for each in term)
-
-    if pod.names_its_node or pod.follows_other_pods:
-        return True
-    return any(all(map(ties, selector)) for selector in needs_of(fleet, pod).selectors)
+Places = Mapping[Applicant, int]  # The position of each one's node.
+_NO_VOLUMES: frozenset[Volume] = frozenset()
 
 
 class Placement:
-    """The fleet's free slots, as pods are added on paper."""
+    def __init__(self, fleet: Fleet, newcomers: Iterable[Pod] = (), slots_only: bool = False) -> None:
+        """Starts with the fleet's pods where they are.
 
-    def __init__(self, fleet: Fleet, without: Container[str | None] = ()) -> None:
-        self._fleet = fleet
-        self._without = without
-        self._eligible: dict[Needs, list[NodeUsage]] = {}
-        self._added: defaultdict[str, Counter[Volume]] = defaultdict(Counter)  # By node: the pods that use each.
-        self._taken: Counter[tuple[str, str]] = Counter()  # Slots, by node and driver.
-        self._running_drivers = {driver for usage in fleet.nodes.values() for driver in usage.csinode.counts}
-
-    def selected(self, needs: Needs) -> list[NodeUsage]:
-        """The nodes that the pod selects, and that run its CSI drivers.
-
-        The scheduler would also use a node that lacks the driver, and the pod would hang there.
+        `newcomers` are pods that will be asked about, and that the fleet may lack. With `slots_only`, pods get in
+        each other's way only by their volumes.
         """
-        drivers = needs.drivers & self._running_drivers
-        nodes = (self._fleet.nodes[name] for name in self._fleet.index.selected(needs.selectors))
-        return [
-            usage for usage in nodes if usage.node.name not in self._without and usage.csinode.counts.keys() >= drivers
-        ]
+        self.fleet = fleet
+        self.slots_only = slots_only
+        self.nodes = NodeOrder(fleet)
+        self.closed: NodeSet = 0  # They take no more pods.
+        self.eligibility = Eligibility(fleet, self.nodes)
+        self.slots = Slots(fleet, self.nodes)
+        self.requests = RequestsFilter(fleet, self.nodes)
+        self.with_pods_below = functools.cache(self._nodes_with_pods_below)
 
-    def eligible(self, needs: Needs) -> list[NodeUsage]:
-        if needs not in self._eligible:
-            self._eligible[needs] = [usage for usage in self.selected(needs) if not needs.obstacle_on(usage.node)]
-        return self._eligible[needs]
+        pods = (*(fleet.snapshot.pods or {}).values(), *fleet.snapshot.other_pods.values(), *newcomers)
+        constraints = {} if slots_only else dict.fromkeys(pod.constraints for pod in pods)
+        selectors = [selector for each in constraints for selector in each.pod_selectors]
+        self.lacks_namespace_labels = not fleet.snapshot.namespaces and any(
+            selector.needs_namespace_labels for selector in selectors
+        )
+        self._selectors = SelectorIndex(selectors, fleet.snapshot.namespaces)
+        spread = SpreadFilter(self.nodes, self.eligibility, {term.pods for each in constraints for term in each.spread})
+        between_pods: list[Filter] = [HostPortsFilter(), PodAffinityFilter(self.nodes), spread]
+        self._filters: list[Filter] = [] if slots_only else [self.requests, *between_pods]
+        if selectors or any(each.host_ports for each in constraints):
+            self._count_the_fleet(between_pods)
 
-    def limit(self, usage: NodeUsage, driver: str) -> float:
-        """The lower of the node's limit and the number that the scheduler obeys.
+    def _count_the_fleet(self, filters: Collection[Filter]) -> None:
+        for name, pods in self.fleet.pods_by_node.items():
+            position = self.nodes.positions[name]
+            for pod in pods:
+                selected_by = self._selectors.selecting(pod)
+                if selected_by or pod.constraints.anti_affinity or pod.constraints.host_ports:
+                    for each in filters:
+                        each.count(pod, selected_by, position, 1)
 
-        A pod must get past the scheduler, and then be attached.
-        """
-        limits = (usage.limit(driver), self._fleet.believed_limit(usage, driver))
-        return min((limit for limit in limits if limit is not None), default=math.inf)
+    def _nodes_with_pods_below(self, priority: int) -> NodeSet:
+        by_node = self.fleet.pods_by_node
+        return self.nodes.named(name for name in by_node if any(pod.priority < priority for pod in by_node[name]))
 
-    def free(self, usage: NodeUsage, driver: str) -> float:
-        return max(0, self.limit(usage, driver) - usage.used(driver) - self._taken[usage.node.name, driver])
+    def applicant(self, pod: Pod) -> Applicant:
+        needs = needs_of(self.fleet, pod)
+        volumes = frozenset(self.fleet.volumes_of(pod)) if pod.volumes else _NO_VOLUMES
+        if pod.is_terminating:
+            pod = replace(pod, is_terminating=False)
+        if self.slots_only:
+            pod = replace(pod, constraints=Constraints(pod.constraints.selectors), priority=0, may_preempt=False)
+        demand = demand_of(volumes) if volumes else ()
+        return Applicant(pod, needs, self.eligibility.of(needs), volumes, demand, self._selectors.selecting(pod))
 
-    def fits(self, usage: NodeUsage, volumes: Iterable[Volume]) -> bool:
-        added = self._added.get(usage.node.name, ())
-        needed = Counter(volume.driver for volume in volumes if volume not in added and not usage.is_shared(volume))
-        return all(count <= self.free(usage, driver) for driver, count in needed.items())
+    def eligible(self, applicant: Applicant) -> NodeSet:
+        return applicant.eligible & ~self.closed
 
-    def add(self, usage: NodeUsage, volumes: Iterable[Volume]) -> None:
-        added = self._added[usage.node.name]
-        for volume in volumes:
-            if volume not in added and volume.handle not in usage.handles(volume.driver):
-                self._taken[usage.node.name, volume.driver] += 1
-            added[volume] += 1
+    def verdicts(self, applicant: Applicant) -> Iterator[Verdict]:
+        """Those of all the filters but slots."""
+        for each in self._filters:
+            yield from each.verdicts(applicant)
 
-    def remove(self, usage: NodeUsage, volumes: Iterable[Volume]) -> None:
+    def willing(self, applicant: Applicant, but_for: Collection[Reason] = ()) -> NodeSet:
+        """The nodes that would take the pod if they had slots for it."""
+        nodes = applicant.eligible & ~self.closed
+        for each in self._filters:
+            for reason, passing in each.verdicts(applicant):
+                if reason not in but_for:
+                    nodes &= passing
+        return nodes
+
+    def feasible(self, applicant: Applicant) -> NodeSet:
+        """The nodes that would take the pod."""
+        return self.slots.passing(applicant, self.willing(applicant))
+
+    def add(self, applicant: Applicant, position: int) -> None:
+        self._count(applicant, position, 1)
+
+    def remove(self, applicant: Applicant, position: int) -> None:
         """Undoes an `add`."""
-        added = self._added[usage.node.name]
-        for volume in volumes:
-            added[volume] -= 1
-            if not added[volume]:
-                del added[volume]
-                if volume.handle not in usage.handles(volume.driver):
-                    self._taken[usage.node.name, volume.driver] -= 1
+        self._count(applicant, position, -1)
 
+    def _count(self, applicant: Applicant, position: int, change: int) -> None:
+        if applicant.volumes:
+            self.slots.count(applicant.volumes, position, change)
+        for each in self._filters:
+            each.count(applicant.pod, applicant.selected_by, position, change)
 
-def demand_of(volumes: Iterable[Volume]) -> Demand:
-    return tuple(sorted(Counter(volume.driver for volume in volumes).items()))
+    @contextlib.contextmanager
+    def with_added(self, places: Places) -> Iterator[None]:
+        for applicant, position in places.items():
+            self.add(applicant, position)
+        yield
+        for applicant, position in places.items():
+            self.remove(applicant, position)
+
+    def lift(self, pod: Pod, change: int = -1) -> None:
+        """Takes one of the fleet's pods off its node, if it has one. Its slots stay taken."""
+        position = self.nodes.positions.get(pod.node or self.fleet.provisioning.get(pod.key, ""))
+        if position is not None:
+            selected_by = self._selectors.selecting(pod)
+            for each in self._filters:
+                each.count(pod, selected_by, position, change)
+
+    def put_back(self, pod: Pod) -> None:
+        self.lift(pod, 1)
+
+    @contextlib.contextmanager
+    def with_lifted(self, pods: Collection[Pod]) -> Iterator[None]:
+        for pod in pods:
+            self.lift(pod)
+        yield
+        for pod in pods:
+            self.put_back(pod)

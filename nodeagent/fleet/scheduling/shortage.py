@@ -1,92 +1,128 @@
-"""Why a pod finds no slots."""
+"""Why no node would take a pod, and which filter decides that."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from nodeagent.base import names
 from nodeagent.base.text import plural
 from nodeagent.fleet.model.lost_slots import lost_slots
 from nodeagent.fleet.model.pods import Pod
-from nodeagent.fleet.model.usage import Fleet, NodeUsage
-from nodeagent.fleet.model.volumes import Volume
-from nodeagent.fleet.scheduling.placement import Demand, Needs, Placement, demand_of, needs_of
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.scheduling.applicant import Applicant, Demand
+from nodeagent.fleet.scheduling.filters.verdict import Reason
+from nodeagent.fleet.scheduling.node_sets import NodeSet, positions_in
+from nodeagent.fleet.scheduling.placement import Placement
+
+SLOTS, NODE_AFFINITY, VOLUME_TOPOLOGY, DRIVER, TAINTS = "slots", "nodeAffinity", "volumeTopology", "driver", "taints"
+NO_OTHER_NODE = "noOtherNode"
 
 
 class Shortage(NamedTuple):
-    driver: str
+    driver: str  # Empty for a pod with no volumes.
     text: str
     zone: str  # Empty unless only one will do.
-    is_of_slots: bool = True  # False where something else rules out every node.
+    decided_by: tuple[str, ...]
 
     def keeps_waiting(self, pod: Pod) -> bool:
         """Whether it is for want of slots that the pod has no node."""
-        return self.is_of_slots or pod.is_short_of_slots
+        return SLOTS in self.decided_by or pod.is_short_of_slots
+
+
+def waiting_for_slots(fleet: Fleet) -> Iterator[tuple[Pod, Shortage]]:
+    """The pods that have no node for want of slots."""
+    if pods := fleet.waiting_pods:
+        placement = Placement(fleet)
+        shortages = Shortages(placement)
+        for applicant in map(placement.applicant, pods):
+            shortage = shortages.of(applicant) if applicant.volumes else None
+            if shortage and shortage.keeps_waiting(applicant.pod):
+                yield applicant.pod, shortage
 
 
 class Shortages:
-    def __init__(self, fleet: Fleet, placement: Placement | None = None) -> None:
-        self._fleet = fleet
-        self._placement = placement or Placement(fleet)
-        self._all_zones = {node.zone for node in fleet.snapshot.nodes.values() if node.zone}
-        # Pending pods come in crowds that are all alike.
-        self.by_demand = functools.cache(self._shortage)
+    """It holds only until the placement changes."""
 
-    def of(self, pod: Pod) -> Shortage | None:
-        """Why the pod finds no slots, or None where it fits."""
-        needs, volumes = needs_of(self._fleet, pod), self._fleet.volumes_of(pod)
-        shortage = self.by_demand(needs, demand_of(volumes)) if volumes else None
-        if shortage and not volumes.isdisjoint(self._held):
-            fits_by_sharing = any(self._placement.fits(usage, volumes) for usage in self._placement.eligible(needs))
-            return None if fits_by_sharing else shortage
-        return shortage
+    def __init__(self, placement: Placement) -> None:
+        self._placement = placement
+        self._zones = placement.nodes.domains(names.ZONE_LABEL).nodes
+        self._lack_of_slots = functools.cache(self._describe_lack_of_slots)  # Pods come in crowds that are alike.
 
-    def of_waiting_pods(self) -> Iterator[tuple[Pod, Shortage]]:
-        """The pods that have no node for want of slots."""
-        for pod in self._fleet.waiting_pods:
-            shortage = self.of(pod)
-            if shortage and shortage.keeps_waiting(pod):
-                yield pod, shortage
+    def of(self, applicant: Applicant) -> Shortage | None:
+        """Why no node would take the pod, or None where one would."""
+        return None if self._placement.feasible(applicant) else self.of_refused(applicant)
 
-    @functools.cached_property
-    def _held(self) -> set[Volume]:
-        return {volume for usage in self._fleet.nodes.values() for volume in usage.volumes}
+    def of_refused(self, applicant: Applicant) -> Shortage:
+        placement = self._placement
+        selected = placement.eligibility.selected(applicant.needs.selectors)
+        zones = sorted(zone for zone, nodes in self._zones.items() if nodes & selected)
+        where = f" in {', '.join(zones)}" if 0 < len(zones) < len(self._zones) else ""
+        eligible = placement.eligible(applicant)
+        driver, count = applicant.demand[0] if applicant.demand else ("", 0)
 
-    def _shortage(self, needs: Needs, demand: Demand) -> Shortage | None:
-        placement, nodes = self._placement, self._placement.eligible(needs)
-        if any(all(placement.free(usage, driver) >= count for driver, count in demand) for usage in nodes):
-            return None
+        decided_by: tuple[str, ...]
+        if not eligible:
+            why, decided_by = self._why_no_node(applicant, where)
+        elif with_slots := placement.slots.passing(applicant, eligible):
+            why, decided_by = self._why_refused(applicant, with_slots, where)
+        else:
+            (driver, count, why), decided_by = self._lack_of_slots(eligible, applicant.demand, where), (SLOTS,)
+        text = f"it needs {plural(count, 'volume')} of {driver}, and {why}" if driver else why
+        return Shortage(driver, text, zones[0] if len(zones) == 1 else "", decided_by)
 
-        def most_free(driver: str) -> float:
-            return max((placement.free(usage, driver) for usage in nodes), default=0)
+    def _why_no_node(self, applicant: Applicant, where: str) -> tuple[str, tuple[str]]:
+        eligibility, needs = self._placement.eligibility, applicant.needs
+        left = self._placement.nodes.every & ~self._placement.closed
+        steps = {
+            NO_OTHER_NODE: left,
+            NODE_AFFINITY: eligibility.selected(applicant.pod.constraints.selectors),
+            VOLUME_TOPOLOGY: eligibility.selected(needs.selectors),
+            DRIVER: eligibility.running(needs.drivers),
+        }
+        for name, passing in steps.items():
+            left &= passing
+            if not left:
+                of_driver = " and that runs the driver" if needs.drivers else ""
+                return f"no node{where} is left that it selects{of_driver}", (name,)
+        by_obstacle = eligibility.obstacles(needs.tolerations, needs.is_windows)
+        obstacles = sorted(obstacle or "" for obstacle, nodes in by_obstacle.items() if nodes & left)
+        return f"every node{where} that it selects is {' or '.join(obstacles)}", (TAINTS,)
 
-        driver, count = min(demand, key=lambda wanted: most_free(wanted[0]) - wanted[1])
-        wanted, zones = f"it needs {plural(count, 'volume')} of {driver}", self._zones(needs)
-        where = f" in {', '.join(sorted(zones))}" if zones and zones != self._all_zones else ""
-        only_zone = min(zones) if len(zones) == 1 else ""
-        if not nodes:
-            return Shortage(driver, f"{wanted}, and {self._why_no_node(needs, where)}", only_zone, is_of_slots=False)
-        largest = max(placement.limit(usage, driver) for usage in nodes)
+    def _why_refused(self, applicant: Applicant, with_slots: NodeSet, where: str) -> tuple[str, tuple[str, ...]]:
+        """Names each filter that refuses all the nodes with slots. If none does, it names enough to do so together."""
+        refusing: defaultdict[Reason, NodeSet] = defaultdict(int)
+        for reason, passing in self._placement.verdicts(applicant):
+            refusing[reason] |= with_slots & ~passing
+        reasons, left = [], with_slots
+        for reason, nodes in sorted(refusing.items(), key=lambda each: -each[1].bit_count()):
+            if nodes == with_slots or nodes & left:
+                reasons.append(reason)
+                left &= ~nodes
+
+        words = (" and " if refusing[reasons[0]] == with_slots else " or ").join(each.words for each in reasons)
+        decided_by = tuple(dict.fromkeys(reason.name for reason in reasons))
+        if not applicant.volumes:
+            return f"every node{where} that it can use {words}", decided_by
+        why = f"every node{where} that has the slots {words}"
+        if self._placement.willing(applicant):
+            return f"{why}. The nodes that would take it have too few free slots", (SLOTS, *decided_by)
+        return why, decided_by
+
+    def _describe_lack_of_slots(self, eligible: NodeSet, demand: Demand, where: str) -> tuple[str, int, str]:
+        """The scarcest CSI driver, how many of its slots are wanted, and why there are none."""
+        placement, usages = self._placement, self._placement.nodes.usages_in(eligible)
+        positions = list(positions_in(eligible))
+        most_free = {driver: max(placement.slots.free(each, driver) for each in positions) for driver, _ in demand}
+        driver, count = min(demand, key=lambda wanted: most_free[wanted[0]] - wanted[1])
+        largest = max(placement.fleet.usable_limit(usage, driver) for usage in usages)
         if count > largest:
             why = f"no node{where} holds more than {largest}"
-        elif most_free(driver) >= count:
+        elif most_free[driver] >= count:
             why = f"no node{where} has room for its other drivers' volumes as well"
-        elif most_free(driver):
-            why = f"no node{where} has more than {most_free(driver)} free"
+        elif most_free[driver]:
+            why = f"no node{where} has more than {most_free[driver]} free"
         else:
             why = f"every node{where} that it can use is full"
-        return Shortage(driver, f"{wanted}, and {why}{_lost_on(nodes, driver)}", only_zone)
-
-    def _why_no_node(self, needs: Needs, where: str) -> str:
-        obstacles = {needs.obstacle_on(usage.node) or "" for usage in self._placement.selected(needs)}
-        if obstacles:
-            return f"every node{where} that it selects is {' or '.join(sorted(obstacles))}"
-        return f"no node{where} is left that it selects and that runs the driver"
-
-    def _zones(self, needs: Needs) -> set[str]:
-        nodes = (self._fleet.snapshot.nodes[name] for name in self._fleet.index.selected(needs.selectors))
-        return {node.zone for node in nodes if node.zone}
-
-
-def _lost_on(nodes: Sequence[NodeUsage], driver: str) -> str:
-    lost = lost_slots(nodes, driver)
-    return f". Slots are lost there to {lost}" if lost else ""
+        lost = lost_slots(usages, driver)
+        return driver, count, f"{why}. Slots are lost there to {lost}" if lost else why

@@ -4,7 +4,7 @@ import platform
 import sys
 
 from tests.lab import REPOSITORY
-from tests.lab.bench import agent, fleet, quota, rescue, scale, simulation
+from tests.lab.bench import agent, fleet, quota, rescue, scale, simulation, workloads
 
 PARTS = {
     "latency": agent.latency,
@@ -15,6 +15,7 @@ PARTS = {
     "rescue-cpu": rescue.controller_cpu,
     "edit": fleet.one_edit,
     "scale": scale.many_nodes,
+    "workloads": workloads.many_pods,
     "large-pods": scale.large_pods,
     "help": scale.help_cpu,
     "quota": quota.lone_create,

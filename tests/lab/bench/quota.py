@@ -6,7 +6,8 @@ import psutil
 
 from nodeagent.kube.api import NAMESPACES
 from tests.lab.bench import MIB, create_all, median_and_p95, report, timed
-from tests.lab.bench.scale import copies_of, lab_and_model
+from tests.lab.bench.scale import lab_and_model
+from tests.lab.bench.workloads import workloads_on
 from tests.lab.controller import Controller
 from tests.lab.quota import SLOTS, Team, running_controller
 from tests.lab.waiting import wait_for
@@ -48,7 +49,7 @@ def lone_create():
 def memory():
     """Every pod is under one slot quota, and every attach has hung, so that rescue keeps reading the fleet."""
     with lab_and_model() as (lab, model):
-        create_all(lab.api, copies_of(model, 0, 2000))
+        create_all(lab.api, workloads_on(model, 0, 2000, with_stateless=False))
         values = {"quota": {"enabled": True}, "rescue": {"enabled": True}}
         controller = Controller(lab, values, ["--quota", "--rescue"])
         (replica,) = controller.start().replicas

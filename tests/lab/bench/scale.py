@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from nodeagent.base.names import EBS, REPORT_ANNOTATION, ZONE_LABEL
 from nodeagent.kube.api import VOLUME_ATTACHMENTS, in_namespace
@@ -20,9 +21,9 @@ from tests.lab.bench import create_all, download, report
 from tests.lab.chart import NAMESPACE
 from tests.lab.control_plane import MUTABLE, WITH_CURRENT_CACHE
 from tests.lab.lab import Lab, plane_with_chart
+from tests.lab.pod_specs import requiring
 from tests.lab.process import VOLUME_LIMITS, run
 from tests.lab.proxy import Proxy
-from tests.lab.random_fleet import requiring
 from tests.lab.waiting import wait_for
 from tests.lab.workloads import claim_object, pod_object, volume_object
 
@@ -30,8 +31,16 @@ PODS_A_NODE = 10
 RUNS = 7  # The API server collects its garbage during some, which can double their time.
 KINDS = "nodes,csinodes,pods,persistentvolumeclaims,persistentvolumes,storageclasses,volumeattachments"
 COMMANDS = {"status": ["status"], "audit": ["audit"], "fit": ["fit", "--drain", "--selector=pool=0"]}
-MOST_MIB, LEAST_LEAD, MOST_OF_A_DOWNLOAD = 215, 15, 1.3
-MOST_HELP_CPU, MOST_OF_STATUS = 0.35, 0.5
+MOST_HELP_CPU, MOST_OF_STATUS, MOST_GROWTH = 0.35, 0.5, 11
+
+
+class Target(NamedTuple):
+    least_lead: float  # Over kubectl.
+    most_mib: int
+    most_lag: float | None = None  # Behind the download.
+
+
+TARGETS = {"status": Target(15, 215, 1.3)}
 
 
 def copies_of(model, first, last, variables=0):
@@ -87,14 +96,14 @@ def _median_and_spread(seconds):
     return f"{statistics.median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
 
 
-def _beside_baselines(lab, size, has_target=False):
-    """Returns each command's seconds. Only `status` has targets."""
+def beside_baselines(lab, size, targets=None, arguments_by_name=COMMANDS):
+    """Returns each command's seconds. `targets` has the Target of some commands."""
     config, cache = f"--kubeconfig={lab.plane.kubeconfig}", f"--cache-dir={lab.folder}"
     kubectl, kubectl_peak = _cost(binaries.program("kubectl"), "get", KINDS, "-A", "-ojson", config, cache)
     report(f"kubectl at {size}", f"{kubectl:.1f} s, {kubectl_peak:.0f} MiB")
 
     paths = (kind.path.format(NAMESPACE) for kind in OBJECT_KINDS)
-    commands = {name: [VOLUME_LIMITS, *arguments, config] for name, arguments in COMMANDS.items()}
+    commands = {name: [VOLUME_LIMITS, *arguments, config] for name, arguments in arguments_by_name.items()}
     commands["download"] = [sys.executable, "-P", download.__file__, lab.plane.kubeconfig, *paths]
     costs = {name: [] for name in commands}
     for name in random.Random(0).sample(list(commands) * RUNS, len(commands) * RUNS):
@@ -105,12 +114,22 @@ def _beside_baselines(lab, size, has_target=False):
     times = {}
     for name, runs in costs.items():
         seconds, peaks = zip(*runs, strict=True)
-        times[name], is_judged = statistics.median(seconds), has_target and name == "status"
+        times[name], target = statistics.median(seconds), (targets or {}).get(name)
         lead, lag = kubectl / times[name], times[name] / statistics.median(downloads)
         figures = f"{_median_and_spread(seconds)}, {lead:.1f}x faster than kubectl, {max(peaks):.0f} MiB"
-        report(f"{name} at {size}", figures, lead >= LEAST_LEAD and max(peaks) <= MOST_MIB if is_judged else None)
-        report(f"{name} against the download", f"{lag:.2f}x", lag <= MOST_OF_A_DOWNLOAD if is_judged else None)
+        report(f"{name} at {size}", figures, target and lead >= target.least_lead and max(peaks) <= target.most_mib)
+        report(
+            f"{name} against the download",
+            f"{lag:.2f}x",
+            lag <= target.most_lag if target and target.most_lag else None,
+        )
     return times
+
+
+def report_growth(small, large):
+    for name in large:
+        growth = large[name] / small[name]
+        report(f"{name} at ten times the size", f"{growth:.1f}x the time", growth <= MOST_GROWTH)
 
 
 def _hold_a_volume(lab):
@@ -160,12 +179,10 @@ def many_nodes():
         create_all(lab.api, copies_of(model, 0, 10))
         few = _agent_traffic(lab)
         create_all(lab.api, copies_of(model, 10, 500))
-        small = _beside_baselines(lab, "500 nodes")
+        small = beside_baselines(lab, "500 nodes")
         create_all(lab.api, copies_of(model, 500, 5000))
-        large = _beside_baselines(lab, "5,000 nodes", has_target=True)
-        for name in COMMANDS:
-            growth = large[name] / small[name]
-            report(f"{name} at ten times the size", f"{growth:.1f}x the time", growth <= 11)
+        large = beside_baselines(lab, "5,000 nodes", TARGETS)
+        report_growth(small, large)
         _explain_beside_status(lab, "5,000 nodes", _hold_a_volume(lab))
         many = _agent_traffic(lab)
     figures = f"{few[0]} requests and {few[1]} bytes at 10 nodes; {many[0]} and {many[1]} at 5000"
@@ -176,4 +193,4 @@ def large_pods():
     with lab_and_model() as (lab, model):
         create_all(lab.api, copies_of(model, 0, 1000, variables=62))
         size = len(lab.plane.kubectl("get", "--raw=/api/v1/namespaces/default/pods/copy-0-0").stdout)
-        _beside_baselines(lab, f"1,000 nodes, with pods of {size / 1000:.1f} KB", has_target=True)
+        beside_baselines(lab, f"1,000 nodes, with pods of {size / 1000:.1f} KB", TARGETS)

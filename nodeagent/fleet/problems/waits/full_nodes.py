@@ -11,7 +11,7 @@ from nodeagent.fleet.problems.commands import delete_pod, kubectl
 from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.waits.attaches import last_answer
 from nodeagent.fleet.problems.waits.wait import Wait
-from nodeagent.fleet.scheduling.placement import CORDON, is_tied_to
+from nodeagent.fleet.scheduling.needs import CORDON, is_tied_to
 
 FREE_A_SLOT = "free a slot: move another pod away, or detach a foreign disk"
 

@@ -8,7 +8,7 @@ from nodeagent.fleet.model.volumes import Access
 from nodeagent.fleet.problems.commands import kubectl, patch
 from nodeagent.fleet.problems.kinds import Blockage, Kind, Problem
 from nodeagent.fleet.problems.waits.wait import Wanted
-from nodeagent.fleet.scheduling.placement import is_tied_to_any_node
+from nodeagent.fleet.scheduling.needs import is_tied_to_any_node
 
 _RECREATE = {"spec": {"strategy": {"type": "Recreate", "rollingUpdate": None}}}  # Without the null it is refused.
 

@@ -1,0 +1,35 @@
+"""Empties nodes on paper, as `kubectl drain` does."""
+
+import contextlib
+from collections.abc import Collection, Iterator
+
+from nodeagent.fleet.model.owners import DAEMON_SET, STATEFUL_SET
+from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.scheduling.applicant import Applicant
+from nodeagent.fleet.scheduling.placement import Placement
+
+
+def belongs_to_its_node(pod: Pod) -> bool:
+    """Whether it is a DaemonSet's pod or a static pod."""
+    return pod.owner is not None and pod.owner.kind in (DAEMON_SET, "Node")
+
+
+def _is_replaced(pod: Pod) -> bool:
+    """Of dying pods, only a StatefulSet's has no replacement yet. A pod that waits for provisioning is not evicted."""
+    return bool(pod.node) and (not pod.is_terminating or (pod.owner is not None and pod.owner.kind == STATEFUL_SET))
+
+
+@contextlib.contextmanager
+def draining(placement: Placement, drained: Collection[str], closed: Collection[str] = ()) -> Iterator[list[Applicant]]:
+    """Cordons the nodes, takes all their pods off at once, and gives the replacements.
+
+    The `closed` nodes keep their pods, and take no more.
+    """
+    pods = (pod for name in drained for pod in placement.fleet.pods_by_node[name] if not belongs_to_its_node(pod))
+    leaving = sorted(pods, key=lambda pod: pod.key)
+    placement.eligibility.drained = placement.nodes.named(drained)
+    placement.closed = placement.eligibility.drained | placement.nodes.named(closed)
+    with placement.with_lifted(leaving):
+        movers = (placement.applicant(pod) for pod in leaving if _is_replaced(pod))
+        yield [mover for mover in movers if mover.volumes or not placement.slots_only]
+    placement.closed = placement.eligibility.drained = 0

@@ -1,0 +1,70 @@
+"""The nodes that meet a pod's needs: its selectors, its volumes' topology and drivers, and taints."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable
+
+from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.model.selectors import NodeSelector, Toleration, tolerates
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.scheduling.needs import CORDON, Needs
+from nodeagent.fleet.scheduling.node_sets import NodeOrder, NodeSet, set_of
+
+
+class Eligibility:
+    def __init__(self, fleet: Fleet, nodes: NodeOrder) -> None:
+        self.drained: NodeSet = 0  # They have a cordon's taint, on paper.
+        self._fleet = fleet
+        self._nodes = nodes
+        self._by_driver: defaultdict[str, NodeSet] = defaultdict(int)
+        by_state = defaultdict(list)
+        for position, usage in enumerate(nodes.usages):
+            node = usage.node
+            by_state[node.taints, node.is_cordoned, node.is_unready, node.is_windows].append(position)
+            for driver in usage.csinode.counts:
+                self._by_driver[driver] |= 1 << position
+        # One node stands for all that are in its state.
+        self._alike: list[tuple[Node, NodeSet]] = [
+            (nodes.usages[positions[0]].node, set_of(positions)) for positions in by_state.values()
+        ]
+        self.of = functools.cache(self._eligible)
+        self._selected_by = functools.cache(lambda selector: nodes.named(fleet.index.selected([selector])))
+        self._tolerated_now = functools.cache(self._tolerated)
+        self.obstacles = functools.cache(self._obstacles)
+
+    def selected(self, selectors: Iterable[NodeSelector]) -> NodeSet:
+        nodes = self._nodes.every
+        for selector in selectors:
+            nodes &= self._selected_by(selector)
+        return nodes
+
+    def running(self, drivers: Iterable[str]) -> NodeSet:
+        """The nodes that run the CSI drivers, leaving aside a driver that no node runs.
+
+        The scheduler would also use a node that lacks the driver, and the pod would hang there.
+        """
+        nodes = self._nodes.every
+        for driver in drivers:
+            nodes &= self._by_driver.get(driver, nodes)
+        return nodes
+
+    def tolerated(self, tolerations: tuple[Toleration, ...]) -> NodeSet:
+        """The nodes with no taint against the pod."""
+        nodes = self._tolerated_now(tolerations)
+        return nodes if tolerates(tolerations, CORDON) else nodes & ~self.drained
+
+    def _tolerated(self, tolerations: tuple[Toleration, ...]) -> NodeSet:
+        return sum(nodes for node, nodes in self._alike if all(tolerates(tolerations, each) for each in node.taints))
+
+    def _obstacles(self, tolerations: tuple[Toleration, ...], is_windows: bool) -> dict[str | None, NodeSet]:
+        """The nodes by what keeps a pod off them, which may be nothing."""
+        needs = Needs(tolerations=tolerations, is_windows=is_windows)
+        by_obstacle: dict[str | None, NodeSet] = {None: 0}
+        for node, nodes in self._alike:
+            obstacle = needs.obstacle_on(node)
+            by_obstacle[obstacle] = by_obstacle.get(obstacle, 0) | nodes
+        return by_obstacle
+
+    def _eligible(self, needs: Needs) -> NodeSet:
+        unobstructed = self.obstacles(needs.tolerations, needs.is_windows)[None]
+        return self.selected(needs.selectors) & self.running(needs.drivers) & unobstructed

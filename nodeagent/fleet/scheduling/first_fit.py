@@ -1,0 +1,173 @@
+"""Places many pods on paper, each on the first node that takes it."""
+
+import itertools
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping
+
+from nodeagent.fleet.scheduling.applicant import Applicant
+from nodeagent.fleet.scheduling.crowds import Crowd, Crowds, rank_of
+from nodeagent.fleet.scheduling.filters.pod_affinity import AFFINITY
+from nodeagent.fleet.scheduling.node_sets import NodeSet, first_in, has, positions_in, set_of
+from nodeagent.fleet.scheduling.placement import Placement, Places
+
+LARGE_FIRST, SMALL_FIRST = -1, 1
+MOST_TRIALS, MORE_TRIALS_A_POD = 2000, 4  # Of one pod in another's place.
+
+
+class FirstFit:
+    """For one use. It leaves the placement as it found it."""
+
+    def __init__(self, placement: Placement, crowds: Crowds, making_way_on: Mapping[Crowd, NodeSet]) -> None:
+        """On the nodes that `making_way_on` gives a crowd, pods that were placed make way for its pods with volumes.
+
+        That finds the best placement if each pod has one volume, and asks for nothing else.
+        """
+        self._placement = placement
+        self._crowds = crowds
+        self._making_way_on = making_way_on
+        self._places: dict[Applicant, int] = {}
+        self._on_node: defaultdict[int, list[Applicant]] = defaultdict(list)
+        self._used: NodeSet = 0
+        self._waiting: defaultdict[Crowd, deque[Applicant]] = defaultdict(deque)  # For another mover to be placed.
+        self._dead_ends: NodeSet = 0  # Nodes on which no way could be made, since the last time that one was.
+        self._trials_left = MOST_TRIALS + MORE_TRIALS_A_POD * len(crowds.movers)
+
+    def pack(self, size_order: int) -> Places:
+        """Takes the pods by rank, then by their number of volumes, and then those first that have the least choice."""
+        order = {crowd: self._order_of(crowd.sample, size_order) for crowd in self._crowds.every}
+        movers = sorted(self._crowds.movers, key=lambda mover: order[self._crowds.of[mover]])
+        for _, of_one_rank in itertools.groupby(movers, rank_of):
+            left = [mover for mover in of_one_rank if not self._place(mover)]
+            self._make_way_for([mover for mover in left if mover.volumes])
+        if self._making_way_on:  # A small pod in a large one's place may have left room for a pod that was passed over.
+            self._place_the_rest(movers)
+        for mover, position in self._places.items():
+            self._placement.remove(mover, position)
+        return self._places
+
+    def _make_way_for(self, movers: Iterable[Applicant]) -> None:
+        hopeless = set()
+        for mover in movers:
+            crowd = self._crowds.of[mover]
+            may_get_way = crowd in self._making_way_on and not crowd.is_dependent and crowd not in hopeless
+            if may_get_way and not (self._place(mover) or self._make_way(mover)):
+                hopeless.add(crowd)
+
+    def _place_the_rest(self, movers: Iterable[Applicant]) -> None:
+        self._waiting.clear()
+        for mover in movers:
+            if mover not in self._places:
+                self._place(mover)
+
+    def _order_of(self, mover: Applicant, size_order: int) -> list[int]:
+        priority, has_volumes = rank_of(mover)
+        sizes = [size_order * amount for _, amount in mover.pod.constraints.requests]
+        choice = self._placement.eligible(mover).bit_count()
+        return [-priority, -has_volumes, size_order * len(mover.volumes), choice, *sizes]
+
+    def _place(self, mover: Applicant) -> bool:
+        if self._put_anywhere(mover):
+            self._wake_those_that_await(mover)
+            return True
+        if (crowd := self._crowds.of[mover]).is_dependent:
+            self._waiting[crowd].append(mover)
+        return False
+
+    def _wake_those_that_await(self, mover: Applicant) -> None:
+        arrivals = [mover] if self._waiting else []
+        while arrivals:
+            for selector in arrivals.pop().selected_by:
+                for crowd in self._crowds.awaiting.get(selector, ()):
+                    waiting = self._waiting.get(crowd)
+                    while waiting and self._put_anywhere(waiting[0]):
+                        arrivals.append(waiting.popleft())
+
+    def _put_anywhere(self, mover: Applicant) -> bool:
+        nodes = self._placement.feasible(mover)
+        if not nodes:
+            return False
+        for preferred in self._preferences(mover):
+            nodes = nodes & preferred or nodes
+        self._put(mover, first_in(nodes))
+        return True
+
+    def _preferences(self, mover: Applicant) -> Iterator[NodeSet]:
+        """The nodes that have its volumes, and those to which a pod with an affinity for it could follow."""
+        placement = self._placement
+        if self._crowds.of[mover].is_shared:
+            yield placement.slots.sharing(mover.volumes)
+        for selector in mover.selected_by:
+            for follower in (crowd.sample for crowd in self._crowds.awaiting.get(selector, ())[:3]):
+                if follower.pod.constraints.affinity:
+                    yield placement.slots.passing(follower, placement.willing(follower, but_for=[AFFINITY]))
+
+    def _put(self, mover: Applicant, position: int) -> None:
+        self._placement.add(mover, position)
+        self._places[mover] = position
+        self._on_node[position].append(mover)
+        self._used |= 1 << position
+
+    def _take_off(self, mover: Applicant) -> int:
+        position = self._places.pop(mover)
+        self._placement.remove(mover, position)
+        self._on_node[position].remove(mover)
+        return position
+
+    def _make_way(self, first: Applicant) -> bool:
+        """Looks for a chain of movers, each taking the next one's place, whose last finds a free one."""
+        displaced_by: dict[Applicant, Applicant] = {}
+        queue, crowds_tried = deque([first]), {self._crowds.of[first]}
+        while queue and self._trials_left > 0:
+            mover = queue.popleft()
+            for position in positions_in(self._making_way_on[self._crowds.of[mover]] & self._used & ~self._dead_ends):
+                outcomes = set()
+                for other in list(self._on_node[position]):
+                    crowd = self._crowds.of[other]
+                    if crowd in crowds_tried or not self._may_be_displaced(crowd):
+                        continue
+                    fits, elsewhere = self._try_in_place_of(mover, other)
+                    outcomes.add(fits)
+                    if fits:
+                        crowds_tried.add(crowd)
+                        displaced_by[other] = mover
+                        queue.append(other)
+                        if elsewhere and self._shift(other, first_in(elsewhere), displaced_by):
+                            self._wake_those_that_await(first)
+                            return True
+                if outcomes != {False}:  # Or else a smaller pod may still get a place here.
+                    self._dead_ends |= 1 << position
+        return False
+
+    def _may_be_displaced(self, crowd: Crowd) -> bool:
+        is_awaited = any(selector in self._crowds.awaiting for selector in crowd.sample.selected_by)
+        return self._trials_left > 0 and not (crowd.is_dependent or is_awaited)
+
+    def _try_in_place_of(self, mover: Applicant, other: Applicant) -> tuple[bool, NodeSet]:
+        """Whether the mover would fit in the other's place, and if so where else the other could go."""
+        self._trials_left -= 1
+        placement, position = self._placement, self._places[other]
+        lifted = {each: self._places[each] for each in (mover, other) if each in self._places}
+        for each, its_position in lifted.items():
+            placement.remove(each, its_position)
+        fits = has(placement.feasible(mover), position)
+        elsewhere = placement.feasible(other) & ~set_of(set(lifted.values())) if fits else 0
+        for each, its_position in lifted.items():
+            placement.add(each, its_position)
+        return fits, elsewhere
+
+    def _shift(self, last: Applicant, free_position: int, displaced_by: Mapping[Applicant, Applicant]) -> bool:
+        """Moves the whole chain, unless its pods then stand in each other's way, as by anti-affinity across a zone."""
+        chain = [last]
+        while chain[-1] in displaced_by:
+            chain.append(displaced_by[chain[-1]])
+        vacated = [self._take_off(mover) for mover in chain[:-1]]
+        for moved, (mover, position) in enumerate(zip(chain, [free_position, *vacated], strict=True)):
+            if not has(self._placement.feasible(mover), position):
+                for each in chain[:moved]:
+                    self._take_off(each)
+                for each, old_position in zip(chain, vacated, strict=False):
+                    self._put(each, old_position)
+                return False
+            self._put(mover, position)
+        self._dead_ends = 0
+        return True

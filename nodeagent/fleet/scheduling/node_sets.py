@@ -1,0 +1,90 @@
+"""Sets of nodes as bits, so that a filter judges a pod against thousands of nodes in one step."""
+
+import bisect
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from nodeagent.fleet.model.usage import Fleet, NodeUsage
+
+NodeSet = int  # Bit n stands for the node at position n. `~nodes` is all the others, and must be cut down with `&`.
+
+
+def set_of(positions: Iterable[int]) -> NodeSet:
+    return sum(1 << position for position in positions)
+
+
+def first_in(nodes: NodeSet) -> int:
+    return (nodes & -nodes).bit_length() - 1
+
+
+def positions_in(nodes: NodeSet) -> Iterator[int]:
+    while nodes:
+        yield first_in(nodes)
+        nodes &= nodes - 1
+
+
+def has(nodes: NodeSet, position: int) -> bool:
+    return bool(nodes >> position & 1)
+
+
+class Domains(NamedTuple):
+    """The nodes by their value of one label, which is a topology key."""
+
+    of_position: list[str | None]
+    nodes: dict[str, NodeSet]
+    labelled: NodeSet
+    largest: int  # The most nodes in one domain.
+
+
+class NodeOrder:
+    """Gives each node of a fleet its position, by name."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self.usages = [fleet.nodes[name] for name in sorted(fleet.nodes)]
+        self.positions = {usage.node.name: position for position, usage in enumerate(self.usages)}
+        self.every: NodeSet = (1 << len(self.usages)) - 1
+        self.domains = functools.cache(self._domains)
+
+    def named(self, names: Iterable[str | None]) -> NodeSet:
+        return set_of({self.positions[name] for name in names if name in self.positions})
+
+    def usages_in(self, nodes: NodeSet) -> list[NodeUsage]:
+        return [self.usages[position] for position in positions_in(nodes)]
+
+    def _domains(self, key: str) -> Domains:
+        of_position = [usage.node.labels.get(key) for usage in self.usages]
+        nodes: defaultdict[str, NodeSet] = defaultdict(int)
+        for position, domain in enumerate(of_position):
+            if domain is not None:
+                nodes[domain] |= 1 << position
+        return Domains(
+            of_position, dict(nodes), sum(nodes.values()), max(map(int.bit_count, nodes.values()), default=0)
+        )
+
+
+class Capacity:
+    """What each node has free of one resource, or of one CSI driver's slots."""
+
+    def __init__(self, free: list[float]) -> None:
+        self.free = free
+        self._having: dict[int, NodeSet] = {}  # For each amount that has been asked for. `take` keeps them current.
+        self._amounts: list[int] = []  # The same amounts, sorted.
+
+    def having(self, amount: int) -> NodeSet:
+        """The nodes that have at least that much free."""
+        if amount not in self._having:
+            self._having[amount] = set_of([position for position, free in enumerate(self.free) if free >= amount])
+            bisect.insort(self._amounts, amount)
+        return self._having[amount]
+
+    def take(self, position: int, amount: int) -> None:
+        """A negative amount gives it back."""
+        before = self.free[position]
+        after = self.free[position] = before - amount
+        low, high = (after, before) if amount > 0 else (before, after)
+        amounts = self._amounts
+        if amounts and low < amounts[-1]:
+            for crossed in amounts[bisect.bisect_right(amounts, low) : bisect.bisect_right(amounts, high)]:
+                self._having[crossed] ^= 1 << position

@@ -1,0 +1,75 @@
+"""The fleet's free slots, as pods are added on paper. A pod that leaves gives none back, since a detach takes time."""
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.model.volumes import Volume
+from nodeagent.fleet.scheduling.applicant import Applicant
+from nodeagent.fleet.scheduling.node_sets import Capacity, NodeOrder, NodeSet, positions_in
+
+
+class Slots:
+    def __init__(self, fleet: Fleet, nodes: NodeOrder) -> None:
+        self._fleet = fleet
+        self._nodes = nodes
+        self._added: defaultdict[Volume, dict[int, int]] = defaultdict(dict)  # By position, the pods that use each.
+        self._taken: Counter[tuple[int, str]] = Counter()  # By position and CSI driver.
+        self.capacity = functools.cache(self._capacity)
+
+    def free(self, position: int, driver: str) -> float:
+        return max(0, self.capacity(driver).free[position])
+
+    def used(self, position: int, driver: str) -> int:
+        return self._nodes.usages[position].used(driver) + self._taken[position, driver]
+
+    def passing(self, applicant: Applicant, among: NodeSet) -> NodeSet:
+        """Those of the nodes that have slots for the pod."""
+        nodes = among
+        for driver, count in applicant.demand:
+            nodes &= self.capacity(driver).having(count)
+        if applicant.volumes:
+            for position in positions_in(self.sharing(applicant.volumes) & among & ~nodes):
+                needed = self.needed(position, applicant.volumes)
+                if all(count <= self.free(position, driver) for driver, count in needed.items()):
+                    nodes |= 1 << position
+        return nodes
+
+    def sharing(self, volumes: Iterable[Volume]) -> NodeSet:
+        """The nodes that have one of the volumes."""
+        nodes = 0
+        for volume in volumes:
+            for position in (*self._holders.get(volume, ()), *self._added.get(volume, ())):
+                nodes |= 1 << position
+        return nodes
+
+    def needed(self, position: int, volumes: Iterable[Volume]) -> Counter[str]:
+        """By CSI driver, the free slots that the volumes need on the node."""
+        usage = self._nodes.usages[position]
+        new = (each for each in volumes if position not in self._added.get(each, ()) and not usage.is_shared(each))
+        return Counter(volume.driver for volume in new)
+
+    def count(self, volumes: Iterable[Volume], position: int, change: int) -> None:
+        """Adds one pod's volumes to the node, with a change of 1, or takes them off again, with -1."""
+        for volume in volumes:
+            users = self._added[volume]
+            before = users.pop(position, 0)
+            if after := before + change:
+                users[position] = after
+            elif not users:
+                del self._added[volume]
+            if not (before and after) and position not in self._holders.get(volume, ()):
+                self.capacity(volume.driver).take(position, change)
+                self._taken[position, volume.driver] += change
+
+    def _capacity(self, driver: str) -> Capacity:
+        return Capacity([self._fleet.usable_limit(usage, driver) - usage.used(driver) for usage in self._nodes.usages])
+
+    @functools.cached_property
+    def _holders(self) -> dict[Volume, list[int]]:
+        holders = defaultdict(list)
+        for position, usage in enumerate(self._nodes.usages):
+            for volume in usage.volumes:
+                holders[volume].append(position)
+        return holders

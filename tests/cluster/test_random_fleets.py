@@ -1,0 +1,110 @@
+"""`fit` on random fleets, beside what the real scheduler then does."""
+
+from collections import Counter
+
+import pytest
+
+from nodeagent.base.names import EBS
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.scheduling.drain import draining
+from nodeagent.fleet.scheduling.packing import Packing
+from nodeagent.fleet.scheduling.placement import Placement
+from nodeagent.kube.snapshots import list_fleet
+from tests.lab.chart import NAMESPACE
+from tests.lab.draining import LiveFleet, fit
+from tests.lab.lab import Lab
+from tests.lab.pod_specs import GPU
+from tests.lab.released import E046289
+
+FILTERS = {"slots", "cpu", "memory", "pods", GPU, "hostPorts", "podAffinity", "podAntiAffinity", "topologySpread"}
+
+
+def seeds(quick, in_all):
+    slow = [pytest.mark.slow, pytest.mark.timeout(1200)]
+    return [pytest.param(range(quick), id="a few"), pytest.param(range(in_all), id="all", marks=slow)]
+
+
+def live_fleets(lab, seeds):
+    for seed in seeds:
+        with Lab(lab.plane) as own:
+            yield seed, LiveFleet(own, seed)
+
+
+def our_places(fleet):
+    """The placement behind the answer, in the order in which it was made."""
+    placement = Placement(Fleet(list_fleet(fleet.lab.api, NAMESPACE)))
+    with draining(placement, fleet.drained) as movers:
+        places = Packing(placement, movers).places
+    return {mover.pod.key: placement.nodes.usages[position].node.name for mover, position in places.items()}
+
+
+def counts_of(fleet, waiting):
+    with_volumes = sum(bool(fleet.moved[key]["spec"]["volumes"]) for key in waiting)
+    return with_volumes, len(waiting) - with_volumes
+
+
+@pytest.mark.parametrize("seeds", seeds(8, 150))
+def test_a_drain_leaves_as_many_waiting_as_fit_says(lab, seeds):
+    tally, deciding = Counter(), Counter()
+    for seed, fleet in live_fleets(lab, seeds):
+        answer, places = fit(fleet.lab, "--drain", *fleet.drained), our_places(fleet)
+        said = (len(answer["unplaced"]), len(answer["otherUnplaced"]))
+        assert places.keys() == fleet.moved.keys() - answer["decidedBy"].keys(), seed
+        fleet.cordon()
+        waiting = counts_of(fleet, fleet.move_all())
+        assert said <= waiting if answer["bestCase"] else said == waiting, seed
+        assert fleet.move_to(places) == places, seed  # So a placement exists for the pods that are said to fit.
+
+        tally.update({"exact": not answer["bestCase"], "short": any(said), "worse than said": said != waiting})
+        if not answer["bestCase"]:
+            deciding.update({names[0] for names in answer["decidedBy"].values() if len(names) == 1})
+    print(f"Of {len(seeds)} fleets: {dict(tally)}. One filter alone decided: {dict(deciding)}")
+    assert tally["exact"] >= len(seeds) / 2
+    assert len(seeds) > tally["short"] >= len(seeds) / 3
+    assert deciding.keys() >= FILTERS or len(seeds) < 60
+
+
+@pytest.mark.parametrize("seeds", seeds(16, 200))
+def test_so_many_new_nodes_are_enough_and_one_fewer_is_not(lab, seeds):
+    tally = Counter()
+    for seed, fleet in live_fleets(lab, seeds):
+        like, slots = fleet.rng.choice(list(fleet.nodes)), fleet.rng.choice([None, 1, 2])
+        flags = [f"--add-like={like}", *([f"--slots={slots}"] if slots else [])]
+        answer = fit(fleet.lab, "--drain", *fleet.drained, *flags)
+        if not answer["nodesNeeded"]:
+            continue
+        said = (len(answer["unplaced"]), len(answer["otherUnplaced"]))
+        zones = [each["zone"] for each in answer["zones"] for _ in range(each["nodes"])]
+        assert len(zones) == answer["nodesNeeded"]
+        fleet.cordon()
+        added = [(zone, fleet.add_node(like, zone, slots)) for zone in zones]
+        waiting = counts_of(fleet, fleet.move_all())
+        assert said <= waiting if answer["bestCase"] else said == waiting, seed
+        for zone, objects in dict(added).items():
+            fleet.remove_node(objects)
+            assert counts_of(fleet, fleet.move_all()) > said, seed
+            fleet.add_node(like, zone, slots)
+        tally.update({"need nodes": 1, "exact": not answer["bestCase"], "several": len(zones) > 1})
+        tally["exact, with all placed"] += not (answer["bestCase"] or any(said))
+    print(f"Of {len(seeds)} fleets: {dict(tally)}")
+    assert tally["exact, with all placed"]
+
+
+@pytest.mark.parametrize("seeds", seeds(2, 10))
+def test_the_scheduler_places_as_many_new_pods_as_there_is_room_for(lab, seeds):
+    for seed, fleet in live_fleets(lab, seeds):
+        volumes = 1 + seed % 2
+        room = fit(fleet.lab, f"--volumes={volumes}", f"--driver={EBS}")["room"]
+        assert fleet.offer(room + 2, volumes) == room, seed
+
+
+@pytest.mark.slow
+def test_slots_only_gives_the_released_answer(lab):
+    short = 0
+    for seed, fleet in live_fleets(lab, range(40)):
+        released = fit(fleet.lab, "--drain", *fleet.drained, program=E046289.program())
+        answer = fit(fleet.lab, "--drain", *fleet.drained, "--slots-only")
+        assert answer["bestCase"] <= released.pop("bestCase"), seed  # More answers are known to be exact.
+        assert {field: answer[field] for field in released} == released, seed
+        short += bool(answer["unplaced"])
+    assert short >= 5

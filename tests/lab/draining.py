@@ -1,0 +1,105 @@
+"""Does to a random fleet what kubectl and the controllers would, and sees what the real scheduler makes of it."""
+
+import copy
+import json
+
+from nodeagent.base.objects import key_of, name_of
+from nodeagent.kube.api import NODES
+from tests.lab import chart
+from tests.lab.control_plane import BY_PREFERENCE
+from tests.lab.pod_specs import only_on, preferring
+from tests.lab.random_fleet import CORDON, NOT_READY, TAINT, RandomFleet
+from tests.lab.waiting import wait_for
+from tests.lab.workloads import is_judged, pod_object
+
+
+def fit(lab, *flags, **options):
+    done = lab.cli("fit", *flags, "-o", "json", check=False, **options)
+    answer = json.loads(done.stdout)
+    assert done.returncode == (1 if answer.get("unplaced") or answer.get("cannotLose") else 0)
+    return answer
+
+
+def judged(lab, pod):
+    """The pod, once the scheduler has placed or refused it."""
+
+    def read():
+        current = lab.api.get(f"{chart.path_of(pod)}/{name_of(pod)}")
+        return is_judged(current) and current
+
+    return wait_for(read, interval=0.01)
+
+
+def node_given(lab, pod, preferred):
+    """Creates the pod, and returns its node. That is the preferred one if the filters pass it."""
+    pod = copy.deepcopy(pod)
+    pod["spec"].setdefault("affinity", {}).setdefault("nodeAffinity", {}).update(preferring(preferred))
+    pod["spec"]["schedulerName"] = BY_PREFERENCE
+    return judged(lab, lab.apply(pod))["spec"].get("nodeName")
+
+
+class LiveFleet(RandomFleet):
+    def __init__(self, lab, seed):
+        super().__init__(seed, lab.unique("f"))
+        self.lab = lab
+        self.moved = {key_of(pod): pod for pod in self.pods if pod["spec"]["nodeName"] in self.drained}
+        for item in self.objects:
+            lab.apply(item)
+
+    def cordon(self):
+        for name in self.drained:
+            taints = [taint for taint in self.nodes[name]["spec"]["taints"] if taint != CORDON] + [CORDON]
+            self.lab.api.patch(f"{NODES}/{name}", {"spec": {"unschedulable": True, "taints": taints}})
+            wait_for(lambda name=name: "were unschedulable" in str(self._probe(name)["status"]))
+
+    def add_node(self, like, zone, slots=None):
+        """Returns its objects, once the scheduler has seen it."""
+        objects = [self.lab.apply(item) for item in self.new_node(like, zone, slots)]
+        wait_for(lambda: "nodeName" in self._probe(name_of(objects[0]))["spec"])
+        return objects
+
+    def remove_node(self, objects):
+        for item in reversed(objects):
+            self.lab.delete(item)
+        wait_for(lambda: "nodeName" not in self._probe(name_of(objects[0]))["spec"])
+
+    def move_all(self):
+        """Replaces the drained nodes' pods at once. Returns the keys of those that the scheduler leaves waiting."""
+        waiting = list(self.moved)
+        while True:  # A pod that was refused may be due for another try, so all such get one.
+            self._delete(waiting)
+            created = [self.lab.apply(self._replacement(key)) for key in waiting]
+            still_waiting = [key_of(pod) for pod in created if "nodeName" not in judged(self.lab, pod)["spec"]]
+            if still_waiting == waiting:
+                return waiting
+            waiting = still_waiting
+
+    def move_to(self, places):
+        """Replaces the pods one by one, each preferring its node. Returns where the scheduler puts them."""
+        self._delete(self.moved)
+        found = {}
+        for key, node in places.items():
+            found[key] = node_given(self.lab, self._replacement(key), node)
+        return found
+
+    def offer(self, pods, volumes):
+        """Returns how many of that many new pods the scheduler places."""
+        workloads = self.lab.workloads
+        every_claims = [[workloads.claim() for _ in range(volumes)] for _ in range(pods)]
+        return sum("nodeName" in judged(self.lab, pod)["spec"] for pod in list(map(workloads.pod, every_claims)))
+
+    def _replacement(self, key):
+        pod = copy.deepcopy(self.moved[key])
+        del pod["spec"]["nodeName"]
+        return pod
+
+    def _delete(self, keys):
+        for key in keys:
+            self.lab.delete(self.moved[key])
+
+    def _probe(self, node):
+        pod = pod_object(self.namespaces[0], self.lab.unique("probe"), affinity=only_on(node))
+        pod["spec"]["tolerations"] = [TAINT, NOT_READY]
+        probe = judged(self.lab, self.lab.apply(pod))
+        self.lab.delete(pod)
+        return probe

@@ -1,0 +1,162 @@
+"""Drains of pods that have requests and affinity: the reasons, what is not judged, and new nodes."""
+
+import itertools
+
+import pytest
+
+from nodeagent.base.names import EBS, HOSTNAME_LABEL, ZONE_LABEL
+from nodeagent.fleet.model.resources import amounts_of
+from nodeagent.fleet.reports.drain import plan_drain, plan_drain_with_new_nodes
+from nodeagent.fleet.reports.room import AT_POD_LIMIT, room_for
+from nodeagent.fleet.scheduling import endings
+from nodeagent.fleet.scheduling.new_nodes import Template
+from tests.lab.pod_specs import away_from, beside, container, only_on, requiring, spread_of
+from tests.lab.random_fleet import CORDON, DAEMON_SET, TAINT
+from tests.lab.workloads import claim_object, pod_object, volume_object
+from tests.unit.fleets import fleet_of
+
+EBS_ZONE = "topology.ebs.csi.aws.com/zone"
+_numbers = itertools.count()
+
+
+def node(name, zone="north", slots=4, taints=(), **resources):
+    metadata = {"name": name, "labels": {HOSTNAME_LABEL: name, ZONE_LABEL: zone, EBS_ZONE: zone}}
+    status = {"allocatable": {"cpu": "4", "pods": "99"} | resources}
+    entry = {"name": EBS, "allocatable": {"count": slots}}
+    return [
+        {"kind": "Node", "metadata": metadata, "spec": {"taints": list(taints)}, "status": status},
+        {"kind": "CSINode", "metadata": {"name": name}, "spec": {"drivers": [entry]}},
+    ]
+
+
+def pod(name, on, volumes=1, zone=None, owner=None, cpu="0", **spec):
+    """Its app is its name, less any digits at the end."""
+    disks = [f"disk{next(_numbers)}" for _ in range(volumes)]
+    topology = {"nodeAffinity": {"required": requiring(EBS_ZONE, "In", zone)}} if zone else {}
+    made = pod_object(
+        "shop", name, disks, name.rstrip("0123456789"), nodeName=on, containers=[container(cpu=cpu)], **spec
+    )
+    made["metadata"]["ownerReferences"] = [owner] if owner else []
+    sources = (volume_object(disk, {"csi": {"driver": EBS, "volumeHandle": disk}} | topology) for disk in disks)
+    return [made, *sources, *(claim_object("shop", disk, disk) for disk in disks)]
+
+
+def fleet(*parts):
+    return fleet_of(list(itertools.chain(*parts)))
+
+
+def drained(*parts):
+    return plan_drain(fleet(node("a"), *parts), ["a"]).document()
+
+
+@pytest.mark.parametrize(
+    ("others", "decided_by", "words"),
+    [
+        ([node("b", cpu="1"), node("c", cpu="1")], ["cpu"], "every node that has the slots has too little cpu"),
+        ([node("b", cpu="1", pods="0")], ["cpu", "pods"], "too little cpu and has as many pods as it may run"),
+        (
+            [node("b", cpu="1"), node("c"), pod("db2", "c")],
+            ["cpu", "podAntiAffinity"],
+            "too little cpu or is ruled out by pod anti-affinity",
+        ),
+        ([node("b", cpu="1"), node("c", slots=0)], ["slots", "cpu"], "The nodes that would take it have too few"),
+        ([node("b", cpu="1", slots=0)], ["slots"], "no node holds more than 0"),
+        ([node("b", taints=[TAINT])], ["taints"], "is tainted"),
+        ([node("b", "south")], ["volumeTopology"], "no node in north is left"),
+        ([], ["noOtherNode"], "no node is left"),
+    ],
+)
+def test_the_answer_names_what_decided(others, decided_by, words):
+    answer = drained(pod("db1", "a", zone="north", cpu="2", affinity=away_from("db")), *others)
+    assert answer["decidedBy"] == {"shop/db1": decided_by}
+    assert words in answer["reasons"]["shop/db1"]
+
+
+@pytest.mark.parametrize(("priority", "unplaced"), [(0, ([], ["shop/web"])), (1, (["shop/db"], []))])
+def test_a_pod_with_no_volume_takes_room_and_comes_second_unless_it_outranks(priority, unplaced):
+    answer = drained(node("b"), pod("db", "a", cpu="3"), pod("web", "a", 0, cpu="3", priority=priority))
+    assert (answer["unplaced"], answer["otherUnplaced"], answer["bestCase"]) == (*unplaced, True)
+
+
+@pytest.mark.parametrize(
+    ("spec", "what"),
+    [
+        ({"schedulerName": "stork"}, "the scheduler stork"),
+        ({"resourceClaims": [{"name": "gpu"}]}, "resource claims"),
+        ({"affinity": away_from("db", namespaceSelector={"matchLabels": {"team": "a"}})}, "Namespaces could not"),
+        ({"priority": 1, "cpu": "3"}, "preemption"),
+        ({"priority": 1, "cpu": "3", "preemptionPolicy": "Never"}, None),
+        ({"priority": 1}, None),
+        ({"affinity": away_from("db", namespaceSelector={})}, None),
+    ],
+)
+def test_what_is_not_judged_is_listed(spec, what):
+    not_judged = drained(node("b"), pod("web", "b", 0, cpu="2"), pod("db", "a", **spec))["notJudged"]
+    assert [(what in each["what"], each["pods"]) for each in not_judged] == ([(True, ("shop/db",))] if what else [])
+
+
+def test_a_drained_node_is_an_empty_domain_unless_taints_are_honoured():
+    for policy, unplaced in (("Ignore", ["shop/db1"]), ("Honor", [])):
+        spread = [spread_of("db", HOSTNAME_LABEL, nodeTaintsPolicy=policy)]
+        answer = drained(node("b"), pod("db1", "a", topologySpreadConstraints=spread), pod("db2", "b"))
+        assert answer["unplaced"] == unplaced
+
+
+def test_without_a_search_a_pod_still_goes_where_its_follower_can(monkeypatch):
+    monkeypatch.setattr(endings, "MOST_PODS", 0)
+    moving = [pod("db", "a", zone="north", affinity=beside("cache")), pod("cache", "a", 0)]
+    assert drained(node("b", "south"), node("c"), *moving)["decidedBy"] == {}
+
+
+def test_new_pods_need_a_place_in_the_pod_count():
+    given = fleet(node("a", slots=9, pods="3"), pod("web", "a", 0))
+    room = room_for(given, given.nodes, EBS, 1)
+    assert (room.total, room.out_of_reach) == (2, {AT_POD_LIMIT: 7})
+    assert room_for(given, given.nodes, EBS, 1, slots_only=True).total == 9
+
+
+def databases(count, on="a", **fields):
+    return [item for number in range(count) for item in pod(f"db{on}{number}", on, **fields)]
+
+
+GROWTH = {
+    "slots decide": ([databases(9)], {}, [("north", 3, ("slots",))]),
+    "with another limit": ([databases(9)], {EBS: 2}, [("north", 5, ("slots",))]),
+    "CPU decides": ([databases(9, cpu="2")], {}, [("north", 5, ("cpu",))]),
+    "a DaemonSet's pod comes too": (
+        [databases(9, cpu="2"), pod("logs", "a", 0, owner=DAEMON_SET, cpu="1")],
+        {},
+        [("north", 9, ("cpu",))],
+    ),
+    "and its volume": ([databases(9), pod("logs", "a", 2, owner=DAEMON_SET)], {}, [("north", 5, ("slots",))]),
+    "one a node": ([databases(3, affinity=away_from("dba"))], {}, [("north", 3, ("podAntiAffinity",))]),
+    "old nodes fill first": ([databases(9), node("b", slots=5)], {}, [("north", 1, ("slots",))]),
+    "in the volumes' zones": (
+        [databases(5, zone="south"), node("b", "south", slots=0), pod("free", "a")],
+        {},
+        [("south", 2, ("slots",))],
+    ),
+    "there is room": ([databases(3), node("b")], {}, []),
+    "no new node helps": ([databases(1, affinity=only_on("a"))], {}, []),
+}
+
+
+@pytest.mark.parametrize(("parts", "slots", "zones"), GROWTH.values(), ids=GROWTH)
+def test_new_nodes_like_a_cordoned_one(parts, slots, zones):
+    given = fleet(node("a", taints=[CORDON]), *parts)
+    answer = plan_drain_with_new_nodes(Template(given, given.nodes["a"], slots), ["a"]).document()
+    assert [(each["zone"], each["nodes"], each["decidedBy"]) for each in answer["zones"]] == zones
+    assert answer["nodesNeeded"] == sum(nodes for _, nodes, _ in zones)
+    assert answer["unplaced"] == [key for key, names in answer["decidedBy"].items() if names == ["noOtherNode"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cpu", "memory"),
+    [("1", 1000, 1), ("100m", 100, 1), ("1500u", 2, 1), ("1Ki", 1024000, 1024), ("1e3", 10**6, 1000), ("-1", 0, 0)],
+)
+def test_an_amount_is_rounded_up(text, cpu, memory):
+    assert amounts_of({"cpu": text, "memory": text}) == {"cpu": cpu, "memory": memory}
+
+
+def test_an_absurd_request_is_only_too_large():
+    assert drained(node("b"), pod("db", "a", cpu="1e999999999"))["decidedBy"] == {"shop/db": ["cpu"]}

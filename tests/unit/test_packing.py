@@ -1,0 +1,88 @@
+"""Packing on the random fleets, beside a plain search of all that a scheduler could do."""
+
+import copy
+from collections import Counter
+
+import pytest
+
+from nodeagent.base.objects import key_of
+from nodeagent.fleet.reports.drain import plan_drain
+from nodeagent.fleet.reports.losses import try_each
+from nodeagent.fleet.scheduling import endings
+from nodeagent.fleet.scheduling.drain import draining
+from nodeagent.fleet.scheduling.node_sets import has, positions_in
+from nodeagent.fleet.scheduling.packing import Packing
+from nodeagent.fleet.scheduling.placement import Placement
+from tests.lab.random_fleet import RandomFleet
+from tests.unit.fleets import fleet_of
+
+MOST_MOVERS = 6
+SEEDS = [pytest.param(range(150), id="some"), pytest.param(range(150, 3000), id="more", marks=pytest.mark.slow)]
+
+
+def counts_of(left):
+    return sum(bool(mover.volumes) for mover in left), sum(not mover.volumes for mover in left)
+
+
+def every_ending(placement, movers, state=frozenset(), seen=None):
+    seen = {} if seen is None else seen
+    if state not in seen:
+        found = set()
+        for mover in movers:
+            for position in positions_in(placement.feasible(mover)):
+                with placement.with_added({mover: position}):
+                    found |= every_ending(placement, movers - {mover}, state | {(mover, position)}, seen)
+        seen[state] = found or {counts_of(movers)}
+    return seen[state]
+
+
+def assert_holds_when_counted_afresh(given, places):
+    """Each step is judged in a fleet that is read anew, with the earlier pods where they went."""
+    objects = {(item["kind"], key_of(item)): copy.deepcopy(item) for item in given.objects}
+    for key, node in places.items():
+        placement = Placement(fleet_of(list(objects.values())))
+        with draining(placement, given.drained) as movers:
+            (mover,) = (each for each in movers if each.pod.key == key)
+            assert has(placement.feasible(mover), placement.nodes.positions[node])
+        objects["Pod", key]["spec"]["nodeName"] = node
+
+
+@pytest.mark.parametrize("seeds", SEEDS)
+@pytest.mark.parametrize("searches", [True, False], ids=["a small drain", "as in a large one"])
+def test_an_answer_is_possible_and_is_exact_where_it_says_so(monkeypatch, seeds, searches):
+    if not searches:
+        monkeypatch.setattr(endings, "MOST_PODS", 0)
+    tally = Counter()
+    for seed in seeds:
+        given = RandomFleet(seed)
+        placement = Placement(fleet_of(given.objects))
+        with draining(placement, given.drained) as movers:
+            packing = Packing(placement, movers)
+            is_exact = not packing.may_order_matter()
+            assert_holds_when_counted_afresh(
+                given, {mover.pod.key: placement.nodes.usages[at].node.name for mover, at in packing.places.items()}
+            )
+            if len(movers) > MOST_MOVERS:
+                continue
+            possible, said = every_ending(placement, frozenset(movers)), counts_of(packing.left)
+        assert said in possible, seed
+        assert possible == {said} or not is_exact, seed
+        assert said == min(possible) or not searches, seed
+        tally.update({"tried": 1, "exact": is_exact, "not the best": said != min(possible)})
+    print(dict(tally))
+    assert tally["tried"] / 2 < tally["exact"] < tally["tried"]
+
+
+@pytest.mark.parametrize("each", ["node", "zone"])
+def test_each_loss_is_judged_as_its_own_drain_would_be(each):
+    lost = 0
+    for seed in range(40):
+        fleet = fleet_of(RandomFleet(seed).objects)
+        groups = {}
+        for name, node in fleet.snapshot.nodes.items():
+            groups.setdefault(name if each == "node" else node.zone, []).append(name)
+        alone = {group: plan_drain(fleet, nodes).unplaced for group, nodes in groups.items()}
+        losses = try_each(fleet, each, fleet.nodes)
+        assert losses.unplaced == {group: unplaced for group, unplaced in alone.items() if unplaced.shortages}, seed
+        lost += len(losses.cannot_lose)
+    assert lost

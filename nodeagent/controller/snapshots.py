@@ -20,7 +20,7 @@ class WatchedFleet:
         self._views: dict[str, View[Any]] = {}  # By the field of the Snapshot that each fills.
         self._view_of_kind: dict[str, View[Any]] = {}
         for kind in (kind for kind in OBJECT_KINDS if kind.is_watched):
-            # A watch that is forbidden makes the replica unready. So such a kind comes only with a feature that needs it.
+            # A forbidden watch makes the replica unready, so such a kind comes only with a feature that needs it.
             if kind.only_warns and not cache.is_watching(kind.path):
                 continue
             for field, reader in kind.readers.items():

@@ -8,6 +8,7 @@ from nodeagent.agent.loop import Agent
 from nodeagent.agent.options import AgentOptions
 from nodeagent.base.names import EBS, OS_LABEL, REPORT_ANNOTATION
 from nodeagent.kube.api import Api
+from tests.lab.pod_specs import container
 from tests.lab.waiting import wait_for
 
 CEPH = "rbd.csi.ceph.com"
@@ -47,7 +48,7 @@ def test_validate_warns_of_what_status_then_names(lab, rule, warning, problems, 
     rule = {"driver": EBS} | rule
     node = lab.ec2_node()
     node.set_entry(EBS, 26)
-    lab.workloads.pod([lab.workloads.claim() for _ in range(3)], nodeName=node.name)
+    lab.workloads.pod([lab.workloads.claim() for _ in range(3)], nodeName=node.name, containers=[container(cpu="60")])
     node.run_once()
     code, answer = validate(lab, rule)
     assert (code, answer["changes"][0]["used"]) == (1 if warning else 0, 3 if rule["driver"] == EBS else 0)

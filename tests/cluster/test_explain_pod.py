@@ -8,10 +8,11 @@ from nodeagent.base.names import EBS, GCE, VSPHERE, ZONE_LABEL
 from nodeagent.base.objects import key_of, name_of
 from nodeagent.fleet.model.pods import LIMIT_EXCEEDED
 from nodeagent.kube.api import in_namespace
+from tests.lab.draining import judged
 from tests.lab.golden import assert_golden
-from tests.lab.pod_specs import requiring
+from tests.lab.pod_specs import preferring, requiring
 from tests.lab.waiting import wait_for
-from tests.lab.workloads import outcome
+from tests.lab.workloads import outcome, pod_object
 
 REFUSAL = "rpc error: code = ResourceExhausted desc = AttachmentLimitExceeded: no more volumes can be attached"
 
@@ -42,10 +43,12 @@ def test_a_stuck_pod_gets_the_clouds_words_a_remedy_and_other_nodes(lab):
     node_in(lab, "us-east-1b", 26, "ip-10-0-2-40")
     claim = zonal_claim(billing, "us-east-1a", "vol-0a")
     billing.attachment(full, "vol-0a", volume="billing-pv0", error=REFUSAL)
-    billing.bound_pod([claim], full)
+    wait_for(lambda: billing.is_admitted(full, [claim]))
+    stuck = pod_object("billing", "ledger-0", [claim], affinity={"nodeAffinity": preferring(full.name)})
+    assert judged(lab, lab.apply(stuck))["spec"]["nodeName"] == full.name
     running = billing.pod([billing.claim() for _ in range(23)], nodeName=full.name)
     lab.api.patch(f"{billing.pods_path}/{running['metadata']['name']}/status", {"status": {"phase": "Running"}})
-    assert_golden("explain-pod.txt", lab.cli("explain", "pod/billing/pod1", kubeconfig=lab.reader()).stdout)
+    assert_golden("explain-pod.txt", lab.cli("explain", "pod/billing/ledger-0", kubeconfig=lab.reader()).stdout)
 
 
 def test_an_unschedulable_pod_is_told_its_zone_and_status_names_it(lab):

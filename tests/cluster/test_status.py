@@ -19,6 +19,7 @@ from tests.lab.chart import NAMESPACE
 from tests.lab.control_plane import MUTABLE, OLD
 from tests.lab.golden import assert_golden
 from tests.lab.misfits import make_odd
+from tests.lab.pod_specs import container
 from tests.lab.process import VOLUME_LIMITS, run
 from tests.lab.waiting import wait_for
 from tests.lab.workloads import CLAIM_SPEC, claim_object
@@ -38,7 +39,8 @@ def published_node(lab, *arguments, pods=0, answer=26, **options):
     node.add_driver(answer=answer)
     node.run_once()
     if pods:
-        lab.workloads.pod([lab.workloads.claim() for _ in range(pods)], nodeName=node.name)
+        claims = [lab.workloads.claim() for _ in range(pods)]
+        lab.workloads.pod(claims, nodeName=node.name, containers=[container(cpu=str(2 * pods))])
     return node
 
 

@@ -2,13 +2,17 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
-from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.selectors import NodeSelector, Toleration, tolerates
-from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.scheduling.needs import CORDON, Needs
-from nodeagent.fleet.scheduling.node_sets import NodeOrder, NodeSet, set_of
+from nodeagent.fleet.scheduling.node_sets import NodeOrder, NodeSet, first_in
+
+
+def _state_of(usage: NodeUsage) -> Hashable:
+    node = usage.node
+    return node.taints, node.is_cordoned, node.is_unready, node.is_windows
 
 
 class Eligibility:
@@ -17,16 +21,11 @@ class Eligibility:
         self._fleet = fleet
         self._nodes = nodes
         self._by_driver: defaultdict[str, NodeSet] = defaultdict(int)
-        by_state = defaultdict(list)
         for position, usage in enumerate(nodes.usages):
-            node = usage.node
-            by_state[node.taints, node.is_cordoned, node.is_unready, node.is_windows].append(position)
             for driver in usage.csinode.counts:
                 self._by_driver[driver] |= 1 << position
         # One node stands for all that are in its state.
-        self._alike: list[tuple[Node, NodeSet]] = [
-            (nodes.usages[positions[0]].node, set_of(positions)) for positions in by_state.values()
-        ]
+        self._alike = [(nodes.usages[first_in(alike)].node, alike) for alike in nodes.grouped(_state_of).values()]
         self.of = functools.cache(self._eligible)
         self._selected_by = functools.cache(lambda selector: nodes.named(fleet.index.selected([selector])))
         self._tolerated_now = functools.cache(self._tolerated)

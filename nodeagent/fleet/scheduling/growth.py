@@ -1,6 +1,7 @@
 """How many new nodes a drain needs in each zone."""
 
 import functools
+import gc
 from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
@@ -78,6 +79,7 @@ class Growth:
         return tuple(name for name, _ in more_waiting.most_common())
 
     def _drain_with(self, counts: _Counts) -> _Trial:
+        gc.collect()  # The commands switch the collector off, and each trial leaves a whole fleet behind.
         fleet = self._template.fleet_with(dict(zip(self._zones, counts, strict=True)))
         placement = Placement(fleet, slots_only=self._slots_only)
         with draining(placement, self._drained, self._closed) as movers:

@@ -3,9 +3,10 @@
 import bisect
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from nodeagent.base.values import T
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 
 NodeSet = int  # Bit n stands for the node at position n. `~nodes` is all the others, and must be cut down with `&`.
@@ -53,15 +54,17 @@ class NodeOrder:
     def usages_in(self, nodes: NodeSet) -> list[NodeUsage]:
         return [self.usages[position] for position in positions_in(nodes)]
 
+    def grouped(self, trait: Callable[[NodeUsage], T]) -> dict[T, NodeSet]:
+        groups: dict[T, NodeSet] = defaultdict(int)
+        for position, usage in enumerate(self.usages):
+            groups[trait(usage)] |= 1 << position
+        return dict(groups)
+
     def _domains(self, key: str) -> Domains:
         of_position = [usage.node.labels.get(key) for usage in self.usages]
-        nodes: defaultdict[str, NodeSet] = defaultdict(int)
-        for position, domain in enumerate(of_position):
-            if domain is not None:
-                nodes[domain] |= 1 << position
-        return Domains(
-            of_position, dict(nodes), sum(nodes.values()), max(map(int.bit_count, nodes.values()), default=0)
-        )
+        groups = self.grouped(lambda usage: usage.node.labels.get(key))
+        nodes = {domain: each for domain, each in groups.items() if domain is not None}
+        return Domains(of_position, nodes, sum(nodes.values()), max(map(int.bit_count, nodes.values()), default=0))
 
 
 class Capacity:

@@ -1,18 +1,16 @@
 """Why no node would take a pod, and which filter decides that."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from nodeagent.base import names
 from nodeagent.base.text import plural
-from nodeagent.fleet.model.lost_slots import lost_slots
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.scheduling.applicant import Applicant, Demand
 from nodeagent.fleet.scheduling.filters.verdict import Reason
-from nodeagent.fleet.scheduling.node_sets import NodeSet, positions_in
+from nodeagent.fleet.scheduling.node_sets import NodeSet
 from nodeagent.fleet.scheduling.placement import Placement
 
 SLOTS, NODE_AFFINITY, VOLUME_TOPOLOGY, DRIVER, TAINTS = "slots", "nodeAffinity", "volumeTopology", "driver", "taints"
@@ -42,12 +40,9 @@ def waiting_for_slots(fleet: Fleet) -> Iterator[tuple[Pod, Shortage]]:
 
 
 class Shortages:
-    """It holds only until the placement changes."""
-
     def __init__(self, placement: Placement) -> None:
         self._placement = placement
         self._zones = placement.nodes.domains(names.ZONE_LABEL).nodes
-        self._lack_of_slots = functools.cache(self._describe_lack_of_slots)  # Pods come in crowds that are alike.
 
     def of(self, applicant: Applicant) -> Shortage | None:
         """Why no node would take the pod, or None where one would."""
@@ -109,13 +104,12 @@ class Shortages:
             return f"{why}. The nodes that would take it have too few free slots", (SLOTS, *decided_by)
         return why, decided_by
 
-    def _describe_lack_of_slots(self, eligible: NodeSet, demand: Demand, where: str) -> tuple[str, int, str]:
+    def _lack_of_slots(self, eligible: NodeSet, demand: Demand, where: str) -> tuple[str, int, str]:
         """The scarcest CSI driver, how many of its slots are wanted, and why there are none."""
-        placement, usages = self._placement, self._placement.nodes.usages_in(eligible)
-        positions = list(positions_in(eligible))
-        most_free = {driver: max(placement.slots.free(each, driver) for each in positions) for driver, _ in demand}
+        slots = self._placement.slots
+        most_free = {driver: slots.most_free(driver, eligible, count) for driver, count in demand}
         driver, count = min(demand, key=lambda wanted: most_free[wanted[0]] - wanted[1])
-        largest = max(placement.fleet.usable_limit(usage, driver) for usage in usages)
+        largest = slots.largest_limit(driver, eligible)
         if count > largest:
             why = f"no node{where} holds more than {largest}"
         elif most_free[driver] >= count:
@@ -124,5 +118,5 @@ class Shortages:
             why = f"no node{where} has more than {most_free[driver]} free"
         else:
             why = f"every node{where} that it can use is full"
-        lost = lost_slots(usages, driver)
+        lost = slots.lost(driver, eligible)
         return driver, count, f"{why}. Slots are lost there to {lost}" if lost else why

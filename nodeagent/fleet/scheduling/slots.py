@@ -4,6 +4,7 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from nodeagent.fleet.model.lost_slots import lost_in_words, lost_on
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.scheduling.applicant import Applicant
@@ -17,9 +18,21 @@ class Slots:
         self._added: defaultdict[Volume, dict[int, int]] = defaultdict(dict)  # By position, the pods that use each.
         self._taken: Counter[tuple[int, str]] = Counter()  # By position and CSI driver.
         self.capacity = functools.cache(self._capacity)
+        self._by_limit = functools.cache(lambda driver: nodes.grouped(lambda usage: fleet.usable_limit(usage, driver)))
+        self._by_loss = functools.cache(lambda driver: nodes.grouped(lambda usage: lost_on(usage, driver)))
 
     def free(self, position: int, driver: str) -> float:
         return max(0, self.capacity(driver).free[position])
+
+    def most_free(self, driver: str, nodes: NodeSet, enough: int) -> int:
+        """The most that one of the nodes has free, counting no further than `enough`."""
+        return next((count for count in range(enough, 0, -1) if self.capacity(driver).having(count) & nodes), 0)
+
+    def largest_limit(self, driver: str, nodes: NodeSet) -> float:
+        return max(limit for limit, alike in self._by_limit(driver).items() if alike & nodes)
+
+    def lost(self, driver: str, nodes: NodeSet) -> str:
+        return lost_in_words({lost: (alike & nodes).bit_count() for lost, alike in self._by_loss(driver).items()})
 
     def used(self, position: int, driver: str) -> int:
         return self._nodes.usages[position].used(driver) + self._taken[position, driver]

@@ -44,7 +44,7 @@ class _Question:
         is_about_new_pods = self.volumes or self.tolerations or (self.driver and self.slots is None)
         if self.each:
             if self.drain or self.nodes or self.by or is_about_new_pods:
-                raise click.UsageError("--each takes -l, and none of NODEs, --drain, --volumes, --tolerate and --by")
+                raise click.UsageError("--each takes -l, and no NODE, --drain, --volumes, --driver, --tolerate or --by")
         elif self.drain:
             if is_about_new_pods or not (self.nodes or self.selector):
                 raise click.UsageError("--drain takes NODEs or -l, and none of --volumes, --driver and --tolerate")

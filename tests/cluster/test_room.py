@@ -111,3 +111,16 @@ def test_the_budgets_that_are_named_are_those_that_refuse_an_eviction(own_lab):
         ).returncode
 
     assert {app for app in least if evict(app)} == named.keys() - {"twice-more"}
+
+
+def test_room_that_the_scheduler_keeps_for_a_nominated_pod_is_no_room(lab):
+    workloads, leaving, other = lab.workloads, lab.node(), lab.node()
+    lab.create("scheduling.k8s.io/v1", "PriorityClass", {"name": workloads.namespace}, value=1000)
+    workloads.pod([], nodeName=other.name, containers=[container(cpu="1")], terminationGracePeriodSeconds=999)
+    urgent = workloads.pod([], other, containers=[container(cpu="64")], priorityClassName=workloads.namespace)
+    path = f"{workloads.pods_path}/{name_of(urgent)}"
+    wait_for(lambda: lab.api.get(path)["status"].get("nominatedNodeName"), other.name)
+    asks = {"containers": [container(cpu="2")]}
+    database = workloads.pod([workloads.claim()], nodeName=leaving.name, **asks)
+    assert fit(lab, "--drain", leaving.name)["decidedBy"] == {key_of(database): ["cpu"]}
+    assert "Insufficient cpu" in str(judged(lab, workloads.pod([], other, **asks))["status"])

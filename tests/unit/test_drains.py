@@ -1,15 +1,20 @@
 """Drains of pods that have requests and affinity: the reasons, what is not judged, and new nodes."""
 
 import itertools
+import math
+import random
 
 import pytest
 
 from nodeagent.base.names import EBS, HOSTNAME_LABEL, ZONE_LABEL
 from nodeagent.fleet.model.resources import amounts_of
 from nodeagent.fleet.reports.drain import plan_drain, plan_drain_with_new_nodes
+from nodeagent.fleet.reports.losses import try_each
 from nodeagent.fleet.reports.room import AT_POD_LIMIT, room_for
 from nodeagent.fleet.scheduling import endings
+from nodeagent.fleet.scheduling.capacity import MOST_CHANGED, Capacity
 from nodeagent.fleet.scheduling.new_nodes import Template
+from nodeagent.fleet.scheduling.node_sets import set_of
 from tests.lab.pod_specs import away_from, beside, container, only_on, requiring, spread_of
 from tests.lab.random_fleet import CORDON, DAEMON_SET, TAINT
 from tests.lab.workloads import claim_object, pod_object, volume_object
@@ -19,8 +24,8 @@ EBS_ZONE = "topology.ebs.csi.aws.com/zone"
 _numbers = itertools.count()
 
 
-def node(name, zone="north", slots=4, taints=(), **resources):
-    metadata = {"name": name, "labels": {HOSTNAME_LABEL: name, ZONE_LABEL: zone, EBS_ZONE: zone}}
+def node(name, zone="north", slots=4, taints=(), pool="db", **resources):
+    metadata = {"name": name, "labels": {HOSTNAME_LABEL: name, ZONE_LABEL: zone, EBS_ZONE: zone, "pool": pool}}
     status = {"allocatable": {"cpu": "4", "pods": "99"} | resources}
     entry = {"name": EBS, "allocatable": {"count": slots}}
     return [
@@ -32,7 +37,7 @@ def node(name, zone="north", slots=4, taints=(), **resources):
 def pod(name, on, volumes=1, zone=None, owner=None, cpu="0", **spec):
     """Its app is its name, less any digits at the end."""
     disks = [f"disk{next(_numbers)}" for _ in range(volumes)]
-    topology = {"nodeAffinity": {"required": requiring(EBS_ZONE, "In", zone)}} if zone else {}
+    topology = {"nodeAffinity": {"required": requiring(EBS_ZONE, "In", *zone.split())}} if zone else {}
     made = pod_object(
         "shop", name, disks, name.rstrip("0123456789"), nodeName=on, containers=[container(cpu=cpu)], **spec
     )
@@ -92,7 +97,8 @@ def test_a_pod_with_no_volume_takes_room_and_comes_second_unless_it_outranks(pri
 )
 def test_what_is_not_judged_is_listed(spec, what):
     not_judged = drained(node("b"), pod("web", "b", 0, cpu="2"), pod("db", "a", **spec))["notJudged"]
-    assert [(what in each["what"], each["pods"]) for each in not_judged] == ([(True, ("shop/db",))] if what else [])
+    assert [what in each["what"] for each in not_judged] == ([True] if what else [])
+    assert all(each["pods"] == ("shop/db",) for each in not_judged if "Namespaces" not in what)
 
 
 def test_a_drained_node_is_an_empty_domain_unless_taints_are_honoured():
@@ -136,6 +142,15 @@ GROWTH = {
         {},
         [("south", 2, ("slots",))],
     ),
+    "one for two regional disks": (
+        [
+            pod("one", "a", zone="north east"),
+            pod("two", "a", zone="south east"),
+            *(node(zone, zone, slots=0) for zone in ("south", "east")),
+        ],
+        {},
+        [("east", 1, ("slots",))],
+    ),
     "there is room": ([databases(3), node("b")], {}, []),
     "no new node helps": ([databases(1, affinity=only_on("a"))], {}, []),
 }
@@ -148,6 +163,65 @@ def test_new_nodes_like_a_cordoned_one(parts, slots, zones):
     assert [(each["zone"], each["nodes"], each["decidedBy"]) for each in answer["zones"]] == zones
     assert answer["nodesNeeded"] == sum(nodes for _, nodes, _ in zones)
     assert answer["unplaced"] == [key for key, names in answer["decidedBy"].items() if names == ["noOtherNode"]]
+
+
+def new_nodes(given, like, drained, slots=None):
+    answer = plan_drain_with_new_nodes(Template(given, given.nodes[like], slots or {}), drained).document()
+    assert answer["decidedBy"] == {}
+    return {each["zone"]: each["nodes"] for each in answer["zones"]}
+
+
+def test_no_new_node_comes_in_a_zone_where_it_would_hold_spread_back():
+    spec = {"nodeSelector": {"pool": "db"}, "topologySpreadConstraints": [spread_of("db")]}
+    pods = (pod(f"db{n}", "ab"[n % 2], zone=("north", "south")[n % 2], **spec) for n in range(12))
+    given = fleet(node("a"), node("b", "south"), node("system", "east", pool="system"), *pods)
+    assert new_nodes(given, "a", ["a", "b"], {EBS: 2}) == {"north": 3, "south": 3}
+
+
+@pytest.mark.parametrize(("cpus", "loners"), [("333", 1), ("543", 0), ("2225", 1)])
+def test_like_replaces_like(cpus, loners):
+    names = [f"n{number}" for number in range(12)]
+    parts = [node(name, cpu="12") for name in names]
+    parts += [pod(f"db{n}{index}", name, cpu=cpu) for n, name in enumerate(names) for index, cpu in enumerate(cpus)]
+    if loners:
+        parts += [pod(f"web{n}", name, 0, cpu="1", affinity=away_from("web")) for n, name in enumerate(names)]
+    assert new_nodes(fleet(*parts), "n0", names) == {"north": 12}
+
+
+def test_a_node_with_a_local_volume_cannot_be_lost():
+    source = {"local": {"path": "/data"}, "nodeAffinity": {"required": requiring(HOSTNAME_LABEL, "In", "a")}}
+    local = [
+        volume_object("ssd", source),
+        claim_object("shop", "ssd", "ssd"),
+        pod_object("shop", "db", ["ssd"], nodeName="a"),
+    ]
+    given = fleet(node("a"), node("b"), local)
+    assert try_each(given, "node", given.nodes).cannot_lose == ["a"]
+    assert try_each(given, "node", given.nodes, slots_only=True).cannot_lose == []
+
+
+@pytest.mark.parametrize(
+    ("api_version", "kind", "moves"),
+    [("apps/v1", "StatefulSet", 1), ("postgresql.cnpg.io/v1", "Cluster", 1), ("apps/v1", "ReplicaSet", 0)],
+)
+def test_a_dying_pod_moves_if_its_replacement_needs_its_name(api_version, kind, moves):
+    dying = pod("db", "a", owner=DAEMON_SET | {"apiVersion": api_version, "kind": kind})
+    dying[0]["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
+    assert drained(dying)["pods"] == moves
+
+
+def test_nodes_with_no_zone_are_not_passed_over_in_silence():
+    given = fleet(node("a"), node("b", ""))
+    assert ["the loss of b" in each.what for each in try_each(given, "zone", given.nodes).not_judged] == [True]
+
+
+def test_a_capacity_knows_which_nodes_have_an_amount():
+    rng = random.Random(0)
+    capacity = Capacity([rng.choice([math.inf, *range(50)]) for _ in range(3 * MOST_CHANGED)])
+    for _ in range(2000):
+        capacity.take(rng.randrange(len(capacity.free)), rng.randint(-9, 9))
+        amount = rng.randint(1, 60)
+        assert capacity.having(amount) == set_of(n for n, free in enumerate(capacity.free) if free >= amount)
 
 
 @pytest.mark.parametrize(

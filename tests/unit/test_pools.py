@@ -86,3 +86,7 @@ def test_a_pools_slots(second, slots):
 
 def test_a_pool_with_no_limit_has_no_metrics():
     assert slots_by_pool(fleet([node(decisions={})], csinodes={"a": CsiNode({EBS: None})})) == {}
+
+
+def test_an_emptied_node_is_no_full_pool():
+    assert slots_by_pool(fleet([node(is_cordoned=True)])) == {}

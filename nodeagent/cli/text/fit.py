@@ -14,12 +14,13 @@ from nodeagent.fleet.reports.room import Room
 from nodeagent.fleet.reports.unplaced import NotJudged, Unplaced
 
 BEST_CASE = "This is a best case: the scheduler takes pods in its own order, and may leave more waiting."
+BEST_CASES = "Where there is room, `fit --drain` tells whether the scheduler is sure to find it."
 PODS_SHOWN, ENTRIES_SHOWN = 10, 20
 
 
 def show_drain(drain: Drain) -> None:
     if drain.new_nodes:
-        _show_new_nodes(drain.new_nodes)
+        _show_new_nodes(drain.new_nodes, drain.unplaced)
     _show_verdict(drain)
     _show_reasons(drain.unplaced, drain.unplaced.with_volumes)
     if others := drain.unplaced.others:
@@ -31,12 +32,13 @@ def show_drain(drain: Drain) -> None:
     _show_budgets(drain.budgets)
     _show_waiting(drain.waiting)
     _show_not_judged(drain.not_judged)
-    _show_notes(drain.is_best_case, drain.slots_only)
+    _show_notes(BEST_CASE if drain.is_best_case else "", drain.slots_only)
 
 
-def _show_new_nodes(new_nodes: NewNodes) -> None:
+def _show_new_nodes(new_nodes: NewNodes, unplaced: Unplaced) -> None:
     if not new_nodes.total:
-        echo_paragraph(f"New nodes like {new_nodes.like} would place no more pods.")
+        no_help = f"New nodes like {new_nodes.like} would not take the pods that are left."
+        echo_paragraph(no_help if unplaced.shortages else "The drain needs no new node.")
         return
     echo_paragraph(f"The drain needs {plural(new_nodes.total, 'new node')} like {new_nodes.like}:")
     rows = ((each.zone or "(none)", each.nodes, ", ".join(each.decided_by)) for each in new_nodes.zones)
@@ -86,9 +88,9 @@ def _show_not_judged(items: Sequence[NotJudged]) -> None:
         echo_paragraph(f"Not judged{of_pods}: {each.what}.", colour="yellow")
 
 
-def _show_notes(is_best_case: bool, slots_only: bool) -> None:
-    if notes := [note for note, applies in ((BEST_CASE, is_best_case), (ONLY_SLOTS, slots_only)) if applies]:
-        echo_paragraph(" ".join(notes))
+def _show_notes(on_order: str, slots_only: bool) -> None:
+    if notes := f"{on_order} {ONLY_SLOTS if slots_only else ''}".strip():
+        echo_paragraph(notes)
 
 
 def show_losses(losses: Losses) -> None:
@@ -103,10 +105,10 @@ def show_losses(losses: Losses) -> None:
         _show_reasons(unplaced, unplaced.with_volumes)
     _show_rest(len(cannot_lose))
     if names := [name for name, unplaced in losses.unplaced.items() if unplaced.others]:
-        text = f"Pods with no volume would wait without any one of {some_of(names, PODS_SHOWN)}."
-        echo_paragraph(f"{text} `fit --drain` names them.", colour="yellow")
+        text = f"Each of these losses would leave pods with no volume waiting: {some_of(names, PODS_SHOWN)}."
+        echo_paragraph(f"{text} `fit --drain` names the pods.", colour="yellow")
     _show_not_judged(losses.not_judged)
-    _show_notes(len(cannot_lose) < losses.tried, losses.slots_only)
+    _show_notes(BEST_CASES if losses.is_best_case else "", losses.slots_only)
 
 
 def show_room(room: Room) -> None:

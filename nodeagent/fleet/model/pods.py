@@ -42,6 +42,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     volumes: tuple[PodVolume, ...]
     uid: str = ""
     version: str = ""
+    nominated_node: str | None = None  # Of a pod with no node: where the scheduler is making room for it.
     owner: Owner | None = None
     constraints: Constraints = Constraints()
     labels: Labels = ()  # Those that it shares with all its workload's pods.
@@ -167,6 +168,7 @@ class _PodStatus(Fields):
     phase: str = ""
     reason: str = ""
     message: str = ""
+    nominated_node_name: str | None = None
     conditions: tuple[Condition, ...] = ()
     init_container_statuses: tuple[_ContainerStatus, ...] = ()
     container_statuses: tuple[_ContainerStatus, ...] = ()
@@ -241,6 +243,7 @@ def _kept_of(pod: PodObject) -> Pod | None:
         volumes=volumes,
         uid=metadata.uid,
         version=metadata.resource_version,
+        nominated_node=None if spec.node_name else status.nominated_node_name,
         owner=owner,
         constraints=pod.constraints(),
         labels=labels,
@@ -273,15 +276,16 @@ def _kept_of(pod: PodObject) -> Pod | None:
 def read_other_pod(pod: PodObject) -> Pod | None:
     """What a snapshot keeps of a live pod that `read_pod` leaves out: only what shows the room that it takes."""
     metadata, spec, status = pod.metadata, pod.spec, pod.status
-    if not spec.node_name or status.phase in ENDED_PHASES or metadata.is_of_an_agent():
+    if not (spec.node_name or status.nominated_node_name) or status.phase in ENDED_PHASES or metadata.is_of_an_agent():
         return None
     if any(source.read(metadata) for source in spec.volumes):
         return None
     labels, passing_labels = _lasting_and_passing(tuple(metadata.labels.items()))
     return Pod(
         key=metadata.key,
-        node=sys.intern(spec.node_name),
+        node=spec.node_name and sys.intern(spec.node_name),
         volumes=(),
+        nominated_node=None if spec.node_name else status.nominated_node_name,
         owner=owner_among(metadata.owner_references),
         constraints=pod.constraints(),
         labels=labels,

@@ -33,7 +33,7 @@ class Snapshot:
     csinodes: Mapping[str, CsiNode] = field(default_factory=dict)
     csidrivers: Mapping[str, CsiDriverSpec] = field(default_factory=dict)
     pods: Mapping[str, Pod] | None = None  # None where they, or their storage, may not be read.
-    other_pods: Mapping[str, Pod] = field(default_factory=dict)  # On a node, with no volumes, and no agents.
+    other_pods: Mapping[str, Pod] = field(default_factory=dict)  # With no volumes. Bound or nominated, and no agents.
     namespaces: NamespaceLabels = field(default_factory=dict)  # Empty where they may not be listed.
     budgets: Mapping[str, DisruptionBudget] = field(default_factory=dict)
     claims: Mapping[str, Claim] = field(default_factory=dict)

@@ -153,10 +153,14 @@ class Fleet:
         by_node: dict[str, list[Pod]] = {name: [] for name in self.nodes}
         for pods in (self.snapshot.pods or {}, self.snapshot.other_pods):
             for pod in pods.values():
-                name = pod.node or self.provisioning.get(pod.key)
+                name = pod.node or self.node_of(pod)
                 if name in by_node:
                     by_node[name].append(pod)
         return by_node
+
+    def node_of(self, pod: Pod) -> str | None:
+        """The node on which the scheduler counts the pod's requests."""
+        return pod.node or self.provisioning.get(pod.key) or pod.nominated_node
 
     def unrequested(self, name: str) -> dict[str, int]:
         """What the node's pods leave of each of its resources. That is below 0 where the node has shrunk."""

@@ -83,7 +83,7 @@ def plan_drain(
         packing = Packing(placement, movers)
         is_best_case, unplaced = packing.may_order_matter(), unplaced_of(placement, packing)
         not_judged = not_judged_of(placement, movers, unplaced)
-    pods = [mover.pod for mover in movers if mover.volumes]
+    pods = [mover.pod for mover in movers if mover.has_volumes]
     moving = {mover.pod.key for mover in movers}
     evicted = (pod for name in sorted(drained) for pod in fleet.pods_by_node[name] if pod.key in moving)
     return Drain(

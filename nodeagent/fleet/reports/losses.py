@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from nodeagent.base.objects import Json
+from nodeagent.base.text import some_of
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.drain import NO_AUTOSCALER
 from nodeagent.fleet.reports.parts import ONLY_SLOTS, documents
@@ -26,11 +27,17 @@ class Losses:
     def cannot_lose(self) -> list[str]:
         return [name for name, unplaced in self.unplaced.items() if unplaced.with_volumes]
 
+    @property
+    def is_best_case(self) -> bool:
+        """To tell for each drain whether the scheduler's order matters would take too long."""
+        return len(self.cannot_lose) < self.tried
+
     def document(self) -> Json:
         return {
             "cannotLose": self.cannot_lose,
             "each": self.each,
             "tried": self.tried,
+            "bestCase": self.is_best_case,
             "losses": [{"name": name, **unplaced.document()} for name, unplaced in self.unplaced.items()],
             "notJudged": documents(self.not_judged),
             "note": ONLY_SLOTS if self.slots_only else NO_AUTOSCALER,
@@ -53,4 +60,6 @@ def try_each(fleet: Fleet, each: str, nodes: Collection[str], slots_only: bool =
         if unplaced.shortages:
             losses[group] = unplaced
     items = [NotJudged(what, tuple(pods)) for what, pods in sorted(not_judged.items())]
+    if zoneless := sorted(set(nodes).difference(*groups.values())):
+        items.append(NotJudged(f"the loss of {some_of(zoneless, 3)}, for want of a zone label"))
     return Losses(each, len(groups), losses, items, slots_only)

@@ -9,7 +9,7 @@ from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.parts import Item, documents
 from nodeagent.fleet.scheduling.applicant import Applicant
 from nodeagent.fleet.scheduling.node_sets import NodeSet, positions_in
-from nodeagent.fleet.scheduling.not_judged import PREEMPTION, beyond_the_model
+from nodeagent.fleet.scheduling.not_judged import NAMESPACE_LABELS, PREEMPTION, beyond_the_model
 from nodeagent.fleet.scheduling.placement import Placement
 from nodeagent.fleet.scheduling.preemption import outranks_a_neighbour
 from nodeagent.fleet.scheduling.shortage import Shortages
@@ -53,7 +53,9 @@ def outlook_for(fleet: Fleet, pod: Pod) -> Outlook:
         placement.lift(counted)
     applicant = placement.applicant(pod)
     feasible, shortage = placement.feasible(applicant), Shortages(placement).of(applicant)
-    not_judged = list(beyond_the_model(placement, applicant))
+    not_judged = list(beyond_the_model(pod))
+    if placement.lacks_namespace_labels:
+        not_judged.append(NAMESPACE_LABELS)
     if shortage and outranks_a_neighbour(placement, applicant):
         not_judged.append(PREEMPTION)
     return Outlook(

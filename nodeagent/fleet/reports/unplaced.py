@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from nodeagent.base.objects import Json
 from nodeagent.fleet.reports.parts import Item
 from nodeagent.fleet.scheduling.applicant import Applicant
-from nodeagent.fleet.scheduling.not_judged import PREEMPTION, beyond_the_model
+from nodeagent.fleet.scheduling.not_judged import NAMESPACE_LABELS, PREEMPTION, beyond_the_model
 from nodeagent.fleet.scheduling.packing import Packing
 from nodeagent.fleet.scheduling.placement import Placement
 from nodeagent.fleet.scheduling.preemption import outranks_a_neighbour
@@ -40,14 +40,14 @@ def unplaced_of(placement: Placement, packing: Packing) -> Unplaced:
     with placement.with_added(packing.places if left else {}):
         shortages = Shortages(placement)
         by_key = {mover.pod.key: shortages.of_refused(mover) for mover in left}
-    with_volumes = [mover.pod.key for mover in left if mover.volumes]
-    return Unplaced(with_volumes, [mover.pod.key for mover in left if not mover.volumes], by_key)
+    with_volumes = [mover.pod.key for mover in left if mover.has_volumes]
+    return Unplaced(with_volumes, [mover.pod.key for mover in left if not mover.has_volumes], by_key)
 
 
 def not_judged_of(placement: Placement, movers: Iterable[Applicant], unplaced: Unplaced) -> list[NotJudged]:
-    pods = defaultdict(list)
+    pods: dict[str, list[str]] = defaultdict(list, {NAMESPACE_LABELS: []} if placement.lacks_namespace_labels else {})
     for mover in movers:
-        for what in beyond_the_model(placement, mover):
+        for what in beyond_the_model(mover.pod):
             pods[what].append(mover.pod.key)
         if mover.pod.key in unplaced.shortages and outranks_a_neighbour(placement, mover):
             pods[PREEMPTION].append(mover.pod.key)

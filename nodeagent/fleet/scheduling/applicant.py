@@ -20,7 +20,8 @@ class Applicant:
     pod: Pod
     needs: Needs
     eligible: NodeSet  # The nodes that meet its needs, however full they are.
-    volumes: frozenset[Volume]
+    has_volumes: bool  # Also one that takes no slot, as a local volume.
+    volumes: frozenset[Volume]  # Those that do.
     demand: Demand
     selected_by: tuple[PodSelector, ...]  # Of any pod's affinity, anti-affinity or spread.
 

@@ -16,7 +16,7 @@ Rank = tuple[int, bool]
 
 def rank_of(mover: Applicant) -> Rank:
     """Whose wait is worse: by priority, as the scheduler sees it, and then a pod with volumes."""
-    return mover.pod.priority, bool(mover.volumes)
+    return mover.pod.priority, mover.has_volumes
 
 
 def loss_of(left: Iterable[Applicant]) -> list[Rank]:
@@ -44,7 +44,7 @@ class Crowds:
                 or bool(placement.slots.sharing(mover.volumes) & ~placement.closed)
             )
             volumes = mover.volumes if is_shared else mover.demand
-            kind = (mover.eligible, mover.pod.constraints, mover.pod.priority, mover.selected_by, volumes)
+            kind = (mover.eligible, mover.pod.constraints, rank_of(mover), mover.selected_by, volumes)
             crowd = self.of[mover] = by_kind.setdefault(kind, Crowd(mover, is_shared))
             crowd.movers.append(mover)
         self.every = list(by_kind.values())

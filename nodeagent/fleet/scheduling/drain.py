@@ -3,8 +3,9 @@
 import contextlib
 from collections.abc import Collection, Iterator
 
-from nodeagent.fleet.model.owners import DAEMON_SET, STATEFUL_SET
+from nodeagent.fleet.model.owners import DAEMON_SET
 from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.scheduling.applicant import Applicant
 from nodeagent.fleet.scheduling.placement import Placement
 
@@ -14,9 +15,9 @@ def belongs_to_its_node(pod: Pod) -> bool:
     return pod.owner is not None and pod.owner.kind in (DAEMON_SET, "Node")
 
 
-def _is_replaced(pod: Pod) -> bool:
-    """Of dying pods, only a StatefulSet's has no replacement yet. A pod that waits for provisioning is not evicted."""
-    return bool(pod.node) and (not pod.is_terminating or (pod.owner is not None and pod.owner.kind == STATEFUL_SET))
+def _is_replaced(fleet: Fleet, pod: Pod) -> bool:
+    """A dying pod has its replacement already, unless that needs its name. A pod that is not bound is not evicted."""
+    return bool(pod.node) and (not pod.is_terminating or fleet.keeps_name(pod))
 
 
 @contextlib.contextmanager
@@ -30,6 +31,6 @@ def draining(placement: Placement, drained: Collection[str], closed: Collection[
     placement.eligibility.drained = placement.nodes.named(drained)
     placement.closed = placement.eligibility.drained | placement.nodes.named(closed)
     with placement.with_lifted(leaving):
-        movers = (placement.applicant(pod) for pod in leaving if _is_replaced(pod))
+        movers = (placement.applicant(pod) for pod in leaving if _is_replaced(placement.fleet, pod))
         yield [mover for mover in movers if mover.volumes or not placement.slots_only]
     placement.closed = placement.eligibility.drained = 0

@@ -12,6 +12,10 @@ MOST_PODS, MOST_STATES = 10, 5000
 _State = tuple[tuple[int, int], ...]  # For each pod that is placed, its crowd's number and its node's position.
 
 
+def are_few(crowds: Sequence[Crowd]) -> bool:
+    return sum(len(crowd.movers) for crowd in crowds) <= MOST_PODS
+
+
 class Endings:
     """The ways in which placing the crowds can end. It leaves the placement as it found it."""
 
@@ -23,7 +27,7 @@ class Endings:
         self._least_loss = loss_of(mover for crowd in crowds for mover in crowd.movers)
         self._counts: set[tuple[int, int]] = set()  # Of the pods that are left, and of those with volumes.
         self._seen: set[_State] = set()
-        self._is_complete = len(self._least_loss) <= MOST_PODS and self._explore(())
+        self._is_complete = are_few(crowds) and self._explore(())
 
     @property
     def are_all_the_same(self) -> bool:
@@ -55,6 +59,6 @@ class Endings:
 
     def _note_ending(self) -> None:
         left = [mover for movers in self._left for mover in movers]
-        self._counts.add((len(left), sum(bool(mover.volumes) for mover in left)))
+        self._counts.add((len(left), sum(mover.has_volumes for mover in left)))
         if (loss := loss_of(left)) < self._least_loss:
             self.best, self._least_loss = dict(self._places), loss

@@ -1,5 +1,6 @@
-"""Places many pods on paper, each on the first node that takes it."""
+"""Places many pods on paper, one by one, each on a node that takes it."""
 
+import enum
 import itertools
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,21 +11,31 @@ from nodeagent.fleet.scheduling.filters.pod_affinity import AFFINITY
 from nodeagent.fleet.scheduling.node_sets import NodeSet, first_in, has, positions_in, set_of
 from nodeagent.fleet.scheduling.placement import Placement, Places
 
-LARGE_FIRST, SMALL_FIRST = -1, 1
 MOST_TRIALS, MORE_TRIALS_A_POD = 2000, 4  # Of one pod in another's place.
+
+
+class Strategy(enum.Enum):
+    LARGE_FIRST = enum.auto()  # The likeliest to place all.
+    SMALL_FIRST = enum.auto()  # Where some must wait, this may place more.
+    TOGETHER = enum.auto()  # One node's pods go to one empty node, as in a replacement of like by like.
+    EVENLY = enum.auto()  # Each goes to the emptiest node, as the scheduler has it. That leaves room for anti-affinity.
 
 
 class FirstFit:
     """For one use. It leaves the placement as it found it."""
 
-    def __init__(self, placement: Placement, crowds: Crowds, making_way_on: Mapping[Crowd, NodeSet]) -> None:
+    def __init__(
+        self, placement: Placement, crowds: Crowds, strategy: Strategy, making_way_on: Mapping[Crowd, NodeSet]
+    ) -> None:
         """On the nodes that `making_way_on` gives a crowd, pods that were placed make way for its pods with volumes.
 
         That finds the best placement if each pod has one volume, and asks for nothing else.
         """
         self._placement = placement
         self._crowds = crowds
+        self._strategy = strategy
         self._making_way_on = making_way_on
+        self._successors: dict[str | None, NodeSet] = {}  # By the node that they leave, where its first pod went.
         self._places: dict[Applicant, int] = {}
         self._on_node: defaultdict[int, list[Applicant]] = defaultdict(list)
         self._used: NodeSet = 0
@@ -32,13 +43,13 @@ class FirstFit:
         self._dead_ends: NodeSet = 0  # Nodes on which no way could be made, since the last time that one was.
         self._trials_left = MOST_TRIALS + MORE_TRIALS_A_POD * len(crowds.movers)
 
-    def pack(self, size_order: int) -> Places:
+    def pack(self) -> Places:
         """Takes the pods by rank, then by their number of volumes, and then those first that have the least choice."""
-        order = {crowd: self._order_of(crowd.sample, size_order) for crowd in self._crowds.every}
+        order = {crowd: self._order_of(crowd.sample) for crowd in self._crowds.every}
         movers = sorted(self._crowds.movers, key=lambda mover: order[self._crowds.of[mover]])
         for _, of_one_rank in itertools.groupby(movers, rank_of):
             left = [mover for mover in of_one_rank if not self._place(mover)]
-            self._make_way_for([mover for mover in left if mover.volumes])
+            self._make_way_for([mover for mover in left if mover.has_volumes])
         if self._making_way_on:  # A small pod in a large one's place may have left room for a pod that was passed over.
             self._place_the_rest(movers)
         for mover, position in self._places.items():
@@ -59,7 +70,8 @@ class FirstFit:
             if mover not in self._places:
                 self._place(mover)
 
-    def _order_of(self, mover: Applicant, size_order: int) -> list[int]:
+    def _order_of(self, mover: Applicant) -> list[int]:
+        size_order = 1 if self._strategy is Strategy.SMALL_FIRST else -1
         priority, has_volumes = rank_of(mover)
         sizes = [size_order * amount for _, amount in mover.pod.constraints.requests]
         choice = self._placement.eligible(mover).bit_count()
@@ -88,8 +100,23 @@ class FirstFit:
             return False
         for preferred in self._preferences(mover):
             nodes = nodes & preferred or nodes
-        self._put(mover, first_in(nodes))
+        self._put(mover, self._choose(mover, nodes))
         return True
+
+    def _choose(self, mover: Applicant, nodes: NodeSet) -> int:
+        if self._strategy is Strategy.EVENLY:
+            return first_in(self._emptiest(mover, nodes))
+        if self._strategy is Strategy.TOGETHER:
+            successor = self._successors.get(mover.pod.node, 0) & nodes
+            position = first_in(successor or self._emptiest(mover, nodes & ~self._used or nodes))
+            self._successors.setdefault(mover.pod.node, 1 << position)
+            return position
+        return first_in(nodes)
+
+    def _emptiest(self, mover: Applicant, nodes: NodeSet) -> NodeSet:
+        for capacity, _ in self._placement.wants(mover):
+            nodes = capacity.emptiest(nodes) if nodes.bit_count() > 1 else nodes
+        return nodes
 
     def _preferences(self, mover: Applicant) -> Iterator[NodeSet]:
         """The nodes that have its volumes, and those to which a pod with an affinity for it could follow."""

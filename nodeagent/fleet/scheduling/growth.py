@@ -2,8 +2,9 @@
 
 import functools
 import gc
-from collections import Counter
-from collections.abc import Collection
+import itertools
+from collections import Counter, deque
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from nodeagent.fleet.scheduling.crowds import Rank, loss_of
@@ -37,45 +38,62 @@ class Growth:
         self._closed = closed
         self._slots_only = slots_only
         nodes, own_zone = template.fleet.snapshot.nodes, template.like.node.zone or ""
-        drained_zones = {nodes[name].zone for name in drained}
+        self._drained_zones = {nodes[name].zone or "" for name in drained}
         zones = {own_zone, *(node.zone for node in nodes.values() if node.zone)}
         # A pod that may go to any zone gets a node in the first.
-        self._zones = sorted(zones, key=lambda zone: (zone not in drained_zones, zone != own_zone, zone))
+        self._zones = sorted(zones, key=lambda zone: (zone not in self._drained_zones, zone != own_zone, zone))
         self._trial = functools.cache(self._drain_with)
 
     def needs(self) -> list[ZoneNeed]:
         """The fewest nodes that were found to place all the pods that new nodes can help, in the order of filling."""
-        counts = self._enough()
-        loss = self._trial(counts).loss
-        for index in range(len(counts)):
-            step = 1
-            while counts[index]:
-                fewer = _less(counts, index, step)
-                if self._trial(fewer).loss <= loss:
-                    counts, step = fewer, step * 2
-                elif step > 1:
-                    step = 1
-                else:
-                    break
+        counts = self._pruned(self._enough())
+        while traded := next((each for each in _trades(counts) if self._loss(each) <= self._loss(counts)), None):
+            counts = self._pruned(traded)
         return [
             ZoneNeed(zone, count, self._deciding(counts, index))
             for index, (zone, count) in enumerate(zip(self._zones, counts, strict=True))
             if count
         ]
 
+    def _loss(self, counts: _Counts) -> list[Rank]:
+        return self._trial(counts).loss
+
     def _enough(self) -> _Counts:
-        none, offered = (0,) * len(self._zones), len(self._drained)
-        if not self._trial(none).loss:
-            return none
+        """A node in a zone that the pods cannot use may hold their spread back, so not every trial has all zones."""
+        best = (0,) * len(self._zones)
+        offers = deque([tuple(zone in self._drained_zones for zone in self._zones), (True,) * len(self._zones)])
+        while offers and self._loss(best):
+            offer = offers.popleft()
+            plenty = self._plenty_in(offer)
+            used = self._trial(plenty).used
+            best = min(best, used, plenty, key=self._loss)
+            if any(used) and (in_use := tuple(map(bool, used))) != offer:
+                offers.append(in_use)
+        return best
+
+    def _plenty_in(self, zones: tuple[bool, ...]) -> _Counts:
+        """So many nodes in each of those zones that some stay empty, or that no pod waits."""
+        nodes = len(self._drained)
         while True:
-            plenty = (offered,) * len(self._zones)
-            trial = self._trial(plenty)
-            if not trial.loss or max(trial.used) < offered:
-                return min(none, trial.used, plenty, key=lambda counts: self._trial(counts).loss)
-            offered *= 2
+            plenty = tuple(nodes if is_offered else 0 for is_offered in zones)
+            if not self._loss(plenty) or max(self._trial(plenty).used) < nodes:
+                return plenty
+            nodes *= 2
+
+    def _pruned(self, counts: _Counts) -> _Counts:
+        """Takes nodes away for as long as that leaves no more pods waiting."""
+        before = None
+        while counts != before:
+            before = counts
+            for index in range(len(counts)):
+                step = 1
+                while step and counts[index]:
+                    fewer = _changed(counts, index, -step)
+                    counts, step = (fewer, step * 2) if self._loss(fewer) <= self._loss(counts) else (counts, step // 2)
+        return counts
 
     def _deciding(self, counts: _Counts, index: int) -> tuple[str, ...]:
-        more_waiting = self._trial(_less(counts, index, 1)).decided_by - self._trial(counts).decided_by
+        more_waiting = self._trial(_changed(counts, index, -1)).decided_by - self._trial(counts).decided_by
         return tuple(name for name, _ in more_waiting.most_common())
 
     def _drain_with(self, counts: _Counts) -> _Trial:
@@ -92,5 +110,12 @@ class Growth:
         return _Trial(loss_of(packing.left), tuple(used[zone] for zone in self._zones), decided_by)
 
 
-def _less(counts: _Counts, index: int, nodes: int) -> _Counts:
-    return (*counts[:index], max(0, counts[index] - nodes), *counts[index + 1 :])
+def _changed(counts: _Counts, index: int, change: int) -> _Counts:
+    return (*counts[:index], max(0, counts[index] + change), *counts[index + 1 :])
+
+
+def _trades(counts: _Counts) -> Iterator[_Counts]:
+    """Each way to have one node in a third zone do for a node in each of two, as it may for regional disks."""
+    for first, second in itertools.combinations([index for index, count in enumerate(counts) if count], 2):
+        fewer = _changed(_changed(counts, first, -1), second, -1)
+        yield from (_changed(fewer, third, 1) for third in range(len(counts)) if third not in (first, second))

@@ -1,6 +1,5 @@
 """Sets of nodes as bits, so that a filter judges a pod against thousands of nodes in one step."""
 
-import bisect
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -65,29 +64,3 @@ class NodeOrder:
         groups = self.grouped(lambda usage: usage.node.labels.get(key))
         nodes = {domain: each for domain, each in groups.items() if domain is not None}
         return Domains(of_position, nodes, sum(nodes.values()), max(map(int.bit_count, nodes.values()), default=0))
-
-
-class Capacity:
-    """What each node has free of one resource, or of one CSI driver's slots."""
-
-    def __init__(self, free: list[float]) -> None:
-        self.free = free
-        self._having: dict[int, NodeSet] = {}  # For each amount that has been asked for. `take` keeps them current.
-        self._amounts: list[int] = []  # The same amounts, sorted.
-
-    def having(self, amount: int) -> NodeSet:
-        """The nodes that have at least that much free."""
-        if amount not in self._having:
-            self._having[amount] = set_of([position for position, free in enumerate(self.free) if free >= amount])
-            bisect.insort(self._amounts, amount)
-        return self._having[amount]
-
-    def take(self, position: int, amount: int) -> None:
-        """A negative amount gives it back."""
-        before = self.free[position]
-        after = self.free[position] = before - amount
-        low, high = (after, before) if amount > 0 else (before, after)
-        amounts = self._amounts
-        if amounts and low < amounts[-1]:
-            for crossed in amounts[bisect.bisect_right(amounts, low) : bisect.bisect_right(amounts, high)]:
-                self._having[crossed] ^= 1 << position

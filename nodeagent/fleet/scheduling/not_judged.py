@@ -3,19 +3,16 @@
 from collections.abc import Iterator
 
 from nodeagent.fleet.model.constraints import DEFAULT_SCHEDULER
-from nodeagent.fleet.scheduling.applicant import Applicant
-from nodeagent.fleet.scheduling.placement import Placement
+from nodeagent.fleet.model.pods import Pod
 
 PREEMPTION = "preemption, which may evict pods of lower priority to make room"
-RESOURCE_CLAIMS = "resource claims"
 NAMESPACE_LABELS = "the namespace selectors of pod affinity, since Namespaces could not be listed"
 
 
-def beyond_the_model(placement: Placement, applicant: Applicant) -> Iterator[str]:
-    constraints = applicant.pod.constraints
-    if constraints.scheduler != DEFAULT_SCHEDULER:
-        yield f"any filters of its own that the scheduler {constraints.scheduler} has"
-    if constraints.has_resource_claims:
-        yield RESOURCE_CLAIMS
-    if placement.lacks_namespace_labels:
-        yield NAMESPACE_LABELS
+def beyond_the_model(pod: Pod) -> Iterator[str]:
+    if pod.constraints.scheduler != DEFAULT_SCHEDULER:
+        yield f"any filters of its own that the scheduler {pod.constraints.scheduler} has"
+    if pod.constraints.has_resource_claims:
+        yield "resource claims"
+    if pod.names_its_node and pod.owner:
+        yield "a nodeName that the owner sets, which would send the replacement to the same node"

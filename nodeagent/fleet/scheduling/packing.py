@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 
 from nodeagent.fleet.scheduling.applicant import Applicant
 from nodeagent.fleet.scheduling.crowds import Crowd, Crowds, Rank, loss_of
-from nodeagent.fleet.scheduling.endings import Endings
-from nodeagent.fleet.scheduling.first_fit import LARGE_FIRST, SMALL_FIRST, FirstFit
+from nodeagent.fleet.scheduling.endings import Endings, are_few
+from nodeagent.fleet.scheduling.first_fit import FirstFit, Strategy
 from nodeagent.fleet.scheduling.node_sets import NodeSet
 from nodeagent.fleet.scheduling.placement import Placement, Places
-from nodeagent.fleet.scheduling.rivals import contested
+from nodeagent.fleet.scheduling.rivals import is_contested, rivals_among
 
 
 class Packing:
@@ -19,12 +19,12 @@ class Packing:
         self._placement = placement
         self._crowds = Crowds(placement, movers)
         self._endings = functools.cache(lambda rivals: Endings(placement, rivals))
-        self.places = FirstFit(placement, self._crowds, {}).pack(LARGE_FIRST)
-        if self._may_do_better():
-            # Large pods first is likeliest to place all. Where some must wait, small ones first may place more.
-            for size_order in (LARGE_FIRST, SMALL_FIRST):
-                self._keep_if_better(FirstFit(placement, self._crowds, self._possible).pack(size_order))
-        if self._may_do_better() and not placement.slots_only:  # That answers as release 0.1 did, with no search.
+        self.places = FirstFit(placement, self._crowds, Strategy.LARGE_FIRST, making_way_on={}).pack()
+        # With slots only, it tries no more than release 0.1 did, so as to give the same answer.
+        for strategy in [Strategy.LARGE_FIRST, Strategy.SMALL_FIRST] if placement.slots_only else Strategy:
+            if self._may_do_better():
+                self._keep_if_better(FirstFit(placement, self._crowds, strategy, self._possible).pack())
+        if self._may_do_better() and not placement.slots_only:
             self._search()
 
     @property
@@ -33,20 +33,23 @@ class Packing:
 
     def may_order_matter(self) -> bool:
         """False only where every order and every choice of nodes leaves the same number waiting."""
-        groups = contested(self._placement, self._crowds, self._possible)
+        groups = filter(self._is_contested, rivals_among(self._crowds, self._possible))
         return any(self._placement.slots_only or not self._endings(tuple(each)).are_all_the_same for each in groups)
 
     @functools.cached_property
     def _possible(self) -> dict[Crowd, NodeSet]:
         return self._crowds.possible_nodes(self._placement)
 
+    def _is_contested(self, rivals: Sequence[Crowd]) -> bool:
+        return is_contested(self._placement, self._crowds, self._possible, rivals)
+
     def _may_do_better(self) -> bool:
         return any(self._crowds.of[mover] in self._possible for mover in self.left)
 
     def _search(self) -> None:
-        for rivals in contested(self._placement, self._crowds, self._possible):
+        for rivals in filter(are_few, rivals_among(self._crowds, self._possible)):
             own = {mover for crowd in rivals for mover in crowd.movers}
-            if not own <= self.places.keys():
+            if not own <= self.places.keys() and self._is_contested(rivals):
                 others = {mover: position for mover, position in self.places.items() if mover not in own}
                 self._keep_if_better(others | self._endings(tuple(rivals)).best)
 

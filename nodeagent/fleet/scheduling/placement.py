@@ -11,6 +11,7 @@ from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.scheduling.applicant import Applicant, demand_of
+from nodeagent.fleet.scheduling.capacity import Capacity
 from nodeagent.fleet.scheduling.eligibility import Eligibility
 from nodeagent.fleet.scheduling.filters.host_ports import HostPortsFilter
 from nodeagent.fleet.scheduling.filters.pod_affinity import PodAffinityFilter
@@ -76,10 +77,17 @@ class Placement:
         if self.slots_only:
             pod = replace(pod, constraints=Constraints(pod.constraints.selectors), priority=0, may_preempt=False)
         demand = demand_of(volumes) if volumes else ()
-        return Applicant(pod, needs, self.eligibility.of(needs), volumes, demand, self._selectors.selecting(pod))
+        has_volumes = bool(volumes if self.slots_only else pod.volumes)
+        eligible, selected_by = self.eligibility.of(needs), self._selectors.selecting(pod)
+        return Applicant(pod, needs, eligible, has_volumes, volumes, demand, selected_by)
 
     def eligible(self, applicant: Applicant) -> NodeSet:
         return applicant.eligible & ~self.closed
+
+    def wants(self, applicant: Applicant) -> list[tuple[Capacity, int]]:
+        """How much the pod takes of each resource, and of each CSI driver's slots."""
+        resources = [(self.requests.capacity(name), amount) for name, amount in applicant.pod.constraints.requests]
+        return resources + [(self.slots.capacity(driver), count) for driver, count in applicant.demand]
 
     def verdicts(self, applicant: Applicant) -> Iterator[Verdict]:
         """Those of all the filters but slots."""
@@ -122,7 +130,7 @@ class Placement:
 
     def lift(self, pod: Pod, change: int = -1) -> None:
         """Takes one of the fleet's pods off its node, if it has one. Its slots stay taken."""
-        position = self.nodes.positions.get(pod.node or self.fleet.provisioning.get(pod.key, ""))
+        position = self.nodes.positions.get(self.fleet.node_of(pod) or "")
         if position is not None:
             selected_by = self._selectors.selecting(pod)
             for each in self._filters:

@@ -5,26 +5,30 @@ import functools
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 
 from nodeagent.fleet.model.pod_selectors import PodSelector
-from nodeagent.fleet.scheduling.applicant import Applicant
+from nodeagent.fleet.scheduling.capacity import Capacity
 from nodeagent.fleet.scheduling.crowds import Crowd, Crowds
-from nodeagent.fleet.scheduling.node_sets import Capacity, NodeSet, positions_in
+from nodeagent.fleet.scheduling.node_sets import NodeSet, positions_in
 from nodeagent.fleet.scheduling.placement import Placement
 
 
-def contested(placement: Placement, crowds: Crowds, possible: Mapping[Crowd, NodeSet]) -> Iterator[list[Crowd]]:
-    """The groups of crowds in which the order may matter. What one group does has no effect on another."""
-    for rivals in _groups(crowds, possible):
-        is_independent = not any(crowd.is_dependent for crowd in rivals)
-        contest = _Contest(placement, crowds, {crowd: possible[crowd] for crowd in rivals})
-        if not (is_independent and (contest.is_among_equals() or contest.has_room_for_all())):
-            yield rivals
+def is_contested(
+    placement: Placement, crowds: Crowds, possible: Mapping[Crowd, NodeSet], rivals: Sequence[Crowd]
+) -> bool:
+    """Whether the order may matter in that group."""
+    if any(crowd.is_dependent for crowd in rivals):
+        return True
+    contest = _Contest(placement, crowds, {crowd: possible[crowd] for crowd in rivals})
+    return not (contest.is_among_equals() or contest.has_room_for_all())
 
 
-def _groups(crowds: Crowds, possible: Mapping[Crowd, NodeSet]) -> list[list[Crowd]]:
-    """Crowds are in one group if they share a node, or if a term of one selects the other."""
+def rivals_among(crowds: Crowds, possible: Mapping[Crowd, NodeSet]) -> list[list[Crowd]]:
+    """The crowds in groups, of which none has an effect on another.
+
+    Two crowds are in one group if they share a node, or if a term of one selects the other.
+    """
     terms = {selector for crowd in possible for selector in crowd.sample.pod.constraints.pod_selectors}
     links = {
         crowd: terms.intersection([*crowd.sample.pod.constraints.pod_selectors, *crowd.sample.selected_by])
@@ -60,16 +64,11 @@ class _Contest:
             constraints, size = crowd.sample.pod.constraints, len(crowd.movers)
             self._movers += size
             self._with_ports += size if constraints.host_ports else 0
-            for capacity, amount in self._wants(crowd.sample):
+            for capacity, amount in self._placement.wants(crowd.sample):
                 self._totals[capacity] += size * amount
             for pods, topology_key in constraints.anti_affinity:
                 self._averse[pods][topology_key] += size
         self._free_amounts = functools.cache(_FreeAmounts)
-
-    def _wants(self, mover: Applicant) -> list[tuple[Capacity, int]]:
-        requests, demand = mover.pod.constraints.requests, mover.demand
-        resources = [(self._placement.requests.capacity(resource), amount) for resource, amount in requests]
-        return resources + [(self._placement.slots.capacity(driver), count) for driver, count in demand]
 
     def is_among_equals(self) -> bool:
         """Whether each node, or each domain, takes so many of the movers, whichever they are."""
@@ -107,7 +106,7 @@ class _Contest:
     def _most_filled(self, crowd: Crowd) -> int:
         """How many of the nodes that have room for one of the crowd the others could fill, at most."""
         mover, filled = crowd.sample, 0
-        for capacity, amount in self._wants(mover):
+        for capacity, amount in self._placement.wants(mover):
             free = self._free_amounts(capacity, self._placement.eligible(mover))
             filled += free.most_filled(amount, self._totals[capacity] - amount)
             if crowd.is_shared:  # Its nodes include those that have slots for it only by sharing, or not at all.

@@ -33,10 +33,12 @@ def waiting_for_slots(fleet: Fleet) -> Iterator[tuple[Pod, Shortage]]:
     if pods := fleet.waiting_pods:
         placement = Placement(fleet)
         shortages = Shortages(placement)
-        for applicant in map(placement.applicant, pods):
-            shortage = shortages.of(applicant) if applicant.volumes else None
-            if shortage and shortage.keeps_waiting(applicant.pod):
-                yield applicant.pod, shortage
+        for pod in pods:
+            applicant = placement.applicant(pod)
+            with placement.with_lifted([pod]):  # A nominated pod is not in its own way.
+                shortage = shortages.of(applicant) if applicant.volumes else None
+            if shortage and shortage.keeps_waiting(pod):
+                yield pod, shortage
 
 
 class Shortages:

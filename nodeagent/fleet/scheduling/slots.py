@@ -8,7 +8,8 @@ from nodeagent.fleet.model.lost_slots import lost_in_words, lost_on
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.scheduling.applicant import Applicant
-from nodeagent.fleet.scheduling.node_sets import Capacity, NodeOrder, NodeSet, positions_in
+from nodeagent.fleet.scheduling.capacity import Capacity
+from nodeagent.fleet.scheduling.node_sets import NodeOrder, NodeSet, positions_in
 
 
 class Slots:

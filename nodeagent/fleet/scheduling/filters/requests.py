@@ -7,8 +7,9 @@ from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.resources import POD_COUNT
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.scheduling.applicant import Applicant
+from nodeagent.fleet.scheduling.capacity import Capacity
 from nodeagent.fleet.scheduling.filters.verdict import Reason, Verdict
-from nodeagent.fleet.scheduling.node_sets import Capacity, NodeOrder
+from nodeagent.fleet.scheduling.node_sets import NodeOrder
 
 
 class RequestsFilter:

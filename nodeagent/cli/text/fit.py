@@ -46,15 +46,13 @@ def _show_new_nodes(new_nodes: NewNodes, unplaced: Unplaced) -> None:
 
 
 def _show_verdict(drain: Drain) -> None:
-    moving = f"Draining {plural(len(drain.nodes), 'node')} moves {plural(drain.pods, 'pod')} with volumes"
+    opening = "With the new nodes, draining" if drain.new_nodes and drain.new_nodes.total else "Draining"
+    moving = f"{opening} {plural(len(drain.nodes), 'node')} moves {plural(drain.pods, 'pod')} with volumes"
     if drain.other_pods:
         moving += f", and {drain.other_pods} with none"
-    if drain.new_nodes and drain.new_nodes.total:
-        moving = f"With the new nodes, d{moving[1:]}"
     if left := len(drain.unplaced.with_volumes):
-        echo_paragraph(
-            f"{moving}. {'No slots are' if drain.slots_only else 'No room is'} left for {left}:", colour="red"
-        )
+        lack = "No slots are left" if drain.slots_only else "No room is left"
+        echo_paragraph(f"{moving}. {lack} for {left}{' with volumes' if drain.other_pods else ''}:", colour="red")
     elif drain.unplaced.others:
         echo_paragraph(f"{moving}. There is room for those with volumes.")
     else:

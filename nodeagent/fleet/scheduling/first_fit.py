@@ -8,10 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from nodeagent.fleet.scheduling.applicant import Applicant
 from nodeagent.fleet.scheduling.crowds import Crowd, Crowds, rank_of
 from nodeagent.fleet.scheduling.filters.pod_affinity import AFFINITY
-from nodeagent.fleet.scheduling.node_sets import NodeSet, first_in, has, positions_in, set_of
+from nodeagent.fleet.scheduling.layout import Layout
+from nodeagent.fleet.scheduling.making_way import WayMaker
+from nodeagent.fleet.scheduling.node_sets import NodeSet, first_in
 from nodeagent.fleet.scheduling.placement import Placement, Places
 
-MOST_TRIALS, MORE_TRIALS_A_POD = 2000, 4  # Of one pod in another's place.
+FOLLOWERS_HEEDED = 3  # Each costs a pass of the filters.
 
 
 class Strategy(enum.Enum):
@@ -24,50 +26,49 @@ class Strategy(enum.Enum):
 class FirstFit:
     """For one use. It leaves the placement as it found it."""
 
-    def __init__(
-        self, placement: Placement, crowds: Crowds, strategy: Strategy, making_way_on: Mapping[Crowd, NodeSet]
-    ) -> None:
-        """On the nodes that `making_way_on` gives a crowd, pods that were placed make way for its pods with volumes.
-
-        That finds the best placement if each pod has one volume, and asks for nothing else.
-        """
+    def __init__(self, placement: Placement, crowds: Crowds, strategy: Strategy) -> None:
         self._placement = placement
         self._crowds = crowds
         self._strategy = strategy
-        self._making_way_on = making_way_on
+        self._layout = Layout(placement)
         self._successors: dict[str | None, NodeSet] = {}  # By the node that they leave, where its first pod went.
-        self._places: dict[Applicant, int] = {}
-        self._on_node: defaultdict[int, list[Applicant]] = defaultdict(list)
-        self._used: NodeSet = 0
         self._waiting: defaultdict[Crowd, deque[Applicant]] = defaultdict(deque)  # For another mover to be placed.
-        self._dead_ends: NodeSet = 0  # Nodes on which no way could be made, since the last time that one was.
-        self._trials_left = MOST_TRIALS + MORE_TRIALS_A_POD * len(crowds.movers)
 
-    def pack(self) -> Places:
-        """Takes the pods by rank, then by their number of volumes, and then those first that have the least choice."""
+    def pack(self, possible: Mapping[Crowd, NodeSet] | None = None) -> Places:
+        """Takes the pods by rank, then by their number of volumes, and then those first that have the least choice.
+
+        Given each crowd's possible nodes, it also has placed pods make way for a pod with volumes.
+        """
         order = {crowd: self._order_of(crowd.sample) for crowd in self._crowds.every}
         movers = sorted(self._crowds.movers, key=lambda mover: order[self._crowds.of[mover]])
+        way_maker = WayMaker(self._layout, self._crowds, possible or {})
         for _, of_one_rank in itertools.groupby(movers, rank_of):
             left = [mover for mover in of_one_rank if not self._place(mover)]
-            self._make_way_for([mover for mover in left if mover.has_volumes])
-        if self._making_way_on:  # A small pod in a large one's place may have left room for a pod that was passed over.
+            if possible:
+                self._make_way(
+                    way_maker, [each for each in left if each.has_volumes and self._crowds.of[each] in possible]
+                )
+        if possible:  # A small pod in a large one's place may have left room for a pod that was passed over.
             self._place_the_rest(movers)
-        for mover, position in self._places.items():
+        for mover, position in self._layout.places.items():
             self._placement.remove(mover, position)
-        return self._places
+        return self._layout.places
 
-    def _make_way_for(self, movers: Iterable[Applicant]) -> None:
+    def _make_way(self, way_maker: WayMaker, movers: Iterable[Applicant]) -> None:
         hopeless = set()
         for mover in movers:
             crowd = self._crowds.of[mover]
-            may_get_way = crowd in self._making_way_on and not crowd.is_dependent and crowd not in hopeless
-            if may_get_way and not (self._place(mover) or self._make_way(mover)):
+            if crowd.is_dependent or crowd in hopeless:
+                continue
+            if self._put_anywhere(mover) or way_maker.make_way(mover):
+                self._wake_those_that_await(mover)
+            else:
                 hopeless.add(crowd)
 
     def _place_the_rest(self, movers: Iterable[Applicant]) -> None:
         self._waiting.clear()
         for mover in movers:
-            if mover not in self._places:
+            if mover not in self._layout.places:
                 self._place(mover)
 
     def _order_of(self, mover: Applicant) -> list[int]:
@@ -100,7 +101,7 @@ class FirstFit:
             return False
         for preferred in self._preferences(mover):
             nodes = nodes & preferred or nodes
-        self._put(mover, self._choose(mover, nodes))
+        self._layout.put(mover, self._choose(mover, nodes))
         return True
 
     def _choose(self, mover: Applicant, nodes: NodeSet) -> int:
@@ -108,7 +109,7 @@ class FirstFit:
             return first_in(self._emptiest(mover, nodes))
         if self._strategy is Strategy.TOGETHER:
             successor = self._successors.get(mover.pod.node, 0) & nodes
-            position = first_in(successor or self._emptiest(mover, nodes & ~self._used or nodes))
+            position = first_in(successor or self._emptiest(mover, nodes & ~self._layout.used or nodes))
             self._successors.setdefault(mover.pod.node, 1 << position)
             return position
         return first_in(nodes)
@@ -124,77 +125,6 @@ class FirstFit:
         if self._crowds.of[mover].is_shared:
             yield placement.slots.sharing(mover.volumes)
         for selector in mover.selected_by:
-            for follower in (crowd.sample for crowd in self._crowds.awaiting.get(selector, ())[:3]):
+            for follower in (crowd.sample for crowd in self._crowds.awaiting.get(selector, ())[:FOLLOWERS_HEEDED]):
                 if follower.pod.constraints.affinity:
                     yield placement.slots.passing(follower, placement.willing(follower, but_for=[AFFINITY]))
-
-    def _put(self, mover: Applicant, position: int) -> None:
-        self._placement.add(mover, position)
-        self._places[mover] = position
-        self._on_node[position].append(mover)
-        self._used |= 1 << position
-
-    def _take_off(self, mover: Applicant) -> int:
-        position = self._places.pop(mover)
-        self._placement.remove(mover, position)
-        self._on_node[position].remove(mover)
-        return position
-
-    def _make_way(self, first: Applicant) -> bool:
-        """Looks for a chain of movers, each taking the next one's place, whose last finds a free one."""
-        displaced_by: dict[Applicant, Applicant] = {}
-        queue, crowds_tried = deque([first]), {self._crowds.of[first]}
-        while queue and self._trials_left > 0:
-            mover = queue.popleft()
-            for position in positions_in(self._making_way_on[self._crowds.of[mover]] & self._used & ~self._dead_ends):
-                outcomes = set()
-                for other in list(self._on_node[position]):
-                    crowd = self._crowds.of[other]
-                    if crowd in crowds_tried or not self._may_be_displaced(crowd):
-                        continue
-                    fits, elsewhere = self._try_in_place_of(mover, other)
-                    outcomes.add(fits)
-                    if fits:
-                        crowds_tried.add(crowd)
-                        displaced_by[other] = mover
-                        queue.append(other)
-                        if elsewhere and self._shift(other, first_in(elsewhere), displaced_by):
-                            self._wake_those_that_await(first)
-                            return True
-                if outcomes != {False}:  # Or else a smaller pod may still get a place here.
-                    self._dead_ends |= 1 << position
-        return False
-
-    def _may_be_displaced(self, crowd: Crowd) -> bool:
-        is_awaited = any(selector in self._crowds.awaiting for selector in crowd.sample.selected_by)
-        return self._trials_left > 0 and not (crowd.is_dependent or is_awaited)
-
-    def _try_in_place_of(self, mover: Applicant, other: Applicant) -> tuple[bool, NodeSet]:
-        """Whether the mover would fit in the other's place, and if so where else the other could go."""
-        self._trials_left -= 1
-        placement, position = self._placement, self._places[other]
-        lifted = {each: self._places[each] for each in (mover, other) if each in self._places}
-        for each, its_position in lifted.items():
-            placement.remove(each, its_position)
-        fits = has(placement.feasible(mover), position)
-        elsewhere = placement.feasible(other) & ~set_of(set(lifted.values())) if fits else 0
-        for each, its_position in lifted.items():
-            placement.add(each, its_position)
-        return fits, elsewhere
-
-    def _shift(self, last: Applicant, free_position: int, displaced_by: Mapping[Applicant, Applicant]) -> bool:
-        """Moves the whole chain, unless its pods then stand in each other's way, as by anti-affinity across a zone."""
-        chain = [last]
-        while chain[-1] in displaced_by:
-            chain.append(displaced_by[chain[-1]])
-        vacated = [self._take_off(mover) for mover in chain[:-1]]
-        for moved, (mover, position) in enumerate(zip(chain, [free_position, *vacated], strict=True)):
-            if not has(self._placement.feasible(mover), position):
-                for each in chain[:moved]:
-                    self._take_off(each)
-                for each, old_position in zip(chain, vacated, strict=False):
-                    self._put(each, old_position)
-                return False
-            self._put(mover, position)
-        self._dead_ends = 0
-        return True

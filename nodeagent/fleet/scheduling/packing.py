@@ -19,11 +19,11 @@ class Packing:
         self._placement = placement
         self._crowds = Crowds(placement, movers)
         self._endings = functools.cache(lambda rivals: Endings(placement, rivals))
-        self.places = FirstFit(placement, self._crowds, Strategy.LARGE_FIRST, making_way_on={}).pack()
+        self.places = FirstFit(placement, self._crowds, Strategy.LARGE_FIRST).pack()
         # With slots only, it tries no more than release 0.1 did, so as to give the same answer.
         for strategy in [Strategy.LARGE_FIRST, Strategy.SMALL_FIRST] if placement.slots_only else Strategy:
             if self._may_do_better():
-                self._keep_if_better(FirstFit(placement, self._crowds, strategy, self._possible).pack())
+                self._keep_if_better(FirstFit(placement, self._crowds, strategy).pack(self._possible))
         if self._may_do_better() and not placement.slots_only:
             self._search()
 

@@ -161,7 +161,7 @@ class SchedulingSpec(Fields):
 
     def constraints(self, pod: Metadata) -> Constraints:
         """Thousands of pods have the same, and share one copy. Encoding is the fastest way to tell which do."""
-        encoded = msgspec.msgpack.encode(msgspec.structs.astuple(self)[: len(SchedulingSpec.__struct_fields__)])
+        encoded = msgspec.msgpack.encode(msgspec.structs.astuple(self)[: len(_FIELD_TYPES)])
         labels = tuple(self._spread_labels(pod.labels)) if self.topology_spread_constraints else ()
         return _constraints(encoded, pod.namespace, labels)
 

@@ -12,7 +12,7 @@ from nodeagent.base.objects import Json, dig
 from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, condition_of, reader_of, unix_time
 from nodeagent.fleet.model.constraints import Constraints, SchedulingSpec
 from nodeagent.fleet.model.owners import REPLICA_SET, OwnedMetadata, Owner, owner_among
-from nodeagent.fleet.model.resources import Container, Resources, peak_of, requests_of
+from nodeagent.fleet.model.resources import Container, Resources, larger_of, peak_of, requests_of
 from nodeagent.fleet.model.selectors import shared
 from nodeagent.fleet.model.storage import PodVolume, PodVolumeFields
 
@@ -208,7 +208,7 @@ class PodObject(ApiObject):
         spec, status = self.spec, self.status
         peak = peak_of(status.as_they_run(spec.init_containers), status.as_they_run(spec.containers))
         if condition_of(status.conditions, "PodResizePending").reason != "Infeasible":
-            peak |= peak_of(spec.init_containers, spec.containers)
+            peak = larger_of(peak, peak_of(spec.init_containers, spec.containers))
         return replace(constraints, requests=requests_of(peak, spec.resources, spec.overhead))
 
 
@@ -276,9 +276,10 @@ def _kept_of(pod: PodObject) -> Pod | None:
 def read_other_pod(pod: PodObject) -> Pod | None:
     """What a snapshot keeps of a live pod that `read_pod` leaves out: only what shows the room that it takes."""
     metadata, spec, status = pod.metadata, pod.spec, pod.status
+    for source in spec.volumes:
+        if source.persistent_volume_claim or source.read(metadata):
+            return None
     if not (spec.node_name or status.nominated_node_name) or status.phase in ENDED_PHASES or metadata.is_of_an_agent():
-        return None
-    if any(source.read(metadata) for source in spec.volumes):
         return None
     labels, passing_labels = _lasting_and_passing(tuple(metadata.labels.items()))
     return Pod(

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Annotated, NamedTuple
@@ -17,7 +16,8 @@ ANY_ADDRESS = "0.0.0.0"
 _LARGEST = Decimal(2**63)
 
 Quantity = Annotated[str, msgspec.Meta(pattern=r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,10}|[KMGTPE]i|[numkMGTPE])?\Z")]
-Requests = tuple[tuple[str, int], ...]  # By resource, and none of them 0. CPU is in thousandths.
+Amounts = dict[str, int]  # By resource. CPU is in thousandths.
+Requests = tuple[tuple[str, int], ...]  # The same, sorted, and with none that is 0.
 
 
 class HostPort(NamedTuple):
@@ -49,7 +49,7 @@ class Container(Fields):
         return self.restart_policy == "Always"
 
 
-def amounts_of(quantities: Mapping[str, str]) -> dict[str, int]:
+def amounts_of(quantities: Mapping[str, str]) -> Amounts:
     return {resource: _amount(text, resource == CPU) for resource, text in quantities.items()}
 
 
@@ -59,28 +59,37 @@ def _amount(text: str, in_thousandths: bool) -> int:
     return math.ceil(amount * 1000 if in_thousandths else amount)
 
 
-def requested(resources: Resources | None) -> Counter[str]:
-    return Counter(amounts_of(resources.requests) if resources else {})
+def _requested(resources: Resources | None) -> Amounts:
+    return amounts_of(resources.requests) if resources else {}
 
 
-def peak_of(init_containers: Sequence[Container], containers: Sequence[Container]) -> Counter[str]:
+def _added(first: Amounts, second: Amounts) -> Amounts:
+    return first | {resource: first.get(resource, 0) + amount for resource, amount in second.items()}
+
+
+def larger_of(first: Amounts, second: Amounts) -> Amounts:
+    return first | {resource: max(first.get(resource, 0), amount) for resource, amount in second.items()}
+
+
+def peak_of(init_containers: Sequence[Container], containers: Sequence[Container]) -> Amounts:
     """The most that the containers request at one time. An init container runs beside the sidecars before it."""
-    running: Counter[str] = Counter()
-    peak: Counter[str] = Counter()
+    running: Amounts = {}
+    peak: Amounts = {}
     for container in init_containers:
+        with_this_one = _added(running, _requested(container.resources))
         if container.is_sidecar:
-            running += requested(container.resources)
+            running = with_this_one
         else:
-            peak |= running + requested(container.resources)
+            peak = larger_of(peak, with_this_one)
     for container in containers:
-        running += requested(container.resources)
-    return peak | running
+        running = _added(running, _requested(container.resources))
+    return larger_of(running, peak)
 
 
-def requests_of(of_containers: Mapping[str, int], own: Resources | None, overhead: Mapping[str, str]) -> Requests:
+def requests_of(of_containers: Amounts, own: Resources | None, overhead: Mapping[str, str]) -> Requests:
     """A pod's requests, with its place in the pod count. Its own take the place of its containers'."""
-    total = Counter({**of_containers, **requested(own), POD_COUNT: 1}) + Counter(amounts_of(overhead))
-    return tuple(sorted(total.items()))
+    total = _added(of_containers | _requested(own) | {POD_COUNT: 1}, amounts_of(overhead))
+    return tuple(sorted([request for request in total.items() if request[1]]))
 
 
 def host_ports_of(containers: Iterable[Container]) -> tuple[HostPort, ...]:

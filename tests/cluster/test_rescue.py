@@ -287,7 +287,7 @@ def test_with_500_pods_stuck_at_once_the_caps_hold():
             cloud.node(labels={"pool": f"p{number}"})
 
         controller = start_rescue(lab, "--lease-duration=3", replicas=2)
-        wait_for(lambda: len(cloud.evictions()) >= 50)
+        wait_for(lambda: len(cloud.events("Rescued")) >= 50)  # A leader that dies right after an eviction posts none.
         controller.leader().kill()
         wait_for(lambda: len(cloud.evictions()) >= 100, timeout=120, interval=1)
         entries = map(json.loads, (plane.folder / "audit.log").read_text().splitlines()[:-1])

@@ -72,7 +72,7 @@ controller:
   enabled: false
   replicas: 2
   resources:
-    requests: {cpu: 20m, memory: 288Mi}  # docs/performance.md says how many pods these are enough for.
+    requests: {cpu: 20m, memory: 320Mi}  # docs/performance.md says how many pods these are enough for.
   priorityClassName: system-cluster-critical
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: []

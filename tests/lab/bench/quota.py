@@ -15,6 +15,7 @@ from tests.lab.webhook import add_webhook
 from tests.lab.workloads import pod_object
 
 SAMPLES = 60
+MOST_MIB = 1.25 * 270  # A quarter above what it took before it kept pods' requests and affinity.
 
 
 def _medians(lab, pods):
@@ -61,6 +62,5 @@ def memory():
             scrape = timed(replica.get, "/metrics")
             sizes.append(process.memory_info().rss / MIB)
             time.sleep(5)
-    report(
-        "the controller at 2,000 nodes and 20,000 pods", f"at most {max(sizes):.0f} MiB; a scrape takes {scrape:.1f} s"
-    )
+    figures = f"at most {max(sizes):.0f} MiB; a scrape takes {scrape:.1f} s"
+    report("the controller at 2,000 nodes and 20,000 pods", figures, max(sizes) <= MOST_MIB)

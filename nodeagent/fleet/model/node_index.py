@@ -27,15 +27,10 @@ class NodeIndex:
         fewest = min(choices, key=len)
         return (node for node in fewest if rule.selects(node))
 
-    def selected(self, selectors: Sequence[NodeSelector]) -> list[str]:
-        """The names of the nodes that all of them select."""
-        choices = [self._nodes, *map(self._candidates, selectors)]
-        names = (
-            node.name
-            for node in min(choices, key=len)
-            if all(selects(selector, node.name, node.labels) for selector in selectors)
-        )
-        return list(dict.fromkeys(names))
+    def selected(self, selector: NodeSelector) -> set[str]:
+        """The names of the nodes that it selects."""
+        candidates = min(self._nodes, self._candidates(selector), key=len)
+        return {node.name for node in candidates if selects(selector, node.name, node.labels)}
 
     def _candidates(self, selector: NodeSelector) -> Sequence[NodeIdentity]:
         def of_term(term: Term) -> Sequence[NodeIdentity]:

@@ -52,6 +52,11 @@ class Node(msgspec.Struct, frozen=True):
         return self.labels.get(names.ZONE_LABEL)
 
     @property
+    def is_open(self) -> bool:
+        """Whether it takes new pods, its taints aside."""
+        return not (self.is_cordoned or self.is_unready)
+
+    @property
     def is_windows(self) -> bool:
         return self.labels.get(names.OS_LABEL) == "windows"
 

@@ -22,7 +22,7 @@ def pool_problems(fleet: Fleet) -> Iterator[Problem]:
     for usage in fleet.nodes.values():
         pool = fleet.pool_of(usage.node)
         for driver in usage.csinode.counts:
-            if not (usage.node.is_cordoned or usage.node.is_unready) and fleet.usable_limit(usage, driver):
+            if usage.node.is_open and fleet.usable_limit(usage, driver):
                 pools[pool, driver].append(usage)
     for (pool, driver), nodes in sorted(pools.items()):
         full = [usage for usage in nodes if usage.used(driver) >= NEARLY_FULL * fleet.usable_limit(usage, driver)]

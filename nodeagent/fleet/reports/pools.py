@@ -26,11 +26,9 @@ def slots_by_pool(fleet: Fleet) -> dict[tuple[str, str, str], PoolSlots]:
         node, pool = usage.node, fleet.pool_of(usage.node)
         for driver in usage.csinode.counts:
             limit, used = fleet.usable_limit(usage, driver), usage.used(driver)
-            is_open = not (node.is_cordoned or node.is_unready)
-            if is_open or used:  # A node that has been emptied is on its way out.
-                pools[pool, node.zone or "", driver].append(
-                    _NodeSlots(limit, used, max(0, limit - used) if is_open else 0)
-                )
+            free = max(0, limit - used) if node.is_open else 0
+            if node.is_open or used:  # A node that has been emptied is on its way out.
+                pools[pool, node.zone or "", driver].append(_NodeSlots(limit, used, free))
     return {key: _summed(nodes) for key, nodes in pools.items() if all(node.limit != math.inf for node in nodes)}
 
 

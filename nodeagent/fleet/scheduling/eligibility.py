@@ -18,7 +18,6 @@ def _state_of(usage: NodeUsage) -> Hashable:
 class Eligibility:
     def __init__(self, fleet: Fleet, nodes: NodeOrder) -> None:
         self.drained: NodeSet = 0  # They have a cordon's taint, on paper.
-        self._fleet = fleet
         self._nodes = nodes
         self._by_driver: defaultdict[str, NodeSet] = defaultdict(int)
         for position, usage in enumerate(nodes.usages):
@@ -27,7 +26,7 @@ class Eligibility:
         # One node stands for all that are in its state.
         self._alike = [(nodes.usages[first_in(alike)].node, alike) for alike in nodes.grouped(_state_of).values()]
         self.of = functools.cache(self._eligible)
-        self._selected_by = functools.cache(lambda selector: nodes.named(fleet.index.selected([selector])))
+        self._selected_by = functools.cache(lambda selector: nodes.named(fleet.index.selected(selector)))
         self._tolerated_now = functools.cache(self._tolerated)
         self.obstacles = functools.cache(self._obstacles)
 

@@ -96,7 +96,7 @@ class Placement:
 
     def willing(self, applicant: Applicant, but_for: Collection[Reason] = ()) -> NodeSet:
         """The nodes that would take the pod if they had slots for it."""
-        nodes = applicant.eligible & ~self.closed
+        nodes = self.eligible(applicant)
         for each in self._filters:
             for reason, passing in each.verdicts(applicant):
                 if reason not in but_for:
@@ -128,16 +128,16 @@ class Placement:
         for applicant, position in places.items():
             self.remove(applicant, position)
 
-    def lift(self, pod: Pod, change: int = -1) -> None:
+    def lift(self, pod: Pod) -> None:
         """Takes one of the fleet's pods off its node, if it has one. Its slots stay taken."""
+        self._count_on_its_node(pod, -1)
+
+    def _count_on_its_node(self, pod: Pod, change: int) -> None:
         position = self.nodes.positions.get(self.fleet.node_of(pod) or "")
         if position is not None:
             selected_by = self._selectors.selecting(pod)
             for each in self._filters:
                 each.count(pod, selected_by, position, change)
-
-    def put_back(self, pod: Pod) -> None:
-        self.lift(pod, 1)
 
     @contextlib.contextmanager
     def with_lifted(self, pods: Collection[Pod]) -> Iterator[None]:
@@ -145,4 +145,4 @@ class Placement:
             self.lift(pod)
         yield
         for pod in pods:
-            self.put_back(pod)
+            self._count_on_its_node(pod, 1)

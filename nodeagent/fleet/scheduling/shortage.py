@@ -30,13 +30,12 @@ class Shortage(NamedTuple):
 
 def waiting_for_slots(fleet: Fleet) -> Iterator[tuple[Pod, Shortage]]:
     """The pods that have no node for want of slots."""
-    if pods := fleet.waiting_pods:
+    if pods := [pod for pod in fleet.waiting_pods if fleet.volumes_of(pod)]:
         placement = Placement(fleet)
         shortages = Shortages(placement)
         for pod in pods:
-            applicant = placement.applicant(pod)
             with placement.with_lifted([pod]):  # A nominated pod is not in its own way.
-                shortage = shortages.of(applicant) if applicant.volumes else None
+                shortage = shortages.of(placement.applicant(pod))
             if shortage and shortage.keeps_waiting(pod):
                 yield pod, shortage
 

@@ -35,6 +35,7 @@ agent:
   # The key of the taint that new nodes start with, as in docs/enforcement.md.
   startupTaint: volumelimits.io/not-ready
   # The start-up taint stays until these CSI drivers are registered and enforced.
+  # If empty: until the same holds for each installed driver that the host or a rule knows.
   waitForDrivers: []
   extraArgs: []
   extraEnv: []
@@ -102,6 +103,12 @@ rescue:
   fleetCap: 50   # and in all.
   # More kinds of owner that make an evicted pod again with no loss, as in [Database.example.com].
   owners: []
+
+# Tells Karpenter how many volumes a new node holds. This also runs the controller.
+# It gives pods a request that cannot be taken back, so read docs/autoscalers.md first.
+karpenter:
+  enabled: false
+  namespaceSelector: {}  # The namespaces whose new pods get the request, as in {matchLabels: {team: db}}. Empty is all.
 
 # The node label that names pools in the metrics. By default: the well-known ones, else the machine type.
 poolLabel: ""

@@ -153,6 +153,13 @@ rules:
   verbs:
   - list
 - apiGroups:
+  - karpenter.sh
+  resources:
+  - nodepools
+  - nodeoverlays
+  verbs:
+  - list
+- apiGroups:
   - volumelimits.io
   resources:
   - projectquotas
@@ -556,16 +563,16 @@ spec:
     reason: Forbidden
     expression: "[[dyn(object).?status.orValue({}), dyn(oldObject).?status.orValue({})]].all(both, both.all(one, one.all(key,\n\
       \  key in ['capacity', 'allocatable', 'conditions'] || (key in both[0] && key in both[1] && both[0][key] == both[1][key]))))"
-  - message: an agent may change only attachable-* keys in capacity
+  - message: an agent may change only attachable-* keys in capacity, and its slot resources
     reason: Forbidden
     expression: "[[dyn(object).?status.?capacity.orValue({}), dyn(oldObject).?status.?capacity.orValue({})]].all(both, both.all(one,\
-      \ one.all(key,\n  key.matches('^attachable-(volumes|capacity)-') || (key in both[0] && key in both[1] && both[0][key]\
-      \ == both[1][key]))))"
-  - message: an agent may change only attachable-* keys in allocatable
+      \ one.all(key,\n  key.matches('^(attachable-(volumes|capacity)|volumelimits[.]io/slots)-') || (key in both[0] && key\
+      \ in both[1] && both[0][key] == both[1][key]))))"
+  - message: an agent may change only attachable-* keys in allocatable, and its slot resources
     reason: Forbidden
     expression: "[[dyn(object).?status.?allocatable.orValue({}), dyn(oldObject).?status.?allocatable.orValue({})]].all(both,\
-      \ both.all(one, one.all(key,\n  key.matches('^attachable-(volumes|capacity)-') || (key in both[0] && key in both[1]\
-      \ && both[0][key] == both[1][key]))))"
+      \ both.all(one, one.all(key,\n  key.matches('^(attachable-(volumes|capacity)|volumelimits[.]io/slots)-') || (key in\
+      \ both[0] && key in both[1] && both[0][key] == both[1][key]))))"
   - message: an agent may change no condition but VolumeLimitsEnforced
     reason: Forbidden
     expression: "[object, oldObject].map(node, node.?status.?conditions.orValue([])).all(some, some.all(condition, condition.type\

@@ -180,7 +180,7 @@ class Enforcer:
     def _swap(self, targets: Mapping[str, DriverEntry]) -> Json:
         log.info("Swapping CSINode entries: %s", _describe(targets))
         name = self._cluster.node_name
-        swap.swap(self._api, name, targets)
+        swap.swap(self._api, name, targets, self._options.startup_taint)
         csinode = self._keep(self._api.get(f"{CSI_NODES}/{name}"))
         self._cluster.nodes.remember(self._api.get(f"{NODES}/{name}"))
         return csinode

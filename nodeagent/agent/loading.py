@@ -94,3 +94,10 @@ def machine_limits(machine_types: Iterable[str]) -> dict[str, MachineLimit]:
                 if name and (limit := catalogue.lookup(name)):
                     limits[name] = limit
     return limits
+
+
+def machine_limits_like(globs: Iterable[str]) -> dict[str, MachineLimit]:
+    """The same for the machine types that the tables list for those names or globs, and for the names themselves."""
+    catalogues, patterns = installed_catalogues(), set(globs)
+    listed = {name for catalogue in catalogues for like in patterns for name in catalogue.machine_types(like)}
+    return machine_limits(listed | patterns)

@@ -168,7 +168,7 @@ class Agent:
             return None
         report = enforcement.added_to(decided)
         is_published = self._publisher.publish(node, report, enforcement.verdicts)
-        self._lift_taints(self.cluster.node or node, enforcement, is_published)
+        self._lift_taints(self.cluster.node or node, enforcement.csinode, report, is_published)
         return report
 
     def _enforce(self, node: Json, csinode: Json | None, decided: Report) -> Enforcement | None:
@@ -181,10 +181,8 @@ class Agent:
             return enforcement
         return self._enforcer.observe(self.cluster.csinode, decided, API_FAILING, str(self._enforcing.error))
 
-    def _lift_taints(self, node: Json, enforcement: Enforcement, is_published: bool) -> None:
+    def _lift_taints(self, node: Json, csinode: Json | None, report: Report, is_published: bool) -> None:
         lacking = list(self._reporter.inputs.unread)
         if not is_published:
             lacking.append("the Node's status")
-        self._untainting.run(
-            lambda: self._taints.lift_those_done(node, enforcement.csinode, enforcement.verdicts, lacking)
-        )
+        self._untainting.run(lambda: self._taints.lift_those_done(node, csinode, report, lacking))

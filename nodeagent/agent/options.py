@@ -20,6 +20,7 @@ class AgentOptions:
     signatures: Path | None = None
     dry_run: bool = False
     allow_swap: bool = False
+    slot_resource: bool = False
     learn: bool = True
     refusals: Refusals = field(default_factory=Refusals)
     csi_sockets: bool = True

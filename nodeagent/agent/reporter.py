@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from nodeagent.agent.cluster import Cluster
@@ -12,6 +12,7 @@ from nodeagent.agent.options import AgentOptions
 from nodeagent.agent.pacing import Wakeup
 from nodeagent.agent.recall import held_limits, landmarks_in
 from nodeagent.agent.sources import WAIT_FOR_FRESH_ANSWER, Source, installed_sources
+from nodeagent.base.keys import slot_resource
 from nodeagent.base.names import FORGET_ANNOTATION
 from nodeagent.base.objects import Json, annotations_of, dig, labels_of, name_of
 from nodeagent.findings import CsiRecord, Finding, NodeView, Reading
@@ -19,7 +20,7 @@ from nodeagent.host.landmarks import Landmarks
 from nodeagent.limits.answers import Answer, answers_in, followed, recorded_answer
 from nodeagent.limits.ceiling import WIDE_TRIAL
 from nodeagent.limits.csinode import DriverEntry
-from nodeagent.limits.decision import decide, foreign_slots_by_driver
+from nodeagent.limits.decision import Decision, decide, foreign_slots_by_driver
 from nodeagent.limits.inputs import KUBELET, Input, Inputs, driver_of, findings_in
 from nodeagent.limits.learning import Machine
 from nodeagent.limits.presence import present_drivers
@@ -73,7 +74,7 @@ class Reporter:
         inputs, uncounted = self.inputs.good | {KUBELET: Input(self._recorded)}, uncounted_volumes(volumes)
         decisions = decide(inputs, self._held, self._learner.ceilings, uncounted)
         return Report(
-            keys=tuple(sorted(key_values(decisions))),
+            keys=tuple(sorted([*key_values(decisions), *self._slot_resources(decisions)])),
             drivers=decisions,
             machine_type=self.inputs.machine_type,
             inputs=self.inputs.good,
@@ -86,6 +87,13 @@ class Reporter:
             present_drivers=tuple(decision.driver for decision in decisions if decision.driver in self._present),
             landmarks=tuple(sorted(self._landmarks.seen)),
         )
+
+    def _slot_resources(self, decisions: Iterable[Decision]) -> set[str]:
+        """A CSI driver with no limit here gets one too: it may have a limit elsewhere, and then its pods request it."""
+        if not self._options.slot_resource:
+            return set()
+        limited = {decision.driver for decision in decisions if decision.limit is not None}
+        return set(map(slot_resource, limited | self._present))
 
     def _learn(self, node: Json, changes_by_swap: bool) -> None:
         findings = findings_in(self.inputs.good)

@@ -1,7 +1,7 @@
 """Lifts the start-up taint, and the taint of a swap or a rescue that was left behind."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from nodeagent.agent.announcer import Announcer
 from nodeagent.agent.cluster import Cluster
@@ -13,7 +13,7 @@ from nodeagent.kube import swap
 from nodeagent.kube.api import CSI_NODES
 from nodeagent.kube.events import Event
 from nodeagent.limits.csinode import drivers_of
-from nodeagent.limits.enforcement import Verdict
+from nodeagent.limits.report import Report
 
 # Longer than a swap takes: during a rollout the taint may belong to the other agent, which is still at work.
 ABANDONED_AFTER_SECONDS = 5.0
@@ -28,12 +28,10 @@ class Taints:
         self._announcer = announcer
         self._first_seen: dict[tuple[str, str], float] = {}  # By the Node's uid and the taint's key.
 
-    def lift_those_done(
-        self, node: Json, csinode: Json | None, verdicts: Mapping[str, Verdict | None], lacking: Sequence[str]
-    ) -> None:
+    def lift_those_done(self, node: Json, csinode: Json | None, report: Report, lacking: Sequence[str]) -> None:
         """Lifts each of our taints that is no longer needed.
 
-        `verdicts` were reached on `csinode`; `lacking` is what else keeps the limits from being complete.
+        The report's verdicts were reached on `csinode`; `lacking` is what else keeps the limits from being complete.
         """
         uid = node["metadata"]["uid"]
         self._first_seen = {
@@ -46,7 +44,7 @@ class Taints:
         if since := self._first_seen.get((uid, names.RESCUE_TAINT)):
             self._lift_rescue(since)
         if since := self._first_seen.get((uid, self._options.startup_taint)):
-            self._lift_startup(since, [*lacking, *self._waiting_for(csinode, verdicts)])
+            self._lift_startup(since, [*lacking, *self._waiting_for(csinode, report)])
 
     def _lift_abandoned(self, since: float) -> None:
         if self._wakeup.reached(since + ABANDONED_AFTER_SECONDS) and not swap.is_unfinished(self._read_csinode()):
@@ -62,27 +60,32 @@ class Taints:
 
     def _lift_startup(self, since: float, waiting_for: list[str]) -> None:
         key, timeout = self._options.startup_taint, self._options.startup_timeout
+        if waiting_for and not self._wakeup.reached(since + timeout):
+            return
+        if swap.is_unfinished(self._cluster.csinode):  # It may have no taint but this one.
+            return
+        self._lift(key)
         if not waiting_for:
-            self._lift(key)
             self._announcer.say(Event("Normal", "StartupTaintLifted", "Volume limits are in force"))
-        elif self._wakeup.reached(since + timeout):
-            self._lift(key)
+        else:
             message = f"Lifted {key} after {timeout:g} s, still waiting for {', '.join(waiting_for)}"
             self._announcer.say(Event("Warning", "StartupTimedOut", message))
 
-    def _waiting_for(self, csinode: Json | None, verdicts: Mapping[str, Verdict | None]) -> list[str]:
+    def _waiting_for(self, csinode: Json | None, report: Report) -> list[str]:
         """The CSI drivers that the start-up taint still waits for, each with the reason.
 
-        With no --wait-for-driver, every driver that the condition judges is waited for.
+        With no --wait-for-driver, those are the drivers that the host or a rule knows, if the cluster has their
+        CSIDriver, and any whose limit is not enforced.
         """
         named = self._options.wait_for_drivers
+        installed = [each.driver for each in report.drivers if self._cluster.csidrivers.get(each.driver)]
         registered = {driver["name"] for driver in drivers_of(csinode)}
         reasons = {
-            driver: verdict.reason
-            for driver, verdict in verdicts.items()
-            if verdict and not verdict.enforced and (driver in named or not named)
+            each.driver: each.enforcement.reason
+            for each in report.drivers
+            if each.enforcement and not each.enforcement.enforced and (each.driver in named or not named)
         }
-        reasons |= {driver: "DriverNotRegistered" for driver in named if driver not in registered}
+        reasons |= {driver: "DriverNotRegistered" for driver in named or installed if driver not in registered}
         return [f"{driver} ({reason})" for driver, reason in reasons.items()]
 
     def _read_csinode(self) -> Json | None:

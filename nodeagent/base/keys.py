@@ -8,12 +8,18 @@ VOLUMES_PREFIX = "attachable-volumes-"
 CAPACITY_PREFIX = "attachable-capacity-"
 CSI_PREFIX = VOLUMES_PREFIX + "csi-"
 IN_TREE_SUFFIXES = {names.EBS: "aws-ebs", names.GCE: "gce-pd", names.AZURE: "azure-disk", names.CINDER: "cinder"}
+SLOT_RESOURCE_PREFIX = "volumelimits.io/slots-"
+# Every Node has this much of a slot resource, whatever its limit: a restarting kubelet fails pods that no longer fit.
+SLOT_RESOURCE_AMOUNT = 1000
+
+
+def _hashed(driver: str) -> str:
+    """The scheduler shortens a long name in just this way."""
+    return driver[:23] + hashlib.sha1(driver.encode(), usedforsecurity=False).hexdigest()[:16]
 
 
 def _suffixes(driver: str) -> list[str]:
-    short_name = driver
-    if len(driver) >= 40:  # The scheduler shortens a long name in just this way.
-        short_name = driver[:23] + hashlib.sha1(driver.encode(), usedforsecurity=False).hexdigest()[:16]
+    short_name = driver if len(driver) < 40 else _hashed(driver)
     in_tree = [IN_TREE_SUFFIXES[driver]] if driver in IN_TREE_SUFFIXES else []
     return [f"csi-{short_name}", *in_tree]
 
@@ -25,3 +31,12 @@ def volume_keys(driver: str) -> list[str]:
 
 def capacity_keys(driver: str) -> list[str]:
     return [CAPACITY_PREFIX + suffix for suffix in _suffixes(driver)]
+
+
+def slot_resource(driver: str) -> str:
+    """The extended resource that stands for the driver's slots. What follows the slash may have 63 characters."""
+    return SLOT_RESOURCE_PREFIX + (driver if len(f"slots-{driver}") <= 63 else _hashed(driver))
+
+
+def is_slot_resource(resource: str) -> bool:
+    return resource.startswith(SLOT_RESOURCE_PREFIX)

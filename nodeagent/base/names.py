@@ -4,11 +4,15 @@ PRODUCT = "volume-limits"
 CONTROLLER_LEASE = "volume-limits-controller"
 KUBELET_FIELD_MANAGER = "kubelet"
 AGENT_LABELS = {"app.kubernetes.io/name": PRODUCT, "app.kubernetes.io/component": "agent"}
+SLOT_REQUESTS_LABELS = {"app.kubernetes.io/name": PRODUCT, "app.kubernetes.io/component": "slot-requests"}
 
 OVERRIDES_LABEL = "volumelimits.io/overrides"
 REFUSALS_LABEL = "volumelimits.io/refusals"
 OWNERS_LABEL = "volumelimits.io/owners"
 SIGNATURES_LABEL = "volumelimits.io/signatures"
+SLOT_REQUESTS_LABEL = "volumelimits.io/slot-requests"  # On a pod. "false" opts out.
+MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
+NODE_POOL_LABEL = "karpenter.sh/nodepool"
 HOSTNAME_LABEL = "kubernetes.io/hostname"
 INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
 OS_LABEL = "kubernetes.io/os"

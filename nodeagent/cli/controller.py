@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 from aiohttp import web
 
-from nodeagent.agent.loading import machine_limits
+from nodeagent.agent.loading import machine_limits, machine_limits_like
 from nodeagent.base.text import printable
 from nodeagent.cli import node_options, options
 from nodeagent.cli.logs import log_options, start_logging
@@ -16,6 +16,7 @@ from nodeagent.controller.blocked_pods import add_blocked_pods
 from nodeagent.controller.certificate import Certificate
 from nodeagent.controller.fleet_metrics import add_fleet_metrics
 from nodeagent.controller.holder import add_holder
+from nodeagent.controller.karpenter.feature import add_karpenter
 from nodeagent.controller.manager import Manager
 from nodeagent.controller.quota.feature import add_quota
 from nodeagent.controller.rescue.feature import add_rescue
@@ -83,6 +84,7 @@ def _read_owners(_ctx: click.Context, _param: click.Parameter, kinds: Sequence[s
     callback=_read_owners,
     help="One more kind of owner that makes an evicted pod again with no loss. May be repeated.",
 )
+@click.option("--karpenter", is_flag=True, help="Also keep Karpenter's NodeOverlays, and give new pods slot requests.")
 @node_options.refusals_option
 @click.option("--fleet-metrics", is_flag=True, help="Export the fleet's metrics, as with --quota and --rescue.")
 @click.option("--pod-events", is_flag=True, help="Tell each pod that waits for a volume why, in an Event.")
@@ -101,6 +103,7 @@ def controller(
     rescue_node_cap: int,
     rescue_fleet_cap: int,
     owners: Owners,
+    karpenter: bool,
     refusals: Refusals,
     fleet_metrics: bool,
     pod_events: bool,
@@ -120,6 +123,8 @@ def controller(
         add_quota(manager, reservation_timeout)
     if rescue or rescue_dry_run:
         add_rescue(manager, refusals, owners, Caps(rescue_node_cap, rescue_fleet_cap), rescue_dry_run)
+    if karpenter:
+        add_karpenter(manager, machine_limits_like)
     has_fleet_metrics = metrics_addr and (fleet_metrics or quota or rescue or rescue_dry_run or pod_events)
     if has_fleet_metrics:
         add_fleet_metrics(manager, options.pool_label())

@@ -1,5 +1,6 @@
 """`volume-limits explain pod/NAMESPACE/NAME`"""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import click
@@ -10,7 +11,7 @@ from nodeagent.base.text import printable
 from nodeagent.cli import options
 from nodeagent.cli.explain_target import PodName, namespaces_for
 from nodeagent.cli.fleet import read_fleet, require_pods
-from nodeagent.fleet.model.pods import PodObject
+from nodeagent.fleet.model.pods import Pod, PodObject
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.explain_pod import (
     PodExplanation,
@@ -18,7 +19,8 @@ from nodeagent.fleet.reports.explain_pod import (
     event_subjects_of,
 )
 from nodeagent.fleet.reports.outlook import Outlook, outlook_for
-from nodeagent.kube.api import in_namespace
+from nodeagent.fleet.reports.taints import TaintInTheWay, taints_in_the_way
+from nodeagent.kube.api import in_namespace, noting_forbidden
 from nodeagent.kube.event_lists import read_events
 from nodeagent.kube.node_snapshot import with_details
 from nodeagent.kube.pod_snapshot import list_around
@@ -42,4 +44,10 @@ def explain_pod(target: PodName) -> PodExplanation:
     def find_outlook() -> Outlook:
         return outlook_for(require_pods(read_fleet(api, own_namespace)), (snapshot.pods or {})[diagnosis.pod])
 
-    return PodExplanation(diagnosis, find_outlook)
+    def find_taints() -> Sequence[TaintInTheWay]:
+        with noting_forbidden("nodes", {}):  # The scheduler's words are all that a namespace's own users get.
+            bare = Pod(diagnosis.pod, None, (), constraints=pod.constraints())
+            return taints_in_the_way(read_fleet(api, own_namespace), bare)
+        return ()
+
+    return PodExplanation(diagnosis, find_outlook, find_taints)

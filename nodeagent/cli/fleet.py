@@ -19,7 +19,7 @@ from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.waits.event_subjects import subjects_in
 from nodeagent.kube.api import NODES, Api
 from nodeagent.kube.event_lists import read_events
-from nodeagent.kube.object_kinds import CSI_DRIVERS_UNREAD, DEPLOYMENTS, RULES_UNREAD, ObjectKind
+from nodeagent.kube.object_kinds import CSI_DRIVERS_UNREAD, KINDS_FOR_PROBLEMS, RULES_UNREAD, ObjectKind
 from nodeagent.kube.snapshots import list_fleet
 
 
@@ -34,7 +34,7 @@ def read_fleet(
     # Much of the CPU would go to searching the snapshot for cycles, of which it has none: as it grows, and at exit.
     gc.disable()
     atexit.register(gc.freeze)
-    kinds = [*extras, DEPLOYMENTS] if for_problems else extras
+    kinds = [*extras, *KINDS_FOR_PROBLEMS] if for_problems else extras
     with Progress() as progress:
         snapshot = list_fleet(api, namespace, progress.counting if sys.stderr.isatty() else None, kinds)
     if snapshot.misfits:

@@ -1,18 +1,33 @@
 """`volume-limits prune`"""
 
+import contextlib
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import click
 
+from nodeagent.base.keys import is_slot_resource
 from nodeagent.base.names import AGENT_LABELS, SLOT_QUOTA_LABEL, STARTUP_TAINT
-from nodeagent.base.objects import Json, name_of
+from nodeagent.base.objects import Json, dig, name_of
+from nodeagent.base.schema import typed
 from nodeagent.base.text import plural, printable
 from nodeagent.cli import node_options, options
-from nodeagent.kube.api import CSI_NODES, NAMESPACES, NODES, Api, ApiError, in_namespace, selector_of
+from nodeagent.fleet.model.pods import PodObject
+from nodeagent.kube.api import (
+    CSI_NODES,
+    NAMESPACES,
+    NODE_OVERLAYS,
+    NODES,
+    Api,
+    ApiError,
+    in_namespace,
+    noting_forbidden,
+    selector_of,
+)
 from nodeagent.kube.controller import controller_lease
 from nodeagent.kube.prune import needs_pruning, prune_node
+from nodeagent.kube.prune_karpenter import our_overlays, pods_with_a_slot_request
 from nodeagent.kube.prune_quota import prune_quota
 
 NODES_AT_ONCE = 10  # Also the most that a swap back keeps tainted at one time.
@@ -21,7 +36,7 @@ PODS_STOP_WITHIN = 120
 
 @click.command()
 @options.cluster_options
-@click.option("--dry-run", is_flag=True, help="Only list the nodes that hold something of ours.")
+@click.option("--dry-run", is_flag=True, help="Only list what would be pruned, and the pods with a slot request.")
 @click.option(
     "--stop-daemonset",
     metavar="NAME",
@@ -61,9 +76,14 @@ def _outcome(dry_run: bool) -> str:
 
 def _prune_nodes(api: Api, dry_run: bool, startup_taints: Collection[str]) -> None:
     csinodes = {name_of(csinode): csinode for csinode in api.items(CSI_NODES)}
-    names = [
-        name_of(node) for node in api.items(NODES) if needs_pruning(node, csinodes.get(name_of(node)), startup_taints)
-    ]
+    names, has_slot_resource = [], False
+    for node in api.items(NODES):
+        if needs_pruning(node, csinodes.get(name_of(node)), startup_taints):
+            names.append(name_of(node))
+            has_slot_resource |= any(map(is_slot_resource, dig(node, "status", "capacity") or ()))
+    # The overlays go first, or Karpenter would launch nodes and wait for a resource that never comes.
+    with _unless_forbidden("our NodeOverlays were not deleted", warns=has_slot_resource):
+        _prune_overlays(api, dry_run)
 
     def prune_one(name: str) -> bool:
         try:
@@ -78,10 +98,37 @@ def _prune_nodes(api: Api, dry_run: bool, startup_taints: Collection[str]) -> No
 
     with ThreadPoolExecutor(NODES_AT_ONCE) as pool:
         failures = list(pool.map(prune_one, names)).count(False)
-    if failures:
-        raise click.ClickException(f"{plural(failures, 'node')} of {len(names)} could not be pruned")
     if not names:
         click.echo("No node has anything to prune")
+    with _unless_forbidden("the pods with a slot request were not named", warns=has_slot_resource):
+        _name_pods_with_a_slot_request(api)
+    if failures:
+        raise click.ClickException(f"{plural(failures, 'node')} of {len(names)} could not be pruned")
+
+
+@contextlib.contextmanager
+def _unless_forbidden(outcome: str, warns: bool) -> Iterator[None]:
+    """Goes on without a right that only those need who have switched on `karpenter.enabled`."""
+    forbidden: dict[str, str] = {}
+    with noting_forbidden(outcome, forbidden):
+        yield
+    if forbidden and warns:
+        click.echo(printable(f"Warning: {outcome}: {forbidden[outcome]}"), err=True)
+
+
+def _prune_overlays(api: Api, dry_run: bool) -> None:
+    for name in our_overlays(api):
+        if not dry_run:
+            api.delete(f"{NODE_OVERLAYS}/{name}")
+        click.echo(f"nodeoverlay/{name}: {_outcome(dry_run)}")
+
+
+def _name_pods_with_a_slot_request(api: Api) -> None:
+    if pods := pods_with_a_slot_request(api):
+        click.echo("These pods keep a slot request. Without karpenter.enabled, delete each so that it is made anew:")
+    for pod in pods:
+        harm = "it would keep Karpenter from replacing its node" if pod.node else "it has no node, and would get none"
+        click.echo(f"pod/{pod.key}: {harm}")
 
 
 def _stop_pods(api: Api, namespace: str, workload: str) -> None:
@@ -100,11 +147,7 @@ def _stop_pods(api: Api, namespace: str, workload: str) -> None:
 
 
 def _taints_of_agents(api: Api, namespace: str) -> set[str]:
-    flag = "--startup-taint="
-    words = (
-        word for pod in _pods(api, namespace, AGENT_LABELS) for word in pod["spec"]["containers"][0].get("args", ())
-    )
-    return {word.removeprefix(flag) for word in words if word.startswith(flag)}
+    return {typed(pod, PodObject).spec.startup_taint() for pod in _pods(api, namespace, AGENT_LABELS)}
 
 
 def _pods(api: Api, namespace: str, labels: Mapping[str, str]) -> Iterable[Json]:

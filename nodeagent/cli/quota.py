@@ -12,7 +12,7 @@ from nodeagent.cli import options
 from nodeagent.cli.output import output_option, show
 from nodeagent.cli.text.quota import show_cluster, show_namespace, show_preview
 from nodeagent.kube.api import NAMESPACES, NODES, PROJECT_QUOTAS, RESOURCE_QUOTAS, Api, ApiError, in_namespace
-from nodeagent.kube.controller import why_controller_is_down
+from nodeagent.kube.controller import why_quota_is_down
 from nodeagent.kube.namespace import read_namespace
 from nodeagent.quota.budget import read_asks, read_published, read_terms
 from nodeagent.quota.joining import grants_for, prospects, slots_in_use, use_of_claims, use_of_pods
@@ -81,7 +81,7 @@ def _read_namespace(api: Api, name: str) -> NamespaceQuotas:
 
 def _slot_quotas(api: Api, own_namespace: str, quotas: Sequence[Json], has_projects: bool = False) -> SlotQuotas:
     needs_controller = has_projects or any(map(slot_keys, quotas))
-    return SlotQuotas(quotas, why_controller_is_down(api, own_namespace) if needs_controller else None, has_projects)
+    return SlotQuotas(quotas, why_quota_is_down(api, own_namespace) if needs_controller else None, has_projects)
 
 
 def _read_preview(api: Api, name: str, project_name: str) -> JoiningPreview:

@@ -16,7 +16,6 @@ from nodeagent.cli import node_options, options
 from nodeagent.cli.logs import log_options, start_logging
 from nodeagent.cli.options import POSITIVE_SECONDS, SECONDS, F
 from nodeagent.cli.serving import metrics_option, serve_metrics
-from nodeagent.limits.report import key_values
 
 log = logging.getLogger(__name__)
 
@@ -36,12 +35,14 @@ def _seconds(flag: str, kind: click.FloatRange, help_text: str) -> Callable[[F],
 @click.option("--once", is_flag=True, help="Make one pass, print the keys and exit.")
 @click.option("--dry-run", is_flag=True, help="Write nothing to the cluster.")
 @click.option("--allow-swap", is_flag=True, help="Change an immutable count by swapping its entry. Needs a holder.")
+@click.option("--slot-resource", is_flag=True, help="Advertise the resource that `controller --karpenter` needs.")
 @click.option(
     "--wait-for-driver",
     "wait_for_drivers",
     metavar="NAME",
     multiple=True,
-    help="Keep the start-up taint until this CSI driver is registered and enforced. May be repeated.",
+    help="Keep the start-up taint until this CSI driver is registered and enforced. May be repeated."
+    "  [default: each installed one that the host or a rule knows]",
 )
 @node_options.startup_taint_option
 @click.option("--learn/--no-learn", default=True, help="Lower a limit when the cloud refuses volumes.  [default: on]")
@@ -62,7 +63,7 @@ def run(metrics_addr: tuple[str, int] | None, once: bool, log_format: str, log_l
     agent_options = AgentOptions(namespace=options.product_namespace(), **given)
     if once:  # It is not there to see a wait end.
         report = Agent(options.connect(), replace(agent_options, swap_spread=0, disk_grace=0)).run_once()
-        for key, amount in key_values(report.drivers).items():
+        for key, amount in report.status_amounts.items():
             click.echo(f"{key}={amount}")
         return
 

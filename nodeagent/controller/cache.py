@@ -37,10 +37,11 @@ class View(Generic[T]):
 
 
 class _Kind:
-    def __init__(self, api: Api, path: str) -> None:
+    def __init__(self, api: Api, path: str, selectors: dict[str, str], is_optional: bool) -> None:
+        self.is_optional = is_optional
         self.readers: set[Reader[Any]] = set()
         self.listeners: list[tuple[View[Any], Listener[Any]]] = []
-        self.watch = Watch(api, path, self._tell, LIVE_PODS if path == PODS else {}, trim=self._trim)
+        self.watch = Watch(api, path, self._tell, selectors, trim=self._trim, is_optional=is_optional)
 
     def _trim(self, item: Json) -> Json:
         metadata = {
@@ -76,6 +77,10 @@ class Cache:
     def watches(self) -> list[Watch]:
         return [kind.watch for kind in self._kinds.values()]
 
+    @property
+    def required_watches(self) -> list[Watch]:
+        return [kind.watch for kind in self._kinds.values() if not kind.is_optional]
+
     def is_watching(self, path: str) -> bool:
         return path in self._kinds
 
@@ -85,13 +90,21 @@ class Cache:
         Call it before the watches start. The listener hears of each change to what `read` gives.
         """
         if path not in self._kinds:
-            self._kinds[path] = _Kind(self._api, path)
+            self._kinds[path] = _Kind(self._api, path, LIVE_PODS if path == PODS else {}, is_optional=False)
         kind = self._kinds[path]
         kind.readers.add(read)
         view = View(kind.watch, read)
         if listener:
             kind.listeners.append((view, listener))
         return view
+
+    def optional_view(self, path: str, read: Reader[T], listener: Listener[T], **selectors: str) -> View[T]:
+        """Like `view`, of a kind that only one feature reads, and that the cluster may lack.
+
+        Where its watch fails, the replica stays ready, so that feature must look at the watch itself.
+        """
+        self._kinds[path] = _Kind(self._api, path, selectors, is_optional=True)
+        return self.view(path, read, listener)
 
 
 def whole(item: Json) -> Json:

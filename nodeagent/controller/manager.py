@@ -84,14 +84,15 @@ class Manager(Collector):
         return next((f"the thread {thread.name} has ended" for thread in self._threads if not thread.is_alive()), None)
 
     def unready(self) -> str | None:
-        for watch in self._watches:
+        for watch in self._required_watches:
             if not watch.synced:
                 return f"{watch.resource} not read yet: {watch.error or 'loading'}"
         return self.stale() or self.unhealthy()
 
     def stale(self) -> str | None:
         """Why the cache may be out of date, if it may."""
-        return next((f"cannot watch {watch.resource}: {watch.error}" for watch in self._watches if watch.error), None)
+        failing = (watch for watch in self._required_watches if watch.error)
+        return next((f"cannot watch {watch.resource}: {watch.error}" for watch in failing), None)
 
     def collect(self) -> Iterator[Metric]:
         watches_up = by_label({watch.resource: watch.synced and not watch.error for watch in self._watches})
@@ -104,8 +105,12 @@ class Manager(Collector):
     def _watches(self) -> list[Watch]:
         return self._cache.watches if self._cache else []
 
+    @property
+    def _required_watches(self) -> list[Watch]:
+        return self._cache.required_watches if self._cache else []
+
     def _is_current(self) -> bool:
-        return all(watch.synced and not watch.error for watch in self._watches)
+        return all(watch.synced and not watch.error for watch in self._required_watches)
 
     def _resync(self) -> None:
         for look_at_all in self._resyncs:

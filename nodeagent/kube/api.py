@@ -36,6 +36,10 @@ DISRUPTION_BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
 RESOURCE_QUOTAS = "/api/v1/resourcequotas"
 PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 PROJECT_QUOTAS = "/apis/volumelimits.io/v1alpha1/projectquotas"
+NODE_POOLS = "/apis/karpenter.sh/v1/nodepools"
+NODE_OVERLAYS = "/apis/karpenter.sh/v1alpha1/nodeoverlays"
+MUTATING_WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+VALIDATING_WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
 
 JSON = "application/json"
 MERGE = "application/merge-patch+json"
@@ -327,6 +331,12 @@ def emulated_release_of(version: Json) -> tuple[int, int]:
     if not version.get("emulationMinor"):
         return release_of(version)
     return int(version.get("emulationMajor") or version["major"]), int(version["emulationMinor"].rstrip("+"))
+
+
+def is_served(api: Api, collection: str) -> bool:
+    """Whether the cluster has that kind of object. Anyone may ask, while a list gives 403 before it gives 404."""
+    group_version, _, resource = collection.rpartition("/")
+    return any(each["name"] == resource for each in dig(api.find(group_version), "resources") or ())
 
 
 def scheduler_reads_keys(api: Api) -> bool:

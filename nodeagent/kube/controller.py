@@ -1,13 +1,13 @@
-"""Whether the controller keeps quotas, for those who may only read."""
+"""Whether the controller is at work, for those who may only read."""
 
 import time
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, parse_timestamp
-from nodeagent.kube.api import Api, noting_forbidden
-from nodeagent.kube.holder import ADMISSION
+from nodeagent.kube.api import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, Api, noting_forbidden
 
 SLOTS_WEBHOOK = "slots.volumelimits.io"
+SLOT_REQUESTS_WEBHOOK = "slot-requests.volumelimits.io"
 RENEWALS_IN_A_LEASE = 5
 
 
@@ -19,19 +19,37 @@ def controller_lease(namespace: str) -> str:
     return f"{leases_in(namespace)}/{names.CONTROLLER_LEASE}"
 
 
-def why_controller_is_down(api: Api, namespace: str) -> str | None:
+def why_quota_is_down(api: Api, namespace: str) -> str | None:
     """Why the controller keeps no quotas. None where it is up, or where its state may not be read."""
-    with noting_forbidden("webhooks", {}):
-        configurations = api.items(f"{ADMISSION}/v1/validatingwebhookconfigurations")
-        webhooks = (webhook for each in configurations for webhook in each.get("webhooks") or ())
-        ours = next((webhook for webhook in webhooks if webhook["name"] == SLOTS_WEBHOOK), None)
-        if ours is None:
-            return "quota's webhook is not installed, so pods pass unchecked. Set quota.enabled"
-        namespace = dig(ours, "clientConfig", "service", "namespace") or namespace
-    with noting_forbidden("the Lease", {}):
-        if not _has_leader(api, controller_lease(namespace)):
-            return "no controller is at work, so pods with volumes are refused, or in the mode warn pass unchecked"
+    namespace_of_webhook = _namespace_behind(api, VALIDATING_WEBHOOKS, SLOTS_WEBHOOK, namespace)
+    if namespace_of_webhook is None:
+        return "quota's webhook is not installed, so pods pass unchecked. Set quota.enabled"
+    if _lacks_leader(api, namespace_of_webhook):
+        return "no controller is at work, so pods with volumes are refused, or in the mode warn pass unchecked"
     return None
+
+
+def why_slot_webhook_is_down(api: Api, namespace: str) -> str | None:
+    """The same for the webhook that adds slot requests."""
+    namespace_of_webhook = _namespace_behind(api, MUTATING_WEBHOOKS, SLOT_REQUESTS_WEBHOOK, namespace)
+    if namespace_of_webhook is None:
+        return "the webhook is not installed"
+    return "no controller is at work" if _lacks_leader(api, namespace_of_webhook) else None
+
+
+def _namespace_behind(api: Api, configurations: str, name: str, default: str) -> str | None:
+    """The namespace of the controller that serves a webhook. None where that webhook is not installed."""
+    with noting_forbidden("webhooks", {}):
+        webhooks = (webhook for each in api.items(configurations) for webhook in each.get("webhooks") or ())
+        ours = next((webhook for webhook in webhooks if webhook["name"] == name), None)
+        return None if ours is None else dig(ours, "clientConfig", "service", "namespace") or default
+    return default
+
+
+def _lacks_leader(api: Api, namespace: str) -> bool:
+    with noting_forbidden("the Lease", {}):
+        return not _has_leader(api, controller_lease(namespace))
+    return False
 
 
 def _has_leader(api: Api, path: str) -> bool:

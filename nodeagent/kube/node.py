@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 from nodeagent.base import names
-from nodeagent.base.keys import CAPACITY_PREFIX, VOLUMES_PREFIX
+from nodeagent.base.keys import CAPACITY_PREFIX, SLOT_RESOURCE_PREFIX, VOLUMES_PREFIX
 from nodeagent.base.objects import Json, annotations_of, dig, has_taint, name_of, timestamp
 from nodeagent.base.quantities import quantity
 from nodeagent.kube.api import NODES, STRATEGIC, Api, retry_on_conflict
-from nodeagent.limits.report import Report, key_values
+from nodeagent.limits.report import Report
 from nodeagent.limits.report_format import encode_report
 
 
@@ -17,7 +17,7 @@ def owned_keys(node: Json, report: Report | None) -> set[str]:
     for entry in dig(node, "metadata", "managedFields") or ():
         if entry.get("manager") == names.PRODUCT:
             keys |= {field.removeprefix("f:") for field in dig(entry, "fieldsV1", "f:status", "f:capacity") or ()}
-    return {key for key in keys if key.startswith((VOLUMES_PREFIX, CAPACITY_PREFIX))}
+    return {key for key in keys if key.startswith((VOLUMES_PREFIX, CAPACITY_PREFIX, SLOT_RESOURCE_PREFIX))}
 
 
 def find_condition(node: Json) -> Json | None:
@@ -27,7 +27,7 @@ def find_condition(node: Json) -> Json | None:
 
 def status_patch(node: Json, old: Report | None, new: Report | None, condition: Mapping[str, str] | None) -> Json:
     """What must change for the Node to hold `new` and `condition`; empty if nothing. Two Nones remove it all."""
-    wanted = key_values(new.drivers) if new else {}
+    wanted = new.status_amounts if new else {}
     status: Json = {}
     # The kubelet copies capacity over allocatable, so both get the same.
     for section in ("capacity", "allocatable"):
@@ -59,6 +59,12 @@ def _condition_change(old: Json | None, new: Mapping[str, str] | None) -> Json |
 
 def write_status(api: Api, node: Json, patch: Json) -> Json:
     return api.patch(f"{NODES}/{name_of(node)}/status", patch, STRATEGIC)
+
+
+def is_closed_by(node: Json, key: str) -> bool:
+    """Whether the Node has that taint, with an effect that keeps new pods off."""
+    taints = dig(node, "spec", "taints") or ()
+    return any(taint["key"] == key and taint["effect"] != "PreferNoSchedule" for taint in taints)
 
 
 def set_taint(api: Api, node_name: str, key: str, present: bool) -> Json:

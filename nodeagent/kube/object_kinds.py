@@ -10,7 +10,9 @@ from nodeagent.fleet.model.claims import read_claim, read_class, read_deleted_cl
 from nodeagent.fleet.model.config_maps import read_config_map
 from nodeagent.fleet.model.csi import read_csidriver, read_csinode
 from nodeagent.fleet.model.deployments import read_deployment
+from nodeagent.fleet.model.node_pools import NODE_POOLS_UNREAD, read_node_pool
 from nodeagent.fleet.model.nodes import read_node
+from nodeagent.fleet.model.overlays import OVERLAYS_UNREAD, read_overlay
 from nodeagent.fleet.model.pod_selectors import read_namespace_labels
 from nodeagent.fleet.model.pods import read_failed_pod, read_lingering_pod, read_other_pod, read_pod
 from nodeagent.fleet.model.volumes import read_volume
@@ -40,6 +42,7 @@ class ObjectKind:
     only_warns: bool = False  # The lack of the right is no problem, since release 0.1 did not need it.
     is_extra: bool = False  # Only the commands that ask for it list it.
     is_watched: bool = True
+    is_custom: bool = False  # A cluster may lack its CRD.
 
     @property
     def schema(self) -> type[ApiObject]:
@@ -73,6 +76,27 @@ BUDGETS = ObjectKind(
     is_extra=True,
     is_watched=False,
 )
+NODE_POOLS = ObjectKind(
+    "nodepool",
+    api.NODE_POOLS,
+    {"node_pools": read_node_pool},
+    unread=NODE_POOLS_UNREAD,
+    only_warns=True,
+    is_extra=True,
+    is_watched=False,
+    is_custom=True,
+)
+NODE_OVERLAYS = ObjectKind(
+    "nodeoverlay",
+    api.NODE_OVERLAYS,
+    {"overlays": read_overlay},
+    unread=OVERLAYS_UNREAD,
+    only_warns=True,
+    is_extra=True,
+    is_watched=False,
+    is_custom=True,
+)
+KINDS_FOR_PROBLEMS = (DEPLOYMENTS, NODE_POOLS, NODE_OVERLAYS)
 OBJECT_KINDS = (
     ObjectKind("node", api.NODES, {"nodes": read_node}, is_required=True),
     ObjectKind("csinode", api.CSI_NODES, {"csinodes": read_csinode}, is_required=True),
@@ -102,6 +126,6 @@ OBJECT_KINDS = (
     ObjectKind(
         "namespace", api.NAMESPACES, {"namespaces": read_namespace_labels}, unread=NAMESPACES_UNREAD, only_warns=True
     ),
-    DEPLOYMENTS,
+    *KINDS_FOR_PROBLEMS,
     BUDGETS,
 )

@@ -8,12 +8,13 @@ from typing import Any
 
 from nodeagent.base.background import in_background
 from nodeagent.base.schema import ApiObject
+from nodeagent.fleet.karpenter.pauses import is_switched_on
 from nodeagent.fleet.model.snapshot import Snapshot
-from nodeagent.kube.api import Api, ApiError, scheduler_reads_keys
-from nodeagent.kube.controller import why_controller_is_down
+from nodeagent.kube.api import Api, ApiError, is_served, scheduler_reads_keys
+from nodeagent.kube.controller import why_quota_is_down, why_slot_webhook_is_down
 from nodeagent.kube.holder import is_holder_installed
 from nodeagent.kube.long_list import decoder_of
-from nodeagent.kube.object_kinds import ATTACHMENTS_UNREAD, OBJECT_KINDS, PODS_UNREAD, ObjectKind
+from nodeagent.kube.object_kinds import ATTACHMENTS_UNREAD, NODE_OVERLAYS, OBJECT_KINDS, PODS_UNREAD, ObjectKind
 from nodeagent.limits.overrides import owners_in, refusals_in
 
 Listing = Iterable[tuple[str, ApiObject]]  # Each object with its key.
@@ -36,7 +37,9 @@ def list_fleet(
     if any(csinode.pinned_drivers for csinode in snapshot.csinodes.values()):
         snapshot = replace(snapshot, has_holder=is_holder_installed(api))
     if snapshot.slot_quotas:
-        snapshot = replace(snapshot, controller_problem=why_controller_is_down(api, namespace))
+        snapshot = replace(snapshot, controller_problem=why_quota_is_down(api, namespace))
+    if NODE_OVERLAYS in kinds and is_switched_on(snapshot):
+        snapshot = replace(snapshot, slot_webhook_problem=why_slot_webhook_is_down(api, namespace))
     return snapshot
 
 
@@ -47,6 +50,8 @@ def with_kinds(
     unread, unread_extras, misfits = dict(snapshot.unread), dict(snapshot.unread_extras), dict(snapshot.misfits)
 
     def list_kind(kind: ObjectKind) -> dict[str, Any]:
+        if kind.is_custom and not is_served(api, kind.path):
+            return {}
         decode = decoder_of(kind.schema, lambda key, message: misfits.update({f"{kind.name}/{key}": message}))
         listing: Listing = api.recent_items(kind.path.format(namespace), decode)
         return _fields_from(kind, on_listing(listing, kind.name) if on_listing else listing)
@@ -56,6 +61,8 @@ def with_kinds(
         try:
             fields |= wait_for_list()
         except ApiError as error:
+            if error.status == 404 and kind.is_custom:  # Its CRD has just gone.
+                continue
             if error.status != 403 or kind.is_required:
                 raise
             if kind.unread:

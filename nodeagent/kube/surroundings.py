@@ -2,10 +2,9 @@
 
 from nodeagent.base.objects import key_of
 from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.problems.autoscalers import CLUSTER_AUTOSCALER, KARPENTER
 from nodeagent.fleet.reports.audit import Surroundings
 from nodeagent.fleet.reports.autoscalers import (
-    CLUSTER_AUTOSCALER,
-    KARPENTER,
     Autoscaler,
     Release,
     autoscalers_in,
@@ -38,11 +37,11 @@ def _find_autoscalers(api: Api, fleet: Fleet, release: Release) -> tuple[list[Au
     autoscalers: list[Autoscaler] = []
     unread: dict[str, str] = {}
     with noting_forbidden("deployments, to find autoscalers", unread):
-        autoscalers += [each for item in api.items(DEPLOYMENTS) for each in autoscalers_in(item, release)]
+        autoscalers += [each for item in api.items(DEPLOYMENTS) for each in autoscalers_in(item, release, fleet)]
     known = {autoscaler.name for autoscaler in autoscalers}
     with noting_forbidden("Cluster Autoscaler's status", unread):
         if CLUSTER_AUTOSCALER not in known and (status := api.find(in_namespace(*AUTOSCALER_STATUS))):
             autoscalers.append(managed_cluster_autoscaler(f"configmap/{key_of(status)}", release))
-    if KARPENTER not in known and (autoscaler := karpenter_of(fleet.snapshot.nodes.values())):
+    if KARPENTER not in known and (autoscaler := karpenter_of(fleet)):
         autoscalers.append(autoscaler)
     return on_one_taint(autoscalers), unread

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from nodeagent.base import names
 from nodeagent.base.objects import Json
 from nodeagent.kube import csinode as csinodes
-from nodeagent.kube.api import CSI_NODES, Api, retry_on_conflict
-from nodeagent.kube.node import set_taint
+from nodeagent.kube.api import CSI_NODES, NODES, Api, retry_on_conflict
+from nodeagent.kube.node import is_closed_by, set_taint
 from nodeagent.limits.csinode import (
     DriverEntry,
     annotated,
@@ -27,12 +27,16 @@ from nodeagent.limits.csinode import (
 SETTLE_SECONDS = 1.0
 
 
-def swap(api: Api, node_name: str, targets: Mapping[str, DriverEntry]) -> None:
-    set_taint(api, node_name, names.SWAP_TAINT, present=True)
-    time.sleep(SETTLE_SECONDS)
+def swap(api: Api, node_name: str, targets: Mapping[str, DriverEntry], startup_taint: str = "") -> None:
+    """Swaps the entries. While the node has `startup_taint`, that serves: a second taint would mislead Karpenter."""
+    needs_own_taint = not (startup_taint and is_closed_by(api.get(f"{NODES}/{node_name}"), startup_taint))
+    if needs_own_taint:
+        set_taint(api, node_name, names.SWAP_TAINT, present=True)
+        time.sleep(SETTLE_SECONDS)
     retry_on_conflict(lambda: _remove_entries(api, node_name, targets))
     restore_entries(api, node_name)
-    lift_taint(api, node_name, names.SWAP_TAINT)
+    if needs_own_taint:
+        lift_taint(api, node_name, names.SWAP_TAINT)
 
 
 def lift_taint(api: Api, node_name: str, key: str) -> Json:

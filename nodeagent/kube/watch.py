@@ -13,13 +13,14 @@ from nodeagent.kube.api import Api, ApiError, SilenceError
 log = logging.getLogger(__name__)
 
 DEFAULT_TIMEOUT = 240.0
+LOOK_FOR_A_CRD_EVERY = 5.0
 OnChange = Callable[[Json | None, Json | None], None]
 
 
 class Watch:
     """A local copy of the objects at one path, which a thread keeps fresh.
 
-    `on_change(old, new)` runs after each change, and with two Nones when `synced` or `error` changes.
+    `on_change(old, new)` runs after each change, and with two Nones when `synced`, `error` or `is_served` changes.
     """
 
     def __init__(
@@ -30,10 +31,12 @@ class Watch:
         selectors: dict[str, str] | None = None,
         timeout: float = DEFAULT_TIMEOUT,
         trim: Callable[[Json], Json] = lambda item: item,
+        is_optional: bool = False,
     ) -> None:
         self.resource = path.rpartition("/")[2]
         self.synced = False
         self.error: str | None = None
+        self.is_served = True  # False while an optional kind has no CRD. The copy is then empty, and that is no error.
         self.version = 0  # Every change up to this one has been applied and told.
         self._api = api
         self._path = path
@@ -41,6 +44,7 @@ class Watch:
         self._selectors = selectors or {}
         self._timeout = timeout
         self._trim = trim
+        self._is_optional = is_optional
         self._items: dict[str, Json] = {}
         self._lock = threading.Lock()
         self._must_list = True
@@ -66,14 +70,17 @@ class Watch:
         for page in self._api.pages(self._path, **self._selectors):
             items |= {key_of(item): self._trim(item) for item in page.items or ()}
             version = int(page.metadata.version)
+        self._take(items, is_served=True)
+        self.version, self._must_list = version, False
+
+    def _take(self, items: dict[str, Json], is_served: bool) -> None:
         with self._lock:
             old, self._items = self._items, items
         for key in old.keys() | items.keys():
             if old.get(key) != items.get(key):
                 self._tell(old.get(key), items.get(key))
-        self.version, self._must_list = version, False
-        if not self.synced:
-            self.synced = True
+        if not self.synced or is_served != self.is_served:
+            self.synced, self.is_served = True, is_served
             self._tell(None, None)
 
     def _run(self) -> None:
@@ -86,8 +93,13 @@ class Watch:
             except ApiError as error:
                 # Any failure may have been a restart or a restore of the server, so the next try lists again.
                 self._must_list = True
-                self._note_failure(error)
-                time.sleep(error.retry_after + self._backoff.next_delay())
+                if error.status == 404 and self._is_optional:
+                    self._take({}, is_served=False)
+                    self._set_error(None)
+                    time.sleep(LOOK_FOR_A_CRD_EVERY)
+                else:
+                    self._note_failure(error)
+                    time.sleep(error.retry_after + self._backoff.next_delay())
             except Exception as error:  # The copy may now lack an object, so its readers must know.
                 log.exception("The watch of %s met an object that it cannot read", self.resource)
                 self._must_list = True

@@ -50,6 +50,10 @@ class Ceiling:
         return self.maximum is not None or (self.wait >= PROVEN_WAIT and not self.has_untested_wait)
 
     @property
+    def earns_a_rule(self) -> bool:
+        return self.is_proven or self.most_of_type is not None
+
+    @property
     def has_untested_wait(self) -> bool:
         """Whether the wait is from release 0.1, which gave every new ceiling a wait of an hour."""
         return self.machine_type is None and self.wait == HOUR

@@ -12,6 +12,8 @@ from nodeagent.limits.inputs import Input
 from nodeagent.limits.opinions import RULE, Opinion, Step, foreign_slots, opinions_of, total
 from nodeagent.rules.rule import Setting
 
+_LEARNED = "learned: "  # It begins the text of a ceiling's step.
+
 
 @dataclass(frozen=True)
 class Decision:
@@ -50,6 +52,14 @@ class Decision:
     def discovered(self) -> int | None:
         """The limit before a rule's `limit` or `reserve`."""
         return next((opinion.limit for opinion in self.opinions if opinion.source == self.chosen), None)
+
+    @property
+    def limit_without_ceiling(self) -> int | None:
+        """None where the ceiling is all that is known."""
+        if self.learned is None:
+            return self.limit
+        steps = [step for step in self.steps if not step.text.startswith(_LEARNED)]
+        return total(steps) if steps and steps[0] is self.steps[0] else None
 
     def only_repeats(self, answer: Answer) -> bool:
         """True where neither the host nor a rule gives another number than the CSI driver."""
@@ -154,9 +164,9 @@ def _steps_by_rules(chosen: Opinion | None, rules: Mapping[str, Setting]) -> lis
 
 def _learned_text(ceiling: Ceiling) -> str:
     if ceiling.maximum is not None:
-        return f"learned: the cloud says that the machine holds {plural(ceiling.maximum, 'disk')}"
+        return f"{_LEARNED}the cloud says that the machine holds {plural(ceiling.maximum, 'disk')}"
     kind = f"{ceiling.disk_type} " if ceiling.disk_type else ""
-    text = f"learned: the cloud refused a {kind}volume with {ceiling.volumes} attached"
+    text = f"{_LEARNED}the cloud refused a {kind}volume with {ceiling.volumes} attached"
     return f"{text}; on trial with {ceiling.limit - ceiling.volumes} more" if ceiling.is_on_trial else text
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from nodeagent.base.keys import capacity_keys, volume_keys
+from nodeagent.base.keys import SLOT_RESOURCE_AMOUNT, capacity_keys, is_slot_resource, volume_keys
 from nodeagent.findings import Finding
 from nodeagent.limits.ceiling import Ceiling
 from nodeagent.limits.decision import Decision
@@ -31,6 +31,11 @@ class Report:
     @property
     def findings(self) -> list[Finding]:
         return [*findings_in(self.inputs), *self.recorded]
+
+    @property
+    def status_amounts(self) -> dict[str, int]:
+        """All that it puts in the Node's capacity: the limits, and any slot resources."""
+        return key_values(self.drivers) | dict.fromkeys(filter(is_slot_resource, self.keys), SLOT_RESOURCE_AMOUNT)
 
     def decision_for(self, driver: str) -> Decision | None:
         return next((decision for decision in self.drivers if decision.driver == driver), None)

@@ -17,17 +17,17 @@ from nodeagent.rules.strict import FieldError, Strict, as_list
 
 SETTING_FIELDS = ("limit", "reserve", "source", "reserve_interfaces", "capacity", "slots")
 _WORDS_OF_FIELDS = {"source": ("lowest", "host", "csi"), "reserveInterfaces": ("max",)}
-_LABEL_WORD = r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
+LABEL_WORD = r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
 
 
 def check_label_key(given: str) -> str:
-    if not re.fullmatch(rf"([-.a-z0-9]{{1,253}}/)?{_LABEL_WORD}", given):
+    if not re.fullmatch(rf"([-.a-z0-9]{{1,253}}/)?{LABEL_WORD}", given):
         raise ValueError(f"{given[:80]!r} is not a valid label name, so no node has it")
     return given
 
 
 def _label_value(given: Any) -> Any:
-    if given and isinstance(given, str) and not re.fullmatch(_LABEL_WORD, given):
+    if given and isinstance(given, str) and not re.fullmatch(LABEL_WORD, given):
         raise ValueError(f"{given[:80]!r} is not a valid label value, so no node has it")
     return "" if given is None else given
 

@@ -91,9 +91,20 @@ subjects:
 {{- if (.Values.rescue).dryRun }}dry-run{{ else if (.Values.rescue).enabled }}evict{{ end }}
 {{- end }}
 
+{{/* Agents that only observe advertise no resource, so with them it is off. */}}
+{{- define "vl.karpenter" -}}
+{{- if and (.Values.karpenter).enabled (not .Values.agent.observeOnly) }}true{{ end }}
+{{- end }}
+
+{{/* CEL: whether the pod in `object` has a volume that may take a slot. */}}
+{{- define "vl.hasVolumes" -}}
+object.spec.?volumes.orValue([]).exists(v, has(v.persistentVolumeClaim) || has(v.ephemeral) ||
+  has(v.awsElasticBlockStore) || has(v.gcePersistentDisk) || has(v.azureDisk) || has(v.cinder) || has(v.portworxVolume))
+{{- end }}
+
 {{/* Whether the controller watches the cluster and elects a leader. */}}
 {{- define "vl.controllerWatches" -}}
-{{- if or .Values.quota.enabled (include "vl.rescue" .) .Values.monitoring.fleetMetrics .Values.monitoring.podEvents }}true{{ end }}
+{{- if or .Values.quota.enabled (include "vl.rescue" .) (include "vl.karpenter" .) .Values.monitoring.fleetMetrics .Values.monitoring.podEvents }}true{{ end }}
 {{- end }}
 
 {{- define "vl.hasController" -}}

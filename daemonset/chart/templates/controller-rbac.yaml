@@ -25,6 +25,12 @@ rules:
 - {apiGroups: [apps], resources: [statefulsets, replicasets], verbs: [get]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get]}
 {{- end }}
+{{- if include "vl.karpenter" . }}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get]}
+- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list, watch]}
+- {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [list, watch]}
+- {apiGroups: [karpenter.sh], resources: [nodeoverlays], verbs: [list, watch, create, update, delete]}
+{{- end }}
 {{- if eq $rescue "evict" }}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
@@ -47,6 +53,9 @@ rules:
 {{- end }}
 {{- if eq $rescue "evict" }}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [volume-limits-rescues], verbs: [get, update]}
+{{- end }}
+{{- if include "vl.karpenter" . }}
+- {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
 {{- end }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
 ---

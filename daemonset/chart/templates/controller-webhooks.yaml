@@ -39,6 +39,31 @@ webhooks:
   matchConditions: {{- include "vl.hasPins" . | nindent 2 }}
   {{- include "vl.webhookClient" (list $ "/hold" $caBundle) | nindent 2 }}
 {{- end }}
+{{- if include "vl.karpenter" . }}
+---
+# Our NodeOverlays belong to this object, so that Kubernetes deletes them with it.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  {{- include "vl.identity" (list $ "slot-requests") | nindent 2 }}
+  annotations: {{ toJson $annotations }}
+webhooks:
+- name: slot-requests.volumelimits.io
+  failurePolicy: Ignore  # A pod without the request only costs Karpenter more rounds.
+  timeoutSeconds: 3
+  sideEffects: None
+  reinvocationPolicy: IfNeeded  # A later webhook may give the pod its first volume.
+  namespaceSelector: {{ .Values.karpenter.namespaceSelector | default dict | toJson }}
+  objectSelector:
+    matchExpressions:
+    - {key: volumelimits.io/slot-requests, operator: NotIn, values: ["false"]}
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+  matchConditions:
+  - name: takes-slots
+    expression: >- {{- include "vl.hasVolumes" . | nindent 6 }}
+  {{- include "vl.webhookClient" (list $ "/request-slots" $caBundle) | nindent 2 }}
+{{- end }}
 {{- if .Values.quota.enabled }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -65,8 +90,7 @@ webhooks:
   - name: takes-slots
     expression: >-
       request.resource.resource == 'pods'
-      ? object.spec.?volumes.orValue([]).exists(v, has(v.persistentVolumeClaim) || has(v.ephemeral) ||
-        has(v.awsElasticBlockStore) || has(v.gcePersistentDisk) || has(v.azureDisk) || has(v.cinder) || has(v.portworxVolume))
+      ? {{ include "vl.hasVolumes" $ | indent 6 | trim }}
       : request.dryRun && request.userInfo.username == 'system:serviceaccount:{{ $.Release.Namespace }}:{{ $name }}'
   {{- include "vl.webhookClient" (list $ "/slots" $caBundle) | nindent 2 }}
 {{- end }}

@@ -75,6 +75,9 @@ spec:
         - --rescue-owner={{ . }}
         {{- end }}
         {{- end }}
+        {{- if include "vl.karpenter" . }}
+        - --karpenter
+        {{- end }}
         {{- if .Values.refusals }}
         - --refusals=/refusals/refusals.yaml
         {{- end }}

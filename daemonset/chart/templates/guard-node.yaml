@@ -16,7 +16,7 @@
   {{- include "vl.demand" (list "an agent may lift only its own taints" (printf "variables.oldTaints.all(taint, taint in variables.taints || taint.key in ['volumelimits.io/swapping', 'volumelimits.io/rescuing', '%s'])" (include "vl.startupTaint" .))) | nindent 2 }}
   {{- include "vl.demand" (list "an agent may change only its keys and its condition in the status" (include "vl.unchanged" (list "status" "key in ['capacity', 'allocatable', 'conditions']"))) | nindent 2 }}
   {{- range list "capacity" "allocatable" }}
-  {{- include "vl.demand" (list (print "an agent may change only attachable-* keys in " .) (include "vl.unchanged" (list (print "status.?" .) "key.matches('^attachable-(volumes|capacity)-')"))) | nindent 2 }}
+  {{- include "vl.demand" (list (print "an agent may change only attachable-* keys in " . ", and its slot resources") (include "vl.unchanged" (list (print "status.?" .) "key.matches('^(attachable-(volumes|capacity)|volumelimits[.]io/slots)-')"))) | nindent 2 }}
   {{- end }}
   {{- include "vl.demand" (list "an agent may change no condition but VolumeLimitsEnforced" "[object, oldObject].map(node, node.?status.?conditions.orValue([])).all(some, some.all(condition, condition.type == 'VolumeLimitsEnforced' ||\n  (condition in object.?status.?conditions.orValue([]) && condition in oldObject.?status.?conditions.orValue([]))))") | nindent 2 }}
 {{- end }}

@@ -4,6 +4,7 @@ annotations:
   helm.sh/hook: pre-delete
   helm.sh/hook-weight: {{ last . | quote }}
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+  helm.sh/hook-output-log-policy: hook-succeeded,hook-failed
 {{- end }}
 {{- /* Applied as plain objects, these would prune at once. `lookup` finds something only where Helm itself installs. */}}
 {{- if and .Values.pruneOnUninstall (or .Values.alwaysRenderHooks (lookup "v1" "Namespace" "" "kube-system")) }}
@@ -20,6 +21,10 @@ rules:
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list, patch]}
+{{- if include "vl.karpenter" . }}
+- {apiGroups: [karpenter.sh], resources: [nodeoverlays], verbs: [list, delete]}
+- {apiGroups: [""], resources: [pods], verbs: [list]}
+{{- end }}
 {{- if .Values.quota.enabled }}
 - {apiGroups: [""], resources: [namespaces], verbs: [list, patch]}
 - {apiGroups: [""], resources: [resourcequotas], verbs: [list, delete]}

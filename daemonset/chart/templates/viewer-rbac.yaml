@@ -12,6 +12,7 @@ rules:
 - {apiGroups: [""], resources: [resourcequotas, events], verbs: [list]}
 - {apiGroups: [""], resources: [namespaces], verbs: [get, list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+- {apiGroups: [karpenter.sh], resources: [nodepools, nodeoverlays], verbs: [list]}
 - {apiGroups: [volumelimits.io], resources: [projectquotas], verbs: [get, list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -56,7 +56,7 @@ def _show_next_steps(setup: Setup, autoscalers: Sequence[Autoscaler]) -> None:
             echo_line(line, indent=4)
         for warning in autoscaler.warnings:
             echo_paragraph(f"Warning: {warning}", indent=2, colour="yellow")
-    if autoscalers:
+    if any(autoscaler.settings for autoscaler in autoscalers):
         echo_paragraph("Only a running agent lifts that taint. Read docs/enforcement.md before nodes start with it.")
 
 

@@ -16,7 +16,8 @@ from nodeagent.fleet.reports.explain_pod import (
     PodExplanation,
 )
 from nodeagent.fleet.reports.outlook import LearnedCeiling, Outlook
-from nodeagent.fleet.scheduling.shortage import SLOTS
+from nodeagent.fleet.reports.taints import TaintInTheWay
+from nodeagent.fleet.scheduling.shortage import SLOT_RESOURCE, SLOTS
 
 DESTINATIONS_SHOWN = 5
 HEADLINES = {
@@ -34,6 +35,9 @@ def show_pod(explanation: PodExplanation) -> None:
     _show_diagnosis(explanation.diagnosis)
     if explanation.outlook:
         show_outlook(explanation.diagnosis, explanation.outlook)
+    elif explanation.taints:
+        echo_line()
+        _show_taints(explanation.taints)
 
 
 def _show_diagnosis(diagnosis: Diagnosis) -> None:
@@ -58,9 +62,11 @@ def show_outlook(diagnosis: Diagnosis, outlook: Outlook) -> None:
     if outlook.shortage:
         echo_paragraph(f"It fits {'nowhere else' if diagnosis.node else 'nowhere'}: {outlook.shortage}.")
         _show_ceilings(outlook.ceilings)
-        opening = "If the ceilings are right, add" if outlook.ceilings else "Add"
-        other_way = "free slots on one" if SLOTS in outlook.decided_by else "change what keeps it off the others"
-        echo_paragraph(f"{opening} a node that it can use, or {other_way}.")
+        _show_taints(outlook.taints)
+        if not outlook.taints and SLOT_RESOURCE not in outlook.decided_by:
+            opening = "If the ceilings are right, add" if outlook.ceilings else "Add"
+            other_way = "free slots on one" if SLOTS in outlook.decided_by else "change what keeps it off the others"
+            echo_paragraph(f"{opening} a node that it can use, or {other_way}.")
     else:
         echo_paragraph(f"It would fit on {plural(len(outlook.destinations), 'node')}.")
         shown = outlook.destinations[:DESTINATIONS_SHOWN]
@@ -69,6 +75,12 @@ def show_outlook(diagnosis: Diagnosis, outlook: Outlook) -> None:
         _show_ceilings(outlook.ceilings)
     for what in outlook.not_judged:
         echo_paragraph(f"Not judged: {what}.", colour="yellow")
+
+
+def _show_taints(taints: Sequence[TaintInTheWay]) -> None:
+    for each in taints:
+        nodes = some_of(each.nodes, DESTINATIONS_SHOWN)
+        echo_paragraph(f"The taint {each.key} keeps it off {nodes}. It is lifted by {each.lifted_by}.")
 
 
 def _show_ceilings(ceilings: Sequence[LearnedCeiling]) -> None:

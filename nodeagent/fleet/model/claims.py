@@ -29,6 +29,7 @@ class Claim(NamedTuple):
 
 
 class _ClaimSpec(Fields):
+    access_modes: tuple[str, ...] = ()
     volume_name: str | None = None
     storage_class_name: str | None = None
     volume_attributes_class_name: str | None = None

@@ -26,6 +26,7 @@ from nodeagent.fleet.model.resources import (
     host_ports_of,
     peak_of,
     requests_of,
+    slot_resources_in,
 )
 from nodeagent.fleet.model.selectors import (
     Expression,
@@ -62,6 +63,7 @@ class Constraints(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     tolerations: tuple[Toleration, ...] = ()
     operating_system: str = ""  # The scheduler overlooks it, and the kubelet refuses a pod of another.
     requests: Requests = ()
+    slot_resources: tuple[str, ...] = ()  # Those that it requests.
     host_ports: tuple[HostPort, ...] = ()
     affinity: tuple[AffinityTerm, ...] = ()  # One pod must match all the terms, so they have the same selector.
     anti_affinity: tuple[AffinityTerm, ...] = ()
@@ -184,11 +186,13 @@ def _constraints(encoded: bytes, namespace: str, labels: tuple[tuple[str, str], 
     followed = all_of(term.pods for term in affinity)
     hard_spread = (each for each in spec.topology_spread_constraints if each.when_unsatisfiable == "DoNotSchedule")
     sidecars = [container for container in spec.init_containers if container.is_sidecar]
+    peak = peak_of(spec.init_containers, spec.containers)
     constraints = Constraints(
         selectors=shared(tuple(selectors)),
         tolerations=shared(tuple(each.read() for each in spec.tolerations)),
         operating_system=spec.os.name,
-        requests=shared(requests_of(peak_of(spec.init_containers, spec.containers), spec.resources, spec.overhead)),
+        requests=shared(requests_of(peak, spec.resources, spec.overhead)),
+        slot_resources=slot_resources_in(peak),
         host_ports=host_ports_of([*sidecars, *spec.containers]),
         affinity=tuple(AffinityTerm(followed, term.topology_key) for term in affinity),
         anti_affinity=tuple(term.read(namespace) for term in spec.affinity.pod_anti_affinity.required),

@@ -8,6 +8,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from nodeagent.base import names
+from nodeagent.base.keys import is_slot_resource
 from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, condition_of, reader_of, unix_time
 from nodeagent.findings import Finding
 from nodeagent.fleet.model.resources import Quantity, amounts_of
@@ -30,6 +31,7 @@ class Node(msgspec.Struct, frozen=True):
     labels: Mapping[str, str] = field(default_factory=dict)
     machine_type: str = ""
     allocatable: Mapping[str, int] = field(default_factory=dict)  # CPU is in thousandths.
+    created: float = 0
     is_cordoned: bool = False
     is_unready: bool = False
     is_silent: bool = False  # Unready because its kubelet no longer reports.
@@ -72,6 +74,10 @@ class Node(msgspec.Struct, frozen=True):
     @property
     def has_report(self) -> bool:
         return self.report_problem is None
+
+    @property
+    def slot_resources(self) -> list[str]:
+        return [resource for resource, amount in self.allocatable.items() if amount and is_slot_resource(resource)]
 
     def has_taint(self, key: str) -> bool:
         return any(taint.key == key for taint in self.taints)
@@ -152,6 +158,7 @@ def read_node(node: NodeObject) -> Node:
         labels=metadata.labels,
         machine_type=metadata.labels.get(names.INSTANCE_TYPE_LABEL, ""),
         allocatable=amounts_of(status.allocatable),
+        created=unix_time(metadata.creation_timestamp),
         is_cordoned=node.spec.unschedulable,
         is_unready=is_unready,
         is_silent=ready.status == "Unknown",

@@ -65,6 +65,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     is_short_of_slots: bool = False  # By the scheduler's word, on some node.
     is_ready_agent: bool = False
     is_observing_agent: bool = False  # It writes nothing, not even a report.
+    startup_taint: str = ""  # The key that an agent lifts.
     opts_out_of_rescue: bool = False
     vouches_for_owner: bool = False  # Its author says that its owner would make it again.
     names_its_node: bool = False  # Its creator set nodeName, so no scheduler had a say.
@@ -132,6 +133,11 @@ class _PodSpec(SchedulingSpec):
     priority: int = 0
     preemption_policy: str = ""
     scheduling_gates: tuple[Fields, ...] = ()
+
+    def startup_taint(self) -> str:
+        """The key that an agent with this spec lifts."""
+        flags = dict(word.partition("=")[::2] for container in self.containers[:1] for word in container.args)
+        return flags.get("--startup-taint") or names.STARTUP_TAINT
 
 
 class _Waiting(Fields):
@@ -266,6 +272,7 @@ def _kept_of(pod: PodObject) -> Pod | None:
         is_short_of_slots=is_pending and "exceed max volume count" in scheduled.message,
         is_ready_agent=is_agent and is_ready,
         is_observing_agent=is_agent and any("--dry-run" in container.args for container in spec.containers[:1]),
+        startup_taint=spec.startup_taint() if is_agent else "",
         opts_out_of_rescue="false" in marks,
         vouches_for_owner="true" in marks,
         names_its_node=metadata.names_its_node(),

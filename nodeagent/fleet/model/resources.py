@@ -8,6 +8,7 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
+from nodeagent.base.keys import is_slot_resource
 from nodeagent.base.quantities import quantity
 from nodeagent.base.schema import Fields
 
@@ -87,9 +88,16 @@ def peak_of(init_containers: Sequence[Container], containers: Sequence[Container
 
 
 def requests_of(of_containers: Amounts, own: Resources | None, overhead: Mapping[str, str]) -> Requests:
-    """A pod's requests, with its place in the pod count. Its own take the place of its containers'."""
+    """A pod's requests, with its place in the pod count. Its own take the place of its containers'.
+
+    A slot request is left out, since it stands for volumes that are counted as such.
+    """
     total = _added(of_containers | _requested(own) | {POD_COUNT: 1}, amounts_of(overhead))
-    return tuple(sorted([request for request in total.items() if request[1]]))
+    return tuple(sorted([request for request in total.items() if request[1] and not is_slot_resource(request[0])]))
+
+
+def slot_resources_in(amounts: Amounts) -> tuple[str, ...]:
+    return tuple(sorted([resource for resource, amount in amounts.items() if amount and is_slot_resource(resource)]))
 
 
 def host_ports_of(containers: Iterable[Container]) -> tuple[HostPort, ...]:

@@ -11,7 +11,9 @@ from nodeagent.fleet.model.claims import Claim, StorageClass
 from nodeagent.fleet.model.csi import CsiDriverSpec, CsiNode
 from nodeagent.fleet.model.deployments import Deployment
 from nodeagent.fleet.model.events import ReportedEvent
+from nodeagent.fleet.model.node_pools import NodePool
 from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.model.overlays import Overlay
 from nodeagent.fleet.model.pod_selectors import NamespaceLabels
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.storage import Storage
@@ -48,6 +50,8 @@ class Snapshot:
     events: Mapping[str, Sequence[ReportedEvent]] = field(default_factory=dict)
     failed_pods: Mapping[str, Pod] = field(default_factory=dict)  # For want of a slot. Watches see only live pods.
     lingering_pods: Mapping[str, Pod] = field(default_factory=dict)  # Ended and Terminating. The same holds.
+    node_pools: Mapping[str, NodePool] | None = None  # None where they are not served, or may not be read.
+    overlays: Mapping[str, Overlay] | None = None  # The same.
     config_maps: Sequence[Json] = ()  # Those in the product's namespace.
     machines: Mapping[str, MachineLimit] = field(default_factory=dict)  # What the tables say of the nodes' types.
     pool_label: str = ""  # The admin's own.
@@ -57,6 +61,7 @@ class Snapshot:
     # By namespace/name, whether each slot quota only warns.
     slot_quotas: Mapping[str, bool] = field(default_factory=dict)
     controller_problem: str | None = None  # Looked for only where there is a slot quota.
+    slot_webhook_problem: str | None = None  # Looked for only where slot requests are switched on.
     unread: Mapping[str, str] = field(default_factory=dict)  # What could not be checked, and why.
     unread_extras: Mapping[str, str] = field(default_factory=dict)  # The same, where that is only worth a warning.
     misfits: Mapping[str, str] = field(default_factory=dict)  # By kind/key, fields that were of an unexpected type.

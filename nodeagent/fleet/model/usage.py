@@ -139,6 +139,11 @@ class Fleet:
         return provisioners.union(*(usage.drivers for usage in self.nodes.values()))
 
     @functools.cached_property
+    def startup_taints(self) -> frozenset[str]:
+        """The keys that the agents lift from a new node. Empty where no agent was seen."""
+        return frozenset(pod.startup_taint for pod in (self.snapshot.pods or {}).values() if pod.startup_taint)
+
+    @functools.cached_property
     def pending_pods(self) -> list[Pod]:
         return [pod for pod in (self.snapshot.pods or {}).values() if pod.is_pending and pod.volumes]
 

@@ -41,6 +41,12 @@ class Access(enum.Enum):
     ONE_POD = enum.auto()
 
 
+def access_of(modes: tuple[str, ...]) -> Access:
+    if "ReadWriteMany" in modes or "ReadOnlyMany" in modes:
+        return Access.MANY_NODES
+    return Access.ONE_POD if "ReadWriteOncePod" in modes else Access.ONE_NODE
+
+
 class PersistentVolume(NamedTuple):
     volume: Volume | None  # None for a kind that no CSI driver serves, such as NFS.
     is_migrated: bool
@@ -105,11 +111,6 @@ class _VolumeSpec(InTreeSources):
     claim_ref: _ClaimReference = _ClaimReference()
     access_modes: tuple[str, ...] = ()
 
-    def access(self) -> Access:
-        if "ReadWriteMany" in self.access_modes or "ReadOnlyMany" in self.access_modes:
-            return Access.MANY_NODES
-        return Access.ONE_POD if "ReadWriteOncePod" in self.access_modes else Access.ONE_NODE
-
 
 class VolumeObject(ApiObject):
     spec: _VolumeSpec = _VolumeSpec()
@@ -119,12 +120,13 @@ class VolumeObject(ApiObject):
 def read_volume(persistent_volume: VolumeObject) -> PersistentVolume:
     spec, labels = persistent_volume.spec, persistent_volume.metadata.labels
     topology, zones = selector_in(spec.node_affinity.required), zone_selector(labels) if labels else None
+    access = access_of(spec.access_modes)
     if spec.csi:
         volume = Volume(sys.intern(spec.csi.driver), spec.csi.volume_handle)
-        return PersistentVolume(volume, False, topology, spec.claim_ref.namespace, zones, spec.access())
+        return PersistentVolume(volume, False, topology, spec.claim_ref.namespace, zones, access)
     if migrated := spec.migrated():
         topology = migrated_affinity(migrated.driver, topology, labels)
-    return PersistentVolume(migrated, True, topology, spec.claim_ref.namespace, zones, spec.access())
+    return PersistentVolume(migrated, True, topology, spec.claim_ref.namespace, zones, access)
 
 
 def comparable_handle(handle: str) -> str:

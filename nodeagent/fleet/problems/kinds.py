@@ -63,6 +63,11 @@ class Kind(enum.StrEnum):
     # A pool
     SLOTS_RUN_OUT_FIRST = "SlotsRunOutFirst", Severity.WARNING
 
+    # An autoscaler
+    AUTOSCALER_MISLED = "AutoscalerMisled", Severity.PROBLEM
+    SLOT_REQUESTS_PAUSED = "SlotRequestsPaused", Severity.WARNING
+    SLOT_REQUEST_LEFTOVER = "SlotRequestLeftover", Severity.WARNING
+
     # A count, beside the tables
     COUNT_TOO_HIGH = "CountTooHigh", Severity.PROBLEM
     COUNT_AT_RISK = "CountAtRisk", Severity.WARNING

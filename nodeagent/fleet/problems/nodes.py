@@ -79,7 +79,7 @@ def _learned_limit(node: Node, driver: str, ceiling: Ceiling) -> Problem:
         return node_problem(
             node, Kind.LIMIT_DEPENDS_ON_DISK_TYPE, message, driver, f"limit: {ceiling.most_of_type - 1}"
         )
-    if not ceiling.is_proven:
+    if not ceiling.earns_a_rule:
         state = "is on trial now" if ceiling.is_on_trial else "goes on trial by itself"
         message = f"{refused}. That is a guess, which {state}. `volume-limits forget {node.name}` drops it"
         return node_problem(node, Kind.LIMIT_LEARNED, message, driver)

@@ -1,15 +1,17 @@
-"""All that needs a person. Each subject has its module: a volume, a pool, a rule, a node or a count."""
+"""All that needs a person. Each subject has its module: a volume, a pool, a rule, a node and so on."""
 
 from collections.abc import Iterator
 
 from nodeagent.findings import Failure
 from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.problems.autoscalers import karpenter_problems
 from nodeagent.fleet.problems.counts import count_problems, disk_types_in_use
 from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.fleet.problems.nodes import agent_problems, node_problems
 from nodeagent.fleet.problems.pools import pool_problems
 from nodeagent.fleet.problems.rule_warnings import with_rule_warnings
 from nodeagent.fleet.problems.rules import rule_problems
+from nodeagent.fleet.problems.slot_requests import slot_request_problems
 from nodeagent.fleet.problems.volumes import volume_problems
 from nodeagent.limits.overrides import read_keys
 
@@ -31,6 +33,8 @@ def _problems(fleet: Fleet, expect_agents: bool) -> Iterator[Problem]:
             )
     yield from volume_problems(fleet)
     yield from pool_problems(fleet)
+    yield from karpenter_problems(fleet)
+    yield from slot_request_problems(fleet)
     keys = list(read_keys(fleet.snapshot.config_maps))
     yield from rule_problems(fleet, keys)
     broken_keys = {reading.part for _, reading in keys if isinstance(reading, Failure)}

@@ -8,7 +8,7 @@ from nodeagent.base.objects import Json
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.problems.kinds import Problem, by_severity
 from nodeagent.fleet.problems.search import find_problems
-from nodeagent.fleet.reports.autoscalers import Autoscaler, startup_taint_for
+from nodeagent.fleet.reports.autoscalers import Autoscaler, cluster_autoscaler_problems, startup_taint_for
 from nodeagent.fleet.reports.parts import Item, Selection, documents
 from nodeagent.fleet.reports.setup import ControlPlane, Setup, setup_for
 
@@ -60,7 +60,8 @@ class Audit:
 
 
 def audit_of(fleet: Fleet, selection: Selection, surroundings: Surroundings) -> Audit:
-    problems = [each for each in find_problems(fleet, expect_agents=False) if selection.has(each.node, each.driver)]
+    found = [*find_problems(fleet, expect_agents=False), *cluster_autoscaler_problems(fleet, surroundings.autoscalers)]
+    problems = [each for each in found if selection.has(each.node, each.driver)]
     nodes = [usage for name, usage in fleet.nodes.items() if selection.has(name)]
     comparisons = [each for each in compare(fleet, nodes) if selection.has(None, each.driver)]
     setup = setup_for(fleet, surroundings.control_plane, problems, startup_taint_for(surroundings.autoscalers))

@@ -1,4 +1,4 @@
-"""What each autoscaler believes of a new node's slots, and what to set. This was read in their source, and not run."""
+"""What each autoscaler believes of a new node's slots, and what to set. docs/autoscalers.md has the evidence."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,10 +8,20 @@ from msgspec.structs import replace
 from nodeagent.base import names
 from nodeagent.base.objects import Json
 from nodeagent.base.schema import ApiObject, Fields, typed
-from nodeagent.fleet.model.nodes import Node
+from nodeagent.base.text import some_of
+from nodeagent.fleet.karpenter.pauses import is_switched_on
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.problems.autoscalers import (
+    CLUSTER_AUTOSCALER,
+    KARPENTER,
+    lacks_startup_taint,
+    pods_that_no_new_node_holds,
+    startup_taint_of,
+)
+from nodeagent.fleet.problems.kinds import Kind, Problem
+from nodeagent.fleet.problems.slot_requests import paused_drivers
 from nodeagent.fleet.reports.parts import Item
 
-CLUSTER_AUTOSCALER, KARPENTER = "Cluster Autoscaler", "Karpenter"
 CSI_AWARE_FLAG = "--enable-csi-node-aware-scheduling"
 CSI_AWARE_FROM = (1, 36)
 # It has the flag too, but fails on an empty group unless the provider describes its CSINode, as only Cluster API does.
@@ -27,6 +37,9 @@ _TAINT_SETTING = "agent.startupTaint: "
 _FLAG = re.compile(r"(?<!\S)(--[\w-]+)(?:[= ]+[\"']?([^\s\"'-][^\s\"']*))?")
 _TRUE = ("", "1", "t", "true")
 _UNLIMITED = "takes a new node to have no limit, so it adds too few for pods with volumes, and catches up node by node."
+_FROM_ZERO = "A group with no node still grows node by node, so keep one node in each."
+_GATE_IS_OFF = re.compile(r"NodeOverlay\s*=\s*false", re.IGNORECASE)
+POOLS_NAMED = 5
 
 Release = tuple[int, int]
 
@@ -37,12 +50,18 @@ class Autoscaler(Item):
     believes: str
     settings: tuple[str, ...]  # Lines to add.
     warnings: tuple[str, ...] = ()  # Of what is set already.
+    knows_new_limits: bool = False
+
+
+class _Variable(Fields):
+    value: str = ""
 
 
 class _Container(Fields):
     image: str = ""
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
+    env: tuple[_Variable, ...] = ()
 
 
 class _PodSpec(Fields):
@@ -61,7 +80,7 @@ class DeploymentObject(ApiObject):
     spec: _DeploymentSpec = _DeploymentSpec()
 
 
-def autoscalers_in(item: Json, cluster: Release) -> Iterator[Autoscaler]:
+def autoscalers_in(item: Json, cluster: Release, fleet: Fleet) -> Iterator[Autoscaler]:
     """The autoscalers that a Deployment runs."""
     deployment = typed(item, DeploymentObject)
     found_in = f"deployment/{deployment.metadata.key}"
@@ -71,7 +90,8 @@ def autoscalers_in(item: Json, cluster: Release) -> Iterator[Autoscaler]:
             # Each of its releases is made for the Kubernetes of the same number.
             yield _cluster_autoscaler(found_in, _release_in(image) or cluster, _FLAG.findall(" ".join(words)))
         elif "karpenter" in image:
-            yield karpenter(found_in)
+            settings = (*words, *(variable.value for variable in container.env))
+            yield karpenter(found_in, fleet, ignores_overlays=any(map(_GATE_IS_OFF.search, settings)))
 
 
 def _release_in(image: str) -> Release | None:
@@ -98,11 +118,13 @@ def _cluster_autoscaler(found_in: str, release: Release, flags: Sequence[tuple[s
     last_values = dict(flags)
     is_csi_aware = last_values.get(CSI_AWARE_FLAG, "false").lower() in _TRUE
     if is_csi_aware:
-        believes = "gives a new node the count of another in its group, which is our limit."
+        believes = f"It gives a new node the count of another in its group, which is our limit. {_FROM_ZERO}"
     elif release < CSI_AWARE_FROM:
-        believes = f"{_UNLIMITED} From 1.36, {CSI_AWARE_FLAG} changes that."
+        believes = f"It {_UNLIMITED} From 1.36, {CSI_AWARE_FLAG} changes that."
     else:
-        believes = f"{_UNLIMITED} With {CSI_AWARE_FLAG}, it copies the count of another node in the group."
+        believes = (
+            f"It {_UNLIMITED} With {CSI_AWARE_FLAG}, it copies the count of another node in the group. {_FROM_ZERO}"
+        )
         settings.append(CSI_AWARE_FLAG)
 
     warnings = []
@@ -110,7 +132,7 @@ def _cluster_autoscaler(found_in: str, release: Release, flags: Sequence[tuple[s
         warnings.append(
             f"On 1.35, {CSI_AWARE_FLAG} keeps a group with no nodes from growing. Remove the flag, or upgrade to 1.36."
         )
-    return Autoscaler(CLUSTER_AUTOSCALER, found_in, f"It {believes}", tuple(settings), tuple(warnings))
+    return Autoscaler(CLUSTER_AUTOSCALER, found_in, believes, tuple(settings), tuple(warnings), is_csi_aware)
 
 
 def managed_cluster_autoscaler(found_in: str, cluster: Release) -> Autoscaler:
@@ -122,19 +144,53 @@ def managed_cluster_autoscaler(found_in: str, cluster: Release) -> Autoscaler:
     return Autoscaler(CLUSTER_AUTOSCALER, found_in, believes, (_TAINT_SETTING + key,))
 
 
-def karpenter(found_in: str) -> Autoscaler:
-    believes = f"It {_UNLIMITED} No setting changes that. Keep pods off a new node, in each NodePool's template:"
-    return Autoscaler(
-        KARPENTER, found_in, believes, (f"startupTaints: [{{key: {names.STARTUP_TAINT}, effect: NoSchedule}}]",)
-    )
+def karpenter(found_in: str, fleet: Fleet, ignores_overlays: bool = False) -> Autoscaler:
+    """What Karpenter believes, and what its NodePools lack. Where those were not read, they may all lack it."""
+    is_on, settings, warnings = is_switched_on(fleet.snapshot), [], []
+    knows_new_limits = is_on and not ignores_overlays and not paused_drivers(fleet.snapshot)
+    if knows_new_limits:
+        believes = "For pods with a slot request, it takes a new node's limit from our NodeOverlays."
+    elif is_on:
+        believes = f"While slot requests do not work, it {_UNLIMITED}"
+    else:
+        believes = f"It {_UNLIMITED} karpenter.enabled changes that, at a cost: see docs/autoscalers.md."
+    if is_on and ignores_overlays:
+        warnings.append("Its feature gate NodeOverlay is off, so it launches no node for a pod with a slot request.")
+
+    pools = fleet.snapshot.node_pools or {}
+    lacking = sorted(name for name, pool in pools.items() if lacks_startup_taint(fleet, pool))
+    if lacking or not pools:
+        where = f"the template of {some_of(lacking, POOLS_NAMED)}" if lacking else "each NodePool's template"
+        believes += f" Keep pods off a new node, in {where}:"
+        settings.append(f"startupTaints: [{{key: {startup_taint_of(fleet)}, effect: NoSchedule}}]")
+    return Autoscaler(KARPENTER, found_in, believes, tuple(settings), tuple(warnings), knows_new_limits)
 
 
-def karpenter_of(nodes: Iterable[Node]) -> Autoscaler | None:
-    """Karpenter, if a node has its label.
+def karpenter_of(fleet: Fleet) -> Autoscaler | None:
+    """Karpenter, if a node has its label or there is a NodePool.
 
-    Where the provider runs Karpenter, as in EKS Auto Mode, only its nodes show.
+    Where the provider runs Karpenter, as in EKS Auto Mode, only those show.
     """
-    return next((karpenter(f"node/{node.name}") for node in nodes if "karpenter.sh/nodepool" in node.labels), None)
+    nodes = (f"node/{name}" for name, node in fleet.snapshot.nodes.items() if names.NODE_POOL_LABEL in node.labels)
+    pools = (f"nodepool/{name}" for name in fleet.snapshot.node_pools or ())
+    found_in = next(nodes, None) or next(pools, None)
+    return karpenter(found_in, fleet) if found_in else None
+
+
+def cluster_autoscaler_problems(fleet: Fleet, autoscalers: Sequence[Autoscaler]) -> Iterator[Problem]:
+    """The problems that only `audit` can give, since only it looks for Cluster Autoscaler."""
+    found = next((each for each in autoscalers if each.name == CLUSTER_AUTOSCALER), None)
+    if found is None:
+        return
+    if is_switched_on(fleet.snapshot):
+        message = (
+            "a pod with a slot request does not make a group of Cluster Autoscaler grow from zero. Keep one node in "
+            f"each group, or give those pods the label {names.SLOT_REQUESTS_LABEL}=false"
+        )
+        yield Problem(Kind.AUTOSCALER_MISLED, found.found_in, message, only_warns=True)
+    is_alone = all(each.name == CLUSTER_AUTOSCALER for each in autoscalers)
+    if is_alone and not found.knows_new_limits:
+        yield from pods_that_no_new_node_holds(fleet, CLUSTER_AUTOSCALER, fleet.nodes.values())
 
 
 def startup_taint_for(autoscalers: Iterable[Autoscaler]) -> str:

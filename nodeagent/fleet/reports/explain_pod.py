@@ -27,7 +27,8 @@ from nodeagent.fleet.problems.waits.event_subjects import unbound_claims_of
 from nodeagent.fleet.problems.waits.wait import Wait
 from nodeagent.fleet.reports.explain_node import volume_state
 from nodeagent.fleet.reports.outlook import Outlook
-from nodeagent.fleet.reports.parts import Item
+from nodeagent.fleet.reports.parts import Item, documents
+from nodeagent.fleet.reports.taints import TaintInTheWay
 from nodeagent.rules.attach_errors import AttachCause
 
 STUCK, ATTACH_FAILING, UNSCHEDULABLE, WAITING = "stuck", "attachFailing", "unschedulable", "waiting"
@@ -63,17 +64,24 @@ class Diagnosis(Item):
 class PodExplanation:
     diagnosis: Diagnosis
     find_outlook: Callable[[], Outlook]  # It reads the whole fleet, so a printer can show the diagnosis first.
+    find_taints: Callable[[], Sequence[TaintInTheWay]]  # The same, for a pod that gets no outlook.
 
     @functools.cached_property
     def outlook(self) -> Outlook | None:
         return self.find_outlook() if self.diagnosis.wants_a_node else None
+
+    @functools.cached_property
+    def taints(self) -> Sequence[TaintInTheWay]:
+        if self.outlook:
+            return self.outlook.taints
+        return self.find_taints() if self.diagnosis.state == UNSCHEDULABLE and "taint" in self.diagnosis.cause else ()
 
     def document(self) -> Json:
         outlook = self.outlook.document() if self.outlook else dict.fromkeys(Outlook(()).document())
         diagnosis = self.diagnosis
         if self.outlook and self.outlook.fits_nowhere:
             diagnosis = replace(diagnosis, kind=Kind.POD_FITS_NOWHERE, ends_by_itself=False)
-        return diagnosis.document() | outlook
+        return diagnosis.document() | outlook | {"taints": documents(self.taints)}
 
 
 def event_subjects_of(fleet: Fleet, pod: PodObject) -> list[Subject]:

@@ -7,6 +7,7 @@ from nodeagent.base.objects import Json
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.parts import Item, documents
+from nodeagent.fleet.reports.taints import TaintInTheWay, taints_in_the_way
 from nodeagent.fleet.scheduling.applicant import Applicant
 from nodeagent.fleet.scheduling.node_sets import NodeSet, positions_in
 from nodeagent.fleet.scheduling.not_judged import NAMESPACE_LABELS, PREEMPTION, beyond_the_model
@@ -35,6 +36,7 @@ class Outlook:
     fits_nowhere: bool = False  # It has no node, for want of slots.
     decided_by: tuple[str, ...] = ()
     not_judged: tuple[str, ...] = ()
+    taints: tuple[TaintInTheWay, ...] = ()
 
     def document(self) -> Json:
         return {
@@ -65,6 +67,7 @@ def outlook_for(fleet: Fleet, pod: Pod) -> Outlook:
         fits_nowhere=shortage is not None and not pod.node and shortage.keeps_waiting(pod),
         decided_by=shortage.decided_by if shortage else (),
         not_judged=tuple(not_judged),
+        taints=taints_in_the_way(fleet, pod) if shortage else (),
     )
 
 

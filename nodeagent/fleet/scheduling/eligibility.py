@@ -29,6 +29,7 @@ class Eligibility:
         self._selected_by = functools.cache(lambda selector: nodes.named(fleet.index.selected(selector)))
         self._tolerated_now = functools.cache(self._tolerated)
         self.obstacles = functools.cache(self._obstacles)
+        self.advertising = functools.cache(self._advertising)
 
     def selected(self, selectors: Iterable[NodeSelector]) -> NodeSet:
         nodes = self._nodes.every
@@ -45,6 +46,12 @@ class Eligibility:
         for driver in drivers:
             nodes &= self._by_driver.get(driver, nodes)
         return nodes
+
+    def _advertising(self, slot_resources: tuple[str, ...]) -> NodeSet:
+        if not slot_resources:
+            return self._nodes.every
+        nodes = (usage.node for usage in self._nodes.usages)
+        return self._nodes.named(node.name for node in nodes if all(map(node.allocatable.get, slot_resources)))
 
     def tolerated(self, tolerations: tuple[Toleration, ...]) -> NodeSet:
         """The nodes with no taint against the pod."""
@@ -65,4 +72,5 @@ class Eligibility:
 
     def _eligible(self, needs: Needs) -> NodeSet:
         unobstructed = self.obstacles(needs.tolerations, needs.is_windows)[None]
-        return self.selected(needs.selectors) & self.running(needs.drivers) & unobstructed
+        equipped = self.running(needs.drivers) & self.advertising(needs.slot_resources)
+        return self.selected(needs.selectors) & equipped & unobstructed

@@ -29,6 +29,7 @@ class Needs(NamedTuple):
     tolerations: tuple[Toleration, ...] = ()
     drivers: frozenset[str] = frozenset()
     is_windows: bool = False
+    slot_resources: tuple[str, ...] = ()
 
     def obstacle_on(self, node: Node) -> str | None:
         """What keeps the pod off a node that it selects."""
@@ -56,7 +57,9 @@ def needs_of(fleet: Fleet, pod: Pod) -> Needs:
     if not pod.node and (selected := fleet.snapshot.selected_node_of(pod)):
         selectors += (((Expression(NAME_FIELD, "In", (selected,)),),),)
     drivers = frozenset(volume.driver for volume in fleet.volumes_of(pod))
-    return Needs(tuple(dict.fromkeys(selectors)), pod.constraints.tolerations, drivers, is_windows)
+    # The webhook gives a replacement the request only while the nodes have the resource.
+    slot_resources = () if pod.node else pod.constraints.slot_resources
+    return Needs(tuple(dict.fromkeys(selectors)), pod.constraints.tolerations, drivers, is_windows, slot_resources)
 
 
 def _asks_for_windows(selectors: Iterable[NodeSelector]) -> bool:

@@ -14,7 +14,7 @@ from nodeagent.fleet.scheduling.node_sets import NodeSet
 from nodeagent.fleet.scheduling.placement import Placement
 
 SLOTS, NODE_AFFINITY, VOLUME_TOPOLOGY, DRIVER, TAINTS = "slots", "nodeAffinity", "volumeTopology", "driver", "taints"
-NO_OTHER_NODE = "noOtherNode"
+NO_OTHER_NODE, SLOT_RESOURCE = "noOtherNode", "slotResource"
 
 
 class Shortage(NamedTuple):
@@ -25,7 +25,7 @@ class Shortage(NamedTuple):
 
     def keeps_waiting(self, pod: Pod) -> bool:
         """Whether it is for want of slots that the pod has no node."""
-        return SLOTS in self.decided_by or pod.is_short_of_slots
+        return SLOTS in self.decided_by or SLOT_RESOURCE in self.decided_by or pod.is_short_of_slots
 
 
 def waiting_for_slots(fleet: Fleet) -> Iterator[tuple[Pod, Shortage]]:
@@ -81,6 +81,10 @@ class Shortages:
             if not left:
                 of_driver = " and that runs the driver" if needs.drivers else ""
                 return f"no node{where} is left that it selects{of_driver}", (name,)
+        left &= eligibility.advertising(needs.slot_resources)
+        if not left:
+            lacking = f"no node{where} that it can use has {' and '.join(needs.slot_resources)}, which it requests"
+            return f"{lacking}. Bring back the agents with karpenter.enabled, or make the pod anew", (SLOT_RESOURCE,)
         by_obstacle = eligibility.obstacles(needs.tolerations, needs.is_windows)
         obstacles = sorted(obstacle or "" for obstacle, nodes in by_obstacle.items() if nodes & left)
         return f"every node{where} that it selects is {' or '.join(obstacles)}", (TAINTS,)

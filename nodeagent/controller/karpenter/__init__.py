@@ -1,0 +1,1 @@
+"""Tells Karpenter how many volumes a new node holds."""

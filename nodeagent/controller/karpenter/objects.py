@@ -1,0 +1,70 @@
+"""What the Karpenter feature reads from the cache. It reads no pods."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from nodeagent.base import names
+from nodeagent.base.objects import Json, name_of
+from nodeagent.controller.cache import Cache, View
+from nodeagent.fleet.model.config_maps import read_config_map
+from nodeagent.fleet.model.csi import read_csidriver, read_csinode
+from nodeagent.fleet.model.node_pools import read_node_pool
+from nodeagent.fleet.model.nodes import Node, read_node
+from nodeagent.fleet.model.overlays import read_overlay
+from nodeagent.fleet.model.snapshot import Snapshot
+from nodeagent.kube.api import (
+    CSI_DRIVERS,
+    CSI_NODES,
+    MUTATING_WEBHOOKS,
+    NODE_OVERLAYS,
+    NODE_POOLS,
+    NODES,
+    in_namespace,
+    selector_of,
+)
+
+
+def _read_as_owner(configuration: Json) -> Json:
+    kind = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration"}
+    return kind | {"name": name_of(configuration), "uid": configuration["metadata"]["uid"]}
+
+
+def _what_matters_of(node: Node | None) -> object:
+    """A Node changes with every attach, and that needs no new look."""
+    return node and (node.slot_resources, node.labels, node.is_unready, node.decisions)
+
+
+class KarpenterObjects:
+    def __init__(self, cache: Cache, namespace: str, on_change: Callable[[], None]) -> None:
+        def changed(*_: object) -> None:
+            on_change()
+
+        def node_changed(_name: str, old: Node | None, new: Node | None) -> None:
+            if _what_matters_of(old) != _what_matters_of(new):
+                on_change()
+
+        self._nodes = cache.view(NODES, read_node, node_changed)
+        self._csinodes = cache.view(CSI_NODES, read_csinode, changed)
+        self._csidrivers = cache.view(CSI_DRIVERS, read_csidriver, changed)
+        self.overlays = cache.optional_view(NODE_OVERLAYS, read_overlay, changed)
+        self.node_pools = cache.optional_view(NODE_POOLS, read_node_pool, changed)
+        self.config_maps = cache.optional_view(
+            in_namespace(namespace, "configmaps"), read_config_map, changed, labelSelector=names.OVERRIDES_LABEL
+        )
+        self.owners = cache.optional_view(
+            MUTATING_WEBHOOKS, _read_as_owner, changed, labelSelector=selector_of(names.SLOT_REQUESTS_LABELS)
+        )
+
+    def snapshot(self, taken_at: float) -> Snapshot:
+        return Snapshot(
+            nodes=self._nodes.copy(),
+            csinodes=self._csinodes.copy(),
+            csidrivers=self._csidrivers.copy(),
+            overlays=self.overlays.copy() if self.overlays.watch.is_served else None,
+            taken_at=taken_at,
+        )
+
+
+def why_stale(views: Iterable[View[Any]]) -> str | None:
+    stale = (view.watch for view in views if view.watch.error or not view.watch.synced)
+    return next((f"cannot watch {watch.resource}: {watch.error or 'not read yet'}" for watch in stale), None)

@@ -1,0 +1,149 @@
+"""Keeps the NodeOverlays in step with the live nodes, the tables and the rules. Only the leader does."""
+
+import logging
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from nodeagent.base import names
+from nodeagent.base.keys import SLOT_RESOURCE_AMOUNT, slot_resource
+from nodeagent.base.objects import Json, name_of
+from nodeagent.base.text import plural
+from nodeagent.controller.karpenter.objects import KarpenterObjects, why_stale
+from nodeagent.findings import MachineLimit, RuleSet
+from nodeagent.fleet.karpenter.amounts import ANY_OTHER_TYPE, expected_amounts, measured_amounts, named_types
+from nodeagent.fleet.karpenter.overlays import (
+    amounts_in,
+    ours_of,
+    types_left_to_the_admin,
+    wanted_overlays,
+    why_left_alone,
+    writes_toward,
+)
+from nodeagent.fleet.karpenter.pauses import drivers_with_slots
+from nodeagent.fleet.karpenter.steadying import SteadyAmounts
+from nodeagent.fleet.model.node_pools import NodePool
+from nodeagent.fleet.model.overlays import MachineTypes, Overlay, read_overlay
+from nodeagent.kube.api import NODE_OVERLAYS, Api, ApiError
+from nodeagent.limits.overrides import read_keys
+
+log = logging.getLogger(__name__)
+
+ListMachines = Callable[[Iterable[str]], Mapping[str, MachineLimit]]  # Takes names and globs.
+
+
+class _Expectations:
+    """What the tables and the rules say of each machine type. It is worked out once, since types are many."""
+
+    def __init__(self, config_maps: Sequence[Json], pools: Sequence[NodePool], list_machines: ListMachines) -> None:
+        self.config_maps = config_maps
+        self.pools = pools
+        readings = [reading for _, reading in read_keys(config_maps)]
+        self.rule_sets = [reading for reading in readings if isinstance(reading, RuleSet)]
+        self.has_broken_rules = len(self.rule_sets) < len(readings)
+        self._machines = list_machines({"*", *named_types(self.rule_sets, pools)})
+        self._amounts: dict[str, dict[str, int]] = {}
+
+    def amounts(self, driver: str) -> Mapping[str, int]:
+        if driver not in self._amounts:
+            self._amounts[driver] = expected_amounts(driver, self._machines, self.rule_sets, self.pools)
+        return self._amounts[driver]
+
+    def knows(self, driver: str) -> bool:
+        return min(self.amounts(driver).values()) < SLOT_RESOURCE_AMOUNT
+
+
+class OverlayKeeper:
+    def __init__(self, api: Api, objects: KarpenterObjects, list_machines: ListMachines) -> None:
+        self._api = api
+        self._objects = objects
+        self._list_machines = list_machines
+        self._steady = SteadyAmounts()
+        self._expectations: _Expectations | None = None
+        self._owners: list[Json] = []
+
+    def keep(self) -> None:
+        objects = self._objects
+        if problem := why_stale([objects.overlays, objects.node_pools, objects.config_maps, objects.owners]):
+            raise ApiError(0, problem)
+        snapshot = objects.snapshot(time.time())
+        if snapshot.overlays is None:
+            return
+        # The overlays belong to the webhook's configuration, so that Kubernetes deletes them when the feature is
+        # switched off. Once that is gone, any that this replica still writes must go too.
+        self._owners = list(objects.owners.copy().values()) or self._owners
+        expected = self._current_expectations()
+        measured = self._steady.update(measured_amounts(snapshot), time.monotonic())
+
+        for driver in sorted({*drivers_with_slots(snapshot), *filter(expected.knows, snapshot.csidrivers)}):
+            own = {name: amount for (of_driver, name), amount in measured.items() if of_driver == driver}
+            resource, amounts = slot_resource(driver), {**expected.amounts(driver), **own}
+            if self._writes(resource, amounts, snapshot.overlays.values(), expected.has_broken_rules):
+                # The cache may lack our own last writes, and a plan that rested on it could make a conflict.
+                current = [read_overlay(item) for item in self._api.items(NODE_OVERLAYS)]
+                self._write(self._writes(resource, amounts, current, expected.has_broken_rules), current)
+
+    def _current_expectations(self) -> _Expectations:
+        config_maps = sorted(self._objects.config_maps.copy().values(), key=name_of)
+        pools = sorted(self._objects.node_pools.copy().values(), key=lambda pool: pool.name)
+        old = self._expectations
+        if old and (old.config_maps, old.pools) == (config_maps, pools):
+            return old
+        self._expectations = new = _Expectations(config_maps, pools, self._list_machines)
+        if old and old.rule_sets != new.rule_sets:
+            self._steady.rules_changed(time.monotonic())
+        return new
+
+    def _writes(
+        self, resource: str, amounts: Mapping[str, int], overlays: Collection[Overlay], may_only_fall: bool
+    ) -> list[Overlay]:
+        if why_left_alone(resource, overlays):
+            return []
+        ours = ours_of(resource, overlays)
+        if may_only_fall:
+            amounts = _lower_of(amounts, amounts_in(resource, ours))
+        wanted = wanted_overlays(resource, amounts, types_left_to_the_admin(resource, overlays))
+        owner_uids = tuple(owner["uid"] for owner in self._owners)
+        return list(writes_toward((replace(each, owner_uids=owner_uids) for each in wanted), ours))
+
+    def _write(self, writes: Iterable[Overlay], current: Iterable[Overlay]) -> None:
+        versions = {overlay.name: overlay.version for overlay in current}
+        for overlay in writes:
+            if overlay.types is None or overlay.types.is_empty:
+                self._api.delete(f"{NODE_OVERLAYS}/{overlay.name}")
+                del versions[overlay.name]
+                log.info("Deleted the NodeOverlay %s", overlay.name)
+                continue
+            manifest = self._manifest(overlay, overlay.types, versions.get(overlay.name))
+            versions[overlay.name] = self._api.save(NODE_OVERLAYS, manifest)["metadata"]["resourceVersion"]
+            types = plural(len(overlay.types.listed), "machine type")
+            log.info(
+                "Wrote the NodeOverlay %s, for %s%s",
+                overlay.name,
+                "all but " if overlay.types.is_all_but else "",
+                types,
+            )
+
+    def _manifest(self, overlay: Overlay, types: MachineTypes, version: str | None) -> Json:
+        return {
+            "apiVersion": "karpenter.sh/v1alpha1",
+            "kind": "NodeOverlay",
+            "metadata": {
+                "name": overlay.name,
+                "resourceVersion": version,
+                "labels": {names.MANAGED_BY_LABEL: names.PRODUCT},
+                "ownerReferences": self._owners,
+            },
+            "spec": {
+                "requirements": [types.as_requirement()._asdict()],
+                "capacity": {resource: str(amount) for resource, amount in overlay.amounts.items()},
+            },
+        }
+
+
+def _lower_of(first: Mapping[str, int], second: Mapping[str, int]) -> dict[str, int]:
+    def amount_in(amounts: Mapping[str, int], name: str) -> int:
+        return amounts.get(name, amounts.get(ANY_OTHER_TYPE, SLOT_RESOURCE_AMOUNT))
+
+    return {name: min(amount_in(first, name), amount_in(second, name)) for name in {*first, *second}}

@@ -1,0 +1,99 @@
+"""How many slots a new node of each machine type will have."""
+
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from nodeagent.base import names
+from nodeagent.base.keys import SLOT_RESOURCE_AMOUNT
+from nodeagent.findings import Device, Finding, MachineLimit, RuleSet
+from nodeagent.fleet.model.node_pools import NodePool
+from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.model.snapshot import Snapshot
+from nodeagent.limits.decision import decide
+from nodeagent.limits.inputs import Input
+from nodeagent.rules.rule import LABEL_WORD, NodeIdentity, settings_of
+
+ANY_OTHER_TYPE = ""
+TypeOfDriver = tuple[str, str]  # A CSI driver, and a machine type.
+
+
+def measured_amounts(snapshot: Snapshot) -> dict[TypeOfDriver, int]:
+    """The median limit of each machine type's live nodes. A node counts once it has its agent and its CSI driver."""
+    limits = defaultdict(list)
+    for name, csinode in snapshot.csinodes.items():
+        node = snapshot.nodes.get(name)
+        if node is None or node.is_unready or not node.expects_agent:
+            continue
+        machine_type = node.labels.get(names.INSTANCE_TYPE_LABEL, node.machine_type)
+        for driver in csinode.counts.keys() & node.decisions.keys():
+            if (limit := _lasting_limit(node, driver)) is not None:
+                limits[driver, machine_type].append(limit)
+    return {key: _bounded(statistics.median(own)) for key, own in limits.items() if _is_a_label(key[1])}
+
+
+def _lasting_limit(node: Node, driver: str) -> int | None:
+    """The node's limit, without a ceiling that is still a guess about this one node."""
+    decision, ceiling = node.decisions[driver], node.ceilings.get(driver)
+    return decision.limit if ceiling and ceiling.earns_a_rule else decision.limit_without_ceiling
+
+
+def expected_amounts(
+    driver: str, machines: Mapping[str, MachineLimit], rule_sets: Sequence[RuleSet], pools: Sequence[NodePool]
+) -> dict[str, int]:
+    """By machine type, the middle of its table's range with the rules applied. ANY_OTHER_TYPE is always there."""
+    in_table = {name: each for name, each in machines.items() if driver in (each.driver, *each.other_drivers)}
+    labels = {names.OS_LABEL: "linux", **_labels_in_common(pools)}
+    amounts = {}
+    for name in (ANY_OTHER_TYPE, *filter(_is_a_label, {*in_table, *named_types(rule_sets, pools)})):
+        node = NodeIdentity("", labels | {names.INSTANCE_TYPE_LABEL: name}, name)
+        rules = _rules_for(driver, node, rule_sets)
+        findings = _table_findings(driver, in_table[name]) if name in in_table else [Finding(driver)]
+        limits = [decide({"table": Input((finding,)), **rules})[0].limit for finding in findings]
+        known = [limit for limit in limits if limit is not None]
+        amounts[name] = _bounded(statistics.mean(known)) if known else SLOT_RESOURCE_AMOUNT
+    return amounts
+
+
+def named_types(rule_sets: Iterable[RuleSet], pools: Iterable[NodePool]) -> set[str]:
+    """The machine types that rules and NodePools name. Some may be globs."""
+    in_rules = {name for rule_set in rule_sets for rule in rule_set.rules for name in rule.instance_types or ()}
+    return in_rules.union(*(pool.machine_types for pool in pools))
+
+
+def _labels_in_common(pools: Sequence[NodePool]) -> dict[str, str]:
+    shared = set.intersection(*(set(pool.labels.items()) for pool in pools)) if pools else set()
+    return dict(shared)
+
+
+def _rules_for(driver: str, node: NodeIdentity, rule_sets: Iterable[RuleSet]) -> dict[str, Input]:
+    """What the rules will set on most such nodes. A rollout goes by the node's name, which it does not have yet."""
+    inputs = {}
+    for rule_set in rule_sets:
+        own = ((position, rule) for position, rule in enumerate(rule_set.rules, start=1) if rule.driver == driver)
+        matching = ((position, rule) for position, rule in own if rule.rollout >= 0.5 and rule.selects(node))
+        inputs[rule_set.part] = Input(settings=settings_of(rule_set.config_map, rule_set.key, matching))
+    return inputs
+
+
+def _table_findings(driver: str, machine: MachineLimit) -> list[Finding]:
+    """What an agent would find on such a machine with one network interface, and with all of them."""
+    root, interface = Device("disk", "root"), Device("interface", "any")
+    if machine.least is None:
+        return [Finding(driver, machine.limit + 1, devices=(root,))]
+    most = machine.limit - machine.least + 1
+    return [
+        Finding(driver, machine.limit + 1, devices=(root, *[interface] * count), max_interfaces=most)
+        for count in (1, most)
+    ]
+
+
+def _bounded(amount: float) -> int:
+    """At 0, Karpenter would launch no node for any pod. Above a Node's own amount, it would plan too many pods."""
+    return max(1, min(int(amount), SLOT_RESOURCE_AMOUNT))
+
+
+def _is_a_label(machine_type: str) -> bool:
+    """Karpenter rejects a whole overlay for one value that no label can have."""
+    return bool(re.fullmatch(LABEL_WORD, machine_type))

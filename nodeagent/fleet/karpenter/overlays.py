@@ -1,0 +1,94 @@
+"""The NodeOverlays of one slot resource, and the writes that lead to them.
+
+Karpenter drops an overlay that gives a machine type the same resource as another of the same weight. Ours have no
+weight, so that an admin's with any weight wins, and so no two of ours may ever share a type.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from nodeagent.fleet.karpenter.amounts import ANY_OTHER_TYPE
+from nodeagent.fleet.model.overlays import OTHER_TYPES, MachineTypes, Overlay, overlay_name
+
+
+def ours_of(resource: str, overlays: Iterable[Overlay]) -> list[Overlay]:
+    return [each for each in overlays if each.is_ours and _is_named_for(resource, each)]
+
+
+def _is_named_for(resource: str, overlay: Overlay) -> bool:
+    ending = overlay.name.rpartition("-")[2]
+    return (ending.isdecimal() or ending == OTHER_TYPES) and overlay.name == overlay_name(resource, ending)
+
+
+def _peers(resource: str, overlays: Iterable[Overlay]) -> list[Overlay]:
+    """The admin's overlays that would conflict with any of ours that shared a machine type with them."""
+    return [each for each in overlays if not each.is_ours and not each.has_weight and resource in each.amounts]
+
+
+def types_left_to_the_admin(resource: str, overlays: Iterable[Overlay]) -> set[str]:
+    return {name for each in _peers(resource, overlays) if each.types for name in each.types.listed}
+
+
+def why_left_alone(resource: str, overlays: Collection[Overlay]) -> str | None:
+    """Why an admin's overlay keeps ours from being written, if one does."""
+    for each in _peers(resource, overlays):
+        if each.types is None or each.types.is_all_but:
+            return f"the NodeOverlay {each.name} sets that resource too, and may conflict with ours. Give it a weight"
+    for each in overlays:
+        if not each.is_ours and _is_named_for(resource, each):
+            return f"the NodeOverlay {each.name} has a name that ours need. Rename it"
+    return None
+
+
+def wanted_overlays(resource: str, amounts: Mapping[str, int], left_out: Collection[str]) -> list[Overlay]:
+    """One overlay for each amount, and one for all other machine types."""
+    usual, types_by_amount = amounts[ANY_OTHER_TYPE], defaultdict(set)
+    for name, amount in amounts.items():
+        if amount != usual and name not in left_out:
+            types_by_amount[amount].add(name)
+    others = MachineTypes(frozenset(left_out).union(*types_by_amount.values()), is_all_but=True)
+    by_amount = (
+        Overlay(overlay_name(resource, amount), {resource: amount}, MachineTypes(frozenset(types)))
+        for amount, types in sorted(types_by_amount.items())
+    )
+    return [*by_amount, Overlay(overlay_name(resource, OTHER_TYPES), {resource: usual}, others)]
+
+
+def amounts_in(resource: str, ours: Iterable[Overlay]) -> dict[str, int]:
+    """The reverse of `wanted_overlays`."""
+    amounts: dict[str, int] = {}
+    for each in ours:
+        if each.types and resource in each.amounts:
+            types = [ANY_OTHER_TYPE] if each.types.is_all_but else each.types.listed
+            amounts |= dict.fromkeys(types, each.amounts[resource])
+    return amounts
+
+
+def covers_every_type(resource: str, overlays: Collection[Overlay]) -> bool:
+    ours = ours_of(resource, overlays)
+    listed = amounts_in(resource, ours).keys() | types_left_to_the_admin(resource, overlays)
+    others = (each.types for each in ours if each.types and each.types.is_all_but and resource in each.amounts)
+    return any(types.listed <= listed for types in others)
+
+
+def writes_toward(wanted: Iterable[Overlay], ours: Iterable[Overlay]) -> Iterator[Overlay]:
+    """The overlays to write, in order. One with no machine types is to be deleted.
+
+    Each first gives up the types that it loses, and only then does any gain one.
+    """
+    targets, standing = {each.name: each for each in wanted}, {}
+    for old in ours:
+        target = targets.get(old.name)
+        kept = old.types.common_with(target.types) if old.types and target and target.types else MachineTypes()
+        standing[old.name] = old if kept == old.types else replace(target or old, types=kept)
+        if kept != old.types:
+            yield standing[old.name]
+    for name, target in targets.items():
+        if name not in standing or _content_of(standing[name]) != _content_of(target):
+            yield target
+
+
+def _content_of(overlay: Overlay) -> tuple[object, ...]:
+    return overlay.amounts, overlay.types, overlay.has_weight, overlay.owner_uids

@@ -1,0 +1,118 @@
+"""Where an autoscaler does harm because it takes a new node to have no limit."""
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+from nodeagent.base import names
+from nodeagent.base.keys import slot_resource
+from nodeagent.base.text import plural, some_of
+from nodeagent.fleet.karpenter.pauses import is_switched_on
+from nodeagent.fleet.model.node_pools import NodePool
+from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.selectors import NodeSelector, selects
+from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.model.volumes import Access
+from nodeagent.fleet.problems.kinds import Kind, Problem
+from nodeagent.fleet.problems.slot_requests import paused_drivers
+from nodeagent.fleet.scheduling.drain import belongs_to_its_node
+
+KARPENTER, CLUSTER_AUTOSCALER = "Karpenter", "Cluster Autoscaler"
+PODS_NAMED = 3
+_ONTO_TOO_FEW = "so it may evict running pods onto a node that cannot hold their volumes, again and again"
+
+
+def karpenter_problems(fleet: Fleet) -> Iterator[Problem]:
+    snapshot, launched = fleet.snapshot, defaultdict(list)
+    for usage in fleet.nodes.values():
+        if pool_name := usage.node.labels.get(names.NODE_POOL_LABEL):
+            launched[pool_name].append(usage)
+    if launched or snapshot.node_pools:
+        own_nodes = [usage for nodes in launched.values() for usage in nodes]
+        yield from pods_that_no_new_node_holds(fleet, KARPENTER, own_nodes or list(fleet.nodes.values()))
+
+    adds_requests = is_switched_on(snapshot) and not paused_drivers(snapshot)
+    for name, pool in sorted((snapshot.node_pools or {}).items()):
+        for message in (
+            _taint_warning(fleet, pool),
+            _consolidation_warning(fleet, pool, launched[name], adds_requests),
+        ):
+            if message:
+                yield Problem(Kind.AUTOSCALER_MISLED, f"nodepool/{name}", message, only_warns=True)
+
+
+def startup_taint_of(fleet: Fleet) -> str:
+    return min(fleet.startup_taints, default=names.STARTUP_TAINT)
+
+
+def lacks_startup_taint(fleet: Fleet, pool: NodePool) -> bool:
+    """With no agent to say which key it lifts, any that is named after the product will do."""
+    if fleet.startup_taints:
+        return not pool.startup_taints & fleet.startup_taints
+    return not any(key == names.STARTUP_TAINT or names.PRODUCT in key for key in pool.startup_taints)
+
+
+def _taint_warning(fleet: Fleet, pool: NodePool) -> str | None:
+    key = startup_taint_of(fleet)
+    if key in pool.lasting_taints:
+        return (
+            f"it has {key} under taints, so Karpenter launches no node of it for most pods. Move that to startupTaints"
+        )
+    if not lacks_startup_taint(fleet, pool):
+        return None
+    return (
+        "any number of pods can land on its new nodes before they have a limit. Once the agents run, add "
+        f"{key} to its startupTaints"
+    )
+
+
+def _consolidation_warning(fleet: Fleet, pool: NodePool, nodes: Sequence[NodeUsage], adds_requests: bool) -> str | None:
+    if not pool.may_consolidate:
+        return None
+    if not adds_requests:
+        return (
+            f"Karpenter consolidates it with no regard to slots, {_ONTO_TOO_FEW}. Set its consolidationPolicy to "
+            "WhenEmpty, or see docs/autoscalers.md for karpenter.enabled"
+        )
+    overlooked = sorted({pod.key for usage in nodes for pod in _pods_without_request(fleet, usage)})
+    if not overlooked:
+        return None
+    return (
+        f"Karpenter consolidates it, and overlooks the volumes of {plural(len(overlooked), 'pod')} with no slot "
+        f"request ({some_of(overlooked, PODS_NAMED)}), {_ONTO_TOO_FEW}. A pod gets the request when it is made anew"
+    )
+
+
+def _pods_without_request(fleet: Fleet, usage: NodeUsage) -> Iterator[Pod]:
+    for pod in fleet.pods_by_node[usage.node.name]:
+        bound = filter(None, map(fleet.snapshot.storage.bound_volume_of, pod.volumes))
+        drivers = {volume.driver for volume, access in bound if access is not Access.MANY_NODES}
+        wanted = {slot_resource(driver) for driver in drivers if usage.limit(driver) is not None}
+        if not wanted.issubset(pod.constraints.slot_resources) and not belongs_to_its_node(pod):
+            yield pod
+
+
+def pods_that_no_new_node_holds(fleet: Fleet, autoscaler: str, launched: Collection[NodeUsage]) -> Iterator[Problem]:
+    """The waiting pods with more volumes than any of the `launched` nodes holds, of those that they select."""
+
+    @functools.cache
+    def largest_limit(driver: str, selectors: tuple[NodeSelector, ...]) -> float | None:
+        running = (usage for usage in launched if driver in usage.csinode.counts)
+        own = (
+            usage for usage in running if all(selects(each, usage.node.name, usage.node.labels) for each in selectors)
+        )
+        return max((fleet.usable_limit(usage, driver) for usage in own), default=None)
+
+    for pod in fleet.waiting_pods:
+        if pod.is_gated or pod.is_terminating:
+            continue
+        for driver, count in Counter(volume.driver for volume in fleet.volumes_of(pod)).items():
+            largest = largest_limit(driver, pod.constraints.selectors)
+            if largest is not None and count > largest and slot_resource(driver) not in pod.constraints.slot_resources:
+                message = (
+                    f"it needs {plural(count, 'volume')} of {driver}, and none of {autoscaler}'s nodes "
+                    f"that it selects holds more than {largest:g}. {autoscaler} takes a new node to have no limit, so "
+                    "it goes on launching nodes that are of no use. Give the pod fewer volumes, or have it select a "
+                    "machine type that holds them"
+                )
+                yield Problem(Kind.AUTOSCALER_MISLED, f"pod/{pod.key}", message, driver=driver)

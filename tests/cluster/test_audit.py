@@ -11,6 +11,7 @@ from nodeagent.kube.api import in_namespace
 from tests.lab import chart
 from tests.lab.control_plane import IMMUTABLE, MUTABLE, OLD, WITHOUT_KUBELET, ControlPlane
 from tests.lab.golden import assert_golden
+from tests.lab.karpenter import add_crds, node_pool_object
 from tests.lab.lab import Lab
 from tests.lab.process import VOLUME_LIMITS, run
 
@@ -213,3 +214,28 @@ def test_an_emulated_version_is_read_from_the_real_api_server(tmp_path):
     with ControlPlane(tmp_path, IMMUTABLE, server_flags=[*WITHOUT_KUBELET, "--emulated-version=1.33"]) as plane:
         shown = run(VOLUME_LIMITS, "audit", "-ojson", f"--kubeconfig={plane.kubeconfig}").stdout
     assert "runs Kubernetes 1.34 and emulates 1.33" in json.loads(shown)["enforcement"]["advice"]
+
+
+def test_only_the_node_pools_that_lack_something_are_told(lab):
+    add_crds(lab)
+    taint = [{"key": names.STARTUP_TAINT, "effect": "NoSchedule"}]
+    lab.apply(node_pool_object("good", {"consolidationPolicy": "WhenEmpty"}, startupTaints=taint))
+    answer = audit(lab, lab.reader())
+    assert (answer["warnings"], [each["settings"] for each in answer["autoscalers"]]) == ([], [[]])
+
+    lab.apply(node_pool_object("bare"))
+    machine(lab, "launched", "other", 10, **{names.NODE_POOL_LABEL: "bare"})
+    too_large = lab.workloads.pod([lab.workloads.claim() for _ in range(12)])["metadata"]["name"]
+    answer = audit(lab, lab.reader())
+    assert subjects(answer["warnings"]) == [("AutoscalerMisled", "bare")] * 2
+    assert subjects(answer["problems"]) == [("AutoscalerMisled", too_large), ("PodFitsNowhere", too_large)]
+    (karpenter,) = answer["autoscalers"]
+    assert (karpenter["believes"].endswith("in the template of bare:"), len(karpenter["settings"])) == (True, 1)
+
+
+def test_the_right_to_list_karpenters_objects_is_missed_only_where_it_is_installed(lab):
+    reader = lab.reader("nodes", "csinodes")
+    assert "Karpenter" not in str(audit(lab, reader)["notRead"])
+    add_crds(lab)
+    missed = [each["subject"] for each in audit(lab, reader)["warnings"] if "Karpenter" in each["subject"]]
+    assert missed == ["Karpenter's NodePools", "Karpenter's NodeOverlays"]

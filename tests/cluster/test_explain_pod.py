@@ -187,3 +187,15 @@ def test_beside_a_leftover_it_says_what_audit_says(lab, attached):
     answer, (found,) = explain(lab, pod), problems(lab)
     assert "1 leftover attachment" in answer["cause"]
     assert found["message"] == f"{answer['cause']}. {answer['advice']}"
+
+
+def test_the_taint_that_holds_a_pod_is_named_with_who_lifts_it(lab):
+    workloads, key = lab.workloads, "startup-taint.cluster-autoscaler.kubernetes.io/volume-limits"
+    new = lab.node(taints=[{"key": key, "effect": "NoSchedule"}])
+    new.new_token(arguments=["run", f"--startup-taint={key}"])
+    lab.node(taints=[{"key": "gpu", "effect": "NoSchedule"}]).set_entry(EBS, 5)
+    for pod in (workloads.pod([workloads.claim()]), workloads.pod([])):
+        (taint,) = explain(lab, judged(lab, pod))["taints"]
+        assert (taint["key"], taint["nodes"]) == (key, [new.name])
+        shown = " ".join(lab.cli("explain", f"pod/{key_of(pod)}").stdout.split())
+        assert f"keeps it off {new.name}. It is lifted by the node's volume-limits agent" in shown

@@ -10,13 +10,16 @@ from tests.lab.agent import ACCOUNT
 from tests.lab.chart import NAMESPACE
 from tests.lab.control_plane import IMMUTABLE, MUTABLE, OLD, ControlPlane
 from tests.lab.hosts import short_folder
+from tests.lab.karpenter import SLOT_RESOURCE
 from tests.lab.lab import Lab, denial
 from tests.lab.node import EBS_KEY
 from tests.lab.waiting import wait_for
 
 OUR_KEY = {"status": {"capacity": {EBS_KEY: "1"}}}
+SLOTS = {"status": {"capacity": {SLOT_RESOURCE: "1000"}}}
 FORBIDDEN = [
     ("status", {"status": {"capacity": {"cpu": "1"}}}, "only attachable-* keys in capacity"),
+    ("status", {"status": {"capacity": {"nvidia.com/gpu": "1"}}}, "only attachable-* keys in capacity"),
     ("status", {"status": {"allocatable": {"cpu": None}}}, "only attachable-* keys in allocatable"),
     ("status", {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}, "no condition but"),
     ("status", {"status": {"volumesInUse": ["x"]}}, "only its keys and its condition"),
@@ -42,6 +45,7 @@ def test_an_agent_may_change_only_its_own_things_on_its_own_node(any_lab):
     assert "only to the node that its token names" in wait_for(
         lambda: denial(agent.patch, f"{other.path}/status", OUR_KEY)
     )
+    assert "only to the node that its token names" in denial(agent.patch, f"{other.path}/status", SLOTS)
     pin = {"metadata": {"annotations": {f"pin.volumelimits.io/{EBS}": "26"}}}
     assert "only to the node that its token names" in denial(agent.patch, other.csinode_path, pin)
     about = {"kind": "Node", "name": other.name}
@@ -51,7 +55,7 @@ def test_an_agent_may_change_only_its_own_things_on_its_own_node(any_lab):
     for target, patch, cause in FORBIDDEN:
         assert cause in (denial(agent.patch, paths[target], patch, STRATEGIC) or f"{patch} went through")
     assert "403" in denial(agent.get, in_namespace(NAMESPACE, "secrets"))
-    assert denial(agent.patch, paths["status"], OUR_KEY) is None
+    assert [denial(agent.patch, paths["status"], patch) for patch in (OUR_KEY, SLOTS)] == [None, None]
 
     unbound = lab.kubeconfig_of(ACCOUNT)
     assert "its token names" in denial(Api(str(unbound)).patch, paths["status"], OUR_KEY)

@@ -160,6 +160,40 @@ def test_the_startup_taint_is_lifted_after_its_time_with_a_warning(lab):
     assert node.taints() == ["dedicated"]
 
 
+@pytest.mark.parametrize("setting", [{"limit": 10}, {"reserve": 16}])
+def test_by_default_the_startup_taint_waits_for_an_installed_driver_that_a_rule_knows(lab, setting):
+    lab.set_rules({"driver": EBS, **setting}, {"driver": "absent.example", "limit": 3})
+    lab.csi_driver(EBS)
+    lab.csi_driver("unlimited.example")
+    node, never = (lab.node(taints=[{"key": STARTUP_TAINT, "effect": "NoSchedule"}]) for _ in range(2))
+    node.run_once()
+    assert node.taints() == [STARTUP_TAINT]
+    node.add_driver(answer=26)
+    node.run_once()
+    assert (node.taints(), node.count()) == ([], 10)
+
+    never.run_once("--startup-timeout=0")
+    assert never.events("StartupTimedOut")[0].endswith(f"still waiting for {EBS} (DriverNotRegistered)")
+
+
+@pytest.mark.parametrize(
+    ("effect", "taints_in_mid_swap", "writes"),
+    [("NoSchedule", [STARTUP_TAINT], 1), ("PreferNoSchedule", [STARTUP_TAINT, SWAP_TAINT], 2)],
+)
+def test_behind_the_startup_taint_a_swap_has_no_taint_of_its_own_and_no_spread(
+    immutable_lab, effect, taints_in_mid_swap, writes
+):
+    lab, flags = immutable_lab, ("--allow-swap", "--swap-spread=86400")
+    lab.add_policy_holder()
+    lab.set_rules({"driver": EBS, "limit": 10})
+    node = lab.node(taints=[{"key": STARTUP_TAINT, "effect": effect}])
+    node.add_driver(answer=26)
+    node.run_until_killed(writes, *flags)
+    assert (node.entry(), node.taints()) == (None, taints_in_mid_swap)
+    node.start_agent(*flags)
+    wait_for(lambda: (node.count(), node.taints()), (10, []))
+
+
 def assert_nothing_left(node, entry):
     assert (node.published(), node.report(), node.condition(), node.taints()) == ({}, {}, {}, [])
     assert (node.entry(), node.csinode_annotations()) == (entry, {})

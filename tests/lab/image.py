@@ -11,8 +11,8 @@ from tests.lab.binaries import CACHE
 from tests.lab.process import run
 
 FOLDER = CACHE / "image"
-BASE, PAUSE, PRODUCT = "localhost/base:lab", "localhost/pause:lab", "localhost/volume-limits:lab"
-ARCHIVES = {PAUSE: FOLDER / "pause.tar", PRODUCT: FOLDER / "volume-limits.tar"}
+BASE, PRODUCT = "localhost/base:lab", "localhost/volume-limits:lab"
+ARCHIVE = FOLDER / "volume-limits.tar"
 
 
 def _base_tree():
@@ -44,14 +44,11 @@ def build(storage):
     container = buildah("from", "scratch")
     buildah("add", container, _base_tree(), "/")
     buildah("commit", container, BASE)
-    buildah("config", '--entrypoint=["/bin/sleep", "infinity"]', container)
-    buildah("commit", container, PAUSE)
     arguments = [f"--build-arg=BASE={BASE}", "--build-arg=PIP_OPTIONS=--no-index --find-links=/wheels"]
     options = ["--isolation=chroot", "--pull-never", f"--volume={_wheels()}:/wheels:ro"]
     buildah("build", *options, *arguments, f"--tag={PRODUCT}", REPOSITORY)
-    for name, archive in ARCHIVES.items():
-        archive.unlink(missing_ok=True)
-        buildah("push", name, f"docker-archive:{archive}:{name}")
+    ARCHIVE.unlink(missing_ok=True)
+    buildah("push", PRODUCT, f"docker-archive:{ARCHIVE}:{PRODUCT}")
 
 
 if __name__ == "__main__":

@@ -8,10 +8,10 @@ import threading
 from pathlib import Path
 
 from nodeagent.base import names
-from tests.lab import binaries, image, sandbox
+from tests.lab import binaries, pause, sandbox
 from tests.lab.hosts import Host
 from tests.lab.node import Node
-from tests.lab.process import Process, free_port
+from tests.lab.process import Process, free_port, run
 from tests.lab.waiting import wait_for
 
 CONTAINERD_SOCKET = Path("/run/containerd/containerd.sock")
@@ -21,7 +21,7 @@ _CONTAINERD_CONFIG = f"""
 version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt"]
 [plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "{image.PAUSE}"
+sandbox_image = "{pause.PAUSE}"
 disable_cgroup = true
 disable_apparmor = true
 disable_hugetlb_controller = true
@@ -55,6 +55,16 @@ def containerd():
         yield process
     finally:
         process.kill()
+
+
+def ctr(*arguments):
+    return run("ctr", f"--address={CONTAINERD_SOCKET}", "--namespace=k8s.io", *arguments)
+
+
+def let_pods_start(lab):
+    """Without this image no pod starts, which keeps the other tests quick."""
+    ctr("images", "import", pause.write_archive(lab.folder))
+    lab.cleanup.callback(ctr, "images", "remove", pause.PAUSE)
 
 
 class KubeletNode(Node):

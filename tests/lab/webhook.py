@@ -12,7 +12,7 @@ from tests.lab.process import Process, free_port
 from tests.lab.waiting import wait_for
 
 
-def add_webhook(lab, team, delay):
+def add_webhook(lab, team, delay, kind="ValidatingWebhookConfiguration"):
     """It borrows the controller's certificate and Service."""
     port, controller = free_port(), lab.controller
     command = [sys.executable, "-m", __name__, controller.lab.folder, port, delay]
@@ -28,8 +28,7 @@ def add_webhook(lab, team, delay):
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
         "clientConfig": {"caBundle": secret["data"]["ca.crt"], "service": service},
     }
-    kind, metadata = "ValidatingWebhookConfiguration", {"name": lab.unique("other")}
-    lab.create("admissionregistration.k8s.io/v1", kind, metadata, webhooks=[webhook])
+    lab.create("admissionregistration.k8s.io/v1", kind, {"name": lab.unique("other")}, webhooks=[webhook])
     wait_for(lambda: not team.denial([], dry_run=True) and "called" in process.log)
 
 

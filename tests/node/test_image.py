@@ -10,7 +10,8 @@ from nodeagent.kube.api import in_namespace
 from tests.lab import chart, image
 from tests.lab.control_plane import MUTABLE, ControlPlane
 from tests.lab.hosts import short_folder
-from tests.lab.kubelet import CONTAINERD_SOCKET, KUBELET_DIR, KubeletNode
+from tests.lab.karpenter import SLOT_RESOURCE, Karpenter, wait_for_requests
+from tests.lab.kubelet import KUBELET_DIR, KubeletNode, ctr, let_pods_start
 from tests.lab.lab import Lab
 from tests.lab.needs import need
 from tests.lab.process import run
@@ -41,12 +42,12 @@ def in_agent(lab, script):
 
 @pytest.fixture
 def full_lab():
-    for archive in image.ARCHIVES.values():
-        need(archive.exists(), "the image, which `make test-full` builds")
-        run("ctr", f"--address={CONTAINERD_SOCKET}", "--namespace=k8s.io", "images", "import", archive)
+    need(image.ARCHIVE.exists(), "the image, which `make test-full` builds")
+    ctr("images", "import", image.ARCHIVE)
     with short_folder() as folder, ControlPlane(folder, MUTABLE, port=443, server_flags=SERVER_FLAGS) as plane:
         plane.start_controller_manager(*CONTROLLERS)
         with Lab(plane) as lab:
+            let_pods_start(lab)
             yield lab
 
 
@@ -55,12 +56,14 @@ def full_lab():
 def test_helm_installs_an_agent_that_works_and_uninstall_leaves_nothing(full_lab):
     lab, node = full_lab, KubeletNode(full_lab)
     node.add_driver(answer=25, nodeAllocatableUpdatePeriodSeconds=10)
+    karpenter = Karpenter(lab)
     values = {
         "image": IMAGE,
         "overrides": {"rules": [{"driver": EBS, "reserve": 5}]},
         "holderPolicy": {"enabled": False},
         "controller": {"enabled": True, "replicas": 1},
         "quota": {"enabled": True},
+        "karpenter": {"enabled": True},
         "agent": {"extraArgs": ["--probe-interval=2"]},
     }
     chart.install(lab.plane, values, "--wait", "--timeout=4m")
@@ -71,9 +74,11 @@ def test_helm_installs_an_agent_that_works_and_uninstall_leaves_nothing(full_lab
     team = Team(lab)
     team.set_quota({SLOTS: 1})
     assert "exceeded quota" in wait_for(lambda: team.denial([team.claim(), team.claim()]))
+    wait_for_requests(team)
     team.pod([team.claim()], schedulerName="none")
 
     chart.helm("uninstall", chart.RELEASE, f"--kubeconfig={lab.plane.kubeconfig}", "--timeout=4m")
+    assert (karpenter.overlays(), SLOT_RESOURCE in node.read()["status"]["capacity"]) == ([], False)
     assert (node.published(), node.report(), node.condition(), node.taints()) == ({}, {}, {}, [])
     assert (node.count(), node.csinode_annotations()) == (25, {})
     assert (team.used(), team.is_labelled()) == (None, False)

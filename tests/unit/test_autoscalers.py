@@ -11,6 +11,7 @@ from nodeagent.fleet.reports.autoscalers import (
     on_one_taint,
     startup_taint_for,
 )
+from tests.unit.fleets import fleet
 
 IGNORED = [f"--ignore-taint={key}" for key in (STARTUP_TAINT, SWAP_TAINT, RESCUE_TAINT)]
 BY_KIND = [f"--startup-taint={STARTUP_TAINT}", f"--status-taint={SWAP_TAINT}", f"--status-taint={RESCUE_TAINT}"]
@@ -19,7 +20,7 @@ BY_KIND = [f"--startup-taint={STARTUP_TAINT}", f"--status-taint={SWAP_TAINT}", f
 def found(tag, arguments, cluster=(1, 34)):
     container = {"image": f"registry.example:5000/cluster-autoscaler{tag}", "args": arguments}
     deployment = {"metadata": {"name": "scaler"}, "spec": {"template": {"spec": {"containers": [container]}}}}
-    (autoscaler,) = autoscalers_in(deployment, cluster)
+    (autoscaler,) = autoscalers_in(deployment, cluster, fleet())
     return autoscaler
 
 
@@ -69,5 +70,5 @@ def test_the_flag_earns_a_warning_where_it_stops_scaling_from_zero(tag, argument
 @pytest.mark.parametrize(("cluster", "prefix"), [((1, 28), "ignore-taint"), ((1, 29), "startup-taint")])
 def test_where_its_flags_are_fixed_the_taint_gets_a_prefix_that_it_knows(cluster, prefix):
     key = f"{prefix}.cluster-autoscaler.kubernetes.io/volume-limits"
-    autoscalers = on_one_taint([karpenter("node/a"), managed_cluster_autoscaler("configmap/a", cluster)])
+    autoscalers = on_one_taint([karpenter("node/a", fleet()), managed_cluster_autoscaler("configmap/a", cluster)])
     assert (startup_taint_for(autoscalers), [key in each.settings[0] for each in autoscalers]) == (key, [True, True])

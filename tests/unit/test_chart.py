@@ -9,6 +9,7 @@ from tests.lab.process import VOLUME_LIMITS, run
 EVERYTHING = {
     "alwaysRenderHooks": True,
     "quota": {"enabled": True},
+    "karpenter": {"enabled": True},
     "monitoring": {"podMonitor": True, "prometheusRule": True, "dashboard": True},
     "overrides": {"rules": [{"driver": "a.example", "nodeSelector": {"ssd": "true"}, "limit": 5_000_000}]},
 }
@@ -49,11 +50,12 @@ def test_the_holder_is_the_policy_that_is_served_or_else_the_webhook(served, cho
     items = chart.render(EVERYTHING, api_versions=map(chart.holder_api, served))
     versions = [item["apiVersion"].partition("/")[2] for item in of_kind(items, "MutatingAdmissionPolicy")]
     assert versions == ([chosen] if chosen else [])
-    assert bool(of_kind(items, "MutatingWebhookConfiguration")) == (chosen is None)
+    configurations = [item["metadata"]["name"] for item in of_kind(items, "MutatingWebhookConfiguration")]
+    assert ("volume-limits-holder" in configurations) == (chosen is None)
 
 
 def test_observe_only_has_no_right_to_write():
-    values = {"agent": {"observeOnly": True}, "pruneOnUninstall": False}
+    values = {"agent": {"observeOnly": True}, "karpenter": {"enabled": True}, "pruneOnUninstall": False}
     items = chart.render(values, api_versions=[chart.holder_api("v1")])
     verbs = {verb for role in of_kind(items, "Role", "ClusterRole") for rule in role["rules"] for verb in rule["verbs"]}
     assert verbs == {"get", "list", "watch"}
@@ -76,6 +78,14 @@ def test_only_a_real_rescue_may_write_pods_and_nodes(rescue, written):
     assert {resource for rule in writing for resource in rule["resources"]} == written
 
 
+@pytest.mark.parametrize("is_on", [True, False])
+def test_karpenter_enabled_gives_both_programs_their_flag(is_on):
+    items = chart.render({"karpenter": {"enabled": is_on}})
+    pods = (item["spec"]["template"]["spec"] for item in of_kind(items, "DaemonSet", "Deployment"))
+    flags = {word for pod in pods for word in pod["containers"][0]["args"]} & {"--slot-resource", "--karpenter"}
+    assert len(flags) == (2 if is_on else 0)
+
+
 def test_another_kubelet_folder_is_mounted_and_named():
     pod = agent_pod({"agent": {"kubeletDir": "/var/lib/k0s/kubelet/"}})
     assert "--kubelet-dir=/var/lib/k0s/kubelet" in pod["containers"][0]["args"]
@@ -96,6 +106,7 @@ def test_rules_from_values_arrive_as_typed():
         {"agent": {"startupTaint": "node.kubernetes.io/not-ready"}},
         {"agent": {"startupTaint": "a'] || true || ['"}},
         {"overrides": {"rules": [{"limit": 1}]}},
+        {"karpenter": {"namespaceSelector": {"team": "db"}}},
         {"overrides": {"rules": [{"driver": "a", "limit": 1, "nodeSelector": {"version": 1.10}}]}},
     ],
 )

@@ -14,6 +14,7 @@ from nodeagent.kube.long_list import decoder_of
 from nodeagent.kube.object_kinds import OBJECT_KINDS
 from nodeagent.quota.keys import SLOT_PREFIX
 from tests.lab import chart
+from tests.lab.karpenter import node_pool_object, overlay_object
 from tests.lab.pod_specs import away_from, container, requiring, spread_of
 from tests.lab.released import frozen
 from tests.lab.workloads import claim_object, pod_object, volume_object
@@ -68,6 +69,14 @@ SAMPLES = {
     "configmap": {"data": {"rules.yaml": "rules: []"}},
     "csidriver": {"spec": {"attachRequired": False}},
     "namespace": {},
+    "nodepool": node_pool_object(
+        "db",
+        {"consolidateAfter": "1m", "budgets": [{"nodes": "0", "reasons": ["Empty"]}]},
+        requirements=[{"key": names.OS_LABEL, "operator": "In", "values": ["linux"]}],
+        startupTaints=[{"key": names.STARTUP_TAINT, "effect": "NoSchedule"}],
+    ),
+    "nodeoverlay": overlay_object("own", 7, (names.INSTANCE_TYPE_LABEL, "In", "m5.large"), weight=1)
+    | {"status": {"conditions": [{"type": "Ready", "status": "False", "observedGeneration": 1}]}},
     "poddisruptionbudget": {"spec": {"selector": {"matchLabels": {"app": "db"}}}, "status": {"disruptionsAllowed": 1}},
     "deployment": {
         "spec": {

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from nodeagent.base import names
 from nodeagent.base.objects import labels_of, name_of
 from nodeagent.findings import Failure, RuleSet
+from nodeagent.fleet.karpenter.pauses import is_switched_on
 from nodeagent.fleet.model.node_index import NodeIndex
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.kinds import Kind, Problem
@@ -33,7 +34,8 @@ def rule_problems(fleet: Fleet, keys: Sequence[tuple[str, RuleSet | Failure]]) -
             continue
         for position, driver in idle_rules(reading, fleet.index):
             message = f"key {reading.key}, rule {position} matches no node"
-            yield Problem(Kind.RULE_MATCHES_NO_NODE, subject, message, driver=driver)
+            is_for_overlays = bool(reading.rules[position - 1].instance_types) and is_switched_on(fleet.snapshot)
+            yield Problem(Kind.RULE_MATCHES_NO_NODE, subject, message, driver=driver, only_warns=is_for_overlays)
         for message in misspellings(reading, registered):
             yield Problem(Kind.RULE_DRIVER_MISSPELT, subject, f"key {message}")
 

@@ -60,6 +60,10 @@ class Shortages:
         decided_by: tuple[str, ...]
         if not eligible:
             why, decided_by = self._why_no_node(applicant, where)
+            if too_large := self._too_large_for_karpenter(applicant):
+                driver, count, largest = too_large
+                why = f"no node holds more than {largest}. Karpenter adds one only if it knows a type that holds enough"
+                decided_by = (SLOTS, *decided_by)
         elif with_slots := placement.slots.passing(applicant, eligible):
             why, decided_by = self._why_refused(applicant, with_slots, where)
         else:
@@ -88,6 +92,17 @@ class Shortages:
         by_obstacle = eligibility.obstacles(needs.tolerations, needs.is_windows)
         obstacles = sorted(obstacle or "" for obstacle, nodes in by_obstacle.items() if nodes & left)
         return f"every node{where} that it selects is {' or '.join(obstacles)}", (TAINTS,)
+
+    def _too_large_for_karpenter(self, applicant: Applicant) -> tuple[str, int, float] | None:
+        """The CSI driver, the pod's volumes and the largest limit anywhere, where that is too low.
+
+        For a pod with a slot request Karpenter launches no node that is too small, so no such node shows the lack.
+        """
+        for driver, count in applicant.demand if applicant.needs.slot_resources else ():
+            running = self._placement.eligibility.running([driver])
+            if running and count > (largest := self._placement.slots.largest_limit(driver, running)):
+                return driver, count, largest
+        return None
 
     def _why_refused(self, applicant: Applicant, with_slots: NodeSet, where: str) -> tuple[str, tuple[str, ...]]:
         """Names each filter that refuses all the nodes with slots. If none does, it names enough to do so together."""

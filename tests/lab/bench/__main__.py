@@ -4,7 +4,7 @@ import platform
 import sys
 
 from tests.lab import REPOSITORY
-from tests.lab.bench import agent, fleet, quota, rescue, scale, simulation, workloads
+from tests.lab.bench import agent, fleet, quota, rescue, scale, simulation, slot_requests, workloads
 
 PARTS = {
     "latency": agent.latency,
@@ -19,6 +19,7 @@ PARTS = {
     "large-pods": scale.large_pods,
     "help": scale.help_cpu,
     "quota": quota.lone_create,
+    "slot-requests": slot_requests.pod_create,
     "controller-memory": quota.memory,
 }
 

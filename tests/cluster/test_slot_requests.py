@@ -1,0 +1,191 @@
+"""The webhook that adds slot requests, when it stands down, and what is left when it is switched off."""
+
+import json
+
+from nodeagent.base import names
+from nodeagent.base.names import EBS
+from nodeagent.base.objects import key_of, name_of
+from tests.lab import chart
+from tests.lab.draining import judged
+from tests.lab.karpenter import (
+    SLOT_RESOURCE,
+    Karpenter,
+    admitted,
+    remove_crds,
+    slot_requests_of,
+    start_controller,
+    wait_for_requests,
+)
+from tests.lab.pod_specs import container
+from tests.lab.process import with_clock_off
+from tests.lab.quota import SLOTS, Team
+from tests.lab.waiting import wait_for
+from tests.lab.workloads import CLAIM_SPEC, claim_object, outcome
+
+
+def advertising_node(lab, answer=10, **options):
+    node = lab.node(**options)
+    node.add_driver(answer=answer)
+    node.run_once("--slot-resource")
+    return node
+
+
+def findings(lab, kind, **options):
+    answer = json.loads(lab.cli("status", "-ojson", **options).stdout)
+    return {
+        each["subject"]: each["message"] for each in answer["problems"] + answer["warnings"] if each["kind"] == kind
+    }
+
+
+def why_paused(lab, **options):
+    return findings(lab, "SlotRequestsPaused", **options).get(f"csidriver/{EBS}")
+
+
+def assert_a_new_pod_is_placed_with_no_request(lab, node):
+    wait_for_requests(lab.workloads, are_added=False)
+    pod = lab.workloads.pod([lab.workloads.claim()], node)
+    assert slot_requests_of(pod) == [0]
+    wait_for(lambda: outcome(lab.api.get(f"{lab.workloads.pods_path}/{name_of(pod)}")), "placed")
+
+
+def test_a_new_pod_gets_one_request_for_each_volume_and_only_once(lab):
+    Karpenter(lab)
+    advertising_node(lab)
+    chosen = {"matchLabels": {"slots": "yes"}}
+    (replica,) = start_controller(lab, namespaceSelector=chosen).replicas
+    team = lab.namespace(labels=chosen["matchLabels"])
+    wait_for_requests(team)
+    lab.create("storage.k8s.io/v1", "StorageClass", {"name": "gp3"}, provisioner=EBS)
+    ephemeral = {"ephemeral": {"volumeClaimTemplate": {"spec": CLAIM_SPEC | {"storageClassName": "gp3"}}}}
+
+    # As from a StatefulSet: the controller's cache may not have the claim yet.
+    for number in range(20):
+        lab.apply(claim_object(team.namespace, f"data-{number}", storageClassName="gp3"))
+        assert slot_requests_of(admitted(team, [f"data-{number}"])) == [1]
+
+    volumes, both = [team.claim(), "data-0", ephemeral], [container(), container("second")]
+    pod = admitted(team, volumes, containers=both)
+    assert (slot_requests_of(pod), pod["status"]["qosClass"]) == ([3, 0], "BestEffort")
+    exact = {"cpu": "1", "memory": "1Gi"}
+    guaranteed = admitted(team, volumes, containers=[container() | {"resources": {"limits": exact}}])
+    assert guaranteed["spec"]["containers"][0]["resources"]["requests"] == exact | {SLOT_RESOURCE: "3"}
+    assert guaranteed["status"]["qosClass"] == "Guaranteed"
+
+    restored = pod["spec"]["containers"]
+    assert slot_requests_of(admitted(team, volumes, containers=restored)) == [3, 0]
+    assert slot_requests_of(admitted(team, volumes, containers=[container("sidecar"), *restored])) == [0, 3, 0]
+
+    calls = replica.metric("admissions_total", webhook="request-slots", result="allowed")
+    team.pod([{"emptyDir": {}}])
+    lab.workloads.pod([lab.workloads.claim()])
+    opted_out = admitted(team, volumes, {"labels": {names.SLOT_REQUESTS_LABEL: "false"}})
+    assert slot_requests_of(opted_out) == [0]
+    assert slot_requests_of(team.pod(volumes)) == [3]
+    assert replica.metric("admissions_total", webhook="request-slots", result="allowed") == calls + 1
+
+
+def test_it_stands_down_while_the_overlays_are_not_ready_and_fails_open(lab):
+    karpenter, node = Karpenter(lab), advertising_node(lab)
+    karpenter.is_running = False
+    controller = start_controller(lab)
+    wait_for(lambda: "Karpenter has not looked at it" in why_paused(lab))
+    assert_a_new_pod_is_placed_with_no_request(lab, node)
+
+    karpenter.is_running = True
+    wait_for_requests(lab.workloads)
+    assert (why_paused(lab), controller.leader().metric("slot_requests_paused", driver=EBS)) == (None, 0)
+
+    karpenter.failure = "invalid capacity"
+    assert_a_new_pod_is_placed_with_no_request(lab, node)
+    assert 'Karpenter says "invalid capacity"' in why_paused(lab)
+    assert controller.leader().metric("slot_requests_paused", driver=EBS) == 1
+
+    karpenter.failure = None
+    wait_for_requests(lab.workloads)
+    controller.kill()
+    assert_a_new_pod_is_placed_with_no_request(lab, node)
+    wait_for(lambda: "no controller is at work" in (why_paused(lab) or ""))
+
+
+def test_it_stands_down_for_a_node_that_has_had_no_agent_for_five_minutes(lab):
+    Karpenter(lab)
+    advertising_node(lab)
+    bare, windows = lab.node(), lab.node({names.OS_LABEL: "windows"})
+    for node in (bare, windows):
+        node.set_entry(EBS, 10)
+    lab.node()  # It does not run the driver.
+    controller, later = start_controller(lab), with_clock_off(300)
+    wait_for_requests(lab.workloads)
+    assert why_paused(lab) is None
+
+    controller.kill()
+    replica = controller.start(env=later).leader()
+    wait_for(lambda: replica.metric("slot_requests_paused", driver=EBS), 1)
+    assert_a_new_pod_is_placed_with_no_request(lab, bare)
+    assert f"missing on 1 node with the CSI driver: {bare.name}." in why_paused(lab, env=later)
+
+    bare.run_once("--slot-resource")
+    wait_for_requests(lab.workloads)
+
+
+def test_karpenters_crds_may_come_and_go(lab):
+    node = advertising_node(lab)
+    (replica,) = start_controller(lab).replicas
+    for _ in range(2):
+        wait_for(lambda: "does not serve NodeOverlays" in why_paused(lab))
+        assert_a_new_pod_is_placed_with_no_request(lab, node)
+        assert replica.is_ready()
+        Karpenter(lab)
+        wait_for_requests(lab.workloads)
+        remove_crds(lab)
+
+
+def test_fit_and_the_slot_quota_count_each_volume_once(own_lab):
+    lab = own_lab
+    Karpenter(lab)
+    source, target = advertising_node(lab, 4), advertising_node(lab, 4)
+    lab.plane.start_controller_manager("resourcequota")
+    start_controller(lab, values={"quota": {"enabled": True}}, flags=["--quota"])
+    team = Team(lab)
+    wait_for_requests(team)
+    team.set_quota({SLOTS: 4})
+    pods = [team.bound_pod([team.claim(), team.claim()], source) for _ in range(2)]
+    assert [slot_requests_of(pod) for pod in pods] == [[2], [2]]
+    wait_for(team.used, "4")
+    assert json.loads(lab.cli("fit", "--volumes=2", f"--driver={EBS}", "-ojson").stdout)["room"] == 2
+
+    target.run_once()  # A replacement would get no request, so it needs no resource either.
+    assert json.loads(lab.cli("fit", "--drain", source.name, "-ojson").stdout)["unplaced"] == []
+
+
+def test_switching_it_off_and_prune_name_every_pod_with_the_request(lab):
+    karpenter, node, workloads = Karpenter(lab), advertising_node(lab, 1), lab.workloads
+    plain = workloads.pod([workloads.claim()], schedulerName="none")
+    controller = start_controller(lab)
+    wait_for_requests(workloads)
+    running = workloads.bound_pod([workloads.claim()], node)
+    waiting = judged(lab, workloads.pod([workloads.claim()]))
+    subjects = {f"pod/{key_of(pod)}" for pod in (running, waiting)}
+    assert findings(lab, "SlotRequestLeftover") == {}
+
+    controller.kill()
+    node.run_once()
+    assert SLOT_RESOURCE not in node.read()["status"]["capacity"]
+    assert findings(lab, "SlotRequestLeftover").keys() == subjects
+    assert f"has {SLOT_RESOURCE}, which it requests" in findings(lab, "PodFitsNowhere")[f"pod/{key_of(waiting)}"]
+
+    node.run_once("--slot-resource")
+    for flags in (["--dry-run"], []):
+        assert karpenter.overlays()
+        lines = lab.cli("prune", *flags).stdout.splitlines()
+        assert {line.partition(":")[0] for line in lines if line.startswith("pod/")} == subjects
+    assert (karpenter.overlays(), SLOT_RESOURCE in str(node.read()["status"])) == ([], False)
+    assert {name_of(pod) for pod in workloads.pods()} == set(map(name_of, (plain, running, waiting)))
+
+
+def test_helm_says_what_to_run_when_it_is_switched_off(own_lab):
+    told = [
+        "prune --dry-run" in chart.install(own_lab.plane, {"karpenter": {"enabled": is_on}}).stdout
+        for is_on in (False, True, False, False)
+    ]
+    assert told == [False, False, True, False]

@@ -23,6 +23,7 @@ from nodeagent.fleet.reports.taints import TaintInTheWay, taints_in_the_way
 from nodeagent.kube.api import in_namespace, noting_forbidden
 from nodeagent.kube.event_lists import read_events
 from nodeagent.kube.node_snapshot import with_details
+from nodeagent.kube.object_kinds import NODE_OVERLAYS, NODE_POOLS
 from nodeagent.kube.pod_snapshot import list_around
 
 
@@ -42,7 +43,9 @@ def explain_pod(target: PodName) -> PodExplanation:
     diagnosis = diagnose(around, pod)
 
     def find_outlook() -> Outlook:
-        return outlook_for(require_pods(read_fleet(api, own_namespace)), (snapshot.pods or {})[diagnosis.pod])
+        extras = [NODE_OVERLAYS, NODE_POOLS] if pod.constraints().slot_resources else []
+        fleet = require_pods(read_fleet(api, own_namespace, extras=extras))
+        return outlook_for(fleet, (snapshot.pods or {})[diagnosis.pod])
 
     def find_taints() -> Sequence[TaintInTheWay]:
         with noting_forbidden("nodes", {}):  # The scheduler's words are all that a namespace's own users get.

@@ -103,6 +103,7 @@ class Cache:
 
         Where its watch fails, the replica stays ready, so that feature must look at the watch itself.
         """
+        assert path not in self._kinds, f"another feature watches {path}"
         self._kinds[path] = _Kind(self._api, path, selectors, is_optional=True)
         return self.view(path, read, listener)
 

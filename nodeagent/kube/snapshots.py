@@ -14,7 +14,7 @@ from nodeagent.kube.api import Api, ApiError, is_served, scheduler_reads_keys
 from nodeagent.kube.controller import why_quota_is_down, why_slot_webhook_is_down
 from nodeagent.kube.holder import is_holder_installed
 from nodeagent.kube.long_list import decoder_of
-from nodeagent.kube.object_kinds import ATTACHMENTS_UNREAD, NODE_OVERLAYS, OBJECT_KINDS, PODS_UNREAD, ObjectKind
+from nodeagent.kube.object_kinds import ATTACHMENTS_UNREAD, KINDS_FOR_PROBLEMS, OBJECT_KINDS, PODS_UNREAD, ObjectKind
 from nodeagent.limits.overrides import owners_in, refusals_in
 
 Listing = Iterable[tuple[str, ApiObject]]  # Each object with its key.
@@ -38,7 +38,7 @@ def list_fleet(
         snapshot = replace(snapshot, has_holder=is_holder_installed(api))
     if snapshot.slot_quotas:
         snapshot = replace(snapshot, controller_problem=why_quota_is_down(api, namespace))
-    if NODE_OVERLAYS in kinds and is_switched_on(snapshot):
+    if all(kind in kinds for kind in KINDS_FOR_PROBLEMS) and is_switched_on(snapshot):
         snapshot = replace(snapshot, slot_webhook_problem=why_slot_webhook_is_down(api, namespace))
     return snapshot
 

@@ -12,7 +12,7 @@ from nodeagent.limits.inputs import Input
 from nodeagent.limits.opinions import RULE, Opinion, Step, foreign_slots, opinions_of, total
 from nodeagent.rules.rule import Setting
 
-_LEARNED = "learned: "  # It begins the text of a ceiling's step.
+_LEARNED = "learned: "  # It begins the text of a ceiling's step, by which stored reports are read too.
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,9 @@ class Decision:
         """None where the ceiling is all that is known."""
         if self.learned is None:
             return self.limit
-        steps = [step for step in self.steps if not step.text.startswith(_LEARNED)]
-        return total(steps) if steps and steps[0] is self.steps[0] else None
+        if self.discovered is None:
+            return None
+        return total(step for step in self.steps if not step.text.startswith(_LEARNED))
 
     def only_repeats(self, answer: Answer) -> bool:
         """True where neither the host nor a rule gives another number than the CSI driver."""

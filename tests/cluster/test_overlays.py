@@ -7,7 +7,14 @@ from nodeagent.base.names import EBS, INSTANCE_TYPE_LABEL
 from nodeagent.base.objects import name_of
 from nodeagent.kube.api import MUTATING_WEBHOOKS, NODE_OVERLAYS, Api
 from tests.lab.controller import NAME
-from tests.lab.karpenter import Karpenter, node_pool_object, overlay_object, start_controller, wait_for_requests
+from tests.lab.karpenter import (
+    Karpenter,
+    as_karpenter_reads,
+    node_pool_object,
+    overlay_object,
+    start_controller,
+    wait_for_requests,
+)
 from tests.lab.lab import denial
 from tests.lab.waiting import wait_for
 
@@ -77,13 +84,19 @@ def test_an_admins_own_are_left_alone_and_win(lab):
     assert karpenter.ever_dropped == set()
 
     own.append(lab.apply(overlay_object("by-pool", 5, (names.NODE_POOL_LABEL, "In", "db"))))
+    lab.delete(own.pop(0))
+    wait_for(lambda: karpenter.amounts("m5.large", "odd") + karpenter.amounts("m5.large", pool="db"), [26, 1000, 5])
+    wait_for_requests(lab.workloads)
+    assert as_karpenter_reads(karpenter.overlays())[2] == []
+
+    own.append(lab.apply(overlay_object("by-zone", 4, (names.ZONE_LABEL, "In", "a"))))
     wait_for_requests(lab.workloads, are_added=False)
-    assert "by-pool sets that resource too" in " ".join(lab.cli("status").stdout.split())
-    lab.api.patch(f"{NODE_OVERLAYS}/by-pool", {"spec": {"weight": 2}})
+    assert "by-zone sets that resource too" in " ".join(lab.cli("status").stdout.split())
+    lab.api.patch(f"{NODE_OVERLAYS}/by-zone", {"spec": {"weight": 2}})
     wait_for_requests(lab.workloads)
 
     controller = Api(str(lab.kubeconfig_of(NAME)))
-    assert "only its own" in wait_for(lambda: denial(controller.delete, f"{NODE_OVERLAYS}/plain?dryRun=All&"))
+    assert "only its own" in wait_for(lambda: denial(controller.delete, f"{NODE_OVERLAYS}/by-pool?dryRun=All&"))
     cheap = overlay_object("cheap", 5, (INSTANCE_TYPE_LABEL, "Exists"), labels=OURS, price="0")
     assert "only slot resources" in denial(controller.create, NODE_OVERLAYS, cheap)
     assert [generations(karpenter)[name_of(each)][1] for each in own] == [1, 1, 2]
@@ -101,7 +114,7 @@ def test_ours_come_back_when_edited_and_go_with_the_webhooks_configuration(own_l
     wait_for(lambda: karpenter.amounts("m5.large", "m7i.large", "unknown"), [26, 31, 1000])
 
     lab.api.delete(f"{MUTATING_WEBHOOKS}/volume-limits-slot-requests")
-    before = set(generations(karpenter).values())
-    wait_for(lambda: before & set(generations(karpenter).values()), set())
-    controller.kill()
     wait_for(karpenter.overlays, [])
+    log = controller.leader().log
+    wait_for(lambda: controller.leader().log.count("not kept") > log.count("not kept"))
+    assert karpenter.overlays() == []

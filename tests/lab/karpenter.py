@@ -14,6 +14,7 @@ from tests.lab.workloads import pod_object
 SLOT_RESOURCE = slot_resource(names.EBS)
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _KINDS = {NODE_OVERLAYS: "NodeOverlay", NODE_POOLS: "NodePool"}
+POOLS = ("default", "db")
 _UNNAMED_TYPE = "a-type-that-no-overlay-names"
 
 
@@ -50,14 +51,15 @@ def node_pool_object(name, disruption=None, **template):
     return {"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": {"name": name}, "spec": spec}
 
 
-def _applies_to(overlay, machine_type):
-    """Any other label is taken to match, as it does in some NodePool."""
-    own = (each for each in overlay["spec"]["requirements"] if each["key"] == names.INSTANCE_TYPE_LABEL)
-    return all((machine_type in (each.get("values") or ())) == (each["operator"] == "In") for each in own)
+def _applies_to(overlay, pool, machine_type):
+    """Any other label is taken to match, as a zone does in some offering of each type."""
+    labels = {names.NODE_POOL_LABEL: pool, names.INSTANCE_TYPE_LABEL: machine_type}
+    own = (each for each in overlay["spec"]["requirements"] if each["key"] in labels)
+    return all((labels[each["key"]] in (each.get("values") or ())) == (each["operator"] == "In") for each in own)
 
 
 def as_karpenter_reads(overlays):
-    """The amount of each machine type and resource, and the overlays that it drops whole for a conflict.
+    """The amount of each pool, machine type and resource, and the overlays that it drops whole for a conflict.
 
     The heaviest comes first, and then the last by name. An overlay conflicts with an earlier one of its weight.
     """
@@ -66,12 +68,13 @@ def as_karpenter_reads(overlays):
     amounts, weights, dropped = {}, {}, []
     for overlay in sorted(overlays, key=lambda each: (each["spec"].get("weight", 0), name_of(each)), reverse=True):
         weight, capacity = overlay["spec"].get("weight", 0), overlay["spec"]["capacity"]
-        places = [(name, resource) for name in types if _applies_to(overlay, name) for resource in capacity]
+        nodes = [(pool, name) for pool in POOLS for name in types if _applies_to(overlay, pool, name)]
+        places = [(*node, resource) for node in nodes for resource in capacity]
         if any(weights.get(place) == weight for place in places):
             dropped.append(name_of(overlay))
             continue
         for place in places:
-            amounts.setdefault(place, int(capacity[place[1]]))
+            amounts.setdefault(place, int(capacity[place[-1]]))
             weights[place] = weight
     return amounts, types, dropped
 
@@ -88,9 +91,9 @@ class Karpenter:
     def overlays(self):
         return list(self.lab.api.items(NODE_OVERLAYS))
 
-    def amounts(self, *machine_types, resource=SLOT_RESOURCE):
+    def amounts(self, *machine_types, pool=POOLS[0]):
         amounts, named, _ = as_karpenter_reads(self.overlays())
-        return [amounts.get((name if name in named else _UNNAMED_TYPE, resource)) for name in machine_types]
+        return [amounts.get((pool, name if name in named else _UNNAMED_TYPE, SLOT_RESOURCE)) for name in machine_types]
 
     def _judge(self):
         overlays = self.overlays() if self.is_running else []

@@ -5,9 +5,11 @@ from msgspec.structs import replace
 
 from nodeagent.base import names
 from nodeagent.base.names import NODE_POOL_LABEL, STARTUP_TAINT, SWAP_TAINT
+from nodeagent.findings import MachineLimit
 from nodeagent.fleet.karpenter.overlays import wanted_overlays
 from nodeagent.fleet.model.constraints import Constraints
 from nodeagent.fleet.model.node_pools import read_node_pool
+from nodeagent.fleet.model.overlays import MachineTypes, Overlay
 from nodeagent.fleet.model.selectors import Taint, Toleration
 from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.search import find_problems
@@ -97,6 +99,51 @@ def test_a_pod_for_which_karpenter_launches_nothing_is_reported_too(limit, is_re
     system = node(limit=limit, taints=(Taint("system", "", "NoSchedule"),), **ADVERTISING)
     problems = found(Kind.POD_FITS_NOWHERE, [system], [replace(LARGE, constraints=REQUESTING)])
     assert ["no node holds more than 2" in each.message for each in problems] == ([True] if is_reported else [])
+
+
+def naming(*machine_types):
+    requirement = {"key": names.INSTANCE_TYPE_LABEL, "operator": "In", "values": machine_types}
+    return pools(startupTaints=TAINT, requirements=[requirement] if machine_types else [])
+
+
+def overlays_of(amounts, *others):
+    return {each.name: each for each in (*wanted_overlays(SLOT_RESOURCE, amounts, others), *others)}
+
+
+@pytest.mark.parametrize(
+    ("amounts", "node_pools", "is_reported"),
+    [
+        ({"": 2}, naming(), True),
+        ({"": 1000, "small": 2}, naming("small"), True),
+        ({"": 1000, "small": 2}, naming("small", "new"), False),
+        ({"": 2, "large": 3}, naming(), False),
+    ],
+)
+def test_so_is_one_that_only_a_node_which_it_cannot_use_would_hold(amounts, node_pools, is_reported):
+    system = node(limit=25, taints=(Taint("system", "", "NoSchedule"),), **ADVERTISING)
+    fields = {"overlays": overlays_of(amounts), "node_pools": node_pools}
+    problems = found(Kind.POD_FITS_NOWHERE, [system], [replace(LARGE, constraints=REQUESTING)], **fields)
+    assert ["may launch holds more than 2" in each.message for each in problems] == ([True] if is_reported else [])
+
+
+@pytest.mark.parametrize(
+    ("node_pools", "machines", "warns"),
+    [(naming(), {}, True), (naming("small"), {}, False), (naming(), {"": MachineLimit(names.EBS, 2)}, False)],
+)
+def test_consolidation_stays_a_risk_while_machine_types_are_unknown(node_pools, machines, warns):
+    fields = {"overlays": overlays_of({"": 1000, "small": 2}), "node_pools": node_pools, "machines": machines}
+    warnings = found(Kind.AUTOSCALER_MISLED, [launched(**ADVERTISING)], **fields)
+    assert ["no node, table or rule knows" in each.message for each in warnings] == ([True] if warns else [])
+
+
+def test_an_admins_overlay_that_karpenter_has_dropped_leaves_its_types_without_the_resource():
+    dropped = Overlay("own", {SLOT_RESOURCE: 7}, MachineTypes(frozenset({"big"})), is_ours=False)
+    overlays = overlays_of({"": 2}, replace(dropped, is_ready=False, rejection="conflict"))
+    pods = [pod("db", "x", constraints=REQUESTING), replace(LARGE, constraints=REQUESTING)]
+    (paused,) = found(Kind.SLOT_REQUESTS_PAUSED, [node(**ADVERTISING)], overlays=overlays)
+    assert 'own is not Ready. Karpenter says "conflict"' in paused.message
+    leftovers = found(Kind.SLOT_REQUEST_LEFTOVER, [node(**ADVERTISING)], pods, overlays=overlays)
+    assert [(each.subject, each.is_warning) for each in leftovers] == [("pod/shop/db", True), ("pod/shop/large", False)]
 
 
 @pytest.mark.parametrize(("fields", "is_warning"), [({}, False), (ADVERTISING, True)])

@@ -37,6 +37,10 @@ def test_only_a_name_that_would_not_fit_is_hashed(driver, resource):
     assert slot_resource(driver) == f"volumelimits.io/{resource}"
 
 
+def selecting(key, operator, *values):
+    return f"nodeSelector: {{matchExpressions: [{{key: {key}, operator: {operator}, values: {list(values)}}}]}}"
+
+
 def pool(name, *machine_types):
     return NodePool(name, {NODE_POOL_LABEL: name}, frozenset(machine_types))
 
@@ -65,6 +69,11 @@ def pool(name, *machine_types):
         ("m5.large", f"limit: 8, nodeSelector: {{{OS_LABEL}: linux}}", [], 8),
         ("m5.large", f"limit: 8, nodeSelector: {{{NODE_POOL_LABEL}: db}}", [pool("db")], 8),
         ("m5.large", f"limit: 8, nodeSelector: {{{NODE_POOL_LABEL}: db}}", [pool("db"), pool("web")], 25),
+        ("m5.large", f"limit: 8, {selecting(NODE_POOL_LABEL, 'DoesNotExist')}", [pool("db"), pool("web")], 25),
+        ("m5.large", f"limit: 8, {selecting(NODE_POOL_LABEL, 'DoesNotExist')}", [], 25),
+        ("m5.large", f"limit: 8, {selecting(NODE_POOL_LABEL, 'NotIn', 'db', 'web')}", [pool("db"), pool("web")], 25),
+        ("m5.large", f"limit: 8, {selecting(NODE_POOL_LABEL, 'In', 'db', 'web')}", [pool("db"), pool("web")], 8),
+        ("m5.large", f"limit: 8, {selecting('karpenter.sh/capacity-type', 'DoesNotExist')}", [pool("db")], 25),
         ("m5.large", "limit: 8, nodes: 'ip-*'", [], 25),
         ("m5.large", "limit: 8, rollout: 25%", [], 25),
         ("m5.large", "limit: 8, rollout: 75%", [], 8),
@@ -122,11 +131,20 @@ RULE_EDIT = "edit"
         ({0: 26, 10: 24, 20: 26, 200: 24, 400: 26, 499: 26}, [26, 24, 24, 24, 24, 24]),
         ({0: 24, 10: 26, 299: 26, 300: 26}, [24, 24, 24, 26]),
         ({0: 24, 10: None, 3599: None, 3600: None}, [24, 24, 24, None]),
-        ({0: 24, 10: None, 20: 26}, [24, 24, 26]),
+        ({0: 24, 10: None, 20: 26, 60: 26}, [24, 24, 24, 26]),
+        ({0: 24, 10: None, 900: 26, 920: 24}, [24, 24, 24, 24]),
         ({0: 24, 10: RULE_EDIT, 11: 24, 30: 26}, [24, 24, 26]),
         ({0: 24, 5: None, 10: RULE_EDIT, 11: None}, [24, 24, None]),
     ],
-    ids=["flapping", "a lasting rise", "its nodes leave", "a first node again", "a rule", "a rule, and no node"],
+    ids=[
+        "flapping",
+        "a lasting rise",
+        "its nodes leave",
+        "a first node again",
+        "one like the last",
+        "a rule",
+        "a rule, and no node",
+    ],
 )
 def test_an_amount_is_steady(medians, amounts):
     steady, found = SteadyAmounts(), []
@@ -139,7 +157,7 @@ def test_an_amount_is_steady(medians, amounts):
 
 
 def as_object(overlay):
-    key, operator, values = overlay.types.as_requirement()
+    ((key, operator, values),) = overlay.requirements
     return overlay_object(overlay.name, overlay.amounts[SLOT_RESOURCE], (key, operator, *values))
 
 
@@ -148,7 +166,7 @@ def test_after_no_write_do_two_overlays_conflict_even_where_the_writer_dies(seed
     chance, standing, names = random.Random(seed), {}, list("abcdef")
     for _ in range(30):
         amounts = {name: chance.choice([5, 6, 7, 1000]) for name in [ANY_OTHER_TYPE, *chance.sample(names, 4)]}
-        wanted = wanted_overlays(SLOT_RESOURCE, amounts, left_out=())
+        wanted = wanted_overlays(SLOT_RESOURCE, amounts, ())
         writes = list(writes_toward(wanted, standing.values()))
         done = writes[: chance.choice([len(writes), chance.randint(0, len(writes))])]
         for overlay in done:

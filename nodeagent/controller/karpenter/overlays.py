@@ -16,7 +16,6 @@ from nodeagent.fleet.karpenter.amounts import ANY_OTHER_TYPE, expected_amounts, 
 from nodeagent.fleet.karpenter.overlays import (
     amounts_in,
     ours_of,
-    types_left_to_the_admin,
     wanted_overlays,
     why_left_alone,
     writes_toward,
@@ -24,7 +23,7 @@ from nodeagent.fleet.karpenter.overlays import (
 from nodeagent.fleet.karpenter.pauses import drivers_with_slots
 from nodeagent.fleet.karpenter.steadying import SteadyAmounts
 from nodeagent.fleet.model.node_pools import NodePool
-from nodeagent.fleet.model.overlays import MachineTypes, Overlay, read_overlay
+from nodeagent.fleet.model.overlays import Overlay, read_overlay
 from nodeagent.kube.api import NODE_OVERLAYS, Api, ApiError
 from nodeagent.limits.overrides import read_keys
 
@@ -71,8 +70,11 @@ class OverlayKeeper:
         if snapshot.overlays is None:
             return
         # The overlays belong to the webhook's configuration, so that Kubernetes deletes them when the feature is
-        # switched off. Once that is gone, any that this replica still writes must go too.
-        self._owners = list(objects.owners.copy().values()) or self._owners
+        # switched off. This replica may outlast that, and must not write them again.
+        owners = list(objects.owners.copy().values())
+        if self._owners and not owners:
+            raise ApiError(0, "not kept, since the configuration of the webhook for slot requests has been deleted")
+        self._owners = owners
         expected = self._current_expectations()
         measured = self._steady.update(measured_amounts(snapshot), time.monotonic())
 
@@ -103,7 +105,7 @@ class OverlayKeeper:
         ours = ours_of(resource, overlays)
         if may_only_fall:
             amounts = _lower_of(amounts, amounts_in(resource, ours))
-        wanted = wanted_overlays(resource, amounts, types_left_to_the_admin(resource, overlays))
+        wanted = wanted_overlays(resource, amounts, overlays)
         owner_uids = tuple(owner["uid"] for owner in self._owners)
         return list(writes_toward((replace(each, owner_uids=owner_uids) for each in wanted), ours))
 
@@ -115,7 +117,7 @@ class OverlayKeeper:
                 del versions[overlay.name]
                 log.info("Deleted the NodeOverlay %s", overlay.name)
                 continue
-            manifest = self._manifest(overlay, overlay.types, versions.get(overlay.name))
+            manifest = self._manifest(overlay, versions.get(overlay.name))
             versions[overlay.name] = self._api.save(NODE_OVERLAYS, manifest)["metadata"]["resourceVersion"]
             types = plural(len(overlay.types.listed), "machine type")
             log.info(
@@ -125,7 +127,7 @@ class OverlayKeeper:
                 types,
             )
 
-    def _manifest(self, overlay: Overlay, types: MachineTypes, version: str | None) -> Json:
+    def _manifest(self, overlay: Overlay, version: str | None) -> Json:
         return {
             "apiVersion": "karpenter.sh/v1alpha1",
             "kind": "NodeOverlay",
@@ -136,7 +138,7 @@ class OverlayKeeper:
                 "ownerReferences": self._owners,
             },
             "spec": {
-                "requirements": [types.as_requirement()._asdict()],
+                "requirements": [requirement._asdict() for requirement in overlay.requirements],
                 "capacity": {resource: str(amount) for resource, amount in overlay.amounts.items()},
             },
         }

@@ -53,7 +53,7 @@ class SlotRequests:
         self._claims = manager.cache.view(CLAIMS, read_claim_and_access)
         self._volumes = manager.cache.view(PERSISTENT_VOLUMES, read_volume)
         self._classes = manager.cache.view(STORAGE_CLASSES, read_class)
-        self._pauses: Mapping[str, str | None] = {}
+        self._pauses: Mapping[str, str | None] = {}  # By CSI driver, why its requests are paused, if they are.
         self._looked_at = 0.0
         self._agentless_nodes: list[Node] = []
         self._other_nodes: list[Node] = []
@@ -66,7 +66,7 @@ class SlotRequests:
         old, self._pauses = self._pauses, pauses_in(snapshot)
         self._looked_at = time.monotonic()
         for driver, why in self._pauses.items():
-            if (driver, why) not in old.items():
+            if driver not in old or why != old[driver]:
                 log.info("Slot requests for %s are %s", driver, printable(f"paused: {why}") if why else "on")
 
     def metrics(self) -> Iterator[Metric]:
@@ -92,7 +92,7 @@ class SlotRequests:
 
     def _may_request(self, driver: str) -> bool:
         is_current = time.monotonic() - self._looked_at < 2 * LOOK_EVERY and not why_stale([self._objects.overlays])
-        return is_current and (driver, None) in self._pauses.items()
+        return is_current and driver in self._pauses and not self._pauses[driver]
 
     def _counter(self, find_named: FindNamed) -> VolumeCounter:
         """A counter that reads the cache, and calls `find_named` for what that lacks."""

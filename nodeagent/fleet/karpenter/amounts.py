@@ -13,7 +13,7 @@ from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.limits.decision import decide
 from nodeagent.limits.inputs import Input
-from nodeagent.rules.rule import LABEL_WORD, NodeIdentity, settings_of
+from nodeagent.rules.rule import LABEL_WORD, NodeIdentity, Rule, settings_of
 
 ANY_OTHER_TYPE = ""
 TypeOfDriver = tuple[str, str]  # A CSI driver, and a machine type.
@@ -44,11 +44,11 @@ def expected_amounts(
 ) -> dict[str, int]:
     """By machine type, the middle of its table's range with the rules applied. ANY_OTHER_TYPE is always there."""
     in_table = {name: each for name, each in machines.items() if driver in (each.driver, *each.other_drivers)}
-    labels = {names.OS_LABEL: "linux", **_labels_in_common(pools)}
+    label_sets = [{names.OS_LABEL: "linux", **labels} for labels in [pool.labels for pool in pools] or [{}]]
     amounts = {}
     for name in (ANY_OTHER_TYPE, *filter(_is_a_label, {*in_table, *named_types(rule_sets, pools)})):
-        node = NodeIdentity("", labels | {names.INSTANCE_TYPE_LABEL: name}, name)
-        rules = _rules_for(driver, node, rule_sets)
+        nodes = [NodeIdentity("", labels | {names.INSTANCE_TYPE_LABEL: name}, name) for labels in label_sets]
+        rules = _rules_for(driver, nodes, rule_sets)
         findings = _table_findings(driver, in_table[name]) if name in in_table else [Finding(driver)]
         limits = [decide({"table": Input((finding,)), **rules})[0].limit for finding in findings]
         known = [limit for limit in limits if limit is not None]
@@ -62,19 +62,20 @@ def named_types(rule_sets: Iterable[RuleSet], pools: Iterable[NodePool]) -> set[
     return in_rules.union(*(pool.machine_types for pool in pools))
 
 
-def _labels_in_common(pools: Sequence[NodePool]) -> dict[str, str]:
-    shared = set.intersection(*(set(pool.labels.items()) for pool in pools)) if pools else set()
-    return dict(shared)
-
-
-def _rules_for(driver: str, node: NodeIdentity, rule_sets: Iterable[RuleSet]) -> dict[str, Input]:
-    """What the rules will set on most such nodes. A rollout goes by the node's name, which it does not have yet."""
+def _rules_for(driver: str, nodes: Sequence[NodeIdentity], rule_sets: Iterable[RuleSet]) -> dict[str, Input]:
+    """What the rules will set on all those new nodes."""
     inputs = {}
     for rule_set in rule_sets:
         own = ((position, rule) for position, rule in enumerate(rule_set.rules, start=1) if rule.driver == driver)
-        matching = ((position, rule) for position, rule in own if rule.rollout >= 0.5 and rule.selects(node))
+        matching = ((position, rule) for position, rule in own if all(_will_match(rule, node) for node in nodes))
         inputs[rule_set.part] = Input(settings=settings_of(rule_set.config_map, rule_set.key, matching))
     return inputs
+
+
+def _will_match(rule: Rule, node: NodeIdentity) -> bool:
+    """A label that the node is not known to get may come all the same. A rollout goes by its name, which is to come."""
+    requirements = rule.node_selector.match_expressions if rule.node_selector else ()
+    return rule.rollout >= 0.5 and rule.selects(node) and all(each.key in node.labels for each in requirements)
 
 
 def _table_findings(driver: str, machine: MachineLimit) -> list[Finding]:

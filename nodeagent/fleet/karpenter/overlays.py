@@ -27,23 +27,34 @@ def _peers(resource: str, overlays: Iterable[Overlay]) -> list[Overlay]:
     return [each for each in overlays if not each.is_ours and not each.has_weight and resource in each.amounts]
 
 
-def types_left_to_the_admin(resource: str, overlays: Iterable[Overlay]) -> set[str]:
+def relied_on(resource: str, overlays: Collection[Overlay]) -> list[Overlay]:
+    """Ours, and those of the admin's to which ours leave some types or pools."""
+    return [*ours_of(resource, overlays), *_peers(resource, overlays)]
+
+
+def _types_left_to_the_admin(resource: str, overlays: Iterable[Overlay]) -> set[str]:
     return {name for each in _peers(resource, overlays) if each.types for name in each.types.listed}
 
 
 def why_left_alone(resource: str, overlays: Collection[Overlay]) -> str | None:
     """Why an admin's overlay keeps ours from being written, if one does."""
     for each in _peers(resource, overlays):
-        if each.types is None or each.types.is_all_but:
-            return f"the NodeOverlay {each.name} sets that resource too, and may conflict with ours. Give it a weight"
+        lists_types = each.types is not None and not each.types.is_all_but and not each.pools_left_out
+        if not (lists_types or each.pools):
+            return (
+                f"the NodeOverlay {each.name} sets that resource too and has no weight, so Karpenter may drop it or "
+                "ours. Give it a weight"
+            )
     for each in overlays:
         if not each.is_ours and _is_named_for(resource, each):
             return f"the NodeOverlay {each.name} has a name that ours need. Rename it"
     return None
 
 
-def wanted_overlays(resource: str, amounts: Mapping[str, int], left_out: Collection[str]) -> list[Overlay]:
-    """One overlay for each amount, and one for all other machine types."""
+def wanted_overlays(resource: str, amounts: Mapping[str, int], existing: Collection[Overlay]) -> list[Overlay]:
+    """One overlay for each amount, and one for all other machine types. They keep clear of the admin's."""
+    left_out = _types_left_to_the_admin(resource, existing)
+    pools = frozenset(name for each in _peers(resource, existing) for name in each.pools)
     usual, types_by_amount = amounts[ANY_OTHER_TYPE], defaultdict(set)
     for name, amount in amounts.items():
         if amount != usual and name not in left_out:
@@ -53,7 +64,8 @@ def wanted_overlays(resource: str, amounts: Mapping[str, int], left_out: Collect
         Overlay(overlay_name(resource, amount), {resource: amount}, MachineTypes(frozenset(types)))
         for amount, types in sorted(types_by_amount.items())
     )
-    return [*by_amount, Overlay(overlay_name(resource, OTHER_TYPES), {resource: usual}, others)]
+    wanted = [*by_amount, Overlay(overlay_name(resource, OTHER_TYPES), {resource: usual}, others)]
+    return [replace(each, pools_left_out=pools) for each in wanted]
 
 
 def amounts_in(resource: str, ours: Iterable[Overlay]) -> dict[str, int]:
@@ -68,9 +80,10 @@ def amounts_in(resource: str, ours: Iterable[Overlay]) -> dict[str, int]:
 
 def covers_every_type(resource: str, overlays: Collection[Overlay]) -> bool:
     ours = ours_of(resource, overlays)
-    listed = amounts_in(resource, ours).keys() | types_left_to_the_admin(resource, overlays)
+    listed = amounts_in(resource, ours).keys() | _types_left_to_the_admin(resource, overlays)
+    pools = {name for each in _peers(resource, overlays) for name in each.pools}
     others = (each.types for each in ours if each.types and each.types.is_all_but and resource in each.amounts)
-    return any(types.listed <= listed for types in others)
+    return any(types.listed <= listed for types in others) and all(each.pools_left_out <= pools for each in ours)
 
 
 def writes_toward(wanted: Iterable[Overlay], ours: Iterable[Overlay]) -> Iterator[Overlay]:
@@ -91,4 +104,4 @@ def writes_toward(wanted: Iterable[Overlay], ours: Iterable[Overlay]) -> Iterato
 
 
 def _content_of(overlay: Overlay) -> tuple[object, ...]:
-    return overlay.amounts, overlay.types, overlay.has_weight, overlay.owner_uids
+    return overlay.amounts, overlay.types, overlay.pools_left_out, overlay.has_weight, overlay.owner_uids

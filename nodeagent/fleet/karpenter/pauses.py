@@ -2,7 +2,7 @@
 
 from nodeagent.base.keys import slot_resource
 from nodeagent.base.text import plural, some_of
-from nodeagent.fleet.karpenter.overlays import covers_every_type, ours_of, why_left_alone
+from nodeagent.fleet.karpenter.overlays import covers_every_type, ours_of, relied_on, why_left_alone
 from nodeagent.fleet.model.snapshot import Snapshot
 
 AGENT_COMES_WITHIN = 300
@@ -45,8 +45,15 @@ def _overlay_problem(snapshot: Snapshot, resource: str) -> str | None:
         return why
     if not covers_every_type(resource, overlays):
         return "the controller has not written all its NodeOverlays. If that lasts, read its log"
-    unready = (each for each in ours_of(resource, overlays) if each.why_not_ready)
-    return next((f"the NodeOverlay {each.name} is not Ready: {each.why_not_ready}" for each in unready), None)
+    unready = next((each for each in relied_on(resource, overlays) if not each.is_ready), None)
+    if unready is None:
+        return None
+    if unready.rejection:
+        return f'the NodeOverlay {unready.name} is not Ready. Karpenter says "{unready.rejection}"'
+    return (
+        f"the NodeOverlay {unready.name} is not Ready, since Karpenter has not looked at it. See that Karpenter runs, "
+        "with the feature gate NodeOverlay=true"
+    )
 
 
 def _node_problem(snapshot: Snapshot, driver: str) -> str | None:

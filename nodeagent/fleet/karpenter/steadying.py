@@ -6,13 +6,14 @@ from typing import NamedTuple
 from nodeagent.fleet.karpenter.amounts import TypeOfDriver
 
 RISE_MUST_LAST = 300
+RISE_ON_RETURN_MUST_LAST = 40  # A new node is at its highest until it has its network interfaces.
 OUTLIVES_ITS_NODES = 3600  # Not for ever: one odd node may have set it so low that no other is launched.
 AGENTS_TAKE_A_RULE_WITHIN = 60
 
 
 class _Held(NamedTuple):
     amount: int
-    reached_at: float  # When the median was last that low.
+    may_rise_at: float
     measured_at: float  # When the type last had a live node.
 
 
@@ -32,10 +33,12 @@ class SteadyAmounts:
         earlier = {} if now < self._follows_until else self._held
         self._held = {key: held for key, held in earlier.items() if now - held.measured_at < OUTLIVES_ITS_NODES}
         for key, amount in measured.items():
-            held = self._held.get(key) if key in self._live else None
-            if held and amount > held.amount and now - held.reached_at < RISE_MUST_LAST:
+            held = self._held.get(key)
+            if held and key not in self._live:
+                held = held._replace(may_rise_at=now + RISE_ON_RETURN_MUST_LAST)
+            if held and amount > held.amount and now < held.may_rise_at:
                 self._held[key] = held._replace(measured_at=now)
             else:
-                self._held[key] = _Held(amount, now, now)
+                self._held[key] = _Held(amount, now + RISE_MUST_LAST, now)
         self._live = set(measured)
         return {key: held.amount for key, held in self._held.items()}

@@ -1,7 +1,7 @@
 """What a snapshot keeps of Karpenter's NodeOverlay, which adds resources to its picture of a machine type."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -10,6 +10,7 @@ from nodeagent.base import names
 from nodeagent.base.keys import SLOT_RESOURCE_PREFIX, is_slot_resource
 from nodeagent.base.schema import ApiObject, Condition, Fields, reader_of
 from nodeagent.base.text import brief
+from nodeagent.fleet.model.node_pools import NodePool
 from nodeagent.fleet.model.owners import OwnedMetadata
 from nodeagent.fleet.model.resources import Quantity, amounts_of
 from nodeagent.fleet.model.selectors import Expression, Requirement
@@ -53,12 +54,22 @@ class MachineTypes(NamedTuple):
 class Overlay(msgspec.Struct, frozen=True):
     name: str
     amounts: Mapping[str, int]  # Of slot resources.
-    types: MachineTypes | None  # None where it selects by more than the names of types.
+    types: MachineTypes | None  # None where it selects by more than the names of types, and pools left out.
+    pools: frozenset[str] = frozenset()  # Where it selects by nothing but the names of NodePools.
+    pools_left_out: frozenset[str] = frozenset()
     is_ours: bool = True
     has_weight: bool = False
-    why_not_ready: str | None = None
+    is_ready: bool = True
+    rejection: str | None = None  # Karpenter's words, where it has dropped the overlay.
     owner_uids: tuple[str, ...] = ()
     version: str = ""
+
+    @property
+    def requirements(self) -> list[Expression]:
+        """Those of one of ours."""
+        by_pool = Expression(names.NODE_POOL_LABEL, "NotIn", tuple(sorted(self.pools_left_out)))
+        by_type = [self.types.as_requirement()] if self.types else []
+        return [*by_type, by_pool] if self.pools_left_out else by_type
 
 
 class _OverlayMetadata(OwnedMetadata):
@@ -72,12 +83,22 @@ class _OverlaySpec(Fields):
     weight: int = 0
 
     def types(self) -> MachineTypes | None:
-        if len(self.requirements) != 1:
+        others = [each for each in self.requirements if not _leaves_out_pools(each)]
+        if len(others) != 1 or others[0].key != names.INSTANCE_TYPE_LABEL:
             return None
-        (only,) = self.requirements
-        if only.key != names.INSTANCE_TYPE_LABEL or only.operator not in ("In", "NotIn", "Exists"):
-            return None
-        return MachineTypes(frozenset(only.values), is_all_but=only.operator != "In")
+        operator, listed = others[0].operator, frozenset(others[0].values)
+        return MachineTypes(listed, is_all_but=operator != "In") if operator in ("In", "NotIn", "Exists") else None
+
+    def pools(self) -> frozenset[str]:
+        is_by_pool = [(each.key, each.operator) for each in self.requirements] == [(names.NODE_POOL_LABEL, "In")]
+        return frozenset(self.requirements[0].values if is_by_pool else ())
+
+    def pools_left_out(self) -> frozenset[str]:
+        return frozenset(name for each in filter(_leaves_out_pools, self.requirements) for name in each.values)
+
+
+def _leaves_out_pools(requirement: Requirement) -> bool:
+    return (requirement.key, requirement.operator) == (names.NODE_POOL_LABEL, "NotIn")
 
 
 class _OverlayCondition(Condition):
@@ -93,17 +114,14 @@ class OverlayObject(ApiObject):
     spec: _OverlaySpec = _OverlaySpec()
     status: _OverlayStatus = _OverlayStatus()
 
-    def why_not_ready(self) -> str | None:
-        current = [
-            each for each in self.status.conditions if each.observed_generation in (None, self.metadata.generation)
-        ]
-        if any(each.type == "Ready" and each.status == "True" for each in current):
-            return None
+    def current_conditions(self) -> list[_OverlayCondition]:
+        return [each for each in self.status.conditions if each.observed_generation in (None, self.metadata.generation)]
+
+    def rejection(self) -> str | None:
+        failing = [each for each in self.current_conditions() if each.status == "False"]
         # Ready only repeats that another condition is false, and that one has the cause.
-        failing = sorted((each for each in current if each.status == "False"), key=lambda each: each.type == "Ready")
-        if not failing:
-            return "Karpenter has not looked at it. See that Karpenter runs, with the feature gate NodeOverlay=true"
-        return f'Karpenter says "{brief(failing[0].message or failing[0].reason)}"'
+        cause = min(failing, key=lambda each: each.type == "Ready", default=None)
+        return brief(cause.message or cause.reason or "no reason given") if cause else None
 
 
 @reader_of(OverlayObject)
@@ -115,9 +133,21 @@ def read_overlay(overlay: OverlayObject) -> Overlay:
         name=metadata.name,
         amounts=amounts_of({name: str(amount) for name, amount in spec.capacity.items() if is_slot_resource(name)}),
         types=spec.types(),
+        pools=spec.pools(),
+        pools_left_out=spec.pools_left_out(),
         is_ours=has_our_label and bool(_OUR_NAMES.fullmatch(metadata.name)),
         has_weight=bool(spec.weight),
-        why_not_ready=overlay.why_not_ready(),
+        is_ready=any((each.type, each.status) == ("Ready", "True") for each in overlay.current_conditions()),
+        rejection=overlay.rejection(),
         owner_uids=tuple(owner.uid for owner in metadata.owner_references),
         version=metadata.resource_version,
     )
+
+
+def largest_amount(resource: str, overlays: Iterable[Overlay], pools: Collection[NodePool]) -> int | None:
+    """The most that any overlay gives a machine type which the pools allow. None where none gives the resource."""
+    allowed = MachineTypes(is_all_but=True)
+    if pools and all(pool.machine_types for pool in pools):
+        allowed = MachineTypes(frozenset().union(*(pool.machine_types for pool in pools)))
+    applying = (each for each in overlays if each.types is None or not each.types.common_with(allowed).is_empty)
+    return max((each.amounts[resource] for each in applying if resource in each.amounts), default=None)

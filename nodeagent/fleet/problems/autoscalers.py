@@ -5,9 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from nodeagent.base import names
-from nodeagent.base.keys import slot_resource
+from nodeagent.base.keys import SLOT_RESOURCE_AMOUNT, slot_resource
 from nodeagent.base.text import plural, some_of
-from nodeagent.fleet.karpenter.pauses import is_switched_on
+from nodeagent.fleet.karpenter.amounts import ANY_OTHER_TYPE
+from nodeagent.fleet.karpenter.overlays import amounts_in, ours_of
+from nodeagent.fleet.karpenter.pauses import drivers_with_slots, is_switched_on
 from nodeagent.fleet.model.node_pools import NodePool
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import NodeSelector, selects
@@ -74,6 +76,13 @@ def _consolidation_warning(fleet: Fleet, pool: NodePool, nodes: Sequence[NodeUsa
             f"Karpenter consolidates it with no regard to slots, {_ONTO_TOO_FEW}. Set its consolidationPolicy to "
             "WhenEmpty, or see docs/autoscalers.md for karpenter.enabled"
         )
+    if driver := next(
+        (each for each in drivers_with_slots(fleet.snapshot) if _has_unknown_types(fleet, pool, each)), None
+    ):
+        return (
+            f"Karpenter consolidates it, and takes a machine type that no node, table or rule knows to hold any number "
+            f"of volumes of {driver}, {_ONTO_TOO_FEW}. Write a rule that covers all its types"
+        )
     overlooked = sorted({pod.key for usage in nodes for pod in _pods_without_request(fleet, usage)})
     if not overlooked:
         return None
@@ -81,6 +90,16 @@ def _consolidation_warning(fleet: Fleet, pool: NodePool, nodes: Sequence[NodeUsa
         f"Karpenter consolidates it, and overlooks the volumes of {plural(len(overlooked), 'pod')} with no slot "
         f"request ({some_of(overlooked, PODS_NAMED)}), {_ONTO_TOO_FEW}. A pod gets the request when it is made anew"
     )
+
+
+def _has_unknown_types(fleet: Fleet, pool: NodePool, driver: str) -> bool:
+    """Whether the pool may launch a type whose limit is not known. Where a table knows the cloud, that is rare."""
+    resource = slot_resource(driver)
+    amounts = amounts_in(resource, ours_of(resource, (fleet.snapshot.overlays or {}).values()))
+    known = {name for name, amount in amounts.items() if amount < SLOT_RESOURCE_AMOUNT}
+    if not known or ANY_OTHER_TYPE in known or (pool.machine_types and pool.machine_types <= known):
+        return False
+    return not any(fleet.machine_of(node, driver) for node in fleet.snapshot.nodes.values())
 
 
 def _pods_without_request(fleet: Fleet, usage: NodeUsage) -> Iterator[Pod]:

@@ -66,7 +66,7 @@ class Kind(enum.StrEnum):
     # An autoscaler
     AUTOSCALER_MISLED = "AutoscalerMisled", Severity.PROBLEM
     SLOT_REQUESTS_PAUSED = "SlotRequestsPaused", Severity.WARNING
-    SLOT_REQUEST_LEFTOVER = "SlotRequestLeftover", Severity.WARNING
+    SLOT_REQUEST_LEFTOVER = "SlotRequestLeftover", Severity.PROBLEM
 
     # A count, beside the tables
     COUNT_TOO_HIGH = "CountTooHigh", Severity.PROBLEM

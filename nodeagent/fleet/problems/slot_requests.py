@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator
 
 from nodeagent.base.keys import slot_resource
+from nodeagent.fleet.karpenter.overlays import relied_on
 from nodeagent.fleet.karpenter.pauses import is_switched_on, pauses_in
 from nodeagent.fleet.model.overlays import OVERLAYS_UNREAD
 from nodeagent.fleet.model.snapshot import Snapshot
@@ -32,17 +33,21 @@ def _leftovers(fleet: Fleet) -> Iterator[Problem]:
         for resource in pod.constraints.slot_resources:
             if not pod.is_terminating and (why := why_unserved(resource)):
                 message = (
-                    f"it requests {resource}, which {why}. So Karpenter can neither launch a node for the pod nor "
-                    "replace the pod's node. A request cannot be taken off: delete the pod when you can, so that it "
-                    "is made anew"
+                    f"it requests {resource}, but {why}. So Karpenter may be unable to launch a node for the pod, or "
+                    "to replace the pod's node. A request cannot be taken off: delete the pod, so that it is made anew"
                 )
-                yield Problem(Kind.SLOT_REQUEST_LEFTOVER, f"pod/{pod.key}", message, pod.node)
+                yield Problem(
+                    Kind.SLOT_REQUEST_LEFTOVER, f"pod/{pod.key}", message, pod.node, only_warns=bool(pod.node)
+                )
 
 
 def _why_unserved(snapshot: Snapshot, resource: str) -> str | None:
-    if not any(resource in overlay.amounts for overlay in (snapshot.overlays or {}).values()):
-        return "no NodeOverlay gives"
+    overlays = (snapshot.overlays or {}).values()
+    if not any(resource in overlay.amounts for overlay in overlays):
+        return "no NodeOverlay gives that"
+    if dropped := next((each for each in relied_on(resource, overlays) if each.rejection), None):
+        return f"Karpenter has dropped the NodeOverlay {dropped.name}"
     drivers = {driver for csinode in snapshot.csinodes.values() for driver in csinode.counts}
     is_advertised = any(node.allocatable.get(resource) for node in snapshot.nodes.values())
     # With no node that runs the driver, the fleet has only been scaled to zero.
-    return "no node has" if resource in map(slot_resource, drivers) and not is_advertised else None
+    return "no node has that" if resource in map(slot_resource, drivers) and not is_advertised else None

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nodeagent.base import names
+from nodeagent.base.keys import slot_resource
 from nodeagent.base.text import plural
+from nodeagent.fleet.model.overlays import largest_amount
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.scheduling.applicant import Applicant, Demand
@@ -61,9 +63,7 @@ class Shortages:
         if not eligible:
             why, decided_by = self._why_no_node(applicant, where)
             if too_large := self._too_large_for_karpenter(applicant):
-                driver, count, largest = too_large
-                why = f"no node holds more than {largest}. Karpenter adds one only if it knows a type that holds enough"
-                decided_by = (SLOTS, *decided_by)
+                (driver, count, why), decided_by = too_large, (SLOTS, *decided_by)
         elif with_slots := placement.slots.passing(applicant, eligible):
             why, decided_by = self._why_refused(applicant, with_slots, where)
         else:
@@ -93,15 +93,22 @@ class Shortages:
         obstacles = sorted(obstacle or "" for obstacle, nodes in by_obstacle.items() if nodes & left)
         return f"every node{where} that it selects is {' or '.join(obstacles)}", (TAINTS,)
 
-    def _too_large_for_karpenter(self, applicant: Applicant) -> tuple[str, int, float] | None:
-        """The CSI driver, the pod's volumes and the largest limit anywhere, where that is too low.
+    def _too_large_for_karpenter(self, applicant: Applicant) -> tuple[str, int, str] | None:
+        """The CSI driver, how many of its slots are wanted, and why no new node may have them.
 
         For a pod with a slot request Karpenter launches no node that is too small, so no such node shows the lack.
         """
-        for driver, count in applicant.demand if applicant.needs.slot_resources else ():
-            running = self._placement.eligibility.running([driver])
-            if running and count > (largest := self._placement.slots.largest_limit(driver, running)):
-                return driver, count, largest
+        placement, snapshot = self._placement, self._placement.fleet.snapshot
+        overlays, pools = (snapshot.overlays or {}).values(), (snapshot.node_pools or {}).values()
+        for driver, count in applicant.demand:
+            if slot_resource(driver) not in applicant.needs.slot_resources:
+                continue
+            planned = largest_amount(slot_resource(driver), overlays, pools)
+            if planned is not None and count > planned:
+                return driver, count, f"no machine type that Karpenter may launch holds more than {planned}"
+            running = placement.eligibility.running([driver])
+            if running and count > (largest := placement.slots.largest_limit(driver, running)):
+                return driver, count, f"no node holds more than {largest}. Karpenter needs a type that holds enough"
         return None
 
     def _why_refused(self, applicant: Applicant, with_slots: NodeSet, where: str) -> tuple[str, tuple[str, ...]]:

@@ -111,7 +111,7 @@ def controller(
     log_format: str,
     log_level: str,
 ) -> None:
-    """Serves the admission webhooks, and if asked keeps quotas and rescues stuck pods."""
+    """Serves the admission webhooks, and if asked keeps quotas and overlays, and rescues pods."""
     start_logging(log_format, log_level)
     try:
         certificate = Certificate(tls_cert_file, tls_private_key_file)

@@ -21,7 +21,7 @@ COMMANDS = {
     "quota": "Shows each project's budget, grants and use, and the slot quotas.",
     "forget": "Has those nodes' agents drop their learned ceilings.",
     "run": "Runs the agent for one node.",
-    "controller": "Serves the admission webhooks, and if asked keeps quotas and rescues stuck pods.",
+    "controller": "Serves the admission webhooks, and if asked keeps quotas and overlays, and rescues pods.",
     "prune": "Removes all that the product wrote, from every node.",
     "completion": "Prints a shell's completion script: source <(volume-limits completion bash)",
 }

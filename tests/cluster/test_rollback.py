@@ -17,6 +17,7 @@ from tests.lab import REPOSITORY, chart
 from tests.lab.attaching import Cloud
 from tests.lab.control_plane import IMMUTABLE_WITH_POLICY, MUTABLE
 from tests.lab.history import History
+from tests.lab.karpenter import SLOT_RESOURCE
 from tests.lab.platforms import CinderVirtio
 from tests.lab.process import VOLUME_LIMITS
 from tests.lab.released import FIRST, LATEST, RELEASES, frozen
@@ -181,3 +182,16 @@ def test_the_first_release_keeps_a_limit_that_rests_on_a_rule_that_it_cannot_rea
             assert agent.metric("unreadable_reports_total") == 0
             agent.stop()
     assert history.numbers == {24}
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=str)
+def test_a_release_reads_a_report_with_a_slot_resource_and_leaves_that_to_a_later_prune(lab, release):
+    node = lab.ec2_node(interfaces=2)
+    node.add_driver(answer=26)
+    node.run_once("--slot-resource")
+    assert SLOT_RESOURCE in node.report()["keys"]
+    node.start_agent(program=release.program()).stop()
+    assert (node.limit(), node.events("ReportUnreadable")) == (25, [])
+    assert node.read()["status"]["allocatable"][SLOT_RESOURCE] == "1k"
+    lab.cli("prune")
+    assert SLOT_RESOURCE not in str(node.read()["status"])

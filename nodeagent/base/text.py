@@ -39,7 +39,11 @@ def mark_of(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()[:12]
 
 
+def date_and_time(unix_time: float) -> str:
+    return datetime.fromtimestamp(unix_time, UTC).strftime("%Y-%m-%d %H:%M UTC")
+
+
 def clock_time(unix_time: float, now: float) -> str:
     """The time of day, with the date where that is not plain."""
     is_near = abs(unix_time - now) < timedelta(hours=12).total_seconds()
-    return datetime.fromtimestamp(unix_time, UTC).strftime("%H:%M UTC" if is_near else "%Y-%m-%d %H:%M UTC")
+    return datetime.fromtimestamp(unix_time, UTC).strftime("%H:%M UTC") if is_near else date_and_time(unix_time)

@@ -1,14 +1,13 @@
 """`volume-limits audit`"""
 
-import sys
-
 import click
 
 from nodeagent.cli import options
+from nodeagent.cli.exit_status import check_option, exit_code_option, exit_on_problems
 from nodeagent.cli.fleet import check_driver, read_whole_fleet, selected_nodes
 from nodeagent.cli.output import output_option, show
+from nodeagent.cli.source import from_option, open_source
 from nodeagent.cli.text.audit import show_audit, show_values
-from nodeagent.fleet.problems.kinds import has_a_problem
 from nodeagent.fleet.reports.audit import audit_of
 from nodeagent.fleet.reports.parts import Selection
 from nodeagent.kube.object_kinds import RULES_UNREAD
@@ -17,19 +16,20 @@ from nodeagent.kube.surroundings import read_surroundings
 
 @click.command(epilog=options.examples("audit", "audit -o values > values.yaml"))
 @options.cluster_options
+@from_option
 @options.selector_option
 @options.driver_option
 @options.pool_label_option
-@options.check_option
+@check_option
+@exit_code_option
 @output_option("values")
-def audit(selector: str | None, driver: str | None, check: bool, output: str) -> None:
+def audit(selector: str | None, driver: str | None, check: bool, exit_code: int | None, output: str) -> None:
     """Looks for wrong limits and stuck pods, with nothing installed. It only gets and lists."""
-    api = options.connect()
+    api = open_source()
     selection = Selection(selected_nodes(api, selector), driver)
     fleet = read_whole_fleet(api, passing_over=[RULES_UNREAD], for_problems=True)
     check_driver(fleet, driver)
 
     report = audit_of(fleet, selection, read_surroundings(api, fleet))
     show(report, output, text=show_audit, values=show_values)
-    if check and has_a_problem(report.problems):
-        sys.exit(1)
+    exit_on_problems(report.problems, check, exit_code)

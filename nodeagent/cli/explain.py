@@ -13,6 +13,7 @@ from nodeagent.cli.explain_pod import explain_pod
 from nodeagent.cli.explain_target import FORMS, PodName, read_target
 from nodeagent.cli.explain_volume import explain_volume
 from nodeagent.cli.output import output_option, show
+from nodeagent.cli.source import from_option, open_source, saved_paths
 from nodeagent.cli.text.explain_node import show_explanation
 from nodeagent.cli.text.explain_pod import show_pod
 from nodeagent.cli.text.explain_volume import show_volume
@@ -29,6 +30,7 @@ from nodeagent.limits.report_format import UnreadableReportError, read_report
 @click.option("--node-name", envvar="NODE_NAME", help="With --local: the Node that says whose each disk is.")
 @node_options.host_options
 @options.cluster_options
+@from_option
 @output_option()
 def explain(node: str | None, local: bool, node_name: str | None, output: str, **host: Any) -> None:
     """Shows how a node's limits came about, why a pod waits, or where a volume is."""
@@ -36,6 +38,8 @@ def explain(node: str | None, local: bool, node_name: str | None, output: str, *
         raise click.UsageError(f"give {FORMS}, or --local for this host")
     if not local and AgentOptions(**host) != AgentOptions():
         raise click.UsageError("--host-root and the other options of a host go with --local")
+    if local and saved_paths():
+        raise click.UsageError("--local reads this host, so it takes no --from")
     if node is None:
         show(_from_host(AgentOptions(**host), node_name), output, text=show_explanation)
     elif isinstance(target := read_target(node), PodName):
@@ -60,7 +64,7 @@ def _from_host(host: AgentOptions, node_name: str | None) -> Explanation:
 
 
 def _from_cluster(name: str) -> Explanation:
-    api = options.connect()
+    api = open_source(warn_of_gaps=True)
     node = api.get(f"{NODES}/{name}")
     try:
         report = read_report(node)

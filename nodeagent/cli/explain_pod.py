@@ -8,9 +8,9 @@ import click
 from nodeagent.agent.loading import machine_limits
 from nodeagent.base.schema import typed
 from nodeagent.base.text import printable
-from nodeagent.cli import options
 from nodeagent.cli.explain_target import PodName, namespaces_for
 from nodeagent.cli.fleet import read_fleet, require_pods
+from nodeagent.cli.source import open_source
 from nodeagent.fleet.model.pods import Pod, PodObject
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.explain_pod import (
@@ -28,7 +28,7 @@ from nodeagent.kube.pod_snapshot import list_around
 
 
 def explain_pod(target: PodName) -> PodExplanation:
-    api = options.connect()
+    api = open_source(warn_of_gaps=True)
     namespace, own_namespace = namespaces_for(api, target)
     item = api.find(in_namespace(namespace, "pods", target.name))
     if item is None:

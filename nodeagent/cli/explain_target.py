@@ -8,7 +8,7 @@ import click
 from nodeagent.base.dns import is_dns_name
 from nodeagent.base.text import printable
 from nodeagent.cli import options
-from nodeagent.kube.api import Api
+from nodeagent.kube.reader import ApiReader
 
 FORMS = "NODE, pod/[NAMESPACE/]NAME, pvc/[NAMESPACE/]NAME or pv/NAME"
 _NODE_KINDS, _POD_KINDS = ("node", "nodes", "no"), ("pod", "pods", "po")
@@ -59,7 +59,7 @@ def read_target(typed: str) -> str | PodName | ClaimName | VolumeName:
     raise click.UsageError(printable(f"cannot explain {typed!r}. Give {FORMS}"))
 
 
-def namespaces_for(api: Api, target: PodName | ClaimName) -> tuple[str, str]:
+def namespaces_for(api: ApiReader, target: PodName | ClaimName) -> tuple[str, str]:
     """The target's namespace, and the product's own.
 
     As with kubectl, --namespace says where the target is, unless its name does.

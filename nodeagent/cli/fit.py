@@ -1,6 +1,5 @@
 """`volume-limits fit`"""
 
-import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +8,10 @@ import click
 
 from nodeagent.base.text import printable
 from nodeagent.cli import options
+from nodeagent.cli.exit_status import exit_code_option, exit_on_findings
 from nodeagent.cli.fleet import check_driver, check_grouping, hint, read_whole_fleet, require_pods, selected_nodes
 from nodeagent.cli.output import output_option, show
+from nodeagent.cli.source import from_option, open_source
 from nodeagent.cli.text.fit import show_drain, show_losses, show_room
 from nodeagent.cli.tolerate import tolerate_option
 from nodeagent.fleet.model.selectors import Toleration
@@ -68,12 +69,17 @@ class _Question:
 @options.by_option
 @options.pool_label_option
 @options.cluster_options
+@from_option
+@exit_code_option
 @output_option()
-def fit(output: str, **given: Any) -> None:
+def fit(output: str, exit_code: int | None, **given: Any) -> None:
     """Tells whether nodes can be drained or lost, or how many more pods fit."""
     question = _Question(**given)
     question.check()
-    api = options.connect()
+    api = open_source(warn_of_gaps=question.volumes is not None)
+    if api.gaps.is_unfit_to_plan:
+        lacks = "; ".join(f"{what}: {cause}" for what, cause in api.gaps.certain.items())
+        raise click.ClickException(printable(f"the files lack objects that take room. {lacks}"))
     selected = selected_nodes(api, question.selector)
     fleet = require_pods(read_whole_fleet(api, extras=[BUDGETS] if question.drain and not question.slots_only else []))
     check_driver(fleet, question.driver)
@@ -94,8 +100,8 @@ def fit(output: str, **given: Any) -> None:
         planned = _plan(fleet, question, in_scope)
         show(planned, output, text=show_drain)
         leaves_pods_waiting = bool(planned.unplaced.with_volumes)
-    if leaves_pods_waiting or fleet.snapshot.misfits:  # A misfit may hide a pod's volumes.
-        sys.exit(1)
+    may_hide_volumes = bool(fleet.snapshot.misfits)
+    exit_on_findings(found=leaves_pods_waiting, failed_to_look=may_hide_volumes, exit_code=exit_code)
 
 
 def _plan(fleet: Fleet, question: _Question, in_scope: set[str]) -> Drain:

@@ -17,14 +17,15 @@ from nodeagent.cli import options
 from nodeagent.cli.text.terminal import Progress
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.waits.event_subjects import subjects_in
-from nodeagent.kube.api import NODES, Api
+from nodeagent.kube.api import NODES
 from nodeagent.kube.event_lists import read_events
 from nodeagent.kube.object_kinds import CSI_DRIVERS_UNREAD, KINDS_FOR_PROBLEMS, RULES_UNREAD, ObjectKind
+from nodeagent.kube.reader import ApiReader
 from nodeagent.kube.snapshots import list_fleet
 
 
 def read_fleet(
-    api: Api,
+    api: ApiReader,
     namespace: str,
     passing_over: Iterable[str] = (),
     for_problems: bool = False,
@@ -49,7 +50,7 @@ def read_fleet(
 
 
 def read_whole_fleet(
-    api: Api, passing_over: Iterable[str] = (), for_problems: bool = False, extras: Collection[ObjectKind] = ()
+    api: ApiReader, passing_over: Iterable[str] = (), for_problems: bool = False, extras: Collection[ObjectKind] = ()
 ) -> Fleet:
     """Like `read_fleet`, with a note where -n looks as if it was meant to narrow the report."""
     namespace = options.product_namespace()
@@ -78,7 +79,7 @@ def require_pods(fleet: Fleet) -> Fleet:
     return fleet
 
 
-def selected_nodes(api: Api, selector: str | None) -> set[str] | None:
+def selected_nodes(api: ApiReader, selector: str | None) -> set[str] | None:
     """The names of the nodes that -l selects. None where there is no selector."""
     if not selector:
         return None

@@ -16,6 +16,7 @@ COMMANDS = {
     "status": "Shows each node's limit, used and free slots, with problems first.",
     "explain": "Shows how a node's limits came about, why a pod waits, or where a volume is.",
     "fit": "Tells whether nodes can be drained or lost, or how many more pods fit.",
+    "dump": "Prints what the reports read, for --from or a bug report.",
     "lookup": "Shows the limit of a machine type, offline.",
     "validate": "Checks override rules, signatures, refusals, or manifests that hold them.",
     "quota": "Shows each project's budget, grants and use, and the slot quotas.",

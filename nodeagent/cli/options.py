@@ -63,7 +63,12 @@ def given_namespace() -> str | None:
 
 
 def usual_namespace() -> str:
-    return os.environ.get("POD_NAMESPACE") or names.PRODUCT
+    return _remembered("assumed_namespace") or os.environ.get("POD_NAMESPACE") or names.PRODUCT
+
+
+def assume_namespace(namespace: str) -> None:
+    """Makes that the product's namespace for the rest of the command, unless -n names another."""
+    click.get_current_context().meta["volume_limits.assumed_namespace"] = namespace
 
 
 def pool_label() -> str:
@@ -94,4 +99,3 @@ pool_label_option = click.option(
     expose_value=False,
     help="The node label that names pools.  [default: the well-known ones, else the machine type]",
 )
-check_option = click.option("--check", is_flag=True, help="Exit with 1 if there is a problem. Warnings do not count.")

@@ -1,28 +1,29 @@
 """`volume-limits status`"""
 
-import sys
-
 import click
 
 from nodeagent.cli import options
+from nodeagent.cli.exit_status import check_option, exit_code_option, exit_on_problems
 from nodeagent.cli.fleet import check_driver, check_grouping, read_whole_fleet, require_pods, selected_nodes
 from nodeagent.cli.output import output_option, show
+from nodeagent.cli.source import from_option, open_source
 from nodeagent.cli.text.status import show_status, show_wide_status
 from nodeagent.cli.tolerate import tolerate_option
 from nodeagent.fleet.model.selectors import Toleration
-from nodeagent.fleet.problems.kinds import has_a_problem
 from nodeagent.fleet.reports.parts import Selection
 from nodeagent.fleet.reports.status import status_of
 
 
 @click.command(epilog=options.examples("status --by pool", "status --check -l pool=db -o json"))
 @options.cluster_options
+@from_option
 @options.selector_option
 @options.driver_option
 @options.by_option
 @options.pool_label_option
 @tolerate_option
-@options.check_option
+@check_option
+@exit_code_option
 @output_option("wide")
 def status(
     selector: str | None,
@@ -30,10 +31,11 @@ def status(
     by: str | None,
     tolerations: tuple[Toleration, ...],
     check: bool,
+    exit_code: int | None,
     output: str,
 ) -> None:
     """Shows each node's limit, used and free slots, with problems first."""
-    api = options.connect()
+    api = open_source()
     selection = Selection(selected_nodes(api, selector), driver)
     fleet = read_whole_fleet(api, for_problems=True)
     check_driver(fleet, driver)
@@ -43,5 +45,4 @@ def status(
 
     report = status_of(fleet, selection, by, tolerations)
     show(report, output, text=show_status, wide=show_wide_status)
-    if check and has_a_problem(report.problems):
-        sys.exit(1)
+    exit_on_problems(report.problems, check, exit_code)

@@ -11,7 +11,8 @@ from datetime import UTC, datetime
 from nodeagent.base import names
 from nodeagent.base.objects import Json
 from nodeagent.kube.api import Api, ApiError
-from nodeagent.kube.controller import RENEWALS_IN_A_LEASE, leases_in
+from nodeagent.kube.controller import leases_in
+from nodeagent.kube.lease import RENEWALS_IN_A_LEASE
 
 log = logging.getLogger(__name__)
 

@@ -5,6 +5,7 @@ The typed client would double the agent's memory, and it rejects a CSINode that 
 
 import contextlib
 import json
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlencode
@@ -13,12 +14,15 @@ import urllib3
 
 from nodeagent.base import names
 from nodeagent.base.dns import is_dns_name
+from nodeagent.base.gaps import Gaps
 from nodeagent.base.objects import Json, dig
 from nodeagent.base.schema import Schema
 from nodeagent.base.values import T
 from nodeagent.kube.errors import ClusterError
 from nodeagent.kube.kubeconfig import NoClusterError, find_access
+from nodeagent.kube.lease import is_held
 from nodeagent.kube.long_list import Decode, Page, decode_plain, items_in
+from nodeagent.kube.reader import ApiReader
 from nodeagent.kube.transport import connection_pool
 
 NODES = "/api/v1/nodes"
@@ -69,6 +73,7 @@ class ApiError(ClusterError):
     def __init__(self, status: int, message: str, retry_after: float = 0, continue_token: str = "") -> None:
         super().__init__(f"the API server answered {status}: {message}" if status else message)
         self.status = status
+        self.message = message
         self.retry_after = retry_after
         self.continue_token = continue_token  # Offered in the place of one that has expired.
 
@@ -78,10 +83,19 @@ class SilenceError(ApiError):
         super().__init__(0, f"the connection was silent for {seconds:g} s. A proxy may be dropping idle ones")
 
 
+class NotSavedError(ApiError):
+    """Saved objects lack what was asked for. A report does without it, as it does without a right."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(0, message)
+        self.status = 403
+
+
 class Api:
     """A client of the API server. A `patient` one waits when told to; a loop with its own back-off is not."""
 
     field_manager = names.PRODUCT
+    gaps = Gaps()
 
     def __init__(self, kubeconfig: str | None = None, context: str | None = None, *, patient: bool = False) -> None:
         self._kubeconfig = kubeconfig
@@ -95,6 +109,13 @@ class Api:
     def default_namespace(self) -> str:
         """The namespace in which kubectl would look."""
         return self._access.namespace
+
+    def now(self) -> float:
+        """The time of what is read, as Unix time."""
+        return time.time()
+
+    def is_lease_held(self, path: str) -> bool:
+        return is_held(lambda: self.find(path))
 
     def get(self, path: str, **query: str) -> Json:
         return self._call("GET", path, query)
@@ -333,12 +354,12 @@ def emulated_release_of(version: Json) -> tuple[int, int]:
     return int(version.get("emulationMajor") or version["major"]), int(version["emulationMinor"].rstrip("+"))
 
 
-def is_served(api: Api, collection: str) -> bool:
+def is_served(api: ApiReader, collection: str) -> bool:
     """Whether the cluster has that kind of object. Anyone may ask, while a list gives 403 before it gives 404."""
     group_version, _, resource = collection.rpartition("/")
     return any(each["name"] == resource for each in dig(api.find(group_version), "resources") or ())
 
 
-def scheduler_reads_keys(api: Api) -> bool:
+def scheduler_reads_keys(api: ApiReader) -> bool:
     """Whether the scheduler reads a Node's `attachable-volumes-*` keys, as it does up to Kubernetes 1.31."""
     return release_of(api.get("/version")) < (1, 32)

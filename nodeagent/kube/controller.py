@@ -1,14 +1,12 @@
 """Whether the controller is at work, for those who may only read."""
 
-import time
-
 from nodeagent.base import names
-from nodeagent.base.objects import Json, dig, parse_timestamp
-from nodeagent.kube.api import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, Api, noting_forbidden
+from nodeagent.base.objects import dig
+from nodeagent.kube.api import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, noting_forbidden
+from nodeagent.kube.reader import ApiReader
 
 SLOTS_WEBHOOK = "slots.volumelimits.io"
 SLOT_REQUESTS_WEBHOOK = "slot-requests.volumelimits.io"
-RENEWALS_IN_A_LEASE = 5
 
 
 def leases_in(namespace: str) -> str:
@@ -19,7 +17,7 @@ def controller_lease(namespace: str) -> str:
     return f"{leases_in(namespace)}/{names.CONTROLLER_LEASE}"
 
 
-def why_quota_is_down(api: Api, namespace: str) -> str | None:
+def why_quota_is_down(api: ApiReader, namespace: str) -> str | None:
     """Why the controller keeps no quotas. None where it is up, or where its state may not be read."""
     namespace_of_webhook = _namespace_behind(api, VALIDATING_WEBHOOKS, SLOTS_WEBHOOK, namespace)
     if namespace_of_webhook is None:
@@ -29,7 +27,7 @@ def why_quota_is_down(api: Api, namespace: str) -> str | None:
     return None
 
 
-def why_slot_webhook_is_down(api: Api, namespace: str) -> str | None:
+def why_slot_webhook_is_down(api: ApiReader, namespace: str) -> str | None:
     """The same for the webhook that adds slot requests."""
     namespace_of_webhook = _namespace_behind(api, MUTATING_WEBHOOKS, SLOT_REQUESTS_WEBHOOK, namespace)
     if namespace_of_webhook is None:
@@ -37,7 +35,7 @@ def why_slot_webhook_is_down(api: Api, namespace: str) -> str | None:
     return "no controller is at work" if _lacks_leader(api, namespace_of_webhook) else None
 
 
-def _namespace_behind(api: Api, configurations: str, name: str, default: str) -> str | None:
+def _namespace_behind(api: ApiReader, configurations: str, name: str, default: str) -> str | None:
     """The namespace of the controller that serves a webhook. None where that webhook is not installed."""
     with noting_forbidden("webhooks", {}):
         webhooks = (webhook for each in api.items(configurations) for webhook in each.get("webhooks") or ())
@@ -46,23 +44,7 @@ def _namespace_behind(api: Api, configurations: str, name: str, default: str) ->
     return default
 
 
-def _lacks_leader(api: Api, namespace: str) -> bool:
+def _lacks_leader(api: ApiReader, namespace: str) -> bool:
     with noting_forbidden("the Lease", {}):
-        return not _has_leader(api, controller_lease(namespace))
+        return not api.is_lease_held(controller_lease(namespace))
     return False
-
-
-def _has_leader(api: Api, path: str) -> bool:
-    """Whether a live replica holds the Lease.
-
-    A Lease that looks old is read again, since our clock may differ from the leader's.
-    """
-    spec: Json = dig(api.find(path), "spec") or {}
-    if not spec:
-        return False
-    duration = spec.get("leaseDurationSeconds", 0)
-    if spec.get("holderIdentity") and abs(time.time() - parse_timestamp(spec["renewTime"])) < duration:
-        return True
-    time.sleep(min(duration / RENEWALS_IN_A_LEASE + 1, 15))
-    later = dig(api.find(path), "spec")
-    return later != spec and bool(dig(later, "holderIdentity"))

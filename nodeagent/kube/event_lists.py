@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from nodeagent.fleet.model.events import EventObject, ReportedEvent, Subject, read_event
-from nodeagent.kube.api import EVENTS, Api, in_namespace, noting_forbidden
+from nodeagent.kube.api import EVENTS, in_namespace, noting_forbidden
 from nodeagent.kube.long_list import decoder_of
 from nodeagent.kube.object_kinds import EVENTS_UNREAD
+from nodeagent.kube.reader import ApiReader
 
 MOST_NAMESPACES = 10  # For more, one search of the whole cluster is cheaper.
 
 
-def read_events(api: Api, subjects: Iterable[Subject]) -> tuple[dict[str, list[ReportedEvent]], dict[str, str]]:
+def read_events(api: ApiReader, subjects: Iterable[Subject]) -> tuple[dict[str, list[ReportedEvent]], dict[str, str]]:
     """The subjects' Events by key, the oldest first. And what may not be read, with the cause."""
     wanted = {subject.key: subject for subject in subjects}
     events: dict[str, list[ReportedEvent]] = {key: [] for key in wanted}

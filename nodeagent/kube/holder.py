@@ -4,12 +4,13 @@ import json
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, name_of
-from nodeagent.kube.api import Api, ApiError
+from nodeagent.kube.api import ApiError
+from nodeagent.kube.reader import ApiReader
 
 ADMISSION = "/apis/admissionregistration.k8s.io"
 
 
-def is_holder_installed(api: Api) -> bool | None:
+def is_holder_installed(api: ApiReader) -> bool | None:
     """Whether a holder is installed. None where the policies or the webhooks may not be read."""
     try:
         return _finds_holder(api)
@@ -19,7 +20,7 @@ def is_holder_installed(api: Api) -> bool | None:
         return None
 
 
-def _finds_holder(api: Api) -> bool:
+def _finds_holder(api: ApiReader) -> bool:
     """Whether any bound policy, or any webhook, speaks of pins. It counts as a holder, whoever installed it."""
 
     def listed(version: str, resource: str) -> list[Json]:
@@ -27,12 +28,12 @@ def _finds_holder(api: Api) -> bool:
 
     for version in ("v1", "v1beta1"):
         policies = listed(version, "mutatingadmissionpolicies")
-        if holders := {name_of(policy) for policy in policies if _speaks_of_pins(policy["spec"])}:
+        if holders := {name_of(policy) for policy in policies if speaks_of_pins(policy["spec"])}:
             bindings = listed(version, "mutatingadmissionpolicybindings")
             if any(binding["spec"]["policyName"] in holders for binding in bindings):
                 return True
-    return any(_speaks_of_pins(item.get("webhooks")) for item in listed("v1", "mutatingwebhookconfigurations"))
+    return any(speaks_of_pins(item.get("webhooks")) for item in listed("v1", "mutatingwebhookconfigurations"))
 
 
-def _speaks_of_pins(spec: object) -> bool:
+def speaks_of_pins(spec: object) -> bool:
     return names.PIN_PREFIX in json.dumps(spec)

@@ -1,7 +1,6 @@
 """Fills a snapshot of one node, with as few requests as will do."""
 
 import functools
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -23,7 +22,6 @@ from nodeagent.kube.api import (
     PODS,
     STORAGE_CLASSES,
     VOLUME_ATTACHMENTS,
-    Api,
     ApiError,
     in_namespace,
     noting_forbidden,
@@ -38,6 +36,7 @@ from nodeagent.kube.object_kinds import (
     PODS_UNREAD,
     RULES_UNREAD,
 )
+from nodeagent.kube.reader import ApiReader
 from nodeagent.kube.snapshots import with_kinds
 from nodeagent.limits.volume_attachment import Attachment, AttachmentObject, attachment_name, read_attachment
 
@@ -47,13 +46,15 @@ LEFTOVERS_UNREAD, PROVISIONING_UNREAD = "attachments that the Node does not list
 AttachmentFilter = Callable[[AttachmentObject], bool]
 
 
-def list_node(api: Api, node: Json, storage: Storage, is_wanted_too: AttachmentFilter = lambda _: False) -> Snapshot:
+def list_node(
+    api: ApiReader, node: Json, storage: Storage, is_wanted_too: AttachmentFilter = lambda _: False
+) -> Snapshot:
     """One node and its pods, read one object at a time. To find leftovers, every VolumeAttachment must be listed."""
     kept, unread = read_node(node), dict[str, str]()
     name = kept.name
     csinode = api.find(f"{CSI_NODES}/{name}")
     snapshot = Snapshot(
-        nodes={name: kept}, csinodes={name: read_csinode(csinode)} if csinode else {}, taken_at=time.time()
+        nodes={name: kept}, csinodes={name: read_csinode(csinode)} if csinode else {}, taken_at=api.now(), gaps=api.gaps
     )
     wait_for_attachments = in_background(
         lambda: list_attachments(api, lambda item: item.spec.node_name == name or is_wanted_too(item))
@@ -74,29 +75,29 @@ def list_node(api: Api, node: Json, storage: Storage, is_wanted_too: AttachmentF
         return replace(snapshot, unread={PODS_UNREAD: str(error)})
 
 
-def pods_on(api: Api, node_name: str) -> dict[str, Pod]:
+def pods_on(api: ApiReader, node_name: str) -> dict[str, Pod]:
     items = api.recent_selection(PODS, decoder_of(PodObject), f"spec.nodeName={node_name}")
     return {pod.key: pod for item in items if (pod := read_pod.read(item))}
 
 
-def lingering_pods_on(api: Api, node_name: str) -> dict[str, Pod]:
+def lingering_pods_on(api: ApiReader, node_name: str) -> dict[str, Pod]:
     """From the API server's cache, however old that is: it has an index by node, and such a pod stays for long."""
     return read_all(api, PODS, read_lingering_pod, fieldSelector=f"spec.nodeName={node_name}", resourceVersion="0")
 
 
-def with_details(api: Api, snapshot: Snapshot, namespace: str) -> Snapshot:
+def with_details(api: ApiReader, snapshot: Snapshot, namespace: str) -> Snapshot:
     """Adds the CSIDrivers and the product's ConfigMaps. An explanation can do without either."""
     detailed = with_kinds(api, snapshot, [CONFIG_MAPS, CSI_DRIVERS], namespace)
     return detailed.passing_over(RULES_UNREAD, CSI_DRIVERS_UNREAD)
 
 
-def list_attachments(api: Api, is_wanted: AttachmentFilter) -> dict[str, Attachment]:
+def list_attachments(api: ApiReader, is_wanted: AttachmentFilter) -> dict[str, Attachment]:
     """The wanted VolumeAttachments. The API server cannot select them by node or by volume."""
     listing = api.recent_items(VOLUME_ATTACHMENTS, decoder_of(AttachmentObject))
     return {name: read_attachment.read(item) for name, item in listing if is_wanted(item)}
 
 
-def _attachments_by_name(api: Api, node: Node, pods: Iterable[Pod], storage: Storage) -> dict[str, Attachment]:
+def _attachments_by_name(api: ApiReader, node: Node, pods: Iterable[Pod], storage: Storage) -> dict[str, Attachment]:
     """Those of the node's VolumeAttachments whose names follow from its volumes, for a reader who may not list."""
     volumes = {Volume(driver, handle) for driver, listed in node.listed.items() for handle in listed.handles}
     volumes |= storage.volumes_of(entry for pod in pods for entry in pod.volumes)
@@ -104,7 +105,7 @@ def _attachments_by_name(api: Api, node: Node, pods: Iterable[Pod], storage: Sto
     return {name: read_attachment(item) for name in guesses if (item := api.find(f"{VOLUME_ATTACHMENTS}/{name}"))}
 
 
-def _with_provisioning(api: Api, snapshot: Snapshot) -> Snapshot:
+def _with_provisioning(api: ApiReader, snapshot: Snapshot) -> Snapshot:
     """Adds the pods that have no node, and whose claims wait for provisioning on one of the snapshot's."""
     unbound = pods_on(api, "")
     selected_nodes: dict[str, str] = {}
@@ -119,7 +120,7 @@ def claims_in(namespace: str) -> str:
     return in_namespace(namespace, "persistentvolumeclaims")
 
 
-def storage_on_demand(api: Api) -> Storage:
+def storage_on_demand(api: ApiReader) -> Storage:
     """A Storage that gets each object when it is first asked for."""
 
     def find(collection: str, name: str, read: Callable[[Json], T]) -> T | None:
@@ -137,7 +138,7 @@ def storage_on_demand(api: Api) -> Storage:
     )
 
 
-def read_all(api: Api, path: str, reader: Reader[Any, T | None], **query: str) -> dict[str, T]:
+def read_all(api: ApiReader, path: str, reader: Reader[Any, T | None], **query: str) -> dict[str, T]:
     items = api.items(path, decoder_of(reader.schema), **query)
     return {key: kept for item in items if (key := item.metadata.key) and (kept := reader.read(item)) is not None}
 

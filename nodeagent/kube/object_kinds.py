@@ -22,9 +22,11 @@ from nodeagent.quota.keys import read_slot_quota
 
 # What a report names as not checked, where a right is missing.
 PODS_UNREAD = "pods and agents (USED is what each Node lists as attached)"
+FLEET_UNREAD = "the whole fleet"  # Only of saved objects.
 ATTACHMENTS_UNREAD, RULES_UNREAD, CSI_DRIVERS_UNREAD = "attachments", "rules", "CSIDrivers"
 ROLLOUTS_UNREAD, EVENTS_UNREAD = "rollouts that will hang", "failed mounts and provisioning"
 NAMESPACES_UNREAD = "namespace selectors of pod affinity"
+_SHORT_NAMES = {"PersistentVolumeClaim": "pvc", "PersistentVolume": "pv"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +36,7 @@ class ObjectKind:
     The commands need the right to list it, and the controller the right to watch it too.
     """
 
-    name: str  # As kubectl has it.
+    kind: str
     path: str  # `{}` stands for the product's namespace.
     readers: Mapping[str, Reader[Any, Any]]  # By the field of the Snapshot that each fills. All have one schema.
     is_required: bool = False  # Without the right to list it, a command fails.
@@ -45,21 +47,26 @@ class ObjectKind:
     is_custom: bool = False  # A cluster may lack its CRD.
 
     @property
+    def name(self) -> str:
+        """As kubectl takes it before a slash."""
+        return _SHORT_NAMES.get(self.kind, self.kind.lower())
+
+    @property
     def schema(self) -> type[ApiObject]:
         (schema,) = {reader.schema for reader in self.readers.values()}
         return schema
 
 
 CONFIG_MAPS = ObjectKind(
-    "configmap",
+    "ConfigMap",
     api.in_namespace("{}", "configmaps"),
     {"config_maps": read_config_map},
     unread=RULES_UNREAD,
     is_watched=False,
 )
-CSI_DRIVERS = ObjectKind("csidriver", api.CSI_DRIVERS, {"csidrivers": read_csidriver}, unread=CSI_DRIVERS_UNREAD)
+CSI_DRIVERS = ObjectKind("CSIDriver", api.CSI_DRIVERS, {"csidrivers": read_csidriver}, unread=CSI_DRIVERS_UNREAD)
 DEPLOYMENTS = ObjectKind(
-    "deployment",
+    "Deployment",
     api.DEPLOYMENTS,
     {"deployments": read_deployment},
     unread=ROLLOUTS_UNREAD,
@@ -68,7 +75,7 @@ DEPLOYMENTS = ObjectKind(
     is_watched=False,
 )
 BUDGETS = ObjectKind(
-    "poddisruptionbudget",
+    "PodDisruptionBudget",
     api.DISRUPTION_BUDGETS,
     {"budgets": read_budget},
     unread=BUDGETS_UNREAD,
@@ -77,7 +84,7 @@ BUDGETS = ObjectKind(
     is_watched=False,
 )
 NODE_POOLS = ObjectKind(
-    "nodepool",
+    "NodePool",
     api.NODE_POOLS,
     {"node_pools": read_node_pool},
     unread=NODE_POOLS_UNREAD,
@@ -87,7 +94,7 @@ NODE_POOLS = ObjectKind(
     is_custom=True,
 )
 NODE_OVERLAYS = ObjectKind(
-    "nodeoverlay",
+    "NodeOverlay",
     api.NODE_OVERLAYS,
     {"overlays": read_overlay},
     unread=OVERLAYS_UNREAD,
@@ -98,11 +105,11 @@ NODE_OVERLAYS = ObjectKind(
 )
 KINDS_FOR_PROBLEMS = (DEPLOYMENTS, NODE_POOLS, NODE_OVERLAYS)
 OBJECT_KINDS = (
-    ObjectKind("node", api.NODES, {"nodes": read_node}, is_required=True),
-    ObjectKind("csinode", api.CSI_NODES, {"csinodes": read_csinode}, is_required=True),
-    ObjectKind("storageclass", api.STORAGE_CLASSES, {"classes": read_class}, unread=PODS_UNREAD),
+    ObjectKind("Node", api.NODES, {"nodes": read_node}, is_required=True),
+    ObjectKind("CSINode", api.CSI_NODES, {"csinodes": read_csinode}, is_required=True),
+    ObjectKind("StorageClass", api.STORAGE_CLASSES, {"classes": read_class}, unread=PODS_UNREAD),
     ObjectKind(
-        "pod",
+        "Pod",
         api.PODS,
         {
             "pods": read_pod,
@@ -113,18 +120,18 @@ OBJECT_KINDS = (
         unread=PODS_UNREAD,
     ),
     ObjectKind(
-        "pvc",
+        "PersistentVolumeClaim",
         api.CLAIMS,
         {"claims": read_claim, "selected_nodes": read_selected_node, "deleted_claims": read_deleted_claim},
         unread=PODS_UNREAD,
     ),
-    ObjectKind("pv", api.PERSISTENT_VOLUMES, {"volumes": read_volume}, unread=PODS_UNREAD),
-    ObjectKind("volumeattachment", api.VOLUME_ATTACHMENTS, {"attachments": read_attachment}, unread=ATTACHMENTS_UNREAD),
-    ObjectKind("resourcequota", api.RESOURCE_QUOTAS, {"slot_quotas": read_slot_quota}, is_watched=False),
+    ObjectKind("PersistentVolume", api.PERSISTENT_VOLUMES, {"volumes": read_volume}, unread=PODS_UNREAD),
+    ObjectKind("VolumeAttachment", api.VOLUME_ATTACHMENTS, {"attachments": read_attachment}, unread=ATTACHMENTS_UNREAD),
+    ObjectKind("ResourceQuota", api.RESOURCE_QUOTAS, {"slot_quotas": read_slot_quota}, is_watched=False),
     CONFIG_MAPS,
     CSI_DRIVERS,
     ObjectKind(
-        "namespace", api.NAMESPACES, {"namespaces": read_namespace_labels}, unread=NAMESPACES_UNREAD, only_warns=True
+        "Namespace", api.NAMESPACES, {"namespaces": read_namespace_labels}, unread=NAMESPACES_UNREAD, only_warns=True
     ),
     *KINDS_FOR_PROBLEMS,
     BUDGETS,

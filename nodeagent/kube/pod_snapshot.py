@@ -1,6 +1,5 @@
 """Fills the least snapshot that explains one pod: its node, and the nodes that have its volumes."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,7 +13,7 @@ from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.storage import Storage
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Access
-from nodeagent.kube.api import NODES, Api, in_namespace, noting_forbidden
+from nodeagent.kube.api import NODES, in_namespace, noting_forbidden
 from nodeagent.kube.node_snapshot import (
     LEFTOVERS_UNREAD,
     PROVISIONING_UNREAD,
@@ -28,10 +27,11 @@ from nodeagent.kube.node_snapshot import (
     with_storage,
 )
 from nodeagent.kube.object_kinds import PODS_UNREAD
+from nodeagent.kube.reader import ApiReader
 from nodeagent.limits.volume_attachment import AttachmentObject, attachment_name
 
 
-def list_around(api: Api, item: PodObject) -> Snapshot:
+def list_around(api: ApiReader, item: PodObject) -> Snapshot:
     """The pod's node, or the one chosen for it, with that node's pods. For a Pending pod, also its volumes' holders."""
     pod, storage = read_pod.read(item), storage_on_demand(api)
     claims = _claims_of(api, pod) if pod and pod.is_pending else {}
@@ -42,7 +42,7 @@ def list_around(api: Api, item: PodObject) -> Snapshot:
         snapshot = list_node(api, node, storage, _of_volumes_of(waiting, storage)).passing_over(LEFTOVERS_UNREAD)
         snapshot = snapshot.passing_over(PROVISIONING_UNREAD) if item.spec.node_name else snapshot
     else:
-        snapshot = Snapshot(pods={}, lacks_attachments=True, taken_at=time.time())
+        snapshot = Snapshot(pods={}, lacks_attachments=True, taken_at=api.now(), gaps=api.gaps)
         if any(storage.bound_volume_of(entry) for each in waiting for entry in each.volumes):
             with noting_forbidden(LEFTOVERS_UNREAD, {}):
                 attachments = list_attachments(api, _of_volumes_of(waiting, storage))
@@ -61,7 +61,7 @@ def list_around(api: Api, item: PodObject) -> Snapshot:
     return _with_deployment(api, _with_holders(api, snapshot, pod, storage), pod) if pod.is_pending else snapshot
 
 
-def _claims_of(api: Api, pod: Pod) -> dict[str, Json]:
+def _claims_of(api: ApiReader, pod: Pod) -> dict[str, Json]:
     keys = (entry.claim for entry in pod.volumes if entry.claim)
     return {key: claim for key in keys if (claim := api.find_named(claims_in(pod.namespace), key.partition("/")[2]))}
 
@@ -81,7 +81,7 @@ def _of_volumes_of(pods: Sequence[Pod], storage: Storage) -> AttachmentFilter:
     return is_of_one
 
 
-def _with_holders(api: Api, snapshot: Snapshot, pod: Pod, storage: Storage) -> Snapshot:
+def _with_holders(api: ApiReader, snapshot: Snapshot, pod: Pod, storage: Storage) -> Snapshot:
     """Adds the other nodes that have the pod's volumes, with their pods."""
     nodes, pods, unread = dict(snapshot.nodes), dict(snapshot.pods or {}), dict[str, str]()
     attachments = dict(snapshot.attachments)
@@ -97,7 +97,7 @@ def _with_holders(api: Api, snapshot: Snapshot, pod: Pod, storage: Storage) -> S
     return with_storage(replace(snapshot, nodes=nodes, pods=pods, attachments=attachments, unread=unread), storage)
 
 
-def _holders_of(api: Api, snapshot: Snapshot, pod: Pod) -> set[str]:
+def _holders_of(api: ApiReader, snapshot: Snapshot, pod: Pod) -> set[str]:
     index, names = Fleet(snapshot).attachments, set()
     for entry in pod.volumes:
         volume, access = snapshot.storage.bound_volume_of(entry) or (None, None)
@@ -109,7 +109,7 @@ def _holders_of(api: Api, snapshot: Snapshot, pod: Pod) -> set[str]:
     return names
 
 
-def _with_deployment(api: Api, snapshot: Snapshot, pod: Pod) -> Snapshot:
+def _with_deployment(api: ApiReader, snapshot: Snapshot, pod: Pod) -> Snapshot:
     with noting_forbidden("deployments", {}):  # It only adds detail to a remedy.
         item = api.find_named(f"/apis/apps/v1/namespaces/{pod.namespace}/deployments", pod.deployment or "")
         if item and (deployment := read_deployment(item)):

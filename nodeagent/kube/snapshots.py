@@ -1,6 +1,5 @@
 """Fills a snapshot of the whole fleet from lists, keeping only what is counted."""
 
-import time
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,11 +9,19 @@ from nodeagent.base.background import in_background
 from nodeagent.base.schema import ApiObject
 from nodeagent.fleet.karpenter.pauses import is_switched_on
 from nodeagent.fleet.model.snapshot import Snapshot
-from nodeagent.kube.api import Api, ApiError, is_served, scheduler_reads_keys
+from nodeagent.kube.api import ApiError, NotSavedError, is_served, scheduler_reads_keys
 from nodeagent.kube.controller import why_quota_is_down, why_slot_webhook_is_down
 from nodeagent.kube.holder import is_holder_installed
 from nodeagent.kube.long_list import decoder_of
-from nodeagent.kube.object_kinds import ATTACHMENTS_UNREAD, KINDS_FOR_PROBLEMS, OBJECT_KINDS, PODS_UNREAD, ObjectKind
+from nodeagent.kube.object_kinds import (
+    ATTACHMENTS_UNREAD,
+    FLEET_UNREAD,
+    KINDS_FOR_PROBLEMS,
+    OBJECT_KINDS,
+    PODS_UNREAD,
+    ObjectKind,
+)
+from nodeagent.kube.reader import ApiReader
 from nodeagent.limits.overrides import owners_in, refusals_in
 
 Listing = Iterable[tuple[str, ApiObject]]  # Each object with its key.
@@ -22,14 +29,16 @@ OnListing = Callable[[Listing, str], Listing]  # Passes a kind's listing on, as 
 
 
 def list_fleet(
-    api: Api, namespace: str, on_listing: OnListing | None = None, extras: Container[ObjectKind] = ()
+    api: ApiReader, namespace: str, on_listing: OnListing | None = None, extras: Container[ObjectKind] = ()
 ) -> Snapshot:
     """Lists the whole fleet into a snapshot.
 
     Only Nodes and CSINodes are needed. What else may not be read is noted in the snapshot.
     """
     kinds = [kind for kind in OBJECT_KINDS if kind in extras or not kind.is_extra]
-    snapshot = with_kinds(api, Snapshot(taken_at=time.time()), kinds, namespace, on_listing)
+    snapshot = with_kinds(api, Snapshot(taken_at=api.now(), gaps=api.gaps), kinds, namespace, on_listing)
+    if FLEET_UNREAD in snapshot.unread:  # Every volume would seem to be on a node that is gone, or lacks its driver.
+        return Snapshot(unread=snapshot.unread, taken_at=snapshot.taken_at)
     lacks_attachments = ATTACHMENTS_UNREAD in snapshot.unread
     snapshot = replace(snapshot, scheduler_reads_keys=scheduler_reads_keys(api), lacks_attachments=lacks_attachments)
     if PODS_UNREAD in snapshot.unread:  # A part of the way from pods to volumes would give too low a use.
@@ -44,7 +53,7 @@ def list_fleet(
 
 
 def with_kinds(
-    api: Api, snapshot: Snapshot, kinds: Sequence[ObjectKind], namespace: str, on_listing: OnListing | None = None
+    api: ApiReader, snapshot: Snapshot, kinds: Sequence[ObjectKind], namespace: str, on_listing: OnListing | None = None
 ) -> Snapshot:
     """Adds every object of those kinds. They are listed side by side, so that the API server works while we read."""
     unread, unread_extras, misfits = dict(snapshot.unread), dict(snapshot.unread_extras), dict(snapshot.misfits)
@@ -63,9 +72,11 @@ def with_kinds(
         except ApiError as error:
             if error.status == 404 and kind.is_custom:  # Its CRD has just gone.
                 continue
-            if error.status != 403 or kind.is_required:
+            if kind.is_required and isinstance(error, NotSavedError):
+                unread[FLEET_UNREAD] = ". Also, ".join(filter(None, (unread.get(FLEET_UNREAD), str(error))))
+            elif error.status != 403 or kind.is_required:
                 raise
-            if kind.unread:
+            elif kind.unread:
                 (unread_extras if kind.only_warns else unread).setdefault(kind.unread, str(error))
     if "config_maps" in fields:
         config_maps = list(fields["config_maps"].values())

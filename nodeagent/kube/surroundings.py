@@ -13,18 +13,19 @@ from nodeagent.fleet.reports.autoscalers import (
     on_one_taint,
 )
 from nodeagent.fleet.reports.setup import ControlPlane
-from nodeagent.kube.api import DEPLOYMENTS, Api, emulated_release_of, in_namespace, noting_forbidden, release_of
+from nodeagent.kube.api import DEPLOYMENTS, emulated_release_of, in_namespace, noting_forbidden, release_of
 from nodeagent.kube.holder import ADMISSION
+from nodeagent.kube.reader import ApiReader
 
 AUTOSCALER_STATUS = "kube-system", "configmaps", "cluster-autoscaler-status"
 
 
-def read_surroundings(api: Api, fleet: Fleet) -> Surroundings:
+def read_surroundings(api: ApiReader, fleet: Fleet) -> Surroundings:
     control_plane = _read_control_plane(api)
     return Surroundings(control_plane, *_find_autoscalers(api, fleet, control_plane.version))
 
 
-def _read_control_plane(api: Api) -> ControlPlane:
+def _read_control_plane(api: ApiReader) -> ControlPlane:
     discovered = (api.find(f"{ADMISSION}/{version}") for version in ("v1", "v1beta1"))
     served = {resource["name"] for group in discovered if group for resource in group["resources"]}
     version = api.get("/version")
@@ -32,7 +33,7 @@ def _read_control_plane(api: Api) -> ControlPlane:
     return ControlPlane(release_of(version), emulated_release_of(version), serves_policy, version["gitVersion"])
 
 
-def _find_autoscalers(api: Api, fleet: Fleet, release: Release) -> tuple[list[Autoscaler], dict[str, str]]:
+def _find_autoscalers(api: ApiReader, fleet: Fleet, release: Release) -> tuple[list[Autoscaler], dict[str, str]]:
     """The autoscalers that were found, and what could not be read, with the cause."""
     autoscalers: list[Autoscaler] = []
     unread: dict[str, str] = {}

@@ -21,7 +21,6 @@ from nodeagent.limits.volume_attachment import AttachError, Attachment
 NOW = 1_000_000
 FULL, THROTTLED, NO_ANSWER = "AttachmentLimitExceeded", "RequestLimitExceeded", ""
 STATED, NO_LUN = "data disks allowed to be attached to a VM of this size is 8.", "cannot find Lun for disk z"
-KUBECTL_NAMES = {"PersistentVolume": "pv", "PersistentVolumeClaim": "pvc"}
 NO_ENTRY = f"CSINode a does not contain driver {EBS}"
 
 
@@ -73,7 +72,7 @@ def fleet(nodes=None, pods=(), agents=True, attachments=(), **fields):
 def fleet_of(objects, **fields):
     """Reads whole objects, as from a cluster's lists."""
     for kind in OBJECT_KINDS:
-        own = [item for item in objects if KUBECTL_NAMES.get(item["kind"], item["kind"].lower()) == kind.name]
+        own = [item for item in objects if item["kind"] == kind.kind]
         for field, read in kind.readers.items():
             if own:
                 fields[field] = {key_of(item): kept for item in own if (kept := read(item)) is not None}

@@ -1,3 +1,4 @@
+import gc
 import json
 import re
 
@@ -7,7 +8,10 @@ from nodeagent.cli.main import main
 
 
 def cli(*arguments, **options):
-    return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False, **options)
+    try:
+        return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False, **options)
+    finally:
+        gc.enable()  # A report turns it off, since its process is about to end.
 
 
 def explain(host, *flags):

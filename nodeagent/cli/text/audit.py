@@ -42,7 +42,7 @@ def _show_summary(audit: Audit) -> None:
     counts = f"{plural(problems, 'problem')} and {plural(warnings, 'warning')}"
     echo_paragraph(f"{counts} on {plural(audit.nodes, 'node')}. Only an agent can see {'; '.join(BLIND_SPOTS)}.")
     for what in audit.surroundings.unread:
-        echo_paragraph(f"Not allowed to read: {what}.")
+        echo_paragraph(f"Not read: {what}.")
 
 
 def _show_next_steps(setup: Setup, autoscalers: Sequence[Autoscaler]) -> None:

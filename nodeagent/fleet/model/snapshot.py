@@ -4,6 +4,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from nodeagent.base.gaps import Gaps
 from nodeagent.base.objects import Json
 from nodeagent.findings import MachineLimit
 from nodeagent.fleet.model.budgets import DisruptionBudget
@@ -65,6 +66,7 @@ class Snapshot:
     unread: Mapping[str, str] = field(default_factory=dict)  # What could not be checked, and why.
     unread_extras: Mapping[str, str] = field(default_factory=dict)  # The same, where that is only worth a warning.
     misfits: Mapping[str, str] = field(default_factory=dict)  # By kind/key, fields that were of an unexpected type.
+    gaps: Gaps = field(default_factory=Gaps)
     taken_at: float = field(default=0, compare=False)  # Unix time.
 
     def passing_over(self, *unread: str) -> "Snapshot":

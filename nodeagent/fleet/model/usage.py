@@ -31,6 +31,7 @@ class NodeUsage:
     attachments: dict[Volume, Attachment] = field(default_factory=dict)
     uncounted: Counter[str] = field(default_factory=Counter)  # By driver, how many of those the scheduler overlooks.
     promised: set[Volume] = field(default_factory=set)  # Those that only pods which are yet to be bound here use.
+    unseen: set[Volume] = field(default_factory=set)  # Those whose pods would be in a namespace that was not saved.
     has_agent: bool | None = None  # None where the pods could not be read.
     is_only_observed: bool = False
 
@@ -65,7 +66,7 @@ class NodeUsage:
 
     def is_shared(self, volume: Volume) -> bool:
         """Whether a pod here has it. A VolumeAttachment alone does not spare the next pod a free slot."""
-        return bool(self.pods_with(volume))
+        return bool(self.pods_with(volume)) or volume in self.unseen
 
     def pods_with(self, volume: Volume) -> Sequence[Pod]:
         return self.users.get(volume.driver, {}).get(volume.handle, ())
@@ -276,9 +277,10 @@ class Fleet:
         message = f"the limit is {decision.limit} but the CSINode count is now {'unset' if count is None else count}"
         return Verdict(False, "CountChanged", f"{message}. Check the node's agent")
 
-    def _count_pods(self, pods: Iterable[Pod]) -> None:
+    def _count_pods(self, pods: Collection[Pod]) -> None:
+        may_lack_agents = self.snapshot.gaps.lacks_namespaces and not any(pod.is_ready_agent for pod in pods)
         for usage in self.nodes.values():
-            usage.has_agent = False
+            usage.has_agent = None if may_lack_agents else False
         for pod in pods:
             if pod.node in self.nodes:
                 usage = self.nodes[pod.node]
@@ -299,7 +301,10 @@ class Fleet:
                 usage.attachments[Volume(attachment.driver, attachment.persistent_volume)] = attachment
             elif usage and source and source.volume:
                 usage.attachments[source.volume] = attachment
-                if not self.snapshot.scheduler_reads_keys and not source.is_migrated:
+                if source.claim_namespace in self.snapshot.gaps.unseen_namespaces:
+                    usage.unseen.add(source.volume)
+                    usage.add(source.volume)
+                elif not self.snapshot.scheduler_reads_keys and not source.is_migrated:
                     usage.add(source.volume)
 
     def _count_provisioning(self) -> None:

@@ -136,11 +136,6 @@ class Problem(msgspec.Struct, frozen=True):
         return document | self.blockage.document() if self.blockage else document
 
 
-def has_a_problem(problems: Sequence[Problem]) -> bool:
-    """Whether any is more than a warning."""
-    return not all(each.is_warning for each in problems)
-
-
 def by_severity(problems: Sequence[Problem]) -> Json:
     """The `problems` and the `warnings` of a report's document."""
     return {

@@ -16,7 +16,7 @@ MUCH = 1 / 3  # Of the CPU, and of the memory.
 
 
 def pool_problems(fleet: Fleet) -> Iterator[Problem]:
-    if fleet.snapshot.pods is None:
+    if fleet.snapshot.pods is None or fleet.snapshot.gaps.lacks_namespaces:
         return
     pools = defaultdict(list)
     for usage in fleet.nodes.values():

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from nodeagent.findings import Failure
+from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.autoscalers import karpenter_problems
 from nodeagent.fleet.problems.counts import count_problems, disk_types_in_use
@@ -22,10 +23,7 @@ def find_problems(fleet: Fleet, expect_agents: bool = True) -> Iterator[Problem]
 
 
 def _problems(fleet: Fleet, expect_agents: bool) -> Iterator[Problem]:
-    for what, cause in (*fleet.snapshot.unread.items(), *fleet.snapshot.misfits.items()):
-        yield Problem(Kind.NOT_CHECKED, what, cause)
-    for what, cause in fleet.snapshot.unread_extras.items():
-        yield Problem(Kind.NOT_CHECKED, what, cause, only_warns=True)
+    yield from _not_checked(fleet.snapshot)
     if outage := fleet.snapshot.controller_problem:
         for quota, only_warns in fleet.snapshot.slot_quotas.items():
             yield Problem(
@@ -44,3 +42,10 @@ def _problems(fleet: Fleet, expect_agents: bool) -> Iterator[Problem]:
             yield from agent_problems(usage)
         yield from node_problems(fleet, usage, broken_keys)
         yield from count_problems(fleet, usage, disk_types)
+
+
+def _not_checked(snapshot: Snapshot) -> Iterator[Problem]:
+    for what, cause in {**snapshot.unread, **snapshot.misfits, **snapshot.gaps.certain}.items():
+        yield Problem(Kind.NOT_CHECKED, what, cause)
+    for what, cause in {**snapshot.unread_extras, **snapshot.gaps.possible}.items():
+        yield Problem(Kind.NOT_CHECKED, what, cause, only_warns=True)

@@ -65,7 +65,7 @@ def audit_of(fleet: Fleet, selection: Selection, surroundings: Surroundings) -> 
     nodes = [usage for name, usage in fleet.nodes.items() if selection.has(name)]
     comparisons = [each for each in compare(fleet, nodes) if selection.has(None, each.driver)]
     setup = setup_for(fleet, surroundings.control_plane, problems, startup_taint_for(surroundings.autoscalers))
-    unread = {**fleet.snapshot.unread, **fleet.snapshot.unread_extras}
+    unread = {**fleet.snapshot.unread, **fleet.snapshot.unread_extras, **fleet.snapshot.gaps.causes}
     return Audit(problems, len(nodes), comparisons, setup, surroundings, unread)
 
 

@@ -33,6 +33,8 @@ TAINT_KINDS = {
     names.RESCUE_TAINT: "status-taint",
 }
 OLD_TAINT_KIND = "ignore-taint"
+_AUTOSCALER_IMAGE, _KARPENTER_IMAGE = "cluster-autoscaler", "karpenter"
+_PROVIDER_FLAG = "--cloud-provider"
 _TAINT_SETTING = "agent.startupTaint: "
 _FLAG = re.compile(r"(?<!\S)(--[\w-]+)(?:[= ]+[\"']?([^\s\"'-][^\s\"']*))?")
 _TRUE = ("", "1", "t", "true")
@@ -63,6 +65,13 @@ class _Container(Fields):
     args: tuple[str, ...] = ()
     env: tuple[_Variable, ...] = ()
 
+    def flags(self) -> list[tuple[str, str]]:
+        return _FLAG.findall(" ".join(self.command + self.args))
+
+    def turns_overlays_off(self) -> bool:
+        settings = (*self.command, *self.args, *(variable.value for variable in self.env))
+        return any(map(_GATE_IS_OFF.search, settings))
+
 
 class _PodSpec(Fields):
     containers: tuple[_Container, ...] = ()
@@ -85,18 +94,38 @@ def autoscalers_in(item: Json, cluster: Release, fleet: Fleet) -> Iterator[Autos
     deployment = typed(item, DeploymentObject)
     found_in = f"deployment/{deployment.metadata.key}"
     for container in deployment.spec.template.spec.containers:
-        image, words = container.image, container.command + container.args
-        if "cluster-autoscaler" in image:
+        if _AUTOSCALER_IMAGE in container.image:
             # Each of its releases is made for the Kubernetes of the same number.
-            yield _cluster_autoscaler(found_in, _release_in(image) or cluster, _FLAG.findall(" ".join(words)))
-        elif "karpenter" in image:
-            settings = (*words, *(variable.value for variable in container.env))
-            yield karpenter(found_in, fleet, ignores_overlays=any(map(_GATE_IS_OFF.search, settings)))
+            yield _cluster_autoscaler(found_in, _release_in(container.image) or cluster, container.flags())
+        elif _KARPENTER_IMAGE in container.image:
+            yield karpenter(found_in, fleet, ignores_overlays=container.turns_overlays_off())
+
+
+def telling_parts_of(item: Json) -> list[Json]:
+    """For each of a Deployment's containers, no more than `autoscalers_in` needs to give the same answer."""
+    return [_telling_parts(container) for container in typed(item, DeploymentObject).spec.template.spec.containers]
+
+
+def _telling_parts(container: _Container) -> Json:
+    if _AUTOSCALER_IMAGE in container.image:
+        release = _release_in(container.image)
+        image = f"{_AUTOSCALER_IMAGE}:v{release[0]}.{release[1]}" if release else _AUTOSCALER_IMAGE
+        flags = container.flags()
+        kept = [f"{name}={value}" for name, value in flags if name == _PROVIDER_FLAG or value in TAINT_KINDS]
+        return {"image": image, "command": [*kept, f"{CSI_AWARE_FLAG}={_is_csi_aware(flags)}"]}
+    if _KARPENTER_IMAGE in container.image:
+        gates = ["--feature-gates=NodeOverlay=false"] if container.turns_overlays_off() else []
+        return {"image": _KARPENTER_IMAGE, "command": gates}
+    return {}
 
 
 def _release_in(image: str) -> Release | None:
     tag = re.search(r":v?1\.(\d+)", image)
     return (1, int(tag[1])) if tag else None
+
+
+def _is_csi_aware(flags: Sequence[tuple[str, str]]) -> bool:
+    return dict(flags).get(CSI_AWARE_FLAG, "false").lower() in _TRUE
 
 
 def _taint_kind(key: str, release: Release) -> str:
@@ -115,8 +144,7 @@ def _cluster_autoscaler(found_in: str, release: Release, flags: Sequence[tuple[s
         if (flag, key) not in flags and (f"--{OLD_TAINT_KIND}", key) not in flags:
             settings.append(f"{flag}={key}")
 
-    last_values = dict(flags)
-    is_csi_aware = last_values.get(CSI_AWARE_FLAG, "false").lower() in _TRUE
+    is_csi_aware = _is_csi_aware(flags)
     if is_csi_aware:
         believes = f"It gives a new node the count of another in its group, which is our limit. {_FROM_ZERO}"
     elif release < CSI_AWARE_FROM:
@@ -128,7 +156,7 @@ def _cluster_autoscaler(found_in: str, release: Release, flags: Sequence[tuple[s
         settings.append(CSI_AWARE_FLAG)
 
     warnings = []
-    if is_csi_aware and release == CSI_AWARE_BROKEN_IN and last_values.get("--cloud-provider") != "clusterapi":
+    if is_csi_aware and release == CSI_AWARE_BROKEN_IN and dict(flags).get(_PROVIDER_FLAG) != "clusterapi":
         warnings.append(
             f"On 1.35, {CSI_AWARE_FLAG} keeps a group with no nodes from growing. Remove the flag, or upgrade to 1.36."
         )

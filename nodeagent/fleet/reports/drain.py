@@ -10,7 +10,7 @@ from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.budgets import BudgetInTheWay, budgets_in_the_way
 from nodeagent.fleet.reports.parts import ONLY_SLOTS, Item, documents, grouping, waiting_for
-from nodeagent.fleet.reports.unplaced import NotJudged, Unplaced, not_judged_of, unplaced_of
+from nodeagent.fleet.reports.unplaced import NotJudged, Unplaced, not_judged_of, not_saved, unplaced_of
 from nodeagent.fleet.scheduling.drain import draining
 from nodeagent.fleet.scheduling.growth import Growth
 from nodeagent.fleet.scheduling.new_nodes import Template
@@ -94,7 +94,7 @@ def plan_drain(
         is_best_case=is_best_case,
         waiting=waiting_for(fleet, {driver for mover in movers for driver in mover.needs.drivers}, drained),
         budgets=budgets_in_the_way(fleet.snapshot, evicted, unplaced.shortages),
-        not_judged=[*not_judged, *_unread_budgets(fleet)],
+        not_judged=[*not_judged, *_unread_budgets(fleet), *not_saved(fleet)],
         slots_only=slots_only,
         by=by,
         groups=_drain_by(fleet, pods, unplaced.shortages, by) if by else {},

@@ -9,7 +9,7 @@ from nodeagent.base.text import some_of
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.drain import NO_AUTOSCALER
 from nodeagent.fleet.reports.parts import ONLY_SLOTS, documents
-from nodeagent.fleet.reports.unplaced import NotJudged, Unplaced, not_judged_of, unplaced_of
+from nodeagent.fleet.reports.unplaced import NotJudged, Unplaced, not_judged_of, not_saved, unplaced_of
 from nodeagent.fleet.scheduling.drain import draining
 from nodeagent.fleet.scheduling.packing import Packing
 from nodeagent.fleet.scheduling.placement import Placement
@@ -59,7 +59,7 @@ def try_each(fleet: Fleet, each: str, nodes: Collection[str], slots_only: bool =
                 not_judged[item.what] += item.pods
         if unplaced.shortages:
             losses[group] = unplaced
-    items = [NotJudged(what, tuple(pods)) for what, pods in sorted(not_judged.items())]
+    items = [NotJudged(what, tuple(pods)) for what, pods in sorted(not_judged.items())] + not_saved(fleet)
     if zoneless := sorted(set(nodes).difference(*groups.values())):
         items.append(NotJudged(f"the loss of {some_of(zoneless, 3)}, for want of a zone label"))
     return Losses(each, len(groups), losses, items, slots_only)

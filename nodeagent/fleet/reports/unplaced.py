@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from nodeagent.base.objects import Json
+from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.parts import Item
 from nodeagent.fleet.scheduling.applicant import Applicant
 from nodeagent.fleet.scheduling.not_judged import NAMESPACE_LABELS, PREEMPTION, beyond_the_model
@@ -33,6 +34,10 @@ class Unplaced:
 class NotJudged(Item):
     what: str
     pods: tuple[str, ...] = ()  # Empty where it is of no pod in particular.
+
+
+def not_saved(fleet: Fleet) -> list[NotJudged]:
+    return [NotJudged(f"{what}, since {cause}") for what, cause in fleet.snapshot.gaps.causes.items()]
 
 
 def unplaced_of(placement: Placement, packing: Packing) -> Unplaced:

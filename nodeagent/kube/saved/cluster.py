@@ -1,0 +1,100 @@
+"""Answers the reports' requests from saved objects, as the API server would have. It opens no connection."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from nodeagent.base.dns import is_dns_name
+from nodeagent.base.objects import Json
+from nodeagent.base.schema import ApiObject, Schema, typed
+from nodeagent.fleet.model.selector_text import parse_selector
+from nodeagent.kube.api import ApiError, NotSavedError
+from nodeagent.kube.errors import ClusterError
+from nodeagent.kube.long_list import Decode, decode_plain
+from nodeagent.kube.saved.inventory import Inventory, none_saved
+from nodeagent.kube.saved.kinds import BY_RESOURCE
+from nodeagent.kube.saved.record import list_name
+from nodeagent.kube.saved.store import Store
+
+_PATH = re.compile(r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/([^/]+)(?=/))?(?:/([^/]+))?(?:/([^/]+))?")
+
+
+class _Request(NamedTuple):
+    namespace: str
+    resource: str  # Empty where the request asks which resources are served.
+    name: str
+
+
+def _request_in(path: str) -> _Request:
+    found = _PATH.fullmatch(path)
+    return _Request(*found.groups("")) if found else _Request("", "", "")
+
+
+class SavedCluster:
+    default_namespace = "default"
+
+    def __init__(self, store: Store, inventory: Inventory) -> None:
+        self._store = store
+        self._inventory = inventory
+        self.gaps = inventory.gaps
+
+    def now(self) -> float:
+        return self._inventory.taken_at
+
+    def get(self, path: str) -> Json:
+        if (found := self.find(path)) is None:
+            request = _request_in(path)
+            raise ClusterError(f'{request.resource} "{request.name}" not found in the files')
+        return found
+
+    def find(self, path: str) -> Json | None:
+        if path == "/version":
+            version: Json = msgspec.to_builtins(self._inventory.server)
+            return version
+        namespace, resource, name = _request_in(path)
+        served = [each.resource for each in BY_RESOURCE.values() if each.kind not in self._inventory.not_served]
+        if not resource:
+            return {"resources": [{"name": each} for each in served]}
+        if not name:
+            return {"items": list(self.items(path))} if resource in served else None
+        text = self._store.find(self._readable_kind(resource, namespace), f"{namespace}/{name}".removeprefix("/"))
+        return json.loads(text) if text else None
+
+    def find_named(self, collection: str, name: str) -> Json | None:
+        return self.find(f"{collection}/{name}") if is_dns_name(name) else None
+
+    def items(self, path: str, decode: Decode[Any] = decode_plain, /, **query: str) -> Iterator[Any]:
+        namespace, resource, _ = _request_in(path)
+        fields = dict(each.partition("=")[::2] for each in query.get("fieldSelector", "").split(",") if each)
+        try:
+            expressions = parse_selector(query.get("labelSelector", ""))
+        except ValueError as error:
+            raise ClusterError(str(error)) from None
+        for page in self._store.pages(self._readable_kind(resource, namespace), namespace, fields):
+            for item in decode(page).items or ():
+                if all(each.accepts(typed(item, ApiObject).metadata.labels.get(each.key)) for each in expressions):
+                    yield item
+
+    def recent_items(self, path: str, decode: Decode[Schema]) -> Iterator[tuple[str, Schema]]:
+        return ((item.metadata.key, item) for item in self.items(path, decode))
+
+    def recent_selection(self, path: str, decode: Decode[Schema], field_selector: str) -> list[Schema]:
+        return list(self.items(path, decode, fieldSelector=field_selector))
+
+    def is_lease_held(self, path: str) -> bool:
+        if path not in self._inventory.leases:
+            raise NotSavedError("the files do not say whether the controller is at work")
+        return self._inventory.leases[path]
+
+    def _readable_kind(self, resource: str, namespace: str) -> str:
+        """The resource's kind. Fails as a forbidden request does, unless its list was saved."""
+        kind = BY_RESOURCE[resource].kind
+        name = list_name(kind, namespace)
+        if name in self._inventory.lists:
+            return kind
+        if name in self._inventory.forbidden:
+            raise ApiError(403, self._inventory.forbidden[name])
+        raise NotSavedError(none_saved(name))

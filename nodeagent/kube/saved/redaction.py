@@ -1,0 +1,142 @@
+"""Cuts objects down to what the reports read, so that a dump can be handed on."""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any, get_args, get_origin
+
+import msgspec
+
+from nodeagent.base import names
+from nodeagent.base.objects import Json, dig, key_of, labels_of
+from nodeagent.base.schema import Fields
+from nodeagent.fleet.model import claims
+from nodeagent.fleet.model.deployments import read_deployment
+from nodeagent.fleet.model.events import read_event
+from nodeagent.fleet.reports.autoscalers import telling_parts_of
+from nodeagent.kube.controller import SLOT_REQUESTS_WEBHOOK, SLOTS_WEBHOOK
+from nodeagent.kube.holder import speaks_of_pins
+from nodeagent.kube.saved import kinds
+from nodeagent.kube.saved.kinds import SavedKind
+from nodeagent.quota.keys import read_slot_quota
+from nodeagent.rules.file import files_in, looks_like_rules
+
+_READ_ANNOTATIONS = (
+    claims.SELECTED_NODE,
+    claims.BETA_CLASS,
+    claims.DEFAULT_CLASS,
+    claims.BETA_DEFAULT_CLASS,
+    names.REPORT_ANNOTATION,
+    names.RESCUE_MARK,
+    names.MODE_ANNOTATION,
+    names.PIN_PREFIX,
+    names.ANSWER_PREFIX,
+    names.SWAP_PREFIX,
+)
+_READ_AGENT_FLAGS = ("--dry-run", "--startup-taint")
+_OUR_CONFIG_MAPS = {names.OVERRIDES_LABEL, names.REFUSALS_LABEL, names.OWNERS_LABEL}
+_RULES_LEFT_OUT = "rules: [{driver: left out of the dump}]"
+_WITH_READ_LABELS = (
+    kinds.NODE,
+    kinds.POD,
+    kinds.NAMESPACE,
+    kinds.VOLUME,
+    kinds.DEPLOYMENT,
+    kinds.CONFIG_MAP,
+    kinds.OVERLAY,
+)
+
+Shape = dict[str, "Shape | None"]  # The fields to keep of an object, or of each in a list. None keeps a value whole.
+
+
+class Redactor:
+    """Takes the objects in the order of SAVED_KINDS, since earlier ones decide which later ones are needed."""
+
+    def __init__(self) -> None:
+        self._event_subjects: set[str] = set()
+        self._holder_policies: set[str] = set()
+        # Each changes the cut object, given the whole one too, and says whether it is needed.
+        self._finishers: dict[str, Callable[[Json, Json], bool]] = {
+            kinds.POD: self._finish_pod,
+            kinds.CLAIM: self._finish_claim,
+            kinds.EVENT: lambda cut, _: read_event(cut).subject in self._event_subjects,
+            kinds.QUOTA: lambda cut, _: read_slot_quota(cut) is not None,
+            kinds.CONFIG_MAP: _finish_config_map,
+            kinds.DEPLOYMENT: _finish_deployment,
+            kinds.POLICY: self._finish_policy,
+            kinds.BINDING: lambda cut, _: dig(cut, "spec", "policyName") in self._holder_policies,
+            kinds.MUTATING_WEBHOOKS: _finish_webhooks,
+            kinds.VALIDATING_WEBHOOKS: _finish_webhooks,
+        }
+
+    def redacted(self, kind: SavedKind, item: Json) -> Json | None:
+        """What the reports read of the object. None where they pass over it."""
+        cut: Json = {"apiVersion": kind.api_version, "kind": kind.kind} | _cut(item, _shape_of(kind.schema))
+        if kind.kind not in _WITH_READ_LABELS:
+            cut["metadata"].pop("labels", None)
+        finish = self._finishers.get(kind.kind)
+        return cut if finish is None or finish(cut, item) else None
+
+    def _finish_pod(self, cut: Json, pod: Json) -> bool:
+        if dig(pod, "status", "phase") == "Pending":
+            self._event_subjects.add(pod["metadata"]["uid"])
+        if names.AGENT_LABELS.items() <= labels_of(pod).items():
+            words = pod["spec"]["containers"][0].get("args", ())
+            cut["spec"]["containers"][0]["args"] = [
+                word for word in words if word.partition("=")[0] in _READ_AGENT_FLAGS
+            ]
+        return True
+
+    def _finish_claim(self, _cut: Json, claim: Json) -> bool:
+        if not dig(claim, "spec", "volumeName"):
+            self._event_subjects.add(key_of(claim))
+        return True
+
+    def _finish_policy(self, _cut: Json, policy: Json) -> bool:
+        if is_holder := speaks_of_pins(policy["spec"]):
+            self._holder_policies.add(key_of(policy))
+        return is_holder
+
+
+def _finish_config_map(cut: Json, _whole: Json) -> bool:
+    """Of a ConfigMap that has none of our labels, the reports only ask whether a key looks like rules."""
+    if not _OUR_CONFIG_MAPS & labels_of(cut).keys():
+        cut["data"] = {key: _RULES_LEFT_OUT for key, text in files_in(cut).items() if looks_like_rules(text)}
+        cut.pop("binaryData", None)
+    return True
+
+
+def _finish_deployment(cut: Json, deployment: Json) -> bool:
+    telling_parts = telling_parts_of(deployment)
+    for container, parts in zip(dig(cut, "spec", "template", "spec", "containers") or (), telling_parts, strict=False):
+        container |= parts
+    return any(telling_parts) or read_deployment(cut) is not None
+
+
+def _finish_webhooks(cut: Json, configuration: Json) -> bool:
+    pairs = zip(cut.get("webhooks") or (), configuration.get("webhooks") or (), strict=True)
+    ours = (SLOTS_WEBHOOK, SLOT_REQUESTS_WEBHOOK)
+    cut["webhooks"] = [kept for kept, whole in pairs if whole["name"] in ours or speaks_of_pins(whole)]
+    return bool(cut["webhooks"])
+
+
+def _cut(value: Any, shape: Shape | None) -> Any:
+    if shape is not None and isinstance(value, list):
+        return [_cut(each, shape) for each in value]
+    if shape is None or not isinstance(value, dict):
+        return value
+    cut = {name: _cut(field, shape[name]) for name, field in value.items() if name in shape}
+    cut.pop("args", None)
+    annotations = cut.pop("annotations", None) or {}
+    if read := {key: text for key, text in annotations.items() if key.startswith(_READ_ANNOTATIONS)}:
+        cut["annotations"] = read
+    return cut
+
+
+@functools.cache
+def _shape_of(wanted: Any) -> Shape | None:
+    if get_origin(wanted) in (types.UnionType, tuple):
+        return _shape_of(get_args(wanted)[0])
+    if get_origin(wanted) is None and issubclass(wanted, Fields):
+        return {field.encode_name: _shape_of(field.type) for field in msgspec.structs.fields(wanted)}
+    return None

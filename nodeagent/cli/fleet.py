@@ -14,6 +14,7 @@ from nodeagent.base import names
 from nodeagent.base.objects import labels_of, name_of
 from nodeagent.base.text import printable, some_of
 from nodeagent.cli import options
+from nodeagent.cli.source import saved_paths
 from nodeagent.cli.text.terminal import Progress
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.waits.event_subjects import subjects_in
@@ -110,3 +111,13 @@ def hint(typed: str, known: Collection[str]) -> str:
     containing = sorted(name for name in known if typed.lower() in name.lower())[:3]
     nearest = containing or difflib.get_close_matches(typed, sorted(known), n=1, cutoff=0)
     return f"Did you mean {' or '.join(nearest)}?" if nearest else "There are none."
+
+
+def scope_of(selector: str | None, driver: str | None) -> list[str]:
+    """Sentences for a reader who was handed the report, and did not see the command."""
+    sentences = ["It was made from saved objects."] if saved_paths() else []
+    if selector:
+        sentences.append(f"It covers only the nodes with {selector}.")
+    if driver:
+        sentences.append(f"It covers only the CSI driver {driver}.")
+    return sentences

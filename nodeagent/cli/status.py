@@ -4,14 +4,16 @@ import click
 
 from nodeagent.cli import options
 from nodeagent.cli.exit_status import check_option, exit_code_option, exit_on_problems
-from nodeagent.cli.fleet import check_driver, check_grouping, read_whole_fleet, require_pods, selected_nodes
+from nodeagent.cli.fleet import check_driver, check_grouping, read_whole_fleet, require_pods, scope_of, selected_nodes
 from nodeagent.cli.output import output_option, show
+from nodeagent.cli.page.render import show_status_page
 from nodeagent.cli.source import from_option, open_source
 from nodeagent.cli.text.status import show_status, show_wide_status
 from nodeagent.cli.tolerate import tolerate_option
 from nodeagent.fleet.model.selectors import Toleration
 from nodeagent.fleet.reports.parts import Selection
-from nodeagent.fleet.reports.status import status_of
+from nodeagent.fleet.reports.picture import pictures_of
+from nodeagent.fleet.reports.status import Status, status_of
 
 
 @click.command(epilog=options.examples("status --by pool", "status --check -l pool=db -o json"))
@@ -24,7 +26,7 @@ from nodeagent.fleet.reports.status import status_of
 @tolerate_option
 @check_option
 @exit_code_option
-@output_option("wide")
+@output_option("wide", "html")
 def status(
     selector: str | None,
     driver: str | None,
@@ -43,6 +45,9 @@ def status(
     if by == "namespace":
         require_pods(fleet)
 
+    def show_page(report: Status) -> None:
+        show_status_page(report, pictures_of(fleet, selection, report.problems), scope_of(selector, driver))
+
     report = status_of(fleet, selection, by, tolerations)
-    show(report, output, text=show_status, wide=show_wide_status)
+    show(report, output, text=show_status, wide=show_wide_status, html=show_page)
     exit_on_problems(report.problems, check, exit_code)

@@ -6,6 +6,9 @@ import sys
 
 import pytest
 
+from nodeagent.base.names import EBS
+from nodeagent.fleet.problems.glossary import glossary
+from nodeagent.fleet.problems.kinds import Kind
 from tests.lab import REPOSITORY
 from tests.lab.process import run
 
@@ -28,7 +31,7 @@ def git_url(folder):
 
 
 @pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.slow)])
-def test_a_fresh_install_publishes_a_limit(lab, tmp_path, source):
+def test_a_fresh_install_publishes_a_limit_and_makes_the_page(lab, tmp_path, source):
     venv = tmp_path / "venv"
     run(sys.executable, "-m", "venv", "--without-pip", venv)
     pip = [sys.executable, "-m", "pip", f"--python={venv}/bin/python", "install", "--no-compile"]
@@ -39,6 +42,10 @@ def test_a_fresh_install_publishes_a_limit(lab, tmp_path, source):
     run(venv / "bin/volume-limits", *node.run_arguments(), "--once", cwd=tmp_path)
     assert (node.limit(), node.count()) == (25, 25)
     assert "problems" not in node.report()
+
+    node.set_entry(EBS, 30)
+    page = lab.cli("status", "-o", "html", program=venv / "bin/volume-limits", cwd=tmp_path).stdout
+    assert all(words in page for words in (node.name, ".stranded {", glossary()[Kind.NOT_ENFORCED].page))
 
 
 def test_the_example_driver_in_the_docs_is_picked_up(lab, tmp_path):

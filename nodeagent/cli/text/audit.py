@@ -30,9 +30,7 @@ def _show_comparisons(comparisons: Sequence[Comparison]) -> None:
 
 
 def _cells(each: Comparison) -> list[object]:
-    table = each.table_most if each.table_least == each.table_most else f"{each.table_least} to {each.table_most}"
-    believed = "no limit" if each.count is None else each.count
-    return [each.machine_type or None, each.zone or None, each.nodes, believed, table, each.most_used]
+    return [each.machine_type or None, each.zone or None, each.nodes, each.believed, each.table, each.most_used]
 
 
 def _show_summary(audit: Audit) -> None:

@@ -1,4 +1,4 @@
-"""Something in a cluster that needs a person, and the table of its kinds. docs/troubleshooting.md explains each."""
+"""Something in a cluster that needs a person, and the table of its kinds. kinds.yaml explains each."""
 
 import enum
 from collections.abc import Hashable, Sequence

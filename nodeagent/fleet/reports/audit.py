@@ -29,6 +29,16 @@ class Comparison(Item):
     table_least: int | None  # With every network interface.
     table_most: int | None
 
+    @property
+    def believed(self) -> str:
+        return "no limit" if self.count is None else str(self.count)
+
+    @property
+    def table(self) -> str | None:
+        if self.table_least != self.table_most:
+            return f"{self.table_least} to {self.table_most}"
+        return None if self.table_most is None else str(self.table_most)
+
 
 @dataclass(frozen=True)
 class Surroundings:

@@ -1,0 +1,1 @@
+"""`-o html`: one page that needs no network and no script."""

@@ -1,0 +1,107 @@
+"""How the page arranges a report: the verdict, the problems by kind, and each picture as pools, zones and columns."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from nodeagent.base.text import plural
+from nodeagent.fleet.problems.entries import Entry, entries_of
+from nodeagent.fleet.problems.glossary import Explanation, glossary
+from nodeagent.fleet.problems.kinds import Kind, Problem
+from nodeagent.fleet.reports.picture import DrawnNode, Picture
+
+MOST_NAMED = 60  # A picture of more nodes has a thin column for each, and their names are in a table.
+MOST_ALIGNED_ZONES = 4  # More do not fit side by side.
+
+
+@dataclass(frozen=True)
+class Verdict:
+    grade: str  # bad, unsure or good
+    words: str
+
+
+def verdict_of(problems: Sequence[Problem], further_warnings: int = 0) -> Verdict:
+    """It is good only where all was looked at, and nothing was found."""
+    found = sum(not each.is_warning and each.kind is not Kind.NOT_CHECKED for each in problems)
+    warnings = further_warnings + sum(each.is_warning and not each.is_repeated for each in problems)
+    has_gaps = any(each.kind is Kind.NOT_CHECKED for each in problems)
+    words = plural(found, "problem") if found else "No problem found"
+    if warnings:
+        words += f"{' and' if found else ', but'} {plural(warnings, 'warning')}"
+    if has_gaps:
+        words += ". Not everything was checked"
+    return Verdict("bad" if found else "unsure" if warnings or has_gaps else "good", words)
+
+
+@dataclass(frozen=True)
+class Section:
+    """The problems of one kind and severity."""
+
+    kind: Kind
+    explanation: Explanation
+    entries: Sequence[Entry]
+    left_out: int
+
+    @property
+    def grade(self) -> str:
+        return "unsure" if self.entries[0].first.is_warning else "bad"
+
+    @property
+    def count(self) -> int:
+        return self.left_out + sum(len(entry.problems) for entry in self.entries)
+
+
+def sections_of(problems: Iterable[Problem]) -> list[Section]:
+    """The sections, in the order of the table of kinds, which begins with pods."""
+    entries, left_out = entries_of(problems)
+    by_kind = {kind: [entry for entry in entries if entry.first.kind is kind] for kind in Kind}
+    return [Section(kind, glossary()[kind], own, left_out[kind]) for kind, own in by_kind.items() if own]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One pool's nodes in one zone."""
+
+    zone: str
+    nodes: Sequence[DrawnNode]
+
+    @property
+    def runs(self) -> Iterator[list[DrawnNode]]:
+        """Neighbours that look alike are drawn as one block, which keeps a large fleet's page small."""
+        return (list(run) for _, run in itertools.groupby(self.nodes, lambda node: (node.slots, node.has_problem)))
+
+    @property
+    def states(self) -> dict[str, int]:
+        """How many nodes are full, have a problem, or take no new pod."""
+        states = Counter(node.obstacle for node in self.nodes if node.obstacle)
+        states.update("full" for node in self.nodes if not node.slots.free)
+        states.update("with a problem" for node in self.nodes if node.has_problem)
+        return dict(sorted(states.items()))
+
+
+@dataclass(frozen=True)
+class Pool:
+    name: str
+    nodes: Sequence[DrawnNode]
+    cells: Sequence[Cell]
+
+    @property
+    def limits(self) -> str:
+        least, most = min(node.limit for node in self.nodes), max(node.limit for node in self.nodes)
+        return f"a limit of {most}" if least == most else f"limits of {least} to {most}"
+
+    @property
+    def scale(self) -> int:
+        """The slots of its largest node."""
+        return max(1, *(sum(node.slots) for node in self.nodes))
+
+
+def pools_of(picture: Picture) -> Iterator[Pool]:
+    every_zone = sorted({node.zone for node in picture.nodes})
+    for name, grouped in itertools.groupby(picture.nodes, lambda node: node.pool):
+        nodes, by_zone = list(grouped), defaultdict(list)
+        for node in nodes:
+            by_zone[node.zone].append(node)
+        zones = every_zone if len(every_zone) <= MOST_ALIGNED_ZONES else list(by_zone)
+        yield Pool(name, nodes, [Cell(zone, by_zone[zone]) for zone in zones])

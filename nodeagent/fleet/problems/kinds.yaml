@@ -1,0 +1,195 @@
+# What each kind of problem means, and what to do. The HTML page shows this, and docs/reference/problems.md is made of it.
+# `page` is under docs/.
+
+PodStuck:
+  means: A pod cannot start, because its node is full and its volume does not attach.
+  do: Move the pod, or switch on rescue. If network interfaces took the slots, set `reserveInterfaces` in a rule.
+  page: stuck-pods.md#the-node-is-full
+AttachFailing:
+  means: The cloud refuses to attach a pod's volume, or does not answer, and the cause is not a full node.
+  do: Mend the cause that the message names.
+  page: stuck-pods.md#the-attach-fails
+PodsFailedAtLimit:
+  means: The kubelet has failed pods with `VolumeAttachmentLimitExceeded`, because their node was full.
+  do: >-
+    Lower the node's limit with an agent or a rule, or cordon the node. Then delete the failed pods, which ends the
+    report. Create a pod with no owner again, and check whether a Job has failed.
+  page: stuck-pods.md#when-the-kubelet-fails-the-pod
+PodFitsNowhere:
+  means: No node that would take a pod has enough free slots for its volumes.
+  do: >-
+    Add a node in the zone that the message names, or free slots there. If no node holds enough, use a larger machine
+    type or fewer volumes.
+  page: stuck-pods.md#no-node-has-the-slots
+
+VolumeHeldByPod:
+  means: A pod waits for a volume that a live pod has on another node.
+  do: Apply the patch or the command in the message. If the other pod is shutting down, wait.
+  page: stuck-pods.md#another-pod-has-the-volume
+VolumeHeldByDeadNode:
+  means: A pod's volume is attached to a node that is not ready.
+  do: Make sure that the machine is off. Only then force the volume off it, since a running machine may still write.
+  page: stuck-pods.md#the-node-is-dead
+UnmountStuck:
+  means: No pod has the volume any more, but a ready node still lists it as in use.
+  do: Read the logs of that node's kubelet and of the CSI driver's node plugin. Never force the volume off.
+  page: stuck-pods.md#the-old-node-does-not-let-go
+DetachFailing:
+  means: The cloud fails to detach a volume from its old node, or has not answered for two minutes.
+  do: Mend what the cloud's words name.
+  page: stuck-pods.md#the-old-node-does-not-let-go
+AttachmentOrphaned:
+  means: A volume is attached to a node that was deleted.
+  do: Wait six minutes. Or make sure that the machine is off, and delete the VolumeAttachment.
+  page: stuck-pods.md#the-old-node-does-not-let-go
+AttacherDown:
+  means: Nothing attaches a pod's volume, because the CSI driver or the controller manager is not at work.
+  do: Read the log of the part that the message names.
+  page: stuck-pods.md#a-part-is-missing
+DriverMissing:
+  means: A pod's node does not run the CSI driver of its volume.
+  do: Check the selectors, the tolerations and the log of the CSI driver's node plugin.
+  page: stuck-pods.md#a-part-is-missing
+MountFailing:
+  means: All of a pod's volumes are attached, and the kubelet fails to mount one.
+  do: Mend what the kubelet's words name.
+  page: stuck-pods.md#the-mount-or-the-claim
+ClaimUnbound:
+  means: A pod's claim has no volume, does not exist, or is being deleted.
+  do: Mend what the message names.
+  page: stuck-pods.md#the-mount-or-the-claim
+VolumeDelayed:
+  means: A pod has waited long for a volume, but the present step has only just begun.
+  do: Wait. If that step fails or takes too long, another kind of problem says so.
+  page: stuck-pods.md#the-causes
+RolloutWillHang:
+  means: The next update of a Deployment will hang, because its old pod keeps the volume that its new pod needs.
+  do: Apply the patch in the message before the next update.
+  page: stuck-pods.md#another-pod-has-the-volume
+
+NoAgent:
+  means: No agent of volume-limits runs on the node, so nothing keeps its limit up to date.
+  do: Describe the agent's pod, or the DaemonSet if there is no pod. If volume-limits is not installed, use `audit`.
+  page: troubleshooting.md#an-agent-does-not-start
+NoReport:
+  means: No agent has left a readable report of the node's limit.
+  do: Read the log of the node's agent. If volume-limits is not installed, use `audit`.
+  page: troubleshooting.md#an-agent-does-not-start
+SourceFailing:
+  means: The agent cannot read one of its sources, and goes on with what it last read there.
+  do: Mend the cause that the message names.
+  page: troubleshooting.md#what-a-fault-does
+UnknownType:
+  means: The node's machine type is in none of the tables, so the agent cannot check the CSI driver's number.
+  do: Upgrade, set `agent.cloudApi`, or give the type a `limit` in a rule.
+  page: the-number.md#asking-the-cloud
+
+NotEnforced:
+  means: The scheduler believes another number than the node's limit.
+  do: Follow the remedy in the message.
+  page: enforcement.md#when-a-limit-is-not-enforced
+HolderMissing:
+  means: The policy or the webhook that keeps the kubelet from overwriting a node's limit is gone.
+  do: Bring back the chart's policy or the controller.
+  page: enforcement.md#when-the-holder-is-gone
+LimitLearned:
+  means: The cloud has refused volumes on a node, and the agent has lowered the node's limit to match.
+  do: If the message offers a rule, paste it into `overrides.rules`, so that no other node has to learn the same.
+  page: learning.md
+LimitDependsOnDiskType:
+  means: Claims use a disk type, such as Hyperdisk Balanced, of which the machine holds fewer than its limit.
+  do: Paste the rule into `overrides.rules`, or first narrow it to the nodes that use that disk type.
+  page: the-number.md#gce
+LimitBelowUse:
+  means: A node's pods use more slots than its limit. They keep running, but may not be able to restart there.
+  do: Raise the limit, or move pods.
+  page: overrides.md
+SlotsStranded:
+  means: The machine has more slots than the scheduler is told of, so some can never be used.
+  do: Paste the rule into `overrides.rules`. It takes the machine's number over the CSI driver's.
+  page: troubleshooting.md#a-limit-is-lower-than-expected
+NodeFull:
+  means: A node is full, and some of its slots go to leftover attachments, foreign disks or too low a number.
+  do: Run `volume-limits explain NODE`, which lists what takes each slot.
+  page: troubleshooting.md#a-limit-is-lower-than-expected
+AttachmentLeftover:
+  means: A volume takes a slot on a node for no pod. That is normal for a few seconds after a pod has ended.
+  do: If it stays, read the log of the CSI driver's controller plugin.
+  page: stuck-pods.md#the-old-node-does-not-let-go
+
+SlotsRunOutFirst:
+  means: A pool's nodes are out of slots while much of their CPU and memory is idle.
+  do: Free the slots that the message names, or use nodes with more slots for their size.
+  page: capacity.md#pools
+
+AutoscalerMisled:
+  means: >-
+    An autoscaler launches nodes for a pod that none of them holds. As a warning, it means that the autoscaler's
+    settings could let pods onto a node with too few slots, or keep a group from growing.
+  do: Give the pod fewer volumes, or have it select a larger machine type. For a warning, follow the message.
+  page: autoscalers.md
+SlotRequestsPaused:
+  means: New pods get no slot request for now, so Karpenter plans as if a new node had no limit.
+  do: Mend what the message names. Pods are admitted meanwhile.
+  page: karpenter.md#when-requests-pause
+SlotRequestLeftover:
+  means: A pod has a slot request that no node serves any more. For a pod that has a node, this is only a warning.
+  do: Delete the pod so that its owner makes it anew, or switch `karpenter.enabled` on again.
+  page: karpenter.md#switching-it-off
+
+CountTooHigh:
+  means: The scheduler believes that a node holds more volumes than its machine can, so the last pods hang.
+  do: Run the agent on the node, without `agent.observeOnly`.
+  page: install.md
+CountAtRisk:
+  means: The scheduler's number is right only until the node gains a network interface, as it does under the VPC CNI.
+  do: Run the agent, which follows the interfaces. Or paste the rule, which keeps room for them all.
+  page: the-number.md#ec2
+CountMissing:
+  means: A CSI driver gives no number, or only Cinder's old default of 256, so the scheduler sees no real limit.
+  do: If the platform has a limit, set it with a rule's `limit`.
+  page: overrides.md
+
+RulesBroken:
+  means: A key of a ConfigMap with rules has an error, so its last good rules stay in force.
+  do: Correct the ConfigMap, and check it with `volume-limits validate`.
+  page: overrides.md#mistakes
+RulesUnlabelled:
+  means: A ConfigMap seems to hold rules, but lacks the label that makes the agents read it.
+  do: Give it the label `volumelimits.io/overrides`.
+  page: overrides.md#rules-in-a-configmap
+RuleMatchesNoNode:
+  means: >-
+    A rule's selectors match no node. With `karpenter.enabled`, a rule for machine types that have no node yet is only
+    a warning.
+  do: Correct the rule, or remove it.
+  page: overrides.md#the-fields-of-a-rule
+RuleDriverMisspelt:
+  means: A rule names a CSI driver that looks like a misspelling of a known one.
+  do: Correct the name.
+  page: overrides.md#the-fields-of-a-rule
+RuleLeavesNoSlots:
+  means: "A rule leaves a node no slot. For `limit: 0`, which asks for just that, this is only a warning."
+  do: Correct the rule.
+  page: overrides.md#the-fields-of-a-rule
+RuleAboveDiscovered:
+  means: A rule sets a higher limit than the agent has found.
+  do: Make sure that the machine really holds that many volumes, or the last pods hang.
+  page: overrides.md#the-fields-of-a-rule
+
+ControllerDown:
+  means: >-
+    A slot quota is not enforced, because the controller is not at work. For a quota in the mode warn, this is only a
+    warning, unless `quota` finds a project, whose grants wait for the controller.
+  do: Look at the Deployment `volume-limits-controller` and its log.
+  page: troubleshooting.md#the-controller-is-down
+QuotaKeyMisspelt:
+  means: "`quota` has found a key that was meant for slots, and that limits nothing."
+  do: Write the key that the message gives.
+  page: quota.md
+NotChecked:
+  means: >-
+    The report could not look at something, so it may have missed problems. A right is missing, saved files lack a
+    kind of object, or an object has a field of an unexpected type.
+  do: Grant the right, or add the file, that the message names.
+  page: troubleshooting.md#a-report-says-notchecked

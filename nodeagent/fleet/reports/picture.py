@@ -1,0 +1,94 @@
+"""The fleet as the HTML page draws it: for each CSI driver, the pools by zone, and each node's slots."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.problems.kinds import Problem
+from nodeagent.fleet.reports.parts import Selection, grouping
+from nodeagent.fleet.reports.status import rows_of
+
+
+class Slots(NamedTuple):
+    """A machine's slots by what takes them, in the order in which they are drawn."""
+
+    foreign: int
+    used: int
+    free: int
+    stranded: int
+
+
+class DrawnNode(NamedTuple):
+    name: str
+    machine_type: str
+    pool: str
+    zone: str
+    limit: int
+    slots: Slots
+    is_measured: bool  # By an agent. Without one, nothing tells of foreign slots.
+    obstacle: str | None  # What keeps a new pod off it.
+    has_problem: bool
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Of one CSI driver."""
+
+    driver: str
+    nodes: Sequence[DrawnNode]  # By pool and zone, and in each the fullest first.
+    unlimited: int  # The other nodes that attach its volumes, and have no limit to draw.
+
+
+@dataclass(frozen=True)
+class FleetPictures:
+    taken_at: float
+    nodes: int
+    pictures: Sequence[Picture]
+
+
+def total_of(nodes: Iterable[DrawnNode]) -> Slots:
+    return Slots(*map(sum, zip(Slots(0, 0, 0, 0), *(node.slots for node in nodes), strict=True)))
+
+
+def pictures_of(fleet: Fleet, selection: Selection, problems: Iterable[Problem]) -> FleetPictures:
+    troubled, pool_of = {each.node for each in problems if not each.is_warning}, grouping(fleet, "pool")
+    selected = [usage for name, usage in fleet.nodes.items() if selection.has(name)]
+    drawn: defaultdict[str, list[DrawnNode]] = defaultdict(list)
+    unlimited: defaultdict[str, int] = defaultdict(int)
+    for usage in selected:
+        node, obstacles = usage.node, {row.driver: row.obstacle for row in rows_of(fleet, usage)}
+        for driver in (each for each in usage.drivers if selection.has(None, each)):
+            if (limit := _limit_of(fleet, usage, driver)) is not None:
+                place = (node.name, node.machine_type, pool_of(node), node.zone or "")
+                state = (node.has_report, obstacles.get(driver), node.name in troubled)
+                drawn[driver].append(DrawnNode(*place, limit, _slots_of(fleet, usage, driver, limit), *state))
+            elif fleet.needs_attach(driver):
+                unlimited[driver] += 1
+    pictures = [
+        Picture(each, sorted(drawn[each], key=_order), unlimited[each]) for each in sorted({*drawn, *unlimited})
+    ]
+    return FleetPictures(fleet.snapshot.taken_at, len(selected), pictures)
+
+
+def _limit_of(fleet: Fleet, usage: NodeUsage, driver: str) -> int | None:
+    """With no agent, the table caps the count: a slot that the machine lacks must not be drawn as free."""
+    limit, machine = usage.limit(driver), fleet.machine_of(usage.node, driver)
+    if usage.node.has_report or machine is None:
+        return limit
+    return machine.limit if limit is None else min(limit, machine.limit)
+
+
+def _slots_of(fleet: Fleet, usage: NodeUsage, driver: str, limit: int) -> Slots:
+    used, foreign, stranded = usage.used(driver), 0, 0
+    if decision := usage.node.decisions.get(driver):
+        foreign, stranded = sum((decision.foreign_slots or {}).values()), decision.stranded
+    elif not usage.node.has_report and (machine := fleet.machine_of(usage.node, driver)):
+        stranded = max(0, (machine.limit if machine.least is None else machine.least) - limit)
+    above_the_limit = max(0, used - limit)  # Those volumes are in slots that would otherwise be stranded.
+    return Slots(foreign, used, max(0, limit - used), max(0, stranded - above_the_limit))
+
+
+def _order(node: DrawnNode) -> tuple[str, str, int, bool, Slots, str]:
+    return node.pool, node.zone, node.slots.free, not node.has_problem, node.slots, node.name

@@ -34,13 +34,6 @@ imagePullSecrets:
 {{- end }}
 {{- end }}
 
-{{/* Takes (list ANNOTATIONS FILE...). A pod reads its data files at start, so a change to one must restart it. */}}
-{{- define "vl.podAnnotations" -}}
-{{- $annotations := merge (dict) (first . | default dict) }}
-{{- with compact (rest .) }}{{ $_ := set $annotations "volumelimits.io/files" (toJson . | sha256sum) }}{{ end }}
-{{- with $annotations }}annotations: {{ toJson . }}{{ end }}
-{{- end }}
-
 {{/* Takes the user id. */}}
 {{- define "vl.securityContext" -}}
 securityContext:

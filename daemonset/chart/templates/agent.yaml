@@ -17,7 +17,7 @@ spec:
     rollingUpdate: {maxUnavailable: {{ $agent.maxUnavailable }}}
   template:
     metadata:
-      labels: {{- include "vl.selector" (list $ "agent") | nindent 8 }}
+      labels: {{- include "vl.podLabels" (list $ "agent") | nindent 8 }}
       {{- include "vl.podAnnotations" (list $agent.podAnnotations .Values.refusals) | nindent 6 }}
     spec:
       serviceAccountName: {{ include "vl.name" . }}-agent
@@ -46,12 +46,7 @@ spec:
         {{- range $agent.extraArgs }}
         - {{ quote . }}
         {{- end }}
-        env:
-        - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-        - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
-        {{- range $agent.extraEnv }}
-        - {{ toJson . }}
-        {{- end }}
+        env: {{ include "vl.agentEnv" . }}
         ports:
         - {name: metrics, containerPort: {{ $agent.metricsPort }}}
         startupProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 2, failureThreshold: 60}

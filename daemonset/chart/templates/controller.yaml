@@ -38,17 +38,15 @@ spec:
     matchLabels: {{- include "vl.selector" (list $ "controller") | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "vl.selector" (list $ "controller") | nindent 8 }}
-      {{- include "vl.podAnnotations" (list dict .Values.refusals) | nindent 6 }}
+      labels: {{- include "vl.podLabels" (list $ "controller") | nindent 8 }}
+      {{- include "vl.podAnnotations" (list $controller.podAnnotations .Values.refusals) | nindent 6 }}
     spec:
       serviceAccountName: {{ $name }}
       {{- include "vl.placement" (list $ $controller) | nindent 6 }}
-      topologySpreadConstraints:
-      - maxSkew: 1
-        topologyKey: kubernetes.io/hostname
-        whenUnsatisfiable: ScheduleAnyway
-        labelSelector:
-          matchLabels: {{- include "vl.selector" (list $ "controller") | nindent 12 }}
+      {{- with include "vl.controllerAffinity" . | fromJson }}
+      affinity: {{ toJson . }}
+      {{- end }}
+      topologySpreadConstraints: {{ include "vl.controllerSpread" . }}
       containers:
       - name: controller
         {{- include "vl.image" . | nindent 8 }}
@@ -91,6 +89,12 @@ spec:
         - --pod-events
         {{- end }}
         - --metrics-addr=:9737
+        {{- range $controller.extraArgs }}
+        - {{ quote . }}
+        {{- end }}
+        {{- with $controller.extraEnv }}
+        env: {{ include "vl.env" . }}
+        {{- end }}
         ports:
         - {name: https, containerPort: 10250}
         - {name: metrics, containerPort: 9737}

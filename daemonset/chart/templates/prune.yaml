@@ -67,14 +67,17 @@ metadata:
 spec:
   backoffLimit: 2
   template:
-    metadata:
-      labels: {{- include "vl.selector" (list $ "prune") | nindent 8 }}
+    metadata: {{- include "vl.prunePodMetadata" . | nindent 6 }}
     spec:
       restartPolicy: Never
       serviceAccountName: {{ include "vl.name" . }}-prune
       {{- /* Not the agents' tolerations: those would let it land on a node that is down. */}}
       {{- $tolerations := concat .Values.controller.tolerations (list (dict "key" (include "vl.startupTaint" .) "operator" "Exists") (dict "key" "volumelimits.io/swapping" "operator" "Exists") (dict "key" "volumelimits.io/rescuing" "operator" "Exists")) }}
       {{- include "vl.placement" (list $ (merge (dict "tolerations" $tolerations) .Values.controller)) | nindent 6 }}
+      {{- /* Not the terms about pods: the replicas still run, and could leave the job no node. */}}
+      {{- with (.Values.controller.affinity).nodeAffinity }}
+      affinity: {nodeAffinity: {{ toJson . }}}
+      {{- end }}
       containers:
       - name: prune
         {{- include "vl.image" . | nindent 8 }}
@@ -88,6 +91,9 @@ spec:
         {{- end }}
         {{- if .Values.quota.enabled }}
         - --quota
+        {{- end }}
+        {{- with include "vl.pruneEnv" . | fromJsonArray }}
+        env: {{ toJson . }}
         {{- end }}
         resources: {{ toJson .Values.controller.resources }}
         {{- include "vl.securityContext" 65532 | nindent 8 }}

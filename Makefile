@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest --numprocesses=$(or $(WORKERS),3) --dist=worksteal
 NODE_PYTEST := $(BIN)/python -m tests.lab.sandbox -c pass && \
 	$(BIN)/pytest --dist=worksteal --tx '3*popen//python=$(BIN)/python -m tests.lab.sandbox' tests/node
 
-.PHONY: demo test-unit test test-node test-full bench lint manifest constraints
+.PHONY: demo test-unit test test-node test-full bench lint manifest release constraints
 
 demo: .venv/ready
 	@$(BIN)/python -m tests.lab.demo
@@ -42,9 +42,13 @@ lint: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Renders daemonset/plain from the chart.
+# Gives the chart the version in pyproject.toml, and renders daemonset/plain from the chart.
 manifest: .venv/ready
 	$(BIN)/python -m tests.lab.manifest
+
+# Replaces dist/. With IMAGE_REPOSITORY=REGISTRY/volume-limits, the chart and the manifest there name that image.
+release: manifest
+	$(BIN)/python -m tests.lab.dist --image-repository='$(IMAGE_REPOSITORY)'
 
 constraints:
 	rm -rf .venv

@@ -4,7 +4,7 @@ import platform
 import sys
 
 from tests.lab import REPOSITORY
-from tests.lab.bench import agent, fleet, quota, rescue, scale, simulation, slot_requests, workloads
+from tests.lab.bench import agent, fleet, quota, rescue, saved, scale, simulation, slot_requests, workloads
 
 PARTS = {
     "latency": agent.latency,
@@ -17,6 +17,7 @@ PARTS = {
     "scale": scale.many_nodes,
     "workloads": workloads.many_pods,
     "large-pods": scale.large_pods,
+    "saved": saved.files_and_page,
     "help": scale.help_cpu,
     "quota": quota.lone_create,
     "slot-requests": slot_requests.pod_create,

@@ -79,7 +79,7 @@ def _agent_traffic(lab):
         return len(agent.requests()), proxy.bytes
 
 
-def _cost(*command):
+def cost_of(*command):
     """Seconds, and the peak in MiB."""
     started = time.monotonic()
     peak = 0
@@ -99,7 +99,7 @@ def _median_and_spread(seconds):
 def beside_baselines(lab, size, targets=None, arguments_by_name=COMMANDS):
     """Returns each command's seconds. `targets` has the Target of some commands."""
     config, cache = f"--kubeconfig={lab.plane.kubeconfig}", f"--cache-dir={lab.folder}"
-    kubectl, kubectl_peak = _cost(binaries.program("kubectl"), "get", KINDS, "-A", "-ojson", config, cache)
+    kubectl, kubectl_peak = cost_of(binaries.program("kubectl"), "get", KINDS, "-A", "-ojson", config, cache)
     report(f"kubectl at {size}", f"{kubectl:.1f} s, {kubectl_peak:.0f} MiB")
 
     paths = (kind.path.format(NAMESPACE) for kind in OBJECT_KINDS if not kind.is_custom)  # Those are not installed.
@@ -107,7 +107,7 @@ def beside_baselines(lab, size, targets=None, arguments_by_name=COMMANDS):
     commands["download"] = [sys.executable, "-P", download.__file__, lab.plane.kubeconfig, *paths]
     costs = {name: [] for name in commands}
     for name in random.Random(0).sample(list(commands) * RUNS, len(commands) * RUNS):
-        costs[name].append(_cost(*commands[name]))
+        costs[name].append(cost_of(*commands[name]))
     downloads = [seconds for seconds, _ in costs.pop("download")]
     report(f"downloading the lists at {size}", _median_and_spread(downloads))
 
@@ -144,7 +144,7 @@ def _explain_beside_status(lab, size, pod):
     config = f"--kubeconfig={lab.plane.kubeconfig}"
     wait_for(lambda: "VolumeHeldByPod" in run(VOLUME_LIMITS, "explain", pod, config).stdout)
     pairs = [
-        (_cost(VOLUME_LIMITS, "explain", pod, config), _cost(VOLUME_LIMITS, "status", config)) for _ in range(RUNS)
+        (cost_of(VOLUME_LIMITS, "explain", pod, config), cost_of(VOLUME_LIMITS, "status", config)) for _ in range(RUNS)
     ]
     explain, status = ([seconds for seconds, _ in costs] for costs in zip(*pairs, strict=True))
     share = statistics.median(explain) / statistics.median(status)

@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest --numprocesses=$(or $(WORKERS),3) --dist=worksteal
 NODE_PYTEST := $(BIN)/python -m tests.lab.sandbox -c pass && \
 	$(BIN)/pytest --dist=worksteal --tx '3*popen//python=$(BIN)/python -m tests.lab.sandbox' tests/node
 
-.PHONY: demo test-unit test test-node test-full bench lint manifest release constraints
+.PHONY: demo test-unit test test-node test-full bench lint manifest docs release constraints
 
 demo: .venv/ready
 	@$(BIN)/python -m tests.lab.demo
@@ -49,6 +49,10 @@ manifest: .venv/ready
 # Replaces dist/. With IMAGE_REPOSITORY=REGISTRY/volume-limits, the chart and the manifest there name that image.
 release: manifest
 	$(BIN)/python -m tests.lab.dist --image-repository='$(IMAGE_REPOSITORY)'
+
+# Writes the generated pages of docs/reference.
+docs: .venv/ready
+	$(BIN)/python -m tests.lab.reference
 
 constraints:
 	rm -rf .venv

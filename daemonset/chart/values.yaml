@@ -17,7 +17,7 @@ overrides:
   # Override rules, as in docs/overrides.md.
   rules: []
 
-# More attach errors that mean a full node, by CSI driver, as in docs/stuck-pods.md.
+# More attach errors that mean a full node, by CSI driver, as in docs/learning.md.
 refusals: {}
 
 # The DaemonSet that works out each node's limits.
@@ -33,7 +33,7 @@ agent:
   seLinuxOptions: {}
   # Host folders of CSI sockets that lie outside <kubeletDir>/plugins.
   extraSocketDirs: []
-  # Signatures of your own platforms, each under a name, as in docs/platforms.md.
+  # Signatures of your own platforms, each under a name, as in docs/adding-a-platform.md.
   signatures: {}
   # Ask the cloud about a machine type that the tables lack.
   cloudApi: false
@@ -48,7 +48,7 @@ agent:
   waitForDrivers: []
   # More arguments for `volume-limits run`. They come after the chart's own.
   extraArgs: []
-  # More environment variables, each with a name and a value or valueFrom. NODE_NAME and POD_NAMESPACE cannot be changed.
+  # More environment variables, each with a name and a value or valueFrom.
   extraEnv: []
   # The port of the agent's metrics and health checks.
   metricsPort: 9736
@@ -156,7 +156,7 @@ quota:
   # Enforce slot quotas and project budgets. This also runs the controller.
   enabled: false
 
-# The eviction of pods that a full node has left stuck, as in docs/stuck-pods.md.
+# The eviction of pods that a full node has left stuck, as in docs/rescue.md.
 rescue:
   # Evict stuck pods. This also runs the controller.
   enabled: false
@@ -172,7 +172,7 @@ rescue:
 # Tells Karpenter how many volumes a new node holds.
 karpenter:
   # Give new pods with volumes a slot request, unless the agents only observe. This also runs the controller.
-  # The request cannot be taken back, so read docs/autoscalers.md first.
+  # The request cannot be taken back, so read docs/karpenter.md first.
   enabled: false
   # The namespaces whose new pods get the request, as in {matchLabels: {team: db}}. If empty, all.
   namespaceSelector: {}

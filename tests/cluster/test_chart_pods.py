@@ -112,8 +112,6 @@ def test_a_users_spread_replaces_the_charts_and_counts_the_controllers_pods():
         ("controller", {"podLabels": {"app.kubernetes.io/instance": "a"}}, "controller.podLabels may not set app."),
         ("controller", {"podLabels": {"pod-template-hash": "a"}}, "may not set pod-template-hash"),
         ("prune", {"podLabels": {"app.kubernetes.io/component": "agent"}}, "prune.podLabels may not set app."),
-        ("agent", {"extraEnv": [{"name": "NODE_NAME", "value": "a"}]}, "agent.extraEnv may not change NODE_NAME"),
-        ("agent", {"extraEnv": [from_field("POD_NAMESPACE", "metadata.name")]}, "may not change POD_NAMESPACE"),
         ("agent", {"podAnnotations": {"a": {"b": "c"}}}, "schema"),
         ("prune", {"podLabels": {"team": "two words"}}, "schema"),
         ("controller", {"extraEnv": [{"HTTPS_PROXY": "a"}]}, "schema"),
@@ -125,9 +123,11 @@ def test_what_would_break_a_pod_is_refused(component, values, message):
     assert message in refused.stderr
 
 
-def test_a_variable_that_only_repeats_the_charts_is_left_out():
-    pod = pods({"agent": {"extraEnv": [from_field("NODE_NAME", "spec.nodeName")]}})["agent"]
-    assert container(pod)["env"] == container(default_pods()["agent"])["env"]
+def test_a_users_variable_replaces_the_charts_and_a_tag_may_be_a_number():
+    own = {"name": "POD_NAMESPACE", "value": "rules"}
+    agent = container(pods({"agent": {"extraEnv": [own]}, "image": {"tag": 20261230}})["agent"])
+    assert agent["env"] == [from_field("NODE_NAME", "spec.nodeName"), own]
+    assert agent["image"] == "volume-limits:20261230"
 
 
 def test_the_prune_job_takes_the_workloads_metadata_but_no_sidecar():

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import random
+import re
 import subprocess
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from nodeagent.base.names import EBS, MODE_ANNOTATION
 from nodeagent.base.objects import key_of
 from nodeagent.cli.text.terminal import PROGRESS_EVERY
 from nodeagent.quota.keys import SLOT_PREFIX
-from tests.lab import binaries
+from tests.lab import REPOSITORY, binaries
 from tests.lab.bench import create_all
 from tests.lab.chart import NAMESPACE
 from tests.lab.control_plane import MUTABLE, OLD
@@ -231,6 +232,14 @@ def test_a_long_listing_shows_progress_only_on_a_terminal(own_lab):
     os.close(terminal)
     with open(reader, "rb", buffering=0) as screen:
         assert b"Reading the cluster: 500 objects" in screen.read(4096)
+
+
+def test_the_first_rule_in_the_docs_lowers_one_pool(lab):
+    published_node(lab, pods=18, name="ip-10-0-1-17", labels={"pool": "db"})
+    published_node(lab, name="ip-10-0-2-40")
+    example = re.search(r"```yaml\n(.*?)```", (REPOSITORY / "docs/overrides.md").read_text(), re.DOTALL)[1]
+    (lab.folder / "rules.yaml").write_text(example)
+    assert_golden("validate.txt", lab.cli("validate", "rules.yaml", "--against-cluster", cwd=lab.folder).stdout)
 
 
 def test_validate_shows_which_limits_would_change_and_they_do(lab):

@@ -43,8 +43,9 @@ class Browser:
     def each(self, selector, expression="each.innerText"):
         return self.evaluate(f"[...document.querySelectorAll({selector!r})].map(each => {expression})")
 
-    def screenshot(self, path):
-        clip = {"x": 0, "y": 0, "scale": 1} | self.evaluate("{width: innerWidth, height: document.body.scrollHeight}")
+    def screenshot(self, path, down_to="body"):
+        (bottom,) = self.each(down_to, "each.getBoundingClientRect().bottom")
+        clip = {"x": 0, "y": 0, "width": self.evaluate("innerWidth"), "height": round(bottom), "scale": 1}
         shot = self._send("Page.captureScreenshot", captureBeyondViewport=True, clip=clip)
         path.write_bytes(base64.b64decode(shot["data"]))
 

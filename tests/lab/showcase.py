@@ -98,4 +98,4 @@ if __name__ == "__main__":
         fleet = fleet_like(model_dump(lab), 120)
         fleet["items"] += stuck_pod(node_name(0))
         browser.open(page_of(fleet, lab.folder, "status"))
-        browser.screenshot(REPOSITORY / "docs/page.png")
+        browser.screenshot(REPOSITORY / "docs/page.png", down_to="#fleet")

@@ -3,48 +3,60 @@
 import re
 
 import pytest
+import yaml
 
-from nodeagent.fleet.problems.kinds import Kind, Severity
-from tests.lab import REPOSITORY
+from nodeagent.fleet.problems.glossary import glossary
+from nodeagent.fleet.problems.kinds import Kind
+from tests.lab import REPOSITORY, reference
+from tests.lab.chart import CHART
 from tests.lab.process import VOLUME_LIMITS, run
+from tests.lab.saving import KUBECTL_KINDS
 from tests.unit.helpers import assert_leads_somewhere
 
-PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))]
+DOCS = REPOSITORY / "docs"
+PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(DOCS.rglob("*.md"))]
 
 
-@pytest.mark.parametrize(
-    ("page", "golden"),
-    [
-        ("README.md", "audit.txt"),
-        ("README.md", "status.txt"),
-        ("README.md", "explain-stranded.txt"),
-        ("docs/stuck-pods.md", "explain-pod.txt"),
-        ("docs/stuck-pods.md", "explain-dead-node.txt"),
-        ("docs/stuck-pods.md", "explain-claim.txt"),
-        ("docs/capacity.md", "fit-drain.txt"),
-        ("docs/capacity.md", "fit-volumes.txt"),
-        ("docs/capacity.md", "fit-each.txt"),
-        ("docs/capacity.md", "fit-add-like.txt"),
-        ("docs/capacity.md", "status-by-pool.txt"),
-        ("docs/platforms.md", "explain-unclaimed.txt"),
-        ("docs/quota.md", "quota.txt"),
-        ("docs/quota.md", "quota-in.txt"),
-        ("docs/quota.md", "quota-preview.txt"),
-    ],
-)
-def test_shown_output_is_real(page, golden):
-    assert (REPOSITORY / "tests/golden" / golden).read_text() in (REPOSITORY / page).read_text()
+def test_shown_output_is_real():
+    """A line of … stands for lines that are left out."""
+    goldens = [path.read_text() for path in REPOSITORY.glob("tests/golden/*.txt")]
+    session = re.compile(r"^\$ volume-limits .*\n((?:(?!\$ |```).*\n)+)", re.MULTILINE)
+    shown = [(page.name, output) for page in PAGES for output in session.findall(page.read_text())]
+    assert len(shown) > 15
+    for page, output in shown:
+        assert any(all(part in golden for part in output.split("…\n")) for golden in goldens), (page, output)
 
 
-def test_troubleshooting_has_every_kind_in_the_table_of_its_severity():
-    problems, warnings = re.findall(r"(?:^\|.*\n)+", (REPOSITORY / "docs/troubleshooting.md").read_text(), re.M)[:2]
-    documented = {
-        kind: severity
-        for severity, table in ((Severity.PROBLEM, problems), (Severity.WARNING, warnings))
-        for row in table.splitlines()[2:]
-        for kind in re.findall(r"`(\w+)`", row.split("|")[1])
+@pytest.mark.parametrize("name", reference.PAGES)
+def test_the_generated_pages_are_current(name):
+    assert (reference.FOLDER / name).read_text() == reference.PAGES[name](), "Run `make docs`"
+
+
+def test_every_kind_of_problem_is_explained_and_leads_to_a_page():
+    assert glossary().keys() == set(Kind)
+    for explanation in glossary().values():
+        assert_leads_somewhere(DOCS, explanation.page)
+
+
+def test_the_reference_has_every_metric_and_no_other():
+    sources = (text for path in REPOSITORY.glob("nodeagent/**/*.py") if "base.metrics" in (text := path.read_text()))
+    name_and_help = re.compile(r'"([a-z_]+)",\s+"[A-Z1][^"]*\."')
+    exported = {name.removesuffix("_total") for text in sources for name in name_and_help.findall(text)}
+    first_cells = re.findall(r"^\| (`.*?) \|", (DOCS / "reference/metrics.md").read_text(), re.MULTILINE)
+    assert {name.removesuffix("_total") for name in re.findall(r"`(\w+)`", " ".join(first_cells))} == exported
+
+
+def test_every_alert_is_listed_with_its_delay_and_its_runbook():
+    rules = (
+        rule for group in yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"] for rule in group["rules"]
+    )
+    alerts = {
+        (rule["alert"].removeprefix("VolumeLimits"), rule["annotations"]["runbook_url"], rule["for"])
+        for rule in rules
+        if "alert" in rule
     }
-    assert documented == {kind.value: kind.severity for kind in Kind}
+    rows = re.findall(r"^\| \[`(\w+)`\]\((.*?)\) \| (\d+) minutes", (DOCS / "monitoring.md").read_text(), re.MULTILINE)
+    assert {(name, f"docs/{link}", f"{minutes}m") for name, link, minutes in rows} == alerts
 
 
 def test_output_fits_80_columns():
@@ -55,13 +67,18 @@ def test_output_fits_80_columns():
     assert [line for line in lines if len(line) > 80 and not line.startswith("  `kubectl")] == []
 
 
-def test_the_example_of_overrides_is_valid():
-    example = re.search(r"```yaml\n(.*?)```", (REPOSITORY / "docs/overrides.md").read_text(), re.DOTALL)[1]
-    assert run(VOLUME_LIMITS, "validate", "-", input=example).stdout == "-: valid, 2 rules\n"
+@pytest.mark.parametrize(("position", "rules"), [(0, "1 rule"), (2, "2 rules")])
+def test_the_examples_of_overrides_are_valid(position, rules):
+    example = re.findall(r"```yaml\n(.*?)```", (DOCS / "overrides.md").read_text(), re.DOTALL)[position]
+    assert run(VOLUME_LIMITS, "validate", "-", input=example).stdout == f"-: valid, {rules}\n"
+
+
+def test_the_kubectl_command_for_saving_is_the_tested_one():
+    assert f"kubectl get {KUBECTL_KINDS} " in (DOCS / "sharing.md").read_text()
 
 
 def test_every_file_that_the_architecture_names_is_there():
-    named = re.findall(r"`([a-z_]+/[a-z_/]+\.(?:py|yaml))`", (REPOSITORY / "docs/architecture.md").read_text())
+    named = re.findall(r"`([a-z_]+/[a-z_/]+\.(?:py|yaml))`", (DOCS / "architecture.md").read_text())
     assert len(named) > 20
     assert [name for name in named if not any((REPOSITORY / top / name).exists() for top in ("", "nodeagent"))] == []
 
@@ -71,3 +88,8 @@ def test_every_link_leads_somewhere():
     assert len(links) > 20
     for page, target in links:
         assert_leads_somewhere(page.parent, page.name + target if target.startswith("#") else target)
+
+
+def test_the_index_has_every_page():
+    linked = set(re.findall(r"\]\(([^)#]+)", (DOCS / "README.md").read_text()))
+    assert {str(page.relative_to(DOCS)) for page in DOCS.rglob("*.md")} - linked == {"README.md"}

@@ -9,6 +9,7 @@ import yaml
 from nodeagent.base import names
 from nodeagent.kube.saved import json_entries
 from tests.lab import REPOSITORY
+from tests.lab.golden import assert_golden
 from tests.lab.random_fleet import RandomFleet
 from tests.lab.saving import not_checked, report_from, saved
 from tests.unit.helpers import cli
@@ -185,6 +186,7 @@ def test_a_dump_of_the_first_format_opens():
     kinds = {each["kind"] for each in report_from(RELEASED_DUMP, "status")["problems"]}
     assert kinds >= {"PodStuck", "HolderMissing", "ControllerDown", "RulesUnlabelled"}
     assert "NotChecked" not in kinds
+    assert_golden("explain-saved.txt", cli("explain", "pod/team-3/pod1", f"--from={RELEASED_DUMP}").output)
 
 
 def test_objects_that_were_taken_out_of_a_dump_are_missed(tmp_path):

@@ -15,7 +15,8 @@ from tests.lab.golden import assert_golden
 from tests.unit.helpers import cli, explain, explained_driver
 
 DOCS = (REPOSITORY / "docs/platforms.md").read_text()
-EXAMPLE = re.search(r"```yaml\n(# signatures/acme.yaml.*?)```", DOCS, re.DOTALL)[1]
+GUIDE = (REPOSITORY / "docs/adding-a-platform.md").read_text()
+EXAMPLE = re.search(r"```yaml\n(# signatures/acme.yaml.*?)```", GUIDE, re.DOTALL)[1]
 ACME = "disks.acme.example"
 
 

@@ -16,7 +16,8 @@ labels: {{- include "vl.selector" . | nindent 2 }}
 {{- end }}
 
 {{- define "vl.image" -}}
-image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+{{- $image := include "vl.strings" (pick .Values.image "repository" "tag") | fromJson -}}
+image: "{{ $image.repository }}:{{ $image.tag | default .Chart.AppVersion }}"
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 

@@ -55,20 +55,14 @@
 {{/* The agent's EnvVars as JSON. The chart's come first, so that a user's can refer to them as $(NODE_NAME). */}}
 {{- define "vl.agentEnv" -}}
 {{- $fields := dict "NODE_NAME" "spec.nodeName" "POD_NAMESPACE" "metadata.namespace" }}
+{{- $extra := .Values.agent.extraEnv | default list }}
+{{- /* A user's entry replaces the chart's: server-side apply refuses a name that stands twice. */}}
+{{- range $extra }}{{ $_ := unset $fields .name }}{{ end }}
 {{- $env := list }}
 {{- range $name, $field := $fields }}
 {{- $env = append $env (dict "name" $name "valueFrom" (dict "fieldRef" (dict "fieldPath" $field))) }}
 {{- end }}
-{{- range .Values.agent.extraEnv }}
-{{- $field := get $fields .name }}
-{{- /* An entry that only repeats the chart's is left out: server-side apply refuses a name that stands twice. */}}
-{{- if not $field }}
-{{- $env = append $env . }}
-{{- else if ne $field (toString ((.valueFrom).fieldRef).fieldPath) }}
-{{- fail (printf "agent.extraEnv may not change %s: the agent needs it to be the pod's %s. Remove that entry." .name $field) }}
-{{- end }}
-{{- end }}
-{{- include "vl.env" $env }}
+{{- include "vl.env" (concat $env $extra) }}
 {{- end }}
 
 {{/* The controller's topologySpreadConstraints as JSON. */}}

@@ -74,7 +74,7 @@ def _consolidation_warning(fleet: Fleet, pool: NodePool, nodes: Sequence[NodeUsa
     if not adds_requests:
         return (
             f"Karpenter consolidates it with no regard to slots, {_ONTO_TOO_FEW}. Set its consolidationPolicy to "
-            "WhenEmpty, or see docs/autoscalers.md for karpenter.enabled"
+            "WhenEmpty, or see docs/karpenter.md for karpenter.enabled"
         )
     if driver := next(
         (each for each in drivers_with_slots(fleet.snapshot) if _has_unknown_types(fleet, pool, each)), None

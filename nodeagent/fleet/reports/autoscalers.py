@@ -181,7 +181,7 @@ def karpenter(found_in: str, fleet: Fleet, ignores_overlays: bool = False) -> Au
     elif is_on:
         believes = f"While slot requests do not work, it {_UNLIMITED}"
     else:
-        believes = f"It {_UNLIMITED} karpenter.enabled changes that, at a cost: see docs/autoscalers.md."
+        believes = f"It {_UNLIMITED} karpenter.enabled changes that, at a cost: see docs/karpenter.md."
     if is_on and ignores_overlays:
         warnings.append("Its feature gate NodeOverlay is off, so it launches no node for a pod with a slot request.")
 

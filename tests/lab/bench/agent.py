@@ -92,6 +92,8 @@ def latency():
         median, p95 = median_and_p95(seconds)
         figures = f"median {median:.1f} ms ({median / base:.1f}x), p95 {p95:.1f} ms ({p95 / base:.1f}x)"
         report(f"{name} to count", figures, median <= 6.1 * base and p95 <= 20 * base)
+        # Out of reach while a dry run checks the holder before each change.
+        report(f"{name} to count, against the aim of three PATCHes", f"{median / base:.1f}x", median <= 3 * base)
         sooner = kubelet / median
         report(f"{name} against the kubelet's refresh", f"{sooner:.0f}x sooner than {kubelet:.0f} ms", sooner >= 50)
 
@@ -110,6 +112,9 @@ def memory():
     figures = ", ".join(f"{sizes[count]:.1f} MiB after {count}" for count in (100, 500, 1000))
     is_met = sizes[1000] <= 49.7 and sizes[1000] - sizes[500] < 1
     report("resident memory", f"{figures} changes; `import kubernetes` alone {baseline:.1f} MiB", is_met)
+    # Most is imports, in MiB: the interpreter 8.7, pydantic 6.6, urllib3 6.2, ssl 4.9, click 4.8, our own modules 5,
+    # and 3.1 for msgspec, PyYAML and the Prometheus client together.
+    report("resident memory, against the aim of 40 MiB", f"{sizes[1000]:.1f} MiB", sizes[1000] <= 40)
 
 
 def idle():

@@ -12,7 +12,7 @@ from nodeagent.cli.text.audit import show_audit, show_values
 from nodeagent.fleet.reports.audit import Audit, audit_of
 from nodeagent.fleet.reports.parts import Selection
 from nodeagent.fleet.reports.picture import pictures_of
-from nodeagent.kube.object_kinds import RULES_UNREAD
+from nodeagent.kube.object_kinds import FLEET_UNREAD, RULES_UNREAD
 from nodeagent.kube.surroundings import read_surroundings
 
 
@@ -31,6 +31,8 @@ def audit(selector: str | None, driver: str | None, check: bool, exit_code: int 
     selection = Selection(selected_nodes(api, selector), driver)
     fleet = read_whole_fleet(api, passing_over=[RULES_UNREAD], for_problems=True)
     check_driver(fleet, driver)
+    if output == "values" and (cause := fleet.snapshot.unread.get(FLEET_UNREAD)):
+        raise click.ClickException(cause)
 
     def show_page(report: Audit) -> None:
         show_audit_page(report, pictures_of(fleet, selection, report.problems), scope_of(selector, driver))

@@ -101,7 +101,9 @@ def fit(output: str, exit_code: int | None, **given: Any) -> None:
         show(planned, output, text=show_drain)
         leaves_pods_waiting = bool(planned.unplaced.with_volumes)
     may_hide_volumes = bool(fleet.snapshot.misfits)
-    exit_on_findings(found=leaves_pods_waiting, failed_to_look=may_hide_volumes, exit_code=exit_code)
+    may_hide_requests = api.gaps.lacks_namespaces and not question.slots_only
+    failed_to_look = may_hide_volumes or may_hide_requests
+    exit_on_findings(found=leaves_pods_waiting, failed_to_look=failed_to_look, exit_code=exit_code)
 
 
 def _plan(fleet: Fleet, question: _Question, in_scope: set[str]) -> Drain:

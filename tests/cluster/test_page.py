@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from nodeagent.base.names import EBS
+from nodeagent.base.names import EBS, ZONE_LABEL
 from tests.lab.browser import DESKTOP, PHONE, chromium
 from tests.lab.lab import Lab
 from tests.lab.saving import live, report_from
@@ -148,6 +148,21 @@ def test_a_large_fleets_page_is_small_and_quick(browser, model, tmp_path, nodes)
     assert sum(browser.each(".columns > div", "Number(each.style.flexGrow)")) == nodes
     assert browser.evaluate("document.querySelectorAll('details tbody tr').length") == nodes
     assert browser.each(".troubled", "each.title") == [f"{node_name(0)}: 23 used, 0 free, 5 foreign"]
+
+
+@pytest.mark.slow
+def test_the_page_stays_small_with_many_drivers_and_pools(browser, tmp_path):
+    def objects_of(number):
+        name = f"ip-10-100-{number}-100.ap-southeast-2.compute.internal"
+        labels = {"pool": f"a-team-with-a-long-name-{number % 499}", ZONE_LABEL: f"ap-southeast-2{number % 3}"}
+        drivers = [{"name": f"disks{each}.example", "allocatable": {"count": 1 + number % 97}} for each in range(6)]
+        yield {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}}
+        yield {"kind": "CSINode", "metadata": {"name": name}, "spec": {"drivers": drivers}}
+
+    page = page_of([item for number in range(5000) for item in objects_of(number)], tmp_path, "status")
+    assert page.stat().st_size < 5_000_000
+    assert browser.open(page) < 2
+    assert "There is no room to draw" in browser.each("#fleet")[0]
 
 
 def test_a_live_cluster_with_no_node_has_a_page(lab):

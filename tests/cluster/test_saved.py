@@ -75,6 +75,13 @@ def troubled(lab):
     secret_source = {"csi": {"driver": EBS, "volumeHandle": "left", "volumeAttributes": {"key": SECRET}}}
     workloads.attachment(node, "left", volume=workloads.volume(source=secret_source), attached=True)
     too_large = judged(lab, workloads.pod([workloads.claim() for _ in range(7)]))
+    about = {"kind": "Pod", **{field: stuck["metadata"][field] for field in ("name", "namespace", "uid")}}
+    pulling = {"involvedObject": about, "type": "Normal", "reason": "Pulling", "message": f"Pulling image {SECRET}"}
+    lab.create("v1", "Event", {"name": "pulling", "namespace": workloads.namespace}, **pulling)
+    crashing = workloads.pod([], nodeName=node.name)["metadata"]["name"]
+    waiting = {"name": "main", "state": {"waiting": {"reason": "ErrImagePull", "message": SECRET}}}
+    status = {"phase": "Running", "containerStatuses": [waiting]}
+    lab.api.patch(f"{workloads.pods_path}/{crashing}/status", {"status": status})
     in_team = {"name": "slots", "namespace": workloads.namespace}
     lab.create("v1", "ResourceQuota", in_team, spec={"hard": {SLOT_PREFIX + EBS: "50"}})
     flags = ["--status-taint", SWAP_TAINT, "--enable-csi-node-aware-scheduling", f"--token={SECRET}"]

@@ -88,7 +88,7 @@ def test_a_pod_with_no_volume_takes_room_and_comes_second_unless_it_outranks(pri
     [
         ({"schedulerName": "stork"}, "the scheduler stork"),
         ({"resourceClaims": [{"name": "gpu"}]}, "resource claims"),
-        ({"affinity": away_from("db", namespaceSelector={"matchLabels": {"team": "a"}})}, "Namespaces could not"),
+        ({"affinity": away_from("db", namespaceSelector={"matchLabels": {"team": "a"}})}, "Namespaces were not read"),
         ({"priority": 1, "cpu": "3"}, "preemption"),
         ({"priority": 1, "cpu": "3", "preemptionPolicy": "Never"}, None),
         ({"priority": 1}, None),

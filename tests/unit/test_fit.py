@@ -35,7 +35,7 @@ DRAINS = {
     "taken": (moving(pod("other", "z", "b")), "no node has more than 1 free"),
     "a shared claim needs no slot": (moving(pod("other", "x", "b")), None),
     "claims that move together": (moving(pod("twin", "xy")), None),
-    "a leftover": (moving(attachments=[attachment("z", "b")]), "lost there to 1 leftover attachment"),
+    "a leftover": (moving(attachments=[attachment("z", "b")]), "lose slots to 1 leftover attachment"),
     "a count below our limit": (moving(csinodes={"b": CsiNode({EBS: 1})}), "no node holds more than 1"),
     "our limit below the count": (moving(claims="xyz", csinodes={"b": CsiNode({EBS: 9})}), "more than 2"),
     "no driver there": (moving(csinodes={"a": CsiNode({EBS: 2})}), "that runs the driver"),

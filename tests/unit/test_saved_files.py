@@ -10,8 +10,10 @@ from nodeagent.base import names
 from nodeagent.kube.saved import json_entries
 from tests.lab import REPOSITORY
 from tests.lab.golden import assert_golden
+from tests.lab.pod_specs import container
 from tests.lab.random_fleet import RandomFleet
 from tests.lab.saving import not_checked, report_from, saved
+from tests.lab.workloads import claim_object, pod_object, volume_object
 from tests.unit.helpers import cli
 
 RELEASED_DUMP = REPOSITORY / "tests/samples/dump-v1.json"
@@ -140,6 +142,74 @@ def test_pods_of_one_namespace_say_nothing_of_the_agents(tmp_path):
     status = report_from(written(tmp_path, as_json(kept)), "status")
     assert "other namespaces" in not_checked(status)
     assert "NoAgent" not in {each["kind"] for each in status["problems"]}
+
+
+def small_cluster():
+    """The node `old` has the only pod with a volume. The node `new` has slots, and a pod that takes all its CPU."""
+
+    def running(namespace, name, node, claims=()):
+        pod = pod_object(namespace, name, claims, nodeName=node, containers=[container(cpu="1")])
+        return pod | {"status": {"phase": "Running"}, "metadata": pod["metadata"] | {"managedFields": [{}]}}
+
+    def bound(claim):
+        source = {"csi": {"driver": names.EBS, "volumeHandle": claim}, "claimRef": {"namespace": "shop"}}
+        return [
+            each | {"status": {"phase": "Bound"}}
+            for each in (volume_object(claim, source), claim_object("shop", claim, claim))
+        ]
+
+    entry = {"name": names.EBS, "allocatable": {"count": 5}}
+    attached = {"attacher": names.EBS, "nodeName": "old", "source": {"persistentVolumeName": "data"}}
+    return [
+        *OBJECTS[-2:],
+        *(named("v1", "Node", name, status={"allocatable": {"cpu": "1", "pods": "9"}}) for name in ("old", "new")),
+        *(named("storage.k8s.io/v1", "CSINode", name, spec={"drivers": [entry]}) for name in ("old", "new")),
+        named("storage.k8s.io/v1", "VolumeAttachment", "attachment", spec=attached, status={"attached": True}),
+        *bound("data"),
+        *bound("spare"),
+        running("shop", "db", "old", ["data"]),
+        running("web", "web", "new"),
+        running("kube-system", "dns", "old"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("left_out", "subject"),
+    [
+        ([], None),
+        ([("Pod", "db")], "namespaces"),
+        ([("Node", "old")], "nodes"),
+        ([("Node", "old"), ("CSINode", "old")], "nodes"),
+        ([("PersistentVolumeClaim", "data")], "claims"),
+        ([("PersistentVolume", "data")], "volumes"),
+    ],
+)
+def test_some_objects_of_a_kind_are_never_a_clean_bill_nor_a_reason_to_detach(tmp_path, left_out, subject):
+    kept = [item for item in small_cluster() if (item["kind"], item["metadata"]["name"]) not in left_out]
+    path = written(tmp_path, as_json(kept))
+    audit = report_from(path, "audit")
+    assert [each["subject"] for each in audit["problems"]] == ([subject] if subject else [])
+    assert saved(path, "fit", "--each=node", "--exit-code=3")[0] == (1 if subject else 3)
+    if subject in ("namespaces", "nodes"):
+        assert {each["kind"] for each in audit["warnings"]} == {"NotChecked"}
+
+
+def test_room_that_other_namespaces_pods_may_take_is_no_yes(tmp_path):
+    kept = [item for item in small_cluster() if item["metadata"].get("namespace") in (None, "shop")]
+    path = written(tmp_path, as_json(kept))
+    status, text = saved(path, "fit", "--drain", "old", "--exit-code=3")
+    assert (status, "Not judged: other namespaces" in text) == (1, True)
+    assert saved(path, "fit", "--drain", "old", "--slots-only")[0] == 0
+
+
+def test_no_values_are_offered_for_a_fleet_that_was_not_read(tmp_path):
+    path = written(tmp_path, as_json(without("CSINode")))
+    assert saved(path, "audit", "-o", "values") == (1, "")
+    page = saved(path, "audit", "-o", "html")[1]
+    assert ("No node could be checked" in page, "allowSwap" in page + saved(path, "audit")[1]) == (True, False)
+    values = saved(written(tmp_path, as_json(without("CSIDriver"))), "audit", "-o", "values")[1]
+    assert values.startswith("# Not checked: CSIDrivers, since the files have no CSIDriver.")
+    assert "Add --show-managed-fields" in " ".join(values.replace("#", "").split())
 
 
 def test_the_newest_past_timestamp_is_now(tmp_path):

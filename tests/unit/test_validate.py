@@ -114,3 +114,9 @@ def test_check_fails_on_a_warning(rule, warning):
 def test_a_rollout_must_be_a_percentage(share):
     done = validate(f"rules:\n- driver: a\n  limit: 1\n  rollout: '{share}'")
     assert (done.exit_code, "field 'rollout': must be a percentage" in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("text", ["overrides: {rules: []}", "refusals: {}\nagent: {learn: true}"])
+def test_the_charts_values_are_sent_through_helm(text):
+    refused = validate(text)
+    assert (refused.exit_code, "Pipe `helm template`" in refused.stderr) == (1, True)

@@ -12,6 +12,9 @@ from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.fleet.reports.picture import DrawnNode, Picture
 
 MOST_NAMED = 60  # A picture of more nodes has a thin column for each, and their names are in a table.
+# The blocks of all pictures, and likewise the rows of their tables. That keeps any page under 5 MB, and is enough for
+# 5,000 nodes that all differ, with one CSI driver.
+MOST_PARTS = 6000
 MOST_ALIGNED_ZONES = 4  # More do not fit side by side.
 
 
@@ -21,11 +24,13 @@ class Verdict:
     words: str
 
 
-def verdict_of(problems: Sequence[Problem], further_warnings: int = 0) -> Verdict:
+def verdict_of(problems: Sequence[Problem], nodes: int, further_warnings: int = 0) -> Verdict:
     """It is good only where all was looked at, and nothing was found."""
     found = sum(not each.is_warning and each.kind is not Kind.NOT_CHECKED for each in problems)
     warnings = further_warnings + sum(each.is_warning and not each.is_repeated for each in problems)
     has_gaps = any(each.kind is Kind.NOT_CHECKED for each in problems)
+    if has_gaps and not (nodes or found):
+        return Verdict("unsure", "No node could be checked")
     words = plural(found, "problem") if found else "No problem found"
     if warnings:
         words += f"{' and' if found else ', but'} {plural(warnings, 'warning')}"
@@ -97,7 +102,24 @@ class Pool:
         return max(1, *(sum(node.slots) for node in self.nodes))
 
 
-def pools_of(picture: Picture) -> Iterator[Pool]:
+def pools_of(picture: Picture, most_parts: int) -> tuple[list[Pool], int]:
+    """The pools to draw, by name, and the number of the others. The troubled and the fullest are sure to be drawn."""
+    pools = sorted(_every_pool(picture), key=lambda pool: min(map(_urgency, pool.nodes)))
+    parts = itertools.accumulate(sum(1 + len(list(cell.runs)) for cell in pool.cells) for pool in pools)
+    drawn = pools[: max(1, sum(so_far <= most_parts for so_far in parts))]
+    return sorted(drawn, key=lambda pool: pool.name), len(pools) - len(drawn)
+
+
+def listed_nodes(picture: Picture, most_parts: int) -> list[DrawnNode]:
+    """The nodes for the table, the troubled and the fullest first."""
+    return sorted(picture.nodes, key=_urgency)[:most_parts]
+
+
+def _urgency(node: DrawnNode) -> tuple[bool, int]:
+    return not node.has_problem, node.slots.free
+
+
+def _every_pool(picture: Picture) -> Iterator[Pool]:
     every_zone = sorted({node.zone for node in picture.nodes})
     for name, grouped in itertools.groupby(picture.nodes, lambda node: node.pool):
         nodes, by_zone = list(grouped), defaultdict(list)

@@ -19,7 +19,8 @@ def show_audit(audit: Audit) -> None:
     show_problems(audit.problems)
     _show_comparisons(audit.comparisons)
     _show_summary(audit)
-    _show_next_steps(audit.setup, audit.surroundings.autoscalers)
+    if not audit.lacks_the_fleet:
+        _show_next_steps(audit.setup, audit.surroundings.autoscalers)
 
 
 def _show_comparisons(comparisons: Sequence[Comparison]) -> None:
@@ -59,6 +60,8 @@ def _show_next_steps(setup: Setup, autoscalers: Sequence[Autoscaler]) -> None:
 
 
 def show_values(audit: Audit) -> None:
+    for what, cause in audit.unread.items():
+        _comment(f"Not checked: {what}, since {cause}.")
     _comment(audit.setup.advice)
     click.echo(yaml_text(audit.setup.values), nl=False)
     offered = sorted({(each.kind, each.rule, each.rule_warning or "") for each in audit.problems if each.rule})

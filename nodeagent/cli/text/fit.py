@@ -14,7 +14,7 @@ from nodeagent.fleet.reports.room import Room
 from nodeagent.fleet.reports.unplaced import NotJudged, Unplaced
 
 BEST_CASE = "This is a best case: the scheduler takes pods in its own order, and may leave more waiting."
-BEST_CASES = "Where there is room, `fit --drain` tells whether the scheduler is sure to find it."
+BEST_CASES = "Where room was found, the scheduler may miss it. Check with `fit --drain NODE`."
 PODS_SHOWN, ENTRIES_SHOWN = 10, 20
 
 
@@ -36,11 +36,13 @@ def show_drain(drain: Drain) -> None:
 
 
 def _show_new_nodes(new_nodes: NewNodes, unplaced: Unplaced) -> None:
+    limits = " and ".join(f"{plural(limit, 'slot')} of {driver}" for driver, limit in new_nodes.limits.items())
+    like = f"like {new_nodes.like}, with {limits or 'no limit'}"
     if not new_nodes.total:
-        no_help = f"New nodes like {new_nodes.like} would not take the pods that are left."
+        no_help = f"New nodes {like}, would not take the pods that are left."
         echo_paragraph(no_help if unplaced.shortages else "The drain needs no new node.")
         return
-    echo_paragraph(f"The drain needs {plural(new_nodes.total, 'new node')} like {new_nodes.like}:")
+    echo_paragraph(f"The drain needs {plural(new_nodes.total, 'new node')} {like}:")
     rows = ((each.zone or "(none)", each.nodes, ", ".join(each.decided_by)) for each in new_nodes.zones)
     echo_table(["ZONE", "NODES", "DECIDED BY"], rows, indent=2)
 

@@ -6,8 +6,8 @@ PodStuck:
   do: Move the pod, or switch on rescue. If network interfaces took the slots, set `reserveInterfaces` in a rule.
   page: stuck-pods.md#the-node-is-full
 AttachFailing:
-  means: The cloud refuses to attach a pod's volume, or does not answer, and the cause is not a full node.
-  do: Mend the cause that the message names.
+  means: The cloud refuses to attach a pod's volume, or does not answer. No known sign says that the node is full.
+  do: Follow the message. A hang, or words that are not known, can still mean a full node.
   page: stuck-pods.md#the-attach-fails
 PodsFailedAtLimit:
   means: The kubelet has failed pods with `VolumeAttachmentLimitExceeded`, because their node was full.
@@ -40,7 +40,7 @@ DetachFailing:
   page: stuck-pods.md#the-old-node-does-not-let-go
 AttachmentOrphaned:
   means: A volume is attached to a node that was deleted.
-  do: Wait six minutes. Or make sure that the machine is off, and delete the VolumeAttachment.
+  do: Follow the message, which says whether this ends by itself. A forced detach loses data if the machine still runs.
   page: stuck-pods.md#the-old-node-does-not-let-go
 AttacherDown:
   means: Nothing attaches a pod's volume, because the CSI driver or the controller manager is not at work.

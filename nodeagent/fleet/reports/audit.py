@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nodeagent.base.objects import Json
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
-from nodeagent.fleet.problems.kinds import Problem, by_severity
+from nodeagent.fleet.problems.kinds import Kind, Problem, by_severity
 from nodeagent.fleet.problems.search import find_problems
 from nodeagent.fleet.reports.autoscalers import Autoscaler, cluster_autoscaler_problems, startup_taint_for
 from nodeagent.fleet.reports.parts import Item, Selection, documents
@@ -57,6 +57,11 @@ class Audit:
     setup: Setup
     surroundings: Surroundings
     unread: Mapping[str, str]  # Of the snapshot.
+
+    @property
+    def lacks_the_fleet(self) -> bool:
+        """Whether no node could be read, so that the advice on what to install rests on nothing."""
+        return not self.nodes and any(each.kind is Kind.NOT_CHECKED and not each.is_warning for each in self.problems)
 
     def document(self) -> Json:
         setup = self.setup

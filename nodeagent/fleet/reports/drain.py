@@ -30,13 +30,14 @@ class NewNodesInZone(Item):
 class NewNodes:
     like: str
     zones: Sequence[NewNodesInZone]
+    limits: Mapping[str, int]  # Of each, by CSI driver.
 
     @property
     def total(self) -> int:
         return sum(each.nodes for each in self.zones)
 
     def document(self) -> Json:
-        return {"nodesNeeded": self.total, "like": self.like, "zones": documents(self.zones)}
+        return {"nodesNeeded": self.total, "like": self.like, "zones": documents(self.zones), "limits": self.limits}
 
 
 @dataclass(frozen=True)
@@ -110,13 +111,13 @@ def plan_drain_with_new_nodes(
 ) -> Drain:
     needs = Growth(template, drained, closed, slots_only).needs()
     grown = template.fleet_with({need.zone: need.nodes for need in needs})
-    new_nodes = NewNodes(template.like.node.name, [NewNodesInZone(*need) for need in sorted(needs)])
+    new_nodes = NewNodes(template.like.node.name, [NewNodesInZone(*need) for need in sorted(needs)], template.limits)
     return replace(plan_drain(grown, drained, closed, by, slots_only), new_nodes=new_nodes)
 
 
 def _unread_budgets(fleet: Fleet) -> list[NotJudged]:
-    is_unread = BUDGETS_UNREAD in fleet.snapshot.unread_extras
-    return [NotJudged(f"{BUDGETS_UNREAD}, since they could not be listed")] if is_unread else []
+    cause = fleet.snapshot.unread_extras.get(BUDGETS_UNREAD)
+    return [NotJudged(f"{BUDGETS_UNREAD}, since {cause}")] if cause else []
 
 
 def _drain_by(fleet: Fleet, pods: Iterable[Pod], unplaced: Container[str], by: str) -> dict[str, tuple[int, int]]:

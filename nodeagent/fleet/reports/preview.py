@@ -67,10 +67,10 @@ def preview(proposals: Sequence[Proposal], namespace: str, fleet: Fleet, nodes: 
     for rule_set in (rule_set for proposal in proposals for rule_set in proposal.rule_sets):
         if rule_set.config_map == UNNAMED:
             rule_set = replace(rule_set, config_map=homes.get(rule_set.key, UNNAMED))
-            role = (
-                f"replacing that key of ConfigMap {homes[rule_set.key]}" if rule_set.key in homes else "new, and last"
-            )
-            notes.append(f"{rule_set.key} is taken as {role}.")
+            if rule_set.key in homes:
+                notes.append(f"{rule_set.key} is taken to replace that key of ConfigMap {homes[rule_set.key]}.")
+            else:
+                notes.append(f"{rule_set.key} is taken to add to the present rules, and to come last.")
         rule_sets.append(rule_set)
 
     proposed, parts = _inputs_by_node(rule_sets, fleet.index), {rule_set.part for rule_set in rule_sets}

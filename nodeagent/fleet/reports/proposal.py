@@ -15,6 +15,7 @@ from nodeagent.rules.signature import parse_signature
 
 MAX_FILE_BYTES = MAX_CHARACTERS
 UNNAMED = "~"  # Stands for the ConfigMap of bare rules. It sorts after every real name.
+_OF_CHART_VALUES = {"overrides", "agent", "controller", "image"}
 _OTHER_FORMATS = {names.REFUSALS_LABEL: parse_refusals, names.SIGNATURES_LABEL: parse_signature}
 
 
@@ -38,6 +39,8 @@ def read_proposal(text: bytes, key: str) -> Proposal:
         if len(text) > MAX_FILE_BYTES:
             raise TextError(1, f"larger than {MAX_FILE_BYTES // 2**20} MiB")
         documents = read_documents(text)
+        if any(document.children.keys() & _OF_CHART_VALUES for document in documents):
+            raise TextError(1, "these are the chart's values. Pipe `helm template` into `volume-limits validate -`")
         if any("refusals" in document.children for document in documents):
             proposal.other_content = f"refusals of {plural(len(parse_refusals(text).refusals), 'driver')}"
             return proposal

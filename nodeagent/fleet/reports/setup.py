@@ -50,7 +50,8 @@ def setup_for(fleet: Fleet, plane: ControlPlane, problems: Sequence[Problem], st
 
 
 def _advice(plane: ControlPlane, is_mutable: bool, needs_webhook: bool) -> str:
-    cluster = f"This cluster runs Kubernetes {plane.version[0]}.{plane.version[1]}"
+    runs = "runs" if plane.build else "is taken to run"  # Saved objects may not tell.
+    cluster = f"This cluster {runs} Kubernetes {plane.version[0]}.{plane.version[1]}"
     if plane.emulated_version != plane.version:
         cluster += f" and emulates {plane.emulated_version[0]}.{plane.emulated_version[1]}"
     if is_mutable and not needs_webhook:

@@ -1,5 +1,6 @@
 """Nodes that do not exist yet, made on paper after one that does."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from dataclasses import replace as replace_fields
@@ -34,6 +35,12 @@ class Template:
     fleet: Fleet
     like: NodeUsage
     slots: Mapping[str, int]  # By CSI driver, a limit in the place of that node's.
+
+    @property
+    def limits(self) -> dict[str, int]:
+        """Each new node's limit, for the CSI drivers that have one."""
+        own = {driver: self.fleet.usable_limit(self.like, driver) for driver in sorted(self.like.csinode.counts)}
+        return {driver: int(limit) for driver, limit in own.items() if limit != math.inf} | dict(self.slots)
 
     def fleet_with(self, counts: Mapping[str, int]) -> Fleet:
         """The fleet with so many new nodes in each zone, and their DaemonSets' pods. They fill in that order."""

@@ -6,7 +6,7 @@ from nodeagent.fleet.model.constraints import DEFAULT_SCHEDULER
 from nodeagent.fleet.model.pods import Pod
 
 PREEMPTION = "preemption, which may evict pods of lower priority to make room"
-NAMESPACE_LABELS = "the namespace selectors of pod affinity, since Namespaces could not be listed"
+NAMESPACE_LABELS = "the namespace selectors of pod affinity, since Namespaces were not read"
 
 
 def beyond_the_model(pod: Pod) -> Iterator[str]:

@@ -146,4 +146,4 @@ class Shortages:
         else:
             why = f"every node{where} that it can use is full"
         lost = slots.lost(driver, eligible)
-        return driver, count, f"{why}. Slots are lost there to {lost}" if lost else why
+        return driver, count, f"{why}. Together, the nodes that it could use lose slots to {lost}" if lost else why

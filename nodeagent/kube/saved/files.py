@@ -89,7 +89,7 @@ class _Reader:
                 yield stored(item, text)
 
     def _keep_record(self, given: object) -> None:
-        if isinstance(given, dict) and given.get("version") != FORMAT_VERSION:
+        if isinstance(given, dict) and str(given.get("version")) != str(FORMAT_VERSION):
             raise ValueError(f"this dump has the format {given.get('version')}. Upgrade volume-limits to read it")
         record = msgspec.convert(given, DumpRecord)
         if self.contents.record not in (None, record):

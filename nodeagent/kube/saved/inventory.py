@@ -11,10 +11,10 @@ from nodeagent.base.text import plural, some_of
 from nodeagent.kube.saved import kinds
 from nodeagent.kube.saved.files import Contents
 from nodeagent.kube.saved.kinds import OPTIONAL_KINDS, SAVED_KINDS
+from nodeagent.kube.saved.omissions import Omissions
 from nodeagent.kube.saved.record import DumpRecord, ServerVersion, list_name
 from nodeagent.kube.saved.store import Store
 
-NAMESPACES_NAMED = 5
 OTHER_NAMESPACES = "other namespaces"
 SERVES_POLICIES_FROM = (1, 36)
 # Where nothing tells. Its scheduler counts every VolumeAttachment, and its counts are immutable.
@@ -83,10 +83,11 @@ class _Clues:
         possible = dict(self._possible_gaps())
         if server is None:
             possible["the version of Kubernetes"] = "no Node tells it, so 1.32 is assumed"
-        if unseen := self._unseen_namespaces():
-            certain["namespaces"] = self._about(unseen)
-        lacks_namespaces = bool(unseen) or OTHER_NAMESPACES in possible
-        gaps = Gaps(certain, possible, unseen, lacks_namespaces, is_unfit_to_plan=bool(unseen))
+        omissions = Omissions(self._store, self._namespaces)
+        omitted = dict(omissions.causes(self._contents.is_must_gather))
+        omissions.leave_out_unseen_nodes()
+        lacks_namespaces = bool(omissions.namespaces) or OTHER_NAMESPACES in possible
+        gaps = Gaps(certain | omitted, possible, omissions.namespaces, lacks_namespaces, is_unfit_to_plan=bool(omitted))
         server = server or ASSUMED_SERVER
         return Inventory(self._contents.newest_time, server, lists | unnamed, self._not_served(server), {}, {}, gaps)
 
@@ -119,31 +120,18 @@ class _Clues:
         claims = self._store.values_of(kinds.CLAIM, "spec.volumeName", "spec.storageClassName")
         return any(storage_class and not volume for volume, storage_class in claims)
 
-    def _unseen_namespaces(self) -> frozenset[str]:
-        """The namespaces that have volumes, and whose claims or pods were left out."""
-        with_pods, with_claims = self._namespaces.get(kinds.POD), self._namespaces.get(kinds.CLAIM, set())
-        if not with_pods:
-            return frozenset()
-        volumes = self._store.values_of(kinds.VOLUME, "spec.claimRef.namespace", "status.phase")
-        with_volumes = {str(namespace) for namespace, phase in volumes if namespace and phase == "Bound"}
-        # Every real cluster has pods in more than one namespace.
-        without_pods = with_claims - with_pods if len(with_pods) == 1 else set()
-        return frozenset((with_volumes - with_claims) | without_pods)
-
-    def _about(self, unseen: Set[str]) -> str:
-        remedy = "Save pods and claims with -A"
-        if self._contents.is_must_gather:
-            remedy = "Add `oc adm inspect ns/NAME` for each"
-        return (
-            f"these have volumes, and the files lack their pods: {some_of(sorted(unseen), NAMESPACES_NAMED)}. {remedy}"
-        )
-
     def _possible_gaps(self) -> Iterator[tuple[str, str]]:
         store, with_pods = self._store, self._namespaces.get(kinds.POD, set())
         if self._contents.is_must_gather:
             yield OTHER_NAMESPACES, "a must-gather has the pods of only some namespaces"
         elif len(with_pods) == 1:
             yield OTHER_NAMESPACES, f"the files have pods of {min(with_pods)} alone. Save pods and claims with -A"
+        if with_pods and not store.mentions(kinds.POD, '"managedFields"'):
+            cause = "the files lack managedFields. Add --show-managed-fields"
+            yield "when volumes were attached, and which pods name their own node", cause
+        nodes, csinodes = (store.values_of(kind, "metadata.name") for kind in (kinds.NODE, kinds.CSI_NODE))
+        if csinodes and (bare := sorted(str(name) for (name,) in nodes - csinodes)):
+            yield "the counts of some nodes", f"the files have no CSINode for {some_of(bare, 3)}"
 
         holders = (kinds.POLICY, kinds.MUTATING_WEBHOOKS)
         if store.mentions(kinds.CSI_NODE, names.PIN_PREFIX) and not any(

@@ -59,7 +59,7 @@ class Redactor:
         self._finishers: dict[str, Callable[[Json, Json], bool]] = {
             kinds.POD: self._finish_pod,
             kinds.CLAIM: self._finish_claim,
-            kinds.EVENT: lambda cut, _: read_event(cut).subject in self._event_subjects,
+            kinds.EVENT: self._finish_event,
             kinds.QUOTA: lambda cut, _: read_slot_quota(cut) is not None,
             kinds.CONFIG_MAP: _finish_config_map,
             kinds.DEPLOYMENT: _finish_deployment,
@@ -80,6 +80,8 @@ class Redactor:
     def _finish_pod(self, cut: Json, pod: Json) -> bool:
         if dig(pod, "status", "phase") == "Pending":
             self._event_subjects.add(pod["metadata"]["uid"])
+        else:
+            _remove_waiting_messages(cut)
         if names.AGENT_LABELS.items() <= labels_of(pod).items():
             words = pod["spec"]["containers"][0].get("args", ())
             cut["spec"]["containers"][0]["args"] = [
@@ -92,10 +94,23 @@ class Redactor:
             self._event_subjects.add(key_of(claim))
         return True
 
+    def _finish_event(self, cut: Json, _whole: Json) -> bool:
+        event = read_event(cut)
+        if not event.is_warning:  # Only its reason is read, and its message may name an image.
+            cut.pop("message", None)
+        return event.subject in self._event_subjects
+
     def _finish_policy(self, _cut: Json, policy: Json) -> bool:
         if is_holder := speaks_of_pins(policy["spec"]):
             self._holder_policies.add(key_of(policy))
         return is_holder
+
+
+def _remove_waiting_messages(pod: Json) -> None:
+    """They may name images and Secrets, and only those of a Pending pod are read."""
+    for field in ("containerStatuses", "initContainerStatuses"):
+        for container in dig(pod, "status", field) or ():
+            (dig(container, "state", "waiting") or {}).pop("message", None)
 
 
 def _finish_config_map(cut: Json, _whole: Json) -> bool:

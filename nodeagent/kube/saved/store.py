@@ -1,5 +1,6 @@
 """Holds saved objects in a temporary database, so that they can be listed and looked up without filling the memory."""
 
+import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -35,6 +36,12 @@ class Store:
             objects,
         )
 
+    def remove(self, kind: str, field: str, values: Iterable[str]) -> None:
+        """Removes the objects whose field has one of those values."""
+        query = "DELETE FROM objects WHERE kind = ? AND json_extract(text, ?) IN (SELECT value FROM json_each(?))"
+        if listed := list(values):
+            self._database.execute(query, (kind, f"$.{field}", json.dumps(listed)))
+
     def find(self, kind: str, key: str) -> str | None:
         row = self._database.execute("SELECT text FROM objects WHERE kind = ? AND key = ?", (kind, key)).fetchone()
         return row[0] if row else None
@@ -61,6 +68,14 @@ class Store:
         columns = ", ".join("json_extract(text, ?)" for _ in fields)
         paths = [f"$.{field}" for field in fields]
         return set(self._database.execute(f"SELECT DISTINCT {columns} FROM objects WHERE kind = ?", [*paths, kind]))
+
+    def claims_of_running_pods(self) -> set[tuple[Any, ...]]:
+        """Each as a namespace and a name."""
+        query = (
+            "SELECT namespace, part.atom FROM objects, json_tree(text, '$.spec.volumes') AS part "
+            "WHERE kind = 'Pod' AND json_extract(text, '$.status.phase') = 'Running' AND part.key = 'claimName'"
+        )
+        return set(self._database.execute(query))
 
     def mentions(self, kind: str, words: str) -> bool:
         """Whether any object of that kind has those words in its JSON."""

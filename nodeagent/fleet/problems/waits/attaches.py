@@ -35,7 +35,9 @@ _ADVICE = {
         "to it. Find the machine in the cloud's console, stop what uses the volume, and detach it there"
     ),
     AttachCause.HUNG: _READ_THE_LOG,
-    AttachCause.OTHER: _READ_THE_LOG,
+    AttachCause.OTHER: (
+        f"{_READ_THE_LOG}. If the cloud's words mean that the node is full, see docs/stuck-pods.md#the-attach-fails"
+    ),
 }
 _OF_THE_ACCOUNT = (AttachCause.THROTTLED, AttachCause.ACCOUNT_QUOTA)
 

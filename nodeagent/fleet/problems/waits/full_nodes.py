@@ -67,7 +67,7 @@ def _advice(fleet: Fleet, stuck: FailedAttach) -> str:
         return f"Run {delete}. The node's count keeps it from returning"
     if tolerates(pod.constraints.tolerations, CORDON):
         return f"A replacement would return, even to a cordoned node. So {FREE_A_SLOT}"
-    why = "shares its volume" if is_enforced(fleet, stuck) else "would find room by the node's count"
+    why = "shares its volume" if is_enforced(fleet, stuck) else "would seem to the scheduler to fit there"
     return (
         f"A replacement {why}, and would return. So run {kubectl('cordon', node.name)}, then {delete}. "
         "Uncordon the node once the replacement is placed"

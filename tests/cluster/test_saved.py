@@ -50,7 +50,7 @@ def test_each_report_from_a_dump_equals_the_live_one(lab, seeds):
             path = dump(own, "-o", "yaml" if seed % 3 == 0 else "json")
             for question in questions_about(fleet):
                 status, text = live(own, *question, "-o", "json")
-                assert text.startswith("{")
+                assert text.startswith("{"), (seed, question)
                 assert saved(path, *question, "-o", "json") == (status, text), (seed, question)
 
 

@@ -1,6 +1,7 @@
 """Saves a cluster's objects as users do, and runs reports in this process, which is much quicker."""
 
 import json
+import sys
 
 import yaml
 
@@ -12,6 +13,7 @@ KUBECTL_KINDS = "nodes,csinodes,csidrivers,sc,volumeattachments,pv,pvc,pods,ns,d
 
 def outcome(*arguments):
     done = cli(*arguments)
+    print(done.stderr, end="", file=sys.stderr)  # For a failing test to show.
     return done.exit_code, done.stdout
 
 

@@ -5,6 +5,8 @@ import re
 import time
 from collections import Counter
 
+import pytest
+
 from nodeagent.base.names import EBS
 from nodeagent.base.objects import key_of, name_of
 from nodeagent.controller.pod_events import EVENTS_A_SECOND, MOST_AT_ONCE
@@ -34,6 +36,7 @@ def our_events(lab, namespace):
     return list(lab.api.items(in_namespace(namespace, "events"), fieldSelector="source=volume-limits"))
 
 
+@pytest.mark.slow
 def test_500_pods_behind_20_dead_nodes(own_lab):
     lab, shop = own_lab, own_lab.workloads
     alive = lab.node()

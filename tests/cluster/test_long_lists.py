@@ -4,6 +4,8 @@ import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from nodeagent.base.schema import ApiObject
 from nodeagent.kube.api import PAGE_SIZE, Api, in_namespace
 from nodeagent.kube.long_list import decoder_of
@@ -40,6 +42,7 @@ def client_with_errors(plane):
     return api, errors
 
 
+@pytest.mark.slow
 def test_a_list_that_outlasts_the_request_timeout_goes_on_in_pages(tmp_path):
     flags = [*WITHOUT_KUBELET, f"--request-timeout={REQUEST_TIMEOUT}s"]
     with ControlPlane(tmp_path, server_flags=flags, etcd_flags=WITH_CURRENT_CACHE) as plane:

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from nodeagent.base import names
 from nodeagent.base.names import EBS, INSTANCE_TYPE_LABEL
 from nodeagent.base.objects import name_of
@@ -55,6 +57,7 @@ def test_they_follow_the_table_the_live_nodes_and_the_rules(lab):
     assert karpenter.ever_dropped == set()
 
 
+@pytest.mark.slow
 def test_an_interface_that_comes_and_goes_causes_one_change(lab):
     karpenter, (node, _) = Karpenter(lab), live_node(lab, "m5.large")
     start_controller(lab)
@@ -102,6 +105,7 @@ def test_an_admins_own_are_left_alone_and_win(lab):
     assert [generations(karpenter)[name_of(each)][1] for each in own] == [1, 1, 2]
 
 
+@pytest.mark.slow
 def test_ours_come_back_when_edited_and_go_with_the_webhooks_configuration(own_lab):
     lab = own_lab
     karpenter = Karpenter(lab)

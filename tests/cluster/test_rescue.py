@@ -206,6 +206,7 @@ def test_an_agent_killed_at_each_step_leaves_no_taint_and_nothing_is_evicted_twi
     assert len(cloud.evictions()) == 1
 
 
+@pytest.mark.slow
 def test_the_agent_and_prune_lift_a_taint_that_a_dead_controller_left(lab):
     taints = [{"key": RESCUE_TAINT, "effect": "NoSchedule"}]
     pruned = lab.node(taints=taints)

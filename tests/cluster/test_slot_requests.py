@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from nodeagent.base import names
 from nodeagent.base.names import EBS
 from nodeagent.base.objects import key_of, name_of
@@ -128,6 +130,7 @@ def test_it_stands_down_for_a_node_that_has_had_no_agent_for_five_minutes(lab):
     wait_for_requests(lab.workloads)
 
 
+@pytest.mark.slow
 def test_karpenters_crds_may_come_and_go(lab):
     node = advertising_node(lab)
     (replica,) = start_controller(lab).replicas
@@ -140,6 +143,7 @@ def test_karpenters_crds_may_come_and_go(lab):
         remove_crds(lab)
 
 
+@pytest.mark.slow
 def test_fit_and_the_slot_quota_count_each_volume_once(own_lab):
     lab = own_lab
     Karpenter(lab)

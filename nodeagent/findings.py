@@ -156,6 +156,10 @@ class MachineLimit:
     other_drivers: tuple[str, ...] = ()  # Other names under which the CSI driver may run.
     override_label: str = ""  # On a Node with this label, the table does not hold.
 
+    @property
+    def with_every_interface(self) -> int:
+        return self.limit if self.least is None else self.least
+
 
 @runtime_checkable
 class Catalogue(Protocol):

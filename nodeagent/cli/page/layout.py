@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from nodeagent.base.text import plural
 from nodeagent.fleet.problems.entries import Entry, entries_of
-from nodeagent.fleet.problems.glossary import Explanation, glossary
+from nodeagent.fleet.problems.glossary import GlossaryEntry, glossary
 from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.fleet.reports.picture import DrawnNode, Picture
 
@@ -44,7 +44,7 @@ class Section:
     """The problems of one kind and severity."""
 
     kind: Kind
-    explanation: Explanation
+    explanation: GlossaryEntry
     entries: Sequence[Entry]
     left_out: int
 

@@ -53,7 +53,7 @@ def _is_placeholder(usage: NodeUsage, driver: str, count: int | None) -> bool:
 
 
 def _against_table(node: Node, driver: str, count: int | None, machine: MachineLimit) -> Iterator[Problem]:
-    least = machine.limit if machine.least is None else machine.least
+    least = machine.with_every_interface
     believes = f"the scheduler believes {'that there is no limit' if count is None else count}"
     if count is None or count > machine.limit:
         message = f"{believes}, but {node.machine_type} holds {machine.limit} at most. An agent corrects that"

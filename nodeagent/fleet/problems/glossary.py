@@ -9,13 +9,13 @@ import msgspec
 from nodeagent.fleet.problems.kinds import Kind
 
 
-class Explanation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class GlossaryEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     means: str
     do: str
     page: str
 
 
 @functools.cache
-def glossary() -> Mapping[Kind, Explanation]:
+def glossary() -> Mapping[Kind, GlossaryEntry]:
     text = files("nodeagent.fleet.problems").joinpath("kinds.yaml").read_bytes()
-    return msgspec.yaml.decode(text, type=dict[Kind, Explanation])
+    return msgspec.yaml.decode(text, type=dict[Kind, GlossaryEntry])

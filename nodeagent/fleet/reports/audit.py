@@ -98,8 +98,7 @@ def compare(fleet: Fleet, nodes: Iterable[NodeUsage]) -> list[Comparison]:
     comparisons = []
     for (driver, machine_type, zone, count), group in alike.items():
         machine = fleet.machine_of(group[0].node, driver)
-        most = machine.limit if machine else None
-        least = most if machine is None or machine.least is None else machine.least
+        least, most = (machine.with_every_interface, machine.limit) if machine else (None, None)
         most_used = max(usage.used(driver) for usage in group)
         comparisons.append(Comparison(driver, machine_type, zone, count, len(group), most_used, least, most))
     return sorted(comparisons, key=lambda each: (each.driver, each.machine_type, each.zone, each.count or 0))

@@ -85,7 +85,7 @@ def _slots_of(fleet: Fleet, usage: NodeUsage, driver: str, limit: int) -> Slots:
     if decision := usage.node.decisions.get(driver):
         foreign, stranded = sum((decision.foreign_slots or {}).values()), decision.stranded
     elif not usage.node.has_report and (machine := fleet.machine_of(usage.node, driver)):
-        stranded = max(0, (machine.limit if machine.least is None else machine.least) - limit)
+        stranded = max(0, machine.with_every_interface - limit)
     above_the_limit = max(0, used - limit)  # Those volumes are in slots that would otherwise be stranded.
     return Slots(foreign, used, max(0, limit - used), max(0, stranded - above_the_limit))
 

@@ -120,3 +120,7 @@ def test_a_rollout_must_be_a_percentage(share):
 def test_the_charts_values_are_sent_through_helm(text):
     refused = validate(text)
     assert (refused.exit_code, "Pipe `helm template`" in refused.stderr) == (1, True)
+
+
+def test_a_manifest_with_a_field_of_such_a_name_is_passed_over():
+    assert validate("kind: ImageStreamTag\nimage: {}\n---\nkind: Service\n").exit_code == 0

@@ -39,7 +39,7 @@ def read_proposal(text: bytes, key: str) -> Proposal:
         if len(text) > MAX_FILE_BYTES:
             raise TextError(1, f"larger than {MAX_FILE_BYTES // 2**20} MiB")
         documents = read_documents(text)
-        if any(document.children.keys() & _OF_CHART_VALUES for document in documents):
+        if any(map(_is_chart_values, documents)):
             raise TextError(1, "these are the chart's values. Pipe `helm template` into `volume-limits validate -`")
         if any("refusals" in document.children for document in documents):
             proposal.other_content = f"refusals of {plural(len(parse_refusals(text).refusals), 'driver')}"
@@ -60,6 +60,11 @@ def read_proposal(text: bytes, key: str) -> Proposal:
     except FileError as invalid:
         proposal.errors += invalid.errors
     return proposal
+
+
+def _is_chart_values(document: Located) -> bool:
+    """A manifest may have such a field too, as OpenShift's ImageStreamTag has `image`."""
+    return "kind" not in document.children and bool(document.children.keys() & _OF_CHART_VALUES)
 
 
 def _child(item: Located, *path: str) -> Located:

@@ -14,7 +14,8 @@ from nodeagent.agent.swap_schedule import SwapSchedule
 from nodeagent.base.objects import Json, annotations_of, has_taint
 from nodeagent.kube import csinode as csinodes
 from nodeagent.kube import swap
-from nodeagent.kube.api import CSI_NODES, NODES, scheduler_reads_keys
+from nodeagent.kube.api import CSI_NODES, NODES
+from nodeagent.kube.server import scheduler_reads_keys
 from nodeagent.limits.answers import answers_in
 from nodeagent.limits.csinode import DriverEntry, pinned_drivers
 from nodeagent.limits.enforcement import Abilities, CountState, Plan, Verdict, mismatch, plan

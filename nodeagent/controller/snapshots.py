@@ -5,8 +5,9 @@ from typing import Any
 
 from nodeagent.controller.cache import Cache, Listener, View
 from nodeagent.fleet.model.snapshot import Snapshot
-from nodeagent.kube.api import Api, scheduler_reads_keys
+from nodeagent.kube.api import Api
 from nodeagent.kube.object_kinds import OBJECT_KINDS
+from nodeagent.kube.server import scheduler_reads_keys
 from nodeagent.rules.owners import Owners
 from nodeagent.rules.refusals import Refusals
 

@@ -22,7 +22,7 @@ from nodeagent.kube.errors import ClusterError
 from nodeagent.kube.kubeconfig import NoClusterError, find_access
 from nodeagent.kube.lease import is_held
 from nodeagent.kube.long_list import Decode, Page, decode_plain, items_in
-from nodeagent.kube.reader import ApiReader
+from nodeagent.kube.server import emulated_release_of
 from nodeagent.kube.transport import connection_pool
 
 NODES = "/api/v1/nodes"
@@ -341,25 +341,3 @@ def noting_forbidden(what: str, unread: dict[str, str]) -> Iterator[None]:
         if error.status != 403:
             raise
         unread[what] = str(error)
-
-
-def release_of(version: Json) -> tuple[int, int]:
-    return int(version["major"]), int(version["minor"].rstrip("+"))
-
-
-def emulated_release_of(version: Json) -> tuple[int, int]:
-    """The release whose feature gates are on by default. With --emulated-version that is not the binary's."""
-    if not version.get("emulationMinor"):
-        return release_of(version)
-    return int(version.get("emulationMajor") or version["major"]), int(version["emulationMinor"].rstrip("+"))
-
-
-def is_served(api: ApiReader, collection: str) -> bool:
-    """Whether the cluster has that kind of object. Anyone may ask, while a list gives 403 before it gives 404."""
-    group_version, _, resource = collection.rpartition("/")
-    return any(each["name"] == resource for each in dig(api.find(group_version), "resources") or ())
-
-
-def scheduler_reads_keys(api: ApiReader) -> bool:
-    """Whether the scheduler reads a Node's `attachable-volumes-*` keys, as it does up to Kubernetes 1.31."""
-    return release_of(api.get("/version")) < (1, 32)

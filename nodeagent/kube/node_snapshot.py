@@ -25,7 +25,6 @@ from nodeagent.kube.api import (
     ApiError,
     in_namespace,
     noting_forbidden,
-    scheduler_reads_keys,
 )
 from nodeagent.kube.long_list import decoder_of
 from nodeagent.kube.object_kinds import (
@@ -37,6 +36,7 @@ from nodeagent.kube.object_kinds import (
     RULES_UNREAD,
 )
 from nodeagent.kube.reader import ApiReader
+from nodeagent.kube.server import scheduler_reads_keys
 from nodeagent.kube.snapshots import with_kinds
 from nodeagent.limits.volume_attachment import Attachment, AttachmentObject, attachment_name, read_attachment
 

@@ -2,8 +2,9 @@
 
 from nodeagent.fleet.model.overlays import read_overlay
 from nodeagent.fleet.model.pods import Pod, PodObject, read_pod
-from nodeagent.kube.api import NODE_OVERLAYS, PODS, Api, is_served
+from nodeagent.kube.api import NODE_OVERLAYS, PODS, Api
 from nodeagent.kube.long_list import decoder_of
+from nodeagent.kube.server import is_served
 
 
 def our_overlays(api: Api) -> list[str]:

@@ -9,7 +9,7 @@ from nodeagent.base.background import in_background
 from nodeagent.base.schema import ApiObject
 from nodeagent.fleet.karpenter.pauses import is_switched_on
 from nodeagent.fleet.model.snapshot import Snapshot
-from nodeagent.kube.api import ApiError, NotSavedError, is_served, scheduler_reads_keys
+from nodeagent.kube.api import ApiError, NotSavedError
 from nodeagent.kube.controller import why_quota_is_down, why_slot_webhook_is_down
 from nodeagent.kube.holder import is_holder_installed
 from nodeagent.kube.long_list import decoder_of
@@ -22,6 +22,7 @@ from nodeagent.kube.object_kinds import (
     ObjectKind,
 )
 from nodeagent.kube.reader import ApiReader
+from nodeagent.kube.server import is_served, scheduler_reads_keys
 from nodeagent.limits.overrides import owners_in, refusals_in
 
 Listing = Iterable[tuple[str, ApiObject]]  # Each object with its key.

@@ -13,9 +13,10 @@ from nodeagent.fleet.reports.autoscalers import (
     on_one_taint,
 )
 from nodeagent.fleet.reports.setup import ControlPlane
-from nodeagent.kube.api import DEPLOYMENTS, emulated_release_of, in_namespace, noting_forbidden, release_of
+from nodeagent.kube.api import DEPLOYMENTS, in_namespace, noting_forbidden
 from nodeagent.kube.holder import ADMISSION
 from nodeagent.kube.reader import ApiReader
+from nodeagent.kube.server import emulated_release_of, release_of
 
 AUTOSCALER_STATUS = "kube-system", "configmaps", "cluster-autoscaler-status"
 

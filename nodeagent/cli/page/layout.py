@@ -12,7 +12,7 @@ from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.fleet.reports.picture import DrawnNode, Picture
 
 MOST_NAMED = 60  # A picture of more nodes has a thin column for each, and their names are in a table.
-# The blocks of all pictures, and likewise the rows of their tables. That keeps any page under 5 MB, and is enough for
+# The blocks of all pictures, and likewise the rows of their tables. That keeps the page under 5 MB, and is enough for
 # 5,000 nodes that all differ, with one CSI driver.
 MOST_PARTS = 6000
 MOST_ALIGNED_ZONES = 4  # More do not fit side by side.

@@ -22,7 +22,6 @@ class Slots(NamedTuple):
 
 class DrawnNode(NamedTuple):
     name: str
-    machine_type: str
     pool: str
     zone: str
     limit: int
@@ -61,9 +60,17 @@ def pictures_of(fleet: Fleet, selection: Selection, problems: Iterable[Problem])
         node, obstacles = usage.node, {row.driver: row.obstacle for row in rows_of(fleet, usage)}
         for driver in (each for each in usage.drivers if selection.has(None, each)):
             if (limit := _limit_of(fleet, usage, driver)) is not None:
-                place = (node.name, node.machine_type, pool_of(node), node.zone or "")
-                state = (node.has_report, obstacles.get(driver), node.name in troubled)
-                drawn[driver].append(DrawnNode(*place, limit, _slots_of(fleet, usage, driver, limit), *state))
+                drawn_node = DrawnNode(
+                    name=node.name,
+                    pool=pool_of(node),
+                    zone=node.zone or "",
+                    limit=limit,
+                    slots=_slots_of(fleet, usage, driver, limit),
+                    is_measured=node.has_report,
+                    obstacle=obstacles.get(driver),
+                    has_problem=node.name in troubled,
+                )
+                drawn[driver].append(drawn_node)
             elif fleet.needs_attach(driver):
                 unlimited[driver] += 1
     pictures = [

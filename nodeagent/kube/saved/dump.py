@@ -9,13 +9,14 @@ import msgspec
 
 from nodeagent.base.keys import is_slot_resource
 from nodeagent.base.objects import Json, dig
-from nodeagent.kube.api import Api, ApiError, in_namespace, is_served
+from nodeagent.kube.api import Api, ApiError, in_namespace
 from nodeagent.kube.controller import controller_lease
 from nodeagent.kube.holder import ADMISSION
 from nodeagent.kube.saved import kinds
 from nodeagent.kube.saved.kinds import OPTIONAL_KINDS, SAVED_KINDS, SavedKind
 from nodeagent.kube.saved.record import FORMAT_VERSION, DumpRecord, ServerVersion, list_name
 from nodeagent.kube.saved.redaction import Redactor
+from nodeagent.kube.server import is_served
 from nodeagent.kube.surroundings import AUTOSCALER_STATUS
 
 _REQUIRED = (kinds.NODE, kinds.CSI_NODE)

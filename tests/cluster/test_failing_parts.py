@@ -1,14 +1,14 @@
 """A detach, an attach or a mount that fails, and a part of the cluster that is missing, beside the real controllers."""
 
-import signal
-
 import pytest
 
 from nodeagent.base.objects import dig, name_of
 from nodeagent.kube.api import VOLUME_ATTACHMENTS
+from tests.lab import faults
 from tests.lab.moving import MovingCloud
 from tests.lab.provider import THROTTLED
 from tests.lab.waiting import wait_for
+from tests.lab.workloads import pod_object
 
 BUSY = (13, "rpc error: code = Internal desc = IncorrectState: the volume is busy")
 NOBODY = {"node": None, "pod": None}
@@ -114,13 +114,13 @@ def test_the_attacher_is_down(cloud):
 
 
 def test_the_controller_manager_is_down(cloud):
-    node, manager = cloud.node(), cloud.lab.plane.processes["kube-controller-manager"].popen
+    # Woken, the attach/detach controller may see a pod before its PersistentVolume, and then overlooks it for minutes.
+    # It watches volumes in their order, so once it has attached db's, it knows this earlier one.
+    node, claim = cloud.node(), cloud.bound_claim()
     cloud.running("StatefulSet", "db", node)
-    manager.send_signal(signal.SIGSTOP)
-    try:
-        found = cloud.finding(cloud.bare_pod("web", node, {"app": "web"}), "AttacherDown")
-    finally:
-        manager.send_signal(signal.SIGCONT)
+    with faults.paused(cloud.lab.plane.processes["kube-controller-manager"]):
+        pod = cloud.lab.apply(pod_object(cloud.namespace, "web", [claim], app="web"))
+        found = cloud.finding(pod, "AttacherDown")
     assert (found["heldBy"], found["endsByItself"], "kube-controller-manager" in found["message"]) == (
         NOBODY,
         False,

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from nodeagent.base.names import EBS, GCE
 from tests.lab.golden import assert_golden
 from tests.lab.waiting import wait_for
@@ -28,6 +30,21 @@ def test_stranded_slots_are_shown_and_a_rule_frees_them(lab):
     (explained,) = json.loads(lab.cli("explain", node.name, "-o", "json").stdout)["drivers"]
     assert (explained["limit"], explained["used"], explained["count"], explained["stranded"]) == (25, 4, 25, 0)
     assert "rule: source: host (ConfigMap overrides, key rules.yaml, rule 2)" in lab.cli("explain", node.name).stdout
+
+
+@pytest.mark.parametrize(
+    ("setting", "mark"),
+    [
+        ({"source": "host"}, "chosen"),
+        ({"reserve": 2}, "chosen, then lowered"),
+        ({"limit": 5}, "overruled by a rule"),
+    ],
+)
+def test_a_source_whose_number_is_not_the_limit_says_so(lab, setting, mark):
+    lab.set_rules({"driver": EBS, **setting})
+    node = lab.ec2_node()
+    node.run_once()
+    assert f"  ebs: 26 ({mark})\n" in lab.cli("explain", node.name).stdout
 
 
 def test_a_node_with_no_report_or_no_node_is_a_clear_error(lab):

@@ -41,8 +41,8 @@ def _show_driver(view: DriverView) -> None:
     headline = "no opinion" if decision.limit is None else f"limit {decision.limit}"
     echo_line(f"{decision.driver}: {headline}" + ("" if view.used is None else f", used {view.used}"))
     for opinion in decision.opinions:
-        won = " (chosen)" if opinion.source == decision.chosen else ""
-        echo_line(f"{opinion.source}: {'no opinion' if opinion.limit is None else opinion.limit}{won}", indent=2)
+        mark = f" ({_fate_of_chosen(decision)})" if opinion.source == decision.chosen else ""
+        echo_line(f"{opinion.source}: {'no opinion' if opinion.limit is None else opinion.limit}{mark}", indent=2)
         _show_steps(opinion.steps)
     if decision.rules or len(decision.steps) > 1 or (decision.steps and decision.chosen is None):
         echo_line(f"result: {'no opinion' if decision.limit is None else decision.limit}", indent=2)
@@ -53,6 +53,12 @@ def _show_driver(view: DriverView) -> None:
     if view.devices:
         echo_line()
         _show_devices(view.devices)
+
+
+def _fate_of_chosen(decision: Decision) -> str:
+    if decision.is_set_by_rule:
+        return "overruled by a rule"
+    return "chosen" if decision.limit == decision.discovered else "chosen, then lowered"
 
 
 def _show_steps(steps: Sequence[Step]) -> None:

@@ -17,6 +17,7 @@ from tests.lab.attaching import IGNORING_EVICTIONS, Cloud, attaching_plane, star
 from tests.lab.chart import NAMESPACE
 from tests.lab.control_plane import MUTABLE, OLD
 from tests.lab.controller import Controller
+from tests.lab.golden import assert_golden
 from tests.lab.lab import Lab, denial
 from tests.lab.pod_specs import away_from, container, preferring
 from tests.lab.process import dying_after
@@ -28,8 +29,8 @@ HOLDS = 5
 KINDS_OF_CLUSTER = {"mutable": (MUTABLE, ()), "swaps": (OLD, ("--allow-swap",)), "immutable": (OLD, ())}
 
 
-def full_node(cloud, *flags):
-    node = cloud.node(holds=HOLDS)
+def full_node(cloud, *flags, name=None):
+    node = cloud.node(holds=HOLDS, name=name)
     cloud.fill(node, HOLDS)
     return node, node.start_agent("--rescan-interval=60", *flags)
 
@@ -223,9 +224,15 @@ def test_a_dry_run_tells_and_has_no_right_to_write(attaching_lab):
     lab = attaching_lab
     start_rescue(lab, dry_run=True)
     cloud = Cloud(lab)
-    (full, _), _ = full_node(cloud), cloud.node()
+    (full, _), _ = full_node(cloud, name="worker-1"), cloud.node()
     cloud.workload("StatefulSet", "db", full)
     wait_for(lambda: left_alone(cloud), {"db-0": "it would be evicted, but this is a dry run"})
+    columns = "custom-columns=POD:.involvedObject.name,MESSAGE:.message"
+    shown = lab.plane.kubectl(
+        "get", "events", "-n", cloud.namespace, "--field-selector=reason=NotRescued", "-o", columns
+    )
+    header, *events = shown.stdout.splitlines(keepends=True)
+    assert_golden("kubectl-not-rescued.txt", header + next(event for event in events if "dry run" in event))
     api = Api(str(lab.kubeconfig_of("volume-limits-controller")))
     assert "403" in denial(set_taint, api, full.name, RESCUE_TAINT, True)
     assert "403" in denial(api.create, f"{cloud.pods_path}/db-0/eviction", {"metadata": {"name": "db-0"}})

@@ -20,7 +20,7 @@ PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(DOCS.rglob("*.md"))]
 def test_shown_output_is_real():
     """A line of … stands for lines that are left out."""
     goldens = [path.read_text() for path in REPOSITORY.glob("tests/golden/*.txt")]
-    session = re.compile(r"^\$ volume-limits .*\n((?:(?!\$ |```).*\n)+)", re.MULTILINE)
+    session = re.compile(r"^\$ (?:volume-limits|kubectl get events) .*\n((?:(?!\$ |```).*\n)+)", re.MULTILINE)
     shown = [(page.name, output) for page in PAGES for output in session.findall(page.read_text())]
     assert len(shown) > 15
     for page, output in shown:
@@ -60,9 +60,8 @@ def test_every_alert_is_listed_with_its_delay_and_its_runbook():
 
 
 def test_output_fits_80_columns():
-    goldens = [
-        path for path in REPOSITORY.glob("tests/golden/*.txt") if path.name not in ("status-wide.txt", "quota.txt")
-    ]
+    wide = ("status-wide.txt", "quota.txt", "kubectl-not-rescued.txt")
+    goldens = [path for path in REPOSITORY.glob("tests/golden/*.txt") if path.name not in wide]
     lines = (line for path in goldens for line in path.read_text().splitlines())
     assert [line for line in lines if len(line) > 80 and not line.startswith("  `kubectl")] == []
 

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import Counter
 
 import pytest
 
@@ -155,5 +156,5 @@ def test_of_a_batch_that_is_one_too_many_one_pod_is_evicted(attaching_lab):
     start_rescue(lab)
     wait_for(cloud.evictions)
     cloud.attacher.spells = []  # It stood in for a batch of all six, which the scheduler's pace might have split.
-    wait_for(lambda: sorted(cloud.places("db")), sorted([(node.name, "Running")] * 5 + [(other.name, "Running")]))
+    wait_for(lambda: Counter(cloud.places("db")), {(node.name, "Running"): 5, (other.name, "Running"): 1})
     assert len(cloud.evictions()) == 1

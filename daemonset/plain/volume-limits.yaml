@@ -292,7 +292,7 @@ spec:
                 - virtual-kubelet
       containers:
       - name: agent
-        image: volume-limits:0.2.0
+        image: volume-limits:0.3.0
         imagePullPolicy: IfNotPresent
         args:
         - run

@@ -6,7 +6,7 @@ from nodeagent.base.names import EBS, REPORT_ANNOTATION
 from nodeagent.kube.api import PROJECT_QUOTAS
 from tests.lab import offers, released
 from tests.lab.quota import SLOTS, Project, Team
-from tests.lab.released import E046289, RELEASES, frozen
+from tests.lab.released import E046289, LATEST, RELEASES, frozen
 from tests.lab.waiting import wait_for
 
 
@@ -17,26 +17,28 @@ def metrics_lost(release, name, today):
 def test_a_nodes_reports_keep_their_json_fields_and_the_agents_metrics_their_names(lab):
     node = offers.busy_node(lab)
     agent = node.start_agent()
-    for name, output in offers.node_outputs(lab, node).items():
+    outputs = offers.node_outputs(lab, node)
+    for name, output in outputs.items():
         assert released.shape(frozen(f"output-{name}.json")) - released.shape(output) == set(), name
-        assert released.lost_from(E046289.frozen(f"output-{name}.json"), output) == [], name
+    assert released.lost_by_output(outputs) == {}
     metrics = offers.agent_metrics(node, agent)
     assert [metrics_lost(release, "metrics.txt", metrics) for release in RELEASES] == [set()] * len(RELEASES)
 
 
 def test_the_fleets_reports_keep_their_json_fields_and_the_controllers_metrics_their_names(lab):
     pods = offers.troubled_fleet(lab)
-    for name, output in offers.fleet_outputs(lab, pods).items():
-        assert released.lost_from(E046289.frozen(f"output-{name}.json"), output) == [], name
+    assert released.lost_by_output(offers.fleet_outputs(lab, pods)) == {}
+    assert released.lost_by_output(offers.planning_outputs(lab), [LATEST]) == {}
     leader = offers.start_rescue_dry_run(lab)
-    wait_for(lambda: metrics_lost(E046289, "metrics-rescue.txt", offers.metrics_of(leader)), set())
+    for release in (E046289, LATEST):
+        wait_for(lambda each=release: metrics_lost(each, "metrics-rescue.txt", offers.metrics_of(leader)), set())
 
 
 def test_quotas_reports_keep_their_json_fields_and_its_metrics_their_names(quota_lab):
-    for name, output in offers.quota_outputs(quota_lab).items():
-        assert released.lost_from(E046289.frozen(f"output-{name}.json"), output) == [], name
+    assert released.lost_by_output(offers.quota_outputs(quota_lab)) == {}
     replicas = quota_lab.controller.replicas
-    wait_for(lambda: metrics_lost(E046289, "metrics-quota.txt", offers.metrics_of(*replicas)), set())
+    for release in (E046289, LATEST):
+        wait_for(lambda each=release: metrics_lost(each, "metrics-quota.txt", offers.metrics_of(*replicas)), set())
 
 
 def test_released_ceilings_are_shown_and_taken_over(lab):

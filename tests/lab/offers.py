@@ -152,6 +152,18 @@ def fleet_outputs(lab, pods):
     return _outputs(lab, commands)
 
 
+def planning_outputs(lab):
+    """Of the troubled fleet, from the reports that came with 0.2."""
+    commands = {
+        "status-by-pool": ["status", "--by=pool"],
+        "fit-each": ["fit", "--each=node"],
+        "fit-add-like": ["fit", "--drain", "promised-full", "--add-like=promised-roomy"],
+        "explain-claim": ["explain", "pvc/promised/claim0"],
+        "explain-volume": ["explain", "pv/promised-pv1"],
+    }
+    return _outputs(lab, commands)
+
+
 def start_rescue_dry_run(lab):
     """Returns the leader."""
     lab.cleanup.callback(lab.api.delete, controller_lease(chart.NAMESPACE))

@@ -15,7 +15,6 @@ from tests.lab.binaries import CACHE
 from tests.lab.needs import need
 from tests.lab.process import run
 
-COMMIT = "e046289"
 FROZEN = REPOSITORY / "tests/released"
 _KEYED_BY_POD = (".reasons",)  # Which pods a drain leaves over is no promise.
 
@@ -64,8 +63,8 @@ class Release:
 
 FIRST = Release("feec8ff", FROZEN)
 E046289 = Release("e046289", FROZEN / "e046289")
-RELEASES = (FIRST, E046289)
-(LATEST,) = (release for release in RELEASES if release.commit == COMMIT)
+LATEST = Release("9aa0af2", FROZEN / "9aa0af2")
+RELEASES = (FIRST, E046289, LATEST)
 frozen = FIRST.frozen
 
 
@@ -91,6 +90,16 @@ def lost_from(old, new):
     That is each field with its type, and the names in `kind` and `state`. A null or an empty list may gain content.
     """
     return sorted(set(_promises(old)) - set(_promises(new)))
+
+
+def lost_by_output(outputs, releases=RELEASES[1:]):
+    """What today's JSON outputs have lost of each release's, by release and name. Empty where nothing is lost."""
+    lost = {
+        (str(release), name): lost_from(release.frozen(f"output-{name}.json"), output)
+        for release in releases
+        for name, output in outputs.items()
+    }
+    return {key: paths for key, paths in lost.items() if paths}
 
 
 def _promises(document, path=""):

@@ -18,11 +18,16 @@ from nodeagent.rules.rule import NodeIdentity, settings_for
 from tests.lab import REPOSITORY, chart, offers, released
 from tests.lab.packages import install_drivers
 from tests.lab.process import VOLUME_LIMITS, run
-from tests.lab.released import E046289, FIRST, RELEASES, frozen
+from tests.lab.released import E046289, FIRST, LATEST, RELEASES, frozen
 from tests.lab.workloads import pod_object
 from tests.unit.helpers import assert_leads_somewhere
 
 every_release = pytest.mark.parametrize("release", RELEASES, ids=str)
+later_releases = pytest.mark.parametrize("release", RELEASES[1:], ids=str)
+
+
+def scalars(document):
+    return {(path, json.dumps(leaf)) for path, leaf in released.leaves(document)}
 
 
 @every_release
@@ -41,8 +46,7 @@ def test_offline_reports_keep_their_json_fields(host):
     outputs = offers.offline_outputs(host)
     for name in ("explain-local", "lookup-ec2", "lookup-gce", "validate"):
         assert released.shape(frozen(f"output-{name}.json")) - released.shape(outputs[name]) == set(), name
-    for name, output in outputs.items():
-        assert released.lost_from(E046289.frozen(f"output-{name}.json"), output) == [], name
+    assert released.lost_by_output(outputs) == {}
 
 
 @pytest.mark.parametrize(
@@ -68,8 +72,9 @@ def test_the_chart_takes_every_released_value(release):
     [
         (FIRST, {}),
         (E046289, {"rescue": {"enabled": True}, "monitoring": {"prometheusRule": True, "podMonitor": True}}),
+        (LATEST, {"karpenter": {"enabled": True}, "monitoring": {"podEvents": True, "dashboard": True}}),
     ],
-    ids=["feec8ff", "e046289"],
+    ids=["feec8ff", "e046289", "9aa0af2"],
 )
 def test_the_chart_renders_from_the_released_values_alone(tmp_path, release, features):
     """`helm upgrade --reuse-values` ignores the new chart's defaults."""
@@ -81,9 +86,10 @@ def test_the_chart_renders_from_the_released_values_alone(tmp_path, release, fea
     assert {"DaemonSet", "Deployment", "ConfigMap"} <= {item["kind"] for item in yaml.safe_load_all(rendered) if item}
 
 
-def test_every_alert_keeps_its_name_and_its_released_runbook_link_leads_somewhere():
+@later_releases
+def test_every_alert_keeps_its_name_and_its_released_runbook_link_leads_somewhere(release):
     today = offers.alerts()
-    for name, link in E046289.frozen("alerts.json").items():
+    for name, link in release.frozen("alerts.json").items():
         assert name in today
         assert_leads_somewhere(REPOSITORY, link)
 
@@ -94,8 +100,9 @@ def test_the_driver_interface_only_grows_at_its_end(release):
         assert released.fields_of(getattr(findings, name))[: len(fields)] == fields, name
 
 
-def test_the_public_names_stay_and_a_driver_needs_no_new_method():
-    stored = E046289.frozen("driver-names.json")
+@later_releases
+def test_the_public_names_stay_and_a_driver_needs_no_new_method(release):
+    stored = release.frozen("driver-names.json")
     assert set(stored["names"]) <= set(findings.__all__)
     assert stored["entryPointGroup"] == findings.ENTRY_POINT_GROUP
     assert {name: released.methods_of(getattr(findings, name)) for name in stored["protocols"]} == stored["protocols"]
@@ -149,16 +156,22 @@ def test_a_released_file_of_refusals_means_the_same(driver, message, is_full):
     assert bool(refusals.read(driver, message, None)) == is_full
 
 
-def test_a_stored_report_with_learned_ceilings_loses_nothing():
-    stored = E046289.frozen("report-v1.json")
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [(E046289, "report-v1.json"), (LATEST, "report-v1.json"), (LATEST, "report-ceilings-v1.json")],
+    ids=str,
+)
+def test_a_stored_report_loses_nothing(release, name):
+    stored = release.frozen(name)
     report = read_report({"metadata": {"annotations": {"volumelimits.io/report": json.dumps(stored)}}})
-    assert set(released.leaves(stored)) - set(released.leaves(json.loads(encode_report(report)))) == set()
+    assert scalars(stored) - scalars(json.loads(encode_report(report))) == set()
 
 
-def test_a_stored_history_of_rescues_loses_nothing():
-    stored = E046289.frozen("rescues-v1.json")
+@later_releases
+def test_a_stored_history_of_rescues_loses_nothing(release):
+    stored = release.frozen("rescues-v1.json")
     history = adapter(History).validate_json(json.dumps(stored))
-    assert set(released.leaves(stored)) <= set(released.leaves(to_json(history) | {"awaited": None}))
+    assert scalars(stored) <= scalars(to_json(history))
 
 
 def test_a_stored_report_of_version_1_opens_whole():

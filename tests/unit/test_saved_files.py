@@ -16,7 +16,7 @@ from tests.lab.saving import not_checked, report_from, saved
 from tests.lab.workloads import claim_object, pod_object, volume_object
 from tests.unit.helpers import cli
 
-RELEASED_DUMP = REPOSITORY / "tests/samples/dump-v1.json"
+RELEASED_DUMP = REPOSITORY / "tests/released/9aa0af2/dump-v1.json"
 
 
 def named(api_version, kind, name, **fields):

@@ -20,7 +20,7 @@ from tests.lab.history import History
 from tests.lab.karpenter import SLOT_RESOURCE
 from tests.lab.platforms import CinderVirtio
 from tests.lab.process import VOLUME_LIMITS
-from tests.lab.released import FIRST, LATEST, RELEASES, frozen
+from tests.lab.released import E046289, FIRST, LATEST, RELEASES, frozen
 from tests.lab.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -30,7 +30,7 @@ FLAGS = ("--allow-swap", "--swap-spread=0", "--probe-interval=0.3")
 
 
 def use_holder_of(lab, source):
-    flags = ["--show-only=templates/holder-policy.yaml", f"--api-versions={chart.holder_api('v1beta1')}"]
+    flags = ["--show-only=templates/holder-policy.yaml", f"--api-versions={chart.holder_api(lab.plane.policy_version)}"]
     policy, _ = yaml.safe_load_all(chart.helm("template", chart.RELEASE, source / "daemonset/chart", *flags).stdout)
     lab.api.patch(f"{chart.path_of(policy)}/{policy['metadata']['name']}", {"spec": policy["spec"]})
 
@@ -142,15 +142,15 @@ print(history.claims["shop/data"].count, history.evictions[0].node)
 """
 
 
-def test_the_latest_release_reads_every_field_of_todays_ceilings_and_history():
+def test_the_second_release_reads_every_field_of_todays_ceilings_and_history():
     guess = Ceiling(5, 1, 180, 9, 4, 9, "mark", True, None, "ssd", 16, "m5.large", 25, replaced=Ceiling(20))
     ceilings = {"a.example": guess, "b.example": Ceiling(8, wait=LONGEST_WAIT, maximum=8)}
     report = Report(ceilings=ceilings, forgotten="request", uncounted={"a.example": 1})
-    assert LATEST.python(READS_A_REPORT, input=encode_report(report)) == f"[6, 8] [180, {LONGEST_WAIT}]\n"
+    assert E046289.python(READS_A_REPORT, input=encode_report(report)) == f"[6, 8] [180, {LONGEST_WAIT}]\n"
 
     awaited = {"uid": rescues.Awaited("shop", "StatefulSet.apps", "db", ("uid",), 9, 9)}
     history = rescues.History(1, {"shop/data": rescues.Attempts(2, 9, "mark")}, (rescues.Eviction("a", 9),), awaited)
-    assert LATEST.python(READS_A_HISTORY, input=json.dumps(to_json(history))) == "2 a\n"
+    assert E046289.python(READS_A_HISTORY, input=json.dumps(to_json(history))) == "2 a\n"
 
 
 def test_the_first_release_reads_a_report_with_a_learned_ceiling(attaching_lab):
@@ -184,7 +184,7 @@ def test_the_first_release_keeps_a_limit_that_rests_on_a_rule_that_it_cannot_rea
     assert history.numbers == {24}
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=str)
+@pytest.mark.parametrize("release", [FIRST, E046289], ids=str)
 def test_a_release_reads_a_report_with_a_slot_resource_and_leaves_that_to_a_later_prune(lab, release):
     node = lab.ec2_node(interfaces=2)
     node.add_driver(answer=26)

@@ -1,13 +1,18 @@
-"""The real Kubernetes programs, fetched once from conda-forge. `python -m tests.lab.binaries` fetches them."""
+"""The real Kubernetes programs, fetched once from conda-forge. `python -m tests.lab.binaries` fetches them.
+
+KUBERNETES_BIN may name a folder with the API server, scheduler, controller manager and kubelet of a newer release.
+"""
 
 import fcntl
 import functools
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "volume-limits"
+GIVEN = "KUBERNETES_BIN"
 CURRENT, OLD = "1.34.3", "1.31.4"
 PACKAGES = {
     "tools": ["etcd==3.4.16", f"kubernetes-client=={CURRENT}", "kubernetes-helm==4.2.0"],
@@ -18,7 +23,19 @@ PACKAGES = {
 
 
 def program(name, group="tools"):
-    return str(_installed(group) / "bin" / name)
+    if group != GIVEN:
+        return str(_installed(group) / "bin" / name)
+    path = Path(os.environ[GIVEN]).resolve() / name
+    assert path.is_file(), f"{GIVEN} names {path.parent}, which has no {name}"
+    return str(path)
+
+
+def given_release():
+    """The release of the programs in KUBERNETES_BIN, as in (1, 36). None where that variable is not set."""
+    if not os.environ.get(GIVEN):
+        return None
+    version = subprocess.run([program("kube-apiserver", GIVEN), "--version"], capture_output=True, check=True).stdout
+    return tuple(map(int, re.search(rb"v(\d+)\.(\d+)", version).groups()))
 
 
 @functools.cache

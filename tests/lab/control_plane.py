@@ -9,11 +9,14 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from nodeagent.kube.api import Api
+from nodeagent.kube.holder import ADMISSION
+from nodeagent.kube.server import is_served, release_of
 from tests.lab import binaries
 from tests.lab.process import Process, free_port, run
 from tests.lab.waiting import wait_for
 
 SERVICE_RANGE = "198.51.100.0/24"
+POLICIES = "mutatingadmissionpolicies"
 
 
 @dataclass(frozen=True)
@@ -26,8 +29,16 @@ class Flavour:
         return [f"--feature-gates={self.gates}"] if self.gates else []
 
 
-# With both gates on, 1.34 stands in for a current cluster; with both off, for one whose count is immutable.
-MUTABLE = Flavour(binaries.CURRENT, "MutableCSINodeAllocatableCount=true,MutatingAdmissionPolicy=true")
+def _newest():
+    """A cluster with a mutable count and MutatingAdmissionPolicy. Gates are set only where the release lacks them."""
+    given = binaries.given_release()
+    on_from = {"MutableCSINodeAllocatableCount": (1, 35), "MutatingAdmissionPolicy": (1, 36)}
+    gates = ",".join(f"{gate}=true" for gate, release in on_from.items() if given is None or given < release)
+    return Flavour(binaries.GIVEN if given else binaries.CURRENT, gates)
+
+
+MUTABLE = _newest()
+MUTABLE_WITHOUT_POLICY = Flavour(binaries.CURRENT, "MutableCSINodeAllocatableCount=true")  # As 1.35 is by default.
 IMMUTABLE = Flavour(binaries.CURRENT)
 IMMUTABLE_WITH_POLICY = Flavour(binaries.CURRENT, "MutatingAdmissionPolicy=true")
 OLD = Flavour(binaries.OLD)
@@ -92,6 +103,16 @@ class ControlPlane:
     @property
     def ca_file(self):
         return self.folder / "certs/apiserver.crt"
+
+    @property
+    def release(self):
+        return release_of(self.api.get("/version"))
+
+    @property
+    def policy_version(self):
+        """The newest API version in which it serves MutatingAdmissionPolicy, or None."""
+        served = (each for each in ("v1", "v1beta1") if is_served(self.api, f"{ADMISSION}/{each}/{POLICIES}"))
+        return next(served, None)
 
     def write_kubeconfig(self, path, token, port=None):
         cluster = {"server": f"https://127.0.0.1:{port or self.port}", "certificate-authority": str(self.ca_file)}

@@ -96,6 +96,7 @@ class KubeletNode(Node):
             "cgroupsPerQOS": False,
             "enforceNodeAllocatable": [],
             "failSwapOn": False,
+            "failCgroupV1": False,
             "makeIPTablesUtilChains": False,
             "localStorageCapacityIsolation": False,
             "evictionHard": {"memory.available": "1Mi"},

@@ -149,7 +149,7 @@ class Lab:
 
     def add_policy_holder(self):
         self.cleanup.callback(self.wait_for_holder, False)
-        self._policy = [self.apply(item) for item in chart.holder_policy("v1beta1")]
+        self._policy = [self.apply(item) for item in chart.holder_policy(self.plane.policy_version)]
         self.wait_for_holder(True)
 
     def add_webhook_holder(self):

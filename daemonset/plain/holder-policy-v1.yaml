@@ -36,17 +36,23 @@ spec:
     expression: "(oldObject != null && has(oldObject.spec.drivers) && dyn(oldObject.spec.drivers) != null ? oldObject.spec.drivers\
       \ : [])\n  .filter(driver, driver.name in variables.pinned)\n  .map(driver, driver.name + '=' + (has(driver.allocatable)\
       \ && has(driver.allocatable.count) ? string(driver.allocatable.count) : ''))"
+  - name: changed
+    expression: variables.counts.filter(entry, !(entry in variables.oldCounts)).map(entry, entry.split('='))
   mutations:
   - patchType: JSONPatch
     jsonPatch:
-      expression: "variables.counts.filter(entry, !(entry in variables.oldCounts)).map(entry, entry.split('='))\n  .filter(entry,\
-        \ entry[1] != string(int(object.metadata.annotations['pin.volumelimits.io/' + entry[0]])))\n  .map(entry, JSONPatch{\n\
-        \    op: 'add',\n    path: '/metadata/annotations/answer.volumelimits.io~1' + entry[0],\n    value: entry[1] == ''\
-        \ ? '0' : entry[1] == '0' ? '00' : entry[1] == '2147483647' ? '999999999' : entry[1]\n  })"
+      expression: "variables.changed\n  .filter(entry, entry[1] != string(int(object.metadata.annotations['pin.volumelimits.io/'\
+        \ + entry[0]])))\n  .map(entry, JSONPatch{\n    op: 'add',\n    path: '/metadata/annotations/answer.volumelimits.io~1'\
+        \ + entry[0],\n    value: entry[1] == '' ? '0' : entry[1] == '0' ? '00' : entry[1] == '2147483647' ? '999999999' :\
+        \ entry[1]\n  }) +\nvariables.changed\n  .filter(entry, entry[1] != '' && int(entry[1]) < int(object.metadata.annotations['pin.volumelimits.io/'\
+        \ + entry[0]]))\n  .filter(entry, [object.metadata.annotations[?('answer.volumelimits.io/' + entry[0])].orValue('')].all(saved,\n\
+        \    saved.matches('^[0-9]{1,10}$') && (saved == '0' || int(entry[1]) < int(saved))))\n  .map(entry, JSONPatch{op:\
+        \ 'add', path: '/metadata/annotations/pin.volumelimits.io~1' + entry[0], value: entry[1]})"
   - patchType: ApplyConfiguration
     applyConfiguration:
-      expression: "Object{spec: Object.spec{drivers: variables.pinned.map(name, Object.spec.drivers{\n  name: name,\n  allocatable:\
-        \ Object.spec.drivers.allocatable{count: int(object.metadata.annotations['pin.volumelimits.io/' + name])}\n})}}"
+      expression: "Object{spec: Object.spec{drivers: variables.changed.map(entry, Object.spec.drivers{\n  name: entry[0],\n\
+        \  allocatable: Object.spec.drivers.allocatable{count: int(object.metadata.annotations['pin.volumelimits.io/' + entry[0]])}\n\
+        })}}"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicyBinding

@@ -1,13 +1,15 @@
-"""The holder as a webhook: whoever writes a CSINode, each pinned count comes out as its pin.
+"""The holder as a webhook: a write that changes a pinned count comes out as the pin.
 
-The count that was to be written is saved, so that the agent learns of it. The chart's policy does the same.
+The count that was to be written is saved, so that the agent learns of it. A count that has fallen below the pin
+becomes the pin, so that a fall needs no agent. The chart's policy does the same.
 """
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, dig
+from nodeagent.base.objects import Json
+from nodeagent.base.quantities import NO_LIMIT
 from nodeagent.controller.admission import Request, Response
 from nodeagent.controller.manager import Manager
-from nodeagent.limits.csinode import annotated, answer_text, as_answer, drivers_of, parse_pin
+from nodeagent.limits.csinode import INVALID_PIN, DriverEntry, answer_text, as_answer, counts_of, drivers_of, entries_of
 
 
 def add_holder(manager: Manager) -> None:
@@ -16,21 +18,27 @@ def add_holder(manager: Manager) -> None:
 
 
 async def hold(request: Request) -> Response:
-    pins = annotated(request.object, names.PIN_PREFIX)
-    old_counts = {driver["name"]: _count_of(driver) for driver in drivers_of(request.old_object)}
+    entries, old_counts = entries_of(request.object), counts_of(request.old_object)
     patch: list[Json] = []
-    for index, driver in enumerate(drivers_of(request.object)):
-        name, count = driver["name"], _count_of(driver)
-        if (pin := parse_pin(pins.get(name))) is None:
+    for index, name in enumerate(driver["name"] for driver in drivers_of(request.object)):
+        entry, pin = entries[name], entries[name].pin
+        is_unchanged = name in old_counts and entry.count == old_counts[name]
+        if pin is None or pin in (INVALID_PIN, entry.count) or is_unchanged:
             continue
-        patch.append({"op": "add", "path": f"/spec/drivers/{index}/allocatable", "value": {"count": pin}})
-        # Any write to the CSINode repeats our own count, which is nobody's answer.
-        if count != pin and (name not in old_counts or count != old_counts[name]):
-            path = "/metadata/annotations/" + (names.ANSWER_PREFIX + name).replace("/", "~1")
-            patch.append({"op": "add", "path": path, "value": answer_text(as_answer(count))})
+        patch.append(_annotate(names.ANSWER_PREFIX + name, answer_text(as_answer(entry.count))))
+        if _has_fallen_below(entry, pin):
+            patch.append(_annotate(names.PIN_PREFIX + name, str(entry.count)))
+        else:
+            patch.append({"op": "add", "path": f"/spec/drivers/{index}/allocatable", "value": {"count": pin}})
     return Response(patch=patch)
 
 
-def _count_of(driver: Json) -> int | None:
-    count: int | None = dig(driver, "allocatable", "count")
-    return count
+def _has_fallen_below(entry: DriverEntry, pin: int) -> bool:
+    """Whether the count is below both the pin and the saved answer. A rule may have put the pin above that answer."""
+    if entry.count is None or entry.saved_answer is None:
+        return False
+    return entry.count < pin and (entry.saved_answer == NO_LIMIT or entry.count < entry.saved_answer)
+
+
+def _annotate(key: str, text: str) -> Json:
+    return {"op": "add", "path": f"/metadata/annotations/{key.replace('/', '~1')}", "value": text}

@@ -153,12 +153,31 @@ def test_the_holder_saves_only_what_others_meant_to_write(lab, add_holder):
 
     agent.kill()
     lab.api.patch(node.csinode_path, {"metadata": {"annotations": {f"pin.volumelimits.io/{EBS}": "5"}}})
-    assert (node.count(), node.csinode_annotations()[ANSWER]) == (5, "26")
+    assert (node.count(), node.csinode_annotations()[ANSWER]) == (24, "26")
     for answer, saved in ((0, "0"), (2**40, "999999999"), (20, "20")):
         node.set_entry(EBS, answer)
         assert (node.count(), node.csinode_annotations()[ANSWER]) == (5, saved)
     node.run_once()
     assert node.count() == 18
+
+
+WRITES_WITH_NO_AGENT = [  # The limit of a rule, where the CSI driver has said 26. Then each answer, and its count.
+    (24, [(26, 24), (25, 24), (0, 24), (10, 10), (10, 10), (12, 10), (26, 10), (9, 9)]),
+    (30, [(26, 30), (28, 30), (28, 30), (10, 10), (26, 10)]),
+]
+
+
+@either_holder
+def test_with_no_agent_the_holder_lets_only_a_lower_answer_through(lab, add_holder):
+    add_holder(lab)
+    for limit, writes in WRITES_WITH_NO_AGENT:
+        lab.set_rules({"driver": EBS, "limit": limit})
+        node = lab.node()
+        node.set_entry(EBS, 26)
+        node.run_once()
+        assert [(answer, node.set_entry(EBS, answer) or node.count()) for answer, _ in writes] == writes
+        node.run_once()
+        assert node.count() == limit
 
 
 def test_a_new_answer_that_equals_the_pin_is_found_by_asking(lab):

@@ -1,6 +1,7 @@
 {{- with include "vl.holderPolicyVersion" . }}
 # The kubelet writes the CSI driver's own answer into the CSINode. This puts the agent's pin in its place,
-# and saves the count that it replaces, so that the agent learns of it.
+# and saves the count that it replaces, so that the agent learns of it. An answer that has fallen below the pin
+# becomes the pin, so that a fall needs no agent.
 apiVersion: admissionregistration.k8s.io/{{ . }}
 kind: MutatingAdmissionPolicy
 metadata: {{- include "vl.identity" (list $ "holder") | nindent 2 }}
@@ -25,25 +26,32 @@ spec:
         .filter(driver, driver.name in variables.pinned)
         .map(driver, driver.name + '=' + (has(driver.allocatable) && has(driver.allocatable.count) ? string(driver.allocatable.count) : ''))
   {{- end }}
+  {{- /* Those whose count this write changes, each as [name, count]. */}}
+  - name: changed
+    expression: variables.counts.filter(entry, !(entry in variables.oldCounts)).map(entry, entry.split('='))
   mutations:
-  # Any write to the CSINode repeats our own count, which is nobody's answer.
-  # An unset count is saved as 0, a count of none as 00, and the largest count as nine nines.
+  # As an answer, an unset count is saved as 0, a count of none as 00, and the largest count as nine nines.
   - patchType: JSONPatch
     jsonPatch:
       expression: >-
-        variables.counts.filter(entry, !(entry in variables.oldCounts)).map(entry, entry.split('='))
+        variables.changed
           .filter(entry, entry[1] != string(int(object.metadata.annotations['pin.volumelimits.io/' + entry[0]])))
           .map(entry, JSONPatch{
             op: 'add',
             path: '/metadata/annotations/answer.volumelimits.io~1' + entry[0],
             value: entry[1] == '' ? '0' : entry[1] == '0' ? '00' : entry[1] == '2147483647' ? '999999999' : entry[1]
-          })
+          }) +
+        variables.changed
+          .filter(entry, entry[1] != '' && int(entry[1]) < int(object.metadata.annotations['pin.volumelimits.io/' + entry[0]]))
+          .filter(entry, [object.metadata.annotations[?('answer.volumelimits.io/' + entry[0])].orValue('')].all(saved,
+            saved.matches('^[0-9]{1,10}$') && (saved == '0' || int(entry[1]) < int(saved))))
+          .map(entry, JSONPatch{op: 'add', path: '/metadata/annotations/pin.volumelimits.io~1' + entry[0], value: entry[1]})
   - patchType: ApplyConfiguration
     applyConfiguration:
       expression: >-
-        Object{spec: Object.spec{drivers: variables.pinned.map(name, Object.spec.drivers{
-          name: name,
-          allocatable: Object.spec.drivers.allocatable{count: int(object.metadata.annotations['pin.volumelimits.io/' + name])}
+        Object{spec: Object.spec{drivers: variables.changed.map(entry, Object.spec.drivers{
+          name: entry[0],
+          allocatable: Object.spec.drivers.allocatable{count: int(object.metadata.annotations['pin.volumelimits.io/' + entry[0]])}
         })}}
 ---
 apiVersion: admissionregistration.k8s.io/{{ . }}

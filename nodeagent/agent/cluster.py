@@ -7,8 +7,9 @@ from nodeagent.agent.options import AgentOptions
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig
 from nodeagent.kube.api import CSI_DRIVERS, CSI_NODES, NODES, VOLUME_ATTACHMENTS, Api, in_namespace
+from nodeagent.kube.long_list import decoder_of
 from nodeagent.kube.watch import Watch
-from nodeagent.limits.volume_attachment import Attachment, attachment_name, read_attachment
+from nodeagent.limits.volume_attachment import Attachment, AttachmentObject, attachment_name, read_attachment
 
 
 class Cluster:
@@ -46,5 +47,13 @@ class Cluster:
         return dig(self.csidrivers.get(driver), "spec", "nodeAllocatableUpdatePeriodSeconds") or None
 
     def attachment(self, driver: str, handle: str) -> Attachment | None:
-        item = self.api.find(f"{VOLUME_ATTACHMENTS}/{attachment_name(handle, driver, self.node_name)}")
+        return self.attachment_named(attachment_name(handle, driver, self.node_name))
+
+    def attachment_named(self, name: str) -> Attachment | None:
+        item = self.api.find(f"{VOLUME_ATTACHMENTS}/{name}")
         return None if item is None else read_attachment(item)
+
+    def deleted_attachments(self) -> list[Attachment]:
+        """This node's VolumeAttachments that are being deleted. No selector finds them, so the whole list is read."""
+        attachments = map(read_attachment.read, self.api.items(VOLUME_ATTACHMENTS, decoder_of(AttachmentObject)))
+        return [each for each in attachments if each.node == self.node_name and each.is_deleted]

@@ -12,8 +12,9 @@ from nodeagent.base.text import brief, plural
 from nodeagent.kube.events import Event
 from nodeagent.limits.ceiling import Ceiling
 from nodeagent.limits.learning import Machine, faulty_volumes, learn
-from nodeagent.limits.pending_attaches import AttachOutcome, PendingAttaches
+from nodeagent.limits.pending_attaches import FORGET_DEPARTED_AFTER_SECONDS, AttachOutcome, PendingAttaches
 from nodeagent.limits.report import Report
+from nodeagent.limits.volume_attachment import Attachment
 from nodeagent.limits.volumes import ListedHandles
 
 
@@ -30,8 +31,12 @@ class Learner:
         self._attaches: defaultdict[str, PendingAttaches] = defaultdict(lambda: PendingAttaches(options.refusals))
         self._machines: Mapping[str, Machine] = {}
         self._lookups = ApiWork("read a pending VolumeAttachment", wakeup)
+        self._started_at = self._clock.monotonic()
+        self._earlier_detaches: list[Attachment] | None = None  # None until they have been listed.
 
-    def recall(self, report: Report) -> None:
+    def recall(self, report: Report, is_new_node: bool) -> None:
+        if is_new_node:  # It has had no time to attach a volume and to let it go.
+            self._earlier_detaches = []
         self.forgotten = report.forgotten
         if self._options.learn:
             self.ceilings = report.ceilings
@@ -64,9 +69,24 @@ class Learner:
             attaches.start_over()
         elif attaches.next_look is not None and self._wakeup.reached(attaches.next_look):
             read = functools.partial(self._cluster.attachment, driver)
-            self._lookups.run(lambda: attaches.look(read, self._clock.monotonic()))
+            read_earlier = functools.partial(self._read_earlier_detaches, driver)
+            self._lookups.run(lambda: attaches.look(read, read_earlier, self._clock.monotonic()))
             if self._lookups.error is None:
                 self._wakeup.at(attaches.next_look)
+
+    def _read_earlier_detaches(self, driver: str) -> list[Attachment]:
+        """The detaches that may have begun before this agent did. The Node lists none of them.
+
+        The list is long, so it is read at most once, and only when a refusal comes soon after the start.
+        """
+        if not self._options.learn or self._clock.monotonic() > self._started_at + FORGET_DEPARTED_AFTER_SECONDS:
+            return []
+        if self._earlier_detaches is None:
+            self._earlier_detaches = self._cluster.deleted_attachments()
+        else:
+            still_there = (self._cluster.attachment_named(each.name) for each in self._earlier_detaches)
+            self._earlier_detaches = [each for each in still_there if each and each.is_deleted]
+        return [each for each in self._earlier_detaches if each.driver == driver]
 
     def _next_ceiling(self, driver: str) -> Ceiling | None:
         old, outcome, now = self.ceilings.get(driver), self.outcomes[driver], self._clock.time()

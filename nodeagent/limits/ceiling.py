@@ -4,6 +4,10 @@ from dataclasses import dataclass
 
 MINUTE, HOUR, DAY = 60, 3600, 24 * 3600
 FIRST_WAIT, PROVEN_WAIT, LONGEST_WAIT = MINUTE, HOUR, 7 * DAY
+# The kubelet fails a refused pod after two minutes, and the pod's replacement must not meet an open trial.
+LONGEST_WAIT_FOR_SUSPECT = 4 * MINUTE
+# A pod that goes from one full node to the next takes two minutes on each, until it gets to a node with room.
+WAIT_FOR_ROAMING_SUSPECT = 20 * MINUTE
 WIDE_TRIAL, WIDEST_TRIAL = 4, 256
 
 
@@ -17,6 +21,8 @@ class Ceiling:
     Quiet: none has been since then.
     On trial: it has been quiet for `wait` seconds, so `trial` more volumes are let in.
 
+    A suspect's repeated refusals count as quiet, but the trial first gives its pod time to leave.
+
     Times are Unix times.
     """
 
@@ -28,6 +34,9 @@ class Ceiling:
     widened_at: int | None = None  # When the trial got its width.
     suspect: str = ""  # The mark of a volume that was the only one refused. The fault may be that volume's.
     has_suspect: bool = False  # That volume still waits here, so a trial needs room beside it.
+    suspect_refused_at: int | None = None  # When it was first refused, since its pod last came here.
+    is_suspect_roaming: bool = False  # Its pod has come back after another node had refused it too.
+    interrupted_trial: int = 0  # The width of a trial that the suspect's return has closed.
     maximum: int | None = None  # The machine's, as the cloud stated it.
     disk_type: str = ""  # Where the cloud refused only that type,
     most_of_type: int | None = None  # of which it said that the machine holds so many.
@@ -63,6 +72,17 @@ class Ceiling:
         """When the trial opens, or widens if nobody uses it."""
         if self.maximum is not None or self.trial >= WIDEST_TRIAL:
             return None
-        if not self.is_on_trial:
-            return None if self.quiet_since is None else self.quiet_since + self.wait
-        return None if self.widened_at is None else self.widened_at + (MINUTE if self.trial < WIDE_TRIAL else DAY)
+        if self.is_on_trial:
+            return None if self.widened_at is None else self.widened_at + (MINUTE if self.trial < WIDE_TRIAL else DAY)
+        if self.quiet_since is None:
+            return None
+        if self.suspect_refused_at is None:
+            return self.quiet_since + (WAIT_FOR_ROAMING_SUSPECT if self.is_suspect_roaming else self.wait)
+        return max(self.quiet_since + self.wait, self.suspect_refused_at + LONGEST_WAIT_FOR_SUSPECT)
+
+    @property
+    def next_width(self) -> int:
+        """An interrupted trial goes on widening, or a faulty volume would keep out every pod with several."""
+        if self.is_on_trial:
+            return min(2 * self.trial, WIDEST_TRIAL)
+        return min(2 * self.interrupted_trial, WIDE_TRIAL) or 1

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 
 from nodeagent.base.text import mark_of
-from nodeagent.limits.ceiling import FIRST_WAIT, LONGEST_WAIT, PROVEN_WAIT, WIDEST_TRIAL, Ceiling
+from nodeagent.limits.ceiling import FIRST_WAIT, LONGEST_WAIT, LONGEST_WAIT_FOR_SUSPECT, PROVEN_WAIT, Ceiling
 from nodeagent.limits.pending_attaches import AttachOutcome, Proof
+
+PROOF_COMES_WITHIN = 45  # From a pod's binding: the kubelet's next status, and two refusals.
 
 
 @dataclass(frozen=True)
@@ -14,7 +16,6 @@ class Machine:
     type: str = ""
     answer: int | None = None  # The CSI driver's own limit.
     foreign_slots: int | None = None
-    narrowest_trial: int = 1
 
 
 def learn(ceiling: Ceiling | None, outcome: AttachOutcome, machine: Machine, now: float) -> Ceiling | None:
@@ -24,7 +25,7 @@ def learn(ceiling: Ceiling | None, outcome: AttachOutcome, machine: Machine, now
         ceiling = ceiling.replaced
     if outcome.proof:
         ceiling = _after_proof(ceiling, outcome.proof, outcome.attached, machine, int(now))
-    return ceiling and _tested(ceiling, outcome, machine, int(now))
+    return ceiling and _tested(ceiling, outcome, int(now))
 
 
 def faulty_volumes(ceiling: Ceiling | None, outcome: AttachOutcome) -> frozenset[str]:
@@ -53,6 +54,7 @@ def _on_this_machine(ceiling: Ceiling | None, machine: Machine, now: int) -> Cei
         wait=FIRST_WAIT if ceiling.has_untested_wait else ceiling.wait,
         # A clock that was set back must not put off the trial.
         quiet_since=None if ceiling.quiet_since is None else min(ceiling.quiet_since, now),
+        suspect_refused_at=ceiling.suspect_refused_at and min(ceiling.suspect_refused_at, now),
         widened_at=min(ceiling.widened_at or now, now) if ceiling.is_on_trial else None,
         replaced=_on_this_machine(ceiling.replaced, machine, now),
     )
@@ -66,42 +68,70 @@ def _after_proof(old: Ceiling | None, proof: Proof, attached: int, machine: Mach
 
     suspect = mark_of(min(proof.handles)) if len(proof.handles) == 1 else ""
     new = replace(new, disk_type=proof.refusal.disk_type, most_of_type=proof.refusal.most_of_type)
-    lower = replace(new, suspect=suspect, quiet_since=now if suspect else None)
+    new = replace(new, suspect=suspect, suspect_refused_at=now if suspect else None)
+    lower = replace(new, quiet_since=now if suspect else None)
     if old is None:
         return lower
     if attached < old.volumes:
         highest = old.replaced or replace(old, quiet_since=old.quiet_since or now, has_suspect=False)
         return replace(lower, replaced=highest)
-    if old.maximum is not None or not _besides_suspect(proof.handles, old):
+    if old.maximum is not None:
         return old
+    if not _besides_suspect(proof.handles, old):
+        return old if old.suspect_refused_at else _after_suspects_return(old, now)
     wait = min(3 * old.wait, LONGEST_WAIT) if old.is_on_trial else old.wait
     # The last volume that is still refused must not hold off the next trial, whatever came before it.
-    return replace(new, wait=wait, suspect=suspect, replaced=old.replaced)
+    return replace(new, wait=wait, replaced=old.replaced)
 
 
-def _tested(ceiling: Ceiling, outcome: AttachOutcome, machine: Machine, now: int) -> Ceiling:
+def _after_suspects_return(ceiling: Ceiling, now: int) -> Ceiling:
+    """Closes the trial again, so that this pod's replacement too gets its chance elsewhere.
+
+    A pod with no node takes a trial as soon as it opens. A pod that comes later has been on another node meanwhile.
+    """
+    opened_at = replace(ceiling, trial=0).next_step or now
+    return replace(
+        ceiling,
+        quiet_since=now,
+        trial=0,
+        widened_at=None,
+        suspect_refused_at=now,
+        is_suspect_roaming=now > opened_at + PROOF_COMES_WITHIN,
+        interrupted_trial=ceiling.trial or ceiling.interrupted_trial,
+    )
+
+
+def _after_suspect_left(ceiling: Ceiling, now: int) -> Ceiling:
+    """Starts the wait again. An open trial would take the pod straight back, before an autoscaler could see it."""
+    rests_on_it_alone = ceiling.wait == FIRST_WAIT
+    quiet_since = now
+    if rests_on_it_alone and ceiling.suspect_refused_at and not ceiling.is_on_trial:
+        quiet_since = min(now, ceiling.suspect_refused_at + LONGEST_WAIT_FOR_SUSPECT - FIRST_WAIT)
+    suspect = ceiling.suspect if rests_on_it_alone else ""
+    return replace(ceiling, quiet_since=quiet_since, trial=0, widened_at=None, suspect=suspect)
+
+
+def _tested(ceiling: Ceiling, outcome: AttachOutcome, now: int) -> Ceiling:
     """Moves it on towards its trial, and through it."""
     if ceiling.maximum is not None:
         return ceiling
     if ceiling.replaced:  # Time passes for it too, or it would hold this one's trial down.
-        ceiling = replace(ceiling, replaced=_tested(ceiling.replaced, AttachOutcome(), machine, now))
+        ceiling = replace(ceiling, replaced=_tested(ceiling.replaced, AttachOutcome(), now))
 
     others_pending = _besides_suspect(outcome.pending, ceiling)
     has_suspect = others_pending != outcome.pending
-    if ceiling.has_suspect and not has_suspect and not others_pending:
-        # Its pod has left. An open trial would take the pod straight back, before an autoscaler could see it.
-        rests_on_it_alone = ceiling.wait == FIRST_WAIT
-        suspect = ceiling.suspect if rests_on_it_alone else ""
-        ceiling = replace(ceiling, quiet_since=now, trial=0, widened_at=None, suspect=suspect)
-    ceiling = replace(ceiling, has_suspect=has_suspect)
+    is_trial_in_use = ceiling.is_on_trial and others_pending
+    if ceiling.has_suspect and not has_suspect and not is_trial_in_use:
+        ceiling = _after_suspect_left(ceiling, now)
+    refused_at = ceiling.suspect_refused_at if has_suspect else None
+    ceiling = replace(ceiling, has_suspect=has_suspect, suspect_refused_at=refused_at)
 
     if not ceiling.is_on_trial:
         ceiling = _waiting(ceiling, outcome, now)
     is_due = ceiling.next_step is not None and now >= ceiling.next_step
     is_trial_used = ceiling.is_on_trial and outcome.attached + len(others_pending) > ceiling.volumes
     if is_due and not is_trial_used:
-        width = max(2 * ceiling.trial, machine.narrowest_trial)
-        return replace(ceiling, trial=min(width, WIDEST_TRIAL), widened_at=now)
+        return replace(ceiling, trial=ceiling.next_width, widened_at=now, interrupted_trial=0)
     return ceiling
 
 

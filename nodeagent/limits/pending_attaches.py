@@ -5,7 +5,7 @@ during that try. So only a new error counts, and only one made while no slot was
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -81,10 +81,16 @@ class PendingAttaches:
             return None
         return self._looked_at + min(max((self._looked_at - self._changed_at) / 10, SHORTEST_PAUSE), LONGEST_PAUSE)
 
-    def look(self, read: Callable[[str], Attachment | None], now: float) -> None:
+    def look(
+        self,
+        read: Callable[[str], Attachment | None],
+        read_earlier: Callable[[], Iterable[Attachment]],
+        now: float,
+    ) -> None:
         """Reads the pending VolumeAttachments, and works out what their refusals prove.
 
-        `read` gives a handle's VolumeAttachment.
+        `read` gives a handle's VolumeAttachment. `read_earlier` gives those that were deleted before the first `see`
+        and are still there.
         """
         attached_before, self._proof = self._attached, None
         self._attachments = {
@@ -95,7 +101,7 @@ class PendingAttaches:
         self._looked_at = now
         self._time_the_refusals()
         refused = self._refused()
-        if refused and self._is_detaching(read):
+        if refused and (self._is_detaching(read) or any(map(self._may_hold_a_slot, read_earlier()))):
             self._detaching_at = now
         if self._attached != attached_before or now < self._detaching_at + CONFIRM_AFTER_SECONDS:
             self.start_over()
@@ -194,6 +200,9 @@ class PendingAttaches:
             attachment = read(handle)
             if attachment is None:
                 del self._departed[handle]
-            elif not attachment.refusal(self._refusals, self.answer):  # A refused one never held a slot.
+            elif self._may_hold_a_slot(attachment):
                 return True
         return any(attachment.is_attached and attachment.is_deleted for attachment in self._attachments.values())
+
+    def _may_hold_a_slot(self, leaving: Attachment) -> bool:
+        return not leaving.refusal(self._refusals, self.answer)  # A refused one never held a slot.

@@ -23,13 +23,13 @@ WAITING = Attachment("node", EBS, "pv", False, None)
 ATTACHED = Attachment("node", EBS, "pv", True, None)
 
 
-def outcome_of(*steps):
+def outcome_of(*steps, earlier=()):
     """A step is a time, the handles listed as attached, and the VolumeAttachments. Capitals are not listed at all."""
     attaches = PendingAttaches(Refusals())
     for now, attached, attachments in steps:
         in_use = frozenset(handle for handle in attachments if handle.islower())
         attaches.see(ListedHandles(frozenset(attached), in_use.union(attached)), now)
-        attaches.look({handle.lower(): each for handle, each in attachments.items()}.get, now)
+        attaches.look({handle.lower(): each for handle, each in attachments.items()}.get, lambda: earlier, now)
     return attaches.outcome(now)
 
 
@@ -74,6 +74,11 @@ def test_refusals_are_proof(steps, expected):
     assert (outcome_of(*steps).proof is not None) == expected
 
 
+@pytest.mark.parametrize(("leaving", "is_proof"), [(ATTACHED, False), (WAITING, False), (refused(0), True)])
+def test_a_detach_from_before_the_agents_start_may_free_a_slot(leaving, is_proof):
+    assert (outcome_of(*twice(), earlier=[leaving]).proof is not None) == is_proof
+
+
 def test_refusals_last_until_the_last_new_error():
     assert outcome_of(*twice(), (99, "ab", {"x": refused(3)}), (100, "ab", {})).refused_for == 3
 
@@ -104,7 +109,15 @@ def trial(width, widened=0, **fields):
 
 
 QUIET = AttachOutcome(5)
-X = {"suspect": mark_of("x"), "has_suspect": True}
+GONE = {"suspect": mark_of("x")}
+
+
+def lone(refused_ago):
+    return GONE | {"has_suspect": True, "suspect_refused_at": NOW - refused_ago}
+
+
+X = lone(999)
+BACK = GONE | {"has_suspect": True}  # It has not been refused again yet.
 STATED_8 = ceiling(7, maximum=8, wait=7 * DAY)
 OLD = {"machine_type": None, "answer": None}
 CEILINGS = {
@@ -123,15 +136,42 @@ CEILINGS = {
     "then it doubles": (trial(4, DAY), QUIET, trial(8)),
     "a used trial does not widen": (trial(1, 60), AttachOutcome(5, frozenset("x")), trial(1, 60)),
     "the trial fails": (trial(2), proving(), ceiling(wait=180)),
-    "for one volume, which holds off no other": (trial(2), proving("x"), ceiling(wait=180, quiet=0, **X)),
+    "for one volume, which holds off no other": (trial(2), proving("x"), ceiling(wait=180, quiet=0, **lone(0))),
     "and is not suspected once it has left": (ceiling(wait=180, quiet=99, **X), QUIET, ceiling(wait=180, quiet=0)),
     "up to a week": (trial(1, wait=3 * DAY), proving(), ceiling(wait=7 * DAY)),
     "the trial succeeds": (trial(1), AttachOutcome(6), None),
-    "it rests on one volume": (None, proving("x"), ceiling(quiet=0, **X)),
-    "whose repeats hold off no trial": (
-        ceiling(quiet=60, **X),
-        replace(proving("x"), refused_for=60),
-        ceiling(quiet=60, trial=1, widened=0, **X),
+    "it rests on one volume": (None, proving("x"), ceiling(quiet=0, **lone(0))),
+    "it stays closed while the kubelet may fail the pod": (
+        ceiling(quiet=239, **lone(239)),
+        proving("x"),
+        ceiling(quiet=239, **lone(239)),
+    ),
+    "its repeats hold off the trial for four minutes at most": (
+        ceiling(quiet=240, **lone(240)),
+        replace(proving("x"), refused_for=240),
+        ceiling(quiet=240, trial=1, widened=0, **lone(240)),
+    ),
+    "the kubelet fails it, and a minute begins": (ceiling(quiet=130, **lone(130)), QUIET, ceiling(quiet=0, **GONE)),
+    "which ends within the four": (ceiling(quiet=200, **lone(200)), QUIET, ceiling(quiet=20, **GONE)),
+    "its replacement had no node, and takes the trial": (
+        ceiling(quiet=75, trial=1, widened=15, **BACK),
+        proving("x"),
+        ceiling(quiet=0, interrupted_trial=1, **lone(0)),
+    ),
+    "the next trial is wider": (
+        ceiling(quiet=60, interrupted_trial=1, **GONE),
+        QUIET,
+        ceiling(quiet=60, trial=2, widened=0, **GONE),
+    ),
+    "its replacement comes from another full node": (
+        ceiling(quiet=130, trial=2, widened=10, **BACK),
+        proving("x"),
+        ceiling(quiet=0, interrupted_trial=2, is_suspect_roaming=True, **lone(0)),
+    ),
+    "and gets time to try the rest": (
+        ceiling(quiet=1199, is_suspect_roaming=True, **GONE),
+        QUIET,
+        ceiling(quiet=1199, is_suspect_roaming=True, **GONE),
     ),
     "nor end one": (trial(1, **X), proving("x"), trial(1, **X)),
     "another is refused beside it": (trial(1, **X), proving("xy"), ceiling(wait=180)),
@@ -173,7 +213,6 @@ MACHINES = {
     "another machine type": (STATED_8, {"type": "m5.xlarge"}, None),
     "another answer": (trial(1), {"answer": 32}, None),
     "nothing is known just now": (trial(1), {"type": "", "answer": None, "foreign_slots": None}, trial(1)),
-    "a swap opens at four": (ceiling(quiet=60), {"narrowest_trial": 4}, ceiling(quiet=60, trial=4, widened=0)),
 }
 
 
@@ -189,7 +228,7 @@ def test_a_volume_that_is_refused_while_others_attach_teaches_nothing_more():
     attaches.see(ListedHandles(frozenset("ab"), frozenset("abx")), 0)
     attaches.pass_over(frozenset("x"))
     for now in range(9):
-        attaches.look({"x": refused(now)}.get, now)
+        attaches.look({"x": refused(now)}.get, list, now)
     assert attaches.outcome(9) == AttachOutcome(2, failing=1)
 
 

@@ -1,12 +1,13 @@
-"""Seeded histories of three families. Each returns what it measured, and the promises that it saw broken."""
+"""Seeded histories of several families. Each returns what it measured, and the promises that it saw broken."""
 
 import itertools
 import random
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass, field, replace
 
 from nodeagent.base.names import AZURE
 from nodeagent.fleet.model.owners import REPLICA_SET, STATEFUL_SET
-from nodeagent.limits.ceiling import DAY, HOUR, MINUTE, WIDE_TRIAL
+from nodeagent.limits.ceiling import DAY, HOUR, MINUTE
 from tests.lab.provider import FULL, THROTTLED
 from tests.lab.simulation.kubernetes import POSTGRES, Workload
 from tests.lab.simulation.product import IMMUTABLE, MUTABLE, SWAP
@@ -20,8 +21,6 @@ UNENFORCED = "the count cannot change"
 PROMISED = "the free slots are claimed by bound pods that cannot be moved"
 PREEMPTED = "a new pod of higher priority preempted, before Kubernetes 1.32"
 NEVER_MOVED = "it is attached at last, and waits out the attach/detach controller's back-off"
-WIDE_TRIALS = "a swap's trial opens at four"
-TRIALS_IN_A_DAY = 7  # From a wait of a minute that triples.
 MOST_REFUSED_IN_A_DAY, MOST_ABOVE_AFTER_IDLING = 10, 4
 
 
@@ -61,9 +60,10 @@ def random_workload(dice, name, nodes):
     )
 
 
-def mixed(seed):
+def mixed(seed, adjusted=lambda setting: setting):
     """Bursts, departures, bad minutes, foreign disks and restarts. It is run with the product on, and again off."""
     setting = random_setting(dice := random.Random(seed), dice.randint(1, 5), [MUTABLE] * 3 + [SWAP, SWAP, IMMUTABLE])
+    setting = adjusted(setting)
     on, off = World(setting, seed), World(setting, seed, is_on=False)
     _play_mixed(random.Random(seed), off, setting)
     refusals = _play_mixed(random.Random(seed), on, setting)
@@ -78,14 +78,14 @@ def mixed(seed):
         for name, ordinal in sorted(left_behind):
             result.misses.append((_cause(on, setting, name, ordinal), f"{name}-{ordinal} waits at {deadline:.0f} s"))
     preempting = {pod for pod, victim in on.kubernetes.preemptions if victim.is_running}
-    if on.controller.running_pods_evicted:
+    if on.controller and on.controller.running_pods_evicted:
         result.misses.append((UNEXPLAINED, "a running pod was evicted"))
     for pod in sorted(preempting, key=lambda pod: pod.uid):
         result.misses.append((UNEXPLAINED if pod.replaces_an_evicted_pod else PREEMPTED, f"{pod.name} preempted"))
     result.figures = {
         "pods that run with it": len(on.running()),
         "pods that run without it": len(off.running()),
-        "evictions": len(on.controller.evicted),
+        "evictions": len(on.controller.evicted) if on.controller else 0,
     }
     return result
 
@@ -170,10 +170,73 @@ def _nodes_for(world, pod):
     return [only_on] if only_on else list(world.kubernetes.nodes)
 
 
-def steady(seed):
+def as_installed(setting):
+    """With the chart's default values: no rescue, and where the count is mutable a kubelet that fails refused pods."""
+    return replace(setting, has_rescue=False, fails_refused_pods=setting.count_changes == MUTABLE)
+
+
+def default_install(seed):
+    """Pods keep coming for the nodes that they prefer, of which some are full. Later a node with room may join."""
+    dice = random.Random(seed)
+    setting = as_installed(replace(random_setting(dice, dice.randint(2, 5), [MUTABLE]), answer=256))
+    setting = replace(setting, driver="disks.example", batches=False)  # No kubelet fails a pod for a batch's error.
+    world, nodes, result = World(setting, seed), sorted(setting.capacities), Result(setting)
+    *full_nodes, last = nodes
+    for node in full_nodes:
+        world.add(0, Workload(f"old-{node}", replicas=setting.capacities[node] - dice.choice([0, 0, 1]), only_on=node))
+    if dice.random() < 0.5:
+        world.kubernetes.nodes[last].taints.add("not there yet")
+        world.at(dice.uniform(0, EVENTFUL), _join, world, last)
+    for number in range(dice.choice([1, 1, 2, 5])):
+        workload = random_workload(dice, f"w{number}", full_nodes)
+        workload = replace(workload, prefers=dice.choice(full_nodes), only_on=None, priority=0)
+        world.add(dice.choice([100, dice.uniform(100, EVENTFUL)]), workload)
+    for _ in range(dice.randint(0, 3)):
+        world.restart(dice.uniform(0, EVENTFUL), dice.choice(nodes), dice.uniform(1, 20))
+
+    returns = _count_returns(world)
+    world.run_until(EVENTFUL + 2 * HOUR)
+    result.figures["returns of a pod to a full node while another had room"] = max(returns.values(), default=0)
+    for (name, ordinal, node), count in returns.items():
+        if count > 1:
+            result.misses.append((UNEXPLAINED, f"{name}-{ordinal} returned to {node} {count} times"))
+    return result
+
+
+def _join(world, name):
+    world.kubernetes.nodes[name].taints.clear()
+    world.kubernetes.node_changed(world.kubernetes.nodes[name])
+
+
+def _count_returns(world):
+    """Returns a live count of how often each pod was bound to a full node that had refused it, while one had room."""
+    kubernetes, returns = world.kubernetes, Counter()
+
+    def has_room(node, pod):
+        return not node.taints and len(node.wanted | set(pod.volumes)) <= world.provider.capacity[node.name]
+
+    def note(pod, node):
+        refused = {(each.workload, each.ordinal, each.node) for each in kubernetes.refused_pods}
+        is_return = (pod.workload, pod.ordinal, node.name) in refused and not has_room(node, pod)
+        if is_return and any(has_room(other, pod) for other in kubernetes.nodes.values()):
+            returns[pod.workload.name, pod.ordinal, node.name] += 1
+
+    kubernetes.on_bind = note
+    return returns
+
+
+def mixed_without_rescue(seed):
+    return mixed(seed, as_installed)
+
+
+def steady_without_rescue(seed):
+    return steady(seed, as_installed)
+
+
+def steady(seed, adjusted=lambda setting: setting):
     """For a day, pods wait for nodes that are truly full, and now and then one leaves."""
     dice = random.Random(seed)
-    world, result = _full_world(dice, seed)
+    world, result = _full_world(dice, seed, adjusted)
     names, most_volumes = map("s{}".format, itertools.count()), dice.choice([1, 1, 3])
 
     def keep_demand_up():
@@ -192,9 +255,7 @@ def steady(seed):
     ]
     most = result.figures["refused pods on a node in a day"] = max(map(refused.count, world.agents))
     if most > MOST_REFUSED_IN_A_DAY:
-        is_of_wide_trials = result.setting.count_changes == SWAP and most <= TRIALS_IN_A_DAY * WIDE_TRIAL
-        cause = WIDE_TRIALS if is_of_wide_trials else UNEXPLAINED
-        result.misses.append((cause, f"{most} pods were refused on one node"))
+        result.misses.append((UNEXPLAINED, f"{most} pods were refused on one node"))
     return result
 
 
@@ -218,9 +279,9 @@ def idle(seed):
     return result
 
 
-def _full_world(dice, seed):
+def _full_world(dice, seed, adjusted=lambda setting: setting):
     """Its first burst overfills every node."""
-    setting = random_setting(dice, dice.randint(1, 3), [MUTABLE, MUTABLE, SWAP])
+    setting = adjusted(random_setting(dice, dice.randint(1, 3), [MUTABLE, MUTABLE, SWAP]))
     world = World(setting, seed)
     for node, capacity in setting.capacities.items():
         for number in range(capacity + dice.randint(1, 6)):
@@ -228,4 +289,10 @@ def _full_world(dice, seed):
     return world, Result(setting)
 
 
-SEEDS = {mixed: range(500), steady: range(60), idle: range(60)}
+SEEDS = {
+    mixed: range(500),
+    default_install: range(300),
+    steady: range(60),
+    steady_without_rescue: range(60),
+    idle: range(60),
+}

@@ -10,6 +10,7 @@ from tests.lab.attacher import FIRST_PAUSE, LONGEST_PAUSE
 
 POSTGRES = "Cluster.postgresql.cnpg.io"
 STATUS_SECONDS, STOP_SECONDS, LONGEST_LISTING_PAUSE = 10, 2, 122
+MOUNT_TIMEOUT, RESOURCE_EXHAUSTED = 123, 8
 
 
 @dataclass(eq=False)
@@ -84,7 +85,9 @@ class Kubernetes:
             name: Node(name, count, self._random.uniform(0, STATUS_SECONDS)) for name, count in counts.items()
         }
         self.workloads, self.pods = [], []
+        self.fails_refused_pods = False  # As a kubelet does where the count is mutable and has an update period.
         self.refused_pods = []
+        self.on_bind = lambda *_: None
         self.preemptions = []  # Each is the pod that made it, and its victim.
         self.on_change = self.on_freed_slot = lambda *_: None
         self._evicted = set()  # Workloads and ordinals.
@@ -162,8 +165,11 @@ class Kubernetes:
         return not new or len(used) + len(new) <= node.count
 
     def _bind(self, pod, node):
+        self.on_bind(pod, node)
         pod.node, pod.bound_at = node.name, self.timeline.now
         node.pods.append(pod)
+        if self.fails_refused_pods:
+            self.timeline.after(MOUNT_TIMEOUT, self._fail_if_refused, pod, node)
         self._pods_changed_on(node, pod)
 
     def _preempt(self, pod, nodes):
@@ -195,6 +201,17 @@ class Kubernetes:
             if not pod.is_running and not pod.is_terminating and node.listed_attached.issuperset(pod.volumes):
                 pod.is_running = True
                 self._pod_changed(pod)
+
+    def _fail_if_refused(self, pod, node):
+        """A pod that has failed counts for nothing at once, and its owner makes another."""
+        if pod.is_running or pod.is_terminating:
+            return
+        errors = (node.attachments[volume].error for volume in pod.volumes if volume in node.attachments)
+        if any(error and error[0] == RESOURCE_EXHAUSTED for error in errors):
+            pod.is_terminating = True
+            self._end(pod)
+        else:
+            self.timeline.after(MOUNT_TIMEOUT, self._fail_if_refused, pod, node)
 
     def _end(self, pod):
         self.pods.remove(pod)

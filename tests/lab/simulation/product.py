@@ -27,7 +27,6 @@ from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.storage import PodVolume
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import PersistentVolume, Volume
-from nodeagent.limits.ceiling import WIDE_TRIAL
 from nodeagent.limits.decision import decide
 from nodeagent.limits.inputs import Input
 from nodeagent.limits.learning import Machine
@@ -71,20 +70,29 @@ class Agent:
         def read(driver, handle):
             return attachment_of(driver, self._node, handle)
 
-        cluster = SimpleNamespace(nodes=SimpleNamespace(error=None), attachment=read)
+        def read_named(name):
+            return read(self._setting.driver, name.partition("/")[2])
+
+        def list_deleted():
+            return [read(self._setting.driver, key) for key, each in self._node.attachments.items() if each.deleted_at]
+
+        cluster = SimpleNamespace(
+            nodes=SimpleNamespace(error=None),
+            attachment=read,
+            attachment_named=read_named,
+            deleted_attachments=list_deleted,
+        )
         self._wakeup = Wakeup(self._timeline)
         self._learner = Learner(cluster, AgentOptions(learn=self._learns), self._wakeup, SimpleNamespace(say=id))
         stored = {"metadata": {"annotations": {names.REPORT_ANNOTATION: encode_report(self.report)}}}
-        self._learner.recall(read_report(stored))
+        self._learner.recall(read_report(stored), is_new_node=False)
         self.wake()
 
     def _pass(self):
         if self._learner is None:
             return
         node, driver = self._node, self._setting.driver
-        machine = Machine(
-            "big", self._answer, self.seen_disks, WIDE_TRIAL if self._setting.count_changes == SWAP else 1
-        )
+        machine = Machine("big", self._answer, self.seen_disks)
         self._wakeup.deadline = math.inf
         self._learner.update({driver: ListedHandles(node.listed_attached, node.in_use)}, lambda _: machine)
         disks = Finding(driver, origin="deduction", devices=(Device("disk", "sdx"),) * self.seen_disks)

@@ -21,6 +21,8 @@ class Setting:
     batches: bool = False
     longest_call: float = 0  # Of the cloud's.
     latency: float = 0.01  # Of the API server's.
+    has_rescue: bool = True
+    fails_refused_pods: bool = False  # The kubelet does.
 
 
 class World:
@@ -34,10 +36,11 @@ class World:
         self.provider.refusal_seconds = lambda: dice.uniform(0, 0.3) * setting.longest_call
         counts = dict.fromkeys(setting.capacities, setting.answer)
         self.kubernetes = Kubernetes(self.timeline, self.provider, counts, setting.is_before_1_32, seed)
+        self.kubernetes.fails_refused_pods = setting.fails_refused_pods
         self.agents = {
             name: Agent(self.kubernetes, node, setting, is_on) for name, node in self.kubernetes.nodes.items()
         }
-        self.controller = Controller(self.kubernetes, self.agents, setting) if is_on else None
+        self.controller = Controller(self.kubernetes, self.agents, setting) if is_on and setting.has_rescue else None
         self.kubernetes.on_change = self._changed
         if self.controller:
             self.kubernetes.on_freed_slot = self.controller.note_freed_slot

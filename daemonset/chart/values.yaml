@@ -22,7 +22,7 @@ refusals: {}
 
 # The DaemonSet that works out each node's limits.
 agent:
-  # Write nothing to the cluster; only log and export metrics.
+  # Enforce nothing, and give back every count. The agents only report, and the controller evicts nothing.
   observeOnly: false
   # The kubelet's folder on the host. k0s: /var/lib/k0s/kubelet. MicroK8s: /var/snap/microk8s/common/var/lib/kubelet.
   kubeletDir: /var/lib/kubelet
@@ -77,7 +77,7 @@ agent:
 
 # The MutatingAdmissionPolicy that holds pinned counts.
 holderPolicy:
-  # Install the holder policy where the cluster serves its kind, unless the agents only observe.
+  # Install the holder policy where the cluster serves its kind.
   enabled: true
 
 # The ValidatingAdmissionPolicies that confine each agent to its own node, and limit what the controller writes.
@@ -105,19 +105,21 @@ priorityClassQuota: true
 
 # The Deployment that serves the webhooks, and does the work that concerns the whole cluster.
 controller:
-  # Run the controller even if no feature needs it. It holds pinned counts where holderPolicy is not installed.
-  enabled: false
+  # Whether to run the controller where no feature needs it. It holds pinned counts where holderPolicy is not installed.
+  # If unset, `helm install` runs it where counts need that. While any count is pinned, `false` does not stop it.
+  # enabled: true
   # The number of the controller's pods.
   replicas: 2
   # The resources of the controller's container and the prune job's.
   resources:
-    # What each pod reserves on its node. docs/performance.md says how many pods in the cluster these are enough for.
-    requests: {cpu: 20m, memory: 320Mi}
+    # What each pod reserves on its node. If you set no memory: 96Mi where it only holds counts, and otherwise 320Mi.
+    # docs/performance.md says how many pods in the cluster that is enough for.
+    requests: {cpu: 20m}
   # The priority class of the controller's pods and the prune job's.
   priorityClassName: system-cluster-critical
   # The labels that a node must have to run the controller or the prune job.
   nodeSelector: {kubernetes.io/os: linux}
-  # The taints that the controller and the prune job tolerate.
+  # The taints that the controller and the prune job tolerate, beside the taints of volume-limits itself.
   tolerations: []
   # The affinity of the controller's pods. The prune job takes only its nodeAffinity.
   affinity: {}

@@ -67,6 +67,7 @@ rules:
   - volumeattachments
   verbs:
   - get
+  - list
 - apiGroups:
   - ''
   resources:

@@ -3,12 +3,13 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from nodeagent.kube.api import Api
 from nodeagent.kube.events import Event, post_event
 from nodeagent.limits.decision import Decision
-from nodeagent.limits.enforcement import HOLDER_MISSING
+from nodeagent.limits.enforcement import HOLDER_MISSING, OBSERVE_ONLY
+from nodeagent.limits.opinions import Step
 from nodeagent.limits.report import Report
 
 log = logging.getLogger(__name__)
@@ -46,8 +47,10 @@ class Announcer:
                 kept = "its last good input stays in force" if source in new.inputs else "other sources go on"
                 self.say(Event("Warning", "SourceFailed", f"{source} failed ({kept}): {message}"))
         for driver in sorted({decision.driver for decision in (*old.drivers, *new.drivers)}):
-            nothing = Decision(driver, None)
-            for event in _changes(old.decision_for(driver) or nothing, new.decision_for(driver) or nothing):
+            was, now = (report.decision_for(driver) or Decision(driver, None) for report in (old, new))
+            if was.limit != now.limit:
+                self.say(Event("Normal", "LimitChanged", _limit_change(was, now, new.answers.get(driver))))
+            for event in _new_warnings(was, now):
                 self.say(event)
         for driver in sorted({*new.unheld_pins} - {*old.unheld_pins}):
             self.say(Event("Warning", "HolderMissing", f"{driver}: {HOLDER_MISSING}"))
@@ -60,15 +63,28 @@ class Announcer:
             self._waiting.popleft()
 
 
-def _changes(old: Decision, new: Decision) -> Iterator[Event]:
-    if old.limit != new.limit:
-        was = "" if old.limit is None else f" (was {old.limit})"
-        now = "has no limit" if new.limit is None else f"has the limit {new.limit}"
-        yield Event("Normal", "LimitChanged", f"{new.driver} {now}{was}")
+def _limit_change(old: Decision, new: Decision, answer: int | None) -> str:
+    """The new limit, the old one and the cause. Before the first limit, the CSI driver's own has stood."""
+    now = "has no limit" if new.limit is None else f"has the limit {new.limit}"
+    if old.limit is not None:
+        was = f"was {old.limit}"
+    else:
+        was = "had none" if answer is None else f"the CSI driver reports {answer}"
+    came = [step for step in new.arithmetic if step not in old.arithmetic]
+    gone = [step for step in old.arithmetic if step not in new.arithmetic]
+    causes = [f"{word} {_steps_text(steps)}" for word, steps in (("Now:", came), ("Before:", gone)) if steps]
+    return ". ".join([f"{new.driver} {now} ({was})", *causes])
+
+
+def _steps_text(steps: Iterable[Step]) -> str:
+    return ", ".join(f"{step.text} ({step.amount})" for step in steps)
+
+
+def _new_warnings(old: Decision, new: Decision) -> Iterator[Event]:
     for warning in new.warnings:
         if warning not in old.warnings:
             yield Event("Warning", "LimitWarning", f"{new.driver}: {warning}")
     verdict = new.enforcement
-    told = (old.enforcement and old.enforcement.reason, API_FAILING)  # An outage has an Event of its own.
+    told = (old.enforcement and old.enforcement.reason, API_FAILING, OBSERVE_ONLY)  # An outage has its own Event.
     if verdict and not verdict.enforced and verdict.reason not in told:
         yield Event("Warning", verdict.reason, f"{new.driver}: {verdict.message}")

@@ -18,10 +18,12 @@ from nodeagent.kube.api import CSI_NODES, NODES
 from nodeagent.kube.server import scheduler_reads_keys
 from nodeagent.limits.answers import answers_in
 from nodeagent.limits.csinode import DriverEntry, pinned_drivers
-from nodeagent.limits.enforcement import Abilities, CountState, Plan, Verdict, mismatch, plan
+from nodeagent.limits.enforcement import OBSERVE_ONLY, Abilities, CountState, Plan, Verdict, mismatch, plan
 from nodeagent.limits.report import Report
 
 log = logging.getLogger(__name__)
+
+LOOK_FOR_HOLDER_EVERY = 25.0
 
 
 @dataclass(frozen=True)
@@ -46,21 +48,18 @@ class Enforcer:
         self._schedule = SwapSchedule(options, wakeup)
         self._can = Abilities()
         self._probed_for: object = None
-        self._next_probe = 0.0
+        self._probed_at = -math.inf
+        self._jitter = random.uniform(1, 1.1)  # So that agents which start together drift apart.
         self._holder_missing_since: float | None = None
         self._keys_are_read = False
         self._next_version_check = 0.0
-
-    @property
-    def changes_by_swap(self) -> bool:
-        return self._options.allow_swap and self._can.holder and not self._can.mutable
 
     def enforce(self, node: Json, csinode: Json | None, published: Report, report: Report) -> Enforcement:
         if swap.is_unfinished(csinode):
             log.warning("Finishing a swap that was cut short")
             csinode = self._keep(swap.restore_entries(self._api, self._cluster.node_name))
         self._check_version(self._count_states(csinode, report))
-        states = self._count_states(csinode, report)
+        states = self._goals(csinode, report)
         if csinode is not None and not all(state.settled for state in states.values()):
             self._probe_if_due(csinode, states)
         else:
@@ -78,8 +77,10 @@ class Enforcer:
         due = self._schedule.due(wanted, states, published, report, is_new_node=is_new_node)
         if due and csinode is not None and self._can_still_swap(csinode):
             csinode = self._swap(due)
-            states = self._probed_for = self._count_states(csinode, report)
+            states = self._probed_for = self._goals(csinode, report)
             plans = self._plans(states)
+        if self._options.observe_only:
+            return self.observe(csinode, report, OBSERVE_ONLY, "agent.observeOnly is set, so nothing is enforced")
         verdicts = {driver: self._schedule.with_time(driver, planned.verdict) for driver, planned in plans.items()}
         return self._result(csinode, verdicts)
 
@@ -103,6 +104,13 @@ class Enforcer:
     def _plans(self, states: Mapping[str, CountState]) -> dict[str, Plan]:
         return {driver: plan(state, self._can, self._options.allow_swap) for driver, state in states.items()}
 
+    def _goals(self, csinode: Json | None, report: Report) -> dict[str, CountState]:
+        """The counts to plan for. An agent that only observes plans with no limits, which gives every count back."""
+        states = self._count_states(csinode, report)
+        if not self._options.observe_only:
+            return states
+        return {driver: replace(state, limit=None) for driver, state in states.items()}
+
     def _count_states(self, csinode: Json | None, report: Report) -> dict[str, CountState]:
         entries = self._cluster.authorship.entries(csinode)
         answers = answers_in(report.findings)
@@ -119,7 +127,7 @@ class Enforcer:
                 answer=answer.latest if answer else None,
                 has_csi_driver=self._cluster.csidrivers.get(driver) is not None and self._is_expected(driver, report),
                 has_update_period=self._cluster.update_period(driver) is not None,
-                key_suffices=self._keys_are_read and entry.count is None,
+                key_suffices=self._keys_are_read and entry.count is None and not self._options.observe_only,
             )
             # An earlier answer, kept through the driver's failure to give one, is no reason of our own to write.
             if decision and answer and decision.only_repeats(answer) and state.limit != state.own_count:
@@ -140,14 +148,26 @@ class Enforcer:
         lacks_count = any(state.limit is not None and state.entry.count is None for state in states.values())
         if lacks_count and self._wakeup.reached(self._next_version_check):
             self._keys_are_read = scheduler_reads_keys(self._api)
+            interval = self._options.probe_interval * self._jitter
             # A cluster is upgraded under a running agent, but never downgraded to 1.31.
-            self._next_version_check = self._after_probe_interval() if self._keys_are_read else math.inf
+            self._next_version_check = time.monotonic() + interval if self._keys_are_read else math.inf
             self._wakeup.at(self._next_version_check)
 
     def _probe_if_due(self, csinode: Json, states: Mapping[str, CountState]) -> None:
-        if states != self._probed_for or self._wakeup.reached(self._next_probe):
+        if states != self._probed_for or self._wakeup.reached(self._next_probe(states)):
             self._probe(csinode)
             self._probed_for = states
+            self._wakeup.at(self._next_probe(states))
+
+    def _next_probe(self, states: Mapping[str, CountState]) -> float:
+        """When to probe again. That is soon where only a holder is lacking, since it may be starting."""
+        interval = self._options.probe_interval
+        with_holder = replace(self._can, holder=True, holder_lost=False)
+        for driver, planned in self._plans(states).items():
+            is_unenforced = planned.verdict is not None and not planned.verdict.enforced
+            if is_unenforced and planned != plan(states[driver], with_holder, self._options.allow_swap):
+                interval = min(interval, LOOK_FOR_HOLDER_EVERY)
+        return self._probed_at + interval * self._jitter
 
     def _probe(self, csinode: Json) -> None:
         abilities = csinodes.probe(self._api, csinode)
@@ -155,16 +175,12 @@ class Enforcer:
         missing_since = self._holder_missing_since = None if abilities.holder else self._holder_missing_since or now
         is_lost = missing_since is not None and now - missing_since >= self._options.holder_loss_delay
         self._can = replace(abilities, holder_lost=is_lost)
-        self._next_probe = self._after_probe_interval()
-        self._wakeup.at(self._next_probe)
-
-    def _after_probe_interval(self) -> float:
-        return time.monotonic() + self._options.probe_interval * random.uniform(1, 1.1)
+        self._probed_at = now
 
     def _write(self, csinode: Json, changes: Mapping[str, DriverEntry], report: Report) -> Json:
         written = self._keep(csinodes.write_entries(self._api, csinode, changes))
         self._limiter.wrote(changes)
-        self._probed_for = self._count_states(written, report)
+        self._probed_for = self._goals(written, report)
         log.info("Wrote the CSINode: %s", _describe(changes))
         return written
 

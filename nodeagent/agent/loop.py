@@ -121,7 +121,7 @@ class Agent:
         self._last_pass = time.monotonic()
         node, csinode, report = self.cluster.node, self.cluster.csinode, None
         if node is not None and self.cluster.heard_from_all:
-            decided = self._reporter.take(node, csinode, self._enforcer.changes_by_swap)
+            decided = self._reporter.take(node, csinode)
             report = self._observe(csinode, decided) if self._options.dry_run else self._act(node, csinode, decided)
         elif self.cluster.nodes.synced and node is None:
             log.warning("There is no Node named %s; waiting for it", self._options.node_name)
@@ -140,6 +140,7 @@ class Agent:
             sources_up=self._reporter.inputs.up | {"api": self.api_problem is None},
             source_durations={source.name: source.duration for source in self._reporter.sources},
             has_device_events=self._has_device_events,
+            is_observe_only=self._options.observe_only or self._options.dry_run,
             node_writes=self._publisher.writes,
             csinode_writes=self._enforcer.writes,
             unreadable_reports=self._publisher.unreadable_reports,
@@ -154,7 +155,7 @@ class Agent:
         self._had_api_problem = problem is not None
 
     def _observe(self, csinode: Json | None, decided: Report) -> Report:
-        report = self._enforcer.observe(csinode, decided, "DryRun", "agent.observeOnly is set").added_to(decided)
+        report = self._enforcer.observe(csinode, decided, "DryRun", "the agent runs with --dry-run").added_to(decided)
         self._announcer.say_changes(self._state.report or EMPTY_REPORT, report)
         return report
 

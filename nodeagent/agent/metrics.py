@@ -33,12 +33,16 @@ def _of_drivers(state: AgentState, report: Report) -> Iterator[Metric]:
     def used(decision: Decision) -> int:
         return len(state.volumes.get(decision.driver, ListedHandles()).handles)
 
+    def overpromised(decision: Decision) -> int:
+        return decision.overpromised_by(report.answers.get(decision.driver))
+
     def enforced(decision: Decision) -> bool | None:
         return decision.enforcement.enforced if decision.enforcement else None
 
     yield per_driver("slots", "Volumes that Kubernetes may attach to this node.", lambda d: d.limit)
     yield per_driver("csinode_slots", "The number that the scheduler obeys.", lambda d: state.counts.get(d.driver))
     yield per_driver("slots_used", "Volumes that the Node lists as attached or in use.", used)
+    yield per_driver("overpromised_slots", "Slots that the CSI driver reports beyond the limit.", overpromised)
     yield per_driver("stranded_slots", "Slots lost to the CSI driver's lower answer.", lambda d: d.stranded)
     yield per_driver("capacity_bytes", "Total bytes that can be attached.", lambda d: d.capacity_bytes)
     yield per_driver("enforced", "1 if the scheduler obeys the limit.", enforced)
@@ -70,6 +74,7 @@ def _of_agent(state: AgentState) -> Iterator[Metric]:
     yield gauge("source_up", "1 if the source could be read.", ["source"], by_label(state.sources_up))
     yield gauge("source_duration_seconds", "How long the driver's last answer took.", ["source"], durations)
     yield gauge("device_events_up", "1 if kernel device events arrive.", [], {(): state.has_device_events})
+    yield gauge("observe_only", "1 if the agent enforces nothing.", [], {(): state.is_observe_only})
     yield counter("writes", "Changes that the agent made.", ["object"], writes)
     yield counter("api_errors", "Failed API requests, by HTTP status; 0 is no answer.", ["code"], errors)
     yield counter(

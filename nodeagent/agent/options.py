@@ -19,6 +19,7 @@ class AgentOptions:
     cloud_api: bool = False
     signatures: Path | None = None
     dry_run: bool = False
+    observe_only: bool = False
     allow_swap: bool = False
     slot_resource: bool = False
     learn: bool = True

@@ -15,10 +15,10 @@ from nodeagent.agent.sources import WAIT_FOR_FRESH_ANSWER, Source, installed_sou
 from nodeagent.base.keys import slot_resource
 from nodeagent.base.names import FORGET_ANNOTATION
 from nodeagent.base.objects import Json, annotations_of, dig, labels_of, name_of
+from nodeagent.base.schema import ApiObject, typed, unix_time
 from nodeagent.findings import CsiRecord, Finding, NodeView, Reading
 from nodeagent.host.landmarks import Landmarks
 from nodeagent.limits.answers import Answer, answers_in, followed, recorded_answer
-from nodeagent.limits.ceiling import WIDE_TRIAL
 from nodeagent.limits.csinode import DriverEntry
 from nodeagent.limits.decision import Decision, decide, foreign_slots_by_driver
 from nodeagent.limits.inputs import KUBELET, Input, Inputs, driver_of, findings_in
@@ -30,6 +30,7 @@ from nodeagent.limits.volumes import ListedHandles, listed_volumes, uncounted_vo
 from nodeagent.rules.rule import NodeIdentity
 
 WAIT_FOR_QUICK_ANSWERS = 0.05  # Most come within milliseconds, and one pass then does for them all.
+NEW_NODE_SECONDS = 120
 
 
 class Reporter:
@@ -54,7 +55,7 @@ class Reporter:
         self._rescan_wanted = True
         self._wakeup.now()
 
-    def take(self, node: Json, csinode: Json | None, changes_by_swap: bool) -> Report:
+    def take(self, node: Json, csinode: Json | None) -> Report:
         if self._asked_with is None:
             self._recall(node, csinode)
         volumes = self.volumes = listed_volumes(node)
@@ -67,14 +68,15 @@ class Reporter:
         self._wakeup.at(self.inputs.next_expiry)
         if view.csi_records is not None:
             self._follow_answers(view.csi_records, heard_before)
-        self._learn(node, changes_by_swap)
+        self._learn(node)
         if not self.inputs.problems:
             self._held = {}
 
         inputs, uncounted = self.inputs.good | {KUBELET: Input(self._recorded)}, uncounted_volumes(volumes)
         decisions = decide(inputs, self._held, self._learner.ceilings, uncounted)
+        keys = [] if self._options.observe_only else [*key_values(decisions), *self._slot_resources(decisions)]
         return Report(
-            keys=tuple(sorted([*key_values(decisions), *self._slot_resources(decisions)])),
+            keys=tuple(sorted(keys)),
             drivers=decisions,
             machine_type=self.inputs.machine_type,
             inputs=self.inputs.good,
@@ -85,6 +87,7 @@ class Reporter:
             forgotten=self._learner.forgotten,
             uncounted=uncounted,
             present_drivers=tuple(decision.driver for decision in decisions if decision.driver in self._present),
+            is_observe_only=self._options.observe_only,
             landmarks=tuple(sorted(self._landmarks.seen)),
         )
 
@@ -95,7 +98,7 @@ class Reporter:
         limited = {decision.driver for decision in decisions if decision.limit is not None}
         return set(map(slot_resource, limited | self._present))
 
-    def _learn(self, node: Json, changes_by_swap: bool) -> None:
+    def _learn(self, node: Json) -> None:
         findings = findings_in(self.inputs.good)
         foreign_slots, answers = foreign_slots_by_driver(findings), answers_in([*findings, *self._recorded])
 
@@ -104,7 +107,6 @@ class Reporter:
                 type=self.inputs.machine_type,
                 answer=answers.get(driver, Answer()).slots,
                 foreign_slots=foreign_slots.get(driver),
-                narrowest_trial=WIDE_TRIAL if changes_by_swap else 1,  # Each swap taints the node.
             )
 
         self._learner.forget(annotations_of(node).get(FORGET_ANNOTATION, ""))
@@ -124,7 +126,7 @@ class Reporter:
         if not self._options.csi_sockets:  # What a socket once said is not a source that has vanished.
             self._recorded += self.inputs.take_answers()
         self._present = frozenset(report.present_drivers)
-        self._learner.recall(report)
+        self._learner.recall(report, is_new_node=readable is None and _age_of(node) < NEW_NODE_SECONDS)
         self._cluster.authorship.recall({decision.driver: decision.limit for decision in report.drivers})
         self._landmarks = Landmarks(self._options.host_root, landmarks_in(report))
         self._held = held_limits(node, csinode, readable)
@@ -233,6 +235,10 @@ class Reporter:
             elif finding := recorded_answer(driver, records[driver], earlier.get(driver), has_sockets):
                 standing_in.append(finding)
         self._recorded = tuple(standing_in)
+
+
+def _age_of(node: Json) -> float:
+    return time.time() - unix_time(typed(node, ApiObject).metadata.creation_timestamp)
 
 
 def _names_more_drivers(view: NodeView, earlier: NodeView) -> bool:

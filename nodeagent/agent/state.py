@@ -17,6 +17,7 @@ class AgentState:
     sources_up: Mapping[str, bool] = field(default_factory=dict)
     source_durations: Mapping[str, float] = field(default_factory=dict)
     has_device_events: bool = False
+    is_observe_only: bool = False
     node_writes: int = 0
     csinode_writes: int = 0
     unreadable_reports: int = 0

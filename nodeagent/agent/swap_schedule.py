@@ -12,6 +12,9 @@ from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import SWAP_SCHEDULED, CountState, Verdict
 from nodeagent.limits.report import Report
 
+# For the first correction of a count, as after an install. About a tenth of the nodes are then tainted at a time.
+FIRST_SWAP_SPREAD = 20.0
+
 
 class SwapSchedule:
     def __init__(self, options: AgentOptions, wakeup: Wakeup) -> None:
@@ -56,6 +59,8 @@ class SwapSchedule:
         is_fall = target.count is not None and (state.entry.count is None or target.count < state.entry.count)
         if is_fall and new is not None and new.learned is not None:  # Pods hang on this node now.
             return 0
+        if self._options.observe_only:  # The DaemonSet's rollout has spread this already.
+            return 0
         same_rules = old is not None and new is not None and old.rules == new.rules
         if same_rules and old and new and (old.learned is not None or new.learned is not None):
             return 0  # A trial opens or a ceiling ends, and pods may be waiting for that.
@@ -64,5 +69,7 @@ class SwapSchedule:
                 return self._options.swap_rise_delay
             if target.count < old.limit:
                 return 0
-        # Whatever can reach every node at once: an edited rule, a rollout, a holder that comes or goes.
+        if is_fall and not state.entry.touched and (old is None or same_rules):
+            return random.uniform(0, min(self._options.swap_spread, FIRST_SWAP_SPREAD))
+        # Whatever else can reach every node at once: an edited rule, a rollout, a holder that goes.
         return random.uniform(0, self._options.swap_spread)

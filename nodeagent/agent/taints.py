@@ -44,7 +44,8 @@ class Taints:
         if since := self._first_seen.get((uid, names.RESCUE_TAINT)):
             self._lift_rescue(since)
         if since := self._first_seen.get((uid, self._options.startup_taint)):
-            self._lift_startup(since, [*lacking, *self._waiting_for(csinode, report)])
+            waiting_for = [] if report.is_observe_only else [*lacking, *self._waiting_for(csinode, report)]
+            self._lift_startup(since, waiting_for)
 
     def _lift_abandoned(self, since: float) -> None:
         if self._wakeup.reached(since + ABANDONED_AFTER_SECONDS) and not swap.is_unfinished(self._read_csinode()):
@@ -66,7 +67,8 @@ class Taints:
             return
         self._lift(key)
         if not waiting_for:
-            self._announcer.say(Event("Normal", "StartupTaintLifted", "Volume limits are in force"))
+            message = "The agent only observes" if self._options.observe_only else "Volume limits are in force"
+            self._announcer.say(Event("Normal", "StartupTaintLifted", message))
         else:
             message = f"Lifted {key} after {timeout:g} s, still waiting for {', '.join(waiting_for)}"
             self._announcer.say(Event("Warning", "StartupTimedOut", message))

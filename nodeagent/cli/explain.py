@@ -71,8 +71,6 @@ def _from_cluster(name: str) -> Explanation:
     except UnreadableReportError as error:
         raise click.ClickException(f"node {name}: {printable(str(error))}") from None
     if report is None:
-        raise click.ClickException(
-            f"node {name} has no report: no agent runs there, or agent.observeOnly is set. Try `audit`"
-        )
+        raise click.ClickException(f"node {name} has no report: no agent runs there, or it has --dry-run. Try `audit`")
     snapshot = with_details(api, list_node(api, node, storage_on_demand(api)), options.product_namespace())
     return explain_node(snapshot, report)

@@ -4,21 +4,21 @@ import atexit
 import difflib
 import gc
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 import click
 
 from nodeagent.agent.loading import machine_limits
 from nodeagent.base import names
-from nodeagent.base.objects import labels_of, name_of
+from nodeagent.base.objects import Json, labels_of, name_of
 from nodeagent.base.text import printable, some_of
 from nodeagent.cli import options
 from nodeagent.cli.source import saved_paths
 from nodeagent.cli.text.terminal import Progress
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.waits.event_subjects import subjects_in
-from nodeagent.kube.api import NODES
+from nodeagent.kube.api import NODES, Api
 from nodeagent.kube.event_lists import read_events
 from nodeagent.kube.object_kinds import CSI_DRIVERS_UNREAD, KINDS_FOR_PROBLEMS, RULES_UNREAD, ObjectKind
 from nodeagent.kube.reader import ApiReader
@@ -88,6 +88,21 @@ def selected_nodes(api: ApiReader, selector: str | None) -> set[str] | None:
     if not selected:
         raise click.ClickException(f"no node has the labels {printable(selector)}")
     return selected
+
+
+def chosen_nodes(api: Api, names: Sequence[str], selector: str | None) -> list[Json]:
+    """The Nodes that a command is to change, by name or by -l. An empty selector, as of an unset variable, fails."""
+    if names and selector is not None:
+        raise click.UsageError("Name the nodes, or select them with -l, but not both.")
+    if not names:
+        nodes = list(api.items(NODES, labelSelector=selector)) if selector and selector.strip() else []
+        if not nodes:
+            raise click.ClickException(printable(f"no node matches {selector!r}"))
+        return nodes
+    found = {name: api.find_named(NODES, name) for name in (given.removeprefix("node/") for given in names)}
+    if missing := [repr(name) for name, node in found.items() if node is None]:
+        raise click.ClickException(printable(f"there is no Node named {' or '.join(missing)}, so nothing was changed"))
+    return [node for node in found.values() if node]
 
 
 def check_driver(fleet: Fleet, driver: str | None) -> None:

@@ -11,6 +11,7 @@ from nodeagent.base.names import FORGET_ANNOTATION
 from nodeagent.base.objects import Json, name_of
 from nodeagent.base.text import plural, printable
 from nodeagent.cli import options
+from nodeagent.cli.fleet import chosen_nodes
 from nodeagent.kube.api import NODES, Api, ApiError
 from nodeagent.limits.report import EMPTY_REPORT, Report
 from nodeagent.limits.report_format import readable_report
@@ -26,23 +27,14 @@ LOOK_EVERY = 0.25
 @click.option("--timeout", type=options.SECONDS, default=30, show_default=True, help="Seconds to wait for each agent.")
 def forget(names: Sequence[str], selector: str | None, timeout: float) -> None:
     """Has those nodes' agents drop their learned ceilings. A node that is truly full learns its ceiling again."""
-    if bool(names) == bool(selector):
-        raise click.UsageError("Name the nodes, or select them with -l, but not both.")
+    if not names and not selector:
+        raise click.UsageError("Name the nodes, or select them with -l.")
     api = options.connect()
-    nodes = list(api.items(NODES, labelSelector=selector)) if selector else _named(api, names)
-    if not nodes:
-        raise click.ClickException(printable(f"no node matches {selector!r}"))
+    nodes = chosen_nodes(api, names, selector)
     with ThreadPoolExecutor(NODES_AT_ONCE) as pool:
         failures = list(pool.map(lambda node: _forget_on(api, node, timeout), nodes)).count(False)
     if failures:
         raise click.ClickException(f"{plural(failures, 'node')} of {len(nodes)} did not drop a ceiling")
-
-
-def _named(api: Api, names: Sequence[str]) -> list[Json]:
-    found = {name: api.find_named(NODES, name) for name in (given.removeprefix("node/") for given in names)}
-    if missing := [repr(name) for name, node in found.items() if node is None]:
-        raise click.ClickException(printable(f"there is no Node named {' or '.join(missing)}, so nothing was changed"))
-    return [node for node in found.values() if node]
 
 
 def _forget_on(api: Api, node: Json, timeout: float) -> bool:

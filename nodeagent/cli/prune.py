@@ -2,8 +2,9 @@
 
 import contextlib
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import click
 
@@ -13,6 +14,7 @@ from nodeagent.base.objects import Json, dig, name_of
 from nodeagent.base.schema import typed
 from nodeagent.base.text import plural, printable
 from nodeagent.cli import node_options, options
+from nodeagent.cli.fleet import chosen_nodes
 from nodeagent.fleet.model.pods import PodObject
 from nodeagent.kube.api import (
     CSI_NODES,
@@ -36,6 +38,8 @@ PODS_STOP_WITHIN = 120
 
 @click.command()
 @options.cluster_options
+@click.argument("names", metavar="[NODE]...", nargs=-1)
+@options.selector_option
 @click.option("--dry-run", is_flag=True, help="Only list what would be pruned, and the pods with a slot request.")
 @click.option(
     "--stop-daemonset",
@@ -47,11 +51,26 @@ PODS_STOP_WITHIN = 120
 @click.option("--nodes/--no-nodes", default=True, help="With --no-nodes, the nodes' limits are left in place.")
 @node_options.startup_taint_option
 def prune(
-    dry_run: bool, stop_daemonset: str | None, stop_deployment: str | None, quota: bool, nodes: bool, startup_taint: str
+    names: Sequence[str],
+    selector: str | None,
+    dry_run: bool,
+    stop_daemonset: str | None,
+    stop_deployment: str | None,
+    quota: bool,
+    nodes: bool,
+    startup_taint: str,
 ) -> None:
-    """Removes all that the product wrote, from every node. Stop the agents first."""
+    """Removes all that the product wrote, from every node or from those that you name. Stop their agents first."""
+    is_narrowed = bool(names) or selector is not None
+    if is_narrowed and (stop_daemonset or stop_deployment or quota or not nodes):
+        raise click.UsageError("NODE and -l cannot be combined with --stop-*, --quota or --no-nodes.")
     api, namespace = options.connect(), options.product_namespace()
     startup_taints = {STARTUP_TAINT, startup_taint, *(_taints_of_agents(api, namespace) if nodes else ())}
+    if is_narrowed:
+        chosen = chosen_nodes(api, names, selector)
+        _warn_of_agents(api, namespace, set(map(name_of, chosen)))
+        _fail_for(_prune_nodes(api, _prunable(api, chosen, startup_taints), dry_run, startup_taints))
+        return
     for resource, name in (("daemonsets", stop_daemonset), ("deployments", stop_deployment)):
         if name and not dry_run:
             _stop_pods(api, namespace, f"{resource}/{name}")
@@ -63,47 +82,71 @@ def prune(
             prune_quota(api, namespace, labelled)
         click.echo(f"Quota {_outcome(dry_run)}; {plural(len(labelled), 'namespace')} had a slot quota")
     if nodes:
-        if any(_pods(api, namespace, AGENT_LABELS)) and not (dry_run and stop_daemonset):
-            click.echo(
-                f"Warning: there are agents in {namespace}, and those that run will write it all again", err=True
-            )
-        _prune_nodes(api, dry_run, startup_taints)
+        if not (dry_run and stop_daemonset):
+            _warn_of_agents(api, namespace)
+        _prune_fleet(api, dry_run, startup_taints)
+
+
+def _warn_of_agents(api: Api, namespace: str, nodes: Collection[str] | None = None) -> None:
+    if any(nodes is None or dig(pod, "spec", "nodeName") in nodes for pod in _pods(api, namespace, AGENT_LABELS)):
+        click.echo(f"Warning: there are agents in {namespace}, and those that run will write it all again", err=True)
 
 
 def _outcome(dry_run: bool) -> str:
     return "would be pruned" if dry_run else "pruned"
 
 
-def _prune_nodes(api: Api, dry_run: bool, startup_taints: Collection[str]) -> None:
+class _Prunable(NamedTuple):
+    name: str
+    csinode: Json | None
+    has_slot_resource: bool
+
+
+def _prunable(api: Api, nodes: Iterable[Json], startup_taints: Collection[str]) -> list[_Prunable]:
     csinodes = {name_of(csinode): csinode for csinode in api.items(CSI_NODES)}
-    names, has_slot_resource = [], False
-    for node in api.items(NODES):
-        if needs_pruning(node, csinodes.get(name_of(node)), startup_taints):
-            names.append(name_of(node))
-            has_slot_resource |= any(map(is_slot_resource, dig(node, "status", "capacity") or ()))
+    found = []
+    for node in nodes:
+        if needs_pruning(node, csinode := csinodes.get(name_of(node)), startup_taints):
+            has_slot_resource = any(map(is_slot_resource, dig(node, "status", "capacity") or ()))
+            found.append(_Prunable(name_of(node), csinode, has_slot_resource))
+    return found
+
+
+def _prune_fleet(api: Api, dry_run: bool, startup_taints: Collection[str]) -> None:
+    nodes = _prunable(api, api.items(NODES), startup_taints)
+    has_slot_resource = any(node.has_slot_resource for node in nodes)
     # The overlays go first, or Karpenter would launch nodes and wait for a resource that never comes.
     with _unless_forbidden("our NodeOverlays were not deleted", warns=has_slot_resource):
         _prune_overlays(api, dry_run)
-
-    def prune_one(name: str) -> bool:
-        try:
-            if not dry_run:
-                prune_node(api, name, csinodes.get(name), startup_taints)
-        except ApiError as error:
-            if error.status != 404:  # A node that has left needs nothing more.
-                click.echo(f"{name}: {printable(str(error))}", err=True)
-                return False
-        click.echo(f"{name}: {_outcome(dry_run)}")
-        return True
-
-    with ThreadPoolExecutor(NODES_AT_ONCE) as pool:
-        failures = list(pool.map(prune_one, names)).count(False)
-    if not names:
-        click.echo("No node has anything to prune")
+    successes = _prune_nodes(api, nodes, dry_run, startup_taints)
     with _unless_forbidden("the pods with a slot request were not named", warns=has_slot_resource):
         _name_pods_with_a_slot_request(api)
-    if failures:
-        raise click.ClickException(f"{plural(failures, 'node')} of {len(names)} could not be pruned")
+    _fail_for(successes)
+
+
+def _prune_nodes(api: Api, nodes: Sequence[_Prunable], dry_run: bool, startup_taints: Collection[str]) -> list[bool]:
+    """Returns whether each node was pruned. One that fails does not stop the rest."""
+
+    def prune_one(node: _Prunable) -> bool:
+        try:
+            if not dry_run:
+                prune_node(api, node.name, node.csinode, startup_taints)
+        except ApiError as error:
+            if error.status != 404:  # A node that has left needs nothing more.
+                click.echo(f"{node.name}: {printable(str(error))}", err=True)
+                return False
+        click.echo(f"{node.name}: {_outcome(dry_run)}")
+        return True
+
+    if not nodes:
+        click.echo("No node has anything to prune")
+    with ThreadPoolExecutor(NODES_AT_ONCE) as pool:
+        return list(pool.map(prune_one, nodes))
+
+
+def _fail_for(successes: Sequence[bool]) -> None:
+    if failures := successes.count(False):
+        raise click.ClickException(f"{plural(failures, 'node')} of {len(successes)} could not be pruned")
 
 
 @contextlib.contextmanager

@@ -34,6 +34,7 @@ def _seconds(flag: str, kind: click.FloatRange, help_text: str) -> Callable[[F],
 @metrics_option
 @click.option("--once", is_flag=True, help="Make one pass, print the keys and exit.")
 @click.option("--dry-run", is_flag=True, help="Write nothing to the cluster.")
+@click.option("--observe-only", is_flag=True, help="Publish only the report, and give back every count, pin and key.")
 @click.option("--allow-swap", is_flag=True, help="Change an immutable count by swapping its entry. Needs a holder.")
 @click.option("--slot-resource", is_flag=True, help="Advertise the resource that `controller --karpenter` needs.")
 @click.option(
@@ -51,7 +52,11 @@ def _seconds(flag: str, kind: click.FloatRange, help_text: str) -> Callable[[F],
 @_seconds("--driver-timeout", POSITIVE_SECONDS, "How long a driver may take to answer.")
 @_seconds("--disk-grace", SECONDS, "How long a new disk may go unexplained before it counts as foreign.")
 @_seconds("--startup-timeout", SECONDS, "When the start-up taint is lifted regardless.")
-@_seconds("--probe-interval", POSITIVE_SECONDS, "Time between the dry runs that look for a holder.")
+@_seconds(
+    "--probe-interval",
+    POSITIVE_SECONDS,
+    "Time between the dry runs that look for a holder. It is 30 s at most while a limit waits for one.",
+)
 @_seconds("--holder-loss-delay", SECONDS, "How long a holder may be gone before swapped counts go back.")
 @_seconds("--swap-spread", SECONDS, "The longest random delay of a swap that a rule causes.")
 @_seconds("--swap-rise-delay", SECONDS, "How long a measured rise must last before it is swapped in.")

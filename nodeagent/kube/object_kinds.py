@@ -9,6 +9,7 @@ from nodeagent.fleet.model.budgets import BUDGETS_UNREAD, read_budget
 from nodeagent.fleet.model.claims import read_claim, read_class, read_deleted_claim, read_selected_node
 from nodeagent.fleet.model.config_maps import read_config_map
 from nodeagent.fleet.model.csi import read_csidriver, read_csinode
+from nodeagent.fleet.model.daemon_sets import read_agent_daemon_set
 from nodeagent.fleet.model.deployments import read_deployment
 from nodeagent.fleet.model.node_pools import NODE_POOLS_UNREAD, read_node_pool
 from nodeagent.fleet.model.nodes import read_node
@@ -74,6 +75,9 @@ DEPLOYMENTS = ObjectKind(
     is_extra=True,
     is_watched=False,
 )
+DAEMON_SETS = ObjectKind(
+    "DaemonSet", api.DAEMON_SETS, {"agent_daemon_sets": read_agent_daemon_set}, is_extra=True, is_watched=False
+)
 BUDGETS = ObjectKind(
     "PodDisruptionBudget",
     api.DISRUPTION_BUDGETS,
@@ -135,4 +139,5 @@ OBJECT_KINDS = (
     ),
     *KINDS_FOR_PROBLEMS,
     BUDGETS,
+    DAEMON_SETS,
 )

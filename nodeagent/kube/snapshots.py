@@ -15,6 +15,7 @@ from nodeagent.kube.holder import is_holder_installed
 from nodeagent.kube.long_list import decoder_of
 from nodeagent.kube.object_kinds import (
     ATTACHMENTS_UNREAD,
+    DAEMON_SETS,
     FLEET_UNREAD,
     KINDS_FOR_PROBLEMS,
     OBJECT_KINDS,
@@ -46,6 +47,8 @@ def list_fleet(
         snapshot = snapshot.without_pods().passing_over(ATTACHMENTS_UNREAD)
     if any(csinode.pinned_drivers for csinode in snapshot.csinodes.values()):
         snapshot = replace(snapshot, has_holder=is_holder_installed(api))
+    if any(csinode.changed_drivers for csinode in snapshot.csinodes.values()):
+        snapshot = with_kinds(api, snapshot, [DAEMON_SETS], namespace)
     if snapshot.slot_quotas:
         snapshot = replace(snapshot, controller_problem=why_quota_is_down(api, namespace))
     if all(kind in kinds for kind in KINDS_FOR_PROBLEMS) and is_switched_on(snapshot):

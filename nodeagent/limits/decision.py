@@ -29,7 +29,7 @@ class Decision:
     unknown_type: bool = False
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    learned: int | None = None  # The ceiling from the cloud's refusals, where that is what sets the limit.
+    learned: int | None = None  # The ceiling from the cloud's refusals, where it is the lowest. Also during a trial.
     enforcement: Verdict | None = None  # Added by the agent. None where there is nothing to judge.
 
     @property
@@ -61,6 +61,18 @@ class Decision:
         if self.discovered is None:
             return None
         return total(step for step in self.steps if not step.text.startswith(_LEARNED))
+
+    def overpromised_by(self, answer: int | None) -> int:
+        """The slots that a CSI driver with that answer promises beyond the limit."""
+        return 0 if answer is None or self.limit is None else max(0, answer - self.limit)
+
+    @property
+    def arithmetic(self) -> list[Step]:
+        """Every step from the first number to the limit."""
+        chosen = next((opinion for opinion in self.opinions if opinion.source == self.chosen), None)
+        if chosen and self.steps[:1] == (_first_step(chosen),):
+            return [*chosen.steps, *self.steps[1:]]
+        return list(self.steps)
 
     def only_repeats(self, answer: Answer) -> bool:
         """True where neither the host nor a rule gives another number than the CSI driver."""
@@ -127,9 +139,10 @@ def _decide_driver(
     steps = _steps_by_rules(chosen, rules)
     if not _overrules_the_count(chosen, rules):
         steps += _capping_steps(steps, findings)
-    is_learned = ceiling is not None and "limit" not in rules and (not steps or total(steps) > ceiling.limit)
+    is_learned = ceiling is not None and "limit" not in rules and (not steps or total(steps) > ceiling.volumes)
     if ceiling and is_learned:
-        steps.append(Step(ceiling.limit - total(steps), _learned_text(ceiling)))
+        lowered_by = ceiling.limit - total(steps)  # A wide trial may reach above the limit without it.
+        steps.append(Step(min(lowered_by, 0) if steps else lowered_by, _learned_text(ceiling)))
     if uncounted and steps and "limit" not in rules:
         steps.append(Step(-uncounted, f"{plural(uncounted, 'migrated volume')} that the scheduler does not count"))
     if held is not None and (not steps or total(steps) > held):
@@ -157,10 +170,14 @@ def _steps_by_rules(chosen: Opinion | None, rules: Mapping[str, Setting]) -> lis
         return [Step(int(rules["limit"].value), "limit set by a rule")]
     if chosen is None or chosen.limit is None:
         return []
-    steps = [Step(chosen.limit, f"from {chosen.source}")]
+    steps = [_first_step(chosen)]
     if "reserve" in rules:
         steps.append(Step(-int(rules["reserve"].value), "reserved by a rule"))
     return steps
+
+
+def _first_step(chosen: Opinion) -> Step:
+    return Step(chosen.limit or 0, f"from {chosen.source}")
 
 
 def _learned_text(ceiling: Ceiling) -> str:

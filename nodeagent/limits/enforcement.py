@@ -68,11 +68,16 @@ class Plan:
 
 
 ENFORCED = Verdict(True, "Enforced")
+OBSERVE_ONLY = "ObserveOnly"
 SWAP_SCHEDULED = "A swap is scheduled"
 _HOLDER = "a holder (the chart's policy, or controller.enabled where that is not served)"
 HOLDER_MISSING = (
     "the count is pinned, but nothing holds it. The kubelet may overwrite it, or, where it is immutable, drop the "
     f"driver at its next restart. Restore {_HOLDER}"
+)
+_BRING_A_HOLDER = (
+    "No admission policy or webhook holds the count. If the controller is starting, this ends within a minute. "
+    "If it is not installed, set controller.enabled in the chart's values"
 )
 
 
@@ -113,10 +118,7 @@ def _plan_mutable(state: CountState, can: Abilities) -> Plan:
     pinned = can.holder or state.entry.pin is not None
     contested = state.has_update_period and not can.holder and state.goal != state.own_count
     if contested and state.entry.count != state.goal:
-        message = (
-            f"{mismatch(state)}, and the kubelet would overwrite any change. "
-            "Set controller.enabled in the chart's values, or from Kubernetes 1.36 on, holderPolicy.enabled"
-        )
+        message = f"{mismatch(state)}, and the kubelet would overwrite any change. {_BRING_A_HOLDER}"
         entry = replace(state.entry, pin=state.goal if pinned else None)
         return Plan(entry, Verdict(False, "KubeletOverwrites", message))
     if state.entry.count == state.goal and not pinned and not state.entry.touched:
@@ -139,9 +141,10 @@ def _plan_immutable(state: CountState, can: Abilities, allow_swap: bool) -> Plan
         return Plan(entry, ENFORCED, swap_to)
     if swap_to and swap_to.count == state.goal:
         remedy = SWAP_SCHEDULED
+    elif allow_swap:
+        remedy = _BRING_A_HOLDER
     else:
-        needs = [need for need, met in (("agent.allowSwap", allow_swap), ("controller.enabled", can.holder)) if not met]
-        remedy = f"Set {' and '.join(needs)} in the chart's values, or upgrade to Kubernetes 1.35"
+        remedy = "Set agent.allowSwap in the chart's values, or upgrade to Kubernetes 1.35"
     message = f"{mismatch(state)}, and this cluster does not let it change in place. {remedy}"
     return Plan(entry, Verdict(False, "CountImmutable", message), swap_to)
 

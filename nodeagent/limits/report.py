@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from nodeagent.base.keys import SLOT_RESOURCE_AMOUNT, capacity_keys, is_slot_resource, volume_keys
 from nodeagent.findings import Finding
+from nodeagent.limits.answers import answers_in
 from nodeagent.limits.ceiling import Ceiling
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.inputs import Input, findings_in
@@ -25,6 +26,7 @@ class Report:
     # By CSI driver, the volumes that take a slot and that the scheduler does not count.
     uncounted: Mapping[str, int] = field(default_factory=dict)
     present_drivers: tuple[str, ...] = ()  # Those of `drivers` that have had an entry or a socket here.
+    is_observe_only: bool = False  # The limits are only what the agent would enforce.
     # The paths in sysfs that have had content. Not compared: a pod's volume may be the first in one.
     landmarks: tuple[str, ...] = field(default=(), compare=False)
 
@@ -35,7 +37,14 @@ class Report:
     @property
     def status_amounts(self) -> dict[str, int]:
         """All that it puts in the Node's capacity: the limits, and any slot resources."""
+        if self.is_observe_only:
+            return {}
         return key_values(self.drivers) | dict.fromkeys(filter(is_slot_resource, self.keys), SLOT_RESOURCE_AMOUNT)
+
+    @property
+    def answers(self) -> dict[str, int | None]:
+        """By CSI driver, the limit that it reports itself."""
+        return {driver: answer.slots for driver, answer in answers_in(self.findings).items()}
 
     def decision_for(self, driver: str) -> Decision | None:
         return next((decision for decision in self.drivers if decision.driver == driver), None)

@@ -119,6 +119,9 @@ class StoredCeiling:
     widened_at: _UnixTime | None = None
     suspect: str = ""
     has_suspect: bool = False
+    suspect_refused_at: _UnixTime | None = None
+    is_suspect_roaming: bool = False
+    interrupted_trial: Annotated[int, pydantic.Field(ge=0, le=1024)] = 0
     maximum: Count | None = None
     disk_type: str = ""
     most_of_type: Count | None = None
@@ -144,3 +147,4 @@ class StoredReport:
     uncounted: Mapping[DriverName, Count] = field(default_factory=dict)
     present_drivers: tuple[DriverName, ...] = ()
     landmarks: tuple[str, ...] = ()
+    is_observe_only: bool = False

@@ -3,9 +3,10 @@
 import pytest
 
 from nodeagent.base import names
-from nodeagent.kube.api import in_namespace
+from nodeagent.base.objects import name_of
+from nodeagent.kube.api import DEPLOYMENTS, MUTATING_WEBHOOKS, in_namespace
 from tests.lab import chart, released
-from tests.lab.control_plane import MUTABLE, WITHOUT_KUBELET, ControlPlane
+from tests.lab.control_plane import MUTABLE, MUTABLE_WITHOUT_POLICY, WITHOUT_KUBELET, ControlPlane
 from tests.lab.lab import Lab
 from tests.lab.waiting import wait_for
 
@@ -118,3 +119,24 @@ def test_the_guard_the_agent_and_prune_follow_the_key_of_the_startup_taint(own_l
     lab.cli("prune")
     assert agentless.taints() == ["dedicated"]
     assert lab.cli("prune", "--startup-taint=node.kubernetes.io/unreachable", check=False).returncode == 2
+
+
+def test_helm_brings_the_controller_where_counts_need_a_holder_and_keeps_it_while_one_is_pinned(tmp_path):
+    # With that flag the API server looks for a webhook's pods, of which there are none, and calls no address.
+    flags = [*WITHOUT_KUBELET, "--enable-aggregator-routing"]
+    with ControlPlane(tmp_path, MUTABLE_WITHOUT_POLICY, server_flags=flags) as plane, Lab(plane) as lab:
+
+        def has_holder(values):
+            chart.install(plane, values, "--reset-values")
+            deployments = [name_of(item) for item in lab.api.items(DEPLOYMENTS)]
+            webhooks = [name_of(item) for item in lab.api.items(MUTATING_WEBHOOKS)]
+            assert (deployments, webhooks) in (([], []), (["volume-limits-controller"], ["volume-limits-holder"]))
+            return bool(webhooks)
+
+        off = {"controller": {"enabled": False}}
+        lab.csi_driver("plain.example")
+        assert [has_holder({}), has_holder({"agent": {"allowSwap": True}})] == [False, True]
+        lab.csi_driver(names.EBS, nodeAllocatableUpdatePeriodSeconds=10)
+        assert [has_holder({}), has_holder(off)] == [True, False]
+        lab.api.patch(lab.node().csinode_path, {"metadata": {"annotations": {names.PIN_PREFIX + names.EBS: "24"}}})
+        assert has_holder(off | {"agent": {"observeOnly": True}})

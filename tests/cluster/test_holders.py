@@ -142,13 +142,13 @@ def test_status_names_a_webhook_holder_that_is_installed_and_down(lab):
     wait_for(lambda: holder_problems(lab), [(node.name, EBS)])
 
 
-def test_a_pin_that_differs_from_an_immutable_count_is_deleted(immutable_lab):
+def test_a_pin_that_differs_from_an_immutable_count_blocks_no_other_driver_and_is_deleted(immutable_lab):
     node = node_with_limit_25(immutable_lab)
     immutable_lab.api.patch(node.csinode_path, {"metadata": {"annotations": {PIN: "3"}}})
     immutable_lab.add_policy_holder()
+    node.set_entry("other.example", 5)
     node.start_agent()
     assert (node.count(), node.pin()) == (26, None)
-    node.set_entry("other.example", 5)
 
 
 def test_the_startup_taint_is_lifted_after_its_time_with_a_warning(lab):
@@ -228,6 +228,46 @@ def test_prune_finishes_a_swap_that_was_cut_short(immutable_lab):
     assert (node.entry(), node.taints()) == (None, [SWAP_TAINT])
     immutable_lab.cli("prune")
     assert_nothing_left(node, entry)
+
+
+def test_prune_cleans_only_the_nodes_that_it_is_given(lab):
+    lab.add_policy_holder()
+    named, selected, other = (node_with_limit_25(lab, labels={"pool": pool}) for pool in ("a", "b", "c"))
+    entry = other.entry()
+    for node in (named, selected, other):
+        node.run_once()
+    for words in ([other.name, "nosuch"], ["-l", ""], ["-l", "pool=z"], [other.name, "--quota"], [other.name, "-la"]):
+        assert lab.cli("prune", *words, check=False).returncode != 0, words
+    assert lab.cli("prune", f"node/{named.name}").stdout == f"{named.name}: pruned\n"
+    assert lab.cli("prune", "-l", "pool=b").stdout == f"{selected.name}: pruned\n"
+    assert_nothing_left(named, entry)
+    assert_nothing_left(selected, entry)
+    assert (other.count(), other.pin()) == (25, "25")
+
+
+@pytest.mark.parametrize("any_lab", [MUTABLE, IMMUTABLE_WITH_POLICY], indirect=True)
+def test_an_agent_that_only_observes_gives_everything_back_and_still_reports(any_lab):
+    lab = any_lab
+    lab.add_policy_holder()
+    node = node_with_limit_25(lab)
+    node.run_once("--allow-swap", "--swap-spread=0", "--slot-resource")
+    assert "Corrected the CSINode count on 1 node, by 1 slot in all." in lab.cli("status").stdout
+    assert "Corrected the CSINode count on 1 node" in lab.cli("status", "-ohtml").stdout
+    lab.api.patch(node.path, {"spec": {"taints": [{"key": STARTUP_TAINT, "effect": "NoSchedule"}]}})
+
+    agent = node.start_agent("--observe-only")
+    wait_for(lambda: (node.count(), node.csinode_annotations(), node.taints()), (26, {}, []))
+    assert (node.read()["status"]["capacity"].keys(), node.reason()) == ({"cpu", "memory", "pods"}, "ObserveOnly")
+    assert (agent.metric("overpromised_slots", driver=EBS), agent.metric("observe_only")) == (1, 1)
+    shown = json.loads(lab.cli("status", "-ojson").stdout)
+    assert [(row["limit"], row["count"], row["enforced"]) for row in shown["limits"]] == [(25, 26, False)]
+    assert shown["totals"][0]["correctedNodes"] == 0
+
+    node.host.add_interface()
+    wait_for(lambda: f"{EBS}: limit 24" in lab.cli("explain", node.name).stdout)
+    assert (node.count(), node.published()) == (26, {})
+    cause = "Now: 2 network interfaces beyond the first (-2). Before: 1 network interface beyond the first (-1)"
+    wait_for(lambda: node.events("LimitChanged")[-1], f"{EBS} has the limit 24 (was 25). {cause}")
 
 
 def test_one_failing_node_does_not_stop_prune(lab):

@@ -2,9 +2,13 @@
 
 import contextlib
 import json
+import time
 
 from nodeagent.base.background import in_background
-from nodeagent.base.names import EBS, FORGET_ANNOTATION, INSTANCE_TYPE_LABEL, VSPHERE
+from nodeagent.base.names import EBS, FORGET_ANNOTATION, INSTANCE_TYPE_LABEL, REPORT_ANNOTATION, VSPHERE
+from nodeagent.limits.ceiling import Ceiling
+from nodeagent.limits.report import Report
+from nodeagent.limits.report_format import encode_report
 from tests.lab import chart
 from tests.lab.attaching import Cloud
 from tests.lab.history import History
@@ -111,6 +115,41 @@ def test_a_refusal_that_ends_when_a_detach_does_teaches_nothing(attaching_lab):
         cloud.attacher.stalled_detaches.clear()  # The error now stands for 8 s on a node that has room.
         wait_for(lambda: cloud.places("db"), [(node.name, "Running")])
     assert (history.numbers, node.events("LimitLearned")) == ({256}, [])
+
+
+def test_an_agent_that_starts_during_a_detach_learns_nothing_until_that_has_ended(attaching_lab):
+    cloud = Cloud(attaching_lab)
+    node = cloud.node(holds=3)
+    cloud.fill(node, 2)
+    leaving = cloud.fill(node, 1)
+    node.run_once()
+    claim = leaving["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"]
+    cloud.attacher.stalled_detaches.add(cloud.volume_of(claim))
+    attaching_lab.delete(leaving)
+    wait_for(lambda: [len(node.read()["status"][key]) for key in ("volumesAttached", "volumesInUse")], [2, 2])
+
+    node.start_agent()
+    with History(node, cloud.driver) as history:
+        cloud.workload("StatefulSet", "db", node)
+        wait_for(lambda: len(cloud.attacher.refused_at[cloud.volume_of("v0-db-0")]), 4)
+        cloud.attacher.stalled_detaches.clear()
+        wait_for(lambda: cloud.places("db"), [(node.name, "Running")])
+    assert history.numbers == {256}
+    cloud.workload("StatefulSet", "more", node)
+    wait_for(lambda: node.count(cloud.driver), 3)
+
+
+def test_a_learned_limit_is_shown_and_planned_with_while_its_trial_reaches_the_drivers_own(lab):
+    node = lab.node()
+    node.add_driver(answer=6)
+    ceiling = Ceiling(2, trial=4, quiet_since=1, widened_at=int(time.time()), machine_type="")
+    report = encode_report(Report(ceilings={EBS: ceiling}))
+    lab.api.patch(node.path, {"metadata": {"annotations": {REPORT_ANNOTATION: report}}})
+    node.run_once()
+    assert node.count() == 6
+    assert "is on trial now" in problems(lab)["LimitLearned"]["message"]
+    assert "refused a volume with 2 attached; on trial" in lab.cli("explain", node.name).stdout
+    assert json.loads(lab.cli("fit", "--volumes=1", "-ojson").stdout)["room"] == 2
 
 
 def test_other_errors_are_reported_and_an_admin_can_teach_the_message(attaching_lab):

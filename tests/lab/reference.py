@@ -42,6 +42,9 @@ def _page(title, source, *parts):
     return "\n\n".join([f"# {title}", f"<!-- `make docs` writes this page from {source}. -->", *parts]) + "\n"
 
 
+UNSET = "unset"  # The default of a value that values.yaml has only as a comment.
+
+
 def _options(command, context):
     records = (param.get_help_record(context) for param in command.params if isinstance(param, click.Option))
     return [(f"`{flags}`", " ".join(text.split())) for flags, text in filter(None, records)]
@@ -76,6 +79,8 @@ def _commented_values():
     """Each key of values.yaml as a path, with the comment above it and its default. A group has no default."""
     path, comment = [], []
     for line in filter(None, (CHART / "values.yaml").read_text().splitlines()):
+        if unset := re.fullmatch(r"( *)# (\w+): true", line):
+            line = f"{unset[1]}{unset[2]}: {UNSET}"
         if line.lstrip().startswith("#"):
             comment.append(line.strip().removeprefix("# "))
             continue
@@ -91,7 +96,7 @@ def values():
         if default is None and len(path) == 1:
             groups[path[0]] = [comment, []]
         elif default is not None:
-            row = (f"`{'.'.join(path)}`", f"`{json.dumps(default)}`", comment)
+            row = (f"`{'.'.join(path)}`", UNSET if default == UNSET else f"`{json.dumps(default)}`", comment)
             groups[path[0] if len(path) > 1 else "General"][1].append(row)
     parts = [VALUES_INTRODUCTION]
     for name, (comment, rows) in groups.items():

@@ -54,13 +54,31 @@ def test_the_holder_is_the_policy_that_is_served_or_else_the_webhook(served, cho
     assert ("volume-limits-holder" in configurations) == (chosen is None)
 
 
-def test_observe_only_has_no_right_to_write():
-    values = {"agent": {"observeOnly": True}, "karpenter": {"enabled": True}, "pruneOnUninstall": False}
+def test_observe_only_keeps_the_holder_and_neither_evicts_nor_changes_a_pod():
+    values = {"agent": {"observeOnly": True}, "karpenter": {"enabled": True}, "rescue": {"enabled": True}}
     items = chart.render(values, api_versions=[chart.holder_api("v1")])
-    verbs = {verb for role in of_kind(items, "Role", "ClusterRole") for rule in role["rules"] for verb in rule["verbs"]}
-    assert verbs == {"get", "list", "watch"}
-    assert not of_kind(items, "MutatingAdmissionPolicy")
-    assert "--dry-run" in agent_pod(values)["containers"][0]["args"]
+    (role,) = (role for role in of_kind(items, "ClusterRole") if role["metadata"]["name"].endswith("-controller"))
+    writing = (rule for rule in role["rules"] if set(rule["verbs"]) - {"get", "list", "watch"})
+    assert [rule["resources"] for rule in writing] == [["events"]]
+    assert (len(of_kind(items, "MutatingAdmissionPolicy")), of_kind(items, "MutatingWebhookConfiguration")) == (1, [])
+    assert "--observe-only" in agent_pod(values)["containers"][0]["args"]
+
+
+@pytest.mark.parametrize(
+    ("values", "requests"),
+    [
+        ({"controller": {"enabled": True}}, {"cpu": "20m", "memory": "96Mi"}),
+        ({"controller": {"enabled": False}, "rescue": {"enabled": True}}, {"cpu": "20m", "memory": "320Mi"}),
+        (
+            {"controller": {"enabled": True, "resources": {"requests": {"memory": "1Gi"}}}},
+            {"cpu": "20m", "memory": "1Gi"},
+        ),
+        ({"controller": {"enabled": True, "resources": {"limits": {"memory": "80Mi"}}}}, {"cpu": "20m"}),
+    ],
+)
+def test_the_controller_requests_the_memory_that_its_work_needs(values, requests):
+    (deployment,) = of_kind(chart.render(values), "Deployment")
+    assert deployment["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"] == requests
 
 
 @pytest.mark.parametrize(

@@ -78,6 +78,7 @@ SAMPLES = {
     "nodeoverlay": overlay_object("own", 7, (names.INSTANCE_TYPE_LABEL, "In", "m5.large"), weight=1)
     | {"status": {"conditions": [{"type": "Ready", "status": "False", "observedGeneration": 1}]}},
     "poddisruptionbudget": {"spec": {"selector": {"matchLabels": {"app": "db"}}}, "status": {"disruptionsAllowed": 1}},
+    "daemonset": {"spec": {"template": {"spec": POD["spec"]}}, "status": {"observedGeneration": 1}},
     "deployment": {
         "spec": {
             "replicas": 2,

@@ -80,9 +80,9 @@ subjects:
 {{- $tls.existingSecret | default (print (include "vl.name" .) "-controller" (ternary "-tls" "" (eq (toString $tls.certManager) "true"))) }}
 {{- end }}
 
-{{/* "evict", "dry-run", or nothing. */}}
+{{/* "evict", "dry-run", or nothing. While the agents only observe, nothing is evicted. */}}
 {{- define "vl.rescue" -}}
-{{- if (.Values.rescue).dryRun }}dry-run{{ else if (.Values.rescue).enabled }}evict{{ end }}
+{{- if or (.Values.rescue).dryRun (and (.Values.rescue).enabled .Values.agent.observeOnly) }}dry-run{{ else if (.Values.rescue).enabled }}evict{{ end }}
 {{- end }}
 
 {{/* Agents that only observe advertise no resource, so with them it is off. */}}
@@ -102,12 +102,55 @@ object.spec.?volumes.orValue([]).exists(v, has(v.persistentVolumeClaim) || has(v
 {{- end }}
 
 {{- define "vl.hasController" -}}
-{{- if or .Values.controller.enabled (include "vl.controllerWatches" .) }}true{{ end }}
+{{- if or .Values.controller.enabled (include "vl.controllerWatches" .) (include "vl.needsWebhookHolder" .) }}true{{ end }}
+{{- end }}
+
+{{/* Whether the controller must run as the holder, since no policy does that. Pins keep it, even against `false`. */}}
+{{- define "vl.needsWebhookHolder" -}}
+{{- if not (include "vl.holderPolicyVersion" .) }}
+{{- $seen := include "vl.seenInCluster" . | fromJson }}
+{{- $mayChoose := kindIs "invalid" .Values.controller.enabled }}
+{{- if or $seen.pin (and $mayChoose (or $seen.updatePeriod .Values.agent.allowSwap)) }}true{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* What `lookup` finds, as JSON. It is kept, so that the lists are read once and every template sees the same. */}}
+{{- define "vl.seenInCluster" -}}
+{{- if not (hasKey $ "seenInCluster") }}
+{{- $seen := dict "pin" false "updatePeriod" false }}
+{{- range (lookup "storage.k8s.io/v1" "CSIDriver" "" "").items }}
+{{- if .spec.nodeAllocatableUpdatePeriodSeconds }}{{ $_ := set $seen "updatePeriod" true }}{{ end }}
+{{- end }}
+{{- range (lookup "storage.k8s.io/v1" "CSINode" "" "").items }}
+{{- range $key, $_ := .metadata.annotations }}
+{{- if hasPrefix "pin.volumelimits.io/" $key }}{{ $_ := set $seen "pin" true }}{{ end }}
+{{- end }}
+{{- end }}
+{{- $_ := set $ "seenInCluster" $seen }}
+{{- end }}
+{{- toJson $.seenInCluster }}
+{{- end }}
+
+{{/* controller.resources as JSON, with a request of memory where they give none. Takes (list $ MEMORY). */}}
+{{- define "vl.controllerResources" -}}
+{{- $resources := deepCopy ((first .).Values.controller.resources | default dict) }}
+{{- /* Kubernetes then takes a limit for the request, and a higher request would be invalid. */}}
+{{- if not ($resources.limits).memory }}{{ $_ := merge $resources (dict "requests" (dict "memory" (last .))) }}{{ end }}
+{{- toJson $resources }}
+{{- end }}
+
+{{/* Where the controller runs. It has no volumes, and agents may wait for it, so it tolerates our own taints. */}}
+{{- define "vl.controllerPlacement" -}}
+{{- $tolerations := .Values.controller.tolerations | default list }}
+{{- range list (include "vl.startupTaint" .) "volumelimits.io/swapping" "volumelimits.io/rescuing" }}
+{{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}
+{{- end }}
+{{- include "vl.placement" (list $ (merge (dict "tolerations" $tolerations) .Values.controller)) }}
 {{- end }}
 
 {{/* The API version of the holder policy, or nothing where it is not installed. */}}
 {{- define "vl.holderPolicyVersion" -}}
-{{- if and .Values.holderPolicy.enabled (not .Values.agent.observeOnly) }}
+{{- if .Values.holderPolicy.enabled }}
 {{- if .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy" }}v1
 {{- else if .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy" }}v1beta1
 {{- end }}

@@ -14,12 +14,10 @@ rules:
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [list, watch]}
-- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get]}
-{{- if not .Values.agent.observeOnly }}
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list]}
 - {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
 - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [patch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
-{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

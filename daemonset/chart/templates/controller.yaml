@@ -42,7 +42,7 @@ spec:
       {{- include "vl.podAnnotations" (list $controller.podAnnotations .Values.refusals) | nindent 6 }}
     spec:
       serviceAccountName: {{ $name }}
-      {{- include "vl.placement" (list $ $controller) | nindent 6 }}
+      {{- include "vl.controllerPlacement" . | nindent 6 }}
       {{- with include "vl.controllerAffinity" . | fromJson }}
       affinity: {{ toJson . }}
       {{- end }}
@@ -103,7 +103,7 @@ spec:
         lifecycle:
           {{- /* Goes on answering until the Service has dropped this pod. */}}
           preStop: {exec: {command: [sleep, "5"]}}
-        resources: {{ toJson $controller.resources }}
+        resources: {{ include "vl.controllerResources" (list $ (include "vl.controllerWatches" . | empty | ternary "96Mi" "320Mi")) }}
         {{- include "vl.securityContext" 65532 | nindent 8 }}
         volumeMounts:
         - {name: tls, mountPath: /tls, readOnly: true}

@@ -72,8 +72,7 @@ spec:
       restartPolicy: Never
       serviceAccountName: {{ include "vl.name" . }}-prune
       {{- /* Not the agents' tolerations: those would let it land on a node that is down. */}}
-      {{- $tolerations := concat .Values.controller.tolerations (list (dict "key" (include "vl.startupTaint" .) "operator" "Exists") (dict "key" "volumelimits.io/swapping" "operator" "Exists") (dict "key" "volumelimits.io/rescuing" "operator" "Exists")) }}
-      {{- include "vl.placement" (list $ (merge (dict "tolerations" $tolerations) .Values.controller)) | nindent 6 }}
+      {{- include "vl.controllerPlacement" . | nindent 6 }}
       {{- /* Not the terms about pods: the replicas still run, and could leave the job no node. */}}
       {{- with (.Values.controller.affinity).nodeAffinity }}
       affinity: {nodeAffinity: {{ toJson . }}}
@@ -95,6 +94,6 @@ spec:
         {{- with include "vl.pruneEnv" . | fromJsonArray }}
         env: {{ toJson . }}
         {{- end }}
-        resources: {{ toJson .Values.controller.resources }}
+        resources: {{ include "vl.controllerResources" (list $ "320Mi") }}
         {{- include "vl.securityContext" 65532 | nindent 8 }}
 {{- end }}

@@ -21,6 +21,8 @@ def show_status(status: Status, wide: bool = False) -> None:
             echo_line()
         _show_driver(total, status.groups if status.by else status.limits, status.by, wide)
         _show_out_of_reach(total, status.limits)
+        if total.corrections:
+            echo_paragraph(total.corrections)
     if not status.limits:
         echo_line("No node has a limit here.")
 

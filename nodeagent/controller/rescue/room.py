@@ -17,7 +17,7 @@ class ReplacementRoom:
     def __init__(self, fleet: Fleet, closed: Collection[str], leaving: Collection[Pod]) -> None:
         """The `closed` nodes take no replacement. The `leaving` pods get room before any other."""
         self._fleet = fleet
-        self._placement = Placement(fleet, newcomers=leaving)
+        self._placement = Placement(fleet, newcomers=leaving, counts_trials=True)
         self._placement.closed = self._placement.nodes.named(closed)
         self._gone: set[str] = set()  # The keys of the pods that have been taken off their nodes.
         for pod in leaving:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from nodeagent.base import names
 from nodeagent.base.schema import ApiObject, Fields, reader_of
 from nodeagent.limits.csinode import pinned_drivers
 
@@ -12,6 +13,7 @@ from nodeagent.limits.csinode import pinned_drivers
 class CsiNode(msgspec.Struct, frozen=True):
     counts: Mapping[str, int | None] = msgspec.field(default_factory=dict)  # Of the registered drivers.
     pinned_drivers: frozenset[str] = frozenset()
+    changed_drivers: frozenset[str] = frozenset()  # Those whose count an agent has set, with a pin or without.
 
 
 class _Allocatable(Fields):
@@ -34,7 +36,11 @@ class CsiNodeObject(ApiObject):
 @reader_of(CsiNodeObject)
 def read_csinode(csinode: CsiNodeObject) -> CsiNode:
     counts = {entry.name: entry.allocatable.count for entry in csinode.spec.drivers or ()}
-    return CsiNode(counts, pinned_drivers(csinode.metadata.annotations))
+    annotations = csinode.metadata.annotations
+    if not annotations:
+        return CsiNode(counts)
+    pinned = pinned_drivers(annotations)
+    return CsiNode(counts, pinned, pinned | {name for name in counts if names.ANSWER_PREFIX + name in annotations})
 
 
 class CsiDriverSpec(NamedTuple):

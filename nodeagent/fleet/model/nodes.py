@@ -14,7 +14,6 @@ from nodeagent.findings import Finding
 from nodeagent.fleet.model.resources import Quantity, amounts_of
 from nodeagent.fleet.model.selectors import Taint, shared
 from nodeagent.fleet.model.volumes import Volume
-from nodeagent.limits.answers import answers_in
 from nodeagent.limits.ceiling import Ceiling
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.inputs import findings_in
@@ -47,6 +46,7 @@ class Node(msgspec.Struct, frozen=True):
     failing_sources: Mapping[str, str] = field(default_factory=dict)
     unheld_pins: tuple[str, ...] = ()
     root_disks: frozenset[str] = frozenset()  # The CSI drivers whose foreign slots include the root disk's.
+    is_observe_only: bool = False  # Its limits are only what the agent would enforce.
     report_problem: str | None = None
 
     @property
@@ -182,9 +182,10 @@ def _with_report(node: Node, report: Report) -> Node:
         machine_type=report.machine_type,
         decisions={decision.driver: decision for decision in report.drivers},
         ceilings=report.ceilings,
-        answers={driver: answer.slots for driver, answer in answers_in(report.findings).items()},
+        answers=report.answers,
         failing_sources=report.problems,
         unheld_pins=report.unheld_pins,
+        is_observe_only=report.is_observe_only,
         root_disks=shared(
             frozenset(finding.driver for finding in findings_in(report.inputs) if _subtracts_root(finding))
         ),

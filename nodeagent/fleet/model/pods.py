@@ -57,6 +57,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     is_pending: bool = False
     is_ready: bool = False
     has_started: bool = False  # Any container, at any time. A pod is also Pending while its init containers run.
+    has_restarted: bool = False  # Only of an agent.
     has_running_container: bool = False  # By its kubelet's last word.
     is_past_its_mounts: bool = False  # It is Pending for what comes after them, such as an image.
     is_gated: bool = False
@@ -64,7 +65,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     is_of_a_deployment: bool = False
     is_short_of_slots: bool = False  # By the scheduler's word, on some node.
     is_ready_agent: bool = False
-    is_observing_agent: bool = False  # It writes nothing, not even a report.
+    is_dry_run_agent: bool = False  # It writes nothing, not even a report.
     startup_taint: str = ""  # The key that an agent lifts.
     opts_out_of_rescue: bool = False
     vouches_for_owner: bool = False  # Its author says that its owner would make it again.
@@ -83,6 +84,10 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
         """Its number in a StatefulSet, or -1 where its name ends in none."""
         number = self.name.rpartition("-")[2]
         return int(number) if number.isdecimal() else -1
+
+    @property
+    def is_agent(self) -> bool:
+        return bool(self.startup_taint)
 
     @property
     def is_yet_to_mount(self) -> bool:
@@ -264,6 +269,7 @@ def _kept_of(pod: PodObject) -> Pod | None:
         is_pending=is_pending,
         is_ready=is_ready,
         has_started=not is_pending or any(map(_ContainerStatus.has_started, containers)),
+        has_restarted=is_agent and any(container.restart_count for container in containers),
         has_running_container=any(map(_ContainerStatus.is_running, containers)),
         is_past_its_mounts=is_pending and status.is_past_its_mounts(containers),
         is_gated=bool(spec.scheduling_gates),
@@ -271,7 +277,7 @@ def _kept_of(pod: PodObject) -> Pod | None:
         is_of_a_deployment=owner is not None and metadata.is_of_a_deployment(owner),
         is_short_of_slots=is_pending and "exceed max volume count" in scheduled.message,
         is_ready_agent=is_agent and is_ready,
-        is_observing_agent=is_agent and any("--dry-run" in container.args for container in spec.containers[:1]),
+        is_dry_run_agent=is_agent and any("--dry-run" in container.args for container in spec.containers[:1]),
         startup_taint=spec.startup_taint() if is_agent else "",
         opts_out_of_rescue="false" in marks,
         vouches_for_owner="true" in marks,

@@ -10,6 +10,7 @@ from nodeagent.findings import MachineLimit
 from nodeagent.fleet.model.budgets import DisruptionBudget
 from nodeagent.fleet.model.claims import Claim, StorageClass
 from nodeagent.fleet.model.csi import CsiDriverSpec, CsiNode
+from nodeagent.fleet.model.daemon_sets import AgentDaemonSet
 from nodeagent.fleet.model.deployments import Deployment
 from nodeagent.fleet.model.events import ReportedEvent
 from nodeagent.fleet.model.node_pools import NodePool
@@ -51,6 +52,7 @@ class Snapshot:
     events: Mapping[str, Sequence[ReportedEvent]] = field(default_factory=dict)
     failed_pods: Mapping[str, Pod] = field(default_factory=dict)  # For want of a slot. Watches see only live pods.
     lingering_pods: Mapping[str, Pod] = field(default_factory=dict)  # Ended and Terminating. The same holds.
+    agent_daemon_sets: Mapping[str, AgentDaemonSet] | None = None  # None where they were not read.
     node_pools: Mapping[str, NodePool] | None = None  # None where they are not served, or may not be read.
     overlays: Mapping[str, Overlay] | None = None  # The same.
     config_maps: Sequence[Json] = ()  # Those in the product's namespace.

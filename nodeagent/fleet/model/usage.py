@@ -21,6 +21,9 @@ from nodeagent.limits.volume_attachment import Attachment, attachment_name
 from nodeagent.rules.owners import OwnerKind
 from nodeagent.rules.refusals import Refusal
 
+PIN_LEFTOVER = "PinLeftover"
+AGENT_IS_REPLACED_WITHIN = 180  # The image may have to be pulled.
+
 
 @dataclass
 class NodeUsage:
@@ -33,7 +36,7 @@ class NodeUsage:
     promised: set[Volume] = field(default_factory=set)  # Those that only pods which are yet to be bound here use.
     unseen: set[Volume] = field(default_factory=set)  # Those whose pods would be in a namespace that was not saved.
     has_agent: bool | None = None  # None where the pods could not be read.
-    is_only_observed: bool = False
+    agent_pods: list[Pod] = field(default_factory=list)
 
     @property
     def drivers(self) -> set[str]:
@@ -45,9 +48,20 @@ class NodeUsage:
         return (Volume(driver, handle) for driver, by_handle in self.users.items() for handle in by_handle)
 
     def limit(self, driver: str) -> int | None:
-        """The node's limit for the CSI driver: ours, or else the CSI driver's own."""
+        """The node's limit for the CSI driver: ours, or else the CSI driver's own. A trial's slots are included."""
         decision = self.node.decisions.get(driver)
         return self.csinode.counts.get(driver) if decision is None or decision.limit is None else decision.limit
+
+    def sure_limit(self, driver: str) -> int | None:
+        """The limit without a trial's slots, which the cloud may refuse."""
+        limit, decision = self.limit(driver), self.node.decisions.get(driver)
+        if limit is None or decision is None or decision.learned is None:
+            return limit
+        return min(limit, max(0, decision.learned - self.uncounted[driver]))
+
+    @property
+    def has_dry_run_agent(self) -> bool:
+        return any(pod.is_dry_run_agent for pod in self.agent_pods)
 
     def handles(self, driver: str) -> Collection[str]:
         return self.users.get(driver, {}).keys()
@@ -198,14 +212,16 @@ class Fleet:
     def believed_limit(self, usage: NodeUsage, driver: str) -> int | None:
         """The number that the scheduler obeys."""
         count, decision = usage.csinode.counts.get(driver), usage.node.decisions.get(driver)
-        return decision.limit if count is None and decision and self.snapshot.scheduler_reads_keys else count
+        reads_our_key = self.snapshot.scheduler_reads_keys and not usage.node.is_observe_only
+        return decision.limit if count is None and decision and reads_our_key else count
 
-    def usable_limit(self, usage: NodeUsage, driver: str) -> float:
+    def usable_limit(self, usage: NodeUsage, driver: str, counts_trials: bool = False) -> float:
         """The lower of the node's limit and the number that the scheduler obeys. Infinite where there is neither.
 
         A pod must get past the scheduler, and then be attached.
         """
-        limits = (usage.limit(driver), self.believed_limit(usage, driver))
+        own = usage.limit(driver) if counts_trials else usage.sure_limit(driver)
+        limits = (own, self.believed_limit(usage, driver))
         return min((limit for limit in limits if limit is not None), default=math.inf)
 
     def machine_of(self, node: Node, driver: str) -> MachineLimit | None:
@@ -269,6 +285,8 @@ class Fleet:
         It is the agent's own verdict, unless the CSINode has moved since: the agent may be gone.
         """
         decision, count = usage.node.decisions.get(driver), usage.csinode.counts.get(driver)
+        if self.is_left_over(usage, driver):
+            return Verdict(False, PIN_LEFTOVER, "no agent keeps the CSINode count up to date")
         if decision is None or decision.enforcement is None:
             return None
         is_obeyed = self.snapshot.scheduler_reads_keys if count is None else count == decision.limit
@@ -276,6 +294,31 @@ class Fleet:
             return decision.enforcement
         message = f"the limit is {decision.limit} but the CSINode count is now {'unset' if count is None else count}"
         return Verdict(False, "CountChanged", f"{message}. Check the node's agent")
+
+    def is_left_over(self, usage: NodeUsage, driver: str) -> bool:
+        """Whether an agent has set the count, and none looks after it now or is about to."""
+        if driver not in usage.csinode.changed_drivers or usage.has_agent is None:
+            return False
+        return usage.has_dry_run_agent or not (usage.has_agent or self._is_replacing_agent(usage))
+
+    def _is_replacing_agent(self, usage: NodeUsage) -> bool:
+        daemon_sets = self.snapshot.agent_daemon_sets
+        selecting = [each for each in (daemon_sets or {}).values() if each.selects(usage.node)]
+        if daemon_sets is not None and not selecting:
+            return False
+        if usage.agent_pods:
+            return any(map(self._is_coming_or_going, usage.agent_pods))
+        # Between two pods. A DaemonSet whose pods are all forbidden shows neither sign.
+        return self._is_rolling_out_agents or any(each.has_just_changed for each in selecting)
+
+    @functools.cached_property
+    def _is_rolling_out_agents(self) -> bool:
+        return any(pod.is_agent and self._is_coming_or_going(pod) for pod in (self.snapshot.pods or {}).values())
+
+    def _is_coming_or_going(self, agent: Pod) -> bool:
+        if agent.is_terminating:
+            return self.snapshot.taken_at < agent.deleted_at + AGENT_IS_REPLACED_WITHIN
+        return self.snapshot.taken_at < agent.created + AGENT_IS_REPLACED_WITHIN and not agent.has_restarted
 
     def _count_pods(self, pods: Collection[Pod]) -> None:
         may_lack_agents = self.snapshot.gaps.lacks_namespaces and not any(pod.is_ready_agent for pod in pods)
@@ -286,8 +329,10 @@ class Fleet:
                 usage = self.nodes[pod.node]
                 for volume in self.volumes_of(pod):
                     usage.add(volume, pod)
+                if pod.is_agent:
+                    usage.agent_pods.append(pod)
                 if pod.is_ready_agent:
-                    usage.has_agent, usage.is_only_observed = True, pod.is_observing_agent
+                    usage.has_agent = True
 
     def _count_attachments(self) -> None:
         """Adds each VolumeAttachment to its node's usage.

@@ -53,6 +53,7 @@ class Kind(enum.StrEnum):
     # A node's limit and slots
     NOT_ENFORCED = "NotEnforced", Severity.PROBLEM
     HOLDER_MISSING = "HolderMissing", Severity.PROBLEM
+    PIN_LEFTOVER = "PinLeftover", Severity.PROBLEM
     LIMIT_LEARNED = "LimitLearned", Severity.PROBLEM
     LIMIT_DEPENDS_ON_DISK_TYPE = "LimitDependsOnDiskType", Severity.PROBLEM
     LIMIT_BELOW_USE = "LimitBelowUse", Severity.WARNING

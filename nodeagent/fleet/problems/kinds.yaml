@@ -92,6 +92,10 @@ HolderMissing:
   means: The policy or the webhook that keeps the kubelet from overwriting a node's limit is gone.
   do: Bring back the chart's policy or the controller.
   page: enforcement.md#when-the-holder-is-gone
+PinLeftover:
+  means: An agent has set a node's CSINode count, and no agent runs there now. The count no longer follows the machine.
+  do: Fix the node's agent. If the node should have no agent, run `volume-limits prune NODE`.
+  page: enforcement.md#when-the-agent-is-gone
 LimitLearned:
   means: The cloud has refused volumes on a node, and the agent has lowered the node's limit to match.
   do: If the message offers a rule, paste it into `overrides.rules`, so that no other node has to learn the same.
@@ -139,7 +143,7 @@ SlotRequestLeftover:
 
 CountTooHigh:
   means: The scheduler believes that a node holds more volumes than its machine can, so the last pods hang.
-  do: Run the agent on the node, without `agent.observeOnly`.
+  do: Run the agent on the node.
   page: install.md
 CountAtRisk:
   means: The scheduler's number is right only until the node gains a network interface, as it does under the VPC CNI.

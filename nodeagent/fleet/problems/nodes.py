@@ -1,5 +1,6 @@
 """What is wrong with one node's agent or limits."""
 
+import shlex
 from collections.abc import Container, Iterator
 
 from msgspec.structs import replace
@@ -7,7 +8,8 @@ from msgspec.structs import replace
 from nodeagent.base.text import plural
 from nodeagent.fleet.model.lost_slots import lost_slots
 from nodeagent.fleet.model.nodes import Node
-from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.model.usage import PIN_LEFTOVER, Fleet, NodeUsage
+from nodeagent.fleet.problems.commands import kubectl
 from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.fleet.problems.remedies import node_problem
 from nodeagent.fleet.problems.rules import limit_warnings
@@ -23,7 +25,7 @@ def agent_problems(usage: NodeUsage) -> Iterator[Problem]:
         return
     if usage.has_agent is False:
         yield node_problem(node, Kind.NO_AGENT, "no agent pod is running and ready")
-    if node.report_problem and not usage.is_only_observed:
+    if node.report_problem and not usage.has_dry_run_agent:
         yield node_problem(node, Kind.NO_REPORT, node.report_problem)
 
 
@@ -33,6 +35,9 @@ def node_problems(fleet: Fleet, usage: NodeUsage, broken_keys: Container[str]) -
     for source, message in node.failing_sources.items():
         if part_of(source) not in broken_keys:
             yield node_problem(node, Kind.SOURCE_FAILING, f"{source}: {message}")
+    for driver in sorted(usage.csinode.changed_drivers):
+        if fleet.is_left_over(usage, driver):
+            yield _leftover_pin(fleet, usage, driver)
     # A webhook that is installed may still be down, which only the agent's dry runs show.
     for driver in sorted(usage.csinode.pinned_drivers):
         if fleet.snapshot.has_holder is False or driver in node.unheld_pins:
@@ -41,15 +46,33 @@ def node_problems(fleet: Fleet, usage: NodeUsage, broken_keys: Container[str]) -
         if decision.driver in usage.drivers:
             yield from _limit_problems(fleet, usage, decision)
     for driver in sorted(usage.drivers):
-        limit = usage.limit(driver)
+        limit = usage.sure_limit(driver)
         if limit is not None and usage.used(driver) >= limit and (lost := lost_slots([usage], driver)):
             message = f"full, and loses slots to {lost}. `explain NODE` lists them"
             yield node_problem(node, Kind.NODE_FULL, message, driver)
 
 
+def _leftover_pin(fleet: Fleet, usage: NodeUsage, driver: str) -> Problem:
+    node, daemon_sets = usage.node, fleet.snapshot.agent_daemon_sets
+    prune = f"`{shlex.join(['volume-limits', 'prune', node.name])}`"
+    selecting = next((each for each in (daemon_sets or {}).values() if each.selects(node)), None)
+    if usage.has_dry_run_agent:
+        cause, remedy = "--dry-run", f"The agent runs with --dry-run. To give the count back, run {prune}"
+    elif selecting:
+        namespace, _, name = selecting.key.partition("/")
+        subject = ["pod", usage.agent_pods[0].name] if usage.agent_pods else ["daemonset", name]
+        cause, remedy = selecting.key, f"Fix the agent: {kubectl('describe', '-n', namespace, *subject)} shows why"
+    elif daemon_sets is None:
+        cause, remedy = "unknown", f"If an agent should run there, fix it. Otherwise run {prune}"
+    else:
+        cause, remedy = "none", f"No agent DaemonSet selects the node. To give the count back, run {prune}"
+    message = f"volume-limits has set the CSINode count, and no agent keeps it up to date. {remedy}"
+    return replace(node_problem(node, Kind.PIN_LEFTOVER, message, driver), shared_cause=(driver, cause))
+
+
 def _limit_problems(fleet: Fleet, usage: NodeUsage, decision: Decision) -> Iterator[Problem]:
     node, driver = usage.node, decision.driver
-    if (verdict := fleet.verdict(usage, driver)) and not verdict.enforced:
+    if (verdict := fleet.verdict(usage, driver)) and not verdict.enforced and verdict.reason != PIN_LEFTOVER:
         yield node_problem(node, Kind.NOT_ENFORCED, f"{verdict.reason}: {verdict.message}", driver)
     for kind, message in limit_warnings(decision, usage.used(driver)):
         yield replace(node_problem(node, kind, message, driver), only_warns=decision.is_set_by_rule)

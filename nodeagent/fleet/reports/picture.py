@@ -81,7 +81,7 @@ def pictures_of(fleet: Fleet, selection: Selection, problems: Iterable[Problem])
 
 def _limit_of(fleet: Fleet, usage: NodeUsage, driver: str) -> int | None:
     """With no agent, the table caps the count: a slot that the machine lacks must not be drawn as free."""
-    limit, machine = usage.limit(driver), fleet.machine_of(usage.node, driver)
+    limit, machine = usage.sure_limit(driver), fleet.machine_of(usage.node, driver)
     if usage.node.has_report or machine is None:
         return limit
     return machine.limit if limit is None else min(limit, machine.limit)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from nodeagent.base.objects import Json
+from nodeagent.base.text import plural
 from nodeagent.fleet.model.idle import idle_on
 from nodeagent.fleet.model.resources import CPU, MEMORY
 from nodeagent.fleet.model.selectors import Toleration, tolerates
@@ -39,6 +40,7 @@ class Row(Item):
     usable: int  # The free slots that a new Linux pod can get, with only the tolerations that were given.
     obstacle: str | None  # What keeps such a pod off the node.
     taints: tuple[str, ...]  # The keys of those that it does not tolerate.
+    overpromised_slots: int = 0  # What the CSI driver reports beyond the limit.
 
 
 class Total(Item):
@@ -50,9 +52,23 @@ class Total(Item):
     full_nodes: int
     usable: int
     out_of_reach: dict[str, int]  # The free slots that are not usable, by obstacle.
+    corrected_nodes: int = 0  # Those on which the scheduler obeys a limit below the CSI driver's.
+    corrected_slots: int = 0
+    corrected_full_nodes: int = 0
     group: str | None = None  # The value of the label that they are summed by. Empty for nodes without it.
     idle_cpu: float | None = None  # Of a pool: the CPUs, and the bytes of memory, that no pod requests.
     idle_memory: int | None = None
+
+    @property
+    def corrections(self) -> str | None:
+        """What the agents have corrected, in words. None where that is nothing."""
+        if not self.corrected_nodes:
+            return None
+        nodes, slots = plural(self.corrected_nodes, "node"), plural(self.corrected_slots, "slot")
+        text = f"Corrected the CSINode count on {nodes}, by {slots} in all."
+        if self.corrected_full_nodes:
+            text += f" On {plural(self.corrected_full_nodes, 'full node')}, the next pod would have hung."
+        return text
 
 
 class NamespaceUse(Item):
@@ -97,7 +113,7 @@ def rows_of(fleet: Fleet, usage: NodeUsage, tolerations: tuple[Toleration, ...] 
     needs = Needs(tolerations=tolerations)
     taints = tuple(taint.key for taint in usage.node.taints if not tolerates(tolerations, taint))
     for driver in usage.drivers:
-        if (limit := usage.limit(driver)) is None:
+        if (limit := usage.sure_limit(driver)) is None:
             continue
         decision, verdict = usage.node.decisions.get(driver, Decision(driver, None)), fleet.verdict(usage, driver)
         free, count = max(0, limit - usage.used(driver)), usage.csinode.counts.get(driver)
@@ -119,6 +135,7 @@ def rows_of(fleet: Fleet, usage: NodeUsage, tolerations: tuple[Toleration, ...] 
             usable=0 if obstacle else usable,
             obstacle=obstacle,
             taints=taints,
+            overpromised_slots=decision.overpromised_by(usage.node.answers.get(driver)),
         )
 
 
@@ -126,20 +143,25 @@ def totals_of(rows: Sequence[Row], group: str | None = None) -> list[Total]:
     by_driver = defaultdict(list)
     for row in rows:
         by_driver[row.driver].append(row)
-    return [
-        Total(
-            driver=driver,
-            nodes=len(own),
-            limit=sum(row.limit for row in own),
-            used=sum(row.used for row in own),
-            free=sum(row.free for row in own),
-            full_nodes=sum(row.free == 0 for row in own),
-            usable=sum(row.usable for row in own),
-            out_of_reach=_out_of_reach(own),
-            group=group,
-        )
-        for driver, own in sorted(by_driver.items())
-    ]
+    return [_total_of(driver, own, group) for driver, own in sorted(by_driver.items())]
+
+
+def _total_of(driver: str, rows: Sequence[Row], group: str | None) -> Total:
+    corrected = [row for row in rows if row.enforced and row.overpromised_slots]
+    return Total(
+        driver=driver,
+        nodes=len(rows),
+        limit=sum(row.limit for row in rows),
+        used=sum(row.used for row in rows),
+        free=sum(row.free for row in rows),
+        full_nodes=sum(row.free == 0 for row in rows),
+        usable=sum(row.usable for row in rows),
+        out_of_reach=_out_of_reach(rows),
+        corrected_nodes=len(corrected),
+        corrected_slots=sum(row.overpromised_slots for row in corrected),
+        corrected_full_nodes=sum(row.free == 0 for row in corrected),
+        group=group,
+    )
 
 
 def _out_of_reach(rows: Sequence[Row]) -> dict[str, int]:

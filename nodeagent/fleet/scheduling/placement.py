@@ -28,18 +28,20 @@ _NO_VOLUMES: frozenset[Volume] = frozenset()
 
 
 class Placement:
-    def __init__(self, fleet: Fleet, newcomers: Iterable[Pod] = (), slots_only: bool = False) -> None:
+    def __init__(
+        self, fleet: Fleet, newcomers: Iterable[Pod] = (), slots_only: bool = False, counts_trials: bool = False
+    ) -> None:
         """Starts with the fleet's pods where they are.
 
         `newcomers` are pods that will be asked about, and that the fleet may lack. With `slots_only`, pods get in
-        each other's way only by their volumes.
+        each other's way only by their volumes. With `counts_trials`, the slots of a ceiling's trial are free.
         """
         self.fleet = fleet
         self.slots_only = slots_only
         self.nodes = NodeOrder(fleet)
         self.closed: NodeSet = 0  # They take no more pods.
         self.eligibility = Eligibility(fleet, self.nodes)
-        self.slots = Slots(fleet, self.nodes)
+        self.slots = Slots(fleet, self.nodes, counts_trials)
         self.requests = RequestsFilter(fleet, self.nodes)
         self.with_pods_below = functools.cache(self._nodes_with_pods_below)
 

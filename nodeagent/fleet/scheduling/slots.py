@@ -13,13 +13,14 @@ from nodeagent.fleet.scheduling.node_sets import NodeOrder, NodeSet, positions_i
 
 
 class Slots:
-    def __init__(self, fleet: Fleet, nodes: NodeOrder) -> None:
+    def __init__(self, fleet: Fleet, nodes: NodeOrder, counts_trials: bool) -> None:
         self._fleet = fleet
         self._nodes = nodes
+        self._limit_of = functools.partial(fleet.usable_limit, counts_trials=counts_trials)
         self._added: defaultdict[Volume, dict[int, int]] = defaultdict(dict)  # By position, the pods that use each.
         self._taken: Counter[tuple[int, str]] = Counter()  # By position and CSI driver.
         self.capacity = functools.cache(self._capacity)
-        self._by_limit = functools.cache(lambda driver: nodes.grouped(lambda usage: fleet.usable_limit(usage, driver)))
+        self._by_limit = functools.cache(lambda driver: nodes.grouped(lambda usage: self._limit_of(usage, driver)))
         self._by_loss = functools.cache(lambda driver: nodes.grouped(lambda usage: lost_on(usage, driver)))
 
     def free(self, position: int, driver: str) -> float:
@@ -78,7 +79,7 @@ class Slots:
                 self._taken[position, volume.driver] += change
 
     def _capacity(self, driver: str) -> Capacity:
-        return Capacity([self._fleet.usable_limit(usage, driver) - usage.used(driver) for usage in self._nodes.usages])
+        return Capacity([self._limit_of(usage, driver) - usage.used(driver) for usage in self._nodes.usages])
 
     @functools.cached_property
     def _holders(self) -> dict[Volume, list[int]]:

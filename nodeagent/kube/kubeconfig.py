@@ -120,16 +120,29 @@ class _Loader(_library.KubeConfigLoader):  # type: ignore[misc,name-defined]
         self.token = f"Bearer {oidc.id_token(provider.value.get('config') or {}, user['file'], str(user['name']))}"
         return True
 
+    def _load_gcp_token(self, provider: Any) -> bool:
+        """The library would run the provider's `cmd-path`, whatever kuberc says."""
+        raise ValueError("kubectl has dropped the gcp auth provider. Use the exec plugin gke-gcloud-auth-plugin")
+
+    def _has_certificate(self) -> bool:
+        """Whether the kubeconfig gives the user a certificate with its key. kubectl then runs no plugin."""
+        fields = self._user.value
+        return all(name in fields or f"{name}-data" in fields for name in ("client-certificate", "client-key"))
+
     def _load_from_exec_plugin(self) -> bool:
-        """Gets the user's credentials from an exec plugin, and raises ValueError where the plugin fails.
+        """Gets the user's credentials from an exec plugin, and raises ValueError where it fails or may not run.
 
         The library only logs a plugin's failure, and goes on as anonymous.
         """
-        if not self._user.safe_get("exec"):
+        if not self._user.safe_get("exec") or self._has_certificate():
             return False
+        from nodeagent.kube.kuberc import permitted_command  # Not at the top: an agent runs no plugin.
+
         plugin = self._user["exec"]
         try:
-            status = _library.ExecProvider(plugin, None, self._cluster).run()
+            provider = _library.ExecProvider(plugin, None, self._cluster)
+            provider.args[0] = permitted_command(provider.args[0])
+            status = provider.run()
         except (kubernetes.config.ConfigException, OSError) as error:
             hint = plugin.safe_get("installHint") if isinstance(error, FileNotFoundError) else None
             raise ValueError(f"the exec plugin failed: {error} {hint or ''}".strip()) from None

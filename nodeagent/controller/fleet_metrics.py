@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from prometheus_client.core import Metric
@@ -10,10 +10,12 @@ from prometheus_client.core import Metric
 from nodeagent.base.metrics import Samples, gauge
 from nodeagent.controller.manager import Manager
 from nodeagent.controller.snapshots import WatchedFleet
+from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.reports.outlook import pods_held_back
 from nodeagent.fleet.reports.pools import slots_by_pool
 from nodeagent.fleet.reports.status import rows_of, totals_by
-from nodeagent.fleet.scheduling.shortage import waiting_for_slots
+from nodeagent.fleet.scheduling.shortage import Shortage, waiting_for_slots
 from nodeagent.kube.api import ApiError
 from nodeagent.rules.owners import Owners
 from nodeagent.rules.refusals import Refusals
@@ -26,24 +28,29 @@ def add_fleet_metrics(manager: Manager, pool_label: str) -> None:
         if manager.is_leader() and not manager.stale():
             with contextlib.suppress(ApiError):
                 fleet = Fleet(replace(watched.snapshot(), pool_label=pool_label))
-                yield from _by_zone(fleet)
+                waiting = list(waiting_for_slots(fleet))
+                yield from _by_zone(fleet, [shortage for _, shortage in waiting])
+                yield from _held_back(fleet, [pod for pod, _ in waiting])
                 yield from _by_pool(fleet)
                 yield from _unattached_use(fleet)
 
     manager.add_metrics(collect)
 
 
-def _by_zone(fleet: Fleet) -> Iterator[Metric]:
+def _by_zone(fleet: Fleet, shortages: Sequence[Shortage]) -> Iterator[Metric]:
     rows = [row for usage in fleet.nodes.values() for row in rows_of(fleet, usage)]
     usable: Samples = {(total.group or "", total.driver): total.usable for total in totals_by(fleet, rows, "zone")}
-    waiting: Counter[tuple[str, ...]] = Counter(
-        (shortage.zone, shortage.driver) for _, shortage in waiting_for_slots(fleet)
-    )
+    waiting: Counter[tuple[str, ...]] = Counter((shortage.zone, shortage.driver) for shortage in shortages)
     labels = ["zone", "driver"]
     yield gauge("fleet_usable_slots", "Free slots that a new pod can get.", labels, usable)
     yield gauge(
         "fleet_pods_waiting", "Pods that find no slot.", labels, {key: waiting[key] for key in {*usable, *waiting}}
     )
+
+
+def _held_back(fleet: Fleet, waiting: Sequence[Pod]) -> Iterator[Metric]:
+    held: Samples = {(each.node, each.driver): pods for each, pods in pods_held_back(fleet, waiting).items()}
+    yield gauge("fleet_pods_held_back", "Pods that would fit but for a learned limit.", ["node", "driver"], held)
 
 
 def _by_pool(fleet: Fleet) -> Iterator[Metric]:

@@ -1,13 +1,23 @@
-"""What `explain pod` says of where a pod could go."""
+"""Where a pod could go, and which learned limits hold it back, for `explain pod` and for the alert."""
+
+from dataclasses import replace
 
 import pytest
 
 from nodeagent.base.names import EBS
 from nodeagent.cli.text.explain_pod import show_outlook
+from nodeagent.findings import Finding
+from nodeagent.fleet.model.constraints import Constraints
+from nodeagent.fleet.model.csi import CsiNode
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.reports.explain_pod import UNSCHEDULABLE, Diagnosis
-from nodeagent.fleet.reports.outlook import LearnedCeiling, outlook_for
-from nodeagent.limits.decision import Decision
-from tests.unit.fleets import fleet, node, pod
+from nodeagent.fleet.reports.outlook import LearnedCeiling, outlook_for, pods_held_back
+from nodeagent.fleet.scheduling.shortage import waiting_for_slots
+from nodeagent.limits.ceiling import Ceiling
+from nodeagent.limits.decision import Decision, decide
+from nodeagent.limits.inputs import Input
+from tests.unit.fleets import fleet, node, pod, selecting
 
 LEARNED = {EBS: Decision(EBS, 2, learned=2)}
 WAITING = pod("waiting", "z", None, is_pending=True)
@@ -28,6 +38,52 @@ def outlook_beside(running, **fields):
 )
 def test_the_ceilings_that_matter_are_named(running, fields, ceilings):
     assert outlook_beside(running, **fields).ceilings == ceilings
+
+
+def learned_below(answer):
+    """The decisions of an agent that has learned a limit of 2."""
+    (decision,) = decide({"csi": Input((Finding(EBS, answer, origin="csi"),))}, ceilings={EBS: Ceiling(2)})
+    return {EBS: decision}
+
+
+def held_back(given):
+    return pods_held_back(given, [waiting for waiting, _ in waiting_for_slots(given)])
+
+
+@pytest.mark.parametrize(
+    ("claims", "constraints", "count", "is_held"),
+    [
+        pytest.param("uv", Constraints(), 2, True, id="it would just fit without the learned limit"),
+        pytest.param("uvw", Constraints(), 2, False, id="it needs more than the CSI driver allows"),
+        pytest.param("xuv", Constraints(), 2, True, id="a volume that the node has needs no slot"),
+        pytest.param("u", selecting(pool="other"), 2, False, id="it selects other nodes"),
+        pytest.param("u", Constraints(requests=(("cpu", 1),)), 2, False, id="the node lacks the CPU"),
+        pytest.param("u", Constraints(), 4, False, id="the scheduler does not obey the learned limit"),
+    ],
+)
+def test_explain_and_the_metric_name_a_learned_limit_only_for_a_pod_that_it_holds(claims, constraints, count, is_held):
+    waiting = pod("waiting", claims, None, is_pending=True, is_short_of_slots=True, constraints=constraints)
+    csinodes = {"a": CsiNode({EBS: count})}
+    given = fleet([node(decisions=learned_below(4))], [pod("db", "xy"), waiting], csinodes=csinodes)
+    ceilings = (LearnedCeiling("a", EBS, 2),) if is_held else ()
+    assert (outlook_for(given, waiting).ceilings, held_back(given)) == (ceilings, dict.fromkeys(ceilings, 1))
+
+
+@pytest.mark.parametrize(("other_limit", "ceilings"), [(1, (LearnedCeiling("a", EBS, 2),)), (0, ())])
+def test_a_learned_limit_holds_no_pod_that_also_lacks_a_slot_of_another_driver(other_limit, ceilings):
+    waiting, other = pod("waiting", "uv", None, is_pending=True), "other.example"
+    decisions = LEARNED | {other: Decision(other, other_limit)}
+    snapshot = fleet([node(decisions=decisions)], [pod("db", "xy"), waiting]).snapshot
+    volumes = snapshot.volumes | {"v": snapshot.volumes["v"]._replace(volume=Volume(other, "v"))}
+    given = Fleet(replace(snapshot, volumes=volumes))
+    assert (outlook_for(given, waiting).ceilings, tuple(held_back(given))) == (ceilings, ceilings)
+
+
+def test_only_pods_that_wait_for_the_scheduler_and_have_no_other_node_are_counted():
+    pods = [pod("db", "xy"), WAITING, pod("second", "u", None, is_pending=True)]
+    pods += [pod("gated", "v", None, is_pending=True, is_gated=True)]
+    assert held_back(fleet([node(decisions=LEARNED)], pods)) == {LearnedCeiling("a", EBS, 2): 2}
+    assert held_back(fleet([node(decisions=LEARNED), node("roomy")], pods)) == {}
 
 
 def test_a_ceiling_comes_before_the_advice_to_add_a_node(capsys):

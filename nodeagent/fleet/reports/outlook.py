@@ -1,11 +1,13 @@
-"""The part of `explain pod` that needs the whole fleet: where the pod could go."""
+"""The part of `explain pod` that needs the whole fleet: where the pod could go, and which learned limits hold it."""
 
 import math
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from nodeagent.base.objects import Json
 from nodeagent.fleet.model.pods import Pod
-from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.reports.parts import Item, documents
 from nodeagent.fleet.reports.taints import TaintInTheWay, taints_in_the_way
 from nodeagent.fleet.scheduling.applicant import Applicant
@@ -32,7 +34,7 @@ class LearnedCeiling(Item):
 class Outlook:
     destinations: tuple[Destination, ...]  # The emptiest first.
     shortage: str | None = None
-    ceilings: tuple[LearnedCeiling, ...] = ()  # Of the nodes that it could use, but for their slots.
+    ceilings: tuple[LearnedCeiling, ...] = ()  # Of the nodes that would take it but for their learned limits.
     fits_nowhere: bool = False  # It has no node, for want of slots.
     decided_by: tuple[str, ...] = ()
     not_judged: tuple[str, ...] = ()
@@ -63,7 +65,7 @@ def outlook_for(fleet: Fleet, pod: Pod) -> Outlook:
     return Outlook(
         _destinations(placement, applicant, feasible),
         shortage.text if shortage else None,
-        _ceilings(placement, applicant, placement.willing(applicant) & ~feasible),
+        _ceilings(placement, applicant, _with_learned_limits(placement)),
         fits_nowhere=shortage is not None and not pod.node and shortage.keeps_waiting(pod),
         decided_by=shortage.decided_by if shortage else (),
         not_judged=tuple(not_judged),
@@ -85,11 +87,49 @@ def _destinations(placement: Placement, applicant: Applicant, feasible: NodeSet)
     return tuple(destinations)
 
 
-def _ceilings(placement: Placement, applicant: Applicant, full: NodeSet) -> tuple[LearnedCeiling, ...]:
-    ceilings = []
-    for position in positions_in(full):
-        node, needed = placement.nodes.usages[position].node, placement.slots.needed(position, applicant.volumes)
-        for driver, decision in node.decisions.items():
-            if decision.learned is not None and needed[driver] > placement.slots.free(position, driver):
-                ceilings.append(LearnedCeiling(node.name, driver, decision.learned))
+def pods_held_back(fleet: Fleet, waiting: Collection[Pod]) -> Counter[LearnedCeiling]:
+    """For each learned limit, how many of the pods it keeps off its node. `waiting` is the pods that find no slot."""
+    held: Counter[LearnedCeiling] = Counter()
+    if not waiting or not any(map(_has_learned_limit, fleet.nodes.values())):
+        return held
+    placement = Placement(fleet)
+    nodes = _with_learned_limits(placement)
+    for pod in waiting:
+        if not pod.is_gated and not pod.is_terminating:  # The scheduler would place those on no node.
+            with placement.with_lifted([pod]):
+                held.update(_ceilings(placement, placement.applicant(pod), nodes))
+    return held
+
+
+def _has_learned_limit(usage: NodeUsage) -> bool:
+    return any(decision.learned is not None for decision in usage.node.decisions.values())
+
+
+def _with_learned_limits(placement: Placement) -> NodeSet:
+    return placement.nodes.named(name for name, usage in placement.fleet.nodes.items() if _has_learned_limit(usage))
+
+
+def _ceilings(placement: Placement, applicant: Applicant, among: NodeSet) -> tuple[LearnedCeiling, ...]:
+    """The learned limits of the nodes that would take the pod but for those limits."""
+    ceilings: list[LearnedCeiling] = []
+    slots = placement.slots
+    for position in positions_in(placement.willing(applicant) & among):
+        usage = placement.nodes.usages[position]
+        in_the_way = [
+            _ceiling_in_the_way(placement.fleet, usage, driver, wanted=slots.used(position, driver) + needed)
+            for driver, needed in sorted(slots.needed(position, applicant.volumes).items())
+            if needed > slots.free(position, driver)
+        ]
+        if all(in_the_way):
+            ceilings += filter(None, in_the_way)
     return tuple(ceilings)
+
+
+def _ceiling_in_the_way(fleet: Fleet, usage: NodeUsage, driver: str, wanted: int) -> LearnedCeiling | None:
+    """The node's learned limit, if the scheduler obeys it and the node would otherwise have `wanted` slots."""
+    decision, believed = usage.node.decisions.get(driver), fleet.believed_limit(usage, driver)
+    if decision is None or decision.learned is None or decision.limit is None:
+        return None
+    is_obeyed = believed is not None and believed <= decision.limit
+    would_fit = decision.limit_without_ceiling is None or wanted <= decision.limit_without_ceiling
+    return LearnedCeiling(usage.node.name, driver, decision.learned) if is_obeyed and would_fit else None

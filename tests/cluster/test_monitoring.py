@@ -7,7 +7,9 @@ import re
 import urllib3
 
 from nodeagent.base.names import EBS, ZONE_LABEL
-from tests.lab.chart import CHART
+from nodeagent.kube.controller import controller_lease
+from tests.lab.attaching import Cloud
+from tests.lab.chart import CHART, NAMESPACE
 from tests.lab.controller import Controller
 from tests.lab.needs import need_program
 from tests.lab.process import Process, free_port, run
@@ -74,5 +76,26 @@ def test_the_metrics_pass_promtool_and_every_dashboard_query_has_data(own_lab):
     metrics = [served.get("/metrics").data.decode() for served in (agent, controller)]
     for text in metrics:
         run(need_program("promtool"), "check", "metrics", input=text)
-    for name in set(re.findall(r"(?<!:)volume_limits_\w+", (CHART / "files/alerts.yaml").read_text())):
-        assert f"\n# TYPE {name} " in "".join(metrics)
+    queries = "\n".join([(CHART / "files/alerts.yaml").read_text(), *expressions])
+    queried = {name.removesuffix("_bucket") for name in re.findall(r"(?<!:)volume_limits_\w+", queries)}
+    assert queried - set(re.findall(r"^# TYPE (\w+) ", "".join(metrics), re.MULTILINE)) == set()
+
+
+def test_the_controller_counts_the_pods_that_a_learned_limit_holds_back(attaching_lab):
+    lab, cloud = attaching_lab, Cloud(attaching_lab)
+    node = cloud.node(holds=2, answer=5)
+    cloud.fill(node, 2)
+    node.start_agent()
+    cloud.bare_pod("refused", node)
+    wait_for(lambda: node.count(cloud.driver), 2)
+    lab.cleanup.callback(lab.api.delete, controller_lease(NAMESPACE))
+    controller = Controller(lab, {"monitoring": {"fleetMetrics": True}}, ["--fleet-metrics"]).start().leader()
+
+    def waiting_and_held():
+        waiting = controller.metric("fleet_pods_waiting", zone="", driver=cloud.driver)
+        return waiting, controller.metric("fleet_pods_held_back", node=node.name, driver=cloud.driver)
+
+    cloud.pod([cloud.bound_claim() for _ in range(6)])
+    wait_for(waiting_and_held, (1, None))
+    cloud.pod([cloud.bound_claim()])
+    wait_for(waiting_and_held, (2, 1))

@@ -1,19 +1,24 @@
 # These expect the labels job="volume-limits" and node, which the chart's PodMonitor sets.
+# One Prometheus may hold several clusters, so every `by` and `on` has the label cluster. Series may also lack it.
 groups:
 - name: volume-limits
   rules:
   # An agent counts attached volumes. The controller counts those of a driver that needs no attach.
   - record: node_driver:volume_limits_used:max
-    expr: max by (node, driver) (volume_limits_unattached_slots_used) or max by (node, driver) (volume_limits_slots_used)
+    expr: >-
+      max by (cluster, node, driver) (volume_limits_unattached_slots_used)
+      or max by (cluster, node, driver) (volume_limits_slots_used)
 
   - alert: VolumeLimitsNearlyFull
     # By pool and zone. Only the controller knows those, so without it all the nodes of a driver count as one pool.
     expr: >-
-      max by (pool, zone, driver) (volume_limits_pool_free_slots <= 0.1 * (volume_limits_pool_slots > 0))
+      max by (cluster, pool, zone, driver) (volume_limits_pool_free_slots <= 0.1 * (volume_limits_pool_slots > 0))
       or (
-      sum by (driver) (node_driver:volume_limits_used:max <= on (node, driver) max by (node, driver) (volume_limits_slots))
-      >= 0.9 * (sum by (driver) (max by (node, driver) (volume_limits_slots) >= on (node, driver) node_driver:volume_limits_used:max) > 0)
-      unless on (driver) volume_limits_pool_slots
+      sum by (cluster, driver) (
+      node_driver:volume_limits_used:max <= on (cluster, node, driver) max by (cluster, node, driver) (volume_limits_slots))
+      >= 0.9 * (sum by (cluster, driver) (
+      max by (cluster, node, driver) (volume_limits_slots) >= on (cluster, node, driver) node_driver:volume_limits_used:max) > 0)
+      unless on (cluster, driver) volume_limits_pool_slots
       )
     for: 30m
     labels: {severity: warning}
@@ -28,7 +33,7 @@ groups:
 
   - alert: VolumeLimitsPoolCannotLoseNode
     expr: >-
-      max by (pool, zone, driver) (volume_limits_pool_spare_slots < 0
+      max by (cluster, pool, zone, driver) (volume_limits_pool_spare_slots < 0
       and volume_limits_pool_free_slots > 0.1 * volume_limits_pool_slots)
     for: 30m
     labels: {severity: info}
@@ -41,7 +46,10 @@ groups:
         If that node fails or is drained, pods wait until a new node comes. `volume-limits fit --each node` names them.
 
   - alert: VolumeLimitsOverfull
-    expr: volume_limits_slots < on (node, driver) group_left node_driver:volume_limits_used:max
+    # Where an agent only observes, pods may harmlessly use what a rule reserves. Those that hang have the next alert.
+    expr: >-
+      volume_limits_slots < on (cluster, node, driver) group_left node_driver:volume_limits_used:max
+      unless on (cluster, node) volume_limits_observe_only == 1
     for: 10m
     labels: {severity: warning}
     annotations:
@@ -65,7 +73,7 @@ groups:
 
   - alert: VolumeLimitsPodsBlocked
     # By namespace alone, since one wait can pass through several kinds.
-    expr: sum by (namespace) (max by (kind, namespace) (volume_limits_fleet_pods_blocked)) > 0
+    expr: sum by (cluster, namespace) (max by (cluster, kind, namespace) (volume_limits_fleet_pods_blocked)) > 0
     for: 6m
     labels: {severity: warning}
     annotations:
@@ -76,7 +84,7 @@ groups:
         the remedy. Never force a volume off a machine that may still run.
 
   - alert: VolumeLimitsRescueCannotHelp
-    expr: sum(volume_limits_rescue_pods_left_alone{reason!="DryRun"}) > 0
+    expr: sum by (cluster) (volume_limits_rescue_pods_left_alone{reason!="DryRun"}) > 0
     for: 10m
     labels: {severity: warning}
     annotations:
@@ -86,7 +94,7 @@ groups:
         Each has a NotRescued Event that says why. `volume-limits status` names them, and says how to move each by hand.
 
   - alert: VolumeLimitsReplacementMissing
-    expr: sum(volume_limits_rescue_replacements_missing) > 0
+    expr: sum by (cluster) (volume_limits_rescue_replacements_missing) > 0
     for: 6m
     labels: {severity: warning}
     annotations:
@@ -97,23 +105,21 @@ groups:
         the workloads, and their own Events say why they make no pod.
 
   - alert: VolumeLimitsCeilingHoldsPods
-    # The controller knows which pods wait for a slot. Without it, kube-state-metrics knows which are unschedulable.
-    expr: >-
-      (volume_limits_learned_slots unless on (node, driver) volume_limits_set_by_rule == 1)
-      and on (driver) (sum by (driver) (volume_limits_fleet_pods_waiting) > 0)
-      or (volume_limits_learned_slots unless on (node, driver) volume_limits_set_by_rule == 1)
-      and on () (sum(kube_pod_status_unschedulable) > 0 unless count(volume_limits_fleet_pods_waiting))
+    # Only the controller knows which waiting pods would fit on the node.
+    expr: volume_limits_learned_slots and on (cluster, node, driver) volume_limits_fleet_pods_held_back > 0
     for: 15m
     labels: {severity: warning}
     annotations:
       runbook_url: docs/stuck-pods.md#a-wrong-ceiling
-      summary: "{{ $labels.node }} is held to a learned {{ $value }} volumes of {{ $labels.driver }} while pods are unschedulable."
+      summary: >-
+        Pending pods would fit on {{ $labels.node }}, but for its learned limit of {{ $value }} volumes of
+        {{ $labels.driver }}.
       description: >-
         If the node is truly full, add nodes. If the cloud's refusals had another cause that has passed,
-        `volume-limits forget NODE` drops the ceiling without waiting for its next trial.
+        `volume-limits forget NODE` drops the learned limit without waiting for its next trial.
 
   - alert: VolumeLimitsNotEnforced
-    expr: volume_limits_enforced == 0
+    expr: volume_limits_enforced == 0 unless on (cluster, node) volume_limits_observe_only == 1
     for: 20m
     labels: {severity: warning}
     annotations:
@@ -138,7 +144,7 @@ groups:
   - alert: VolumeLimitsSourceFailing
     # Only the part that fails, and not also the driver that it belongs to. A broken file has the next alert.
     expr: >-
-      volume_limits_source_up{source!~"override:.+|signature:.+[.](ya?ml|json)"} == 0 unless on (instance, source)
+      volume_limits_source_up{source!~"override:.+|signature:.+[.](ya?ml|json)"} == 0 unless on (cluster, instance, source)
       label_replace(label_replace(volume_limits_source_up{source=~".+:.+"} == 0, "part", "$0", "source", ".*"),
       "source", "$1", "source", "([^:]+):.*")
     for: 15m
@@ -152,7 +158,7 @@ groups:
 
   - alert: VolumeLimitsFileBroken
     expr: >-
-      count by (file) (count by (file, instance) (label_replace(
+      count by (cluster, file) (count by (cluster, file, instance) (label_replace(
       volume_limits_source_up{source=~"override:.+|signature:.+[.](ya?ml|json)"} == 0, "file", "$1", "source", "[^:]+:([^/]+).*")))
     for: 15m
     labels: {severity: warning}
@@ -174,10 +180,22 @@ groups:
         The limit is then the CSI driver's own answer, which may be too high. Upgrade volume-limits, set
         agent.cloudApi, or give the type a limit with an override rule.
 
+  # This lets the next rule look back a day without reading every agent's samples.
+  - record: cluster:volume_limits_targets:count
+    expr: count by (cluster) (up{job=~"volume-limits|volume-limits-controller"})
+
+  # The clusters that have run volume-limits in the last day, or say that they do. If none has, it is one with no name.
+  - record: cluster:volume_limits_installed:group
+    expr: >-
+      group by (cluster) (count_over_time(cluster:volume_limits_targets:count[1d]))
+      or group by (cluster) (volume_limits:controller_expected{cluster!=""})
+      or on () group(absent(up{job="volume-limits"}))
+
   - alert: VolumeLimitsAgentAbsent
     # The last term needs kube-state-metrics. It finds a pod that never started, and so is no target.
     expr: >-
-      up{job="volume-limits"} == 0 or absent(up{job="volume-limits"})
+      up{job="volume-limits"} == 0
+      or (group by (cluster) (cluster:volume_limits_installed:group) unless on (cluster) up{job="volume-limits"})
       or kube_daemonset_status_number_unavailable{daemonset=~".*volume-limits.*-agent"} > 0
     for: 15m
     labels: {severity: warning}
@@ -188,11 +206,22 @@ groups:
         The node keeps its last limit, and no longer follows devices or rules. `volume-limits status` names the
         nodes. Look at the agent's pod there; one that cannot mount its folders needs another agent.kubeletDir.
 
-  - alert: VolumeLimitsControllerDown
-    # The chart records whether it has installed a controller. Without that record, one that was seen lately is expected.
+  # The chart records whether it has installed a controller. Its record has no cluster until it is sent to another
+  # Prometheus. Here it is of the cluster with no name, or else of the only cluster, and never of one among several.
+  - record: cluster:volume_limits_controller_expected:max
     expr: >-
-      (max(volume_limits:controller_expected) or count(count_over_time(up{job="volume-limits-controller"}[1d]))) > 0
-      unless count(up{job="volume-limits-controller"} == 1)
+      max by (cluster) (volume_limits:controller_expected{cluster!=""})
+      or group by (cluster) (
+      cluster:volume_limits_installed:group{cluster=""}
+      or cluster:volume_limits_installed:group and on () count(cluster:volume_limits_installed:group) == 1)
+      * on () group_left max(volume_limits:controller_expected{cluster=""})
+
+  - alert: VolumeLimitsControllerDown
+    # Where the chart's record does not say, a controller that was seen in the last day is expected.
+    expr: >-
+      (max by (cluster) (cluster:volume_limits_controller_expected:max)
+      or count by (cluster) (count_over_time(up{job="volume-limits-controller"}[1d]))) > 0
+      unless on (cluster) up{job="volume-limits-controller"} == 1
     for: 6m
     labels: {severity: critical}
     annotations:
@@ -212,7 +241,9 @@ groups:
       description: It does no work on such a copy of the cluster. Its log says why; most often a right is missing.
 
   - alert: VolumeLimitsQuotaNearlyUsed
-    expr: max by (namespace, quota, resource) (volume_limits_quota_used > 0 and volume_limits_quota_used >= 0.9 * volume_limits_quota_hard)
+    expr: >-
+      max by (cluster, namespace, quota, resource) (
+      volume_limits_quota_used > 0 and volume_limits_quota_used >= 0.9 * volume_limits_quota_hard)
     for: 30m
     labels: {severity: info}
     annotations:
@@ -222,7 +253,7 @@ groups:
         A pod with a new volume may be refused. `volume-limits quota --in NAMESPACE` lists the pods that hold the slots.
 
   - alert: VolumeLimitsProjectOverBudget
-    expr: max by (project) (volume_limits_project_over_budget) == 1
+    expr: max by (cluster, project) (volume_limits_project_over_budget) == 1
     for: 15m
     labels: {severity: warning}
     annotations:

@@ -2,18 +2,22 @@
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from nodeagent.findings import Device, Failure, Finding, NodeView, Reading
 from nodeagent.host import sysfs
 from nodeagent.host.disks import Disk, whole_disks
 from nodeagent.rules.datafile import FileError
-from nodeagent.rules.signature import DiskKind, Signature, parse_signature
+from nodeagent.rules.signature import DiskKind, Signature, SlotsByMemory, parse_signature
 
 BUILT_IN = Path(__file__).with_name("platforms")
 SUFFIXES = (".yaml", ".yml", ".json")
 EVERY_DISK_NOTE = (
     "No signature knows this machine, so for the rule's `slots` every disk counts, other CSI drivers' volumes too."
+)
+NO_MEMORY_NOTE = (
+    "sysfs does not show the machine's memory, so foreign disks may come off a limit that already allows for them."
 )
 
 
@@ -59,7 +63,7 @@ def _parse(name: str, text: bytes) -> Signature | Failure:
 def _finding(name: str, signature: Signature, root: Path) -> Finding:
     is_deduction = signature.slots is None
     is_root_allowed_for = is_deduction and signature.root_takes_slot and signature.answer_allows_for != "nothing"
-    return Finding(
+    finding = Finding(
         signature.driver,
         slots=signature.slots,
         basis=f"slots on {signature.platform}",
@@ -72,6 +76,22 @@ def _finding(name: str, signature: Signature, root: Path) -> Finding:
         root_takes_slot=signature.root_takes_slot,
         diskless_handles=tuple(signature.diskless_handles),
     )
+    return _with_slots_by_memory(finding, signature.slots_by_memory, root) if signature.slots_by_memory else finding
+
+
+def _with_slots_by_memory(deduction: Finding, rule: SlotsByMemory, root: Path) -> Finding:
+    """The deduction with the machine's slots, which show how many disks the CSI driver has already taken off."""
+    memory_bytes = _memory_bytes(root)
+    own_disks = len(list(_devices(root, rule.shared_with)))
+    notes = deduction.notes if memory_bytes else (*deduction.notes, NO_MEMORY_NOTE)
+    return replace(deduction, slots=max(0, rule.slots_with(memory_bytes) - own_disks), notes=notes)
+
+
+def _memory_bytes(root: Path) -> int:
+    """The installed memory, or 0 where the kernel does not list it. MemTotal lacks what the kernel reserves."""
+    folder = root / "sys/devices/system/memory"
+    block_bytes = int(sysfs.read(folder, "block_size_bytes") or "0", 16)
+    return block_bytes * sum(name.removeprefix("memory").isdigit() for name in sysfs.entries(folder, "memory"))
 
 
 def _every_disk(driver: str, root: Path) -> Finding:

@@ -31,13 +31,7 @@ def opinions_of(sourced: Sequence[tuple[str, Finding]], rules: Mapping[str, Sett
     if "slots" in rules:
         sourced = [*sourced, (RULE, _declared_total(rules["slots"], [finding for _, finding in sourced]))]
     host_has_limit = any(finding.origin == "host" and finding.slots is not None for _, finding in sourced)
-    deductions = [
-        _subtractions(finding, None)
-        for _, finding in sourced
-        if finding.origin == "deduction" and not finding.is_in_answer
-    ]
-    # Two sources that see the same disks must not both take them off.
-    deduction = [] if host_has_limit else min(deductions, key=_sum, default=[])
+    deductions = [finding for _, finding in sourced if finding.origin == "deduction" and not finding.is_in_answer]
 
     opinions = []
     for source, finding in sourced:
@@ -46,10 +40,27 @@ def opinions_of(sourced: Sequence[tuple[str, Finding]], rules: Mapping[str, Sett
         if finding.slots is None or (finding.origin == "csi" and finding.slots == 0):
             opinions.append(Opinion(source, finding.origin, None))
             continue
-        taken = deduction if finding.origin == "csi" else _subtractions(finding, rules.get("reserveInterfaces"))
-        steps = (Step(finding.slots, finding.basis), *taken)
+        start = Step(finding.slots, finding.basis)
+        if finding.origin != "csi":
+            steps = (start, *_subtractions(finding, rules.get("reserveInterfaces")))
+        elif host_has_limit or not deductions:
+            steps = (start,)
+        else:  # Two sources that see the same disks must not both take them off.
+            steps = min((_deducted_from(start, deduction) for deduction in deductions), key=_sum)
         opinions.append(Opinion(source, finding.origin, total(steps), steps))
     return opinions
+
+
+def _deducted_from(answer: Step, deduction: Finding) -> tuple[Step, ...]:
+    """The steps from the limit that a CSI driver reports to that limit less the foreign devices.
+
+    A CSI driver that reports less than the machine's slots has left the rest to other disks, which come off only once.
+    """
+    left_over = max(0, (deduction.slots or 0) - answer.amount)
+    if allowed_for := min(left_over, _foreign_disks(deduction)):
+        room = f"which leaves room for {plural(allowed_for, 'other disk')} in {deduction.slots} {deduction.basis}"
+        answer = replace(answer, text=f"{answer.text}, {room}")
+    return answer, *_subtractions(replace(deduction, included_disks=deduction.included_disks + allowed_for), None)
 
 
 def _declared_total(rule: Setting, findings: Sequence[Finding]) -> Finding:

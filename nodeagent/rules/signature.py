@@ -88,13 +88,35 @@ class DiskKind(_Filled):
         return self.handle.replace(ID, glob.escape(known) + unknown if is_pattern else known)
 
 
+_DiskKinds = Annotated[list[DiskKind], BeforeValidator(_one_or_more)]
+_Slots = Annotated[int, Field(ge=1, lt=MAX_COUNT)]
+
+
+class SlotsByMemory(_Filled):
+    """A machine has one slot for each GiB of its memory, within bounds."""
+
+    least: _Slots
+    most: _Slots
+    shared_with: _DiskKinds = Field(default_factory=list)  # The machine's own disks, where those take slots too.
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.most < self.least:
+            raise FieldError("most", "is below least")
+        return self
+
+    def slots_with(self, memory_bytes: int) -> int:
+        return min(max(memory_bytes // 2**30, self.least), self.most)
+
+
 class Signature(_Filled):
     version: Literal["1"]
     platform: _Words
     driver: DriverName
     dmi: Annotated[list[_DmiValues], BeforeValidator(_one_or_more)] = Field(default_factory=list)
-    disks: Annotated[list[DiskKind], BeforeValidator(_one_or_more)]
-    slots: Annotated[int, Field(ge=1, lt=MAX_COUNT)] | None = None
+    disks: _DiskKinds
+    slots: _Slots | None = None
+    slots_by_memory: SlotsByMemory | None = None
     root_takes_slot: bool = False
     answer_allows_for: Literal["nothing", "root", "all"] = "nothing"
     diskless_handles: _Globs = Field(default_factory=list)
@@ -104,6 +126,8 @@ class Signature(_Filled):
     def _check(self) -> Self:
         if self.answer_allows_for == "root" and not self.root_takes_slot:
             raise FieldError("answerAllowsFor", "root needs rootTakesSlot: true, and the root disk among the disks")
+        if self.slots_by_memory and (self.slots or self.root_takes_slot):
+            raise FieldError("slotsByMemory", "cannot go with slots or rootTakesSlot; name a root disk in sharedWith")
         return self
 
     def recognises(self, dmi: Callable[[str], str]) -> bool:

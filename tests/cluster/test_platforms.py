@@ -8,7 +8,7 @@ import yaml
 
 from nodeagent.base import names
 from nodeagent.base.keys import volume_keys
-from nodeagent.base.names import CINDER, EBS, EBS_AUTO_MODE
+from nodeagent.base.names import AZURE, CINDER, EBS, EBS_AUTO_MODE
 from tests.lab import REPOSITORY, platforms
 from tests.lab.history import History
 from tests.lab.waiting import wait_for
@@ -115,6 +115,23 @@ def test_a_signature_speaks_from_its_drivers_arrival_through_its_restarts_until_
     node.remove_entry(driver)
     lab.api.delete(f"/apis/storage.k8s.io/v1/csidrivers/{driver}")
     wait_for(node.published, {})
+
+
+def test_on_azure_foreign_disks_first_take_the_slots_that_the_csi_driver_has_reserved(lab):
+    node = lab.node({names.INSTANCE_TYPE_LABEL: "Standard_D4s_v5"})
+    node.host.as_azure()
+    node.add_driver(AZURE, answer=8 - 2)
+    for lun in range(2):
+        node.host.add_azure_disk(lun)
+    node.run_once()
+    assert (node.count(AZURE), node.csinode_annotations()) == (6, {})
+    shown = " ".join(lab.cli("explain", node.name).stdout.split())
+    assert "leaves room for 2 other disks in 8 slots for data disks" in shown
+
+    node.host.add_azure_disk(2)
+    for _ in range(2):  # The agent's own count is not taken for a larger reserve.
+        node.run_once()
+        assert (node.count(AZURE), node.reason()) == (5, "Enforced")
 
 
 def test_a_vsphere_file_volume_hides_no_foreign_disk(lab):

@@ -50,6 +50,12 @@ class Host:
         letters = "abcdefghijklmnopqrstuvwxyz"
         return self.free_name("sys/block", prefix + "{}", [*letters, *(a + b for a in letters for b in letters)])
 
+    def set_memory(self, gibibytes):
+        """As an x86 kernel lists it: in blocks of 128 MiB, with a hole from 2 to 4 GiB."""
+        blocks = (number if number < 16 else number + 16 for number in range(gibibytes * 8))
+        files = {f"memory{number}/online": 1 for number in blocks}
+        self.write("sys/devices/system/memory", files, block_size_bytes=f"{2**27:x}", auto_online_blocks="online")
+
     def as_ec2(self, instance_type="m5.large", *, interfaces=1, disks=1, xen=False):
         if xen:
             self.write("sys/class/dmi/id", sys_vendor="Xen", product_name="HVM domU", bios_version="4.11.amazon")

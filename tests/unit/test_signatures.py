@@ -89,6 +89,8 @@ def test_the_chart_hands_a_signature_to_the_agent(given):
         ("idFrom: page83", "local: true", "a local disk has none"),
         ("version: 1", "version: 1\nanswerAllowsFor: root", "needs rootTakesSlot"),
         ("version: 1", "version: 1\nslots: 0", "field 'slots'"),
+        ("version: 1", "version: 1\nslotsByMemory: {least: 8, most: 4}", "is below least"),
+        ("version: 1", "version: 1\nslots: 8\nslotsByMemory: {least: 8, most: 9}", "cannot go with slots"),
     ],
 )
 def test_a_mistake_is_named(old, new, error):

@@ -1,9 +1,10 @@
-"""The `azure` driver: data disks attached outside Kubernetes, which Azure's CSI driver does not subtract."""
+"""The `azure` driver: data disks attached outside Kubernetes, which Azure's CSI driver does not count."""
 
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from drivers.azure.table import most_data_disks
 from nodeagent.base import names
 from nodeagent.findings import Device, Finding, MachineLimit, NodeView, Reading
 from nodeagent.host import sysfs
@@ -14,6 +15,9 @@ REMOTE_NVME_MODEL = "MSFT NVMe Accelerator v1.0"
 LOCAL_NVME_MODEL = "Microsoft NVMe Direct Disk"
 # Of the OS disk, the temporary disk, and the volume that holds the key of an encrypted machine.
 SYSTEM_CONTROLLERS = ("{00000000-0000-", "{00000000-0001-", "{00000001-0001-", "{f8b3781a-")
+UNKNOWN_SIZE_NOTE = (
+    "The VM size is not known, so foreign disks come off even if --reserved-data-disk-slot-num already allows for them."
+)
 
 
 class AzureDriver:
@@ -21,7 +25,17 @@ class AzureDriver:
         if sysfs.dmi(node.host_root, "chassis_asset_tag") != ASSET_TAG:
             return []
         devices = tuple(filter(None, map(_classify, sysfs.block_devices(node.host_root))))
-        return [Finding(names.AZURE, origin="deduction", devices=devices, machine_type=node.instance_type)]
+        slots = most_data_disks(node.instance_type or node.labels.get(names.INSTANCE_TYPE_LABEL, ""))
+        finding = Finding(
+            names.AZURE,
+            slots=slots,
+            basis="slots for data disks",
+            origin="deduction",
+            devices=devices,
+            machine_type=node.instance_type,
+            notes=(UNKNOWN_SIZE_NOTE,) if slots is None else (),
+        )
+        return [finding]
 
     def lookup(self, machine_type: str) -> MachineLimit | None:
         if machine_type.startswith("standard_"):

@@ -1,0 +1,5 @@
+"""Azure's data disks."""
+
+from drivers.azure.driver import AzureDriver
+
+__all__ = ["AzureDriver"]

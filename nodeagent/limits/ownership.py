@@ -7,6 +7,7 @@ number of foreign disks, and the count moves when it falls outside them.
 import bisect
 import enum
 import math
+import string
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,7 @@ from nodeagent.findings import Device
 from nodeagent.limits.volumes import AttachmentState, FollowedVolume, ListedHandles, VolumeState
 
 UNNAMED_DISK = Device("disk", "")
+LEADING_NUMBER = "[0-9]*"  # At the start of a pattern, it stands for digits only.
 
 
 class DiskState(enum.Enum):
@@ -58,7 +60,13 @@ class _Disk:
 def matching_handles(disk: Device, handles: Iterable[str]) -> frozenset[str]:
     if "*" not in disk.handle:
         return frozenset({disk.handle}.intersection(handles))
-    return frozenset(handle for handle in handles if fnmatchcase(handle, disk.handle))
+    return frozenset(handle for handle in handles if _fits(handle, disk.handle))
+
+
+def _fits(handle: str, pattern: str) -> bool:
+    if pattern.startswith(LEADING_NUMBER):
+        return handle[:1].isdigit() and fnmatchcase(handle.lstrip(string.digits), pattern.removeprefix(LEADING_NUMBER))
+    return fnmatchcase(handle, pattern)
 
 
 def _slot_disks(devices: Iterable[Device]) -> list[Device]:

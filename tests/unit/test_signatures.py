@@ -127,6 +127,11 @@ def test_an_admins_signature_comes_first_and_nothing_speaks_for_one_that_breaks(
     [
         ("data1", "7-data1", True),
         ("data1", "7-data12", False),
+        ("data", "7001-data", True),
+        ("data", "7001-shop-data", False),
+        ("data", "7001-2-data", False),
+        ("2-data", "7001-2-data", True),
+        ("data", "-data", False),
         ("a" * 32, "7-" + "a" * 35, True),
         ("d[a]t?", "7-data", False),
         ("d[a]t?", "7-d[a]t?", True),

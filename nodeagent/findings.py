@@ -155,10 +155,17 @@ class MachineLimit:
     by_disk_type: Mapping[str, int] = field(default_factory=dict)  # Lower limits, by a StorageClass's `type`.
     other_drivers: tuple[str, ...] = ()  # Other names under which the CSI driver may run.
     override_label: str = ""  # On a Node with this label, the table does not hold.
+    highest_safe_count: int | None = None  # Where `limit` keeps a margin: the most that the platform does allow.
+    driver_setting: str = ""  # What sets the CSI driver's own limit, for nodes that can run no agent.
 
     @property
     def with_every_interface(self) -> int:
         return self.limit if self.least is None else self.least
+
+    @property
+    def most(self) -> int:
+        """The highest count that hangs no pod."""
+        return self.limit if self.highest_safe_count is None else self.highest_safe_count
 
 
 @runtime_checkable

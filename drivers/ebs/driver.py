@@ -59,7 +59,16 @@ class EbsDriver:
             least = max(0, limit - (machine.max_interfaces - 1))
             notes.append(f"Each interface beyond the first takes one: {least} with all {machine.max_interfaces}.")
         details = {"slots": machine.slots, "kind": machine.kind, "maxInterfaces": machine.max_interfaces}
-        return MachineLimit(names.EBS, limit, tuple(notes), details, least, other_drivers=(names.EBS_AUTO_MODE,))
+        return MachineLimit(
+            names.EBS,
+            limit,
+            tuple(notes),
+            details,
+            least,
+            other_drivers=(names.EBS_AUTO_MODE,),
+            highest_safe_count=table.XEN_MOST_VOLUMES - 1 if machine.kind == "xen" else None,
+            driver_setting="the EBS driver's flag --volume-attach-limit",
+        )
 
     def machine_types(self, like: str) -> Iterable[str]:
         return table.by_name()

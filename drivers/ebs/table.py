@@ -9,7 +9,8 @@ from nodeagent.base.objects import Json
 
 TABLE = Path(__file__).with_name("instance-types.csv")
 HEADER = "name,slots,kind,max_interfaces"
-XEN_SLOTS = 39
+XEN_SLOTS = 39  # As the EBS driver has it today. Its older releases count one more.
+XEN_MOST_VOLUMES = 40  # What AWS supports, the root volume included.
 
 
 @dataclass(frozen=True)

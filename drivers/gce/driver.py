@@ -74,6 +74,7 @@ class GceDriver:
             {"capacityBytes": machine.capacity_bytes},
             by_disk_type={"hyperdisk-balanced": machine.hyperdisk_balanced} if machine.hyperdisk_balanced else {},
             override_label="" if machine.shared_core else GKE_OVERRIDE_LABEL,
+            driver_setting="" if machine.shared_core else f"the node label {GKE_OVERRIDE_LABEL}",
         )
 
     def machine_types(self, like: str) -> Iterable[str]:

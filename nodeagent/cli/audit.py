@@ -29,7 +29,10 @@ def audit(selector: str | None, driver: str | None, check: bool, exit_code: int 
     """Looks for wrong limits and stuck pods, with nothing installed. It only gets and lists."""
     api = open_source()
     selection = Selection(selected_nodes(api, selector), driver)
-    fleet = read_whole_fleet(api, passing_over=[RULES_UNREAD], for_problems=True)
+    fleet = read_whole_fleet(api, for_problems=True)
+    # An audit needs no right to read the rules, but its values must not replace rules that it has not seen.
+    rules_namespace = None if RULES_UNREAD in fleet.snapshot.unread else options.product_namespace()
+    fleet.snapshot = fleet.snapshot.passing_over(RULES_UNREAD)
     check_driver(fleet, driver)
     if output == "values" and (cause := fleet.snapshot.unread.get(FLEET_UNREAD)):
         raise click.ClickException(cause)
@@ -37,6 +40,6 @@ def audit(selector: str | None, driver: str | None, check: bool, exit_code: int 
     def show_page(report: Audit) -> None:
         show_audit_page(report, pictures_of(fleet, selection, report.problems), scope_of(selector, driver))
 
-    report = audit_of(fleet, selection, read_surroundings(api, fleet))
+    report = audit_of(fleet, selection, read_surroundings(api, fleet, rules_namespace))
     show(report, output, text=show_audit, values=show_values, html=show_page)
     exit_on_problems(report.problems, check, exit_code)

@@ -21,9 +21,9 @@ from nodeagent.kube.server import emulated_release_of, release_of
 AUTOSCALER_STATUS = "kube-system", "configmaps", "cluster-autoscaler-status"
 
 
-def read_surroundings(api: ApiReader, fleet: Fleet) -> Surroundings:
+def read_surroundings(api: ApiReader, fleet: Fleet, rules_namespace: str | None) -> Surroundings:
     control_plane = _read_control_plane(api)
-    return Surroundings(control_plane, *_find_autoscalers(api, fleet, control_plane.version))
+    return Surroundings(control_plane, *_find_autoscalers(api, fleet, control_plane.version), rules_namespace)
 
 
 def _read_control_plane(api: ApiReader) -> ControlPlane:

@@ -7,13 +7,15 @@ import yaml
 
 from nodeagent.base import names
 from nodeagent.base.names import EBS, GCE
+from nodeagent.fleet.reports.setup import MUTABLE_BY_DEFAULT_FROM
 from nodeagent.kube.api import in_namespace
-from tests.lab import chart
+from tests.lab import REPOSITORY, chart
 from tests.lab.control_plane import IMMUTABLE, MUTABLE, OLD, WITHOUT_KUBELET, ControlPlane
 from tests.lab.golden import assert_golden
 from tests.lab.karpenter import add_crds, node_pool_object
 from tests.lab.lab import Lab
 from tests.lab.process import VOLUME_LIMITS, run
+from tests.lab.saving import dump, report_from
 
 EFS = "efs.csi.aws.com"
 
@@ -52,8 +54,7 @@ def test_each_planted_fault_is_found(lab):
     machine(lab, "at-risk", "m5.large", 26)
     machine(lab, "stranded", "m7i.large", 9)
     machine(lab, "countless", "other", 0, "disks.example")
-    machine(lab, "hyperdisk", "c3-standard-4", 127, GCE)
-    hyperdisk_claim(lab)
+    workloads.bound_pod([hyperdisk_claim(lab)], machine(lab, "hyperdisk", "c3-standard-4", 127, GCE))
     stuck, throttled = (waiting_on(workloads, high, error) for error in ("AttachmentLimitExceeded", "Throttled"))
     leftover = workloads.attachment(high, "left", volume=workloads.volume(handle="left"), attached=True)
     too_large = workloads.pod([workloads.claim() for _ in range(40)], schedulerName="none")
@@ -105,9 +106,9 @@ def test_the_values_warn_of_each_rule_below_present_use(lab):
     text = lab.cli("audit", "-o", "values").stdout
     comments = " ".join(line.removeprefix("#").strip() for line in text.splitlines() if line.startswith("#"))
     warning = "Warning: the rule gives fewer slots than are in use on {}, so 1 pod could not restart there"
-    assert "limit: 15} " + warning.format("c3") in comments
+    assert "limit: 15}  # LimitDependsOnDiskType " + warning.format("c3") in comments
     assert "reserveInterfaces: max}  # CountAtRisk " + warning.format("large") in comments
-    assert [rule["limit"] for rule in yaml.safe_load(text)["overrides"]["rules"]] == [15]
+    assert "overrides" not in (yaml.safe_load(text) or {})
 
 
 def test_what_may_not_be_read_is_said(lab):
@@ -136,7 +137,17 @@ def test_the_report_ends_with_what_to_set(lab):
     for number, (machine_type, count) in enumerate([("m5.large", 26), ("m7i.large", 31), ("g4dn.xlarge", 25)]):
         machine(lab, f"ip-10-0-1-{number + 5}", machine_type, count)
     deployment(lab, "karpenter", "karpenter/controller:1.8.0")
-    assert_golden("audit.txt", lab.cli("audit", kubeconfig=lab.reader()).stdout)
+    shown = lab.cli("audit", kubeconfig=lab.reader()).stdout
+    if lab.plane.release < MUTABLE_BY_DEFAULT_FROM:
+        assert_golden("audit.txt", shown)
+        return
+    # Only the paragraph on what to install differs.
+    golden = (REPOSITORY / "tests/golden/audit.txt").read_text()
+    (advice,) = (paragraph for paragraph in shown.split("\n\n") if paragraph not in golden)
+    assert " ".join(advice.split()) == (
+        f"This cluster runs Kubernetes 1.{lab.plane.release[1]}, and lets a count change in place. "
+        "The chart's defaults are enough. `volume-limits audit -o values` prints a values file."
+    )
 
 
 @pytest.mark.parametrize(
@@ -167,7 +178,7 @@ def test_a_flag_that_keeps_empty_groups_from_growing_is_a_warning(lab):
 
 
 def test_autoscalers_that_the_provider_runs_are_found_too(lab):
-    lab.node({"karpenter.sh/nodepool": "default"})
+    machine(lab, "launched", "other", 10, **{names.NODE_POOL_LABEL: "default"})
     lab.create("v1", "ConfigMap", {"name": "cluster-autoscaler-status", "namespace": "kube-system"})
     answer = audit(lab, lab.reader())
     key = answer["enforcement"]["values"]["agent"]["startupTaint"]
@@ -182,8 +193,7 @@ def test_the_values_install_as_they_are(tmp_path, flavour, must_swap):
     """gcp-compute-persistent-disk-csi-driver 2072"""
     with ControlPlane(tmp_path, flavour) as plane, Lab(plane) as lab:
         lab.csi_driver(GCE, nodeAllocatableUpdatePeriodSeconds=60)
-        machine(lab, "hyperdisk", "c3-standard-4", 127, GCE)
-        hyperdisk_claim(lab)
+        lab.workloads.bound_pod([hyperdisk_claim(lab)], machine(lab, "hyperdisk", "c3-standard-4", 127, GCE))
         (tmp_path / "values.yaml").write_text(lab.cli("audit", "-o", "values").stdout)
         chart.install(plane, None, f"--values={tmp_path}/values.yaml")
 
@@ -191,9 +201,29 @@ def test_the_values_install_as_they_are(tmp_path, flavour, must_swap):
         (agent,) = lab.api.items(f"{apps}/daemonsets")
         arguments = agent["spec"]["template"]["spec"]["containers"][0]["args"]
         assert ("--allow-swap" in arguments, f"--wait-for-driver={GCE}" in arguments) == (must_swap, True)
-        assert len(list(lab.api.items(f"{apps}/deployments"))) == (1 if must_swap else 0)
+        assert len(list(lab.api.items(f"{apps}/deployments"))) == (0 if plane.policy_version else 1)
         (rules,) = lab.api.items(in_namespace(chart.NAMESPACE, "configmaps"), labelSelector=names.OVERRIDES_LABEL)
         assert [rule["limit"] for text in rules["data"].values() for rule in yaml.safe_load(text)["rules"]] == [15]
+
+
+def test_a_pod_that_a_rule_keeps_waiting_is_told_of_the_rule(lab):
+    node = lab.ec2_node()
+    node.add_driver()
+    lab.set_rules({"driver": EBS, "limit": 1})
+    node.run_once()
+    pod = lab.workloads.pod([lab.workloads.claim() for _ in range(2)], schedulerName="none")["metadata"]["name"]
+    (problem,) = (each for each in audit(lab, lab.reader())["problems"] if each["subject"].endswith(pod))
+    assert "1 node would have room without the override rule `limit: 1` (ConfigMap " in problem["message"]
+
+
+def test_a_dump_keeps_the_disk_types_of_a_dynamic_class(lab):
+    for pool, parameters in {"db": {}, "web": {"disk-type-preference": "pd-type"}}.items():
+        name = lab.unique("class")
+        parameters = {"type": "dynamic"} | parameters
+        lab.create("storage.k8s.io/v1", "StorageClass", {"name": name}, provisioner=GCE, parameters=parameters)
+        node = machine(lab, pool, "c3-standard-4", 127, GCE, pool=pool)
+        lab.workloads.bound_pod([lab.workloads.claim(GCE, storageClassName=name)], node)
+    assert subjects(report_from(dump(lab), "audit")["problems"]) == [("LimitDependsOnDiskType", "db")]
 
 
 def test_beside_an_agent_that_only_observes_status_knows_what_audit_knows(lab):

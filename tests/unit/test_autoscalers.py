@@ -10,6 +10,7 @@ from nodeagent.fleet.reports.autoscalers import (
     managed_cluster_autoscaler,
     on_one_taint,
     startup_taint_for,
+    telling_parts_of,
 )
 from tests.unit.fleets import fleet
 
@@ -17,11 +18,39 @@ IGNORED = [f"--ignore-taint={key}" for key in (STARTUP_TAINT, SWAP_TAINT, RESCUE
 BY_KIND = [f"--startup-taint={STARTUP_TAINT}", f"--status-taint={SWAP_TAINT}", f"--status-taint={RESCUE_TAINT}"]
 
 
+def deployment_of(container):
+    return {"metadata": {"name": "scaler"}, "spec": {"template": {"spec": {"containers": [container]}}}}
+
+
+def all_found(container, cluster=(1, 34)):
+    """What a dump keeps of the container must give the same answer."""
+    (kept,) = telling_parts_of(deployment_of(container))
+    live, dumped = (list(autoscalers_in(deployment_of(each), cluster, fleet())) for each in (container, kept))
+    assert live == dumped
+    return live
+
+
 def found(tag, arguments, cluster=(1, 34)):
-    container = {"image": f"registry.example:5000/cluster-autoscaler{tag}", "args": arguments}
-    deployment = {"metadata": {"name": "scaler"}, "spec": {"template": {"spec": {"containers": [container]}}}}
-    (autoscaler,) = autoscalers_in(deployment, cluster, fleet())
+    (autoscaler,) = all_found({"image": f"registry.example:5000/cluster-autoscaler{tag}", "args": arguments}, cluster)
     return autoscaler
+
+
+@pytest.mark.parametrize(
+    "container",
+    [
+        {"image": "rancher/hardened-cluster-autoscaler:v1.10.3"},
+        {"image": "mirror.example/cluster-autoscaler:v1.9.0", "command": ["/cluster-proportional-autoscaler"]},
+        {"image": "quay.io/openshift/origin-cluster-autoscaler-operator:4.18"},
+    ],
+)
+def test_a_program_with_a_similar_name_is_no_autoscaler(container):
+    assert all_found(container) == []
+
+
+@pytest.mark.parametrize(("release", "knows"), [((1, 36), False), ((1, 37), True)])
+def test_from_1_37_it_knows_a_new_nodes_limit_by_default(release, knows):
+    own, managed = found(":latest", [], release), managed_cluster_autoscaler("configmap/a", release)
+    assert (own.knows_new_limits, managed.knows_new_limits) == (knows, knows)
 
 
 @pytest.mark.parametrize(
@@ -37,6 +66,10 @@ def found(tag, arguments, cluster=(1, 34)):
         (":v1.36.0", [], [*BY_KIND, AWARE]),
         (":v1.36.0", [AWARE, *BY_KIND], []),
         (":v1.36.0", [f"{AWARE}=false", *BY_KIND], [AWARE]),
+        (":v1.37.0", [], BY_KIND),
+        (":v1.37.0", [f"{AWARE}=false", *BY_KIND], [AWARE]),
+        (":v1.37.0", ["--startup-taint-prefix=volumelimits.io/"], []),
+        (":v1.37.0", ["--startup-taint-prefix=example.com/"], BY_KIND),
     ],
 )
 def test_it_is_told_only_flags_that_it_has_and_that_work(tag, arguments, settings):

@@ -8,16 +8,21 @@ import pytest
 from nodeagent.agent.loading import machine_limits
 from nodeagent.base.names import CINDER, EBS, OS_LABEL
 from nodeagent.cli.text.problems import show_problems
+from nodeagent.findings import Finding
 from nodeagent.fleet.model.csi import CsiNode
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.kinds import Kind, Problem
-from nodeagent.fleet.problems.remedies import rule_for_nodes_like
+from nodeagent.fleet.problems.remedies import Scopes, rule_for_nodes_like
 from nodeagent.fleet.problems.rule_warnings import with_rule_warnings
+from nodeagent.fleet.problems.rules import RuledLimits
 from nodeagent.fleet.problems.search import find_problems
-from nodeagent.limits.decision import Decision
-from nodeagent.limits.enforcement import Verdict
+from nodeagent.limits.ceiling import Ceiling
+from nodeagent.limits.decision import Decision, decide
+from nodeagent.limits.enforcement import ENFORCED, Verdict
+from nodeagent.limits.inputs import Input
 from nodeagent.limits.volumes import ListedHandles
-from nodeagent.rules.rule import Rule, Setting
+from nodeagent.rules.file import parse_rules
+from nodeagent.rules.rule import Rule, Setting, settings_of
 from tests.unit.fleets import FULL, NO_ANSWER, THROTTLED, attachment, fleet, node, pod, rules, selecting
 
 PINNED = {"a": CsiNode({EBS: 2}, frozenset([EBS]))}
@@ -160,10 +165,51 @@ def test_a_rule_below_present_use_comes_with_a_warning(given, words):
 
 
 def test_a_stuck_pod_has_no_slot_to_lose():
-    offer = Problem(Kind.LIMIT_LEARNED, "node/a", "learned", rule=rule_for_nodes_like(node(), EBS, "limit: 2"))
-    assert list(with_rule_warnings(late("xy", attachment("z", error=FULL)), [offer])) == [offer]
-    (warned,) = with_rule_warnings(late("xy", attachment("z")), [offer])
-    assert "1 pod could not restart" in warned.message
+    offer = Problem(Kind.LIMIT_LEARNED, "node/a", "learned", "a", rule=rule_for_nodes_like(node(), EBS, "limit: 2"))
+
+    def offered(given):
+        (problem,) = with_rule_warnings(given, [offer], Scopes(given), RuledLimits(given))
+        return problem
+
+    assert offered(late("xy", attachment("z", error=FULL))) == offer
+    assert "1 pod could not restart" in offered(late("xy", attachment("z"))).message
+    assert offered(fleet(pods=[pod("db", "xy")], attachments=[attachment("z")])).rule_warning.endswith("in use on a")
+
+
+def ruled(**fields):
+    """A node that would hold 4 volumes, but for a rule."""
+    host = Finding(EBS, 4, max_interfaces=3)
+    settings = settings_of("team", "rules.yaml", [(2, Rule(driver=EBS, **fields))])
+    (decision,) = decide({"ebs": Input((host,)), "override": Input(settings=settings)})
+    return node(decisions={EBS: replace(decision, enforcement=ENFORCED)})
+
+
+@pytest.mark.parametrize(
+    ("fields", "wanted", "named"),
+    [
+        ({"limit": 2}, "z", "limit: 2"),
+        ({"reserve": 2}, "wz", "reserve: 2"),
+        ({"slots": 3}, "z", "slots: 3"),
+        ({"reserveInterfaces": "max"}, "z", "reserveInterfaces: max"),
+        ({"limit": 2}, "vwz", None),
+        ({"limit": 5}, "uvwz", None),
+    ],
+)
+def test_a_pod_that_would_fit_without_a_rule_is_told_which(fields, wanted, named):
+    problems = find_problems(fleet([ruled(**fields)], [pod("db", "xy"), waiting(wanted)]))
+    (message,) = (problem.message for problem in problems if problem.kind == "PodFitsNowhere")
+    words = f"1 node would have room without the override rule `{named}` (ConfigMap team, key rules.yaml, rule 2)"
+    assert words in message if named else "rule" not in message
+
+
+def test_a_learned_limits_rule_selects_the_nodes_pool():
+    ceiling = Ceiling(15, disk_type="hyperdisk-balanced", most_of_type=16)
+    decisions = {EBS: Decision(EBS, 15, learned=15, enforcement=ENFORCED)}
+    db = node(labels={"pool": "db"}, machine_type="big", decisions=decisions, ceilings={EBS: ceiling})
+    web = node("b", 30, labels={"pool": "web"}, machine_type="big")
+    (problem,) = find_problems(fleet([db, web], singles(20, "b")))
+    (rule,) = parse_rules(f"rules: [{problem.rule}]".encode())
+    assert (rule.matches(db.identity), rule.matches(web.identity), problem.rule_warning) == (True, False, None)
 
 
 def test_a_full_node_names_what_takes_its_slots():

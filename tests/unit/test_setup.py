@@ -20,4 +20,4 @@ from tests.unit.fleets import fleet
 def test_a_gates_default_follows_the_emulated_version(emulation, is_mutable):
     version = {"major": "1", "minor": "35+"} | emulation
     setup = setup_for(fleet(), ControlPlane(release_of(version), emulated_release_of(version), True), [], STARTUP_TAINT)
-    assert (setup.is_count_mutable, setup.values["agent"]["allowSwap"]) == (is_mutable, not is_mutable)
+    assert (setup.is_count_mutable, "cannot change in place" in setup.advice) == (is_mutable, not is_mutable)

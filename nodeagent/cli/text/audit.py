@@ -1,6 +1,7 @@
 """`audit` as text, and as a values file."""
 
 import itertools
+import re
 import textwrap
 from collections.abc import Sequence
 
@@ -11,8 +12,8 @@ from nodeagent.cli.output import yaml_text
 from nodeagent.cli.text.problems import show_problems
 from nodeagent.cli.text.terminal import WIDTH, echo_line, echo_paragraph, echo_table
 from nodeagent.fleet.reports.audit import BLIND_SPOTS, Audit, Comparison
-from nodeagent.fleet.reports.autoscalers import Autoscaler
-from nodeagent.fleet.reports.setup import TAKEN_UNASKED, Setup
+from nodeagent.fleet.reports.autoscalers import CSI_AWARE_FLAG, Autoscaler
+from nodeagent.fleet.reports.setup import Setup
 
 
 def show_audit(audit: Audit) -> None:
@@ -46,7 +47,9 @@ def _show_summary(audit: Audit) -> None:
 
 def _show_next_steps(setup: Setup, autoscalers: Sequence[Autoscaler]) -> None:
     echo_line()
-    echo_paragraph(f"{setup.advice} `volume-limits audit -o values` prints a values file.")
+    echo_paragraph(
+        f"{setup.advice} `volume-limits audit -o values` prints a values file." if setup.offers_chart else setup.advice
+    )
     for autoscaler in autoscalers:
         echo_line()
         echo_line(f"{autoscaler.name} ({autoscaler.found_in})")
@@ -55,7 +58,7 @@ def _show_next_steps(setup: Setup, autoscalers: Sequence[Autoscaler]) -> None:
             echo_line(line, indent=4)
         for warning in autoscaler.warnings:
             echo_paragraph(f"Warning: {warning}", indent=2, colour="yellow")
-    if any(autoscaler.settings for autoscaler in autoscalers):
+    if any(line != CSI_AWARE_FLAG for autoscaler in autoscalers for line in autoscaler.settings):
         echo_paragraph("Only a running agent lifts that taint. Read docs/enforcement.md before nodes start with it.")
 
 
@@ -63,20 +66,20 @@ def show_values(audit: Audit) -> None:
     for what, cause in audit.unread.items():
         _comment(f"Not checked: {what}, since {cause}.")
     _comment(audit.setup.advice)
+    if not audit.setup.offers_chart:  # The values go to a file, which nobody may read.
+        click.echo(f"Note: {audit.setup.advice}", err=True)
+    for note in audit.setup.rules.notes:
+        _comment(note)
     click.echo(yaml_text(audit.setup.values), nl=False)
-    offered = sorted({(each.kind, each.rule, each.rule_warning or "") for each in audit.problems if each.rule})
-    for kind, rule, warning in offered:
-        if warning and kind in TAKEN_UNASKED:
-            echo_line(f"# Set above: {rule}")
-            _comment(warning, indent=2)
-    optional = [(kind, rule, warning) for kind, rule, warning in offered if kind not in TAKEN_UNASKED]
-    if optional:
-        echo_line("# Rules that are yours to choose:")
-    for kind, rule, warning in optional:
+    if audit.setup.rules.optional:
+        echo_line("# Rules that are not set above, and are yours to choose:")
+    for kind, rule, warning in audit.setup.rules.optional:
         echo_line(f"# - {rule}  # {kind}")
         _comment(warning, indent=2)
 
 
 def _comment(text: str, indent: int = 0) -> None:
-    for line in textwrap.wrap(text, WIDTH - 2 - indent):
-        echo_line(f"# {' ' * indent}{line}")
+    # A command in backticks stays on one line, so that it can be copied.
+    joined = re.sub("`[^`]*`", lambda command: command[0].replace(" ", "\0"), text)
+    for line in textwrap.wrap(joined, WIDTH - 2 - indent, break_long_words=False, break_on_hyphens=False):
+        echo_line("# " + " " * indent + line.replace("\0", " "))

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import msgspec
+
 from nodeagent.base import names
 from nodeagent.base.schema import ApiObject, Fields, reader_of
 from nodeagent.fleet.model.selectors import Expression, NodeSelector, Term
@@ -85,6 +87,18 @@ class StorageClass(NamedTuple):
     topology: NodeSelector | None = None
     disk_type: str = ""
     waits_for_a_node: bool = False  # Its volumes are made only once the scheduler has chosen one for their pod.
+    other_disk_type: str = ""  # Of GKE's `type: dynamic`: what it makes on a node that supports only this type.
+
+    def disk_type_on(self, node_labels: Mapping[str, str]) -> str:
+        """The type of the disks that it makes for that node."""
+        if not self.other_disk_type or disk_type_label(self.disk_type) in node_labels:
+            return self.disk_type
+        return self.other_disk_type if disk_type_label(self.other_disk_type) in node_labels else self.disk_type
+
+
+def disk_type_label(disk_type: str) -> str:
+    """The label by which a node of GKE says that it supports the disk type."""
+    return f"disk-type.gke.io/{disk_type}"
 
 
 class _AllowedLabel(Fields):
@@ -101,6 +115,16 @@ class _AllowedTopology(Fields):
 
 class _Parameters(Fields):
     type: str = ""
+    pd_type: str = msgspec.field(default="", name="pd-type")
+    hyperdisk_type: str = msgspec.field(default="", name="hyperdisk-type")
+    disk_type_preference: str = msgspec.field(default="", name="disk-type-preference")
+
+    def disk_types(self) -> tuple[str, str]:
+        """The preferred disk type, and the other one where there is a choice. The defaults are the GCE driver's."""
+        if self.type.lower() != "dynamic":
+            return self.type.lower(), ""
+        pd, hyperdisk = self.pd_type.lower() or "pd-balanced", self.hyperdisk_type.lower() or "hyperdisk-balanced"
+        return (pd, hyperdisk) if self.disk_type_preference.lower() == "pd-type" else (hyperdisk, pd)
 
 
 class ClassObject(ApiObject):
@@ -113,13 +137,15 @@ class ClassObject(ApiObject):
 @reader_of(ClassObject)
 def read_class(storage_class: ClassObject) -> StorageClass:
     metadata = storage_class.metadata
+    disk_type, other_disk_type = storage_class.parameters.disk_types()
     return StorageClass(
         driver=_MIGRATED_PROVISIONERS.get(storage_class.provisioner, storage_class.provisioner),
         is_default="true" in (metadata.annotations.get(DEFAULT_CLASS), metadata.annotations.get(BETA_DEFAULT_CLASS)),
         created=str(metadata.creation_timestamp or ""),
         topology=tuple(allowed.as_term() for allowed in storage_class.allowed_topologies) or None,
-        disk_type=storage_class.parameters.type.lower(),
+        disk_type=disk_type,
         waits_for_a_node=storage_class.volume_binding_mode == "WaitForFirstConsumer",
+        other_disk_type=other_disk_type,
     )
 
 

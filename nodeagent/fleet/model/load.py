@@ -65,7 +65,7 @@ def load_of(fleet: Fleet, usage: NodeUsage, driver: str) -> Load:
 def table_limit(fleet: Fleet, usage: NodeUsage, driver: str) -> int | None:
     """The most that the node's machine type holds. None where an agent has measured it, or no table knows."""
     machine = None if usage.node.has_report else fleet.machine_of(usage.node, driver)
-    return machine.limit if machine else None
+    return machine.most if machine else None
 
 
 def _is_mounted(usage: NodeUsage, volume: Volume) -> bool:

@@ -1,5 +1,7 @@
 """The pool of a node."""
 
+from typing import NamedTuple
+
 from nodeagent.base import names
 from nodeagent.fleet.model.nodes import Node
 
@@ -26,6 +28,18 @@ POOL_LABELS = (
 )
 
 
+class Pool(NamedTuple):
+    label: str  # Empty where no label names the pool, and the machine type stands in.
+    name: str
+
+
+def labelled_pool_of(node: Node, own_label: str = "") -> Pool:
+    """The pool by the admin's own label, else by the first well-known one, else by the machine type."""
+    for label in (own_label, *POOL_LABELS):
+        if name := node.labels.get(label):
+            return Pool(label, name)
+    return Pool("", node.machine_type)
+
+
 def pool_of(node: Node, own_label: str = "") -> str:
-    """The value of the admin's own label, else of the first well-known one, else the machine type."""
-    return next(filter(None, map(node.labels.get, (own_label, *POOL_LABELS))), node.machine_type)
+    return labelled_pool_of(node, own_label).name

@@ -24,7 +24,7 @@ PODS_NAMED = 3
 _ONTO_TOO_FEW = "so it may evict running pods onto a node that cannot hold their volumes, again and again"
 
 
-def karpenter_problems(fleet: Fleet) -> Iterator[Problem]:
+def karpenter_problems(fleet: Fleet, allows_agents: bool = True) -> Iterator[Problem]:
     snapshot, launched = fleet.snapshot, defaultdict(list)
     for usage in fleet.nodes.values():
         if pool_name := usage.node.labels.get(names.NODE_POOL_LABEL):
@@ -36,7 +36,7 @@ def karpenter_problems(fleet: Fleet) -> Iterator[Problem]:
     adds_requests = is_switched_on(snapshot) and not paused_drivers(snapshot)
     for name, pool in sorted((snapshot.node_pools or {}).items()):
         for message in (
-            _taint_warning(fleet, pool),
+            _taint_warning(fleet, pool) if allows_agents else None,
             _consolidation_warning(fleet, pool, launched[name], adds_requests),
         ):
             if message:

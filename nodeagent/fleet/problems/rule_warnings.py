@@ -1,7 +1,7 @@
-"""The warning that goes with an offered rule, where the rule would cut a limit below present use."""
+"""The warning that goes with an offered rule, where the rule would harm a node that it selects."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import yaml
 from msgspec.structs import replace
@@ -11,40 +11,69 @@ from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.model.failed_attaches import is_stuck
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Volume
-from nodeagent.fleet.problems.kinds import Problem
+from nodeagent.fleet.problems.kinds import Kind, Problem
+from nodeagent.fleet.problems.remedies import Scopes
+from nodeagent.fleet.problems.rules import RuledLimits
 
 NODES_NAMED = 3
 
 
-def with_rule_warnings(fleet: Fleet, problems: Iterable[Problem]) -> Iterator[Problem]:
-    warnings: dict[str, str | None] = {}  # Many nodes are offered the same rule.
+def with_rule_warnings(
+    fleet: Fleet, problems: Iterable[Problem], scopes: Scopes, ruled: RuledLimits
+) -> Iterator[Problem]:
+    """The problems with their rules' warnings. A warning also covers selected nodes that do not have the problem."""
+    warnings: dict[tuple[Kind, str], str | None] = {}  # Many nodes are offered the same rule.
     for problem in problems:
-        if problem.rule and problem.rule not in warnings:
-            warnings[problem.rule] = _warning_of(fleet, yaml.safe_load(problem.rule))
-        if warning := warnings.get(problem.rule or ""):
+        if not problem.rule or not problem.node:
+            yield problem
+            continue
+        if (problem.kind, problem.rule) not in warnings:
+            rule = yaml.safe_load(problem.rule)
+            selected = [usage for usage in scopes.selected_with(problem.node) if usage.node.expects_agent]
+            warning = _below_use(fleet, rule, selected)
+            if warning is None and problem.kind is Kind.LIMIT_DEPENDS_ON_DISK_TYPE:
+                warning = _above_present_limit(rule, selected, ruled)
+            warnings[problem.kind, problem.rule] = warning
+        if warning := warnings[problem.kind, problem.rule]:
             yield replace(problem, message=f"{problem.message}. {warning}", rule_warning=warning)
         else:
             yield problem
 
 
-def _warning_of(fleet: Fleet, rule: Json) -> str | None:
-    """The warning that pods could not restart under the rule, or None.
-
-    It covers every node that the rule selects, also the nodes that do not have the problem.
-    """
-    if "nodes" in rule:
-        selected = [fleet.nodes[name] for name in rule["nodes"]]
-    else:
-        selected = [usage for usage in fleet.nodes.values() if usage.node.machine_type in rule["instanceTypes"]]
-    left_out = {}
+def _below_use(fleet: Fleet, rule: Json, selected: Sequence[NodeUsage]) -> str | None:
+    left_out, driver = {}, rule["driver"]
     for usage in selected:
         limit = _limit_under(rule, fleet, usage)
-        if limit is not None and (pods := _pods_left_out(fleet, usage, rule["driver"], limit)):
-            left_out[usage.node.name] = pods
+        if limit is not None and usage.used(driver) > limit and _slots_in_use(fleet, usage, driver) > limit:
+            left_out[usage.node.name] = _pods_left_out(fleet, usage, driver, limit)
     if not left_out:
         return None
-    nodes, total = some_of(sorted(left_out), NODES_NAMED), plural(sum(left_out.values()), "pod")
-    return f"Warning: the rule gives fewer slots than are in use on {nodes}, so {total} could not restart there"
+    warning = f"Warning: the rule gives fewer slots than are in use on {some_of(sorted(left_out), NODES_NAMED)}"
+    pods = sum(left_out.values())
+    return f"{warning}, so {plural(pods, 'pod')} could not restart there" if pods else warning
+
+
+def _above_present_limit(rule: Json, selected: Sequence[NodeUsage], ruled: RuledLimits) -> str | None:
+    """The warning that a rule which is meant to lower limits would raise some: its `limit` is final, up or down."""
+    raised = []
+    for usage in selected:
+        limits = (usage.limit(rule["driver"]), ruled.of(usage.node, rule["driver"]))
+        if any(limit is not None and limit < rule["limit"] for limit in limits):
+            raised.append(usage.node.name)
+    return (
+        f"Warning: the rule would raise the lower limit of {some_of(sorted(raised), NODES_NAMED)}" if raised else None
+    )
+
+
+def _slots_in_use(fleet: Fleet, usage: NodeUsage, driver: str) -> int:
+    """The used slots, without the volumes that stuck pods wait for in vain."""
+    in_vain = 0
+    for handle, pods in usage.users.get(driver, {}).items():
+        volume = Volume(driver, handle)
+        is_awaited = bool(pods) and all(pod.is_pending for pod in pods) and not fleet.is_attached(usage, volume)
+        if is_awaited and volume.is_counted and all(is_stuck(fleet, pod) for pod in pods):
+            in_vain += 1
+    return usage.used(driver) - in_vain
 
 
 def _limit_under(rule: Json, fleet: Fleet, usage: NodeUsage) -> int | None:
@@ -64,9 +93,8 @@ def _pods_left_out(fleet: Fleet, usage: NodeUsage, driver: str, limit: int) -> i
 
     A stuck pod has no slot to lose.
     """
-    excess = usage.used(driver) - limit
-    if excess <= 0 or fleet.snapshot.pods is None:  # Without the pods, each volume stands for one.
-        return max(0, excess)
+    if fleet.snapshot.pods is None:  # Without the pods, each volume stands for one.
+        return usage.used(driver) - limit
     handles_of = defaultdict(set)
     for handle, pods in usage.users[driver].items():
         for pod in pods:

@@ -1,6 +1,7 @@
 """What is wrong with the override rules of a fleet."""
 
 import difflib
+import functools
 from collections.abc import Collection, Iterator, Sequence
 
 from nodeagent.base import names
@@ -8,13 +9,45 @@ from nodeagent.base.objects import labels_of, name_of
 from nodeagent.findings import Failure, RuleSet
 from nodeagent.fleet.karpenter.pauses import is_switched_on
 from nodeagent.fleet.model.node_index import NodeIndex
+from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.limits.decision import Decision
+from nodeagent.limits.overrides import read_keys
 from nodeagent.rules.file import files_in, looks_like_rules
 
 LACKS_LABEL = f"holds rules but lacks the label {names.OVERRIDES_LABEL}, so they are ignored"
 _LOOK_ALIKES = {names.EBS, "efs.csi.aws.com", "fsx.csi.aws.com", "s3.csi.aws.com"}  # Real, and a letter or two apart.
+
+
+class RuledLimits:
+    """The limits that the rules in the ConfigMaps set or cap, also on nodes where no agent has applied them yet."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+
+    def of(self, node: Node, driver: str) -> int | None:
+        limits, caps = self._limits_and_caps
+        return limits.get((node.name, driver), caps.get((node.name, driver)))
+
+    def is_final(self, node: Node, driver: str) -> bool:
+        """Whether a rule's `limit` sets it, which nothing else changes."""
+        return (node.name, driver) in self._limits_and_caps[0]
+
+    @functools.cached_property
+    def _limits_and_caps(self) -> tuple[dict[tuple[str, str], int], dict[tuple[str, str], int]]:
+        """By node and CSI driver. A rule counts for every node that it selects, however far its rollout has come."""
+        limits, caps = {}, {}
+        readings = (reading for _, reading in read_keys(self._fleet.snapshot.config_maps))
+        rule_sets = (reading for reading in readings if isinstance(reading, RuleSet))
+        for rule_set in sorted(rule_sets, key=lambda each: (each.config_map, each.key)):
+            for rule in rule_set.rules:
+                for node in self._fleet.index.matching(rule):
+                    if rule.limit is not None:
+                        limits[node.name, rule.driver] = rule.limit
+                    if rule.slots is not None:
+                        caps[node.name, rule.driver] = rule.slots - 1  # The root disk takes one.
+        return limits, caps
 
 
 def rule_problems(fleet: Fleet, keys: Sequence[tuple[str, RuleSet | Failure]]) -> Iterator[Problem]:

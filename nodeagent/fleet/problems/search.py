@@ -6,23 +6,26 @@ from nodeagent.findings import Failure
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.autoscalers import karpenter_problems
-from nodeagent.fleet.problems.counts import count_problems, disk_types_in_use
+from nodeagent.fleet.problems.counts import CountProblems
 from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.fleet.problems.nodes import agent_problems, node_problems
 from nodeagent.fleet.problems.pools import pool_problems
+from nodeagent.fleet.problems.remedies import Scopes
 from nodeagent.fleet.problems.rule_warnings import with_rule_warnings
-from nodeagent.fleet.problems.rules import rule_problems
+from nodeagent.fleet.problems.rules import RuledLimits, rule_problems
 from nodeagent.fleet.problems.slot_requests import slot_request_problems
 from nodeagent.fleet.problems.volumes import volume_problems
 from nodeagent.limits.overrides import read_keys
 
 
-def find_problems(fleet: Fleet, expect_agents: bool = True) -> Iterator[Problem]:
-    """Every problem of the fleet, warnings too."""
-    return with_rule_warnings(fleet, _problems(fleet, expect_agents))
+def find_problems(fleet: Fleet, expect_agents: bool = True, allows_agents: bool = True) -> Iterator[Problem]:
+    """Every problem of the fleet, warnings too. Without `allows_agents`, no remedy needs the chart."""
+    scopes, ruled = Scopes(fleet), RuledLimits(fleet)
+    problems = scopes.narrow(_problems(fleet, ruled, expect_agents, allows_agents))
+    return with_rule_warnings(fleet, problems, scopes, ruled)
 
 
-def _problems(fleet: Fleet, expect_agents: bool) -> Iterator[Problem]:
+def _problems(fleet: Fleet, ruled: RuledLimits, expect_agents: bool, allows_agents: bool) -> Iterator[Problem]:
     yield from _not_checked(fleet.snapshot)
     if outage := fleet.snapshot.controller_problem:
         for quota, only_warns in fleet.snapshot.slot_quotas.items():
@@ -31,17 +34,17 @@ def _problems(fleet: Fleet, expect_agents: bool) -> Iterator[Problem]:
             )
     yield from volume_problems(fleet)
     yield from pool_problems(fleet)
-    yield from karpenter_problems(fleet)
+    yield from karpenter_problems(fleet, allows_agents)
     yield from slot_request_problems(fleet)
     keys = list(read_keys(fleet.snapshot.config_maps))
     yield from rule_problems(fleet, keys)
     broken_keys = {reading.part for _, reading in keys if isinstance(reading, Failure)}
-    disk_types = disk_types_in_use(fleet.snapshot)
+    counts = CountProblems(fleet, ruled, allows_agents)
     for usage in fleet.nodes.values():
         if expect_agents:
             yield from agent_problems(usage)
         yield from node_problems(fleet, usage, broken_keys)
-        yield from count_problems(fleet, usage, disk_types)
+        yield from counts.of(usage)
 
 
 def _not_checked(snapshot: Snapshot) -> Iterator[Problem]:

@@ -2,15 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nodeagent.base.objects import Json
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.problems.kinds import Kind, Problem, by_severity
 from nodeagent.fleet.problems.search import find_problems
-from nodeagent.fleet.reports.autoscalers import Autoscaler, cluster_autoscaler_problems, startup_taint_for
+from nodeagent.fleet.reports.autoscalers import (
+    Autoscaler,
+    cluster_autoscaler_problems,
+    startup_taint_for,
+    without_the_chart,
+)
 from nodeagent.fleet.reports.parts import Item, Selection, documents
-from nodeagent.fleet.reports.setup import ControlPlane, Setup, setup_for
+from nodeagent.fleet.reports.setup import ControlPlane, Setup, setup_for, why_not_to_install
 
 BLIND_SPOTS = (
     "disks that were attached outside Kubernetes",
@@ -47,6 +52,7 @@ class Surroundings:
     control_plane: ControlPlane
     autoscalers: Sequence[Autoscaler]
     unread: Mapping[str, str]  # What could not be read, with the cause.
+    rules_namespace: str | None = None  # The one whose ConfigMaps the snapshot has. None where they were not read.
 
 
 @dataclass(frozen=True)
@@ -64,22 +70,28 @@ class Audit:
         return not self.nodes and any(each.kind is Kind.NOT_CHECKED and not each.is_warning for each in self.problems)
 
     def document(self) -> Json:
-        setup = self.setup
         return by_severity(self.problems) | {
             "groups": documents(self.comparisons),
             "notSeen": BLIND_SPOTS,
             "notRead": {**self.unread, **self.surroundings.unread},
-            "enforcement": {"countMutable": setup.is_count_mutable, "advice": setup.advice, "values": setup.values},
+            "enforcement": self.setup.document(),
             "autoscalers": documents(self.surroundings.autoscalers),
         }
 
 
 def audit_of(fleet: Fleet, selection: Selection, surroundings: Surroundings) -> Audit:
-    found = [*find_problems(fleet, expect_agents=False), *cluster_autoscaler_problems(fleet, surroundings.autoscalers)]
+    plane, autoscalers = surroundings.control_plane, surroundings.autoscalers
+    allows_agents = why_not_to_install(fleet, plane) is None
+    found = [
+        *find_problems(fleet, expect_agents=False, allows_agents=allows_agents),
+        *cluster_autoscaler_problems(fleet, autoscalers),
+    ]
     problems = [each for each in found if selection.has(each.node, each.driver)]
     nodes = [usage for name, usage in fleet.nodes.items() if selection.has(name)]
     comparisons = [each for each in compare(fleet, nodes) if selection.has(None, each.driver)]
-    setup = setup_for(fleet, surroundings.control_plane, problems, startup_taint_for(surroundings.autoscalers))
+    setup = setup_for(fleet, plane, problems, startup_taint_for(autoscalers), surroundings.rules_namespace)
+    if not allows_agents:
+        surroundings = replace(surroundings, autoscalers=[without_the_chart(each) for each in autoscalers])
     unread = {**fleet.snapshot.unread, **fleet.snapshot.unread_extras, **fleet.snapshot.gaps.causes}
     return Audit(problems, len(nodes), comparisons, setup, surroundings, unread)
 

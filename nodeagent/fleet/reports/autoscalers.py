@@ -23,7 +23,7 @@ from nodeagent.fleet.problems.slot_requests import paused_drivers
 from nodeagent.fleet.reports.parts import Item
 
 CSI_AWARE_FLAG = "--enable-csi-node-aware-scheduling"
-CSI_AWARE_FROM = (1, 36)
+CSI_AWARE_FROM, CSI_AWARE_BY_DEFAULT_FROM = (1, 36), (1, 37)
 # It has the flag too, but fails on an empty group unless the provider describes its CSINode, as only Cluster API does.
 CSI_AWARE_BROKEN_IN = (1, 35)
 KINDS_OF_TAINT_FROM = (1, 29)  # Before that, one flag and one prefix serve for all.
@@ -34,12 +34,15 @@ TAINT_KINDS = {
 }
 OLD_TAINT_KIND = "ignore-taint"
 _AUTOSCALER_IMAGE, _KARPENTER_IMAGE = "cluster-autoscaler", "karpenter"
-_PROVIDER_FLAG = "--cloud-provider"
+# RKE2 ships cluster-proportional-autoscaler, which scales DNS, as rancher/hardened-cluster-autoscaler.
+_OTHER_PROGRAMS = ("hardened-cluster-autoscaler", "cluster-proportional-autoscaler", "cluster-autoscaler-operator")
+_PROVIDER_FLAG, _PREFIX_FLAG = "--cloud-provider", "--startup-taint-prefix"
 _TAINT_SETTING = "agent.startupTaint: "
 _FLAG = re.compile(r"(?<!\S)(--[\w-]+)(?:[= ]+[\"']?([^\s\"'-][^\s\"']*))?")
 _TRUE = ("", "1", "t", "true")
 _UNLIMITED = "takes a new node to have no limit, so it adds too few for pods with volumes, and catches up node by node."
 _FROM_ZERO = "A group with no node still grows node by node, so keep one node in each."
+_COPIES = f"It gives a new node the count of another in its group, which is our limit. {_FROM_ZERO}"
 _GATE_IS_OFF = re.compile(r"NodeOverlay\s*=\s*false", re.IGNORECASE)
 POOLS_NAMED = 5
 
@@ -68,6 +71,10 @@ class _Container(Fields):
     def flags(self) -> list[tuple[str, str]]:
         return _FLAG.findall(" ".join(self.command + self.args))
 
+    def is_cluster_autoscaler(self) -> bool:
+        program = " ".join((self.image, *self.command[:1]))
+        return _AUTOSCALER_IMAGE in self.image and not any(name in program for name in _OTHER_PROGRAMS)
+
     def turns_overlays_off(self) -> bool:
         settings = (*self.command, *self.args, *(variable.value for variable in self.env))
         return any(map(_GATE_IS_OFF.search, settings))
@@ -94,7 +101,7 @@ def autoscalers_in(item: Json, cluster: Release, fleet: Fleet) -> Iterator[Autos
     deployment = typed(item, DeploymentObject)
     found_in = f"deployment/{deployment.metadata.key}"
     for container in deployment.spec.template.spec.containers:
-        if _AUTOSCALER_IMAGE in container.image:
+        if container.is_cluster_autoscaler():
             # Each of its releases is made for the Kubernetes of the same number.
             yield _cluster_autoscaler(found_in, _release_in(container.image) or cluster, container.flags())
         elif _KARPENTER_IMAGE in container.image:
@@ -107,16 +114,21 @@ def telling_parts_of(item: Json) -> list[Json]:
 
 
 def _telling_parts(container: _Container) -> Json:
-    if _AUTOSCALER_IMAGE in container.image:
+    if container.is_cluster_autoscaler():
         release = _release_in(container.image)
         image = f"{_AUTOSCALER_IMAGE}:v{release[0]}.{release[1]}" if release else _AUTOSCALER_IMAGE
-        flags = container.flags()
-        kept = [f"{name}={value}" for name, value in flags if name == _PROVIDER_FLAG or value in TAINT_KINDS]
-        return {"image": image, "command": [*kept, f"{CSI_AWARE_FLAG}={_is_csi_aware(flags)}"]}
+        kept = [f"{name}={value}" if value else name for name, value in container.flags() if _is_telling(name, value)]
+        return {"image": image, "command": kept}
     if _KARPENTER_IMAGE in container.image:
         gates = ["--feature-gates=NodeOverlay=false"] if container.turns_overlays_off() else []
         return {"image": _KARPENTER_IMAGE, "command": gates}
     return {}
+
+
+def _is_telling(flag: str, value: str) -> bool:
+    if flag == _PREFIX_FLAG:
+        return any(key.startswith(value) for key in TAINT_KINDS)
+    return flag in (_PROVIDER_FLAG, CSI_AWARE_FLAG) or value in TAINT_KINDS
 
 
 def _release_in(image: str) -> Release | None:
@@ -124,8 +136,9 @@ def _release_in(image: str) -> Release | None:
     return (1, int(tag[1])) if tag else None
 
 
-def _is_csi_aware(flags: Sequence[tuple[str, str]]) -> bool:
-    return dict(flags).get(CSI_AWARE_FLAG, "false").lower() in _TRUE
+def _is_csi_aware(release: Release, flags: Sequence[tuple[str, str]]) -> bool:
+    given = dict(flags).get(CSI_AWARE_FLAG)
+    return release >= CSI_AWARE_BY_DEFAULT_FROM if given is None else given.lower() in _TRUE
 
 
 def _taint_kind(key: str, release: Release) -> str:
@@ -139,14 +152,15 @@ def _cluster_autoscaler(found_in: str, release: Release, flags: Sequence[tuple[s
     `flags` are names and values. A flag that stands alone has an empty value.
     """
     settings = []
+    prefixes = tuple(value for name, value in flags if name == _PREFIX_FLAG and value)
     for key in TAINT_KINDS:
         flag = f"--{_taint_kind(key, release)}"
-        if (flag, key) not in flags and (f"--{OLD_TAINT_KIND}", key) not in flags:
+        if (flag, key) not in flags and (f"--{OLD_TAINT_KIND}", key) not in flags and not key.startswith(prefixes):
             settings.append(f"{flag}={key}")
 
-    is_csi_aware = _is_csi_aware(flags)
+    is_csi_aware = _is_csi_aware(release, flags)
     if is_csi_aware:
-        believes = f"It gives a new node the count of another in its group, which is our limit. {_FROM_ZERO}"
+        believes = _COPIES
     elif release < CSI_AWARE_FROM:
         believes = f"It {_UNLIMITED} From 1.36, {CSI_AWARE_FLAG} changes that."
     else:
@@ -164,12 +178,14 @@ def _cluster_autoscaler(found_in: str, release: Release, flags: Sequence[tuple[s
 
 
 def managed_cluster_autoscaler(found_in: str, cluster: Release) -> Autoscaler:
+    is_csi_aware = _is_csi_aware(cluster, ())
+    by_default = _COPIES if is_csi_aware else f"By default it {_UNLIMITED}"
     believes = (
-        f"By default it {_UNLIMITED} Your provider runs it, so its flags are fixed, and it may copy our taints "
+        f"{by_default} Your provider runs it, so its flags are fixed, and it may copy our taints "
         "into its picture of a new node, which stops a group from growing. Give the start-up taint its prefix:"
     )
     key = f"{_taint_kind(names.STARTUP_TAINT, cluster)}.cluster-autoscaler.kubernetes.io/volume-limits"
-    return Autoscaler(CLUSTER_AUTOSCALER, found_in, believes, (_TAINT_SETTING + key,))
+    return Autoscaler(CLUSTER_AUTOSCALER, found_in, believes, (_TAINT_SETTING + key,), knows_new_limits=is_csi_aware)
 
 
 def karpenter(found_in: str, fleet: Fleet, ignores_overlays: bool = False) -> Autoscaler:
@@ -224,6 +240,14 @@ def cluster_autoscaler_problems(fleet: Fleet, autoscalers: Sequence[Autoscaler])
 def startup_taint_for(autoscalers: Iterable[Autoscaler]) -> str:
     lines = (line for each in autoscalers for line in each.settings if line.startswith(_TAINT_SETTING))
     return next(lines, names.STARTUP_TAINT).removeprefix(_TAINT_SETTING)
+
+
+def without_the_chart(autoscaler: Autoscaler) -> Autoscaler:
+    """What is left to say of it where no agent will run. A start-up taint would never be lifted there."""
+    if autoscaler.knows_new_limits:
+        return replace(autoscaler, believes=f"It gives a new node the count of another. {_FROM_ZERO}", settings=())
+    settings = tuple(line for line in autoscaler.settings if line == CSI_AWARE_FLAG)
+    return replace(autoscaler, believes=f"It {_UNLIMITED}", settings=settings)
 
 
 def on_one_taint(autoscalers: Sequence[Autoscaler]) -> list[Autoscaler]:

@@ -1,18 +1,33 @@
 """What a cluster needs so that the product can enforce its limits there, as far as reading can tell."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-
-import yaml
+from dataclasses import dataclass, field
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json
-from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.model.managed_nodes import is_hosted_by_aks, is_of_gke_autopilot
+from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.problems.kinds import Kind, Problem
+from nodeagent.fleet.problems.rules import RuledLimits
+from nodeagent.fleet.reports.chart_rules import TAKEN_UNASKED, ChartRules, chart_rules, is_installed
 
+OLDEST_RELEASE = (1, 28)  # The chart's kubeVersion.
 MUTABLE_BY_DEFAULT_FROM = (1, 35)
-# The rules of other problems raise a limit, or give up slots, which is for an admin to choose.
-TAKEN_UNASKED = (Kind.LIMIT_DEPENDS_ON_DISK_TYPE,)
+OPENSHIFT_LABEL = "node.openshift.io/os_id"
+# Each shows that the scheduler lets a node have more volumes than it holds.
+_OF_A_WRONG_COUNT = (Kind.COUNT_TOO_HIGH, Kind.POD_STUCK, Kind.PODS_FAILED_AT_LIMIT)
+
+_ON_OPENSHIFT = (
+    "OpenShift admits the pods only under a security context constraint, so first run "
+    f"`oc adm policy add-scc-to-user privileged -n {names.PRODUCT} -z {names.PRODUCT}-agent` and "
+    f"`oc adm policy add-scc-to-user nonroot-v2 -n {names.PRODUCT} -z {names.PRODUCT}-controller "
+    f"-z {names.PRODUCT}-prune`. "
+    "SELinux keeps the agent from the CSI drivers' sockets, so set agent.csiSockets to false."
+)
+_ON_AKS_AUTOMATIC = (
+    "AKS Automatic refuses the agent's host mounts by default, so first exclude the product's namespace from "
+    "Deployment Safeguards. It also refuses a pod that tolerates every taint, so list the taints in agent.tolerations."
+)
 
 
 @dataclass(frozen=True)
@@ -27,42 +42,178 @@ class ControlPlane:
 class Setup:
     is_count_mutable: bool
     advice: str
-    values: Json  # For the chart.
+    # For the chart. It has only what to set: a `false` would switch off what the chart or an admin has switched on.
+    values: Json = field(default_factory=dict)
+    rules: ChartRules = field(default_factory=ChartRules)
+    offers_chart: bool = True
+
+    def document(self) -> Json:
+        """`values` has every key that a release has promised, whether it is to be set or not."""
+        values = {
+            "agent": {"allowSwap": False, "waitForDrivers": []} | self.values.get("agent", {}),
+            "controller": self.values.get("controller", {"enabled": False}),
+            "overrides": self.values.get("overrides", {"rules": []}),
+        }
+        return {
+            "countMutable": self.is_count_mutable,
+            "advice": self.advice,
+            "values": values,
+            "valuesFile": self.values if self.offers_chart else None,
+        }
 
 
-def setup_for(fleet: Fleet, plane: ControlPlane, problems: Sequence[Problem], startup_taint: str) -> Setup:
-    # An API server with an immutable count drops the update period.
-    has_update_period = any(spec.has_update_period for spec in fleet.snapshot.csidrivers.values())
-    is_mutable = plane.emulated_version >= MUTABLE_BY_DEFAULT_FROM or has_update_period
-    needs_webhook = not plane.serves_holder_policy and (has_update_period or not is_mutable)
-    rules = {problem.rule for problem in problems if problem.rule and problem.kind in TAKEN_UNASKED}
-    agent: Json = {"allowSwap": not is_mutable, "waitForDrivers": _drivers_on_every_node(fleet)}
+def why_not_to_install(fleet: Fleet, plane: ControlPlane) -> str | None:
+    """Why the cluster cannot take the chart, or has no use for it. None where agents run, or can."""
+    nodes = fleet.snapshot.nodes.values()
+    if is_installed(fleet):
+        return None
+    if plane.version < OLDEST_RELEASE:
+        return f"The chart needs Kubernetes {_dotted(OLDEST_RELEASE)} or later."
+    if not nodes:
+        return None
+    if all(is_of_gke_autopilot(node.name) for node in nodes):
+        return "GKE Autopilot refuses the agent's host mounts, so the chart cannot run here."
+    if _is_aks_automatic(fleet):
+        if not plane.serves_holder_policy and (_has_update_period(fleet) or not _is_count_mutable(fleet, plane)):
+            return "AKS Automatic allows no mutating admission before 1.36, so the chart could not hold a count here."
+    elif not any(node.expects_agent for node in nodes):
+        return "None of its nodes can run the agent, which needs Linux and a DaemonSet."
+    if not _has_limited_driver(fleet):
+        return "It has no CSI driver that attaches volumes, so there is nothing to install."
+    return None
+
+
+def setup_for(
+    fleet: Fleet,
+    plane: ControlPlane,
+    problems: Sequence[Problem],
+    startup_taint: str,
+    rules_namespace: str | None = None,
+) -> Setup:
+    is_mutable = _is_count_mutable(fleet, plane)
+    if reason := why_not_to_install(fleet, plane):
+        return Setup(is_mutable, f"{_release_of(plane)}. {reason}", offers_chart=False)
+
+    has_agents = is_installed(fleet)
+    rules = chart_rules(fleet, problems, rules_namespace)
+    needs_swap = not is_mutable and _has_count_to_correct(fleet, problems, rules)
+    needs_webhook = not plane.serves_holder_policy and (needs_swap or _has_update_period(fleet))
+    # Nodes start with the key that the present agents lift, and would keep it for good under another.
+    startup_taint = min(fleet.startup_taints, default=startup_taint)
+    agent: Json = {"allowSwap": True} if needs_swap else {}
     if kubelet_dir := _kubelet_dir(fleet, plane):
         agent["kubeletDir"] = kubelet_dir
     if startup_taint != names.STARTUP_TAINT:
         agent["startupTaint"] = startup_taint
-    values = {
+
+    # Where agents run, the admin has dealt with the platform, and may have done so in another way.
+    of_platform, platform_values = ("", {}) if has_agents else _platform_needs(fleet, startup_taint)
+    agent |= platform_values
+    if not has_agents and (drivers := _drivers_on_every_node(fleet)):
+        agent["waitForDrivers"] = drivers
+    sections = {
         "agent": agent,
-        "controller": {"enabled": needs_webhook},
-        "overrides": {"rules": [yaml.safe_load(rule) for rule in sorted(rules)]},
+        "controller": {"enabled": True} if needs_webhook else {},
+        "overrides": {"rules": list(rules.active)} if rules.active else {},
     }
-    return Setup(is_mutable, _advice(plane, is_mutable, needs_webhook), values)
+
+    sentences = [_enforcement_advice(plane, is_mutable, needs_swap, needs_webhook)]
+    if of_platform:
+        sentences.append(of_platform)
+    elif has_agents:
+        sentences.append("The chart is installed, so keep its other values with `helm upgrade --reuse-values`.")
+    elif is_mutable and not needs_webhook and not rules.active and not kubelet_dir:
+        sentences.append("The chart's defaults are enough.")
+    return Setup(is_mutable, " ".join(sentences), {key: given for key, given in sections.items() if given}, rules)
 
 
-def _advice(plane: ControlPlane, is_mutable: bool, needs_webhook: bool) -> str:
+def _release_of(plane: ControlPlane) -> str:
     runs = "runs" if plane.build else "is taken to run"  # Saved objects may not tell.
-    cluster = f"This cluster {runs} Kubernetes {plane.version[0]}.{plane.version[1]}"
+    cluster = f"This cluster {runs} Kubernetes {_dotted(plane.version)}"
     if plane.emulated_version != plane.version:
-        cluster += f" and emulates {plane.emulated_version[0]}.{plane.emulated_version[1]}"
-    if is_mutable and not needs_webhook:
-        return f"{cluster}, and lets a count change in place. The chart's defaults are enough."
+        cluster += f" and emulates {_dotted(plane.emulated_version)}"
+    return cluster
+
+
+def _dotted(release: tuple[int, int]) -> str:
+    return f"{release[0]}.{release[1]}"
+
+
+def _enforcement_advice(plane: ControlPlane, is_mutable: bool, needs_swap: bool, needs_webhook: bool) -> str:
+    cluster = _release_of(plane)
+    controller = "`helm install` runs it by itself. With `helm template`, set controller.enabled."
+    if is_mutable and needs_webhook:
+        return f"{cluster}. Its kubelets would overwrite a changed count, so the controller must hold it. {controller}"
     if is_mutable:
-        return f"{cluster}. Its kubelets would overwrite a changed count, so set controller.enabled, which holds it."
-    wanted = "agent.allowSwap and controller.enabled" if needs_webhook else "agent.allowSwap"
-    return (
-        f"{cluster}, where a count cannot change in place by default. Set {wanted}, so that the agent replaces the "
-        "driver's entry instead. Read the risk in docs/enforcement.md first."
+        return f"{cluster}, and lets a count change in place."
+    cluster += ", where a count cannot change in place by default."
+    if not needs_swap:
+        return f"{cluster} The audit found no count for the agent to correct, so the agent would only report."
+    advice = (
+        f"{cluster} Set agent.allowSwap, so that the agent replaces the driver's entry instead. "
+        "Read the risk in docs/enforcement.md first."
     )
+    return f"{advice} The controller must hold the new count. {controller}" if needs_webhook else advice
+
+
+def _has_update_period(fleet: Fleet) -> bool:
+    return any(spec.has_update_period for spec in fleet.snapshot.csidrivers.values())
+
+
+def _is_count_mutable(fleet: Fleet, plane: ControlPlane) -> bool:
+    # An API server with an immutable count drops the update period.
+    return plane.emulated_version >= MUTABLE_BY_DEFAULT_FROM or _has_update_period(fleet)
+
+
+def _has_limited_driver(fleet: Fleet) -> bool:
+    """Whether some CSI driver attaches volumes or gives a count, even if no node runs it at present."""
+    counts = (entry for usage in fleet.nodes.values() for entry in usage.csinode.counts.items())
+    if any(count is not None or fleet.needs_attach(driver) for driver, count in counts):
+        return True
+    return any(spec.needs_attach for spec in fleet.snapshot.csidrivers.values())
+
+
+def _has_count_to_correct(fleet: Fleet, problems: Sequence[Problem], rules: ChartRules) -> bool:
+    """Whether an agent would have to change a count, or has changed one."""
+    held_back = {each.rule for each in rules.optional}
+    for problem in problems:
+        is_taken = problem.kind in TAKEN_UNASKED and problem.rule is not None and problem.rule not in held_back
+        usage = fleet.nodes.get(problem.node or "")
+        is_wrong = is_taken or problem.kind in _OF_A_WRONG_COUNT
+        if is_wrong and usage and problem.driver and _takes_a_swap(fleet, usage, problem.driver):
+            return True
+    ruled = RuledLimits(fleet)
+    for usage in fleet.nodes.values():
+        if usage.csinode.pinned_drivers:
+            return True
+        for driver, count in usage.csinode.counts.items():
+            decision = usage.node.decisions.get(driver)
+            limit = decision.limit if decision else ruled.of(usage.node, driver)
+            if limit not in (None, count) and _takes_a_swap(fleet, usage, driver):
+                return True
+    return False
+
+
+def _takes_a_swap(fleet: Fleet, usage: NodeUsage, driver: str) -> bool:
+    """Whether only a swap changes this node's limit. Up to 1.31, a Node's key serves where there is no count."""
+    is_served_by_key = fleet.snapshot.scheduler_reads_keys and usage.csinode.counts.get(driver) is None
+    return usage.node.expects_agent and not is_served_by_key
+
+
+def _is_aks_automatic(fleet: Fleet) -> bool:
+    return any(is_hosted_by_aks(node.labels, node.taints) for node in fleet.snapshot.nodes.values())
+
+
+def _platform_needs(fleet: Fleet, startup_taint: str) -> tuple[str, Json]:
+    """What to do before installing on this platform, and the agent's values for it."""
+    if any(OPENSHIFT_LABEL in node.labels for node in fleet.snapshot.nodes.values()):
+        return _ON_OPENSHIFT, {"csiSockets": False}
+    if _is_aks_automatic(fleet):
+        nodes = (node for node in fleet.snapshot.nodes.values() if not node.has_taint("CriticalAddonsOnly"))
+        keys = {taint.key for node in nodes if node.expects_agent for taint in node.taints}
+        keys |= {startup_taint, names.SWAP_TAINT, names.RESCUE_TAINT}
+        return _ON_AKS_AUTOMATIC, {"tolerations": [{"key": key, "operator": "Exists"} for key in sorted(keys)]}
+    return "", {}
 
 
 def _drivers_on_every_node(fleet: Fleet) -> list[str]:

@@ -1,22 +1,26 @@
 """Why no node would take a pod, and which filter decides that."""
 
+import functools
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from nodeagent.base import names
 from nodeagent.base.keys import slot_resource
-from nodeagent.base.text import plural
+from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.model.overlays import largest_amount
 from nodeagent.fleet.model.pods import Pod
-from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.scheduling.applicant import Applicant, Demand
 from nodeagent.fleet.scheduling.filters.verdict import Reason
 from nodeagent.fleet.scheduling.node_sets import NodeSet
 from nodeagent.fleet.scheduling.placement import Placement
+from nodeagent.limits.opinions import RULE
 
 SLOTS, NODE_AFFINITY, VOLUME_TOPOLOGY, DRIVER, TAINTS = "slots", "nodeAffinity", "volumeTopology", "driver", "taints"
 NO_OTHER_NODE, SLOT_RESOURCE = "noOtherNode", "slotResource"
+RULES_NAMED = 3
 
 
 class Shortage(NamedTuple):
@@ -28,6 +32,31 @@ class Shortage(NamedTuple):
     def keeps_waiting(self, pod: Pod) -> bool:
         """Whether it is for want of slots that the pod has no node."""
         return SLOTS in self.decided_by or SLOT_RESOURCE in self.decided_by or pod.is_short_of_slots
+
+
+class _Kept(NamedTuple):
+    """The rules that lower a node's limit."""
+
+    rules: tuple[str, ...]
+    free_without: float  # The slots that would be free without them.
+
+
+def _kept_by_rules(usage: NodeUsage, driver: str) -> _Kept | None:
+    decision = usage.node.decisions.get(driver)
+    if decision is None or decision.limit is None or decision.learned is not None:
+        return None
+    settings = [each for each in decision.rules if each.field in ("limit", "reserve", "slots", "reserveInterfaces")]
+    if not settings:
+        return None
+    without = math.inf
+    for opinion in decision.opinions:
+        if opinion.limit is not None and opinion.source != RULE:
+            for_interfaces = sum(-step.amount for step in opinion.steps if step.text.startswith("kept by a rule"))
+            without = min(without, opinion.limit + for_interfaces)
+    if without <= decision.limit:
+        return None
+    rules = tuple(f"`{each.field}: {each.value}` ({each.place})" for each in settings)
+    return _Kept(rules, without - usage.used(driver))
 
 
 def waiting_for_slots(fleet: Fleet) -> Iterator[tuple[Pod, Shortage]]:
@@ -46,6 +75,9 @@ class Shortages:
     def __init__(self, placement: Placement) -> None:
         self._placement = placement
         self._zones = placement.nodes.domains(names.ZONE_LABEL).nodes
+        self._by_rules = functools.cache(
+            lambda driver: placement.nodes.grouped(lambda usage: _kept_by_rules(usage, driver))
+        )
 
     def of(self, applicant: Applicant) -> Shortage | None:
         """Why no node would take the pod, or None where one would."""
@@ -68,8 +100,30 @@ class Shortages:
             why, decided_by = self._why_refused(applicant, with_slots, where)
         else:
             (driver, count, why), decided_by = self._lack_of_slots(eligible, applicant.demand, where), (SLOTS,)
+        if SLOTS in decided_by and (by_rules := self._rules_in_the_way(applicant)):
+            why = f"{why}. {by_rules}"
         text = f"it needs {plural(count, 'volume')} of {driver}, and {why}" if driver else why
         return Shortage(driver, text, zones[0] if len(zones) == 1 else "", decided_by)
+
+    def _rules_in_the_way(self, applicant: Applicant) -> str | None:
+        """Names the override rules without which a node would have room for the pod."""
+        rules: set[str] = set()
+        nodes: NodeSet = 0
+        for driver, count in applicant.demand:
+            kept = {
+                each: alike for each, alike in self._by_rules(driver).items() if each and each.free_without >= count
+            }
+            if not kept:
+                continue
+            too_full = self._placement.willing(applicant) & ~self._placement.slots.capacity(driver).having(count)
+            for each, alike in kept.items():
+                if alike & too_full:
+                    rules.update(each.rules)
+                    nodes |= alike & too_full
+        if not rules:
+            return None
+        named = some_of(sorted(rules), RULES_NAMED)
+        return f"{plural(nodes.bit_count(), 'node')} would have room without the override rule {named}"
 
     def _why_no_node(self, applicant: Applicant, where: str) -> tuple[str, tuple[str]]:
         eligibility, needs = self._placement.eligibility, applicant.needs

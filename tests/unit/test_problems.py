@@ -6,10 +6,12 @@ from dataclasses import replace
 import pytest
 
 from nodeagent.agent.loading import machine_limits
-from nodeagent.base.names import CINDER, EBS, OS_LABEL
+from nodeagent.base.names import CINDER, EBS, GCE, OS_LABEL
 from nodeagent.cli.text.problems import show_problems
 from nodeagent.findings import Finding
+from nodeagent.fleet.model.claims import Claim, StorageClass
 from nodeagent.fleet.model.csi import CsiNode
+from nodeagent.fleet.model.managed_nodes import AKS_HOSTED
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.fleet.problems.remedies import Scopes, rule_for_nodes_like
@@ -74,6 +76,11 @@ CASES = {
     "Windows": (fleet([node(decisions={}, report_problem="none", labels={OS_LABEL: "windows"})], agents=False), []),
     "virtual": (
         fleet([node(decisions={}, report_problem="none", labels={"type": "virtual-kubelet"})], agents=False),
+        [],
+    ),
+    "GKE Autopilot": (fleet([node("gk3-a", decisions={}, report_problem="none")], agents=False), []),
+    "hosted by AKS": (
+        fleet([node(decisions={}, report_problem="none", labels={AKS_HOSTED: "true"})], agents=False),
         [],
     ),
     "stranded": (fleet([node(decisions={EBS: Decision(EBS, 2, stranded=3)})]), ["SlotsStranded"]),
@@ -210,6 +217,28 @@ def test_a_learned_limits_rule_selects_the_nodes_pool():
     (problem,) = find_problems(fleet([db, web], singles(20, "b")))
     (rule,) = parse_rules(f"rules: [{problem.rule}]".encode())
     assert (rule.matches(db.identity), rule.matches(web.identity), problem.rule_warning) == (True, False, None)
+
+
+@pytest.mark.parametrize(
+    ("disk_type", "answer", "offers"),
+    [
+        ("hyperdisk-balanced", 15, []),
+        ("hyperdisk-balanced", 10, [("5 slots", "limit: 15")]),
+        ("pd-balanced", 15, [("112 slots", "source: host")]),
+    ],
+)
+def test_the_slots_that_an_agent_finds_stranded_end_where_the_disk_type_does(disk_type, answer, offers):
+    decision = Decision(GCE, answer, stranded=127 - answer)
+    given = fleet(
+        [node(decisions={GCE: decision}, machine_type="c3-standard-4")],
+        [pod("db", "x", is_pending=True)],
+        claims={"shop/x": Claim("", "own", frozenset())},
+        classes={"own": StorageClass(GCE, False, "", disk_type=disk_type)},
+        machines=machine_limits(["c3-standard-4"]),
+    )
+    problems = [problem for problem in find_problems(given) if problem.kind == "SlotsStranded"]
+    for problem, (slots, setting) in zip(problems, offers, strict=True):
+        assert (f"has {slots} more" in problem.message, setting in problem.rule) == (True, True)
 
 
 def test_a_full_node_names_what_takes_its_slots():

@@ -11,6 +11,7 @@ from nodeagent.base import names
 from nodeagent.base.keys import is_slot_resource
 from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, condition_of, reader_of, unix_time
 from nodeagent.findings import Finding
+from nodeagent.fleet.model.managed_nodes import is_hosted_by_aks, is_of_gke_autopilot
 from nodeagent.fleet.model.resources import Quantity, amounts_of
 from nodeagent.fleet.model.selectors import Taint, shared
 from nodeagent.fleet.model.volumes import Volume
@@ -69,7 +70,8 @@ class Node(msgspec.Struct, frozen=True):
 
     @property
     def expects_agent(self) -> bool:
-        return not self.is_windows and not self.is_virtual
+        is_managed = is_of_gke_autopilot(self.name) or is_hosted_by_aks(self.labels, self.taints)
+        return not self.is_windows and not self.is_virtual and not is_managed
 
     @property
     def has_report(self) -> bool:

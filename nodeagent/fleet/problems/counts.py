@@ -1,8 +1,9 @@
-"""Where the number that the scheduler believes is at odds with the table of machine types. This needs no agent."""
+"""Where the number that the scheduler believes is at odds with what the machine holds."""
 
 from collections.abc import Iterator
 
 from nodeagent.base import names
+from nodeagent.base.text import plural
 from nodeagent.findings import MachineLimit
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
@@ -10,6 +11,7 @@ from nodeagent.fleet.problems.disk_types import DiskTypes
 from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.fleet.problems.remedies import node_problem
 from nodeagent.fleet.problems.rules import RuledLimits
+from nodeagent.limits.decision import Decision
 
 # What a driver answers when nobody has told it the limit. Cinder's did so up to its release 1.31.
 PLACEHOLDER_COUNTS = {names.CINDER: 256}
@@ -37,6 +39,9 @@ class CountProblems:
                 yield self._missing(node, driver, fact)
             if machine:
                 yield from self._against_disk_types(usage, driver, machine)
+        for decision in node.decisions.values():
+            if decision.stranded and decision.driver in usage.drivers:
+                yield from self._stranded_by_report(node, decision)
 
     def _can_run_agent(self, node: Node) -> bool:
         return self._allows_agents and node.expects_agent
@@ -70,6 +75,13 @@ class CountProblems:
                 yield node_problem(node, Kind.SLOTS_STRANDED, fact, driver, setting)
             else:
                 yield node_problem(node, Kind.SLOTS_STRANDED, f"{fact}. {_without_agent(machine, slots)}", driver)
+
+    def _stranded_by_report(self, node: Node, decision: Decision) -> Iterator[Problem]:
+        answer = decision.discovered or decision.limit or 0
+        slots, setting = self._within_disk_types(node, decision.driver, answer + decision.stranded)
+        if slots > answer:
+            message = f"the machine has {plural(slots - answer, 'slot')} more than the CSI driver says"
+            yield node_problem(node, Kind.SLOTS_STRANDED, message, decision.driver, setting)
 
     def _within_disk_types(self, node: Node, driver: str, slots: int) -> tuple[int, str]:
         """How many of the machine's slots the disk types in use can fill, and the rule's field that gives them."""

@@ -19,7 +19,7 @@ PodFitsNowhere:
   means: No node that would take a pod has enough free slots for its volumes.
   do: >-
     Add a node in the zone that the message names, or free slots there. If no node holds enough, use a larger machine
-    type or fewer volumes.
+    type or fewer volumes. If the message names a rule, first check that the rule is meant for those nodes.
   page: stuck-pods.md#no-node-has-the-slots
 
 VolumeHeldByPod:
@@ -101,8 +101,8 @@ LimitLearned:
   do: If the message offers a rule, paste it into `overrides.rules`, so that no other node has to learn the same.
   page: learning.md
 LimitDependsOnDiskType:
-  means: Claims use a disk type, such as Hyperdisk Balanced, of which the machine holds fewer than its limit.
-  do: Paste the rule into `overrides.rules`, or first narrow it to the nodes that use that disk type.
+  means: A pool uses a disk type, such as Hyperdisk Balanced, of which the machine holds fewer than its limit.
+  do: Paste the rule, which selects that pool, into `overrides.rules`. If it has a warning, move volumes first.
   page: the-number.md#gce
 LimitBelowUse:
   means: A node's pods use more slots than its limit. They keep running, but may not be able to restart there.
@@ -143,7 +143,7 @@ SlotRequestLeftover:
 
 CountTooHigh:
   means: The scheduler believes that a node holds more volumes than its machine can, so the last pods hang.
-  do: Run the agent on the node.
+  do: Run the agent on the node. Where no agent can run, set the CSI driver's own limit.
   page: install.md
 CountAtRisk:
   means: The scheduler's number is right only until the node gains a network interface, as it does under the VPC CNI.

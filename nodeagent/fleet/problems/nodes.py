@@ -83,9 +83,6 @@ def _limit_problems(fleet: Fleet, usage: NodeUsage, decision: Decision) -> Itera
         yield node_problem(
             node, Kind.UNKNOWN_TYPE, f"{message}. Upgrade, set agent.cloudApi, or set a limit by rule", driver
         )
-    if decision.stranded:
-        message = f"the machine has {plural(decision.stranded, 'slot')} more than the CSI driver says"
-        yield node_problem(node, Kind.SLOTS_STRANDED, message, driver, "source: host")
 
 
 def _learned_limit(node: Node, driver: str, ceiling: Ceiling) -> Problem:

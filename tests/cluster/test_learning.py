@@ -149,7 +149,7 @@ def test_a_learned_limit_is_shown_and_planned_with_while_its_trial_reaches_the_d
     assert node.count() == 6
     assert "is on trial now" in problems(lab)["LimitLearned"]["message"]
     assert "refused a volume with 2 attached; on trial" in lab.cli("explain", node.name).stdout
-    assert json.loads(lab.cli("fit", "--volumes=1", "-ojson").stdout)["room"] == 2
+    assert json.loads(lab.cli("fit", "--volumes=1", f"--driver={EBS}", "-ojson").stdout)["room"] == 2
 
 
 def test_other_errors_are_reported_and_an_admin_can_teach_the_message(attaching_lab):

@@ -32,7 +32,11 @@ def test_an_idle_agent_writes_nothing_and_neither_does_a_restarted_one(lab):
     again = node.start_agent()
     again.wait_for_scans()
     assert again.writes() == []
-    assert node.events("LimitChanged") == ["ebs.csi.aws.com has the limit 24"]
+    assert node.events("LimitChanged") == [
+        "ebs.csi.aws.com has the limit 24 (the CSI driver reports 26). Now: slots on m5.large, shared with network "
+        "interfaces (27), 1 disk that Kubernetes did not attach (-1), 1 network interface beyond the first (-1), "
+        "reserved by a rule (-1)"
+    ]
 
 
 def test_the_agent_asks_only_for_what_concerns_its_node(lab):

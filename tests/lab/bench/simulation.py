@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 
 from tests.lab.bench import report
-from tests.lab.simulation.histories import SEEDS, mixed
+from tests.lab.simulation.histories import SEEDS, mixed, mixed_without_rescue
 
 
 def all_histories():
@@ -15,7 +15,7 @@ def all_histories():
             report(f"{family.__name__} histories with no miss", f"{clean} of {len(results)}", clean == len(results))
             for cause, count in Counter(cause for each in results for cause in dict(each.misses)).most_common():
                 report(f"  with a miss where {cause}", count)
-            (_report_totals if family is mixed else _report_highest)(results)
+            (_report_totals if family in (mixed, mixed_without_rescue) else _report_highest)(results)
 
 
 def _report_totals(results):

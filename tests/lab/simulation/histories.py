@@ -21,6 +21,7 @@ UNENFORCED = "the count cannot change"
 PROMISED = "the free slots are claimed by bound pods that cannot be moved"
 PREEMPTED = "a new pod of higher priority preempted, before Kubernetes 1.32"
 NEVER_MOVED = "it is attached at last, and waits out the attach/detach controller's back-off"
+UNRESCUED = "with no rescue, a refused pod stayed, or had no owner and was failed"
 MOST_REFUSED_IN_A_DAY, MOST_ABOVE_AFTER_IDLING = 10, 4
 
 
@@ -150,6 +151,8 @@ def _cause(world, setting, name, ordinal):
     pod, nodes = _waiting_pod(world, name, ordinal), world.kubernetes.nodes
     if any(victim.workload.name == name for _, victim in world.kubernetes.preemptions):
         return PREEMPTED
+    if not setting.has_rescue and (pod is None or pod.was_refused):
+        return UNRESCUED
     if pod is None:
         return UNEXPLAINED
 
@@ -291,6 +294,7 @@ def _full_world(dice, seed, adjusted=lambda setting: setting):
 
 SEEDS = {
     mixed: range(500),
+    mixed_without_rescue: range(100),
     default_install: range(300),
     steady: range(60),
     steady_without_rescue: range(60),

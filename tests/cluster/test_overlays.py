@@ -10,6 +10,7 @@ from nodeagent.base.objects import name_of
 from nodeagent.kube.api import MUTATING_WEBHOOKS, NODE_OVERLAYS, Api
 from tests.lab.controller import NAME
 from tests.lab.karpenter import (
+    CONFIGURATION,
     Karpenter,
     as_karpenter_reads,
     node_pool_object,
@@ -117,7 +118,7 @@ def test_ours_come_back_when_edited_and_go_with_the_webhooks_configuration(own_l
     lab.api.patch(f"{NODE_OVERLAYS}/volume-limits-{EBS}-31", {"spec": {"requirements": []}})
     wait_for(lambda: karpenter.amounts("m5.large", "m7i.large", "unknown"), [26, 31, 1000])
 
-    lab.api.delete(f"{MUTATING_WEBHOOKS}/volume-limits-slot-requests")
+    lab.api.delete(f"{MUTATING_WEBHOOKS}/{CONFIGURATION}")
     wait_for(karpenter.overlays, [])
     log = controller.leader().log
     wait_for(lambda: controller.leader().log.count("not kept") > log.count("not kept"))

@@ -1,9 +1,12 @@
 """The real controller as child processes, behind the chart's own webhooks, RBAC and certificate."""
 
 import base64
+import datetime
 import re
 
 import urllib3
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 
 from nodeagent.kube.controller import controller_lease
 from tests.lab import chart
@@ -30,6 +33,19 @@ def write_certificate(items, folder):
     (secret,) = (item for item in items if item["kind"] == "Secret")
     for name, data in secret["data"].items():
         (folder / name).write_bytes(base64.b64decode(data))
+
+
+def expire_certificate(folder):
+    """Replaces the certificate with one that signs itself and has expired, and returns that as a CA bundle."""
+    old = x509.load_pem_x509_certificate((folder / "tls.crt").read_bytes())
+    key = serialization.load_pem_private_key((folder / "tls.key").read_bytes(), None)
+    now = datetime.datetime.now(datetime.UTC)
+    builder = x509.CertificateBuilder(old.subject, old.subject, key.public_key(), x509.random_serial_number())
+    builder = builder.not_valid_before(now - datetime.timedelta(2)).not_valid_after(now - datetime.timedelta(1))
+    builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(HOST_NAME)]), critical=False)
+    text = builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+    (folder / "tls.crt").write_bytes(text)
+    return base64.b64encode(text).decode()
 
 
 class Replica(Served):

@@ -15,6 +15,7 @@ from tests.lab.workloads import pod_object
 SLOT_RESOURCE = slot_resource(names.EBS)
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _KINDS = {NODE_OVERLAYS: "NodeOverlay", NODE_POOLS: "NodePool"}
+CONFIGURATION = "zzzzzzzzzz-volume-limits-slot-requests"
 POOLS = ("default", "db")
 _UNNAMED_TYPE = "a-type-that-no-overlay-names"
 

@@ -148,6 +148,14 @@ def test_with_cert_manager_two_renderings_are_the_same():
     assert (injected, of_kind(items, "Secret")) == ([f"{chart.NAMESPACE}/{leaf['metadata']['name']}"] * 2, [])
 
 
+@pytest.mark.parametrize("given", [{}, {"team": "a"}, {"team": "a", "admissions.enforcer/disabled": "false"}])
+def test_every_webhook_configuration_opts_out_of_the_enforcer_of_aks(given):
+    items = chart.render(EVERYTHING | {"controller": {"tls": {"webhookAnnotations": given}}})
+    configurations = of_kind(items, "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+    wanted = given | {"admissions.enforcer/disabled": "true"}
+    assert [item["metadata"]["annotations"] for item in configurations] == [wanted] * 3
+
+
 def test_without_sockets_the_agent_is_not_root_and_mounts_nothing_of_the_kubelets():
     pod = agent_pod({"agent": {"csiSockets": False, "extraSocketDirs": ["/x"], "seLinuxOptions": {"type": "spc_t"}}})
     assert {volume["hostPath"]["path"].split("/")[1] for volume in pod["volumes"]} == {"sys", "run"}

@@ -90,6 +90,10 @@ def on_nodes(*requirement):
         (pod_with(nodeSelector={OS_LABEL: "windows"}), True),
         (pod_with(nodeSelector={"node.kubernetes.io/windows-build": "10.0.20348"}), True),
         (pod_with(affinity=on_nodes(OS_LABEL, "NotIn", "linux")), True),
+        (pod_with(schedulerName="fargate-scheduler"), True),
+        (pod_with(nodeSelector={"type": "virtual-kubelet"}), True),
+        (pod_with(nodeSelector={"type": "database"}), False),
+        (pod_with(affinity=on_nodes("eks.amazonaws.com/compute-type", "NotIn", "fargate")), False),
     ],
 )
 def test_some_pods_are_passed_over(pod, is_passed):

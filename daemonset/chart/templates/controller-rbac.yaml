@@ -29,7 +29,7 @@ rules:
 - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get]}
 - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list, watch]}
 - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [list, watch]}
-- {apiGroups: [karpenter.sh], resources: [nodeoverlays], verbs: [list, watch, create, update, delete]}
+- {apiGroups: [karpenter.sh], resources: [nodeoverlays], verbs: [list, watch, create, update, patch, delete]}
 {{- end }}
 {{- if eq $rescue "evict" }}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get]}

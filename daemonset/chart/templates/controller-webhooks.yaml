@@ -4,6 +4,8 @@
 {{- $name := print (include "vl.name" .) "-controller" }}
 {{- $caBundle := b64enc $tls.caBundle }}
 {{- $annotations := deepCopy ($tls.webhookAnnotations | default dict) }}
+{{- /* AKS would otherwise add to each namespaceSelector, and so own a field that every upgrade applies. */}}
+{{- $_ := set $annotations "admissions.enforcer/disabled" "true" }}
 {{- if $tls.certManager }}
 {{- $_ := set $annotations "cert-manager.io/inject-ca-from" (print .Release.Namespace "/" $name) }}
 {{- else if not $tls.existingSecret }}
@@ -23,7 +25,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
 data: {{- toYaml $data | nindent 2 }}
 {{- end }}
-{{- if not (or (include "vl.holderPolicyVersion" .) .Values.agent.observeOnly) }}
+{{- if not (include "vl.holderPolicyVersion" .) }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -40,29 +42,41 @@ webhooks:
   {{- include "vl.webhookClient" (list $ "/hold" $caBundle) | nindent 2 }}
 {{- end }}
 {{- if include "vl.karpenter" . }}
+{{- $namespaces := deepCopy (.Values.karpenter.namespaceSelector | default dict) }}
+{{- /* The cluster's own pods must not come to depend on our agents. */}}
+{{- $notSystem := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" (list "kube-system") }}
+{{- $notOfAKS := dict "key" "kubernetes.azure.com/managedby" "operator" "NotIn" "values" (list "aks") }}
+{{- $_ := set $namespaces "matchExpressions" (concat ($namespaces.matchExpressions | default list) (list $notSystem $notOfAKS)) }}
 ---
 # Our NodeOverlays belong to this object, so that Kubernetes deletes them with it.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  {{- include "vl.identity" (list $ "slot-requests") | nindent 2 }}
+  # The API server calls configurations in the order of their names, and this one must come last.
+  name: zzzzzzzzzz-{{ include "vl.name" . }}-slot-requests
+  labels: {{- include "vl.selector" (list $ "slot-requests") | nindent 4 }}
   annotations: {{ toJson $annotations }}
 webhooks:
-- name: slot-requests.volumelimits.io
+{{- /* The second marks the pod, so that the first is reinvoked. Only then does the first add the request. */}}
+{{- range $marks := list false true }}
+- name: {{ ternary "mark" "slot-requests" $marks }}.volumelimits.io
   failurePolicy: Ignore  # A pod without the request only costs Karpenter more rounds.
-  timeoutSeconds: 3
+  timeoutSeconds: 2
   sideEffects: None
-  reinvocationPolicy: IfNeeded  # A later webhook may give the pod its first volume.
-  namespaceSelector: {{ .Values.karpenter.namespaceSelector | default dict | toJson }}
+  reinvocationPolicy: {{ ternary "Never" "IfNeeded" $marks }}
+  namespaceSelector: {{ toJson $namespaces }}
   objectSelector:
     matchExpressions:
     - {key: volumelimits.io/slot-requests, operator: NotIn, values: ["false"]}
   rules:
   - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
-  matchConditions:
-  - name: takes-slots
-    expression: >- {{- include "vl.hasVolumes" . | nindent 6 }}
-  {{- include "vl.webhookClient" (list $ "/request-slots" $caBundle) | nindent 2 }}
+  {{- if not $marks }}
+  # Only for the controller's own dry run, which proves that this webhook is called.
+  - {apiGroups: [karpenter.sh], apiVersions: ["*"], operations: [UPDATE], resources: [nodeoverlays]}
+  {{- end }}
+  matchConditions: {{- include "vl.takesSlots" $ | nindent 2 }}
+  {{- include "vl.webhookClient" (list $ (ternary "/mark-pod" "/request-slots" $marks) $caBundle) | nindent 2 }}
+{{- end }}
 {{- end }}
 {{- if .Values.quota.enabled }}
 ---
@@ -86,12 +100,7 @@ webhooks:
   - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
   # Only for the controller's own dry run, which proves that this webhook is called.
   - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [resourcequotas/status]}
-  matchConditions:
-  - name: takes-slots
-    expression: >-
-      request.resource.resource == 'pods'
-      ? {{ include "vl.hasVolumes" $ | indent 6 | trim }}
-      : request.dryRun && request.userInfo.username == 'system:serviceaccount:{{ $.Release.Namespace }}:{{ $name }}'
+  matchConditions: {{- include "vl.takesSlots" $ | nindent 2 }}
   {{- include "vl.webhookClient" (list $ "/slots" $caBundle) | nindent 2 }}
 {{- end }}
 - name: checks.volumelimits.io
@@ -112,6 +121,15 @@ webhooks:
           ns.metadata.?labels[?'volumelimits.io/project'].orValue('')])].all(both, both[0] != both[1])
   {{- include "vl.webhookClient" (list $ "/check" $caBundle) | nindent 2 }}
 {{- end }}
+{{- end }}
+
+{{- /* Matches a pod that may take a slot, and of other kinds only the controller's own dry runs. */}}
+{{- define "vl.takesSlots" -}}
+- name: takes-slots
+  expression: >-
+    request.resource.resource == 'pods'
+    ? {{ include "vl.hasVolumes" . | indent 4 | trim }}
+    : request.dryRun && request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "vl.name" . }}-controller'
 {{- end }}
 
 {{- /* Takes (list $ PATH CA_BUNDLE). */}}

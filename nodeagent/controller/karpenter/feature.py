@@ -33,4 +33,5 @@ def add_karpenter(manager: Manager, list_machines: ListMachines) -> None:
     looking.add(WORK)
     manager.add_resync(changed)
     manager.add_metrics(requests.metrics)
+    manager.add_webhook("/mark-pod", requests.mark, needs_cache=True)
     manager.add_webhook("/request-slots", requests.admit, needs_cache=True)

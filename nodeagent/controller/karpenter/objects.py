@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, name_of
+from nodeagent.base.objects import Json, labels_of, name_of
 from nodeagent.controller.cache import Cache, View
 from nodeagent.fleet.model.config_maps import read_config_map
 from nodeagent.fleet.model.csi import read_csidriver, read_csinode
-from nodeagent.fleet.model.node_pools import read_node_pool
+from nodeagent.fleet.model.node_pools import read_node_pool, read_windows_pool
 from nodeagent.fleet.model.nodes import Node, read_node
 from nodeagent.fleet.model.overlays import read_overlay
 from nodeagent.fleet.model.snapshot import Snapshot
@@ -20,13 +20,26 @@ from nodeagent.kube.api import (
     NODE_POOLS,
     NODES,
     in_namespace,
-    selector_of,
 )
 
 
-def _read_as_owner(configuration: Json) -> Json:
+def _is_ours(configuration: Json) -> bool:
+    return names.SLOT_REQUESTS_LABELS.items() <= labels_of(configuration).items()
+
+
+def _read_as_owner(configuration: Json) -> Json | None:
+    if not _is_ours(configuration):
+        return None
     kind = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration"}
     return kind | {"name": name_of(configuration), "uid": configuration["metadata"]["uid"]}
+
+
+def _read_reinvoked(configuration: Json) -> bool | None:
+    """True for someone else's configuration with a webhook that may be reinvoked for a pod."""
+    webhooks = (each for each in configuration.get("webhooks") or () if each.get("reinvocationPolicy") == "IfNeeded")
+    rules = (rule for webhook in webhooks for rule in webhook.get("rules") or ())
+    resources = {resource for rule in rules for resource in rule["resources"]}
+    return True if resources & {"pods", "*", "*/*"} and not _is_ours(configuration) else None
 
 
 def _what_matters_of(node: Node | None) -> object:
@@ -48,12 +61,12 @@ class KarpenterObjects:
         self._csidrivers = cache.view(CSI_DRIVERS, read_csidriver, changed)
         self.overlays = cache.optional_view(NODE_OVERLAYS, read_overlay, changed)
         self.node_pools = cache.optional_view(NODE_POOLS, read_node_pool, changed)
+        self.windows_pools = cache.view(NODE_POOLS, read_windows_pool, changed)
         self.config_maps = cache.optional_view(
             in_namespace(namespace, "configmaps"), read_config_map, changed, labelSelector=names.OVERRIDES_LABEL
         )
-        self.owners = cache.optional_view(
-            MUTATING_WEBHOOKS, _read_as_owner, changed, labelSelector=selector_of(names.SLOT_REQUESTS_LABELS)
-        )
+        self.owners = cache.optional_view(MUTATING_WEBHOOKS, _read_as_owner, changed)
+        self.reinvoked = cache.view(MUTATING_WEBHOOKS, _read_reinvoked, changed)
 
     def snapshot(self, taken_at: float) -> Snapshot:
         return Snapshot(

@@ -11,6 +11,7 @@ from nodeagent.base.keys import SLOT_RESOURCE_AMOUNT, slot_resource
 from nodeagent.base.objects import Json, name_of
 from nodeagent.base.text import plural
 from nodeagent.controller.karpenter.objects import KarpenterObjects, why_stale
+from nodeagent.controller.karpenter.probe import Probe
 from nodeagent.findings import MachineLimit, RuleSet
 from nodeagent.fleet.karpenter.amounts import ANY_OTHER_TYPE, expected_amounts, measured_amounts, named_types
 from nodeagent.fleet.karpenter.overlays import (
@@ -23,7 +24,7 @@ from nodeagent.fleet.karpenter.overlays import (
 from nodeagent.fleet.karpenter.pauses import drivers_with_slots
 from nodeagent.fleet.karpenter.steadying import SteadyAmounts
 from nodeagent.fleet.model.node_pools import NodePool
-from nodeagent.fleet.model.overlays import Overlay, read_overlay
+from nodeagent.fleet.model.overlays import PAUSE_ANNOTATION, PROBE_OVERLAY, Overlay, read_overlay
 from nodeagent.kube.api import NODE_OVERLAYS, Api, ApiError
 from nodeagent.limits.overrides import read_keys
 
@@ -59,6 +60,7 @@ class OverlayKeeper:
         self._objects = objects
         self._list_machines = list_machines
         self._steady = SteadyAmounts()
+        self._probe = Probe(api, objects)
         self._expectations: _Expectations | None = None
         self._owners: list[Json] = []
 
@@ -85,6 +87,12 @@ class OverlayKeeper:
                 # The cache may lack our own last writes, and a plan that rested on it could make a conflict.
                 current = [read_overlay(item) for item in self._api.items(NODE_OVERLAYS)]
                 self._write(self._writes(resource, amounts, current, expected.has_broken_rules), current)
+        self._keep_probe(snapshot.overlays.get(PROBE_OVERLAY))
+
+    def _keep_probe(self, old: Overlay | None) -> None:
+        new = replace(self._probe.next_overlay(old), owner_uids=tuple(owner["uid"] for owner in self._owners))
+        if new != old:
+            self._api.save(NODE_OVERLAYS, self._manifest(new, old.version if old else None))
 
     def _current_expectations(self) -> _Expectations:
         config_maps = sorted(self._objects.config_maps.copy().values(), key=name_of)
@@ -135,6 +143,7 @@ class OverlayKeeper:
                 "name": overlay.name,
                 "resourceVersion": version,
                 "labels": {names.MANAGED_BY_LABEL: names.PRODUCT},
+                "annotations": {PAUSE_ANNOTATION: overlay.pause} if overlay.pause else {},
                 "ownerReferences": self._owners,
             },
             "spec": {

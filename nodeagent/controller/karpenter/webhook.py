@@ -1,26 +1,35 @@
-"""The webhook that gives a new pod its slot requests. It never refuses one."""
+"""The webhooks that give a new pod its slot requests. They never refuse a pod.
+
+Another mutating webhook that saw the request might treat the pod differently, so the request is added after them all.
+The API server calls the webhooks in order, and then reinvokes each that asks for it if the pod has changed since.
+So `admit` waits in the first round, `mark` then changes the pod, and `admit` has the last turn of the second round.
+"""
 
 import asyncio
+import functools
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client.core import Metric
 
-from nodeagent.base.keys import slot_resource
+from nodeagent.base import names
+from nodeagent.base.keys import is_slot_resource, slot_resource
 from nodeagent.base.metrics import by_label, gauge
-from nodeagent.base.objects import Json
+from nodeagent.base.objects import Json, annotations_of, dig
 from nodeagent.base.schema import typed
 from nodeagent.base.text import printable
 from nodeagent.base.values import T
 from nodeagent.controller.admission import Request, Response
 from nodeagent.controller.cache import View
 from nodeagent.controller.karpenter.objects import KarpenterObjects, why_stale
+from nodeagent.controller.karpenter.probe import PROOF
 from nodeagent.controller.manager import Manager
 from nodeagent.fleet.karpenter.pauses import pauses_in
 from nodeagent.fleet.karpenter.requests import (
     ClaimAndAccess,
     VolumeCounter,
+    has_windows_options,
     is_bound_for_agentless_nodes,
     is_passed_over,
     read_claim_and_access,
@@ -35,6 +44,7 @@ from nodeagent.kube.node_snapshot import claims_in
 log = logging.getLogger(__name__)
 
 LOOK_EVERY = 10.0
+MARK = f"{names.SLOT_REQUESTS_LABEL}-due"  # An annotation that a pod has only while it is being admitted.
 FindNamed = Callable[[str, str], Json | None]  # Takes a collection's path and a name.
 
 
@@ -61,7 +71,8 @@ class SlotRequests:
     def look(self) -> None:
         """Works out which CSI drivers' requests are safe to add, until the next look."""
         snapshot = self._objects.snapshot(time.time() + LOOK_EVERY)
-        self._agentless_nodes = [node for node in snapshot.nodes.values() if not node.expects_agent]
+        to_be_launched = [Node("", pool.labels) for pool in self._objects.windows_pools.copy().values()]
+        self._agentless_nodes = [node for node in (*snapshot.nodes.values(), *to_be_launched) if not node.expects_agent]
         self._other_nodes = [node for node in snapshot.nodes.values() if node.expects_agent]
         old, self._pauses = self._pauses, pauses_in(snapshot)
         self._looked_at = time.monotonic()
@@ -73,22 +84,41 @@ class SlotRequests:
         is_paused = {driver: not self._may_request(driver) for driver in self._pauses}
         yield gauge("slot_requests_paused", "1 while new pods get no slot request.", ["driver"], by_label(is_paused))
 
-    async def admit(self, request: Request) -> Response:
+    async def mark(self, request: Request) -> Response:
         item = request.object or {}
-        pod = typed(item, PodObject)
-        if not any(map(self._may_request, self._pauses)) or not pod.spec.containers or is_passed_over(pod):
+        if not await self._missing_amounts(item):
             return Response()
-        if is_bound_for_agentless_nodes(pod, self._agentless_nodes, self._other_nodes):
-            return Response()
-        try:
-            volumes = self._counter(_give_up).by_driver(pod)
-        except _NotInCacheError:  # A StatefulSet makes a pod within milliseconds of its claims.
-            volumes = await asyncio.to_thread(self._counter(self._api.find_named).by_driver, pod)
+        return Response(patch=[_set_annotations(annotations_of(item) | {MARK: ""})])
 
-        # After a second call or a restore from a backup, it has the request, perhaps behind an injected sidecar.
+    async def admit(self, request: Request) -> Response:
+        if request.kind["kind"] == "NodeOverlay":  # The leader's dry run, to learn that requests get this far.
+            return Response(denial=PROOF)
+        item = request.object or {}
+        if MARK not in annotations_of(item):
+            return Response(patch=list(_set_resources(item, {})))
+        unmarked = {key: text for key, text in annotations_of(item).items() if key != MARK}
+        return Response(patch=[_set_annotations(unmarked), *_set_resources(item, await self._missing_amounts(item))])
+
+    async def _missing_amounts(self, item: Json) -> dict[str, str]:
+        """By slot resource, what the pod should request and does not."""
+        pod = typed(item, PodObject)
+        if not any(map(self._may_request, self._pauses)) or is_passed_over(pod) or has_windows_options(item):
+            return {}
+        try:
+            volumes = self._volumes_of(pod, _give_up)
+        except _NotInCacheError:  # A StatefulSet makes a pod within milliseconds of its claims.
+            volumes = await asyncio.to_thread(self._volumes_of, pod, self._api.find_named)
+
+        # After a restore from a backup it has the request, perhaps behind an injected sidecar.
         amounts = {slot_resource(driver): str(count) for driver, count in volumes.items() if self._may_request(driver)}
-        missing = {name: amount for name, amount in amounts.items() if name not in pod.constraints().slot_resources}
-        return Response(patch=[_added_to_first_container(item, missing)]) if missing else Response()
+        return {name: amount for name, amount in amounts.items() if name not in pod.constraints().slot_resources}
+
+    def _volumes_of(self, pod: PodObject, find_named: FindNamed) -> Mapping[str, int]:
+        """By CSI driver, how many volumes the pod has. Empty where no node with an agent would take the pod."""
+        counter = self._counter(functools.cache(find_named))
+        if is_bound_for_agentless_nodes(pod, self._agentless_nodes, self._other_nodes, counter.topology_of(pod)):
+            return {}
+        return counter.by_driver(pod)
 
     def _may_request(self, driver: str) -> bool:
         is_current = time.monotonic() - self._looked_at < 2 * LOOK_EVERY and not why_stale([self._objects.overlays])
@@ -114,8 +144,22 @@ class SlotRequests:
         )
 
 
-def _added_to_first_container(pod: Json, amounts: Mapping[str, str]) -> Json:
-    """The patch. An extended resource needs a limit that equals its request, and has no part in the QoS class."""
-    resources = pod["spec"]["containers"][0].get("resources") or {}
-    sides = {side: {**(resources.get(side) or {}), **amounts} for side in ("requests", "limits")}
-    return {"op": "add", "path": "/spec/containers/0/resources", "value": resources | sides}
+def _set_annotations(annotations: Mapping[str, str]) -> Json:
+    return {"op": "add", "path": "/metadata/annotations", "value": annotations}
+
+
+def _set_resources(pod: Json, added: Mapping[str, str]) -> Iterator[Json]:
+    """The patch that gives the first container the `added` requests, and every slot request its limit.
+
+    An extended resource needs a limit that equals its request, and has no part in the QoS class. A pod that came with
+    a request, as from a backup, may have lost that limit to another webhook.
+    """
+    for index, container in enumerate(dig(pod, "spec", "containers") or ()):
+        resources = container.get("resources") or {}
+        requests, limits = resources.get("requests") or {}, resources.get("limits") or {}
+        amounts = {name: amount for name, amount in requests.items() if is_slot_resource(name) and name not in limits}
+        if index == 0:
+            amounts |= added
+        if amounts:
+            sides = {"requests": requests | amounts, "limits": limits | amounts}
+            yield {"op": "add", "path": f"/spec/containers/{index}/resources", "value": resources | sides}

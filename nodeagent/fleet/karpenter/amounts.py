@@ -91,7 +91,7 @@ def _table_findings(driver: str, machine: MachineLimit) -> list[Finding]:
 
 
 def _bounded(amount: float) -> int:
-    """At 0, Karpenter would launch no node for any pod. Above a Node's own amount, it would plan too many pods."""
+    """At 0, Karpenter would launch no node for any pod. No known type gets more than an unknown type."""
     return max(1, min(int(amount), SLOT_RESOURCE_AMOUNT))
 
 

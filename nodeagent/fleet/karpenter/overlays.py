@@ -43,7 +43,7 @@ def why_left_alone(resource: str, overlays: Collection[Overlay]) -> str | None:
         if not (lists_types or each.pools):
             return (
                 f"the NodeOverlay {each.name} sets that resource too and has no weight, so Karpenter may drop it or "
-                "ours. Give it a weight"
+                "ours. Give it a weight, which needs Karpenter 1.9 or later"
             )
     for each in overlays:
         if not each.is_ours and _is_named_for(resource, each):

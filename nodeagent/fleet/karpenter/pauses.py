@@ -3,6 +3,7 @@
 from nodeagent.base.keys import slot_resource
 from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.karpenter.overlays import covers_every_type, ours_of, relied_on, why_left_alone
+from nodeagent.fleet.model.overlays import PROBE_OVERLAY
 from nodeagent.fleet.model.snapshot import Snapshot
 
 AGENT_COMES_WITHIN = 300
@@ -47,7 +48,8 @@ def _overlay_problem(snapshot: Snapshot, resource: str) -> str | None:
         return "the controller has not written all its NodeOverlays. If that lasts, read its log"
     unready = next((each for each in relied_on(resource, overlays) if not each.is_ready), None)
     if unready is None:
-        return None
+        probe = snapshot.overlays.get(PROBE_OVERLAY)
+        return probe.pause if probe else None
     if unready.rejection:
         return f'the NodeOverlay {unready.name} is not Ready. Karpenter says "{unready.rejection}"'
     return (

@@ -19,6 +19,10 @@ class NodePool(msgspec.Struct, frozen=True):
     lasting_taints: frozenset[str] = frozenset()
     may_consolidate: bool = True  # Whether Karpenter may move its running pods onto fewer or cheaper nodes.
 
+    @property
+    def is_windows(self) -> bool:
+        return self.labels.get(names.OS_LABEL) == "windows"
+
 
 class _Taint(Fields):
     key: str = ""
@@ -69,11 +73,21 @@ class NodePoolObject(ApiObject):
 @reader_of(NodePoolObject)
 def read_node_pool(pool: NodePoolObject) -> NodePool | None:
     """None for a pool of Windows nodes, which run no agent."""
+    kept = _kept_of(pool)
+    return None if kept.is_windows else kept
+
+
+@reader_of(NodePoolObject)
+def read_windows_pool(pool: NodePoolObject) -> NodePool | None:
+    """The pools that `read_node_pool` leaves out."""
+    kept = _kept_of(pool)
+    return kept if kept.is_windows else None
+
+
+def _kept_of(pool: NodePoolObject) -> NodePool:
     template = pool.spec.template
     allowed = {each.key: each.values for each in template.spec.requirements if each.operator == "In"}
     labels = {key: values[0] for key, values in allowed.items() if len(values) == 1} | template.metadata.labels
-    if labels.get(names.OS_LABEL) == "windows":
-        return None
     return NodePool(
         name=pool.metadata.name,
         labels=labels | {names.NODE_POOL_LABEL: pool.metadata.name},

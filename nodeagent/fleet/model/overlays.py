@@ -17,7 +17,9 @@ from nodeagent.fleet.model.selectors import Expression, Requirement
 
 OVERLAYS_UNREAD = "Karpenter's NodeOverlays"
 OTHER_TYPES = "other"
-_OUR_NAMES = re.compile(rf"{names.PRODUCT}-.+-(\d+|{OTHER_TYPES})")
+PROBE_OVERLAY = f"{names.PRODUCT}-probe"  # It gives no machine type anything.
+PAUSE_ANNOTATION = f"{names.SLOT_REQUESTS_LABEL}-paused"
+_OUR_NAMES = re.compile(rf"{names.PRODUCT}-.+-(\d+|{OTHER_TYPES})|{PROBE_OVERLAY}")
 
 
 def overlay_name(resource: str, ending: int | str) -> str:
@@ -63,6 +65,7 @@ class Overlay(msgspec.Struct, frozen=True):
     rejection: str | None = None  # Karpenter's words, where it has dropped the overlay.
     owner_uids: tuple[str, ...] = ()
     version: str = ""
+    pause: str | None = None  # On the probe overlay: why the controller has paused slot requests.
 
     @property
     def requirements(self) -> list[Expression]:
@@ -141,6 +144,7 @@ def read_overlay(overlay: OverlayObject) -> Overlay:
         rejection=overlay.rejection(),
         owner_uids=tuple(owner.uid for owner in metadata.owner_references),
         version=metadata.resource_version,
+        pause=metadata.annotations.get(PAUSE_ANNOTATION),
     )
 
 

@@ -34,7 +34,7 @@ def _leftovers(fleet: Fleet) -> Iterator[Problem]:
             if not pod.is_terminating and (why := why_unserved(resource)):
                 message = (
                     f"it requests {resource}, but {why}. So Karpenter may be unable to launch a node for the pod, or "
-                    "to replace the pod's node. A request cannot be taken off: delete the pod, so that it is made anew"
+                    "to replace the pod's node. A request cannot be removed: recreate the pod"
                 )
                 yield Problem(
                     Kind.SLOT_REQUEST_LEFTOVER, f"pod/{pod.key}", message, pod.node, only_warns=bool(pod.node)

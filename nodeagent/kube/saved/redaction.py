@@ -13,6 +13,7 @@ from nodeagent.base.schema import Fields
 from nodeagent.fleet.model import claims
 from nodeagent.fleet.model.deployments import read_deployment
 from nodeagent.fleet.model.events import read_event
+from nodeagent.fleet.model.overlays import PAUSE_ANNOTATION
 from nodeagent.fleet.reports.autoscalers import telling_parts_of
 from nodeagent.kube.controller import SLOT_REQUESTS_WEBHOOK, SLOTS_WEBHOOK
 from nodeagent.kube.holder import speaks_of_pins
@@ -29,6 +30,7 @@ _READ_ANNOTATIONS = (
     names.REPORT_ANNOTATION,
     names.RESCUE_MARK,
     names.MODE_ANNOTATION,
+    PAUSE_ANNOTATION,
     names.PIN_PREFIX,
     names.ANSWER_PREFIX,
     names.SWAP_PREFIX,

@@ -168,6 +168,12 @@ def test_a_pod_that_no_node_with_an_agent_would_take_gets_no_request_nor_does_th
         assert slot_requests_of(admitted(team, [volume], **spec)) == [0], spec
     assert slot_requests_of(admitted(team, [claim_on(names.ZONE_LABEL, "no-node-yet")])) == [1]
 
+    for selector in ({"pool": "no-node-yet"}, {"pool": "windows"}):  # The second pool's node came too late to show.
+        judged(lab, team.pod([claim], nodeSelector=selector))
+    lab.node({names.OS_LABEL: "windows", "pool": "windows"}).set_entry(EBS, 10)
+    for stranded in team.pods():
+        assert f"{names.SLOT_REQUESTS_LABEL}=false" in lab.cli("explain", f"pod/{key_of(stranded)}").stdout
+
     disk = {"awsElasticBlockStore": {"volumeID": "vol-1"}}
     of_aks = lab.namespace(labels={"kubernetes.azure.com/managedby": "aks"})
     namespaces = (team, Workloads(lab, "kube-system"), of_aks)

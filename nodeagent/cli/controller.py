@@ -44,6 +44,14 @@ def _read_owners(_ctx: click.Context, _param: click.Parameter, kinds: Sequence[s
 @click.option("--tls-private-key-file", type=FILE, required=True)
 @click.option("--quota", is_flag=True, help="Also enforce slot quotas and grant projects' budgets.")
 @click.option(
+    "--quota-webhook-configuration",
+    default="volume-limits-quota",
+    show_default=True,
+    metavar="NAME",
+    callback=options.check_name,
+    help="The ValidatingWebhookConfiguration whose paths the controller keeps secret.",
+)
+@click.option(
     "--reservation-timeout",
     type=options.POSITIVE_SECONDS,
     default=60,
@@ -96,6 +104,7 @@ def controller(
     tls_cert_file: Path,
     tls_private_key_file: Path,
     quota: bool,
+    quota_webhook_configuration: str,
     reservation_timeout: float,
     lease_duration: int,
     rescue: bool,
@@ -120,7 +129,7 @@ def controller(
     manager = Manager(lambda: options.connect(patient=False), options.product_namespace(), lease_duration)
     add_holder(manager)
     if quota:
-        add_quota(manager, reservation_timeout)
+        add_quota(manager, quota_webhook_configuration, reservation_timeout)
     if rescue or rescue_dry_run:
         add_rescue(manager, refusals, owners, Caps(rescue_node_cap, rescue_fleet_cap), rescue_dry_run)
     if karpenter:
@@ -136,7 +145,7 @@ def controller(
     try:
         host, port = listen
         log.info("Listening on %s:%d", host, port)
-        app = application(manager.webhooks, manager.unhealthy, manager.unready)
+        app = application(manager.webhooks, manager.unhealthy, manager.unready, manager.secret_checks)
         web.run_app(app, host=host or None, port=port, ssl_context=certificate.context, backlog=1024, print=None)
     finally:
         manager.stop()

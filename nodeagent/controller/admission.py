@@ -53,3 +53,4 @@ class Response:
 
 
 Webhook = Callable[[Request], Awaitable[Response]]
+SecretCheck = Callable[[str], Awaitable[bool]]  # Takes what follows the webhook's own path in the URL.

@@ -12,7 +12,7 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from nodeagent.base.metrics import by_label, gauge
-from nodeagent.controller.admission import Request, Response, Webhook
+from nodeagent.controller.admission import Request, Response, SecretCheck, Webhook
 from nodeagent.controller.admission_metrics import AdmissionMetrics
 from nodeagent.controller.cache import Cache
 from nodeagent.controller.lease import Lease
@@ -25,6 +25,7 @@ class Manager(Collector):
     def __init__(self, connect: Callable[[], Api], namespace: str, lease_duration: int) -> None:
         self.namespace = namespace  # The product's own.
         self.webhooks: dict[str, Webhook] = {}
+        self.secret_checks: dict[str, SecretCheck] = {}  # By path, for the webhooks that only the API server may call.
         self._connect = connect
         self._lease_duration = lease_duration
         self._cache: Cache | None = None
@@ -44,13 +45,17 @@ class Manager(Collector):
         self._cache = self._cache or Cache(self.api)
         return self._cache
 
-    def add_webhook(self, path: str, webhook: Webhook, *, needs_cache: bool) -> None:
+    def add_webhook(
+        self, path: str, webhook: Webhook, *, needs_cache: bool, check_secret: SecretCheck | None = None
+    ) -> None:
         async def when_ready(request: Request) -> Response:
             if problem := self.unready():
                 raise ApiError(0, problem)
             return await webhook(request)
 
         self.webhooks[path] = self._admissions.measured(path.strip("/"), when_ready if needs_cache else webhook)
+        if check_secret:
+            self.secret_checks[path] = check_secret
 
     def add_worker(
         self, kind: str, reconcile: Callable[[str], None], rest: float, on_every_replica: bool = False

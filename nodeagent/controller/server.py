@@ -9,7 +9,7 @@ from aiohttp.typedefs import Handler
 
 from nodeagent.base.http import Check
 from nodeagent.base.values import adapter
-from nodeagent.controller.admission import Response, Review, Webhook
+from nodeagent.controller.admission import Response, Review, SecretCheck, Webhook
 from nodeagent.kube.api import ApiError
 
 log = logging.getLogger(__name__)
@@ -17,14 +17,23 @@ log = logging.getLogger(__name__)
 MAX_REQUEST_BYTES = 7 * 2**20  # An object and its old version, of the 3 MiB that the API server takes.
 
 
-def application(webhooks: Mapping[str, Webhook], unhealthy: Check, unready: Check) -> web.Application:
+def application(
+    webhooks: Mapping[str, Webhook],
+    unhealthy: Check,
+    unready: Check,
+    secret_checks: Mapping[str, SecretCheck] | None = None,
+) -> web.Application:
     app = web.Application(client_max_size=MAX_REQUEST_BYTES)
-    app.add_routes([web.post(path, _admission(webhook)) for path, webhook in webhooks.items()])
+    for path, webhook in webhooks.items():
+        handler = _admission(path, webhook, (secret_checks or {}).get(path))
+        app.add_routes([web.post(path, handler), web.post(path + "/{secret}", handler)])
     app.add_routes([web.get("/healthz", _health(unhealthy)), web.get("/readyz", _health(unready))])
     return app
 
 
-def _admission(webhook: Webhook) -> Handler:
+def _admission(path: str, webhook: Webhook, check_secret: SecretCheck | None) -> Handler:
+    """The handler logs `path`, and never the request's own path, which may hold a secret."""
+
     async def handle(http: web.Request) -> web.Response:
         try:
             request = adapter(Review).validate_json(await http.read()).request
@@ -33,15 +42,17 @@ def _admission(webhook: Webhook) -> Handler:
             where = ".".join(map(str, first["loc"])) or "body"
             raise web.HTTPBadRequest(text=f"not an AdmissionReview: {where}: {first['msg']}\n") from None
         if misfit := request.misfit():
-            log.warning("Cannot read the object sent to %s: %s", http.path, misfit)
+            log.warning("Cannot read the object sent to %s: %s", path, misfit)
             raise web.HTTPBadRequest(text=f"the object is malformed: {misfit}\n")
         try:
+            if check_secret and not await check_secret(http.match_info.get("secret", "")):
+                return web.Response(status=403, text="only the API server may call this webhook\n")
             answer: Response = await webhook(request)
         except ApiError as error:  # An HTTP error, so that the webhook's failurePolicy decides.
-            log.warning("Cannot answer on %s: %s", http.path, error)
+            log.warning("Cannot answer on %s: %s", path, error)
             raise web.HTTPServiceUnavailable(text=f"{error}\n") from None
         except Exception as error:
-            log.exception("The webhook %s has failed", http.path)
+            log.exception("The webhook %s has failed", path)
             raise web.HTTPInternalServerError(text=f"the webhook has failed with {error!r}; see its log\n") from None
         return web.json_response(answer.to_review(request))
 

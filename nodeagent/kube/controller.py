@@ -2,11 +2,19 @@
 
 from nodeagent.base import names
 from nodeagent.base.objects import dig
-from nodeagent.kube.api import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, noting_forbidden
+from nodeagent.kube.api import (
+    MUTATING_WEBHOOKS,
+    VALIDATING_WEBHOOKS,
+    ApiError,
+    NotSavedError,
+    in_namespace,
+    noting_forbidden,
+)
 from nodeagent.kube.reader import ApiReader
 
 SLOTS_WEBHOOK = "slots.volumelimits.io"
 SLOT_REQUESTS_WEBHOOK = "slot-requests.volumelimits.io"
+QUOTA_WEBHOOK_MARKER = "volume-limits-quota-webhook"  # A ConfigMap that exists while quota's webhook does.
 
 
 def leases_in(namespace: str) -> str:
@@ -19,7 +27,14 @@ def controller_lease(namespace: str) -> str:
 
 def why_quota_is_down(api: ApiReader, namespace: str) -> str | None:
     """Why the controller keeps no quotas. None where it is up, or where its state may not be read."""
-    namespace_of_webhook = _namespace_behind(api, VALIDATING_WEBHOOKS, SLOTS_WEBHOOK, namespace)
+    try:
+        namespace_of_webhook = _namespace_behind(api, VALIDATING_WEBHOOKS, SLOTS_WEBHOOK, namespace)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        if not isinstance(error, NotSavedError) and _lacks_marker(api, namespace):
+            return "quota's webhook is not installed, or its controller has never run. Check that quota.enabled is set"
+        namespace_of_webhook = namespace
     if namespace_of_webhook is None:
         return "quota's webhook is not installed, so pods pass unchecked. Set quota.enabled"
     if _lacks_leader(api, namespace_of_webhook):
@@ -29,7 +44,9 @@ def why_quota_is_down(api: ApiReader, namespace: str) -> str | None:
 
 def why_slot_webhook_is_down(api: ApiReader, namespace: str) -> str | None:
     """The same for the webhook that adds slot requests."""
-    namespace_of_webhook = _namespace_behind(api, MUTATING_WEBHOOKS, SLOT_REQUESTS_WEBHOOK, namespace)
+    namespace_of_webhook: str | None = namespace
+    with noting_forbidden("webhooks", {}):
+        namespace_of_webhook = _namespace_behind(api, MUTATING_WEBHOOKS, SLOT_REQUESTS_WEBHOOK, namespace)
     if namespace_of_webhook is None:
         return "the webhook is not installed"
     return "no controller is at work" if _lacks_leader(api, namespace_of_webhook) else None
@@ -37,11 +54,16 @@ def why_slot_webhook_is_down(api: ApiReader, namespace: str) -> str | None:
 
 def _namespace_behind(api: ApiReader, configurations: str, name: str, default: str) -> str | None:
     """The namespace of the controller that serves a webhook. None where that webhook is not installed."""
-    with noting_forbidden("webhooks", {}):
-        webhooks = (webhook for each in api.items(configurations) for webhook in each.get("webhooks") or ())
-        ours = next((webhook for webhook in webhooks if webhook["name"] == name), None)
-        return None if ours is None else dig(ours, "clientConfig", "service", "namespace") or default
-    return default
+    webhooks = (webhook for each in api.items(configurations) for webhook in each.get("webhooks") or ())
+    ours = next((webhook for webhook in webhooks if webhook["name"] == name), None)
+    return None if ours is None else dig(ours, "clientConfig", "service", "namespace") or default
+
+
+def _lacks_marker(api: ApiReader, namespace: str) -> bool:
+    """The viewer role may not read quota's webhook, whose path is a secret, and goes by this instead."""
+    with noting_forbidden("the marker", {}):
+        return api.find(in_namespace(namespace, "configmaps", QUOTA_WEBHOOK_MARKER)) is None
+    return False
 
 
 def _lacks_leader(api: ApiReader, namespace: str) -> bool:

@@ -8,7 +8,17 @@ from tests.lab import released
 from tests.lab.chart import NAMESPACE
 from tests.lab.lab import denial
 from tests.lab.process import VOLUME_LIMITS, with_clock_off
-from tests.lab.quota import EXCEEDED, SLOTS, Team, create_all, storage_class, unbound_claims
+from tests.lab.quota import (
+    BARE_PATHS,
+    EXCEEDED,
+    SLOTS,
+    Team,
+    add_pod_of_a_released_replica,
+    create_all,
+    storage_class,
+    unbound_claims,
+    webhook_paths,
+)
 from tests.lab.waiting import wait_for
 from tests.lab.webhook import add_webhook
 from tests.lab.workloads import CLAIM_SPEC, pod_object
@@ -31,6 +41,9 @@ slow = pytest.mark.slow
 )
 def test_exactly_20_of_200_pods_get_in_whatever_the_other_replica(quota_lab, skew, release, runs):
     controller = quota_lab.controller
+    if release:
+        add_pod_of_a_released_replica(quota_lab)
+        wait_for(lambda: webhook_paths(quota_lab), BARE_PATHS)
     controller.replicas[1].stop()
     controller.start(2, with_clock_off(skew), release.program() if release else VOLUME_LIMITS)
     quota_lab.cleanup.callback(controller.replicas[1].stop)

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from nodeagent.base.names import EBS, PROJECT_LABEL, QUOTA_ANNOTATION, SLOT_QUOTA_LABEL
 from nodeagent.base.objects import dig, labels_of
-from nodeagent.kube.api import NAMESPACES, PROJECT_QUOTAS, in_namespace
+from nodeagent.kube.api import NAMESPACES, PROJECT_QUOTAS, VALIDATING_WEBHOOKS, in_namespace
+from tests.lab import chart
 from tests.lab.control_plane import MUTABLE
 from tests.lab.controller import Controller
 from tests.lab.lab import Lab, denial, plane_with_chart
@@ -17,6 +18,8 @@ from tests.lab.workloads import Workloads, claim_object, pod_object
 
 SLOTS = f"volumelimits.io/{EBS_KEY}"
 RESERVATION_TIMEOUT = 12
+CONFIGURATION = f"{VALIDATING_WEBHOOKS}/volume-limits-quota"
+BARE_PATHS = ["/slots", "/slots", "/check"]
 EXCEEDED = "exceeded quota"
 
 
@@ -32,6 +35,28 @@ def running_controller(replicas=2, flags=(f"--reservation-timeout={RESERVATION_T
         blocked.join("none")
         wait_for(lambda: "does not belong" in (blocked.denial([], dry_run=True) or ""))
         yield controller
+
+
+def webhook_paths(lab):
+    return [webhook["clientConfig"]["service"].get("path") for webhook in lab.api.get(CONFIGURATION)["webhooks"]]
+
+
+def secret_paths(lab):
+    """The webhooks' paths, once they all hold a secret."""
+
+    def if_secret():
+        paths = webhook_paths(lab)
+        return all((path or "").count("/") == 2 for path in paths) and paths
+
+    return wait_for(if_secret)
+
+
+def add_pod_of_a_released_replica(lab):
+    """The pod that a replica of a release would run in. It is there until it is deleted."""
+    pod = pod_object(chart.NAMESPACE, lab.unique("controller"), schedulerName="none")
+    pod["metadata"]["labels"] = {"app.kubernetes.io/name": "volume-limits", "app.kubernetes.io/component": "controller"}
+    pod["spec"]["containers"][0]["args"] = ["controller", "--quota"]
+    return lab.apply(pod)
 
 
 def scope(name, operator, *values):

@@ -20,6 +20,10 @@ rules:
 - {apiGroups: [""], resources: [resourcequotas/status], verbs: [patch]}
 - {apiGroups: [volumelimits.io], resources: [projectquotas], verbs: [get, list, watch]}
 - {apiGroups: [volumelimits.io], resources: [projectquotas/status], verbs: [update]}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingwebhookconfigurations]
+  resourceNames: [{{ include "vl.name" . }}-quota]
+  verbs: [get, list, watch, patch]
 {{- end }}
 {{- if or .Values.quota.enabled $rescue }}
 - {apiGroups: [apps], resources: [statefulsets, replicasets], verbs: [get]}

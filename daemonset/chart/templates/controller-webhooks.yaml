@@ -79,6 +79,9 @@ webhooks:
 {{- end }}
 {{- end }}
 {{- if .Values.quota.enabled }}
+{{- /* The controller writes the paths, which hold a secret. Release 0.2's stay until its last replica has gone. */}}
+{{- $live := lookup "admissionregistration.k8s.io/v1" "ValidatingWebhookConfiguration" "" (print (include "vl.name" .) "-quota") }}
+{{- $hasBarePaths := toJson $live.webhooks | contains `"path":"/slots"` }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -101,7 +104,7 @@ webhooks:
   # Only for the controller's own dry run, which proves that this webhook is called.
   - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [resourcequotas/status]}
   matchConditions: {{- include "vl.takesSlots" $ | nindent 2 }}
-  {{- include "vl.webhookClient" (list $ "/slots" $caBundle) | nindent 2 }}
+  {{- include "vl.webhookClient" (list $ (ternary "/slots" "" $hasBarePaths) $caBundle) | nindent 2 }}
 {{- end }}
 - name: checks.volumelimits.io
   failurePolicy: Ignore
@@ -119,7 +122,7 @@ webhooks:
       : request.resource.resource != 'namespaces' || [[object, oldObject].map(ns, ns == null ? ['', ''] : [
           ns.metadata.?annotations[?'volumelimits.io/quota'].orValue(''),
           ns.metadata.?labels[?'volumelimits.io/project'].orValue('')])].all(both, both[0] != both[1])
-  {{- include "vl.webhookClient" (list $ "/check" $caBundle) | nindent 2 }}
+  {{- include "vl.webhookClient" (list $ (ternary "/check" "" $hasBarePaths) $caBundle) | nindent 2 }}
 {{- end }}
 {{- end }}
 
@@ -136,7 +139,12 @@ webhooks:
 {{- define "vl.webhookClient" -}}
 admissionReviewVersions: [v1]
 clientConfig:
-  service: {name: {{ include "vl.name" (first .) }}-controller, namespace: {{ (first .).Release.Namespace | quote }}, path: {{ index . 1 }}}
+  service:
+    name: {{ include "vl.name" (first .) }}-controller
+    namespace: {{ (first .).Release.Namespace | quote }}
+    {{- with index . 1 }}
+    path: {{ . }}
+    {{- end }}
   {{- with last . }}
   caBundle: {{ . }}
   {{- end }}

@@ -5,9 +5,10 @@ metadata: {{- include "vl.identity" (list $ "viewer") | nindent 2 }}
 rules:
 - {apiGroups: [""], resources: [nodes, pods, persistentvolumes, persistentvolumeclaims], verbs: [get, list]}
 - {apiGroups: [storage.k8s.io], resources: [csinodes, csidrivers, storageclasses, volumeattachments], verbs: [get, list]}
-- {apiGroups: [apps], resources: [deployments], verbs: [get, list]}
+- {apiGroups: [apps], resources: [deployments, daemonsets], verbs: [get, list]}
+# Not validatingwebhookconfigurations: the paths of quota's webhooks hold a secret.
 - apiGroups: [admissionregistration.k8s.io]
-  resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings, mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings, mutatingwebhookconfigurations]
   verbs: [list]
 - {apiGroups: [""], resources: [resourcequotas, events], verbs: [list]}
 - {apiGroups: [""], resources: [namespaces], verbs: [get, list]}

@@ -7,6 +7,7 @@ from nodeagent.controller.quota.metrics import quota_metrics, warning_metric
 from nodeagent.controller.quota.namespaces import Namespaces
 from nodeagent.controller.quota.objects import QuotaObjects
 from nodeagent.controller.quota.projects import Projects
+from nodeagent.controller.quota.secret_path import CHECK_PATH, SLOTS_PATH, SecretPath
 from nodeagent.controller.quota.validity import Validity
 from nodeagent.quota.keys import slot_keys
 
@@ -14,7 +15,7 @@ USED_REST = 1.0  # More frequent writes of `used` make native admission fail wit
 PROJECT_REST = 0.2
 
 
-def add_quota(manager: Manager, reservation_timeout: float) -> None:
+def add_quota(manager: Manager, configuration_name: str, reservation_timeout: float) -> None:
     def namespace_changed(name: str) -> None:
         enforcing.add(name)
         counting.add(name)
@@ -39,5 +40,6 @@ def add_quota(manager: Manager, reservation_timeout: float) -> None:
     manager.add_resync(look_at_all)
     manager.add_metrics(lambda: [warning_metric(objects, gate.would_have_denied)])
     manager.add_metrics(lambda: quota_metrics(objects) if manager.is_leader() else ())
-    manager.add_webhook("/slots", gate.admit, needs_cache=True)
-    manager.add_webhook("/check", Checks(api, objects, validity).check, needs_cache=True)
+    accepts = SecretPath(manager, configuration_name).accepts
+    manager.add_webhook(SLOTS_PATH, gate.admit, needs_cache=True, check_secret=accepts)
+    manager.add_webhook(CHECK_PATH, Checks(api, objects, validity).check, needs_cache=True, check_secret=accepts)

@@ -8,6 +8,7 @@ from nodeagent.base.quantities import quantity
 from nodeagent.controller.notices import Notices
 from nodeagent.controller.quota.gate import PROOF
 from nodeagent.controller.quota.objects import QuotaObjects
+from nodeagent.controller.quota.secret_path import without_secret
 from nodeagent.kube.api import NAMESPACES, Api, ApiError, in_namespace
 from nodeagent.kube.events import Event
 from nodeagent.quota.companions import companions_of, is_class_key
@@ -116,5 +117,5 @@ class Namespaces:
             except ApiError as error:
                 if PROOF in str(error):
                     return
-                raise
+                raise ApiError(0, without_secret(str(error))) from None
         raise ApiError(0, "the quota is not enforced yet: the API server does not call the webhook for this namespace")

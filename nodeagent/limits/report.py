@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from nodeagent.base.keys import SLOT_RESOURCE_AMOUNT, capacity_keys, is_slot_resource, volume_keys
+from nodeagent.base.keys import NODE_SLOT_RESOURCE_AMOUNT, capacity_keys, is_slot_resource, volume_keys
 from nodeagent.findings import Finding
 from nodeagent.limits.answers import answers_in
 from nodeagent.limits.ceiling import Ceiling
@@ -39,7 +39,7 @@ class Report:
         """All that it puts in the Node's capacity: the limits, and any slot resources."""
         if self.is_observe_only:
             return {}
-        return key_values(self.drivers) | dict.fromkeys(filter(is_slot_resource, self.keys), SLOT_RESOURCE_AMOUNT)
+        return key_values(self.drivers) | dict.fromkeys(filter(is_slot_resource, self.keys), NODE_SLOT_RESOURCE_AMOUNT)
 
     @property
     def answers(self) -> dict[str, int | None]:

@@ -193,6 +193,6 @@ def test_a_release_reads_a_report_with_a_slot_resource_and_leaves_that_to_a_late
     assert SLOT_RESOURCE in node.report()["keys"]
     node.start_agent(program=release.program()).stop()
     assert (node.limit(), node.events("ReportUnreadable")) == (25, [])
-    assert node.read()["status"]["allocatable"][SLOT_RESOURCE] == "1k"
+    assert node.read()["status"]["allocatable"][SLOT_RESOURCE] == "1M"
     lab.cli("prune")
     assert SLOT_RESOURCE not in str(node.read()["status"])

@@ -50,10 +50,10 @@ def test_running_pods_survive_a_limit_of_0_the_loss_of_the_agent_and_an_uninstal
 
     lab.set_rules({"driver": EBS, "nodes": [node.name], "limit": 0})
     wait_for(lambda: (node.limit(), node.count()), (0, 0))
-    assert (running.states_after_a_restart(), running.amount()) == (before, "1k")
+    assert (running.states_after_a_restart(), running.amount()) == (before, "1M")
 
     running.agent.kill()
-    assert (running.states_after_a_restart(), running.amount()) == (before, "1k")
+    assert (running.states_after_a_restart(), running.amount()) == (before, "1M")
 
     running.controller.kill()
     pruned = lab.cli("prune").stdout

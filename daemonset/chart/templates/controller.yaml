@@ -60,6 +60,7 @@ spec:
         - --log-format={{ .Values.logFormat }}
         {{- if .Values.quota.enabled }}
         - --quota
+        - --quota-webhook-configuration={{ include "vl.name" . }}-quota
         {{- end }}
         {{- with include "vl.rescue" . }}
         - {{ eq . "evict" | ternary "--rescue" "--rescue-dry-run" }}

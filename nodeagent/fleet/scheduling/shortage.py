@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from nodeagent.base import names
 from nodeagent.base.keys import slot_resource
+from nodeagent.base.names import SLOT_REQUESTS_LABEL
 from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.model.overlays import largest_amount
 from nodeagent.fleet.model.pods import Pod
@@ -134,15 +135,17 @@ class Shortages:
             VOLUME_TOPOLOGY: eligibility.selected(needs.selectors),
             DRIVER: eligibility.running(needs.drivers),
         }
+        opt_out = f"recreate the pod with the label {SLOT_REQUESTS_LABEL}=false"
         for name, passing in steps.items():
             left &= passing
             if not left:
                 of_driver = " and that runs the driver" if needs.drivers else ""
-                return f"no node{where} is left that it selects{of_driver}", (name,)
+                hint = f". If its node will run no agent, as on Windows, {opt_out}" if needs.slot_resources else ""
+                return f"no node{where} is left that it selects{of_driver}{hint}", (name,)
         left &= eligibility.advertising(needs.slot_resources)
         if not left:
             lacking = f"no node{where} that it can use has {' and '.join(needs.slot_resources)}, which it requests"
-            return f"{lacking}. Bring back the agents with karpenter.enabled, or make the pod anew", (SLOT_RESOURCE,)
+            return f"{lacking}. Bring back the agents with karpenter.enabled, or {opt_out}", (SLOT_RESOURCE,)
         by_obstacle = eligibility.obstacles(needs.tolerations, needs.is_windows)
         obstacles = sorted(obstacle or "" for obstacle, nodes in by_obstacle.items() if nodes & left)
         return f"every node{where} that it selects is {' or '.join(obstacles)}", (TAINTS,)

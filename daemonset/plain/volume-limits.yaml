@@ -121,6 +121,7 @@ rules:
   - apps
   resources:
   - deployments
+  - daemonsets
   verbs:
   - get
   - list
@@ -130,7 +131,6 @@ rules:
   - mutatingadmissionpolicies
   - mutatingadmissionpolicybindings
   - mutatingwebhookconfigurations
-  - validatingwebhookconfigurations
   verbs:
   - list
 - apiGroups:

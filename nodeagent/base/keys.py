@@ -9,9 +9,8 @@ CAPACITY_PREFIX = "attachable-capacity-"
 CSI_PREFIX = VOLUMES_PREFIX + "csi-"
 IN_TREE_SUFFIXES = {names.EBS: "aws-ebs", names.GCE: "gce-pd", names.AZURE: "azure-disk", names.CINDER: "cinder"}
 SLOT_RESOURCE_PREFIX = "volumelimits.io/slots-"
-SLOT_RESOURCE_AMOUNT = (
-    1000  # The most that a NodeOverlay gives, as it does to a machine type of which nothing is known.
-)
+# The most that a NodeOverlay gives, as it does to a machine type of which nothing is known.
+SLOT_RESOURCE_AMOUNT = 1000
 # Every Node has this much of a slot resource, whatever its limit: a restarting kubelet fails pods that no longer fit.
 # Pods that share a claim each request a slot for it, so this is above any node's pods times its volumes.
 NODE_SLOT_RESOURCE_AMOUNT = 1_000_000

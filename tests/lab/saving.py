@@ -8,7 +8,7 @@ import yaml
 from nodeagent.kube.saved.kinds import OPTIONAL_KINDS, SAVED_KINDS
 from tests.unit.helpers import cli
 
-KUBECTL_KINDS = "nodes,csinodes,csidrivers,sc,volumeattachments,pv,pvc,pods,ns,deploy,pdb,quota,events"
+KUBECTL_KINDS = "nodes,csinodes,csidrivers,sc,volumeattachments,pv,pvc,pods,ns,deploy,ds,pdb,quota,events"
 
 
 def outcome(*arguments):

@@ -66,7 +66,7 @@ class _Binding(ApiObject):
 
 NODE, CSI_NODE, POD, NAMESPACE, EVENT = "Node", "CSINode", "Pod", "Namespace", "Event"
 CLAIM, VOLUME, CLASS, ATTACHMENT = "PersistentVolumeClaim", "PersistentVolume", "StorageClass", "VolumeAttachment"
-CONFIG_MAP, QUOTA, DEPLOYMENT = "ConfigMap", "ResourceQuota", "Deployment"
+CONFIG_MAP, QUOTA, DEPLOYMENT, DAEMON_SET = "ConfigMap", "ResourceQuota", "Deployment", "DaemonSet"
 NODE_POOL, OVERLAY = "NodePool", "NodeOverlay"
 POLICY, BINDING = "MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"
 MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS = "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"

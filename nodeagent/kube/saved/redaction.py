@@ -11,6 +11,7 @@ from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, key_of, labels_of
 from nodeagent.base.schema import Fields
 from nodeagent.fleet.model import claims
+from nodeagent.fleet.model.daemon_sets import read_agent_daemon_set
 from nodeagent.fleet.model.deployments import read_deployment
 from nodeagent.fleet.model.events import read_event
 from nodeagent.fleet.model.overlays import PAUSE_ANNOTATION
@@ -44,6 +45,7 @@ _WITH_READ_LABELS = (
     kinds.NAMESPACE,
     kinds.VOLUME,
     kinds.DEPLOYMENT,
+    kinds.DAEMON_SET,
     kinds.CONFIG_MAP,
     kinds.OVERLAY,
 )
@@ -65,6 +67,7 @@ class Redactor:
             kinds.QUOTA: lambda cut, _: read_slot_quota(cut) is not None,
             kinds.CONFIG_MAP: _finish_config_map,
             kinds.DEPLOYMENT: _finish_deployment,
+            kinds.DAEMON_SET: lambda cut, _: read_agent_daemon_set(cut) is not None,
             kinds.POLICY: self._finish_policy,
             kinds.BINDING: lambda cut, _: dig(cut, "spec", "policyName") in self._holder_policies,
             kinds.MUTATING_WEBHOOKS: _finish_webhooks,

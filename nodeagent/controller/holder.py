@@ -9,7 +9,16 @@ from nodeagent.base.objects import Json
 from nodeagent.base.quantities import NO_LIMIT
 from nodeagent.controller.admission import Request, Response
 from nodeagent.controller.manager import Manager
-from nodeagent.limits.csinode import INVALID_PIN, DriverEntry, answer_text, as_answer, counts_of, drivers_of, entries_of
+from nodeagent.limits.csinode import (
+    INVALID_PIN,
+    DriverEntry,
+    annotated,
+    answer_text,
+    as_answer,
+    counts_of,
+    drivers_of,
+    entries_of,
+)
 
 
 def add_holder(manager: Manager) -> None:
@@ -19,11 +28,14 @@ def add_holder(manager: Manager) -> None:
 
 async def hold(request: Request) -> Response:
     entries, old_counts = entries_of(request.object), counts_of(request.old_object)
+    in_mid_swap = annotated(request.old_object, names.SWAP_PREFIX)
     patch: list[Json] = []
     for index, name in enumerate(driver["name"] for driver in drivers_of(request.object)):
         entry, pin = entries[name], entries[name].pin
         is_unchanged = name in old_counts and entry.count == old_counts[name]
-        if pin is None or pin in (INVALID_PIN, entry.count) or is_unchanged:
+        # The agent writes its pin as the count. Only the kubelet adds an entry, unless that ends a swap.
+        is_registration = request.old_object is not None and name not in old_counts and name not in in_mid_swap
+        if pin is None or pin == INVALID_PIN or is_unchanged or (entry.count == pin and not is_registration):
             continue
         patch.append(_annotate(names.ANSWER_PREFIX + name, answer_text(as_answer(entry.count))))
         if _has_fallen_below(entry, pin):

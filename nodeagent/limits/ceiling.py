@@ -35,7 +35,7 @@ class Ceiling:
     suspect: str = ""  # The mark of a volume that was the only one refused. The fault may be that volume's.
     has_suspect: bool = False  # That volume still waits here, so a trial needs room beside it.
     suspect_refused_at: int | None = None  # When it was first refused, since its pod last came here.
-    is_suspect_roaming: bool = False  # Its pod has come back after another node had refused it too.
+    is_suspect_roaming: bool = False  # Its pod came back so late that another node has probably refused it too.
     interrupted_trial: int = 0  # The width of a trial that the suspect's return has closed.
     maximum: int | None = None  # The machine's, as the cloud stated it.
     disk_type: str = ""  # Where the cloud refused only that type,

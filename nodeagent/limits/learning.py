@@ -6,7 +6,7 @@ from nodeagent.base.text import mark_of
 from nodeagent.limits.ceiling import FIRST_WAIT, LONGEST_WAIT, LONGEST_WAIT_FOR_SUSPECT, PROVEN_WAIT, Ceiling
 from nodeagent.limits.pending_attaches import AttachOutcome, Proof
 
-PROOF_COMES_WITHIN = 45  # From a pod's binding: the kubelet's next status, and two refusals.
+SEEN_WITHIN = 30  # From a pod's binding until the Node lists its volume as in use. That usually takes up to 10 s.
 
 
 @dataclass(frozen=True)
@@ -78,27 +78,22 @@ def _after_proof(old: Ceiling | None, proof: Proof, attached: int, machine: Mach
     if old.maximum is not None:
         return old
     if not _besides_suspect(proof.handles, old):
-        return old if old.suspect_refused_at else _after_suspects_return(old, now)
+        return old if old.suspect_refused_at else _after_suspect_is_refused_again(old, now)
     wait = min(3 * old.wait, LONGEST_WAIT) if old.is_on_trial else old.wait
     # The last volume that is still refused must not hold off the next trial, whatever came before it.
     return replace(new, wait=wait, replaced=old.replaced)
 
 
-def _after_suspects_return(ceiling: Ceiling, now: int) -> Ceiling:
-    """Closes the trial again, so that this pod's replacement too gets its chance elsewhere.
-
-    A pod with no node takes a trial as soon as it opens. A pod that comes later has been on another node meanwhile.
-    """
+def _after_suspect_came(ceiling: Ceiling, now: int) -> Ceiling:
+    """A pod with no node takes a trial as soon as it opens. A pod that comes later has probably been on another."""
     opened_at = replace(ceiling, trial=0).next_step or now
-    return replace(
-        ceiling,
-        quiet_since=now,
-        trial=0,
-        widened_at=None,
-        suspect_refused_at=now,
-        is_suspect_roaming=now > opened_at + PROOF_COMES_WITHIN,
-        interrupted_trial=ceiling.trial or ceiling.interrupted_trial,
-    )
+    return replace(ceiling, is_suspect_roaming=now > opened_at + SEEN_WITHIN)
+
+
+def _after_suspect_is_refused_again(ceiling: Ceiling, now: int) -> Ceiling:
+    """Closes the trial again, so that this pod's replacement too gets its chance elsewhere."""
+    closed = replace(ceiling, quiet_since=now, trial=0, widened_at=None)
+    return replace(closed, suspect_refused_at=now, interrupted_trial=ceiling.trial or ceiling.interrupted_trial)
 
 
 def _after_suspect_left(ceiling: Ceiling, now: int) -> Ceiling:
@@ -108,7 +103,10 @@ def _after_suspect_left(ceiling: Ceiling, now: int) -> Ceiling:
     if rests_on_it_alone and ceiling.suspect_refused_at and not ceiling.is_on_trial:
         quiet_since = min(now, ceiling.suspect_refused_at + LONGEST_WAIT_FOR_SUSPECT - FIRST_WAIT)
     suspect = ceiling.suspect if rests_on_it_alone else ""
-    return replace(ceiling, quiet_since=quiet_since, trial=0, widened_at=None, suspect=suspect)
+    is_roaming = ceiling.is_suspect_roaming and ceiling.suspect_refused_at is not None
+    return replace(
+        ceiling, quiet_since=quiet_since, trial=0, widened_at=None, suspect=suspect, is_suspect_roaming=is_roaming
+    )
 
 
 def _tested(ceiling: Ceiling, outcome: AttachOutcome, now: int) -> Ceiling:
@@ -123,6 +121,8 @@ def _tested(ceiling: Ceiling, outcome: AttachOutcome, now: int) -> Ceiling:
     is_trial_in_use = ceiling.is_on_trial and others_pending
     if ceiling.has_suspect and not has_suspect and not is_trial_in_use:
         ceiling = _after_suspect_left(ceiling, now)
+    elif has_suspect and not ceiling.has_suspect and ceiling.is_on_trial:
+        ceiling = _after_suspect_came(ceiling, now)
     refused_at = ceiling.suspect_refused_at if has_suspect else None
     ceiling = replace(ceiling, has_suspect=has_suspect, suspect_refused_at=refused_at)
 

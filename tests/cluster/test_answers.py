@@ -180,6 +180,19 @@ def test_with_no_agent_the_holder_lets_only_a_lower_answer_through(lab, add_hold
         assert node.count() == limit
 
 
+@either_holder
+def test_an_answer_that_falls_exactly_to_the_pin_is_what_prune_gives_back(lab, add_holder):
+    add_holder(lab)
+    node = lab.ec2_node(interfaces=3)
+    plugin = node.add_driver(answer=26)
+    node.run_once()
+    plugin.answer = 24
+    node.register_again(plugin)
+    assert node.pin() == "24"
+    lab.cli("prune", node.name)
+    assert node.count() == 24
+
+
 def test_a_new_answer_that_equals_the_pin_is_found_by_asking(lab):
     lab.add_policy_holder()
     lab.set_rules({"driver": EBS, "reserve": 2})

@@ -73,7 +73,10 @@ def test_observe_only_keeps_the_holder_and_neither_evicts_nor_changes_a_pod():
             {"controller": {"enabled": True, "resources": {"requests": {"memory": "1Gi"}}}},
             {"cpu": "20m", "memory": "1Gi"},
         ),
-        ({"controller": {"enabled": True, "resources": {"limits": {"memory": "80Mi"}}}}, {"cpu": "20m"}),
+        (
+            {"controller": {"enabled": True, "resources": {"limits": {"memory": "2Gi"}}}},
+            {"cpu": "20m", "memory": "96Mi"},
+        ),
     ],
 )
 def test_the_controller_requests_the_memory_that_its_work_needs(values, requests):

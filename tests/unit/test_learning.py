@@ -163,12 +163,22 @@ CEILINGS = {
         QUIET,
         ceiling(quiet=60, trial=2, widened=0, **GONE),
     ),
-    "its replacement comes from another full node": (
-        ceiling(quiet=130, trial=2, widened=10, **BACK),
+    "a slow refusal does not show that it has been elsewhere": (
+        ceiling(quiet=115, trial=1, widened=55, **BACK),
         proving("x"),
-        ceiling(quiet=0, interrupted_trial=2, is_suspect_roaming=True, **lone(0)),
+        ceiling(quiet=0, interrupted_trial=1, **lone(0)),
     ),
-    "and gets time to try the rest": (
+    "a late arrival does": (
+        ceiling(quiet=115, trial=1, widened=55, **GONE),
+        AttachOutcome(5, frozenset("x")),
+        ceiling(quiet=115, trial=1, widened=55, is_suspect_roaming=True, **BACK),
+    ),
+    "unless it leaves with no refusal": (
+        trial(1, is_suspect_roaming=True, **BACK),
+        QUIET,
+        ceiling(quiet=0, **GONE),
+    ),
+    "it then gets time to try the other nodes": (
         ceiling(quiet=1199, is_suspect_roaming=True, **GONE),
         QUIET,
         ceiling(quiet=1199, is_suspect_roaming=True, **GONE),

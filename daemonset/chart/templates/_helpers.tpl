@@ -134,9 +134,7 @@ object.spec.?volumes.orValue([]).exists(v, has(v.persistentVolumeClaim) || has(v
 {{/* controller.resources as JSON, with a request of memory where they give none. Takes (list $ MEMORY). */}}
 {{- define "vl.controllerResources" -}}
 {{- $resources := deepCopy ((first .).Values.controller.resources | default dict) }}
-{{- /* Kubernetes then takes a limit for the request, and a higher request would be invalid. */}}
-{{- if not ($resources.limits).memory }}{{ $_ := merge $resources (dict "requests" (dict "memory" (last .))) }}{{ end }}
-{{- toJson $resources }}
+{{- toJson (merge $resources (dict "requests" (dict "memory" (last .)))) }}
 {{- end }}
 
 {{/* Where the controller runs. It has no volumes, and agents may wait for it, so it tolerates our own taints. */}}

@@ -30,12 +30,15 @@ spec:
   - name: changed
     expression: variables.counts.filter(entry, !(entry in variables.oldCounts)).map(entry, entry.split('='))
   mutations:
+  # A count that equals the pin is the agent's own, unless the write adds the entry and ends no swap.
   # As an answer, an unset count is saved as 0, a count of none as 00, and the largest count as nine nines.
   - patchType: JSONPatch
     jsonPatch:
       expression: >-
         variables.changed
-          .filter(entry, entry[1] != string(int(object.metadata.annotations['pin.volumelimits.io/' + entry[0]])))
+          .filter(entry, entry[1] != string(int(object.metadata.annotations['pin.volumelimits.io/' + entry[0]])) ||
+            (oldObject != null && !variables.oldCounts.exists(old, old.startsWith(entry[0] + '=')) &&
+              !(('swap.volumelimits.io/' + entry[0]) in oldObject.metadata.?annotations.orValue({}))))
           .map(entry, JSONPatch{
             op: 'add',
             path: '/metadata/annotations/answer.volumelimits.io~1' + entry[0],

@@ -92,6 +92,7 @@ class SecretPath:
                 if error.status != 403:
                     raise
                 # Only a chart that has the bare paths withholds this permission, and its pods must not be refused.
+                log.warning("Anyone can call quota's webhooks, since their configuration cannot be read: %s", error)
                 configuration, current = None, {NO_SECRET, *old}
             self._valid_until = old | {each: math.inf for each in current if each is not None}
             self._read_at = now

@@ -23,7 +23,7 @@ COMMANDS = {
     "forget": "Has those nodes' agents drop their learned ceilings.",
     "run": "Runs the agent for one node.",
     "controller": "Serves the admission webhooks, and if asked keeps quotas and overlays, and rescues pods.",
-    "prune": "Removes all that the product wrote, from every node.",
+    "prune": "Removes all that the product wrote, from all or some nodes.",
     "completion": "Prints a shell's completion script: source <(volume-limits completion bash)",
 }
 

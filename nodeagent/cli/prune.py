@@ -60,7 +60,7 @@ def prune(
     nodes: bool,
     startup_taint: str,
 ) -> None:
-    """Removes all that the product wrote, from every node or from those that you name. Stop their agents first."""
+    """Removes all that the product wrote, from all or some nodes. Stop their agents first."""
     is_narrowed = bool(names) or selector is not None
     if is_narrowed and (stop_daemonset or stop_deployment or quota or not nodes):
         raise click.UsageError("NODE and -l cannot be combined with --stop-*, --quota or --no-nodes.")

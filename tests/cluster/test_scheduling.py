@@ -68,7 +68,7 @@ def test_an_immutable_count_is_untouched_and_the_remedy_is_named(old_lab):
     assert node.csinode() == before
     assert (node.condition()["status"], node.reason()) == ("False", "CountImmutable")
     assert "the limit is 25 but the CSINode count is 26" in node.condition()["message"]
-    assert "Set controller.enabled in the chart's values" in node.condition()["message"]
+    assert "set controller.enabled in the chart's values" in node.condition()["message"]
     assert agent.metric("enforced", driver=EBS) == 0
     assert len(wait_for(lambda: node.events("CountImmutable"))) == 1
 
@@ -79,7 +79,7 @@ def test_the_agent_does_not_fight_a_kubelet_that_refreshes_the_count(lab):
     before = node.csinode()
     node.start_agent().wait_for_scans()
     assert (node.limit(), node.reason()) == (25, "KubeletOverwrites")
-    assert "Set controller.enabled in the chart's values" in node.condition()["message"]
+    assert "set controller.enabled in the chart's values" in node.condition()["message"]
     assert node.csinode() == before
 
 

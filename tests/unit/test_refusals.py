@@ -84,7 +84,7 @@ def ceiling_after(driver, code, text):
     attaches.see(ListedHandles(frozenset("abcde"), frozenset("abcdef")), 0)
     for now in range(10):
         refused = Attachment("node", driver, "f", False, AttachError(text, code, now))
-        attaches.look({"f": refused}.get, now)
+        attaches.look({"f": refused}.get, list, now)
     ceiling = learn(None, attaches.outcome(10), Machine(), 10)
     return ceiling and ceiling.limit
 

@@ -54,6 +54,10 @@ class Enforcer:
         self._keys_are_read = False
         self._next_version_check = 0.0
 
+    @property
+    def changes_by_swap(self) -> bool:
+        return self._options.allow_swap and self._can.holder and not self._can.mutable
+
     def enforce(self, node: Json, csinode: Json | None, published: Report, report: Report) -> Enforcement:
         if swap.is_unfinished(csinode):
             log.warning("Finishing a swap that was cut short")

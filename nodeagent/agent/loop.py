@@ -121,7 +121,7 @@ class Agent:
         self._last_pass = time.monotonic()
         node, csinode, report = self.cluster.node, self.cluster.csinode, None
         if node is not None and self.cluster.heard_from_all:
-            decided = self._reporter.take(node, csinode)
+            decided = self._reporter.take(node, csinode, self._enforcer.changes_by_swap)
             report = self._observe(csinode, decided) if self._options.dry_run else self._act(node, csinode, decided)
         elif self.cluster.nodes.synced and node is None:
             log.warning("There is no Node named %s; waiting for it", self._options.node_name)

@@ -55,7 +55,7 @@ class Reporter:
         self._rescan_wanted = True
         self._wakeup.now()
 
-    def take(self, node: Json, csinode: Json | None) -> Report:
+    def take(self, node: Json, csinode: Json | None, changes_by_swap: bool) -> Report:
         if self._asked_with is None:
             self._recall(node, csinode)
         volumes = self.volumes = listed_volumes(node)
@@ -68,7 +68,7 @@ class Reporter:
         self._wakeup.at(self.inputs.next_expiry)
         if view.csi_records is not None:
             self._follow_answers(view.csi_records, heard_before)
-        self._learn(node)
+        self._learn(node, changes_by_swap)
         if not self.inputs.problems:
             self._held = {}
 
@@ -98,7 +98,7 @@ class Reporter:
         limited = {decision.driver for decision in decisions if decision.limit is not None}
         return set(map(slot_resource, limited | self._present))
 
-    def _learn(self, node: Json) -> None:
+    def _learn(self, node: Json, changes_by_swap: bool) -> None:
         findings = findings_in(self.inputs.good)
         foreign_slots, answers = foreign_slots_by_driver(findings), answers_in([*findings, *self._recorded])
 
@@ -107,6 +107,7 @@ class Reporter:
                 type=self.inputs.machine_type,
                 answer=answers.get(driver, Answer()).slots,
                 foreign_slots=foreign_slots.get(driver),
+                changes_by_swap=changes_by_swap,
             )
 
         self._learner.forget(annotations_of(node).get(FORGET_ANNOTATION, ""))

@@ -9,6 +9,9 @@ LONGEST_WAIT_FOR_SUSPECT = 4 * MINUTE
 # A pod that goes from one full node to the next takes two minutes on each, until it gets to a node with room.
 WAIT_FOR_ROAMING_SUSPECT = 20 * MINUTE
 WIDE_TRIAL, WIDEST_TRIAL = 4, 256
+# A true limit must cost at most ten refused pods in its first day. A wait that triples gives seven trials of one.
+# Each swap taints the node, so there the first two trials open wide, and the wait then leaves time for only two more.
+GROWTH, FAST_GROWTH, WIDE_SWAP_TRIALS = 3, 15, 2
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Ceiling:
     quiet_since: int | None = None
     trial: int = 0
     widened_at: int | None = None  # When the trial got its width.
+    failed_trials: int = 0
     suspect: str = ""  # The mark of a volume that was the only one refused. The fault may be that volume's.
     has_suspect: bool = False  # That volume still waits here, so a trial needs room beside it.
     suspect_refused_at: int | None = None  # When it was first refused, since its pod last came here.
@@ -80,9 +84,14 @@ class Ceiling:
             return self.quiet_since + (WAIT_FOR_ROAMING_SUSPECT if self.is_suspect_roaming else self.wait)
         return max(self.quiet_since + self.wait, self.suspect_refused_at + LONGEST_WAIT_FOR_SUSPECT)
 
-    @property
-    def next_width(self) -> int:
-        """An interrupted trial goes on widening, or a faulty volume would keep out every pod with several."""
+    def next_width(self, changes_by_swap: bool) -> int:
+        """How many volumes the trial lets in at its next step."""
         if self.is_on_trial:
             return min(2 * self.trial, WIDEST_TRIAL)
-        return min(2 * self.interrupted_trial, WIDE_TRIAL) or 1
+        if self.interrupted_trial:  # It goes on widening, or a faulty volume would keep out every pod with several.
+            return min(2 * self.interrupted_trial, WIDE_TRIAL)
+        return WIDE_TRIAL if changes_by_swap and self.failed_trials < WIDE_SWAP_TRIALS else 1
+
+    def wait_after_failed_trial(self, changes_by_swap: bool) -> int:
+        has_spent_wide_trials = changes_by_swap and self.failed_trials >= WIDE_SWAP_TRIALS
+        return min(self.wait * (FAST_GROWTH if has_spent_wide_trials else GROWTH), LONGEST_WAIT)

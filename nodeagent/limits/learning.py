@@ -16,6 +16,7 @@ class Machine:
     type: str = ""
     answer: int | None = None  # The CSI driver's own limit.
     foreign_slots: int | None = None
+    changes_by_swap: bool = False  # The count is immutable, so the kubelet fails no refused pod.
 
 
 def learn(ceiling: Ceiling | None, outcome: AttachOutcome, machine: Machine, now: float) -> Ceiling | None:
@@ -25,7 +26,7 @@ def learn(ceiling: Ceiling | None, outcome: AttachOutcome, machine: Machine, now
         ceiling = ceiling.replaced
     if outcome.proof:
         ceiling = _after_proof(ceiling, outcome.proof, outcome.attached, machine, int(now))
-    return ceiling and _tested(ceiling, outcome, int(now))
+    return ceiling and _tested(ceiling, outcome, machine, int(now))
 
 
 def faulty_volumes(ceiling: Ceiling | None, outcome: AttachOutcome) -> frozenset[str]:
@@ -78,10 +79,13 @@ def _after_proof(old: Ceiling | None, proof: Proof, attached: int, machine: Mach
     if old.maximum is not None:
         return old
     if not _besides_suspect(proof.handles, old):
-        return old if old.suspect_refused_at else _after_suspect_is_refused_again(old, now)
-    wait = min(3 * old.wait, LONGEST_WAIT) if old.is_on_trial else old.wait
+        has_returned = old.suspect_refused_at is None and not machine.changes_by_swap
+        return _after_suspect_is_refused_again(old, now) if has_returned else old
     # The last volume that is still refused must not hold off the next trial, whatever came before it.
-    return replace(new, wait=wait, replaced=old.replaced)
+    new = replace(new, wait=old.wait, failed_trials=old.failed_trials, replaced=old.replaced)
+    if not old.is_on_trial:
+        return new
+    return replace(new, wait=old.wait_after_failed_trial(machine.changes_by_swap), failed_trials=old.failed_trials + 1)
 
 
 def _after_suspect_came(ceiling: Ceiling, now: int) -> Ceiling:
@@ -109,12 +113,12 @@ def _after_suspect_left(ceiling: Ceiling, now: int) -> Ceiling:
     )
 
 
-def _tested(ceiling: Ceiling, outcome: AttachOutcome, now: int) -> Ceiling:
+def _tested(ceiling: Ceiling, outcome: AttachOutcome, machine: Machine, now: int) -> Ceiling:
     """Moves it on towards its trial, and through it."""
     if ceiling.maximum is not None:
         return ceiling
     if ceiling.replaced:  # Time passes for it too, or it would hold this one's trial down.
-        ceiling = replace(ceiling, replaced=_tested(ceiling.replaced, AttachOutcome(), now))
+        ceiling = replace(ceiling, replaced=_tested(ceiling.replaced, AttachOutcome(), machine, now))
 
     others_pending = _besides_suspect(outcome.pending, ceiling)
     has_suspect = others_pending != outcome.pending
@@ -123,7 +127,7 @@ def _tested(ceiling: Ceiling, outcome: AttachOutcome, now: int) -> Ceiling:
         ceiling = _after_suspect_left(ceiling, now)
     elif has_suspect and not ceiling.has_suspect and ceiling.is_on_trial:
         ceiling = _after_suspect_came(ceiling, now)
-    refused_at = ceiling.suspect_refused_at if has_suspect else None
+    refused_at = ceiling.suspect_refused_at if has_suspect and not machine.changes_by_swap else None
     ceiling = replace(ceiling, has_suspect=has_suspect, suspect_refused_at=refused_at)
 
     if not ceiling.is_on_trial:
@@ -131,7 +135,8 @@ def _tested(ceiling: Ceiling, outcome: AttachOutcome, now: int) -> Ceiling:
     is_due = ceiling.next_step is not None and now >= ceiling.next_step
     is_trial_used = ceiling.is_on_trial and outcome.attached + len(others_pending) > ceiling.volumes
     if is_due and not is_trial_used:
-        return replace(ceiling, trial=ceiling.next_width, widened_at=now, interrupted_trial=0)
+        width = ceiling.next_width(machine.changes_by_swap)
+        return replace(ceiling, trial=width, widened_at=now, interrupted_trial=0)
     return ceiling
 
 

@@ -117,6 +117,7 @@ class StoredCeiling:
     is_on_trial: bool = False
     trial: Annotated[int, pydantic.Field(ge=0, le=1024)] = 0  # Its width. Where only `is_on_trial` is set, that is 1.
     widened_at: _UnixTime | None = None
+    failed_trials: Count = 0
     suspect: str = ""
     has_suspect: bool = False
     suspect_refused_at: _UnixTime | None = None

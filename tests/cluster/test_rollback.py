@@ -144,7 +144,9 @@ print(history.claims["shop/data"].count, history.evictions[0].node)
 
 
 def test_the_second_release_reads_every_field_of_todays_ceilings_and_history():
-    guess = Ceiling(5, 1, 180, 9, 4, 9, "mark", True, 9, True, 2, None, "ssd", 16, "m5.large", 25, replaced=Ceiling(20))
+    guess = Ceiling(
+        5, 1, 180, 9, 4, 9, 1, "mark", True, 9, True, 2, None, "ssd", 16, "m5.large", 25, replaced=Ceiling(20)
+    )
     ceilings = {"a.example": guess, "b.example": Ceiling(8, wait=LONGEST_WAIT, maximum=8)}
     report = Report(ceilings=ceilings, forgotten="request", uncounted={"a.example": 1})
     assert E046289.python(READS_A_REPORT, input=encode_report(report)) == f"[6, 8] [180, {LONGEST_WAIT}]\n"

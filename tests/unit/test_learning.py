@@ -135,10 +135,14 @@ CEILINGS = {
     "for a day": (trial(4, DAY - 1), QUIET, trial(4, DAY - 1)),
     "then it doubles": (trial(4, DAY), QUIET, trial(8)),
     "a used trial does not widen": (trial(1, 60), AttachOutcome(5, frozenset("x")), trial(1, 60)),
-    "the trial fails": (trial(2), proving(), ceiling(wait=180)),
-    "for one volume, which holds off no other": (trial(2), proving("x"), ceiling(wait=180, quiet=0, **lone(0))),
+    "the trial fails": (trial(2), proving(), ceiling(wait=180, failed_trials=1)),
+    "for one volume, which holds off no other": (
+        trial(2),
+        proving("x"),
+        ceiling(wait=180, failed_trials=1, quiet=0, **lone(0)),
+    ),
     "and is not suspected once it has left": (ceiling(wait=180, quiet=99, **X), QUIET, ceiling(wait=180, quiet=0)),
-    "up to a week": (trial(1, wait=3 * DAY), proving(), ceiling(wait=7 * DAY)),
+    "up to a week": (trial(1, wait=3 * DAY), proving(), ceiling(wait=7 * DAY, failed_trials=1)),
     "the trial succeeds": (trial(1), AttachOutcome(6), None),
     "it rests on one volume": (None, proving("x"), ceiling(quiet=0, **lone(0))),
     "it stays closed while the kubelet may fail the pod": (
@@ -184,7 +188,7 @@ CEILINGS = {
         ceiling(quiet=1199, is_suspect_roaming=True, **GONE),
     ),
     "nor end one": (trial(1, **X), proving("x"), trial(1, **X)),
-    "another is refused beside it": (trial(1, **X), proving("xy"), ceiling(wait=180)),
+    "another is refused beside it": (trial(1, **X), proving("xy"), ceiling(wait=180, failed_trials=1)),
     "its pod leaves": (trial(2, **X), QUIET, ceiling(quiet=0, suspect=mark_of("x"))),
     "fewer are refused": (
         ceiling(7, quiet=9, wait=DAY),
@@ -229,6 +233,21 @@ MACHINES = {
 @pytest.mark.parametrize(("old", "change", "new"), MACHINES.values(), ids=MACHINES)
 def test_a_change_of_the_machine(old, change, new):
     assert learn(old, QUIET, replace(MACHINE, **change), NOW) == new
+
+
+def test_with_swaps_two_trials_open_wide_and_a_day_costs_at_most_ten_pods():
+    machine, current, now, widths = replace(MACHINE, changes_by_swap=True), ceiling(quiet=0), NOW, []
+    while (now := current.next_step) < NOW + DAY:
+        current = learn(current, QUIET, machine, now)
+        widths.append(current.trial)
+        current = learn(learn(current, proving(), machine, now), QUIET, machine, now)
+    assert widths == [4, 4, 1, 1]
+
+
+def test_with_swaps_no_kubelet_fails_the_pod_so_the_trial_does_not_wait_for_that():
+    machine = replace(MACHINE, changes_by_swap=True)
+    learned = learn(None, proving("x"), machine, NOW)
+    assert learn(learned, proving("x"), machine, NOW + 60).limit == 5 + 4 + 1
 
 
 def test_a_volume_that_is_refused_while_others_attach_teaches_nothing_more():

@@ -92,7 +92,7 @@ class Agent:
         if self._learner is None:
             return
         node, driver = self._node, self._setting.driver
-        machine = Machine("big", self._answer, self.seen_disks)
+        machine = Machine("big", self._answer, self.seen_disks, self._setting.count_changes == SWAP)
         self._wakeup.deadline = math.inf
         self._learner.update({driver: ListedHandles(node.listed_attached, node.in_use)}, lambda _: machine)
         disks = Finding(driver, origin="deduction", devices=(Device("disk", "sdx"),) * self.seen_disks)

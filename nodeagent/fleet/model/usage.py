@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from nodeagent.findings import MachineLimit
 from nodeagent.fleet.model.attachment_index import AttachmentIndex
 from nodeagent.fleet.model.csi import CsiNode
+from nodeagent.fleet.model.daemon_sets import AgentDaemonSet
 from nodeagent.fleet.model.events import ReportedEvent
 from nodeagent.fleet.model.node_index import NodeIndex
 from nodeagent.fleet.model.nodes import Node
@@ -301,10 +302,13 @@ class Fleet:
             return False
         return usage.has_dry_run_agent or not (usage.has_agent or self._is_replacing_agent(usage))
 
+    def daemon_sets_for(self, node: Node) -> list[AgentDaemonSet]:
+        """The agents' DaemonSets that select the node. Empty also where DaemonSets were not read."""
+        return [each for each in (self.snapshot.agent_daemon_sets or {}).values() if each.selects(node)]
+
     def _is_replacing_agent(self, usage: NodeUsage) -> bool:
-        daemon_sets = self.snapshot.agent_daemon_sets
-        selecting = [each for each in (daemon_sets or {}).values() if each.selects(usage.node)]
-        if daemon_sets is not None and not selecting:
+        selecting = self.daemon_sets_for(usage.node)
+        if self.snapshot.agent_daemon_sets is not None and not selecting:
             return False
         if usage.agent_pods:
             return any(map(self._is_coming_or_going, usage.agent_pods))

@@ -53,16 +53,15 @@ def node_problems(fleet: Fleet, usage: NodeUsage, broken_keys: Container[str]) -
 
 
 def _leftover_pin(fleet: Fleet, usage: NodeUsage, driver: str) -> Problem:
-    node, daemon_sets = usage.node, fleet.snapshot.agent_daemon_sets
+    node, selecting = usage.node, fleet.daemon_sets_for(usage.node)
     prune = f"`{shlex.join(['volume-limits', 'prune', node.name])}`"
-    selecting = next((each for each in (daemon_sets or {}).values() if each.selects(node)), None)
     if usage.has_dry_run_agent:
         cause, remedy = "--dry-run", f"The agent runs with --dry-run. To give the count back, run {prune}"
     elif selecting:
-        namespace, _, name = selecting.key.partition("/")
+        namespace, _, name = selecting[0].key.partition("/")
         subject = ["pod", usage.agent_pods[0].name] if usage.agent_pods else ["daemonset", name]
-        cause, remedy = selecting.key, f"Fix the agent: {kubectl('describe', '-n', namespace, *subject)} shows why"
-    elif daemon_sets is None:
+        cause, remedy = selecting[0].key, f"Fix the agent: {kubectl('describe', '-n', namespace, *subject)} shows why"
+    elif fleet.snapshot.agent_daemon_sets is None:
         cause, remedy = "unknown", f"If an agent should run there, fix it. Otherwise run {prune}"
     else:
         cause, remedy = "none", f"No agent DaemonSet selects the node. To give the count back, run {prune}"

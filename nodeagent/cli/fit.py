@@ -126,7 +126,7 @@ def _node_named(fleet: Fleet, typed: str) -> NodeUsage:
 
 def _only_driver(fleet: Fleet, like: NodeUsage, drained: Collection[str]) -> str:
     """The CSI driver that --slots must mean: of those with a limit on the node, the one that the drained pods use."""
-    limited = {driver for driver in like.drivers if like.limit(driver) is not None}
+    limited = {driver for driver in like.drivers if like.limit(driver).volumes is not None}
     in_use = {volume.driver for name in drained for volume in fleet.nodes[name].volumes}
     drivers = sorted(limited & in_use or in_use or limited)
     if len(drivers) != 1:

@@ -27,14 +27,17 @@ def add_fleet_metrics(manager: Manager, pool_label: str) -> None:
     def collect() -> Iterator[Metric]:
         if manager.is_leader() and not manager.stale():
             with contextlib.suppress(ApiError):
-                fleet = Fleet(replace(watched.snapshot(), pool_label=pool_label))
-                waiting = list(waiting_for_slots(fleet))
-                yield from _by_zone(fleet, [shortage for _, shortage in waiting])
-                yield from _held_back(fleet, [pod for pod, _ in waiting])
-                yield from _by_pool(fleet)
-                yield from _unattached_use(fleet)
+                yield from fleet_metrics(Fleet(replace(watched.snapshot(), pool_label=pool_label)))
 
     manager.add_metrics(collect)
+
+
+def fleet_metrics(fleet: Fleet) -> Iterator[Metric]:
+    waiting = list(waiting_for_slots(fleet))
+    yield from _by_zone(fleet, [shortage for _, shortage in waiting])
+    yield from _held_back(fleet, [pod for pod, _ in waiting])
+    yield from _by_pool(fleet)
+    yield from _unattached_use(fleet)
 
 
 def _by_zone(fleet: Fleet, shortages: Sequence[Shortage]) -> Iterator[Metric]:
@@ -73,6 +76,6 @@ def _unattached_use(fleet: Fleet) -> Iterator[Metric]:
         (name, driver): usage.used(driver)
         for name, usage in fleet.nodes.items()
         for driver in unattached
-        if usage.limit(driver) is not None
+        if usage.limit(driver).volumes is not None
     }
     yield gauge("unattached_slots_used", "Pods' volumes of a driver that needs no attach.", ["node", "driver"], used)

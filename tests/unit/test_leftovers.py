@@ -79,4 +79,4 @@ def test_a_trials_slots_are_not_shown_as_free():
     given = fleet([on_trial], [pod("db", "xy")])
     (row,) = status_of(given, Selection(None, None)).limits
     assert (row.limit, row.free, row.count, row.enforced) == (2, 0, 6, True)
-    assert given.usable_limit(given.nodes["a"], EBS) == 2
+    assert given.nodes["a"].limit(EBS).usable == 2

@@ -189,7 +189,7 @@ class _Planner:
             return holds.SWAPPING
         if needs_taint and usage.node.name in self._given.closed_nodes:
             return holds.NODE_BUSY
-        is_confirmed = keeps_out(usage.limit(stuck.volume.driver), self._fleet, stuck)
+        is_confirmed = keeps_out(usage.limit(stuck.volume.driver).published, self._fleet, stuck)
         return None if is_confirmed or is_overdue(self._fleet, stuck.attachment) else holds.NOT_LEARNED
 
     def _capped(self, stuck: FailedAttach) -> Hold | None:
@@ -231,7 +231,7 @@ class _Planner:
     def _stays_away(self, stuck: FailedAttach) -> bool:
         """Whether the node's count keeps the pod out once the taint has gone. A trial closes when its suspect goes."""
         usage, driver = stuck.usage, stuck.volume.driver
-        ceiling, count = usage.node.ceilings.get(driver), self._fleet.believed_limit(usage, driver)
+        ceiling, count = usage.node.ceilings.get(driver), usage.limit(driver).believed
         if ceiling and ceiling.has_suspect and count is not None and count <= ceiling.limit:
             count = min(count, ceiling.volumes)
         return keeps_out(count, self._fleet, stuck)

@@ -135,7 +135,7 @@ def keeps_out(limit: int | None, fleet: Fleet, stuck: FailedAttach) -> bool:
 
 
 def is_enforced(fleet: Fleet, stuck: FailedAttach) -> bool:
-    return keeps_out(fleet.believed_limit(stuck.usage, stuck.volume.driver), fleet, stuck)
+    return keeps_out(stuck.usage.limit(stuck.volume.driver).believed, fleet, stuck)
 
 
 def replacement_shares_a_volume(fleet: Fleet, stuck: FailedAttach) -> bool:

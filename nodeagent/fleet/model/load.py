@@ -49,23 +49,17 @@ def load_of(fleet: Fleet, usage: NodeUsage, driver: str) -> Load:
     if not is_stated and (maxima := [refusal.maximum for refusal in refusals if refusal.maximum]):
         ceiling, is_stated = min(maxima) - usage.foreign_disks(driver), True
     listed = usage.node.listed.get(driver, ListedHandles()).attached  # It also has inline volumes with no pod.
-    limits, bound = (usage.limit(driver), table_limit(fleet, usage, driver)), usage.bound(driver)
+    limit = usage.limit(driver)
     return Load(
         frozenset(attached | waiting),
         max(len(attached), len(listed)),
         len(waiting),
         len(refusals),
         len(attachments.keys() - attached - waiting),
-        any(limit is not None and bound > limit for limit in limits),
+        any(most is not None and usage.bound(driver) > most for most in (limit.published, limit.by_table)),
         ceiling,
         is_stated,
     )
-
-
-def table_limit(fleet: Fleet, usage: NodeUsage, driver: str) -> int | None:
-    """The most that the node's machine type holds. None where an agent has measured it, or no table knows."""
-    machine = None if usage.node.has_report else fleet.machine_of(usage.node, driver)
-    return machine.most if machine else None
 
 
 def _is_mounted(usage: NodeUsage, volume: Volume) -> bool:

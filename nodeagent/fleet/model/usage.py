@@ -1,7 +1,6 @@
 """Each node's slots and what takes them, counted as the scheduler counts."""
 
 import functools
-import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,6 +11,7 @@ from nodeagent.fleet.model.csi import CsiNode
 from nodeagent.fleet.model.daemon_sets import AgentDaemonSet
 from nodeagent.fleet.model.events import ReportedEvent
 from nodeagent.fleet.model.node_index import NodeIndex
+from nodeagent.fleet.model.node_limit import NodeLimit, limit_of
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.pools import pool_of
@@ -30,6 +30,8 @@ AGENT_IS_REPLACED_WITHIN = 180  # The image may have to be pulled.
 class NodeUsage:
     node: Node
     csinode: CsiNode
+    machine: MachineLimit | None
+    scheduler_reads_keys: bool
     # By driver and handle, the pods that use each volume. A VolumeAttachment alone has none.
     users: defaultdict[str, dict[str, list[Pod]]] = field(default_factory=lambda: defaultdict(dict))
     attachments: dict[Volume, Attachment] = field(default_factory=dict)
@@ -48,17 +50,25 @@ class NodeUsage:
     def volumes(self) -> Iterator[Volume]:
         return (Volume(driver, handle) for driver, by_handle in self.users.items() for handle in by_handle)
 
-    def limit(self, driver: str) -> int | None:
-        """The node's limit for the CSI driver: ours, or else the CSI driver's own. A trial's slots are included."""
-        decision = self.node.decisions.get(driver)
-        return self.csinode.counts.get(driver) if decision is None or decision.limit is None else decision.limit
+    def limit(self, driver: str) -> NodeLimit:
+        machine, uncounted = self.machine_for(driver), self.uncounted[driver]
+        return limit_of(self.node, self.csinode, driver, machine, uncounted, self.scheduler_reads_keys)
 
-    def sure_limit(self, driver: str) -> int | None:
-        """The limit without a trial's slots, which the cloud may refuse."""
-        limit, decision = self.limit(driver), self.node.decisions.get(driver)
-        if limit is None or decision is None or decision.learned is None:
-            return limit
-        return min(limit, max(0, decision.learned - self.uncounted[driver]))
+    def free(self, driver: str) -> int | None:
+        """The slots that the machine has left. None where there is no limit."""
+        limit = self.limit(driver).volumes
+        return None if limit is None else max(0, limit - self.used(driver))
+
+    def usable(self, driver: str) -> float:
+        """The free slots that the scheduler would fill too. Infinite where there is no limit."""
+        return max(0, self.limit(driver).usable - self.used(driver))
+
+    def machine_for(self, driver: str) -> MachineLimit | None:
+        """What a table says of the node's machine type, where that holds for this node and CSI driver."""
+        machine = self.machine
+        if machine is None or driver not in (machine.driver, *machine.other_drivers):
+            return None
+        return None if machine.override_label in self.node.labels else machine
 
     @property
     def has_dry_run_agent(self) -> bool:
@@ -126,9 +136,10 @@ class NodeUsage:
 class Fleet:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
-        self.nodes = {
-            name: NodeUsage(node, snapshot.csinodes.get(name, CsiNode())) for name, node in snapshot.nodes.items()
-        }
+        self.nodes: dict[str, NodeUsage] = {}
+        for name, node in snapshot.nodes.items():
+            csinode, machine = snapshot.csinodes.get(name, CsiNode()), snapshot.machines.get(node.machine_type)
+            self.nodes[name] = NodeUsage(node, csinode, machine, snapshot.scheduler_reads_keys)
         self.provisioning: dict[str, str] = {}  # By pod, the node that keeps slots for it while its volumes are made.
         if snapshot.pods is None:
             self._count_listed_volumes()
@@ -209,28 +220,6 @@ class Fleet:
         """Whether the CSI driver's volumes need an attach. Kubernetes assumes so where there is no CSIDriver."""
         spec = self.snapshot.csidrivers.get(driver)
         return spec is None or spec.needs_attach
-
-    def believed_limit(self, usage: NodeUsage, driver: str) -> int | None:
-        """The number that the scheduler obeys."""
-        count, decision = usage.csinode.counts.get(driver), usage.node.decisions.get(driver)
-        reads_our_key = self.snapshot.scheduler_reads_keys and not usage.node.is_observe_only
-        return decision.limit if count is None and decision and reads_our_key else count
-
-    def usable_limit(self, usage: NodeUsage, driver: str, counts_trials: bool = False) -> float:
-        """The lower of the node's limit and the number that the scheduler obeys. Infinite where there is neither.
-
-        A pod must get past the scheduler, and then be attached.
-        """
-        own = usage.limit(driver) if counts_trials else usage.sure_limit(driver)
-        limits = (own, self.believed_limit(usage, driver))
-        return min((limit for limit in limits if limit is not None), default=math.inf)
-
-    def machine_of(self, node: Node, driver: str) -> MachineLimit | None:
-        """What a table says of the node's machine type, where that holds for this node and CSI driver."""
-        machine = self.snapshot.machines.get(node.machine_type)
-        if machine is None or driver not in (machine.driver, *machine.other_drivers):
-            return None
-        return None if machine.override_label in node.labels else machine
 
     def attachment_of(self, usage: NodeUsage, volume: Volume) -> Attachment | None:
         if attachment := usage.attachments.get(volume):
@@ -378,7 +367,7 @@ class Fleet:
 
     def _has_room(self, usage: NodeUsage, volumes: Iterable[Volume]) -> bool:
         for driver, count in Counter(volume.driver for volume in volumes if volume.is_counted).items():
-            limit = self.believed_limit(usage, driver)
+            limit = usage.limit(driver).believed
             if limit is not None and usage.used(driver) + count > limit:
                 return False
         return True

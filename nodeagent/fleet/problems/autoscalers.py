@@ -99,14 +99,14 @@ def _has_unknown_types(fleet: Fleet, pool: NodePool, driver: str) -> bool:
     known = {name for name, amount in amounts.items() if amount < SLOT_RESOURCE_AMOUNT}
     if not known or ANY_OTHER_TYPE in known or (pool.machine_types and pool.machine_types <= known):
         return False
-    return not any(fleet.machine_of(node, driver) for node in fleet.snapshot.nodes.values())
+    return not any(usage.machine_for(driver) for usage in fleet.nodes.values())
 
 
 def _pods_without_request(fleet: Fleet, usage: NodeUsage) -> Iterator[Pod]:
     for pod in fleet.pods_by_node[usage.node.name]:
         bound = filter(None, map(fleet.snapshot.storage.bound_volume_of, pod.volumes))
         drivers = {volume.driver for volume, access in bound if access is not Access.MANY_NODES}
-        wanted = {slot_resource(driver) for driver in drivers if usage.limit(driver) is not None}
+        wanted = {slot_resource(driver) for driver in drivers if usage.limit(driver).published is not None}
         if not wanted.issubset(pod.constraints.slot_resources) and not belongs_to_its_node(pod):
             yield pod
 
@@ -120,7 +120,7 @@ def pods_that_no_new_node_holds(fleet: Fleet, autoscaler: str, launched: Collect
         own = (
             usage for usage in running if all(selects(each, usage.node.name, usage.node.labels) for each in selectors)
         )
-        return max((fleet.usable_limit(usage, driver) for usage in own), default=None)
+        return max((usage.limit(driver).usable for usage in own), default=None)
 
     for pod in fleet.waiting_pods:
         if pod.is_gated or pod.is_terminating:

@@ -29,10 +29,10 @@ class CountProblems:
     def of(self, usage: NodeUsage) -> Iterator[Problem]:
         fleet, node = self._fleet, usage.node
         for driver in sorted(usage.csinode.counts):
-            count, machine = fleet.believed_limit(usage, driver), fleet.machine_of(node, driver)
+            count, machine = usage.limit(driver).believed, usage.machine_for(driver)
             if machine and not node.has_report:  # An agent has measured what a table can only bound.
                 yield from self._against_table(node, driver, count, machine)
-            elif count is None and usage.limit(driver) is None and fleet.needs_attach(driver):
+            elif count is None and usage.limit(driver).published is None and fleet.needs_attach(driver):
                 yield self._missing(node, driver, "attaches volumes but gives no count, so the scheduler sees no limit")
             elif _is_placeholder(usage, driver, count):
                 fact = f"gives {count}, which is only the driver's default, so the scheduler sees no real limit"
@@ -91,7 +91,7 @@ class CountProblems:
         return lowest[0], f"limit: {lowest[0]}"
 
     def _against_disk_types(self, usage: NodeUsage, driver: str, machine: MachineLimit) -> Iterator[Problem]:
-        node, limit = usage.node, usage.limit(driver)
+        node, limit = usage.node, usage.limit(driver).published
         lowest = self._disk_types.lowest_limit(node, driver)
         if lowest is None:
             return
@@ -127,4 +127,4 @@ def _is_placeholder(usage: NodeUsage, driver: str, count: int | None) -> bool:
     decision = usage.node.decisions.get(driver)
     if count is None or (decision and decision.is_set_by_rule):
         return False
-    return count == usage.limit(driver) == PLACEHOLDER_COUNTS.get(driver)
+    return count == usage.limit(driver).published == PLACEHOLDER_COUNTS.get(driver)

@@ -27,7 +27,7 @@ class DiskTypes:
 
     def lowest_limit(self, node: Node, driver: str) -> tuple[int, str] | None:
         """The fewest disks that the node holds of a type that its pool uses, with that type. None if none is lower."""
-        machine = self._fleet.machine_of(node, driver)
+        machine = self._fleet.nodes[node.name].machine_for(driver)
         if machine is None or not machine.by_disk_type:
             return None
         in_use = self._by_pool.get(self._pool_of(node), set())

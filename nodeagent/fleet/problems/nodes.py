@@ -46,8 +46,7 @@ def node_problems(fleet: Fleet, usage: NodeUsage, broken_keys: Container[str]) -
         if decision.driver in usage.drivers:
             yield from _limit_problems(fleet, usage, decision)
     for driver in sorted(usage.drivers):
-        limit = usage.sure_limit(driver)
-        if limit is not None and usage.used(driver) >= limit and (lost := lost_slots([usage], driver)):
+        if usage.free(driver) == 0 and (lost := lost_slots([usage], driver)):
             message = f"full, and loses slots to {lost}. `explain NODE` lists them"
             yield node_problem(node, Kind.NODE_FULL, message, driver)
 

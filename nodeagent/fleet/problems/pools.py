@@ -22,10 +22,10 @@ def pool_problems(fleet: Fleet) -> Iterator[Problem]:
     for usage in fleet.nodes.values():
         pool = fleet.pool_of(usage.node)
         for driver in usage.csinode.counts:
-            if usage.node.is_open and fleet.usable_limit(usage, driver):
+            if usage.node.is_open and usage.limit(driver).usable:
                 pools[pool, driver].append(usage)
     for (pool, driver), nodes in sorted(pools.items()):
-        full = [usage for usage in nodes if usage.used(driver) >= NEARLY_FULL * fleet.usable_limit(usage, driver)]
+        full = [usage for usage in nodes if usage.used(driver) >= NEARLY_FULL * usage.limit(driver).usable]
         if 2 * len(full) > len(nodes):
             idle = idle_on(fleet, [usage.node.name for usage in full])
             if min(each.share for each in idle.values()) >= MUCH:

@@ -43,7 +43,7 @@ def with_rule_warnings(
 def _below_use(fleet: Fleet, rule: Json, selected: Sequence[NodeUsage]) -> str | None:
     left_out, driver = {}, rule["driver"]
     for usage in selected:
-        limit = _limit_under(rule, fleet, usage)
+        limit = _limit_under(rule, usage)
         if limit is not None and usage.used(driver) > limit and _slots_in_use(fleet, usage, driver) > limit:
             left_out[usage.node.name] = _pods_left_out(fleet, usage, driver, limit)
     if not left_out:
@@ -57,7 +57,7 @@ def _above_present_limit(rule: Json, selected: Sequence[NodeUsage], ruled: Ruled
     """The warning that a rule which is meant to lower limits would raise some: its `limit` is final, up or down."""
     raised = []
     for usage in selected:
-        limits = (usage.limit(rule["driver"]), ruled.of(usage.node, rule["driver"]))
+        limits = (usage.limit(rule["driver"]).published, ruled.of(usage.node, rule["driver"]))
         if any(limit is not None and limit < rule["limit"] for limit in limits):
             raised.append(usage.node.name)
     return (
@@ -76,10 +76,10 @@ def _slots_in_use(fleet: Fleet, usage: NodeUsage, driver: str) -> int:
     return usage.used(driver) - in_vain
 
 
-def _limit_under(rule: Json, fleet: Fleet, usage: NodeUsage) -> int | None:
+def _limit_under(rule: Json, usage: NodeUsage) -> int | None:
     if "limit" in rule:
         return int(rule["limit"])
-    machine, decision = fleet.machine_of(usage.node, rule["driver"]), usage.node.decisions.get(rule["driver"])
+    machine, decision = usage.machine_for(rule["driver"]), usage.node.decisions.get(rule["driver"])
     if "reserveInterfaces" in rule:
         return machine.least if machine else None
     # What remains is `source: host`.

@@ -104,12 +104,12 @@ def compare(fleet: Fleet, nodes: Iterable[NodeUsage]) -> list[Comparison]:
     alike = defaultdict(list)
     for usage in nodes:
         for driver in usage.csinode.counts:
-            count = fleet.believed_limit(usage, driver)
+            count = usage.limit(driver).believed
             if count is not None or fleet.needs_attach(driver):
                 alike[driver, usage.node.machine_type, usage.node.zone or "", count].append(usage)
     comparisons = []
     for (driver, machine_type, zone, count), group in alike.items():
-        machine = fleet.machine_of(group[0].node, driver)
+        machine = group[0].machine_for(driver)
         least, most = (machine.with_every_interface, machine.limit) if machine else (None, None)
         most_used = max(usage.used(driver) for usage in group)
         comparisons.append(Comparison(driver, machine_type, zone, count, len(group), most_used, least, most))

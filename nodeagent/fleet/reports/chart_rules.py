@@ -109,7 +109,7 @@ def _rules_that_keep_use(fleet: Fleet, ruled: RuledLimits) -> Iterator[Json]:
     nodes = defaultdict(list)
     for name, usage in sorted(fleet.nodes.items()):
         for driver in usage.csinode.counts if usage.node.expects_agent else ():
-            figure = _agents_figure(fleet, usage, driver)
+            figure = _agents_figure(usage, driver)
             if figure is None or usage.used(driver) <= figure or ruled.of(usage.node, driver) is not None:
                 continue
             if (attached := load_of(fleet, usage, driver).attached) > figure:
@@ -118,12 +118,12 @@ def _rules_that_keep_use(fleet: Fleet, ruled: RuledLimits) -> Iterator[Json]:
         yield {"driver": driver, "nodes": selected, "limit": attached}
 
 
-def _agents_figure(fleet: Fleet, usage: NodeUsage, driver: str) -> int | None:
+def _agents_figure(usage: NodeUsage, driver: str) -> int | None:
     """What the agent makes of the machine, where that is below the count and comes from no rule and no refusal."""
     if decision := usage.node.decisions.get(driver):
         figure = decision.limit if not decision.rules and decision.learned is None else None
     else:
-        machine = fleet.machine_of(usage.node, driver)
+        machine = usage.machine_for(driver)
         figure = machine.limit if machine else None
     count = usage.csinode.counts[driver]
     return figure if figure is not None and (count is None or figure < count) else None

@@ -116,7 +116,7 @@ def _ceilings(placement: Placement, applicant: Applicant, among: NodeSet) -> tup
     for position in positions_in(placement.willing(applicant) & among):
         usage = placement.nodes.usages[position]
         in_the_way = [
-            _ceiling_in_the_way(placement.fleet, usage, driver, wanted=slots.used(position, driver) + needed)
+            _ceiling_in_the_way(usage, driver, wanted=slots.used(position, driver) + needed)
             for driver, needed in sorted(slots.needed(position, applicant.volumes).items())
             if needed > slots.free(position, driver)
         ]
@@ -125,9 +125,9 @@ def _ceilings(placement: Placement, applicant: Applicant, among: NodeSet) -> tup
     return tuple(ceilings)
 
 
-def _ceiling_in_the_way(fleet: Fleet, usage: NodeUsage, driver: str, wanted: int) -> LearnedCeiling | None:
+def _ceiling_in_the_way(usage: NodeUsage, driver: str, wanted: int) -> LearnedCeiling | None:
     """The node's learned limit, if the scheduler obeys it and the node would otherwise have `wanted` slots."""
-    decision, believed = usage.node.decisions.get(driver), fleet.believed_limit(usage, driver)
+    decision, believed = usage.node.decisions.get(driver), usage.limit(driver).believed
     if decision is None or decision.learned is None or decision.limit is None:
         return None
     is_obeyed = believed is not None and believed <= decision.limit

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.problems.kinds import Problem
 from nodeagent.fleet.reports.parts import Selection, grouping
-from nodeagent.fleet.reports.status import rows_of
+from nodeagent.fleet.reports.status import Row, rows_of
 
 
 class Slots(NamedTuple):
@@ -57,17 +57,17 @@ def pictures_of(fleet: Fleet, selection: Selection, problems: Iterable[Problem])
     drawn: defaultdict[str, list[DrawnNode]] = defaultdict(list)
     unlimited: defaultdict[str, int] = defaultdict(int)
     for usage in selected:
-        node, obstacles = usage.node, {row.driver: row.obstacle for row in rows_of(fleet, usage)}
+        node, rows = usage.node, {row.driver: row for row in rows_of(fleet, usage)}
         for driver in (each for each in usage.drivers if selection.has(None, each)):
-            if (limit := _limit_of(fleet, usage, driver)) is not None:
+            if row := rows.get(driver):
                 drawn_node = DrawnNode(
                     name=node.name,
                     pool=pool_of(node),
                     zone=node.zone or "",
-                    limit=limit,
-                    slots=_slots_of(fleet, usage, driver, limit),
+                    limit=row.limit,
+                    slots=_slots_of(usage, row),
                     is_measured=node.has_report,
-                    obstacle=obstacles.get(driver),
+                    obstacle=row.obstacle,
                     has_problem=node.name in troubled,
                 )
                 drawn[driver].append(drawn_node)
@@ -79,22 +79,13 @@ def pictures_of(fleet: Fleet, selection: Selection, problems: Iterable[Problem])
     return FleetPictures(fleet.snapshot.taken_at, len(selected), pictures)
 
 
-def _limit_of(fleet: Fleet, usage: NodeUsage, driver: str) -> int | None:
-    """With no agent, the table caps the count: a slot that the machine lacks must not be drawn as free."""
-    limit, machine = usage.sure_limit(driver), fleet.machine_of(usage.node, driver)
-    if usage.node.has_report or machine is None:
-        return limit
-    return machine.limit if limit is None else min(limit, machine.limit)
-
-
-def _slots_of(fleet: Fleet, usage: NodeUsage, driver: str, limit: int) -> Slots:
-    used, foreign, stranded = usage.used(driver), 0, 0
-    if decision := usage.node.decisions.get(driver):
-        foreign, stranded = sum((decision.foreign_slots or {}).values()), decision.stranded
-    elif not usage.node.has_report and (machine := fleet.machine_of(usage.node, driver)):
-        stranded = max(0, machine.with_every_interface - limit)
-    above_the_limit = max(0, used - limit)  # Those volumes are in slots that would otherwise be stranded.
-    return Slots(foreign, used, max(0, limit - used), max(0, stranded - above_the_limit))
+def _slots_of(usage: NodeUsage, row: Row) -> Slots:
+    stranded = row.stranded_slots
+    if stranded is None:
+        machine = usage.machine_for(row.driver)
+        stranded = machine.with_every_interface - row.limit if machine else 0
+    above_the_limit = max(0, row.used - row.limit)  # Those volumes are in slots that would otherwise be stranded.
+    return Slots(row.foreign_slots or 0, row.used, row.free, max(0, stranded - above_the_limit))
 
 
 def _order(node: DrawnNode) -> tuple[str, str, int, bool, Slots, str]:

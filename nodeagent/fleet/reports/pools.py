@@ -25,8 +25,8 @@ def slots_by_pool(fleet: Fleet) -> dict[tuple[str, str, str], PoolSlots]:
     for usage in fleet.nodes.values():
         node, pool = usage.node, fleet.pool_of(usage.node)
         for driver in usage.csinode.counts:
-            limit, used = fleet.usable_limit(usage, driver), usage.used(driver)
-            free = max(0, limit - used) if node.is_open else 0
+            limit, used = usage.limit(driver).usable, usage.used(driver)
+            free = usage.usable(driver) if node.is_open else 0
             if node.is_open or used:  # A node that has been emptied is on its way out.
                 pools[pool, node.zone or "", driver].append(_NodeSlots(limit, used, free))
     return {key: _summed(nodes) for key, nodes in pools.items() if all(node.limit != math.inf for node in nodes)}

@@ -65,7 +65,7 @@ def room_for(
     by_node = {}
     out_of_reach: dict[str, float] = defaultdict(int)
     for usage in running:
-        free = max(0, fleet.usable_limit(usage, driver) - usage.used(driver))
+        free = usage.usable(driver)
         pods = free if free == math.inf else free // volumes
         obstacle, most = needs.obstacle_on(usage.node), math.inf
         if obstacle:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from nodeagent.base.objects import Json
 from nodeagent.base.text import plural
 from nodeagent.fleet.model.idle import idle_on
+from nodeagent.fleet.model.node_limit import NodeLimit
 from nodeagent.fleet.model.resources import CPU, MEMORY
 from nodeagent.fleet.model.selectors import Toleration, tolerates
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
@@ -113,30 +114,35 @@ def rows_of(fleet: Fleet, usage: NodeUsage, tolerations: tuple[Toleration, ...] 
     needs = Needs(tolerations=tolerations)
     taints = tuple(taint.key for taint in usage.node.taints if not tolerates(tolerations, taint))
     for driver in usage.drivers:
-        if (limit := usage.sure_limit(driver)) is None:
+        limit, free = usage.limit(driver), usage.free(driver)
+        if limit.volumes is None or free is None:
             continue
         decision, verdict = usage.node.decisions.get(driver, Decision(driver, None)), fleet.verdict(usage, driver)
-        free, count = max(0, limit - usage.used(driver)), usage.csinode.counts.get(driver)
         obstacle = needs.obstacle_on(usage.node) if driver in usage.csinode.counts else NO_DRIVER
-        usable = free if count is None else min(free, max(0, count - usage.used(driver)))
         yield Row(
             node=usage.node.name,
             driver=driver,
-            limit=limit,
+            limit=limit.volumes,
             used=usage.used(driver),
             free=free,
             enforced=verdict.enforced if verdict else None,
             reason=verdict.reason if verdict else None,
-            count=count,
+            count=usage.csinode.counts.get(driver),
             machine_type=usage.node.machine_type,
-            source="rule" if decision.is_set_by_rule else driver_of(decision.chosen or "csinode"),
+            source=_source_of(limit, decision),
             foreign_slots=sum((decision.foreign_slots or {}).values()) if usage.node.has_report else None,
             stranded_slots=decision.stranded if usage.node.has_report else None,
-            usable=0 if obstacle else usable,
+            usable=0 if obstacle else int(usage.usable(driver)),
             obstacle=obstacle,
             taints=taints,
             overpromised_slots=decision.overpromised_by(usage.node.answers.get(driver)),
         )
+
+
+def _source_of(limit: NodeLimit, decision: Decision) -> str:
+    if limit.is_capped_by_table:
+        return "table"
+    return "rule" if decision.is_set_by_rule else driver_of(decision.chosen or "csinode")
 
 
 def totals_of(rows: Sequence[Row], group: str | None = None) -> list[Total]:

@@ -39,7 +39,7 @@ class Template:
     @property
     def limits(self) -> dict[str, int]:
         """Each new node's limit, for the CSI drivers that have one."""
-        own = {driver: self.fleet.usable_limit(self.like, driver) for driver in sorted(self.like.csinode.counts)}
+        own = {driver: self.like.limit(driver).usable for driver in sorted(self.like.csinode.counts)}
         return {driver: int(limit) for driver, limit in own.items() if limit != math.inf} | dict(self.slots)
 
     def fleet_with(self, counts: Mapping[str, int]) -> Fleet:
@@ -67,7 +67,7 @@ class Template:
         taken = {volume for pod in self._own_pods() for volume in self.fleet.volumes_of(pod)}
         counts: dict[str, int | None] = {}
         for driver in {*self.like.csinode.counts, *self.slots}:
-            limit = self.slots.get(driver, self.fleet.usable_limit(self.like, driver))
+            limit = self.slots.get(driver, self.like.limit(driver).usable)
             left = max(0, limit - sum(volume.driver == driver for volume in taken))
             counts[driver] = left if isinstance(left, int) else None
         return CsiNode(counts)

@@ -41,7 +41,7 @@ class Placement:
         self.nodes = NodeOrder(fleet)
         self.closed: NodeSet = 0  # They take no more pods.
         self.eligibility = Eligibility(fleet, self.nodes)
-        self.slots = Slots(fleet, self.nodes, counts_trials)
+        self.slots = Slots(self.nodes, counts_trials)
         self.requests = RequestsFilter(fleet, self.nodes)
         self.with_pods_below = functools.cache(self._nodes_with_pods_below)
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from nodeagent.fleet.model.lost_slots import lost_in_words, lost_on
-from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.model.usage import NodeUsage
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.scheduling.applicant import Applicant
 from nodeagent.fleet.scheduling.capacity import Capacity
@@ -13,10 +13,9 @@ from nodeagent.fleet.scheduling.node_sets import NodeOrder, NodeSet, positions_i
 
 
 class Slots:
-    def __init__(self, fleet: Fleet, nodes: NodeOrder, counts_trials: bool) -> None:
-        self._fleet = fleet
+    def __init__(self, nodes: NodeOrder, counts_trials: bool) -> None:
         self._nodes = nodes
-        self._limit_of = functools.partial(fleet.usable_limit, counts_trials=counts_trials)
+        self._counts_trials = counts_trials
         self._added: defaultdict[Volume, dict[int, int]] = defaultdict(dict)  # By position, the pods that use each.
         self._taken: Counter[tuple[int, str]] = Counter()  # By position and CSI driver.
         self.capacity = functools.cache(self._capacity)
@@ -77,6 +76,10 @@ class Slots:
             if not (before and after) and position not in self._holders.get(volume, ()):
                 self.capacity(volume.driver).take(position, change)
                 self._taken[position, volume.driver] += change
+
+    def _limit_of(self, usage: NodeUsage, driver: str) -> float:
+        limit = usage.limit(driver)
+        return limit.usable_with_trial if self._counts_trials else limit.usable
 
     def _capacity(self, driver: str) -> Capacity:
         return Capacity([self._limit_of(usage, driver) - usage.used(driver) for usage in self._nodes.usages])

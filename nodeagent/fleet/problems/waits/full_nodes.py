@@ -2,7 +2,6 @@
 
 from nodeagent.base.text import brief, plural
 from nodeagent.fleet.model.failed_attaches import FailedAttach, is_enforced, replacement_shares_a_volume
-from nodeagent.fleet.model.load import table_limit
 from nodeagent.fleet.model.lost_slots import lost_slots
 from nodeagent.fleet.model.owners import DAEMON_SET, JOB, STATEFUL_SET
 from nodeagent.fleet.model.selectors import tolerates
@@ -24,21 +23,22 @@ def pod_stuck(fleet: Fleet, stuck: FailedAttach) -> Wait:
 
 
 def why_stuck(fleet: Fleet, stuck: FailedAttach) -> str:
-    return f"{stuck.usage.node.name} is full. {_load_text(fleet, stuck)}. {last_answer(stuck)}"
+    return f"{stuck.usage.node.name} is full. {_load_text(stuck)}. {last_answer(stuck)}"
 
 
-def _load_text(fleet: Fleet, stuck: FailedAttach) -> str:
+def _load_text(stuck: FailedAttach) -> str:
     usage, driver, load = stuck.usage, stuck.volume.driver, stuck.load
     unattached = max(load.waiting, usage.bound(driver) - load.attached)  # Some may have no VolumeAttachment yet.
     others = {"refused": load.refused, "waiting": unattached - load.refused}
     counts = [f"{plural(load.attached, 'volume')} of {driver} attached"]
     counts += [f"{count} {state}" for state, count in others.items() if count]
-    limit, by_table = usage.limit(driver), table_limit(fleet, usage, driver)
-    text = f"It has {' and '.join(counts)}, with " + ("no limit" if limit is None else f"a limit of {limit}")
+    limit = usage.limit(driver)
+    published = "no limit" if limit.published is None else f"a limit of {limit.published}"
+    text = f"It has {' and '.join(counts)}, with {published}"
     if (decision := usage.node.decisions.get(driver)) and decision.learned is not None:
         text += f" from a learned ceiling of {decision.learned}"
-    if by_table is not None and (limit is None or by_table < limit):
-        text += f", though by the table a {usage.node.machine_type} holds {by_table} at most"
+    if limit.is_capped_by_table:
+        text += f", though by the table a {usage.node.machine_type} holds {limit.by_table} at most"
     if lost := lost_slots([usage], driver):
         text += f", and loses slots to {lost}"
     return text

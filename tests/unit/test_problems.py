@@ -87,6 +87,8 @@ CASES = {
     "learned": (fleet([node(decisions={EBS: Decision(EBS, 2, learned=2)})]), ["LimitLearned"]),
     "starting": (fleet(pods=[pod("db", "x"), pod("late", "z", is_pending=True)]), []),
     "no room": (fleet(pods=[pod("db", "xy"), waiting("z")]), ["PodFitsNowhere"]),
+    "no room, but gated": (fleet(pods=[pod("db", "xy"), waiting("z", is_gated=True)]), []),
+    "no room, but deleted": (fleet(pods=[pod("db", "xy"), waiting("z", is_terminating=True)]), []),
     "room by sharing": (fleet(pods=[pod("db", "xy"), waiting("x")]), []),
     "room elsewhere": (fleet([node(), node("b")], [pod("db", "xy"), waiting("z")]), []),
     "but not in its pool": (

@@ -174,10 +174,15 @@ class Fleet:
     def pending_pods(self) -> list[Pod]:
         return [pod for pod in (self.snapshot.pods or {}).values() if pod.is_pending and pod.volumes]
 
+    @functools.cached_property
+    def _unbound_pods(self) -> list[Pod]:
+        """The pods with volumes that the scheduler is trying to bind. It skips gated and terminating pods."""
+        return [pod for pod in self.pending_pods if not (pod.node or pod.is_gated or pod.is_terminating)]
+
     @property
     def waiting_pods(self) -> list[Pod]:
-        """The pods with volumes for which the scheduler has chosen no node."""
-        return [pod for pod in self.pending_pods if not pod.node and pod.key not in self.provisioning]
+        """The pods with volumes for which the scheduler is looking for a node."""
+        return [pod for pod in self._unbound_pods if pod.key not in self.provisioning]
 
     @functools.cached_property
     def pods_by_node(self) -> dict[str, list[Pod]]:
@@ -350,8 +355,7 @@ class Fleet:
 
         The scheduler binds a pod only once its volumes are made, and counts it on the chosen node meanwhile.
         """
-        unbound = (pod for pod in self.pending_pods if not pod.node and not pod.is_terminating)
-        for pod in sorted(unbound, key=lambda pod: (pod.is_short_of_slots, pod.key)):
+        for pod in sorted(self._unbound_pods, key=lambda pod: (pod.is_short_of_slots, pod.key)):
             usage = self.nodes.get(self.snapshot.selected_node_of(pod) or "")
             if usage is None:
                 continue

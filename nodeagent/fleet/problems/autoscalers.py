@@ -123,8 +123,6 @@ def pods_that_no_new_node_holds(fleet: Fleet, autoscaler: str, launched: Collect
         return max((usage.limit(driver).usable for usage in own), default=None)
 
     for pod in fleet.waiting_pods:
-        if pod.is_gated or pod.is_terminating:
-            continue
         for driver, count in Counter(volume.driver for volume in fleet.volumes_of(pod)).items():
             largest = largest_limit(driver, pod.constraints.selectors)
             if largest is not None and count > largest and slot_resource(driver) not in pod.constraints.slot_resources:

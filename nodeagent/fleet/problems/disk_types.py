@@ -71,7 +71,6 @@ def _classes_by_node(fleet: Fleet, classes: Mapping[Volume, StorageClass]) -> It
     waiting = [
         (pod, classes[volume])
         for pod in fleet.waiting_pods
-        if not pod.is_gated and not pod.is_terminating
         for volume in fleet.volumes_of(pod)
         if volume in classes
     ]

@@ -171,8 +171,7 @@ def _advice_after_failure(pod: Pod) -> str:
 
 def _without_node(fleet: Fleet, pod: PodObject) -> Diagnosis:
     key, verdict = pod.metadata.key, brief(pod.status.scheduler_says())
-    is_gated = bool(pod.spec.scheduling_gates)
-    if key in fleet.provisioning and not is_gated:
+    if key in fleet.provisioning:
         claims = [entry.claim for entry in pod.volumes() if entry.claim in fleet.snapshot.selected_nodes]
         causes = [f"it waits for provisioning on {fleet.provisioning[key]}, which keeps slots for it"]
         if latest := _latest_warning(fleet, claims):
@@ -181,7 +180,7 @@ def _without_node(fleet: Fleet, pod: PodObject) -> Diagnosis:
             causes.append(f'The scheduler last said: "{verdict}"')
         advice = see_the_claim(latest.subject if latest else claims[0])
         return Diagnosis(key, None, WAITING, ". ".join(causes), advice)
-    if is_gated or not verdict:
+    if pod.spec.scheduling_gates or not verdict:
         return Diagnosis(key, None, WAITING, f"it has no node. {verdict or 'No scheduler has judged it yet'}")
     return Diagnosis(key, None, UNSCHEDULABLE, f'the scheduler says: "{verdict}"')
 

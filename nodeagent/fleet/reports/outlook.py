@@ -95,9 +95,8 @@ def pods_held_back(fleet: Fleet, waiting: Collection[Pod]) -> Counter[LearnedCei
     placement = Placement(fleet)
     nodes = _with_learned_limits(placement)
     for pod in waiting:
-        if not pod.is_gated and not pod.is_terminating:  # The scheduler would place those on no node.
-            with placement.with_lifted([pod]):
-                held.update(_ceilings(placement, placement.applicant(pod), nodes))
+        with placement.with_lifted([pod]):
+            held.update(_ceilings(placement, placement.applicant(pod), nodes))
     return held
 
 

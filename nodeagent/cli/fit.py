@@ -32,7 +32,6 @@ class _Question:
     each: str | None
     volumes: int | None
     driver: str | None
-    slots_only: bool
     tolerations: tuple[Toleration, ...]
     selector: str | None
     by: str | None
@@ -63,7 +62,6 @@ class _Question:
 @click.option("--each", type=click.Choice(["node", "zone"]), help="Which of them the cluster could not lose.")
 @click.option("--volumes", type=click.IntRange(min=1), metavar="N", help="How many more pods with N volumes fit.")
 @click.option("--driver", metavar="NAME", help="With --volumes or --slots: the CSI driver.")
-@click.option("--slots-only", is_flag=True, help="Leave aside requests, host ports, pod affinity and spread.")
 @tolerate_option
 @options.selector_option
 @options.by_option
@@ -81,17 +79,17 @@ def fit(output: str, exit_code: int | None, **given: Any) -> None:
         lacks = "; ".join(f"{what}: {cause}" for what, cause in api.gaps.certain.items())
         raise click.ClickException(printable(f"the files lack objects that take room. {lacks}"))
     selected = selected_nodes(api, question.selector)
-    fleet = require_pods(read_whole_fleet(api, extras=[BUDGETS] if question.drain and not question.slots_only else []))
+    fleet = require_pods(read_whole_fleet(api, extras=[BUDGETS] if question.drain else []))
     check_driver(fleet, question.driver)
     check_grouping(fleet, question.by)
     in_scope = fleet.nodes.keys() & (selected or fleet.nodes)
 
     if question.volumes and question.driver:
-        asked = (question.driver, question.volumes, question.tolerations, question.by, question.slots_only)
-        show(room_for(fleet, in_scope, *asked), output, text=show_room)
+        room = room_for(fleet, in_scope, question.driver, question.volumes, question.tolerations, question.by)
+        show(room, output, text=show_room)
         return
     if question.each:
-        losses = try_each(fleet, question.each, in_scope, question.slots_only)
+        losses = try_each(fleet, question.each, in_scope)
         if not losses.tried:
             raise click.ClickException("no node has a zone label" if in_scope else "there are no nodes")
         show(losses, output, text=show_losses)
@@ -101,7 +99,7 @@ def fit(output: str, exit_code: int | None, **given: Any) -> None:
         show(planned, output, text=show_drain)
         leaves_pods_waiting = bool(planned.unplaced.with_volumes)
     may_hide_volumes = bool(fleet.snapshot.misfits)
-    may_hide_requests = api.gaps.lacks_namespaces and not question.slots_only
+    may_hide_requests = api.gaps.lacks_namespaces
     failed_to_look = may_hide_volumes or may_hide_requests
     exit_on_findings(found=leaves_pods_waiting, failed_to_look=failed_to_look, exit_code=exit_code)
 
@@ -110,11 +108,11 @@ def _plan(fleet: Fleet, question: _Question, in_scope: set[str]) -> Drain:
     drained = {_node_named(fleet, name).node.name for name in sorted(question.nodes)} or in_scope
     closed = fleet.nodes.keys() - in_scope if question.nodes else set()
     if question.add_like is None:
-        return plan_drain(fleet, drained, closed, question.by, question.slots_only)
+        return plan_drain(fleet, drained, closed, question.by)
     like, slots = _node_named(fleet, question.add_like), {}
     if question.slots is not None:
         slots = {question.driver or _only_driver(fleet, like, drained): question.slots}
-    return plan_drain_with_new_nodes(Template(fleet, like, slots), drained, closed, question.by, question.slots_only)
+    return plan_drain_with_new_nodes(Template(fleet, like, slots), drained, closed, question.by)
 
 
 def _node_named(fleet: Fleet, typed: str) -> NodeUsage:

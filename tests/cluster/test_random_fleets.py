@@ -14,7 +14,6 @@ from tests.lab.chart import NAMESPACE
 from tests.lab.draining import LiveFleet, fit
 from tests.lab.lab import Lab
 from tests.lab.pod_specs import GPU
-from tests.lab.released import E046289
 
 FILTERS = {"slots", "cpu", "memory", "pods", GPU, "hostPorts", "podAffinity", "podAntiAffinity", "topologySpread"}
 
@@ -96,15 +95,3 @@ def test_the_scheduler_places_as_many_new_pods_as_there_is_room_for(lab, seeds):
         volumes = 1 + seed % 2
         room = fit(fleet.lab, f"--volumes={volumes}", f"--driver={EBS}")["room"]
         assert fleet.offer(room + 2, volumes) == room, seed
-
-
-@pytest.mark.slow
-def test_slots_only_gives_the_released_answer(lab):
-    short = 0
-    for seed, fleet in live_fleets(lab, range(40)):
-        released = fit(fleet.lab, "--drain", *fleet.drained, program=E046289.program())
-        answer = fit(fleet.lab, "--drain", *fleet.drained, "--slots-only")
-        assert answer["bestCase"] <= released.pop("bestCase"), seed  # More answers are known to be exact.
-        assert {field: answer[field] for field in released} == released, seed
-        short += bool(answer["unplaced"])
-    assert short >= 5

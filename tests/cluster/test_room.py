@@ -55,7 +55,6 @@ def test_the_manuals_examples(lab):
     assert_golden("status-by-pool.txt", shown("status", "--by", "pool").rpartition("\n\n")[2])
 
     assert fit(lab, "--drain", "db-1")["decidedBy"] == {"store/pg-1": ["podAntiAffinity"]}
-    assert fit(lab, "--drain", "db-1", "--slots-only")["unplaced"] == []
     assert fit(lab, "--each=node")["cannotLose"] == ["db-1", "db-2"]
     assert fit(lab, "--each=node", "-l", f"{ZONE_LABEL}=us-east-1b")["cannotLose"] == []
     assert fit(lab, "--each=zone")["cannotLose"] == ["us-east-1a", "us-east-1b"]

@@ -118,7 +118,6 @@ def test_new_pods_need_a_place_in_the_pod_count():
     given = fleet(node("a", slots=9, pods="3"), pod("web", "a", 0))
     room = room_for(given, given.nodes, EBS, 1)
     assert (room.total, room.out_of_reach) == (2, {AT_POD_LIMIT: 7})
-    assert room_for(given, given.nodes, EBS, 1, slots_only=True).total == 9
 
 
 def databases(count, on="a", **fields):
@@ -197,7 +196,6 @@ def test_a_node_with_a_local_volume_cannot_be_lost():
     ]
     given = fleet(node("a"), node("b"), local)
     assert try_each(given, "node", given.nodes).cannot_lose == ["a"]
-    assert try_each(given, "node", given.nodes, slots_only=True).cannot_lose == []
 
 
 @pytest.mark.parametrize(

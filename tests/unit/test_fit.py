@@ -51,9 +51,8 @@ DRAINS = {
 
 
 @pytest.mark.parametrize(("given", "reason"), DRAINS.values(), ids=DRAINS)
-@pytest.mark.parametrize("slots_only", [False, True])
-def test_a_drain(given, reason, slots_only):
-    reasons = plan_drain(given, {"a"}, slots_only=slots_only).document()["reasons"]
+def test_a_drain(given, reason):
+    reasons = plan_drain(given, {"a"}).document()["reasons"]
     assert list(reasons) == (["shop/db"] if reason else [])
     assert (reason or "") in reasons.get("shop/db", "")
 
@@ -91,8 +90,7 @@ def every_ending(limits, labels, pods, held):
 
 
 @pytest.mark.parametrize("largest", [1, 3])
-@pytest.mark.parametrize("slots_only", [False, True])
-def test_no_answer_is_better_than_the_best_placement(largest, slots_only):
+def test_no_answer_is_better_than_the_best_placement(largest):
     exact = 0
     for seed in range(400):
         limits, labels, pods = random_drain(random.Random(seed), largest)
@@ -101,12 +99,10 @@ def test_no_answer_is_better_than_the_best_placement(largest, slots_only):
             pod(f"p{number}", sorted(claims), constraints=selecting(**{label: "yes"}) if label else Constraints())
             for number, (claims, label) in enumerate(pods)
         ]
-        drain = plan_drain(fleet(nodes, leaving), {"a"}, slots_only=slots_only)
+        drain = plan_drain(fleet(nodes, leaving), {"a"})
         unplaced = len(drain.unplaced.with_volumes)
         endings = every_ending(limits, labels, pods, dict.fromkeys(limits, frozenset()))
-        assert unplaced >= min(endings), seed
-        if largest == 1 or not slots_only:
-            assert unplaced == min(endings), seed
+        assert unplaced == min(endings), seed
         if not drain.is_best_case:
             assert endings == {unplaced}, seed
             exact += 1

@@ -199,7 +199,6 @@ def test_room_that_other_namespaces_pods_may_take_is_no_yes(tmp_path):
     path = written(tmp_path, as_json(kept))
     status, text = saved(path, "fit", "--drain", "old", "--exit-code=3")
     assert (status, "Not judged: other namespaces" in text) == (1, True)
-    assert saved(path, "fit", "--drain", "old", "--slots-only")[0] == 0
 
 
 def test_no_values_are_offered_for_a_fleet_that_was_not_read(tmp_path):

@@ -9,8 +9,7 @@ from nodeagent.cli.text.terminal import echo_line, echo_paragraph, echo_table
 from nodeagent.fleet.reports.budgets import BudgetInTheWay
 from nodeagent.fleet.reports.drain import Drain, NewNodes
 from nodeagent.fleet.reports.losses import Losses
-from nodeagent.fleet.reports.parts import ONLY_SLOTS
-from nodeagent.fleet.reports.room import Room
+from nodeagent.fleet.reports.room import NO_REQUESTS, Room
 from nodeagent.fleet.reports.unplaced import NotJudged, Unplaced
 
 BEST_CASE = "This is a best case: the scheduler takes pods in its own order, and may leave more waiting."
@@ -32,7 +31,8 @@ def show_drain(drain: Drain) -> None:
     _show_budgets(drain.budgets)
     _show_waiting(drain.waiting)
     _show_not_judged(drain.not_judged)
-    _show_notes(BEST_CASE if drain.is_best_case else "", drain.slots_only)
+    if drain.is_best_case:
+        echo_paragraph(BEST_CASE)
 
 
 def _show_new_nodes(new_nodes: NewNodes, unplaced: Unplaced) -> None:
@@ -53,12 +53,12 @@ def _show_verdict(drain: Drain) -> None:
     if drain.other_pods:
         moving += f", and {drain.other_pods} with none"
     if left := len(drain.unplaced.with_volumes):
-        lack = "No slots are left" if drain.slots_only else "No room is left"
-        echo_paragraph(f"{moving}. {lack} for {left}{' with volumes' if drain.other_pods else ''}:", colour="red")
+        which = " with volumes" if drain.other_pods else ""
+        echo_paragraph(f"{moving}. No room is left for {left}{which}:", colour="red")
     elif drain.unplaced.others:
         echo_paragraph(f"{moving}. There is room for those with volumes.")
     else:
-        echo_paragraph(f"{moving}. There {'are slots' if drain.slots_only else 'is room'} for all.", colour="green")
+        echo_paragraph(f"{moving}. There is room for all.", colour="green")
 
 
 def _show_reasons(unplaced: Unplaced, keys: Sequence[str]) -> None:
@@ -88,11 +88,6 @@ def _show_not_judged(items: Sequence[NotJudged]) -> None:
         echo_paragraph(f"Not judged{of_pods}: {each.what}.", colour="yellow")
 
 
-def _show_notes(on_order: str, slots_only: bool) -> None:
-    if notes := f"{on_order} {ONLY_SLOTS if slots_only else ''}".strip():
-        echo_paragraph(notes)
-
-
 def show_losses(losses: Losses) -> None:
     tried, cannot_lose = plural(losses.tried, losses.each), losses.cannot_lose
     if cannot_lose:
@@ -108,7 +103,8 @@ def show_losses(losses: Losses) -> None:
         text = f"Each of these losses would leave pods with no volume waiting: {some_of(names, PODS_SHOWN)}."
         echo_paragraph(f"{text} `fit --drain` names the pods.", colour="yellow")
     _show_not_judged(losses.not_judged)
-    _show_notes(BEST_CASES if losses.is_best_case else "", losses.slots_only)
+    if losses.is_best_case:
+        echo_paragraph(BEST_CASES)
 
 
 def show_room(room: Room) -> None:
@@ -119,7 +115,7 @@ def show_room(room: Room) -> None:
     for obstacle, pods in room.out_of_reach.items():
         echo_line(f"Not counted, on nodes that are {obstacle}: {_amount(pods)}")
     _show_waiting(room.waiting)
-    echo_line(room.note)
+    echo_line(NO_REQUESTS)
 
 
 def _show_waiting(pods: int) -> None:

@@ -69,10 +69,7 @@ def _classes_by_node(fleet: Fleet, classes: Mapping[Volume, StorageClass]) -> It
         yield usage.node, {classes[volume] for volume in (*usage.volumes, *usage.attachments) if volume in classes}
 
     waiting = [
-        (pod, classes[volume])
-        for pod in fleet.waiting_pods
-        for volume in fleet.volumes_of(pod)
-        if volume in classes
+        (pod, classes[volume]) for pod in fleet.waiting_pods for volume in fleet.volumes_of(pod) if volume in classes
     ]
     if not waiting:
         return

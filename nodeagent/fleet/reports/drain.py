@@ -9,7 +9,7 @@ from nodeagent.fleet.model.budgets import BUDGETS_UNREAD
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.budgets import BudgetInTheWay, budgets_in_the_way
-from nodeagent.fleet.reports.parts import ONLY_SLOTS, Item, documents, grouping, waiting_for
+from nodeagent.fleet.reports.parts import Item, documents, grouping, waiting_for
 from nodeagent.fleet.reports.unplaced import NotJudged, Unplaced, not_judged_of, not_saved, unplaced_of
 from nodeagent.fleet.scheduling.drain import draining
 from nodeagent.fleet.scheduling.growth import Growth
@@ -50,7 +50,6 @@ class Drain:
     waiting: int  # Other pods, which have no node and may take the same slots.
     budgets: Sequence[BudgetInTheWay]
     not_judged: Sequence[NotJudged]
-    slots_only: bool
     by: str | None
     groups: Mapping[str, tuple[int, int]]  # The pods of each, and the unplaced ones.
     new_nodes: NewNodes | None = None  # All the rest is as with these added.
@@ -67,7 +66,7 @@ class Drain:
             "disruptionBudgets": documents(self.budgets),
             "notJudged": documents(self.not_judged),
             "groups": [{"group": group, "pods": pods, "unplaced": left} for group, (pods, left) in self.groups.items()],
-            "note": ONLY_SLOTS if self.slots_only else NO_AUTOSCALER,
+            "note": NO_AUTOSCALER,
         }
 
 
@@ -76,10 +75,9 @@ def plan_drain(
     drained: Collection[str],
     closed: Collection[str] = (),
     by: str | None = None,
-    slots_only: bool = False,
 ) -> Drain:
     """Moves the drained nodes' pods on paper. `closed` nodes keep their pods, and take no more."""
-    placement = Placement(fleet, slots_only=slots_only)
+    placement = Placement(fleet)
     with draining(placement, drained, closed) as movers:
         packing = Packing(placement, movers)
         is_best_case, unplaced = packing.may_order_matter(), unplaced_of(placement, packing)
@@ -96,7 +94,6 @@ def plan_drain(
         waiting=waiting_for(fleet, {driver for mover in movers for driver in mover.needs.drivers}, drained),
         budgets=budgets_in_the_way(fleet.snapshot, evicted, unplaced.shortages),
         not_judged=[*not_judged, *_unread_budgets(fleet), *not_saved(fleet)],
-        slots_only=slots_only,
         by=by,
         groups=_drain_by(fleet, pods, unplaced.shortages, by) if by else {},
     )
@@ -107,12 +104,11 @@ def plan_drain_with_new_nodes(
     drained: Collection[str],
     closed: Collection[str] = (),
     by: str | None = None,
-    slots_only: bool = False,
 ) -> Drain:
-    needs = Growth(template, drained, closed, slots_only).needs()
+    needs = Growth(template, drained, closed).needs()
     grown = template.fleet_with({need.zone: need.nodes for need in needs})
     new_nodes = NewNodes(template.like.node.name, [NewNodesInZone(*need) for need in sorted(needs)], template.limits)
-    return replace(plan_drain(grown, drained, closed, by, slots_only), new_nodes=new_nodes)
+    return replace(plan_drain(grown, drained, closed, by), new_nodes=new_nodes)
 
 
 def _unread_budgets(fleet: Fleet) -> list[NotJudged]:

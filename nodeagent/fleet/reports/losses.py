@@ -8,7 +8,7 @@ from nodeagent.base.objects import Json
 from nodeagent.base.text import some_of
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.drain import NO_AUTOSCALER
-from nodeagent.fleet.reports.parts import ONLY_SLOTS, documents
+from nodeagent.fleet.reports.parts import documents
 from nodeagent.fleet.reports.unplaced import NotJudged, Unplaced, not_judged_of, not_saved, unplaced_of
 from nodeagent.fleet.scheduling.drain import draining
 from nodeagent.fleet.scheduling.packing import Packing
@@ -21,7 +21,6 @@ class Losses:
     tried: int
     unplaced: Mapping[str, Unplaced]  # Of each loss that leaves any pod waiting.
     not_judged: Sequence[NotJudged]
-    slots_only: bool
 
     @property
     def cannot_lose(self) -> list[str]:
@@ -40,17 +39,17 @@ class Losses:
             "bestCase": self.is_best_case,
             "losses": [{"name": name, **unplaced.document()} for name, unplaced in self.unplaced.items()],
             "notJudged": documents(self.not_judged),
-            "note": ONLY_SLOTS if self.slots_only else NO_AUTOSCALER,
+            "note": NO_AUTOSCALER,
         }
 
 
-def try_each(fleet: Fleet, each: str, nodes: Collection[str], slots_only: bool = False) -> Losses:
+def try_each(fleet: Fleet, each: str, nodes: Collection[str]) -> Losses:
     """Drains each of the nodes alone, or all of them that are in one zone. The pods may go to any other node."""
     groups = defaultdict(list)
     for name in sorted(nodes):
         if group := name if each == "node" else fleet.snapshot.nodes[name].zone:
             groups[group].append(name)
-    placement, losses = Placement(fleet, slots_only=slots_only), {}
+    placement, losses = Placement(fleet), {}
     not_judged: defaultdict[str, list[str]] = defaultdict(list)
     for group in sorted(groups):
         with draining(placement, groups[group]) as movers:
@@ -62,4 +61,4 @@ def try_each(fleet: Fleet, each: str, nodes: Collection[str], slots_only: bool =
     items = [NotJudged(what, tuple(pods)) for what, pods in sorted(not_judged.items())] + not_saved(fleet)
     if zoneless := sorted(set(nodes).difference(*groups.values())):
         items.append(NotJudged(f"the loss of {some_of(zoneless, 3)}, for want of a zone label"))
-    return Losses(each, len(groups), losses, items, slots_only)
+    return Losses(each, len(groups), losses, items)

@@ -12,8 +12,6 @@ from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.pools import PLAIN_POOL_LABEL
 from nodeagent.fleet.model.usage import Fleet
 
-ONLY_SLOTS = "CPU, memory and pod affinity are not judged."
-
 
 @dataclass_transform(frozen_default=True)
 class Item(msgspec.Struct, frozen=True, rename="camel"):

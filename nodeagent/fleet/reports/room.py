@@ -9,7 +9,7 @@ from nodeagent.base.objects import Json
 from nodeagent.fleet.model.resources import POD_COUNT
 from nodeagent.fleet.model.selectors import Toleration
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.reports.parts import ONLY_SLOTS, grouping, waiting_for
+from nodeagent.fleet.reports.parts import grouping, waiting_for
 from nodeagent.fleet.scheduling.needs import Needs
 
 NO_REQUESTS = "These pods request no CPU or memory, and have no affinity."
@@ -25,7 +25,6 @@ class Room:
     waiting: int  # Pods that have no node, and may take the same slots.
     by: str | None
     groups: Mapping[str, float]
-    note: str
 
     @property
     def total(self) -> float:
@@ -39,7 +38,7 @@ class Room:
             "waiting": self.waiting,
             "outOfReach": {obstacle: _finite(pods) for obstacle, pods in self.out_of_reach.items()},
             "groups": [{"group": group, "room": _finite(pods)} for group, pods in self.groups.items()],
-            "note": self.note,
+            "note": NO_REQUESTS,
         }
 
 
@@ -54,7 +53,6 @@ def room_for(
     volumes: int,
     tolerations: tuple[Toleration, ...] = (),
     by: str | None = None,
-    slots_only: bool = False,
 ) -> Room:
     """The room for new pods with that many new volumes and those tolerations."""
     running = [fleet.nodes[name] for name in nodes if driver in fleet.nodes[name].csinode.counts]
@@ -70,14 +68,13 @@ def room_for(
         obstacle, most = needs.obstacle_on(usage.node), math.inf
         if obstacle:
             most = 0
-        elif not slots_only and pods != math.inf:
+        elif pods != math.inf:
             most = max(0, fleet.unrequested(usage.node.name).get(POD_COUNT, math.inf))
         by_node[usage.node.name] = min(pods, most)
         if pods > most:
             out_of_reach[obstacle or AT_POD_LIMIT] += pods - most
     groups = _room_by(fleet, by_node, by) if by else {}
-    waiting, note = waiting_for(fleet, [driver]), ONLY_SLOTS if slots_only else NO_REQUESTS
-    return Room(driver, volumes, by_node, dict(sorted(out_of_reach.items())), waiting, by, groups, note)
+    return Room(driver, volumes, by_node, dict(sorted(out_of_reach.items())), waiting_for(fleet, [driver]), by, groups)
 
 
 def _room_by(fleet: Fleet, by_node: Mapping[str, float], by: str) -> dict[str, float]:

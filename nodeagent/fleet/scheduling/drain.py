@@ -31,6 +31,5 @@ def draining(placement: Placement, drained: Collection[str], closed: Collection[
     placement.eligibility.drained = placement.nodes.named(drained)
     placement.closed = placement.eligibility.drained | placement.nodes.named(closed)
     with placement.with_lifted(leaving):
-        movers = (placement.applicant(pod) for pod in leaving if _is_replaced(placement.fleet, pod))
-        yield [mover for mover in movers if mover.volumes or not placement.slots_only]
+        yield [placement.applicant(pod) for pod in leaving if _is_replaced(placement.fleet, pod)]
     placement.closed = placement.eligibility.drained = 0

@@ -32,11 +32,10 @@ class _Trial(NamedTuple):
 class Growth:
     """Each trial drains a fleet that has just so many new nodes, since even an empty one is a domain for spread."""
 
-    def __init__(self, template: Template, drained: Collection[str], closed: Collection[str], slots_only: bool) -> None:
+    def __init__(self, template: Template, drained: Collection[str], closed: Collection[str]) -> None:
         self._template = template
         self._drained = drained
         self._closed = closed
-        self._slots_only = slots_only
         nodes, own_zone = template.fleet.snapshot.nodes, template.like.node.zone or ""
         self._drained_zones = {nodes[name].zone or "" for name in drained}
         zones = {own_zone, *(node.zone for node in nodes.values() if node.zone)}
@@ -99,7 +98,7 @@ class Growth:
     def _drain_with(self, counts: _Counts) -> _Trial:
         gc.collect()  # The commands switch the collector off, and each trial leaves a whole fleet behind.
         fleet = self._template.fleet_with(dict(zip(self._zones, counts, strict=True)))
-        placement = Placement(fleet, slots_only=self._slots_only)
+        placement = Placement(fleet)
         with draining(placement, self._drained, self._closed) as movers:
             packing = Packing(placement, movers)
             with placement.with_added(packing.places):

@@ -20,11 +20,10 @@ class Packing:
         self._crowds = Crowds(placement, movers)
         self._endings = functools.cache(lambda rivals: Endings(placement, rivals))
         self.places = FirstFit(placement, self._crowds, Strategy.LARGE_FIRST).pack()
-        # With slots only, it tries no more than release 0.1 did, so as to give the same answer.
-        for strategy in [Strategy.LARGE_FIRST, Strategy.SMALL_FIRST] if placement.slots_only else Strategy:
+        for strategy in Strategy:
             if self._may_do_better():
                 self._keep_if_better(FirstFit(placement, self._crowds, strategy).pack(self._possible))
-        if self._may_do_better() and not placement.slots_only:
+        if self._may_do_better():
             self._search()
 
     @property
@@ -34,7 +33,7 @@ class Packing:
     def may_order_matter(self) -> bool:
         """False only where every order and every choice of nodes leaves the same number waiting."""
         groups = filter(self._is_contested, rivals_among(self._crowds, self._possible))
-        return any(self._placement.slots_only or not self._endings(tuple(each)).are_all_the_same for each in groups)
+        return any(not self._endings(tuple(each)).are_all_the_same for each in groups)
 
     @functools.cached_property
     def _possible(self) -> dict[Crowd, NodeSet]:

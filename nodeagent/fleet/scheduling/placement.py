@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from nodeagent.fleet.model.constraints import Constraints
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Volume
@@ -28,16 +27,13 @@ _NO_VOLUMES: frozenset[Volume] = frozenset()
 
 
 class Placement:
-    def __init__(
-        self, fleet: Fleet, newcomers: Iterable[Pod] = (), slots_only: bool = False, counts_trials: bool = False
-    ) -> None:
+    def __init__(self, fleet: Fleet, newcomers: Iterable[Pod] = (), counts_trials: bool = False) -> None:
         """Starts with the fleet's pods where they are.
 
-        `newcomers` are pods that will be asked about, and that the fleet may lack. With `slots_only`, pods get in
-        each other's way only by their volumes. With `counts_trials`, the slots of a ceiling's trial are free.
+        `newcomers` are pods that will be asked about, and that the fleet may lack. With `counts_trials`, the
+        slots of a learned limit's trial are free.
         """
         self.fleet = fleet
-        self.slots_only = slots_only
         self.nodes = NodeOrder(fleet)
         self.closed: NodeSet = 0  # They take no more pods.
         self.eligibility = Eligibility(fleet, self.nodes)
@@ -46,7 +42,7 @@ class Placement:
         self.with_pods_below = functools.cache(self._nodes_with_pods_below)
 
         pods = (*(fleet.snapshot.pods or {}).values(), *fleet.snapshot.other_pods.values(), *newcomers)
-        constraints = {} if slots_only else dict.fromkeys(pod.constraints for pod in pods)
+        constraints = dict.fromkeys(pod.constraints for pod in pods)
         selectors = [selector for each in constraints for selector in each.pod_selectors]
         self.lacks_namespace_labels = not fleet.snapshot.namespaces and any(
             selector.needs_namespace_labels for selector in selectors
@@ -54,7 +50,7 @@ class Placement:
         self._selectors = SelectorIndex(selectors, fleet.snapshot.namespaces)
         spread = SpreadFilter(self.nodes, self.eligibility, {term.pods for each in constraints for term in each.spread})
         between_pods: list[Filter] = [HostPortsFilter(), PodAffinityFilter(self.nodes), spread]
-        self._filters: list[Filter] = [] if slots_only else [self.requests, *between_pods]
+        self._filters: list[Filter] = [self.requests, *between_pods]
         if selectors or any(each.host_ports for each in constraints):
             self._count_the_fleet(between_pods)
 
@@ -76,12 +72,9 @@ class Placement:
         volumes = frozenset(self.fleet.volumes_of(pod)) if pod.volumes else _NO_VOLUMES
         if pod.is_terminating:
             pod = replace(pod, is_terminating=False)
-        if self.slots_only:
-            pod = replace(pod, constraints=Constraints(pod.constraints.selectors), priority=0, may_preempt=False)
         demand = demand_of(volumes) if volumes else ()
-        has_volumes = bool(volumes if self.slots_only else pod.volumes)
         eligible, selected_by = self.eligibility.of(needs), self._selectors.selecting(pod)
-        return Applicant(pod, needs, eligible, has_volumes, volumes, demand, selected_by)
+        return Applicant(pod, needs, eligible, bool(pod.volumes), volumes, demand, selected_by)
 
     def eligible(self, applicant: Applicant) -> NodeSet:
         return applicant.eligible & ~self.closed

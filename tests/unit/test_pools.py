@@ -28,8 +28,8 @@ def test_a_pool_is_the_first_label_that_a_node_has_or_else_its_type():
     assert groups_by_pool({AKS: "aks", "team": "db"}, {AKS: "other"}, pool_label="team") == ["db", "other"]
 
 
-def test_a_label_named_pool_groups_as_it_did_in_the_last_release():
-    assert groups_by_pool({AKS: "aks", "pool": "db"}, {AKS: "aks"}) == ["", "db"]
+def test_a_label_named_pool_comes_first_and_other_nodes_keep_their_pools():
+    assert groups_by_pool({AKS: "aks", "pool": "db"}, {AKS: "aks"}) == ["aks", "db"]
 
 
 def pool(*claims, cpu=2, memory=8, **fields):

@@ -5,10 +5,9 @@ from typing import NamedTuple
 from nodeagent.base import names
 from nodeagent.fleet.model.nodes import Node
 
-PLAIN_POOL_LABEL = "pool"
 # Karpenter's come first, since its nodes on AKS have that platform's label too.
 POOL_LABELS = (
-    PLAIN_POOL_LABEL,
+    "pool",
     names.NODE_POOL_LABEL,
     "karpenter.sh/provisioner-name",
     "eks.amazonaws.com/nodegroup",

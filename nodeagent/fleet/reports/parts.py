@@ -9,7 +9,6 @@ import msgspec
 from nodeagent.base import names
 from nodeagent.base.objects import Json
 from nodeagent.fleet.model.nodes import Node
-from nodeagent.fleet.model.pools import PLAIN_POOL_LABEL
 from nodeagent.fleet.model.usage import Fleet
 
 
@@ -39,14 +38,9 @@ class Selection:
 
 
 def grouping(fleet: Fleet, by: str) -> Callable[[Node], str]:
-    """What gives a node's group. `by` is `zone`, `pool`, or any label.
-
-    Where nodes have a label named `pool`, that word means the label alone, as it did in release 0.1.
-    """
+    """Returns the function that gives a node's group. `by` is `zone`, `pool`, or any label."""
     if by == "pool":
-        has_plain_label = any(PLAIN_POOL_LABEL in node.labels for node in fleet.snapshot.nodes.values())
-        if fleet.snapshot.pool_label or not has_plain_label:
-            return fleet.pool_of
+        return fleet.pool_of
     label = names.ZONE_LABEL if by == "zone" else by
     return lambda node: node.labels.get(label, "")
 

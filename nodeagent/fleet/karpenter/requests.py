@@ -8,6 +8,7 @@ from typing import NamedTuple
 from nodeagent.base import names
 from nodeagent.base.schema import ApiObject, Fields, reader_of
 from nodeagent.fleet.model.claims import Claim, ClaimObject, StorageClass, read_claim
+from nodeagent.fleet.model.constraints import rules_out_linux
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.owners import owner_among
 from nodeagent.fleet.model.pods import PodObject
@@ -15,7 +16,6 @@ from nodeagent.fleet.model.selectors import Expression, NodeSelector, selects
 from nodeagent.fleet.model.storage import PodVolume
 from nodeagent.fleet.model.volumes import Access, PersistentVolume, Volume, access_of
 
-_WINDOWS_BUILD_LABEL = "node.kubernetes.io/windows-build"
 _VIRTUAL_NODE_LABELS = {names.EKS_COMPUTE_LABEL: "fargate", "type": "virtual-kubelet"}
 _FARGATE_SCHEDULER = "fargate-scheduler"
 
@@ -85,7 +85,7 @@ def is_passed_over(pod: PodObject) -> bool:
     opts_out = pod.metadata.labels.get(names.SLOT_REQUESTS_LABEL, "").lower() == "false"
     is_of_a_daemon_set = owner is not None and owner.kind.partition(".")[0] == "DaemonSet"
     is_for_agentless_nodes = (
-        constraints.operating_system == "windows"
+        constraints.is_for_windows
         or constraints.scheduler == _FARGATE_SCHEDULER
         or any(map(_rules_out_agents, constraints.selectors))
     )
@@ -97,10 +97,10 @@ def _rules_out_agents(selector: NodeSelector) -> bool:
 
 
 def _needs_an_agentless_node(expression: Expression) -> bool:
-    on_linux = {names.OS_LABEL: "linux", _WINDOWS_BUILD_LABEL: None}
-    if expression.key in on_linux:
-        return not expression.accepts(on_linux[expression.key])
-    return expression.operator == "In" and expression.values == (_VIRTUAL_NODE_LABELS.get(expression.key),)
+    needs_virtual_node = expression.operator == "In" and expression.values == (
+        _VIRTUAL_NODE_LABELS.get(expression.key),
+    )
+    return needs_virtual_node or rules_out_linux(expression)
 
 
 def is_bound_for_agentless_nodes(

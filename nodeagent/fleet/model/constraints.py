@@ -39,6 +39,7 @@ from nodeagent.fleet.model.selectors import (
 )
 
 DEFAULT_SCHEDULER = "default-scheduler"
+_LABELS_ON_LINUX = {names.OS_LABEL: "linux", "node.kubernetes.io/windows-build": None}
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -79,6 +80,17 @@ class Constraints(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     def follows_other_pods(self) -> bool:
         """Whether the pod must share a node with them."""
         return any(term.topology_key == names.HOSTNAME_LABEL for term in self.affinity)
+
+    @property
+    def is_for_windows(self) -> bool:
+        """True if the pod names Windows as its OS, or has a selector that no Linux node can match."""
+        return self.operating_system == "windows" or any(
+            selector and all(any(map(rules_out_linux, term)) for term in selector) for selector in self.selectors
+        )
+
+
+def rules_out_linux(expression: Expression) -> bool:
+    return expression.key in _LABELS_ON_LINUX and not expression.accepts(_LABELS_ON_LINUX[expression.key])
 
 
 class _Toleration(Fields):

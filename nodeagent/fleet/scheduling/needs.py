@@ -1,6 +1,6 @@
 """What a pod asks of a node, whichever other pods are there."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from nodeagent.base import names
@@ -48,7 +48,7 @@ def needs_of(fleet: Fleet, pod: Pod) -> Needs:
     if system := pod.constraints.operating_system:
         selectors += (selector_of_labels({names.OS_LABEL: system}),)
     node = fleet.snapshot.nodes.get(pod.node or "")
-    is_windows = node.is_windows if node else _asks_for_windows(selectors)
+    is_windows = node.is_windows if node else pod.constraints.is_for_windows
     if not pod.volumes:
         return Needs(selectors, pod.constraints.tolerations, is_windows=is_windows)
 
@@ -60,11 +60,6 @@ def needs_of(fleet: Fleet, pod: Pod) -> Needs:
     # The webhook gives a replacement the request only while the nodes have the resource.
     slot_resources = () if pod.node else pod.constraints.slot_resources
     return Needs(tuple(dict.fromkeys(selectors)), pod.constraints.tolerations, drivers, is_windows, slot_resources)
-
-
-def _asks_for_windows(selectors: Iterable[NodeSelector]) -> bool:
-    expressions = (expression for selector in selectors for term in selector for expression in term)
-    return Expression(names.OS_LABEL, "In", ("windows",)) in expressions
 
 
 def is_tied_to(fleet: Fleet, pod: Pod, node: Node) -> bool:

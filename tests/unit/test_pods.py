@@ -1,0 +1,39 @@
+"""The rules about one pod that the reports, the webhooks, quota and rescue share."""
+
+import pytest
+
+from nodeagent.base import names
+from nodeagent.fleet.model.pods import read_pod
+from nodeagent.fleet.model.snapshot import Snapshot
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.scheduling.needs import needs_of
+from tests.lab.workloads import pod_object
+
+WINDOWS_BUILD = "node.kubernetes.io/windows-build"
+
+
+def on_any_of(*requirements):
+    terms = [
+        {"matchExpressions": [{"key": key, "operator": operator, "values": values}]}
+        for key, operator, *values in requirements
+    ]
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    return {"affinity": {"nodeAffinity": required}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "is_windows"),
+    [
+        ({}, False),
+        ({"os": {"name": "windows"}}, True),
+        ({"nodeSelector": {names.OS_LABEL: "windows"}}, True),
+        ({"nodeSelector": {WINDOWS_BUILD: "10.0.20348"}}, True),
+        (on_any_of((WINDOWS_BUILD, "Exists")), True),
+        (on_any_of((WINDOWS_BUILD, "DoesNotExist")), False),
+        (on_any_of((names.OS_LABEL, "NotIn", "linux")), True),
+        (on_any_of((names.OS_LABEL, "In", "windows"), (names.OS_LABEL, "In", "linux")), False),
+    ],
+)
+def test_a_pending_pod_needs_windows_if_no_linux_node_can_match_it(spec, is_windows):
+    pod = read_pod(pod_object("shop", "db", ["data"], **spec))
+    assert needs_of(Fleet(Snapshot()), pod).is_windows == is_windows

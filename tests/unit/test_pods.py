@@ -37,3 +37,19 @@ def on_any_of(*requirements):
 def test_a_pending_pod_needs_windows_if_no_linux_node_can_match_it(spec, is_windows):
     pod = read_pod(pod_object("shop", "db", ["data"], **spec))
     assert needs_of(Fleet(Snapshot()), pod).is_windows == is_windows
+
+
+@pytest.mark.parametrize(
+    ("api_version", "kind", "belongs"),
+    [
+        ("apps/v1", "DaemonSet", True),
+        ("apps.kruise.io/v1alpha1", "DaemonSet", True),
+        ("v1", "Node", True),
+        ("longhorn.io/v1beta2", "Node", False),
+        ("apps/v1", "StatefulSet", False),
+    ],
+)
+def test_a_daemon_sets_pod_and_a_static_pod_belong_to_their_node(api_version, kind, belongs):
+    item = pod_object("shop", "db", ["data"])
+    item["metadata"]["ownerReferences"] = [{"apiVersion": api_version, "kind": kind, "name": "a", "controller": True}]
+    assert read_pod(item).belongs_to_its_node == belongs

@@ -9,7 +9,7 @@ from nodeagent.base.objects import Json, created_at, dig, is_terminating, labels
 from nodeagent.base.schema import ApiObject, with_misfits
 from nodeagent.controller.rescue import holds
 from nodeagent.controller.rescue.holds import Hold
-from nodeagent.fleet.model.owners import DAEMON_SET, JOB, REPLICA_SET, STATEFUL_SET, Owner, read_owner
+from nodeagent.fleet.model.owners import JOB, REPLICA_SET, STATEFUL_SET, Owner, read_owner
 from nodeagent.fleet.model.pods import Pod, rescue_marks
 from nodeagent.fleet.model.usage import Fleet
 
@@ -41,8 +41,8 @@ def objection_of_kind(fleet: Fleet, pod: Pod) -> Hold | None:
     kind = fleet.owner_kind(pod)
     if pod.owner is None or kind is None:
         return holds.NO_OWNER
-    if pod.owner.kind == DAEMON_SET:
-        return Hold("NoOwner", "it is a DaemonSet's, so its replacement could run only here")
+    if pod.belongs_to_its_node:
+        return Hold("NoOwner", f"it is a {pod.owner.kind.partition('.')[0]}'s, so its replacement could run only here")
     if not kind.replaces:
         risk = kind.loss or "it may not be made again"
         remedy = f"If that is safe, add the kind to rescue.owners, or label the pod {names.RESCUE_MARK}=true"

@@ -83,13 +83,13 @@ def is_passed_over(pod: PodObject) -> bool:
     """Whether the pod gets no slot request, whatever its volumes and whatever nodes there are."""
     owner, constraints = owner_among(pod.metadata.owner_references), pod.constraints()
     opts_out = pod.metadata.labels.get(names.SLOT_REQUESTS_LABEL, "").lower() == "false"
-    is_of_a_daemon_set = owner is not None and owner.kind.partition(".")[0] == "DaemonSet"
+    belongs_to_its_node = owner is not None and owner.is_per_node
     is_for_agentless_nodes = (
         constraints.is_for_windows
         or constraints.scheduler == _FARGATE_SCHEDULER
         or any(map(_rules_out_agents, constraints.selectors))
     )
-    return bool(pod.spec.node_name) or opts_out or is_of_a_daemon_set or is_for_agentless_nodes
+    return bool(pod.spec.node_name) or opts_out or belongs_to_its_node or is_for_agentless_nodes
 
 
 def _rules_out_agents(selector: NodeSelector) -> bool:

@@ -13,6 +13,11 @@ class Owner(NamedTuple):
     name: str
     uid: str
 
+    @property
+    def is_per_node(self) -> bool:
+        """True for a Node, which owns its static pods, and for a DaemonSet of any API group, as in `kubectl drain`."""
+        return self.kind == "Node" or self.kind.partition(".")[0] == "DaemonSet"
+
 
 class OwnerReference(Fields):
     api_version: str = ""

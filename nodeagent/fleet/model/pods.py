@@ -90,6 +90,11 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
         return bool(self.startup_taint)
 
     @property
+    def belongs_to_its_node(self) -> bool:
+        """True for a DaemonSet's pod and for a static pod. No replacement runs on another node."""
+        return self.owner is not None and self.owner.is_per_node
+
+    @property
     def is_yet_to_mount(self) -> bool:
         return self.is_pending and not (self.has_started or self.is_past_its_mounts or self.is_terminating)
 

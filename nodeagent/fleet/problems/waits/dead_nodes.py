@@ -6,7 +6,6 @@ import math
 
 from nodeagent.base.text import clock_time
 from nodeagent.fleet.model.nodes import Node
-from nodeagent.fleet.model.owners import DAEMON_SET
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import Taint, tolerates
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
@@ -73,7 +72,7 @@ class DeadNodes:
 
     def _stranded_volume(self, pod: Pod, usage: NodeUsage) -> Wanted | None:
         """A volume that keeps the pod's workload from running on another node."""
-        if pod.owner and pod.owner.kind == DAEMON_SET:
+        if pod.belongs_to_its_node:
             return None
         keeps_name = self._fleet.keeps_name(pod)
         for entry in pod.volumes:

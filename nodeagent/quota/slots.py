@@ -84,12 +84,10 @@ class SlotCounter:
             elif (claim := self.storage.claim(entry.claim) or entry.template) is None:
                 yield Charge(unknown, None)
             else:
-                if claim.storage_class is None:
-                    claim = claim._replace(storage_class=self.default_class)
-                volume = self.storage.resolve(entry.claim, claim)
+                volume = self.storage.resolve(entry.claim, claim.with_default_class(self.default_class))
                 if volume and volume.is_counted and volume.driver != NO_PROVISIONER:
                     yield Charge(volume, claim.attributes_classes)
-                elif not (claim.volume_name and self.storage.persistent_volume(claim.volume_name)):
+                elif not self.storage.bound_to(claim):
                     yield Charge(unknown, claim.attributes_classes)
 
 

@@ -5,7 +5,7 @@ import pytest
 from nodeagent.base.names import EBS, GCE, OS_LABEL, SLOT_REQUESTS_LABEL
 from nodeagent.base.schema import typed
 from nodeagent.fleet.karpenter.requests import (
-    VolumeCounter,
+    NewPodVolumes,
     is_bound_for_agentless_nodes,
     is_passed_over,
     read_claim_and_access,
@@ -52,13 +52,14 @@ def ephemeral(**spec):
     ],
 )
 def test_each_volume_that_only_one_node_can_attach_counts_once(volumes, counts):
-    counter = VolumeCounter(
+    found = NewPodVolumes(
+        typed(pod_object("shop", "", volumes), PodObject),
         {f"shop/{name}": read_claim_and_access(claim) for name, claim in CLAIMS.items()}.get,
         {name: read_volume(volume_object(name, source)) for name, source in VOLUMES.items()}.get,
         {"gce": StorageClass(GCE, False, ""), "gp3": StorageClass(EBS, True, "")}.get,
         default_class="gp3",
     )
-    assert counter.by_driver(typed(pod_object("shop", "", volumes), PodObject)) == counts
+    assert found.exclusive_by_driver() == counts
 
 
 def pod_with(metadata=None, **spec):

@@ -28,7 +28,7 @@ from nodeagent.controller.manager import Manager
 from nodeagent.fleet.karpenter.pauses import pauses_in
 from nodeagent.fleet.karpenter.requests import (
     ClaimAndAccess,
-    VolumeCounter,
+    NewPodVolumes,
     has_windows_options,
     is_bound_for_agentless_nodes,
     is_passed_over,
@@ -115,17 +115,17 @@ class SlotRequests:
 
     def _volumes_of(self, pod: PodObject, find_named: FindNamed) -> Mapping[str, int]:
         """By CSI driver, how many volumes the pod has. Empty where no node with an agent would take the pod."""
-        counter = self._counter(functools.cache(find_named))
-        if is_bound_for_agentless_nodes(pod, self._agentless_nodes, self._other_nodes, counter.topology_of(pod)):
+        volumes = self._look_up_volumes(pod, functools.cache(find_named))
+        if is_bound_for_agentless_nodes(pod, self._agentless_nodes, self._other_nodes, volumes.topology()):
             return {}
-        return counter.by_driver(pod)
+        return volumes.exclusive_by_driver()
 
     def _may_request(self, driver: str) -> bool:
         is_current = time.monotonic() - self._looked_at < 2 * LOOK_EVERY and not why_stale([self._objects.overlays])
         return is_current and driver in self._pauses and not self._pauses[driver]
 
-    def _counter(self, find_named: FindNamed) -> VolumeCounter:
-        """A counter that reads the cache, and calls `find_named` for what that lacks."""
+    def _look_up_volumes(self, pod: PodObject, find_named: FindNamed) -> NewPodVolumes:
+        """The pod's volumes from the cache. `find_named` is called for the objects that the cache lacks."""
 
         def find(view: View[T], key: str, collection: str, read: Callable[[Json], T]) -> T | None:
             if (cached := view.get(key)) is not None:
@@ -136,7 +136,8 @@ class SlotRequests:
         def claim(key: str) -> ClaimAndAccess | None:
             return find(self._claims, key, claims_in(key.partition("/")[0]), read_claim_and_access)
 
-        return VolumeCounter(
+        return NewPodVolumes(
+            pod,
             claim,
             lambda name: find(self._volumes, name, PERSISTENT_VOLUMES, read_volume),
             lambda name: find(self._classes, name, STORAGE_CLASSES, read_class),

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from nodeagent.base import names
@@ -13,8 +12,8 @@ from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.owners import owner_among
 from nodeagent.fleet.model.pods import PodObject
 from nodeagent.fleet.model.selectors import Expression, NodeSelector, selects
-from nodeagent.fleet.model.storage import PodVolume
-from nodeagent.fleet.model.volumes import Access, PersistentVolume, Volume, access_of
+from nodeagent.fleet.model.storage import PodVolume, Storage
+from nodeagent.fleet.model.volumes import Access, PersistentVolume, access_of
 
 _VIRTUAL_NODE_LABELS = {names.EKS_COMPUTE_LABEL: "fargate", "type": "virtual-kubelet"}
 _FARGATE_SCHEDULER = "fargate-scheduler"
@@ -30,53 +29,46 @@ def read_claim_and_access(claim: ClaimObject) -> ClaimAndAccess:
     return ClaimAndAccess(read_claim.read(claim), access_of(claim.spec.access_modes))
 
 
-@dataclass(frozen=True)
-class VolumeCounter:
-    claim: Callable[[str], ClaimAndAccess | None]  # By namespace/name.
-    persistent_volume: Callable[[str], PersistentVolume | None]
-    storage_class: Callable[[str], StorageClass | None]
-    default_class: str | None
+class NewPodVolumes:
+    """The volumes of a pod that is being admitted. Its ephemeral volumes have no claims yet, so their templates serve."""
 
-    def by_driver(self, pod: PodObject) -> Counter[str]:
-        return Counter(volume.driver for volume in set(self._exclusive_volumes(pod)) if volume.is_counted)
+    def __init__(
+        self,
+        pod: PodObject,
+        find_claim: Callable[[str], ClaimAndAccess | None],
+        find_volume: Callable[[str], PersistentVolume | None],
+        find_class: Callable[[str], StorageClass | None],
+        default_class: str | None,
+    ) -> None:
+        self._entries = pod.volumes()
+        self._asked = dict(_claims_of(pod, find_claim))
+        claims = {key: asked.claim.with_default_class(default_class) for key, asked in self._asked.items()}
+        self._storage = Storage(claims.get, find_volume, find_class)
 
-    def topology_of(self, pod: PodObject) -> list[NodeSelector]:
-        """Where the pod's volumes can be attached, or else where they can be made."""
-        selectors: list[NodeSelector | None] = []
-        for _, asked in self._claims_of(pod):
-            if bound := self._bound_to(asked.claim):
-                selectors += (bound.topology, bound.zones)
-            elif storage_class := self._class_of(asked.claim):
-                selectors.append(storage_class.topology)
-        return [selector for selector in selectors if selector is not None]
+    def exclusive_by_driver(self) -> Counter[str]:
+        """By CSI driver, the number of volumes that only one node can attach."""
+        volumes = self._storage.volumes_of(entry for entry in self._entries if not self._is_shared(entry))
+        return Counter(volume.driver for volume in volumes if volume.is_counted)
 
-    def _exclusive_volumes(self, pod: PodObject) -> Iterator[Volume]:
-        yield from (entry.inline for entry in pod.volumes() if entry.inline)
-        for entry, asked in self._claims_of(pod):
-            volume, access = self._volume_of(entry.claim, asked)
-            if volume and access is not Access.MANY_NODES:
-                yield volume
+    def topology(self) -> list[NodeSelector]:
+        """Where the volumes can be attached, or else where they can be made."""
+        return [selector for entry in self._entries for selector in self._storage.topology_of(entry, False)]
 
-    def _claims_of(self, pod: PodObject) -> Iterator[tuple[PodVolume, ClaimAndAccess]]:
-        for source in pod.spec.volumes:
-            entry, template = source.read(pod.metadata), source.ephemeral.volume_claim_template
-            if entry is None or entry.inline:
-                continue
-            if asked := read_claim_and_access.read(template) if template else self.claim(entry.claim):
-                yield entry, asked
+    def _is_shared(self, entry: PodVolume) -> bool:
+        if (asked := self._asked.get(entry.claim)) is None:
+            return False
+        return (self._storage.bound_to(asked.claim) or asked).access is Access.MANY_NODES
 
-    def _volume_of(self, key: str, asked: ClaimAndAccess) -> tuple[Volume | None, Access]:
-        if bound := self._bound_to(asked.claim):
-            return bound.volume, bound.access
-        storage_class = self._class_of(asked.claim)
-        return Volume(storage_class.driver, f"claim {key}") if storage_class else None, asked.access
 
-    def _bound_to(self, claim: Claim) -> PersistentVolume | None:
-        return self.persistent_volume(claim.volume_name) if claim.volume_name else None
-
-    def _class_of(self, claim: Claim) -> StorageClass | None:
-        class_name = self.default_class if claim.storage_class is None else claim.storage_class
-        return self.storage_class(class_name) if class_name else None
+def _claims_of(
+    pod: PodObject, find_claim: Callable[[str], ClaimAndAccess | None]
+) -> Iterator[tuple[str, ClaimAndAccess]]:
+    for source in pod.spec.volumes:
+        entry, template = source.read(pod.metadata), source.ephemeral.volume_claim_template
+        if entry is None or entry.inline:
+            continue
+        if asked := read_claim_and_access.read(template) if template else find_claim(entry.claim):
+            yield entry.claim, asked
 
 
 def is_passed_over(pod: PodObject) -> bool:

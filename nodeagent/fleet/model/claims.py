@@ -29,6 +29,10 @@ class Claim(NamedTuple):
     storage_class: str | None  # None is not yet defaulted; "" is no class.
     attributes_classes: frozenset[str]
 
+    def with_default_class(self, default_class: str | None) -> "Claim":
+        """The claim as it will be once Kubernetes has filled in its StorageClass."""
+        return self._replace(storage_class=default_class) if self.storage_class is None else self
+
 
 class _ClaimSpec(Fields):
     access_modes: tuple[str, ...] = ()

@@ -49,10 +49,17 @@ class Storage:
     persistent_volume: Callable[[str], PersistentVolume | None]
     storage_class: Callable[[str], StorageClass | None]
 
+    def bound_to(self, claim: Claim) -> PersistentVolume | None:
+        return self.persistent_volume(claim.volume_name) if claim.volume_name else None
+
+    def class_of(self, claim: Claim) -> StorageClass | None:
+        return self.storage_class(claim.storage_class) if claim.storage_class else None
+
     def resolve(self, claim_name: str, claim: Claim) -> Volume | None:
-        if claim.volume_name and (bound := self.persistent_volume(claim.volume_name)):
+        """The claim's volume, or else a stand-in for the volume that its StorageClass will make."""
+        if bound := self.bound_to(claim):
             return bound.volume
-        if claim.storage_class and (storage_class := self.storage_class(claim.storage_class)):
+        if storage_class := self.class_of(claim):
             return Volume(storage_class.driver, f"claim {claim_name}")
         return None
 
@@ -66,7 +73,7 @@ class Storage:
         if entry.inline:
             return entry.inline, Access.ONE_NODE
         claim = self.claim(entry.claim)
-        bound = self.persistent_volume(claim.volume_name) if claim and claim.volume_name else None
+        bound = self.bound_to(claim) if claim else None
         return (bound.volume, bound.access) if bound and bound.volume else None
 
     def volumes_of(self, entries: Iterable[PodVolume]) -> set[Volume]:
@@ -76,8 +83,8 @@ class Storage:
         """Where the volume can be attached, or else where it can be made. A replacement's ephemeral one is new."""
         claim = self.claim(entry.claim) if entry.claim else None
         is_kept = not (for_replacement and entry.template)
-        if claim and claim.volume_name and is_kept and (bound := self.persistent_volume(claim.volume_name)):
+        if claim and is_kept and (bound := self.bound_to(claim)):
             return [selector for selector in (bound.topology, bound.zones) if selector is not None]
-        if claim and claim.storage_class and (storage_class := self.storage_class(claim.storage_class)):
+        if claim and (storage_class := self.class_of(claim)):
             return [storage_class.topology] if storage_class.topology else []
         return []

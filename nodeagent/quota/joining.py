@@ -5,6 +5,9 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from nodeagent.base.objects import Json, dig
+from nodeagent.base.schema import typed
+from nodeagent.fleet.model.pods import PodObject
+from nodeagent.fleet.model.resources import CPU, MEMORY, Container, Resources, amounts_of, peak_of, requests_of
 from nodeagent.fleet.model.storage import Storage
 from nodeagent.quota.budget import ZERO, Amounts, Member, Terms, read_amounts, share
 from nodeagent.quota.keys import SLOT_PREFIX
@@ -52,17 +55,31 @@ def slots_in_use(keys: Iterable[str], pods: Iterable[PodUse], storage: Storage, 
 
 
 def use_of_pods(pods: Sequence[Json]) -> Amounts:
-    """An estimate of what the pods use, from their containers alone.
-
-    Kubernetes counts these amounts only once a quota has the key.
-    """
-    used = dict.fromkeys(POD_KEYS, ZERO) | {"pods": Decimal(len(pods))}
-    for container in (container for pod in pods for container in pod["spec"]["containers"]):
-        for side in ("requests", "limits"):
-            amounts = read_amounts(dig(container, "resources", side))
-            for resource in ("cpu", "memory"):
-                used[f"{side}.{resource}"] += amounts.get(resource, ZERO)
+    """An estimate of what the pods use. Kubernetes counts these amounts only once a quota has the key."""
+    used = {"pods": Decimal(len(pods))}
+    requests = [dict(typed(pod, PodObject).constraints().requests) for pod in pods]
+    limits = [_limits_of(pod["spec"]) for pod in pods]
+    for side, by_pod in (("requests", requests), ("limits", limits)):
+        used[f"{side}.cpu"] = Decimal(sum(amounts.get(CPU, 0) for amounts in by_pod)) / 1000
+        used[f"{side}.memory"] = Decimal(sum(amounts.get(MEMORY, 0) for amounts in by_pod))
     return used | {"cpu": used["requests.cpu"], "memory": used["requests.memory"]}
+
+
+def _limits_of(spec: Json) -> dict[str, int]:
+    """A pod's limits. They add up as requests do, except that overhead is added only where there is a limit."""
+
+    def limits_in(part: Json) -> Resources:
+        return Resources(requests=dig(part, "resources", "limits") or {})
+
+    def containers(field: str) -> list[Container]:
+        return [
+            Container(resources=limits_in(container), restart_policy=container.get("restartPolicy", ""))
+            for container in spec.get(field) or ()
+        ]
+
+    limits = dict(requests_of(peak_of(containers("initContainers"), containers("containers")), limits_in(spec), {}))
+    overhead = amounts_of(spec.get("overhead") or {})
+    return {resource: amount + overhead.get(resource, 0) for resource, amount in limits.items()}
 
 
 def use_of_claims(claims: Sequence[Json]) -> Amounts:

@@ -7,6 +7,8 @@ from nodeagent.fleet.model.pods import read_pod
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.scheduling.needs import needs_of
+from nodeagent.quota.budget import amount_texts
+from nodeagent.quota.joining import use_of_pods
 from tests.lab.workloads import pod_object
 
 WINDOWS_BUILD = "node.kubernetes.io/windows-build"
@@ -53,3 +55,25 @@ def test_a_daemon_sets_pod_and_a_static_pod_belong_to_their_node(api_version, ki
     item = pod_object("shop", "db", ["data"])
     item["metadata"]["ownerReferences"] = [{"apiVersion": api_version, "kind": kind, "name": "a", "controller": True}]
     assert read_pod(item).belongs_to_its_node == belongs
+
+
+def with_cpus(request, limit=None, **fields):
+    limits = {"cpu": limit} if limit else {}
+    return {"name": "a", "resources": {"requests": {"cpu": request}, "limits": limits}, **fields}
+
+
+@pytest.mark.parametrize(
+    ("spec", "requested", "limit"),
+    [
+        ({}, "1", "2"),
+        ({"initContainers": [with_cpus("1", "3", restartPolicy="Always")]}, "2", "5"),
+        ({"initContainers": [with_cpus("4", "6")]}, "4", "6"),
+        ({"resources": with_cpus("3", "8")["resources"]}, "3", "8"),
+        ({"overhead": {"cpu": "250m"}}, "1250m", "2250m"),
+        ({"overhead": {"cpu": "250m"}, "containers": [with_cpus("1")]}, "1250m", "0"),
+    ],
+)
+def test_a_preview_of_quota_counts_a_pod_as_kubernetes_does(spec, requested, limit):
+    pod = pod_object("shop", "db", [], **{"containers": [with_cpus("1", "2")]} | spec)
+    used = amount_texts(use_of_pods([pod]))
+    assert (used["cpu"], used["requests.cpu"], used["limits.cpu"], used["pods"]) == (requested, requested, limit, "1")

@@ -190,7 +190,7 @@ def _stop_pods(api: Api, namespace: str, workload: str) -> None:
 
 
 def _taints_of_agents(api: Api, namespace: str) -> set[str]:
-    return {typed(pod, PodObject).spec.startup_taint() for pod in _pods(api, namespace, AGENT_LABELS)}
+    return {typed(pod, PodObject).spec.agent_flags().startup_taint for pod in _pods(api, namespace, AGENT_LABELS)}
 
 
 def _pods(api: Api, namespace: str, labels: Mapping[str, str]) -> Iterable[Json]:

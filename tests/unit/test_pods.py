@@ -7,6 +7,8 @@ from nodeagent.fleet.model.pods import read_pod
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.scheduling.needs import needs_of
+from nodeagent.kube.saved.kinds import SAVED_KINDS
+from nodeagent.kube.saved.redaction import Redactor
 from nodeagent.quota.budget import amount_texts
 from nodeagent.quota.joining import use_of_pods
 from tests.lab.workloads import pod_object
@@ -77,3 +79,24 @@ def test_a_preview_of_quota_counts_a_pod_as_kubernetes_does(spec, requested, lim
     pod = pod_object("shop", "db", [], **{"containers": [with_cpus("1", "2")]} | spec)
     used = amount_texts(use_of_pods([pod]))
     assert (used["cpu"], used["requests.cpu"], used["limits.cpu"], used["pods"]) == (requested, requested, limit, "1")
+
+
+@pytest.mark.parametrize(
+    ("args", "key"),
+    [
+        ([], names.STARTUP_TAINT),
+        (["--startup-taint=example.com/a"], "example.com/a"),
+        (["--startup-taint=example.com/a", "--startup-taint", "example.com/b", "--dry-run"], "example.com/b"),
+        (["--startup-taint", "example.com/b", "--startup-taint=example.com/a"], "example.com/a"),
+        (["--startup-taint"], names.STARTUP_TAINT),
+    ],
+)
+def test_an_agents_last_startup_taint_is_found_in_its_pod_and_in_a_dump(args, key):
+    item = pod_object(
+        "volume-limits", "agent", [], containers=[{"name": "a", "args": ["run", "--other=secret", *args]}]
+    )
+    item["metadata"]["labels"] = dict(names.AGENT_LABELS)
+    dumped = Redactor().redacted(SAVED_KINDS["Pod"], item)
+    assert "secret" not in str(dumped)
+    for pod in map(read_pod, (item, dumped)):
+        assert (pod.startup_taint, pod.is_dry_run_agent) == (key, "--dry-run" in args)

@@ -2,7 +2,8 @@
 
 import functools
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -30,6 +31,7 @@ _PASSING_LABELS = frozenset(
         "batch.kubernetes.io/job-completion-index",
     }
 )
+_STARTUP_TAINT_FLAG, _DRY_RUN_FLAG = "--startup-taint", "--dry-run"
 _RESIZE_CONDITIONS = ("PodResizePending", "PodResizeInProgress")
 _BEFORE_MOUNTS = ("", "ContainerCreating", "PodInitializing")  # The reasons for which a container waits until then.
 
@@ -107,6 +109,27 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
         return replace(self, version=other.version) == other
 
 
+class AgentFlags(NamedTuple):
+    """The flags of an agent that the reports, `prune` and `dump` read from its pod."""
+
+    startup_taint: str = names.STARTUP_TAINT
+    is_dry_run: bool = False
+
+    def as_args(self) -> list[str]:
+        args = [f"{_STARTUP_TAINT_FLAG}={self.startup_taint}"]
+        return [*args, _DRY_RUN_FLAG] if self.is_dry_run else args
+
+
+def read_agent_flags(args: Sequence[str]) -> AgentFlags:
+    """Reads the flags as click does: a value follows `=` or is the next word, and the last value wins."""
+    startup_taint, words = "", iter(args)
+    for word in words:
+        flag, equals, value = word.partition("=")
+        if flag == _STARTUP_TAINT_FLAG:
+            startup_taint = value if equals else next(words, "")
+    return AgentFlags(startup_taint or names.STARTUP_TAINT, _DRY_RUN_FLAG in args)
+
+
 class _ManagedSpec(Fields):
     node_name: Fields | None = msgspec.field(default=None, name="f:nodeName")
 
@@ -144,10 +167,8 @@ class _PodSpec(SchedulingSpec):
     preemption_policy: str = ""
     scheduling_gates: tuple[Fields, ...] = ()
 
-    def startup_taint(self) -> str:
-        """The key that an agent with this spec lifts."""
-        flags = dict(word.partition("=")[::2] for container in self.containers[:1] for word in container.args)
-        return flags.get("--startup-taint") or names.STARTUP_TAINT
+    def agent_flags(self) -> AgentFlags:
+        return read_agent_flags(self.containers[0].args if self.containers else ())
 
 
 class _Waiting(Fields):
@@ -282,8 +303,8 @@ def _kept_of(pod: PodObject) -> Pod | None:
         is_of_a_deployment=owner is not None and metadata.is_of_a_deployment(owner),
         is_short_of_slots=is_pending and "exceed max volume count" in scheduled.message,
         is_ready_agent=is_agent and is_ready,
-        is_dry_run_agent=is_agent and any("--dry-run" in container.args for container in spec.containers[:1]),
-        startup_taint=spec.startup_taint() if is_agent else "",
+        is_dry_run_agent=is_agent and spec.agent_flags().is_dry_run,
+        startup_taint=spec.agent_flags().startup_taint if is_agent else "",
         opts_out_of_rescue="false" in marks,
         vouches_for_owner="true" in marks,
         names_its_node=metadata.names_its_node(),

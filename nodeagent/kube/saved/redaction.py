@@ -15,6 +15,7 @@ from nodeagent.fleet.model.daemon_sets import read_agent_daemon_set
 from nodeagent.fleet.model.deployments import read_deployment
 from nodeagent.fleet.model.events import read_event
 from nodeagent.fleet.model.overlays import PAUSE_ANNOTATION
+from nodeagent.fleet.model.pods import read_agent_flags
 from nodeagent.fleet.reports.autoscalers import telling_parts_of
 from nodeagent.kube.controller import SLOT_REQUESTS_WEBHOOK, SLOTS_WEBHOOK
 from nodeagent.kube.holder import speaks_of_pins
@@ -36,7 +37,6 @@ _READ_ANNOTATIONS = (
     names.ANSWER_PREFIX,
     names.SWAP_PREFIX,
 )
-_READ_AGENT_FLAGS = ("--dry-run", "--startup-taint")
 _OUR_CONFIG_MAPS = {names.OVERRIDES_LABEL, names.REFUSALS_LABEL, names.OWNERS_LABEL}
 _RULES_LEFT_OUT = "rules: [{driver: left out of the dump}]"
 _WITH_READ_LABELS = (
@@ -88,10 +88,8 @@ class Redactor:
         else:
             _remove_waiting_messages(cut)
         if names.AGENT_LABELS.items() <= labels_of(pod).items():
-            words = pod["spec"]["containers"][0].get("args", ())
-            cut["spec"]["containers"][0]["args"] = [
-                word for word in words if word.partition("=")[0] in _READ_AGENT_FLAGS
-            ]
+            flags = read_agent_flags(pod["spec"]["containers"][0].get("args", ()))
+            cut["spec"]["containers"][0]["args"] = flags.as_args()
         return True
 
     def _finish_claim(self, _cut: Json, claim: Json) -> bool:

@@ -12,6 +12,16 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 Check = Callable[[], str | None]  # Gives the problem, if there is one.
+HealthEndpoint = Callable[[], tuple[int, str]]  # Gives the HTTP status and the body.
+
+
+def health_endpoints(unhealthy: Check, unready: Check) -> dict[str, HealthEndpoint]:
+    """The endpoints for the kubelet's probes, by path."""
+
+    def answer(problem: str | None) -> tuple[int, str]:
+        return (503, f"{problem}\n") if problem else (200, "ok\n")
+
+    return {"/healthz": lambda: answer(unhealthy()), "/readyz": lambda: answer(unready())}
 
 
 class _Server(ThreadingTCPServer):
@@ -23,11 +33,11 @@ class _Server(ThreadingTCPServer):
     daemon_threads = True
     allow_reuse_address = True
 
-    def __init__(self, host: str, port: int, registry: CollectorRegistry, checks: dict[str, Check]) -> None:
+    def __init__(self, host: str, port: int, registry: CollectorRegistry, health: dict[str, HealthEndpoint]) -> None:
         both_families = not host and socket.has_dualstack_ipv6()
         self.address_family = socket.AF_INET6 if ":" in host or both_families else socket.AF_INET
         self.registry = registry
-        self.checks = checks
+        self.health = health
         super().__init__((host, port), _Handler)
 
 
@@ -41,9 +51,9 @@ class _Handler(BaseHTTPRequestHandler):
         if path == "/metrics":
             encode, content_type = choose_encoder(self.headers.get("Accept", ""))
             self._answer(200, encode(self.server.registry), content_type)
-        elif path in self.server.checks:
-            problem = self.server.checks[path]()
-            self._answer(503 if problem else 200, f"{problem or 'ok'}\n".encode())
+        elif path in self.server.health:
+            status, text = self.server.health[path]()
+            self._answer(status, text.encode())
         else:
             self._answer(404, b"try /metrics, /healthz or /readyz\n")
 
@@ -63,6 +73,6 @@ def serve(host: str, port: int, collector: Collector, unhealthy: Check, unready:
     registry = CollectorRegistry()
     registry.register(collector)
     ProcessCollector(registry=registry)
-    server = _Server(host, port, registry, {"/healthz": unhealthy, "/readyz": unready})
+    server = _Server(host, port, registry, health_endpoints(unhealthy, unready))
     # The default poll interval would wake the process twice a second.
     threading.Thread(target=server.serve_forever, args=(3600,), name="metrics", daemon=True).start()

@@ -7,7 +7,7 @@ import pydantic
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from nodeagent.base.http import Check
+from nodeagent.base.http import Check, HealthEndpoint, health_endpoints
 from nodeagent.base.values import adapter
 from nodeagent.controller.admission import Response, Review, SecretCheck, Webhook
 from nodeagent.kube.api import ApiError
@@ -27,7 +27,7 @@ def application(
     for path, webhook in webhooks.items():
         handler = _admission(path, webhook, (secret_checks or {}).get(path))
         app.add_routes([web.post(path, handler), web.post(path + "/{secret}", handler)])
-    app.add_routes([web.get("/healthz", _health(unhealthy)), web.get("/readyz", _health(unready))])
+    app.add_routes(web.get(path, _health(endpoint)) for path, endpoint in health_endpoints(unhealthy, unready).items())
     return app
 
 
@@ -59,9 +59,9 @@ def _admission(path: str, webhook: Webhook, check_secret: SecretCheck | None) ->
     return handle
 
 
-def _health(check: Check) -> Handler:
+def _health(endpoint: HealthEndpoint) -> Handler:
     async def handle(_: web.Request) -> web.Response:
-        problem = check()
-        return web.Response(status=503 if problem else 200, text=f"{problem or 'ok'}\n")
+        status, text = endpoint()
+        return web.Response(status=status, text=text)
 
     return handle

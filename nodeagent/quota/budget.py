@@ -77,6 +77,10 @@ class Terms:
         """
         return {key: self.default.get(key, ZERO) for key in self.budget} | asks if self.budget else {}
 
+    def occupied(self, used: Amounts, allowed: Amounts) -> Amounts:
+        """How much of the budget a namespace occupies: what it uses, or what its quota allows if that is more."""
+        return {key: max(used.get(key, ZERO), allowed.get(key, ZERO)) for key in self.budget}
+
 
 def read_terms(project: Json, published: Mapping[str, int]) -> Terms:
     spec = project.get("spec") or {}

@@ -11,7 +11,7 @@ from nodeagent.fleet.model.resources import CPU, MEMORY, Container, Resources, a
 from nodeagent.fleet.model.storage import Storage
 from nodeagent.quota.budget import ZERO, Amounts, Member, Terms, read_amounts, share
 from nodeagent.quota.keys import SLOT_PREFIX
-from nodeagent.quota.project_status import members_of
+from nodeagent.quota.project_status import members_of, recorded_grant
 from nodeagent.quota.slots import PodUse, SlotCounter, SlotQuota
 
 POD_KEYS = {"pods", "cpu", "memory", "requests.cpu", "requests.memory", "limits.cpu", "limits.memory"}
@@ -33,12 +33,10 @@ def grants_for(project: Json, terms: Terms, asks: Mapping[str, Amounts]) -> dict
 
     Members without asks here stand as in the project's status, and newcomers come last.
     """
-    members, budgeted = {}, dig(project, "status", "budget") or {}
+    members = {}
     for name, entry in members_of(project).items():
-        granted = {key: amount for key, amount in read_amounts(entry.granted).items() if key in budgeted}
-        in_use = read_amounts(entry.used)
-        occupied = {key: max(granted.get(key, ZERO), in_use.get(key, ZERO)) for key in terms.budget}
-        members[name] = Member(read_amounts(entry.asked), granted, occupied)
+        granted = recorded_grant(project, entry)
+        members[name] = Member(read_amounts(entry.asked), granted, terms.occupied(read_amounts(entry.used), granted))
     for name, own in asks.items():
         members[name] = members.get(name, Member({}, {}, {}))._replace(wants=terms.wants(own))
     return {name: grant.amounts for name, grant in zip(members, share(terms, list(members.values())), strict=True)}

@@ -30,6 +30,12 @@ def members_of(project: Json | None) -> dict[str, MemberStatus]:
     }
 
 
+def recorded_grant(project: Json | None, entry: MemberStatus | None) -> Amounts:
+    """What the project has granted a member. A limit that the member set itself, outside the budget, is no grant."""
+    budget = dig(project, "status", "budget") or {}
+    return {key: amount for key, amount in read_amounts(entry.granted if entry else None).items() if key in budget}
+
+
 def _total(keys: Iterable[str], parts: Iterable[Mapping[str, str]]) -> Amounts:
     amounts = [read_amounts(part) for part in parts]
     return {key: sum((part.get(key, ZERO) for part in amounts), ZERO) for key in keys}

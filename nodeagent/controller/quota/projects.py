@@ -144,15 +144,11 @@ class Projects:
         hard, enforced = (
             read_amounts(dig(tenant.quota, part, "hard") if is_ours else None) for part in ("spec", "status")
         )
-        if (earlier_budget := dig(project, "status", "budget")) is None:
-            granted = hard  # A ProjectQuota that is restored from a backup has no status.
-        else:
-            # Not a quota that was copied here, and not a limit that the namespace set itself before it was budgeted.
-            recorded = read_amounts(entry.granted if entry else None)
-            granted = {key: amount for key, amount in recorded.items() if key in earlier_budget}
-        used = read_amounts(used_of(tenant.quota))
+        # A ProjectQuota that is restored from a backup has no status. Otherwise a quota may have been copied here.
+        is_recorded = dig(project, "status", "budget") is not None
+        granted = project_status.recorded_grant(project, entry) if is_recorded else hard
         allowed = {key: max(hard.get(key, ZERO), enforced.get(key, ZERO)) for key in granted}
-        occupied = {key: max(used.get(key, ZERO), allowed.get(key, ZERO)) for key in terms.budget}
+        occupied = terms.occupied(read_amounts(used_of(tenant.quota)), allowed)
         if not tenant.is_active_in(name):
             return Member(granted, granted, occupied)
         try:

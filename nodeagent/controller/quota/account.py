@@ -18,7 +18,6 @@ from nodeagent.quota.tally import SeenPod, Usage, usage_of
 from nodeagent.quota.verdicts import Applicant, QuotaVerdict, judge
 
 GIVE_UP_AFTER_SECONDS = 8  # Within the webhook's timeout.
-CLOCK_ALLOWANCE = 120  # For a replica of the first release, whose clock may be ahead of ours.
 
 
 class Account:
@@ -66,7 +65,7 @@ class Account:
         verdicts, admitted = judge(counter, usage.volumes, (held.pod for held in pending), applicants)
         if not admitted:
             return None if remembered else verdicts  # Only a write would have proved the remembered ledger current.
-        expires = time.time() + self._timeout + CLOCK_ALLOWANCE
+        expires = time.time() + self._timeout
         added = (Reservation(each.pod, expires, each.owner.uid if each.owner else "") for each in admitted)
         try:
             self._save(replace(ledger, reservations=(*pending, *added)))

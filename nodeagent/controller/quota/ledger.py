@@ -20,7 +20,7 @@ KEY = "ledger.json"
 @value
 class Reservation:
     pod: PodUse
-    expires: float  # Unix time. Only the first release goes by it: clocks may differ.
+    expires: float  # Unix time. Nothing goes by it, but a replica of 0.2 discards a ledger that lacks it.
     owner: str = Field(default="", exclude_if=lambda uid: not uid)  # The uid of a workload that retries.
 
 

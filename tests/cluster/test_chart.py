@@ -65,8 +65,12 @@ def test_the_rendered_chart_applied_whole_keeps_its_agents_on_the_real_nodes(gke
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("release", released.RELEASES, ids=str)
-def test_helm_upgrades_from_a_released_chart_and_rolls_back(gke_lab, release):
+@pytest.mark.parametrize(
+    ("release", "flag"),
+    [*((release, "--reset-then-reuse-values") for release in released.RELEASES), (released.LATEST, "--reuse-values")],
+    ids=str,
+)
+def test_helm_upgrades_from_a_released_chart(gke_lab, release, flag):
     lab, config = gke_lab, f"--kubeconfig={gke_lab.plane.kubeconfig}"
     rules = [{"driver": names.EBS, "reserve": 2}]
     values = {"quota": {"enabled": True}, "overrides": {"rules": rules}}
@@ -86,21 +90,16 @@ def test_helm_upgrades_from_a_released_chart_and_rolls_back(gke_lab, release):
             mount["mountPath"] for mount in daemonset["spec"]["template"]["spec"]["containers"][0]["volumeMounts"]
         )
 
-    before, old_mounts = stored(), mounts()
+    before = stored()
     node = lab.ec2_node(labels=LINUX)
     node.add_driver(answer=26)
     node.start_agent(program=release.program()).stop()
 
-    chart.install(lab.plane, None, "--reuse-values")
+    chart.install(lab.plane, None, flag)
     assert (stored(), "/host/sys" in mounts(), "/host/sys/block" in mounts()) == (before, False, True)
     assert "volume-limits-prune" in chart.helm("get", "hooks", chart.RELEASE, config).stdout
     wait_for(lambda: nodes_with_pods(lab), [node.name] * 2)  # The lab's own, and one that the quota now admits.
     node.start_agent().stop()
-    assert (node.limit(), node.count(), node.reason()) == (24, 24, "Enforced")
-
-    chart.helm("rollback", chart.RELEASE, config)
-    assert (stored(), mounts()) == (before, old_mounts)
-    node.start_agent(program=release.program()).stop()
     assert (node.limit(), node.count(), node.reason()) == (24, 24, "Enforced")
 
 

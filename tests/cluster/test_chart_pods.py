@@ -172,11 +172,10 @@ def test_the_prune_job_takes_one_whole_environment(given, expected):
     assert container(rendered["agent"])["env"][-1] == memory_of("agent")
 
 
-@pytest.mark.parametrize("release", released.RELEASES, ids=str)
-def test_the_values_of_a_release_give_the_same_defaults(tmp_path, release):
+def test_the_values_of_the_latest_release_give_the_same_defaults(tmp_path):
     """`helm upgrade --reuse-values` ignores the new chart's defaults."""
     copy = shutil.copytree(chart.CHART, tmp_path / "chart")
-    (copy / "values.yaml").write_text(release.frozen("chart-values.yaml"))
+    (copy / "values.yaml").write_text(released.LATEST.frozen("chart-values.yaml"))
     for component, item in workloads(chart.helm("template", chart.RELEASE, copy, *ALL_PODS).stdout).items():
         pod, default = item["spec"]["template"], default_pods()[component]
         assert pod["metadata"] == default["metadata"]

@@ -1,6 +1,7 @@
 """What each release offered still works, and what it stored opens whole."""
 
 import json
+import shutil
 
 import pytest
 import yaml
@@ -18,7 +19,7 @@ from nodeagent.rules.rule import NodeIdentity, settings_for
 from tests.lab import REPOSITORY, chart, offers, released
 from tests.lab.packages import install_drivers
 from tests.lab.process import VOLUME_LIMITS, run
-from tests.lab.released import E046289, FIRST, LATEST, RELEASES, frozen
+from tests.lab.released import E046289, LATEST, RELEASES, frozen
 from tests.lab.workloads import pod_object
 from tests.unit.helpers import assert_leads_somewhere
 
@@ -67,23 +68,31 @@ def test_the_chart_takes_every_released_value(release):
     assert set(released.leaves(release.frozen("chart-values.schema.json"))) - set(released.leaves(schema)) == set()
 
 
-@pytest.mark.parametrize(
-    ("release", "features"),
-    [
-        (FIRST, {}),
-        (E046289, {"rescue": {"enabled": True}, "monitoring": {"prometheusRule": True, "podMonitor": True}}),
-        (LATEST, {"karpenter": {"enabled": True}, "monitoring": {"podEvents": True, "dashboard": True}}),
-    ],
-    ids=["feec8ff", "e046289", "9aa0af2"],
-)
-def test_the_chart_renders_from_the_released_values_alone(tmp_path, release, features):
-    """`helm upgrade --reuse-values` ignores the new chart's defaults."""
-    copy = tmp_path / "chart"
-    run("cp", "-r", chart.CHART, copy)
-    (copy / "values.yaml").write_text(release.frozen("chart-values.yaml"))
-    values = {"quota": {"enabled": True}, "overrides": yaml.safe_load(release.frozen("rules.yaml"))} | features
-    rendered = chart.helm("template", chart.RELEASE, copy, values=values).stdout
+def render_reusing(tmp_path, old_values, values):
+    """Renders as `helm upgrade --reuse-values` does, which ignores the new chart's defaults."""
+    copy = shutil.copytree(chart.CHART, tmp_path / "chart")
+    (copy / "values.yaml").write_text(yaml.safe_dump(old_values))
+    return chart.helm("template", chart.RELEASE, copy, values=values, check=False)
+
+
+def test_the_chart_renders_from_the_released_values_alone(tmp_path):
+    values = {feature: {"enabled": True} for feature in ("quota", "rescue", "karpenter")}
+    values["monitoring"] = dict.fromkeys(("podEvents", "dashboard", "prometheusRule", "podMonitor"), True)
+    values["overrides"] = yaml.safe_load(LATEST.frozen("rules.yaml"))
+    rendered = render_reusing(tmp_path, yaml.safe_load(LATEST.frozen("chart-values.yaml")), values).stdout
     assert {"DaemonSet", "Deployment", "ConfigMap"} <= {item["kind"] for item in yaml.safe_load_all(rendered) if item}
+
+
+@pytest.mark.parametrize(
+    "name", ["agent.learn", "agent.startupTaint", "controller.networkPolicy", "karpenter", "prune", "rescue"]
+)
+def test_reusing_the_values_of_an_older_release_fails_with_the_flag_to_use(tmp_path, name):
+    old_values = yaml.safe_load(LATEST.frozen("chart-values.yaml"))
+    parent, _, key = name.rpartition(".")
+    del (old_values[parent] if parent else old_values)[key]
+    error = render_reusing(tmp_path, old_values, {}).stderr
+    assert f"The value {name} is missing" in error
+    assert "--reset-then-reuse-values" in error
 
 
 @later_releases

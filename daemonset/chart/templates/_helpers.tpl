@@ -55,12 +55,6 @@ subjects:
 - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ (first .).Release.Namespace | quote }}}
 {{- end }}
 
-{{/* Values that the first release lacked are read through parentheses: --reuse-values leaves them out. */}}
-
-{{- define "vl.startupTaint" -}}
-{{ .Values.agent.startupTaint | default "volumelimits.io/not-ready" }}
-{{- end }}
-
 {{/* The agent's affinity, with each of its terms kept off the nodes that run no DaemonSet pods. */}}
 {{- define "vl.agentAffinity" -}}
 {{- $affinity := deepCopy (.Values.agent.affinity | default dict) }}
@@ -82,12 +76,12 @@ subjects:
 
 {{/* "evict", "dry-run", or nothing. While the agents only observe, nothing is evicted. */}}
 {{- define "vl.rescue" -}}
-{{- if or (.Values.rescue).dryRun (and (.Values.rescue).enabled .Values.agent.observeOnly) }}dry-run{{ else if (.Values.rescue).enabled }}evict{{ end }}
+{{- if or .Values.rescue.dryRun (and .Values.rescue.enabled .Values.agent.observeOnly) }}dry-run{{ else if .Values.rescue.enabled }}evict{{ end }}
 {{- end }}
 
 {{/* Agents that only observe advertise no resource, so with them it is off. */}}
 {{- define "vl.karpenter" -}}
-{{- if and (.Values.karpenter).enabled (not .Values.agent.observeOnly) }}true{{ end }}
+{{- if and .Values.karpenter.enabled (not .Values.agent.observeOnly) }}true{{ end }}
 {{- end }}
 
 {{/* CEL: whether the pod in `object` has a volume that may take a slot. */}}
@@ -140,7 +134,7 @@ object.spec.?volumes.orValue([]).exists(v, has(v.persistentVolumeClaim) || has(v
 {{/* Where the controller runs. It has no volumes, and agents may wait for it, so it tolerates our own taints. */}}
 {{- define "vl.controllerPlacement" -}}
 {{- $tolerations := .Values.controller.tolerations | default list }}
-{{- range list (include "vl.startupTaint" .) "volumelimits.io/swapping" "volumelimits.io/rescuing" }}
+{{- range list .Values.agent.startupTaint "volumelimits.io/swapping" "volumelimits.io/rescuing" }}
 {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}
 {{- end }}
 {{- include "vl.placement" (list $ (merge (dict "tolerations" $tolerations) .Values.controller)) }}

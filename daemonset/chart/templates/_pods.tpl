@@ -1,4 +1,4 @@
-{{/* What users add to the pods. Any of these values may be missing, and none is ever read as a template. */}}
+{{/* What users add to the pods. None of these values is ever read as a template. */}}
 
 {{/* A map as JSON, with its values as strings and without its nulls. toString would write a million as 1e+06. */}}
 {{- define "vl.strings" -}}
@@ -14,7 +14,7 @@
 {{/* A component's podLabels as JSON. Takes (list $ COMPONENT). */}}
 {{- define "vl.userLabels" -}}
 {{- $component := last . }}
-{{- $labels := include "vl.strings" (index (first .).Values $component | default dict).podLabels | fromJson }}
+{{- $labels := include "vl.strings" (index (first .).Values $component).podLabels | fromJson }}
 {{- $selector := include "vl.selector" . | fromYaml }}
 {{- /* The Job's too, because the prune job inherits labels. */}}
 {{- $setByKubernetes := list "pod-template-hash" "pod-template-generation" "controller-revision-hash" "job-name" "controller-uid" "batch.kubernetes.io/job-name" "batch.kubernetes.io/controller-uid" }}
@@ -119,14 +119,14 @@ constraint, so the default spread comes with a preference that keeps replicas ap
 {{- end }}
 {{- end }}
 {{- $labels = mergeOverwrite $labels (include "vl.userLabels" (list $ "prune") | fromJson) (include "vl.selector" (list $ "prune") | fromYaml) }}
-{{- $annotations = mergeOverwrite $annotations (include "vl.strings" (.Values.prune).podAnnotations | fromJson) -}}
+{{- $annotations = mergeOverwrite $annotations (include "vl.strings" .Values.prune.podAnnotations | fromJson) -}}
 labels: {{ toJson $labels }}
 annotations: {{ toJson $annotations }}
 {{- end }}
 
 {{/* The prune job's EnvVars as JSON. They are one whole list: a proxy and its exceptions belong together. */}}
 {{- define "vl.pruneEnv" -}}
-{{- $env := include "vl.env" ((.Values.prune).extraEnv | default .Values.controller.extraEnv) | fromJsonArray }}
+{{- $env := include "vl.env" (.Values.prune.extraEnv | default .Values.controller.extraEnv) | fromJsonArray }}
 {{- if and (not $env) .Values.agent.extraEnv }}
 {{- $env = include "vl.agentEnv" . | fromJsonArray }}
 {{- end }}

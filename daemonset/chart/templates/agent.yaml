@@ -32,12 +32,12 @@ spec:
         - {{ print "--kubelet-dir=" $kubeletDir | quote }}
         - --metrics-addr=:{{ $agent.metricsPort }}
         - --log-format={{ .Values.logFormat }}
-        {{- range $flag, $wanted := dict "observe-only" $agent.observeOnly "cloud-api" $agent.cloudApi "allow-swap" $agent.allowSwap "slot-resource" (include "vl.karpenter" .) "no-learn" (eq (toString $agent.learn) "false") "refusals=/refusals/refusals.yaml" .Values.refusals "signatures=/signatures" $agent.signatures "no-csi-sockets" (not $hasSockets) }}
+        {{- range $flag, $wanted := dict "observe-only" $agent.observeOnly "cloud-api" $agent.cloudApi "allow-swap" $agent.allowSwap "slot-resource" (include "vl.karpenter" .) "no-learn" (not $agent.learn) "refusals=/refusals/refusals.yaml" .Values.refusals "signatures=/signatures" $agent.signatures "no-csi-sockets" (not $hasSockets) }}
         {{- if $wanted }}
         - --{{ $flag }}
         {{- end }}
         {{- end }}
-        {{- if ne (include "vl.startupTaint" .) "volumelimits.io/not-ready" }}
+        {{- if ne $agent.startupTaint "volumelimits.io/not-ready" }}
         - --startup-taint={{ $agent.startupTaint }}
         {{- end }}
         {{- range $agent.waitForDrivers }}

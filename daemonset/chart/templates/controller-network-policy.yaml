@@ -1,4 +1,4 @@
-{{- if and (include "vl.hasController" .) (.Values.controller.networkPolicy).enabled }}
+{{- if and (include "vl.hasController" .) .Values.controller.networkPolicy.enabled }}
 {{- $policy := .Values.controller.networkPolicy }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

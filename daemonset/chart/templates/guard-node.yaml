@@ -13,7 +13,7 @@
   {{- include "vl.demand" (list "an agent may change no annotation but its report" (include "vl.unchanged" (list "metadata.?annotations" "key == 'volumelimits.io/report'"))) | nindent 2 }}
   {{- include "vl.demand" (list "an agent may change nothing in the spec but its taints" (include "vl.unchanged" (list "spec" "key == 'taints'"))) | nindent 2 }}
   {{- include "vl.demand" (list "an agent may add only the swap's NoSchedule taint" "variables.taints.all(taint, taint in variables.oldTaints || (taint.key == 'volumelimits.io/swapping' && taint.effect == 'NoSchedule'))") | nindent 2 }}
-  {{- include "vl.demand" (list "an agent may lift only its own taints" (printf "variables.oldTaints.all(taint, taint in variables.taints || taint.key in ['volumelimits.io/swapping', 'volumelimits.io/rescuing', '%s'])" (include "vl.startupTaint" .))) | nindent 2 }}
+  {{- include "vl.demand" (list "an agent may lift only its own taints" (printf "variables.oldTaints.all(taint, taint in variables.taints || taint.key in ['volumelimits.io/swapping', 'volumelimits.io/rescuing', '%s'])" .Values.agent.startupTaint)) | nindent 2 }}
   {{- include "vl.demand" (list "an agent may change only its keys and its condition in the status" (include "vl.unchanged" (list "status" "key in ['capacity', 'allocatable', 'conditions']"))) | nindent 2 }}
   {{- range list "capacity" "allocatable" }}
   {{- include "vl.demand" (list (print "an agent may change only attachable-* keys in " . ", and its slot resources") (include "vl.unchanged" (list (print "status.?" .) "key.matches('^(attachable-(volumes|capacity)|volumelimits[.]io/slots)-')"))) | nindent 2 }}

@@ -1,4 +1,4 @@
-{{- with (.Values.rescue | default dict).owners }}
+{{- with .Values.rescue.owners }}
 # The command line reads this, so that its advice agrees with rescue.
 apiVersion: v1
 kind: ConfigMap

@@ -83,7 +83,7 @@ spec:
         args:
         - prune
         - --namespace={{ .Release.Namespace }}
-        - --startup-taint={{ include "vl.startupTaint" . }}
+        - --startup-taint={{ .Values.agent.startupTaint }}
         - --stop-daemonset={{ include "vl.name" . }}-agent
         {{- if include "vl.controllerWatches" . }}
         - --stop-deployment={{ include "vl.name" . }}-controller

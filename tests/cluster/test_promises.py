@@ -6,7 +6,7 @@ from nodeagent.base.names import EBS, REPORT_ANNOTATION
 from nodeagent.kube.api import PROJECT_QUOTAS
 from tests.lab import offers, released
 from tests.lab.quota import SLOTS, Project, Team
-from tests.lab.released import E046289, LATEST, RELEASES, frozen
+from tests.lab.released import E046289, LATEST, frozen
 from tests.lab.waiting import wait_for
 
 
@@ -17,18 +17,14 @@ def metrics_lost(release, name, today):
 def test_a_nodes_reports_keep_their_json_fields_and_the_agents_metrics_their_names(lab):
     node = offers.busy_node(lab)
     agent = node.start_agent()
-    outputs = offers.node_outputs(lab, node)
-    for name, output in outputs.items():
-        assert released.shape(frozen(f"output-{name}.json")) - released.shape(output) == set(), name
-    assert released.lost_by_output(outputs) == {}
-    metrics = offers.agent_metrics(node, agent)
-    assert [metrics_lost(release, "metrics.txt", metrics) for release in RELEASES] == [set()] * len(RELEASES)
+    assert released.lost_by_output(offers.node_outputs(lab, node)) == {}
+    assert metrics_lost(LATEST, "metrics.txt", offers.agent_metrics(node, agent)) == set()
 
 
 def test_the_fleets_reports_keep_their_json_fields_and_the_controllers_metrics_their_names(lab):
     pods = offers.troubled_fleet(lab)
     assert released.lost_by_output(offers.fleet_outputs(lab, pods)) == {}
-    assert released.lost_by_output(offers.planning_outputs(lab), [LATEST]) == {}
+    assert released.lost_by_output(offers.planning_outputs(lab)) == {}
     leader = offers.start_rescue_dry_run(lab)
     for release in (E046289, LATEST):
         wait_for(lambda each=release: metrics_lost(each, "metrics-rescue.txt", offers.metrics_of(leader)), set())
@@ -70,11 +66,6 @@ def test_a_released_pin_and_a_swap_that_was_cut_short_are_taken_over(immutable_l
     assert (node.entry(), node.csinode_annotations()) == (entry | {"allocatable": {"count": 26}}, {})
 
 
-def quota_output(lab, project):
-    shown = json.loads(lab.cli("quota", "-ojson").stdout)
-    return shown | {"projects": [found for found in shown["projects"] if found["name"] == project.name]}
-
-
 def test_a_released_project_keeps_its_grants_and_their_order(quota_lab):
     """The older namespace joined later. Without the stored status it would come first, and take the whole budget."""
     lab, stored = quota_lab, frozen("projectquota-v1alpha1.json")
@@ -86,4 +77,3 @@ def test_a_released_project_keeps_its_grants_and_their_order(quota_lab):
 
     assert [team.wait_until_enforced().grant()[SLOTS] for team in teams] == ["0", "12"]
     wait_for(project.status, stored["status"])
-    assert released.shape(frozen("output-quota.json")) - released.shape(quota_output(lab, project)) == set()

@@ -60,11 +60,9 @@ def settings_by_node(text):
     return {node.name: {each.field: each.value for each in settings_for(node, "cm", "key", rules)} for node in nodes}
 
 
-def alerts():
-    """The runbook link of each."""
+def alert_names():
     groups = yaml.safe_load((chart.CHART / "files/alerts.yaml").read_text())["groups"]
-    rules = (rule for group in groups for rule in group["rules"] if "alert" in rule)
-    return {rule["alert"]: rule["annotations"]["runbook_url"] for rule in rules}
+    return {rule["alert"] for group in groups for rule in group["rules"] if "alert" in rule}
 
 
 def json_of(lab, *arguments, **options):

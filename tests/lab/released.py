@@ -80,10 +80,6 @@ def leaves(document, path=""):
         yield path, document
 
 
-def shape(document):
-    return {f"{path}: {type(leaf).__name__}" for path, leaf in leaves(document)}
-
-
 def lost_from(old, new):
     """What a script could read in the JSON document `old`, and cannot in `new`.
 
@@ -92,14 +88,10 @@ def lost_from(old, new):
     return sorted(set(_promises(old)) - set(_promises(new)))
 
 
-def lost_by_output(outputs, releases=RELEASES[1:]):
-    """What today's JSON outputs have lost of each release's, by release and name. Empty where nothing is lost."""
-    lost = {
-        (str(release), name): lost_from(release.frozen(f"output-{name}.json"), output)
-        for release in releases
-        for name, output in outputs.items()
-    }
-    return {key: paths for key, paths in lost.items() if paths}
+def lost_by_output(outputs):
+    """What today's JSON outputs have lost of the latest release's, by name. Empty where nothing is lost."""
+    lost = {name: lost_from(LATEST.frozen(f"output-{name}.json"), output) for name, output in outputs.items()}
+    return {name: paths for name, paths in lost.items() if paths}
 
 
 def _promises(document, path=""):

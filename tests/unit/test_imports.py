@@ -10,14 +10,14 @@ from nodeagent import findings
 from nodeagent.cli.main import COMMANDS, main
 from tests.lab import REPOSITORY
 from tests.lab.process import run
-from tests.lab.released import frozen
+from tests.lab.released import LATEST
 
 
 def test_the_driver_interface_is_declared_and_loads_no_kubernetes():
     loaded = run(sys.executable, "-c", "import sys, nodeagent.findings; print(*sys.modules)").stdout.split()
     assert "nodeagent.findings" in loaded
     assert "kubernetes" not in loaded
-    assert set(frozen("driver-interface.json")) <= set(findings.__all__) <= set(vars(findings))
+    assert set(LATEST.frozen("driver-interface.json")) <= set(findings.__all__) <= set(vars(findings))
 
 
 def test_help_loads_no_command_and_no_library_but_click():

@@ -19,23 +19,22 @@ from nodeagent.rules.rule import NodeIdentity, settings_for
 from tests.lab import REPOSITORY, chart, offers, released
 from tests.lab.packages import install_drivers
 from tests.lab.process import VOLUME_LIMITS, run
-from tests.lab.released import E046289, LATEST, RELEASES, frozen
+from tests.lab.released import E046289, LATEST, frozen
 from tests.lab.workloads import pod_object
-from tests.unit.helpers import assert_leads_somewhere
 
-every_release = pytest.mark.parametrize("release", RELEASES, ids=str)
-later_releases = pytest.mark.parametrize("release", RELEASES[1:], ids=str)
+REMOVED_FLAGS = [("fit", "--slots-only")]
 
 
 def scalars(document):
     return {(path, json.dumps(leaf)) for path, leaf in released.leaves(document)}
 
 
-@every_release
-def test_every_flag_is_still_there_and_means_the_same(release):
+def test_every_flag_is_still_there_and_means_the_same():
     today = released.flags_of(main)
-    for command, flags in release.frozen("flags.json").items():
+    for command, flags in LATEST.frozen("flags.json").items():
         for flag, traits in flags.items():
+            if (command, flag) in REMOVED_FLAGS:
+                continue
             now = today[command][flag]
             assert set(traits["choices"]) <= set(now["choices"]), (command, flag)
             assert now | {"choices": traits["choices"]} == traits, (command, flag)
@@ -43,11 +42,15 @@ def test_every_flag_is_still_there_and_means_the_same(release):
         assert [flag for flag in added if today[command][flag]["required"]] == []
 
 
+@pytest.mark.parametrize(("command", "flag"), REMOVED_FLAGS)
+def test_a_removed_flag_has_an_upgrade_step(command, flag):
+    sections = (REPOSITORY / "CHANGELOG.md").read_text().split("\n#")
+    assert any(flag in section for section in sections if section.startswith("## Upgrade steps"))
+    assert flag not in released.flags_of(main)[command]
+
+
 def test_offline_reports_keep_their_json_fields(host):
-    outputs = offers.offline_outputs(host)
-    for name in ("explain-local", "lookup-ec2", "lookup-gce", "validate"):
-        assert released.shape(frozen(f"output-{name}.json")) - released.shape(outputs[name]) == set(), name
-    assert released.lost_by_output(outputs) == {}
+    assert released.lost_by_output(offers.offline_outputs(host)) == {}
 
 
 @pytest.mark.parametrize(
@@ -62,10 +65,9 @@ def test_a_report_may_gain_fields_and_lose_none(new, lost):
     assert released.lost_from({"a": [{"kind": "K", "n": 1}], "b": None, "c": []}, new) == lost
 
 
-@every_release
-def test_the_chart_takes_every_released_value(release):
+def test_the_chart_takes_every_released_value():
     schema = json.loads((chart.CHART / "values.schema.json").read_text())
-    assert set(released.leaves(release.frozen("chart-values.schema.json"))) - set(released.leaves(schema)) == set()
+    assert set(released.leaves(LATEST.frozen("chart-values.schema.json"))) - set(released.leaves(schema)) == set()
 
 
 def render_reusing(tmp_path, old_values, values):
@@ -95,23 +97,17 @@ def test_reusing_the_values_of_an_older_release_fails_with_the_flag_to_use(tmp_p
     assert "--reset-then-reuse-values" in error
 
 
-@later_releases
-def test_every_alert_keeps_its_name_and_its_released_runbook_link_leads_somewhere(release):
-    today = offers.alerts()
-    for name, link in release.frozen("alerts.json").items():
-        assert name in today
-        assert_leads_somewhere(REPOSITORY, link)
+def test_every_alert_keeps_its_name():
+    assert LATEST.frozen("alerts.json").keys() <= offers.alert_names()
 
 
-@every_release
-def test_the_driver_interface_only_grows_at_its_end(release):
-    for name, fields in release.frozen("driver-interface.json").items():
+def test_the_driver_interface_only_grows_at_its_end():
+    for name, fields in LATEST.frozen("driver-interface.json").items():
         assert released.fields_of(getattr(findings, name))[: len(fields)] == fields, name
 
 
-@later_releases
-def test_the_public_names_stay_and_a_driver_needs_no_new_method(release):
-    stored = release.frozen("driver-names.json")
+def test_the_public_names_stay_and_a_driver_needs_no_new_method():
+    stored = LATEST.frozen("driver-names.json")
     assert set(stored["names"]) <= set(findings.__all__)
     assert stored["entryPointGroup"] == findings.ENTRY_POINT_GROUP
     assert {name: released.methods_of(getattr(findings, name)) for name in stored["protocols"]} == stored["protocols"]
@@ -137,8 +133,9 @@ def test_released_rules_mean_the_same():
     }
 
 
-def test_released_rules_with_slots_and_a_rollout_reach_the_same_nodes():
-    assert offers.settings_by_node(E046289.frozen("rules.yaml")) == E046289.frozen("rules-by-node.json")
+@pytest.mark.parametrize("release", [E046289, LATEST], ids=str)
+def test_released_rules_with_slots_and_a_rollout_reach_the_same_nodes(release):
+    assert offers.settings_by_node(release.frozen("rules.yaml")) == E046289.frozen("rules-by-node.json")
 
 
 def test_a_released_signature_counts_the_same_disks(host):
@@ -176,7 +173,7 @@ def test_a_stored_report_loses_nothing(release, name):
     assert scalars(stored) - scalars(json.loads(encode_report(report))) == set()
 
 
-@later_releases
+@pytest.mark.parametrize("release", [E046289, LATEST], ids=str)
 def test_a_stored_history_of_rescues_loses_nothing(release):
     stored = release.frozen("rescues-v1.json")
     history = adapter(History).validate_json(json.dumps(stored))

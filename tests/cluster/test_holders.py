@@ -230,6 +230,13 @@ def test_prune_finishes_a_swap_that_was_cut_short(immutable_lab):
     assert_nothing_left(node, entry)
 
 
+def test_prune_lifts_the_startup_taint_that_an_agent_was_given_as_two_words(lab):
+    node = lab.node(taints=[{"key": "example.com/own", "effect": "NoSchedule"}])
+    node.new_token(arguments=["run", "--startup-taint", "example.com/own"])
+    lab.cli("prune", node.name)
+    assert node.taints() == []
+
+
 def test_prune_cleans_only_the_nodes_that_it_is_given(lab):
     lab.add_policy_holder()
     named, selected, other = (node_with_limit_25(lab, labels={"pool": pool}) for pool in ("a", "b", "c"))

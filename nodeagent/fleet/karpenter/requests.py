@@ -30,7 +30,7 @@ def read_claim_and_access(claim: ClaimObject) -> ClaimAndAccess:
 
 
 class NewPodVolumes:
-    """The volumes of a pod that is being admitted. Its ephemeral volumes have no claims yet, so their templates serve."""
+    """The volumes of a pod that is being admitted. For an ephemeral volume, its template stands for its claim."""
 
     def __init__(
         self,

@@ -9,7 +9,7 @@ from nodeagent.base.names import EBS, OS_LABEL, ZONE_LABEL
 from nodeagent.cli.tolerate import read_taint
 from nodeagent.fleet.model.constraints import Constraints
 from nodeagent.fleet.model.csi import CsiNode
-from nodeagent.fleet.model.owners import DAEMON_SET, Owner
+from nodeagent.fleet.model.owners import Owner
 from nodeagent.fleet.model.pods import read_pod
 from nodeagent.fleet.model.selectors import Taint, Toleration
 from nodeagent.fleet.reports.drain import plan_drain
@@ -46,7 +46,7 @@ DRAINS = {
     "a mild taint": (moving(target={"taints": (Taint("gpu", "", "PreferNoSchedule"),)}), None),
     "Windows": (moving(target={"labels": {OS_LABEL: "windows"}}), "is Windows"),
     "not selected": (moving(constraints=selecting(pool="db")), "no node is left that it selects"),
-    "a DaemonSet's pod stays": (moving(claims="xyz", owner=Owner(DAEMON_SET, "d", "")), None),
+    "a DaemonSet's pod stays": (moving(claims="xyz", owner=Owner("DaemonSet.apps", "d", "")), None),
 }
 
 

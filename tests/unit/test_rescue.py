@@ -13,7 +13,7 @@ from nodeagent.controller.rescue.owners import Namespace, objection_of_owner, re
 from nodeagent.controller.rescue.plan import Caps, Circumstances, plan_rescues
 from nodeagent.fleet.model.csi import CsiNode
 from nodeagent.fleet.model.failed_attaches import failed_attaches
-from nodeagent.fleet.model.owners import DAEMON_SET, JOB, REPLICA_SET, STATEFUL_SET, Owner
+from nodeagent.fleet.model.owners import JOB, REPLICA_SET, STATEFUL_SET, Owner
 from nodeagent.fleet.model.pods import read_pod
 from nodeagent.limits.ceiling import Ceiling
 from nodeagent.rules.owners import Owners
@@ -122,7 +122,7 @@ OWNERS = {
     "a StatefulSet's": ([stuck()], {}, [EVICT]),
     "a ReplicaSet's": ([stuck(kind=REPLICA_SET)], {}, [TAINT_AND_EVICT]),
     "bare": ([stuck(kind=None)], {}, ["NoOwner"]),
-    "a DaemonSet's, vouched for": ([stuck(kind=DAEMON_SET, vouches_for_owner=True)], {}, ["NoOwner"]),
+    "a DaemonSet's, vouched for": ([stuck(kind="DaemonSet.apps", vouches_for_owner=True)], {}, ["NoOwner"]),
     "an operator's that is known": ([stuck(kind=KRUISE)], {}, [EVICT]),
     "one that loses work": ([stuck(kind="DataUpload.velero.io")], {}, ["NoOwner"]),
     "an unknown one": ([stuck(kind="Db.example.com")], {}, ["NoOwner"]),

@@ -15,7 +15,7 @@ from nodeagent.fleet.model.csi import CsiDriverSpec, CsiNode
 from nodeagent.fleet.model.deployments import read_deployment
 from nodeagent.fleet.model.events import ReportedEvent
 from nodeagent.fleet.model.failed_attaches import failed_attaches
-from nodeagent.fleet.model.owners import DAEMON_SET, JOB, REPLICA_SET, STATEFUL_SET, Owner
+from nodeagent.fleet.model.owners import JOB, REPLICA_SET, STATEFUL_SET, Owner
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import Taint, Toleration
 from nodeagent.fleet.model.storage import PodVolume
@@ -158,7 +158,7 @@ CASES = {
     "it is overdue": (state(dead(420), old_pod(), new=False), BY_DEAD, PROBLEM, STAYS, "eviction"),
     "the taint is yet to come": (state(dead(119, ()), old_pod(), new=False), BY_DEAD, WARNING, STAYS, "no NoExecute"),
     "much of its zone is down": (state(dead(120, ()), old_pod(), new=False), BY_DEAD, PROBLEM, STAYS, "no NoExecute"),
-    "a DaemonSet's pod goes nowhere": (state(dead(), old_pod(Owner(DAEMON_SET, "d", "d")), new=False),),
+    "a DaemonSet's pod goes nowhere": (state(dead(), old_pod(Owner("DaemonSet.apps", "d", "d")), new=False),),
     "nor is a shared volume held": (state(dead(), old_pod(deleted=300), new=False, access=Access.MANY_NODES),),
     "a live kubelet may finish the move": (state(dead(is_silent=False), old_pod(deleted=20), waited=20),),
     "it does not": (state(dead(is_silent=False), old_pod(deleted=120)), BY_DEAD, PROBLEM, STAYS, "may well run"),

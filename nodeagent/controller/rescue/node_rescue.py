@@ -25,7 +25,7 @@ class NodeRescue:
         self.errors: dict[str, ApiError] = {}  # By the pod's uid.
         self.has_ended = False
         self._cluster = cluster
-        self._causes = {stuck.pod.uid: why_stuck(fleet, stuck) for stuck in planned}
+        self._causes = {stuck.pod.uid: why_stuck(stuck) for stuck in planned}
         self._siblings = {
             stuck.pod.owner.uid: fleet.pods_of(stuck.pod.owner.uid) for stuck in planned if stuck.pod.owner
         }

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from nodeagent.base.schema import ApiObject, Fields, Metadata, reader_of
 
-STATEFUL_SET, REPLICA_SET, JOB, DAEMON_SET = "StatefulSet.apps", "ReplicaSet.apps", "Job.batch", "DaemonSet.apps"
+STATEFUL_SET, REPLICA_SET, JOB = "StatefulSet.apps", "ReplicaSet.apps", "Job.batch"
 
 
 class Owner(NamedTuple):

@@ -17,7 +17,6 @@ from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Access
 from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.fleet.problems.slot_requests import paused_drivers
-from nodeagent.fleet.scheduling.drain import belongs_to_its_node
 
 KARPENTER, CLUSTER_AUTOSCALER = "Karpenter", "Cluster Autoscaler"
 PODS_NAMED = 3
@@ -107,7 +106,7 @@ def _pods_without_request(fleet: Fleet, usage: NodeUsage) -> Iterator[Pod]:
         bound = filter(None, map(fleet.snapshot.storage.bound_volume_of, pod.volumes))
         drivers = {volume.driver for volume, access in bound if access is not Access.MANY_NODES}
         wanted = {slot_resource(driver) for driver in drivers if usage.limit(driver).published is not None}
-        if not wanted.issubset(pod.constraints.slot_resources) and not belongs_to_its_node(pod):
+        if not wanted.issubset(pod.constraints.slot_resources) and not pod.belongs_to_its_node:
             yield pod
 
 

@@ -3,16 +3,10 @@
 import contextlib
 from collections.abc import Collection, Iterator
 
-from nodeagent.fleet.model.owners import DAEMON_SET
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.scheduling.applicant import Applicant
 from nodeagent.fleet.scheduling.placement import Placement
-
-
-def belongs_to_its_node(pod: Pod) -> bool:
-    """Whether it is a DaemonSet's pod or a static pod."""
-    return pod.owner is not None and pod.owner.kind in (DAEMON_SET, "Node")
 
 
 def _is_replaced(fleet: Fleet, pod: Pod) -> bool:
@@ -26,7 +20,7 @@ def draining(placement: Placement, drained: Collection[str], closed: Collection[
 
     The `closed` nodes keep their pods, and take no more.
     """
-    pods = (pod for name in drained for pod in placement.fleet.pods_by_node[name] if not belongs_to_its_node(pod))
+    pods = (pod for name in drained for pod in placement.fleet.pods_by_node[name] if not pod.belongs_to_its_node)
     leaving = sorted(pods, key=lambda pod: pod.key)
     placement.eligibility.drained = placement.nodes.named(drained)
     placement.closed = placement.eligibility.drained | placement.nodes.named(closed)

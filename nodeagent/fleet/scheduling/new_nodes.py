@@ -12,7 +12,6 @@ from nodeagent.fleet.model.csi import CsiNode
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
-from nodeagent.fleet.scheduling.drain import belongs_to_its_node
 
 _NEW = "~new"  # No node can have such a name, and it sorts last, so that new nodes are the last to be filled.
 # Taints that tell of one node's state, or of its going.
@@ -59,7 +58,7 @@ class Template:
 
     def _own_pods(self) -> list[Pod]:
         """One pod of each DaemonSet, though an update may have two there, and the static pods."""
-        pods = filter(belongs_to_its_node, self.fleet.pods_by_node[self.like.node.name])
+        pods = (pod for pod in self.fleet.pods_by_node[self.like.node.name] if pod.belongs_to_its_node)
         return list({pod.key if pod.owner and pod.owner.kind == "Node" else pod.owner: pod for pod in pods}.values())
 
     def _csinode(self) -> CsiNode:

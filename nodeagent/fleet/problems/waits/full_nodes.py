@@ -3,7 +3,7 @@
 from nodeagent.base.text import brief, plural
 from nodeagent.fleet.model.failed_attaches import FailedAttach, is_enforced, replacement_shares_a_volume
 from nodeagent.fleet.model.lost_slots import lost_slots
-from nodeagent.fleet.model.owners import DAEMON_SET, JOB, STATEFUL_SET
+from nodeagent.fleet.model.owners import JOB, STATEFUL_SET
 from nodeagent.fleet.model.selectors import tolerates
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.commands import delete_pod, kubectl
@@ -19,10 +19,10 @@ def pod_stuck(fleet: Fleet, stuck: FailedAttach) -> Wait:
     advice = _advice(fleet, stuck)
     if stuck.load.is_stated and (stuck.load.excess() or 0) <= 0:
         advice = f"By the cloud's maximum it fits, so if a pod has just left, first wait five minutes. {advice}"
-    return Wait(Kind.POD_STUCK, why_stuck(fleet, stuck), advice, stuck.volume.driver, patience=0)
+    return Wait(Kind.POD_STUCK, why_stuck(stuck), advice, stuck.volume.driver, patience=0)
 
 
-def why_stuck(fleet: Fleet, stuck: FailedAttach) -> str:
+def why_stuck(stuck: FailedAttach) -> str:
     return f"{stuck.usage.node.name} is full. {_load_text(stuck)}. {last_answer(stuck)}"
 
 
@@ -46,7 +46,7 @@ def _load_text(stuck: FailedAttach) -> str:
 
 def _advice(fleet: Fleet, stuck: FailedAttach) -> str:
     pod, node = stuck.pod, stuck.usage.node
-    if is_tied_to(fleet, pod, node) or (pod.owner and pod.owner.kind == DAEMON_SET):
+    if is_tied_to(fleet, pod, node) or pod.belongs_to_its_node:
         return f"It can run only there, so {FREE_A_SLOT}"
     owner_kind = fleet.owner_kind(pod)
     if pod.owner and owner_kind and not owner_kind.replaces:

@@ -22,6 +22,8 @@ from nodeagent.controller.quota.feature import add_quota
 from nodeagent.controller.rescue.feature import add_rescue
 from nodeagent.controller.rescue.plan import Caps
 from nodeagent.controller.server import application
+from nodeagent.controller.snapshots import WatchedFleet
+from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.rules.owners import Owners, check_kind
 from nodeagent.rules.refusals import Refusals
 
@@ -130,15 +132,19 @@ def controller(
     add_holder(manager)
     if quota:
         add_quota(manager, quota_webhook_configuration, reservation_timeout)
-    if rescue or rescue_dry_run:
-        add_rescue(manager, refusals, owners, Caps(rescue_node_cap, rescue_fleet_cap), rescue_dry_run)
     if karpenter:
         add_karpenter(manager, machine_limits_like)
-    has_fleet_metrics = metrics_addr and (fleet_metrics or quota or rescue or rescue_dry_run or pod_events)
-    if has_fleet_metrics:
-        add_fleet_metrics(manager, options.pool_label())
-    if has_fleet_metrics or pod_events:
-        add_blocked_pods(manager, refusals, owners, machine_limits, pod_events)
+    rescues = rescue or rescue_dry_run
+    has_fleet_metrics = metrics_addr and (fleet_metrics or quota or rescues or pod_events)
+    if rescues or has_fleet_metrics or pod_events:
+        settings = Snapshot(refusals=refusals, owners=owners, pool_label=options.pool_label())
+        watched = WatchedFleet(manager.api, manager.cache, settings, machine_limits)
+        if rescues:
+            add_rescue(manager, watched, Caps(rescue_node_cap, rescue_fleet_cap), rescue_dry_run)
+        if has_fleet_metrics:
+            add_fleet_metrics(manager, watched)
+        if has_fleet_metrics or pod_events:
+            add_blocked_pods(manager, watched, pod_events)
     serve_metrics(metrics_addr, manager, manager.unhealthy, manager.unready)
 
     manager.start()

@@ -1,11 +1,9 @@
 """Counts the pods that `status` reports as waiting for a volume, and if asked tells each of them why in an Event."""
 
-import functools
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 
 from prometheus_client.core import Metric
 
@@ -13,7 +11,6 @@ from nodeagent.base.metrics import gauge
 from nodeagent.controller.manager import Manager
 from nodeagent.controller.pod_events import PodEvents
 from nodeagent.controller.snapshots import WatchedFleet
-from nodeagent.findings import MachineLimit
 from nodeagent.fleet.model.events import ReportedEvent
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
@@ -22,8 +19,6 @@ from nodeagent.fleet.problems.waits.event_subjects import subjects_in
 from nodeagent.kube.api import ApiError
 from nodeagent.kube.event_lists import read_events
 from nodeagent.kube.node_snapshot import lingering_pods_on
-from nodeagent.rules.owners import Owners
-from nodeagent.rules.refusals import Refusals
 
 log = logging.getLogger(__name__)
 
@@ -32,32 +27,20 @@ WORK = "of the fleet"
 MOST_CPU, SHORTEST_PAUSE, LONGEST_PAUSE = 0.004, 5.0, 60.0
 READINGS_ARE_KEPT_FOR = 30
 
-LookUpMachines = Callable[[Iterable[str]], Mapping[str, MachineLimit]]
 
-
-def add_blocked_pods(
-    manager: Manager, refusals: Refusals, owners: Owners, look_up_machines: LookUpMachines, posts_events: bool
-) -> None:
-    _BlockedPods(manager, refusals, owners, look_up_machines, PodEvents(manager.api) if posts_events else None)
+def add_blocked_pods(manager: Manager, watched: WatchedFleet, posts_events: bool) -> None:
+    _BlockedPods(manager, watched, PodEvents(manager.api) if posts_events else None)
 
 
 class _BlockedPods:
-    def __init__(
-        self,
-        manager: Manager,
-        refusals: Refusals,
-        owners: Owners,
-        look_up_machines: LookUpMachines,
-        pod_events: PodEvents | None,
-    ) -> None:
+    def __init__(self, manager: Manager, watched: WatchedFleet, pod_events: PodEvents | None) -> None:
         self._manager = manager
-        self._look_up_machines = functools.lru_cache(maxsize=1)(look_up_machines)
+        self._watched = watched
         self._pod_events = pod_events
         self._counts: Counter[tuple[str, ...]] = Counter()
         self._events: Mapping[str, Sequence[ReportedEvent]] = {}
         self._lingering_pods: Mapping[str, Pod] = {}
         self._next_reading = 0.0
-        self._watched = WatchedFleet(manager.api, manager.cache, refusals, owners, on_change=lambda *_: None)
         self._worker = manager.add_worker("Blocked pods", lambda _: self._look(), rest=0)
         manager.add_resync(lambda: self._worker.add(WORK))
         manager.add_metrics(self._metrics)
@@ -78,11 +61,7 @@ class _BlockedPods:
         self._worker.add(WORK, min(max(pause, SHORTEST_PAUSE), LONGEST_PAUSE))
 
     def _read_fleet(self) -> Fleet:
-        snapshot = self._watched.snapshot()
-        unmeasured = (node for node in snapshot.nodes.values() if not node.has_report)
-        if types := frozenset(node.machine_type for node in unmeasured if node.machine_type):
-            snapshot = replace(snapshot, machines=self._look_up_machines(types))
-        fleet = Fleet(snapshot)
+        fleet = Fleet(self._watched.snapshot())
         if time.monotonic() >= self._next_reading:
             self._read_what_watches_lack(fleet)
         fleet.add_events(self._events, unread={})

@@ -81,9 +81,6 @@ class Cache:
     def required_watches(self) -> list[Watch]:
         return [kind.watch for kind in self._kinds.values() if not kind.is_optional]
 
-    def is_watching(self, path: str) -> bool:
-        return path in self._kinds
-
     def view(self, path: str, read: Reader[T], listener: Listener[T] | None = None) -> View[T]:
         """Returns a view of the objects at `path`, as `read` cuts them down.
 

@@ -3,7 +3,6 @@
 import contextlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from prometheus_client.core import Metric
 
@@ -17,17 +16,13 @@ from nodeagent.fleet.reports.pools import slots_by_pool
 from nodeagent.fleet.reports.status import rows_of, totals_by
 from nodeagent.fleet.scheduling.shortage import Shortage, waiting_for_slots
 from nodeagent.kube.api import ApiError
-from nodeagent.rules.owners import Owners
-from nodeagent.rules.refusals import Refusals
 
 
-def add_fleet_metrics(manager: Manager, pool_label: str) -> None:
-    watched = WatchedFleet(manager.api, manager.cache, Refusals(), Owners(), on_change=lambda *_: None)
-
+def add_fleet_metrics(manager: Manager, watched: WatchedFleet) -> None:
     def collect() -> Iterator[Metric]:
         if manager.is_leader() and not manager.stale():
             with contextlib.suppress(ApiError):
-                yield from fleet_metrics(Fleet(replace(watched.snapshot(), pool_label=pool_label)))
+                yield from fleet_metrics(Fleet(watched.snapshot()))
 
     manager.add_metrics(collect)
 

@@ -2,18 +2,18 @@
 
 from dataclasses import replace
 
+from nodeagent.agent.loading import machine_limits
 from nodeagent.base import names
 from nodeagent.base.names import EBS
 from nodeagent.base.objects import key_of, name_of
-from nodeagent.controller.cache import Cache, whole
+from nodeagent.controller.cache import Cache
 from nodeagent.controller.snapshots import WatchedFleet
 from nodeagent.fleet.model.claims import SELECTED_NODE
+from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.kube.api import NAMESPACES, VOLUME_ATTACHMENTS
+from nodeagent.kube.api import VOLUME_ATTACHMENTS
 from nodeagent.kube.snapshots import list_fleet
 from nodeagent.limits.volume_attachment import AttachError
-from nodeagent.rules.owners import Owners
-from nodeagent.rules.refusals import Refusals
 from tests.lab.chart import NAMESPACE
 from tests.lab.misfits import make_odd
 
@@ -38,8 +38,7 @@ def test_lists_and_watches_give_the_same_snapshot(lab):
     lab.api.patch(f"{VOLUME_ATTACHMENTS}/{name_of(attachment)}/status", {"status": status})
 
     cache = Cache(lab.api)
-    cache.view(NAMESPACES, whole)
-    watched = WatchedFleet(lab.api, cache, Refusals(), Owners(), on_change=lambda *_: None)
+    watched = WatchedFleet(lab.api, cache, Snapshot(), machine_limits)
     for watch in cache.watches:
         watch.load()
     snapshot = watched.snapshot()
@@ -57,7 +56,7 @@ def test_watches_note_a_misfit_as_lists_do(lab, monkeypatch):
     pod = lab.workloads.pod([lab.workloads.claim()], schedulerName="none")
     make_odd(monkeypatch, b'"name":"v0"', b'"name":7')
     cache = Cache(lab.api)
-    watched = WatchedFleet(lab.api, cache, Refusals(), Owners(), on_change=lambda *_: None)
+    watched = WatchedFleet(lab.api, cache, Snapshot(), machine_limits)
     for watch in cache.watches:
         watch.load()
     assert list(watched.snapshot().misfits) == [f"pod/{key_of(pod)}"]

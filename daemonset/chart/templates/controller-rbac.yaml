@@ -6,12 +6,10 @@ metadata: {{- include "vl.identity" (list $ "controller") | nindent 2 }}
 rules:
 - {apiGroups: [""], resources: [nodes, pods, persistentvolumes, persistentvolumeclaims], verbs: [get, list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, volumeattachments], verbs: [list, watch]}
+- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [list]}
 {{- if or .Values.quota.enabled $rescue .Values.monitoring.podEvents }}
 - {apiGroups: [""], resources: [events], verbs: [create]}
-{{- end }}
-{{- if or .Values.quota.enabled $rescue }}
-- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 {{- end }}
 {{- if .Values.quota.enabled }}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}

@@ -18,8 +18,6 @@ from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.kube.api import NODES, VOLUME_ATTACHMENTS, ApiError
 from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS, Attachment, read_attachment
-from nodeagent.rules.owners import Owners
-from nodeagent.rules.refusals import Refusals
 
 WORK = "stuck pods"
 REST, LOOK_AGAIN_AFTER = 0.2, 5.0
@@ -27,8 +25,8 @@ REST, LOOK_AGAIN_AFTER = 0.2, 5.0
 MOST_CPU_FOR_CHANGES, MOST_CPU_FOR_ROUTINE = 0.2, 0.005
 
 
-def add_rescue(manager: Manager, refusals: Refusals, owners: Owners, caps: Caps, dry_run: bool) -> None:
-    _Schedule(manager, refusals, owners, caps, dry_run)
+def add_rescue(manager: Manager, watched: WatchedFleet, caps: Caps, dry_run: bool) -> None:
+    _Schedule(manager, watched, caps, dry_run)
 
 
 def _read_pending(attachment: Json) -> Attachment | None:
@@ -45,17 +43,16 @@ class _Schedule:
     A change to a node on which an attach fails brings a look at once. The rest of the fleet waits for routine.
     """
 
-    def __init__(self, manager: Manager, refusals: Refusals, owners: Owners, caps: Caps, dry_run: bool) -> None:
+    def __init__(self, manager: Manager, watched: WatchedFleet, caps: Caps, dry_run: bool) -> None:
         self._manager = manager
-        self._refusals = refusals
+        self._fleet = watched
         self._is_asked = False  # For a look, whatever else holds.
         self._not_before = self._next_routine_look = 0.0
         self._next_overdue = math.inf  # In Unix time. Three seconds after it, a kubelet may fail the pod.
         self._pending: Index[Attachment] = Index(lambda _: WORK)
         self._worker = manager.add_worker("Rescue", lambda _: self._run(), REST)
         self._rescuer = Rescuer(Cluster(manager), time, caps, dry_run, self._ask_for_a_look)
-        # This comes second, so that it has the Namespaces, which the Cluster watches.
-        self._fleet = WatchedFleet(manager.api, manager.cache, refusals, owners, self._fleet_changed)
+        watched.listeners.append(self._fleet_changed)
         manager.cache.view(VOLUME_ATTACHMENTS, _read_pending, self._pending_changed)
         manager.cache.view(NODES, _read_tainted, lambda *_: self._ask_for_a_look())
         manager.add_resync(self._take_over)
@@ -126,4 +123,4 @@ class _Schedule:
 
         The CSI driver's answer is not at hand here, and any count of disks reaches an answer of 0.
         """
-        return attachment.refusal(self._refusals, answer=0) is not None
+        return attachment.refusal(self._fleet.settings.refusals, answer=0) is not None

@@ -40,7 +40,7 @@ def read_fleet(
     with Progress() as progress:
         snapshot = list_fleet(api, namespace, progress.counting if sys.stderr.isatty() else None, kinds)
     if snapshot.misfits:
-        odd = some_of(list(snapshot.misfits), 3)
+        odd = some_of(list(snapshot.misfits))
         click.echo(printable(f"Warning: passed over fields of an unexpected type in {odd}"), err=True)
     machines = machine_limits({node.machine_type for node in snapshot.nodes.values()})
     fleet = Fleet(replace(snapshot.passing_over(*passing_over), machines=machines, pool_label=options.pool_label()))

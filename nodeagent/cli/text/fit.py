@@ -73,7 +73,7 @@ def _show_budgets(budgets: Sequence[BudgetInTheWay]) -> None:
     if budgets:
         echo_paragraph(f"{plural(len(budgets), 'disruption budget')} would hold the drain up:", colour="yellow")
     for each in budgets[:ENTRIES_SHOWN]:
-        echo_paragraph(f"{each.budget} {each.reason}. It guards {some_of(each.pods, 3)}", indent=2)
+        echo_paragraph(f"{each.budget} {each.reason}. It guards {some_of(each.pods)}", indent=2)
     _show_rest(len(budgets))
 
 
@@ -84,7 +84,7 @@ def _show_rest(entries: int) -> None:
 
 def _show_not_judged(items: Sequence[NotJudged]) -> None:
     for each in items:
-        of_pods = f" for {some_of(each.pods, 3)}" if each.pods else ""
+        of_pods = f" for {some_of(each.pods)}" if each.pods else ""
         echo_paragraph(f"Not judged{of_pods}: {each.what}.", colour="yellow")
 
 

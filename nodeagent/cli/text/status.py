@@ -10,7 +10,6 @@ from nodeagent.cli.text.terminal import bar, coloured, echo_line, echo_paragraph
 from nodeagent.fleet.reports.status import LOWER_COUNT, NO_DRIVER, Row, Status, Total
 from nodeagent.fleet.scheduling.needs import TAINTED
 
-TAINTS_NAMED = 3
 _NODES_WITH = {NO_DRIVER: "that do not run the driver", LOWER_COUNT: "whose CSINode count is below the limit"}
 
 
@@ -57,7 +56,7 @@ def _show_out_of_reach(total: Total, rows: Sequence[Row]) -> None:
         if obstacle == TAINTED:
             tainted = (row for row in rows if row.driver == total.driver and row.obstacle == TAINTED and row.free)
             keys = sorted({key for row in tainted for key in row.taints})
-            text += f" with {some_of(keys, TAINTS_NAMED)}. `--tolerate KEY` counts those too"
+            text += f" with {some_of(keys)}. `--tolerate KEY` counts those too"
         echo_paragraph(f"{text}.")
 
 

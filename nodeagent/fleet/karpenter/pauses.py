@@ -7,7 +7,6 @@ from nodeagent.fleet.model.overlays import PROBE_OVERLAY
 from nodeagent.fleet.model.snapshot import Snapshot
 
 AGENT_COMES_WITHIN = 300
-NODES_NAMED = 3
 
 
 def is_switched_on(snapshot: Snapshot) -> bool:
@@ -73,5 +72,5 @@ def _node_problem(snapshot: Snapshot, driver: str) -> str | None:
         return None
     return (
         f"the resource is missing on {plural(len(lacking), 'node')} with the CSI driver: "
-        f"{some_of(lacking, NODES_NAMED)}. See that an agent runs there, with --slot-resource"
+        f"{some_of(lacking)}. See that an agent runs there, with --slot-resource"
     )

@@ -19,7 +19,6 @@ from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.fleet.problems.slot_requests import paused_drivers
 
 KARPENTER, CLUSTER_AUTOSCALER = "Karpenter", "Cluster Autoscaler"
-PODS_NAMED = 3
 _ONTO_TOO_FEW = "so it may evict running pods onto a node that cannot hold their volumes, again and again"
 
 
@@ -87,7 +86,7 @@ def _consolidation_warning(fleet: Fleet, pool: NodePool, nodes: Sequence[NodeUsa
         return None
     return (
         f"Karpenter consolidates it, and overlooks the volumes of {plural(len(overlooked), 'pod')} with no slot "
-        f"request ({some_of(overlooked, PODS_NAMED)}), {_ONTO_TOO_FEW}. A pod gets the request when it is made anew"
+        f"request ({some_of(overlooked)}), {_ONTO_TOO_FEW}. A pod gets the request when it is made anew"
     )
 
 

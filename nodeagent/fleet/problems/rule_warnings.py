@@ -15,8 +15,6 @@ from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.fleet.problems.remedies import Scopes
 from nodeagent.fleet.problems.rules import RuledLimits
 
-NODES_NAMED = 3
-
 
 def with_rule_warnings(
     fleet: Fleet, problems: Iterable[Problem], scopes: Scopes, ruled: RuledLimits
@@ -48,7 +46,7 @@ def _below_use(fleet: Fleet, rule: Json, selected: Sequence[NodeUsage]) -> str |
             left_out[usage.node.name] = _pods_left_out(fleet, usage, driver, limit)
     if not left_out:
         return None
-    warning = f"Warning: the rule gives fewer slots than are in use on {some_of(sorted(left_out), NODES_NAMED)}"
+    warning = f"Warning: the rule gives fewer slots than are in use on {some_of(sorted(left_out))}"
     pods = sum(left_out.values())
     return f"{warning}, so {plural(pods, 'pod')} could not restart there" if pods else warning
 
@@ -60,9 +58,7 @@ def _above_present_limit(rule: Json, selected: Sequence[NodeUsage], ruled: Ruled
         limits = (usage.limit(rule["driver"]).published, ruled.of(usage.node, rule["driver"]))
         if any(limit is not None and limit < rule["limit"] for limit in limits):
             raised.append(usage.node.name)
-    return (
-        f"Warning: the rule would raise the lower limit of {some_of(sorted(raised), NODES_NAMED)}" if raised else None
-    )
+    return f"Warning: the rule would raise the lower limit of {some_of(sorted(raised))}" if raised else None
 
 
 def _slots_in_use(fleet: Fleet, usage: NodeUsage, driver: str) -> int:

@@ -13,8 +13,6 @@ from nodeagent.fleet.problems.waits.rollouts import rollouts_that_will_hang
 from nodeagent.fleet.problems.waits.wait import Wait
 from nodeagent.fleet.scheduling.shortage import waiting_for_slots
 
-PODS_NAMED = 3
-
 
 def volume_problems(fleet: Fleet) -> Iterator[Problem]:
     attachments_in_the_way, hanging_deployments = set(), set()
@@ -49,7 +47,7 @@ def _failed_pods(fleet: Fleet) -> Iterator[Problem]:
         drivers = {volume.driver for pod in pods for volume in fleet.volumes_of(pod)}
         message = (
             f"the node was full, and its kubelet failed {plural(len(pods), 'pod')} with {LIMIT_EXCEEDED}: "
-            f"{some_of([pod.key for pod in pods], PODS_NAMED)}. More will fail while its count is too high. "
+            f"{some_of([pod.key for pod in pods])}. More will fail while its count is too high. "
             f"`explain pod/{pods[0].key}` says what to do"
         )
         yield Problem(

@@ -21,7 +21,6 @@ from nodeagent.limits.overrides import read_keys
 TAKEN_UNASKED = (Kind.LIMIT_DEPENDS_ON_DISK_TYPE,)
 CHART_LABELS = {"app.kubernetes.io/name": names.PRODUCT, "app.kubernetes.io/component": "overrides"}
 CHART_KEY = "rules.yaml"
-NODES_NAMED = 3
 
 
 class Offer(NamedTuple):
@@ -63,7 +62,7 @@ def chart_rules(fleet: Fleet, problems: Sequence[Problem], rules_namespace: str 
     keeping = list(_rules_that_keep_use(fleet, ruled))
     notes = []
     if keeping:
-        nodes = some_of([name for rule in keeping for name in rule["nodes"]], NODES_NAMED)
+        nodes = some_of([name for rule in keeping for name in rule["nodes"]])
         notes.append(
             f"More volumes are attached on {nodes} than the agent would allow, so a rule keeps that many. "
             "Remove the rule when its nodes are gone."
@@ -72,7 +71,7 @@ def chart_rules(fleet: Fleet, problems: Sequence[Problem], rules_namespace: str 
         notes.append(f"overrides.rules ends with the {plural(len(present), 'rule')} that the chart has now.")
     if present and (too_low := sorted(_nodes_ruled_below_use(fleet, ruled))):
         notes.append(
-            f"Warning: a present rule gives fewer slots than are in use on {some_of(too_low, NODES_NAMED)}. "
+            f"Warning: a present rule gives fewer slots than are in use on {some_of(too_low)}. "
             "Narrow it to the pools that need it."
         )
     new = [*(yaml.safe_load(each.rule) for each in taken), *keeping]

@@ -60,5 +60,5 @@ def try_each(fleet: Fleet, each: str, nodes: Collection[str]) -> Losses:
             losses[group] = unplaced
     items = [NotJudged(what, tuple(pods)) for what, pods in sorted(not_judged.items())] + not_saved(fleet)
     if zoneless := sorted(set(nodes).difference(*groups.values())):
-        items.append(NotJudged(f"the loss of {some_of(zoneless, 3)}, for want of a zone label"))
+        items.append(NotJudged(f"the loss of {some_of(zoneless)}, for want of a zone label"))
     return Losses(each, len(groups), losses, items)

@@ -91,7 +91,7 @@ def preview(proposals: Sequence[Proposal], namespace: str, fleet: Fleet, nodes: 
         warnings += (warning for warning in offline_warnings(proposals) if warning not in warnings)
         warnings.append(
             f"{plural(len(unchecked), 'node')} could not be checked, for want of an agent's readable report: "
-            f"{some_of(unchecked, 3)}."
+            f"{some_of(unchecked)}."
         )
     return Preview(changes, notes, warnings, unchecked)
 

@@ -30,7 +30,7 @@ class Validation:
         for change in self.preview.changes:
             for warning in change.warnings:
                 nodes[f"{change.driver}: {warning}"].append(change.node)
-        return [*self.preview.warnings, *(f"on {some_of(names, 3)}, {warning}" for warning, names in nodes.items())]
+        return [*self.preview.warnings, *(f"on {some_of(names)}, {warning}" for warning, names in nodes.items())]
 
     def document(self) -> Json:
         document = {

@@ -21,7 +21,6 @@ from nodeagent.limits.opinions import RULE
 
 SLOTS, NODE_AFFINITY, VOLUME_TOPOLOGY, DRIVER, TAINTS = "slots", "nodeAffinity", "volumeTopology", "driver", "taints"
 NO_OTHER_NODE, SLOT_RESOURCE = "noOtherNode", "slotResource"
-RULES_NAMED = 3
 
 
 class Shortage(NamedTuple):
@@ -123,7 +122,7 @@ class Shortages:
                     nodes |= alike & too_full
         if not rules:
             return None
-        named = some_of(sorted(rules), RULES_NAMED)
+        named = some_of(sorted(rules))
         return f"{plural(nodes.bit_count(), 'node')} would have room without the override rule {named}"
 
     def _why_no_node(self, applicant: Applicant, where: str) -> tuple[str, tuple[str]]:

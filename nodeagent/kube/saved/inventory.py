@@ -131,7 +131,7 @@ class _Clues:
             yield "when volumes were attached, and which pods name their own node", cause
         nodes, csinodes = (store.values_of(kind, "metadata.name") for kind in (kinds.NODE, kinds.CSI_NODE))
         if csinodes and (bare := sorted(str(name) for (name,) in nodes - csinodes)):
-            yield "the counts of some nodes", f"the files have no CSINode for {some_of(bare, 3)}"
+            yield "the counts of some nodes", f"the files have no CSINode for {some_of(bare)}"
 
         holders = (kinds.POLICY, kinds.MUTATING_WEBHOOKS)
         if store.mentions(kinds.CSI_NODE, names.PIN_PREFIX) and not any(

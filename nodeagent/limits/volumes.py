@@ -11,11 +11,11 @@ from fnmatch import fnmatchcase
 from nodeagent.base.names import VSPHERE
 from nodeagent.base.objects import Json, dig
 from nodeagent.limits.volume_attachment import Attachment
+from nodeagent.rules.attach_errors import AttachCause
 
 LONGEST_TRANSIT_SECONDS = 600  # Of an attach or a detach that its VolumeAttachment does not vouch for.
 _CSI_VOLUME_PREFIX = "kubernetes.io/csi/"
-# After these the cloud may have attached the disk all the same.
-_INCONCLUSIVE_ERROR = re.compile(r"deadline|cancel|timed? ?out|throttl|too ?many ?requests|rate ?limit", re.IGNORECASE)
+_INTERRUPTED = re.compile(r"deadline|cancel|timed? ?out", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -82,8 +82,11 @@ def attachment_state(attachment: Attachment | None) -> AttachmentState:
         return AttachmentState.ABSENT
     if attachment.is_attached:
         return AttachmentState.ATTACHED
-    error = attachment.error and attachment.error.message
-    return AttachmentState.FAILED if error and not _INCONCLUSIVE_ERROR.search(error) else AttachmentState.PENDING
+    message = attachment.error.message if attachment.error else ""
+    # After throttling or an interrupted call, the cloud may have attached the disk all the same.
+    if not message or attachment.cause is AttachCause.THROTTLED or _INTERRUPTED.search(message):
+        return AttachmentState.PENDING
+    return AttachmentState.FAILED
 
 
 class VolumeState(enum.Enum):

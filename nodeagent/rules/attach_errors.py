@@ -42,7 +42,9 @@ class _ErrorFile(Strict):
 
 
 def cause_in(driver: str, message: str) -> AttachCause:
-    text, known = message.lower(), _built_in()
+    """Why an attach failed, by its error message."""
+    text = message.lower().replace("rate limiter", "")  # That is client-go's own, and not the cloud's rate limit.
+    known = _built_in()
     tables = (*known.drivers.get(driver, {}).items(), *known.any_driver.items())
     return next((cause for cause, entries in tables if matches(entries, text)), AttachCause.OTHER)
 

@@ -18,17 +18,21 @@ drivers:
 anyDriver:
   # Before quotas, since GCE words a rate limit as a quota of requests.
   throttled:
-  - RequestLimitExceeded
-  - Request limit exceeded
-  - RATE_LIMIT_EXCEEDED
-  - RESOURCE_OPERATION_RATE_EXCEEDED
-  - rateLimitExceeded
-  - rate limit exceeded
-  - rate limit reached
-  - rate limited
+  - RequestLimit
+  - request limit
+  - request_limit
+  - request-limit
+  - RateLimit
+  - rate limit
+  - rate_limit
+  - rate-limit
+  - RateExceeded
   - rate exceeded
+  - rate_exceeded
   - TooManyRequests
   - too many requests
+  - too_many_requests
+  - too-many-requests
   - throttl
   - Error 429
   - retry quota exceeded  # The AWS SDK's own brake.

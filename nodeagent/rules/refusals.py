@@ -15,8 +15,9 @@ from nodeagent.rules.strict import Strict, as_list
 
 BUILT_IN = Path(__file__).with_name("refusals.yaml")
 RESOURCE_EXHAUSTED = 8
+# What else can be exhausted, in words too vague for attach_errors.yaml to name a cause.
 _NOT_OF_THE_NODE = re.compile(
-    r"quota|(?<![a-z])rate(?![a-z])|rate.?(limit|exceed)|throttl|too.?many.?requests|request.?limit"
+    r"quota|(?<![a-z])rate(?![a-z])"
     r"|larger than max|message too large|grpc: |rst_stream"  # gRPC uses the same code for its own limits.
 )
 

@@ -198,6 +198,10 @@ def test_a_disk_that_outlives_its_attachment_across_a_restart(attachment_ends, e
         ("rpc error: code = Internal desc = could not find enough disk luns", AttachmentState.FAILED),
         ("rpc error: code = DeadlineExceeded desc = context deadline exceeded", AttachmentState.PENDING),
         ("rpc error: code = Internal desc = TooManyRequests", AttachmentState.PENDING),
+        ("rpc error: code = Internal desc = api error RequestLimitExceeded", AttachmentState.PENDING),
+        ("rpc error: code = ResourceExhausted desc = RATE_LIMIT_EXCEEDED", AttachmentState.PENDING),
+        ("rpc error: code = Internal desc = hit the API's rate limit", AttachmentState.PENDING),
+        ("client rate limiter Wait returned an error: context canceled", AttachmentState.PENDING),
     ],
 )
 def test_only_a_clear_failure_shows_that_no_disk_came(message, state):

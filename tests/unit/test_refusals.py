@@ -73,6 +73,10 @@ LOOK_ALIKES = [
     (UNLISTED, "ResourceExhausted", "the project's quota is used up"),
     (UNLISTED, "ResourceExhausted", "RATE_LIMIT_EXCEEDED"),
     (UNLISTED, "ResourceExhausted", "Too Many Requests"),
+    (UNLISTED, "ResourceExhausted", "too_many_requests"),
+    (UNLISTED, "ResourceExhausted", "RateLimited"),
+    (UNLISTED, "ResourceExhausted", "request limit reached"),
+    (UNLISTED, "ResourceExhausted", "the call rate is too high"),
     (UNLISTED, "Internal", "no more disks"),
 ]
 

@@ -13,6 +13,7 @@ from pydantic.alias_generators import to_camel
 from nodeagent.base.dns import DriverName
 from nodeagent.base.quantities import MAX_COUNT, Bytes, Count, quantity
 from nodeagent.base.values import value
+from nodeagent.rules.labels import Expression
 from nodeagent.rules.strict import FieldError, Strict, as_list
 
 SETTING_FIELDS = ("limit", "reserve", "source", "reserve_interfaces", "capacity", "slots")
@@ -79,8 +80,7 @@ class Requirement(Strict):
         return self
 
     def holds_for(self, labels: Mapping[str, str]) -> bool:
-        has_label = labels.get(self.key) in self.values if self.values else self.key in labels
-        return has_label == (self.operator in ("In", "Exists"))
+        return Expression(self.key, self.operator, tuple(self.values)).accepts(labels.get(self.key))
 
 
 class Selector(Strict):

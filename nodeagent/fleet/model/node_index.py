@@ -6,7 +6,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from nodeagent.fleet.model.selectors import NAME_FIELD, NodeSelector, Term, selects
+from nodeagent.fleet.model.selectors import NodeSelector, Term, selects
+from nodeagent.rules.labels import NAME_FIELD
 from nodeagent.rules.rule import NodeIdentity, Rule
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import msgspec
 
 from nodeagent.base.schema import ApiObject, Fields, reader_of
-from nodeagent.fleet.model.selectors import Expression, Requirement, Term
+from nodeagent.fleet.model.selectors import Requirement, Term
+from nodeagent.rules.labels import Expression
 
 NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"  # The API server keeps it on every namespace.
 NOTHING: Term = (Expression("", "In", ()),)

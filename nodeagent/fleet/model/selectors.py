@@ -7,29 +7,8 @@ from typing import NamedTuple, cast
 
 from nodeagent.base.schema import Fields
 from nodeagent.base.values import T
-
-NAME_FIELD = "metadata.name"
-
-
-class Expression(NamedTuple):
-    key: str  # A label, or NAME_FIELD.
-    operator: str
-    values: tuple[str, ...]
-
-    def holds_for(self, name: str, labels: Mapping[str, str]) -> bool:
-        return self.accepts(name if self.key == NAME_FIELD else labels.get(self.key))
-
-    def accepts(self, label: str | None) -> bool:
-        if self.operator in ("In", "NotIn"):
-            return (label in self.values) == (self.operator == "In")
-        if self.operator in ("Exists", "DoesNotExist"):
-            return (label is not None) == (self.operator == "Exists")
-        try:
-            difference = int(label or "") - int(self.values[0])
-        except (ValueError, IndexError):
-            return False
-        return difference > 0 if self.operator == "Gt" else difference < 0
-
+from nodeagent.rules.labels import NAME_FIELD as NAME_FIELD
+from nodeagent.rules.labels import Expression as Expression
 
 Term = tuple[Expression, ...]  # All must hold. An empty one holds for no node.
 NodeSelector = tuple[Term, ...]  # Any one must hold.

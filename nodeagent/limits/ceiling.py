@@ -44,7 +44,7 @@ class Ceiling:
     maximum: int | None = None  # The machine's, as the cloud stated it.
     disk_type: str = ""  # Where the cloud refused only that type,
     most_of_type: int | None = None  # of which it said that the machine holds so many.
-    machine_type: str | None = None  # None if the release that learned it did not keep that.
+    machine_type: str = ""
     answer: int | None = None  # The CSI driver's own limit at the time.
     replaced: "Ceiling | None" = None  # A higher one, which returns if this one is disproved.
 
@@ -60,16 +60,11 @@ class Ceiling:
     @property
     def is_proven(self) -> bool:
         """Whether it is sure enough to become a rule for other nodes too."""
-        return self.maximum is not None or (self.wait >= PROVEN_WAIT and not self.has_untested_wait)
+        return self.maximum is not None or self.wait >= PROVEN_WAIT
 
     @property
     def earns_a_rule(self) -> bool:
         return self.is_proven or self.most_of_type is not None
-
-    @property
-    def has_untested_wait(self) -> bool:
-        """Whether the wait is from release 0.1, which gave every new ceiling a wait of an hour."""
-        return self.machine_type is None and self.wait == HOUR
 
     @property
     def next_step(self) -> int | None:

@@ -50,9 +50,8 @@ def _on_this_machine(ceiling: Ceiling | None, machine: Machine, now: int) -> Cei
         ceiling,
         volumes=ceiling.volumes if foreign_slots == ceiling.foreign_slots else volumes,
         foreign_slots=foreign_slots,
-        machine_type=machine.type or ceiling.machine_type or "",
+        machine_type=machine.type or ceiling.machine_type,
         answer=machine.answer or ceiling.answer,
-        wait=FIRST_WAIT if ceiling.has_untested_wait else ceiling.wait,
         # A clock that was set back must not put off the trial.
         quiet_since=None if ceiling.quiet_since is None else min(ceiling.quiet_since, now),
         suspect_refused_at=ceiling.suspect_refused_at and min(ceiling.suspect_refused_at, now),

@@ -21,7 +21,7 @@ class Step:
 @dataclass(frozen=True)
 class Opinion:
     source: str
-    origin: str  # host or csi, or a word of a later release.
+    origin: str  # host or csi.
     limit: int | None
     steps: tuple[Step, ...] = ()
 

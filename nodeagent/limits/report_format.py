@@ -11,14 +11,13 @@ from nodeagent.base.objects import Json
 from nodeagent.base.schema import ApiObject, typed
 from nodeagent.base.values import T, adapter, to_json
 from nodeagent.findings import Device, Finding
-from nodeagent.limits.ceiling import Ceiling
+from nodeagent.limits.ceiling import FIRST_WAIT, HOUR, Ceiling
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import Verdict
 from nodeagent.limits.inputs import Input
 from nodeagent.limits.opinions import Opinion, Step
 from nodeagent.limits.report import Report
 from nodeagent.limits.report_schema import (
-    FIRST_RELEASE_FIELDS,
     VERSION,
     StoredCeiling,
     StoredDecision,
@@ -31,10 +30,7 @@ from nodeagent.limits.report_schema import (
     StoredStep,
     StoredVerdict,
 )
-from nodeagent.rules.rule import Setting, is_known_setting
-
-_KNOWN_ORIGINS = ("host", "csi", "deduction")
-_KNOWN_KINDS = ("disk", "interface")
+from nodeagent.rules.rule import Setting
 
 
 class UnreadableReportError(ValueError):
@@ -42,18 +38,10 @@ class UnreadableReportError(ValueError):
 
 
 def encode_report(report: Report) -> str:
-    # The first release takes a later field for a broken rule. It then keeps to what is held.
-    held_for_rollback = {
-        decision.driver: decision.limit
-        for decision in report.drivers
-        if decision.limit is not None and decision.driver not in report.held and _of_later_fields(decision.rules)
-    }
     stored = _copy(
         StoredReport,
         report,
         version=VERSION,
-        held={**report.held, **held_for_rollback},
-        held_for_rollback=tuple(held_for_rollback),
         drivers=tuple(map(_store_decision, report.drivers)),
         inputs={source: _store_input(good) for source, good in report.inputs.items()},
         recorded=tuple(map(_store_finding, report.recorded)),
@@ -80,9 +68,44 @@ def decode_report(text: str) -> Report:
         document = adapter(Json).validate_json(text)
         if (version := document.get("version")) != VERSION:
             raise UnreadableReportError(f"the report has version {version!r:.20}, and this release reads {VERSION}")
-        return _load_report(adapter(StoredReport).validate_python(document))
+        return _load_report(adapter(StoredReport).validate_python(upgrade(document)))
     except pydantic.ValidationError as error:
         raise UnreadableReportError(f"the report is corrupt: {error.errors()[0]['msg']}") from None
+
+
+def upgrade(report: Json) -> Json:
+    """Rewrites a report of any earlier release, in place, into the form that this release stores."""
+    try:
+        # 0.1 and 0.2 kept a rule's `slots` under separate keys, and listed the limit that it gave as held.
+        for good in report.get("inputs", {}).values():
+            _merge_settings(good, "laterSettings", into="settings")
+        for decision in report.get("drivers", ()):
+            _merge_settings(decision, "laterRules", into="rules")
+        for driver in report.pop("heldForRollback", ()):
+            report.get("held", {}).pop(driver, None)
+        for ceiling in report.get("ceilings", {}).values():
+            _upgrade_ceiling(ceiling)
+    except (AttributeError, KeyError, TypeError):
+        raise UnreadableReportError("the report is corrupt: a field is missing or has the wrong type") from None
+    return report
+
+
+def _merge_settings(parent: Json, old_key: str, into: str) -> None:
+    if old_key in parent:
+        settings = [*parent.get(into, ()), *parent.pop(old_key)]
+        parent[into] = sorted(settings, key=lambda setting: (setting["driver"], setting["field"]))
+
+
+def _upgrade_ceiling(ceiling: Json) -> None:
+    # 0.1 kept no machine type, gave every new ceiling a wait of an hour, and let in one volume at a trial.
+    if ceiling.get("machineType") is None:
+        ceiling["machineType"] = ""
+        if ceiling.get("wait", HOUR) == HOUR:
+            ceiling["wait"] = FIRST_WAIT
+    if ceiling.get("isOnTrial") and not ceiling.get("trial"):
+        ceiling["trial"] = 1
+    if ceiling.get("replaced"):
+        _upgrade_ceiling(ceiling["replaced"])
 
 
 def _copy(cls: type[T], item: object, **given: object) -> T:
@@ -101,8 +124,7 @@ def _store_ceiling(ceiling: Ceiling) -> StoredCeiling:
 
 
 def _load_ceiling(stored: StoredCeiling) -> Ceiling:
-    trial = max(stored.trial, 1) if stored.is_on_trial else 0
-    return _copy(Ceiling, stored, trial=trial, replaced=stored.replaced and _load_ceiling(stored.replaced))
+    return _copy(Ceiling, stored, replaced=stored.replaced and _load_ceiling(stored.replaced))
 
 
 def _store_finding(finding: Finding) -> StoredFinding:
@@ -110,16 +132,7 @@ def _store_finding(finding: Finding) -> StoredFinding:
 
 
 def _store_input(good: Input) -> StoredInput:
-    findings = tuple(map(_store_finding, good.findings))
-    return StoredInput(findings, _of_first_fields(good.settings), _of_later_fields(good.settings))
-
-
-def _of_first_fields(settings: Iterable[Setting]) -> tuple[StoredSetting, ...]:
-    return _copy_all(StoredSetting, (setting for setting in settings if setting.field in FIRST_RELEASE_FIELDS))
-
-
-def _of_later_fields(settings: Iterable[Setting]) -> tuple[StoredSetting, ...]:
-    return _copy_all(StoredSetting, (setting for setting in settings if setting.field not in FIRST_RELEASE_FIELDS))
+    return StoredInput(tuple(map(_store_finding, good.findings)), _copy_all(StoredSetting, good.settings))
 
 
 def _store_decision(decision: Decision) -> StoredDecision:
@@ -130,18 +143,16 @@ def _store_decision(decision: Decision) -> StoredDecision:
             _copy(StoredOpinion, opinion, steps=_copy_all(StoredStep, opinion.steps)) for opinion in decision.opinions
         ),
         steps=_copy_all(StoredStep, decision.steps),
-        rules=_of_first_fields(decision.rules),
-        later_rules=_of_later_fields(decision.rules),
+        rules=_copy_all(StoredSetting, decision.rules),
         enforcement=decision.enforcement and _copy(StoredVerdict, decision.enforcement),
     )
 
 
 def _load_report(stored: StoredReport) -> Report:
     inputs = {
-        source: Input(_load_findings(good.findings), _load_settings(good.settings + good.later_settings))
+        source: Input(_load_findings(good.findings), _copy_all(Setting, good.settings))
         for source, good in stored.inputs.items()
     }
-    held = {driver: limit for driver, limit in stored.held.items() if driver not in stored.held_for_rollback}
     return _copy(
         Report,
         stored,
@@ -149,46 +160,11 @@ def _load_report(stored: StoredReport) -> Report:
         inputs=inputs,
         recorded=_load_findings(stored.recorded),
         ceilings={driver: _load_ceiling(ceiling) for driver, ceiling in stored.ceilings.items()},
-        held=held | _limits_that_rest_on_unknown_words(stored),
     )
-
-
-def _limits_that_rest_on_unknown_words(stored: StoredReport) -> dict[str, int]:
-    """The limits, by CSI driver, whose stored inputs hold words that this release does not know.
-
-    What is passed over may have lowered a limit, so that limit is held while its source fails.
-    """
-    drivers = set()
-    for good in stored.inputs.values():
-        drivers |= {finding.driver for finding in good.findings if not _is_known_whole(finding)}
-        settings = good.settings + good.later_settings
-        drivers |= {setting.driver for setting in settings if not is_known_setting(setting.field, setting.value)}
-    return {
-        decision.driver: decision.limit
-        for decision in stored.drivers
-        if decision.driver in drivers and decision.limit is not None
-    }
-
-
-def _is_known_whole(finding: StoredFinding) -> bool:
-    return finding.origin in _KNOWN_ORIGINS and all(device.kind in _KNOWN_KINDS for device in finding.devices)
 
 
 def _load_findings(findings: Iterable[StoredFinding]) -> tuple[Finding, ...]:
-    return tuple(
-        _copy(Finding, finding, devices=_load_devices(finding.devices))
-        for finding in findings
-        if finding.origin in _KNOWN_ORIGINS
-    )
-
-
-def _load_devices(devices: Iterable[StoredDevice]) -> tuple[Device, ...]:
-    return _copy_all(Device, (device for device in devices if device.kind in _KNOWN_KINDS))
-
-
-def _load_settings(settings: Iterable[StoredSetting]) -> tuple[Setting, ...]:
-    known = (setting for setting in settings if is_known_setting(setting.field, setting.value))
-    return _copy_all(Setting, sorted(known, key=lambda setting: (setting.driver, setting.field)))
+    return tuple(_copy(Finding, finding, devices=_copy_all(Device, finding.devices)) for finding in findings)
 
 
 def _load_decision(stored: StoredDecision) -> Decision:
@@ -197,6 +173,6 @@ def _load_decision(stored: StoredDecision) -> Decision:
         stored,
         opinions=tuple(_copy(Opinion, opinion, steps=_copy_all(Step, opinion.steps)) for opinion in stored.opinions),
         steps=_copy_all(Step, stored.steps),
-        rules=_load_settings(stored.rules + stored.later_rules),
+        rules=_copy_all(Setting, stored.rules),
         enforcement=stored.enforcement and _copy(Verdict, stored.enforcement),
     )

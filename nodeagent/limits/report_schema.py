@@ -1,7 +1,6 @@
 """Version 1 of the report annotation. It is a stored format, so it changes only by gaining optional keys.
 
-The first release passes over keys that it does not know, but takes an unknown `origin`, `kind` or `field` for
-corruption. So a new word goes under a new key. Here those are plain text: our reader passes over unknown words.
+During a rolling upgrade, release 0.2 reads it too. That release skips keys that it does not know.
 """
 
 from collections.abc import Mapping
@@ -15,7 +14,6 @@ from nodeagent.base.quantities import MAX_COUNT, Bytes, Count
 from nodeagent.base.values import value
 
 VERSION = 1
-FIRST_RELEASE_FIELDS = ("limit", "reserve", "source", "reserveInterfaces", "capacity")  # Of a rule.
 
 
 @value
@@ -62,7 +60,6 @@ class StoredSetting:
 class StoredInput:
     findings: tuple[StoredFinding, ...] = ()
     settings: tuple[StoredSetting, ...] = ()
-    later_settings: tuple[StoredSetting, ...] = ()  # Of fields that the first release lacks.
 
 
 @value
@@ -95,7 +92,6 @@ class StoredDecision:
     chosen: str | None = None
     steps: tuple[StoredStep, ...] = ()
     rules: tuple[StoredSetting, ...] = ()
-    later_rules: tuple[StoredSetting, ...] = ()
     foreign_slots: Mapping[str, int] | None = None
     stranded: int = 0
     unknown_type: bool = False
@@ -111,11 +107,12 @@ _UnixTime = Annotated[int, pydantic.Field(ge=0, lt=2**53)]
 @value
 class StoredCeiling:
     volumes: Annotated[int, pydantic.Field(ge=1, lt=MAX_COUNT)]
+    machine_type: str  # Written even if empty, or the ceiling would be read as one of release 0.1.
     foreign_slots: Count = 0
     wait: Count = 3600
     quiet_since: _UnixTime | None = None
-    is_on_trial: bool = False
-    trial: Annotated[int, pydantic.Field(ge=0, le=1024)] = 0  # Its width. Where only `is_on_trial` is set, that is 1.
+    is_on_trial: bool = False  # Release 0.2 ignores `trial` without it.
+    trial: Annotated[int, pydantic.Field(ge=0, le=1024)] = 0  # The trial's width.
     widened_at: _UnixTime | None = None
     failed_trials: Count = 0
     suspect: str = ""
@@ -126,7 +123,6 @@ class StoredCeiling:
     maximum: Count | None = None
     disk_type: str = ""
     most_of_type: Count | None = None
-    machine_type: str | None = None
     answer: Count | None = None
     replaced: "StoredCeiling | None" = None
 
@@ -140,7 +136,6 @@ class StoredReport:
     inputs: Mapping[str, StoredInput] = field(default_factory=dict)
     problems: Mapping[str, str] = field(default_factory=dict)
     held: Mapping[DriverName, Count] = field(default_factory=dict)
-    held_for_rollback: tuple[DriverName, ...] = ()  # In `held` only since the first release cannot read their rules.
     recorded: tuple[StoredFinding, ...] = ()
     unheld_pins: tuple[DriverName, ...] = ()
     ceilings: Mapping[DriverName, StoredCeiling] = field(default_factory=dict)

@@ -192,12 +192,6 @@ class Setting:
         return f"ConfigMap {self.config_map}, key {self.key}, rule {self.position}"
 
 
-def is_known_setting(field: str, given: int | str) -> bool:
-    """Whether this release knows the setting. False for a field or a word of a later release."""
-    is_known_word = any(given in words for words in _WORDS_OF_FIELDS.values())
-    return field in map(to_camel, SETTING_FIELDS) and (isinstance(given, int) or is_known_word)
-
-
 def settings_for(node: NodeIdentity, config_map: str, key: str, rules: Iterable[Rule]) -> tuple[Setting, ...]:
     """What one key's rules set on the node."""
     matching = ((position, rule) for position, rule in enumerate(rules, start=1) if rule.matches(node))

@@ -119,7 +119,7 @@ def lone(refused_ago):
 X = lone(999)
 BACK = GONE | {"has_suspect": True}  # It has not been refused again yet.
 STATED_8 = ceiling(7, maximum=8, wait=7 * DAY)
-OLD = {"machine_type": None, "answer": None}
+OLD = {"machine_type": "", "answer": None}
 CEILINGS = {
     "it is learned": (None, proving(), ceiling()),
     "short refusals end": (ceiling(), replace(QUIET, refused_for=7), ceiling(quiet=0)),
@@ -209,8 +209,7 @@ CEILINGS = {
         ceiling(disk_type="ssd", most_of_type=4),
     ),
     "a time in the future": (ceiling(quiet=-DAY), QUIET, ceiling(quiet=0)),
-    "release 0.1's hour was not tested": (ceiling(quiet=9, wait=HOUR, **OLD), QUIET, ceiling(quiet=9)),
-    "its two hours were": (ceiling(quiet=9, wait=2 * HOUR, **OLD), QUIET, ceiling(quiet=9, wait=2 * HOUR)),
+    "one with no machine type keeps its wait": (ceiling(quiet=9, wait=2 * HOUR, **OLD), QUIET, ceiling(quiet=9, wait=2 * HOUR)),
     "its trial widens from now": (ceiling(quiet=999, trial=1, **OLD), QUIET, trial(1)),
 }
 
@@ -266,7 +265,6 @@ def test_a_volume_that_is_refused_while_others_attach_teaches_nothing_more():
     [
         (ceiling(wait=HOUR - 1), False),
         (ceiling(wait=HOUR), True),
-        (ceiling(wait=HOUR, **OLD), False),
         (ceiling(maximum=8), True),
     ],
 )

@@ -8,8 +8,9 @@ import json
 import pytest
 
 from drivers.override import OverrideDriver
+from nodeagent.base.names import EBS
 from nodeagent.findings import Device, Failure, Finding, NodeView
-from nodeagent.limits.ceiling import Ceiling
+from nodeagent.limits.ceiling import FIRST_WAIT, HOUR, Ceiling
 from nodeagent.limits.decision import Decision, decide
 from nodeagent.limits.inputs import Inputs
 from nodeagent.limits.overrides import MAX_DRIVERS_IN_ALL
@@ -18,7 +19,7 @@ from nodeagent.limits.report_format import UnreadableReportError, encode_report,
 from nodeagent.limits.report_schema import StoredCeiling, StoredDecision, StoredDevice, StoredFinding, StoredReport
 from nodeagent.limits.report_size import MAX_BYTES, storable
 from nodeagent.rules.rule import NodeIdentity
-from tests.lab.released import fields_of, frozen
+from tests.lab.released import E046289, fields_of, frozen
 from tests.unit.helpers import places
 
 
@@ -107,15 +108,65 @@ def test_a_key_that_brings_too_many_drivers_says_so():
         ("override:overrides/rules.yaml", ("settings", 1, "value"), "half"),
     ],
 )
-def test_a_later_releases_word_is_passed_over_and_raises_no_limit(source, path, word):
+def test_an_unknown_word_is_corruption(source, path, word):
     stored = frozen("report-v1.json")
     holder = stored["inputs"][source]
     for step in path[:-1]:
         holder = holder[step]
     holder[path[-1]] = word
+    with pytest.raises(UnreadableReportError, match="corrupt"):
+        read(json.dumps(stored))
+
+
+def test_the_slots_of_a_released_report_arrive_and_are_stored_with_the_other_settings():
+    stored = E046289.frozen("report-v1.json")
+    ((source, old_input),) = ((source, good) for source, good in stored["inputs"].items() if "laterSettings" in good)
     report = read(json.dumps(stored))
-    assert decide(report.inputs)[0].limit == 25
-    assert decide(report.inputs, report.held)[0].limit == report.drivers[0].limit == 24
+    for settings in (report.inputs[source].settings, report.decision_for(EBS).rules):
+        assert [setting.value for setting in settings if setting.field == "slots"] == [20]
+    assert (report.decision_for(EBS).limit, decide(report.inputs)[0].limit, report.held) == (19, 19, {})
+
+    text = encode_report(report)
+    written, old_decision = json.loads(text), stored["drivers"][0]
+    assert written["inputs"][source]["settings"] == old_input["laterSettings"]
+    assert written["drivers"][0]["rules"] == old_decision["laterRules"]
+    assert ('"later' in text, "heldForRollback" in text, read(text)) == (False, False, report)
+
+
+def test_a_limit_that_a_released_report_holds_for_a_failing_source_stays_held():
+    stored = E046289.frozen("report-v1.json")
+    stored["held"]["other.example"] = 7
+    assert read(json.dumps(stored)).held == {"other.example": 7}
+
+
+def test_the_hour_of_a_ceiling_of_release_0_1_was_not_tested():
+    stored = E046289.frozen("report-v1.json")
+    stored["ceilings"]["tested.example"] = {"volumes": 5, "wait": 2 * HOUR}
+    ceilings = read(json.dumps(stored)).ceilings
+    assert {driver: (ceiling.limit, ceiling.wait, ceiling.is_proven) for driver, ceiling in ceilings.items()} == {
+        "quiet.example": (3, FIRST_WAIT, False),
+        "refusing.example": (2, FIRST_WAIT, False),
+        "trial.example": (5, FIRST_WAIT, False),
+        "tested.example": (5, 2 * HOUR, True),
+    }
+
+
+def test_a_tested_hour_on_a_machine_of_no_known_type_stays():
+    report = Report(ceilings={EBS: Ceiling(5, wait=HOUR)})
+    assert read(encode_report(report)) == report
+
+
+@pytest.mark.parametrize("odd", [None, 1, "text", [], [1], {}, {"a": 1}])
+def test_whatever_stands_in_a_report_that_needs_an_upgrade_it_is_refused_or_read(odd):
+    stored = E046289.frozen("report-v1.json")
+    upgraded = {"laterSettings", "laterRules", "held", "heldForRollback", "ceilings"}
+    for *parents, last in (path for path in places(stored) if len(path) <= 2 or upgraded.intersection(path)):
+        holder = changed = copy.deepcopy(stored)
+        for step in parents:
+            holder = holder[step]
+        holder[last] = odd
+        with contextlib.suppress(UnreadableReportError):
+            encode_report(read(json.dumps(changed)))
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,15 @@
 
 import functools
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from nodeagent.base.dns import DriverName
+from nodeagent.base.text import brief
 from nodeagent.rules.attach_errors import AllOf, Fragment, cause_in, matches
 from nodeagent.rules.datafile import parse_file
 from nodeagent.rules.strict import Strict, as_list
@@ -22,21 +24,33 @@ _NOT_OF_THE_NODE = re.compile(
 )
 
 
+def _pattern_with(*groups: str) -> BeforeValidator:
+    """Compiles a regular expression that must have these named groups."""
+
+    def compile_pattern(given: object) -> re.Pattern[str]:
+        if not isinstance(given, str):
+            raise ValueError("must be a single regular expression, in quotes")
+        try:
+            pattern = re.compile(given, re.IGNORECASE)
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"is not a regular expression: {error}") from None
+        for group in groups:
+            if group not in pattern.groupindex:
+                raise ValueError(f"needs a group (?P<{group}>...)")
+        return pattern
+
+    return BeforeValidator(compile_pattern)
+
+
 class RefusalFile(Strict):
+    """The built-in table of refusals, or an admin's."""
+
     version: Literal["1"]
     refusals: dict[DriverName, Annotated[list[AllOf], BeforeValidator(as_list)]]
-
-
-class _BuiltInFile(RefusalFile):
-    """The built-in table of refusals.
-
-    Admins' files lack these fields, since an earlier release must be able to read them.
-    """
-
-    maxima: dict[DriverName, re.Pattern[str]]
-    disk_counts: dict[DriverName, re.Pattern[str]]
-    disk_types: dict[DriverName, re.Pattern[str]]
-    batches: dict[DriverName, list[Fragment]]
+    maxima: dict[DriverName, Annotated[re.Pattern[str], _pattern_with("maximum")]] = Field(default_factory=dict)
+    disk_counts: dict[DriverName, Annotated[re.Pattern[str], _pattern_with("disks")]] = Field(default_factory=dict)
+    disk_types: dict[DriverName, Annotated[re.Pattern[str], _pattern_with("type", "most")]] = Field(default_factory=dict)
+    batches: dict[DriverName, Annotated[list[Fragment], BeforeValidator(as_list)]] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -58,30 +72,37 @@ class Refusals:
 
         None for an error of any other cause than a full node. `answer` is the CSI driver's own limit for the node.
         """
-        text, known = message.lower(), _built_in()
-        if stated := _search(known.maxima.get(driver), text):
-            return Refusal(maximum=int(stated["maximum"]), is_of_a_batch=attaches_in_batches(driver))
-        if counted := _search(known.disk_counts.get(driver), text):
+        text, files, is_of_a_batch = message.lower(), self._files, self.attaches_in_batches(driver)
+        if stated := _search((file.maxima.get(driver) for file in files), text, number="maximum"):
+            return Refusal(maximum=int(stated["maximum"]) or None, is_of_a_batch=is_of_a_batch)
+        if counted := _search((file.disk_counts.get(driver) for file in files), text, number="disks"):
             return Refusal() if answer is not None and int(counted["disks"]) >= answer else None
-        if typed := _search(known.disk_types.get(driver), text):
-            return Refusal(disk_type=typed["type"], most_of_type=int(typed["most"]))
-        return Refusal(is_of_a_batch=attaches_in_batches(driver)) if self._mean_full(driver, text, code) else None
+        if typed := _search((file.disk_types.get(driver) for file in files), text, number="most"):
+            return Refusal(disk_type=brief(typed["type"] or ""), most_of_type=int(typed["most"]) or None)
+        return Refusal(is_of_a_batch=is_of_a_batch) if self._mean_full(driver, text, code) else None
+
+    def attaches_in_batches(self, driver: str) -> bool:
+        return any(driver in file.batches for file in self._files)
+
+    def failed_with_its_batch(self, driver: str, message: str) -> bool:
+        """Whether the error says only that the attach was part of a batch that failed, for whatever cause."""
+        return any(fragment in message.lower() for file in self._files for fragment in file.batches.get(driver, ()))
+
+    @property
+    def _files(self) -> tuple[RefusalFile, ...]:
+        return (*self.added, _built_in())
 
     def _mean_full(self, driver: str, text: str, code: int | None) -> bool:
-        tables = [file.refusals[driver] for file in (_built_in(), *self.added) if driver in file.refusals]
+        tables = [file.refusals[driver] for file in self._files if driver in file.refusals]
         if tables:  # The code alone would mislead: GCE's ResourceExhausted is about quotas.
             return any(matches(table, text) for table in tables)
         is_exhausted = code == RESOURCE_EXHAUSTED or "resourceexhausted" in text
         return is_exhausted and not _NOT_OF_THE_NODE.search(text) and cause_in(driver, text).may_hide_a_full_node
 
 
-def attaches_in_batches(driver: str) -> bool:
-    return driver in _built_in().batches
-
-
-def failed_with_its_batch(driver: str, message: str) -> bool:
-    """Whether the error says only that the attach was part of a batch that failed, for whatever cause."""
-    return any(fragment in message.lower() for fragment in _built_in().batches.get(driver, ()))
+# For callers that have only the built-in table.
+attaches_in_batches = Refusals().attaches_in_batches
+failed_with_its_batch = Refusals().failed_with_its_batch
 
 
 def well_known_drivers() -> set[str]:
@@ -92,10 +113,14 @@ def parse_refusals(text: bytes) -> RefusalFile:
     return parse_file(text, RefusalFile)
 
 
-def _search(pattern: re.Pattern[str] | None, text: str) -> re.Match[str] | None:
-    return pattern.search(text) if pattern else None
+def _search(patterns: Iterable[re.Pattern[str] | None], text: str, number: str) -> re.Match[str] | None:
+    """The first match in which the group `number` is a plausible number of disks."""
+    for pattern in filter(None, patterns):
+        if (found := pattern.search(text)) and re.fullmatch(r"[0-9]{1,4}", found[number] or ""):
+            return found
+    return None
 
 
 @functools.cache
-def _built_in() -> _BuiltInFile:
-    return parse_file(BUILT_IN.read_bytes(), _BuiltInFile)
+def _built_in() -> RefusalFile:
+    return parse_file(BUILT_IN.read_bytes(), RefusalFile)

@@ -28,8 +28,6 @@ refusals:
   - more than the maximum supported
   - limit of the number of attached devices
 
-# The rest is for this file alone, and not for an admin's. The patterns are matched against the error in lower case.
-
 # Errors that state how many disks the machine holds. EC2's and GCE's numbers are not that.
 maxima:
   disk.csi.azure.com: 'attached to a vm of this size is (?P<maximum>[1-9]\d{0,3})\b'

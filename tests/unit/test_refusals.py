@@ -7,7 +7,7 @@ from nodeagent.limits.learning import Machine, learn
 from nodeagent.limits.pending_attaches import PendingAttaches
 from nodeagent.limits.volume_attachment import AttachError, Attachment
 from nodeagent.limits.volumes import ListedHandles
-from nodeagent.rules.refusals import Refusals, parse_refusals
+from nodeagent.rules.refusals import Refusal, Refusals, parse_refusals
 from tests.unit.helpers import cli
 
 CODES = {
@@ -130,8 +130,38 @@ def test_an_admins_file_adds_to_the_table():
         ("version: 2\nrefusals: {a.example: [out of bays]}", "version"),
         ("version: 1\nrefusals: {a.example: [full]}", "at least 6 characters"),
         ("version: 1\nrefusals: {a.example: [[]]}", "at least 1 item"),
+        ("version: 1\nrefusals: {}\nmaxima: {a.example: 'holds (?P<maximum>[0-9]+)'}", "valid"),
+        ("version: 1\nrefusals: {}\nmaxima: {a.example: 'holds ([0-9]+)'}", "needs a group (?P<maximum>...)"),
+        ("version: 1\nrefusals: {}\ndiskCounts: {a.example: '('}", "is not a regular expression"),
+        ("version: 1\nrefusals: {}\ndiskTypes: {a.example: [a]}", "must be a single regular expression"),
     ],
 )
 def test_validate_checks_such_a_file(text, said):
     result = cli("validate", "-", input=text)
     assert (result.exit_code, said in result.output) == (0 if said == "valid" else 1, True)
+
+
+EVERY_FIELD = b"""
+version: 1
+refusals: {disks.example: out of bays}
+maxima: {disks.example: 'Holds (?P<maximum>[^ ]+) disks'}
+diskCounts: {disks.example: 'has (?P<disks>[0-9]+) disks'}
+diskTypes: {disks.example: 'at most (?P<most>[0-9]+) of (?P<type>[a-z]+)'}
+batches: {disks.example: batch failed}
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "refusal"),
+    [
+        ("out of bays", Refusal(is_of_a_batch=True)),
+        ("holds 12 disks", Refusal(maximum=12, is_of_a_batch=True)),
+        ("holds many disks", None),
+        ("holds 12345678901 disks", None),
+        ("has 8 disks", Refusal()),
+        ("has 7 disks", None),
+        ("at most 4 of ssd", Refusal(disk_type="ssd", most_of_type=4)),
+    ],
+)
+def test_an_admins_file_may_use_every_field(text, refusal):
+    assert Refusals((parse_refusals(EVERY_FIELD),)).read(UNLISTED, text, None, answer=8) == refusal

@@ -22,7 +22,7 @@ class _Settled(NamedTuple):
 
 
 class ForeignDisks:
-    def __init__(self, cluster: Cluster, grace: float, wakeup: Wakeup) -> None:
+    def __init__(self, cluster: Cluster | None, grace: float, wakeup: Wakeup) -> None:
         self.next_scan: float | None = None
         self._cluster = cluster
         self._grace = grace
@@ -36,9 +36,13 @@ class ForeignDisks:
         if self._settled and (self._settled.scanned, self._settled.volumes) == (scan.readings, volumes):
             return self._settled.sifted
         sifted = self._sift(scan, volumes, remembered)
-        is_settled = self.next_scan is None and not self._lookups.error and not self._cluster.nodes.error
+        is_settled = self.next_scan is None and not self._lookups.error and not self._is_node_stale
         self._settled = _Settled(scan.readings, volumes, sifted) if is_settled else None
         return sifted
+
+    @property
+    def _is_node_stale(self) -> bool:
+        return bool(self._cluster and self._cluster.nodes.error)
 
     def _sift(self, scan: Scan, volumes: Mapping[str, ListedHandles], remembered: Sequence[Finding]) -> list[Reading]:
         readings: list[Reading] = []
@@ -48,7 +52,7 @@ class ForeignDisks:
                 is_new = (reading.part, reading.driver) not in self._ownership
                 ownership = self._ownership_of(reading, remembered)
                 # Beside a Node that is out of date, every new disk would look foreign.
-                if is_new or not self._cluster.nodes.error:
+                if is_new or not self._is_node_stale:
                     with_disks = volumes.get(reading.driver, ListedHandles()).without(reading.diskless_handles)
                     ownership.see(reading.devices, with_disks, time.monotonic())
                     self._look_up(reading.driver, ownership)
@@ -67,9 +71,12 @@ class ForeignDisks:
         return self._ownership[key]
 
     def _look_up(self, driver: str, ownership: Ownership) -> None:
+        if (cluster := self._cluster) is None:
+            return
+
         def look_up() -> None:
             for handle in ownership.lookups(time.monotonic()):
-                state = attachment_state(self._cluster.attachment(driver, handle))
+                state = attachment_state(cluster.attachment(driver, handle))
                 ownership.see_attachment(handle, state, time.monotonic())
 
         self._lookups.run(look_up)

@@ -56,7 +56,7 @@ class Agent:
         self._writing_tasks = (self._enforcing, self._publisher.task, self._untainting)
 
     def run(self) -> None:
-        self._has_device_events = watch_devices(self._reporter.rescan_soon)
+        self._has_device_events = watch_devices(self._reporter.scanner.rescan_soon)
         for watch in self.cluster.watches:
             watch.thread.start()
         while not self._stopping:
@@ -137,8 +137,8 @@ class Agent:
             volumes=self._reporter.volumes,
             counts=counts_of(self.cluster.csinode),
             attaches=self._learner.outcomes,
-            sources_up=self._reporter.inputs.up | {"api": self.api_problem is None},
-            source_durations={source.name: source.duration for source in self._reporter.sources},
+            sources_up=self._reporter.scanner.inputs.up | {"api": self.api_problem is None},
+            source_durations={source.name: source.duration for source in self._reporter.scanner.sources},
             has_device_events=self._has_device_events,
             is_observe_only=self._options.observe_only or self._options.dry_run,
             node_writes=self._publisher.writes,
@@ -183,7 +183,7 @@ class Agent:
         return self._enforcer.observe(self.cluster.csinode, decided, API_FAILING, str(self._enforcing.error))
 
     def _lift_taints(self, node: Json, csinode: Json | None, report: Report, is_published: bool) -> None:
-        lacking = list(self._reporter.inputs.unread)
+        lacking = list(self._reporter.scanner.inputs.unread)
         if not is_published:
             lacking.append("the Node's status")
         self._untainting.run(lambda: self._taints.lift_those_done(node, csinode, report, lacking))

@@ -49,7 +49,9 @@ class RefusalFile(Strict):
     refusals: dict[DriverName, Annotated[list[AllOf], BeforeValidator(as_list)]]
     maxima: dict[DriverName, Annotated[re.Pattern[str], _pattern_with("maximum")]] = Field(default_factory=dict)
     disk_counts: dict[DriverName, Annotated[re.Pattern[str], _pattern_with("disks")]] = Field(default_factory=dict)
-    disk_types: dict[DriverName, Annotated[re.Pattern[str], _pattern_with("type", "most")]] = Field(default_factory=dict)
+    disk_types: dict[DriverName, Annotated[re.Pattern[str], _pattern_with("type", "most")]] = Field(
+        default_factory=dict
+    )
     batches: dict[DriverName, Annotated[list[Fragment], BeforeValidator(as_list)]] = Field(default_factory=dict)
 
 

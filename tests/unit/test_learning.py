@@ -209,7 +209,11 @@ CEILINGS = {
         ceiling(disk_type="ssd", most_of_type=4),
     ),
     "a time in the future": (ceiling(quiet=-DAY), QUIET, ceiling(quiet=0)),
-    "one with no machine type keeps its wait": (ceiling(quiet=9, wait=2 * HOUR, **OLD), QUIET, ceiling(quiet=9, wait=2 * HOUR)),
+    "one with no machine type keeps its wait": (
+        ceiling(quiet=9, wait=2 * HOUR, **OLD),
+        QUIET,
+        ceiling(quiet=9, wait=2 * HOUR),
+    ),
     "its trial widens from now": (ceiling(quiet=999, trial=1, **OLD), QUIET, trial(1)),
 }
 

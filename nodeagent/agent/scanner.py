@@ -1,0 +1,168 @@
+"""Asks the drivers whenever their answer may have changed, and keeps each source's last good input.
+
+The agent scans at every pass. `explain --local` scans once, with no cluster.
+"""
+
+import math
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from nodeagent.agent.cluster import Cluster
+from nodeagent.agent.disks import ForeignDisks
+from nodeagent.agent.options import AgentOptions
+from nodeagent.agent.pacing import Wakeup
+from nodeagent.agent.recall import landmarks_in
+from nodeagent.agent.sources import WAIT_FOR_FRESH_ANSWER, Source, installed_sources
+from nodeagent.base.objects import name_of
+from nodeagent.findings import CsiRecord, Finding, NodeView, Reading
+from nodeagent.host.landmarks import Landmarks
+from nodeagent.limits.answers import followed, recorded_answer
+from nodeagent.limits.inputs import KUBELET, Input, Inputs, driver_of, findings_in
+from nodeagent.limits.presence import present_drivers
+from nodeagent.limits.report import Report
+from nodeagent.limits.volumes import ListedHandles
+from nodeagent.rules.rule import NodeIdentity
+
+WAIT_FOR_QUICK_ANSWERS = 0.05  # Most come within milliseconds, and one pass then does for them all.
+
+
+class Scanner:
+    def __init__(self, cluster: Cluster | None, options: AgentOptions, wakeup: Wakeup) -> None:
+        self.sources = installed_sources(wakeup.now)
+        self.inputs = Inputs({})
+        self.recorded: tuple[Finding, ...] = ()  # The answers that were read from the CSINode.
+        self.present: frozenset[str] = frozenset()  # The CSI drivers that run on the node.
+        self.landmarks = Landmarks(options.host_root)
+        self._cluster = cluster
+        self._options = options
+        self._wakeup = wakeup
+        self._disks = {source.name: ForeignDisks(cluster, options.disk_grace, wakeup) for source in self.sources}
+        self._asked_with: tuple[NodeView, Mapping[str, ListedHandles]] | None = None
+        self._rescan_wanted = False
+        self._next_rescan = 0.0
+
+    @property
+    def has_scanned(self) -> bool:
+        return self._asked_with is not None
+
+    @property
+    def all_inputs(self) -> dict[str, Input]:
+        """What limits are decided from: the sources' last good inputs, and the recorded answers."""
+        return self.inputs.good | {KUBELET: Input(self.recorded)}
+
+    def recall(self, report: Report) -> None:
+        """Takes over what the previous agent knew."""
+        self.inputs = Inputs(report.inputs)
+        self.recorded = report.recorded
+        if not self._options.csi_sockets:  # What a socket once said is not a source that has vanished.
+            self.recorded += self.inputs.take_answers()
+        self.present = frozenset(report.present_drivers)
+        self.landmarks = Landmarks(self._options.host_root, landmarks_in(report))
+
+    def rescan_soon(self) -> None:
+        self._rescan_wanted = True
+        self._wakeup.now()
+
+    def scan(
+        self, node_name: str, view: NodeView, volumes: Mapping[str, ListedHandles], learned: Iterable[str] = ()
+    ) -> None:
+        """Brings the inputs up to date. `learned` names the CSI drivers that have a learned limit."""
+        heard_before = [finding for finding in findings_in(self.inputs.good) if finding.origin == "csi"]
+        view = self._with_drivers(view)
+        self._gather(node_name, view, volumes)
+        # A socket or a rule that has just been read may give the other drivers something to say.
+        if (later := self._with_drivers(view)) != view:
+            self._gather(node_name, later, volumes)
+        self._wakeup.at(self.inputs.next_expiry)
+        if view.csi_records is not None:
+            self._follow_answers(view.csi_records, heard_before, learned)
+
+    def _with_drivers(self, view: NodeView) -> NodeView:
+        records, installed = view.csi_records, self.present
+        if records is not None and self._cluster and self._cluster.csidrivers.synced:
+            installed = frozenset(map(name_of, self._cluster.csidrivers.items()))
+        self.present = present_drivers(
+            registered=(driver for driver, record in (records or {}).items() if record.is_registered),
+            findings=findings_in(self.inputs.good),
+            earlier=self.present,
+            installed=installed,
+        )
+        return replace(view, present_drivers=self.present, uncounted_drivers=self.inputs.drivers_with_a_total)
+
+    def _gather(self, node_name: str, view: NodeView, volumes: Mapping[str, ListedHandles]) -> None:
+        self._ask_if_due(view, volumes)
+        readings = {source.name: self._readings(source, view, volumes) for source in self.sources}
+        identity = NodeIdentity(node_name, view.labels, self._options.instance_type)
+        self.inputs.update(readings, identity, time.monotonic())
+
+    def _ask_if_due(self, view: NodeView, volumes: Mapping[str, ListedHandles]) -> None:
+        earlier = self._asked_with[0] if self._asked_with else None
+        if not (self._wakeup.reached(self._next_rescan) or self._rescan_wanted or (view, volumes) != self._asked_with):
+            return
+        self._rescan_wanted = False
+        self._asked_with = (view, volumes)
+        self._next_rescan = time.monotonic() + self._options.rescan_interval
+        self._wakeup.at(self._next_rescan)
+        idle = [source for source in self.sources if source.deadline is None]
+        for source in self.sources:
+            self._ask(source, view)
+        # A first limit from half the sources would be too high. Later a slow answer wakes the loop when it comes.
+        until = time.monotonic() + WAIT_FOR_QUICK_ANSWERS
+        for source in self.sources:
+            if earlier is None or (_names_more_drivers(view, earlier) and source.may_lower_a_limit):
+                source.wait(math.inf)
+            elif source in idle:
+                source.wait(until)
+
+    def _ask(self, source: Source, view: NodeView) -> None:
+        others = findings_in({name: good for name, good in self.inputs.good.items() if driver_of(name) != source.name})
+        uncounted = view.uncounted_drivers - {finding.driver for finding in others if finding.origin != "csi"}
+        source.ask(replace(view, previous=self._last_good(source), uncounted_drivers=uncounted), self.landmarks)
+
+    def _last_good(self, source: Source) -> list[Finding]:
+        return findings_in({name: good for name, good in self.inputs.good.items() if driver_of(name) == source.name})
+
+    def _readings(self, source: Source, view: NodeView, volumes: Mapping[str, ListedHandles]) -> list[Reading]:
+        disks = self._disks[source.name]
+        readings = disks.sift(source.latest_scan(), volumes, self._last_good(source))
+        if disks.next_scan is not None and self._wakeup.reached(disks.next_scan):
+            if source.deadline is None:
+                self._ask(source, view)
+            source.wait(time.monotonic() + WAIT_FOR_FRESH_ANSWER)
+            readings = disks.sift(source.latest_scan(), volumes, self._last_good(source))
+            self._wakeup.at(disks.next_scan)
+        if (deadline := source.deadline) is not None and deadline > time.monotonic():
+            self._wakeup.at(deadline)
+        return readings
+
+    def _follow_answers(
+        self, records: Mapping[str, CsiRecord], heard_before: list[Finding], learned: Iterable[str]
+    ) -> None:
+        """Brings each CSI driver's answer up to date with the CSINode.
+
+        This is done here, and not only in the `csi` driver: a count that has just moved must not wait for a socket.
+        """
+
+        def follow(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
+            return tuple(followed(finding, records.get(finding.driver, CsiRecord())) for finding in findings)
+
+        for source, good in self.inputs.good.items():
+            if (findings := follow(good.findings)) != good.findings:
+                self.inputs.good[source] = replace(good, findings=findings)
+
+        # Where no socket has answered, the count that the kubelet got from it stands in.
+        earlier = {finding.driver: finding for finding in (*heard_before, *self.recorded)}
+        has_sockets = self._options.csi_sockets and self._cluster is not None
+        unanswered = self.inputs.unanswered_drivers(learned if has_sockets else records)
+        standing_in = []
+        for driver in sorted(unanswered & records.keys()):
+            if records[driver].count is None and not has_sockets and driver in self.present & earlier.keys():
+                standing_in.append(followed(earlier[driver], records[driver]))  # Its plugin is restarting.
+            elif finding := recorded_answer(driver, records[driver], earlier.get(driver), has_sockets):
+                standing_in.append(finding)
+        self.recorded = tuple(standing_in)
+
+
+def _names_more_drivers(view: NodeView, earlier: NodeView) -> bool:
+    return bool(view.present_drivers - earlier.present_drivers or view.uncounted_drivers - earlier.uncounted_drivers)

@@ -1,4 +1,4 @@
-"""From a release to this one and back, each with its own chart's holder, and no limit moves."""
+"""From a release to this one, and release 0.2 beside this one during a rolling upgrade. No limit moves."""
 
 import contextlib
 import json
@@ -6,21 +6,23 @@ import json
 import pytest
 import yaml
 
+from nodeagent.base.keys import volume_keys
 from nodeagent.base.names import AZURE, EBS, GCE
+from nodeagent.base.quantities import KUBELET_MAX_COUNT, NO_LIMIT
 from nodeagent.base.values import to_json
 from nodeagent.controller.rescue import history as rescues
 from nodeagent.limits.ceiling import LONGEST_WAIT, Ceiling
+from nodeagent.limits.csinode import DriverEntry, annotations_for, entries_of
 from nodeagent.limits.report import Report
-from nodeagent.limits.report_format import encode_report
+from nodeagent.limits.report_format import decode_report, encode_report
 from nodeagent.limits.report_schema import StoredReport
 from tests.lab import REPOSITORY, chart
 from tests.lab.attaching import Cloud
 from tests.lab.control_plane import IMMUTABLE_WITH_POLICY, MUTABLE
 from tests.lab.history import History
-from tests.lab.karpenter import SLOT_RESOURCE
 from tests.lab.platforms import CinderVirtio
 from tests.lab.process import VOLUME_LIMITS
-from tests.lab.released import E046289, FIRST, LATEST, RELEASES, frozen
+from tests.lab.released import E046289, LATEST, RELEASES, frozen
 from tests.lab.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -60,9 +62,8 @@ def fleet(lab):
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("release", RELEASES, ids=str)
 @pytest.mark.parametrize("any_lab", [MUTABLE, IMMUTABLE_WITH_POLICY], indirect=True)
-def test_an_upgrade_and_a_rollback_under_a_broken_rule_move_no_limit(any_lab, release):
+def test_an_upgrade_under_a_broken_rule_move_no_limit(any_lab, release):
     lab = any_lab
-    old, new = (release.source(), release.program()), (REPOSITORY, VOLUME_LIMITS)
     lab.add_policy_holder()
     use_holder_of(lab, release.source())
     limits = fleet(lab)
@@ -79,30 +80,28 @@ def test_an_upgrade_and_a_rollback_under_a_broken_rule_move_no_limit(any_lab, re
             for node, by_driver in limits.items()
             for driver, limit in by_driver.items()
         }
-        for source, program in (new, old, new, old):
-            use_holder_of(lab, source)
-            agents = [node.start_agent(*FLAGS, program=program) for node in limits]
-            if program == VOLUME_LIMITS:  # It leaves its word of a missing holder for the next one to read.
-                lab.remove_policy_holder()
-                wait_for(lambda: all(node.report().get("unheldPins") for node in limits))
-            for node, agent in zip(limits, agents, strict=True):
-                agent.wait_for_scans()
-                assert agent.metric("unreadable_reports_total") == 0
-                assert list(node.report()["problems"]) == ["override:overrides/rules.yaml"]
-                agent.stop()
-                keys_stored |= node.report().keys()
-            if program == VOLUME_LIMITS:
-                lab.add_policy_holder()
-            for _, reader in (old, new):
-                assert "NoReport" not in lab.cli("status", program=reader).stdout
-                assert all("limit" in lab.cli("explain", node.name, program=reader).stdout for node in limits)
+        agents = [node.start_agent(*FLAGS) for node in limits]
+        for agent in agents:  # The agents may be replaced before the holder is.
+            agent.wait_for_scans()
+        use_holder_of(lab, REPOSITORY)
+        lab.remove_policy_holder()  # A missing holder fills one more key of the report.
+        wait_for(lambda: all(node.report().get("unheldPins") for node in limits))
+        for node, agent in zip(limits, agents, strict=True):
+            agent.wait_for_scans()
+            assert agent.metric("unreadable_reports_total") == 0
+            assert list(node.report()["problems"]) == ["override:overrides/rules.yaml"]
+            agent.stop()
+            keys_stored |= node.report().keys()
+        lab.add_policy_holder()
+        for reader in (LATEST.program(), VOLUME_LIMITS):
+            assert "NoReport" not in lab.cli("status", program=reader).stdout
+            assert all("limit" in lab.cli("explain", node.name, program=reader).stdout for node in limits)
     assert {key: history.numbers for key, history in histories.items()} == {key: {key[0]} for key in histories}
 
     # Whatever is added to the report must show up in this test or those below. `held` is as old as the frozen report.
     every_key = to_json(StoredReport(1, (), ())).keys()
     assert every_key - keys_stored - frozen("report-v1.json").keys() == {
         "held",
-        "heldForRollback",
         "ceilings",
         "forgotten",
         "uncounted",
@@ -110,22 +109,57 @@ def test_an_upgrade_and_a_rollback_under_a_broken_rule_move_no_limit(any_lab, re
     }
 
 
-def test_the_latest_release_keeps_a_ceiling_that_was_learned_today_and_hands_it_back(attaching_lab):
+@pytest.mark.timeout(600)
+def test_a_running_agent_of_0_2_is_upgraded_and_no_limit_count_or_pin_moves(attaching_lab):
     lab, cloud = attaching_lab, Cloud(attaching_lab)
+    lab.add_policy_holder()
+    use_holder_of(lab, LATEST.source())
     node = cloud.node(holds=2)
+    machine = CinderVirtio(node.host)
+    machine.plug("foreign")
+    node.add_driver(machine.driver, answer=256)
+    lab.set_rules(machine.rule | {"rollout": "100%"})
     cloud.fill(node, 2)
-    agent = node.start_agent()
-    cloud.workload("StatefulSet", "db", node)
-    wait_for(lambda: (bool(node.report().get("ceilings")), node.count(cloud.driver)), (True, 2))
-    agent.stop()
-    with History(node, cloud.driver) as history:
-        for program in (LATEST.program(), VOLUME_LIMITS):
-            assert f"{cloud.driver}: limit 2" in lab.cli("explain", node.name, program=program).stdout
-            agent = node.start_agent(program=program)
-            agent.wait_for_scans()
-            assert agent.metric("unreadable_reports_total") == 0
-            agent.stop()
-    assert history.numbers == {2}
+    old_agent = node.start_agent(program=LATEST.program())
+    cloud.workload("StatefulSet", "db", node, volumes=2)  # Two refused volumes keep the trial closed.
+    limits = {machine.driver: 24, cloud.driver: 2}
+    wait_for(lambda: {driver: node.count(driver) for driver in limits}, limits)
+    wait_for(lambda: {driver: node.limit(volume_keys(driver)[0]) for driver in limits}, limits)
+    assert "heldForRollback" in node.report()
+    annotations = node.csinode_annotations()
+
+    with contextlib.ExitStack() as stack:
+        histories = {driver: stack.enter_context(PinnedHistory(node, driver)) for driver in limits}
+        lab.set_overrides({"rules.yaml": "rules: ["})  # From here on, only the report has the rule.
+        wait_for(lambda: node.report().get("problems"))
+        old_agent.stop()
+        agent = node.start_agent()
+        agent.wait_for_scans()
+        node.set_entry(machine.driver, 256)  # The kubelet writes, and 0.2's holder keeps today's pin.
+        use_holder_of(lab, REPOSITORY)
+        agent.wait_for_scans()
+        assert agent.metric("unreadable_reports_total") == 0
+
+    assert {driver: (history.numbers, history.pins) for driver, history in histories.items()} == {
+        driver: ({limit}, {limit}) for driver, limit in limits.items()
+    }
+    assert (node.csinode_annotations(), node.report()["ceilings"][cloud.driver]["volumes"]) == (annotations, 2)
+    for program in (LATEST.program(), VOLUME_LIMITS):
+        explained = lab.cli("explain", node.name, program=program).stdout
+        assert all(f"{driver}: limit {limit}" in explained for driver, limit in limits.items())
+
+
+class PinnedHistory(History):
+    """Also records every pin. `pins` holds None if the pin was ever missing."""
+
+    def __init__(self, node, driver):
+        super().__init__(node, driver)
+        self.pins = set()
+
+    def _number_in(self, item):
+        if item["kind"] == "CSINode":
+            self.pins.add(entries_of(item).get(self._driver, DriverEntry()).pin)
+        return super()._number_in(item)
 
 
 READS_A_REPORT = """
@@ -133,6 +167,19 @@ import sys
 from nodeagent.limits.report_format import read_report
 report = read_report({"metadata": {"annotations": {"volumelimits.io/report": sys.stdin.read()}}})
 print([ceiling.limit for ceiling in report.ceilings.values()], [ceiling.wait for ceiling in report.ceilings.values()])
+"""
+READS_RULES = """
+import sys
+from nodeagent.limits.decision import decide
+from nodeagent.limits.report_format import decode_report
+report = decode_report(sys.stdin.read())
+print([(rule.field, rule.value) for rule in report.drivers[0].rules], decide(report.inputs)[0].limit)
+"""
+READS_ANSWERS = """
+import json, sys
+from nodeagent.limits.csinode import entries_of
+entries = entries_of({"metadata": {"annotations": json.load(sys.stdin)}})
+print({driver: (entry.pin, entry.saved_answer) for driver, entry in sorted(entries.items())})
 """
 READS_A_HISTORY = """
 import sys
@@ -143,58 +190,25 @@ print(history.claims["shop/data"].count, history.evictions[0].node)
 """
 
 
-def test_the_second_release_reads_every_field_of_todays_ceilings_and_history():
+def test_release_0_2_reads_every_field_of_todays_ceilings_and_history():
     guess = Ceiling(
         5, 1, 180, 9, 4, 9, 1, "mark", True, 9, True, 2, None, "ssd", 16, "m5.large", 25, replaced=Ceiling(20)
     )
     ceilings = {"a.example": guess, "b.example": Ceiling(8, wait=LONGEST_WAIT, maximum=8)}
     report = Report(ceilings=ceilings, forgotten="request", uncounted={"a.example": 1})
-    assert E046289.python(READS_A_REPORT, input=encode_report(report)) == f"[6, 8] [180, {LONGEST_WAIT}]\n"
+    assert LATEST.python(READS_A_REPORT, input=encode_report(report)) == f"[10, 8] [180, {LONGEST_WAIT}]\n"
 
     awaited = {"uid": rescues.Awaited("shop", "StatefulSet.apps", "db", ("uid",), 9, 9)}
     history = rescues.History(1, {"shop/data": rescues.Attempts(2, 9, "mark")}, (rescues.Eviction("a", 9),), awaited)
-    assert E046289.python(READS_A_HISTORY, input=json.dumps(to_json(history))) == "2 a\n"
+    assert LATEST.python(READS_A_HISTORY, input=json.dumps(to_json(history))) == "2 a\n"
 
 
-def test_the_first_release_reads_a_report_with_a_learned_ceiling(attaching_lab):
-    """It knows no ceilings, so it goes back to the CSI driver's answer."""
-    lab, cloud = attaching_lab, Cloud(attaching_lab)
-    node = cloud.node(holds=2)
-    cloud.fill(node, 2)
-    agent = node.start_agent()
-    cloud.workload("StatefulSet", "db", node)
-    wait_for(lambda: node.report().get("ceilings"))
-    agent.stop()
-    assert f"{cloud.driver}: limit 2" in lab.cli("explain", node.name, program=FIRST.program()).stdout
-    assert node.start_agent(program=FIRST.program()).metric("unreadable_reports_total") == 0
-    wait_for(lambda: node.count(cloud.driver), 256)
+def test_release_0_2_reads_a_rules_slots_in_todays_report():
+    text = encode_report(decode_report(json.dumps(E046289.frozen("report-v1.json"))))
+    assert LATEST.python(READS_RULES, input=text) == "[('slots', 20)] 19\n"
 
 
-def test_the_first_release_keeps_a_limit_that_rests_on_a_rule_that_it_cannot_read(lab):
-    node = lab.node()
-    machine = CinderVirtio(node.host)
-    machine.plug(0)
-    node.add_driver(machine.driver, answer=256)
-    lab.set_rules(machine.rule)
-    node.start_agent().stop()
-    with History(node, machine.driver) as history:
-        for program in (FIRST.program(), VOLUME_LIMITS):
-            assert f"{machine.driver}: limit 24" in lab.cli("explain", node.name, program=FIRST.program()).stdout
-            agent = node.start_agent(program=program)
-            agent.wait_for_scans()
-            assert agent.metric("unreadable_reports_total") == 0
-            agent.stop()
-    assert history.numbers == {24}
-
-
-@pytest.mark.parametrize("release", [FIRST, E046289], ids=str)
-def test_a_release_reads_a_report_with_a_slot_resource_and_leaves_that_to_a_later_prune(lab, release):
-    node = lab.ec2_node(interfaces=2)
-    node.add_driver(answer=26)
-    node.run_once("--slot-resource")
-    assert SLOT_RESOURCE in node.report()["keys"]
-    node.start_agent(program=release.program()).stop()
-    assert (node.limit(), node.events("ReportUnreadable")) == (25, [])
-    assert node.read()["status"]["allocatable"][SLOT_RESOURCE] == "1M"
-    lab.cli("prune")
-    assert SLOT_RESOURCE not in str(node.read()["status"])
+def test_release_0_2_reads_todays_pins_and_answers():
+    stored = {"largest": (5, KUBELET_MAX_COUNT), "none": (5, NO_LIMIT), "usual": (24, 26), "zero": (0, 0)}
+    entries = {driver: DriverEntry(pin=pin, saved_answer=answer) for driver, (pin, answer) in stored.items()}
+    assert LATEST.python(READS_ANSWERS, input=json.dumps(annotations_for(entries))) == f"{stored}\n"

@@ -60,15 +60,16 @@ def parse_pin(text: str | None) -> int | None:
 def parse_count(text: str | None) -> int | None:
     if text is None or not re.fullmatch(r"[0-9]{1,10}", text):
         return None
-    return KUBELET_MAX_COUNT if int(text) == MAX_COUNT else min(int(text), KUBELET_MAX_COUNT)
+    return upgrade(min(int(text), KUBELET_MAX_COUNT))
+
+
+def upgrade(count: int) -> int:
+    """The count that a stored number stands for. Up to 0.2, nine nines stood for the kubelet's largest count."""
+    return KUBELET_MAX_COUNT if count == MAX_COUNT else count
 
 
 def count_text(count: int) -> str:
-    """A count as the text of an annotation.
-
-    An older release reads nine digits, so its largest number stands for the kubelet's.
-    """
-    return str(MAX_COUNT if count == KUBELET_MAX_COUNT else count)
+    return str(count)
 
 
 def _parse_answer(text: str | None) -> int | None:
@@ -77,7 +78,7 @@ def _parse_answer(text: str | None) -> int | None:
 
 def answer_text(answer: int) -> str:
     """An answer as the text of its annotation. As in CSI, "0" is no limit. So a count of zero is "00"."""
-    return {NO_LIMIT: "0", 0: "00"}.get(answer, count_text(answer))
+    return {NO_LIMIT: "0", 0: "00"}.get(answer, str(answer))
 
 
 def _count_writers(csinode: Json | None) -> dict[str, str]:

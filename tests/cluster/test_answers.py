@@ -67,7 +67,7 @@ def test_an_answer_too_large_to_be_a_limit_is_untouched_and_comes_back_after_a_r
     rules = lab.set_rules({"driver": EBS, "limit": 5})
     node.run_once("--allow-swap")
     node.set_entry(EBS, 2**63 - 1)
-    assert (node.count(), node.csinode_annotations()[ANSWER]) == (5, "999999999")  # The most that a rollback can read.
+    assert (node.count(), node.csinode_annotations()[ANSWER]) == (5, "2147483647")
     lab.delete(rules)
     node.run_once("--allow-swap")
     assert (node.count(), node.csinode_annotations()) == (UNLIMITED, {})
@@ -154,7 +154,7 @@ def test_the_holder_saves_only_what_others_meant_to_write(lab, add_holder):
     agent.kill()
     lab.api.patch(node.csinode_path, {"metadata": {"annotations": {f"pin.volumelimits.io/{EBS}": "5"}}})
     assert (node.count(), node.csinode_annotations()[ANSWER]) == (24, "26")
-    for answer, saved in ((0, "0"), (2**40, "999999999"), (20, "20")):
+    for answer, saved in ((0, "0"), (2**40, "2147483647"), (20, "20")):
         node.set_entry(EBS, answer)
         assert (node.count(), node.csinode_annotations()[ANSWER]) == (5, saved)
     node.run_once()

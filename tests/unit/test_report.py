@@ -8,9 +8,10 @@ import json
 import pytest
 
 from drivers.override import OverrideDriver
-from nodeagent.base.names import EBS
+from nodeagent.base.names import ANSWER_PREFIX, EBS
 from nodeagent.findings import Device, Failure, Finding, NodeView
 from nodeagent.limits.ceiling import FIRST_WAIT, HOUR, Ceiling
+from nodeagent.limits.csinode import annotations_for, entries_of
 from nodeagent.limits.decision import Decision, decide
 from nodeagent.limits.inputs import Inputs
 from nodeagent.limits.overrides import MAX_DRIVERS_IN_ALL
@@ -182,3 +183,9 @@ def test_whatever_stands_in_a_report_that_needs_an_upgrade_it_is_refused_or_read
 def test_every_field_is_stored(live, stored):
     """A report that differs from what is read back would be written at every pass."""
     assert {field.name for field in dataclasses.fields(live) if field.compare} <= set(fields_of(stored))
+
+
+@pytest.mark.parametrize("text", ["999999999", "2147483647"])
+def test_the_largest_answer_is_read_in_either_form_and_written_as_it_is(text):
+    key = ANSWER_PREFIX + EBS
+    assert annotations_for(entries_of({"metadata": {"annotations": {key: text}}}))[key] == "2147483647"

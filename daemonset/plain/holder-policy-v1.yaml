@@ -45,11 +45,10 @@ spec:
         \ + entry[0]])) ||\n    (oldObject != null && !variables.oldCounts.exists(old, old.startsWith(entry[0] + '=')) &&\n\
         \      !(('swap.volumelimits.io/' + entry[0]) in oldObject.metadata.?annotations.orValue({}))))\n  .map(entry, JSONPatch{\n\
         \    op: 'add',\n    path: '/metadata/annotations/answer.volumelimits.io~1' + entry[0],\n    value: entry[1] == ''\
-        \ ? '0' : entry[1] == '0' ? '00' : entry[1] == '2147483647' ? '999999999' : entry[1]\n  }) +\nvariables.changed\n\
-        \  .filter(entry, entry[1] != '' && int(entry[1]) < int(object.metadata.annotations['pin.volumelimits.io/' + entry[0]]))\n\
-        \  .filter(entry, [object.metadata.annotations[?('answer.volumelimits.io/' + entry[0])].orValue('')].all(saved,\n\
-        \    saved.matches('^[0-9]{1,10}$') && (saved == '0' || int(entry[1]) < int(saved))))\n  .map(entry, JSONPatch{op:\
-        \ 'add', path: '/metadata/annotations/pin.volumelimits.io~1' + entry[0], value: entry[1]})"
+        \ ? '0' : entry[1] == '0' ? '00' : entry[1]\n  }) +\nvariables.changed\n  .filter(entry, entry[1] != '' && int(entry[1])\
+        \ < int(object.metadata.annotations['pin.volumelimits.io/' + entry[0]]))\n  .filter(entry, [object.metadata.annotations[?('answer.volumelimits.io/'\
+        \ + entry[0])].orValue('')].all(saved,\n    saved.matches('^[0-9]{1,10}$') && (saved == '0' || int(entry[1]) < int(saved))))\n\
+        \  .map(entry, JSONPatch{op: 'add', path: '/metadata/annotations/pin.volumelimits.io~1' + entry[0], value: entry[1]})"
   - patchType: ApplyConfiguration
     applyConfiguration:
       expression: "Object{spec: Object.spec{drivers: variables.changed.map(entry, Object.spec.drivers{\n  name: entry[0],\n\

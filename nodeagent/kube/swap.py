@@ -16,7 +16,6 @@ from nodeagent.limits.csinode import (
     DriverEntry,
     annotated,
     annotations_for,
-    count_text,
     drivers_of,
     entries_of,
     parse_count,
@@ -82,7 +81,7 @@ def _remove_entries(api: Api, node_name: str, targets: Mapping[str, DriverEntry]
 
 def _encode(driver: Json, count: int | None) -> str:
     # Not JSON, so that the chart's admission policy can compare it with the entry.
-    text = "" if count is None else count_text(count)
+    text = "" if count is None else str(count)
     return f"{text};{','.join(driver.get('topologyKeys') or ())};{driver['nodeID']}"
 
 

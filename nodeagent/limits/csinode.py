@@ -68,10 +68,6 @@ def upgrade(count: int) -> int:
     return KUBELET_MAX_COUNT if count == MAX_COUNT else count
 
 
-def count_text(count: int) -> str:
-    return str(count)
-
-
 def _parse_answer(text: str | None) -> int | None:
     return NO_LIMIT if text == "0" else parse_count(text)
 

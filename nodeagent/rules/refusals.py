@@ -102,11 +102,6 @@ class Refusals:
         return is_exhausted and not _NOT_OF_THE_NODE.search(text) and cause_in(driver, text).may_hide_a_full_node
 
 
-# For callers that have only the built-in table.
-attaches_in_batches = Refusals().attaches_in_batches
-failed_with_its_batch = Refusals().failed_with_its_batch
-
-
 def well_known_drivers() -> set[str]:
     return set(_built_in().refusals)
 

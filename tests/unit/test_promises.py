@@ -11,7 +11,7 @@ from nodeagent.base.values import adapter, to_json
 from nodeagent.cli.main import main
 from nodeagent.controller.quota import ledger
 from nodeagent.controller.rescue.history import History
-from nodeagent.limits.report_format import encode_report, read_report
+from nodeagent.limits.report_format import encode_report, read_report, upgrade
 from nodeagent.quota.slots import read_use
 from nodeagent.rules.file import parse_rules
 from nodeagent.rules.refusals import Refusals, parse_refusals
@@ -170,6 +170,8 @@ def test_a_released_file_of_refusals_means_the_same(driver, message, is_full):
 def test_a_stored_report_loses_nothing(release, name):
     stored = release.frozen(name)
     report = read_report({"metadata": {"annotations": {"volumelimits.io/report": json.dumps(stored)}}})
+    if release is E046289:  # Some of its content now has other keys, as test_report.py shows.
+        stored = {key: part for key, part in upgrade(stored).items() if part != {}}
     assert scalars(stored) - scalars(json.loads(encode_report(report))) == set()
 
 

@@ -31,7 +31,7 @@ spec:
     expression: variables.counts.filter(entry, !(entry in variables.oldCounts)).map(entry, entry.split('='))
   mutations:
   # A count that equals the pin is the agent's own, unless the write adds the entry and ends no swap.
-  # As an answer, an unset count is saved as 0, a count of none as 00, and the largest count as nine nines.
+  # As an answer, an unset count is saved as 0, and a count of none as 00.
   - patchType: JSONPatch
     jsonPatch:
       expression: >-
@@ -42,7 +42,7 @@ spec:
           .map(entry, JSONPatch{
             op: 'add',
             path: '/metadata/annotations/answer.volumelimits.io~1' + entry[0],
-            value: entry[1] == '' ? '0' : entry[1] == '0' ? '00' : entry[1] == '2147483647' ? '999999999' : entry[1]
+            value: entry[1] == '' ? '0' : entry[1] == '0' ? '00' : entry[1]
           }) +
         variables.changed
           .filter(entry, entry[1] != '' && int(entry[1]) < int(object.metadata.annotations['pin.volumelimits.io/' + entry[0]]))

@@ -70,7 +70,7 @@ class _Schedule:
             self._worker.add(WORK, LOOK_AGAIN_AFTER)
 
     def _fleet_changed(self, key: str, old: object, new: object) -> None:
-        if isinstance(old, Attachment) and new is None and frees_a_slot(old):
+        if isinstance(old, Attachment) and new is None and frees_a_slot(old, self._fleet.settings.refusals):
             self._rescuer.freed_slots.note(old.node)
         if isinstance(old, Pod) and isinstance(new, Pod) and new.is_but_for_its_version(old):
             return

@@ -4,17 +4,17 @@ import threading
 
 from nodeagent.base.clock import Clock
 from nodeagent.limits.volume_attachment import Attachment
-from nodeagent.rules.refusals import attaches_in_batches
+from nodeagent.rules.refusals import Refusals
 
 REMEMBERED_FOR = 600  # An attacher tries again within five minutes.
 
 
-def frees_a_slot(gone: Attachment) -> bool:
+def frees_a_slot(gone: Attachment, refusals: Refusals) -> bool:
     """Whether a VolumeAttachment that has gone leaves room on its node.
 
     A volume that was never attached still leaves more room for the rest of its batch.
     """
-    return gone.is_attached or attaches_in_batches(gone.driver)
+    return gone.is_attached or refusals.attaches_in_batches(gone.driver)
 
 
 class FreedSlots:

@@ -11,9 +11,10 @@ from nodeagent.fleet.model.constraints import rules_out_linux
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.owners import owner_among
 from nodeagent.fleet.model.pods import PodObject
-from nodeagent.fleet.model.selectors import Expression, NodeSelector, selects
+from nodeagent.fleet.model.selectors import NodeSelector, selects
 from nodeagent.fleet.model.storage import PodVolume, Storage
 from nodeagent.fleet.model.volumes import Access, PersistentVolume, access_of
+from nodeagent.rules.labels import Expression
 
 _VIRTUAL_NODE_LABELS = {names.EKS_COMPUTE_LABEL: "fargate", "type": "virtual-kubelet"}
 _FARGATE_SCHEDULER = "fargate-scheduler"

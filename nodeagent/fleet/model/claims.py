@@ -8,7 +8,8 @@ import msgspec
 
 from nodeagent.base import names
 from nodeagent.base.schema import ApiObject, Fields, reader_of
-from nodeagent.fleet.model.selectors import Expression, NodeSelector, Term
+from nodeagent.fleet.model.selectors import NodeSelector, Term
+from nodeagent.rules.labels import Expression
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BETA_CLASS = "volume.beta.kubernetes.io/storage-class"

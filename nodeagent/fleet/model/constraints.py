@@ -29,7 +29,6 @@ from nodeagent.fleet.model.resources import (
     slot_resources_in,
 )
 from nodeagent.fleet.model.selectors import (
-    Expression,
     NodeSelector,
     SelectorFields,
     Toleration,
@@ -37,6 +36,7 @@ from nodeagent.fleet.model.selectors import (
     selector_of_labels,
     shared,
 )
+from nodeagent.rules.labels import Expression
 
 DEFAULT_SCHEDULER = "default-scheduler"
 _LABELS_ON_LINUX = {names.OS_LABEL: "linux", "node.kubernetes.io/windows-build": None}

@@ -10,7 +10,6 @@ from nodeagent.fleet.model.storage import PodVolume
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Access, Volume
 from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS, Attachment
-from nodeagent.rules.refusals import failed_with_its_batch
 
 USUAL_ATTACH_SECONDS = 20
 
@@ -115,7 +114,8 @@ def _is_full_without_a_refusal(fleet: Fleet, usage: NodeUsage, load: Load, attac
     if usage.lacks_driver(driver) or not attachment.cause.may_hide_a_full_node:
         return False
     is_above_ceiling = (load.excess() or 0) > 0
-    if error and is_above_ceiling and (error.is_the_attachers_own or failed_with_its_batch(driver, error.message)):
+    is_of_its_batch = error is not None and fleet.snapshot.refusals.failed_with_its_batch(driver, error.message)
+    if error and is_above_ceiling and (error.is_the_attachers_own or is_of_its_batch):
         return True
     is_overfull = load.is_above_limit or (is_above_ceiling and error is None)  # A trial may meet any other error.
     return is_overfull and is_overdue(fleet, attachment) and not usage.is_detaching(driver)

@@ -13,7 +13,8 @@ from nodeagent.base.text import brief
 from nodeagent.fleet.model.node_pools import NodePool
 from nodeagent.fleet.model.owners import OwnedMetadata
 from nodeagent.fleet.model.resources import Quantity, amounts_of
-from nodeagent.fleet.model.selectors import Expression, Requirement
+from nodeagent.fleet.model.selectors import Requirement
+from nodeagent.rules.labels import Expression
 
 OVERLAYS_UNREAD = "Karpenter's NodeOverlays"
 OTHER_TYPES = "other"

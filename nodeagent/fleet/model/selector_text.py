@@ -2,7 +2,8 @@
 
 import re
 
-from nodeagent.fleet.model.selectors import Expression, Term
+from nodeagent.fleet.model.selectors import Term
+from nodeagent.rules.labels import Expression
 
 _KEY, _VALUE = r"[-./\w]+", r"[-.\w]*"
 _PRESENCE = re.compile(rf"(!?)\s*({_KEY})", re.ASCII)

@@ -7,8 +7,7 @@ from typing import NamedTuple, cast
 
 from nodeagent.base.schema import Fields
 from nodeagent.base.values import T
-from nodeagent.rules.labels import NAME_FIELD as NAME_FIELD
-from nodeagent.rules.labels import Expression as Expression
+from nodeagent.rules.labels import Expression
 
 Term = tuple[Expression, ...]  # All must hold. An empty one holds for no node.
 NodeSelector = tuple[Term, ...]  # Any one must hold.

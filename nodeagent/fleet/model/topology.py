@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Mapping
 
 from nodeagent.base import names
-from nodeagent.fleet.model.selectors import Expression, NodeSelector, Term, shared
+from nodeagent.fleet.model.selectors import NodeSelector, Term, shared
+from nodeagent.rules.labels import Expression
 
 ZONE, REGION = names.ZONE_LABEL, "topology.kubernetes.io/region"
 BETA_ZONE, BETA_REGION = "failure-domain.beta.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/region"

@@ -6,17 +6,9 @@ from typing import NamedTuple
 from nodeagent.base import names
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.pods import Pod
-from nodeagent.fleet.model.selectors import (
-    NAME_FIELD,
-    Expression,
-    NodeSelector,
-    Taint,
-    Term,
-    Toleration,
-    selector_of_labels,
-    tolerates,
-)
+from nodeagent.fleet.model.selectors import NodeSelector, Taint, Term, Toleration, selector_of_labels, tolerates
 from nodeagent.fleet.model.usage import Fleet
+from nodeagent.rules.labels import NAME_FIELD, Expression
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 TAINTED = "tainted"

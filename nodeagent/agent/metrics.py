@@ -30,6 +30,10 @@ def _of_drivers(state: AgentState, report: Report) -> Iterator[Metric]:
     def per_driver(name: str, help_text: str, read: Callable[[Decision], float | None]) -> Metric:
         return gauge(name, help_text, ["driver"], {(decision.driver,): read(decision) for decision in decisions})
 
+    def slots(decision: Decision) -> int | None:
+        learned = decision.learned_limit(report.uncounted.get(decision.driver, 0))
+        return decision.limit if learned is None or decision.limit is None else min(decision.limit, learned)
+
     def used(decision: Decision) -> int:
         return len(state.volumes.get(decision.driver, ListedHandles()).handles)
 
@@ -39,7 +43,7 @@ def _of_drivers(state: AgentState, report: Report) -> Iterator[Metric]:
     def enforced(decision: Decision) -> bool | None:
         return decision.enforcement.enforced if decision.enforcement else None
 
-    yield per_driver("slots", "Volumes that Kubernetes may attach to this node.", lambda d: d.limit)
+    yield per_driver("slots", "Volumes that Kubernetes may attach to this node.", slots)
     yield per_driver("csinode_slots", "The number that the scheduler obeys.", lambda d: state.counts.get(d.driver))
     yield per_driver("slots_used", "Volumes that the Node lists as attached or in use.", used)
     yield per_driver("overpromised_slots", "Slots that the CSI driver reports beyond the limit.", overpromised)

@@ -62,6 +62,10 @@ class Decision:
             return None
         return total(step for step in self.steps if not step.text.startswith(_LEARNED))
 
+    def learned_limit(self, uncounted: int) -> int | None:
+        """Returns the learned limit without a trial's slots, and less the volumes that the scheduler does not count."""
+        return None if self.learned is None else max(0, self.learned - uncounted)
+
     def overpromised_by(self, answer: int | None) -> int:
         """The slots that a CSI driver with that answer promises beyond the limit."""
         return 0 if answer is None or self.limit is None else max(0, answer - self.limit)

@@ -45,8 +45,7 @@ def limit_of(
     if decision is None or decision.limit is None:
         return NodeLimit(count, count, None, machine.most if machine and not node.has_report else None)
     obeys_our_key = count is None and scheduler_reads_keys and not node.is_observe_only
-    learned = None if decision.learned is None else max(0, decision.learned - uncounted)
-    return NodeLimit(decision.limit if obeys_our_key else count, decision.limit, learned, None)
+    return NodeLimit(decision.limit if obeys_our_key else count, decision.limit, decision.learned_limit(uncounted), None)
 
 
 def _lowest(*limits: int | None) -> int | None:

@@ -27,12 +27,12 @@ class _DaemonSetMetadata(Metadata):
     generation: int = 0
 
 
-class _Template(Fields):
+class _DaemonSetTemplate(Fields):
     spec: SchedulingSpec = SchedulingSpec()
 
 
 class _DaemonSetSpec(Fields):
-    template: _Template = _Template()
+    template: _DaemonSetTemplate = _DaemonSetTemplate()
 
 
 class _DaemonSetStatus(Fields):

@@ -6,8 +6,8 @@ import sys
 import time
 from collections.abc import Callable
 
-from nodeagent.base.backoff import Backoff
 from nodeagent.base.objects import Json
+from nodeagent.base.timing import Backoff
 from nodeagent.findings import Failure, NodeView
 
 MACHINE_TYPE = "machineType"

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from nodeagent.base.objects import name_of
 from nodeagent.findings import Failure, NodeView, Reading
-from nodeagent.limits.overrides import read_key, within_bounds
-from nodeagent.rules.file import files_in
+from nodeagent.limits.inputs import read_key, within_bounds
+from nodeagent.rules.rule import files_in
 
 
 class OverrideDriver:

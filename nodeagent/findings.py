@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol, runtime_checkable
 
-from nodeagent.base.dns import DriverName
+from nodeagent.base.names import DriverName
 from nodeagent.base.objects import Json
 from nodeagent.base.quantities import Bytes, Count
 from nodeagent.base.values import value

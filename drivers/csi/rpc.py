@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from nodeagent.base.dns import check_driver_name
+from nodeagent.base.names import check_driver_name
 from nodeagent.base.objects import Json
 from nodeagent.base.quantities import KUBELET_MAX_COUNT, NO_LIMIT
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nodeagent.findings import Device, Failure, Finding, NodeView, Reading
 from nodeagent.host import sysfs
-from nodeagent.host.disks import Disk, whole_disks
+from nodeagent.host.sysfs import Disk, whole_disks
 from nodeagent.rules.datafile import FileError
 from nodeagent.rules.signature import DiskKind, Signature, SlotsByMemory, parse_signature
 

@@ -7,23 +7,91 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from nodeagent.agent.cluster import Cluster
-from nodeagent.agent.options import AgentOptions
+from nodeagent.agent.cluster import AgentOptions, Cluster
 from nodeagent.agent.pacing import Wakeup, WriteLimiter
-from nodeagent.agent.swap_schedule import SwapSchedule
 from nodeagent.base.objects import Json, annotations_of, has_taint
 from nodeagent.kube import csinode as csinodes
-from nodeagent.kube import swap
-from nodeagent.kube.api import CSI_NODES, NODES
-from nodeagent.kube.server import scheduler_reads_keys
+from nodeagent.kube.api import CSI_NODES, NODES, scheduler_reads_keys
 from nodeagent.limits.answers import answers_in
 from nodeagent.limits.csinode import DriverEntry, pinned_drivers
-from nodeagent.limits.enforcement import OBSERVE_ONLY, Abilities, CountState, Plan, Verdict, mismatch, plan
+from nodeagent.limits.decision import Decision
+from nodeagent.limits.enforcement import (
+    OBSERVE_ONLY,
+    SWAP_SCHEDULED,
+    Abilities,
+    CountState,
+    Plan,
+    Verdict,
+    mismatch,
+    plan,
+)
 from nodeagent.limits.report import Report
+
+# For the first correction of a count, as after an install. About a tenth of the nodes are then tainted at a time.
+FIRST_SWAP_SPREAD = 20.0
 
 log = logging.getLogger(__name__)
 
 LOOK_FOR_HOLDER_EVERY = 25.0
+
+
+class SwapSchedule:
+    def __init__(self, options: AgentOptions, wakeup: Wakeup) -> None:
+        self._options = options
+        self._wakeup = wakeup
+        self._start_at: dict[tuple[str, int | None], float] = {}  # By driver and new count.
+        self._start_texts: dict[float, str] = {}  # Made once, since a verdict that wavered would be written again.
+
+    def due(
+        self,
+        wanted: Mapping[str, DriverEntry],
+        states: Mapping[str, CountState],
+        old: Report,
+        new: Report,
+        is_new_node: bool,
+    ) -> dict[str, DriverEntry]:
+        """The wanted swaps whose time has come. A wait starts again when its target changes."""
+        self._start_at = {
+            (driver, target.count): self._start_at.get((driver, target.count))
+            or time.monotonic()
+            + self._delay(states[driver], target, old.decision_for(driver), new.decision_for(driver))
+            for driver, target in wanted.items()
+        }
+        return {
+            driver: target
+            for driver, target in wanted.items()
+            if is_new_node or self._wakeup.reached(self._start_at[driver, target.count])
+        }
+
+    def with_time(self, driver: str, verdict: Verdict | None) -> Verdict | None:
+        start = next((start for (waiting, _), start in self._start_at.items() if waiting == driver), None)
+        if start is None or verdict is None or not verdict.message.endswith(SWAP_SCHEDULED):
+            return verdict
+        self._start_texts = {
+            at: self._start_texts.get(at)
+            or time.strftime("%H:%M:%S UTC", time.gmtime(time.time() + at - time.monotonic()))
+            for at in self._start_at.values()
+        }
+        return replace(verdict, message=f"{verdict.message} for {self._start_texts[start]}")
+
+    def _delay(self, state: CountState, target: DriverEntry, old: Decision | None, new: Decision | None) -> float:
+        is_fall = target.count is not None and (state.entry.count is None or target.count < state.entry.count)
+        if is_fall and new is not None and new.learned is not None:  # Pods hang on this node now.
+            return 0
+        if self._options.observe_only:  # The DaemonSet's rollout has spread this already.
+            return 0
+        same_rules = old is not None and new is not None and old.rules == new.rules
+        if same_rules and old and new and (old.learned is not None or new.learned is not None):
+            return 0  # A trial opens or a ceiling ends, and pods may be waiting for that.
+        if same_rules and old and old.limit is not None and target.count is not None and target.count == state.limit:
+            if state.entry.count is not None and target.count > state.entry.count:
+                return self._options.swap_rise_delay
+            if target.count < old.limit:
+                return 0
+        if is_fall and not state.entry.touched and (old is None or same_rules):
+            return random.uniform(0, min(self._options.swap_spread, FIRST_SWAP_SPREAD))
+        # Whatever else can reach every node at once: an edited rule, a rollout, a holder that goes.
+        return random.uniform(0, self._options.swap_spread)
 
 
 @dataclass(frozen=True)
@@ -59,9 +127,9 @@ class Enforcer:
         return self._options.allow_swap and self._can.holder and not self._can.mutable
 
     def enforce(self, node: Json, csinode: Json | None, published: Report, report: Report) -> Enforcement:
-        if swap.is_unfinished(csinode):
+        if csinodes.is_unfinished(csinode):
             log.warning("Finishing a swap that was cut short")
-            csinode = self._keep(swap.restore_entries(self._api, self._cluster.node_name))
+            csinode = self._keep(csinodes.restore_entries(self._api, self._cluster.node_name))
         self._check_version(self._count_states(csinode, report))
         states = self._goals(csinode, report)
         if csinode is not None and not all(state.settled for state in states.values()):
@@ -201,7 +269,7 @@ class Enforcer:
     def _swap(self, targets: Mapping[str, DriverEntry]) -> Json:
         log.info("Swapping CSINode entries: %s", _describe(targets))
         name = self._cluster.node_name
-        swap.swap(self._api, name, targets, self._options.startup_taint)
+        csinodes.swap(self._api, name, targets, self._options.startup_taint)
         csinode = self._keep(self._api.get(f"{CSI_NODES}/{name}"))
         self._cluster.nodes.remember(self._api.get(f"{NODES}/{name}"))
         return csinode

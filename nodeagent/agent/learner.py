@@ -4,14 +4,12 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
-from nodeagent.agent.announcer import Announcer
-from nodeagent.agent.cluster import Cluster
-from nodeagent.agent.options import AgentOptions
+from nodeagent.agent.cluster import AgentOptions, Cluster
 from nodeagent.agent.pacing import ApiWork, Wakeup
+from nodeagent.agent.publisher import Announcer
 from nodeagent.base.text import brief, plural
-from nodeagent.kube.events import Event
-from nodeagent.limits.ceiling import Ceiling
-from nodeagent.limits.learning import Machine, faulty_volumes, learn
+from nodeagent.kube.node import Event
+from nodeagent.limits.learning import Ceiling, Machine, faulty_volumes, learn
 from nodeagent.limits.pending_attaches import FORGET_DEPARTED_AFTER_SECONDS, AttachOutcome, PendingAttaches
 from nodeagent.limits.report import Report
 from nodeagent.limits.volume_attachment import Attachment

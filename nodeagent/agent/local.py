@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from nodeagent.agent.options import AgentOptions
+from nodeagent.agent.cluster import AgentOptions
 from nodeagent.agent.pacing import Wakeup
 from nodeagent.agent.scanner import Scanner
 from nodeagent.base.objects import Json, labels_of, name_of
@@ -27,7 +27,7 @@ from nodeagent.fleet.reports.explain_node import (
 )
 from nodeagent.host import sysfs
 from nodeagent.host.activity import DiskActivity, staged_volumes
-from nodeagent.host.disks import whole_disks
+from nodeagent.host.sysfs import whole_disks
 from nodeagent.limits.csinode import entries_of
 from nodeagent.limits.decision import decide
 from nodeagent.limits.ownership import matching_handles

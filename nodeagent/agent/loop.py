@@ -5,20 +5,18 @@ import time
 from collections import Counter
 from dataclasses import replace
 
-from nodeagent.agent.announcer import API_FAILING, Announcer
-from nodeagent.agent.cluster import Cluster
+from nodeagent.agent.cluster import AgentOptions, Cluster
 from nodeagent.agent.enforcer import Enforcement, Enforcer
 from nodeagent.agent.learner import Learner
-from nodeagent.agent.options import AgentOptions
+from nodeagent.agent.metrics import AgentState
 from nodeagent.agent.pacing import ApiWork, Wakeup
-from nodeagent.agent.publisher import Publisher
+from nodeagent.agent.publisher import API_FAILING, Announcer, Publisher
 from nodeagent.agent.reporter import Reporter
-from nodeagent.agent.state import AgentState
 from nodeagent.agent.taints import Taints
 from nodeagent.base.objects import Json
 from nodeagent.host.events import watch_devices
 from nodeagent.kube.api import Api, ApiError
-from nodeagent.kube.events import Event
+from nodeagent.kube.node import Event
 from nodeagent.limits.csinode import counts_of
 from nodeagent.limits.report import EMPTY_REPORT, Report
 from nodeagent.limits.report_format import readable_report

@@ -1,16 +1,32 @@
-"""The agent's metrics."""
+"""The agent's metrics, and the state that they are made from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from nodeagent.agent.state import AgentState
-from nodeagent.base.metrics import Samples, by_label, counter, gauge
+from nodeagent.base.serving import Samples, by_label, counter, gauge
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.pending_attaches import AttachOutcome
 from nodeagent.limits.report import EMPTY_REPORT, Report
 from nodeagent.limits.volumes import ListedHandles
+
+
+@dataclass(frozen=True)
+class AgentState:
+    report: Report | None = None  # None until the first pass has ended.
+    volumes: Mapping[str, ListedHandles] = field(default_factory=dict)  # By CSI driver.
+    counts: Mapping[str, int | None] = field(default_factory=dict)  # In the CSINode.
+    attaches: Mapping[str, AttachOutcome] = field(default_factory=dict)
+    sources_up: Mapping[str, bool] = field(default_factory=dict)
+    source_durations: Mapping[str, float] = field(default_factory=dict)
+    has_device_events: bool = False
+    is_observe_only: bool = False
+    node_writes: int = 0
+    csinode_writes: int = 0
+    unreadable_reports: int = 0
+    api_errors: Mapping[int, int] = field(default_factory=dict)  # By HTTP status.
 
 
 class AgentCollector(Collector):

@@ -5,8 +5,7 @@ import math
 import threading
 from collections.abc import Callable
 
-from nodeagent.base.backoff import Backoff
-from nodeagent.base.clock import Clock
+from nodeagent.base.timing import Backoff, Clock
 from nodeagent.base.values import T
 from nodeagent.kube.api import ApiError
 

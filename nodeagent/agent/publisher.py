@@ -1,17 +1,96 @@
-"""Writes the keys, the report and the condition to the Node's status, when they have changed."""
+"""Writes the keys, the report and the condition to the Node's status, and tells of changes in the log and in Events."""
 
-from collections.abc import Mapping
+import logging
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 
-from nodeagent.agent.announcer import Announcer
 from nodeagent.agent.cluster import Cluster
 from nodeagent.agent.pacing import ApiWork, Wakeup, WriteLimiter
 from nodeagent.base.objects import Json
-from nodeagent.kube.events import Event
-from nodeagent.kube.node import status_patch, write_status
-from nodeagent.limits.enforcement import Verdict, condition_for
+from nodeagent.kube.api import Api
+from nodeagent.kube.node import Event, post_event, status_patch, write_status
+from nodeagent.limits.decision import Decision, Step
+from nodeagent.limits.enforcement import HOLDER_MISSING, OBSERVE_ONLY, Verdict, condition_for
 from nodeagent.limits.report import EMPTY_REPORT, Report
-from nodeagent.limits.report_format import UnreadableReportError, read_report, readable_report
-from nodeagent.limits.report_size import storable
+from nodeagent.limits.report_format import UnreadableReportError, read_report, readable_report, storable
+
+log = logging.getLogger(__name__)
+
+QUIET_SECONDS = 600  # A problem that comes and goes is not told again within this time.
+MOST_WAITING = 30
+API_FAILING = "ApiFailing"
+
+
+class Announcer:
+    def __init__(self, api: Api, node_name: str) -> None:
+        self._api = api
+        # `kubectl describe node` finds a Node's Events by its name in the place of the uid.
+        self._about = {"apiVersion": "v1", "kind": "Node", "name": node_name, "uid": node_name}
+        self._waiting: deque[Event] = deque(maxlen=MOST_WAITING)
+        self._warned_at: dict[Event, float] = {}
+
+    def say(self, event: Event) -> None:
+        if event.type == "Warning":
+            now = time.monotonic()
+            self._warned_at = {old: at for old, at in self._warned_at.items() if now - at < QUIET_SECONDS}
+            if event in self._warned_at:
+                return
+            self._warned_at[event] = now
+        log.log(logging.WARNING if event.type == "Warning" else logging.INFO, "%s", event.message)
+        self._waiting.append(event)
+
+    def say_changes(self, old: Report, new: Report) -> None:
+        """Tells of what has changed between two reports.
+
+        At start, `old` is the report on the Node, so that a restarted agent repeats nothing.
+        """
+        for source, message in new.problems.items():
+            if old.problems.get(source) != message:
+                kept = "its last good input stays in force" if source in new.inputs else "other sources go on"
+                self.say(Event("Warning", "SourceFailed", f"{source} failed ({kept}): {message}"))
+        for driver in sorted({decision.driver for decision in (*old.drivers, *new.drivers)}):
+            was, now = (report.decision_for(driver) or Decision(driver, None) for report in (old, new))
+            if was.limit != now.limit:
+                self.say(Event("Normal", "LimitChanged", _limit_change(was, now, new.answers.get(driver))))
+            for event in _new_warnings(was, now):
+                self.say(event)
+        for driver in sorted({*new.unheld_pins} - {*old.unheld_pins}):
+            self.say(Event("Warning", "HolderMissing", f"{driver}: {HOLDER_MISSING}"))
+        for source in old.problems.keys() - new.problems.keys():
+            log.info("%s no longer fails", source)
+
+    def post_waiting(self) -> None:
+        while self._waiting:
+            post_event(self._api, self._about, self._waiting[0])
+            self._waiting.popleft()
+
+
+def _limit_change(old: Decision, new: Decision, answer: int | None) -> str:
+    """The new limit, the old one and the cause. Before the first limit, the CSI driver's own has stood."""
+    now = "has no limit" if new.limit is None else f"has the limit {new.limit}"
+    if old.limit is not None:
+        was = f"was {old.limit}"
+    else:
+        was = "had none" if answer is None else f"the CSI driver reports {answer}"
+    came = [step for step in new.arithmetic if step not in old.arithmetic]
+    gone = [step for step in old.arithmetic if step not in new.arithmetic]
+    causes = [f"{word} {_steps_text(steps)}" for word, steps in (("Now:", came), ("Before:", gone)) if steps]
+    return ". ".join([f"{new.driver} {now} ({was})", *causes])
+
+
+def _steps_text(steps: Iterable[Step]) -> str:
+    return ", ".join(f"{step.text} ({step.amount})" for step in steps)
+
+
+def _new_warnings(old: Decision, new: Decision) -> Iterator[Event]:
+    for warning in new.warnings:
+        if warning not in old.warnings:
+            yield Event("Warning", "LimitWarning", f"{new.driver}: {warning}")
+    verdict = new.enforcement
+    told = (old.enforcement and old.enforcement.reason, API_FAILING, OBSERVE_ONLY)  # An outage has its own Event.
+    if verdict and not verdict.enforced and verdict.reason not in told:
+        yield Event("Warning", verdict.reason, f"{new.driver}: {verdict.message}")
 
 
 class Publisher:

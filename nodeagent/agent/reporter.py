@@ -4,14 +4,11 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from nodeagent.agent.cluster import Cluster
+from nodeagent.agent.cluster import AgentOptions, Cluster
 from nodeagent.agent.learner import Learner
-from nodeagent.agent.options import AgentOptions
 from nodeagent.agent.pacing import Wakeup
-from nodeagent.agent.recall import held_limits
-from nodeagent.agent.scanner import Scanner
-from nodeagent.base.keys import slot_resource
-from nodeagent.base.names import FORGET_ANNOTATION
+from nodeagent.agent.scanner import Scanner, held_limits
+from nodeagent.base.names import FORGET_ANNOTATION, slot_resource
 from nodeagent.base.objects import Json, annotations_of, dig, labels_of, name_of
 from nodeagent.base.schema import ApiObject, typed, unix_time
 from nodeagent.findings import CsiRecord, NodeView

@@ -1,15 +1,111 @@
-"""Runs each installed driver in a thread of its own, so that one that raises or hangs stops no other."""
+"""Finds the installed drivers, and runs each in its own thread, so that one that raises or hangs stops no other."""
 
+import contextlib
+import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from importlib.metadata import EntryPoint, entry_points
 from typing import NamedTuple
 
-from nodeagent.agent.loading import InstalledDriver, installed_drivers
-from nodeagent.findings import NodeView, Reading
-from nodeagent.host.landmarks import Landmarks
+from nodeagent.findings import ENTRY_POINT_GROUP, Catalogue, Driver, Failure, MachineLimit, NodeView, Reading
+from nodeagent.host.sysfs import Landmarks
+
+log = logging.getLogger(__name__)
 
 WAIT_FOR_FRESH_ANSWER = 1.0  # Nobody waits longer for a rescan, so a slower one wakes the loop when it ends.
+
+
+class InstalledDriver:
+    """A driver that an entry point names. It is imported at its first use, and again after an import has failed."""
+
+    def __init__(self, entry: EntryPoint) -> None:
+        self.name = entry.name
+        self._entry = entry
+        self._driver: Driver | None = None
+        self._last_error: BaseException | None = None
+        self._checked: tuple[Reading, ...] | None = None
+
+    def load(self) -> Driver:
+        self._driver = driver = self._driver or self._entry.load()()
+        return driver
+
+    @property
+    def may_lower_a_limit(self) -> bool:
+        return getattr(self._driver, "may_lower_a_limit", True)
+
+    def failure(self, message: str) -> Failure:
+        return Failure(message, may_lower_a_limit=self.may_lower_a_limit)
+
+    def inspect(self, node: NodeView, landmarks: Landmarks) -> tuple[Reading, ...]:
+        try:
+            readings = self._inspect(node, landmarks)
+        except BaseException as error:  # Even sys.exit() in a driver must not end its thread.
+            # The first wording is kept: one that holds a time or a counter would rewrite the report at each scan.
+            if type(error) is not type(self._last_error):
+                self._last_error = error.with_traceback(None)
+                log.debug("Driver %s failed", self.name, exc_info=error)
+            failed_to = "load" if self._driver is None else "inspect the node"
+            return (self.failure(f"the driver failed to {failed_to}: {type(error).__name__}: {self._last_error}"),)
+        self._last_error = None
+        return readings
+
+    def _inspect(self, node: NodeView, landmarks: Landmarks) -> tuple[Reading, ...]:
+        driver = self.load()
+        if getattr(driver, "reads_sysfs", True):
+            readings = self._inspect_sysfs(driver, node, landmarks)
+        else:
+            readings = tuple(driver.inspect(node))
+        for reading in readings:
+            if not isinstance(reading, Reading):
+                raise TypeError(f"inspect returned a {type(reading).__name__}, not a Finding or a Failure")
+        return readings
+
+    def _inspect_sysfs(self, driver: Driver, node: NodeView, landmarks: Landmarks) -> tuple[Reading, ...]:
+        if self._checked == () and not tuple(driver.inspect(node)):  # Another platform's driver has nothing to lose.
+            return ()
+        landmarks.check()
+        readings = tuple(driver.inspect(node))
+        if readings != self._checked:  # sysfs may have gone in mid-scan.
+            landmarks.check()
+            self._checked = readings
+        return readings
+
+
+def installed_drivers() -> list[InstalledDriver]:
+    by_name = {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
+    return [InstalledDriver(by_name[name]) for name in sorted(by_name)]
+
+
+def installed_catalogues() -> list[Catalogue]:
+    catalogues: list[Catalogue] = []
+    for installed in installed_drivers():
+        try:
+            driver = installed.load()
+        except Exception as error:  # The other drivers' tables are still good.
+            log.warning("Cannot load the driver %s: %r", installed.name, error)
+            continue
+        if isinstance(driver, Catalogue):
+            catalogues.append(driver)
+    return catalogues
+
+
+def machine_limits(machine_types: Iterable[str]) -> dict[str, MachineLimit]:
+    """The limit of each of the machine types that a table knows."""
+    catalogues, limits = installed_catalogues(), {}
+    for name in machine_types:
+        for catalogue in catalogues:
+            with contextlib.suppress(LookupError):
+                if name and (limit := catalogue.lookup(name)):
+                    limits[name] = limit
+    return limits
+
+
+def machine_limits_like(globs: Iterable[str]) -> dict[str, MachineLimit]:
+    """The same for the machine types that the tables list for those names or globs, and for the names themselves."""
+    catalogues, patterns = installed_catalogues(), set(globs)
+    listed = {name for catalogue in catalogues for like in patterns for name in catalogue.machine_types(like)}
+    return machine_limits(listed | patterns)
 
 
 class Scan(NamedTuple):

@@ -3,15 +3,14 @@
 import time
 from collections.abc import Sequence
 
-from nodeagent.agent.announcer import Announcer
-from nodeagent.agent.cluster import Cluster
-from nodeagent.agent.options import AgentOptions
+from nodeagent.agent.cluster import AgentOptions, Cluster
 from nodeagent.agent.pacing import Wakeup
+from nodeagent.agent.publisher import Announcer
 from nodeagent.base import names
 from nodeagent.base.objects import Json, has_taint
-from nodeagent.kube import swap
+from nodeagent.kube import csinode as csinodes
 from nodeagent.kube.api import CSI_NODES
-from nodeagent.kube.events import Event
+from nodeagent.kube.node import Event
 from nodeagent.limits.csinode import drivers_of
 from nodeagent.limits.report import Report
 
@@ -48,7 +47,7 @@ class Taints:
             self._lift_startup(since, waiting_for)
 
     def _lift_abandoned(self, since: float) -> None:
-        if self._wakeup.reached(since + ABANDONED_AFTER_SECONDS) and not swap.is_unfinished(self._read_csinode()):
+        if self._wakeup.reached(since + ABANDONED_AFTER_SECONDS) and not csinodes.is_unfinished(self._read_csinode()):
             self._lift(names.SWAP_TAINT)
 
     def _lift_rescue(self, since: float) -> None:
@@ -63,7 +62,7 @@ class Taints:
         key, timeout = self._options.startup_taint, self._options.startup_timeout
         if waiting_for and not self._wakeup.reached(since + timeout):
             return
-        if swap.is_unfinished(self._cluster.csinode):  # It may have no taint but this one.
+        if csinodes.is_unfinished(self._cluster.csinode):  # It may have no taint but this one.
             return
         self._lift(key)
         if not waiting_for:
@@ -94,5 +93,5 @@ class Taints:
         return self._cluster.api.find(f"{CSI_NODES}/{self._cluster.node_name}")
 
     def _lift(self, key: str) -> None:
-        self._cluster.nodes.remember(swap.lift_taint(self._cluster.api, self._cluster.node_name, key))
+        self._cluster.nodes.remember(csinodes.lift_taint(self._cluster.api, self._cluster.node_name, key))
         self._first_seen = {taint: at for taint, at in self._first_seen.items() if taint[1] != key}

@@ -1,19 +1,103 @@
 """`volume-limits audit`"""
 
+import itertools
+import re
+import textwrap
+from collections.abc import Sequence
+
 import click
 
+from nodeagent.base.text import plural
 from nodeagent.cli import options
-from nodeagent.cli.exit_status import check_option, exit_code_option, exit_on_problems
-from nodeagent.cli.fleet import check_driver, read_whole_fleet, scope_of, selected_nodes
-from nodeagent.cli.output import output_option, show
+from nodeagent.cli.fleet import check_driver, from_option, open_source, read_whole_fleet, scope_of, selected_nodes
+from nodeagent.cli.options import check_option, exit_code_option, exit_on_problems
+from nodeagent.cli.output import (
+    WIDTH,
+    echo_line,
+    echo_paragraph,
+    echo_table,
+    output_option,
+    show,
+    show_problems,
+    yaml_text,
+)
 from nodeagent.cli.page.render import show_audit_page
-from nodeagent.cli.source import from_option, open_source
-from nodeagent.cli.text.audit import show_audit, show_values
-from nodeagent.fleet.reports.audit import Audit, audit_of
+from nodeagent.fleet.reports.audit import BLIND_SPOTS, Audit, Comparison, audit_of
+from nodeagent.fleet.reports.autoscalers import CSI_AWARE_FLAG, Autoscaler
 from nodeagent.fleet.reports.parts import Selection
 from nodeagent.fleet.reports.picture import pictures_of
-from nodeagent.kube.object_kinds import FLEET_UNREAD, RULES_UNREAD
-from nodeagent.kube.surroundings import read_surroundings
+from nodeagent.fleet.reports.setup import Setup
+from nodeagent.kube.kinds import FLEET_UNREAD, RULES_UNREAD
+from nodeagent.kube.snapshots import read_surroundings
+
+
+def show_audit(audit: Audit) -> None:
+    show_problems(audit.problems)
+    _show_comparisons(audit.comparisons)
+    _show_summary(audit)
+    if not audit.lacks_the_fleet:
+        _show_next_steps(audit.setup, audit.surroundings.autoscalers)
+
+
+def _show_comparisons(comparisons: Sequence[Comparison]) -> None:
+    for driver, own in itertools.groupby(comparisons, key=lambda each: each.driver):
+        echo_line(driver)
+        echo_table(["TYPE", "ZONE", "NODES", "BELIEVED", "TABLE", "MOST USED"], map(_cells, own))
+        echo_line()
+
+
+def _cells(each: Comparison) -> list[object]:
+    return [each.machine_type or None, each.zone or None, each.nodes, each.believed, each.table, each.most_used]
+
+
+def _show_summary(audit: Audit) -> None:
+    problems = sum(not each.is_warning for each in audit.problems)
+    warnings = sum(each.is_warning and not each.is_repeated for each in audit.problems)
+    warnings += sum(len(each.warnings) for each in audit.surroundings.autoscalers)
+    counts = f"{plural(problems, 'problem')} and {plural(warnings, 'warning')}"
+    echo_paragraph(f"{counts} on {plural(audit.nodes, 'node')}. Only an agent can see {'; '.join(BLIND_SPOTS)}.")
+    for what in audit.surroundings.unread:
+        echo_paragraph(f"Not read: {what}.")
+
+
+def _show_next_steps(setup: Setup, autoscalers: Sequence[Autoscaler]) -> None:
+    echo_line()
+    echo_paragraph(
+        f"{setup.advice} `volume-limits audit -o values` prints a values file." if setup.offers_chart else setup.advice
+    )
+    for autoscaler in autoscalers:
+        echo_line()
+        echo_line(f"{autoscaler.name} ({autoscaler.found_in})")
+        echo_paragraph(autoscaler.believes, indent=2)
+        for line in autoscaler.settings:
+            echo_line(line, indent=4)
+        for warning in autoscaler.warnings:
+            echo_paragraph(f"Warning: {warning}", indent=2, colour="yellow")
+    if any(line != CSI_AWARE_FLAG for autoscaler in autoscalers for line in autoscaler.settings):
+        echo_paragraph("Only a running agent lifts that taint. Read docs/enforcement.md before nodes start with it.")
+
+
+def show_values(audit: Audit) -> None:
+    for what, cause in audit.unread.items():
+        _comment(f"Not checked: {what}, since {cause}.")
+    _comment(audit.setup.advice)
+    if not audit.setup.offers_chart:  # The values go to a file, which nobody may read.
+        click.echo(f"Note: {audit.setup.advice}", err=True)
+    for note in audit.setup.rules.notes:
+        _comment(note)
+    click.echo(yaml_text(audit.setup.values), nl=False)
+    if audit.setup.rules.optional:
+        echo_line("# Rules that are not set above, and are yours to choose:")
+    for kind, rule, warning in audit.setup.rules.optional:
+        echo_line(f"# - {rule}  # {kind}")
+        _comment(warning, indent=2)
+
+
+def _comment(text: str, indent: int = 0) -> None:
+    # A command in backticks stays on one line, so that it can be copied.
+    joined = re.sub("`[^`]*`", lambda command: command[0].replace(" ", "\0"), text)
+    for line in textwrap.wrap(joined, WIDTH - 2 - indent, break_long_words=False, break_on_hyphens=False):
+        echo_line("# " + " " * indent + line.replace("\0", " "))
 
 
 @click.command(epilog=options.examples("audit", "audit -o values > values.yaml"))

@@ -7,13 +7,12 @@ from pathlib import Path
 import click
 from aiohttp import web
 
-from nodeagent.agent.loading import machine_limits, machine_limits_like
+from nodeagent.agent.sources import machine_limits, machine_limits_like
 from nodeagent.base.text import printable
 from nodeagent.cli import node_options, options
-from nodeagent.cli.logs import log_options, start_logging
-from nodeagent.cli.serving import metrics_option, serve_metrics
+from nodeagent.cli.daemon import log_options, metrics_option, serve_metrics, start_logging
 from nodeagent.controller.blocked_pods import add_blocked_pods
-from nodeagent.controller.certificate import Certificate
+from nodeagent.controller.cache import WatchedFleet
 from nodeagent.controller.fleet_metrics import add_fleet_metrics
 from nodeagent.controller.holder import add_holder
 from nodeagent.controller.karpenter.feature import add_karpenter
@@ -21,8 +20,7 @@ from nodeagent.controller.manager import Manager
 from nodeagent.controller.quota.feature import add_quota
 from nodeagent.controller.rescue.feature import add_rescue
 from nodeagent.controller.rescue.plan import Caps
-from nodeagent.controller.server import application
-from nodeagent.controller.snapshots import WatchedFleet
+from nodeagent.controller.server import Certificate, application
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.rules.owners import Owners, check_kind
 from nodeagent.rules.refusals import Refusals

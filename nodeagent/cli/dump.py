@@ -10,7 +10,7 @@ from nodeagent.base.text import printable
 from nodeagent.cli import options
 from nodeagent.cli.output import yaml_text
 from nodeagent.kube.saved.dump import Dump
-from nodeagent.kube.saved.record import RECORD_FIELD, DumpRecord
+from nodeagent.kube.saved.kinds import RECORD_FIELD, DumpRecord
 
 
 @click.command(epilog=options.examples("dump > cluster.json", "dump -o yaml > cluster.yaml"))

@@ -1,27 +1,141 @@
 """`volume-limits explain`"""
 
-from dataclasses import replace
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import click
 
+from nodeagent.agent.cluster import AgentOptions
 from nodeagent.agent.local import explain_host
-from nodeagent.agent.options import AgentOptions
+from nodeagent.agent.sources import machine_limits
+from nodeagent.base.names import is_dns_name
+from nodeagent.base.schema import typed
 from nodeagent.base.text import printable
 from nodeagent.cli import node_options, options
-from nodeagent.cli.explain_pod import explain_pod
-from nodeagent.cli.explain_target import FORMS, PodName, read_target
-from nodeagent.cli.explain_volume import explain_volume
+from nodeagent.cli.explain_text import show_explanation, show_pod, show_volume
+from nodeagent.cli.fleet import from_option, open_source, read_fleet, require_pods, saved_paths
 from nodeagent.cli.output import output_option, show
-from nodeagent.cli.source import from_option, open_source, saved_paths
-from nodeagent.cli.text.explain_node import show_explanation
-from nodeagent.cli.text.explain_pod import show_pod
-from nodeagent.cli.text.explain_volume import show_volume
+from nodeagent.fleet.model.pods import Pod, PodObject
+from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.explain_node import Explanation, explain_node
-from nodeagent.kube.api import CSI_NODES, NODES
+from nodeagent.fleet.reports.explain_pod import (
+    PodExplanation,
+    diagnose,
+    event_subjects_of,
+)
+from nodeagent.fleet.reports.explain_volume import VolumeExplanation, explain_claim, explain_persistent_volume
+from nodeagent.fleet.reports.outlook import Outlook, TaintInTheWay, outlook_for, taints_in_the_way
+from nodeagent.kube.api import CSI_NODES, NODES, ApiReader, in_namespace, noting_forbidden
 from nodeagent.kube.errors import ClusterError
-from nodeagent.kube.node_snapshot import list_node, storage_on_demand, with_details
+from nodeagent.kube.kinds import NODE_OVERLAYS, NODE_POOLS
+from nodeagent.kube.lookups import list_around, list_node, storage_on_demand, with_details
+from nodeagent.kube.snapshots import read_events
 from nodeagent.limits.report_format import UnreadableReportError, read_report
+
+FORMS = "NODE, pod/[NAMESPACE/]NAME, pvc/[NAMESPACE/]NAME or pv/NAME"
+_NODE_KINDS, _POD_KINDS = ("node", "nodes", "no"), ("pod", "pods", "po")
+_CLAIM_KINDS = ("pvc", "persistentvolumeclaim", "persistentvolumeclaims")
+_VOLUME_KINDS = ("pv", "persistentvolume", "persistentvolumes")
+# Before a slash, these are more likely a kind than a namespace.
+_OTHER_KIND = re.compile(
+    r"sc|ns|deploy|sts|ds|rs|job|cj|svc|cm|storageclass(es)?|(cronjob|service|configmap)s?"
+    r"|(volumeattachment|csinode|namespace|deployment|(stateful|daemon|replica)set)s?"
+)
+
+
+@dataclass(frozen=True)
+class PodName:
+    namespace: str | None
+    name: str
+
+
+@dataclass(frozen=True)
+class ClaimName:
+    namespace: str | None
+    name: str
+
+
+@dataclass(frozen=True)
+class VolumeName:
+    name: str
+
+
+def read_target(typed: str) -> str | PodName | ClaimName | VolumeName:
+    """Returns the name of a node as it is, and any other by its kind. NAMESPACE/NAME is a pod, as reports write one."""
+    parts = typed.strip().split("/")
+    kind = parts[0].lower().partition(".")[0]
+    if all(map(is_dns_name, parts)):
+        match parts:
+            case [name]:
+                return name
+            case [_, name] if kind in _NODE_KINDS:
+                return name
+            case [_, name] if kind in _VOLUME_KINDS:
+                return VolumeName(name)
+            case [_, name] if kind in _POD_KINDS + _CLAIM_KINDS:
+                return PodName(None, name) if kind in _POD_KINDS else ClaimName(None, name)
+            case [_, namespace, name] if kind in _POD_KINDS + _CLAIM_KINDS:
+                return PodName(namespace, name) if kind in _POD_KINDS else ClaimName(namespace, name)
+            case [namespace, name] if not _OTHER_KIND.fullmatch(kind):
+                return PodName(namespace, name)
+    raise click.UsageError(printable(f"cannot explain {typed!r}. Give {FORMS}"))
+
+
+def namespaces_for(api: ApiReader, target: PodName | ClaimName) -> tuple[str, str]:
+    """The target's namespace, and the product's own.
+
+    As with kubectl, --namespace says where the target is, unless its name does.
+    """
+    if target.namespace:
+        return target.namespace, options.product_namespace()
+    return options.given_namespace() or api.default_namespace, options.usual_namespace()
+
+
+def explain_pod(target: PodName) -> PodExplanation:
+    api = open_source(warn_of_gaps=True)
+    namespace, own_namespace = namespaces_for(api, target)
+    item = api.find(in_namespace(namespace, "pods", target.name))
+    if item is None:
+        raise click.ClickException(printable(f'pods "{target.name}" not found in the namespace {namespace}'))
+    pod = typed(item, PodObject)
+    snapshot = with_details(api, list_around(api, pod), own_namespace)
+    if snapshot.unread:  # Without them a stuck pod would look like any that waits.
+        raise click.ClickException(printable("; ".join(snapshot.unread.values())))
+    machines = machine_limits(node.machine_type for node in snapshot.nodes.values())
+    around = Fleet(replace(snapshot, machines=machines))
+    around.add_events(*read_events(api, event_subjects_of(around, pod)))
+    diagnosis = diagnose(around, pod)
+
+    def find_outlook() -> Outlook:
+        extras = [NODE_OVERLAYS, NODE_POOLS] if pod.constraints().slot_resources else []
+        fleet = require_pods(read_fleet(api, own_namespace, extras=extras))
+        return outlook_for(fleet, (snapshot.pods or {})[diagnosis.pod])
+
+    def find_taints() -> Sequence[TaintInTheWay]:
+        with noting_forbidden("nodes", {}):  # The scheduler's words are all that a namespace's own users get.
+            bare = Pod(diagnosis.pod, None, (), constraints=pod.constraints())
+            return taints_in_the_way(read_fleet(api, own_namespace), bare)
+        return ()
+
+    return PodExplanation(diagnosis, find_outlook, find_taints)
+
+
+def explain_volume(target: ClaimName | VolumeName) -> VolumeExplanation:
+    api = open_source(warn_of_gaps=True)
+    if isinstance(target, VolumeName):
+        fleet = require_pods(read_fleet(api, options.product_namespace(), for_problems=True))
+        if target.name not in fleet.snapshot.volumes:
+            raise click.ClickException(printable(f'persistentvolumes "{target.name}" not found'))
+        return explain_persistent_volume(fleet, target.name)
+
+    namespace, own_namespace = namespaces_for(api, target)
+    fleet = require_pods(read_fleet(api, own_namespace, for_problems=True))
+    if (key := f"{namespace}/{target.name}") not in fleet.snapshot.claims:
+        message = f'persistentvolumeclaims "{target.name}" not found in the namespace {namespace}'
+        raise click.ClickException(printable(message))
+    return explain_claim(fleet, key)
 
 
 @click.command(epilog=options.examples("explain ip-10-0-1-17", "explain pod/shop/db-0"))

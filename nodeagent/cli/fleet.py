@@ -1,4 +1,4 @@
-"""What the commands about a whole fleet share: reading it, and choosing from it."""
+"""What the reports share: reading a fleet from the cluster or from saved files, and choosing from it."""
 
 import atexit
 import difflib
@@ -6,23 +6,69 @@ import gc
 import sys
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import click
 
-from nodeagent.agent.loading import machine_limits
+from nodeagent.agent.sources import machine_limits
 from nodeagent.base import names
 from nodeagent.base.objects import Json, labels_of, name_of
-from nodeagent.base.text import printable, some_of
+from nodeagent.base.text import date_and_time, printable, some_of
 from nodeagent.cli import options
-from nodeagent.cli.source import saved_paths
-from nodeagent.cli.text.terminal import Progress
+from nodeagent.cli.output import Progress
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.problems.waits.event_subjects import subjects_in
-from nodeagent.kube.api import NODES, Api
-from nodeagent.kube.event_lists import read_events
-from nodeagent.kube.object_kinds import CSI_DRIVERS_UNREAD, KINDS_FOR_PROBLEMS, RULES_UNREAD, ObjectKind
-from nodeagent.kube.reader import ApiReader
-from nodeagent.kube.snapshots import list_fleet
+from nodeagent.fleet.problems.waits.diagnosis import subjects_in
+from nodeagent.kube.api import NODES, Api, ApiReader
+from nodeagent.kube.kinds import CSI_DRIVERS_UNREAD, KINDS_FOR_PROBLEMS, RULES_UNREAD, ObjectKind
+from nodeagent.kube.snapshots import list_fleet, read_events
+
+_PATHS = "volume_limits.from"
+
+
+def _remember(ctx: click.Context, _param: click.Parameter, paths: tuple[Path, ...]) -> None:
+    ctx.meta[_PATHS] = paths
+
+
+from_option = click.option(
+    "--from",
+    metavar="PATH",
+    multiple=True,
+    type=click.Path(exists=True, allow_dash=True, path_type=Path),
+    callback=_remember,
+    expose_value=False,
+    help="Read a dump, kubectl's JSON or YAML, or a folder of them, and no cluster. May be repeated.",
+)
+
+
+def saved_paths() -> tuple[Path, ...]:
+    paths: tuple[Path, ...] = click.get_current_context().meta[_PATHS]
+    return paths
+
+
+def open_source(*, warn_of_gaps: bool = False) -> ApiReader:
+    """The saved objects, or else the cluster. `warn_of_gaps` is for a report that has no place for what they lack."""
+    if not saved_paths():
+        return options.connect()
+    saved = _open_saved()
+    if saved.now():
+        click.echo(f"Note: this report is of saved objects, as of {date_and_time(saved.now())}.", err=True)
+    for what, cause in saved.gaps.causes.items() if warn_of_gaps else ():
+        click.echo(printable(f"Warning: not checked: {what}, since {cause}."), err=True)
+    return saved
+
+
+def _open_saved() -> ApiReader:
+    # Not at the top: a live report needs no database.
+    from nodeagent.kube.saved.cluster import SavedCluster
+    from nodeagent.kube.saved.files import Store, read_files
+    from nodeagent.kube.saved.gaps import inventory_of
+
+    store = Store()
+    click.get_current_context().call_on_close(store.close)
+    contents = read_files(saved_paths(), store)
+    if contents.record:
+        options.assume_namespace(contents.record.namespace)
+    return SavedCluster(store, inventory_of(store, contents))
 
 
 def read_fleet(

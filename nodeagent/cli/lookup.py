@@ -6,15 +6,27 @@ from collections.abc import Sequence
 
 import click
 
-from nodeagent.agent.loading import installed_catalogues, machine_limits
+from nodeagent.agent.sources import installed_catalogues, machine_limits
 from nodeagent.base.text import printable
 from nodeagent.cli import options
-from nodeagent.cli.output import output_option, show
-from nodeagent.cli.text.lookup import show_type, show_types
+from nodeagent.cli.output import echo_line, echo_paragraph, echo_table, output_option, show
 from nodeagent.findings import Catalogue, MachineLimit
 from nodeagent.fleet.reports.lookup import MachineType, MachineTypes
 
 ONLY_SOME_HAVE_TABLES = "Only EC2 and GCE have built-in tables. For other platforms, see docs/platforms.md."
+
+
+def show_type(found: MachineType) -> None:
+    echo_line(f"{found.name}: {found.machine.limit} volumes of {found.machine.driver}")
+    for note in found.machine.notes:
+        echo_paragraph(note, indent=2)
+
+
+def show_types(found: MachineTypes) -> None:
+    rows = ((each.name, each.machine.driver, each.machine.limit, each.machine.least) for each in found.by_slots)
+    echo_table(["TYPE", "DRIVER", "VOLUMES", "WITH ALL INTERFACES"], rows)
+    for note in found.common_notes:
+        echo_paragraph(note)
 
 
 @click.command(epilog=options.examples("lookup m5.large", "lookup 'r7i.*'"))

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import click
 
-from nodeagent.base.keys import is_slot_resource
-from nodeagent.base.names import AGENT_LABELS, SLOT_QUOTA_LABEL, STARTUP_TAINT
+from nodeagent.base.names import AGENT_LABELS, SLOT_QUOTA_LABEL, STARTUP_TAINT, is_slot_resource
 from nodeagent.base.objects import Json, dig, name_of
 from nodeagent.base.schema import typed
 from nodeagent.base.text import plural, printable
@@ -27,10 +26,8 @@ from nodeagent.kube.api import (
     noting_forbidden,
     selector_of,
 )
-from nodeagent.kube.controller import controller_lease
-from nodeagent.kube.prune import needs_pruning, prune_node
-from nodeagent.kube.prune_karpenter import our_overlays, pods_with_a_slot_request
-from nodeagent.kube.prune_quota import prune_quota
+from nodeagent.kube.installed import controller_lease
+from nodeagent.kube.prune import needs_pruning, our_overlays, pods_with_a_slot_request, prune_node, prune_quota
 
 NODES_AT_ONCE = 10  # Also the most that a swap back keeps tainted at one time.
 PODS_STOP_WITHIN = 120

@@ -5,20 +5,124 @@ from collections.abc import Sequence
 
 import click
 
+from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, name_of
 from nodeagent.base.schema import ApiObject, without_misfits
 from nodeagent.base.text import printable
 from nodeagent.cli import options
-from nodeagent.cli.output import output_option, show
-from nodeagent.cli.text.quota import show_cluster, show_namespace, show_preview
+from nodeagent.cli.output import coloured, echo_headline, echo_line, echo_paragraph, echo_table, output_option, show
+from nodeagent.fleet.problems.kinds import Problem
 from nodeagent.kube.api import NAMESPACES, NODES, PROJECT_QUOTAS, RESOURCE_QUOTAS, Api, ApiError, in_namespace
-from nodeagent.kube.controller import why_quota_is_down
-from nodeagent.kube.namespace import read_namespace
-from nodeagent.quota.budget import read_asks, read_published, read_terms
-from nodeagent.quota.joining import grants_for, prospects, slots_in_use, use_of_claims, use_of_pods
-from nodeagent.quota.keys import QuotaObject, hard_of, only_warns, slot_keys
+from nodeagent.kube.installed import why_quota_is_down
+from nodeagent.kube.lookups import read_namespace
+from nodeagent.quota.projects import (
+    grants_for,
+    prospects,
+    read_asks,
+    read_published,
+    read_terms,
+    slots_in_use,
+    use_of_claims,
+    use_of_pods,
+)
 from nodeagent.quota.reports import ClusterQuotas, JoiningPreview, NamespaceQuotas, SlotQuotas, charges_by_pod
-from nodeagent.quota.slots import SlotCounter, read_use, slot_quotas_in
+from nodeagent.quota.slots import (
+    SLOT_PREFIX,
+    QuotaObject,
+    SlotCounter,
+    hard_of,
+    only_warns,
+    read_use,
+    short_key,
+    slot_keys,
+    slot_quotas_in,
+)
+
+
+def show_cluster(cluster: ClusterQuotas) -> None:
+    projects, rows = cluster.projects, cluster.slot_quotas.rows
+    _show_problems(cluster.slot_quotas.problems)
+    if projects:
+        _show_projects(projects)
+    if cluster.is_of_one_project:
+        echo_line()
+        _show_members(projects[0]["namespaces"])
+    if projects and rows:
+        echo_line()
+    _show_slot_quotas(rows)
+    if not projects and not rows:
+        echo_line("There are no projects and no slot quotas.")
+
+
+def show_namespace(namespace: NamespaceQuotas) -> None:
+    rows = namespace.slot_quotas.rows
+    _show_problems(namespace.slot_quotas.problems)
+    _show_slot_quotas(rows)
+    if not rows:
+        echo_line(f"There is no slot quota in {namespace.name}.")
+    if namespace.pods:
+        echo_line()
+        cells = ((each["pod"], each["quota"], short_key(each["key"]), each["slots"]) for each in namespace.pods)
+        echo_table(["POD", "QUOTA", "RESOURCE", "SLOTS"], cells)
+    for note in namespace.notes:
+        echo_paragraph(note)
+
+
+def show_preview(preview: JoiningPreview) -> None:
+    if not preview.prospects:
+        echo_line(f"{preview.project} sets no limits.")
+        return
+    cells = ((short_key(each["key"]), each["asked"], each["granted"], each["used"]) for each in preview.resources)
+    echo_table(["RESOURCE", "ASKED", "GRANTED", "USED"], cells)
+    for key in (each.key for each in preview.prospects if each.falls_short):
+        if preview.only_warns and key.startswith(SLOT_PREFIX):
+            outcome = "Its pods would get a warning."
+        else:
+            outcome = f"Restarted pods would be refused. Ask for more with {names.QUOTA_ANNOTATION}."
+        echo_paragraph(f"{preview.namespace} uses more {short_key(key)} than it would get. {outcome}", colour="red")
+
+
+def _show_problems(problems: Sequence[Problem]) -> None:
+    for problem in problems:
+        echo_headline(problem, f"{problem.subject}: {problem.message}")
+
+
+def _show_slot_quotas(rows: Sequence[Json]) -> None:
+    def cells(row: Json) -> list[object]:
+        hard = f"{row['hard']} (warn)" if "mode" in row else row["hard"]
+        used = row["used"] or coloured("not enforced", "red")
+        return [row["namespace"], row["name"], short_key(row["key"]), hard, used]
+
+    if rows:
+        echo_table(["NAMESPACE", "QUOTA", "RESOURCE", "HARD", "USED"], map(cells, rows))
+
+
+def _show_projects(projects: Sequence[Json]) -> None:
+    rows = []
+    for project in projects:
+        if not project["conditions"]:
+            echo_paragraph(f"{project['name']}: the controller has not seen it yet", colour="red")
+        for condition in project["conditions"]:
+            if condition["status"] != "True":
+                echo_paragraph(f"{project['name']}: {condition['reason']}: {condition['message']}", colour="red")
+        is_healthy = any(condition["status"] == "True" for condition in project["conditions"])
+        keys = list(project["budget"])
+        if is_healthy and not keys:
+            keys = ["(no limits)"]
+        for key in keys:
+            rows.append(
+                [project["name"], short_key(key), *(project[f].get(key) for f in ("budget", "granted", "used"))]
+            )
+    echo_table(["PROJECT", "RESOURCE", "BUDGET", "GRANTED", "USED"], rows)
+
+
+def _show_members(members: Sequence[Json]) -> None:
+    rows = (
+        [member["name"], short_key(key), *(member[field].get(key) for field in ("asked", "granted", "used"))]
+        for member in members
+        for key in member["granted"] or ["(no limits)"]
+    )
+    echo_table(["NAMESPACE", "RESOURCE", "ASKED", "GRANTED", "USED"], rows)
 
 
 @click.command(epilog=options.examples("quota --in shop", "quota --preview shop team-a"))

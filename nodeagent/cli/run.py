@@ -9,13 +9,12 @@ from typing import Any
 
 import click
 
+from nodeagent.agent.cluster import AgentOptions
 from nodeagent.agent.loop import Agent
 from nodeagent.agent.metrics import AgentCollector
-from nodeagent.agent.options import AgentOptions
 from nodeagent.cli import node_options, options
-from nodeagent.cli.logs import log_options, start_logging
+from nodeagent.cli.daemon import log_options, metrics_option, serve_metrics, start_logging
 from nodeagent.cli.options import POSITIVE_SECONDS, SECONDS, F
-from nodeagent.cli.serving import metrics_option, serve_metrics
 
 log = logging.getLogger(__name__)
 

@@ -7,20 +7,41 @@ from pathlib import Path
 import click
 
 from nodeagent.base.objects import name_of
-from nodeagent.base.text import printable
+from nodeagent.base.text import plural, printable
 from nodeagent.cli import options
 from nodeagent.cli.fleet import read_fleet
-from nodeagent.cli.output import output_option, show
-from nodeagent.cli.text.validate import show_validation
+from nodeagent.cli.output import echo_line, echo_paragraph, echo_table, output_option, show
 from nodeagent.fleet.model.nodes import read_node
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.reports.preview import Preview, preview
-from nodeagent.fleet.reports.proposal import MAX_FILE_BYTES, Proposal, read_proposal
-from nodeagent.fleet.reports.validate import Validation
+from nodeagent.fleet.reports.validate import MAX_FILE_BYTES, Preview, Proposal, Validation, preview, read_proposal
 from nodeagent.kube.api import NODES, noting_forbidden
-from nodeagent.kube.object_kinds import CONFIG_MAPS, CSI_DRIVERS_UNREAD, RULES_UNREAD
+from nodeagent.kube.kinds import CONFIG_MAPS, CSI_DRIVERS_UNREAD, RULES_UNREAD
 from nodeagent.kube.snapshots import with_kinds
+
+
+def show_validation(validation: Validation) -> None:
+    for name, error in validation.errors:
+        click.echo(printable(f"{name}:{error.line}: {error.message}"), err=True)
+    for name, proposal in validation.files.items():
+        if not proposal.errors:
+            echo_line(f"{name}: valid, {proposal.other_content or plural(proposal.rule_count, 'rule')}")
+    if validation.preview:
+        _show_preview(validation.preview)
+    for warning in validation.warnings:
+        echo_paragraph(f"Warning: {warning}", colour="yellow")
+
+
+def _show_preview(previewed: Preview) -> None:
+    for note in previewed.notes:
+        echo_paragraph(note)
+    echo_line()
+    if changes := previewed.changes:
+        rows = ((change.node, change.driver, change.before, change.after, change.used) for change in changes)
+        echo_table(["NODE", "DRIVER", "NOW", "THEN", "USED"], rows)
+    changed = plural(len({change.node for change in changes}), "node")
+    doubt = f", and perhaps those of {len(previewed.unchecked)} more" if previewed.unchecked else ""
+    echo_line(f"The limits of {changed} would change{doubt}.")
 
 
 @click.command(epilog=options.examples("validate rules.yaml", "validate rules.yaml --against-cluster"))

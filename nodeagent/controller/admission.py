@@ -1,15 +1,21 @@
-"""The AdmissionReview that the API server sends, and the answer to it."""
+"""The AdmissionReview that the API server sends, the answer to it, and the webhooks' metrics."""
 
 import base64
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
+
+from prometheus_client import Counter, Histogram
+from prometheus_client.core import Metric
 
 from nodeagent.base.objects import Json
 from nodeagent.base.schema import ApiObject, with_misfits
+from nodeagent.base.serving import PREFIX
 from nodeagent.base.text import brief
 from nodeagent.base.values import value
-from nodeagent.kube.object_kinds import OBJECT_KINDS
+from nodeagent.kube.kinds import OBJECT_KINDS
+
+RESULTS = ("allowed", "warned", "refused", "failed")
 
 
 @value
@@ -54,3 +60,34 @@ class Response:
 
 Webhook = Callable[[Request], Awaitable[Response]]
 SecretCheck = Callable[[str], Awaitable[bool]]  # Takes what follows the webhook's own path in the URL.
+
+
+class AdmissionMetrics:
+    def __init__(self) -> None:
+        self._results = Counter(PREFIX + "admissions", "Webhook calls.", ["webhook", "result"], registry=None)
+        self._seconds = Histogram(PREFIX + "admission_duration_seconds", "Their time.", ["webhook"], registry=None)
+
+    def measured(self, name: str, webhook: Webhook) -> Webhook:
+        # Each series exists from the start, so that a rate shows its first count.
+        counters = {result: self._results.labels(name, result) for result in RESULTS}
+        seconds = self._seconds.labels(name)
+
+        async def answer(request: Request) -> Response:
+            if request.dry_run:  # The agents and the leader probe with these.
+                return await webhook(request)
+            with seconds.time(), counters["failed"].count_exceptions():
+                response = await webhook(request)
+            counters[_result_of(response)].inc()
+            return response
+
+        return answer
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._results.collect()
+        yield from self._seconds.collect()
+
+
+def _result_of(response: Response) -> str:
+    if response.denial is not None:
+        return "refused"
+    return "warned" if response.warnings else "allowed"

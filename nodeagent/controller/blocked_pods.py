@@ -1,24 +1,32 @@
 """Counts the pods that `status` reports as waiting for a volume, and if asked tells each of them why in an Event."""
 
 import logging
+import math
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from prometheus_client.core import Metric
 
-from nodeagent.base.metrics import gauge
+from nodeagent.base.serving import gauge
+from nodeagent.base.text import MAX_MESSAGE_LENGTH
+from nodeagent.controller.cache import WatchedFleet
+from nodeagent.controller.events import Notices, reference_to
 from nodeagent.controller.manager import Manager
-from nodeagent.controller.pod_events import PodEvents
-from nodeagent.controller.snapshots import WatchedFleet
-from nodeagent.fleet.model.events import ReportedEvent
 from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.snapshot import ReportedEvent
 from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.volumes import pods_that_wait
-from nodeagent.fleet.problems.waits.event_subjects import subjects_in
-from nodeagent.kube.api import ApiError
-from nodeagent.kube.event_lists import read_events
-from nodeagent.kube.node_snapshot import lingering_pods_on
+from nodeagent.fleet.problems.waits.diagnosis import subjects_in
+from nodeagent.fleet.problems.waits.wait import Wait
+from nodeagent.kube.api import Api, ApiError
+from nodeagent.kube.lookups import lingering_pods_on
+from nodeagent.kube.node import Event
+from nodeagent.kube.snapshots import read_events
+
+EVENTS_A_SECOND, MOST_AT_ONCE = 1, 60  # One dead zone can block thousands of pods, while the API server is busiest.
+PAUSE_FOR_ONE_POD = 30  # Also after a failure: a namespace that is being deleted takes no Events.
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +34,52 @@ WORK = "of the fleet"
 # A wait falls due with no change to any object, so looks come by the clock: as often as this share of a core allows.
 MOST_CPU, SHORTEST_PAUSE, LONGEST_PAUSE = 0.004, 5.0, 60.0
 READINGS_ARE_KEPT_FOR = 30
+
+
+class PodEvents:
+    def __init__(self, api: Api) -> None:
+        self._notices = Notices(api)
+        self._allowance = float(MOST_AT_ONCE)
+        self._counted_at = time.monotonic()
+        self._tried_at: dict[str, float] = {}  # By uid.
+
+    def tell(self, blocked: Sequence[tuple[Pod, Wait]]) -> None:
+        """Posts as many Events as the rate allows, first for the pods that have had none."""
+        now = time.monotonic()
+        self._allowance = min(self._allowance + (now - self._counted_at) * EVENTS_A_SECOND, MOST_AT_ONCE)
+        self._counted_at = now
+        uids = {pod.uid for pod, _ in blocked}
+        self._notices.forget_all_but(uids)
+        self._tried_at = {uid: at for uid, at in self._tried_at.items() if uid in uids}
+
+        def due_at(pod_and_wait: tuple[Pod, Wait]) -> float:
+            pod, wait = pod_and_wait
+            rested_at = self._tried_at.get(pod.uid, -math.inf) + PAUSE_FOR_ONE_POD
+            return max(self._notices.due_at(pod.uid, _cause_of(wait)), rested_at)
+
+        due = sorted((each for each in blocked if due_at(each) <= now), key=due_at)
+        for pod, wait in due[: int(self._allowance)]:
+            self._allowance -= 1
+            self._tried_at[pod.uid] = now
+            event = Event("Warning", wait.kind.value, message_for(pod, wait))
+            self._notices.tell_of(pod.uid, reference_to(pod), {_cause_of(wait): event})
+
+
+def _cause_of(wait: Wait) -> Hashable:
+    return wait.kind, wait.blockage
+
+
+def message_for(pod: Pod, wait: Wait) -> str:
+    """What the pod's owner is told. It names no pod of another namespace, and has its advice whole or not at all."""
+    cause, holder = wait.cause, wait.blockage.held_by.pod
+    is_foreign = holder is not None and not holder.startswith(f"{pod.namespace}/")
+    if holder and is_foreign:
+        cause = cause.replace(holder, "of another namespace")
+    # The remedy for a dead node is an admin's, and may name any of the node's pods.
+    may_advise = bool(wait.advice) and not is_foreign and wait.kind is not Kind.VOLUME_HELD_BY_DEAD_NODE
+    if may_advise and len(message := f"{cause}. {wait.advice}") <= MAX_MESSAGE_LENGTH:
+        return message
+    return f"{cause}. `volume-limits explain pod/{pod.key}` says what to do"
 
 
 def add_blocked_pods(manager: Manager, watched: WatchedFleet, posts_events: bool) -> None:

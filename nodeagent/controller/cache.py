@@ -1,18 +1,27 @@
 """The controller's copy of the cluster. Each kind has one watch, and keeps only what the features read of it."""
 
-from collections.abc import Callable
+import functools
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Generic
 
 from nodeagent.base import schema
 from nodeagent.base.objects import Json, key_of
 from nodeagent.base.values import T
-from nodeagent.kube.api import PODS, Api
+from nodeagent.findings import MachineLimit
+from nodeagent.fleet.model.snapshot import Snapshot
+from nodeagent.kube.api import PODS, Api, scheduler_reads_keys
+from nodeagent.kube.kinds import OBJECT_KINDS
 from nodeagent.kube.watch import Watch
 
 LIVE_PODS = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 Reader = Callable[[Json], T | None]  # None leaves the object out.
 Listener = Callable[[str, T | None, T | None], None]  # Takes the object's key, and what it was and is.
+
+LookUpMachines = Callable[[Iterable[str]], Mapping[str, MachineLimit]]
 
 
 class View(Generic[T]):
@@ -108,3 +117,62 @@ class Cache:
 def whole(item: Json) -> Json:
     """The reader that keeps everything."""
     return item
+
+
+class Index(Generic[T]):
+    def __init__(self, group_of: Callable[[T], str | None]) -> None:
+        self._group_of = group_of
+        self._groups: dict[str, dict[str, T]] = {}
+        self._lock = threading.Lock()
+
+    def update(self, key: str, old: T | None, new: T | None) -> None:
+        with self._lock:
+            if old and (group := self._group_of(old)) in self._groups:
+                self._groups[group].pop(key, None)
+                if not self._groups[group]:
+                    del self._groups[group]
+            if new and (group := self._group_of(new)):
+                self._groups.setdefault(group, {})[key] = new
+
+    def get(self, group: str) -> list[T]:
+        with self._lock:
+            return list(self._groups.get(group, {}).values())
+
+    def groups(self) -> list[str]:
+        with self._lock:
+            return list(self._groups)
+
+
+class WatchedFleet:
+    """The fleet as the watches show it. All the controller's features share one, so that they agree."""
+
+    def __init__(self, api: Api, cache: Cache, settings: Snapshot, look_up_machines: LookUpMachines) -> None:
+        """`settings` has what the admin's flags give: the refusals, the owners and the pool label."""
+        self.settings = settings
+        self.listeners: list[Listener[object]] = []
+        self._api = api
+        self._look_up_machines = functools.lru_cache(maxsize=1)(look_up_machines)
+        self._scheduler_reads_keys = True
+        self._views = {
+            (kind.name, field): cache.view(kind.path, reader, self._changed)
+            for kind in OBJECT_KINDS
+            if kind.is_watched
+            for field, reader in kind.readers.items()
+        }
+
+    def snapshot(self) -> Snapshot:
+        if self._scheduler_reads_keys:  # A cluster is upgraded under us, but never downgraded to 1.31.
+            self._scheduler_reads_keys = scheduler_reads_keys(self._api)
+        fields: dict[str, Any] = {field: view.copy() for (_, field), view in self._views.items()}
+        view_of_kind = {kind: view for (kind, _), view in self._views.items()}
+        fields["misfits"] = {
+            f"{kind}/{key}": message for kind, view in view_of_kind.items() for key, message in view.misfits().items()
+        }
+        unmeasured = (node for node in fields["nodes"].values() if not node.has_report)
+        if types := frozenset(node.machine_type for node in unmeasured if node.machine_type):
+            fields["machines"] = self._look_up_machines(types)
+        return replace(self.settings, scheduler_reads_keys=self._scheduler_reads_keys, taken_at=time.time(), **fields)
+
+    def _changed(self, key: str, old: object, new: object) -> None:
+        for listener in self.listeners:
+            listener(key, old, new)

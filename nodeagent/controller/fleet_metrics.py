@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 
 from prometheus_client.core import Metric
 
-from nodeagent.base.metrics import Samples, gauge
+from nodeagent.base.serving import Samples, gauge
+from nodeagent.controller.cache import WatchedFleet
 from nodeagent.controller.manager import Manager
-from nodeagent.controller.snapshots import WatchedFleet
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.outlook import pods_held_back
-from nodeagent.fleet.reports.pools import slots_by_pool
-from nodeagent.fleet.reports.status import rows_of, totals_by
+from nodeagent.fleet.reports.status import rows_of, slots_by_pool, totals_by
 from nodeagent.fleet.scheduling.shortage import Shortage, waiting_for_slots
 from nodeagent.kube.api import ApiError
 

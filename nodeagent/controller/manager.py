@@ -1,24 +1,157 @@
-"""Owns what the controller's features share: the cache, the Lease, health and metrics.
+"""Owns what the controller's features share: the cache, the Lease, the work queues, health and metrics.
 
 A feature is a function that takes the manager and registers its parts. Every replica answers webhooks, and as
 a rule only the leader runs workers. Nothing connects to the API server until a feature asks for it.
 """
 
 import functools
+import heapq
+import logging
+import math
+import socket
 import threading
+import time
+import uuid
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
 
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from nodeagent.base.metrics import by_label, gauge
-from nodeagent.controller.admission import Request, Response, SecretCheck, Webhook
-from nodeagent.controller.admission_metrics import AdmissionMetrics
+from nodeagent.base import names
+from nodeagent.base.objects import Json
+from nodeagent.base.serving import by_label, gauge
+from nodeagent.base.timing import Backoff
+from nodeagent.controller.admission import AdmissionMetrics, Request, Response, SecretCheck, Webhook
 from nodeagent.controller.cache import Cache
-from nodeagent.controller.lease import Lease
-from nodeagent.controller.worker import Worker
-from nodeagent.kube.api import Api, ApiError
+from nodeagent.kube.api import RENEWALS_IN_A_LEASE, Api, ApiError
+from nodeagent.kube.installed import leases_in
 from nodeagent.kube.watch import Watch
+
+log = logging.getLogger(__name__)
+
+LOOK_AT_ALL_EVERY = 1800
+
+
+class Lease:
+    def __init__(
+        self, api: Api, namespace: str, duration: int, is_ready: Callable[[], bool], look_at_all: Callable[[], None]
+    ) -> None:
+        self._api = api
+        self._path = leases_in(namespace)
+        self._is_ready = is_ready
+        self._duration = duration
+        self._look_at_all = look_at_all
+        self._identity = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
+        self._held_until = 0.0
+        self._next_look = 0.0
+        self._last_change: tuple[Json | None, float] = (None, 0.0)
+        self._stopping = threading.Event()
+        self.thread = threading.Thread(target=self._run, name="lease", daemon=True)
+
+    def is_held(self) -> bool:
+        return time.monotonic() < self._held_until
+
+    def release(self) -> None:
+        """Lets another replica take over at once."""
+        self._stopping.set()
+        self.thread.join(timeout=5)
+
+    def _run(self) -> None:
+        while not self._is_ready():
+            if self._stopping.wait(0.1):
+                return
+        is_last = False
+        while not is_last:
+            is_last = self._stopping.is_set()
+            try:
+                # A replica with a stale cache makes way, which also tells `status` where there is no other.
+                self._campaign(self._identity if self._is_ready() and not is_last else "")
+            except ApiError as error:
+                log.log(logging.DEBUG if error.status == 409 else logging.WARNING, "Cannot hold the Lease: %s", error)
+            self._stopping.wait(self._duration / RENEWALS_IN_A_LEASE)
+
+    def _campaign(self, holder: str) -> None:
+        started = time.monotonic()
+        lease = self._api.find(f"{self._path}/{names.CONTROLLER_LEASE}")
+        if lease and not self._is_available(lease["spec"]):
+            self._held_until = 0
+            return
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        spec = {"holderIdentity": holder, "leaseDurationSeconds": self._duration, "renewTime": now}
+        self._api.save(self._path, (lease or {"metadata": {"name": names.CONTROLLER_LEASE}}) | {"spec": spec})
+        was_held, self._held_until = self.is_held(), (started + self._duration * 2 / 3 if holder else 0)
+        if holder and not was_held:
+            log.info("This replica is now the leader")
+            self._next_look = 0
+        if holder and started >= self._next_look:
+            self._next_look = started + LOOK_AT_ALL_EVERY
+            self._look_at_all()
+
+    def _is_available(self, spec: Json) -> bool:
+        if spec != self._last_change[0]:  # Timed on our own clock, since the holder's may differ.
+            self._last_change = (spec, time.monotonic())
+        has_lapsed = time.monotonic() - self._last_change[1] > spec.get("leaseDurationSeconds", 0)
+        return has_lapsed or spec.get("holderIdentity", "") in ("", self._identity)
+
+
+class Worker:
+    def __init__(self, kind: str, reconcile: Callable[[str], None], may_run: Callable[[], bool], rest: float) -> None:
+        """Makes a worker that calls `reconcile` for each name that falls due.
+
+        After each run, a name rests for `rest` seconds. What falls due while the worker may not run is dropped.
+        """
+        self._kind = kind
+        self._reconcile = reconcile
+        self._may_run = may_run
+        self._rest = rest
+        self._due: dict[str, float] = {}
+        self._queue: list[tuple[float, str]] = []  # A heap. An entry that differs from `_due` was brought forward.
+        self._rests_until: OrderedDict[str, float] = OrderedDict()  # The earliest first.
+        self._backoffs: defaultdict[str, Backoff] = defaultdict(lambda: Backoff(first=0.2))
+        self._changed = threading.Condition()
+        self.thread = threading.Thread(target=self._run, name=f"worker-{kind}", daemon=True)
+
+    def add(self, name: str, delay: float = 0) -> None:
+        with self._changed:
+            due = max(time.monotonic() + delay, self._rests_until.get(name, 0))
+            if due < self._due.get(name, math.inf):
+                self._due[name] = due
+                heapq.heappush(self._queue, (due, name))
+                self._changed.notify()
+
+    def _take(self) -> str:
+        with self._changed:
+            while True:
+                now = time.monotonic()
+                if not self._queue or self._queue[0][0] > now:
+                    self._changed.wait(self._queue[0][0] - now if self._queue else None)
+                    continue
+                due, name = heapq.heappop(self._queue)
+                if self._due.get(name) == due:
+                    del self._due[name]
+                    self._start_rest(name, now)
+                    return name
+
+    def _start_rest(self, name: str, now: float) -> None:
+        while self._rests_until and next(iter(self._rests_until.values())) <= now:
+            self._rests_until.popitem(last=False)
+        self._rests_until[name] = now + self._rest
+
+    def _run(self) -> None:
+        while True:
+            name = self._take()
+            try:
+                if self._may_run():
+                    self._reconcile(name)
+            except Exception as error:  # One odd object must not stop the work on the others.
+                is_routine = isinstance(error, ApiError) and error.status == 409
+                level = logging.DEBUG if is_routine else logging.WARNING
+                log.log(level, "%s %s: %s", self._kind, name, error, exc_info=not isinstance(error, ApiError))
+                self.add(name, self._backoffs[name].next_delay())
+            else:
+                self._backoffs.pop(name, None)
 
 
 class Manager(Collector):

@@ -1,13 +1,15 @@
-"""The controller's HTTPS server: its webhooks, /healthz and /readyz."""
+"""The controller's HTTPS server: its certificate, its webhooks, /healthz and /readyz."""
 
 import logging
+import ssl
 from collections.abc import Mapping
+from pathlib import Path
 
 import pydantic
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from nodeagent.base.http import Check, HealthEndpoint, health_endpoints
+from nodeagent.base.serving import Check, HealthEndpoint, health_endpoints
 from nodeagent.base.values import adapter
 from nodeagent.controller.admission import Response, Review, SecretCheck, Webhook
 from nodeagent.kube.api import ApiError
@@ -15,6 +17,32 @@ from nodeagent.kube.api import ApiError
 log = logging.getLogger(__name__)
 
 MAX_REQUEST_BYTES = 7 * 2**20  # An object and its old version, of the 3 MiB that the API server takes.
+
+
+class Certificate:
+    def __init__(self, cert_file: Path, key_file: Path) -> None:
+        self._files = (cert_file, key_file)
+        self._contents = self._read()
+        self.context = self._current = self._load()
+        self.context.sni_callback = self._before_handshake
+
+    def _before_handshake(self, connection: ssl.SSLObject | ssl.SSLSocket, _name: str | None, _: object) -> None:
+        try:
+            if (contents := self._read()) != self._contents:
+                self._contents = contents
+                self._current = self._load()
+                log.info("Loaded a new certificate")
+        except OSError as error:  # Perhaps only one of the two files has been replaced so far.
+            log.warning("Keeping the old certificate: %s", error)
+        connection.context = self._current
+
+    def _read(self) -> list[bytes]:
+        return [path.read_bytes() for path in self._files]
+
+    def _load(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(*self._files)
+        return context
 
 
 def application(

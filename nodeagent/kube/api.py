@@ -1,4 +1,4 @@
-"""Requests to the API server, with plain dicts, timeouts and one kind of error.
+"""Requests to the API server, with timeouts and one kind of error.
 
 The typed client would double the agent's memory, and it rejects a CSINode that has no drivers.
 """
@@ -7,23 +7,22 @@ import contextlib
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import urlencode
 
 import urllib3
 
 from nodeagent.base import names
-from nodeagent.base.dns import is_dns_name
 from nodeagent.base.gaps import Gaps
-from nodeagent.base.objects import Json, dig
+from nodeagent.base.names import is_dns_name
+from nodeagent.base.objects import Json, dig, parse_timestamp
 from nodeagent.base.schema import Schema
 from nodeagent.base.values import T
 from nodeagent.kube.errors import ClusterError
-from nodeagent.kube.kubeconfig import NoClusterError, find_access
-from nodeagent.kube.lease import is_held
-from nodeagent.kube.long_list import Decode, Page, decode_plain, items_in
-from nodeagent.kube.server import emulated_release_of
-from nodeagent.kube.transport import connection_pool
+from nodeagent.kube.kubeconfig import NoClusterError, connection_pool, find_access
+from nodeagent.kube.lists import Decode, Page, decode_plain, items_in
+
+RENEWALS_IN_A_LEASE = 5
 
 NODES = "/api/v1/nodes"
 CSI_NODES = "/apis/storage.k8s.io/v1/csinodes"
@@ -58,6 +57,69 @@ MOST_EXPIRED_PAGES = 5
 STREAMS_LISTS_FROM = (1, 33)
 # As kubectl: only an answer with Retry-After is tried again, whatever the method, up to ten times.
 _WAIT_WHEN_TOLD = urllib3.Retry(10, connect=False, read=False, other=0, allowed_methods=None, raise_on_status=False)
+
+
+class ApiReader(Protocol):
+    """The requests that only read. `Api` describes each."""
+
+    gaps: Gaps
+
+    @property
+    def default_namespace(self) -> str: ...
+
+    def now(self) -> float: ...
+
+    def get(self, path: str) -> Json: ...
+
+    def find(self, path: str) -> Json | None: ...
+
+    def find_named(self, collection: str, name: str) -> Json | None: ...
+
+    def items(self, path: str, decode: Decode[Any] = ..., /, **query: str) -> Iterator[Any]: ...
+
+    def recent_items(self, path: str, decode: Decode[Schema]) -> Iterator[tuple[str, Schema]]: ...
+
+    def recent_selection(self, path: str, decode: Decode[Schema], field_selector: str) -> list[Schema]: ...
+
+    def is_lease_held(self, path: str) -> bool: ...
+
+
+def release_of(version: Json) -> tuple[int, int]:
+    return int(version["major"]), int(version["minor"].rstrip("+"))
+
+
+def emulated_release_of(version: Json) -> tuple[int, int]:
+    """The release whose feature gates are on by default. With --emulated-version that is not the binary's."""
+    if not version.get("emulationMinor"):
+        return release_of(version)
+    return int(version.get("emulationMajor") or version["major"]), int(version["emulationMinor"].rstrip("+"))
+
+
+def is_served(api: ApiReader, collection: str) -> bool:
+    """Whether the cluster has that kind of object. Anyone may ask, while a list gives 403 before it gives 404."""
+    group_version, _, resource = collection.rpartition("/")
+    return any(each["name"] == resource for each in dig(api.find(group_version), "resources") or ())
+
+
+def scheduler_reads_keys(api: ApiReader) -> bool:
+    """Whether the scheduler reads a Node's `attachable-volumes-*` keys, as it does up to Kubernetes 1.31."""
+    return release_of(api.get("/version")) < (1, 32)
+
+
+def is_held(read_lease: Callable[[], Json | None]) -> bool:
+    """Whether a live replica holds the Lease.
+
+    A Lease that looks old is read again, since our clock may differ from the leader's.
+    """
+    spec: Json = dig(read_lease(), "spec") or {}
+    if not spec:
+        return False
+    duration = spec.get("leaseDurationSeconds", 0)
+    if spec.get("holderIdentity") and abs(time.time() - parse_timestamp(spec["renewTime"])) < duration:
+        return True
+    time.sleep(min(duration / RENEWALS_IN_A_LEASE + 1, 15))
+    later = dig(read_lease(), "spec")
+    return later != spec and bool(dig(later, "holderIdentity"))
 
 
 def selector_of(labels: Mapping[str, str]) -> str:

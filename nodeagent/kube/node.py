@@ -1,12 +1,15 @@
-"""What the product writes on a Node: keys, report, condition and taints."""
+"""What the product writes about a Node: keys, report, condition, taints and Events."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
 
 from nodeagent.base import names
-from nodeagent.base.keys import CAPACITY_PREFIX, SLOT_RESOURCE_PREFIX, VOLUMES_PREFIX
+from nodeagent.base.names import CAPACITY_PREFIX, SLOT_RESOURCE_PREFIX, VOLUMES_PREFIX
 from nodeagent.base.objects import Json, annotations_of, dig, has_taint, name_of, timestamp
 from nodeagent.base.quantities import quantity
-from nodeagent.kube.api import NODES, STRATEGIC, Api, retry_on_conflict
+from nodeagent.base.text import brief
+from nodeagent.kube.api import NODES, STRATEGIC, Api, in_namespace, retry_on_conflict
 from nodeagent.limits.report import Report
 from nodeagent.limits.report_format import encode_report
 
@@ -80,3 +83,27 @@ def set_taint(api: Api, node_name: str, key: str, present: bool) -> Json:
         return api.patch(f"{NODES}/{node_name}", {"metadata": metadata, "spec": {"taints": taints or None}})
 
     return retry_on_conflict(attempt)
+
+
+@dataclass(frozen=True)
+class Event:
+    type: Literal["Normal", "Warning"]
+    reason: str
+    message: str
+
+
+def post_event(api: Api, about: Json, event: Event) -> None:
+    """Posts an Event. `about` is an object reference. Events about a cluster-scoped object live in `default`."""
+    now = timestamp()
+    body = {
+        "metadata": {"generateName": f"{about['name'][:200].rstrip('.-')}-"},
+        "involvedObject": about,
+        "type": event.type,
+        "reason": event.reason,
+        "message": brief(event.message),
+        "source": {"component": names.PRODUCT},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+    api.create(in_namespace(about.get("namespace", "default"), "events"), body)

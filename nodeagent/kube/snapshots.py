@@ -1,33 +1,61 @@
 """Fills a snapshot of the whole fleet from lists, keeping only what is counted."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from nodeagent.base.background import in_background
+from nodeagent.base.objects import key_of
 from nodeagent.base.schema import ApiObject
-from nodeagent.fleet.karpenter.pauses import is_switched_on
-from nodeagent.fleet.model.snapshot import Snapshot
-from nodeagent.kube.api import ApiError, NotSavedError
-from nodeagent.kube.controller import why_quota_is_down, why_slot_webhook_is_down
-from nodeagent.kube.holder import is_holder_installed
-from nodeagent.kube.long_list import decoder_of
-from nodeagent.kube.object_kinds import (
+from nodeagent.base.timing import in_background
+from nodeagent.fleet.karpenter.overlays import is_switched_on
+from nodeagent.fleet.model.snapshot import EventObject, ReportedEvent, Snapshot, Subject, read_event
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.problems.autoscalers import CLUSTER_AUTOSCALER, KARPENTER
+from nodeagent.fleet.reports.audit import Surroundings
+from nodeagent.fleet.reports.autoscalers import (
+    Autoscaler,
+    Release,
+    autoscalers_in,
+    karpenter_of,
+    managed_cluster_autoscaler,
+    on_one_taint,
+)
+from nodeagent.fleet.reports.setup import ControlPlane
+from nodeagent.kube.api import (
+    DEPLOYMENTS,
+    EVENTS,
+    ApiError,
+    ApiReader,
+    NotSavedError,
+    emulated_release_of,
+    in_namespace,
+    is_served,
+    noting_forbidden,
+    release_of,
+    scheduler_reads_keys,
+)
+from nodeagent.kube.installed import ADMISSION, is_holder_installed, why_quota_is_down, why_slot_webhook_is_down
+from nodeagent.kube.kinds import (
     ATTACHMENTS_UNREAD,
     DAEMON_SETS,
+    EVENTS_UNREAD,
     FLEET_UNREAD,
     KINDS_FOR_PROBLEMS,
     OBJECT_KINDS,
     PODS_UNREAD,
     ObjectKind,
 )
-from nodeagent.kube.reader import ApiReader
-from nodeagent.kube.server import is_served, scheduler_reads_keys
-from nodeagent.limits.overrides import owners_in, refusals_in
+from nodeagent.kube.lists import decoder_of
+from nodeagent.limits.inputs import owners_in, refusals_in
 
 Listing = Iterable[tuple[str, ApiObject]]  # Each object with its key.
 OnListing = Callable[[Listing, str], Listing]  # Passes a kind's listing on, as to count it.
+
+MOST_NAMESPACES = 10  # For more, one search of the whole cluster is cheaper.
+
+AUTOSCALER_STATUS = "kube-system", "configmaps", "cluster-autoscaler-status"
 
 
 def list_fleet(
@@ -98,3 +126,55 @@ def _fields_from(kind: ObjectKind, listing: Listing) -> dict[str, dict[str, Any]
             if key and (kept := read(item)) is not None:
                 by_key[key] = kept
     return fields
+
+
+def read_events(api: ApiReader, subjects: Iterable[Subject]) -> tuple[dict[str, list[ReportedEvent]], dict[str, str]]:
+    """The subjects' Events by key, the oldest first. And what may not be read, with the cause."""
+    wanted = {subject.key: subject for subject in subjects}
+    events: dict[str, list[ReportedEvent]] = {key: [] for key in wanted}
+    unread: dict[str, str] = {}
+    with noting_forbidden(EVENTS_UNREAD, unread):
+        for path, selector in _searches(wanted.values()):
+            for event in map(read_event.read, api.items(path, decoder_of(EventObject), fieldSelector=selector)):
+                if event.subject in wanted:
+                    events[event.subject].append(event)
+    return {key: sorted(own, key=lambda event: event.last_at) for key, own in events.items()}, unread
+
+
+def _searches(subjects: Collection[Subject]) -> Iterator[tuple[str, str]]:
+    """Each as a path and a field selector."""
+    is_widespread = len({subject.namespace for subject in subjects}) > MOST_NAMESPACES
+    names = defaultdict(list)
+    for subject in subjects:
+        path = EVENTS if is_widespread else in_namespace(subject.namespace, "events")
+        names[path, subject.kind].append(subject.name)
+    for (path, kind), (first, *others) in names.items():
+        yield path, f"involvedObject.kind={kind}" + ("" if others else f",involvedObject.name={first}")
+
+
+def read_surroundings(api: ApiReader, fleet: Fleet, rules_namespace: str | None) -> Surroundings:
+    control_plane = _read_control_plane(api)
+    return Surroundings(control_plane, *_find_autoscalers(api, fleet, control_plane.version), rules_namespace)
+
+
+def _read_control_plane(api: ApiReader) -> ControlPlane:
+    discovered = (api.find(f"{ADMISSION}/{version}") for version in ("v1", "v1beta1"))
+    served = {resource["name"] for group in discovered if group for resource in group["resources"]}
+    version = api.get("/version")
+    serves_policy = "mutatingadmissionpolicies" in served
+    return ControlPlane(release_of(version), emulated_release_of(version), serves_policy, version["gitVersion"])
+
+
+def _find_autoscalers(api: ApiReader, fleet: Fleet, release: Release) -> tuple[list[Autoscaler], dict[str, str]]:
+    """The autoscalers that were found, and what could not be read, with the cause."""
+    autoscalers: list[Autoscaler] = []
+    unread: dict[str, str] = {}
+    with noting_forbidden("deployments, to find autoscalers", unread):
+        autoscalers += [each for item in api.items(DEPLOYMENTS) for each in autoscalers_in(item, release, fleet)]
+    known = {autoscaler.name for autoscaler in autoscalers}
+    with noting_forbidden("Cluster Autoscaler's status", unread):
+        if CLUSTER_AUTOSCALER not in known and (status := api.find(in_namespace(*AUTOSCALER_STATUS))):
+            autoscalers.append(managed_cluster_autoscaler(f"configmap/{key_of(status)}", release))
+    if KARPENTER not in known and (autoscaler := karpenter_of(fleet)):
+        autoscalers.append(autoscaler)
+    return on_one_taint(autoscalers), unread

@@ -6,8 +6,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from nodeagent.base.backoff import Backoff
 from nodeagent.base.objects import Json, key_of, version_of
+from nodeagent.base.timing import Backoff
 from nodeagent.kube.api import Api, ApiError, SilenceError
 
 log = logging.getLogger(__name__)

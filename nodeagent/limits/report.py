@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from nodeagent.base.keys import NODE_SLOT_RESOURCE_AMOUNT, capacity_keys, is_slot_resource, volume_keys
+from nodeagent.base.names import NODE_SLOT_RESOURCE_AMOUNT, capacity_keys, is_slot_resource, volume_keys
 from nodeagent.findings import Finding
 from nodeagent.limits.answers import answers_in
-from nodeagent.limits.ceiling import Ceiling
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.inputs import Input, findings_in
+from nodeagent.limits.learning import Ceiling
 
 
 @dataclass(frozen=True)

@@ -1,36 +1,164 @@
-"""Turns a report into the text of its annotation, and back."""
+"""Version 1 of the report annotation, and how a report is written to it and read from it.
+
+During a rolling upgrade, release 0.2 reads it too. That release skips keys that it does not know.
+"""
 
 import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import field, replace
+from typing import Annotated
 
 import pydantic
 
 from nodeagent.base import names
+from nodeagent.base.names import DriverName
 from nodeagent.base.objects import Json
+from nodeagent.base.quantities import MAX_COUNT, Bytes, Count
 from nodeagent.base.schema import ApiObject, typed
-from nodeagent.base.values import T, adapter, to_json
+from nodeagent.base.values import T, adapter, to_json, value
 from nodeagent.findings import Device, Finding
-from nodeagent.limits.ceiling import FIRST_WAIT, HOUR, Ceiling
-from nodeagent.limits.decision import Decision
+from nodeagent.limits.decision import Decision, Opinion, Step
 from nodeagent.limits.enforcement import Verdict
 from nodeagent.limits.inputs import Input
-from nodeagent.limits.opinions import Opinion, Step
+from nodeagent.limits.learning import FIRST_WAIT, HOUR, Ceiling
 from nodeagent.limits.report import Report
-from nodeagent.limits.report_schema import (
-    VERSION,
-    StoredCeiling,
-    StoredDecision,
-    StoredDevice,
-    StoredFinding,
-    StoredInput,
-    StoredOpinion,
-    StoredReport,
-    StoredSetting,
-    StoredStep,
-    StoredVerdict,
-)
 from nodeagent.rules.rule import Setting
+
+VERSION = 1
+
+MAX_BYTES = 128 * 1024
+MOST_PROBLEMS = 20
+
+
+@value
+class StoredDevice:
+    kind: str
+    name: str
+    id: str = ""
+    handle: str = ""
+    takes_slot: bool = True
+    generation: int = 0
+    likely_handles: tuple[str, ...] = ()
+
+
+@value
+class StoredFinding:
+    driver: DriverName
+    slots: Count | None = None
+    basis: str = "slots"
+    origin: str = "host"
+    devices: tuple[StoredDevice, ...] = ()
+    included_disks: Count = 0
+    max_interfaces: Count | None = None
+    capacity_bytes: Bytes | None = None
+    machine_type: str = ""
+    unknown_type: bool = False
+    notes: tuple[str, ...] = ()
+    memo: Mapping[str, str | int | bool] | None = None
+    part: str = ""
+    is_in_answer: bool = False
+    root_takes_slot: bool | None = None
+
+
+@value
+class StoredSetting:
+    driver: DriverName
+    field: str
+    value: Bytes | str
+    config_map: str
+    key: str
+    position: int
+
+
+@value
+class StoredInput:
+    findings: tuple[StoredFinding, ...] = ()
+    settings: tuple[StoredSetting, ...] = ()
+
+
+@value
+class StoredStep:
+    amount: int
+    text: str
+
+
+@value
+class StoredOpinion:
+    source: str
+    origin: str
+    limit: Count | None
+    steps: tuple[StoredStep, ...] = ()
+
+
+@value
+class StoredVerdict:
+    enforced: bool
+    reason: str
+    message: str = ""
+
+
+@value
+class StoredDecision:
+    driver: DriverName
+    limit: Count | None
+    capacity_bytes: Bytes | None = None
+    opinions: tuple[StoredOpinion, ...] = ()
+    chosen: str | None = None
+    steps: tuple[StoredStep, ...] = ()
+    rules: tuple[StoredSetting, ...] = ()
+    foreign_slots: Mapping[str, int] | None = None
+    stranded: int = 0
+    unknown_type: bool = False
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    learned: Count | None = None
+    enforcement: StoredVerdict | None = None
+
+
+_UnixTime = Annotated[int, pydantic.Field(ge=0, lt=2**53)]
+
+
+@value
+class StoredCeiling:
+    volumes: Annotated[int, pydantic.Field(ge=1, lt=MAX_COUNT)]
+    machine_type: str  # Written even if empty, or the ceiling would be read as one of release 0.1.
+    foreign_slots: Count = 0
+    wait: Count = 3600
+    quiet_since: _UnixTime | None = None
+    is_on_trial: bool = False  # Release 0.2 ignores `trial` without it.
+    trial: Annotated[int, pydantic.Field(ge=0, le=1024)] = 0  # The trial's width.
+    widened_at: _UnixTime | None = None
+    failed_trials: Count = 0
+    suspect: str = ""
+    has_suspect: bool = False
+    suspect_refused_at: _UnixTime | None = None
+    is_suspect_roaming: bool = False
+    interrupted_trial: Annotated[int, pydantic.Field(ge=0, le=1024)] = 0
+    maximum: Count | None = None
+    disk_type: str = ""
+    most_of_type: Count | None = None
+    answer: Count | None = None
+    replaced: "StoredCeiling | None" = None
+
+
+@value
+class StoredReport:
+    version: int
+    keys: tuple[str, ...]
+    drivers: tuple[StoredDecision, ...]
+    machine_type: str = ""
+    inputs: Mapping[str, StoredInput] = field(default_factory=dict)
+    problems: Mapping[str, str] = field(default_factory=dict)
+    held: Mapping[DriverName, Count] = field(default_factory=dict)
+    recorded: tuple[StoredFinding, ...] = ()
+    unheld_pins: tuple[DriverName, ...] = ()
+    ceilings: Mapping[DriverName, StoredCeiling] = field(default_factory=dict)
+    forgotten: str = ""
+    uncounted: Mapping[DriverName, Count] = field(default_factory=dict)
+    present_drivers: tuple[DriverName, ...] = ()
+    landmarks: tuple[str, ...] = ()
+    is_observe_only: bool = False
 
 
 class UnreadableReportError(ValueError):
@@ -176,3 +304,44 @@ def _load_decision(stored: StoredDecision) -> Decision:
         rules=_copy_all(Setting, stored.rules),
         enforcement=stored.enforcement and _copy(Verdict, stored.enforcement),
     )
+
+
+def storable(report: Report) -> Report:
+    """Drops what matters least until it fits. The keys, the limits and the verdicts always stay."""
+    for shrink in (_with_few_problems, _without_overridden_rules, _without_rules, _without_details):
+        if len(encode_report(report)) <= MAX_BYTES:
+            break
+        report = shrink(report)
+    return report
+
+
+def _with_few_problems(report: Report) -> Report:
+    problems = list(report.problems.items())
+    if len(problems) <= MOST_PROBLEMS:
+        return report
+    rest = {"more": f"{len(problems) - MOST_PROBLEMS} more sources are failing; `status` names every broken key"}
+    return replace(report, problems=dict(problems[:MOST_PROBLEMS]) | rest)
+
+
+def _without_overridden_rules(report: Report) -> Report:
+    applied = {rule for decision in report.drivers for rule in decision.rules}
+    inputs = {
+        name: good for name, good in report.inputs.items() if good.findings or applied.intersection(good.settings)
+    }
+    # An agent that restarts lacks what was dropped, so it must not pass these limits while a source fails.
+    limits = {decision.driver: decision.limit for decision in report.drivers if decision.limit is not None}
+    return replace(report, inputs=inputs, held=limits)
+
+
+def _without_rules(report: Report) -> Report:
+    return replace(report, inputs={name: good for name, good in report.inputs.items() if good.findings})
+
+
+def _without_details(report: Report) -> Report:
+    """The report with each decision cut down to its limit, capacity and verdict.
+
+    What drivers found stays, unless it alone is too much: it holds the foreign disks and the CSI answers.
+    """
+    decisions = tuple(Decision(d.driver, d.limit, d.capacity_bytes, enforcement=d.enforcement) for d in report.drivers)
+    report = replace(report, drivers=decisions)
+    return report if len(encode_report(report)) <= MAX_BYTES else replace(report, inputs={}, recorded=())

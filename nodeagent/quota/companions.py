@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, name_of, owner_reference
-from nodeagent.quota.keys import hard_of
-from nodeagent.quota.scopes import ATTRIBUTES_CLASS, Scope, scopes_of
+from nodeagent.quota.slots import ATTRIBUTES_CLASS, Scope, hard_of, scopes_of
 
 _KEY = re.compile(r"(.+)\.volumeattributesclass\.storage\.k8s\.io/(persistentvolumeclaims|requests\.storage)")
 

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, key_of, name_of, namespace_of
 from nodeagent.fleet.problems.kinds import Kind, Problem, by_severity
-from nodeagent.quota.budget import amount_text
-from nodeagent.quota.joining import Prospect
-from nodeagent.quota.keys import hard_of, only_warns, slip_in, slot_keys, used_of
-from nodeagent.quota.slots import SlotCounter, read_use
+from nodeagent.quota.projects import Prospect, amount_text
+from nodeagent.quota.slots import SlotCounter, hard_of, only_warns, read_use, slip_in, slot_keys, used_of
 
 GUESSED = "Volumes may not be read, so a claim that does not name its provisioner is listed under every quota."
 

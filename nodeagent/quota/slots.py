@@ -1,25 +1,141 @@
-"""Which volumes a pod is charged for, under which quota."""
+"""The slot keys and scopes of a quota, and which volumes a pod is charged for under it."""
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import msgspec
+
 from nodeagent.base import names
-from nodeagent.base.keys import volume_keys
-from nodeagent.base.objects import Json, name_of
+from nodeagent.base.names import IN_TREE_SUFFIXES, VOLUMES_PREFIX, is_dns_name, volume_keys
+from nodeagent.base.objects import Json, annotations_of, dig, name_of
 from nodeagent.base.quantities import quantity
-from nodeagent.base.schema import typed
+from nodeagent.base.schema import ApiObject, Fields, reader_of, typed
 from nodeagent.base.values import value
 from nodeagent.fleet.model.pods import PodObject
 from nodeagent.fleet.model.storage import PodVolume, Storage
 from nodeagent.fleet.model.volumes import Volume
-from nodeagent.quota.keys import hard_of, only_warns, slot_keys
-from nodeagent.quota.scopes import ATTRIBUTES_CLASS, Scope, pod_scopes, scopes_of
+
+SLOT_PREFIX = names.QUOTA_PREFIX + VOLUMES_PREFIX
+
+PRIORITY_CLASS = "PriorityClass"
+ATTRIBUTES_CLASS = "VolumeAttributesClass"
 
 ANY_DRIVER = "*"  # Of a claim that may yet turn out to be any driver's.
 NO_PROVISIONER = "kubernetes.io/no-provisioner"
+
+
+def hard_of(quota: Json | None) -> dict[str, str]:
+    return dig(quota, "spec", "hard") or {}
+
+
+def used_of(quota: Json | None) -> dict[str, str]:
+    return dig(quota, "status", "used") or {}
+
+
+def slot_keys(quota: Json | None) -> list[str]:
+    return sorted(key for key in hard_of(quota) if key.startswith(SLOT_PREFIX))
+
+
+def short_key(key: str) -> str:
+    return key.removeprefix(names.QUOTA_PREFIX)
+
+
+def mode_of(quota: Json | None) -> str:
+    return annotations_of(quota).get(names.MODE_ANNOTATION, "").strip().lower()
+
+
+def only_warns(quota: Json | None) -> bool:
+    return mode_of(quota) == names.WARN
+
+
+class _QuotaSpec(Fields):
+    hard: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class _QuotaStatus(Fields):
+    used: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class QuotaObject(ApiObject):
+    spec: _QuotaSpec = _QuotaSpec()
+    status: _QuotaStatus = _QuotaStatus()
+
+
+@reader_of(QuotaObject)
+def read_slot_quota(quota: QuotaObject) -> bool | None:
+    """Whether the ResourceQuota only warns. None where it has no slot key."""
+    plain = msgspec.to_builtins(quota)
+    return only_warns(plain) if slot_keys(plain) else None
+
+
+def slip_in(key: str) -> str | None:
+    """What is wrong with a key that was meant for slots, and is not one of ours."""
+    if key.startswith(SLOT_PREFIX):
+        return None
+    if VOLUMES_PREFIX in key:
+        return f"{key} limits nothing; write {SLOT_PREFIX}{key.partition(VOLUMES_PREFIX)[2]}"
+    if not key.startswith(names.QUOTA_PREFIX):
+        return None
+    rest = short_key(key)
+    driver = rest.rpartition("csi-")[2] if "-csi-" in f"-{rest}" else rest
+    if rest in IN_TREE_SUFFIXES.values():
+        return f"{key} limits nothing; write {SLOT_PREFIX}{rest}"
+    meant = volume_keys(driver)[0] if "." in driver and is_dns_name(driver) else f"{VOLUMES_PREFIX}csi-DRIVER"
+    return f"{key} limits nothing; write {names.QUOTA_PREFIX}{meant}"
+
+
+class Scope(NamedTuple):
+    name: str
+    operator: str = "Exists"
+    values: tuple[str, ...] = ()
+
+    def matches(self, names_held: Collection[str]) -> bool:
+        """Whether a pod or a claim is in this scope.
+
+        `names_held` holds what the pod or claim has under this scope's name. Any one of the names may match.
+        """
+        if self.operator in ("Exists", "DoesNotExist"):
+            return bool(names_held) == (self.operator == "Exists")
+        return any((name in self.values) == (self.operator == "In") for name in names_held or [""])
+
+
+def scopes_of(quota: Json | None) -> list[Scope]:
+    expressions = dig(quota, "spec", "scopeSelector", "matchExpressions") or ()
+    return [
+        *map(Scope, dig(quota, "spec", "scopes") or ()),
+        *(Scope(term["scopeName"], term["operator"], tuple(term.get("values") or ())) for term in expressions),
+    ]
+
+
+def priority_classes_of(quota: Json | None) -> set[str]:
+    return {name for scope in scopes_of(quota) if scope.name == PRIORITY_CLASS for name in scope.values}
+
+
+def pod_scopes(pod: Json) -> dict[str, str]:
+    """The scopes that the pod is in, each with its value."""
+    spec = pod["spec"]
+    scopes = {
+        "BestEffort" if dig(pod, "status", "qosClass") == "BestEffort" else "NotBestEffort": "true",
+        "NotTerminating" if spec.get("activeDeadlineSeconds") is None else "Terminating": "true",
+    }
+    if priority_class := spec.get("priorityClassName"):
+        scopes[PRIORITY_CLASS] = priority_class
+    if _has_cross_namespace_affinity(spec):
+        scopes["CrossNamespacePodAffinity"] = "true"
+    return scopes
+
+
+def _has_cross_namespace_affinity(spec: Json) -> bool:
+    terms = [
+        term.get("podAffinityTerm", term)
+        for kind in ("podAffinity", "podAntiAffinity")
+        for strength in ("required", "preferred")
+        for term in dig(spec, "affinity", kind, f"{strength}DuringSchedulingIgnoredDuringExecution") or ()
+    ]
+    return any(term.get("namespaces") or term.get("namespaceSelector") is not None for term in terms)
 
 
 @value

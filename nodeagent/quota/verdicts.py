@@ -1,15 +1,132 @@
-"""The pure decision: which of a batch of pods fit in a namespace's slot quotas."""
+"""What each namespace's pods are charged, and which of a batch of new pods fit in its slot quotas."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import NamedTuple
 
 from nodeagent.base.text import some_of
+from nodeagent.base.values import T
 from nodeagent.fleet.model.owners import Owner
+from nodeagent.fleet.model.storage import Storage
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.quota.slots import PodUse, SlotCounter, SlotQuota
 
+POD, CLAIM, VOLUME, CLASS = "pod", "claim", "volume", "class"
+Fact = tuple[str, str]  # One of those kinds, and an object's key.
+
 NAMES_SHOWN = 5
+
+
+class SeenPod(NamedTuple):
+    key: str
+    version: int
+    use: PodUse
+
+
+class Usage(NamedTuple):
+    volumes: Mapping[SlotQuota, set[Volume]]
+    versions: Mapping[str, int]  # Of the pods that were counted, by uid.
+
+
+def usage_of(counter: SlotCounter, pods: Sequence[SeenPod]) -> Usage:
+    return Usage(counter.charges(pod.use for pod in pods), {pod.use.uid: pod.version for pod in pods})
+
+
+class _Counted(NamedTuple):
+    uid: str
+    charges: tuple[tuple[SlotQuota, Volume], ...]
+    facts: tuple[Fact, ...]  # Those that it rests on, beside the pod.
+
+
+@dataclass
+class _Tally:
+    counter: SlotCounter
+    stale: set[str]  # The keys of the pods to count again.
+    counted: dict[str, _Counted] = field(default_factory=dict)
+    users: defaultdict[SlotQuota, Counter[Volume]] = field(default_factory=lambda: defaultdict(Counter))
+    versions: dict[str, int] = field(default_factory=dict)
+
+
+class Tallies:
+    def __init__(self, pod: Callable[[str], SeenPod | None], pods_in: Callable[[str], Iterable[SeenPod]]) -> None:
+        self._pod = pod
+        self._pods_in = pods_in
+        self._tallies: dict[str, _Tally] = {}
+        self._pods_resting_on: dict[Fact, set[str]] = {}
+        self._lock = threading.Lock()
+
+    def changed(self, kind: str, key: str) -> None:
+        """Marks the pods that rest on a changed object, to be counted again.
+
+        Call it after the cache has taken the change.
+        """
+        with self._lock:
+            for pod_key in [key] if kind == POD else self._pods_resting_on.get((kind, key), ()):
+                if tally := self._tallies.get(pod_key.partition("/")[0]):
+                    tally.stale.add(pod_key)
+
+    def forget(self, namespace: str) -> None:
+        with self._lock:
+            self._forget(namespace)
+
+    def usage(self, namespace: str, counter: SlotCounter) -> Usage:
+        """What the namespace's pods are charged. The counter must read only the cache."""
+        with self._lock:
+            if namespace not in self._tallies or self._tallies[namespace].counter != counter:
+                self._forget(namespace)
+                self._tallies[namespace] = _Tally(counter, {pod.key for pod in self._pods_in(namespace)})
+            tally = self._tallies[namespace]
+            while tally.stale:
+                key = tally.stale.pop()
+                self._remove(tally, key)
+                if pod := self._pod(key):
+                    self._add(tally, pod)
+            return Usage({quota: set(tally.users[quota]) for quota in counter.quotas}, dict(tally.versions))
+
+    def _forget(self, namespace: str) -> None:
+        if tally := self._tallies.pop(namespace, None):
+            for key in list(tally.counted):
+                self._remove(tally, key)
+
+    def _add(self, tally: _Tally, pod: SeenPod) -> None:
+        facts: set[Fact] = set()
+
+        def noting(kind: str, find: Callable[[str], T]) -> Callable[[str], T]:
+            def find_and_note(key: str) -> T:
+                facts.add((kind, key))
+                return find(key)
+
+            return find_and_note
+
+        storage = tally.counter.storage
+        noted = Storage(
+            noting(CLAIM, storage.claim),
+            noting(VOLUME, storage.persistent_volume),
+            noting(CLASS, storage.storage_class),
+        )
+        charged = replace(tally.counter, storage=noted).charges([pod.use])
+        charges = tuple((quota, volume) for quota, volumes in charged.items() for volume in volumes)
+        tally.counted[pod.key], tally.versions[pod.use.uid] = _Counted(pod.use.uid, charges, tuple(facts)), pod.version
+        for quota, volume in charges:
+            tally.users[quota][volume] += 1
+        for fact in facts:
+            self._pods_resting_on.setdefault(fact, set()).add(pod.key)
+
+    def _remove(self, tally: _Tally, key: str) -> None:
+        if (counted := tally.counted.pop(key, None)) is None:
+            return
+        del tally.versions[counted.uid]
+        for quota, volume in counted.charges:
+            tally.users[quota][volume] -= 1
+            if not tally.users[quota][volume]:
+                del tally.users[quota][volume]
+        for fact in counted.facts:
+            self._pods_resting_on[fact].remove(key)
+            if not self._pods_resting_on[fact]:
+                del self._pods_resting_on[fact]
 
 
 class Applicant(NamedTuple):

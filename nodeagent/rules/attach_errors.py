@@ -8,9 +8,8 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, StringConstraints
 
-from nodeagent.base.dns import DriverName
-from nodeagent.rules.datafile import parse_file
-from nodeagent.rules.strict import Strict, as_list
+from nodeagent.base.names import DriverName
+from nodeagent.rules.datafile import Strict, as_list, parse_file
 
 BUILT_IN = Path(__file__).with_name("attach_errors.yaml")
 

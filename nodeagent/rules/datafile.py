@@ -1,13 +1,15 @@
-"""Checks a YAML document against a model, with errors that name the line and the field."""
+"""Checks a YAML document that people type against a model, with errors that name the line and the field."""
 
+import difflib
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pydantic
+from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
 from nodeagent.base.yamltext import Located, TextError, read_documents
-from nodeagent.rules.strict import FieldError, Strict
 
 _PLAIN_WORDS = {
     "missing": "is required",
@@ -18,6 +20,35 @@ _PLAIN_WORDS = {
     "int_type": "must be a whole number",
     "int_parsing": "must be a whole number",
 }
+
+
+class FieldError(ValueError):
+    """An error found on a whole mapping that belongs to one of its fields."""
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class Strict(BaseModel):
+    """Rejects an unknown field, and names the nearest valid one."""
+
+    model_config = ConfigDict(frozen=True, alias_generator=to_camel, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _reject_unknown_fields(cls, given: Any) -> Any:
+        valid = [to_camel(name) for name in cls.model_fields]
+        for name in given if isinstance(given, dict) else ():
+            if name not in valid:
+                nearest = difflib.get_close_matches(name[:60], valid, n=1, cutoff=0)[0]
+                raise FieldError(name, f"unknown field; the nearest valid one is {nearest!r}")
+        return given
+
+
+def as_list(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
 
 M = TypeVar("M", bound=Strict)
 

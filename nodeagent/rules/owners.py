@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from nodeagent.rules.datafile import parse_file
-from nodeagent.rules.strict import Strict
+from nodeagent.rules.datafile import Strict, parse_file
 
 BUILT_IN = Path(__file__).with_name("owners.yaml")
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9]*(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")

@@ -9,11 +9,10 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from nodeagent.base.dns import DriverName
+from nodeagent.base.names import DriverName
 from nodeagent.base.text import brief
 from nodeagent.rules.attach_errors import AllOf, Fragment, cause_in, matches
-from nodeagent.rules.datafile import parse_file
-from nodeagent.rules.strict import Strict, as_list
+from nodeagent.rules.datafile import Strict, as_list, parse_file
 
 BUILT_IN = Path(__file__).with_name("refusals.yaml")
 RESOURCE_EXHAUSTED = 8

@@ -1,24 +1,54 @@
-"""Override rules: their fields, and which nodes they select."""
+"""Override rules: their fields, the nodes that they select, and the files that hold them."""
 
+import base64
 import dataclasses
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
+import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 from pydantic.alias_generators import to_camel
+from pydantic_core import ErrorDetails
 
-from nodeagent.base.dns import DriverName
+from nodeagent.base.names import DriverName
+from nodeagent.base.objects import Json
 from nodeagent.base.quantities import MAX_COUNT, Bytes, Count, quantity
 from nodeagent.base.values import value
-from nodeagent.rules.labels import Expression
-from nodeagent.rules.strict import FieldError, Strict, as_list
+from nodeagent.base.yamltext import Located, TextError, read_documents
+from nodeagent.rules.datafile import FieldError, FileError, Strict, as_list, field_text, path_and_message, with_input
+
+NAME_FIELD = "metadata.name"
 
 SETTING_FIELDS = ("limit", "reserve", "source", "reserve_interfaces", "capacity", "slots")
 _WORDS_OF_FIELDS = {"source": ("lowest", "host", "csi"), "reserveInterfaces": ("max",)}
 LABEL_WORD = r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
+
+MAX_BYTES = 512 * 1024
+MAX_RULES = 2000
+MAX_DRIVERS = 50  # Each takes room in the report of every node.
+
+
+class Expression(NamedTuple):
+    key: str  # A label, or NAME_FIELD.
+    operator: str
+    values: tuple[str, ...]
+
+    def holds_for(self, name: str, labels: Mapping[str, str]) -> bool:
+        return self.accepts(name if self.key == NAME_FIELD else labels.get(self.key))
+
+    def accepts(self, label: str | None) -> bool:
+        if self.operator in ("In", "NotIn"):
+            return (label in self.values) == (self.operator == "In")
+        if self.operator in ("Exists", "DoesNotExist"):
+            return (label is not None) == (self.operator == "Exists")
+        try:
+            difference = int(label or "") - int(self.values[0])
+        except (ValueError, IndexError):
+            return False
+        return difference > 0 if self.operator == "Gt" else difference < 0
 
 
 def check_label_key(given: str) -> str:
@@ -210,3 +240,70 @@ def settings_of(config_map: str, key: str, matching: Iterable[tuple[int, Rule]])
         Setting(driver, field, given, config_map, key, position)  # type: ignore[arg-type]
         for (driver, field), (given, position) in sorted(latest.items())
     )
+
+
+class _Document(Strict):
+    rules: list[Rule] | None = None
+
+
+def files_in(config_map: Json) -> dict[str, bytes]:
+    """Every key of a ConfigMap. kubectl puts a file that is not UTF-8 under `binaryData`."""
+    texts = {key: (text or "").encode() for key, text in (config_map.get("data") or {}).items()}
+    return texts | {key: base64.b64decode(data or "") for key, data in (config_map.get("binaryData") or {}).items()}
+
+
+def looks_like_rules(text: bytes) -> bool:
+    """Whether the text looks like override rules, even broken rules."""
+    return all(re.search(rb"\b%b[\"']?\s*:" % word, text) for word in (b"rules", b"driver"))
+
+
+def parse_rules(text: bytes) -> list[Rule]:
+    """All the rules in the text, or FileError: half a file never applies."""
+    if len(text) > MAX_BYTES:
+        raise FileError([TextError(1, f"larger than {MAX_BYTES // 1024} KiB; split it over several keys")])
+    try:
+        documents = [document for document in read_documents(text) if document.data is not None]
+    except TextError as error:
+        raise FileError([error]) from None
+    if sum(map(_rule_count, documents)) > MAX_RULES:
+        raise FileError([TextError(1, f"more than {MAX_RULES} rules; split them over several keys")])
+
+    rules: list[Rule] = []
+    errors: list[TextError] = []
+    rules_before = 0
+    for document in documents:
+        try:
+            rules += _parse_document(document)
+        except TextError as error:
+            errors.append(error)
+        except pydantic.ValidationError as invalid:
+            errors += [_describe(details, document, rules_before) for details in invalid.errors()]
+        rules_before += _rule_count(document)
+    if len({rule.driver for rule in rules}) > MAX_DRIVERS:
+        errors.append(TextError(1, f"names more than {MAX_DRIVERS} different drivers"))
+    if errors:
+        raise FileError(list({str(error): error for error in errors}.values()))
+    return rules
+
+
+def _rule_count(document: Located) -> int:
+    return len(document.children["rules"].children) if "rules" in document.children else 0
+
+
+def _parse_document(document: Located) -> list[Rule]:
+    if not isinstance(document.data, dict):
+        raise TextError(document.line, "expected `rules:` at the top, with the list of rules under it")
+    return _Document.model_validate(document.data).rules or []
+
+
+def _describe(details: ErrorDetails, document: Located, rules_before: int) -> TextError:
+    path, message = path_and_message(details)
+    if path[2:3] == ("reserveInterfaces",) and "error" not in details.get("ctx", {}):
+        path, message = path[:3], with_input('must be a whole number from 1 up, or "max"', details)
+
+    where, fields = [], path
+    if len(path) > 1 and isinstance(path[1], int):
+        where, fields = [f"rule {rules_before + path[1] + 1}"], path[2:]
+    if fields:
+        where.append(field_text(fields))
+    return TextError(document.line_of(path), f"{', '.join(where)}: {message}")

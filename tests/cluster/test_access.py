@@ -11,8 +11,7 @@ import yaml
 
 from nodeagent.base.objects import name_of
 from nodeagent.kube.api import NODES, Api, ApiError, in_namespace
-from nodeagent.kube.kubeconfig import NoClusterError
-from nodeagent.kube.transport import proxy_from_environment
+from nodeagent.kube.kubeconfig import NoClusterError, proxy_from_environment
 from nodeagent.kube.watch import Watch
 from tests.lab import REPOSITORY, binaries, faults
 from tests.lab.agent import ACCOUNT

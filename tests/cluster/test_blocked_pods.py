@@ -9,7 +9,7 @@ import pytest
 
 from nodeagent.base.names import EBS
 from nodeagent.base.objects import key_of, name_of
-from nodeagent.controller.pod_events import EVENTS_A_SECOND, MOST_AT_ONCE
+from nodeagent.controller.blocked_pods import EVENTS_A_SECOND, MOST_AT_ONCE
 from nodeagent.kube.api import STRATEGIC, in_namespace
 from tests.lab.bench import create_all
 from tests.lab.controller import blocked_pods, start_pod_events

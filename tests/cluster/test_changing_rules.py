@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from nodeagent.agent.cluster import AgentOptions
 from nodeagent.agent.loop import Agent
-from nodeagent.agent.options import AgentOptions
 from nodeagent.base.names import EBS, OS_LABEL, REPORT_ANNOTATION
 from nodeagent.kube.api import Api
 from tests.lab.pod_specs import container

@@ -4,7 +4,7 @@ import json
 
 from nodeagent.base.names import EBS, ZONE_LABEL
 from nodeagent.base.objects import annotations_of, key_of
-from nodeagent.fleet.model.claims import SELECTED_NODE
+from nodeagent.fleet.model.storage import SELECTED_NODE
 from nodeagent.kube.api import in_namespace
 from tests.lab.draining import fit
 from tests.lab.pod_specs import requiring

@@ -4,7 +4,7 @@ import pytest
 
 from nodeagent.base.names import EBS
 from nodeagent.kube.api import STRATEGIC, Api, in_namespace
-from nodeagent.kube.events import Event, post_event
+from nodeagent.kube.node import Event, post_event
 from tests.lab import manifest
 from tests.lab.agent import ACCOUNT
 from tests.lab.chart import NAMESPACE

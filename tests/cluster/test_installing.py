@@ -7,8 +7,7 @@ import sys
 import pytest
 
 from nodeagent.base.names import EBS
-from nodeagent.fleet.problems.glossary import glossary
-from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.kinds import Kind, glossary
 from tests.lab import REPOSITORY
 from tests.lab.process import run
 

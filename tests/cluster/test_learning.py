@@ -4,9 +4,9 @@ import contextlib
 import json
 import time
 
-from nodeagent.base.background import in_background
 from nodeagent.base.names import EBS, FORGET_ANNOTATION, INSTANCE_TYPE_LABEL, REPORT_ANNOTATION, VSPHERE
-from nodeagent.limits.ceiling import Ceiling
+from nodeagent.base.timing import in_background
+from nodeagent.limits.learning import Ceiling
 from nodeagent.limits.report import Report
 from nodeagent.limits.report_format import encode_report
 from tests.lab import chart

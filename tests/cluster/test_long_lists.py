@@ -8,7 +8,7 @@ import pytest
 
 from nodeagent.base.schema import ApiObject
 from nodeagent.kube.api import PAGE_SIZE, Api, in_namespace
-from nodeagent.kube.long_list import decoder_of
+from nodeagent.kube.lists import decoder_of
 from tests.lab.control_plane import WITH_CURRENT_CACHE, WITHOUT_KUBELET, ControlPlane
 from tests.lab.waiting import wait_for
 

@@ -7,7 +7,7 @@ import re
 import urllib3
 
 from nodeagent.base.names import EBS, ZONE_LABEL
-from nodeagent.kube.controller import controller_lease
+from nodeagent.kube.installed import controller_lease
 from tests.lab.attaching import Cloud
 from tests.lab.chart import CHART, NAMESPACE
 from tests.lab.controller import Controller

@@ -7,8 +7,7 @@ import pytest
 import yaml
 
 from nodeagent.base import names
-from nodeagent.base.keys import volume_keys
-from nodeagent.base.names import AZURE, CINDER, EBS, EBS_AUTO_MODE
+from nodeagent.base.names import AZURE, CINDER, EBS, EBS_AUTO_MODE, volume_keys
 from tests.lab import REPOSITORY, platforms
 from tests.lab.history import History
 from tests.lab.waiting import wait_for

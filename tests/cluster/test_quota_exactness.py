@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from nodeagent.controller.quota.ledger import LedgerStore
+from nodeagent.controller.quota.gate import LedgerStore
 from tests.lab import released
 from tests.lab.chart import NAMESPACE
 from tests.lab.lab import denial

@@ -6,9 +6,8 @@ import pytest
 
 from nodeagent.base.names import EBS
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.scheduling.drain import draining
 from nodeagent.fleet.scheduling.packing import Packing
-from nodeagent.fleet.scheduling.placement import Placement
+from nodeagent.fleet.scheduling.placement import Placement, draining
 from nodeagent.kube.snapshots import list_fleet
 from tests.lab.chart import NAMESPACE
 from tests.lab.draining import LiveFleet, fit

@@ -11,7 +11,7 @@ import pytest
 from nodeagent.base.names import RESCUE_TAINT
 from nodeagent.base.objects import parse_timestamp
 from nodeagent.kube.api import Api, in_namespace
-from nodeagent.kube.controller import controller_lease
+from nodeagent.kube.installed import controller_lease
 from nodeagent.kube.node import set_taint
 from tests.lab.attaching import IGNORING_EVICTIONS, Cloud, attaching_plane, start_rescue
 from tests.lab.chart import NAMESPACE

@@ -6,9 +6,9 @@ import pytest
 
 from nodeagent.base.names import EBS, INSTANCE_TYPE_LABEL, SWAP_TAINT
 from nodeagent.base.objects import key_of
-from nodeagent.fleet.model.selector_text import parse_selector
+from nodeagent.fleet.model.selectors import parse_selector
 from nodeagent.kube.api import NODES, ApiError
-from nodeagent.quota.keys import SLOT_PREFIX
+from nodeagent.quota.slots import SLOT_PREFIX
 from tests.lab.chart import NAMESPACE
 from tests.lab.draining import LiveFleet, judged
 from tests.lab.lab import Lab

@@ -5,15 +5,12 @@ import time
 
 import pytest
 
-from nodeagent.base.keys import volume_keys
-from nodeagent.base.names import EBS
+from nodeagent.base.names import EBS, volume_keys
 from nodeagent.controller.cache import Cache
-from nodeagent.controller.quota.account import Account
-from nodeagent.controller.quota.ledger import LedgerStore
+from nodeagent.controller.quota.gate import Account, LedgerStore
 from nodeagent.controller.quota.objects import QuotaObjects
 from nodeagent.kube.api import in_namespace
-from nodeagent.quota.keys import SLOT_PREFIX
-from nodeagent.quota.slots import read_use
+from nodeagent.quota.slots import SLOT_PREFIX, read_use
 from nodeagent.quota.verdicts import Applicant
 from tests.lab.chart import NAMESPACE, path_of
 from tests.lab.lab import denial

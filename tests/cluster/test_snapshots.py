@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 
-from nodeagent.agent.loading import machine_limits
+from nodeagent.agent.sources import machine_limits
 from nodeagent.base import names
 from nodeagent.base.names import EBS
 from nodeagent.base.objects import key_of, name_of
-from nodeagent.controller.cache import Cache
-from nodeagent.controller.snapshots import WatchedFleet
-from nodeagent.fleet.model.claims import SELECTED_NODE
+from nodeagent.controller.cache import Cache, WatchedFleet
 from nodeagent.fleet.model.snapshot import Snapshot
+from nodeagent.fleet.model.storage import SELECTED_NODE
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.kube.api import VOLUME_ATTACHMENTS
 from nodeagent.kube.snapshots import list_fleet

@@ -12,8 +12,8 @@ import pytest
 
 from nodeagent.base.names import EBS, MODE_ANNOTATION
 from nodeagent.base.objects import key_of
-from nodeagent.cli.text.terminal import PROGRESS_EVERY
-from nodeagent.quota.keys import SLOT_PREFIX
+from nodeagent.cli.output import PROGRESS_EVERY
+from nodeagent.quota.slots import SLOT_PREFIX
 from tests.lab import REPOSITORY, binaries
 from tests.lab.bench import create_all
 from tests.lab.chart import NAMESPACE

@@ -2,8 +2,8 @@
 
 from nodeagent.base.names import EBS
 from nodeagent.base.objects import key_of, name_of
-from nodeagent.fleet.model.topology import BETA_REGION, BETA_ZONE, CSI_ZONE_LABELS, REGION, ZONE
 from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.model.volumes import BETA_REGION, BETA_ZONE, CSI_ZONE_LABELS, REGION, ZONE
 from nodeagent.fleet.scheduling.placement import Placement
 from nodeagent.kube.snapshots import list_fleet
 from tests.lab.chart import NAMESPACE

@@ -6,16 +6,14 @@ import json
 import pytest
 import yaml
 
-from nodeagent.base.keys import volume_keys
-from nodeagent.base.names import AZURE, EBS, GCE
+from nodeagent.base.names import AZURE, EBS, GCE, volume_keys
 from nodeagent.base.quantities import KUBELET_MAX_COUNT, NO_LIMIT
 from nodeagent.base.values import to_json
 from nodeagent.controller.rescue import history as rescues
-from nodeagent.limits.ceiling import LONGEST_WAIT, Ceiling
 from nodeagent.limits.csinode import DriverEntry, annotations_for, entries_of
+from nodeagent.limits.learning import LONGEST_WAIT, Ceiling
 from nodeagent.limits.report import Report
-from nodeagent.limits.report_format import decode_report, encode_report
-from nodeagent.limits.report_schema import StoredReport
+from nodeagent.limits.report_format import StoredReport, decode_report, encode_report
 from tests.lab import REPOSITORY, chart
 from tests.lab.attaching import Cloud
 from tests.lab.control_plane import IMMUTABLE_WITH_POLICY, MUTABLE

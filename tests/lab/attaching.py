@@ -10,7 +10,7 @@ import time
 
 from nodeagent.base.objects import is_terminating
 from nodeagent.kube.api import in_namespace
-from nodeagent.kube.controller import controller_lease
+from nodeagent.kube.installed import controller_lease
 from tests.lab.attacher import Attacher
 from tests.lab.chart import NAMESPACE
 from tests.lab.controller import Controller

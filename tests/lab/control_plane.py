@@ -8,9 +8,8 @@ import urllib3
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from nodeagent.kube.api import Api
-from nodeagent.kube.holder import ADMISSION
-from nodeagent.kube.server import is_served, release_of
+from nodeagent.kube.api import Api, is_served, release_of
+from nodeagent.kube.installed import ADMISSION
 from tests.lab import binaries
 from tests.lab.process import Process, free_port, run
 from tests.lab.waiting import wait_for

@@ -8,7 +8,7 @@ import urllib3
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
-from nodeagent.kube.controller import controller_lease
+from nodeagent.kube.installed import controller_lease
 from tests.lab import chart
 from tests.lab.process import VOLUME_LIMITS, free_port
 from tests.lab.proxy import Proxy

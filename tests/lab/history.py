@@ -3,8 +3,7 @@
 import contextlib
 import threading
 
-from nodeagent.base.keys import volume_keys
-from nodeagent.base.names import EBS
+from nodeagent.base.names import EBS, volume_keys
 from nodeagent.kube.api import CSI_NODES, NODES, Api, ApiError
 from nodeagent.limits.csinode import DriverEntry, entries_of
 

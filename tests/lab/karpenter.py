@@ -1,11 +1,10 @@
 """Stands in for Karpenter: two small CRDs, and the verdict that it gives each NodeOverlay. It launches no nodes."""
 
 from nodeagent.base import names
-from nodeagent.base.keys import slot_resource
+from nodeagent.base.names import slot_resource
 from nodeagent.base.objects import name_of, timestamp
-from nodeagent.kube.api import NODE_OVERLAYS, NODE_POOLS
-from nodeagent.kube.controller import controller_lease
-from nodeagent.kube.server import is_served
+from nodeagent.kube.api import NODE_OVERLAYS, NODE_POOLS, is_served
+from nodeagent.kube.installed import controller_lease
 from tests.lab import chart
 from tests.lab.controller import Controller
 from tests.lab.lab import denial

@@ -11,11 +11,10 @@ from datetime import datetime
 from nodeagent.base.objects import dig, is_terminating, key_of, name_of
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.volumes import volume_problems
-from nodeagent.fleet.problems.waits.event_subjects import subjects_in
-from nodeagent.kube import object_kinds
+from nodeagent.fleet.problems.waits.diagnosis import subjects_in
+from nodeagent.kube import kinds
 from nodeagent.kube.api import NODES, PODS
-from nodeagent.kube.event_lists import read_events
-from nodeagent.kube.snapshots import list_fleet
+from nodeagent.kube.snapshots import list_fleet, read_events
 from nodeagent.limits.volumes import ListedHandles, listed_volumes
 from tests.lab.chart import NAMESPACE
 from tests.lab.moving import MovingCloud, evicted_after
@@ -144,7 +143,7 @@ def play(lab, healthy_seeds, other_seeds, seconds):
 def _look(api, histories, tally):
     """A pod counts as waiting if it did both before the diagnosis and after."""
     before = _waiting_pods(api, histories)
-    fleet = Fleet(list_fleet(api, NAMESPACE, extras=[object_kinds.DEPLOYMENTS]))
+    fleet = Fleet(list_fleet(api, NAMESPACE, extras=[kinds.DEPLOYMENTS]))
     fleet.add_events(*read_events(api, subjects_in(fleet)))
     found = {each.subject: each for each in volume_problems(fleet)}
     tally.looks += 1

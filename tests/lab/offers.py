@@ -7,9 +7,8 @@ import yaml
 
 from nodeagent.base import names
 from nodeagent.base.names import EBS
-from nodeagent.kube.controller import controller_lease
-from nodeagent.rules.file import parse_rules
-from nodeagent.rules.rule import NodeIdentity, settings_for
+from nodeagent.kube.installed import controller_lease
+from nodeagent.rules.rule import NodeIdentity, parse_rules, settings_for
 from tests.lab import chart, faults, platforms
 from tests.lab.controller import Controller
 from tests.lab.csi_plugin import CsiPlugin

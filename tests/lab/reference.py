@@ -7,8 +7,7 @@ import click
 import yaml
 
 from nodeagent.cli.main import COMMANDS, main
-from nodeagent.fleet.problems.glossary import glossary
-from nodeagent.fleet.problems.kinds import Kind, Severity
+from nodeagent.fleet.problems.kinds import Kind, Severity, glossary
 from tests.lab import REPOSITORY
 from tests.lab.chart import CHART
 

@@ -3,17 +3,15 @@
 from nodeagent.base import names
 from nodeagent.base.names import EBS
 from nodeagent.base.objects import key_of
-from nodeagent.fleet.model.claims import Claim
 from nodeagent.fleet.model.constraints import Constraints
-from nodeagent.fleet.model.csi import CsiNode
-from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.model.nodes import CsiNode, Node
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import selector_of_labels
 from nodeagent.fleet.model.snapshot import Snapshot
-from nodeagent.fleet.model.storage import PodVolume
+from nodeagent.fleet.model.storage import Claim, PodVolume
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import PersistentVolume, Volume
-from nodeagent.kube.object_kinds import OBJECT_KINDS
+from nodeagent.kube.kinds import OBJECT_KINDS
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import ENFORCED
 from nodeagent.limits.volume_attachment import AttachError, Attachment

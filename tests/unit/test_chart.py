@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodeagent.rules.file import parse_rules
+from nodeagent.rules.rule import parse_rules
 from tests.lab import chart, manifest
 from tests.lab.process import VOLUME_LIMITS, run
 

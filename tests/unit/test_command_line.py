@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from nodeagent.cli.explain_target import ClaimName, PodName, VolumeName, read_target
+from nodeagent.cli.explain import ClaimName, PodName, VolumeName, read_target
 from tests.unit.helpers import cli
 
 

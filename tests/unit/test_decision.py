@@ -7,12 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nodeagent.base.keys import capacity_keys, volume_keys
-from nodeagent.base.names import EBS
+from nodeagent.base.names import EBS, capacity_keys, volume_keys
 from nodeagent.findings import Device, Finding
-from nodeagent.limits.ceiling import Ceiling
 from nodeagent.limits.decision import decide
 from nodeagent.limits.inputs import Input
+from nodeagent.limits.learning import Ceiling
 from nodeagent.rules.rule import Setting
 
 DISK, INTERFACE = Device("disk", "d"), Device("interface", "i")

@@ -5,8 +5,7 @@ import re
 import pytest
 import yaml
 
-from nodeagent.fleet.problems.glossary import glossary
-from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.kinds import Kind, glossary
 from tests.lab import REPOSITORY, reference
 from tests.lab.chart import CHART
 from tests.lab.process import VOLUME_LIMITS, run

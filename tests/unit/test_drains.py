@@ -7,14 +7,11 @@ import random
 import pytest
 
 from nodeagent.base.names import EBS, HOSTNAME_LABEL, ZONE_LABEL
-from nodeagent.fleet.model.resources import amounts_of
-from nodeagent.fleet.reports.drain import plan_drain, plan_drain_with_new_nodes
-from nodeagent.fleet.reports.losses import try_each
-from nodeagent.fleet.reports.room import AT_POD_LIMIT, room_for
-from nodeagent.fleet.scheduling import endings
-from nodeagent.fleet.scheduling.capacity import MOST_CHANGED, Capacity
-from nodeagent.fleet.scheduling.new_nodes import Template
-from nodeagent.fleet.scheduling.node_sets import set_of
+from nodeagent.fleet.model.constraints import amounts_of
+from nodeagent.fleet.reports.fit import AT_POD_LIMIT, plan_drain, plan_drain_with_new_nodes, room_for, try_each
+from nodeagent.fleet.scheduling import order
+from nodeagent.fleet.scheduling.growth import Template
+from nodeagent.fleet.scheduling.node_sets import MOST_CHANGED, Capacity, set_of
 from tests.lab.pod_specs import away_from, beside, container, only_on, requiring, spread_of
 from tests.lab.random_fleet import CORDON, DAEMON_SET, TAINT
 from tests.lab.workloads import claim_object, pod_object, volume_object
@@ -109,7 +106,7 @@ def test_a_drained_node_is_an_empty_domain_unless_taints_are_honoured():
 
 
 def test_without_a_search_a_pod_still_goes_where_its_follower_can(monkeypatch):
-    monkeypatch.setattr(endings, "MOST_PODS", 0)
+    monkeypatch.setattr(order, "MOST_PODS", 0)
     moving = [pod("db", "a", zone="north", affinity=beside("cache")), pod("cache", "a", 0)]
     assert drained(node("b", "south"), node("c"), *moving)["decidedBy"] == {}
 

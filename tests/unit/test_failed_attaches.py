@@ -7,15 +7,14 @@ from msgspec import structs
 
 from nodeagent.base.names import AZURE, EBS
 from nodeagent.findings import MachineLimit
-from nodeagent.fleet.model.csi import CsiNode
-from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.model.nodes import CsiNode, Node
 from nodeagent.fleet.model.owners import STATEFUL_SET, Owner
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.problems.search import find_problems
-from nodeagent.limits.ceiling import HOUR, Ceiling
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import ENFORCED
+from nodeagent.limits.learning import HOUR, Ceiling
 from tests.unit.fleets import FULL, NO_ANSWER, NO_ENTRY, NO_LUN, NOW, STATED, attachment, fleet, node, pod
 
 LUNS_TAKEN = "could not find disk(z) in current disk list(len: {}) nor in diskMap(map[])"

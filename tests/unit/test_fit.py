@@ -6,14 +6,13 @@ import string
 import pytest
 
 from nodeagent.base.names import EBS, OS_LABEL, ZONE_LABEL
-from nodeagent.cli.tolerate import read_taint
+from nodeagent.cli.options import read_taint
 from nodeagent.fleet.model.constraints import Constraints
-from nodeagent.fleet.model.csi import CsiNode
+from nodeagent.fleet.model.nodes import CsiNode
 from nodeagent.fleet.model.owners import Owner
 from nodeagent.fleet.model.pods import read_pod
 from nodeagent.fleet.model.selectors import Taint, Toleration
-from nodeagent.fleet.reports.drain import plan_drain
-from nodeagent.fleet.reports.room import room_for
+from nodeagent.fleet.reports.fit import plan_drain, room_for
 from tests.lab.workloads import pod_object
 from tests.unit.fleets import attachment, fleet, node, pod, selecting
 from tests.unit.helpers import cli

@@ -7,16 +7,15 @@ from dataclasses import dataclass
 
 import pytest
 
-from nodeagent.agent.loading import machine_limits
-from nodeagent.agent.metrics import AgentCollector
-from nodeagent.agent.state import AgentState
+from nodeagent.agent.metrics import AgentCollector, AgentState
+from nodeagent.agent.sources import machine_limits
 from nodeagent.base import names
 from nodeagent.base.names import EBS
 from nodeagent.controller.fleet_metrics import fleet_metrics
 from nodeagent.findings import Finding
-from nodeagent.limits.ceiling import Ceiling
 from nodeagent.limits.decision import decide
 from nodeagent.limits.inputs import Input
+from nodeagent.limits.learning import Ceiling
 from nodeagent.limits.report import Report
 from nodeagent.limits.report_format import encode_report
 from nodeagent.limits.volumes import ListedHandles

@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from nodeagent.agent.recall import landmarks_in
+from nodeagent.agent.scanner import landmarks_in
 from nodeagent.base.names import REPORT_ANNOTATION
-from nodeagent.host.landmarks import Landmarks
+from nodeagent.host.sysfs import Landmarks
 from nodeagent.limits.report_format import read_report
 from tests.lab.released import frozen
 

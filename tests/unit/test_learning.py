@@ -6,8 +6,7 @@ import pytest
 
 from nodeagent.base.names import AZURE, EBS, VSPHERE
 from nodeagent.base.text import mark_of
-from nodeagent.limits.ceiling import DAY, HOUR, Ceiling
-from nodeagent.limits.learning import Machine, faulty_volumes, learn
+from nodeagent.limits.learning import DAY, HOUR, Ceiling, Machine, faulty_volumes, learn
 from nodeagent.limits.pending_attaches import AttachOutcome, PendingAttaches, Proof
 from nodeagent.limits.volume_attachment import AttachError, Attachment
 from nodeagent.limits.volumes import ListedHandles, uncounted_volumes

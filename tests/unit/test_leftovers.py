@@ -4,9 +4,9 @@ import pytest
 
 from nodeagent.base.names import EBS, STARTUP_TAINT
 from nodeagent.fleet.model.constraints import Constraints
-from nodeagent.fleet.model.csi import CsiNode
-from nodeagent.fleet.model.daemon_sets import AgentDaemonSet
+from nodeagent.fleet.model.nodes import CsiNode
 from nodeagent.fleet.model.selectors import Taint
+from nodeagent.fleet.model.workloads import AgentDaemonSet
 from nodeagent.fleet.problems.search import find_problems
 from nodeagent.fleet.reports.parts import Selection
 from nodeagent.fleet.reports.status import status_of

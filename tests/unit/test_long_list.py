@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from nodeagent.kube.long_list import decode_plain, items_in
+from nodeagent.kube.lists import decode_plain, items_in
 
 ITEMS = [{"note": 'é "items":[ ]},'}, {"spec": {"items": [1, {}]}}, {}]
 

@@ -2,11 +2,10 @@
 
 import pytest
 
-from nodeagent.base.backoff import Backoff
+from nodeagent.base.timing import Backoff
 from nodeagent.findings import Failure, Finding, RuleSet
 from nodeagent.limits.inputs import Inputs
-from nodeagent.rules.file import parse_rules
-from nodeagent.rules.rule import NodeIdentity
+from nodeagent.rules.rule import NodeIdentity, parse_rules
 
 NODE = NodeIdentity("node", {}, "")
 ANSWER = Finding("a.example", 7, origin="csi", part="a.sock")

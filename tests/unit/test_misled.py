@@ -8,13 +8,12 @@ from nodeagent.base.names import NODE_POOL_LABEL, STARTUP_TAINT, SWAP_TAINT
 from nodeagent.findings import MachineLimit
 from nodeagent.fleet.karpenter.overlays import wanted_overlays
 from nodeagent.fleet.model.constraints import Constraints
-from nodeagent.fleet.model.node_pools import read_node_pool
-from nodeagent.fleet.model.overlays import MachineTypes, Overlay
+from nodeagent.fleet.model.karpenter import MachineTypes, Overlay, read_node_pool
 from nodeagent.fleet.model.selectors import Taint, Toleration
 from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.search import find_problems
 from nodeagent.fleet.reports.autoscalers import CSI_AWARE_FLAG, autoscalers_in, cluster_autoscaler_problems
-from nodeagent.fleet.reports.taints import taints_in_the_way
+from nodeagent.fleet.reports.outlook import taints_in_the_way
 from tests.lab.karpenter import SLOT_RESOURCE, node_pool_object
 from tests.unit.fleets import fleet, node, pod, rules, selecting
 

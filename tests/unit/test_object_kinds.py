@@ -10,9 +10,9 @@ from nodeagent.base import names
 from nodeagent.base.names import EBS
 from nodeagent.fleet.model.pods import PodObject, read_pod
 from nodeagent.fleet.model.snapshot import Snapshot
-from nodeagent.kube.long_list import decoder_of
-from nodeagent.kube.object_kinds import OBJECT_KINDS
-from nodeagent.quota.keys import SLOT_PREFIX
+from nodeagent.kube.kinds import OBJECT_KINDS
+from nodeagent.kube.lists import decoder_of
+from nodeagent.quota.slots import SLOT_PREFIX
 from tests.lab import chart
 from tests.lab.karpenter import node_pool_object, overlay_object
 from tests.lab.pod_specs import away_from, container, requiring, spread_of

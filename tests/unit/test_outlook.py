@@ -5,18 +5,18 @@ from dataclasses import replace
 import pytest
 
 from nodeagent.base.names import EBS
-from nodeagent.cli.text.explain_pod import show_outlook
+from nodeagent.cli.explain_text import show_outlook
 from nodeagent.findings import Finding
 from nodeagent.fleet.model.constraints import Constraints
-from nodeagent.fleet.model.csi import CsiNode
+from nodeagent.fleet.model.nodes import CsiNode
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.reports.explain_pod import UNSCHEDULABLE, Diagnosis
 from nodeagent.fleet.reports.outlook import LearnedCeiling, outlook_for, pods_held_back
 from nodeagent.fleet.scheduling.shortage import waiting_for_slots
-from nodeagent.limits.ceiling import Ceiling
 from nodeagent.limits.decision import Decision, decide
 from nodeagent.limits.inputs import Input
+from nodeagent.limits.learning import Ceiling
 from tests.unit.fleets import fleet, node, pod, selecting
 
 LEARNED = {EBS: Decision(EBS, 2, learned=2)}

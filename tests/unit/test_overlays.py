@@ -4,19 +4,16 @@ import random
 
 import pytest
 
-from nodeagent.agent.loading import machine_limits_like
-from nodeagent.base.keys import slot_resource
-from nodeagent.base.names import EBS, EBS_AUTO_MODE, GCE, INSTANCE_TYPE_LABEL, NODE_POOL_LABEL, OS_LABEL
+from nodeagent.agent.sources import machine_limits_like
+from nodeagent.base.names import EBS, EBS_AUTO_MODE, GCE, INSTANCE_TYPE_LABEL, NODE_POOL_LABEL, OS_LABEL, slot_resource
 from nodeagent.findings import Finding
-from nodeagent.fleet.karpenter.amounts import ANY_OTHER_TYPE, expected_amounts, measured_amounts
+from nodeagent.fleet.karpenter.amounts import ANY_OTHER_TYPE, SteadyAmounts, expected_amounts, measured_amounts
 from nodeagent.fleet.karpenter.overlays import covers_every_type, ours_of, wanted_overlays, writes_toward
-from nodeagent.fleet.karpenter.steadying import SteadyAmounts
-from nodeagent.fleet.model.csi import CsiNode
-from nodeagent.fleet.model.node_pools import NodePool
-from nodeagent.limits.ceiling import PROVEN_WAIT, Ceiling
+from nodeagent.fleet.model.karpenter import NodePool
+from nodeagent.fleet.model.nodes import CsiNode
 from nodeagent.limits.decision import decide
-from nodeagent.limits.inputs import Input
-from nodeagent.limits.overrides import read_key
+from nodeagent.limits.inputs import Input, read_key
+from nodeagent.limits.learning import PROVEN_WAIT, Ceiling
 from tests.lab.karpenter import SLOT_RESOURCE, as_karpenter_reads, overlay_object
 from tests.unit.fleets import fleet, node
 

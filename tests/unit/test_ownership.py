@@ -20,7 +20,7 @@ def state_of(attachment):
 
 
 class Agent:
-    """Calls it as agent/disks.py does."""
+    """Calls it as agent/scanner.py does."""
 
     def __init__(self, grace, remembered):
         self._ownership = Ownership(grace, remembered)

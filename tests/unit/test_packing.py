@@ -6,13 +6,11 @@ from collections import Counter
 import pytest
 
 from nodeagent.base.objects import key_of
-from nodeagent.fleet.reports.drain import plan_drain
-from nodeagent.fleet.reports.losses import try_each
-from nodeagent.fleet.scheduling import endings
-from nodeagent.fleet.scheduling.drain import draining
+from nodeagent.fleet.reports.fit import plan_drain, try_each
+from nodeagent.fleet.scheduling import order
 from nodeagent.fleet.scheduling.node_sets import has, positions_in
 from nodeagent.fleet.scheduling.packing import Packing
-from nodeagent.fleet.scheduling.placement import Placement
+from nodeagent.fleet.scheduling.placement import Placement, draining
 from tests.lab.random_fleet import RandomFleet
 from tests.unit.fleets import fleet_of
 
@@ -51,7 +49,7 @@ def assert_holds_when_counted_afresh(given, places):
 @pytest.mark.parametrize("searches", [True, False], ids=["a small drain", "as in a large one"])
 def test_an_answer_is_possible_and_is_exact_where_it_says_so(monkeypatch, seeds, searches):
     if not searches:
-        monkeypatch.setattr(endings, "MOST_PODS", 0)
+        monkeypatch.setattr(order, "MOST_PODS", 0)
     tally = Counter()
     for seed in seeds:
         given = RandomFleet(seed)

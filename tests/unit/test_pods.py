@@ -7,10 +7,9 @@ from nodeagent.fleet.model.pods import read_pod
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.scheduling.needs import needs_of
+from nodeagent.kube.saved.dump import Redactor
 from nodeagent.kube.saved.kinds import SAVED_KINDS
-from nodeagent.kube.saved.redaction import Redactor
-from nodeagent.quota.budget import amount_texts
-from nodeagent.quota.joining import use_of_pods
+from nodeagent.quota.projects import amount_texts, use_of_pods
 from tests.lab.workloads import pod_object
 
 WINDOWS_BUILD = "node.kubernetes.io/windows-build"

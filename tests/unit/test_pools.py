@@ -5,12 +5,11 @@ from msgspec.structs import replace
 
 from nodeagent.base.names import EBS, ZONE_LABEL
 from nodeagent.fleet.model.constraints import Constraints
-from nodeagent.fleet.model.csi import CsiNode
+from nodeagent.fleet.model.nodes import CsiNode
 from nodeagent.fleet.model.selectors import Taint
-from nodeagent.fleet.problems.pools import pool_problems
+from nodeagent.fleet.problems.nodes import pool_problems
 from nodeagent.fleet.reports.parts import Selection
-from nodeagent.fleet.reports.pools import slots_by_pool
-from nodeagent.fleet.reports.status import status_of
+from nodeagent.fleet.reports.status import slots_by_pool, status_of
 from tests.unit.fleets import attachment, fleet, node, pod
 
 GIB = 2**30

@@ -5,26 +5,23 @@ from dataclasses import replace
 
 import pytest
 
-from nodeagent.agent.loading import machine_limits
+from nodeagent.agent.sources import machine_limits
 from nodeagent.base.names import CINDER, EBS, GCE, OS_LABEL
-from nodeagent.cli.text.problems import show_problems
+from nodeagent.cli.output import show_problems
 from nodeagent.findings import Finding
-from nodeagent.fleet.model.claims import Claim, StorageClass
-from nodeagent.fleet.model.csi import CsiNode
-from nodeagent.fleet.model.managed_nodes import AKS_HOSTED
+from nodeagent.fleet.model.nodes import AKS_HOSTED, CsiNode
+from nodeagent.fleet.model.storage import Claim, StorageClass
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.kinds import Kind, Problem
-from nodeagent.fleet.problems.remedies import Scopes, rule_for_nodes_like
-from nodeagent.fleet.problems.rule_warnings import with_rule_warnings
+from nodeagent.fleet.problems.remedies import Scopes, rule_for_nodes_like, with_rule_warnings
 from nodeagent.fleet.problems.rules import RuledLimits
 from nodeagent.fleet.problems.search import find_problems
-from nodeagent.limits.ceiling import Ceiling
 from nodeagent.limits.decision import Decision, decide
 from nodeagent.limits.enforcement import ENFORCED, Verdict
 from nodeagent.limits.inputs import Input
+from nodeagent.limits.learning import Ceiling
 from nodeagent.limits.volumes import ListedHandles
-from nodeagent.rules.file import parse_rules
-from nodeagent.rules.rule import Rule, Setting, settings_of
+from nodeagent.rules.rule import Rule, Setting, parse_rules, settings_of
 from tests.unit.fleets import FULL, NO_ANSWER, THROTTLED, attachment, fleet, node, pod, rules, selecting
 
 PINNED = {"a": CsiNode({EBS: 2}, frozenset([EBS]))}

@@ -9,13 +9,12 @@ import yaml
 from nodeagent import findings
 from nodeagent.base.values import adapter, to_json
 from nodeagent.cli.main import main
-from nodeagent.controller.quota import ledger
+from nodeagent.controller.quota import gate
 from nodeagent.controller.rescue.history import History
 from nodeagent.limits.report_format import encode_report, read_report, upgrade
 from nodeagent.quota.slots import read_use
-from nodeagent.rules.file import parse_rules
 from nodeagent.rules.refusals import Refusals, parse_refusals
-from nodeagent.rules.rule import NodeIdentity, settings_for
+from nodeagent.rules.rule import NodeIdentity, parse_rules, settings_for
 from tests.lab import REPOSITORY, chart, offers, released
 from tests.lab.packages import install_drivers
 from tests.lab.process import VOLUME_LIMITS, run
@@ -193,6 +192,6 @@ def test_a_stored_ledger_of_version_1_opens_whole_and_is_written_the_same():
     volumes = ["data", {"ephemeral": {"volumeClaimTemplate": template}}, {"cinder": {"volumeID": "disk"}}]
     pod = pod_object("shop", "db", volumes, priorityClassName="high")
     pod["metadata"]["uid"] = "1234"
-    whole = ledger.Ledger(1, (ledger.Reservation(read_use(pod), 1800000000.5),), 42)
-    assert ledger.decode(json.dumps(frozen("ledger-v1.json"))) == whole
-    assert json.loads(ledger.encode(whole)) == frozen("ledger-v1.json")
+    whole = gate.Ledger(1, (gate.Reservation(read_use(pod), 1800000000.5),), 42)
+    assert gate.decode(json.dumps(frozen("ledger-v1.json"))) == whole
+    assert json.loads(gate.encode(whole)) == frozen("ledger-v1.json")

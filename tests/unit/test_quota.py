@@ -9,15 +9,12 @@ from hypothesis import strategies as st
 
 from nodeagent.base.names import EBS
 from nodeagent.base.quantities import quantity
-from nodeagent.controller.worker import Worker
-from nodeagent.fleet.model.claims import Claim, StorageClass
-from nodeagent.fleet.model.storage import PodVolume, Storage
+from nodeagent.controller.manager import Worker
+from nodeagent.fleet.model.storage import Claim, PodVolume, Storage, StorageClass
 from nodeagent.fleet.model.volumes import PersistentVolume, Volume
-from nodeagent.quota.budget import Member, Terms, amount_text, read_amounts, share
-from nodeagent.quota.keys import slip_in
-from nodeagent.quota.slots import PodUse, SlotCounter, SlotQuota
-from nodeagent.quota.tally import CLAIM, CLASS, POD, VOLUME, SeenPod, Tallies, usage_of
-from nodeagent.quota.verdicts import Applicant, judge
+from nodeagent.quota.projects import Member, Terms, amount_text, read_amounts, share
+from nodeagent.quota.slots import PodUse, SlotCounter, SlotQuota, slip_in
+from nodeagent.quota.verdicts import CLAIM, CLASS, POD, VOLUME, Applicant, SeenPod, Tallies, judge, usage_of
 from tests.lab.quota import SLOTS
 from tests.lab.waiting import wait_for
 

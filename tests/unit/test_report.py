@@ -10,15 +10,23 @@ import pytest
 from drivers.override import OverrideDriver
 from nodeagent.base.names import ANSWER_PREFIX, EBS
 from nodeagent.findings import Device, Failure, Finding, NodeView
-from nodeagent.limits.ceiling import FIRST_WAIT, HOUR, Ceiling
 from nodeagent.limits.csinode import annotations_for, entries_of
 from nodeagent.limits.decision import Decision, decide
-from nodeagent.limits.inputs import Inputs
-from nodeagent.limits.overrides import MAX_DRIVERS_IN_ALL
+from nodeagent.limits.inputs import MAX_DRIVERS_IN_ALL, Inputs
+from nodeagent.limits.learning import FIRST_WAIT, HOUR, Ceiling
 from nodeagent.limits.report import Report, key_values
-from nodeagent.limits.report_format import UnreadableReportError, encode_report, read_report
-from nodeagent.limits.report_schema import StoredCeiling, StoredDecision, StoredDevice, StoredFinding, StoredReport
-from nodeagent.limits.report_size import MAX_BYTES, storable
+from nodeagent.limits.report_format import (
+    MAX_BYTES,
+    StoredCeiling,
+    StoredDecision,
+    StoredDevice,
+    StoredFinding,
+    StoredReport,
+    UnreadableReportError,
+    encode_report,
+    read_report,
+    storable,
+)
 from nodeagent.rules.rule import NodeIdentity
 from tests.lab.released import E046289, fields_of, frozen
 from tests.unit.helpers import places

@@ -8,14 +8,14 @@ from msgspec import structs
 
 from nodeagent.base.names import EBS, HOSTNAME_LABEL, RESCUE_MARK, ZONE_LABEL
 from nodeagent.base.text import mark_of
+from nodeagent.controller.rescue.guards import Namespace, objection_of_owner, read_namespace
 from nodeagent.controller.rescue.history import Attempts, Awaited, Eviction, History
-from nodeagent.controller.rescue.owners import Namespace, objection_of_owner, read_namespace
 from nodeagent.controller.rescue.plan import Caps, Circumstances, plan_rescues
-from nodeagent.fleet.model.csi import CsiNode
-from nodeagent.fleet.model.failed_attaches import failed_attaches
+from nodeagent.fleet.model.attaches import failed_attaches
+from nodeagent.fleet.model.nodes import CsiNode
 from nodeagent.fleet.model.owners import JOB, REPLICA_SET, STATEFUL_SET, Owner
 from nodeagent.fleet.model.pods import read_pod
-from nodeagent.limits.ceiling import Ceiling
+from nodeagent.limits.learning import Ceiling
 from nodeagent.rules.owners import Owners
 from tests.lab.pod_specs import away_from, beside
 from tests.lab.workloads import pod_object

@@ -5,8 +5,7 @@ import re
 import pytest
 
 from nodeagent.rules.datafile import FileError
-from nodeagent.rules.file import parse_rules
-from nodeagent.rules.rule import NodeIdentity, settings_for
+from nodeagent.rules.rule import NodeIdentity, parse_rules, settings_for
 
 CLEAN = """\
 rules:

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from nodeagent.base import names
-from nodeagent.kube.saved import json_entries
+from nodeagent.kube.saved import parse
 from tests.lab import REPOSITORY
 from tests.lab.golden import assert_golden
 from tests.lab.pod_specs import container
@@ -101,7 +101,7 @@ def test_any_wrapping_gives_the_same(tmp_path, expected, wrapping):
 
 @pytest.mark.parametrize("chunk", [1, 7, 100])
 def test_json_may_be_cut_into_chunks_anywhere(tmp_path, expected, monkeypatch, chunk):
-    monkeypatch.setattr(json_entries, "CHUNK", chunk)
+    monkeypatch.setattr(parse, "CHUNK", chunk)
     assert answers(written(tmp_path, as_json({"size": 1234567} | listed(OBJECTS)))) == expected
 
 

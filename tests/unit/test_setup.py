@@ -4,7 +4,7 @@ import pytest
 
 from nodeagent.base.names import STARTUP_TAINT
 from nodeagent.fleet.reports.setup import ControlPlane, setup_for
-from nodeagent.kube.server import emulated_release_of, release_of
+from nodeagent.kube.api import emulated_release_of, release_of
 from tests.unit.fleets import fleet
 
 

@@ -10,9 +10,9 @@ from nodeagent.fleet.karpenter.requests import (
     is_passed_over,
     read_claim_and_access,
 )
-from nodeagent.fleet.model.claims import StorageClass
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.pods import PodObject
+from nodeagent.fleet.model.storage import StorageClass
 from nodeagent.fleet.model.volumes import read_volume
 from tests.lab.pod_specs import REQUIRED, requiring
 from tests.lab.workloads import CLAIM_SPEC, claim_object, pod_object, volume_object

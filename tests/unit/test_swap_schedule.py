@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from nodeagent.agent.options import AgentOptions
+from nodeagent.agent.cluster import AgentOptions
+from nodeagent.agent.enforcer import SwapSchedule
 from nodeagent.agent.pacing import Wakeup
-from nodeagent.agent.swap_schedule import SwapSchedule
 from nodeagent.base.names import EBS
 from nodeagent.limits.csinode import DriverEntry
 from nodeagent.limits.decision import Decision

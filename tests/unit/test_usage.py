@@ -5,20 +5,19 @@ from dataclasses import replace
 import pytest
 
 from nodeagent.base.names import EBS, HOSTNAME_LABEL, VSPHERE
-from nodeagent.fleet.model.claims import Claim, StorageClass, read_selected_node
 from nodeagent.fleet.model.constraints import Constraints
-from nodeagent.fleet.model.csi import CsiNode
+from nodeagent.fleet.model.nodes import CsiNode
+from nodeagent.fleet.model.storage import Claim, StorageClass, read_selected_node
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Volume, read_volume
 from nodeagent.fleet.problems.search import find_problems
-from nodeagent.fleet.reports.drain import plan_drain
 from nodeagent.fleet.reports.explain_node import volume_state
-from nodeagent.fleet.reports.room import room_for
+from nodeagent.fleet.reports.fit import plan_drain, room_for
 from nodeagent.fleet.reports.status import rows_of, use_by_namespace
 from nodeagent.fleet.scheduling.needs import is_tied_to
 from nodeagent.limits.volumes import ListedHandles
 from nodeagent.quota.slots import SlotCounter, SlotQuota, read_use
-from nodeagent.rules.labels import NAME_FIELD, Expression
+from nodeagent.rules.rule import NAME_FIELD, Expression
 from tests.lab.workloads import claim_object, pod_object, volume_object
 from tests.unit.fleets import fleet, node, pod, selecting
 

@@ -10,8 +10,7 @@ from drivers.gce.driver import GceDriver
 from nodeagent.base import names
 from nodeagent.findings import Finding, NodeView
 from nodeagent.limits.decision import decide
-from nodeagent.limits.inputs import Input
-from nodeagent.limits.overrides import read_keys
+from nodeagent.limits.inputs import Input, read_keys
 from nodeagent.rules.rule import NodeIdentity, settings_for
 from tests.lab.audited import GKE_POOL, AuditedCluster, config_maps_of
 from tests.lab.hosts import Host

@@ -8,21 +8,20 @@ from types import SimpleNamespace
 import pytest
 
 from nodeagent.base.names import EBS, GCE, HOSTNAME_LABEL
-from nodeagent.controller.pod_events import MOST_AT_ONCE, PodEvents, message_for
-from nodeagent.fleet.model.claims import Claim, StorageClass
+from nodeagent.controller.blocked_pods import MOST_AT_ONCE, PodEvents, message_for
+from nodeagent.fleet.model.attaches import failed_attaches
 from nodeagent.fleet.model.constraints import Constraints
-from nodeagent.fleet.model.csi import CsiDriverSpec, CsiNode
-from nodeagent.fleet.model.deployments import read_deployment
-from nodeagent.fleet.model.events import ReportedEvent
-from nodeagent.fleet.model.failed_attaches import failed_attaches
+from nodeagent.fleet.model.nodes import CsiDriverSpec, CsiNode
 from nodeagent.fleet.model.owners import JOB, REPLICA_SET, STATEFUL_SET, Owner
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import Taint, Toleration
-from nodeagent.fleet.model.storage import PodVolume
+from nodeagent.fleet.model.snapshot import ReportedEvent
+from nodeagent.fleet.model.storage import Claim, PodVolume, StorageClass
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Access, PersistentVolume, Volume
+from nodeagent.fleet.model.workloads import read_deployment
 from nodeagent.fleet.problems.volumes import pods_that_wait, volume_problems
-from nodeagent.fleet.problems.waits.dead_nodes import OUT_OF_SERVICE
+from nodeagent.fleet.problems.waits.dead import OUT_OF_SERVICE
 from nodeagent.kube.api import ApiError
 from nodeagent.limits.volumes import ListedHandles
 from nodeagent.rules.attach_errors import cause_in

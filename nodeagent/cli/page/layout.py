@@ -6,9 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from nodeagent.base.text import plural
-from nodeagent.fleet.problems.entries import Entry, entries_of
-from nodeagent.fleet.problems.glossary import GlossaryEntry, glossary
-from nodeagent.fleet.problems.kinds import Kind, Problem
+from nodeagent.fleet.problems.kinds import Entry, GlossaryEntry, Kind, Problem, entries_of, glossary
 from nodeagent.fleet.reports.picture import DrawnNode, Picture
 
 MOST_NAMED = 60  # A picture of more nodes has a thin column for each, and their names are in a table.

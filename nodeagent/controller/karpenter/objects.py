@@ -6,12 +6,9 @@ from typing import Any
 from nodeagent.base import names
 from nodeagent.base.objects import Json, labels_of, name_of
 from nodeagent.controller.cache import Cache, View
-from nodeagent.fleet.model.config_maps import read_config_map
-from nodeagent.fleet.model.csi import read_csidriver, read_csinode
-from nodeagent.fleet.model.node_pools import read_node_pool, read_windows_pool
-from nodeagent.fleet.model.nodes import Node, read_node
-from nodeagent.fleet.model.overlays import read_overlay
-from nodeagent.fleet.model.snapshot import Snapshot
+from nodeagent.fleet.model.karpenter import read_node_pool, read_overlay, read_windows_pool
+from nodeagent.fleet.model.nodes import Node, read_csidriver, read_csinode, read_node
+from nodeagent.fleet.model.snapshot import Snapshot, read_config_map
 from nodeagent.kube.api import (
     CSI_DRIVERS,
     CSI_NODES,

@@ -1,8 +1,9 @@
-"""The webhook that catches slips in quotas, projects and their annotations. It fails open."""
+"""The webhook that catches mistakes in quotas, projects and their annotations. It fails open."""
 
 import asyncio
 import contextlib
 import difflib
+import functools
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 
@@ -12,13 +13,62 @@ from nodeagent.base.text import brief
 from nodeagent.controller.admission import Request, Response
 from nodeagent.controller.cache import LIVE_PODS
 from nodeagent.controller.quota.objects import QuotaObjects, age_of, project_of
-from nodeagent.controller.quota.validity import Validity
-from nodeagent.kube.api import PRIORITY_CLASSES, PROJECT_QUOTAS, RESOURCE_QUOTAS, Api, in_namespace
-from nodeagent.quota.budget import ASKS, ZERO, Terms, amount_text, read_asks, read_terms
-from nodeagent.quota.joining import POD_KEYS, grants_for, prospects, slots_in_use, use_of_pods
-from nodeagent.quota.keys import SLOT_PREFIX, hard_of, mode_of, only_warns, short_key, slip_in, slot_keys
-from nodeagent.quota.scopes import priority_classes_of
-from nodeagent.quota.slots import PodUse, slot_quotas_in
+from nodeagent.kube.api import PRIORITY_CLASSES, PROJECT_QUOTAS, RESOURCE_QUOTAS, Api, ApiError, in_namespace
+from nodeagent.quota.projects import (
+    ASKS,
+    POD_KEYS,
+    ZERO,
+    Amounts,
+    Terms,
+    amount_text,
+    grants_for,
+    prospects,
+    read_asks,
+    read_terms,
+    slots_in_use,
+    use_of_pods,
+)
+from nodeagent.quota.slots import (
+    SLOT_PREFIX,
+    PodUse,
+    hard_of,
+    mode_of,
+    only_warns,
+    priority_classes_of,
+    short_key,
+    slip_in,
+    slot_keys,
+    slot_quotas_in,
+)
+
+
+class Validity:
+    def __init__(self, api: Api, own_namespace: str) -> None:
+        @functools.lru_cache(maxsize=4096)
+        def objection(key: str, is_whole: bool) -> str | None:
+            quota = {"metadata": {"name": "dry-run"}, "spec": {"hard": {key: "1" if is_whole else "0.5"}}}
+            try:
+                api.create(in_namespace(own_namespace, "resourcequotas"), quota, dry_run=True)
+            except ApiError as error:
+                if error.status == 422:
+                    return str(error).rpartition(": ")[2].rstrip("]")
+                if error.status not in (403, 409):  # Those come after validation.
+                    raise
+            return None
+
+        self._objection = objection
+
+    def check(self, amounts: Amounts, where: str) -> Amounts:
+        """Returns the amounts if a ResourceQuota can hold them, or raises a ValueError that names the key."""
+        for key, amount in amounts.items():
+            if objection := self._objection(key, amount % 1 == 0):
+                raise ValueError(f"{where}: {key}: {objection}")
+        return amounts
+
+    def check_terms(self, terms: Terms) -> Terms:
+        self.check(terms.budget, "spec.hard")
+        self.check(terms.default, "spec.namespaceDefault")
+        return terms
 
 
 class Checks:

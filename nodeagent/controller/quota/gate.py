@@ -1,4 +1,8 @@
-"""The webhook that denies a pod over its slot quota.
+"""The webhook that denies a pod over its slot quota, and the ledger of the pods that it has admitted.
+
+Each attempt at a pod with an ephemeral volume names a new claim, so attempts that something else denies would each
+hold a slot. But a controller never has more pods under way than it lacks, and waits for those before it tries again.
+So beyond that number, the oldest attempts have failed.
 
 Requests that wait for one namespace are judged together and recorded in one conditional write to its ledger,
 which keeps the count exact across replicas.
@@ -6,18 +10,271 @@ which keeps the count exact across replicas.
 
 import asyncio
 import functools
+import json
+import logging
+import random
+import threading
+import time
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from pydantic import Field
+
+from nodeagent.base import names
+from nodeagent.base.objects import Json, dig, is_terminating, owner_reference
+from nodeagent.base.values import adapter, to_json, value
 from nodeagent.controller.admission import Request, Response
+from nodeagent.controller.cache import LIVE_PODS
 from nodeagent.controller.manager import Manager
-from nodeagent.controller.quota.account import Account
-from nodeagent.controller.quota.ledger import LedgerStore
-from nodeagent.controller.quota.objects import QuotaObjects
-from nodeagent.controller.quota.retries import retrying_owner
-from nodeagent.quota.slots import read_use
-from nodeagent.quota.verdicts import Applicant, QuotaVerdict
+from nodeagent.controller.quota.objects import QuotaObjects, read_seen_pod
+from nodeagent.fleet.model.owners import JOB, REPLICA_SET, Owner, read_owner
+from nodeagent.fleet.model.pods import is_live
+from nodeagent.kube.api import Api, ApiError, in_namespace, noting_forbidden, selector_of
+from nodeagent.kube.lookups import storage_on_demand
+from nodeagent.quota.slots import PodUse, SlotCounter, read_use, slot_quotas_in
+from nodeagent.quota.verdicts import Applicant, QuotaVerdict, SeenPod, Usage, judge, usage_of
+
+log = logging.getLogger(__name__)
+
+VERSION = 1
+KEY = "ledger.json"
+
+CONTROLLER_MANAGER = "kube-controller-manager"
+_USERS = (
+    f"system:{CONTROLLER_MANAGER}",
+    "system:serviceaccount:kube-system:replicaset-controller",
+    "system:serviceaccount:kube-system:job-controller",
+)
+# The collection, the field for the pods that it wants, and the one for those that it has.
+_KINDS = {
+    REPLICA_SET: ("/apis/apps/v1/namespaces/{}/replicasets", "replicas", "replicas"),
+    JOB: ("/apis/batch/v1/namespaces/{}/jobs", "parallelism", "active"),
+}
+
+GIVE_UP_AFTER_SECONDS = 8  # Within the webhook's timeout.
 
 PROOF = "the slot quota is in force"
+
+
+@value
+class Reservation:
+    pod: PodUse
+    expires: float  # Unix time. Nothing goes by it, but a replica of 0.2 discards a ledger that lacks it.
+    owner: str = Field(default="", exclude_if=lambda uid: not uid)  # The uid of a workload that retries.
+
+
+@value
+class Ledger:
+    version: int
+    reservations: tuple[Reservation, ...]
+    # Reservations were dropped because their pods were seen. A copy of the pods older than this may lack those.
+    pods_version: int
+
+
+EMPTY = Ledger(VERSION, (), 0)
+LOST = Ledger(VERSION, (), 2**63)  # No copy of the pods is new enough.
+
+
+def decode(text: str) -> Ledger:
+    ledger: Ledger = adapter(Ledger).validate_json(text)
+    if ledger.version != VERSION:
+        raise ValueError(f"it has version {ledger.version}, and this release reads {VERSION}")
+    return ledger
+
+
+def encode(ledger: Ledger) -> str:
+    return json.dumps(to_json(ledger), separators=(",", ":"), sort_keys=True)
+
+
+class LedgerStore:
+    def __init__(self, api: Api, own_namespace: str, namespace: str) -> None:
+        self._api = api
+        self._path = in_namespace(own_namespace, "configmaps")
+        self._name = f"ledger-{namespace}"
+        self._version: str | None = None
+
+    def load(self) -> Ledger:
+        config_map = self._api.find(f"{self._path}/{self._name}")
+        self._version = dig(config_map, "metadata", "resourceVersion")
+        try:
+            return decode(dig(config_map, "data", KEY) or "") if config_map else EMPTY
+        except ValueError as error:
+            log.warning("Starting ConfigMap %s afresh, since it is unreadable: %s", self._name, error)
+            return LOST
+
+    def save(self, ledger: Ledger, owner: Json | None) -> None:
+        """Writes the ledger, which goes when its Namespace does.
+
+        Fails with 409 or 404 if the ledger has changed since it was loaded or saved.
+        """
+        metadata = {
+            "name": self._name,
+            "labels": {names.LEDGER_LABEL: "true"},
+            "resourceVersion": self._version,
+            "ownerReferences": [owner_reference("Namespace", owner)] if owner else None,
+        }
+        saved = self._api.save(self._path, {"metadata": metadata, "data": {KEY: encode(ledger)}})
+        self._version = saved["metadata"]["resourceVersion"]
+
+
+def retrying_owner(request: Request, pod: PodUse) -> Owner | None:
+    """The ReplicaSet or Job that may be retrying this pod with an ephemeral volume, or None.
+
+    Anyone can write an owner into a pod, so only Kubernetes's own controllers are believed.
+    """
+    owner, user = read_owner(request.object or {}), request.user_info or {}
+    if owner is None or owner.kind not in _KINDS or not any(entry.template for entry in pod.volumes):
+        return None
+    managers = (record.get("manager") for record in dig(request.object, "metadata", "managedFields") or ())
+    runs_as_admin = "system:masters" in user.get("groups", ()) and CONTROLLER_MANAGER in managers
+    return owner if user.get("username") in _USERS or runs_as_admin else None
+
+
+def failed_attempts(
+    api: Api, namespace: str, pending: Sequence[Reservation], applicants: Sequence[Applicant]
+) -> Iterator[Reservation]:
+    """The reservations of the attempts that have failed. `pending` comes oldest first."""
+    asking = Counter(each.owner for each in applicants if each.owner and not each.dry_run)
+    for owner, count in asking.items():
+        if attempts := [held for held in pending if held.owner == owner.uid]:
+            with noting_forbidden(owner.kind, {}):
+                yield from _beyond_need(api, namespace, owner, attempts, count)
+
+
+def _beyond_need(api: Api, namespace: str, owner: Owner, attempts: list[Reservation], asking: int) -> list[Reservation]:
+    path, wants, has = _KINDS[owner.kind]
+    workload = api.find_named(path.format(namespace), owner.name)
+    if workload is None or workload["metadata"]["uid"] != owner.uid or not _is_settled(workload):
+        return []
+    wanted = workload["spec"][wants]
+    if completions := workload["spec"].get("completions"):
+        wanted = min(wanted, completions - (dig(workload, "status", "succeeded") or 0))
+    if len(attempts) + asking + (dig(workload, "status", has) or 0) <= wanted:
+        return []
+    selector = selector_of(dig(workload, "spec", "selector", "matchLabels") or {})
+    listed = api.items(in_namespace(namespace, "pods"), labelSelector=selector, **LIVE_PODS)
+    is_active = {pod["metadata"]["uid"]: not is_terminating(pod) for pod in listed if read_owner(pod) == owner}
+    unseen = [held for held in attempts if held.pod.uid not in is_active]
+    surplus = len(unseen) + asking + sum(is_active.values()) - wanted
+    return unseen[: max(0, surplus)]
+
+
+def _is_settled(workload: Json) -> bool:
+    """Whether the workload's controller has caught up with its spec.
+
+    Just after a workload was scaled down, its controller may still be making pods for the old number.
+    """
+    return workload["metadata"]["generation"] in (1, dig(workload, "status", "observedGeneration"))
+
+
+class Account:
+    def __init__(
+        self, api: Api, objects: QuotaObjects, namespace: str, store: LedgerStore, reservation_timeout: float
+    ) -> None:
+        self._api = api
+        self._objects = objects
+        self._namespace = namespace
+        self._store = store
+        self._timeout = reservation_timeout
+        self._last_saved: Ledger | None = None
+        self._first_seen: dict[str, float] = {}  # By a pod's uid. A reservation is timed on our own clock alone.
+        self._lock = threading.Lock()
+
+    def settle(self, applicants: Sequence[Applicant]) -> list[QuotaVerdict]:
+        counter = self._counter(applicants)
+        deadline = time.monotonic() + GIVE_UP_AFTER_SECONDS
+        with self._lock:
+            while time.monotonic() < deadline:
+                if (verdicts := self._attempt(counter, applicants)) is not None:
+                    return verdicts
+        raise ApiError(0, f"cannot write the ledger of {self._namespace}: it keeps changing")
+
+    def tidy(self) -> bool:
+        """Drops the reservations that are no longer needed, and returns whether any remain.
+
+        To a replica that has not seen them, old reservations would look new.
+        """
+        with self._lock:
+            self._last_saved, stored = None, self._store.load()
+            if not stored.reservations:
+                return False
+            _, ledger = self._review(stored, self._counter([]))
+            if ledger != stored:
+                self._save(ledger)
+            return bool(ledger.reservations)
+
+    def _attempt(self, counter: SlotCounter, applicants: Sequence[Applicant]) -> list[QuotaVerdict] | None:
+        """Tries once to judge the applicants and to reserve their slots. None where the ledger was not current."""
+        remembered, self._last_saved = self._last_saved, None
+        usage, ledger = self._review(remembered or self._store.load(), counter)
+        failed = {held.pod.uid for held in failed_attempts(self._api, self._namespace, ledger.reservations, applicants)}
+        pending = [held for held in ledger.reservations if held.pod.uid not in failed]
+        verdicts, admitted = judge(counter, usage.volumes, (held.pod for held in pending), applicants)
+        if not admitted:
+            return None if remembered else verdicts  # Only a write would have proved the remembered ledger current.
+        expires = time.time() + self._timeout
+        added = (Reservation(each.pod, expires, each.owner.uid if each.owner else "") for each in admitted)
+        try:
+            self._save(replace(ledger, reservations=(*pending, *added)))
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+            time.sleep(0 if remembered else random.uniform(0, 0.02))
+            return None
+        return verdicts
+
+    def _save(self, ledger: Ledger) -> None:
+        self._store.save(ledger, self._objects.namespaces.get(self._namespace))
+        self._last_saved = ledger
+        self._note_times(ledger)
+
+    def _note_times(self, ledger: Ledger) -> None:
+        now, uids = time.monotonic(), (held.pod.uid for held in ledger.reservations)
+        self._first_seen = {uid: self._first_seen.get(uid, now) for uid in uids}
+
+    def _counter(self, applicants: Sequence[Applicant]) -> SlotCounter:
+        """A counter for the namespace's slot quotas.
+
+        It reads live whatever may have been created just before these pods.
+        """
+        cached, live = self._objects.storage, storage_on_demand(self._api)
+        quotas = slot_quotas_in(self._objects.quotas_in.get(self._namespace))
+        quotas = quotas or slot_quotas_in(self._api.items(in_namespace(self._namespace, "resourcequotas")))
+        asked = {entry.claim for each in applicants for entry in each.pod.volumes if not entry.template}
+        storage = replace(
+            cached,
+            claim=lambda name: cached.claim(name) or (live.claim(name) if name in asked else None),
+            persistent_volume=lambda name: cached.persistent_volume(name) or live.persistent_volume(name),
+        )
+        return SlotCounter(quotas, storage, self._objects.default_class)
+
+    def _review(self, ledger: Ledger, counter: SlotCounter) -> tuple[Usage, Ledger]:
+        """What the live pods use, and the ledger without the reservations that are no longer needed."""
+        self._note_times(ledger)
+        pods_version, usage = self._usage_as_new_as(ledger.pods_version, counter)
+        versions = usage.versions
+        seen = [versions[held.pod.uid] for held in ledger.reservations if held.pod.uid in versions]
+        pending = tuple(held for held in ledger.reservations if held.pod.uid not in versions and self._is_pending(held))
+        return usage, Ledger(VERSION, pending, max([pods_version, *seen]))
+
+    def _usage_as_new_as(self, version: int, counter: SlotCounter) -> tuple[int, Usage]:
+        if self._objects.pods.watch.version >= version:
+            return version, self._objects.usage(self._namespace, counter.quotas)
+        pods: list[SeenPod] = []
+        for page in self._api.pages(in_namespace(self._namespace, "pods"), **LIVE_PODS):
+            pods += filter(None, map(read_seen_pod, page.items or ()))
+            version = min(version, int(page.metadata.version))  # Versions go back when etcd is restored.
+        return version, usage_of(counter, pods)
+
+    def _is_pending(self, held: Reservation) -> bool:
+        if held.pod.uid in self._objects.departed:
+            return False
+        if time.monotonic() < self._first_seen[held.pod.uid] + self._timeout:
+            return True
+        # Our copy of the pods may be behind for longer than that.
+        pod = self._api.find(in_namespace(self._namespace, "pods", held.pod.name))
+        return pod is not None and pod["metadata"]["uid"] == held.pod.uid and is_live(pod)
 
 
 class Gate:

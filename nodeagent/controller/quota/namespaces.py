@@ -5,15 +5,14 @@ from collections.abc import Hashable, Iterable, Mapping
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, is_terminating, labels_of, name_of
 from nodeagent.base.quantities import quantity
-from nodeagent.controller.notices import Notices
+from nodeagent.controller.events import Notices
 from nodeagent.controller.quota.gate import PROOF
 from nodeagent.controller.quota.objects import QuotaObjects
 from nodeagent.controller.quota.secret_path import without_secret
 from nodeagent.kube.api import NAMESPACES, Api, ApiError, in_namespace
-from nodeagent.kube.events import Event
+from nodeagent.kube.node import Event
 from nodeagent.quota.companions import companions_of, is_class_key
-from nodeagent.quota.keys import only_warns, slot_keys, used_of
-from nodeagent.quota.slots import slot_quotas_in
+from nodeagent.quota.slots import only_warns, slot_keys, slot_quotas_in, used_of
 
 PROOF_TRIES = 3  # The API server needs a moment to see a new label.
 ENFORCING = "true"

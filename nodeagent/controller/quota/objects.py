@@ -6,10 +6,8 @@ from collections.abc import Callable, Sequence
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, key_of, labels_of, namespace_of, version_of
-from nodeagent.controller.cache import Cache, whole
-from nodeagent.controller.index import Index
-from nodeagent.fleet.model.claims import StorageClass, default_class_among, read_claim, read_class
-from nodeagent.fleet.model.storage import Storage
+from nodeagent.controller.cache import Cache, Index, whole
+from nodeagent.fleet.model.storage import Storage, StorageClass, default_class_among, read_claim, read_class
 from nodeagent.fleet.model.volumes import PersistentVolume, read_volume
 from nodeagent.kube.api import (
     CLAIMS,
@@ -21,10 +19,9 @@ from nodeagent.kube.api import (
     RESOURCE_QUOTAS,
     STORAGE_CLASSES,
 )
-from nodeagent.quota.budget import read_published
-from nodeagent.quota.keys import slot_keys
-from nodeagent.quota.slots import SlotCounter, SlotQuota, read_use
-from nodeagent.quota.tally import CLAIM, CLASS, POD, VOLUME, SeenPod, Tallies, Usage
+from nodeagent.quota.projects import read_published
+from nodeagent.quota.slots import SlotCounter, SlotQuota, read_use, slot_keys
+from nodeagent.quota.verdicts import CLAIM, CLASS, POD, VOLUME, SeenPod, Tallies, Usage
 
 REMEMBER_DEPARTED_SECONDS = 300
 

@@ -17,18 +17,20 @@ from nodeagent.base.objects import (
     name_of,
     namespace_of,
 )
-from nodeagent.controller.notices import Notices
+from nodeagent.controller.events import Notices
+from nodeagent.controller.quota.checks import Validity
 from nodeagent.controller.quota.objects import QuotaObjects, age_of, project_of
-from nodeagent.controller.quota.validity import Validity
 from nodeagent.kube.api import NAMESPACES, PROJECT_QUOTAS, Api, ApiError, in_namespace
-from nodeagent.kube.events import Event
-from nodeagent.quota import project_status
-from nodeagent.quota.budget import (
+from nodeagent.kube.node import Event
+from nodeagent.quota import projects
+from nodeagent.quota.companions import is_class_key
+from nodeagent.quota.projects import (
     ASKS,
     ZERO,
     Amounts,
     Grant,
     Member,
+    MemberStatus,
     Terms,
     amount_text,
     amount_texts,
@@ -37,9 +39,7 @@ from nodeagent.quota.budget import (
     read_terms,
     share,
 )
-from nodeagent.quota.companions import is_class_key
-from nodeagent.quota.keys import hard_of, only_warns, used_of
-from nodeagent.quota.project_status import MemberStatus
+from nodeagent.quota.slots import hard_of, only_warns, used_of
 
 QUOTA_NAME = "project"
 
@@ -71,7 +71,7 @@ class Projects:
         # The quotas are read before the project, so that writing them fails if a later leader has done so.
         known = self._cached_tenants(name)
         project = self._api.find(f"{PROJECT_QUOTAS}/{name}")
-        entries = project_status.members_of(project)
+        entries = projects.members_of(project)
         tenants = list(self._tenants(name, known, entries))
         try:
             terms = self._validity.check_terms(read_terms(project or {}, self._objects.published))
@@ -88,7 +88,7 @@ class Projects:
                 )
                 for tenant, member, grant in zip(tenants, members, grants, strict=True)
             ]
-            self._write_status(project, project_status.status_for(project, terms.budget, recorded))
+            self._write_status(project, projects.status_for(project, terms.budget, recorded))
 
         failures = []
         for tenant, member, grant in zip(tenants, members, grants, strict=True):
@@ -146,7 +146,7 @@ class Projects:
         )
         # A ProjectQuota that is restored from a backup has no status. Otherwise a quota may have been copied here.
         is_recorded = dig(project, "status", "budget") is not None
-        granted = project_status.recorded_grant(project, entry) if is_recorded else hard
+        granted = projects.recorded_grant(project, entry) if is_recorded else hard
         allowed = {key: max(hard.get(key, ZERO), enforced.get(key, ZERO)) for key in granted}
         occupied = terms.occupied(read_amounts(used_of(tenant.quota)), allowed)
         if not tenant.is_active_in(name):
@@ -159,7 +159,7 @@ class Projects:
         return Member(terms.wants(asks), granted, occupied)
 
     def _report_invalid(self, project: Json, tenants: Sequence[Tenant], message: str) -> None:
-        conditions = project_status.conditions(project, "Unknown", "InvalidSpec", message)
+        conditions = projects.conditions(project, "Unknown", "InvalidSpec", message)
         self._write_status(project, (project.get("status") or {}) | {"conditions": conditions})
         for tenant in tenants:
             tenant.warn("ProjectInvalid", f"Project {name_of(project)}: {message}")

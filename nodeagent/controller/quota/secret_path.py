@@ -19,7 +19,7 @@ from nodeagent.base.objects import Json, dig, labels_of, name_of, namespace_of
 from nodeagent.controller.cache import whole
 from nodeagent.controller.manager import Manager
 from nodeagent.kube.api import PODS, STRATEGIC, VALIDATING_WEBHOOKS, ApiError, in_namespace
-from nodeagent.kube.controller import QUOTA_WEBHOOK_MARKER
+from nodeagent.kube.installed import QUOTA_WEBHOOK_MARKER
 
 log = logging.getLogger(__name__)
 

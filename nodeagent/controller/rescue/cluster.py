@@ -2,23 +2,32 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json
+from nodeagent.base.timing import Clock
+from nodeagent.controller.events import Notices
 from nodeagent.controller.manager import Manager
-from nodeagent.controller.notices import Notices
+from nodeagent.controller.rescue import guards
+from nodeagent.controller.rescue.guards import OWNER_PATHS, Hold, objection_of_owner, read_namespace
 from nodeagent.controller.rescue.history import HistoryStore
-from nodeagent.controller.rescue.owners import OWNER_PATHS, read_namespace
 from nodeagent.fleet.model.owners import Owner
 from nodeagent.fleet.model.pods import Pod, read_pod
+from nodeagent.fleet.model.usage import Fleet
 from nodeagent.kube.api import NAMESPACES, PODS, VOLUME_ATTACHMENTS, ApiError, in_namespace
-from nodeagent.kube.events import Event
-from nodeagent.kube.node import set_taint
+from nodeagent.kube.node import Event, set_taint
 from nodeagent.limits.volume_attachment import Attachment, read_attachment
+from nodeagent.rules.refusals import Refusals
 
 Task = Iterator[float]  # Work that runs beside the planning. It yields the seconds of each of its pauses.
 Notice = tuple[Json, str, Event]  # An object's reference, the cause that lasts, and what to say.
+
+REMEMBERED_FOR = 600  # An attacher tries again within five minutes.
+
+READ_AGAIN_AFTER, FORGET_AFTER = 30, 300
+MOST_AT_ONCE = 16
 
 
 class Cluster:
@@ -83,3 +92,104 @@ class Cluster:
 
         if self._telling.acquire(blocking=False):
             threading.Thread(target=run, name="rescue-events", daemon=True).start()
+
+
+def frees_a_slot(gone: Attachment, refusals: Refusals) -> bool:
+    """Whether a VolumeAttachment that has gone leaves room on its node.
+
+    A volume that was never attached still leaves more room for the rest of its batch.
+    """
+    return gone.is_attached or refusals.attaches_in_batches(gone.driver)
+
+
+class FreedSlots:
+    """When each node last had a slot come free. Any thread may use this."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._times: dict[str, float] = {}  # The oldest first.
+        self._lock = threading.Lock()
+
+    def note(self, node: str) -> None:
+        now = self._clock.time()
+        with self._lock:
+            self._times.pop(node, None)
+            self._times[node] = now
+            while now >= self._times[oldest := next(iter(self._times))] + REMEMBERED_FOR:
+                del self._times[oldest]
+
+    def by_node(self) -> dict[str, float]:
+        """When a slot last came free, by node, in Unix time."""
+        with self._lock:
+            return self._times.copy()
+
+
+@dataclass(frozen=True)
+class _Lookup:
+    at: float
+    owner: Json | None = None
+    error: ApiError | None = None
+
+
+class OwnerLookups:
+    def __init__(self, cluster: Cluster, clock: Clock, wake: Callable[[], None]) -> None:
+        self._cluster = cluster
+        self._clock = clock
+        self._wake = wake
+        self._lookups: dict[tuple[str, Owner], _Lookup] = {}  # By the pod's namespace, and its reference.
+        self._under_way: set[tuple[str, Owner]] = set()
+
+    def objection(self, fleet: Fleet, pod: Pod) -> Hold | None:
+        """Why the pod's owner stands in the way of an eviction, or None.
+
+        It goes by the last lookup, which may be old: the owner is read again before an eviction.
+        """
+        if pod.owner is None or pod.owner.kind not in OWNER_PATHS:
+            return None
+        lookup = self._lookup(pod.namespace, pod.owner)
+        if lookup is None:
+            return guards.OWNER_UNREAD
+        if lookup.error:
+            return guards.failed(lookup.error)
+        return objection_of_owner(pod, pod.owner, lookup.owner, fleet.pods_of(pod.owner.uid))
+
+    def is_gone(self, namespace: str, owner: Owner) -> bool | None:
+        """Whether the owner is gone, or None until it has been read.
+
+        A kind that cannot be read is taken to be there.
+        """
+        if owner.kind not in OWNER_PATHS:
+            return False
+        lookup = self._lookup(namespace, owner)
+        if lookup is None:
+            return None
+        return not lookup.error and (lookup.owner is None or lookup.owner["metadata"]["uid"] != owner.uid)
+
+    def forget(self, pod: Pod) -> None:
+        if pod.owner:
+            self._lookups.pop((pod.namespace, pod.owner), None)
+
+    def forget_old(self) -> None:
+        for key, lookup in self._lookups.copy().items():
+            if self._clock.monotonic() >= lookup.at + FORGET_AFTER:
+                self._lookups.pop(key, None)
+
+    def _lookup(self, namespace: str, owner: Owner) -> _Lookup | None:
+        key = (namespace, owner)
+        lookup = self._lookups.get(key)
+        is_due = lookup is None or self._clock.monotonic() >= lookup.at + READ_AGAIN_AFTER
+        if is_due and key not in self._under_way and len(self._under_way) < MOST_AT_ONCE:
+            self._under_way.add(key)
+            self._cluster.start(self._read(namespace, owner, is_first=lookup is None))
+        return lookup
+
+    def _read(self, namespace: str, owner: Owner, is_first: bool) -> Task:
+        yield 0
+        try:
+            self._lookups[namespace, owner] = _Lookup(self._clock.monotonic(), self._cluster.owner(namespace, owner))
+        except ApiError as error:
+            self._lookups[namespace, owner] = _Lookup(self._clock.monotonic(), error=error)
+        finally:
+            self._under_way.discard((namespace, owner))
+        if is_first:
+            self._wake()

@@ -5,15 +5,12 @@ import time
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, has_taint
-from nodeagent.controller.index import Index
+from nodeagent.controller.cache import Index, WatchedFleet
 from nodeagent.controller.manager import Manager
-from nodeagent.controller.rescue.cluster import Cluster
-from nodeagent.controller.rescue.freed_slots import frees_a_slot
+from nodeagent.controller.rescue.cluster import Cluster, frees_a_slot
 from nodeagent.controller.rescue.plan import Caps
 from nodeagent.controller.rescue.rescuer import Rescuer
-from nodeagent.controller.snapshots import WatchedFleet
-from nodeagent.fleet.model.csi import CsiNode
-from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.model.nodes import CsiNode, Node
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.kube.api import NODES, VOLUME_ATTACHMENTS, ApiError

@@ -10,7 +10,7 @@ from dataclasses import field, replace
 from nodeagent.base.objects import Json, dig
 from nodeagent.base.text import mark_of
 from nodeagent.base.values import adapter, to_json, value
-from nodeagent.fleet.model.failed_attaches import FailedAttach
+from nodeagent.fleet.model.attaches import FailedAttach
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.storage import PodVolume
 from nodeagent.fleet.model.usage import Fleet

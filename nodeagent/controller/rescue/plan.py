@@ -1,34 +1,104 @@
-"""The pure decision: which stuck pods to evict now, and why the others stay."""
+"""The pure decision: which stuck pods to evict now, where their replacements can go, and why the others stay."""
 
+import contextlib
 import functools
 import math
 from collections import Counter
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nodeagent.base import names
-from nodeagent.controller.rescue import holds
+from nodeagent.controller.rescue import guards
+from nodeagent.controller.rescue.guards import Hold, Namespace, objection_of_kind
 from nodeagent.controller.rescue.history import FIRST_BACKOFF, History
-from nodeagent.controller.rescue.holds import Hold
-from nodeagent.controller.rescue.owners import Namespace, objection_of_kind
-from nodeagent.controller.rescue.room import ReplacementRoom
-from nodeagent.fleet.model.failed_attaches import (
-    FailedAttach,
-    is_enforced,
-    is_overdue,
-    keeps_out,
-    replacement_shares_a_volume,
-)
+from nodeagent.fleet.model.attaches import FailedAttach, is_enforced, is_overdue, keeps_out, replacement_shares_a_volume
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import Taint, tolerates
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Volume
-from nodeagent.fleet.scheduling.needs import is_tied_to
-from nodeagent.limits.ceiling import FIRST_WAIT
+from nodeagent.fleet.scheduling.needs import Applicant, is_tied_to
+from nodeagent.fleet.scheduling.node_sets import NodeSet, first_in, positions_in
+from nodeagent.fleet.scheduling.placement import Placement, could_preempt
+from nodeagent.fleet.scheduling.shortage import Shortages
+from nodeagent.limits.learning import FIRST_WAIT
 from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS
 
 RESCUE_TAINT = Taint(names.RESCUE_TAINT, "", "NoSchedule")
+
+
+class ReplacementRoom:
+    def __init__(self, fleet: Fleet, closed: Collection[str], leaving: Collection[Pod]) -> None:
+        """The `closed` nodes take no replacement. The `leaving` pods get room before any other."""
+        self._fleet = fleet
+        self._placement = Placement(fleet, newcomers=leaving, counts_trials=True)
+        self._placement.closed = self._placement.nodes.named(closed)
+        self._gone: set[str] = set()  # The keys of the pods that have been taken off their nodes.
+        for pod in leaving:
+            self.take(pod, counts_trials=True)
+
+    def has_room(self, pod: Pod) -> bool:
+        with self._replacement_of(pod) as replacement:
+            return bool(self._nodes_for(replacement, counts_trials=False))
+
+    def take(self, pod: Pod, counts_trials: bool) -> bool:
+        """Promises the pod its room, so that no other gets the same. A node that has its volumes comes first."""
+        placement = self._placement
+        with self._replacement_of(pod) as replacement:
+            nodes = self._nodes_for(replacement, counts_trials)
+        if nodes:
+            placement.add(replacement, first_in(nodes & placement.slots.sharing(replacement.volumes) or nodes))
+            for each in self._still_counted(pod):
+                placement.lift(each)
+            self._gone.add(pod.key)
+        return bool(nodes)
+
+    def could_preempt(self, pod: Pod) -> bool:
+        with self._replacement_of(pod) as replacement:
+            return could_preempt(self._placement, replacement, gone={pod.key, *self._gone})
+
+    def why_none(self, pod: Pod) -> str:
+        with self._replacement_of(pod) as replacement:
+            shortage = Shortages(self._placement).of(replacement)
+        if shortage:
+            return shortage.text
+        if pod.constraints.has_resource_claims:
+            return "its resource claims cannot be judged, so no room is sure"
+        return "the only free slots are those of a ceiling's trial"
+
+    @contextlib.contextmanager
+    def _replacement_of(self, pod: Pod) -> Iterator[Applicant]:
+        """Meanwhile the pod is off its node, where its own anti-affinity or spread would count it."""
+        with self._placement.with_lifted(self._still_counted(pod)):
+            yield self._placement.applicant(pod)
+
+    def _still_counted(self, pod: Pod) -> list[Pod]:
+        counted = (self._fleet.snapshot.pods or {}).get(pod.key)
+        return [counted] if counted and counted.uid == pod.uid and pod.key not in self._gone else []
+
+    def _nodes_for(self, replacement: Applicant, counts_trials: bool) -> NodeSet:
+        """Other nodes that would take it. The slots that a ceiling's trial offers may not be there."""
+        placement = self._placement
+        if replacement.pod.constraints.has_resource_claims:
+            return 0
+        nodes = placement.feasible(replacement) & ~placement.nodes.named([replacement.pod.node])
+        if not counts_trials:
+            for position in positions_in(nodes & self._with_a_ceiling):
+                if self._would_pass_a_ceiling(replacement, position):
+                    nodes ^= 1 << position
+        return nodes
+
+    def _would_pass_a_ceiling(self, replacement: Applicant, position: int) -> bool:
+        slots, ceilings = self._placement.slots, self._placement.nodes.usages[position].node.ceilings
+        needed = slots.needed(position, replacement.volumes)
+        return any(
+            slots.used(position, driver) + needed[driver] > ceilings[driver].volumes
+            for driver in needed.keys() & ceilings.keys()
+        )
+
+    @functools.cached_property
+    def _with_a_ceiling(self) -> NodeSet:
+        return self._placement.nodes.named(name for name, node in self._fleet.snapshot.nodes.items() if node.ceilings)
 
 
 class Caps(NamedTuple):
@@ -91,12 +161,12 @@ def slot_in_sight(fleet: Fleet, stuck: FailedAttach, slot_freed_at: Mapping[str,
     attached = (each for each in usage.attachments.values() if each.driver == driver and each.is_attached)
     has_fresh_detach = any(now < each.deleted_at + HUNG_AFTER_SECONDS for each in attached)
     if has_fresh_detach or (usage.is_detaching(driver) and not is_overdue(fleet, stuck.attachment)):
-        return holds.DETACHING
+        return guards.DETACHING
     wanted = load.attached + (load.waiting if load.is_stated else 1)  # A batch needs slots for all.
     is_full_again = load.ceiling is not None and wanted > load.ceiling
     last_tried = stuck.attachment.failed_at or now - HUNG_AFTER_SECONDS
     is_freed_since = slot_freed_at.get(usage.node.name, -math.inf) > last_tried
-    return holds.SLOT_FREED if is_freed_since and not is_full_again else None
+    return guards.SLOT_FREED if is_freed_since and not is_full_again else None
 
 
 def _waits_for_pending(fleet: Fleet, pod: Pod) -> bool:
@@ -148,27 +218,27 @@ class _Planner:
     def _spared(self, stuck: FailedAttach, needs_taint: bool) -> Hold | None:
         pod, namespace = stuck.pod, self._given.namespace(stuck.pod.namespace)
         if pod.opts_out_of_rescue or namespace is None or namespace.opts_out_of_rescue:
-            return holds.OPTED_OUT
+            return guards.OPTED_OUT
         if misfits := self._fleet.snapshot.misfits:  # A field's default may hide a reason to stay, in any object.
-            return holds.in_doubt(min(misfits))
+            return guards.in_doubt(min(misfits))
         if objection := objection_of_kind(self._fleet, pod):
             return objection
         if is_tied_to(self._fleet, pod, stuck.usage.node):
-            return holds.TIED_TO_NODE
+            return guards.TIED_TO_NODE
         if needs_taint and tolerates(pod.constraints.tolerations, RESCUE_TAINT):
-            return holds.TOLERATES_TAINT
+            return guards.TOLERATES_TAINT
         if namespace.pod_security_changed_at and namespace.pod_security_changed_at >= pod.created:
-            return holds.POD_SECURITY
+            return guards.POD_SECURITY
         return self._given.objection_of_owner(pod)
 
     def _replacement_in_doubt(self, pod: Pod) -> Hold | None:
         owner = pod.owner.uid if pod.owner else ""
         if owner in self._blocked_owners:
-            return holds.OTHERS_PENDING
+            return guards.OTHERS_PENDING
         awaited = self._given.history.awaited.get(owner)
         if awaited is None or _waits_for_pending(self._fleet, pod):  # Such an owner may be waiting for this very pod.
             return None
-        return holds.REPLACEMENT_MISSING if awaited.is_missing(self._now) else holds.OWNER_BUSY
+        return guards.REPLACEMENT_MISSING if awaited.is_missing(self._now) else guards.OWNER_BUSY
 
     def _fits_after_all(self, stuck: FailedAttach) -> Hold | None:
         load, excess, owner = stuck.load, stuck.load.excess(self._leaving), stuck.pod.owner
@@ -177,7 +247,7 @@ class _Planner:
             return None
         # A stated maximum that goes on being refused is wrong: the node has a foreign disk that nobody sees.
         is_believed = load.is_stated and (load.withdrawn > 0 or not is_overdue(self._fleet, stuck.attachment))
-        return holds.WILL_FIT if is_believed or not self._leaving.isdisjoint(load.volumes) else None
+        return guards.WILL_FIT if is_believed or not self._leaving.isdisjoint(load.volumes) else None
 
     def _too_early(self, stuck: FailedAttach, needs_taint: bool) -> Hold | None:
         """A hold while the node is not ready for an eviction, or is not yet known to be full.
@@ -186,18 +256,18 @@ class _Planner:
         """
         usage = stuck.usage
         if usage.node.has_taint(names.SWAP_TAINT):
-            return holds.SWAPPING
+            return guards.SWAPPING
         if needs_taint and usage.node.name in self._given.closed_nodes:
-            return holds.NODE_BUSY
+            return guards.NODE_BUSY
         is_confirmed = keeps_out(usage.limit(stuck.volume.driver).published, self._fleet, stuck)
-        return None if is_confirmed or is_overdue(self._fleet, stuck.attachment) else holds.NOT_LEARNED
+        return None if is_confirmed or is_overdue(self._fleet, stuck.attachment) else guards.NOT_LEARNED
 
     def _capped(self, stuck: FailedAttach) -> Hold | None:
         if self._is_backing_off(stuck):
-            return holds.BACKING_OFF
+            return guards.BACKING_OFF
         if self._evictions[stuck.usage.node.name] >= self._given.caps.node:
-            return holds.NODE_CAP
-        return holds.FLEET_CAP if self._evictions.total() >= self._given.caps.fleet else None
+            return guards.NODE_CAP
+        return guards.FLEET_CAP if self._evictions.total() >= self._given.caps.fleet else None
 
     def _is_backing_off(self, stuck: FailedAttach) -> bool:
         """Whether the pod must still wait after an earlier eviction.
@@ -223,10 +293,10 @@ class _Planner:
         if self._room.take(stuck.pod, counts_trials):
             return None
         if could_preempt():
-            return holds.WOULD_PREEMPT
+            return guards.WOULD_PREEMPT
         if stuck.has_other_users or not self._stays_away(stuck):
-            return holds.no_room(self._room.why_none(stuck.pod))
-        return None if has_waited else holds.STAYS_TO_RETRY
+            return guards.no_room(self._room.why_none(stuck.pod))
+        return None if has_waited else guards.STAYS_TO_RETRY
 
     def _stays_away(self, stuck: FailedAttach) -> bool:
         """Whether the node's count keeps the pod out once the taint has gone. A trial closes when its suspect goes."""

@@ -7,27 +7,24 @@ from typing import TypeVar
 
 from prometheus_client.core import Metric
 
-from nodeagent.base.clock import Clock
-from nodeagent.base.metrics import Samples, by_label, counter, gauge
+from nodeagent.base.serving import Samples, by_label, counter, gauge
 from nodeagent.base.text import plural
+from nodeagent.base.timing import Clock
 from nodeagent.base.values import T
-from nodeagent.controller.notices import reference_to
-from nodeagent.controller.rescue import holds
-from nodeagent.controller.rescue.cluster import Cluster, Notice
-from nodeagent.controller.rescue.freed_slots import FreedSlots
+from nodeagent.controller.events import reference_to
+from nodeagent.controller.rescue import guards
+from nodeagent.controller.rescue.cluster import Cluster, FreedSlots, Notice, OwnerLookups
+from nodeagent.controller.rescue.evictions import NodeRescue, UnderWay
+from nodeagent.controller.rescue.guards import Hold
 from nodeagent.controller.rescue.history import MISSING_AFTER_SECONDS, Awaited, History
-from nodeagent.controller.rescue.holds import Hold
-from nodeagent.controller.rescue.lookups import OwnerLookups
-from nodeagent.controller.rescue.node_rescue import NodeRescue
 from nodeagent.controller.rescue.plan import Caps, Circumstances, Rescue, RescuePlan, plan_rescues, slot_in_sight
-from nodeagent.controller.rescue.under_way import UnderWay
-from nodeagent.fleet.model.failed_attaches import FailedAttach, failed_attaches
+from nodeagent.fleet.model.attaches import FailedAttach, failed_attaches
 from nodeagent.fleet.model.owners import Owner
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.kube.api import ApiError
-from nodeagent.kube.events import Event
+from nodeagent.kube.node import Event
 
 log = logging.getLogger(__name__)
 
@@ -70,15 +67,15 @@ class Rescuer:
         except ApiError as error:
             if error.status == 409 or not stuck_pods:  # After a conflict, the next look has the newer history.
                 raise
-            self._note_failure(candidates, holds.failed(error))
+            self._note_failure(candidates, guards.failed(error))
             plan, history = RescuePlan(), History()
 
         if self._dry_run:
-            plan.holds += [(rescue.stuck, holds.DRY_RUN) for rescue in plan.rescues]
+            plan.holds += [(rescue.stuck, guards.DRY_RUN) for rescue in plan.rescues]
         else:
             self._start_rescues(fleet, plan.rescues)
         plan.holds += [(each, self._failures[each.pod.uid][1]) for each in stuck_pods if each.pod.uid in self._failures]
-        self._tell([(stuck, hold) for stuck, hold in plan.holds if hold != holds.OWNER_UNREAD], history)
+        self._tell([(stuck, hold) for stuck, hold in plan.holds if hold != guards.OWNER_UNREAD], history)
         self._choose_what_to_follow(history)
 
     def metrics(self, is_leader: bool) -> Iterator[Metric]:
@@ -107,9 +104,9 @@ class Rescuer:
             self._leaving.pop(stuck.pod.uid, None)
             self._owners.forget(stuck.pod)
             if error := rescue.errors.get(stuck.pod.uid):
-                self._note_failure([stuck], holds.failed(error))
+                self._note_failure([stuck], guards.failed(error))
             elif stuck.pod.uid in self._spared_lately:  # Or the node would be tainted again and again.
-                self._note_failure([stuck], holds.KEEPS_CHANGING)
+                self._note_failure([stuck], guards.KEEPS_CHANGING)
             self._spared_lately[stuck.pod.uid] = (self._clock.monotonic(), None)
 
     def _plan_and_record(self, fleet: Fleet, stuck_pods: Sequence[FailedAttach]) -> tuple[RescuePlan, History]:

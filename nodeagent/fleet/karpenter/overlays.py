@@ -1,4 +1,4 @@
-"""The NodeOverlays of one slot resource, and the writes that lead to them.
+"""The NodeOverlays of a slot resource, the writes that lead to them, and when pods may request the resource.
 
 Karpenter drops an overlay that gives a machine type the same resource as another of the same weight. Ours have no
 weight, so that an admin's with any weight wins, and so no two of ours may ever share a type.
@@ -9,8 +9,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
+from nodeagent.base.names import slot_resource
+from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.karpenter.amounts import ANY_OTHER_TYPE
-from nodeagent.fleet.model.overlays import OTHER_TYPES, MachineTypes, Overlay, overlay_name
+from nodeagent.fleet.model.karpenter import OTHER_TYPES, PROBE_OVERLAY, MachineTypes, Overlay, overlay_name
+from nodeagent.fleet.model.snapshot import Snapshot
+
+AGENT_COMES_WITHIN = 300
 
 
 def ours_of(resource: str, overlays: Iterable[Overlay]) -> list[Overlay]:
@@ -105,3 +110,70 @@ def writes_toward(wanted: Iterable[Overlay], ours: Iterable[Overlay]) -> Iterato
 
 def _content_of(overlay: Overlay) -> tuple[object, ...]:
     return overlay.amounts, overlay.types, overlay.pools_left_out, overlay.has_weight, overlay.owner_uids
+
+
+def is_switched_on(snapshot: Snapshot) -> bool:
+    """Whether the agents or the controller show any sign of `karpenter.enabled`."""
+    has_our_overlay = any(overlay.is_ours for overlay in (snapshot.overlays or {}).values())
+    return has_our_overlay or any(node.slot_resources for node in snapshot.nodes.values())
+
+
+def drivers_with_slots(snapshot: Snapshot) -> list[str]:
+    """The CSI drivers that have a limit on a node that runs them, or that have overlays already."""
+    limited, seen = set(), set(snapshot.csidrivers)
+    for name, csinode in snapshot.csinodes.items():
+        if node := snapshot.nodes.get(name):
+            seen.update(csinode.counts)
+            for driver, count in csinode.counts.items():
+                decision = node.decisions.get(driver)
+                if count is not None or (decision and decision.limit is not None):
+                    limited.add(driver)
+    overlays = (snapshot.overlays or {}).values()
+    return sorted(driver for driver in seen if driver in limited or ours_of(slot_resource(driver), overlays))
+
+
+def pauses_in(snapshot: Snapshot) -> dict[str, str | None]:
+    """By CSI driver, why new pods get no slot request, or None where they get one."""
+    return {
+        driver: _overlay_problem(snapshot, slot_resource(driver)) or _node_problem(snapshot, driver)
+        for driver in drivers_with_slots(snapshot)
+    }
+
+
+def _overlay_problem(snapshot: Snapshot, resource: str) -> str | None:
+    if snapshot.overlays is None:
+        return "the cluster does not serve NodeOverlays. Install Karpenter's CRDs, from 1.7 on"
+    overlays = snapshot.overlays.values()
+    if why := why_left_alone(resource, overlays):
+        return why
+    if not covers_every_type(resource, overlays):
+        return "the controller has not written all its NodeOverlays. If that lasts, read its log"
+    unready = next((each for each in relied_on(resource, overlays) if not each.is_ready), None)
+    if unready is None:
+        probe = snapshot.overlays.get(PROBE_OVERLAY)
+        return probe.pause if probe else None
+    if unready.rejection:
+        return f'the NodeOverlay {unready.name} is not Ready. Karpenter says "{unready.rejection}"'
+    return (
+        f"the NodeOverlay {unready.name} is not Ready, since Karpenter has not looked at it. See that Karpenter runs, "
+        "with the feature gate NodeOverlay=true"
+    )
+
+
+def _node_problem(snapshot: Snapshot, driver: str) -> str | None:
+    """A CSINode does not say since when it has had an entry, so the node's own age stands in."""
+    resource, due = slot_resource(driver), snapshot.taken_at - AGENT_COMES_WITHIN
+    if not any(node.allocatable.get(resource) for node in snapshot.nodes.values()):
+        return "no node has the resource. See that the agents run, with --slot-resource"
+    running = (snapshot.nodes.get(name) for name, csinode in snapshot.csinodes.items() if driver in csinode.counts)
+    lacking = sorted(
+        node.name
+        for node in running
+        if node and not node.is_windows and node.created <= due and not node.allocatable.get(resource)
+    )
+    if not lacking:
+        return None
+    return (
+        f"the resource is missing on {plural(len(lacking), 'node')} with the CSI driver: "
+        f"{some_of(lacking)}. See that an agent runs there, with --slot-resource"
+    )

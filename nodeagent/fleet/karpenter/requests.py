@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 from nodeagent.base import names
 from nodeagent.base.schema import ApiObject, Fields, reader_of
-from nodeagent.fleet.model.claims import Claim, ClaimObject, StorageClass, read_claim
 from nodeagent.fleet.model.constraints import rules_out_linux
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.owners import owner_among
 from nodeagent.fleet.model.pods import PodObject
 from nodeagent.fleet.model.selectors import NodeSelector, selects
-from nodeagent.fleet.model.storage import PodVolume, Storage
+from nodeagent.fleet.model.storage import Claim, ClaimObject, PodVolume, Storage, StorageClass, read_claim
 from nodeagent.fleet.model.volumes import Access, PersistentVolume, access_of
-from nodeagent.rules.labels import Expression
+from nodeagent.rules.rule import Expression
 
 _VIRTUAL_NODE_LABELS = {names.EKS_COMPUTE_LABEL: "fargate", "type": "virtual-kubelet"}
 _FARGATE_SCHEDULER = "fargate-scheduler"

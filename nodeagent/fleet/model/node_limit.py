@@ -5,8 +5,7 @@ import math
 import msgspec
 
 from nodeagent.findings import MachineLimit
-from nodeagent.fleet.model.csi import CsiNode
-from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.model.nodes import CsiNode, Node
 
 
 class NodeLimit(msgspec.Struct, frozen=True, gc=False):
@@ -45,7 +44,8 @@ def limit_of(
     if decision is None or decision.limit is None:
         return NodeLimit(count, count, None, machine.most if machine and not node.has_report else None)
     obeys_our_key = count is None and scheduler_reads_keys and not node.is_observe_only
-    return NodeLimit(decision.limit if obeys_our_key else count, decision.limit, decision.learned_limit(uncounted), None)
+    believed = decision.limit if obeys_our_key else count
+    return NodeLimit(believed, decision.limit, decision.learned_limit(uncounted), None)
 
 
 def _lowest(*limits: int | None) -> int | None:

@@ -1,29 +1,63 @@
-"""What a snapshot keeps of a Node."""
+"""What a snapshot keeps of a Node, its CSINode and the CSIDrivers, and the pool that a node is in."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
 from nodeagent.base import names
-from nodeagent.base.keys import is_slot_resource
+from nodeagent.base.names import is_slot_resource
 from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, condition_of, reader_of, unix_time
 from nodeagent.findings import Finding
-from nodeagent.fleet.model.managed_nodes import is_hosted_by_aks, is_of_gke_autopilot
-from nodeagent.fleet.model.resources import Quantity, amounts_of
+from nodeagent.fleet.model.constraints import Quantity, amounts_of
 from nodeagent.fleet.model.selectors import Taint, shared
 from nodeagent.fleet.model.volumes import Volume
-from nodeagent.limits.ceiling import Ceiling
+from nodeagent.limits.csinode import pinned_drivers
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.inputs import findings_in
+from nodeagent.limits.learning import Ceiling
 from nodeagent.limits.report import Report
 from nodeagent.limits.report_format import UnreadableReportError, decode_report
 from nodeagent.limits.volumes import ListedHandles, handles_by_driver
 from nodeagent.rules.rule import NodeIdentity
 
+AKS_HOSTED = "kubernetes.azure.com/hostedvm"
+
 _NONE_LISTED = ListedHandles()
+
+# Karpenter's come first, since its nodes on AKS have that platform's label too.
+POOL_LABELS = (
+    "pool",
+    names.NODE_POOL_LABEL,
+    "karpenter.sh/provisioner-name",
+    "eks.amazonaws.com/nodegroup",
+    "alpha.eksctl.io/nodegroup-name",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+    "agentpool",
+    "kops.k8s.io/instancegroup",
+    "hypershift.openshift.io/nodePool",
+    "worker.gardener.cloud/pool",
+    "magnum.openstack.org/nodegroup",
+    "doks.digitalocean.com/node-pool",
+    "lke.linode.com/pool-id",
+    "k8s.scaleway.com/pool-name",
+    "alibabacloud.com/nodepool-id",
+    "ibm-cloud.kubernetes.io/worker-pool-name",
+)
+
+
+def is_of_gke_autopilot(node_name: str) -> bool:
+    """GKE gives this prefix only to Autopilot's nodes. Other nodes' names begin with `gke-`."""
+    return node_name.startswith("gk3-")
+
+
+def is_hosted_by_aks(labels: Mapping[str, str], taints: Iterable[Taint]) -> bool:
+    """Whether the node is in a managed system node pool, which only AKS Automatic has."""
+    return AKS_HOSTED in labels or any(taint.key == AKS_HOSTED for taint in taints)
 
 
 class Node(msgspec.Struct, frozen=True):
@@ -196,3 +230,72 @@ def _with_report(node: Node, report: Report) -> Node:
 
 def _subtracts_root(finding: Finding) -> bool:
     return finding.includes_root and not finding.included_disks
+
+
+class CsiNode(msgspec.Struct, frozen=True):
+    counts: Mapping[str, int | None] = msgspec.field(default_factory=dict)  # Of the registered drivers.
+    pinned_drivers: frozenset[str] = frozenset()
+    changed_drivers: frozenset[str] = frozenset()  # Those whose count an agent has set, with a pin or without.
+
+
+class _Allocatable(Fields):
+    count: int | None = None
+
+
+class _Entry(Fields):
+    name: str = ""
+    allocatable: _Allocatable = _Allocatable()
+
+
+class _CsiNodeSpec(Fields):
+    drivers: tuple[_Entry, ...] | None = None
+
+
+class CsiNodeObject(ApiObject):
+    spec: _CsiNodeSpec = _CsiNodeSpec()
+
+
+@reader_of(CsiNodeObject)
+def read_csinode(csinode: CsiNodeObject) -> CsiNode:
+    counts = {entry.name: entry.allocatable.count for entry in csinode.spec.drivers or ()}
+    annotations = csinode.metadata.annotations
+    if not annotations:
+        return CsiNode(counts)
+    pinned = pinned_drivers(annotations)
+    return CsiNode(counts, pinned, pinned | {name for name in counts if names.ANSWER_PREFIX + name in annotations})
+
+
+class CsiDriverSpec(NamedTuple):
+    needs_attach: bool
+    has_update_period: bool
+
+
+class _CsiDriverFields(Fields):
+    attach_required: bool = True
+    node_allocatable_update_period_seconds: int = 0
+
+
+class CsiDriverObject(ApiObject):
+    spec: _CsiDriverFields = _CsiDriverFields()
+
+
+@reader_of(CsiDriverObject)
+def read_csidriver(csidriver: CsiDriverObject) -> CsiDriverSpec:
+    return CsiDriverSpec(csidriver.spec.attach_required, bool(csidriver.spec.node_allocatable_update_period_seconds))
+
+
+class Pool(NamedTuple):
+    label: str  # Empty where no label names the pool, and the machine type stands in.
+    name: str
+
+
+def labelled_pool_of(node: Node, own_label: str = "") -> Pool:
+    """The pool by the admin's own label, else by the first well-known one, else by the machine type."""
+    for label in (own_label, *POOL_LABELS):
+        if name := node.labels.get(label):
+            return Pool(label, name)
+    return Pool("", node.machine_type)
+
+
+def pool_of(node: Node, own_label: str = "") -> str:
+    return labelled_pool_of(node, own_label).name

@@ -11,9 +11,16 @@ from msgspec.structs import replace
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig
 from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, condition_of, reader_of, unix_time
-from nodeagent.fleet.model.constraints import Constraints, SchedulingSpec
+from nodeagent.fleet.model.constraints import (
+    Constraints,
+    Container,
+    Resources,
+    SchedulingSpec,
+    larger_of,
+    peak_of,
+    requests_of,
+)
 from nodeagent.fleet.model.owners import REPLICA_SET, OwnedMetadata, Owner, owner_among
-from nodeagent.fleet.model.resources import Container, Resources, larger_of, peak_of, requests_of
 from nodeagent.fleet.model.selectors import shared
 from nodeagent.fleet.model.storage import PodVolume, PodVolumeFields
 

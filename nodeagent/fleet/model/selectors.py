@@ -1,16 +1,32 @@
-"""Which nodes a pod or a volume may go to, by labels and by taints, as the scheduler judges it."""
+"""Which nodes and pods a selector matches, and which taints a pod tolerates, as the scheduler judges it."""
 
+import bisect
 import functools
 import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
-from nodeagent.base.schema import Fields
+import msgspec
+
+from nodeagent.base.schema import ApiObject, Fields, reader_of
 from nodeagent.base.values import T
-from nodeagent.rules.labels import Expression
+from nodeagent.rules.rule import NAME_FIELD, Expression, NodeIdentity, Rule
 
 Term = tuple[Expression, ...]  # All must hold. An empty one holds for no node.
 NodeSelector = tuple[Term, ...]  # Any one must hold.
+
+NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"  # The API server keeps it on every namespace.
+NOTHING: Term = (Expression("", "In", ()),)
+
+NamespaceLabels = Mapping[str, Mapping[str, str]]
+
+_KEY, _VALUE = r"[-./\w]+", r"[-.\w]*"
+_PRESENCE = re.compile(rf"(!?)\s*({_KEY})", re.ASCII)
+_COMPARISON = re.compile(rf"({_KEY})\s*(==?|!=|[<>](?=\s*\d+$))\s*({_VALUE})", re.ASCII)
+_SET = re.compile(rf"({_KEY})\s+(in|notin)\s*\(([-.\w,\s]*)\)", re.ASCII)
+_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^(]*\))")
+_OPERATORS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn", ">": "Gt", "<": "Lt"}
 
 
 class Taint(NamedTuple):
@@ -93,3 +109,123 @@ def shared(item: T) -> T:
 @functools.lru_cache(maxsize=4096)
 def _first_copy(item: Hashable) -> Hashable:
     return item
+
+
+class LabelSelector(Fields):
+    match_labels: dict[str, str] = msgspec.field(default_factory=dict)
+    match_expressions: tuple[Requirement, ...] = ()
+
+
+def expressions_in(selector: LabelSelector | None) -> Term:
+    """All must hold. So an empty selector matches everything, whereas a missing one matches nothing."""
+    if selector is None:
+        return NOTHING
+    labels = (Expression(key, "In", (label,)) for key, label in sorted(selector.match_labels.items()))
+    return (*labels, *(each.read() for each in selector.match_expressions))
+
+
+def _all_hold(expressions: Term, labels: Mapping[str, str]) -> bool:
+    return all(expression.accepts(labels.get(expression.key)) for expression in expressions)
+
+
+class Namespaces(NamedTuple):
+    """Those with one of the names, and those with the labels."""
+
+    names: tuple[str, ...]
+    labels: Term | None = None
+
+    def include(self, name: str, known: NamespaceLabels) -> bool:
+        if name in self.names:
+            return True
+        return self.labels is not None and _all_hold(self.labels, known.get(name) or {NAMESPACE_NAME_LABEL: name})
+
+
+class PodSelector(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
+    labels: Term
+    namespaces: tuple[Namespaces, ...]  # A pod must be in each of them.
+
+    def selects(self, namespace: str, labels: Mapping[str, str], known: NamespaceLabels) -> bool:
+        return _all_hold(self.labels, labels) and all(each.include(namespace, known) for each in self.namespaces)
+
+    @property
+    def needs_namespace_labels(self) -> bool:
+        return any(each.key != NAMESPACE_NAME_LABEL for scope in self.namespaces for each in scope.labels or ())
+
+
+def selector_in_namespace(namespace: str, labels: Term) -> PodSelector:
+    return PodSelector(labels, (Namespaces((namespace,)),))
+
+
+def all_of(selectors: Iterable[PodSelector]) -> PodSelector:
+    """Selects the pods that every one of the selectors does."""
+    labels: Term = ()
+    namespaces: tuple[Namespaces, ...] = ()
+    for selector in selectors:
+        labels += selector.labels
+        namespaces += selector.namespaces
+    return PodSelector(labels, namespaces)
+
+
+@reader_of(ApiObject)
+def read_namespace_labels(namespace: ApiObject) -> Mapping[str, str]:
+    return namespace.metadata.labels
+
+
+def parse_selector(text: str) -> Term:
+    """The expressions that must all hold. Raises ValueError for text that is no selector."""
+    return tuple(_expression(part.strip()) for part in _COMMA_OUTSIDE_BRACKETS.split(text)) if text.strip() else ()
+
+
+def _expression(text: str) -> Expression:
+    if found := _PRESENCE.fullmatch(text):
+        return Expression(found[2], "DoesNotExist" if found[1] else "Exists", ())
+    if found := _COMPARISON.fullmatch(text) or _SET.fullmatch(text):
+        key, operator, values = found.groups()
+        return Expression(key, _OPERATORS[operator], tuple(value.strip() for value in values.split(",")))
+    raise ValueError(f"{text!r} is not a label selector")
+
+
+class NodeIndex:
+    def __init__(self, nodes: Iterable[NodeIdentity]) -> None:
+        self._nodes = sorted(nodes, key=lambda node: node.name)
+        self._by_label = functools.cache(self._grouped_by)
+
+    def matching(self, rule: Rule) -> Iterator[NodeIdentity]:
+        """The nodes that the rule's selectors match, however far its rollout has come."""
+        choices: list[Sequence[NodeIdentity]] = [self._nodes]
+        if rule.nodes:
+            choices.append([node for glob in rule.nodes for node in self._named_like(glob)])
+        if selector := rule.node_selector:
+            choices += [self._with_label(key, [label]) for key, label in selector.match_labels.items()]
+            listing = (each for each in selector.match_expressions if each.operator == "In")
+            choices += [self._with_label(each.key, each.values) for each in listing]
+        fewest = min(choices, key=len)
+        return (node for node in fewest if rule.selects(node))
+
+    def selected(self, selector: NodeSelector) -> set[str]:
+        """The names of the nodes that it selects."""
+        candidates = min(self._nodes, self._candidates(selector), key=len)
+        return {node.name for node in candidates if selects(selector, node.name, node.labels)}
+
+    def _candidates(self, selector: NodeSelector) -> Sequence[NodeIdentity]:
+        def of_term(term: Term) -> Sequence[NodeIdentity]:
+            listing = (self._with_label(each.key, each.values) for each in term if each.operator == "In")
+            return min([self._nodes, *listing], key=len)
+
+        return of_term(selector[0]) if len(selector) == 1 else [node for term in selector for node in of_term(term)]
+
+    def _named_like(self, glob: str) -> Sequence[NodeIdentity]:
+        prefix = re.split(r"[*?[]", glob)[0]
+        last = prefix if prefix == glob else f"{prefix}~"  # That sorts after every character of a name.
+        start = bisect.bisect_left(self._nodes, prefix, key=lambda node: node.name)
+        return self._nodes[start : bisect.bisect_right(self._nodes, last, key=lambda node: node.name)]
+
+    def _with_label(self, key: str, values: Sequence[str]) -> Sequence[NodeIdentity]:
+        groups = [self._by_label(key).get(value, []) for value in values]
+        return groups[0] if len(groups) == 1 else [node for group in groups for node in group]
+
+    def _grouped_by(self, key: str) -> dict[str | None, list[NodeIdentity]]:
+        groups = defaultdict(list)
+        for node in self._nodes:
+            groups[node.name if key == NAME_FIELD else node.labels.get(key)].append(node)
+        return groups

@@ -3,33 +3,101 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
 
 from nodeagent.base.gaps import Gaps
 from nodeagent.base.objects import Json
+from nodeagent.base.schema import ApiObject, Fields, reader_of, unix_time
+from nodeagent.base.text import brief
 from nodeagent.findings import MachineLimit
-from nodeagent.fleet.model.budgets import DisruptionBudget
-from nodeagent.fleet.model.claims import Claim, StorageClass
-from nodeagent.fleet.model.csi import CsiDriverSpec, CsiNode
-from nodeagent.fleet.model.daemon_sets import AgentDaemonSet
-from nodeagent.fleet.model.deployments import Deployment
-from nodeagent.fleet.model.events import ReportedEvent
-from nodeagent.fleet.model.node_pools import NodePool
-from nodeagent.fleet.model.nodes import Node
-from nodeagent.fleet.model.overlays import Overlay
-from nodeagent.fleet.model.pod_selectors import NamespaceLabels
+from nodeagent.fleet.model.karpenter import NodePool, Overlay
+from nodeagent.fleet.model.nodes import CsiDriverSpec, CsiNode, Node
 from nodeagent.fleet.model.pods import Pod
-from nodeagent.fleet.model.storage import Storage
+from nodeagent.fleet.model.selectors import NamespaceLabels
+from nodeagent.fleet.model.storage import Claim, Storage, StorageClass
 from nodeagent.fleet.model.volumes import PersistentVolume
+from nodeagent.fleet.model.workloads import AgentDaemonSet, Deployment, DisruptionBudget
 from nodeagent.limits.volume_attachment import Attachment
 from nodeagent.rules.owners import Owners
 from nodeagent.rules.refusals import Refusals
+
+POD_KIND, CLAIM_KIND = "Pod", "PersistentVolumeClaim"
+
+
+class Subject(NamedTuple):
+    """An object whose Events are wanted."""
+
+    kind: str
+    namespace: str
+    name: str
+    key: str  # A pod's uid, since its name may have been another pod's. A claim's namespace/name.
+
+
+class ReportedEvent(msgspec.Struct, frozen=True):
+    subject: str  # Its key.
+    reason: str
+    message: str
+    is_warning: bool = True
+    first_at: float = 0
+    last_at: float = 0
+
+    def __str__(self) -> str:
+        return f'{self.reason}: "{brief(self.message)}"'
+
+
+class _Reference(Fields):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class _Series(Fields):
+    last_observed_time: datetime | None = None
+
+
+class EventObject(ApiObject):
+    involved_object: _Reference = _Reference()
+    type: str = ""
+    reason: str = ""
+    message: str = ""
+    first_timestamp: datetime | None = None
+    last_timestamp: datetime | None = None
+    series: _Series = _Series()
+
+
+@reader_of(EventObject)
+def read_event(event: EventObject) -> ReportedEvent:
+    about, created = event.involved_object, event.metadata.creation_timestamp
+    return ReportedEvent(
+        subject=f"{event.metadata.namespace}/{about.name}" if about.kind == CLAIM_KIND else about.uid,
+        reason=event.reason,
+        message=event.message,
+        is_warning=event.type == "Warning",
+        first_at=unix_time(event.first_timestamp or created),
+        last_at=unix_time(event.series.last_observed_time or event.last_timestamp or created),
+    )
+
+
+class ConfigMapObject(ApiObject):
+    data: dict[str, str] = msgspec.field(default_factory=dict)
+    binary_data: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+@reader_of(ConfigMapObject)
+def read_config_map(config_map: ConfigMapObject) -> Json:
+    """Returns it as plain JSON, the form in which an agent's drivers get it too."""
+    plain: Json = msgspec.to_builtins(config_map)
+    return plain
 
 
 @dataclass(frozen=True)
 class Snapshot:
     """The cluster at one time.
 
-    Each mapping is by name, or by namespace/name. kube/object_kinds.py says which objects fill which.
+    Each mapping is by name, or by namespace/name. kube/kinds.py says which objects fill which.
     """
 
     scheduler_reads_keys: bool = False  # Up to Kubernetes 1.31.

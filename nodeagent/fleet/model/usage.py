@@ -1,4 +1,4 @@
-"""Each node's slots and what takes them, counted as the scheduler counts."""
+"""From a volume to its VolumeAttachments, on whatever node."""
 
 import functools
 from collections import Counter, defaultdict
@@ -6,17 +6,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from nodeagent.findings import MachineLimit
-from nodeagent.fleet.model.attachment_index import AttachmentIndex
-from nodeagent.fleet.model.csi import CsiNode
-from nodeagent.fleet.model.daemon_sets import AgentDaemonSet
-from nodeagent.fleet.model.events import ReportedEvent
-from nodeagent.fleet.model.node_index import NodeIndex
 from nodeagent.fleet.model.node_limit import NodeLimit, limit_of
-from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.model.nodes import CsiNode, Node, pool_of
 from nodeagent.fleet.model.pods import Pod
-from nodeagent.fleet.model.pools import pool_of
-from nodeagent.fleet.model.snapshot import Snapshot
+from nodeagent.fleet.model.selectors import NodeIndex
+from nodeagent.fleet.model.snapshot import ReportedEvent, Snapshot
 from nodeagent.fleet.model.volumes import Volume
+from nodeagent.fleet.model.workloads import AgentDaemonSet
 from nodeagent.limits.enforcement import Verdict
 from nodeagent.limits.volume_attachment import Attachment, attachment_name
 from nodeagent.rules.owners import OwnerKind
@@ -24,6 +20,53 @@ from nodeagent.rules.refusals import Refusal
 
 PIN_LEFTOVER = "PinLeftover"
 AGENT_IS_REPLACED_WITHIN = 180  # The image may have to be pulled.
+
+
+class AttachmentIndex:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        # Nearly every volume has one, and a list for each would take megabytes in a large fleet.
+        self._first: dict[Volume, Attachment] = {}
+        self._further: dict[Volume, list[Attachment]] = {}
+        self._nodes_of_unnamed: dict[str, set[str]] = {}  # By driver. Their volume is inline, or has lost its object.
+        for attachment in snapshot.attachments.values():
+            volume = self.volume_of(attachment)
+            if volume is None:
+                self._nodes_of_unnamed.setdefault(attachment.driver, set()).add(attachment.node)
+            elif self._first.setdefault(volume, attachment) is not attachment:
+                self._further.setdefault(volume, []).append(attachment)
+
+    def volume_of(self, attachment: Attachment) -> Volume | None:
+        source = self._snapshot.volumes.get(attachment.persistent_volume or "")
+        return source.volume if source else None
+
+    def of(self, volume: Volume) -> Sequence[Attachment]:
+        """The volume's VolumeAttachments, in the order of their nodes' names."""
+        found = [self._first[volume], *self._further.get(volume, ())] if volume in self._first else []
+        for node in self._nodes_of_unnamed.get(volume.driver, ()):
+            unnamed = self._snapshot.attachments.get(attachment_name(volume.handle, volume.driver, node))
+            if unnamed and unnamed not in found:
+                found.append(unnamed)
+        return sorted(found, key=lambda each: each.node) if len(found) > 1 else found
+
+    def on_gone_node(self, name: str) -> Sequence[Attachment]:
+        """Those that are not being deleted."""
+        return self._by_gone_node.get(name, ())
+
+    @functools.cached_property
+    def _by_gone_node(self) -> dict[str, list[Attachment]]:
+        by_node: dict[str, list[Attachment]] = {}
+        for attachment in self._snapshot.attachments.values():
+            if attachment.node not in self._snapshot.nodes and not attachment.is_deleted:
+                by_node.setdefault(attachment.node, []).append(attachment)
+        return by_node
+
+    def holding(self, volume: Volume, but_on: str | None) -> Attachment | None:
+        """The VolumeAttachment by which another node has the volume."""
+        for attachment in self.of(volume):
+            if attachment.is_attached and attachment.node != but_on:
+                return attachment
+        return None
 
 
 @dataclass

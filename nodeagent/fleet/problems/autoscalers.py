@@ -1,25 +1,72 @@
-"""Where an autoscaler does harm because it takes a new node to have no limit."""
+"""Where an autoscaler takes a new node to have no limit, and why pods get no slot request."""
 
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from nodeagent.base import names
-from nodeagent.base.keys import SLOT_RESOURCE_AMOUNT, slot_resource
+from nodeagent.base.names import SLOT_RESOURCE_AMOUNT, slot_resource
 from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.karpenter.amounts import ANY_OTHER_TYPE
-from nodeagent.fleet.karpenter.overlays import amounts_in, ours_of
-from nodeagent.fleet.karpenter.pauses import drivers_with_slots, is_switched_on
-from nodeagent.fleet.model.node_pools import NodePool
+from nodeagent.fleet.karpenter.overlays import (
+    amounts_in,
+    drivers_with_slots,
+    is_switched_on,
+    ours_of,
+    pauses_in,
+    relied_on,
+)
+from nodeagent.fleet.model.karpenter import OVERLAYS_UNREAD, NodePool
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import NodeSelector, selects
+from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Access
 from nodeagent.fleet.problems.kinds import Kind, Problem
-from nodeagent.fleet.problems.slot_requests import paused_drivers
 
 KARPENTER, CLUSTER_AUTOSCALER = "Karpenter", "Cluster Autoscaler"
 _ONTO_TOO_FEW = "so it may evict running pods onto a node that cannot hold their volumes, again and again"
+
+
+def slot_request_problems(fleet: Fleet) -> Iterator[Problem]:
+    if OVERLAYS_UNREAD in fleet.snapshot.unread_extras:
+        return
+    for driver, why in paused_drivers(fleet.snapshot).items():
+        message = f"new pods get no request for {slot_resource(driver)}, so Karpenter overlooks their volumes: {why}"
+        yield Problem(Kind.SLOT_REQUESTS_PAUSED, f"csidriver/{driver}", message, driver=driver)
+    yield from _leftovers(fleet)
+
+
+def paused_drivers(snapshot: Snapshot) -> dict[str, str]:
+    """By CSI driver, why new pods get no slot request. Empty where the feature is switched off."""
+    pauses = pauses_in(snapshot) if is_switched_on(snapshot) else {}
+    return {driver: cause for driver, why in pauses.items() if (cause := why or snapshot.slot_webhook_problem)}
+
+
+def _leftovers(fleet: Fleet) -> Iterator[Problem]:
+    why_unserved = functools.cache(functools.partial(_why_unserved, fleet.snapshot))
+    for pod in (fleet.snapshot.pods or {}).values():
+        for resource in pod.constraints.slot_resources:
+            if not pod.is_terminating and (why := why_unserved(resource)):
+                message = (
+                    f"it requests {resource}, but {why}. So Karpenter may be unable to launch a node for the pod, or "
+                    "to replace the pod's node. A request cannot be removed: recreate the pod"
+                )
+                yield Problem(
+                    Kind.SLOT_REQUEST_LEFTOVER, f"pod/{pod.key}", message, pod.node, only_warns=bool(pod.node)
+                )
+
+
+def _why_unserved(snapshot: Snapshot, resource: str) -> str | None:
+    overlays = (snapshot.overlays or {}).values()
+    if not any(resource in overlay.amounts for overlay in overlays):
+        return "no NodeOverlay gives that"
+    if dropped := next((each for each in relied_on(resource, overlays) if each.rejection), None):
+        return f"Karpenter has dropped the NodeOverlay {dropped.name}"
+    drivers = {driver for csinode in snapshot.csinodes.values() for driver in csinode.counts}
+    is_advertised = any(node.allocatable.get(resource) for node in snapshot.nodes.values())
+    # With no node that runs the driver, the fleet has only been scaled to zero.
+    return "no node has that" if resource in map(slot_resource, drivers) and not is_advertised else None
 
 
 def karpenter_problems(fleet: Fleet, allows_agents: bool = True) -> Iterator[Problem]:

@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterator, Sequence
 from nodeagent.base import names
 from nodeagent.base.objects import labels_of, name_of
 from nodeagent.findings import Failure, RuleSet
-from nodeagent.fleet.karpenter.pauses import is_switched_on
-from nodeagent.fleet.model.node_index import NodeIndex
+from nodeagent.fleet.karpenter.overlays import is_switched_on
 from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.model.selectors import NodeIndex
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.kinds import Kind, Problem
 from nodeagent.limits.decision import Decision
-from nodeagent.limits.overrides import read_keys
-from nodeagent.rules.file import files_in, looks_like_rules
+from nodeagent.limits.inputs import read_keys
+from nodeagent.rules.rule import files_in, looks_like_rules
 
 LACKS_LABEL = f"holds rules but lacks the label {names.OVERRIDES_LABEL}, so they are ignored"
 _LOOK_ALIKES = {names.EBS, "efs.csi.aws.com", "fsx.csi.aws.com", "s3.csi.aws.com"}  # Real, and a letter or two apart.

@@ -5,17 +5,14 @@ from collections.abc import Iterator
 from nodeagent.findings import Failure
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.problems.autoscalers import karpenter_problems
+from nodeagent.fleet.problems.autoscalers import karpenter_problems, slot_request_problems
 from nodeagent.fleet.problems.counts import CountProblems
 from nodeagent.fleet.problems.kinds import Kind, Problem
-from nodeagent.fleet.problems.nodes import agent_problems, node_problems
-from nodeagent.fleet.problems.pools import pool_problems
-from nodeagent.fleet.problems.remedies import Scopes
-from nodeagent.fleet.problems.rule_warnings import with_rule_warnings
+from nodeagent.fleet.problems.nodes import agent_problems, node_problems, pool_problems
+from nodeagent.fleet.problems.remedies import Scopes, with_rule_warnings
 from nodeagent.fleet.problems.rules import RuledLimits, rule_problems
-from nodeagent.fleet.problems.slot_requests import slot_request_problems
 from nodeagent.fleet.problems.volumes import volume_problems
-from nodeagent.limits.overrides import read_keys
+from nodeagent.limits.inputs import read_keys
 
 
 def find_problems(fleet: Fleet, expect_agents: bool = True, allows_agents: bool = True) -> Iterator[Problem]:

@@ -9,17 +9,17 @@ from nodeagent.base import names
 from nodeagent.base.objects import Json
 from nodeagent.base.schema import ApiObject, Fields, typed
 from nodeagent.base.text import some_of
-from nodeagent.fleet.karpenter.pauses import is_switched_on
+from nodeagent.fleet.karpenter.overlays import is_switched_on
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.autoscalers import (
     CLUSTER_AUTOSCALER,
     KARPENTER,
     lacks_startup_taint,
+    paused_drivers,
     pods_that_no_new_node_holds,
     startup_taint_of,
 )
 from nodeagent.fleet.problems.kinds import Kind, Problem
-from nodeagent.fleet.problems.slot_requests import paused_drivers
 from nodeagent.fleet.reports.parts import Item
 
 CSI_AWARE_FLAG = "--enable-csi-node-aware-scheduling"

@@ -9,10 +9,8 @@ from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Volume, comparable_handle
 from nodeagent.fleet.reports.parts import Item, documents
-from nodeagent.limits.decision import Decision
-from nodeagent.limits.inputs import findings_in
-from nodeagent.limits.opinions import Step
-from nodeagent.limits.overrides import read_keys
+from nodeagent.limits.decision import Decision, Step
+from nodeagent.limits.inputs import findings_in, read_keys
 from nodeagent.limits.report import Report
 from nodeagent.limits.volumes import ListedHandles
 from nodeagent.rules.rule import NodeIdentity, Setting, settings_for

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from nodeagent.base.objects import Json
 from nodeagent.base.text import brief
-from nodeagent.fleet.model.events import POD_KIND, ReportedEvent, Subject
-from nodeagent.fleet.model.failed_attaches import failures_of
+from nodeagent.fleet.model.attaches import failures_of
 from nodeagent.fleet.model.owners import JOB
 from nodeagent.fleet.model.pods import (
     ENDED_PHASES,
@@ -18,17 +17,15 @@ from nodeagent.fleet.model.pods import (
     PodObject,
     read_failed_pod,
 )
+from nodeagent.fleet.model.snapshot import POD_KIND, ReportedEvent, Subject
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.problems.commands import delete_pod, kubectl
-from nodeagent.fleet.problems.kinds import HeldBy, Kind
+from nodeagent.fleet.problems.kinds import HeldBy, Kind, delete_pod, kubectl
 from nodeagent.fleet.problems.waits.claims import see_the_claim
-from nodeagent.fleet.problems.waits.diagnosis import Waits
-from nodeagent.fleet.problems.waits.event_subjects import unbound_claims_of
+from nodeagent.fleet.problems.waits.diagnosis import Waits, unbound_claims_of
 from nodeagent.fleet.problems.waits.wait import Wait
 from nodeagent.fleet.reports.explain_node import volume_state
-from nodeagent.fleet.reports.outlook import Outlook
+from nodeagent.fleet.reports.outlook import Outlook, TaintInTheWay
 from nodeagent.fleet.reports.parts import Item, documents
-from nodeagent.fleet.reports.taints import TaintInTheWay
 from nodeagent.rules.attach_errors import AttachCause
 
 STUCK, ATTACH_FAILING, UNSCHEDULABLE, WAITING = "stuck", "attachFailing", "unschedulable", "waiting"

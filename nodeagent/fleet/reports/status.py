@@ -1,19 +1,21 @@
-"""What `status` shows: the problems, and the fleet's slots by node and summed."""
+"""What `status` and the controller's metrics show: the problems, and the fleet's slots by node and summed."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from nodeagent.base.objects import Json
 from nodeagent.base.text import plural
-from nodeagent.fleet.model.idle import idle_on
+from nodeagent.fleet.model.constraints import CPU, MEMORY
 from nodeagent.fleet.model.node_limit import NodeLimit
-from nodeagent.fleet.model.resources import CPU, MEMORY
 from nodeagent.fleet.model.selectors import Toleration, tolerates
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Volume
+from nodeagent.fleet.model.waste import idle_on
 from nodeagent.fleet.problems.kinds import Problem, by_severity
 from nodeagent.fleet.problems.search import find_problems
 from nodeagent.fleet.reports.parts import Item, Selection, documents, grouping
@@ -209,3 +211,33 @@ def use_by_namespace(fleet: Fleet, rows: Sequence[Row]) -> list[NamespaceUse]:
         for driver in drivers & {volume.driver for volume in fleet.volumes_of(pod)}
     )
     return [NamespaceUse(*key, len(pods[key]), used[key], waiting[key]) for key in sorted({*used, *waiting})]
+
+
+class PoolSlots(NamedTuple):
+    limit: float
+    free: float  # Taints are a pool's own, so slots behind them count. Those of cordoned and unready nodes do not.
+    spare: float  # The free slots that the other nodes would keep after taking one node's volumes, at worst.
+
+
+class _NodeSlots(NamedTuple):
+    limit: float
+    used: int
+    free: float
+
+
+def slots_by_pool(fleet: Fleet) -> dict[tuple[str, str, str], PoolSlots]:
+    """By pool, zone and CSI driver. There is no entry where one of the nodes has no limit."""
+    pools = defaultdict(list)
+    for usage in fleet.nodes.values():
+        node, pool = usage.node, fleet.pool_of(usage.node)
+        for driver in usage.csinode.counts:
+            limit, used = usage.limit(driver).usable, usage.used(driver)
+            free = usage.usable(driver) if node.is_open else 0
+            if node.is_open or used:  # A node that has been emptied is on its way out.
+                pools[pool, node.zone or "", driver].append(_NodeSlots(limit, used, free))
+    return {key: _summed(nodes) for key, nodes in pools.items() if all(node.limit != math.inf for node in nodes)}
+
+
+def _summed(nodes: list[_NodeSlots]) -> PoolSlots:
+    free = sum(node.free for node in nodes)
+    return PoolSlots(sum(node.limit for node in nodes), free, min(free - node.free - node.used for node in nodes))

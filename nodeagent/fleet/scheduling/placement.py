@@ -1,29 +1,33 @@
-"""One model of the scheduler's filters: which nodes would take a pod, as pods come and go on paper."""
+"""One model of the scheduler: which nodes would take a pod, as pods come and go on paper."""
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
+from nodeagent.fleet.model.constraints import DEFAULT_SCHEDULER
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Volume
-from nodeagent.fleet.scheduling.applicant import Applicant, demand_of
-from nodeagent.fleet.scheduling.capacity import Capacity
-from nodeagent.fleet.scheduling.eligibility import Eligibility
-from nodeagent.fleet.scheduling.filters.host_ports import HostPortsFilter
-from nodeagent.fleet.scheduling.filters.pod_affinity import PodAffinityFilter
-from nodeagent.fleet.scheduling.filters.requests import RequestsFilter
-from nodeagent.fleet.scheduling.filters.spread import SpreadFilter
-from nodeagent.fleet.scheduling.filters.verdict import Filter, Reason, Verdict
-from nodeagent.fleet.scheduling.needs import needs_of
-from nodeagent.fleet.scheduling.node_sets import NodeOrder, NodeSet
-from nodeagent.fleet.scheduling.selections import SelectorIndex
-from nodeagent.fleet.scheduling.slots import Slots
+from nodeagent.fleet.scheduling.filters import (
+    Filter,
+    HostPortsFilter,
+    PodAffinityFilter,
+    Reason,
+    RequestsFilter,
+    Slots,
+    SpreadFilter,
+    Verdict,
+)
+from nodeagent.fleet.scheduling.needs import Applicant, Eligibility, SelectorIndex, demand_of, needs_of
+from nodeagent.fleet.scheduling.node_sets import Capacity, NodeOrder, NodeSet, has, positions_in
 
 Places = Mapping[Applicant, int]  # The position of each one's node.
 _NO_VOLUMES: frozenset[Volume] = frozenset()
+
+PREEMPTION = "preemption, which may evict pods of lower priority to make room"
+NAMESPACE_LABELS = "the namespace selectors of pod affinity, since Namespaces were not read"
 
 
 class Placement:
@@ -141,3 +145,67 @@ class Placement:
         yield
         for pod in pods:
             self._count_on_its_node(pod, 1)
+
+
+def _is_replaced(fleet: Fleet, pod: Pod) -> bool:
+    """A dying pod has its replacement already, unless that needs its name. A pod that is not bound is not evicted."""
+    return bool(pod.node) and (not pod.is_terminating or fleet.keeps_name(pod))
+
+
+@contextlib.contextmanager
+def draining(placement: Placement, drained: Collection[str], closed: Collection[str] = ()) -> Iterator[list[Applicant]]:
+    """Cordons the nodes, takes all their pods off at once, and gives the replacements.
+
+    The `closed` nodes keep their pods, and take no more.
+    """
+    pods = (pod for name in drained for pod in placement.fleet.pods_by_node[name] if not pod.belongs_to_its_node)
+    leaving = sorted(pods, key=lambda pod: pod.key)
+    placement.eligibility.drained = placement.nodes.named(drained)
+    placement.closed = placement.eligibility.drained | placement.nodes.named(closed)
+    with placement.with_lifted(leaving):
+        yield [placement.applicant(pod) for pod in leaving if _is_replaced(placement.fleet, pod)]
+    placement.closed = placement.eligibility.drained = 0
+
+
+def outranks_a_neighbour(placement: Placement, applicant: Applicant) -> bool:
+    """Whether the pod may preempt, and a node that it could use has a pod of lower priority."""
+    pod = applicant.pod
+    return pod.may_preempt and bool(placement.with_pods_below(pod.priority) & placement.eligible(applicant))
+
+
+def could_preempt(placement: Placement, applicant: Applicant, gone: Container[str] = ()) -> bool:
+    """Whether such pods hold slots where the pod could go, or are all that keeps it off a node.
+
+    `gone` has the keys of the pods that have been lifted already.
+    """
+    pod = applicant.pod
+    if not pod.may_preempt:
+        return False
+    # A node may not stay closed or tainted, so that does not rule it out here.
+    selected = placement.eligibility.selected(applicant.needs.selectors) & placement.with_pods_below(pod.priority)
+    for usage in placement.nodes.usages_in(selected):
+        users = (pods for driver in applicant.needs.drivers for pods in usage.users.get(driver, {}).values())
+        if any(other.priority < pod.priority for pods in users for other in pods):
+            return True
+    with_slots = placement.slots.passing(applicant, selected & applicant.eligible)
+    return any(_evictions_help(placement, applicant, position, gone) for position in positions_in(with_slots))
+
+
+def _evictions_help(placement: Placement, applicant: Applicant, position: int, gone: Container[str]) -> bool:
+    def passes() -> bool:
+        return all(has(passing, position) for _, passing in placement.verdicts(applicant))
+
+    if passes():
+        return False
+    pods = placement.fleet.pods_by_node[placement.nodes.usages[position].node.name]
+    with placement.with_lifted([pod for pod in pods if pod.priority < applicant.pod.priority and pod.key not in gone]):
+        return passes()
+
+
+def beyond_the_model(pod: Pod) -> Iterator[str]:
+    if pod.constraints.scheduler != DEFAULT_SCHEDULER:
+        yield f"any filters of its own that the scheduler {pod.constraints.scheduler} has"
+    if pod.constraints.has_resource_claims:
+        yield "resource claims"
+    if pod.names_its_node and pod.owner:
+        yield "a nodeName that the owner sets, which would send the replacement to the same node"

@@ -7,17 +7,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nodeagent.base import names
-from nodeagent.base.keys import slot_resource
-from nodeagent.base.names import SLOT_REQUESTS_LABEL
+from nodeagent.base.names import SLOT_REQUESTS_LABEL, slot_resource
 from nodeagent.base.text import plural, some_of
-from nodeagent.fleet.model.overlays import largest_amount
+from nodeagent.fleet.model.karpenter import largest_amount
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
-from nodeagent.fleet.scheduling.applicant import Applicant, Demand
-from nodeagent.fleet.scheduling.filters.verdict import Reason
+from nodeagent.fleet.scheduling.filters import Reason
+from nodeagent.fleet.scheduling.needs import Applicant, Demand
 from nodeagent.fleet.scheduling.node_sets import NodeSet
 from nodeagent.fleet.scheduling.placement import Placement
-from nodeagent.limits.opinions import RULE
+from nodeagent.limits.decision import RULE
 
 SLOTS, NODE_AFFINITY, VOLUME_TOPOLOGY, DRIVER, TAINTS = "slots", "nodeAffinity", "volumeTopology", "driver", "taints"
 NO_OTHER_NODE, SLOT_RESOURCE = "noOtherNode", "slotResource"

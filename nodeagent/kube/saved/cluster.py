@@ -7,17 +7,16 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from nodeagent.base.dns import is_dns_name
+from nodeagent.base.names import is_dns_name
 from nodeagent.base.objects import Json
 from nodeagent.base.schema import ApiObject, Schema, typed
-from nodeagent.fleet.model.selector_text import parse_selector
+from nodeagent.fleet.model.selectors import parse_selector
 from nodeagent.kube.api import ApiError, NotSavedError
 from nodeagent.kube.errors import ClusterError
-from nodeagent.kube.long_list import Decode, decode_plain
-from nodeagent.kube.saved.inventory import Inventory, none_saved
-from nodeagent.kube.saved.kinds import BY_RESOURCE
-from nodeagent.kube.saved.record import list_name
-from nodeagent.kube.saved.store import Store
+from nodeagent.kube.lists import Decode, decode_plain
+from nodeagent.kube.saved.files import Store
+from nodeagent.kube.saved.gaps import Inventory, none_saved
+from nodeagent.kube.saved.kinds import BY_RESOURCE, list_name
 
 _PATH = re.compile(r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/([^/]+)(?=/))?(?:/([^/]+))?(?:/([^/]+))?")
 

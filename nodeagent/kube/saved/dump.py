@@ -1,25 +1,177 @@
-"""Reads all that any report may ask of a cluster."""
+"""Reads all that any report may ask of a cluster, and cuts it down so that it can be handed on."""
 
 import contextlib
+import functools
+import types
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
+from typing import Any, get_args, get_origin
 
 import msgspec
 
-from nodeagent.base.keys import is_slot_resource
-from nodeagent.base.objects import Json, dig
-from nodeagent.kube.api import Api, ApiError, in_namespace
-from nodeagent.kube.controller import controller_lease
-from nodeagent.kube.holder import ADMISSION
+from nodeagent.base import names
+from nodeagent.base.names import is_slot_resource
+from nodeagent.base.objects import Json, dig, key_of, labels_of
+from nodeagent.base.schema import Fields
+from nodeagent.fleet.model import storage
+from nodeagent.fleet.model.karpenter import PAUSE_ANNOTATION
+from nodeagent.fleet.model.pods import read_agent_flags
+from nodeagent.fleet.model.snapshot import read_event
+from nodeagent.fleet.model.workloads import read_agent_daemon_set, read_deployment
+from nodeagent.fleet.reports.autoscalers import telling_parts_of
+from nodeagent.kube.api import Api, ApiError, in_namespace, is_served
+from nodeagent.kube.installed import ADMISSION, SLOT_REQUESTS_WEBHOOK, SLOTS_WEBHOOK, controller_lease, speaks_of_pins
 from nodeagent.kube.saved import kinds
-from nodeagent.kube.saved.kinds import OPTIONAL_KINDS, SAVED_KINDS, SavedKind
-from nodeagent.kube.saved.record import FORMAT_VERSION, DumpRecord, ServerVersion, list_name
-from nodeagent.kube.saved.redaction import Redactor
-from nodeagent.kube.server import is_served
-from nodeagent.kube.surroundings import AUTOSCALER_STATUS
+from nodeagent.kube.saved.kinds import (
+    FORMAT_VERSION,
+    OPTIONAL_KINDS,
+    SAVED_KINDS,
+    DumpRecord,
+    SavedKind,
+    ServerVersion,
+    list_name,
+)
+from nodeagent.kube.snapshots import AUTOSCALER_STATUS
+from nodeagent.quota.slots import read_slot_quota
+from nodeagent.rules.rule import files_in, looks_like_rules
+
+_READ_ANNOTATIONS = (
+    storage.SELECTED_NODE,
+    storage.BETA_CLASS,
+    storage.DEFAULT_CLASS,
+    storage.BETA_DEFAULT_CLASS,
+    names.REPORT_ANNOTATION,
+    names.RESCUE_MARK,
+    names.MODE_ANNOTATION,
+    PAUSE_ANNOTATION,
+    names.PIN_PREFIX,
+    names.ANSWER_PREFIX,
+    names.SWAP_PREFIX,
+)
+_OUR_CONFIG_MAPS = {names.OVERRIDES_LABEL, names.REFUSALS_LABEL, names.OWNERS_LABEL}
+_RULES_LEFT_OUT = "rules: [{driver: left out of the dump}]"
+_WITH_READ_LABELS = (
+    kinds.NODE,
+    kinds.POD,
+    kinds.NAMESPACE,
+    kinds.VOLUME,
+    kinds.DEPLOYMENT,
+    kinds.DAEMON_SET,
+    kinds.CONFIG_MAP,
+    kinds.OVERLAY,
+)
+
+Shape = dict[str, "Shape | None"]  # The fields to keep of an object, or of each in a list. None keeps a value whole.
 
 _REQUIRED = (kinds.NODE, kinds.CSI_NODE)
+
+
+class Redactor:
+    """Takes the objects in the order of SAVED_KINDS, since earlier ones decide which later ones are needed."""
+
+    def __init__(self) -> None:
+        self._event_subjects: set[str] = set()
+        self._holder_policies: set[str] = set()
+        # Each changes the cut object, given the whole one too, and says whether it is needed.
+        self._finishers: dict[str, Callable[[Json, Json], bool]] = {
+            kinds.POD: self._finish_pod,
+            kinds.CLAIM: self._finish_claim,
+            kinds.EVENT: self._finish_event,
+            kinds.QUOTA: lambda cut, _: read_slot_quota(cut) is not None,
+            kinds.CONFIG_MAP: _finish_config_map,
+            kinds.DEPLOYMENT: _finish_deployment,
+            kinds.DAEMON_SET: lambda cut, _: read_agent_daemon_set(cut) is not None,
+            kinds.POLICY: self._finish_policy,
+            kinds.BINDING: lambda cut, _: dig(cut, "spec", "policyName") in self._holder_policies,
+            kinds.MUTATING_WEBHOOKS: _finish_webhooks,
+            kinds.VALIDATING_WEBHOOKS: _finish_webhooks,
+        }
+
+    def redacted(self, kind: SavedKind, item: Json) -> Json | None:
+        """What the reports read of the object. None where they pass over it."""
+        cut: Json = {"apiVersion": kind.api_version, "kind": kind.kind} | _cut(item, _shape_of(kind.schema))
+        if kind.kind not in _WITH_READ_LABELS:
+            cut["metadata"].pop("labels", None)
+        finish = self._finishers.get(kind.kind)
+        return cut if finish is None or finish(cut, item) else None
+
+    def _finish_pod(self, cut: Json, pod: Json) -> bool:
+        if dig(pod, "status", "phase") == "Pending":
+            self._event_subjects.add(pod["metadata"]["uid"])
+        else:
+            _remove_waiting_messages(cut)
+        if names.AGENT_LABELS.items() <= labels_of(pod).items():
+            flags = read_agent_flags(pod["spec"]["containers"][0].get("args", ()))
+            cut["spec"]["containers"][0]["args"] = flags.as_args()
+        return True
+
+    def _finish_claim(self, _cut: Json, claim: Json) -> bool:
+        if not dig(claim, "spec", "volumeName"):
+            self._event_subjects.add(key_of(claim))
+        return True
+
+    def _finish_event(self, cut: Json, _whole: Json) -> bool:
+        event = read_event(cut)
+        if not event.is_warning:  # Only its reason is read, and its message may name an image.
+            cut.pop("message", None)
+        return event.subject in self._event_subjects
+
+    def _finish_policy(self, _cut: Json, policy: Json) -> bool:
+        if is_holder := speaks_of_pins(policy["spec"]):
+            self._holder_policies.add(key_of(policy))
+        return is_holder
+
+
+def _remove_waiting_messages(pod: Json) -> None:
+    """They may name images and Secrets, and only those of a Pending pod are read."""
+    for field in ("containerStatuses", "initContainerStatuses"):
+        for container in dig(pod, "status", field) or ():
+            (dig(container, "state", "waiting") or {}).pop("message", None)
+
+
+def _finish_config_map(cut: Json, _whole: Json) -> bool:
+    """Of a ConfigMap that has none of our labels, the reports only ask whether a key looks like rules."""
+    if not _OUR_CONFIG_MAPS & labels_of(cut).keys():
+        cut["data"] = {key: _RULES_LEFT_OUT for key, text in files_in(cut).items() if looks_like_rules(text)}
+        cut.pop("binaryData", None)
+    return True
+
+
+def _finish_deployment(cut: Json, deployment: Json) -> bool:
+    telling_parts = telling_parts_of(deployment)
+    for container, parts in zip(dig(cut, "spec", "template", "spec", "containers") or (), telling_parts, strict=False):
+        container |= parts
+    return any(telling_parts) or read_deployment(cut) is not None
+
+
+def _finish_webhooks(cut: Json, configuration: Json) -> bool:
+    pairs = zip(cut.get("webhooks") or (), configuration.get("webhooks") or (), strict=True)
+    ours = (SLOTS_WEBHOOK, SLOT_REQUESTS_WEBHOOK)
+    cut["webhooks"] = [kept for kept, whole in pairs if whole["name"] in ours or speaks_of_pins(whole)]
+    return bool(cut["webhooks"])
+
+
+def _cut(value: Any, shape: Shape | None) -> Any:
+    if shape is not None and isinstance(value, list):
+        return [_cut(each, shape) for each in value]
+    if shape is None or not isinstance(value, dict):
+        return value
+    cut = {name: _cut(field, shape[name]) for name, field in value.items() if name in shape}
+    cut.pop("args", None)
+    annotations = cut.pop("annotations", None) or {}
+    if read := {key: text for key, text in annotations.items() if key.startswith(_READ_ANNOTATIONS)}:
+        cut["annotations"] = read
+    return cut
+
+
+@functools.cache
+def _shape_of(wanted: Any) -> Shape | None:
+    if get_origin(wanted) in (types.UnionType, tuple):
+        return _shape_of(get_args(wanted)[0])
+    if get_origin(wanted) is None and issubclass(wanted, Fields):
+        return {field.encode_name: _shape_of(field.type) for field in msgspec.structs.fields(wanted)}
+    return None
 
 
 class Dump:

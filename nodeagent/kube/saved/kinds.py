@@ -1,14 +1,21 @@
-"""The kinds of object that can be saved: those of a snapshot, and those that the reports read beside it."""
+"""The kinds of object that can be saved, and what a dump says of itself. docs/reference/formats.md describes that."""
 
-from typing import NamedTuple
+from datetime import datetime
+from typing import Annotated, NamedTuple
 
 import msgspec
 
 from nodeagent.base.schema import ApiObject, Fields
-from nodeagent.fleet.model.events import EventObject
+from nodeagent.fleet.model.snapshot import EventObject
 from nodeagent.kube import api
-from nodeagent.kube.holder import ADMISSION
-from nodeagent.kube.object_kinds import OBJECT_KINDS
+from nodeagent.kube.installed import ADMISSION
+from nodeagent.kube.kinds import OBJECT_KINDS
+
+RECORD_FIELD = "volumeLimitsDump"  # Of the List, beside `items`.
+FORMAT_VERSION = 1
+
+_Number = Annotated[str, msgspec.Meta(pattern=r"^\d+\+?$")]
+_NumberOrNone = Annotated[str, msgspec.Meta(pattern=r"^(\d+\+?)?$")]
 
 
 class SavedKind(NamedTuple):
@@ -95,3 +102,27 @@ def is_saved_kind(api_version: object, kind: object) -> bool:
 
 def _group_of(api_version: str) -> str:
     return api_version.rpartition("/")[0]
+
+
+class ServerVersion(Fields, frozen=True):
+    major: _Number
+    minor: _Number
+    git_version: str
+    emulation_major: _NumberOrNone = ""
+    emulation_minor: _NumberOrNone = ""
+
+
+class DumpRecord(Fields, frozen=True):
+    version: int
+    taken_at: datetime
+    namespace: str  # The product's own.
+    server: ServerVersion
+    counts: dict[str, int]  # By the name of each list that was read, how many of its objects the dump has.
+    forbidden: dict[str, str]  # By the same names, the API server's words.
+    not_served: list[str]  # Kinds.
+    leases: dict[str, bool]  # By path, whether a live replica held it.
+
+
+def list_name(kind: str, namespace: str) -> str:
+    """The name of a list. Only ConfigMaps are listed by namespace."""
+    return f"{kind}/{namespace}" if kind == CONFIG_MAP else kind

@@ -4,7 +4,7 @@ import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from nodeagent.agent.options import AgentOptions
+from nodeagent.agent.cluster import AgentOptions
 from tests.lab.chart import path_of
 
 NORMAL_RESCAN = f"--rescan-interval={AgentOptions.rescan_interval}"

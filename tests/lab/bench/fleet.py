@@ -4,8 +4,8 @@ import json
 import threading
 import time
 
+from nodeagent.agent.cluster import AgentOptions
 from nodeagent.agent.loop import Agent
-from nodeagent.agent.options import AgentOptions
 from nodeagent.base.names import EBS
 from nodeagent.kube.api import Api
 from tests.lab.bench import report

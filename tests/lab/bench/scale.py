@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from nodeagent.base.names import EBS, REPORT_ANNOTATION, ZONE_LABEL
 from nodeagent.kube.api import VOLUME_ATTACHMENTS, in_namespace
-from nodeagent.kube.object_kinds import OBJECT_KINDS
+from nodeagent.kube.kinds import OBJECT_KINDS
 from nodeagent.limits.volume_attachment import attachment_name
 from tests.lab import binaries
 from tests.lab.bench import create_all, download, report

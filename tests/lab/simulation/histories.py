@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from nodeagent.base.names import AZURE
 from nodeagent.fleet.model.owners import REPLICA_SET, STATEFUL_SET
-from nodeagent.limits.ceiling import DAY, HOUR, MINUTE
+from nodeagent.limits.learning import DAY, HOUR, MINUTE
 from tests.lab.provider import FULL, THROTTLED
 from tests.lab.simulation.kubernetes import POSTGRES, Workload
 from tests.lab.simulation.product import IMMUTABLE, MUTABLE, SWAP

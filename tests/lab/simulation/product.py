@@ -4,27 +4,25 @@ import json
 import math
 from types import SimpleNamespace
 
+from nodeagent.agent.cluster import AgentOptions
 from nodeagent.agent.learner import Learner
-from nodeagent.agent.options import AgentOptions
 from nodeagent.agent.pacing import Wakeup
 from nodeagent.agent.taints import RESCUE_ABANDONED_AFTER_SECONDS
 from nodeagent.base import names
 from nodeagent.base.values import adapter, to_json
 from nodeagent.controller.rescue.feature import LOOK_AGAIN_AFTER, REST
+from nodeagent.controller.rescue.guards import Namespace
 from nodeagent.controller.rescue.history import History
-from nodeagent.controller.rescue.owners import Namespace
 from nodeagent.controller.rescue.plan import Caps
 from nodeagent.controller.rescue.rescuer import Rescuer
 from nodeagent.findings import Device, Finding
-from nodeagent.fleet.model.claims import Claim
 from nodeagent.fleet.model.constraints import Constraints
-from nodeagent.fleet.model.csi import CsiNode
-from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.model.nodes import CsiNode, Node
 from nodeagent.fleet.model.owners import Owner
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import Taint, selector_of_labels
 from nodeagent.fleet.model.snapshot import Snapshot
-from nodeagent.fleet.model.storage import PodVolume
+from nodeagent.fleet.model.storage import Claim, PodVolume
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import PersistentVolume, Volume
 from nodeagent.limits.decision import decide

@@ -1,15 +1,29 @@
-"""The wait of a pod whose attach fails on a node that is not full."""
+"""The waits for an attach: it fails, the node is full, or a component that attaches is not there."""
 
+import functools
 from collections.abc import Hashable
 
 from msgspec.structs import replace
 
-from nodeagent.base.text import brief
-from nodeagent.fleet.model.failed_attaches import FailedAttach
+from nodeagent.base.text import brief, plural
+from nodeagent.fleet.model.attaches import FailedAttach, is_enforced, replacement_shares_a_volume
+from nodeagent.fleet.model.owners import JOB, STATEFUL_SET
+from nodeagent.fleet.model.selectors import tolerates
+from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Access
-from nodeagent.fleet.problems.kinds import Blockage, HeldBy, Kind
-from nodeagent.fleet.problems.waits.detaches import force_detach
-from nodeagent.fleet.problems.waits.wait import USUAL_MOVE_SECONDS, Holder, Wait, waiting_since
+from nodeagent.fleet.model.waste import lost_slots
+from nodeagent.fleet.problems.kinds import Blockage, HeldBy, Kind, delete_pod, kubectl
+from nodeagent.fleet.problems.waits.dead import force_detach
+from nodeagent.fleet.problems.waits.wait import (
+    DOES_NOT_END,
+    SETTLE_SECONDS,
+    USUAL_MOVE_SECONDS,
+    Holder,
+    Wait,
+    Wanted,
+    waiting_since,
+)
+from nodeagent.fleet.scheduling.needs import CORDON, is_tied_to
 from nodeagent.limits.volume_attachment import SLOW_SECONDS, Attachment
 from nodeagent.rules.attach_errors import AttachCause
 
@@ -40,6 +54,8 @@ _ADVICE = {
     ),
 }
 _OF_THE_ACCOUNT = (AttachCause.THROTTLED, AttachCause.ACCOUNT_QUOTA)
+
+FREE_A_SLOT = "free a slot: move another pod away, or detach a foreign disk"
 
 
 def attach_failing(
@@ -122,3 +138,106 @@ def _shared_cause(failed: FailedAttach, cause: AttachCause, advice: str) -> Hash
         return driver, cause
     words = error.message.replace(failed.volume.handle, "") if error and cause is AttachCause.OTHER else ""
     return driver, cause, failed.usage.node.name, advice, words
+
+
+def pod_stuck(fleet: Fleet, stuck: FailedAttach) -> Wait:
+    advice = _advice(fleet, stuck)
+    if stuck.load.is_stated and (stuck.load.excess() or 0) <= 0:
+        advice = f"By the cloud's maximum it fits, so if a pod has just left, first wait five minutes. {advice}"
+    return Wait(Kind.POD_STUCK, why_stuck(stuck), advice, stuck.volume.driver, patience=0)
+
+
+def why_stuck(stuck: FailedAttach) -> str:
+    return f"{stuck.usage.node.name} is full. {_load_text(stuck)}. {last_answer(stuck)}"
+
+
+def _load_text(stuck: FailedAttach) -> str:
+    usage, driver, load = stuck.usage, stuck.volume.driver, stuck.load
+    unattached = max(load.waiting, usage.bound(driver) - load.attached)  # Some may have no VolumeAttachment yet.
+    others = {"refused": load.refused, "waiting": unattached - load.refused}
+    counts = [f"{plural(load.attached, 'volume')} of {driver} attached"]
+    counts += [f"{count} {state}" for state, count in others.items() if count]
+    limit = usage.limit(driver)
+    published = "no limit" if limit.published is None else f"a limit of {limit.published}"
+    text = f"It has {' and '.join(counts)}, with {published}"
+    if (decision := usage.node.decisions.get(driver)) and decision.learned is not None:
+        text += f" from a learned ceiling of {decision.learned}"
+    if limit.is_capped_by_table:
+        text += f", though by the table a {usage.node.machine_type} holds {limit.by_table} at most"
+    if lost := lost_slots([usage], driver):
+        text += f", and loses slots to {lost}"
+    return text
+
+
+def _advice(fleet: Fleet, stuck: FailedAttach) -> str:
+    pod, node = stuck.pod, stuck.usage.node
+    if is_tied_to(fleet, pod, node) or pod.belongs_to_its_node:
+        return f"It can run only there, so {FREE_A_SLOT}"
+    owner_kind = fleet.owner_kind(pod)
+    if pod.owner and owner_kind and not owner_kind.replaces:
+        loss = f": {owner_kind.loss}" if owner_kind.loss else ", and the pod may not be made again"
+        owner = brief(f"{pod.owner.kind} {pod.owner.name}")
+        return f"First {FREE_A_SLOT}. Its owner is the {owner}. If you delete the pod, its work may be lost{loss}"
+
+    delete = delete_pod(pod)
+    if pod.owner is None:
+        delete += " and create it again, as nothing else will"
+    elif pod.owner.kind == JOB:
+        delete += ", which its Job may count as a failure"
+    elif pod.ordinal > 0 and (pod.owner.kind == STATEFUL_SET or (owner_kind and owner_kind.is_ordered)):
+        delete += " once its StatefulSet's earlier pods are ready, or it may not be made again"
+    elif owner_kind and owner_kind.waits_for_pending:
+        delete += " and the same for its owner's other stuck pods, since none is made again while one is Pending"
+    if is_enforced(fleet, stuck) and not replacement_shares_a_volume(fleet, stuck):
+        return f"Run {delete}. The node's count keeps it from returning"
+    if tolerates(pod.constraints.tolerations, CORDON):
+        return f"A replacement would return, even to a cordoned node. So {FREE_A_SLOT}"
+    why = "shares its volume" if is_enforced(fleet, stuck) else "would seem to the scheduler to fit there"
+    return (
+        f"A replacement {why}, and would return. So run {kubectl('cordon', node.name)}, then {delete}. "
+        "Uncordon the node once the replacement is placed"
+    )
+
+
+def driver_missing(usage: NodeUsage, driver: str) -> Wait | None:
+    if not usage.lacks_driver(driver):
+        return None
+    node = usage.node.name
+    return Wait(
+        Kind.DRIVER_MISSING,
+        f"its node {node} does not run the CSI driver {driver}: the CSINode has no entry for it. {DOES_NOT_END}",
+        f"If the driver's node plugin has a pod on {node}, read its log and its registrar's. If it has none, let its "
+        "DaemonSet select the node and tolerate its taints",
+        driver,
+        shared_cause=(driver, node),
+    )
+
+
+def attacher_down(unanswered: Attachment, now: float) -> Wait | None:
+    return _attacher_down(unanswered.driver) if now >= unanswered.created + SETTLE_SECONDS else None
+
+
+@functools.lru_cache  # Every new pod of the cluster has the same.
+def _attacher_down(driver: str) -> Wait:
+    return Wait(
+        Kind.ATTACHER_DOWN,
+        f"nobody has taken up the VolumeAttachment of its volume, so the attacher of {driver} is down or far behind. "
+        f"{DOES_NOT_END} while the attacher is down",
+        "See that the driver's controller plugin runs, and read the log of its container csi-attacher. If the driver "
+        "needs no attach, its CSIDriver must say `attachRequired: false`",
+        driver,
+        shared_cause=driver,
+    )
+
+
+def controller_manager_down(wanted: Wanted, sign: str, held_by: HeldBy | None = None) -> Wait:
+    return Wait(
+        Kind.ATTACHER_DOWN,
+        f"{sign}. So Kubernetes's attach/detach controller is not at work. {DOES_NOT_END}, unless a detach has just "
+        "ended after failures: that controller then pauses for two minutes",
+        "See that kube-controller-manager runs and has a leader, and read its log. On a managed cluster, ask the "
+        "provider",
+        wanted.volume.driver,
+        Blockage(held_by or HeldBy()),
+        shared_cause="kube-controller-manager",
+    )

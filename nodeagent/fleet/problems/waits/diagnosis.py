@@ -5,19 +5,23 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from nodeagent.fleet.model.failed_attaches import FailedAttach, Loads, failures_of
+from nodeagent.fleet.model.attaches import FailedAttach, Loads, failures_of
 from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.snapshot import CLAIM_KIND, POD_KIND, Subject
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Access
 from nodeagent.fleet.problems.kinds import HeldBy
-from nodeagent.fleet.problems.waits.attaches import attach_failing, held_beside
-from nodeagent.fleet.problems.waits.claims import claim_unbound
-from nodeagent.fleet.problems.waits.dead_nodes import DeadNodes
-from nodeagent.fleet.problems.waits.detaches import detach_failing, orphaned
-from nodeagent.fleet.problems.waits.full_nodes import pod_stuck
-from nodeagent.fleet.problems.waits.live_holders import held_by_pod, stays_terminating, unmount_stuck
-from nodeagent.fleet.problems.waits.missing_parts import attacher_down, controller_manager_down, driver_missing
-from nodeagent.fleet.problems.waits.mounts import mount_failing
+from nodeagent.fleet.problems.waits.attaches import (
+    attach_failing,
+    attacher_down,
+    controller_manager_down,
+    driver_missing,
+    held_beside,
+    pod_stuck,
+)
+from nodeagent.fleet.problems.waits.claims import awaits_only_mounts, claim_unbound, mount_failing
+from nodeagent.fleet.problems.waits.dead import DeadNodes, detach_failing, orphaned
+from nodeagent.fleet.problems.waits.held import held_by_pod, stays_terminating, unmount_stuck
 from nodeagent.fleet.problems.waits.wait import USUAL_MOVE_SECONDS, Holder, Wait, Wanted, delayed, waiting_since
 from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS, Attachment
 
@@ -203,3 +207,31 @@ def _is_stray(wanted: Wanted, holder: Holder) -> bool:
 def _owner_key(pod: Pod) -> str | None:
     """The same for a pod and its replacement."""
     return pod.deployment or (pod.owner.uid if pod.owner else None)
+
+
+def subjects_in(fleet: Fleet) -> Iterator[Subject]:
+    """Of the pods that have waited long: those that await only their mounts, and the claims that have no volume."""
+    long_ago = fleet.snapshot.taken_at - USUAL_MOVE_SECONDS
+    attaching = _pods_with_a_pending_attach(fleet)
+    for pod in fleet.pending_pods:
+        if pod.key not in attaching and waiting_since(pod) <= long_ago and pod.is_yet_to_mount:
+            if awaits_only_mounts(fleet, pod):
+                yield Subject(POD_KIND, pod.namespace, pod.name, pod.uid)
+            yield from unbound_claims_of(fleet, pod)
+
+
+def unbound_claims_of(fleet: Fleet, pod: Pod) -> list[Subject]:
+    claims = fleet.snapshot.claims
+    keys = [entry.claim for entry in pod.volumes if entry.claim in claims and not claims[entry.claim].volume_name]
+    return [Subject(CLAIM_KIND, pod.namespace, key.partition("/")[2], key) for key in keys]
+
+
+def _pods_with_a_pending_attach(fleet: Fleet) -> set[str]:
+    """Their VolumeAttachments show a cause. When an attacher is down, they are all the pods that wait."""
+    return {
+        pod.key
+        for usage in fleet.nodes.values()
+        for volume, attachment in usage.attachments.items()
+        if not attachment.is_attached
+        for pod in usage.pods_with(volume)
+    }

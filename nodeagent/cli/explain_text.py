@@ -1,0 +1,216 @@
+"""`explain` as text."""
+
+from collections.abc import Sequence
+
+import yaml
+
+from nodeagent.base.text import byte_size, plural, some_of
+from nodeagent.cli.output import WIDTH, coloured, echo_line, echo_paragraph, echo_table, show_problems
+from nodeagent.fleet.reports.explain_node import Attached, DriverView, Explanation
+from nodeagent.fleet.reports.explain_pod import (
+    ATTACH_FAILING,
+    ENDED,
+    RUNNING,
+    STUCK,
+    TERMINATING,
+    UNSCHEDULABLE,
+    WAITING,
+    Diagnosis,
+    PodExplanation,
+)
+from nodeagent.fleet.reports.explain_volume import VolumeExplanation
+from nodeagent.fleet.reports.outlook import LearnedCeiling, Outlook, TaintInTheWay
+from nodeagent.fleet.scheduling.shortage import SLOT_RESOURCE, SLOTS
+from nodeagent.limits.decision import Decision, Step
+
+DESTINATIONS_SHOWN = 5
+HEADLINES = {
+    STUCK: "is stuck",
+    ATTACH_FAILING: "waits for an attach that fails",
+    UNSCHEDULABLE: "is unschedulable",
+    WAITING: "waits",
+    RUNNING: "is fine",
+    TERMINATING: "is terminating",
+    ENDED: "has ended",
+}
+
+_WHO_MAY = {"manyNodes": "Many nodes", "oneNode": "One node", "onePod": "One pod"}
+
+
+def show_explanation(explanation: Explanation) -> None:
+    echo_line(f"{explanation.node} ({explanation.machine_type})" if explanation.machine_type else explanation.node)
+    for view in explanation.drivers:
+        echo_line()
+        _show_driver(view)
+    if not explanation.drivers:
+        echo_paragraph("No driver has anything to say: this is no known cloud, and no CSI plugin answers.")
+    if explanation.unclaimed_disks:
+        _show_unclaimed(explanation)
+    if explanation.problems or explanation.notes:
+        echo_line()
+    for source, message in explanation.problems.items():
+        echo_paragraph(f"Failing: {source}: {message}", colour="red")
+    for note in explanation.notes:
+        echo_paragraph(note)
+
+
+def _show_unclaimed(explanation: Explanation) -> None:
+    echo_line()
+    echo_paragraph("No driver or signature counts these disks. In a signature, these lines would:")
+    matching = {"dmi": explanation.dmi, "disks": list(explanation.unclaimed_disks)}
+    for line in yaml.safe_dump(matching, default_flow_style=None, sort_keys=False, width=WIDTH - 20).splitlines():
+        echo_line(line, indent=2)
+
+
+def _show_driver(view: DriverView) -> None:
+    decision = view.decision
+    headline = "no opinion" if decision.limit is None else f"limit {decision.limit}"
+    echo_line(f"{decision.driver}: {headline}" + ("" if view.used is None else f", used {view.used}"))
+    for opinion in decision.opinions:
+        mark = f" ({_fate_of_chosen(decision)})" if opinion.source == decision.chosen else ""
+        echo_line(f"{opinion.source}: {'no opinion' if opinion.limit is None else opinion.limit}{mark}", indent=2)
+        _show_steps(opinion.steps)
+    if decision.rules or len(decision.steps) > 1 or (decision.steps and decision.chosen is None):
+        echo_line(f"result: {'no opinion' if decision.limit is None else decision.limit}", indent=2)
+        _show_steps(decision.steps)
+    for rule in decision.rules:
+        echo_line(f"rule: {rule.field}: {rule.value} ({rule.place})", indent=2)
+    _show_remarks(decision)
+    if view.devices:
+        echo_line()
+        _show_devices(view.devices)
+
+
+def _fate_of_chosen(decision: Decision) -> str:
+    if decision.is_set_by_rule:
+        return "overruled by a rule"
+    return "chosen" if decision.limit == decision.discovered else "chosen, then lowered"
+
+
+def _show_steps(steps: Sequence[Step]) -> None:
+    for step in steps:
+        echo_line(f"{step.amount:>5}  {step.text}", indent=2)
+
+
+def _show_remarks(decision: Decision) -> None:
+    if decision.capacity_bytes is not None:
+        echo_line(f"capacity: {byte_size(decision.capacity_bytes)}", indent=2)
+    if decision.stranded:
+        stranded = plural(decision.stranded, "stranded slot")
+        echo_paragraph(
+            f"{stranded}: the CSI driver says less than the host has. A rule with `source: host` frees them.", 2
+        )
+    if verdict := decision.enforcement:
+        obeys = "yes" if verdict.enforced else f"no ({verdict.reason}): {verdict.message}"
+        echo_paragraph(f"scheduler obeys: {obeys}", indent=2, colour="green" if verdict.enforced else "red")
+    for warning in decision.warnings:
+        echo_paragraph(f"warning: {warning}", indent=2, colour="yellow")
+    for note in decision.notes:
+        echo_paragraph(f"note: {note}", indent=2)
+
+
+def _show_devices(devices: Sequence[Attached]) -> None:
+    is_local = any(device.activity for device in devices)
+    rows = []
+    for device in devices:
+        row: list[object] = [device.name or device.kind, device.id or None, device.owner]
+        if device.activity:
+            traffic = (device.activity.read_bytes, device.activity.written_bytes)
+            row += [None if amount is None else byte_size(amount) for amount in traffic]
+            row.append(", ".join(device.activity.mounts) or None)
+        elif not is_local:
+            row += [device.state, ", ".join(device.pods) or None]
+        if device.kind == "interface":
+            row[:2] = [device.kind, device.name]
+        rows.append(row)
+    echo_table(["DEVICE", "ID", "OWNER", *(["READ", "WRITTEN", "MOUNTS"] if is_local else ["STATE", "PODS"])], rows, 2)
+
+
+def show_pod(explanation: PodExplanation) -> None:
+    _show_diagnosis(explanation.diagnosis)
+    if explanation.outlook:
+        show_outlook(explanation.diagnosis, explanation.outlook)
+    elif explanation.taints:
+        echo_line()
+        _show_taints(explanation.taints)
+
+
+def _show_diagnosis(diagnosis: Diagnosis) -> None:
+    colour = "green" if diagnosis.state in (RUNNING, TERMINATING, ENDED) and not diagnosis.advice else "red"
+    echo_line(coloured(f"pod/{diagnosis.pod} {_headline(diagnosis)}", colour))
+    echo_paragraph(f"Cause: {diagnosis.cause}", indent=2)
+    if diagnosis.advice:
+        echo_paragraph(f"Do: {diagnosis.advice}", indent=2)
+    if diagnosis.volumes:
+        echo_line()
+        echo_table(["CLAIM", "DRIVER", "STATE"], ((v.claim, v.driver, v.state) for v in diagnosis.volumes), indent=2)
+
+
+def _headline(diagnosis: Diagnosis) -> str:
+    if diagnosis.kind is None or diagnosis.state in (STUCK, ENDED):
+        return HEADLINES[diagnosis.state]
+    return f"{'is on a dead node' if diagnosis.state == RUNNING else HEADLINES[diagnosis.state]}: {diagnosis.kind}"
+
+
+def show_outlook(diagnosis: Diagnosis, outlook: Outlook) -> None:
+    echo_line()
+    if outlook.shortage:
+        echo_paragraph(f"It fits {'nowhere else' if diagnosis.node else 'nowhere'}: {outlook.shortage}.")
+        _show_ceilings(outlook.ceilings)
+        _show_taints(outlook.taints)
+        if not outlook.taints and SLOT_RESOURCE not in outlook.decided_by:
+            opening = "If the ceilings are right, add" if outlook.ceilings else "Add"
+            other_way = "free slots on one" if SLOTS in outlook.decided_by else "change what keeps it off the others"
+            echo_paragraph(f"{opening} a node that it can use, or {other_way}.")
+    else:
+        echo_paragraph(f"It would fit on {plural(len(outlook.destinations), 'node')}.")
+        shown = outlook.destinations[:DESTINATIONS_SHOWN]
+        rows = ((each.node, each.zone, "no limit" if each.free is None else each.free) for each in shown)
+        echo_table(["NODE", "ZONE", "FREE"], rows, 2)
+        _show_ceilings(outlook.ceilings)
+    for what in outlook.not_judged:
+        echo_paragraph(f"Not judged: {what}.", colour="yellow")
+
+
+def _show_taints(taints: Sequence[TaintInTheWay]) -> None:
+    for each in taints:
+        nodes = some_of(each.nodes, DESTINATIONS_SHOWN)
+        echo_paragraph(f"The taint {each.key} keeps it off {nodes}. It is lifted by {each.lifted_by}.")
+
+
+def _show_ceilings(ceilings: Sequence[LearnedCeiling]) -> None:
+    if not ceilings:
+        return
+    places = [f"{each.node} ({plural(each.volumes, 'volume')} of {each.driver})" for each in ceilings]
+    echo_paragraph(
+        f"A ceiling, learned from the cloud's refusals, keeps it off {some_of(places, DESTINATIONS_SHOWN)}. "
+        "Unless the cloud stated that number, a ceiling is a guess, and goes on trial by itself. To drop one now:"
+    )
+    echo_line(f"volume-limits forget {ceilings[0].node}", indent=2)
+
+
+def show_volume(explanation: VolumeExplanation) -> None:
+    show_problems(explanation.problems)
+    _show_identity(explanation)
+    echo_line()
+    if explanation.places:
+        cells = ((each.node, each.node_state, each.state) for each in explanation.places)
+        echo_table(["NODE", "NODE IS", "VOLUME IS"], cells, indent=2)
+    else:
+        needs_none = explanation.persistent_volume and not explanation.needs_attach
+        echo_line("It needs no attach." if needs_none else "It is attached to no node.", indent=2)
+    echo_line()
+    if pods := [*explanation.users, *explanation.waiting]:
+        echo_table(["POD", "NODE", "STATE"], ((each.pod, each.node, each.state) for each in pods), indent=2)
+    else:
+        echo_line("No pod uses it, or waits for it.", indent=2)
+
+
+def _show_identity(explanation: VolumeExplanation) -> None:
+    claim, name, volume = explanation.claim, explanation.persistent_volume, explanation.volume
+    if name is None:
+        echo_paragraph(f"pvc/{claim} has no volume")
+        return
+    echo_paragraph(f"pvc/{claim} is bound to pv/{name}" if claim else f"pv/{name} has no claim")
+    disk = f"It is {volume.handle} of {volume.driver}" if volume else "No CSI driver serves it"
+    echo_paragraph(f"{disk}. {_WHO_MAY[explanation.access or '']} may have it at a time.", indent=2)

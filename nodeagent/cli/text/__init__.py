@@ -1,1 +1,0 @@
-"""Each report as text for a terminal, in a module named after it."""

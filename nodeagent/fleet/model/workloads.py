@@ -1,0 +1,172 @@
+"""What a snapshot keeps of Deployments, the agents' DaemonSets and PodDisruptionBudgets."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from nodeagent.base import names
+from nodeagent.base.schema import ApiObject, Fields, Metadata, reader_of
+from nodeagent.fleet.model.constraints import Constraints, SchedulingSpec
+from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.selectors import (
+    LabelSelector,
+    PodSelector,
+    expressions_in,
+    selector_in_namespace,
+    selects,
+    tolerates,
+)
+from nodeagent.fleet.model.storage import PodVolumeFields
+
+# The DaemonSet controller has each of its pods tolerate the taints of a node's conditions.
+_CONDITION_TAINTS = "node.kubernetes.io/"
+
+BUDGETS_UNREAD = "disruption budgets"
+
+
+class Deployment(msgspec.Struct, frozen=True):
+    template: Pod  # It has the Deployment's key, and only the volumes that all its pods share.
+    replicas: int = 1
+    keeps_an_old_pod: bool = True  # In an update, until a new one is available.
+    is_paused: bool = False
+
+
+class _TemplateSpec(SchedulingSpec):
+    node_name: str = ""
+    volumes: tuple[PodVolumeFields, ...] = ()
+
+
+class _Template(Fields):
+    spec: _TemplateSpec = _TemplateSpec()
+
+
+class _RollingUpdate(Fields):
+    max_surge: int | str = "25%"
+    max_unavailable: int | str = "25%"
+
+    def most_unavailable(self, replicas: int) -> int:
+        """As the Deployment controller works it out: rounded down, but 1 where no pod could be added either."""
+        unavailable = _hundredths(self.max_unavailable, replicas) // 100
+        return unavailable if unavailable or _hundredths(self.max_surge, replicas) else 1
+
+
+def _hundredths(amount: int | str, replicas: int) -> int:
+    if isinstance(amount, int):
+        return 100 * amount
+    percent = amount.removesuffix("%")
+    return int(percent) * replicas if percent.isdecimal() else 0
+
+
+class _Strategy(Fields):
+    type: str = "RollingUpdate"
+    rolling_update: _RollingUpdate = _RollingUpdate()
+
+
+class _DeploymentSpec(Fields):
+    replicas: int = 1
+    paused: bool = False
+    strategy: _Strategy = _Strategy()
+    template: _Template = _Template()
+
+    def keeps_an_old_pod(self) -> bool:
+        is_rolling = self.strategy.type == "RollingUpdate"
+        return is_rolling and self.strategy.rolling_update.most_unavailable(self.replicas) < self.replicas
+
+
+class DeploymentObject(ApiObject):
+    spec: _DeploymentSpec = _DeploymentSpec()
+
+
+@reader_of(DeploymentObject)
+def read_deployment(deployment: DeploymentObject) -> Deployment | None:
+    """None for a Deployment whose pods share no volume that may take a slot."""
+    spec, template = deployment.spec, _template_of(deployment.metadata, deployment.spec.template.spec)
+    return Deployment(template, spec.replicas, spec.keeps_an_old_pod(), spec.paused) if template.volumes else None
+
+
+def _template_of(metadata: Metadata, spec: _TemplateSpec) -> Pod:
+    entries = (source.read(metadata) for source in spec.volumes)
+    return Pod(
+        key=metadata.key,
+        node=None,
+        volumes=tuple(entry for entry in entries if entry and not entry.template),
+        constraints=spec.constraints(metadata),
+        names_its_node=bool(spec.node_name),
+    )
+
+
+class AgentDaemonSet(msgspec.Struct, frozen=True):
+    key: str  # namespace/name
+    constraints: Constraints
+    has_just_changed: bool  # Its controller has not acted on the latest spec yet.
+
+    def selects(self, node: Node) -> bool:
+        taints = (taint for taint in node.taints if not taint.key.startswith(_CONDITION_TAINTS))
+        is_tolerated = all(tolerates(self.constraints.tolerations, taint) for taint in taints)
+        return is_tolerated and all(selects(each, node.name, node.labels) for each in self.constraints.selectors)
+
+
+class _DaemonSetMetadata(Metadata):
+    generation: int = 0
+
+
+class _DaemonSetTemplate(Fields):
+    spec: SchedulingSpec = SchedulingSpec()
+
+
+class _DaemonSetSpec(Fields):
+    template: _DaemonSetTemplate = _DaemonSetTemplate()
+
+
+class _DaemonSetStatus(Fields):
+    observed_generation: int = 0
+
+
+class DaemonSetObject(ApiObject):
+    metadata: _DaemonSetMetadata = _DaemonSetMetadata()
+    spec: _DaemonSetSpec = _DaemonSetSpec()
+    status: _DaemonSetStatus = _DaemonSetStatus()
+
+
+@reader_of(DaemonSetObject)
+def read_agent_daemon_set(daemon_set: DaemonSetObject) -> AgentDaemonSet | None:
+    """None for any other DaemonSet, and for one that is being deleted."""
+    metadata = daemon_set.metadata
+    if not names.AGENT_LABELS.items() <= metadata.labels.items() or metadata.deletion_timestamp:
+        return None
+    has_just_changed = daemon_set.status.observed_generation < metadata.generation
+    return AgentDaemonSet(metadata.key, daemon_set.spec.template.spec.constraints(metadata), has_just_changed)
+
+
+class DisruptionBudget(NamedTuple):
+    pods: PodSelector
+    allowed: int = 0  # Evictions, now.
+    lets_unready_go: bool = False  # Without using up one of those.
+
+
+class _BudgetSpec(Fields):
+    selector: LabelSelector | None = None
+    unhealthy_pod_eviction_policy: str = ""
+
+
+class _BudgetStatus(Fields):
+    disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
+
+
+class BudgetObject(ApiObject):
+    spec: _BudgetSpec = _BudgetSpec()
+    status: _BudgetStatus = _BudgetStatus()
+
+
+@reader_of(BudgetObject)
+def read_budget(budget: BudgetObject) -> DisruptionBudget:
+    spec, status = budget.spec, budget.status
+    is_met = status.current_healthy >= status.desired_healthy > 0
+    return DisruptionBudget(
+        selector_in_namespace(budget.metadata.namespace, expressions_in(spec.selector)),
+        status.disruptions_allowed,
+        is_met or spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+    )

@@ -1,0 +1,204 @@
+"""The waits for a volume that a ready node has, and the rolling updates that will wait for one."""
+
+from collections.abc import Container, Iterator
+
+from msgspec.structs import replace
+
+from nodeagent.base import names
+from nodeagent.base.names import is_dns_name
+from nodeagent.base.objects import Json
+from nodeagent.base.text import clock_time
+from nodeagent.fleet.model.owners import JOB, REPLICA_SET, STATEFUL_SET
+from nodeagent.fleet.model.pods import POD_NAME_LABEL, Pod
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.model.volumes import Access
+from nodeagent.fleet.model.workloads import Deployment
+from nodeagent.fleet.problems.kinds import Blockage, HeldBy, Kind, Problem, delete_pod, kubectl, patch
+from nodeagent.fleet.problems.waits.wait import DOES_NOT_END, SETTLE_SECONDS, USUAL_MOVE_SECONDS, Holder, Wait, Wanted
+from nodeagent.fleet.scheduling.needs import is_tied_to_any_node
+
+_RECREATE = {"spec": {"strategy": {"type": "Recreate", "rollingUpdate": None}}}  # Without the null it is refused.
+
+USUAL_TEARDOWN_SECONDS = 60  # From the end of a pod's grace period until its kubelet has reported the unmount.
+_SCALABLE = {REPLICA_SET: "replicaset", STATEFUL_SET: "statefulset"}
+
+
+def recreate_advice(namespace: str, name: str, replicas: int, is_paused: bool) -> str:
+    cost, commands = "downtime in each update, between the old pod and the new", []
+    if replicas > 1:  # Or the new pods spread, and all but those of one node wait.
+        cost += ", and one replica"
+        commands.append(kubectl("scale", "deployment", name, "-n", namespace, "--replicas=1"))
+    commands.append(patch("deployment", namespace, name, _RECREATE))
+    if is_paused:
+        commands.append(kubectl("rollout", "resume", "deployment", name, "-n", namespace))
+    return f"This means {cost}: run {', then '.join(commands)}"
+
+
+def rollouts_that_will_hang(fleet: Fleet, hanging: Container[str]) -> Iterator[Problem]:
+    """The warnings in advance. `hanging` has the keys of the Deployments for which it is too late."""
+    for key, deployment in sorted(fleet.snapshot.deployments.items()):
+        if wanted := _volume_in_the_way(fleet, deployment):
+            template = deployment.template
+            where = "" if wanted.access is Access.ONE_POD else " if its new pod lands on another node"
+            message = (
+                f"its next update will hang{where}: an old pod keeps {wanted} until the new one runs. That does not "
+                f"end by itself. {recreate_advice(template.namespace, template.name, deployment.replicas, False)}"
+            )
+            subject, driver = f"deployment/{key}", wanted.volume.driver
+            yield Problem(
+                Kind.ROLLOUT_WILL_HANG, subject, message, None, driver, blockage=Blockage(), is_repeated=key in hanging
+            )
+
+
+def _volume_in_the_way(fleet: Fleet, deployment: Deployment) -> Wanted | None:
+    template = deployment.template
+    for entry in template.volumes if deployment.keeps_an_old_pod else ():
+        if bound := fleet.snapshot.storage.bound_volume_of(entry):
+            wanted = Wanted(template, entry, *bound)
+            if wanted.access is Access.ONE_POD or _may_part_from_its_volume(fleet, wanted):
+                return wanted
+    return None
+
+
+def _may_part_from_its_volume(fleet: Fleet, wanted: Wanted) -> bool:
+    """Whether a new pod may land on another node than an old one, where it cannot have the volume too."""
+    if wanted.access is Access.MANY_NODES or not fleet.needs_attach(wanted.volume.driver):
+        return False
+    return not is_tied_to_any_node(fleet, wanted.pod)
+
+
+def is_shutting_down(pod: Pod, now: float) -> bool:
+    return pod.is_terminating and now < pod.grace_ends_at + USUAL_TEARDOWN_SECONDS
+
+
+def held_by_pod(fleet: Fleet, wanted: Wanted, holder: Holder) -> Wait | None:
+    """None where no pod of the holder's has the volume any more."""
+    other, node = holder.pod, holder.node_name
+    if other is None:
+        return None
+    patience, only_warns, ends_by_itself = USUAL_MOVE_SECONDS, False, False
+    grace_ends = clock_time(other.grace_ends_at, fleet.snapshot.taken_at)
+    if is_shutting_down(other, fleet.snapshot.taken_at):
+        ending = f"That pod is shutting down, so it ends by itself, by about {grace_ends}"
+        advice, only_warns, ends_by_itself = "Wait. Cutting the shutdown short may lose data", True, True
+    elif other.is_terminating and other.has_running_container:
+        ending = f"That pod should have stopped at {grace_ends}, and still runs. {DOES_NOT_END}"
+        advice = f"Read the logs of the kubelet and the container runtime on {node}. A forced deletion frees nothing"
+    elif other.is_terminating:
+        return None
+    elif other.owner and other.owner.kind == JOB:
+        ending, ends_by_itself = "That pod is a Job's, so it ends by itself when the pod has finished", True
+        advice = "Wait. For the future, give each a claim of its own, or keep them on one node with a pod affinity"
+    else:
+        (ending, advice), patience = _deadlock(fleet, wanted, holder, other), SETTLE_SECONDS
+    rule = "only one pod may have it" if wanted.access is Access.ONE_POD else "only one node may have it"
+    return Wait(
+        Kind.VOLUME_HELD_BY_POD,
+        f"{wanted} is held by the pod {other.key} on {node}, and {rule}. {ending}",
+        advice,
+        wanted.volume.driver,
+        Blockage(holder.held_by, ends_by_itself),
+        shared_cause=(other.key, _workload_of(wanted.pod) or wanted.pod.key),
+        only_warns=only_warns,
+        patience=patience,
+    )
+
+
+def stays_terminating(fleet: Fleet, pod: Pod) -> Wait | None:
+    """The wait of a pod that does not let go of its volume on a ready node, where its replacement needs its name."""
+    usage, now = fleet.nodes.get(pod.node or ""), fleet.snapshot.taken_at
+    is_overdue = not is_shutting_down(pod, now) and now >= pod.deleted_at + USUAL_MOVE_SECONDS
+    if not (usage and not usage.node.is_unready and fleet.keeps_name(pod) and is_overdue):
+        return None
+    for entry in pod.volumes:
+        volume, access = fleet.snapshot.storage.bound_volume_of(entry) or (None, Access.MANY_NODES)
+        if volume is None or access is Access.MANY_NODES or not usage.node.lists_as_in_use(volume):
+            continue
+        if pod.has_running_container or all(other.is_terminating for other in usage.pods_with(volume)):
+            wanted = Wanted(pod, entry, volume, access)
+            holder = Holder(usage.node.name, usage.node, [pod], fleet.attachment_of(usage, volume))
+            wait = held_by_pod(fleet, wanted, holder) or unmount_stuck(wanted, holder)
+            return replace(wait, cause=f"it stays Terminating, so no replacement is made: {wait.cause}", patience=0)
+    return None
+
+
+def unmount_stuck(wanted: Wanted, holder: Holder) -> Wait:
+    node, driver = holder.node_name, wanted.volume.driver
+    return Wait(
+        Kind.UNMOUNT_STUCK,
+        f"{wanted} is still mounted on {node}, though no pod runs with it there. It ends only with the unmount",
+        "Do not force it off the node, which is ready: that loses data. Read the logs of the kubelet and of the node "
+        f"plugin of {driver} on {node}, and look there for a process that keeps the mount busy",
+        driver,
+        Blockage(HeldBy(node)),
+        shared_cause=(driver, node),
+        attachment=holder.attachment_name,
+    )
+
+
+def _deadlock(fleet: Fleet, wanted: Wanted, holder: Holder, other: Pod) -> tuple[str, str]:
+    """How the two pods came to want one volume, and the advice."""
+    pod = wanted.pod
+    workload = _workload_of(pod)
+    if workload is None or workload != _workload_of(other):
+        return DOES_NOT_END, _advice_for_strangers(fleet, wanted, holder, other)
+    kind, namespace, name = workload
+    deployment = fleet.snapshot.deployments.get(f"{namespace}/{name}") if kind == "deployment" else None
+    if pod.owner != other.owner and kind == "deployment":
+        replicas = deployment.replicas if deployment else sum(each.owner == other.owner for each in holder.pods)
+        advice = recreate_advice(namespace, name, replicas, is_paused=bool(deployment and deployment.is_paused))
+        if deployment is None:
+            advice += ". If the Deployment is paused, resume it too"
+        return f"The rolling update of the Deployment {name} waits on itself. {DOES_NOT_END}", advice
+    scale = kubectl("scale", kind, name, "-n", namespace, "--replicas=1")
+    if kind == "statefulset" and pod.ordinal == 0:  # It removes no pod while its first is not ready.
+        others = sorted(each.name for each in holder.pods if each.owner == pod.owner)
+        scale += f", then {kubectl('delete', 'pod', '-n', namespace, *others, '--wait=false')}"
+    advice = (
+        f"This stops all replicas but one: run {scale}. For more, give each a claim of its own, as a StatefulSet does"
+    )
+    return f"The replicas of one workload share the claim. {DOES_NOT_END}", advice
+
+
+def _advice_for_strangers(fleet: Fleet, wanted: Wanted, holder: Holder, other: Pod) -> str:
+    pod = wanted.pod
+    workload = _workload_of(pod)
+    if other.owner is None:
+        return (
+            f"Deleting the other pod loses its work, as nothing makes it again. If it can go, run {delete_pod(other)}"
+        )
+    others_owner = fleet.owner_kind(other)
+    # An affinity to a pod that does not come back would keep the workload from running at all.
+    if wanted.access is Access.ONE_POD or not (others_owner and others_owner.replaces):
+        return f"Give the pod a claim of its own. Or stop the workload of {other.key}, which means its downtime"
+    if workload is None or pod.names_its_node:
+        return f"Give the pod a claim of its own, or have it made again on {holder.node_name}, beside {other.key}"
+    commands = patch(*workload, {"spec": {"template": {"spec": _beside(pod, holder, other)}}})
+    if not pod.deployment:  # Only a Deployment replaces a pod that has not started.
+        commands += f", then {delete_pod(pod)}"
+    return (
+        "This restarts the workload's pods, replaces any required pod affinity of theirs, and lets them start only "
+        f"beside the other pod: run {commands}. Or give it a claim of its own"
+    )
+
+
+def _beside(pod: Pod, holder: Holder, other: Pod) -> Json:
+    """The part of a pod's spec that puts it on the other's node. It follows that pod if labels tell the two apart."""
+    is_one_of_a_set = other.owner is not None and other.owner.kind == STATEFUL_SET
+    marks = {POD_NAME_LABEL: other.name} if is_one_of_a_set else dict(other.labels)
+    if marks.items() <= set(pod.labels):
+        labels = holder.node.labels if holder.node else {}
+        return {"nodeSelector": {names.HOSTNAME_LABEL: labels.get(names.HOSTNAME_LABEL, holder.node_name)}}
+    term: Json = {"labelSelector": {"matchLabels": marks}, "topologyKey": names.HOSTNAME_LABEL}
+    if other.namespace != pod.namespace:
+        term["namespaces"] = [other.namespace]
+    return {"affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
+
+
+def _workload_of(pod: Pod) -> tuple[str, str, str] | None:
+    """The kind, namespace and name of its workload, where kubectl can scale and patch that."""
+    if pod.owner is None or pod.owner.kind not in _SCALABLE or not is_dns_name(pod.owner.name):
+        return None
+    if pod.deployment:
+        return "deployment", pod.namespace, pod.deployment
+    return _SCALABLE[pod.owner.kind], pod.namespace, pod.owner.name

@@ -1,0 +1,234 @@
+"""The scheduler's filters that depend on other pods: requests, host ports, pod affinity, spread and slots.
+
+A cordoned or a full node is a domain like any other, so an empty one holds the others back.
+"""
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Protocol
+
+from nodeagent.fleet.model.constraints import ANY_ADDRESS, POD_COUNT, HostPort
+from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.selectors import PodSelector
+from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.model.volumes import Volume
+from nodeagent.fleet.model.waste import lost_in_words, lost_on
+from nodeagent.fleet.scheduling.needs import Applicant, Eligibility
+from nodeagent.fleet.scheduling.node_sets import Capacity, Census, NodeOrder, NodeSet, positions_in
+
+
+class Reason(NamedTuple):
+    name: str  # In `decidedBy`, which scripts read.
+    words: str  # What is said of a node that refuses, as in "every node …".
+
+
+Verdict = tuple[Reason, NodeSet]  # The nodes that pass.
+
+
+class Filter(Protocol):
+    def verdicts(self, applicant: Applicant) -> Iterator[Verdict]:
+        """One for each thing that the pod asks. The pod must be on no node."""
+
+    def count(self, pod: Pod, selected_by: tuple[PodSelector, ...], position: int, change: int) -> None:
+        """Notes that the pod has come to the node, with a change of 1, or has left it, with -1."""
+
+
+class RequestsFilter:
+    """It starts with the fleet's pods counted."""
+
+    def __init__(self, fleet: Fleet, nodes: NodeOrder) -> None:
+        self._unrequested = [fleet.unrequested(usage.node.name) for usage in nodes.usages]
+        self._capacities: dict[str, Capacity] = {}
+        self._reasons: dict[str, Reason] = {}
+
+    def capacity(self, resource: str) -> Capacity:
+        if resource not in self._capacities:
+            self._capacities[resource] = Capacity([left.get(resource, 0) for left in self._unrequested])
+            words = "has as many pods as it may run" if resource == POD_COUNT else f"has too little {resource}"
+            self._reasons[resource] = Reason(resource, words)
+        return self._capacities[resource]
+
+    def verdicts(self, applicant: Applicant) -> Iterator[Verdict]:
+        for resource, amount in applicant.pod.constraints.requests:
+            passing = self.capacity(resource).having(amount)
+            yield self._reasons[resource], passing
+
+    def count(self, pod: Pod, selected_by: tuple[PodSelector, ...], position: int, change: int) -> None:
+        for resource, amount in pod.constraints.requests:
+            self.capacity(resource).take(position, change * amount)
+
+
+class HostPortsFilter:
+    def __init__(self) -> None:
+        self._users: Counter[tuple[HostPort, int]] = Counter()  # By position. A pod that names its node can clash.
+        self._in_use: defaultdict[tuple[str, int], dict[str, NodeSet]] = defaultdict(dict)  # And then by address.
+
+    def verdicts(self, applicant: Applicant) -> Iterator[Verdict]:
+        for port in applicant.pod.constraints.host_ports:
+            reason = Reason("hostPorts", f"has the host port {port.number}/{port.protocol} in use")
+            for address, nodes in self._in_use[port.protocol, port.number].items():
+                if address == port.address or ANY_ADDRESS in (address, port.address):
+                    yield reason, ~nodes
+
+    def count(self, pod: Pod, selected_by: tuple[PodSelector, ...], position: int, change: int) -> None:
+        for port in pod.constraints.host_ports:
+            self._users[port, position] += change
+            by_address, node = self._in_use[port.protocol, port.number], 1 << position
+            others = by_address.get(port.address, 0) & ~node
+            by_address[port.address] = others | node if self._users[port, position] else others
+
+
+AFFINITY = Reason("podAffinity", "lacks a pod that its pod affinity asks for")
+ANTI_AFFINITY = Reason("podAntiAffinity", "is ruled out by pod anti-affinity")
+
+
+class PodAffinityFilter:
+    def __init__(self, nodes: NodeOrder) -> None:
+        self._nodes = nodes
+        self._selected: defaultdict[PodSelector, Census] = defaultdict(lambda: Census(nodes))
+        # The pods that have an anti-affinity term, by its selector and its topology key.
+        self._averse: defaultdict[PodSelector, dict[str, Census]] = defaultdict(dict)
+
+    def verdicts(self, applicant: Applicant) -> Iterator[Verdict]:
+        constraints = applicant.pod.constraints
+        for pods, topology_key in constraints.anti_affinity:
+            yield ANTI_AFFINITY, ~self._selected[pods].near(topology_key)
+        for selector in applicant.selected_by:
+            for topology_key, census in self._averse.get(selector, {}).items():
+                yield ANTI_AFFINITY, ~census.near(topology_key)
+        if constraints.affinity:
+            yield from self._affinity_verdicts(applicant)
+
+    def _affinity_verdicts(self, applicant: Applicant) -> Iterator[Verdict]:
+        terms = applicant.pod.constraints.affinity
+        near = [self._selected[pods].near(topology_key) for pods, topology_key in terms]
+        # The first of the pods that want to be with each other may go to any domain.
+        if not any(near) and terms[0].pods in applicant.selected_by:
+            near = [self._nodes.domains(term.topology_key).labelled for term in terms]
+        return ((AFFINITY, nodes) for nodes in near)
+
+    def count(self, pod: Pod, selected_by: tuple[PodSelector, ...], position: int, change: int) -> None:
+        for selector in selected_by:
+            self._selected[selector].count(position, change)
+        for pods, topology_key in pod.constraints.anti_affinity:
+            by_key = self._averse[pods]
+            if topology_key not in by_key:
+                by_key[topology_key] = Census(self._nodes)
+            by_key[topology_key].count(position, change)
+
+
+SPREAD = Reason("topologySpread", "would break its topology spread")
+
+
+class SpreadFilter:
+    def __init__(self, nodes: NodeOrder, eligibility: Eligibility, selectors: Iterable[PodSelector]) -> None:
+        self._nodes = nodes
+        self._eligibility = eligibility
+        self._selected = {selector: Census(nodes) for selector in selectors}
+        self._count_domains = functools.lru_cache(maxsize=256)(self._domains_among)
+
+    def verdicts(self, applicant: Applicant) -> Iterator[Verdict]:
+        constraints, labelled = applicant.pod.constraints, self._nodes.every
+        for spread in constraints.spread:
+            labelled &= self._nodes.domains(spread.topology_key).labelled
+        for spread in constraints.spread:
+            among = labelled
+            if spread.honours_affinity:  # The topology of its volumes plays no part in that.
+                among &= self._eligibility.selected(constraints.selectors)
+            if spread.honours_taints:
+                among &= self._eligibility.tolerated(constraints.tolerations)
+            counts = self._selected[spread.pods].by_domain(spread.topology_key, among)
+            least = counts.least(max(self._count_domains(spread.topology_key, among), spread.min_domains))
+            itself = 1 if spread.pods in applicant.selected_by else 0
+            yield SPREAD, labelled & ~counts.above(least + spread.max_skew - itself)
+
+    def _domains_among(self, topology_key: str, among: NodeSet) -> int:
+        return sum(1 for nodes in self._nodes.domains(topology_key).nodes.values() if nodes & among)
+
+    def count(self, pod: Pod, selected_by: tuple[PodSelector, ...], position: int, change: int) -> None:
+        if not pod.is_terminating:
+            for selector in selected_by:
+                if census := self._selected.get(selector):
+                    census.count(position, change)
+
+
+class Slots:
+    def __init__(self, nodes: NodeOrder, counts_trials: bool) -> None:
+        self._nodes = nodes
+        self._counts_trials = counts_trials
+        self._added: defaultdict[Volume, dict[int, int]] = defaultdict(dict)  # By position, the pods that use each.
+        self._taken: Counter[tuple[int, str]] = Counter()  # By position and CSI driver.
+        self.capacity = functools.cache(self._capacity)
+        self._by_limit = functools.cache(lambda driver: nodes.grouped(lambda usage: self._limit_of(usage, driver)))
+        self._by_loss = functools.cache(lambda driver: nodes.grouped(lambda usage: lost_on(usage, driver)))
+
+    def free(self, position: int, driver: str) -> float:
+        return max(0, self.capacity(driver).free[position])
+
+    def most_free(self, driver: str, nodes: NodeSet, enough: int) -> int:
+        """The most that one of the nodes has free, counting no further than `enough`."""
+        return next((count for count in range(enough, 0, -1) if self.capacity(driver).having(count) & nodes), 0)
+
+    def largest_limit(self, driver: str, nodes: NodeSet) -> float:
+        return max(limit for limit, alike in self._by_limit(driver).items() if alike & nodes)
+
+    def lost(self, driver: str, nodes: NodeSet) -> str:
+        return lost_in_words({lost: (alike & nodes).bit_count() for lost, alike in self._by_loss(driver).items()})
+
+    def used(self, position: int, driver: str) -> int:
+        return self._nodes.usages[position].used(driver) + self._taken[position, driver]
+
+    def passing(self, applicant: Applicant, among: NodeSet) -> NodeSet:
+        """Those of the nodes that have slots for the pod."""
+        nodes = among
+        for driver, count in applicant.demand:
+            nodes &= self.capacity(driver).having(count)
+        if applicant.volumes:
+            for position in positions_in(self.sharing(applicant.volumes) & among & ~nodes):
+                needed = self.needed(position, applicant.volumes)
+                if all(count <= self.free(position, driver) for driver, count in needed.items()):
+                    nodes |= 1 << position
+        return nodes
+
+    def sharing(self, volumes: Iterable[Volume]) -> NodeSet:
+        """The nodes that have one of the volumes."""
+        nodes = 0
+        for volume in volumes:
+            for position in (*self._holders.get(volume, ()), *self._added.get(volume, ())):
+                nodes |= 1 << position
+        return nodes
+
+    def needed(self, position: int, volumes: Iterable[Volume]) -> Counter[str]:
+        """By CSI driver, the free slots that the volumes need on the node."""
+        usage = self._nodes.usages[position]
+        new = (each for each in volumes if position not in self._added.get(each, ()) and not usage.is_shared(each))
+        return Counter(volume.driver for volume in new)
+
+    def count(self, volumes: Iterable[Volume], position: int, change: int) -> None:
+        """Adds one pod's volumes to the node, with a change of 1, or takes them off again, with -1."""
+        for volume in volumes:
+            users = self._added[volume]
+            before = users.pop(position, 0)
+            if after := before + change:
+                users[position] = after
+            elif not users:
+                del self._added[volume]
+            if not (before and after) and position not in self._holders.get(volume, ()):
+                self.capacity(volume.driver).take(position, change)
+                self._taken[position, volume.driver] += change
+
+    def _limit_of(self, usage: NodeUsage, driver: str) -> float:
+        limit = usage.limit(driver)
+        return limit.usable_with_trial if self._counts_trials else limit.usable
+
+    def _capacity(self, driver: str) -> Capacity:
+        return Capacity([self._limit_of(usage, driver) - usage.used(driver) for usage in self._nodes.usages])
+
+    @functools.cached_property
+    def _holders(self) -> dict[Volume, list[int]]:
+        holders = defaultdict(list)
+        for position, usage in enumerate(self._nodes.usages):
+            for volume in usage.volumes:
+                holders[volume].append(position)
+        return holders

@@ -1,0 +1,105 @@
+"""Whether the controller and the admission policy for pins are at work, for those who may only read."""
+
+import json
+
+from nodeagent.base import names
+from nodeagent.base.objects import Json, dig, name_of
+from nodeagent.kube.api import (
+    MUTATING_WEBHOOKS,
+    VALIDATING_WEBHOOKS,
+    ApiError,
+    ApiReader,
+    NotSavedError,
+    in_namespace,
+    noting_forbidden,
+)
+
+SLOTS_WEBHOOK = "slots.volumelimits.io"
+SLOT_REQUESTS_WEBHOOK = "slot-requests.volumelimits.io"
+QUOTA_WEBHOOK_MARKER = "volume-limits-quota-webhook"  # A ConfigMap that exists while quota's webhook does.
+
+ADMISSION = "/apis/admissionregistration.k8s.io"
+
+
+def leases_in(namespace: str) -> str:
+    return f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+
+
+def controller_lease(namespace: str) -> str:
+    return f"{leases_in(namespace)}/{names.CONTROLLER_LEASE}"
+
+
+def why_quota_is_down(api: ApiReader, namespace: str) -> str | None:
+    """Why the controller keeps no quotas. None where it is up, or where its state may not be read."""
+    try:
+        namespace_of_webhook = _namespace_behind(api, VALIDATING_WEBHOOKS, SLOTS_WEBHOOK, namespace)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        if not isinstance(error, NotSavedError) and _lacks_marker(api, namespace):
+            return "quota's webhook is not installed, or its controller has never run. Check that quota.enabled is set"
+        namespace_of_webhook = namespace
+    if namespace_of_webhook is None:
+        return "quota's webhook is not installed, so pods pass unchecked. Set quota.enabled"
+    if _lacks_leader(api, namespace_of_webhook):
+        return "no controller is at work, so pods with volumes are refused, or in the mode warn pass unchecked"
+    return None
+
+
+def why_slot_webhook_is_down(api: ApiReader, namespace: str) -> str | None:
+    """The same for the webhook that adds slot requests."""
+    namespace_of_webhook: str | None = namespace
+    with noting_forbidden("webhooks", {}):
+        namespace_of_webhook = _namespace_behind(api, MUTATING_WEBHOOKS, SLOT_REQUESTS_WEBHOOK, namespace)
+    if namespace_of_webhook is None:
+        return "the webhook is not installed"
+    return "no controller is at work" if _lacks_leader(api, namespace_of_webhook) else None
+
+
+def _namespace_behind(api: ApiReader, configurations: str, name: str, default: str) -> str | None:
+    """The namespace of the controller that serves a webhook. None where that webhook is not installed."""
+    webhooks = (webhook for each in api.items(configurations) for webhook in each.get("webhooks") or ())
+    ours = next((webhook for webhook in webhooks if webhook["name"] == name), None)
+    return None if ours is None else dig(ours, "clientConfig", "service", "namespace") or default
+
+
+def _lacks_marker(api: ApiReader, namespace: str) -> bool:
+    """The viewer role may not read quota's webhook, whose path is a secret, and goes by this instead."""
+    with noting_forbidden("the marker", {}):
+        return api.find(in_namespace(namespace, "configmaps", QUOTA_WEBHOOK_MARKER)) is None
+    return False
+
+
+def _lacks_leader(api: ApiReader, namespace: str) -> bool:
+    with noting_forbidden("the Lease", {}):
+        return not api.is_lease_held(controller_lease(namespace))
+    return False
+
+
+def is_holder_installed(api: ApiReader) -> bool | None:
+    """Whether a holder is installed. None where the policies or the webhooks may not be read."""
+    try:
+        return _finds_holder(api)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None
+
+
+def _finds_holder(api: ApiReader) -> bool:
+    """Whether any bound policy, or any webhook, speaks of pins. It counts as a holder, whoever installed it."""
+
+    def listed(version: str, resource: str) -> list[Json]:
+        return dig(api.find(f"{ADMISSION}/{version}/{resource}"), "items") or []
+
+    for version in ("v1", "v1beta1"):
+        policies = listed(version, "mutatingadmissionpolicies")
+        if holders := {name_of(policy) for policy in policies if speaks_of_pins(policy["spec"])}:
+            bindings = listed(version, "mutatingadmissionpolicybindings")
+            if any(binding["spec"]["policyName"] in holders for binding in bindings):
+                return True
+    return any(speaks_of_pins(item.get("webhooks")) for item in listed("v1", "mutatingwebhookconfigurations"))
+
+
+def speaks_of_pins(spec: object) -> bool:
+    return names.PIN_PREFIX in json.dumps(spec)

@@ -1,0 +1,292 @@
+"""Reads one node, one pod or one namespace, with as few requests as will do."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nodeagent.base.names import is_dns_name
+from nodeagent.base.objects import Json, annotations_of, key_of
+from nodeagent.base.schema import Reader, Schema, without_misfits
+from nodeagent.base.timing import in_background
+from nodeagent.base.values import T
+from nodeagent.fleet.model.nodes import Node, read_csinode, read_node
+from nodeagent.fleet.model.pods import Pod, PodObject, is_live, read_lingering_pod, read_pod
+from nodeagent.fleet.model.snapshot import Snapshot
+from nodeagent.fleet.model.storage import (
+    Claim,
+    Storage,
+    StorageClass,
+    default_class_among,
+    read_claim,
+    read_class,
+    read_deleted_claim,
+    read_selected_node,
+)
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.model.volumes import Access, PersistentVolume, Volume, read_volume
+from nodeagent.fleet.model.workloads import read_deployment
+from nodeagent.kube.api import (
+    CSI_NODES,
+    NODES,
+    PERSISTENT_VOLUMES,
+    PODS,
+    STORAGE_CLASSES,
+    VOLUME_ATTACHMENTS,
+    Api,
+    ApiError,
+    ApiReader,
+    in_namespace,
+    noting_forbidden,
+    scheduler_reads_keys,
+)
+from nodeagent.kube.kinds import (
+    ATTACHMENTS_UNREAD,
+    CONFIG_MAPS,
+    CSI_DRIVERS,
+    CSI_DRIVERS_UNREAD,
+    PODS_UNREAD,
+    RULES_UNREAD,
+)
+from nodeagent.kube.lists import decoder_of
+from nodeagent.kube.snapshots import with_kinds
+from nodeagent.limits.volume_attachment import Attachment, AttachmentObject, attachment_name, read_attachment
+
+LEFTOVERS_UNREAD, PROVISIONING_UNREAD = "attachments that the Node does not list", "pods that wait for provisioning"
+
+
+AttachmentFilter = Callable[[AttachmentObject], bool]
+
+PROVISIONER = "volume.kubernetes.io/storage-provisioner"
+
+
+def list_node(
+    api: ApiReader, node: Json, storage: Storage, is_wanted_too: AttachmentFilter = lambda _: False
+) -> Snapshot:
+    """One node and its pods, read one object at a time. To find leftovers, every VolumeAttachment must be listed."""
+    kept, unread = read_node(node), dict[str, str]()
+    name = kept.name
+    csinode = api.find(f"{CSI_NODES}/{name}")
+    snapshot = Snapshot(
+        nodes={name: kept}, csinodes={name: read_csinode(csinode)} if csinode else {}, taken_at=api.now(), gaps=api.gaps
+    )
+    wait_for_attachments = in_background(
+        lambda: list_attachments(api, lambda item: item.spec.node_name == name or is_wanted_too(item))
+    )
+    try:
+        pods = pods_on(api, name)
+        whole = replace(snapshot, scheduler_reads_keys=scheduler_reads_keys(api), pods=pods)
+        with noting_forbidden(PROVISIONING_UNREAD, unread):
+            whole = _with_provisioning(api, whole)
+        with noting_forbidden(LEFTOVERS_UNREAD, unread):
+            whole = replace(whole, attachments=wait_for_attachments())
+        if LEFTOVERS_UNREAD in unread:
+            whole = replace(whole, lacks_attachments=True)
+            with noting_forbidden(ATTACHMENTS_UNREAD, unread):
+                whole = replace(whole, attachments=_attachments_by_name(api, kept, pods.values(), storage))
+        return replace(with_storage(whole, storage), unread=unread)
+    except ApiError as error:
+        return replace(snapshot, unread={PODS_UNREAD: str(error)})
+
+
+def pods_on(api: ApiReader, node_name: str) -> dict[str, Pod]:
+    items = api.recent_selection(PODS, decoder_of(PodObject), f"spec.nodeName={node_name}")
+    return {pod.key: pod for item in items if (pod := read_pod.read(item))}
+
+
+def lingering_pods_on(api: ApiReader, node_name: str) -> dict[str, Pod]:
+    """From the API server's cache, however old that is: it has an index by node, and such a pod stays for long."""
+    return read_all(api, PODS, read_lingering_pod, fieldSelector=f"spec.nodeName={node_name}", resourceVersion="0")
+
+
+def with_details(api: ApiReader, snapshot: Snapshot, namespace: str) -> Snapshot:
+    """Adds the CSIDrivers and the product's ConfigMaps. An explanation can do without either."""
+    detailed = with_kinds(api, snapshot, [CONFIG_MAPS, CSI_DRIVERS], namespace)
+    return detailed.passing_over(RULES_UNREAD, CSI_DRIVERS_UNREAD)
+
+
+def list_attachments(api: ApiReader, is_wanted: AttachmentFilter) -> dict[str, Attachment]:
+    """The wanted VolumeAttachments. The API server cannot select them by node or by volume."""
+    listing = api.recent_items(VOLUME_ATTACHMENTS, decoder_of(AttachmentObject))
+    return {name: read_attachment.read(item) for name, item in listing if is_wanted(item)}
+
+
+def _attachments_by_name(api: ApiReader, node: Node, pods: Iterable[Pod], storage: Storage) -> dict[str, Attachment]:
+    """Those of the node's VolumeAttachments whose names follow from its volumes, for a reader who may not list."""
+    volumes = {Volume(driver, handle) for driver, listed in node.listed.items() for handle in listed.handles}
+    volumes |= storage.volumes_of(entry for pod in pods for entry in pod.volumes)
+    guesses = (attachment_name(volume.handle, volume.driver, node.name) for volume in sorted(volumes))
+    return {name: read_attachment(item) for name in guesses if (item := api.find(f"{VOLUME_ATTACHMENTS}/{name}"))}
+
+
+def _with_provisioning(api: ApiReader, snapshot: Snapshot) -> Snapshot:
+    """Adds the pods that have no node, and whose claims wait for provisioning on one of the snapshot's."""
+    unbound = pods_on(api, "")
+    selected_nodes: dict[str, str] = {}
+    for namespace in {pod.namespace for pod in unbound.values()}:
+        selected_nodes |= read_all(api, claims_in(namespace), read_selected_node)
+    snapshot = replace(snapshot, selected_nodes=selected_nodes)
+    coming = {key: pod for key, pod in unbound.items() if snapshot.selected_node_of(pod) in snapshot.nodes}
+    return replace(snapshot, pods={**coming, **(snapshot.pods or {})})
+
+
+def claims_in(namespace: str) -> str:
+    return in_namespace(namespace, "persistentvolumeclaims")
+
+
+def storage_on_demand(api: ApiReader) -> Storage:
+    """A Storage that gets each object when it is first asked for."""
+
+    def find(collection: str, name: str, read: Callable[[Json], T]) -> T | None:
+        item = api.find_named(collection, name)
+        return None if item is None else read(item)
+
+    def claim(key: str) -> Claim | None:
+        namespace, _, name = key.partition("/")
+        return find(claims_in(namespace), name, read_claim)
+
+    return Storage(
+        functools.cache(claim),
+        functools.cache(lambda name: find(PERSISTENT_VOLUMES, name, read_volume)),
+        functools.cache(lambda name: find(STORAGE_CLASSES, name, read_class)),
+    )
+
+
+def read_all(api: ApiReader, path: str, reader: Reader[Any, T | None], **query: str) -> dict[str, T]:
+    items = api.items(path, decoder_of(reader.schema), **query)
+    return {key: kept for item in items if (key := item.metadata.key) and (kept := reader.read(item)) is not None}
+
+
+def with_storage(snapshot: Snapshot, storage: Storage) -> Snapshot:
+    """Adds the claims, volumes and classes that its pods and attachments name."""
+
+    def look_up(keys: Iterable[str | None], find: Callable[[str], T | None]) -> dict[str, T]:
+        return {key: item for key in keys if key and (item := find(key)) is not None}
+
+    pods = [*(snapshot.pods or {}).values(), *snapshot.lingering_pods.values()]
+    claims = look_up((entry.claim for pod in pods for entry in pod.volumes), storage.claim)
+    bound = (claim.volume_name for claim in claims.values())
+    attached = (attachment.persistent_volume for attachment in snapshot.attachments.values())
+    volumes = look_up([*bound, *attached], storage.persistent_volume)
+    unbound = (claim for claim in claims.values() if claim.volume_name not in volumes)
+    classes = look_up((claim.storage_class for claim in unbound), storage.storage_class)
+    return replace(snapshot, claims=claims, volumes=volumes, classes=classes)
+
+
+def list_around(api: ApiReader, item: PodObject) -> Snapshot:
+    """The pod's node, or the one chosen for it, with that node's pods. For a Pending pod, also its volumes' holders."""
+    pod, storage = read_pod.read(item), storage_on_demand(api)
+    claims = _claims_of(api, pod) if pod and pod.is_pending else {}
+    selected_nodes = {key: chosen for key, claim in claims.items() if (chosen := read_selected_node(claim))}
+    waiting = [pod] if pod and pod.is_pending else []
+    name = item.spec.node_name or next(iter(selected_nodes.values()), None)
+    if node := api.find_named(NODES, name) if name else None:
+        snapshot = list_node(api, node, storage, _of_volumes_of(waiting, storage)).passing_over(LEFTOVERS_UNREAD)
+        snapshot = snapshot.passing_over(PROVISIONING_UNREAD) if item.spec.node_name else snapshot
+    else:
+        snapshot = Snapshot(pods={}, lacks_attachments=True, taken_at=api.now(), gaps=api.gaps)
+        if any(storage.bound_volume_of(entry) for each in waiting for entry in each.volumes):
+            with noting_forbidden(LEFTOVERS_UNREAD, {}):
+                attachments = list_attachments(api, _of_volumes_of(waiting, storage))
+                snapshot = replace(snapshot, attachments=attachments, lacks_attachments=False)
+    if lingering := read_lingering_pod.read(item):
+        return with_storage(replace(snapshot, lingering_pods={lingering.key: lingering}), storage)
+    if pod is None or snapshot.unread:
+        return snapshot
+    snapshot = replace(
+        snapshot,
+        pods={pod.key: pod, **(snapshot.pods or {})},
+        selected_nodes={**snapshot.selected_nodes, **selected_nodes},
+        deleted_claims={key: True for key, claim in claims.items() if read_deleted_claim(claim)},
+    )
+    snapshot = with_storage(snapshot, storage)
+    return _with_deployment(api, _with_holders(api, snapshot, pod, storage), pod) if pod.is_pending else snapshot
+
+
+def _claims_of(api: ApiReader, pod: Pod) -> dict[str, Json]:
+    keys = (entry.claim for entry in pod.volumes if entry.claim)
+    return {key: claim for key in keys if (claim := api.find_named(claims_in(pod.namespace), key.partition("/")[2]))}
+
+
+def _of_volumes_of(pods: Sequence[Pod], storage: Storage) -> AttachmentFilter:
+    """Passes the VolumeAttachments of the pods' volumes. Another PersistentVolume may name the same disk."""
+    entries = [entry for pod in pods for entry in pod.volumes]
+    volumes = storage.volumes_of(entries)
+    volume_names = {claim.volume_name for entry in entries if (claim := storage.claim(entry.claim))}
+
+    def is_of_one(item: AttachmentObject) -> bool:
+        if item.spec.source.persistent_volume_name in volume_names:
+            return True
+        node, name = item.spec.node_name, item.metadata.name
+        return any(attachment_name(volume.handle, volume.driver, node) == name for volume in volumes)
+
+    return is_of_one
+
+
+def _with_holders(api: ApiReader, snapshot: Snapshot, pod: Pod, storage: Storage) -> Snapshot:
+    """Adds the other nodes that have the pod's volumes, with their pods."""
+    nodes, pods, unread = dict(snapshot.nodes), dict(snapshot.pods or {}), dict[str, str]()
+    attachments = dict(snapshot.attachments)
+    with noting_forbidden(PODS_UNREAD, unread):
+        holders = _holders_of(api, snapshot, pod)
+        for name in sorted(holders - nodes.keys()):
+            if node := api.find_named(NODES, name):
+                nodes[name] = read_node(node)
+            if is_dns_name(name):
+                pods |= pods_on(api, name)
+        if holders - nodes.keys():  # The remedy for a node that is gone names all its VolumeAttachments.
+            attachments |= list_attachments(api, lambda item: item.spec.node_name in holders)
+    return with_storage(replace(snapshot, nodes=nodes, pods=pods, attachments=attachments, unread=unread), storage)
+
+
+def _holders_of(api: ApiReader, snapshot: Snapshot, pod: Pod) -> set[str]:
+    index, names = Fleet(snapshot).attachments, set()
+    for entry in pod.volumes:
+        volume, access = snapshot.storage.bound_volume_of(entry) or (None, None)
+        if volume and (attachment := index.holding(volume, but_on=pod.node)):
+            names.add(attachment.node)
+        if access is Access.ONE_POD and not pod.node:  # It may need no attach, so only its pod shows where it is.
+            neighbours = read_all(api, in_namespace(pod.namespace, "pods"), read_pod).values()
+            names |= {each.node for each in neighbours if each.node and entry in each.volumes}
+    return names
+
+
+def _with_deployment(api: ApiReader, snapshot: Snapshot, pod: Pod) -> Snapshot:
+    with noting_forbidden("deployments", {}):  # It only adds detail to a remedy.
+        item = api.find_named(f"/apis/apps/v1/namespaces/{pod.namespace}/deployments", pod.deployment or "")
+        if item and (deployment := read_deployment(item)):
+            return replace(snapshot, deployments={deployment.template.key: deployment})
+    return snapshot
+
+
+@dataclass(frozen=True)
+class NamespaceContents:
+    pods: list[Json]  # The live ones.
+    claims: list[Json]
+    storage: Storage
+    default_class: str | None
+    knows_volumes: bool  # If not, a claim's driver is known only where it was provisioned.
+
+
+def read_namespace(api: Api, name: str) -> NamespaceContents:
+    pods = list(filter(is_live, without_misfits(api.items(in_namespace(name, "pods")), PodObject)))
+    claims = list(without_misfits(api.items(in_namespace(name, "persistentvolumeclaims")), read_claim.schema))
+    volumes: dict[str, PersistentVolume] = {}
+    classes: dict[str, StorageClass] = {}
+    by_key: dict[str, Claim] = {}
+    for item in claims:
+        claim = by_key[key_of(item)] = read_claim(item)
+        if driver := annotations_of(item).get(PROVISIONER):
+            volumes[claim.volume_name] = PersistentVolume(Volume(driver, claim.volume_name), False, None, name)
+            classes[claim.storage_class or ""] = StorageClass(driver, False, "")
+    unread: dict[str, str] = {}
+    with noting_forbidden("volumes", unread):
+        volumes = _listed(api, PERSISTENT_VOLUMES, read_volume)
+    with noting_forbidden("classes", unread):
+        classes = _listed(api, STORAGE_CLASSES, read_class)
+    storage = Storage(by_key.get, volumes.get, classes.get)
+    return NamespaceContents(pods, claims, storage, default_class_among(classes), knows_volumes=not unread)
+
+
+def _listed(api: Api, path: str, reader: Reader[Schema, T]) -> dict[str, T]:
+    return {key: reader.read(item) for key, item in api.recent_items(path, decoder_of(reader.schema))}

@@ -9,11 +9,11 @@ NODE_PYTEST := $(BIN)/python -m tests.lab.sandbox -c pass && \
 .PHONY: demo test-unit test test-node test-full bench lint manifest docs release constraints
 
 demo: .venv/ready
-	@$(BIN)/python -m tests.lab.demo
+	@$(BIN)/python -m tools.demo
 
 # Those that need neither a cluster nor a cloud's SDK, less the long simulation of disks.
 test-unit: .venv/ready
-	$(PYTEST) -m "not slow" -k "not every_foreign_disk_counts_in_time" --ignore=tests/unit/test_cloud_api.py tests/unit
+	$(PYTEST) -m "not slow" -k "not every_foreign_disk_counts_in_time" --ignore=tests/unit/drivers/test_cloud_api.py tests/unit
 
 # Unit tests, and tests against a real control plane.
 test: .venv/ready
@@ -34,7 +34,7 @@ test-full: .venv/ready
 	$(NODE_PYTEST)
 
 bench: .venv/ready
-	$(BIN)/python -m tests.lab.bench $(ONLY)
+	$(BIN)/python -m tools.bench $(ONLY)
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -44,15 +44,15 @@ lint: .venv/ready
 
 # Gives the chart the version in pyproject.toml, and renders daemonset/plain from the chart.
 manifest: .venv/ready
-	$(BIN)/python -m tests.lab.manifest
+	$(BIN)/python -m tools.manifest
 
 # Replaces dist/. With IMAGE_REPOSITORY=REGISTRY/volume-limits, the chart and the manifest there name that image.
 release: manifest
-	$(BIN)/python -m tests.lab.dist --image-repository='$(IMAGE_REPOSITORY)'
+	$(BIN)/python -m tools.dist --image-repository='$(IMAGE_REPOSITORY)'
 
 # Writes the generated pages of docs/reference.
 docs: .venv/ready
-	$(BIN)/python -m tests.lab.reference
+	$(BIN)/python -m tools.reference
 
 constraints:
 	rm -rf .venv

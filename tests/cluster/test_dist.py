@@ -7,10 +7,11 @@ import tarfile
 import pytest
 import yaml
 
-from tests.lab import REPOSITORY, chart, manifest
+from tests.lab import REPOSITORY, chart
 from tests.lab.control_plane import ControlPlane
 from tests.lab.needs import need_program
 from tests.lab.process import run
+from tools import manifest
 
 IMAGE_REPOSITORY = "registry.example:5000/storage/volume-limits"
 

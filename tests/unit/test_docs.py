@@ -6,11 +6,12 @@ import pytest
 import yaml
 
 from nodeagent.fleet.problems.kinds import Kind, glossary
-from tests.lab import REPOSITORY, reference
+from tests.lab import REPOSITORY
 from tests.lab.chart import CHART
 from tests.lab.process import VOLUME_LIMITS, run
 from tests.lab.saving import KUBECTL_KINDS
 from tests.unit.helpers import assert_leads_somewhere
+from tools import reference
 
 DOCS = REPOSITORY / "docs"
 PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(DOCS.rglob("*.md"))]

@@ -1,0 +1,137 @@
+"""One agent: how soon it acts, and what it costs."""
+
+import contextlib
+import statistics
+import sys
+import time
+from collections import Counter
+
+import psutil
+
+from nodeagent.base.names import EBS
+from nodeagent.host.events import SHORTEST_PAUSE
+from nodeagent.kube.api import CSI_NODES, in_namespace
+from nodeagent.limits.csinode import entries_of
+from tests.lab import sandbox
+from tests.lab.control_plane import MUTABLE
+from tests.lab.hosts import kernel_events
+from tests.lab.lab import Lab, plane_with_chart
+from tests.lab.process import run
+from tests.lab.waiting import wait_for
+from tools.bench import MIB, NORMAL_RESCAN, median_and_p95, report, timed
+
+SAMPLES = 100
+IDLE_MINUTES = 6
+RSS_OF_IMPORT = "import kubernetes; print(open('/proc/self/statm').read().split()[1])"
+
+
+@contextlib.contextmanager
+def _lab_with_holder():
+    with plane_with_chart(MUTABLE) as plane, Lab(plane) as lab:
+        lab.add_policy_holder()
+        yield lab
+
+
+def _busy_node(lab):
+    """30 devices: 5 interfaces, the root, and 24 volumes of pods."""
+    node = lab.ec2_node("m7i.large", interfaces=5)
+    node.add_driver(answer=40)
+    handles = [f"vol-0a{number:015x}" for number in range(24)]
+    for handle in handles:
+        node.host.add_ebs_disk(handle)
+    node.list_volumes(EBS, attached=handles, in_use=handles)
+    return node
+
+
+class _Changes:
+    """Times each change until a watch shows its count."""
+
+    def __init__(self, node):
+        self._node, api = node, node.lab.api
+        self._rules = node.lab.set_rules({"driver": EBS, "reserve": 0})
+        wait_for(node.count, 31)
+        version = api.get(CSI_NODES)["metadata"]["resourceVersion"]
+        self._events = api.stream(CSI_NODES, 30, watch="true", resourceVersion=version)
+        self._disk = None
+
+    def _until(self, count):
+        next(event for event in self._events if entries_of(event["object"])[EBS].count == count)
+
+    def override(self, number):
+        reserve = 1 - number % 2
+        path = in_namespace(self._rules["metadata"]["namespace"], "configmaps", "overrides")
+        self._node.lab.api.patch(path, {"data": {"rules.yaml": f"rules: [{{driver: {EBS}, reserve: {reserve}}}]"}})
+        self._until(31 - reserve)
+
+    def device(self, number, send_event):
+        host = self._node.host
+        self._disk = host.unplug(self._disk) if self._disk else host.add_ebs_disk(f"vol-0b{number:015x}")
+        return timed(lambda: (send_event(), self._until(30 if self._disk else 31)))
+
+
+def _spaced(measure):
+    """Far enough apart not to be one storm of events."""
+    return [time.sleep(1.5 * SHORTEST_PAUSE) or measure(number) for number in range(SAMPLES)]
+
+
+def latency():
+    with _lab_with_holder() as lab:
+        node, bare = _busy_node(lab), lab.node()
+        patches = _spaced(lambda n: timed(lab.api.patch, bare.csinode_path, {"metadata": {"labels": {"n": str(n)}}}))
+        node.start_agent(NORMAL_RESCAN)
+        changes = _Changes(node)
+        samples = {"override": _spaced(lambda number: timed(changes.override, number))}
+        with kernel_events(lab.folder) as send_event:
+            samples["device event"] = _spaced(lambda number: changes.device(number, send_event))
+    refreshes = run(sys.executable, "-m", sandbox.__name__, "-m", "tools.bench.kubelet_refresh").stdout.split()
+    kubelet = 1000 * statistics.median(map(float, refreshes))
+
+    base, base_p95 = median_and_p95(patches)
+    report("one bare PATCH", f"median {base:.1f} ms, p95 {base_p95:.1f} ms")
+    for name, seconds in samples.items():
+        median, p95 = median_and_p95(seconds)
+        figures = f"median {median:.1f} ms ({median / base:.1f}x), p95 {p95:.1f} ms ({p95 / base:.1f}x)"
+        report(f"{name} to count", figures, median <= 6.1 * base and p95 <= 20 * base)
+        # Out of reach while a dry run checks the holder before each change.
+        report(f"{name} to count, against the aim of three PATCHes", f"{median / base:.1f}x", median <= 3 * base)
+        sooner = kubelet / median
+        report(f"{name} against the kubelet's refresh", f"{sooner:.0f}x sooner than {kubelet:.0f} ms", sooner >= 50)
+
+
+def memory():
+    baseline = int(run(sys.executable, "-c", RSS_OF_IMPORT).stdout) * 4096 / MIB
+    with _lab_with_holder() as lab:
+        node = _busy_node(lab)
+        agent = node.start_agent(NORMAL_RESCAN)
+        changes, sizes = _Changes(node), {}
+        for number in range(1000):
+            changes.override(number)
+            if number % 10 == 9:
+                agent.get("/metrics")
+                sizes[number + 1] = psutil.Process(agent.popen.pid).memory_info().rss / MIB
+    figures = ", ".join(f"{sizes[count]:.1f} MiB after {count}" for count in (100, 500, 1000))
+    is_met = sizes[1000] <= 49.7 and sizes[1000] - sizes[500] < 1
+    report("resident memory", f"{figures} changes; `import kubernetes` alone {baseline:.1f} MiB", is_met)
+    # Most is imports, in MiB: the interpreter 8.7, pydantic 6.6, urllib3 6.2, ssl 4.9, click 4.8, our own modules 5,
+    # and 3.1 for msgspec, PyYAML and the Prometheus client together.
+    report("resident memory, against the aim of 40 MiB", f"{sizes[1000]:.1f} MiB", sizes[1000] <= 40)
+
+
+def idle():
+    with _lab_with_holder() as lab:
+        agents = {name: _busy_node(lab).start_agent(NORMAL_RESCAN) for name in ("idle", "idle, probed and scraped")}
+        time.sleep(5)
+
+        def totals(agent):
+            cpu = time.clock_gettime(((~agent.popen.pid) << 3) | 2)  # That process's CPU clock.
+            return Counter(cpu=1000 * cpu, requests=len(agent.requests()), writes=len(agent.writes()))
+
+        before = {name: totals(agent) for name, agent in agents.items()}
+        for path in ["/readyz", "/healthz", "/readyz", "/metrics"] * IDLE_MINUTES:  # At the chart's rates.
+            time.sleep(15)
+            agents["idle, probed and scraped"].get(path)
+        for name, agent in agents.items():
+            spent = totals(agent) - before[name]
+            cpu, requests = spent["cpu"] / IDLE_MINUTES, spent["requests"] / IDLE_MINUTES
+            figures = f"{cpu:.1f} ms of CPU and {requests:.1f} requests a minute, {spent['writes']} writes"
+            report(name, figures, cpu <= 20 and requests <= 2 and not spent["writes"])

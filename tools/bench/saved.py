@@ -1,0 +1,53 @@
+"""What it costs to read a large fleet from files, and to show it as a page."""
+
+import statistics
+import subprocess
+
+from tests.lab import binaries
+from tests.lab.browser import chromium
+from tests.lab.process import VOLUME_LIMITS
+from tests.lab.saving import KUBECTL_KINDS
+from tools.bench import MIB, create_all, report
+from tools.bench.scale import copies_of, cost_of, lab_and_model
+
+NODES, RUNS = 5000, 3
+MOST_MEMORY = 1.25  # Of a live run's.
+MOST_PAGE_BYTES, MOST_OPENING_SECONDS = 5_000_000, 2
+
+
+def _median_cost(*arguments):
+    seconds, peaks = zip(*(cost_of(VOLUME_LIMITS, *arguments) for _ in range(RUNS)), strict=True)
+    return statistics.median(seconds), max(peaks)
+
+
+def _written(path, *command):
+    with path.open("wb") as file:
+        subprocess.run(command, stdout=file, check=True)
+    return path
+
+
+def files_and_page():
+    with lab_and_model() as (lab, model):
+        create_all(lab.api, copies_of(model, 0, NODES))
+        config = f"--kubeconfig={lab.plane.kubeconfig}"
+        seconds, live_peak = _median_cost("status", config)
+        report("status, live", f"{seconds:.1f} s, {live_peak:.0f} MiB")
+        report("dump", "{:.1f} s, {:.0f} MiB".format(*_median_cost("dump", config)))
+
+        page = _written(lab.folder / "page.html", VOLUME_LIMITS, "status", "-ohtml", config)
+        report("the page's size", f"{page.stat().st_size / 1e6:.2f} MB", page.stat().st_size < MOST_PAGE_BYTES)
+        with chromium() as browser:
+            seconds = max(browser.open(page) for _ in range(RUNS))
+        report("opening the page", f"{seconds:.2f} s at most", seconds < MOST_OPENING_SECONDS)
+
+        kubectl = [binaries.program("kubectl"), "get", KUBECTL_KINDS, "-A", "--show-managed-fields"]
+        writers = {
+            "a dump": [VOLUME_LIMITS, "dump", config],
+            "a dump in YAML": [VOLUME_LIMITS, "dump", "-oyaml", config],
+            "kubectl's JSON": [*kubectl, "-ojson", config, f"--cache-dir={lab.folder}"],
+        }
+        for name, command in writers.items():
+            path = _written(lab.folder / "saved", *command)
+            seconds, peak = _median_cost("status", f"--from={path}")
+            figures = f"{seconds:.1f} s, {peak:.0f} MiB, from {path.stat().st_size / MIB:.0f} MiB"
+            report(f"status from {name}", figures, peak <= MOST_MEMORY * live_peak)

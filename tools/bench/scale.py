@@ -1,0 +1,199 @@
+"""How the commands that read a whole fleet scale, and that an agent does not notice its size."""
+
+import contextlib
+import json
+import random
+import re
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from nodeagent.base.names import EBS, REPORT_ANNOTATION, ZONE_LABEL
+from nodeagent.kube.api import VOLUME_ATTACHMENTS, in_namespace
+from nodeagent.kube.kinds import OBJECT_KINDS
+from nodeagent.limits.volume_attachment import attachment_name
+from tests.lab import binaries
+from tests.lab.chart import NAMESPACE
+from tests.lab.control_plane import MUTABLE, WITH_CURRENT_CACHE
+from tests.lab.lab import Lab, plane_with_chart
+from tests.lab.pod_specs import requiring
+from tests.lab.process import VOLUME_LIMITS, run
+from tests.lab.proxy import Proxy
+from tests.lab.waiting import wait_for
+from tests.lab.workloads import claim_object, pod_object, volume_object
+from tools.bench import create_all, download, report
+
+PODS_A_NODE = 10
+RUNS = 7  # The API server collects its garbage during some, which can double their time.
+KINDS = "nodes,csinodes,pods,persistentvolumeclaims,persistentvolumes,storageclasses,volumeattachments"
+COMMANDS = {"status": ["status"], "audit": ["audit"], "fit": ["fit", "--drain", "--selector=pool=0"]}
+MOST_HELP_CPU, MOST_OF_STATUS, MOST_GROWTH = 0.35, 0.5, 11
+
+
+class Target(NamedTuple):
+    least_lead: float  # Over kubectl.
+    most_mib: int
+    most_lag: float | None = None  # Behind the download.
+
+
+# At 5,000 nodes the runs differ by two seconds, so the lead over kubectl falls on either side of its target.
+# The lag is missed for two causes. The API server needs 3 to 6 s of two cores to send the lists, so decoding finds no
+# idle core. And counting slots, finding problems and printing, over a second in all, start only once every list is in.
+TARGETS = {"status": Target(15, 215, 1.3)}
+
+
+def copies_of(model, first, last, variables=0):
+    """Nodes like the model, in three zones and ten pools, each with its pods, claims, volumes and attachments."""
+    node, csinode = model.read(), model.csinode()
+    root_disk = re.search(r"vol-\w+", node["metadata"]["annotations"][REPORT_ANNOTATION])[0]
+    env = [{"name": f"SETTING_{number}", "value": f"value-{number:016}"} for number in range(variables)]
+    for number in range(first, last):
+        name, labels = f"copy-{number}", {ZONE_LABEL: f"zone-{number % 3}", "pool": str(number % 10)}
+        for item in (node, csinode):
+            metadata = {"name": name, "labels": labels, "annotations": item["metadata"].get("annotations")}
+            own = json.loads(json.dumps(metadata).replace(root_disk, f"vol-{number:017x}"))  # No two reports are alike.
+            yield item | {"metadata": own}
+        topology = {"nodeAffinity": {"required": requiring(ZONE_LABEL, "In", labels[ZONE_LABEL])}}
+        for disk in (f"{name}-{number}" for number in range(PODS_A_NODE)):
+            yield volume_object(disk, {"csi": {"driver": EBS, "volumeHandle": disk}} | topology)
+            yield claim_object("default", disk, disk)
+            containers = [{"name": "main", "image": "none", "env": env}]
+            yield pod_object("default", disk, [disk], nodeName=name, containers=containers)
+            spec = {"attacher": EBS, "nodeName": name, "source": {"persistentVolumeName": disk}}
+            metadata = {"name": attachment_name(disk, EBS, name)}
+            yield {"apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment", "metadata": metadata, "spec": spec}
+
+
+def _agent_traffic(lab):
+    """Of a start and one change."""
+    node = lab.ec2_node(interfaces=2)
+    node.add_driver()
+    with Proxy([lab.plane.port]) as proxy:
+        kubeconfig = lab.plane.write_kubeconfig(lab.folder / "proxied", node.new_token(), proxy.port)
+        agent = node.start_agent(kubeconfig=kubeconfig)
+        wait_for(lambda: len(node.events("LimitChanged")), 1)
+        node.host.add_interface()
+        wait_for(lambda: len(node.events("LimitChanged")), 2)
+        agent.kill()
+        return len(agent.requests()), proxy.bytes
+
+
+def cost_of(*command):
+    """Seconds, and the peak in MiB."""
+    started = time.monotonic()
+    peak = 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:  # Its rusage would include this process's own memory.
+            marks = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+            peak = max([peak, *map(int, marks)])
+            time.sleep(0.02)
+    assert process.returncode == 0
+    return time.monotonic() - started, peak / 1024
+
+
+def _median_and_spread(seconds):
+    return f"{statistics.median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
+
+
+def beside_baselines(lab, size, targets=None, arguments_by_name=COMMANDS):
+    """Returns each command's seconds. `targets` has the Target of some commands."""
+    config, cache = f"--kubeconfig={lab.plane.kubeconfig}", f"--cache-dir={lab.folder}"
+    kubectl, kubectl_peak = cost_of(binaries.program("kubectl"), "get", KINDS, "-A", "-ojson", config, cache)
+    report(f"kubectl at {size}", f"{kubectl:.1f} s, {kubectl_peak:.0f} MiB")
+
+    paths = (kind.path.format(NAMESPACE) for kind in OBJECT_KINDS if not kind.is_custom)  # Those are not installed.
+    commands = {name: [VOLUME_LIMITS, *arguments, config] for name, arguments in arguments_by_name.items()}
+    commands["download"] = [sys.executable, "-P", download.__file__, lab.plane.kubeconfig, *paths]
+    costs = {name: [] for name in commands}
+    for name in random.Random(0).sample(list(commands) * RUNS, len(commands) * RUNS):
+        costs[name].append(cost_of(*commands[name]))
+    downloads = [seconds for seconds, _ in costs.pop("download")]
+    report(f"downloading the lists at {size}", _median_and_spread(downloads))
+
+    times = {}
+    for name, runs in costs.items():
+        seconds, peaks = zip(*runs, strict=True)
+        times[name], target = statistics.median(seconds), (targets or {}).get(name)
+        lead, lag = kubectl / times[name], times[name] / statistics.median(downloads)
+        figures = f"{_median_and_spread(seconds)}, {lead:.1f}x faster than kubectl, {max(peaks):.0f} MiB"
+        report(f"{name} at {size}", figures, target and lead >= target.least_lead and max(peaks) <= target.most_mib)
+        report(
+            f"{name} against the download",
+            f"{lag:.2f}x",
+            lag <= target.most_lag if target and target.most_lag else None,
+        )
+    return times
+
+
+def report_growth(small, large):
+    for name in large:
+        growth = large[name] / small[name]
+        report(f"{name} at ten times the size", f"{growth:.1f}x the time", growth <= MOST_GROWTH)
+
+
+def _hold_a_volume(lab):
+    """Makes a pod whose volume a live pod has on another node, and returns its name."""
+    disk = "copy-0-0"
+    lab.api.patch(f"{VOLUME_ATTACHMENTS}/{attachment_name(disk, EBS, 'copy-0')}/status", {"status": {"attached": True}})
+    lab.api.create(in_namespace("default", "pods"), pod_object("default", "waiting", [disk], nodeName="copy-1"))
+    return "pod/default/waiting"
+
+
+def _explain_beside_status(lab, size, pod):
+    config = f"--kubeconfig={lab.plane.kubeconfig}"
+    wait_for(lambda: "VolumeHeldByPod" in run(VOLUME_LIMITS, "explain", pod, config).stdout)
+    pairs = [
+        (cost_of(VOLUME_LIMITS, "explain", pod, config), cost_of(VOLUME_LIMITS, "status", config)) for _ in range(RUNS)
+    ]
+    explain, status = ([seconds for seconds, _ in costs] for costs in zip(*pairs, strict=True))
+    share = statistics.median(explain) / statistics.median(status)
+    figures = f"{_median_and_spread(explain)}, {share:.2f} of the time of status, {_median_and_spread(status)}"
+    report(f"explain pod at {size}", figures, share <= MOST_OF_STATUS)
+
+
+def help_cpu():
+    def cpu_of(*arguments):
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        run(VOLUME_LIMITS, *arguments)
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+    whole, one = (statistics.median(cpu_of(*words, "--help") for _ in range(RUNS)) for words in ([], ["status"]))
+    report("CPU of --help", f"{whole:.2f} s", whole <= MOST_HELP_CPU)
+    report("CPU of status --help", f"{one:.2f} s")
+
+
+@contextlib.contextmanager
+def lab_and_model():
+    with plane_with_chart(MUTABLE, etcd_flags=WITH_CURRENT_CACHE) as plane, Lab(plane) as lab:
+        plane.processes["kube-scheduler"].kill()
+        model = lab.ec2_node(interfaces=2)
+        model.add_driver()
+        model.run_once()
+        yield lab, model
+
+
+def many_nodes():
+    with lab_and_model() as (lab, model):
+        create_all(lab.api, copies_of(model, 0, 10))
+        few = _agent_traffic(lab)
+        create_all(lab.api, copies_of(model, 10, 500))
+        small = beside_baselines(lab, "500 nodes")
+        create_all(lab.api, copies_of(model, 500, 5000))
+        large = beside_baselines(lab, "5,000 nodes", TARGETS)
+        report_growth(small, large)
+        _explain_beside_status(lab, "5,000 nodes", _hold_a_volume(lab))
+        many = _agent_traffic(lab)
+    figures = f"{few[0]} requests and {few[1]} bytes at 10 nodes; {many[0]} and {many[1]} at 5000"
+    report("one agent's start and one change", figures, many[0] == few[0] and abs(many[1] / few[1] - 1) < 0.1)
+
+
+def large_pods():
+    with lab_and_model() as (lab, model):
+        create_all(lab.api, copies_of(model, 0, 1000, variables=62))
+        size = len(lab.plane.kubectl("get", "--raw=/api/v1/namespaces/default/pods/copy-0-0").stdout)
+        beside_baselines(lab, f"1,000 nodes, with pods of {size / 1000:.1f} KB", TARGETS)

@@ -4,7 +4,6 @@ import importlib
 from typing import Any
 
 import click
-from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
 from nodeagent.base import names
 from nodeagent.base.text import printable
@@ -27,8 +26,6 @@ COMMANDS = {
     "prune": "Removes all that the product wrote, from all or some nodes.",
     "completion": "Prints a shell's completion script: source <(volume-limits completion bash)",
 }
-
-SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
 
 
 class _Commands(click.Group):
@@ -66,11 +63,3 @@ class _Commands(click.Group):
 @cluster_options
 def main() -> None:
     """Finds how many volumes each node can really attach, and makes the scheduler obey it."""
-
-
-@click.command()
-@click.argument("shell", type=click.Choice(list(SHELLS)))
-@click.pass_context
-def completion(context: click.Context, shell: str) -> None:
-    """Prints a shell's completion script: source <(volume-limits completion bash)"""
-    click.echo(SHELLS[shell](context.find_root().command, {}, names.PRODUCT, "_VOLUME_LIMITS_COMPLETE").source())

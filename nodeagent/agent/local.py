@@ -1,5 +1,6 @@
 """One scan of this host with no cluster, for `explain --local`."""
 
+import msgspec
 import contextlib
 import functools
 import re
@@ -70,7 +71,8 @@ def explain_host(options: AgentOptions, node: Json | None = None, csinode: Json 
     explanation = Explanation(name, scanner.inputs.machine_type, tuple(drivers), scanner.inputs.problems, notes)
     with contextlib.suppress(OSError):  # The drivers have named that as their problem.
         dmi = {field: text for field in DMI_FIELDS if (text := sysfs.dmi(options.host_root, field))}
-        return replace(explanation, dmi=dmi, unclaimed_disks=tuple(_unclaimed_disks(options.host_root, findings)))
+        unclaimed = tuple(_unclaimed_disks(options.host_root, findings))
+        return msgspec.structs.replace(explanation, dmi=dmi, unclaimed_disks=unclaimed)
     return explanation
 
 

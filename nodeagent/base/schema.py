@@ -4,18 +4,18 @@ import logging
 import types
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
-from typing import Any, Generic, TypeVar, dataclass_transform, get_args, get_origin
+from typing import Any, Generic, TypeVar, get_args, get_origin
 
 import msgspec
 
 from nodeagent.base.objects import Json
+from nodeagent.base.records import Record
 from nodeagent.base.text import printable
 
 log = logging.getLogger(__name__)
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
-class Fields(msgspec.Struct, frozen=True, rename="camel", gc=False):
+class Fields(Record, gc=False):
     """The base of a schema. Give every field a default, which stands where the object has none, or a misfit."""
 
 
@@ -24,8 +24,8 @@ class Metadata(Fields):
     namespace: str = ""
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
-    labels: dict[str, str] = msgspec.field(default_factory=dict)
-    annotations: dict[str, str] = msgspec.field(default_factory=dict)
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
 
     @property
     def key(self) -> str:

@@ -5,10 +5,12 @@ and expand aliases without end.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
+from msgspec.structs import replace
+
+from nodeagent.base.records import Record
 
 # These hold with every alias expanded.
 MAX_VALUES = 100_000
@@ -24,8 +26,7 @@ class TextError(ValueError):
         self.message = message
 
 
-@dataclass(frozen=True)
-class Located:
+class Located(Record):
     """A value, and where it and its children stand in the text."""
 
     data: Any
@@ -63,7 +64,7 @@ def _syntax_error(text: bytes, error: yaml.MarkedYAMLError) -> TextError:
     return TextError(index + 1, f"not valid YAML: {error.problem}{context}")
 
 
-class _Anchored(NamedTuple):
+class _Anchored(Record):
     """A value that aliases may repeat, and what each of them then adds."""
 
     located: Located

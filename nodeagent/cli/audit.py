@@ -88,9 +88,9 @@ def show_values(audit: Audit) -> None:
     click.echo(yaml_text(audit.setup.values), nl=False)
     if audit.setup.rules.optional:
         echo_line("# Rules that are not set above, and are yours to choose:")
-    for kind, rule, warning in audit.setup.rules.optional:
-        echo_line(f"# - {rule}  # {kind}")
-        _comment(warning, indent=2)
+    for offer in audit.setup.rules.optional:
+        echo_line(f"# - {offer.rule}  # {offer.kind}")
+        _comment(offer.warning, indent=2)
 
 
 def _comment(text: str, indent: int = 0) -> None:

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
 from nodeagent.agent.cluster import AgentOptions
 from nodeagent.agent.local import explain_host
 from nodeagent.agent.sources import machine_limits
 from nodeagent.base.names import is_dns_name
+from nodeagent.base.records import Record
 from nodeagent.base.schema import typed
 from nodeagent.base.text import printable
 from nodeagent.cli import node_options, options
@@ -45,20 +46,17 @@ _OTHER_KIND = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class PodName:
+class PodName(Record):
     namespace: str | None
     name: str
 
 
-@dataclass(frozen=True)
-class ClaimName:
+class ClaimName(Record):
     namespace: str | None
     name: str
 
 
-@dataclass(frozen=True)
-class VolumeName:
+class VolumeName(Record):
     name: str
 
 

@@ -3,11 +3,11 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import click
 
+from nodeagent.base.records import Record
 from nodeagent.base.text import plural, printable, some_of
 from nodeagent.cli import options
 from nodeagent.cli.fleet import (
@@ -156,8 +156,7 @@ def _amount(pods: float) -> str:
     return "no limit" if pods == math.inf else str(pods)
 
 
-@dataclass(frozen=True)
-class _Question:
+class _Question(Record):
     nodes: tuple[str, ...]
     drain: bool
     add_like: str | None

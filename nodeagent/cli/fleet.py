@@ -5,10 +5,10 @@ import difflib
 import gc
 import sys
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from nodeagent.agent.sources import machine_limits
 from nodeagent.base import names

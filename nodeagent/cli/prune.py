@@ -4,12 +4,12 @@ import contextlib
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
 
 import click
 
 from nodeagent.base.names import AGENT_LABELS, SLOT_QUOTA_LABEL, STARTUP_TAINT, is_slot_resource
 from nodeagent.base.objects import Json, dig, name_of
+from nodeagent.base.records import Record
 from nodeagent.base.schema import typed
 from nodeagent.base.text import plural, printable
 from nodeagent.cli import node_options, options
@@ -93,7 +93,7 @@ def _outcome(dry_run: bool) -> str:
     return "would be pruned" if dry_run else "pruned"
 
 
-class _Prunable(NamedTuple):
+class _Prunable(Record):
     name: str
     csinode: Json | None
     has_slot_resource: bool

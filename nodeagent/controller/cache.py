@@ -4,8 +4,9 @@ import functools
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from typing import Any, Generic
+
+from msgspec.structs import replace
 
 from nodeagent.base import schema
 from nodeagent.base.objects import Json, key_of

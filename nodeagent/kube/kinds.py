@@ -1,9 +1,9 @@
 """The kinds of object that a snapshot holds: where each is listed, what is kept of it, and what needs that right."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
+from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Reader
 from nodeagent.fleet.model.karpenter import NODE_POOLS_UNREAD, OVERLAYS_UNREAD, read_node_pool, read_overlay
 from nodeagent.fleet.model.nodes import read_csidriver, read_csinode, read_node
@@ -26,8 +26,7 @@ NAMESPACES_UNREAD = "namespace selectors of pod affinity"
 _SHORT_NAMES = {"PersistentVolumeClaim": "pvc", "PersistentVolume": "pv"}
 
 
-@dataclass(frozen=True, eq=False)
-class ObjectKind:
+class ObjectKind(Record, eq=False):
     """A kind of object that a snapshot holds.
 
     The commands need the right to list it, and the controller the right to watch it too.

@@ -5,7 +5,6 @@ import os
 import socket
 import ssl
 import urllib.request
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
@@ -15,6 +14,7 @@ import yaml
 
 from nodeagent.base.client_library import kubernetes
 from nodeagent.base.objects import Json, dig
+from nodeagent.base.records import Record
 from nodeagent.kube import oidc
 from nodeagent.kube.errors import ClusterError
 
@@ -38,8 +38,7 @@ class NoClusterError(ClusterError):
     """There is no usable kubeconfig, or its credentials fail."""
 
 
-@dataclass(frozen=True)
-class Access:
+class Access(Record):
     """Where the API server is, and who we are to it."""
 
     config: Any  # The library's Configuration.

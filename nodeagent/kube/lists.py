@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from nodeagent.base.records import Record
 from nodeagent.base.schema import OnMisfit, Schema, log_misfit, typed
 
 Item = TypeVar("Item")
@@ -12,7 +13,7 @@ Item = TypeVar("Item")
 _NEXT_ITEM = b',{"metadata":{'  # As the API server writes it. No string holds this, since it would escape the quotes.
 
 
-class ListMetadata(msgspec.Struct, frozen=True):
+class ListMetadata(Record):
     version: str = msgspec.field(default="", name="resourceVersion")
     continue_token: str = msgspec.field(default="", name="continue")
     remaining: int = msgspec.field(default=0, name="remainingItemCount")

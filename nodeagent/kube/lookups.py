@@ -2,11 +2,13 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from nodeagent.base.names import is_dns_name
 from nodeagent.base.objects import Json, annotations_of, key_of
+from nodeagent.base.records import Record
 from nodeagent.base.schema import Reader, Schema, without_misfits
 from nodeagent.base.timing import in_background
 from nodeagent.base.values import T
@@ -259,8 +261,7 @@ def _with_deployment(api: ApiReader, snapshot: Snapshot, pod: Pod) -> Snapshot:
     return snapshot
 
 
-@dataclass(frozen=True)
-class NamespaceContents:
+class NamespaceContents(Record):
     pods: list[Json]  # The live ones.
     claims: list[Json]
     storage: Storage

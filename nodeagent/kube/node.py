@@ -1,13 +1,13 @@
 """What the product writes about a Node: keys, report, condition, taints and Events."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal
 
 from nodeagent.base import names
 from nodeagent.base.names import CAPACITY_PREFIX, SLOT_RESOURCE_PREFIX, VOLUMES_PREFIX
 from nodeagent.base.objects import Json, annotations_of, dig, has_taint, name_of, timestamp
 from nodeagent.base.quantities import quantity
+from nodeagent.base.records import Record
 from nodeagent.base.text import brief
 from nodeagent.kube.api import NODES, STRATEGIC, Api, in_namespace, retry_on_conflict
 from nodeagent.limits.report import Report
@@ -85,8 +85,7 @@ def set_taint(api: Api, node_name: str, key: str, present: bool) -> Json:
     return retry_on_conflict(attempt)
 
 
-@dataclass(frozen=True)
-class Event:
+class Event(Record):
     type: Literal["Normal", "Warning"]
     reason: str
     message: str

@@ -12,8 +12,8 @@ from nodeagent.base import names
 from nodeagent.base.names import IN_TREE_SUFFIXES, VOLUMES_PREFIX, is_dns_name, volume_keys
 from nodeagent.base.objects import Json, annotations_of, dig, name_of
 from nodeagent.base.quantities import quantity
+from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields, reader_of, typed
-from nodeagent.base.values import value
 from nodeagent.fleet.model.pods import PodObject
 from nodeagent.fleet.model.storage import PodVolume, Storage
 from nodeagent.fleet.model.volumes import Volume
@@ -138,8 +138,7 @@ def _has_cross_namespace_affinity(spec: Json) -> bool:
     return any(term.get("namespaces") or term.get("namespaceSelector") is not None for term in terms)
 
 
-@value
-class PodUse:
+class PodUse(Record):
     """All that quota needs of a pod."""
 
     uid: str

@@ -6,7 +6,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -16,6 +16,7 @@ from pydantic_core import ErrorDetails
 from nodeagent.base.names import DriverName
 from nodeagent.base.objects import Json
 from nodeagent.base.quantities import MAX_COUNT, Bytes, Count, quantity
+from nodeagent.base.records import Record
 from nodeagent.base.values import value
 from nodeagent.base.yamltext import Located, TextError, read_documents
 from nodeagent.rules.datafile import FieldError, FileError, Strict, as_list, field_text, path_and_message, with_input
@@ -31,7 +32,7 @@ MAX_RULES = 2000
 MAX_DRIVERS = 50  # Each takes room in the report of every node.
 
 
-class Expression(NamedTuple):
+class Expression(Record):
     key: str  # A label, or NAME_FIELD.
     operator: str
     values: tuple[str, ...]

@@ -3,8 +3,8 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
+from nodeagent.base.records import Record
 from nodeagent.base.text import plural
 from nodeagent.fleet.problems.kinds import Entry, GlossaryEntry, Kind, Problem, entries_of, glossary
 from nodeagent.fleet.reports.picture import DrawnNode, Picture
@@ -16,8 +16,7 @@ MOST_PARTS = 6000
 MOST_ALIGNED_ZONES = 4  # More do not fit side by side.
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Record):
     grade: str  # bad, unsure or good
     words: str
 
@@ -37,8 +36,7 @@ def verdict_of(problems: Sequence[Problem], nodes: int, further_warnings: int = 
     return Verdict("bad" if found else "unsure" if warnings or has_gaps else "good", words)
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(Record):
     """The problems of one kind and severity."""
 
     kind: Kind
@@ -62,8 +60,7 @@ def sections_of(problems: Iterable[Problem]) -> list[Section]:
     return [Section(kind, glossary()[kind], own, left_out[kind]) for kind, own in by_kind.items() if own]
 
 
-@dataclass(frozen=True)
-class Cell:
+class Cell(Record):
     """One pool's nodes in one zone."""
 
     zone: str
@@ -83,8 +80,7 @@ class Cell:
         return dict(sorted(states.items()))
 
 
-@dataclass(frozen=True)
-class Pool:
+class Pool(Record):
     name: str
     nodes: Sequence[DrawnNode]
     cells: Sequence[Cell]
@@ -97,7 +93,7 @@ class Pool:
     @property
     def scale(self) -> int:
         """The slots of its largest node."""
-        return max(1, *(sum(node.slots) for node in self.nodes))
+        return max(1, *(node.slots.total for node in self.nodes))
 
 
 def pools_of(picture: Picture, most_parts: int) -> tuple[list[Pool], int]:

@@ -9,6 +9,7 @@ import time
 import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
+import msgspec
 from msgspec.structs import replace
 
 from nodeagent.base import names
@@ -239,7 +240,7 @@ class OverlayKeeper:
                 "ownerReferences": self._owners,
             },
             "spec": {
-                "requirements": [requirement._asdict() for requirement in overlay.requirements],
+                "requirements": msgspec.to_builtins(overlay.requirements),
                 "capacity": {resource: str(amount) for resource, amount in overlay.amounts.items()},
             },
         }

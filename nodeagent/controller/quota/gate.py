@@ -10,20 +10,19 @@ which keeps the count exact across replicas.
 
 import asyncio
 import functools
-import json
 import logging
 import random
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
-from pydantic import Field
+import msgspec
+from msgspec.structs import replace
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, is_terminating, owner_reference
-from nodeagent.base.values import adapter, to_json, value
+from nodeagent.base.records import Record
 from nodeagent.controller.admission import Request, Response
 from nodeagent.controller.cache import LIVE_PODS
 from nodeagent.controller.manager import Manager
@@ -57,15 +56,13 @@ GIVE_UP_AFTER_SECONDS = 8  # Within the webhook's timeout.
 PROOF = "the slot quota is in force"
 
 
-@value
-class Reservation:
+class Reservation(Record, omit_defaults=True):
     pod: PodUse
     expires: float  # Unix time. Nothing goes by it, but a replica of 0.2 discards a ledger that lacks it.
-    owner: str = Field(default="", exclude_if=lambda uid: not uid)  # The uid of a workload that retries.
+    owner: str = ""  # The uid of a workload that retries.
 
 
-@value
-class Ledger:
+class Ledger(Record):
     version: int
     reservations: tuple[Reservation, ...]
     # Reservations were dropped because their pods were seen. A copy of the pods older than this may lack those.
@@ -77,14 +74,14 @@ LOST = Ledger(VERSION, (), 2**63)  # No copy of the pods is new enough.
 
 
 def decode(text: str) -> Ledger:
-    ledger: Ledger = adapter(Ledger).validate_json(text)
+    ledger = msgspec.json.decode(text, type=Ledger)
     if ledger.version != VERSION:
         raise ValueError(f"it has version {ledger.version}, and this release reads {VERSION}")
     return ledger
 
 
 def encode(ledger: Ledger) -> str:
-    return json.dumps(to_json(ledger), separators=(",", ":"), sort_keys=True)
+    return msgspec.json.encode(ledger, order="sorted").decode()
 
 
 class LedgerStore:

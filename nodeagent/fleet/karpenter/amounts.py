@@ -4,10 +4,12 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from nodeagent.base import names
 from nodeagent.base.names import SLOT_RESOURCE_AMOUNT
+from nodeagent.base.records import Record
 from nodeagent.findings import Device, Finding, MachineLimit, RuleSet
 from nodeagent.fleet.model.karpenter import NodePool
 from nodeagent.fleet.model.nodes import Node
@@ -106,7 +108,7 @@ def _is_a_label(machine_type: str) -> bool:
     return bool(re.fullmatch(LABEL_WORD, machine_type))
 
 
-class _Held(NamedTuple):
+class _Held(Record):
     amount: int
     may_rise_at: float
     measured_at: float  # When the type last had a live node.
@@ -130,9 +132,9 @@ class SteadyAmounts:
         for key, amount in measured.items():
             held = self._held.get(key)
             if held and key not in self._live:
-                held = held._replace(may_rise_at=now + RISE_ON_RETURN_MUST_LAST)
+                held = replace(held, may_rise_at=now + RISE_ON_RETURN_MUST_LAST)
             if held and amount > held.amount and now < held.may_rise_at:
-                self._held[key] = held._replace(measured_at=now)
+                self._held[key] = replace(held, measured_at=now)
             else:
                 self._held[key] = _Held(amount, now + RISE_MUST_LAST, now)
         self._live = set(measured)

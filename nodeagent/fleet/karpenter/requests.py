@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import NamedTuple
 
 from nodeagent.base import names
+from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields, reader_of
 from nodeagent.fleet.model.constraints import rules_out_linux
 from nodeagent.fleet.model.nodes import Node
@@ -19,7 +19,7 @@ _VIRTUAL_NODE_LABELS = {names.EKS_COMPUTE_LABEL: "fargate", "type": "virtual-kub
 _FARGATE_SCHEDULER = "fargate-scheduler"
 
 
-class ClaimAndAccess(NamedTuple):
+class ClaimAndAccess(Record):
     claim: Claim
     access: Access  # What it asks for. Once it is bound, its volume's counts.
 

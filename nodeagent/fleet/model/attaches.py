@@ -1,10 +1,8 @@
 """The pods whose volumes do not attach, and whether that is because their node is full."""
 
 from collections.abc import Iterator, Set
-from dataclasses import dataclass
 
-import msgspec
-
+from nodeagent.base.records import Record
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.storage import PodVolume
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
@@ -15,8 +13,7 @@ from nodeagent.limits.volumes import ListedHandles
 USUAL_ATTACH_SECONDS = 20
 
 
-@dataclass(frozen=True)
-class Load:
+class Load(Record):
     """The volumes of one CSI driver on one node, by the VolumeAttachments."""
 
     volumes: frozenset[Volume]  # Those that are attached, and those that a pod waits for.
@@ -73,7 +70,7 @@ def _is_mounted(usage: NodeUsage, volume: Volume) -> bool:
     return any(pod.has_started for pod in usage.users[volume.driver][volume.handle])
 
 
-class FailedAttach(msgspec.Struct, frozen=True):
+class FailedAttach(Record):
     """A pod, and the one of its volumes whose attach fails or hangs."""
 
     pod: Pod

@@ -4,13 +4,14 @@ import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 
 from nodeagent.base import names
 from nodeagent.base.names import is_slot_resource
 from nodeagent.base.quantities import quantity
+from nodeagent.base.records import Record
 from nodeagent.base.schema import Fields, Metadata
 from nodeagent.fleet.model.selectors import (
     NOTHING,
@@ -42,14 +43,14 @@ _LABELS_ON_LINUX = {names.OS_LABEL: "linux", "node.kubernetes.io/windows-build":
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
-class HostPort(NamedTuple):
+class HostPort(Record, order=True):
     address: str
     protocol: str
     number: int
 
 
 class Resources(Fields):
-    requests: dict[str, Quantity] = msgspec.field(default_factory=dict)
+    requests: dict[str, Quantity] = {}
 
 
 class _Port(Fields):
@@ -128,12 +129,12 @@ def host_ports_of(containers: Iterable[Container]) -> tuple[HostPort, ...]:
     )
 
 
-class AffinityTerm(NamedTuple):
+class AffinityTerm(Record):
     pods: PodSelector
     topology_key: str
 
 
-class Spread(NamedTuple):
+class Spread(Record):
     """A topology spread constraint with DoNotSchedule."""
 
     pods: PodSelector
@@ -144,7 +145,7 @@ class Spread(NamedTuple):
     honours_taints: bool = False  # The same for nodes with a taint that it does not tolerate.
 
 
-class Constraints(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
+class Constraints(Record, cache_hash=True, gc=False):
     selectors: tuple[NodeSelector, ...] = ()  # All must select the node.
     tolerations: tuple[Toleration, ...] = ()
     operating_system: str = ""  # The scheduler overlooks it, and the kubelet refuses a pod of another.
@@ -246,7 +247,7 @@ class _OperatingSystem(Fields):
 class SchedulingSpec(Fields):
     """The part of a pod's spec that the scheduler's filters read."""
 
-    node_selector: dict[str, str] = msgspec.field(default_factory=dict)
+    node_selector: dict[str, str] = {}
     os: _OperatingSystem = _OperatingSystem()
     affinity: _Affinity = _Affinity()
     tolerations: tuple[_Toleration, ...] = ()
@@ -254,7 +255,7 @@ class SchedulingSpec(Fields):
     init_containers: tuple[Container, ...] = ()
     containers: tuple[Container, ...] = ()
     resources: Resources | None = None
-    overhead: dict[str, Quantity] = msgspec.field(default_factory=dict)
+    overhead: dict[str, Quantity] = {}
     scheduler_name: str = DEFAULT_SCHEDULER
     resource_claims: tuple[Fields, ...] = ()
 

@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
-
-import msgspec
 
 from nodeagent.base import names
 from nodeagent.base.names import SLOT_RESOURCE_PREFIX, is_slot_resource
+from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, reader_of
 from nodeagent.base.text import brief
 from nodeagent.fleet.model.constraints import Quantity, amounts_of
@@ -24,7 +22,7 @@ PAUSE_ANNOTATION = f"{names.SLOT_REQUESTS_LABEL}-paused"
 _OUR_NAMES = re.compile(rf"{names.PRODUCT}-.+-(\d+|{OTHER_TYPES})|{PROBE_OVERLAY}")
 
 
-class NodePool(msgspec.Struct, frozen=True):
+class NodePool(Record):
     name: str
     labels: Mapping[str, str]  # Those that all its nodes have.
     machine_types: frozenset[str] = frozenset()  # Those that it allows by name. Most pools name none.
@@ -120,7 +118,7 @@ def overlay_name(resource: str, ending: int | str) -> str:
     return f"{names.PRODUCT}-{resource.removeprefix(SLOT_RESOURCE_PREFIX).lower()}-{ending}"
 
 
-class MachineTypes(NamedTuple):
+class MachineTypes(Record):
     """The listed machine types, or all but those."""
 
     listed: frozenset[str] = frozenset()
@@ -146,7 +144,7 @@ class MachineTypes(NamedTuple):
         return Expression(names.INSTANCE_TYPE_LABEL, "NotIn" if self.is_all_but else "In", tuple(sorted(self.listed)))
 
 
-class Overlay(msgspec.Struct, frozen=True):
+class Overlay(Record):
     name: str
     amounts: Mapping[str, int]  # Of slot resources.
     types: MachineTypes | None  # None where it selects by more than the names of types, and pools left out.
@@ -175,7 +173,7 @@ class _OverlayMetadata(OwnedMetadata):
 
 class _OverlaySpec(Fields):
     requirements: tuple[Requirement, ...] = ()
-    capacity: dict[str, Quantity | int] = msgspec.field(default_factory=dict)
+    capacity: dict[str, Quantity | int] = {}
     weight: int = 0
 
     def types(self) -> MachineTypes | None:

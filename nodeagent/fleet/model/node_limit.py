@@ -4,11 +4,12 @@ import math
 
 import msgspec
 
+from nodeagent.base.records import Record
 from nodeagent.findings import MachineLimit
 from nodeagent.fleet.model.nodes import CsiNode, Node
 
 
-class NodeLimit(msgspec.Struct, frozen=True, gc=False):
+class NodeLimit(Record, gc=False):
     """What is known of how many volumes a node can attach. None means that a source sets no limit."""
 
     believed: int | None  # The number that the scheduler obeys.

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import NamedTuple
 
-import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
 from nodeagent.base import names
 from nodeagent.base.names import is_slot_resource
+from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, condition_of, reader_of, unix_time
 from nodeagent.findings import Finding
 from nodeagent.fleet.model.constraints import Quantity, amounts_of
@@ -60,11 +59,11 @@ def is_hosted_by_aks(labels: Mapping[str, str], taints: Iterable[Taint]) -> bool
     return AKS_HOSTED in labels or any(taint.key == AKS_HOSTED for taint in taints)
 
 
-class Node(msgspec.Struct, frozen=True):
+class Node(Record):
     name: str
-    labels: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = {}
     machine_type: str = ""
-    allocatable: Mapping[str, int] = field(default_factory=dict)  # CPU is in thousandths.
+    allocatable: Mapping[str, int] = {}  # CPU is in thousandths.
     created: float = 0
     is_cordoned: bool = False
     is_unready: bool = False
@@ -72,13 +71,13 @@ class Node(msgspec.Struct, frozen=True):
     unready_since: float = 0
     taints: tuple[Taint, ...] = ()
     evicting_since: float = 0  # When it got its latest NoExecute taint.
-    listed: Mapping[str, ListedHandles] = field(default_factory=dict)  # By CSI driver.
+    listed: Mapping[str, ListedHandles] = {}  # By CSI driver.
     attached_changed_at: float = 0  # When the list of attached volumes was last written. 0 is unknown.
     # The rest is from the agent's report.
-    decisions: Mapping[str, Decision] = field(default_factory=dict)
-    ceilings: Mapping[str, Ceiling] = field(default_factory=dict)
-    answers: Mapping[str, int | None] = field(default_factory=dict)  # The CSI drivers' own limits.
-    failing_sources: Mapping[str, str] = field(default_factory=dict)
+    decisions: Mapping[str, Decision] = {}
+    ceilings: Mapping[str, Ceiling] = {}
+    answers: Mapping[str, int | None] = {}  # The CSI drivers' own limits.
+    failing_sources: Mapping[str, str] = {}
     unheld_pins: tuple[str, ...] = ()
     root_disks: frozenset[str] = frozenset()  # The CSI drivers whose foreign slots include the root disk's.
     is_observe_only: bool = False  # Its limits are only what the agent would enforce.
@@ -172,7 +171,7 @@ class _AttachedVolume(Fields):
 
 
 class _NodeStatus(Fields):
-    allocatable: dict[str, Quantity] = field(default_factory=dict)
+    allocatable: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()
     volumes_attached: tuple[_AttachedVolume, ...] = ()
     volumes_in_use: tuple[str, ...] = ()
@@ -232,8 +231,8 @@ def _subtracts_root(finding: Finding) -> bool:
     return finding.includes_root and not finding.included_disks
 
 
-class CsiNode(msgspec.Struct, frozen=True):
-    counts: Mapping[str, int | None] = msgspec.field(default_factory=dict)  # Of the registered drivers.
+class CsiNode(Record):
+    counts: Mapping[str, int | None] = {}  # Of the registered drivers.
     pinned_drivers: frozenset[str] = frozenset()
     changed_drivers: frozenset[str] = frozenset()  # Those whose count an agent has set, with a pin or without.
 
@@ -265,7 +264,7 @@ def read_csinode(csinode: CsiNodeObject) -> CsiNode:
     return CsiNode(counts, pinned, pinned | {name for name in counts if names.ANSWER_PREFIX + name in annotations})
 
 
-class CsiDriverSpec(NamedTuple):
+class CsiDriverSpec(Record):
     needs_attach: bool
     has_update_period: bool
 
@@ -284,7 +283,7 @@ def read_csidriver(csidriver: CsiDriverObject) -> CsiDriverSpec:
     return CsiDriverSpec(csidriver.spec.attach_required, bool(csidriver.spec.node_allocatable_update_period_seconds))
 
 
-class Pool(NamedTuple):
+class Pool(Record):
     label: str  # Empty where no label names the pool, and the machine type stands in.
     name: str
 

@@ -1,14 +1,14 @@
 """The workload that controls an object."""
 
 import functools
-from typing import NamedTuple
 
+from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields, Metadata, reader_of
 
 STATEFUL_SET, REPLICA_SET, JOB = "StatefulSet.apps", "ReplicaSet.apps", "Job.batch"
 
 
-class Owner(NamedTuple):
+class Owner(Record):
     kind: str  # With its API group, but for the core's.
     name: str
     uid: str

@@ -3,13 +3,13 @@
 import functools
 import sys
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig
+from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, condition_of, reader_of, unix_time
 from nodeagent.fleet.model.constraints import (
     Constraints,
@@ -45,7 +45,7 @@ _BEFORE_MOUNTS = ("", "ContainerCreating", "PodInitializing")  # The reasons for
 Labels = tuple[tuple[str, str], ...]
 
 
-class Pod(msgspec.Struct, frozen=True, gc=False):
+class Pod(Record, gc=False):
     key: str  # namespace/name
     node: str | None
     volumes: tuple[PodVolume, ...]
@@ -116,7 +116,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
         return replace(self, version=other.version) == other
 
 
-class AgentFlags(NamedTuple):
+class AgentFlags(Record):
     """The flags of an agent that the reports, `prune` and `dump` read from its pod."""
 
     startup_taint: str = names.STARTUP_TAINT

@@ -5,10 +5,9 @@ import functools
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import cast
 
-import msgspec
-
+from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields, reader_of
 from nodeagent.base.values import T
 from nodeagent.rules.rule import NAME_FIELD, Expression, NodeIdentity, Rule
@@ -29,13 +28,16 @@ _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^(]*\))")
 _OPERATORS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn", ">": "Gt", "<": "Lt"}
 
 
-class Taint(NamedTuple):
+class Taint(Record):
     key: str
     value: str
     effect: str
 
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}:{self.effect}"
 
-class Toleration(NamedTuple):
+
+class Toleration(Record):
     key: str
     value: str | None  # None is any.
     effect: str
@@ -112,7 +114,7 @@ def _first_copy(item: Hashable) -> Hashable:
 
 
 class LabelSelector(Fields):
-    match_labels: dict[str, str] = msgspec.field(default_factory=dict)
+    match_labels: dict[str, str] = {}
     match_expressions: tuple[Requirement, ...] = ()
 
 
@@ -128,7 +130,7 @@ def _all_hold(expressions: Term, labels: Mapping[str, str]) -> bool:
     return all(expression.accepts(labels.get(expression.key)) for expression in expressions)
 
 
-class Namespaces(NamedTuple):
+class Namespaces(Record):
     """Those with one of the names, and those with the labels."""
 
     names: tuple[str, ...]
@@ -140,7 +142,7 @@ class Namespaces(NamedTuple):
         return self.labels is not None and _all_hold(self.labels, known.get(name) or {NAMESPACE_NAME_LABEL: name})
 
 
-class PodSelector(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
+class PodSelector(Record, cache_hash=True, gc=False):
     labels: Term
     namespaces: tuple[Namespaces, ...]  # A pod must be in each of them.
 

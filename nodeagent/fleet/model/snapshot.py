@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from nodeagent.base.gaps import Gaps
 from nodeagent.base.objects import Json
+from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields, reader_of, unix_time
 from nodeagent.base.text import brief
 from nodeagent.findings import MachineLimit
@@ -27,7 +27,7 @@ from nodeagent.rules.refusals import Refusals
 POD_KIND, CLAIM_KIND = "Pod", "PersistentVolumeClaim"
 
 
-class Subject(NamedTuple):
+class Subject(Record):
     """An object whose Events are wanted."""
 
     kind: str
@@ -36,7 +36,7 @@ class Subject(NamedTuple):
     key: str  # A pod's uid, since its name may have been another pod's. A claim's namespace/name.
 
 
-class ReportedEvent(msgspec.Struct, frozen=True):
+class ReportedEvent(Record):
     subject: str  # Its key.
     reason: str
     message: str
@@ -82,8 +82,8 @@ def read_event(event: EventObject) -> ReportedEvent:
 
 
 class ConfigMapObject(ApiObject):
-    data: dict[str, str] = msgspec.field(default_factory=dict)
-    binary_data: dict[str, str] = msgspec.field(default_factory=dict)
+    data: dict[str, str] = {}
+    binary_data: dict[str, str] = {}
 
 
 @reader_of(ConfigMapObject)
@@ -93,51 +93,50 @@ def read_config_map(config_map: ConfigMapObject) -> Json:
     return plain
 
 
-@dataclass(frozen=True)
-class Snapshot:
+class Snapshot(Record, dict=True):
     """The cluster at one time.
 
     Each mapping is by name, or by namespace/name. kube/kinds.py says which objects fill which.
     """
 
     scheduler_reads_keys: bool = False  # Up to Kubernetes 1.31.
-    nodes: Mapping[str, Node] = field(default_factory=dict)
-    csinodes: Mapping[str, CsiNode] = field(default_factory=dict)
-    csidrivers: Mapping[str, CsiDriverSpec] = field(default_factory=dict)
+    nodes: Mapping[str, Node] = {}
+    csinodes: Mapping[str, CsiNode] = {}
+    csidrivers: Mapping[str, CsiDriverSpec] = {}
     pods: Mapping[str, Pod] | None = None  # None where they, or their storage, may not be read.
-    other_pods: Mapping[str, Pod] = field(default_factory=dict)  # With no volumes. Bound or nominated, and no agents.
-    namespaces: NamespaceLabels = field(default_factory=dict)  # Empty where they may not be listed.
-    budgets: Mapping[str, DisruptionBudget] = field(default_factory=dict)
-    claims: Mapping[str, Claim] = field(default_factory=dict)
-    selected_nodes: Mapping[str, str] = field(default_factory=dict)  # Of the claims that wait for provisioning.
-    deleted_claims: Mapping[str, bool] = field(default_factory=dict)
-    volumes: Mapping[str, PersistentVolume] = field(default_factory=dict)
-    classes: Mapping[str, StorageClass] = field(default_factory=dict)
-    attachments: Mapping[str, Attachment] = field(default_factory=dict)
+    other_pods: Mapping[str, Pod] = {}  # With no volumes. Bound or nominated, and no agents.
+    namespaces: NamespaceLabels = {}  # Empty where they may not be listed.
+    budgets: Mapping[str, DisruptionBudget] = {}
+    claims: Mapping[str, Claim] = {}
+    selected_nodes: Mapping[str, str] = {}  # Of the claims that wait for provisioning.
+    deleted_claims: Mapping[str, bool] = {}
+    volumes: Mapping[str, PersistentVolume] = {}
+    classes: Mapping[str, StorageClass] = {}
+    attachments: Mapping[str, Attachment] = {}
     lacks_attachments: bool = False  # They could not be listed, so a missing one proves nothing.
-    deployments: Mapping[str, Deployment] = field(default_factory=dict)  # Those with claims.
+    deployments: Mapping[str, Deployment] = {}  # Those with claims.
     # By a pod's uid or a claim's key, the oldest first. They are read only where a diagnosis needs them.
-    events: Mapping[str, Sequence[ReportedEvent]] = field(default_factory=dict)
-    failed_pods: Mapping[str, Pod] = field(default_factory=dict)  # For want of a slot. Watches see only live pods.
-    lingering_pods: Mapping[str, Pod] = field(default_factory=dict)  # Ended and Terminating. The same holds.
+    events: Mapping[str, Sequence[ReportedEvent]] = {}
+    failed_pods: Mapping[str, Pod] = {}  # For want of a slot. Watches see only live pods.
+    lingering_pods: Mapping[str, Pod] = {}  # Ended and Terminating. The same holds.
     agent_daemon_sets: Mapping[str, AgentDaemonSet] | None = None  # None where they were not read.
     node_pools: Mapping[str, NodePool] | None = None  # None where they are not served, or may not be read.
     overlays: Mapping[str, Overlay] | None = None  # The same.
     config_maps: Sequence[Json] = ()  # Those in the product's namespace.
-    machines: Mapping[str, MachineLimit] = field(default_factory=dict)  # What the tables say of the nodes' types.
+    machines: Mapping[str, MachineLimit] = {}  # What the tables say of the nodes' types.
     pool_label: str = ""  # The admin's own.
-    refusals: Refusals = field(default_factory=Refusals)
-    owners: Owners = field(default_factory=Owners)
+    refusals: Refusals = Refusals()
+    owners: Owners = Owners()
     has_holder: bool | None = None  # None where no pin needs one, or where that may not be read.
     # By namespace/name, whether each slot quota only warns.
-    slot_quotas: Mapping[str, bool] = field(default_factory=dict)
+    slot_quotas: Mapping[str, bool] = {}
     controller_problem: str | None = None  # Looked for only where there is a slot quota.
     slot_webhook_problem: str | None = None  # Looked for only where slot requests are switched on.
-    unread: Mapping[str, str] = field(default_factory=dict)  # What could not be checked, and why.
-    unread_extras: Mapping[str, str] = field(default_factory=dict)  # The same, where that is only worth a warning.
-    misfits: Mapping[str, str] = field(default_factory=dict)  # By kind/key, fields that were of an unexpected type.
-    gaps: Gaps = field(default_factory=Gaps)
-    taken_at: float = field(default=0, compare=False)  # Unix time.
+    unread: Mapping[str, str] = {}  # What could not be checked, and why.
+    unread_extras: Mapping[str, str] = {}  # The same, where that is only worth a warning.
+    misfits: Mapping[str, str] = {}  # By kind/key, fields that were of an unexpected type.
+    gaps: Gaps = Gaps()
+    taken_at: float = 0  # Unix time.
 
     def passing_over(self, *unread: str) -> "Snapshot":
         """Returns it without those entries of `unread`, for a report that does not need them."""

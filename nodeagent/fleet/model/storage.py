@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from nodeagent.base import names
+from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields, Metadata, reader_of
 from nodeagent.fleet.model.selectors import NodeSelector, Term
 from nodeagent.fleet.model.volumes import Access, InTreeSources, PersistentVolume, Volume
@@ -27,14 +27,14 @@ _MIGRATED_PROVISIONERS = {
 }
 
 
-class Claim(NamedTuple):
+class Claim(Record, array_like=True):  # As quota's ledger stores it.
     volume_name: str
     storage_class: str | None  # None is not yet defaulted; "" is no class.
     attributes_classes: frozenset[str]
 
     def with_default_class(self, default_class: str | None) -> "Claim":
         """The claim as it will be once Kubernetes has filled in its StorageClass."""
-        return self._replace(storage_class=default_class) if self.storage_class is None else self
+        return replace(self, storage_class=default_class) if self.storage_class is None else self
 
 
 class _ClaimSpec(Fields):
@@ -87,7 +87,7 @@ def read_deleted_claim(claim: ClaimObject) -> bool | None:
     return claim.metadata.deletion_timestamp is not None or None
 
 
-class StorageClass(NamedTuple):
+class StorageClass(Record):
     driver: str
     is_default: bool
     created: str
@@ -162,7 +162,7 @@ def default_class_among(classes: Mapping[str, StorageClass]) -> str | None:
     return max(defaults, key=lambda name: classes[name].created, default=None)
 
 
-class PodVolume(NamedTuple):
+class PodVolume(Record, array_like=True):  # As quota's ledger stores it.
     """One entry of a pod's `volumes` that may take a slot."""
 
     claim: str = ""  # namespace/name
@@ -193,8 +193,7 @@ class PodVolumeFields(InTreeSources):
         return PodVolume(inline=inline) if inline else None
 
 
-@dataclass(frozen=True)
-class Storage:
+class Storage(Record):
     """Looks up claims (by namespace/name), PersistentVolumes and StorageClasses; each gives None if absent."""
 
     claim: Callable[[str], Claim | None]

@@ -3,7 +3,9 @@
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+
+import msgspec
+from msgspec.structs import replace
 
 from nodeagent.findings import MachineLimit
 from nodeagent.fleet.model.node_limit import NodeLimit, limit_of
@@ -69,20 +71,21 @@ class AttachmentIndex:
         return None
 
 
-@dataclass
-class NodeUsage:
+class NodeUsage(msgspec.Struct, dict=True):
     node: Node
     csinode: CsiNode
     machine: MachineLimit | None
     scheduler_reads_keys: bool
     # By driver and handle, the pods that use each volume. A VolumeAttachment alone has none.
-    users: defaultdict[str, dict[str, list[Pod]]] = field(default_factory=lambda: defaultdict(dict))
-    attachments: dict[Volume, Attachment] = field(default_factory=dict)
-    uncounted: Counter[str] = field(default_factory=Counter)  # By driver, how many of those the scheduler overlooks.
-    promised: set[Volume] = field(default_factory=set)  # Those that only pods which are yet to be bound here use.
-    unseen: set[Volume] = field(default_factory=set)  # Those whose pods would be in a namespace that was not saved.
+    users: defaultdict[str, dict[str, list[Pod]]] = msgspec.field(default_factory=lambda: defaultdict(dict))
+    attachments: dict[Volume, Attachment] = {}
+    uncounted: Counter[str] = msgspec.field(
+        default_factory=Counter
+    )  # By driver, how many of those the scheduler overlooks.
+    promised: set[Volume] = set()  # Those that only pods which are yet to be bound here use.
+    unseen: set[Volume] = set()  # Those whose pods would be in a namespace that was not saved.
     has_agent: bool | None = None  # None where the pods could not be read.
-    agent_pods: list[Pod] = field(default_factory=list)
+    agent_pods: list[Pod] = []
 
     @property
     def drivers(self) -> set[str]:

@@ -5,11 +5,12 @@ import itertools
 import re
 import sys
 from collections.abc import Mapping, Set
-from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from nodeagent.base import names
+from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields, reader_of
 from nodeagent.fleet.model.selectors import NodeSelector, SelectorFields, Term, selector_in, shared
 from nodeagent.limits.volumes import is_counted
@@ -66,14 +67,14 @@ def migrated_affinity(driver: str, affinity: NodeSelector | None, labels: Mappin
     renamed = {zone_key: csi_zone}
     if zone_key == BETA_ZONE:
         renamed[BETA_REGION] = REGION
-    terms = [tuple(each._replace(key=renamed.get(each.key, each.key)) for each in term) for term in affinity or ()]
+    terms = [tuple(replace(each, key=renamed.get(each.key, each.key)) for each in term) for term in affinity or ()]
     zones = tuple(filter(None, labels.get(zone_key, "").split(_SEPARATOR)))
     if zones and zone_key not in keys:
         terms = [(*term, Expression(csi_zone, "In", zones)) for term in terms or [()]]
     return shared(tuple(terms)) or None
 
 
-class Volume(NamedTuple):
+class Volume(Record, order=True, array_like=True):  # As quota's ledger stores it.
     driver: str
     handle: str  # For a claim with no volume yet, a stand-in made from its name.
 
@@ -103,7 +104,7 @@ def access_of(modes: tuple[str, ...]) -> Access:
     return Access.ONE_POD if "ReadWriteOncePod" in modes else Access.ONE_NODE
 
 
-class PersistentVolume(NamedTuple):
+class PersistentVolume(Record):
     volume: Volume | None  # None for a kind that no CSI driver serves, such as NFS.
     is_migrated: bool
     topology: NodeSelector | None

@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
 
+from nodeagent.base.records import Record
 from nodeagent.base.text import plural
 from nodeagent.fleet.model.constraints import CPU, MEMORY
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 
 
-class Idle(NamedTuple):
+class Idle(Record):
     amount: int
     allocatable: int
 
@@ -30,15 +30,12 @@ def idle_on(fleet: Fleet, nodes: Collection[str]) -> dict[str, Idle]:
     }
 
 
-class Lost(NamedTuple):
+class Lost(Record):
     """Of one node."""
 
     leftovers: int
     stranded: int
     disks: int
-
-
-_CAUSES = ("leftover attachment", "stranded slot", "foreign disk")
 
 
 def lost_on(usage: NodeUsage, driver: str) -> Lost:
@@ -48,8 +45,12 @@ def lost_on(usage: NodeUsage, driver: str) -> Lost:
 
 def lost_in_words(nodes_by_loss: Mapping[Lost, int]) -> str:
     """Empty where nothing is lost."""
-    totals = (sum(lost[index] * nodes for lost, nodes in nodes_by_loss.items()) for index in range(len(_CAUSES)))
-    return " and ".join(plural(total, cause) for cause, total in zip(_CAUSES, totals, strict=True) if total)
+    totals: Counter[str] = Counter()
+    for lost, nodes in nodes_by_loss.items():
+        totals["leftover attachment"] += lost.leftovers * nodes
+        totals["stranded slot"] += lost.stranded * nodes
+        totals["foreign disk"] += lost.disks * nodes
+    return " and ".join(plural(total, cause) for cause, total in totals.items() if total)
 
 
 def lost_slots(nodes: Iterable[NodeUsage], driver: str) -> str:

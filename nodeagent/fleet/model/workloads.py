@@ -1,10 +1,7 @@
 """What a snapshot keeps of Deployments, the agents' DaemonSets and PodDisruptionBudgets."""
 
-from typing import NamedTuple
-
-import msgspec
-
 from nodeagent.base import names
+from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields, Metadata, reader_of
 from nodeagent.fleet.model.constraints import Constraints, SchedulingSpec
 from nodeagent.fleet.model.nodes import Node
@@ -25,7 +22,7 @@ _CONDITION_TAINTS = "node.kubernetes.io/"
 BUDGETS_UNREAD = "disruption budgets"
 
 
-class Deployment(msgspec.Struct, frozen=True):
+class Deployment(Record):
     template: Pod  # It has the Deployment's key, and only the volumes that all its pods share.
     replicas: int = 1
     keeps_an_old_pod: bool = True  # In an update, until a new one is available.
@@ -96,7 +93,7 @@ def _template_of(metadata: Metadata, spec: _TemplateSpec) -> Pod:
     )
 
 
-class AgentDaemonSet(msgspec.Struct, frozen=True):
+class AgentDaemonSet(Record):
     key: str  # namespace/name
     constraints: Constraints
     has_just_changed: bool  # Its controller has not acted on the latest spec yet.
@@ -139,7 +136,7 @@ def read_agent_daemon_set(daemon_set: DaemonSetObject) -> AgentDaemonSet | None:
     return AgentDaemonSet(metadata.key, daemon_set.spec.template.spec.constraints(metadata), has_just_changed)
 
 
-class DisruptionBudget(NamedTuple):
+class DisruptionBudget(Record):
     pods: PodSelector
     allowed: int = 0  # Evictions, now.
     lets_unready_go: bool = False  # Without using up one of those.

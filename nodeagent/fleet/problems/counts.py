@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping
 
+from msgspec.structs import replace
+
 from nodeagent.base import names
 from nodeagent.base.text import plural
 from nodeagent.findings import MachineLimit
@@ -67,7 +69,7 @@ def _as_provisioned(snapshot: Snapshot, claim: Claim, storage_class: StorageClas
         keys = {expression.key for term in bound.topology or () for expression in term}
         for disk_type in (storage_class.disk_type, storage_class.other_disk_type):
             if disk_type_label(disk_type) in keys:
-                return storage_class._replace(disk_type=disk_type, other_disk_type="")
+                return replace(storage_class, disk_type=disk_type, other_disk_type="")
     return storage_class
 
 

@@ -6,7 +6,6 @@ import json
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from importlib.resources import files
 from typing import Self
 
@@ -14,6 +13,7 @@ import msgspec
 import yaml
 
 from nodeagent.base.objects import Json
+from nodeagent.base.records import Record
 from nodeagent.base.text import some_of
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.rules.attach_errors import AttachCause
@@ -99,12 +99,12 @@ class Kind(enum.StrEnum):
     NOT_CHECKED = "NotChecked", Severity.PROBLEM
 
 
-class HeldBy(msgspec.Struct, frozen=True):
+class HeldBy(Record):
     node: str | None = None
     pod: str | None = None  # namespace/name
 
 
-class Blockage(msgspec.Struct, frozen=True):
+class Blockage(Record):
     """What a problem says beside its message, where it is about a volume that a pod waits for, or would."""
 
     held_by: HeldBy = HeldBy()
@@ -117,7 +117,7 @@ class Blockage(msgspec.Struct, frozen=True):
         return document | {"cause": self.attach_cause.value} if self.attach_cause else document
 
 
-class Problem(msgspec.Struct, frozen=True):
+class Problem(Record):
     """One thing that needs a person. Warnings are Problems too."""
 
     kind: Kind
@@ -156,7 +156,7 @@ def by_severity(problems: Sequence[Problem]) -> Json:
     }
 
 
-class GlossaryEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class GlossaryEntry(Record, forbid_unknown_fields=True):
     means: str
     do: str
     page: str
@@ -168,8 +168,7 @@ def glossary() -> Mapping[Kind, GlossaryEntry]:
     return msgspec.yaml.decode(text, type=dict[Kind, GlossaryEntry])
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Record):
     problems: Sequence[Problem]  # The gravest first.
 
     @property

@@ -2,9 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import to_builtins
+from msgspec.structs import replace
 
 from nodeagent.base.objects import Json
+from nodeagent.base.records import Record
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.problems.kinds import Kind, Problem, by_severity
 from nodeagent.fleet.problems.search import find_problems
@@ -14,7 +17,7 @@ from nodeagent.fleet.reports.autoscalers import (
     startup_taint_for,
     without_the_chart,
 )
-from nodeagent.fleet.reports.parts import Item, Selection, documents
+from nodeagent.fleet.reports.parts import Selection
 from nodeagent.fleet.reports.setup import ControlPlane, Setup, setup_for, why_not_to_install
 
 BLIND_SPOTS = (
@@ -24,7 +27,7 @@ BLIND_SPOTS = (
 )
 
 
-class Comparison(Item):
+class Comparison(Record):
     driver: str
     machine_type: str
     zone: str
@@ -45,8 +48,7 @@ class Comparison(Item):
         return None if self.table_most is None else str(self.table_most)
 
 
-@dataclass(frozen=True)
-class Surroundings:
+class Surroundings(Record):
     """What `audit` reads beside the snapshot."""
 
     control_plane: ControlPlane
@@ -55,8 +57,7 @@ class Surroundings:
     rules_namespace: str | None = None  # The one whose ConfigMaps the snapshot has. None where they were not read.
 
 
-@dataclass(frozen=True)
-class Audit:
+class Audit(Record):
     problems: Sequence[Problem]
     nodes: int
     comparisons: Sequence[Comparison]
@@ -71,11 +72,11 @@ class Audit:
 
     def document(self) -> Json:
         return by_severity(self.problems) | {
-            "groups": documents(self.comparisons),
+            "groups": to_builtins(self.comparisons),
             "notSeen": BLIND_SPOTS,
             "notRead": {**self.unread, **self.surroundings.unread},
             "enforcement": self.setup.document(),
-            "autoscalers": documents(self.surroundings.autoscalers),
+            "autoscalers": to_builtins(self.surroundings.autoscalers),
         }
 
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json
+from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields, typed
 from nodeagent.base.text import some_of
 from nodeagent.fleet.karpenter.overlays import is_switched_on
@@ -20,7 +21,6 @@ from nodeagent.fleet.problems.autoscalers import (
     startup_taint_of,
 )
 from nodeagent.fleet.problems.kinds import Kind, Problem
-from nodeagent.fleet.reports.parts import Item
 
 CSI_AWARE_FLAG = "--enable-csi-node-aware-scheduling"
 CSI_AWARE_FROM, CSI_AWARE_BY_DEFAULT_FROM = (1, 36), (1, 37)
@@ -49,7 +49,7 @@ POOLS_NAMED = 5
 Release = tuple[int, int]
 
 
-class Autoscaler(Item):
+class Autoscaler(Record):
     name: str
     found_in: str
     believes: str

@@ -1,14 +1,16 @@
 """What `explain` shows of one node."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+
+from msgspec import to_builtins
 
 from nodeagent.base.objects import Json
+from nodeagent.base.records import Record
 from nodeagent.findings import Device, Finding, RuleSet
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Volume, comparable_handle
-from nodeagent.fleet.reports.parts import Item, documents
 from nodeagent.limits.decision import Decision, Step
 from nodeagent.limits.inputs import findings_in, read_keys
 from nodeagent.limits.report import Report
@@ -19,13 +21,13 @@ FOREIGN, KUBERNETES, NO_SLOT, UNKNOWN = "foreign", "kubernetes", "takes no slot"
 ROOT, PRIMARY = "root", "primary"  # The machine's own disk and interface.
 
 
-class Activity(Item):
+class Activity(Record):
     mounts: tuple[str, ...]
     read_bytes: int | None
     written_bytes: int | None
 
 
-class Attached(Item):
+class Attached(Record):
     kind: str
     name: str
     id: str
@@ -35,8 +37,7 @@ class Attached(Item):
     activity: Activity | None = None
 
 
-@dataclass(frozen=True)
-class DriverView:
+class DriverView(Record):
     decision: Decision
     devices: tuple[Attached, ...]
     used: int | None = None
@@ -67,7 +68,7 @@ class DriverView:
             "notes": decision.notes,
             "enforcement": verdict
             and {"enforced": verdict.enforced, "reason": verdict.reason, "message": verdict.message},
-            "devices": documents(self.devices),
+            "devices": to_builtins(self.devices),
             "used": self.used,
             "count": self.count,
         }
@@ -82,15 +83,14 @@ def _rule(rule: Setting) -> Json:
     return {"driver": rule.driver, "field": rule.field, "value": rule.value, **place}
 
 
-@dataclass(frozen=True)
-class Explanation:
+class Explanation(Record):
     node: str
     machine_type: str
     drivers: tuple[DriverView, ...]
     problems: Mapping[str, str]
     notes: tuple[str, ...] = ()
     # For writing a signature, by its own field names. Only the host itself shows them.
-    dmi: Mapping[str, str] = field(default_factory=dict)
+    dmi: Mapping[str, str] = {}
     unclaimed_disks: tuple[Mapping[str, str], ...] = ()
 
     def document(self) -> Json:

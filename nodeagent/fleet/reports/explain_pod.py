@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from nodeagent.base.objects import Json
+from nodeagent.base.records import Record
 from nodeagent.base.text import brief
 from nodeagent.fleet.model.attaches import failures_of
 from nodeagent.fleet.model.owners import JOB
@@ -25,7 +26,6 @@ from nodeagent.fleet.problems.waits.diagnosis import Waits, unbound_claims_of
 from nodeagent.fleet.problems.waits.wait import Wait
 from nodeagent.fleet.reports.explain_node import volume_state
 from nodeagent.fleet.reports.outlook import Outlook, TaintInTheWay
-from nodeagent.fleet.reports.parts import Item, documents
 from nodeagent.rules.attach_errors import AttachCause
 
 STUCK, ATTACH_FAILING, UNSCHEDULABLE, WAITING = "stuck", "attachFailing", "unschedulable", "waiting"
@@ -33,14 +33,14 @@ RUNNING, TERMINATING, ENDED = "running", "terminating", "ended"
 _NO_ENTRY = "Its node has not registered the volume's CSI driver, which is usual in a node's first minute"
 
 
-class VolumeOfPod(Item):
+class VolumeOfPod(Record):
     claim: str | None
     driver: str
     handle: str
     state: str | None  # On the pod's node.
 
 
-class Diagnosis(Item):
+class Diagnosis(Record):
     pod: str
     node: str | None
     state: str
@@ -57,8 +57,7 @@ class Diagnosis(Item):
         return bool(self.volumes) and (self.state == STUCK or (self.state == UNSCHEDULABLE and self.kind is None))
 
 
-@dataclass(frozen=True)
-class PodExplanation:
+class PodExplanation(Record, dict=True):
     diagnosis: Diagnosis
     find_outlook: Callable[[], Outlook]  # It reads the whole fleet, so a printer can show the diagnosis first.
     find_taints: Callable[[], Sequence[TaintInTheWay]]  # The same, for a pod that gets no outlook.
@@ -78,7 +77,8 @@ class PodExplanation:
         diagnosis = self.diagnosis
         if self.outlook and self.outlook.fits_nowhere:
             diagnosis = replace(diagnosis, kind=Kind.POD_FITS_NOWHERE, ends_by_itself=False)
-        return diagnosis.document() | outlook | {"taints": documents(self.taints)}
+        document: Json = to_builtins(diagnosis)
+        return document | outlook | {"taints": to_builtins(self.taints)}
 
 
 def event_subjects_of(fleet: Fleet, pod: PodObject) -> list[Subject]:

@@ -1,21 +1,22 @@
 """What `explain pvc` and `explain pv` show: where the volume is, who uses it, and who waits for it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import to_builtins
 
 from nodeagent.base.objects import Json
+from nodeagent.base.records import Record
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Access, Volume
 from nodeagent.fleet.problems.kinds import Problem, by_severity
 from nodeagent.fleet.problems.volumes import volume_problems
-from nodeagent.fleet.reports.parts import Item, documents
 from nodeagent.limits.volume_attachment import Attachment
 
 _ACCESS = {Access.MANY_NODES: "manyNodes", Access.ONE_NODE: "oneNode", Access.ONE_POD: "onePod"}
 
 
-class Place(Item):
+class Place(Record):
     """One VolumeAttachment."""
 
     node: str
@@ -25,14 +26,13 @@ class Place(Item):
     error: str | None
 
 
-class User(Item):
+class User(Record):
     pod: str
     node: str | None
     state: str  # running, starting, terminating or waiting
 
 
-@dataclass(frozen=True)
-class VolumeExplanation:
+class VolumeExplanation(Record):
     claim: str | None
     persistent_volume: str | None  # None while the claim has none.
     volume: Volume | None  # None also for a kind that no CSI driver serves.
@@ -51,9 +51,9 @@ class VolumeExplanation:
             "handle": self.volume and self.volume.handle,
             "access": self.access,
             "needsAttach": self.needs_attach,
-            "attachments": documents(self.places),
-            "users": documents(self.users),
-            "waiting": documents(self.waiting),
+            "attachments": to_builtins(self.places),
+            "users": to_builtins(self.users),
+            "waiting": to_builtins(self.waiting),
         } | by_severity(self.problems)
 
 

@@ -3,9 +3,12 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import to_builtins
+from msgspec.structs import replace
 
 from nodeagent.base.objects import Json
+from nodeagent.base.records import Record
 from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.model.constraints import POD_COUNT
 from nodeagent.fleet.model.pods import Pod
@@ -13,8 +16,8 @@ from nodeagent.fleet.model.selectors import Toleration
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.workloads import BUDGETS_UNREAD
-from nodeagent.fleet.reports.parts import Item, documents, grouping, waiting_for
-from nodeagent.fleet.scheduling.growth import Growth, Template
+from nodeagent.fleet.reports.parts import grouping, waiting_for
+from nodeagent.fleet.scheduling.growth import Growth, Template, ZoneNeed
 from nodeagent.fleet.scheduling.needs import Applicant, Needs, SelectorIndex
 from nodeagent.fleet.scheduling.packing import Packing
 from nodeagent.fleet.scheduling.placement import (
@@ -33,8 +36,7 @@ NO_REQUESTS = "These pods request no CPU or memory, and have no affinity."
 AT_POD_LIMIT = "at their limit of pods by then"
 
 
-@dataclass(frozen=True)
-class Unplaced:
+class Unplaced(Record):
     with_volumes: Sequence[str]  # As namespace/name.
     others: Sequence[str]
     shortages: Mapping[str, Shortage]  # Of both.
@@ -49,7 +51,7 @@ class Unplaced:
         }
 
 
-class NotJudged(Item):
+class NotJudged(Record):
     what: str
     pods: tuple[str, ...] = ()  # Empty where it is of no pod in particular.
 
@@ -77,7 +79,7 @@ def not_judged_of(placement: Placement, movers: Iterable[Applicant], unplaced: U
     return [NotJudged(what, tuple(keys)) for what, keys in sorted(pods.items())]
 
 
-class BudgetInTheWay(Item):
+class BudgetInTheWay(Record):
     budget: str  # namespace/name
     allowed: int
     pods: tuple[str, ...]  # Those on the drained nodes that it guards.
@@ -118,16 +120,9 @@ def budgets_in_the_way(snapshot: Snapshot, pods: Iterable[Pod], unplaced: Contai
     return sorted(found, key=lambda each: not each.blocks)
 
 
-class NewNodesInZone(Item):
-    zone: str
-    nodes: int
-    decided_by: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class NewNodes:
+class NewNodes(Record):
     like: str
-    zones: Sequence[NewNodesInZone]
+    zones: Sequence[ZoneNeed]
     limits: Mapping[str, int]  # Of each, by CSI driver.
 
     @property
@@ -135,11 +130,10 @@ class NewNodes:
         return sum(each.nodes for each in self.zones)
 
     def document(self) -> Json:
-        return {"nodesNeeded": self.total, "like": self.like, "zones": documents(self.zones), "limits": self.limits}
+        return {"nodesNeeded": self.total, "like": self.like, "zones": to_builtins(self.zones), "limits": self.limits}
 
 
-@dataclass(frozen=True)
-class Drain:
+class Drain(Record):
     nodes: Sequence[str]
     pods: int  # With volumes, that a drain would move.
     other_pods: int
@@ -161,8 +155,8 @@ class Drain:
             "otherPods": self.other_pods,
             "waiting": self.waiting,
             "bestCase": self.is_best_case,
-            "disruptionBudgets": documents(self.budgets),
-            "notJudged": documents(self.not_judged),
+            "disruptionBudgets": to_builtins(self.budgets),
+            "notJudged": to_builtins(self.not_judged),
             "groups": [{"group": group, "pods": pods, "unplaced": left} for group, (pods, left) in self.groups.items()],
             "note": NO_AUTOSCALER,
         }
@@ -205,7 +199,7 @@ def plan_drain_with_new_nodes(
 ) -> Drain:
     needs = Growth(template, drained, closed).needs()
     grown = template.fleet_with({need.zone: need.nodes for need in needs})
-    new_nodes = NewNodes(template.like.node.name, [NewNodesInZone(*need) for need in sorted(needs)], template.limits)
+    new_nodes = NewNodes(template.like.node.name, sorted(needs), template.limits)
     return replace(plan_drain(grown, drained, closed, by), new_nodes=new_nodes)
 
 
@@ -223,8 +217,7 @@ def _drain_by(fleet: Fleet, pods: Iterable[Pod], unplaced: Container[str], by: s
     return {group: (len(groups[group]), sum(groups[group])) for group in sorted(groups)}
 
 
-@dataclass(frozen=True)
-class Losses:
+class Losses(Record):
     each: str  # "node" or "zone".
     tried: int
     unplaced: Mapping[str, Unplaced]  # Of each loss that leaves any pod waiting.
@@ -246,7 +239,7 @@ class Losses:
             "tried": self.tried,
             "bestCase": self.is_best_case,
             "losses": [{"name": name, **unplaced.document()} for name, unplaced in self.unplaced.items()],
-            "notJudged": documents(self.not_judged),
+            "notJudged": to_builtins(self.not_judged),
             "note": NO_AUTOSCALER,
         }
 
@@ -272,8 +265,7 @@ def try_each(fleet: Fleet, each: str, nodes: Collection[str]) -> Losses:
     return Losses(each, len(groups), losses, items)
 
 
-@dataclass(frozen=True)
-class Room:
+class Room(Record):
     driver: str
     volumes: int  # Of each pod.
     by_node: Mapping[str, float]  # Pods; infinite where the driver has no limit.

@@ -1,14 +1,13 @@
 """What `lookup` shows: the tables' limit for one machine type, or for all that match a glob."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from nodeagent.base.objects import Json
+from nodeagent.base.records import Record
 from nodeagent.findings import MachineLimit
 
 
-@dataclass(frozen=True)
-class MachineType:
+class MachineType(Record):
     name: str
     machine: MachineLimit
 
@@ -17,8 +16,7 @@ class MachineType:
         return {**figures, **self.machine.details, "notes": self.machine.notes}
 
 
-@dataclass(frozen=True)
-class MachineTypes:
+class MachineTypes(Record):
     machines: Mapping[str, MachineLimit]
 
     @property

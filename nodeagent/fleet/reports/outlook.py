@@ -3,14 +3,15 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+
+from msgspec import to_builtins
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json
+from nodeagent.base.records import Record
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import tolerates
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
-from nodeagent.fleet.reports.parts import Item, documents
 from nodeagent.fleet.scheduling.needs import CORDON, Applicant, needs_of
 from nodeagent.fleet.scheduling.node_sets import NodeSet, positions_in
 from nodeagent.fleet.scheduling.placement import (
@@ -36,7 +37,7 @@ _LIFTED_BY = {
 _OF_A_CSI_PLUGIN = ".csi.aws.com/agent-not-ready"
 
 
-class TaintInTheWay(Item):
+class TaintInTheWay(Record):
     key: str
     nodes: tuple[str, ...]
     lifted_by: str
@@ -68,20 +69,19 @@ def _lifter_of(key: str, startup_taints: Collection[str]) -> str | None:
     return "the CSI driver's node plugin, once it runs there" if key.endswith(_OF_A_CSI_PLUGIN) else _LIFTED_BY.get(key)
 
 
-class Destination(Item):
+class Destination(Record):
     node: str
     zone: str | None
     free: int | None  # Of the pod's scarcest driver. None is no limit.
 
 
-class LearnedCeiling(Item):
+class LearnedCeiling(Record):
     node: str
     driver: str
     volumes: int
 
 
-@dataclass(frozen=True)
-class Outlook:
+class Outlook(Record):
     destinations: tuple[Destination, ...]  # The emptiest first.
     shortage: str | None = None
     ceilings: tuple[LearnedCeiling, ...] = ()  # Of the nodes that would take it but for their learned limits.
@@ -92,11 +92,11 @@ class Outlook:
 
     def document(self) -> Json:
         return {
-            "destinations": documents(self.destinations),
+            "destinations": to_builtins(self.destinations),
             "shortage": self.shortage,
             "decidedBy": list(self.decided_by),
             "notJudged": list(self.not_judged),
-            "ceilings": documents(self.ceilings),
+            "ceilings": to_builtins(self.ceilings),
         }
 
 

@@ -1,32 +1,14 @@
 """What the reports share."""
 
-from collections.abc import Callable, Collection, Container, Iterable
-from dataclasses import dataclass
-from typing import dataclass_transform
-
-import msgspec
+from collections.abc import Callable, Collection, Container
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json
+from nodeagent.base.records import Record
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.usage import Fleet
 
 
-@dataclass_transform(frozen_default=True)
-class Item(msgspec.Struct, frozen=True, rename="camel"):
-    """A part of a report whose fields are all in its document, in camelCase. Scripts rely on their names."""
-
-    def document(self) -> Json:
-        fields: Json = msgspec.to_builtins(self)
-        return fields
-
-
-def documents(items: Iterable[Item]) -> list[Json]:
-    return [item.document() for item in items]
-
-
-@dataclass(frozen=True)
-class Selection:
+class Selection(Record):
     """What -l and --driver leave. Whatever belongs to no node, or to no driver, stays."""
 
     nodes: Container[str] | None = None

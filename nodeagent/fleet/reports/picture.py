@@ -1,17 +1,18 @@
 """The fleet as the HTML page draws it: for each CSI driver, the pools by zone, and each node's slots."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
+import msgspec
+
+from nodeagent.base.records import Record
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.problems.kinds import Problem
 from nodeagent.fleet.reports.parts import Selection, grouping
 from nodeagent.fleet.reports.status import Row, rows_of
 
 
-class Slots(NamedTuple):
+class Slots(Record, order=True):
     """A machine's slots by what takes them, in the order in which they are drawn."""
 
     foreign: int
@@ -19,8 +20,16 @@ class Slots(NamedTuple):
     free: int
     stranded: int
 
+    @property
+    def by_state(self) -> dict[str, int]:
+        return msgspec.structs.asdict(self)
 
-class DrawnNode(NamedTuple):
+    @property
+    def total(self) -> int:
+        return self.foreign + self.used + self.free + self.stranded
+
+
+class DrawnNode(Record):
     name: str
     pool: str
     zone: str
@@ -31,8 +40,7 @@ class DrawnNode(NamedTuple):
     has_problem: bool
 
 
-@dataclass(frozen=True)
-class Picture:
+class Picture(Record):
     """Of one CSI driver."""
 
     driver: str
@@ -40,15 +48,17 @@ class Picture:
     unlimited: int  # The other nodes that attach its volumes, and have no limit to draw.
 
 
-@dataclass(frozen=True)
-class FleetPictures:
+class FleetPictures(Record):
     taken_at: float
     nodes: int
     pictures: Sequence[Picture]
 
 
 def total_of(nodes: Iterable[DrawnNode]) -> Slots:
-    return Slots(*map(sum, zip(Slots(0, 0, 0, 0), *(node.slots for node in nodes), strict=True)))
+    totals: Counter[str] = Counter(Slots(0, 0, 0, 0).by_state)
+    for node in nodes:
+        totals.update(node.slots.by_state)
+    return Slots(**totals)
 
 
 def pictures_of(fleet: Fleet, selection: Selection, problems: Iterable[Problem]) -> FleetPictures:

@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import yaml
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, labels_of, name_of
+from nodeagent.base.records import Record
 from nodeagent.base.text import plural, some_of
 from nodeagent.findings import Failure
 from nodeagent.fleet.model.attaches import load_of
@@ -42,14 +41,13 @@ _ON_AKS_AUTOMATIC = (
 )
 
 
-class Offer(NamedTuple):
+class Offer(Record, order=True):
     kind: Kind
     rule: str
     warning: str
 
 
-@dataclass(frozen=True)
-class ChartRules:
+class ChartRules(Record):
     active: Sequence[Json] = ()
     optional: Sequence[Offer] = ()  # They are printed as comments.
     notes: Sequence[str] = ()
@@ -147,21 +145,19 @@ def _agents_figure(usage: NodeUsage, driver: str) -> int | None:
     return figure if figure is not None and (count is None or figure < count) else None
 
 
-@dataclass(frozen=True)
-class ControlPlane:
+class ControlPlane(Record):
     version: tuple[int, int]
     emulated_version: tuple[int, int]  # The defaults of feature gates follow this one.
     serves_holder_policy: bool
     build: str = ""  # The whole version, which names some distributions.
 
 
-@dataclass(frozen=True)
-class Setup:
+class Setup(Record):
     is_count_mutable: bool
     advice: str
     # For the chart. It has only what to set: a `false` would switch off what the chart or an admin has switched on.
-    values: Json = field(default_factory=dict)
-    rules: ChartRules = field(default_factory=ChartRules)
+    values: Json = {}
+    rules: ChartRules = ChartRules()
     offers_chart: bool = True
 
     def document(self) -> Json:

@@ -3,12 +3,12 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from nodeagent.base.objects import Json
+from nodeagent.base.records import Record
 from nodeagent.base.text import plural
 from nodeagent.fleet.model.constraints import CPU, MEMORY
 from nodeagent.fleet.model.node_limit import NodeLimit
@@ -18,7 +18,7 @@ from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.model.waste import idle_on
 from nodeagent.fleet.problems.kinds import Problem, by_severity
 from nodeagent.fleet.problems.search import find_problems
-from nodeagent.fleet.reports.parts import Item, Selection, documents, grouping
+from nodeagent.fleet.reports.parts import Selection, grouping
 from nodeagent.fleet.scheduling.needs import Needs
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.inputs import driver_of
@@ -27,7 +27,7 @@ from nodeagent.limits.inputs import driver_of
 NO_DRIVER, LOWER_COUNT = "no driver", "lower count"
 
 
-class Row(Item):
+class Row(Record):
     node: str
     driver: str
     limit: int
@@ -46,7 +46,7 @@ class Row(Item):
     overpromised_slots: int = 0  # What the CSI driver reports beyond the limit.
 
 
-class Total(Item):
+class Total(Record):
     driver: str
     nodes: int
     limit: int
@@ -74,7 +74,7 @@ class Total(Item):
         return text
 
 
-class NamespaceUse(Item):
+class NamespaceUse(Record):
     group: str
     driver: str
     pods: int
@@ -82,8 +82,7 @@ class NamespaceUse(Item):
     waiting: int  # Pods for which the scheduler has chosen no node.
 
 
-@dataclass(frozen=True)
-class Status:
+class Status(Record):
     problems: Sequence[Problem]
     limits: Sequence[Row]  # The nodes with a problem first, and then the fullest.
     totals: Sequence[Total]
@@ -91,9 +90,9 @@ class Status:
     groups: Sequence[Total] | Sequence[NamespaceUse] = ()
 
     def document(self) -> Json:
-        document = by_severity(self.problems) | {"limits": documents(self.limits), "totals": documents(self.totals)}
+        document = by_severity(self.problems) | {"limits": to_builtins(self.limits), "totals": to_builtins(self.totals)}
         if self.by:
-            document["groups"] = documents(self.groups)
+            document["groups"] = to_builtins(self.groups)
         return document
 
 
@@ -213,13 +212,13 @@ def use_by_namespace(fleet: Fleet, rows: Sequence[Row]) -> list[NamespaceUse]:
     return [NamespaceUse(*key, len(pods[key]), used[key], waiting[key]) for key in sorted({*used, *waiting})]
 
 
-class PoolSlots(NamedTuple):
+class PoolSlots(Record):
     limit: float
     free: float  # Taints are a pool's own, so slots behind them count. Those of cordoned and unready nodes do not.
     spare: float  # The free slots that the other nodes would keep after taking one node's volumes, at worst.
 
 
-class _NodeSlots(NamedTuple):
+class _NodeSlots(Record):
     limit: float
     used: int
     free: float

@@ -2,10 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+
+import msgspec
+from msgspec import to_builtins
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, labels_of, name_of
+from nodeagent.base.records import Record
 from nodeagent.base.text import plural, some_of
 from nodeagent.base.yamltext import MAX_CHARACTERS, Located, TextError, read_documents
 from nodeagent.findings import CsiRecord, Finding, RuleSet
@@ -13,7 +16,6 @@ from nodeagent.fleet.model.nodes import read_node
 from nodeagent.fleet.model.selectors import NodeIndex
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.problems.rules import LACKS_LABEL, idle_rules, limit_warnings, misspellings
-from nodeagent.fleet.reports.parts import Item, documents
 from nodeagent.limits.answers import recorded_answer
 from nodeagent.limits.decision import Decision, decide
 from nodeagent.limits.inputs import KUBELET, Input, part_of
@@ -32,13 +34,12 @@ _OTHER_FORMATS = {names.REFUSALS_LABEL: parse_refusals, names.SIGNATURES_LABEL: 
 USUAL_SLOTS = 15  # Of common machines on GCE, Azure and most smaller clouds.
 
 
-@dataclass
-class Proposal:
-    rule_sets: list[RuleSet] = field(default_factory=list)
-    config_maps: dict[str, str | None] = field(default_factory=dict)  # Those that it replaces, with their namespaces.
+class Proposal(msgspec.Struct):
+    rule_sets: list[RuleSet] = []
+    config_maps: dict[str, str | None] = {}  # Those that it replaces, with their namespaces.
     other_content: str = ""  # What a valid file of another format holds.
     has_other_config_maps: bool = False
-    errors: list[TextError] = field(default_factory=list)
+    errors: list[TextError] = []
 
     @property
     def rule_count(self) -> int:
@@ -134,7 +135,7 @@ def _files(config_map: Located) -> Iterator[tuple[str, Located, bytes]]:
                 raise TextError(place.line, f"field '{section}.{key}' is not base64") from None
 
 
-class Change(Item):
+class Change(Record):
     node: str
     driver: str
     before: int | None
@@ -143,8 +144,7 @@ class Change(Item):
     used: int = 0
 
 
-@dataclass(frozen=True)
-class Preview:
+class Preview(Record):
     changes: list[Change]
     notes: list[str]  # How they were found.
     warnings: list[str]  # Of the files. A change has its own.
@@ -174,7 +174,7 @@ def preview(proposals: Sequence[Proposal], namespace: str, fleet: Fleet, nodes: 
     rule_sets = []
     for rule_set in (rule_set for proposal in proposals for rule_set in proposal.rule_sets):
         if rule_set.config_map == UNNAMED:
-            rule_set = replace(rule_set, config_map=homes.get(rule_set.key, UNNAMED))
+            rule_set = RuleSet(homes.get(rule_set.key, UNNAMED), rule_set.key, rule_set.rules)
             if rule_set.key in homes:
                 notes.append(f"{rule_set.key} is taken to replace that key of ConfigMap {homes[rule_set.key]}.")
             else:
@@ -255,8 +255,7 @@ def _warnings(old: Decision, new: Decision, used: int) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*doubts, *(warning for warning in new.warnings if warning not in old.warnings)]))
 
 
-@dataclass(frozen=True)
-class Validation:
+class Validation(Record):
     files: Mapping[str, Proposal]  # By name.
     preview: Preview | None = None  # With --against-cluster.
 
@@ -283,7 +282,7 @@ class Validation:
             "warnings": self.warnings,
         }
         if preview := self.preview:
-            document["changes"] = documents(preview.changes)
+            document["changes"] = to_builtins(preview.changes)
             document["notes"] = preview.notes + preview.warnings
             document["unchecked"] = preview.unchecked
         return document

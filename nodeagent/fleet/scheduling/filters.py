@@ -6,8 +6,9 @@ A cordoned or a full node is a domain like any other, so an empty one holds the 
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
+from nodeagent.base.records import Record
 from nodeagent.fleet.model.constraints import ANY_ADDRESS, POD_COUNT, HostPort
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import PodSelector
@@ -18,7 +19,7 @@ from nodeagent.fleet.scheduling.needs import Applicant, Eligibility
 from nodeagent.fleet.scheduling.node_sets import Capacity, Census, NodeOrder, NodeSet, positions_in
 
 
-class Reason(NamedTuple):
+class Reason(Record):
     name: str  # In `decidedBy`, which scripts read.
     words: str  # What is said of a node that refuses, as in "every node …".
 
@@ -92,8 +93,8 @@ class PodAffinityFilter:
 
     def verdicts(self, applicant: Applicant) -> Iterator[Verdict]:
         constraints = applicant.pod.constraints
-        for pods, topology_key in constraints.anti_affinity:
-            yield ANTI_AFFINITY, ~self._selected[pods].near(topology_key)
+        for term in constraints.anti_affinity:
+            yield ANTI_AFFINITY, ~self._selected[term.pods].near(term.topology_key)
         for selector in applicant.selected_by:
             for topology_key, census in self._averse.get(selector, {}).items():
                 yield ANTI_AFFINITY, ~census.near(topology_key)
@@ -102,7 +103,7 @@ class PodAffinityFilter:
 
     def _affinity_verdicts(self, applicant: Applicant) -> Iterator[Verdict]:
         terms = applicant.pod.constraints.affinity
-        near = [self._selected[pods].near(topology_key) for pods, topology_key in terms]
+        near = [self._selected[term.pods].near(term.topology_key) for term in terms]
         # The first of the pods that want to be with each other may go to any domain.
         if not any(near) and terms[0].pods in applicant.selected_by:
             near = [self._nodes.domains(term.topology_key).labelled for term in terms]
@@ -111,11 +112,11 @@ class PodAffinityFilter:
     def count(self, pod: Pod, selected_by: tuple[PodSelector, ...], position: int, change: int) -> None:
         for selector in selected_by:
             self._selected[selector].count(position, change)
-        for pods, topology_key in pod.constraints.anti_affinity:
-            by_key = self._averse[pods]
-            if topology_key not in by_key:
-                by_key[topology_key] = Census(self._nodes)
-            by_key[topology_key].count(position, change)
+        for term in pod.constraints.anti_affinity:
+            by_key = self._averse[term.pods]
+            if term.topology_key not in by_key:
+                by_key[term.topology_key] = Census(self._nodes)
+            by_key[term.topology_key].count(position, change)
 
 
 SPREAD = Reason("topologySpread", "would break its topology spread")

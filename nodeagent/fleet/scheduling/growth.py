@@ -6,13 +6,11 @@ import itertools
 import math
 from collections import Counter, deque
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
-from dataclasses import replace as replace_fields
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from nodeagent.base import names
+from nodeagent.base.records import Record
 from nodeagent.fleet.model.nodes import CsiNode, Node
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
@@ -39,8 +37,7 @@ def is_new(node: Node) -> bool:
     return node.name.startswith(_NEW)
 
 
-@dataclass(frozen=True)
-class Template:
+class Template(Record):
     fleet: Fleet
     like: NodeUsage
     slots: Mapping[str, int]  # By CSI driver, a limit in the place of that node's.
@@ -64,7 +61,7 @@ class Template:
                 for pod in pods:
                     key = f"{pod.key}{name}"
                     other_pods[key] = replace(pod, key=key, node=name, volumes=(), is_terminating=False)
-        return Fleet(replace_fields(snapshot, nodes=nodes, csinodes=csinodes, other_pods=other_pods))
+        return Fleet(replace(snapshot, nodes=nodes, csinodes=csinodes, other_pods=other_pods))
 
     def _own_pods(self) -> list[Pod]:
         """One pod of each DaemonSet, though an update may have two there, and the static pods."""
@@ -103,13 +100,13 @@ class Template:
         )
 
 
-class ZoneNeed(NamedTuple):
+class ZoneNeed(Record, order=True):
     zone: str  # Empty where nodes have no zone.
     nodes: int
     decided_by: tuple[str, ...]  # What would leave pods waiting with one node fewer, the commonest first.
 
 
-class _Trial(NamedTuple):
+class _Trial(Record):
     loss: list[Rank]
     used: _Counts
     decided_by: Counter[str]  # The pods that each filter leaves waiting.

@@ -3,10 +3,9 @@
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
 
 from nodeagent.base import names
+from nodeagent.base.records import Record
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.pods import Labels, Pod
 from nodeagent.fleet.model.selectors import (
@@ -32,7 +31,7 @@ Demand = tuple[tuple[str, int], ...]  # How many volumes of each CSI driver.
 _ANY = ""  # In the index, for a namespace or a label that a selector does not name.
 
 
-class Needs(NamedTuple):
+class Needs(Record):
     """Many pods have the same."""
 
     selectors: tuple[NodeSelector, ...] = ()  # Its own, and those of its volumes.
@@ -91,8 +90,7 @@ def _is_tied(fleet: Fleet, pod: Pod, names_the_node: Callable[[Expression], bool
     return any(all(map(ties, selector)) for selector in needs_of(fleet, pod).selectors)
 
 
-@dataclass(eq=False, slots=True)
-class Applicant:
+class Applicant(Record, eq=False):
     """A pod that wants a node. For a pod that has a node, it is the replacement."""
 
     pod: Pod

@@ -5,8 +5,8 @@ import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
 
+from nodeagent.base.records import Record
 from nodeagent.base.values import T
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 
@@ -33,7 +33,7 @@ def has(nodes: NodeSet, position: int) -> bool:
     return bool(nodes >> position & 1)
 
 
-class Domains(NamedTuple):
+class Domains(Record):
     """The nodes by their value of one label, which is a topology key."""
 
     of_position: list[str | None]

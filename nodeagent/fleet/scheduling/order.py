@@ -6,8 +6,10 @@ import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 
+import msgspec
+
+from nodeagent.fleet.model.constraints import AffinityTerm
 from nodeagent.fleet.model.selectors import PodSelector
 from nodeagent.fleet.scheduling.filters import AFFINITY, SPREAD
 from nodeagent.fleet.scheduling.needs import Applicant
@@ -31,11 +33,10 @@ def loss_of(left: Iterable[Applicant]) -> list[Rank]:
     return sorted(map(rank_of, left), reverse=True)
 
 
-@dataclass(eq=False)
-class Crowd:
+class Crowd(msgspec.Struct, eq=False):
     sample: Applicant
     is_shared: bool  # Another pod has one of its volumes.
-    movers: list[Applicant] = field(default_factory=list)
+    movers: list[Applicant] = []
     is_dependent: bool = False  # By affinity or spread, where another mover goes can open a node to it.
 
 
@@ -131,8 +132,8 @@ class _Contest:
             self._with_ports += size if constraints.host_ports else 0
             for capacity, amount in self._placement.wants(crowd.sample):
                 self._totals[capacity] += size * amount
-            for pods, topology_key in constraints.anti_affinity:
-                self._averse[pods][topology_key] += size
+            for term in constraints.anti_affinity:
+                self._averse[term.pods][term.topology_key] += size
         self._free_amounts = functools.cache(_FreeAmounts)
 
     def is_among_equals(self) -> bool:
@@ -144,7 +145,9 @@ class _Contest:
             constraints = crowd.sample.pod.constraints
             kinds.add((nodes, crowd.sample.demand, constraints.requests, constraints.host_ports))
             topology_keys |= {
-                key for pods, key in constraints.anti_affinity if self._crowds.others_selected(pods, crowd)
+                term.topology_key
+                for term in constraints.anti_affinity
+                if self._crowds.others_selected(term.pods, crowd)
             }
         most_keys = 1 if len(self._possible) == 1 else 0
         return len(kinds) == 1 and len(topology_keys) <= most_keys and not any(c.is_shared for c in self._possible)
@@ -160,11 +163,11 @@ class _Contest:
         closed = self._most_filled(crowd) + by_ports
         if not crowd.is_shared:  # Each of its nodes has room now, so it takes another mover to close one.
             closed = min(closed, self._movers - 1)
-        for pods, topology_key in constraints.anti_affinity:
-            closed += self._crowds.others_selected(pods, crowd) * domains(topology_key).largest
+        for term in constraints.anti_affinity:
+            closed += self._crowds.others_selected(term.pods, crowd) * domains(term.topology_key).largest
         for selector in mover.selected_by:
             for topology_key, movers in self._averse.get(selector, {}).items():
-                itself = 1 if (selector, topology_key) in constraints.anti_affinity else 0
+                itself = 1 if AffinityTerm(selector, topology_key) in constraints.anti_affinity else 0
                 closed += (movers - itself) * domains(topology_key).largest
         return closed
 

@@ -4,10 +4,10 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from nodeagent.base import names
 from nodeagent.base.names import SLOT_REQUESTS_LABEL, slot_resource
+from nodeagent.base.records import Record
 from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.model.karpenter import largest_amount
 from nodeagent.fleet.model.pods import Pod
@@ -22,7 +22,7 @@ SLOTS, NODE_AFFINITY, VOLUME_TOPOLOGY, DRIVER, TAINTS = "slots", "nodeAffinity",
 NO_OTHER_NODE, SLOT_RESOURCE = "noOtherNode", "slotResource"
 
 
-class Shortage(NamedTuple):
+class Shortage(Record):
     driver: str  # Empty for a pod with no volumes.
     text: str
     zone: str  # Empty unless only one will do.
@@ -33,7 +33,7 @@ class Shortage(NamedTuple):
         return SLOTS in self.decided_by or SLOT_RESOURCE in self.decided_by or pod.is_short_of_slots
 
 
-class _Kept(NamedTuple):
+class _Kept(Record):
     """The rules that lower a node's limit."""
 
     rules: tuple[str, ...]

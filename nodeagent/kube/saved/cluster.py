@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -21,15 +21,10 @@ from nodeagent.kube.saved.kinds import BY_RESOURCE, list_name
 _PATH = re.compile(r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/([^/]+)(?=/))?(?:/([^/]+))?(?:/([^/]+))?")
 
 
-class _Request(NamedTuple):
-    namespace: str
-    resource: str  # Empty where the request asks which resources are served.
-    name: str
-
-
-def _request_in(path: str) -> _Request:
+def _request_in(path: str) -> tuple[str, ...]:
+    """Returns the namespace, the resource and the name. No resource asks which resources are served."""
     found = _PATH.fullmatch(path)
-    return _Request(*found.groups("")) if found else _Request("", "", "")
+    return found.groups("") if found else ("", "", "")
 
 
 class SavedCluster:
@@ -45,8 +40,8 @@ class SavedCluster:
 
     def get(self, path: str) -> Json:
         if (found := self.find(path)) is None:
-            request = _request_in(path)
-            raise ClusterError(f'{request.resource} "{request.name}" not found in the files')
+            _, resource, name = _request_in(path)
+            raise ClusterError(f'{resource} "{name}" not found in the files')
         return found
 
     def find(self, path: str) -> Json | None:

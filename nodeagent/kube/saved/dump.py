@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Any, get_args, get_origin
 
 import msgspec
+from msgspec.structs import replace
 
 from nodeagent.base import names
 from nodeagent.base.names import is_slot_resource
@@ -218,7 +219,7 @@ class Dump:
         if kind.kind not in OPTIONAL_KINDS:
             return kind
         paths = dict.fromkeys([kind.path, kind.path.replace(f"{ADMISSION}/v1/", f"{ADMISSION}/v1beta1/")])
-        return next((kind._replace(path=path) for path in paths if is_served(self._api, path)), None)
+        return next((replace(kind, path=path) for path in paths if is_served(self._api, path)), None)
 
     def _autoscaler_status(self) -> Iterator[Json]:
         if status := self._api.find(in_namespace(*AUTOSCALER_STATUS)):

@@ -7,14 +7,14 @@ import sqlite3
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from nodeagent.base.objects import Json, parse_timestamp
+from nodeagent.base.records import Record
 from nodeagent.kube.errors import ClusterError
 from nodeagent.kube.saved.kinds import BY_RESOURCE, FORMAT_VERSION, RECORD_FIELD, DumpRecord, is_saved_kind
 from nodeagent.kube.saved.parse import objects_in
@@ -30,7 +30,7 @@ _TIMESTAMP = re.compile(
 )
 
 
-class StoredObject(NamedTuple):
+class StoredObject(Record):
     kind: str
     namespace: str
     key: str
@@ -53,7 +53,7 @@ class Store:
         self._database.executemany(
             "INSERT INTO objects VALUES (?, ?, ?, ?, ?) ON CONFLICT (kind, key) "
             "DO UPDATE SET version = excluded.version, text = excluded.text WHERE excluded.version >= version",
-            objects,
+            map(msgspec.structs.astuple, objects),
         )
 
     def remove(self, kind: str, field: str, values: Iterable[str]) -> None:
@@ -113,8 +113,7 @@ def stored(item: Json, text: str) -> StoredObject:
     return StoredObject(item["kind"], namespace, f"{namespace}/{name}" if namespace else name, number, text)
 
 
-@dataclass
-class Contents:
+class Contents(msgspec.Struct):
     """What the files have, beside the objects in the store."""
 
     record: DumpRecord | None = None

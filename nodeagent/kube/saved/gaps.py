@@ -3,10 +3,10 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Set
-from dataclasses import dataclass
 
 from nodeagent.base import names
 from nodeagent.base.gaps import Gaps
+from nodeagent.base.records import Record
 from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.model.pods import ENDED_PHASES
 from nodeagent.kube.saved import kinds
@@ -83,8 +83,7 @@ class Omissions:
         return {str(volume) for volume, phase in claims if phase == "Bound"} - self._names(kinds.VOLUME)
 
 
-@dataclass(frozen=True)
-class Inventory:
+class Inventory(Record):
     taken_at: float
     server: ServerVersion
     lists: Set[str]  # The names of those that can be read. Some may be empty.

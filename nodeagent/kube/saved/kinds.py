@@ -1,10 +1,11 @@
 """The kinds of object that can be saved, and what a dump says of itself. docs/reference/formats.md describes that."""
 
 from datetime import datetime
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 
+from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields
 from nodeagent.fleet.model.snapshot import EventObject
 from nodeagent.kube import api
@@ -18,7 +19,7 @@ _Number = Annotated[str, msgspec.Meta(pattern=r"^\d+\+?$")]
 _NumberOrNone = Annotated[str, msgspec.Meta(pattern=r"^(\d+\+?)?$")]
 
 
-class SavedKind(NamedTuple):
+class SavedKind(Record):
     kind: str
     path: str
     schema: type[ApiObject]  # The fields that the reports read.
@@ -60,7 +61,7 @@ class _WebhookConfiguration(ApiObject):
 
 
 class _Policy(ApiObject):
-    spec: dict[str, object] = msgspec.field(default_factory=dict)
+    spec: dict[str, object] = {}
 
 
 class _BindingSpec(Fields):

@@ -1,18 +1,20 @@
 """One snapshot, whether from lists or from watches."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from nodeagent.agent.sources import machine_limits
 from nodeagent.base import names
 from nodeagent.base.names import EBS
 from nodeagent.base.objects import key_of, name_of
 from nodeagent.controller.cache import Cache, WatchedFleet
+from nodeagent.fleet.model.selectors import Taint
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.storage import SELECTED_NODE
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.kube.api import VOLUME_ATTACHMENTS
 from nodeagent.kube.snapshots import list_fleet
 from nodeagent.limits.volume_attachment import AttachError
+from nodeagent.rules.rule import Expression
 from tests.lab.chart import NAMESPACE
 from tests.lab.misfits import make_odd
 
@@ -41,11 +43,11 @@ def test_lists_and_watches_give_the_same_snapshot(lab):
     for watch in cache.watches:
         watch.load()
     snapshot = watched.snapshot()
-    assert snapshot == replace(list_fleet(lab.api, NAMESPACE), config_maps=())
+    assert snapshot == replace(list_fleet(lab.api, NAMESPACE), config_maps=(), taken_at=snapshot.taken_at)
 
     kept, (volume,) = snapshot.nodes[node.name], snapshot.volumes.values()
-    assert (kept.zone, kept.is_cordoned, kept.taints) == ("a", True, (("dedicated", "db", "NoSchedule"),))
-    assert volume.topology == (((names.ZONE_LABEL, "In", ("a",)),),)
+    assert (kept.zone, kept.is_cordoned, kept.taints) == ("a", True, (Taint("dedicated", "db", "NoSchedule"),))
+    assert volume.topology == ((Expression(names.ZONE_LABEL, "In", ("a",)),),)
     assert snapshot.attachments[name_of(attachment)].error == AttachError("full", 8, None)
     assert (len(snapshot.other_pods), lab.workloads.namespace in snapshot.namespaces) == (1, True)
     assert Fleet(snapshot).nodes[node.name].used(EBS) == 2

@@ -1,7 +1,6 @@
 """The table of what a snapshot holds, and its readers."""
 
 import copy
-import dataclasses
 import json
 
 import pytest
@@ -125,7 +124,7 @@ def test_a_misfit_is_named_and_costs_only_its_own_field():
 
 def test_each_reader_fills_a_field_of_its_own():
     filled = [field for kind in OBJECT_KINDS for field in kind.readers]
-    assert sorted(filled) == sorted({field.name for field in dataclasses.fields(Snapshot)}.intersection(filled))
+    assert sorted(filled) == sorted(set(Snapshot.__struct_fields__).intersection(filled))
 
 
 @pytest.mark.parametrize(

@@ -221,7 +221,7 @@ class DeadNodes:
         usage = self._fleet.nodes[node_name]
         node, commands = usage.node, []
         if not any(taint.key == OUT_OF_SERVICE.key and taint.effect == "NoExecute" for taint in node.taints):
-            commands.append(kubectl("taint", "node", node.name, "{}={}:{}".format(*OUT_OF_SERVICE)))
+            commands.append(kubectl("taint", "node", node.name, str(OUT_OF_SERVICE)))
         users = {pod.key: pod for volume in usage.volumes for pod in usage.pods_with(volume) if pod.node}
         staying = [pod for _, pod in sorted(users.items()) if _stays_when_out_of_service(pod)]
         stranded = (pod for pod in staying if self._stranded_volume(pod, usage))

@@ -3,8 +3,7 @@
 import sys
 from collections.abc import Hashable, Sequence
 
-import msgspec
-
+from nodeagent.base.records import Record
 from nodeagent.base.text import brief
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.pods import Pod
@@ -18,7 +17,7 @@ SETTLE_SECONDS = 10  # For a state that a healthy move has only between two writ
 DOES_NOT_END = "It does not end by itself"
 
 
-class Wait(msgspec.Struct, frozen=True):
+class Wait(Record):
     kind: Kind
     cause: str  # With whether it ends by itself, and about when.
     advice: str  # Its cost comes first.
@@ -43,7 +42,7 @@ class Wait(msgspec.Struct, frozen=True):
         )
 
 
-class Wanted(msgspec.Struct, frozen=True):
+class Wanted(Record):
     """One volume of one pod."""
 
     pod: Pod
@@ -56,7 +55,7 @@ class Wanted(msgspec.Struct, frozen=True):
         return brief(f"the volume of its claim {claim}" if claim else f"its volume {self.volume.handle}")
 
 
-class Holder(msgspec.Struct, frozen=True):
+class Holder(Record):
     """A node that has a volume, with its pods that use the volume."""
 
     node_name: str

@@ -1,9 +1,7 @@
 """What is said of a volume that does not attach, and of a ceiling."""
 
-from dataclasses import replace
-
 import pytest
-from msgspec import structs
+from msgspec.structs import replace
 
 from nodeagent.base.names import AZURE, EBS
 from nodeagent.findings import MachineLimit
@@ -25,16 +23,14 @@ def waiting(errors, attached="xy", on=None, kind=STATEFUL_SET, age=0, beside=(),
     pods = [pod(volume, volume, is_pending=True, owner=Owner(kind, "db", "uid")) for volume in errors]
     failed = [attachment(volume, error=error, age=age) for volume, error in errors.items()]
     given = fleet([on or node(limit=9)], [pod("old", attached), *pods], attachments=[*failed, *beside], **fields)
-    older = {
-        name: structs.replace(each, created=0) for name, each in given.snapshot.attachments.items() if each.is_attached
-    }
+    older = {name: replace(each, created=0) for name, each in given.snapshot.attachments.items() if each.is_attached}
     return Fleet(replace(given.snapshot, attachments={**given.snapshot.attachments, **older}))
 
 
 def on_azure(given, answer):
     snapshot = given.snapshot
-    volumes = {name: each._replace(volume=Volume(AZURE, name)) for name, each in snapshot.volumes.items()}
-    attachments = {name: structs.replace(each, driver=AZURE) for name, each in snapshot.attachments.items()}
+    volumes = {name: replace(each, volume=Volume(AZURE, name)) for name, each in snapshot.volumes.items()}
+    attachments = {name: replace(each, driver=AZURE) for name, each in snapshot.attachments.items()}
     csinodes = {"a": CsiNode({AZURE: answer})}
     return Fleet(replace(snapshot, volumes=volumes, attachments=attachments, csinodes=csinodes))
 

@@ -1,8 +1,7 @@
 """What takes a node's slots, and what ties a pod to a node."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from nodeagent.base.names import EBS, HOSTNAME_LABEL, VSPHERE
 from nodeagent.fleet.model.constraints import Constraints

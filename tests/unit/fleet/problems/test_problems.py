@@ -1,9 +1,10 @@
 """Which problems a snapshot has."""
 
+import dataclasses
 import string
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from nodeagent.agent.sources import machine_limits
 from nodeagent.base.names import CINDER, EBS, GCE, OS_LABEL
@@ -187,7 +188,7 @@ def ruled(**fields):
     host = Finding(EBS, 4, max_interfaces=3)
     settings = settings_of("team", "rules.yaml", [(2, Rule(driver=EBS, **fields))])
     (decision,) = decide({"ebs": Input((host,)), "override": Input(settings=settings)})
-    return node(decisions={EBS: replace(decision, enforcement=ENFORCED)})
+    return node(decisions={EBS: dataclasses.replace(decision, enforcement=ENFORCED)})
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,10 @@
 
 import re
 import shlex
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from nodeagent.base.names import EBS, GCE, HOSTNAME_LABEL
 from nodeagent.controller.blocked_pods import MOST_AT_ONCE, PodEvents, message_for
@@ -170,7 +170,7 @@ CASES = {
     "long ago": (state(dead(), waited=720), BY_DEAD, PROBLEM, STAYS, "may be switched off"),
     "out of service": (state(dead(taints=(OUT_OF_SERVICE,))), BY_DEAD, PROBLEM, ENDS, "Wait. If"),
     "with NoSchedule": (
-        state(dead(taints=(OUT_OF_SERVICE._replace(effect="NoSchedule"),)), old_pod(), new=False),
+        state(dead(taints=(replace(OUT_OF_SERVICE, effect="NoSchedule"),)), old_pod(), new=False),
         *(BY_DEAD, PROBLEM, STAYS, "kubectl taint node b"),
     ),
     "its claim was deleted meanwhile": (

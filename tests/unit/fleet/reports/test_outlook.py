@@ -1,8 +1,7 @@
 """Where a pod could go, and which learned limits hold it back, for `explain pod` and for the alert."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from nodeagent.base.names import EBS
 from nodeagent.cli.explain_text import show_outlook
@@ -74,7 +73,7 @@ def test_a_learned_limit_holds_no_pod_that_also_lacks_a_slot_of_another_driver(o
     waiting, other = pod("waiting", "uv", None, is_pending=True), "other.example"
     decisions = LEARNED | {other: Decision(other, other_limit)}
     snapshot = fleet([node(decisions=decisions)], [pod("db", "xy"), waiting]).snapshot
-    volumes = snapshot.volumes | {"v": snapshot.volumes["v"]._replace(volume=Volume(other, "v"))}
+    volumes = snapshot.volumes | {"v": replace(snapshot.volumes["v"], volume=Volume(other, "v"))}
     given = Fleet(replace(snapshot, volumes=volumes))
     assert (outlook_for(given, waiting).ceilings, tuple(held_back(given))) == (ceilings, ceilings)
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol, runtime_checkable
 
-from nodeagent.base.names import DriverName
 from nodeagent.base.objects import Json
-from nodeagent.base.quantities import Bytes, Count
+from nodeagent.base.quantities import Bytes, Count, DriverName
 from nodeagent.base.values import value
 from nodeagent.rules.rule import Rule
 

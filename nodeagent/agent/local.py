@@ -1,6 +1,5 @@
 """One scan of this host with no cluster, for `explain --local`."""
 
-import msgspec
 import contextlib
 import functools
 import re
@@ -10,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 from msgspec import structs
 
 from nodeagent.agent.cluster import AgentOptions

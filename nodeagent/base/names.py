@@ -2,9 +2,6 @@
 
 import hashlib
 import re
-from typing import Annotated
-
-import pydantic
 
 PRODUCT = "volume-limits"
 CONTROLLER_LEASE = "volume-limits-controller"
@@ -107,6 +104,3 @@ def check_driver_name(name: str) -> str:
     if not is_dns_name(name, longest=63):
         raise ValueError(f"{name[:80]!r} is not a valid CSI driver name")
     return name
-
-
-DriverName = Annotated[str, pydantic.AfterValidator(check_driver_name)]

@@ -10,7 +10,6 @@ import click
 from nodeagent.base.text import plural
 from nodeagent.cli import options
 from nodeagent.cli.fleet import check_driver, from_option, open_source, read_whole_fleet, scope_of, selected_nodes
-from nodeagent.cli.options import check_option, exit_code_option, exit_on_problems
 from nodeagent.cli.output import (
     WIDTH,
     echo_line,
@@ -22,6 +21,7 @@ from nodeagent.cli.output import (
     yaml_text,
 )
 from nodeagent.cli.page.render import show_audit_page
+from nodeagent.cli.report_options import check_option, exit_code_option, exit_on_problems
 from nodeagent.fleet.reports.audit import BLIND_SPOTS, Audit, Comparison, audit_of
 from nodeagent.fleet.reports.autoscalers import CSI_AWARE_FLAG, Autoscaler
 from nodeagent.fleet.reports.parts import Selection

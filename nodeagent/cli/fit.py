@@ -20,8 +20,8 @@ from nodeagent.cli.fleet import (
     require_pods,
     selected_nodes,
 )
-from nodeagent.cli.options import exit_code_option, exit_on_findings, tolerate_option
 from nodeagent.cli.output import echo_line, echo_paragraph, echo_table, output_option, show
+from nodeagent.cli.report_options import exit_code_option, exit_on_findings, tolerate_option
 from nodeagent.fleet.model.selectors import Toleration
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.reports.fit import (

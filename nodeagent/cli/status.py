@@ -18,7 +18,6 @@ from nodeagent.cli.fleet import (
     scope_of,
     selected_nodes,
 )
-from nodeagent.cli.options import check_option, exit_code_option, exit_on_problems, tolerate_option
 from nodeagent.cli.output import (
     bar,
     coloured,
@@ -30,6 +29,7 @@ from nodeagent.cli.output import (
     show_problems,
 )
 from nodeagent.cli.page.render import show_status_page
+from nodeagent.cli.report_options import check_option, exit_code_option, exit_on_problems, tolerate_option
 from nodeagent.fleet.model.selectors import Toleration
 from nodeagent.fleet.reports.parts import Selection
 from nodeagent.fleet.reports.picture import pictures_of

@@ -12,9 +12,8 @@ from typing import Annotated
 import pydantic
 
 from nodeagent.base import names
-from nodeagent.base.names import DriverName
 from nodeagent.base.objects import Json
-from nodeagent.base.quantities import MAX_COUNT, Bytes, Count
+from nodeagent.base.quantities import MAX_COUNT, Bytes, Count, DriverName
 from nodeagent.base.schema import ApiObject, typed
 from nodeagent.base.values import T, adapter, to_json, value
 from nodeagent.findings import Device, Finding

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, StringConstraints
 
-from nodeagent.base.names import DriverName
+from nodeagent.base.quantities import DriverName
 from nodeagent.rules.datafile import Strict, as_list, parse_file
 
 BUILT_IN = Path(__file__).with_name("attach_errors.yaml")

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from nodeagent.base.names import DriverName
+from nodeagent.base.quantities import DriverName
 from nodeagent.base.text import brief
 from nodeagent.rules.attach_errors import AllOf, Fragment, cause_in, matches
 from nodeagent.rules.datafile import Strict, as_list, parse_file

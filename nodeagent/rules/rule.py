@@ -13,9 +13,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
-from nodeagent.base.names import DriverName
 from nodeagent.base.objects import Json
-from nodeagent.base.quantities import MAX_COUNT, Bytes, Count, quantity
+from nodeagent.base.quantities import MAX_COUNT, Bytes, Count, DriverName, quantity
 from nodeagent.base.records import Record
 from nodeagent.base.values import value
 from nodeagent.base.yamltext import Located, TextError, read_documents

@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
 
-from nodeagent.base.names import DriverName
-from nodeagent.base.quantities import MAX_COUNT
+from nodeagent.base.quantities import MAX_COUNT, DriverName
 from nodeagent.rules.datafile import FieldError, Strict, as_list, parse_file
 
 DmiField = Literal["sys_vendor", "product_name", "chassis_asset_tag", "bios_version"]

@@ -39,7 +39,7 @@ def test_every_kind_of_problem_is_explained_and_leads_to_a_page():
 
 
 def test_the_reference_has_every_metric_and_no_other():
-    sources = (text for path in REPOSITORY.glob("nodeagent/**/*.py") if "base.metrics" in (text := path.read_text()))
+    sources = (text for path in REPOSITORY.glob("nodeagent/**/*.py") if "base.serving" in (text := path.read_text()))
     name_and_help = re.compile(r'"([a-z_]+)",\s+"[A-Z1][^"]*\."')
     exported = {name.removesuffix("_total") for text in sources for name in name_and_help.findall(text)}
     first_cells = re.findall(r"^\| (`.*?) \|", (DOCS / "reference/metrics.md").read_text(), re.MULTILINE)

@@ -154,8 +154,8 @@ def test_an_amount_is_steady(medians, amounts):
 
 
 def as_object(overlay):
-    ((key, operator, values),) = overlay.requirements
-    return overlay_object(overlay.name, overlay.amounts[SLOT_RESOURCE], (key, operator, *values))
+    (only,) = overlay.requirements
+    return overlay_object(overlay.name, overlay.amounts[SLOT_RESOURCE], (only.key, only.operator, *only.values))
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -9,7 +9,7 @@ from nodeagent.fleet.model.nodes import CsiNode
 from nodeagent.fleet.model.selectors import Taint
 from nodeagent.fleet.problems.nodes import pool_problems
 from nodeagent.fleet.reports.parts import Selection
-from nodeagent.fleet.reports.status import slots_by_pool, status_of
+from nodeagent.fleet.reports.status import PoolSlots, slots_by_pool, status_of
 from tests.unit.fleets import attachment, fleet, node, pod
 
 GIB = 2**30
@@ -80,7 +80,7 @@ def test_the_warning_gives_what_is_idle_and_the_remedy():
 def test_a_pools_slots(second, slots):
     first = node("a", 4, labels={KARPENTER: "db", ZONE_LABEL: "north"})
     given = fleet([first, replace(first, name="b", **second)], [pod("p", "xyz"), pod("q", "w", "b")])
-    assert slots_by_pool(given) == {("db", "north", EBS): slots}
+    assert slots_by_pool(given) == {("db", "north", EBS): PoolSlots(*slots)}
 
 
 def test_a_pool_with_no_limit_has_no_metrics():

@@ -6,7 +6,7 @@ import string
 import pytest
 
 from nodeagent.base.names import EBS, OS_LABEL, ZONE_LABEL
-from nodeagent.cli.options import read_taint
+from nodeagent.cli.report_options import read_taint
 from nodeagent.fleet.model.constraints import Constraints
 from nodeagent.fleet.model.nodes import CsiNode
 from nodeagent.fleet.model.owners import Owner

@@ -60,8 +60,8 @@ class AgentOptions:
 
 class Cluster:
     def __init__(self, api: Api, options: AgentOptions, on_change: Callable[[], None]) -> None:
-        def watch(path: str, **selectors: str) -> Watch:
-            return Watch(api, path, lambda _old, _new: on_change(), selectors, options.watch_timeout)
+        def watch(path: str, **selectors: str) -> Watch[Json]:
+            return Watch(api, path, lambda item: item, lambda *_: on_change(), selectors, options.watch_timeout)
 
         self.api = api
         self.authorship = Authorship()

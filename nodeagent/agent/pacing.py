@@ -5,8 +5,8 @@ import math
 import threading
 from collections.abc import Callable
 
+from nodeagent.base.records import T
 from nodeagent.base.timing import Backoff, Clock
-from nodeagent.base.values import T
 from nodeagent.kube.api import ApiError
 
 log = logging.getLogger(__name__)

@@ -97,14 +97,14 @@ class Reporter:
             self._options.view(),
             labels=labels_of(node),
             boot_id=dig(node, "status", "nodeInfo", "bootID") or "",
-            config_maps=config_maps.items() if config_maps.synced else None,
+            config_maps=list(config_maps.copy().values()) if config_maps.synced else None,
             provider_id=dig(node, "spec", "providerID") or "",
             csi_records=self._csi_records(csinode) if self._cluster.csinodes.synced else None,
         )
 
     def _csi_records(self, csinode: Json | None) -> dict[str, CsiRecord]:
         entries, records = self._cluster.authorship.entries(csinode), {}
-        for driver in entries.keys() | set(map(name_of, self._cluster.csidrivers.items())):
+        for driver in entries.keys() | set(self._cluster.csidrivers.copy()):
             entry, period = entries.get(driver, DriverEntry()), self._cluster.update_period(driver)
             recorded = (finding for finding in self.scanner.recorded if finding.driver == driver)
             earlier = next(map(Answer.stored_in, recorded), None)

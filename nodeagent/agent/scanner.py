@@ -15,7 +15,7 @@ from nodeagent.agent.pacing import ApiWork, Wakeup
 from nodeagent.agent.sources import WAIT_FOR_FRESH_ANSWER, Scan, Source, installed_sources
 from nodeagent.base import names
 from nodeagent.base.names import CSI_PREFIX, is_dns_name, volume_keys
-from nodeagent.base.objects import Json, dig, name_of
+from nodeagent.base.objects import Json, dig
 from nodeagent.base.quantities import MAX_COUNT, quantity
 from nodeagent.findings import CsiRecord, Failure, Finding, NodeView, Reading
 from nodeagent.host import sysfs
@@ -219,7 +219,7 @@ class Scanner:
     def _with_drivers(self, view: NodeView) -> NodeView:
         records, installed = view.csi_records, self.present
         if records is not None and self._cluster and self._cluster.csidrivers.synced:
-            installed = frozenset(map(name_of, self._cluster.csidrivers.items()))
+            installed = frozenset(self._cluster.csidrivers.copy())
         self.present = present_drivers(
             registered=(driver for driver, record in (records or {}).items() if record.is_registered),
             findings=findings_in(self.inputs.good),

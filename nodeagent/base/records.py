@@ -1,8 +1,10 @@
 """The one way to declare a record. Only the driver interface uses dataclasses, since drivers rely on that."""
 
-from typing import dataclass_transform
+from typing import TypeVar, dataclass_transform
 
 import msgspec
+
+T = TypeVar("T")
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Protocol
 
-from nodeagent.base.values import T
+from nodeagent.base.records import T
 
 
 class Clock(Protocol):

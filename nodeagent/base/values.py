@@ -1,14 +1,13 @@
 """Frozen values that check their fields, and their JSON."""
 
 import functools
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import pydantic
 from pydantic.alias_generators import to_camel
 
 from nodeagent.base.objects import Json
-
-T = TypeVar("T")
+from nodeagent.base.records import T
 
 _CONFIG = pydantic.ConfigDict(alias_generator=to_camel, validate_by_name=True, defer_build=True)
 

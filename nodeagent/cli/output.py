@@ -12,8 +12,8 @@ import click
 import yaml
 
 from nodeagent.base.objects import Json
+from nodeagent.base.records import T
 from nodeagent.base.text import printable
-from nodeagent.base.values import T
 from nodeagent.cli.options import F
 from nodeagent.fleet.problems.kinds import Entry, Problem, entries_of
 

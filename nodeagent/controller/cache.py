@@ -9,8 +9,8 @@ from typing import Any, Generic
 from msgspec.structs import replace
 
 from nodeagent.base import schema
-from nodeagent.base.objects import Json, key_of
-from nodeagent.base.values import T
+from nodeagent.base.objects import Json
+from nodeagent.base.records import Record, T
 from nodeagent.findings import MachineLimit
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.kube.api import PODS, Api, scheduler_reads_keys
@@ -25,10 +25,17 @@ Listener = Callable[[str, T | None, T | None], None]  # Takes the object's key, 
 LookUpMachines = Callable[[Iterable[str]], Mapping[str, MachineLimit]]
 
 
+class _Parts(Record):
+    """What is kept of one object."""
+
+    by_reader: dict[Reader[Any], Any]
+    misfit: str | None
+
+
 class View(Generic[T]):
     """One kind of object, as one reader cuts it down."""
 
-    def __init__(self, watch: Watch, read: Reader[T]) -> None:
+    def __init__(self, watch: Watch[_Parts], read: Reader[T]) -> None:
         self.watch = watch
         self._read = read
 
@@ -36,14 +43,14 @@ class View(Generic[T]):
         return self.part_of(self.watch.get(key))
 
     def copy(self) -> dict[str, T]:
-        return {key_of(item): part for item in self.watch.items() if (part := self.part_of(item)) is not None}
+        return {key: part for key, parts in self.watch.copy().items() if (part := self.part_of(parts)) is not None}
 
     def misfits(self) -> dict[str, str]:
         """By key, what is wrong with each object that has a field of an unexpected type."""
-        return {key_of(item): item["misfit"] for item in self.watch.items() if "misfit" in item}
+        return {key: parts.misfit for key, parts in self.watch.copy().items() if parts.misfit}
 
-    def part_of(self, item: Json | None) -> T | None:
-        return item["parts"][self._read] if item else None
+    def part_of(self, parts: _Parts | None) -> T | None:
+        return parts.by_reader[self._read] if parts else None
 
 
 class _Kind:
@@ -51,31 +58,28 @@ class _Kind:
         self.is_optional = is_optional
         self.readers: set[Reader[Any]] = set()
         self.listeners: list[tuple[View[Any], Listener[Any]]] = []
-        self.watch = Watch(api, path, self._tell, selectors, trim=self._trim, is_optional=is_optional)
+        self.watch = Watch(api, path, self._read, self._tell, selectors, is_optional=is_optional)
 
-    def _trim(self, item: Json) -> Json:
-        metadata = {
-            key: text for key, text in item["metadata"].items() if key in ("name", "namespace", "resourceVersion")
-        }
-        trimmed: Json = {"metadata": metadata}
+    def _read(self, item: Json) -> _Parts:
+        misfits = []
 
         def note_misfit(key: str, message: str) -> None:
             schema.log_misfit(key, message)
-            trimmed["misfit"] = message
+            misfits.append(message)
 
         schemas = {read.schema for read in self.readers if isinstance(read, schema.Reader)}
         typed = {each: schema.typed(item, each, note_misfit) for each in schemas}
-        trimmed["parts"] = {
+        by_reader: dict[Reader[Any], Any] = {
             read: read.read(typed[read.schema]) if isinstance(read, schema.Reader) else read(item)
             for read in self.readers
         }
-        return trimmed
+        return _Parts(by_reader, misfits[-1] if misfits else None)
 
-    def _tell(self, old: Json | None, new: Json | None) -> None:
+    def _tell(self, key: str, old: _Parts | None, new: _Parts | None) -> None:
         for view, listener in self.listeners:
             before, after = view.part_of(old), view.part_of(new)
             if before != after:
-                listener(key_of(new or old or {}), before, after)
+                listener(key, before, after)
 
 
 class Cache:
@@ -84,11 +88,11 @@ class Cache:
         self._kinds: dict[str, _Kind] = {}
 
     @property
-    def watches(self) -> list[Watch]:
+    def watches(self) -> list[Watch[Any]]:
         return [kind.watch for kind in self._kinds.values()]
 
     @property
-    def required_watches(self) -> list[Watch]:
+    def required_watches(self) -> list[Watch[Any]]:
         return [kind.watch for kind in self._kinds.values() if not kind.is_optional]
 
     def view(self, path: str, read: Reader[T], listener: Listener[T] | None = None) -> View[T]:

@@ -15,6 +15,7 @@ import uuid
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
+from typing import Any
 
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
@@ -240,11 +241,11 @@ class Manager(Collector):
             yield from collect()
 
     @property
-    def _watches(self) -> list[Watch]:
+    def _watches(self) -> list[Watch[Any]]:
         return self._cache.watches if self._cache else []
 
     @property
-    def _required_watches(self) -> list[Watch]:
+    def _required_watches(self) -> list[Watch[Any]]:
         return self._cache.required_watches if self._cache else []
 
     def _is_current(self) -> bool:

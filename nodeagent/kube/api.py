@@ -16,8 +16,8 @@ from nodeagent.base import names
 from nodeagent.base.gaps import Gaps
 from nodeagent.base.names import is_dns_name
 from nodeagent.base.objects import Json, dig, parse_timestamp
+from nodeagent.base.records import T
 from nodeagent.base.schema import Schema
-from nodeagent.base.values import T
 from nodeagent.kube.errors import ClusterError
 from nodeagent.kube.kubeconfig import NoClusterError, connection_pool, find_access
 from nodeagent.kube.lists import Decode, Page, decode_plain, items_in

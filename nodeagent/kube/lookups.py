@@ -8,10 +8,9 @@ from msgspec.structs import replace
 
 from nodeagent.base.names import is_dns_name
 from nodeagent.base.objects import Json, annotations_of, key_of
-from nodeagent.base.records import Record
+from nodeagent.base.records import Record, T
 from nodeagent.base.schema import Reader, Schema, without_misfits
 from nodeagent.base.timing import in_background
-from nodeagent.base.values import T
 from nodeagent.fleet.model.nodes import Node, read_csinode, read_node
 from nodeagent.fleet.model.pods import Pod, PodObject, is_live, read_lingering_pod, read_pod
 from nodeagent.fleet.model.snapshot import Snapshot

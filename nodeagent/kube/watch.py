@@ -5,8 +5,10 @@ import random
 import threading
 import time
 from collections.abc import Callable
+from typing import Generic
 
 from nodeagent.base.objects import Json, key_of, version_of
+from nodeagent.base.records import Record, T
 from nodeagent.base.timing import Backoff
 from nodeagent.kube.api import Api, ApiError, SilenceError
 
@@ -14,23 +16,29 @@ log = logging.getLogger(__name__)
 
 DEFAULT_TIMEOUT = 240.0
 LOOK_FOR_A_CRD_EVERY = 5.0
-OnChange = Callable[[Json | None, Json | None], None]
+OnChange = Callable[[str, T | None, T | None], None]  # Takes the object's key, and what it was and is.
 
 
-class Watch:
+class _Versioned(Record, Generic[T]):
+    version: int
+    kept: T
+
+
+class Watch(Generic[T]):
     """A local copy of the objects at one path, which a thread keeps fresh.
 
-    `on_change(old, new)` runs after each change, and with two Nones when `synced`, `error` or `is_served` changes.
+    `read` cuts each object down to what is kept. `on_change` runs after each change, and with no key and two Nones when
+    `synced`, `error` or `is_served` changes.
     """
 
     def __init__(
         self,
         api: Api,
         path: str,
-        on_change: OnChange,
+        read: Callable[[Json], T],
+        on_change: OnChange[T],
         selectors: dict[str, str] | None = None,
         timeout: float = DEFAULT_TIMEOUT,
-        trim: Callable[[Json], Json] = lambda item: item,
         is_optional: bool = False,
     ) -> None:
         self.resource = path.rpartition("/")[2]
@@ -43,45 +51,48 @@ class Watch:
         self._on_change = on_change
         self._selectors = selectors or {}
         self._timeout = timeout
-        self._trim = trim
+        self._read = read
         self._is_optional = is_optional
-        self._items: dict[str, Json] = {}
+        self._items: dict[str, _Versioned[T]] = {}
         self._lock = threading.Lock()
         self._must_list = True
         self._backoff = Backoff()
         self.thread = threading.Thread(target=self._run, name=f"watch-{self.resource}", daemon=True)
 
-    def get(self, key: str) -> Json | None:
-        return self._items.get(key)
+    def get(self, key: str) -> T | None:
+        return _kept(self._items.get(key))
 
-    def items(self) -> list[Json]:
+    def copy(self) -> dict[str, T]:
         with self._lock:
-            return list(self._items.values())
+            return {key: item.kept for key, item in self._items.items()}
 
     def remember(self, item: Json) -> None:
         """Takes the answer to our own write, so that nobody acts on the older copy before the watch catches up."""
         with self._lock:
             old = self._items.get(key_of(item))
-            if old is not None and version_of(old) < version_of(item):
-                self._items[key_of(item)] = self._trim(item)
+            if old is not None and old.version < version_of(item):
+                self._items[key_of(item)] = self._versioned(item)
 
     def load(self) -> None:
-        items: dict[str, Json] = {}
+        items: dict[str, _Versioned[T]] = {}
         for page in self._api.pages(self._path, **self._selectors):
-            items |= {key_of(item): self._trim(item) for item in page.items or ()}
+            items |= {key_of(item): self._versioned(item) for item in page.items or ()}
             version = int(page.metadata.version)
         self._take(items, is_served=True)
         self.version, self._must_list = version, False
 
-    def _take(self, items: dict[str, Json], is_served: bool) -> None:
+    def _versioned(self, item: Json) -> _Versioned[T]:
+        return _Versioned(version_of(item), self._read(item))
+
+    def _take(self, items: dict[str, _Versioned[T]], is_served: bool) -> None:
         with self._lock:
             old, self._items = self._items, items
         for key in old.keys() | items.keys():
             if old.get(key) != items.get(key):
-                self._tell(old.get(key), items.get(key))
+                self._tell(key, _kept(old.get(key)), _kept(items.get(key)))
         if not self.synced or is_served != self.is_served:
             self.synced, self.is_served = True, is_served
-            self._tell(None, None)
+            self._tell("", None, None)
 
     def _run(self) -> None:
         while True:
@@ -127,24 +138,23 @@ class Watch:
                 raise error
             self._backoff.reset()
             if event["type"] != "BOOKMARK":
-                self._apply(self._trim(item), deleted=event["type"] == "DELETED")
+                self._apply(key_of(item), self._versioned(item), deleted=event["type"] == "DELETED")
             self.version = version_of(item)
 
-    def _apply(self, item: Json, deleted: bool) -> None:
-        key = key_of(item)
+    def _apply(self, key: str, item: _Versioned[T], deleted: bool) -> None:
         with self._lock:
             old = self._items.get(key)
             if deleted:
                 self._items.pop(key, None)
-            elif old is None or version_of(old) < version_of(item):
+            elif old is None or old.version < item.version:
                 self._items[key] = item
             else:
                 item = old
-        self._tell(old, None if deleted else item)
+        self._tell(key, _kept(old), None if deleted else item.kept)
 
-    def _tell(self, old: Json | None, new: Json | None) -> None:
+    def _tell(self, key: str, old: T | None, new: T | None) -> None:
         try:
-            self._on_change(old, new)
+            self._on_change(key, old, new)
         except Exception:  # One odd object must not end the news of all the others.
             log.exception("Cannot handle a change of %s", self.resource)
 
@@ -157,4 +167,8 @@ class Watch:
     def _set_error(self, error: str | None) -> None:
         if error != self.error:
             self.error = error
-            self._tell(None, None)
+            self._tell("", None, None)
+
+
+def _kept(item: _Versioned[T] | None) -> T | None:
+    return item.kept if item else None

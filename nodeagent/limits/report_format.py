@@ -14,8 +14,9 @@ import pydantic
 from nodeagent.base import names
 from nodeagent.base.objects import Json
 from nodeagent.base.quantities import MAX_COUNT, Bytes, Count, DriverName
+from nodeagent.base.records import T
 from nodeagent.base.schema import ApiObject, typed
-from nodeagent.base.values import T, adapter, to_json, value
+from nodeagent.base.values import adapter, to_json, value
 from nodeagent.findings import Device, Finding
 from nodeagent.limits.decision import Decision, Opinion, Step
 from nodeagent.limits.enforcement import Verdict

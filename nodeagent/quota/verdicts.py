@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import NamedTuple
 
+from nodeagent.base.records import T
 from nodeagent.base.text import some_of
-from nodeagent.base.values import T
 from nodeagent.fleet.model.owners import Owner
 from nodeagent.fleet.model.storage import Storage
 from nodeagent.fleet.model.volumes import Volume

@@ -16,10 +16,10 @@ from prometheus_client.core import Metric
 from nodeagent.base import names
 from nodeagent.base.names import is_slot_resource, slot_resource
 from nodeagent.base.objects import Json, annotations_of, dig
+from nodeagent.base.records import T
 from nodeagent.base.schema import typed
 from nodeagent.base.serving import by_label, gauge
 from nodeagent.base.text import printable
-from nodeagent.base.values import T
 from nodeagent.controller.admission import Request, Response
 from nodeagent.controller.cache import View
 from nodeagent.controller.karpenter.objects import KarpenterObjects, why_stale

@@ -7,10 +7,10 @@ from typing import TypeVar
 
 from prometheus_client.core import Metric
 
+from nodeagent.base.records import T
 from nodeagent.base.serving import Samples, by_label, counter, gauge
 from nodeagent.base.text import plural
 from nodeagent.base.timing import Clock
-from nodeagent.base.values import T
 from nodeagent.controller.events import reference_to
 from nodeagent.controller.rescue import guards
 from nodeagent.controller.rescue.cluster import Cluster, FreedSlots, Notice, OwnerLookups

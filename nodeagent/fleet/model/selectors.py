@@ -7,9 +7,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import cast
 
-from nodeagent.base.records import Record
+from nodeagent.base.records import Record, T
 from nodeagent.base.schema import ApiObject, Fields, reader_of
-from nodeagent.base.values import T
 from nodeagent.rules.rule import NAME_FIELD, Expression, NodeIdentity, Rule
 
 Term = tuple[Expression, ...]  # All must hold. An empty one holds for no node.

@@ -6,8 +6,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from nodeagent.base.records import Record
-from nodeagent.base.values import T
+from nodeagent.base.records import Record, T
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 
 NodeSet = int  # Bit n stands for the node at position n. `~nodes` is all the others, and must be cut down with `&`.

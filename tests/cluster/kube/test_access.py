@@ -198,7 +198,7 @@ def test_a_list_goes_on_after_its_continue_token_has_expired(tmp_path):
         assert [name_of(item) for item in (*listed, *items)] == names
 
 
-@pytest.mark.parametrize("failing", ["on_change", "trim"])
+@pytest.mark.parametrize("failing", ["on_change", "read"])
 def test_a_watch_goes_on_after_an_exception(lab, failing, caplog):
     has_raised = threading.Event()
 
@@ -208,14 +208,14 @@ def test_a_watch_goes_on_after_an_exception(lab, failing, caplog):
             raise KeyError("odd")
         return items[-1]
 
-    callbacks = {"on_change": lambda *_: None, failing: raise_once}
+    callbacks = {"read": lambda item: item, "on_change": lambda *_: None, failing: raise_once}
     watch = Watch(Api(str(lab.plane.kubeconfig)), in_namespace(lab.workloads.namespace, "configmaps"), **callbacks)
     watch.thread.start()
     wait_for(lambda: watch.synced)
     for name in ("first", "second"):
         lab.create("v1", "ConfigMap", {"name": name, "namespace": lab.workloads.namespace})
         wait_for(has_raised.is_set)
-    wait_for(lambda: (sorted(map(name_of, watch.items())), watch.error), (["first", "second"], None))
+    wait_for(lambda: (sorted(map(name_of, watch.copy().values())), watch.error), (["first", "second"], None))
     assert "KeyError: 'odd'" in caplog.text
 
 

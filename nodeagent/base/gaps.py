@@ -1,19 +1,59 @@
-"""What saved objects are known to lack, or may lack."""
+"""The one way to say that something was not checked."""
 
-from collections.abc import Mapping
+import enum
 
 from nodeagent.base.records import Record
 
 
-class Gaps(Record):
-    """The gaps that no single request shows. A live cluster has none. Each mapping gives the cause by subject."""
+class Missing(enum.Enum):
+    """What could not be read. The value tells users what was therefore not checked."""
 
-    certain: Mapping[str, str] = {}
-    possible: Mapping[str, str] = {}
-    unseen_namespaces: frozenset[str] = frozenset()  # They have volumes, and their pods were not saved.
-    lacks_namespaces: bool = False  # Those, or others of which nothing is known.
-    is_unfit_to_plan: bool = False  # Objects are missing that take room, so `fit` would find too much.
+    FLEET = "the whole fleet"  # Saved files lack Nodes or CSINodes.
+    CSI_NODES = "CSINodes"
+    PODS = "pods and agents (USED is what each Node lists as attached)"  # Or their claims, volumes or classes.
+    UNBOUND_PODS = "pods that wait for provisioning"
+    ATTACHMENTS = "attachments"
+    ATTACHMENT_LIST = "attachments that the Node does not list"  # The others could be read by name.
+    RULES = "rules"
+    CSI_DRIVERS = "CSIDrivers"
+    NAMESPACES = "namespace selectors of pod affinity"
+    DEPLOYMENTS = "rollouts that will hang"
+    EVENTS = "failed mounts and provisioning"
+    BUDGETS = "disruption budgets"
+    NODE_POOLS = "Karpenter's NodePools"
+    OVERLAYS = "Karpenter's NodeOverlays"
+    AUTOSCALERS = "autoscalers"
+    FIELDS = "fields of an unexpected type"
+    OTHER_NAMESPACES = "other namespaces"  # Saved files lack their pods.
+    SOME_OBJECTS = "objects that take room"  # Saved files lack them, and have others of their kind.
+    DETAILS = "details that saved files lack"
+
+
+# Without one of these, a node's used slots would seem fewer than they are.
+NEEDED_FOR_USE = (
+    Missing.FLEET,
+    Missing.CSI_NODES,
+    Missing.PODS,
+    Missing.UNBOUND_PODS,
+    Missing.ATTACHMENTS,
+    Missing.ATTACHMENT_LIST,
+)
+# No single request shows these.
+OF_SAVED_FILES = (Missing.OTHER_NAMESPACES, Missing.SOME_OBJECTS, Missing.DETAILS)
+
+
+class Gap(Record):
+    """Something that was not checked, and why."""
+
+    missing: Missing
+    cause: str
+    own_subject: str = ""
+    only_warns: bool = False  # Nothing may be missing at all, as where saved files have no Deployment.
+    namespaces: frozenset[str] = frozenset()  # The other namespaces that are known to have volumes.
 
     @property
-    def causes(self) -> Mapping[str, str]:
-        return {**self.certain, **self.possible}
+    def subject(self) -> str:
+        return self.own_subject or self.missing.value
+
+    def __str__(self) -> str:
+        return f"{self.subject}, since {self.cause}"

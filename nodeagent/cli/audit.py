@@ -7,9 +7,18 @@ from collections.abc import Sequence
 
 import click
 
+from nodeagent.base.gaps import Missing
 from nodeagent.base.text import plural
 from nodeagent.cli import options
-from nodeagent.cli.fleet import check_driver, from_option, open_source, read_whole_fleet, scope_of, selected_nodes
+from nodeagent.cli.fleet import (
+    check_driver,
+    from_option,
+    open_source,
+    read_whole_fleet,
+    require,
+    scope_of,
+    selected_nodes,
+)
 from nodeagent.cli.output import (
     WIDTH,
     echo_line,
@@ -23,12 +32,11 @@ from nodeagent.cli.output import (
 from nodeagent.cli.page.render import show_audit_page
 from nodeagent.cli.report_options import check_option, exit_code_option, exit_on_problems
 from nodeagent.fleet.reports.audit import BLIND_SPOTS, Audit, Comparison, audit_of
-from nodeagent.fleet.reports.autoscalers import CSI_AWARE_FLAG, Autoscaler
+from nodeagent.fleet.reports.autoscalers import Autoscaler
 from nodeagent.fleet.reports.parts import Selection
 from nodeagent.fleet.reports.picture import pictures_of
 from nodeagent.fleet.reports.setup import Setup
-from nodeagent.kube.kinds import FLEET_UNREAD, RULES_UNREAD
-from nodeagent.kube.snapshots import read_surroundings
+from nodeagent.kube.snapshots import read_control_plane
 
 
 def show_audit(audit: Audit) -> None:
@@ -36,7 +44,7 @@ def show_audit(audit: Audit) -> None:
     _show_comparisons(audit.comparisons)
     _show_summary(audit)
     if not audit.lacks_the_fleet:
-        _show_next_steps(audit.setup, audit.surroundings.autoscalers)
+        _show_next_steps(audit.setup, audit.autoscalers)
 
 
 def _show_comparisons(comparisons: Sequence[Comparison]) -> None:
@@ -53,11 +61,11 @@ def _cells(each: Comparison) -> list[object]:
 def _show_summary(audit: Audit) -> None:
     problems = sum(not each.is_warning for each in audit.problems)
     warnings = sum(each.is_warning and not each.is_repeated for each in audit.problems)
-    warnings += sum(len(each.warnings) for each in audit.surroundings.autoscalers)
+    warnings += sum(len(each.warnings) for each in audit.autoscalers)
     counts = f"{plural(problems, 'problem')} and {plural(warnings, 'warning')}"
     echo_paragraph(f"{counts} on {plural(audit.nodes, 'node')}. Only an agent can see {'; '.join(BLIND_SPOTS)}.")
-    for what in audit.surroundings.unread:
-        echo_paragraph(f"Not read: {what}.")
+    for gap in audit.autoscaler_gaps:
+        echo_paragraph(f"Not read: {gap.subject}.")
 
 
 def _show_next_steps(setup: Setup, autoscalers: Sequence[Autoscaler]) -> None:
@@ -73,13 +81,14 @@ def _show_next_steps(setup: Setup, autoscalers: Sequence[Autoscaler]) -> None:
             echo_line(line, indent=4)
         for warning in autoscaler.warnings:
             echo_paragraph(f"Warning: {warning}", indent=2, colour="yellow")
-    if any(line != CSI_AWARE_FLAG for autoscaler in autoscalers for line in autoscaler.settings):
+    if any(autoscaler.taint_settings for autoscaler in autoscalers):
         echo_paragraph("Only a running agent lifts that taint. Read docs/enforcement.md before nodes start with it.")
 
 
 def show_values(audit: Audit) -> None:
-    for what, cause in audit.unread.items():
-        _comment(f"Not checked: {what}, since {cause}.")
+    for gap in audit.gaps:
+        if gap.missing is not Missing.AUTOSCALERS:
+            _comment(f"Not checked: {gap}.")
     _comment(audit.setup.advice)
     if not audit.setup.offers_chart:  # The values go to a file, which nobody may read.
         click.echo(f"Note: {audit.setup.advice}", err=True)
@@ -115,15 +124,15 @@ def audit(selector: str | None, driver: str | None, check: bool, exit_code: int 
     selection = Selection(selected_nodes(api, selector), driver)
     fleet = read_whole_fleet(api, for_problems=True)
     # An audit needs no right to read the rules, but its values must not replace rules that it has not seen.
-    rules_namespace = None if RULES_UNREAD in fleet.snapshot.unread else options.product_namespace()
-    fleet.snapshot = fleet.snapshot.passing_over(RULES_UNREAD)
+    rules_namespace = None if fleet.snapshot.lacks(Missing.RULES) else options.product_namespace()
+    fleet.snapshot = fleet.snapshot.without_gaps(Missing.RULES)
     check_driver(fleet, driver)
-    if output == "values" and (cause := fleet.snapshot.unread.get(FLEET_UNREAD)):
-        raise click.ClickException(cause)
+    if output == "values":
+        require(fleet.snapshot, Missing.FLEET)
 
     def show_page(report: Audit) -> None:
         show_audit_page(report, pictures_of(fleet, selection, report.problems), scope_of(selector, driver))
 
-    report = audit_of(fleet, selection, read_surroundings(api, fleet, rules_namespace))
+    report = audit_of(fleet, selection, read_control_plane(api, fleet.snapshot), rules_namespace)
     show(report, output, text=show_audit, values=show_values, html=show_page)
     exit_on_problems(report.problems, check, exit_code)

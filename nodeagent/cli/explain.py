@@ -1,5 +1,6 @@
 """`volume-limits explain`"""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +17,7 @@ from nodeagent.base.schema import typed
 from nodeagent.base.text import printable
 from nodeagent.cli import node_options, options
 from nodeagent.cli.explain_text import show_explanation, show_pod, show_volume
-from nodeagent.cli.fleet import from_option, open_source, read_fleet, require_pods, saved_paths
+from nodeagent.cli.fleet import from_option, open_source, read_fleet, require, require_pods, saved_paths
 from nodeagent.cli.output import output_option, show
 from nodeagent.fleet.model.pods import Pod, PodObject
 from nodeagent.fleet.model.usage import Fleet
@@ -28,10 +29,10 @@ from nodeagent.fleet.reports.explain_pod import (
 )
 from nodeagent.fleet.reports.explain_volume import VolumeExplanation, explain_claim, explain_persistent_volume
 from nodeagent.fleet.reports.outlook import Outlook, TaintInTheWay, outlook_for, taints_in_the_way
-from nodeagent.kube.api import CSI_NODES, NODES, ApiReader, in_namespace, noting_forbidden
-from nodeagent.kube.errors import ClusterError
+from nodeagent.kube.api import CSI_NODES, NODES, ApiReader, in_namespace
+from nodeagent.kube.errors import ClusterError, NoAccessError
 from nodeagent.kube.kinds import NODE_OVERLAYS, NODE_POOLS
-from nodeagent.kube.lookups import list_around, list_node, storage_on_demand, with_details
+from nodeagent.kube.lookups import NEEDED_FOR_A_POD, list_around, list_node, storage_on_demand, with_details
 from nodeagent.kube.snapshots import read_events
 from nodeagent.limits.report_format import UnreadableReportError, read_report
 
@@ -99,8 +100,7 @@ def explain_pod(target: PodName) -> PodExplanation:
         raise click.ClickException(printable(f'pods "{target.name}" not found in the namespace {namespace}'))
     pod = typed(item, PodObject)
     snapshot = with_details(api, list_around(api, pod), own_namespace)
-    if snapshot.unread:  # Without them a stuck pod would look like any that waits.
-        raise click.ClickException(printable("; ".join(snapshot.unread.values())))
+    require(snapshot, *NEEDED_FOR_A_POD)
     machines = machine_limits(node.machine_type for node in snapshot.nodes.values())
     around = Fleet(replace(snapshot, machines=machines))
     around.add_events(*read_events(api, event_subjects_of(around, pod)))
@@ -112,7 +112,7 @@ def explain_pod(target: PodName) -> PodExplanation:
         return outlook_for(fleet, (snapshot.pods or {})[diagnosis.pod])
 
     def find_taints() -> Sequence[TaintInTheWay]:
-        with noting_forbidden("nodes", {}):  # The scheduler's words are all that a namespace's own users get.
+        with contextlib.suppress(NoAccessError):  # The scheduler's words are all that a namespace's own users get.
             bare = Pod(diagnosis.pod, None, (), constraints=pod.constraints())
             return taints_in_the_way(read_fleet(api, own_namespace), bare)
         return ()

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from nodeagent.base.gaps import Missing
 from nodeagent.base.records import Record
 from nodeagent.base.text import plural, printable, some_of
 from nodeagent.cli import options
@@ -207,8 +208,9 @@ def fit(output: str, exit_code: int | None, **given: Any) -> None:
     question = _Question(**given)
     question.check()
     api = open_source(warn_of_gaps=question.volumes is not None)
-    if api.gaps.is_unfit_to_plan:
-        lacks = "; ".join(f"{what}: {cause}" for what, cause in api.gaps.certain.items())
+    certain = [gap for gap in api.gaps if not gap.only_warns]
+    if any(gap.missing in (Missing.OTHER_NAMESPACES, Missing.SOME_OBJECTS) for gap in certain):
+        lacks = "; ".join(f"{gap.subject}: {gap.cause}" for gap in certain)
         raise click.ClickException(printable(f"the files lack objects that take room. {lacks}"))
     selected = selected_nodes(api, question.selector)
     fleet = require_pods(read_whole_fleet(api, extras=[BUDGETS] if question.drain else []))
@@ -230,9 +232,8 @@ def fit(output: str, exit_code: int | None, **given: Any) -> None:
         planned = _plan(fleet, question, in_scope)
         show(planned, output, text=show_drain)
         leaves_pods_waiting = bool(planned.unplaced.with_volumes)
-    may_hide_volumes = bool(fleet.snapshot.misfits)
-    may_hide_requests = api.gaps.lacks_namespaces
-    failed_to_look = may_hide_volumes or may_hide_requests
+    # What was not read may hide volumes or requests.
+    failed_to_look = fleet.snapshot.lacks(Missing.FIELDS, Missing.OTHER_NAMESPACES)
     exit_on_findings(found=leaves_pods_waiting, failed_to_look=failed_to_look, exit_code=exit_code)
 
 

@@ -4,7 +4,7 @@ import atexit
 import difflib
 import gc
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import click
@@ -12,14 +12,16 @@ from msgspec.structs import replace
 
 from nodeagent.agent.sources import machine_limits
 from nodeagent.base import names
+from nodeagent.base.gaps import NEEDED_FOR_USE, Missing
 from nodeagent.base.objects import Json, labels_of, name_of
 from nodeagent.base.text import date_and_time, printable, some_of
 from nodeagent.cli import options
 from nodeagent.cli.output import Progress
+from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.waits.diagnosis import subjects_in
 from nodeagent.kube.api import NODES, Api, ApiReader
-from nodeagent.kube.kinds import CSI_DRIVERS_UNREAD, KINDS_FOR_PROBLEMS, RULES_UNREAD, ObjectKind
+from nodeagent.kube.kinds import KINDS_FOR_PROBLEMS, ObjectKind
 from nodeagent.kube.snapshots import list_fleet, read_events
 
 _PATHS = "volume_limits.from"
@@ -52,8 +54,8 @@ def open_source(*, warn_of_gaps: bool = False) -> ApiReader:
     saved = _open_saved()
     if saved.now():
         click.echo(f"Note: this report is of saved objects, as of {date_and_time(saved.now())}.", err=True)
-    for what, cause in saved.gaps.causes.items() if warn_of_gaps else ():
-        click.echo(printable(f"Warning: not checked: {what}, since {cause}."), err=True)
+    for gap in saved.gaps if warn_of_gaps else ():
+        click.echo(printable(f"Warning: not checked: {gap}."), err=True)
     return saved
 
 
@@ -74,7 +76,6 @@ def _open_saved() -> ApiReader:
 def read_fleet(
     api: ApiReader,
     namespace: str,
-    passing_over: Iterable[str] = (),
     for_problems: bool = False,
     extras: Collection[ObjectKind] = (),
 ) -> Fleet:
@@ -85,23 +86,20 @@ def read_fleet(
     kinds = [*extras, *KINDS_FOR_PROBLEMS] if for_problems else extras
     with Progress() as progress:
         snapshot = list_fleet(api, namespace, progress.counting if sys.stderr.isatty() else None, kinds)
-    if snapshot.misfits:
-        odd = some_of(list(snapshot.misfits))
+    if odd := some_of([gap.subject for gap in snapshot.gaps_in(Missing.FIELDS)]):
         click.echo(printable(f"Warning: passed over fields of an unexpected type in {odd}"), err=True)
     machines = machine_limits({node.machine_type for node in snapshot.nodes.values()})
-    fleet = Fleet(replace(snapshot.passing_over(*passing_over), machines=machines, pool_label=options.pool_label()))
+    fleet = Fleet(replace(snapshot, machines=machines, pool_label=options.pool_label()))
     _check_label(fleet, options.pool_label())
     if for_problems:
         fleet.add_events(*read_events(api, subjects_in(fleet)))
     return fleet
 
 
-def read_whole_fleet(
-    api: ApiReader, passing_over: Iterable[str] = (), for_problems: bool = False, extras: Collection[ObjectKind] = ()
-) -> Fleet:
+def read_whole_fleet(api: ApiReader, for_problems: bool = False, extras: Collection[ObjectKind] = ()) -> Fleet:
     """Like `read_fleet`, with a note where -n looks as if it was meant to narrow the report."""
     namespace = options.product_namespace()
-    fleet = read_fleet(api, namespace, passing_over, for_problems, extras)
+    fleet = read_fleet(api, namespace, for_problems, extras)
     if namespace != options.usual_namespace() and not _shows_the_product(fleet, namespace):
         note = (
             f"Note: -n names the namespace of volume-limits itself, and nothing of it was seen in {namespace}. "
@@ -118,11 +116,15 @@ def _shows_the_product(fleet: Fleet, namespace: str) -> bool:
     )
 
 
+def require(snapshot: Snapshot, *needed: Missing) -> None:
+    """Fails with the causes, unless all of that was read."""
+    if gaps := snapshot.gaps_in(*needed):
+        raise click.ClickException(printable("; ".join(gap.cause for gap in gaps)))
+
+
 def require_pods(fleet: Fleet) -> Fleet:
     """Fails unless the pods and their attachments were read, for an answer that would be wrong without them."""
-    unread = fleet.snapshot.passing_over(RULES_UNREAD, CSI_DRIVERS_UNREAD).unread
-    if unread:
-        raise click.ClickException(printable("; ".join(unread.values())))
+    require(fleet.snapshot, *NEEDED_FOR_USE)
     return fleet
 
 

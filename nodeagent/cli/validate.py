@@ -6,17 +6,19 @@ from pathlib import Path
 
 import click
 
+from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.objects import name_of
 from nodeagent.base.text import plural, printable
 from nodeagent.cli import options
-from nodeagent.cli.fleet import read_fleet
+from nodeagent.cli.fleet import read_fleet, require
 from nodeagent.cli.output import echo_line, echo_paragraph, echo_table, output_option, show
 from nodeagent.fleet.model.nodes import read_node
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.validate import MAX_FILE_BYTES, Preview, Proposal, Validation, preview, read_proposal
-from nodeagent.kube.api import NODES, noting_forbidden
-from nodeagent.kube.kinds import CONFIG_MAPS, CSI_DRIVERS_UNREAD, RULES_UNREAD
+from nodeagent.kube.api import NODES
+from nodeagent.kube.errors import NoAccessError
+from nodeagent.kube.kinds import CONFIG_MAPS
 from nodeagent.kube.snapshots import with_kinds
 
 
@@ -69,12 +71,11 @@ def validate(files: tuple[str, ...], against_cluster: bool, check: bool, output:
 
 def _preview(proposals: Sequence[Proposal]) -> Preview:
     api, namespace = options.connect(), options.product_namespace()
-    unread: dict[str, str] = {}
-    with noting_forbidden("CSINodes", unread):
-        fleet = read_fleet(api, namespace, passing_over=[CSI_DRIVERS_UNREAD])
-    if unread:
+    try:
+        fleet = read_fleet(api, namespace)
+    except NoAccessError as error:
         nodes = {name_of(node): read_node(node) for node in api.items(NODES)}
-        fleet = Fleet(with_kinds(api, Snapshot(nodes=nodes, unread=unread), [CONFIG_MAPS], namespace))
-    if RULES_UNREAD in fleet.snapshot.unread:
-        raise click.ClickException(printable(fleet.snapshot.unread[RULES_UNREAD]))
+        snapshot = Snapshot(nodes=nodes, gaps=(Gap(Missing.CSI_NODES, str(error)),))
+        fleet = Fleet(with_kinds(api, snapshot, [CONFIG_MAPS], namespace))
+    require(fleet.snapshot, Missing.RULES)
     return preview(proposals, namespace, fleet, api.items(NODES))

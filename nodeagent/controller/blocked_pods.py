@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from prometheus_client.core import Metric
 
+from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.serving import gauge
 from nodeagent.base.text import MAX_MESSAGE_LENGTH
 from nodeagent.controller.cache import WatchedFleet
@@ -118,7 +119,7 @@ class _BlockedPods:
         fleet = Fleet(self._watched.snapshot())
         if time.monotonic() >= self._next_reading:
             self._read_what_watches_lack(fleet)
-        fleet.add_events(self._events, unread={})
+        fleet.add_events(self._events)
         fleet.add_lingering_pods(self._lingering_pods)
         return fleet
 
@@ -130,11 +131,11 @@ class _BlockedPods:
             self._next_reading = time.monotonic() + READINGS_ARE_KEPT_FOR
         try:
             self._lingering_pods = {key: pod for node in nodes for key, pod in lingering_pods_on(api, node).items()}
-            self._events, unread = read_events(api, subjects)
+            self._events, gaps = read_events(api, subjects)
         except ApiError as error:
-            unread = {"Events and ended pods": str(error)}
-        for what, cause in unread.items():
-            log.warning("Not checked: %s: %s", what, cause)
+            gaps = [Gap(Missing.EVENTS, str(error), "Events and ended pods")]
+        for gap in gaps:
+            log.warning("Not checked: %s: %s", gap.subject, gap.cause)
 
 
 def _nodes_that_keep_a_mount(fleet: Fleet) -> set[str]:

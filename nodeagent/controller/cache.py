@@ -9,6 +9,7 @@ from typing import Any, Generic
 from msgspec.structs import replace
 
 from nodeagent.base import schema
+from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record, T
 from nodeagent.findings import MachineLimit
@@ -170,9 +171,11 @@ class WatchedFleet:
             self._scheduler_reads_keys = scheduler_reads_keys(self._api)
         fields: dict[str, Any] = {field: view.copy() for (_, field), view in self._views.items()}
         view_of_kind = {kind: view for (kind, _), view in self._views.items()}
-        fields["misfits"] = {
-            f"{kind}/{key}": message for kind, view in view_of_kind.items() for key, message in view.misfits().items()
-        }
+        fields["gaps"] = tuple(
+            Gap(Missing.FIELDS, message, f"{kind}/{key}")
+            for kind, view in view_of_kind.items()
+            for key, message in view.misfits().items()
+        )
         unmeasured = (node for node in fields["nodes"].values() if not node.has_report)
         if types := frozenset(node.machine_type for node in unmeasured if node.machine_type):
             fields["machines"] = self._look_up_machines(types)

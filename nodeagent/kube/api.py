@@ -13,12 +13,12 @@ from urllib.parse import urlencode
 import urllib3
 
 from nodeagent.base import names
-from nodeagent.base.gaps import Gaps
+from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.names import is_dns_name
 from nodeagent.base.objects import Json, dig, parse_timestamp
 from nodeagent.base.records import T
 from nodeagent.base.schema import Schema
-from nodeagent.kube.errors import ClusterError
+from nodeagent.kube.errors import ClusterError, NoAccessError
 from nodeagent.kube.kubeconfig import NoClusterError, connection_pool, find_access
 from nodeagent.kube.lists import Decode, Page, decode_plain, items_in
 
@@ -62,7 +62,7 @@ _WAIT_WHEN_TOLD = urllib3.Retry(10, connect=False, read=False, other=0, allowed_
 class ApiReader(Protocol):
     """The requests that only read. `Api` describes each."""
 
-    gaps: Gaps
+    gaps: tuple[Gap, ...]
 
     @property
     def default_namespace(self) -> str: ...
@@ -146,19 +146,15 @@ class SilenceError(ApiError):
         super().__init__(0, f"the connection was silent for {seconds:g} s. A proxy may be dropping idle ones")
 
 
-class NotSavedError(ApiError):
-    """Saved objects lack what was asked for. A report does without it, as it does without a right."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(0, message)
-        self.status = 403
+class ForbiddenError(ApiError, NoAccessError):
+    pass
 
 
 class Api:
     """A client of the API server. A `patient` one waits when told to; a loop with its own back-off is not."""
 
     field_manager = names.PRODUCT
-    gaps = Gaps()
+    gaps: tuple[Gap, ...] = ()
 
     def __init__(self, kubeconfig: str | None = None, context: str | None = None, *, patient: bool = False) -> None:
         self._kubeconfig = kubeconfig
@@ -381,7 +377,8 @@ def _error_in(reply: urllib3.BaseHTTPResponse) -> ApiError:
     except (ValueError, KeyError, TypeError):  # From a proxy or the server's rate limiter.
         message, continue_token = reply.data[:200].decode(errors="replace").strip(), ""
     retry_after = reply.headers.get("Retry-After", "")
-    return ApiError(reply.status, message, min(int(retry_after), 60) if retry_after.isdecimal() else 0, continue_token)
+    kind = ForbiddenError if reply.status == 403 else ApiError
+    return kind(reply.status, message, min(int(retry_after), 60) if retry_after.isdecimal() else 0, continue_token)
 
 
 def retry_on_conflict(attempt: Callable[[], T], tries: int = 8) -> T:
@@ -404,3 +401,12 @@ def noting_forbidden(what: str, unread: dict[str, str]) -> Iterator[None]:
         if error.status != 403:
             raise
         unread[what] = str(error)
+
+
+@contextlib.contextmanager
+def noting_gap(missing: Missing, gaps: list[Gap]) -> Iterator[None]:
+    """Turns a missing permission, or a kind that was not saved, into an item of `gaps`."""
+    try:
+        yield
+    except NoAccessError as error:
+        gaps.append(Gap(missing, str(error)))

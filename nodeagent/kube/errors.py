@@ -1,5 +1,13 @@
-"""The base of the errors of cluster access. It has a module of its own so that `--help` loads no client."""
+"""The errors of cluster access. They have a module of their own so that `--help` loads no client."""
 
 
 class ClusterError(Exception):
     """The cluster could not be found, reached or read. The message says why, in a user's words."""
+
+
+class NoAccessError(ClusterError):
+    """Some objects cannot be read, and a report may do without them: they are forbidden, or were not saved."""
+
+
+class NotSavedError(NoAccessError):
+    pass

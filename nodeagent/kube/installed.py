@@ -1,5 +1,6 @@
 """Whether the controller and the admission policy for pins are at work, for those who may only read."""
 
+import contextlib
 import json
 
 from nodeagent.base import names
@@ -7,12 +8,10 @@ from nodeagent.base.objects import Json, dig, name_of
 from nodeagent.kube.api import (
     MUTATING_WEBHOOKS,
     VALIDATING_WEBHOOKS,
-    ApiError,
     ApiReader,
-    NotSavedError,
     in_namespace,
-    noting_forbidden,
 )
+from nodeagent.kube.errors import NoAccessError, NotSavedError
 
 SLOTS_WEBHOOK = "slots.volumelimits.io"
 SLOT_REQUESTS_WEBHOOK = "slot-requests.volumelimits.io"
@@ -33,9 +32,7 @@ def why_quota_is_down(api: ApiReader, namespace: str) -> str | None:
     """Why the controller keeps no quotas. None where it is up, or where its state may not be read."""
     try:
         namespace_of_webhook = _namespace_behind(api, VALIDATING_WEBHOOKS, SLOTS_WEBHOOK, namespace)
-    except ApiError as error:
-        if error.status != 403:
-            raise
+    except NoAccessError as error:
         if not isinstance(error, NotSavedError) and _lacks_marker(api, namespace):
             return "quota's webhook is not installed, or its controller has never run. Check that quota.enabled is set"
         namespace_of_webhook = namespace
@@ -49,7 +46,7 @@ def why_quota_is_down(api: ApiReader, namespace: str) -> str | None:
 def why_slot_webhook_is_down(api: ApiReader, namespace: str) -> str | None:
     """The same for the webhook that adds slot requests."""
     namespace_of_webhook: str | None = namespace
-    with noting_forbidden("webhooks", {}):
+    with contextlib.suppress(NoAccessError):
         namespace_of_webhook = _namespace_behind(api, MUTATING_WEBHOOKS, SLOT_REQUESTS_WEBHOOK, namespace)
     if namespace_of_webhook is None:
         return "the webhook is not installed"
@@ -65,13 +62,13 @@ def _namespace_behind(api: ApiReader, configurations: str, name: str, default: s
 
 def _lacks_marker(api: ApiReader, namespace: str) -> bool:
     """The viewer role may not read quota's webhook, whose path is a secret, and goes by this instead."""
-    with noting_forbidden("the marker", {}):
+    with contextlib.suppress(NoAccessError):
         return api.find(in_namespace(namespace, "configmaps", QUOTA_WEBHOOK_MARKER)) is None
     return False
 
 
 def _lacks_leader(api: ApiReader, namespace: str) -> bool:
-    with noting_forbidden("the Lease", {}):
+    with contextlib.suppress(NoAccessError):
         return not api.is_lease_held(controller_lease(namespace))
     return False
 
@@ -80,9 +77,7 @@ def is_holder_installed(api: ApiReader) -> bool | None:
     """Whether a holder is installed. None where the policies or the webhooks may not be read."""
     try:
         return _finds_holder(api)
-    except ApiError as error:
-        if error.status != 403:
-            raise
+    except NoAccessError:
         return None
 
 

@@ -3,26 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
+from nodeagent.base.gaps import Missing
 from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Reader
-from nodeagent.fleet.model.karpenter import NODE_POOLS_UNREAD, OVERLAYS_UNREAD, read_node_pool, read_overlay
+from nodeagent.fleet.model.karpenter import read_node_pool, read_overlay
 from nodeagent.fleet.model.nodes import read_csidriver, read_csinode, read_node
 from nodeagent.fleet.model.pods import read_failed_pod, read_lingering_pod, read_other_pod, read_pod
 from nodeagent.fleet.model.selectors import read_namespace_labels
 from nodeagent.fleet.model.snapshot import read_config_map
 from nodeagent.fleet.model.storage import read_claim, read_class, read_deleted_claim, read_selected_node
 from nodeagent.fleet.model.volumes import read_volume
-from nodeagent.fleet.model.workloads import BUDGETS_UNREAD, read_agent_daemon_set, read_budget, read_deployment
+from nodeagent.fleet.model.workloads import read_agent_daemon_set, read_autoscalers, read_budget, read_deployment
 from nodeagent.kube import api
 from nodeagent.limits.volume_attachment import read_attachment
 from nodeagent.quota.slots import read_slot_quota
 
-# What a report names as not checked, where a right is missing.
-PODS_UNREAD = "pods and agents (USED is what each Node lists as attached)"
-FLEET_UNREAD = "the whole fleet"  # Only of saved objects.
-ATTACHMENTS_UNREAD, RULES_UNREAD, CSI_DRIVERS_UNREAD = "attachments", "rules", "CSIDrivers"
-ROLLOUTS_UNREAD, EVENTS_UNREAD = "rollouts that will hang", "failed mounts and provisioning"
-NAMESPACES_UNREAD = "namespace selectors of pod affinity"
 _SHORT_NAMES = {"PersistentVolumeClaim": "pvc", "PersistentVolume": "pv"}
 
 
@@ -35,9 +30,8 @@ class ObjectKind(Record, eq=False):
     kind: str
     path: str  # `{}` stands for the product's namespace.
     readers: Mapping[str, Reader[Any, Any]]  # By the field of the Snapshot that each fills. All have one schema.
-    is_required: bool = False  # Without the right to list it, a command fails.
-    unread: str = ""  # Or else this is named as not checked. If it is empty, nothing is said.
-    only_warns: bool = False  # The lack of the right is no problem, since release 0.1 did not need it.
+    missing: Missing | None = None  # What is not checked where it cannot be listed. None is no loss.
+    may_be_absent: bool = False  # Clusters often have none, so saved files that lack the kind get only a warning.
     is_extra: bool = False  # Only the commands that ask for it list it.
     is_watched: bool = True
     is_custom: bool = False  # A cluster may lack its CRD.
@@ -57,16 +51,16 @@ CONFIG_MAPS = ObjectKind(
     "ConfigMap",
     api.in_namespace("{}", "configmaps"),
     {"config_maps": read_config_map},
-    unread=RULES_UNREAD,
+    missing=Missing.RULES,
     is_watched=False,
 )
-CSI_DRIVERS = ObjectKind("CSIDriver", api.CSI_DRIVERS, {"csidrivers": read_csidriver}, unread=CSI_DRIVERS_UNREAD)
+CSI_DRIVERS = ObjectKind("CSIDriver", api.CSI_DRIVERS, {"csidrivers": read_csidriver}, missing=Missing.CSI_DRIVERS)
 DEPLOYMENTS = ObjectKind(
     "Deployment",
     api.DEPLOYMENTS,
-    {"deployments": read_deployment},
-    unread=ROLLOUTS_UNREAD,
-    only_warns=True,
+    {"deployments": read_deployment, "autoscalers": read_autoscalers},
+    missing=Missing.DEPLOYMENTS,
+    may_be_absent=True,
     is_extra=True,
     is_watched=False,
 )
@@ -77,8 +71,8 @@ BUDGETS = ObjectKind(
     "PodDisruptionBudget",
     api.DISRUPTION_BUDGETS,
     {"budgets": read_budget},
-    unread=BUDGETS_UNREAD,
-    only_warns=True,
+    missing=Missing.BUDGETS,
+    may_be_absent=True,
     is_extra=True,
     is_watched=False,
 )
@@ -86,8 +80,8 @@ NODE_POOLS = ObjectKind(
     "NodePool",
     api.NODE_POOLS,
     {"node_pools": read_node_pool},
-    unread=NODE_POOLS_UNREAD,
-    only_warns=True,
+    missing=Missing.NODE_POOLS,
+    may_be_absent=True,
     is_extra=True,
     is_watched=False,
     is_custom=True,
@@ -96,17 +90,17 @@ NODE_OVERLAYS = ObjectKind(
     "NodeOverlay",
     api.NODE_OVERLAYS,
     {"overlays": read_overlay},
-    unread=OVERLAYS_UNREAD,
-    only_warns=True,
+    missing=Missing.OVERLAYS,
+    may_be_absent=True,
     is_extra=True,
     is_watched=False,
     is_custom=True,
 )
 KINDS_FOR_PROBLEMS = (DEPLOYMENTS, NODE_POOLS, NODE_OVERLAYS)
 OBJECT_KINDS = (
-    ObjectKind("Node", api.NODES, {"nodes": read_node}, is_required=True),
-    ObjectKind("CSINode", api.CSI_NODES, {"csinodes": read_csinode}, is_required=True),
-    ObjectKind("StorageClass", api.STORAGE_CLASSES, {"classes": read_class}, unread=PODS_UNREAD),
+    ObjectKind("Node", api.NODES, {"nodes": read_node}, missing=Missing.FLEET),
+    ObjectKind("CSINode", api.CSI_NODES, {"csinodes": read_csinode}, missing=Missing.FLEET),
+    ObjectKind("StorageClass", api.STORAGE_CLASSES, {"classes": read_class}, missing=Missing.PODS),
     ObjectKind(
         "Pod",
         api.PODS,
@@ -116,21 +110,27 @@ OBJECT_KINDS = (
             "failed_pods": read_failed_pod,
             "lingering_pods": read_lingering_pod,
         },
-        unread=PODS_UNREAD,
+        missing=Missing.PODS,
     ),
     ObjectKind(
         "PersistentVolumeClaim",
         api.CLAIMS,
         {"claims": read_claim, "selected_nodes": read_selected_node, "deleted_claims": read_deleted_claim},
-        unread=PODS_UNREAD,
+        missing=Missing.PODS,
     ),
-    ObjectKind("PersistentVolume", api.PERSISTENT_VOLUMES, {"volumes": read_volume}, unread=PODS_UNREAD),
-    ObjectKind("VolumeAttachment", api.VOLUME_ATTACHMENTS, {"attachments": read_attachment}, unread=ATTACHMENTS_UNREAD),
+    ObjectKind("PersistentVolume", api.PERSISTENT_VOLUMES, {"volumes": read_volume}, missing=Missing.PODS),
+    ObjectKind(
+        "VolumeAttachment", api.VOLUME_ATTACHMENTS, {"attachments": read_attachment}, missing=Missing.ATTACHMENTS
+    ),
     ObjectKind("ResourceQuota", api.RESOURCE_QUOTAS, {"slot_quotas": read_slot_quota}, is_watched=False),
     CONFIG_MAPS,
     CSI_DRIVERS,
     ObjectKind(
-        "Namespace", api.NAMESPACES, {"namespaces": read_namespace_labels}, unread=NAMESPACES_UNREAD, only_warns=True
+        "Namespace",
+        api.NAMESPACES,
+        {"namespaces": read_namespace_labels},
+        missing=Missing.NAMESPACES,
+        may_be_absent=True,
     ),
     *KINDS_FOR_PROBLEMS,
     BUDGETS,

@@ -1,11 +1,13 @@
 """Reads one node, one pod or one namespace, with as few requests as will do."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
+from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.names import is_dns_name
 from nodeagent.base.objects import Json, annotations_of, key_of
 from nodeagent.base.records import Record, T
@@ -35,26 +37,20 @@ from nodeagent.kube.api import (
     STORAGE_CLASSES,
     VOLUME_ATTACHMENTS,
     Api,
-    ApiError,
     ApiReader,
     in_namespace,
     noting_forbidden,
+    noting_gap,
     scheduler_reads_keys,
 )
-from nodeagent.kube.kinds import (
-    ATTACHMENTS_UNREAD,
-    CONFIG_MAPS,
-    CSI_DRIVERS,
-    CSI_DRIVERS_UNREAD,
-    PODS_UNREAD,
-    RULES_UNREAD,
-)
+from nodeagent.kube.errors import ClusterError, NoAccessError
+from nodeagent.kube.kinds import CONFIG_MAPS, CSI_DRIVERS
 from nodeagent.kube.lists import decoder_of
 from nodeagent.kube.snapshots import with_kinds
 from nodeagent.limits.volume_attachment import Attachment, AttachmentObject, attachment_name, read_attachment
 
-LEFTOVERS_UNREAD, PROVISIONING_UNREAD = "attachments that the Node does not list", "pods that wait for provisioning"
-
+# Without one of these, a stuck pod would look like any pod that waits.
+NEEDED_FOR_A_POD = (Missing.PODS, Missing.UNBOUND_PODS, Missing.ATTACHMENTS)
 
 AttachmentFilter = Callable[[AttachmentObject], bool]
 
@@ -65,7 +61,7 @@ def list_node(
     api: ApiReader, node: Json, storage: Storage, is_wanted_too: AttachmentFilter = lambda _: False
 ) -> Snapshot:
     """One node and its pods, read one object at a time. To find leftovers, every VolumeAttachment must be listed."""
-    kept, unread = read_node(node), dict[str, str]()
+    kept, gaps = read_node(node), list[Gap]()
     name = kept.name
     csinode = api.find(f"{CSI_NODES}/{name}")
     snapshot = Snapshot(
@@ -77,17 +73,17 @@ def list_node(
     try:
         pods = pods_on(api, name)
         whole = replace(snapshot, scheduler_reads_keys=scheduler_reads_keys(api), pods=pods)
-        with noting_forbidden(PROVISIONING_UNREAD, unread):
+        with noting_gap(Missing.UNBOUND_PODS, gaps):
             whole = _with_provisioning(api, whole)
-        with noting_forbidden(LEFTOVERS_UNREAD, unread):
+        try:
             whole = replace(whole, attachments=wait_for_attachments())
-        if LEFTOVERS_UNREAD in unread:
-            whole = replace(whole, lacks_attachments=True)
-            with noting_forbidden(ATTACHMENTS_UNREAD, unread):
+        except NoAccessError as error:
+            gaps.append(Gap(Missing.ATTACHMENT_LIST, str(error)))
+            with noting_gap(Missing.ATTACHMENTS, gaps):
                 whole = replace(whole, attachments=_attachments_by_name(api, kept, pods.values(), storage))
-        return replace(with_storage(whole, storage), unread=unread)
-    except ApiError as error:
-        return replace(snapshot, unread={PODS_UNREAD: str(error)})
+        return with_storage(whole, storage).with_gaps(gaps)
+    except ClusterError as error:
+        return snapshot.with_gaps([Gap(Missing.PODS, str(error))])
 
 
 def pods_on(api: ApiReader, node_name: str) -> dict[str, Pod]:
@@ -103,7 +99,7 @@ def lingering_pods_on(api: ApiReader, node_name: str) -> dict[str, Pod]:
 def with_details(api: ApiReader, snapshot: Snapshot, namespace: str) -> Snapshot:
     """Adds the CSIDrivers and the product's ConfigMaps. An explanation can do without either."""
     detailed = with_kinds(api, snapshot, [CONFIG_MAPS, CSI_DRIVERS], namespace)
-    return detailed.passing_over(RULES_UNREAD, CSI_DRIVERS_UNREAD)
+    return detailed.without_gaps(Missing.RULES, Missing.CSI_DRIVERS)
 
 
 def list_attachments(api: ApiReader, is_wanted: AttachmentFilter) -> dict[str, Attachment]:
@@ -182,17 +178,16 @@ def list_around(api: ApiReader, item: PodObject) -> Snapshot:
     waiting = [pod] if pod and pod.is_pending else []
     name = item.spec.node_name or next(iter(selected_nodes.values()), None)
     if node := api.find_named(NODES, name) if name else None:
-        snapshot = list_node(api, node, storage, _of_volumes_of(waiting, storage)).passing_over(LEFTOVERS_UNREAD)
-        snapshot = snapshot.passing_over(PROVISIONING_UNREAD) if item.spec.node_name else snapshot
+        snapshot = list_node(api, node, storage, _of_volumes_of(waiting, storage))
+        snapshot = snapshot.without_gaps(Missing.UNBOUND_PODS) if item.spec.node_name else snapshot
     else:
-        snapshot = Snapshot(pods={}, lacks_attachments=True, taken_at=api.now(), gaps=api.gaps)
+        snapshot = Snapshot(pods={}, taken_at=api.now(), gaps=api.gaps)
         if any(storage.bound_volume_of(entry) for each in waiting for entry in each.volumes):
-            with noting_forbidden(LEFTOVERS_UNREAD, {}):
-                attachments = list_attachments(api, _of_volumes_of(waiting, storage))
-                snapshot = replace(snapshot, attachments=attachments, lacks_attachments=False)
+            with contextlib.suppress(NoAccessError):
+                snapshot = replace(snapshot, attachments=list_attachments(api, _of_volumes_of(waiting, storage)))
     if lingering := read_lingering_pod.read(item):
         return with_storage(replace(snapshot, lingering_pods={lingering.key: lingering}), storage)
-    if pod is None or snapshot.unread:
+    if pod is None or snapshot.lacks(*NEEDED_FOR_A_POD):
         return snapshot
     snapshot = replace(
         snapshot,
@@ -226,9 +221,9 @@ def _of_volumes_of(pods: Sequence[Pod], storage: Storage) -> AttachmentFilter:
 
 def _with_holders(api: ApiReader, snapshot: Snapshot, pod: Pod, storage: Storage) -> Snapshot:
     """Adds the other nodes that have the pod's volumes, with their pods."""
-    nodes, pods, unread = dict(snapshot.nodes), dict(snapshot.pods or {}), dict[str, str]()
+    nodes, pods, gaps = dict(snapshot.nodes), dict(snapshot.pods or {}), list[Gap]()
     attachments = dict(snapshot.attachments)
-    with noting_forbidden(PODS_UNREAD, unread):
+    with noting_gap(Missing.PODS, gaps):
         holders = _holders_of(api, snapshot, pod)
         for name in sorted(holders - nodes.keys()):
             if node := api.find_named(NODES, name):
@@ -237,7 +232,7 @@ def _with_holders(api: ApiReader, snapshot: Snapshot, pod: Pod, storage: Storage
                 pods |= pods_on(api, name)
         if holders - nodes.keys():  # The remedy for a node that is gone names all its VolumeAttachments.
             attachments |= list_attachments(api, lambda item: item.spec.node_name in holders)
-    return with_storage(replace(snapshot, nodes=nodes, pods=pods, attachments=attachments, unread=unread), storage)
+    return with_storage(replace(snapshot, nodes=nodes, pods=pods, attachments=attachments), storage).with_gaps(gaps)
 
 
 def _holders_of(api: ApiReader, snapshot: Snapshot, pod: Pod) -> set[str]:
@@ -253,7 +248,7 @@ def _holders_of(api: ApiReader, snapshot: Snapshot, pod: Pod) -> set[str]:
 
 
 def _with_deployment(api: ApiReader, snapshot: Snapshot, pod: Pod) -> Snapshot:
-    with noting_forbidden("deployments", {}):  # It only adds detail to a remedy.
+    with contextlib.suppress(NoAccessError):  # It only adds detail to a remedy.
         item = api.find_named(f"/apis/apps/v1/namespaces/{pod.namespace}/deployments", pod.deployment or "")
         if item and (deployment := read_deployment(item)):
             return replace(snapshot, deployments={deployment.template.key: deployment})

@@ -7,45 +7,30 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.objects import key_of
 from nodeagent.base.schema import ApiObject
 from nodeagent.base.timing import in_background
 from nodeagent.fleet.karpenter.overlays import is_switched_on
+from nodeagent.fleet.model.autoscalers import ClusterAutoscalerContainer
 from nodeagent.fleet.model.snapshot import EventObject, ReportedEvent, Snapshot, Subject, read_event
-from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.problems.autoscalers import CLUSTER_AUTOSCALER, KARPENTER
-from nodeagent.fleet.reports.audit import Surroundings
-from nodeagent.fleet.reports.autoscalers import (
-    Autoscaler,
-    Release,
-    autoscalers_in,
-    karpenter_of,
-    managed_cluster_autoscaler,
-    on_one_taint,
-)
 from nodeagent.fleet.reports.setup import ControlPlane
 from nodeagent.kube.api import (
-    DEPLOYMENTS,
     EVENTS,
     ApiError,
     ApiReader,
-    NotSavedError,
     emulated_release_of,
     in_namespace,
     is_served,
-    noting_forbidden,
     release_of,
     scheduler_reads_keys,
 )
+from nodeagent.kube.errors import NoAccessError, NotSavedError
 from nodeagent.kube.installed import ADMISSION, is_holder_installed, why_quota_is_down, why_slot_webhook_is_down
 from nodeagent.kube.kinds import (
-    ATTACHMENTS_UNREAD,
     DAEMON_SETS,
-    EVENTS_UNREAD,
-    FLEET_UNREAD,
     KINDS_FOR_PROBLEMS,
     OBJECT_KINDS,
-    PODS_UNREAD,
     ObjectKind,
 )
 from nodeagent.kube.lists import decoder_of
@@ -67,13 +52,12 @@ def list_fleet(
     Only Nodes and CSINodes are needed. What else may not be read is noted in the snapshot.
     """
     kinds = [kind for kind in OBJECT_KINDS if kind in extras or not kind.is_extra]
-    snapshot = with_kinds(api, Snapshot(taken_at=api.now(), gaps=api.gaps), kinds, namespace, on_listing)
-    if FLEET_UNREAD in snapshot.unread:  # Every volume would seem to be on a node that is gone, or lacks its driver.
-        return Snapshot(unread=snapshot.unread, taken_at=snapshot.taken_at)
-    lacks_attachments = ATTACHMENTS_UNREAD in snapshot.unread
-    snapshot = replace(snapshot, scheduler_reads_keys=scheduler_reads_keys(api), lacks_attachments=lacks_attachments)
-    if PODS_UNREAD in snapshot.unread:  # A part of the way from pods to volumes would give too low a use.
-        snapshot = snapshot.without_pods().passing_over(ATTACHMENTS_UNREAD)
+    snapshot = with_kinds(api, Snapshot(taken_at=api.now()), kinds, namespace, on_listing)
+    if snapshot.lacks(Missing.FLEET):  # Every volume would seem to be on a node that is gone, or lacks its driver.
+        return Snapshot(gaps=tuple(gap for gap in snapshot.gaps if not gap.only_warns), taken_at=snapshot.taken_at)
+    snapshot = replace(snapshot, scheduler_reads_keys=scheduler_reads_keys(api)).with_gaps(api.gaps)
+    if snapshot.lacks(Missing.PODS):  # A part of the way from pods to volumes would give too low a use.
+        snapshot = snapshot.without_pods().without_gaps(Missing.ATTACHMENTS)
     if any(csinode.pinned_drivers for csinode in snapshot.csinodes.values()):
         snapshot = replace(snapshot, has_holder=is_holder_installed(api))
     if any(csinode.changed_drivers for csinode in snapshot.csinodes.values()):
@@ -89,7 +73,8 @@ def with_kinds(
     api: ApiReader, snapshot: Snapshot, kinds: Sequence[ObjectKind], namespace: str, on_listing: OnListing | None = None
 ) -> Snapshot:
     """Adds every object of those kinds. They are listed side by side, so that the API server works while we read."""
-    unread, unread_extras, misfits = dict(snapshot.unread), dict(snapshot.unread_extras), dict(snapshot.misfits)
+    gaps: dict[Missing, Gap] = {}
+    misfits: dict[str, str] = {}
 
     def list_kind(kind: ObjectKind) -> dict[str, Any]:
         if kind.is_custom and not is_served(api, kind.path):
@@ -102,20 +87,24 @@ def with_kinds(
     for kind, wait_for_list in [(kind, in_background(partial(list_kind, kind))) for kind in kinds]:
         try:
             fields |= wait_for_list()
-        except ApiError as error:
-            if error.status == 404 and kind.is_custom:  # Its CRD has just gone.
-                continue
-            if kind.is_required and isinstance(error, NotSavedError):
-                unread[FLEET_UNREAD] = ". Also, ".join(filter(None, (unread.get(FLEET_UNREAD), str(error))))
-            elif error.status != 403 or kind.is_required:
+        except NoAccessError as error:
+            is_not_saved = isinstance(error, NotSavedError)
+            if kind.missing is Missing.FLEET and not is_not_saved:
                 raise
-            elif kind.unread:
-                (unread_extras if kind.only_warns else unread).setdefault(kind.unread, str(error))
+            if kind.missing is Missing.FLEET and Missing.FLEET in gaps:
+                gaps[Missing.FLEET] = Gap(Missing.FLEET, f"{gaps[Missing.FLEET].cause}. Also, {error}")
+            elif kind.missing:
+                gaps.setdefault(
+                    kind.missing, Gap(kind.missing, str(error), only_warns=is_not_saved and kind.may_be_absent)
+                )
+        except ApiError as error:
+            if error.status != 404 or not kind.is_custom:  # A CRD may have just gone.
+                raise
     if "config_maps" in fields:
         config_maps = list(fields["config_maps"].values())
         fields |= {"config_maps": config_maps, "refusals": refusals_in(config_maps), "owners": owners_in(config_maps)}
-    fields |= {"unread": unread, "unread_extras": unread_extras, "misfits": dict(sorted(misfits.items()))}
-    return replace(snapshot, **fields)
+    undecoded = (Gap(Missing.FIELDS, message, key) for key, message in sorted(misfits.items()))
+    return replace(snapshot, **fields).with_gaps([*gaps.values(), *undecoded])
 
 
 def _fields_from(kind: ObjectKind, listing: Listing) -> dict[str, dict[str, Any]]:
@@ -129,17 +118,23 @@ def _fields_from(kind: ObjectKind, listing: Listing) -> dict[str, dict[str, Any]
     return fields
 
 
-def read_events(api: ApiReader, subjects: Iterable[Subject]) -> tuple[dict[str, list[ReportedEvent]], dict[str, str]]:
-    """The subjects' Events by key, the oldest first. And what may not be read, with the cause."""
+def read_events(api: ApiReader, subjects: Iterable[Subject]) -> tuple[dict[str, list[ReportedEvent]], list[Gap]]:
+    """Returns the subjects' Events by key, the oldest first, and the gap where they cannot be read.
+
+    The API server keeps no cache of Events, so each list is a search in etcd.
+    """
     wanted = {subject.key: subject for subject in subjects}
     events: dict[str, list[ReportedEvent]] = {key: [] for key in wanted}
-    unread: dict[str, str] = {}
-    with noting_forbidden(EVENTS_UNREAD, unread):
+    try:
         for path, selector in _searches(wanted.values()):
             for event in map(read_event.read, api.items(path, decoder_of(EventObject), fieldSelector=selector)):
                 if event.subject in wanted:
                     events[event.subject].append(event)
-    return {key: sorted(own, key=lambda event: event.last_at) for key, own in events.items()}, unread
+    except NoAccessError as error:
+        return {key: [] for key in wanted}, [
+            Gap(Missing.EVENTS, str(error), only_warns=isinstance(error, NotSavedError))
+        ]
+    return {key: sorted(own, key=lambda event: event.last_at) for key, own in events.items()}, []
 
 
 def _searches(subjects: Collection[Subject]) -> Iterator[tuple[str, str]]:
@@ -153,29 +148,17 @@ def _searches(subjects: Collection[Subject]) -> Iterator[tuple[str, str]]:
         yield path, f"involvedObject.kind={kind}" + ("" if others else f",involvedObject.name={first}")
 
 
-def read_surroundings(api: ApiReader, fleet: Fleet, rules_namespace: str | None) -> Surroundings:
-    control_plane = _read_control_plane(api)
-    return Surroundings(control_plane, *_find_autoscalers(api, fleet, control_plane.version), rules_namespace)
-
-
-def _read_control_plane(api: ApiReader) -> ControlPlane:
+def read_control_plane(api: ApiReader, snapshot: Snapshot) -> ControlPlane:
+    """Reads what `audit` needs beside the snapshot."""
     discovered = (api.find(f"{ADMISSION}/{version}") for version in ("v1", "v1beta1"))
     served = {resource["name"] for group in discovered if group for resource in group["resources"]}
     version = api.get("/version")
     serves_policy = "mutatingadmissionpolicies" in served
-    return ControlPlane(release_of(version), emulated_release_of(version), serves_policy, version["gitVersion"])
-
-
-def _find_autoscalers(api: ApiReader, fleet: Fleet, release: Release) -> tuple[list[Autoscaler], dict[str, str]]:
-    """The autoscalers that were found, and what could not be read, with the cause."""
-    autoscalers: list[Autoscaler] = []
-    unread: dict[str, str] = {}
-    with noting_forbidden("deployments, to find autoscalers", unread):
-        autoscalers += [each for item in api.items(DEPLOYMENTS) for each in autoscalers_in(item, release, fleet)]
-    known = {autoscaler.name for autoscaler in autoscalers}
-    with noting_forbidden("Cluster Autoscaler's status", unread):
-        if CLUSTER_AUTOSCALER not in known and (status := api.find(in_namespace(*AUTOSCALER_STATUS))):
-            autoscalers.append(managed_cluster_autoscaler(f"configmap/{key_of(status)}", release))
-    if KARPENTER not in known and (autoscaler := karpenter_of(fleet)):
-        autoscalers.append(autoscaler)
-    return on_one_taint(autoscalers), unread
+    plane = ControlPlane(release_of(version), emulated_release_of(version), serves_policy, version["gitVersion"])
+    if any(isinstance(found, ClusterAutoscalerContainer) for own in snapshot.autoscalers.values() for found in own):
+        return plane
+    try:
+        status = api.find(in_namespace(*AUTOSCALER_STATUS))
+    except NoAccessError as error:
+        return replace(plane, gaps=[Gap(Missing.AUTOSCALERS, str(error), "Cluster Autoscaler's status")])
+    return replace(plane, autoscaler_status=f"configmap/{key_of(status)}" if status else None)

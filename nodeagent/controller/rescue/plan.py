@@ -219,8 +219,8 @@ class _Planner:
         pod, namespace = stuck.pod, self._given.namespace(stuck.pod.namespace)
         if pod.opts_out_of_rescue or namespace is None or namespace.opts_out_of_rescue:
             return guards.OPTED_OUT
-        if misfits := self._fleet.snapshot.misfits:  # A field's default may hide a reason to stay, in any object.
-            return guards.in_doubt(min(misfits))
+        if gaps := self._fleet.snapshot.gaps:  # A field's default may hide a reason to stay, in any object.
+            return guards.in_doubt(min(gap.subject for gap in gaps))
         if objection := objection_of_kind(self._fleet, pod):
             return objection
         if is_tied_to(self._fleet, pod, stuck.usage.node):

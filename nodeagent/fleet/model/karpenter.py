@@ -13,9 +13,6 @@ from nodeagent.fleet.model.owners import OwnedMetadata
 from nodeagent.fleet.model.selectors import Requirement
 from nodeagent.rules.rule import Expression
 
-NODE_POOLS_UNREAD = "Karpenter's NodePools"
-
-OVERLAYS_UNREAD = "Karpenter's NodeOverlays"
 OTHER_TYPES = "other"
 PROBE_OVERLAY = f"{names.PRODUCT}-probe"  # It gives no machine type anything.
 PAUSE_ANNOTATION = f"{names.SLOT_REQUESTS_LABEL}-paused"

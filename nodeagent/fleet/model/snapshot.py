@@ -1,18 +1,19 @@
 """The cluster at one time, cut down to what bears on slots and room. It is filled from lists or from watches."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 import msgspec
 from msgspec.structs import replace
 
-from nodeagent.base.gaps import Gaps
+from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields, reader_of, unix_time
 from nodeagent.base.text import brief
 from nodeagent.findings import MachineLimit
+from nodeagent.fleet.model.autoscalers import AutoscalerContainer
 from nodeagent.fleet.model.karpenter import NodePool, Overlay
 from nodeagent.fleet.model.nodes import CsiDriverSpec, CsiNode, Node
 from nodeagent.fleet.model.pods import Pod
@@ -113,15 +114,16 @@ class Snapshot(Record, dict=True):
     volumes: Mapping[str, PersistentVolume] = {}
     classes: Mapping[str, StorageClass] = {}
     attachments: Mapping[str, Attachment] = {}
-    lacks_attachments: bool = False  # They could not be listed, so a missing one proves nothing.
     deployments: Mapping[str, Deployment] = {}  # Those with claims.
     # By a pod's uid or a claim's key, the oldest first. They are read only where a diagnosis needs them.
     events: Mapping[str, Sequence[ReportedEvent]] = {}
     failed_pods: Mapping[str, Pod] = {}  # For want of a slot. Watches see only live pods.
-    lingering_pods: Mapping[str, Pod] = {}  # Ended and Terminating. The same holds.
+    # Finished pods that are still Terminating. Empty in the controller, which watches only live pods.
+    lingering_pods: Mapping[str, Pod] = {}
+    autoscalers: Mapping[str, Sequence[AutoscalerContainer]] = {}  # By the key of their Deployment.
     agent_daemon_sets: Mapping[str, AgentDaemonSet] | None = None  # None where they were not read.
     node_pools: Mapping[str, NodePool] | None = None  # None where they are not served, or may not be read.
-    overlays: Mapping[str, Overlay] | None = None  # The same.
+    overlays: Mapping[str, Overlay] | None = None  # None likewise.
     config_maps: Sequence[Json] = ()  # Those in the product's namespace.
     machines: Mapping[str, MachineLimit] = {}  # What the tables say of the nodes' types.
     pool_label: str = ""  # The admin's own.
@@ -132,15 +134,21 @@ class Snapshot(Record, dict=True):
     slot_quotas: Mapping[str, bool] = {}
     controller_problem: str | None = None  # Looked for only where there is a slot quota.
     slot_webhook_problem: str | None = None  # Looked for only where slot requests are switched on.
-    unread: Mapping[str, str] = {}  # What could not be checked, and why.
-    unread_extras: Mapping[str, str] = {}  # The same, where that is only worth a warning.
-    misfits: Mapping[str, str] = {}  # By kind/key, fields that were of an unexpected type.
-    gaps: Gaps = Gaps()
+    gaps: tuple[Gap, ...] = ()
     taken_at: float = 0  # Unix time.
 
-    def passing_over(self, *unread: str) -> "Snapshot":
-        """Returns it without those entries of `unread`, for a report that does not need them."""
-        return replace(self, unread={what: cause for what, cause in self.unread.items() if what not in unread})
+    def gaps_in(self, *missing: Missing) -> list[Gap]:
+        return [gap for gap in self.gaps if gap.missing in missing]
+
+    def lacks(self, *missing: Missing) -> bool:
+        return bool(self.gaps_in(*missing))
+
+    def with_gaps(self, gaps: Iterable[Gap]) -> "Snapshot":
+        return replace(self, gaps=(*self.gaps, *gaps))
+
+    def without_gaps(self, *missing: Missing) -> "Snapshot":
+        """Returns the snapshot without those gaps, for a report that does not need what is missing."""
+        return replace(self, gaps=tuple(gap for gap in self.gaps if gap.missing not in missing))
 
     def without_pods(self) -> "Snapshot":
         """Returns it without the pods and their storage, so that each Node's own lists of volumes count instead."""

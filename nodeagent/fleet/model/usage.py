@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 import msgspec
 from msgspec.structs import replace
 
+from nodeagent.base.gaps import Gap, Missing
 from nodeagent.findings import MachineLimit
 from nodeagent.fleet.model.node_limit import NodeLimit, limit_of
 from nodeagent.fleet.model.nodes import CsiNode, Node, pool_of
@@ -194,9 +195,9 @@ class Fleet:
         self._count_attachments()
         self._count_provisioning()
 
-    def add_events(self, events: Mapping[str, Sequence[ReportedEvent]], unread: Mapping[str, str]) -> None:
+    def add_events(self, events: Mapping[str, Sequence[ReportedEvent]], gaps: Iterable[Gap] = ()) -> None:
         """Adds Events to the snapshot. They come last, since the rest shows whose are needed."""
-        self.snapshot = replace(self.snapshot, events=events, unread_extras={**self.snapshot.unread_extras, **unread})
+        self.snapshot = replace(self.snapshot, events=events).with_gaps(gaps)
 
     def add_lingering_pods(self, pods: Mapping[str, Pod]) -> None:
         """The same for the pods that watches do not see. They take no slots."""
@@ -365,7 +366,7 @@ class Fleet:
         return self.snapshot.taken_at < agent.created + AGENT_IS_REPLACED_WITHIN and not agent.has_restarted
 
     def _count_pods(self, pods: Collection[Pod]) -> None:
-        may_lack_agents = self.snapshot.gaps.lacks_namespaces and not any(pod.is_ready_agent for pod in pods)
+        may_lack_agents = self.snapshot.lacks(Missing.OTHER_NAMESPACES) and not any(pod.is_ready_agent for pod in pods)
         for usage in self.nodes.values():
             usage.has_agent = None if may_lack_agents else False
         for pod in pods:
@@ -383,6 +384,7 @@ class Fleet:
 
         From 1.32 on each takes a slot, in any state and even with no pod, unless its volume is migrated or gone.
         """
+        unseen_namespaces = {name for gap in self.snapshot.gaps for name in gap.namespaces}
         for attachment in self.snapshot.attachments.values():
             usage = self.nodes.get(attachment.node)
             source = self.snapshot.volumes.get(attachment.persistent_volume or "")
@@ -390,7 +392,7 @@ class Fleet:
                 usage.attachments[Volume(attachment.driver, attachment.persistent_volume)] = attachment
             elif usage and source and source.volume:
                 usage.attachments[source.volume] = attachment
-                if source.claim_namespace in self.snapshot.gaps.unseen_namespaces:
+                if source.claim_namespace in unseen_namespaces:
                     usage.unseen.add(source.volume)
                     usage.add(source.volume)
                 elif not self.snapshot.scheduler_reads_keys and not source.is_migrated:

@@ -3,6 +3,7 @@
 from nodeagent.base import names
 from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields, Metadata, reader_of
+from nodeagent.fleet.model.autoscalers import AutoscalerContainer, DeploymentContainer
 from nodeagent.fleet.model.constraints import Constraints, SchedulingSpec
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.pods import Pod
@@ -19,8 +20,6 @@ from nodeagent.fleet.model.storage import PodVolumeFields
 # The DaemonSet controller has each of its pods tolerate the taints of a node's conditions.
 _CONDITION_TAINTS = "node.kubernetes.io/"
 
-BUDGETS_UNREAD = "disruption budgets"
-
 
 class Deployment(Record):
     template: Pod  # It has the Deployment's key, and only the volumes that all its pods share.
@@ -31,6 +30,7 @@ class Deployment(Record):
 
 class _TemplateSpec(SchedulingSpec):
     node_name: str = ""
+    containers: tuple[DeploymentContainer, ...] = ()
     volumes: tuple[PodVolumeFields, ...] = ()
 
 
@@ -80,6 +80,14 @@ def read_deployment(deployment: DeploymentObject) -> Deployment | None:
     """None for a Deployment whose pods share no volume that may take a slot."""
     spec, template = deployment.spec, _template_of(deployment.metadata, deployment.spec.template.spec)
     return Deployment(template, spec.replicas, spec.keeps_an_old_pod(), spec.paused) if template.volumes else None
+
+
+@reader_of(DeploymentObject)
+def read_autoscalers(deployment: DeploymentObject) -> list[AutoscalerContainer] | None:
+    """None for a Deployment that runs no autoscaler."""
+    return [
+        found for container in deployment.spec.template.spec.containers if (found := container.autoscaler())
+    ] or None
 
 
 def _template_of(metadata: Metadata, spec: _TemplateSpec) -> Pod:

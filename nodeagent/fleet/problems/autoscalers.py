@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from nodeagent.base import names
+from nodeagent.base.gaps import Missing
 from nodeagent.base.names import SLOT_RESOURCE_AMOUNT, slot_resource
 from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.karpenter.amounts import ANY_OTHER_TYPE
@@ -16,7 +17,7 @@ from nodeagent.fleet.karpenter.overlays import (
     pauses_in,
     relied_on,
 )
-from nodeagent.fleet.model.karpenter import OVERLAYS_UNREAD, NodePool
+from nodeagent.fleet.model.karpenter import NodePool
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import NodeSelector, selects
 from nodeagent.fleet.model.snapshot import Snapshot
@@ -29,7 +30,7 @@ _ONTO_TOO_FEW = "so it may evict running pods onto a node that cannot hold their
 
 
 def slot_request_problems(fleet: Fleet) -> Iterator[Problem]:
-    if OVERLAYS_UNREAD in fleet.snapshot.unread_extras:
+    if fleet.snapshot.lacks(Missing.OVERLAYS):
         return
     for driver, why in paused_drivers(fleet.snapshot).items():
         message = f"new pods get no request for {slot_resource(driver)}, so Karpenter overlooks their volumes: {why}"

@@ -7,6 +7,7 @@ from collections.abc import Container, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from nodeagent.base.gaps import Missing
 from nodeagent.base.text import byte_size, plural
 from nodeagent.fleet.model.constraints import CPU, MEMORY
 from nodeagent.fleet.model.nodes import Node
@@ -111,7 +112,7 @@ def _learned_limit(node: Node, driver: str, ceiling: Ceiling) -> Problem:
 
 
 def pool_problems(fleet: Fleet) -> Iterator[Problem]:
-    if fleet.snapshot.pods is None or fleet.snapshot.gaps.lacks_namespaces:
+    if fleet.snapshot.pods is None or fleet.snapshot.lacks(Missing.OTHER_NAMESPACES):
         return
     pools = defaultdict(list)
     for usage in fleet.nodes.values():

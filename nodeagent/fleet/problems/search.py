@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from nodeagent.findings import Failure
-from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.autoscalers import karpenter_problems, slot_request_problems
 from nodeagent.fleet.problems.counts import CountProblems
@@ -23,7 +22,8 @@ def find_problems(fleet: Fleet, expect_agents: bool = True, allows_agents: bool 
 
 
 def _problems(fleet: Fleet, ruled: RuledLimits, expect_agents: bool, allows_agents: bool) -> Iterator[Problem]:
-    yield from _not_checked(fleet.snapshot)
+    for gap in fleet.snapshot.gaps:
+        yield Problem(Kind.NOT_CHECKED, gap.subject, gap.cause, only_warns=gap.only_warns)
     if outage := fleet.snapshot.controller_problem:
         for quota, only_warns in fleet.snapshot.slot_quotas.items():
             yield Problem(
@@ -42,10 +42,3 @@ def _problems(fleet: Fleet, ruled: RuledLimits, expect_agents: bool, allows_agen
             yield from agent_problems(usage)
         yield from node_problems(fleet, usage, broken_keys)
         yield from counts.of(usage)
-
-
-def _not_checked(snapshot: Snapshot) -> Iterator[Problem]:
-    for what, cause in {**snapshot.unread, **snapshot.misfits, **snapshot.gaps.certain}.items():
-        yield Problem(Kind.NOT_CHECKED, what, cause)
-    for what, cause in {**snapshot.unread_extras, **snapshot.gaps.possible}.items():
-        yield Problem(Kind.NOT_CHECKED, what, cause, only_warns=True)

@@ -1,22 +1,18 @@
 """What `audit` shows: the problems, what the scheduler believes beside what the tables allow, and what to install."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec import to_builtins
-from msgspec.structs import replace
 
+from nodeagent.base import names
+from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.problems.kinds import Kind, Problem, by_severity
 from nodeagent.fleet.problems.search import find_problems
-from nodeagent.fleet.reports.autoscalers import (
-    Autoscaler,
-    cluster_autoscaler_problems,
-    startup_taint_for,
-    without_the_chart,
-)
+from nodeagent.fleet.reports.autoscalers import Autoscaler, autoscalers_of, cluster_autoscaler_problems
 from nodeagent.fleet.reports.parts import Selection
 from nodeagent.fleet.reports.setup import ControlPlane, Setup, setup_for, why_not_to_install
 
@@ -48,22 +44,17 @@ class Comparison(Record):
         return None if self.table_most is None else str(self.table_most)
 
 
-class Surroundings(Record):
-    """What `audit` reads beside the snapshot."""
-
-    control_plane: ControlPlane
-    autoscalers: Sequence[Autoscaler]
-    unread: Mapping[str, str]  # What could not be read, with the cause.
-    rules_namespace: str | None = None  # The one whose ConfigMaps the snapshot has. None where they were not read.
-
-
 class Audit(Record):
     problems: Sequence[Problem]
     nodes: int
     comparisons: Sequence[Comparison]
     setup: Setup
-    surroundings: Surroundings
-    unread: Mapping[str, str]  # Of the snapshot.
+    autoscalers: Sequence[Autoscaler]
+    gaps: Sequence[Gap]
+
+    @property
+    def autoscaler_gaps(self) -> list[Gap]:
+        return [gap for gap in self.gaps if gap.missing is Missing.AUTOSCALERS]
 
     @property
     def lacks_the_fleet(self) -> bool:
@@ -74,14 +65,15 @@ class Audit(Record):
         return by_severity(self.problems) | {
             "groups": to_builtins(self.comparisons),
             "notSeen": BLIND_SPOTS,
-            "notRead": {**self.unread, **self.surroundings.unread},
+            "notRead": {gap.subject: gap.cause for gap in self.gaps},
             "enforcement": self.setup.document(),
-            "autoscalers": to_builtins(self.surroundings.autoscalers),
+            "autoscalers": [autoscaler.document() for autoscaler in self.autoscalers],
         }
 
 
-def audit_of(fleet: Fleet, selection: Selection, surroundings: Surroundings) -> Audit:
-    plane, autoscalers = surroundings.control_plane, surroundings.autoscalers
+def audit_of(fleet: Fleet, selection: Selection, plane: ControlPlane, rules_namespace: str | None) -> Audit:
+    """`rules_namespace` is the namespace whose ConfigMaps the snapshot has, or None where they were not read."""
+    autoscalers = autoscalers_of(fleet, plane.version, plane.autoscaler_status)
     allows_agents = why_not_to_install(fleet, plane) is None
     found = [
         *find_problems(fleet, expect_agents=False, allows_agents=allows_agents),
@@ -90,11 +82,14 @@ def audit_of(fleet: Fleet, selection: Selection, surroundings: Surroundings) -> 
     problems = [each for each in found if selection.has(each.node, each.driver)]
     nodes = [usage for name, usage in fleet.nodes.items() if selection.has(name)]
     comparisons = [each for each in compare(fleet, nodes) if selection.has(None, each.driver)]
-    setup = setup_for(fleet, plane, problems, startup_taint_for(autoscalers), surroundings.rules_namespace)
+    startup_taints = (found.startup_taint for found in autoscalers if found.startup_taint != names.STARTUP_TAINT)
+    setup = setup_for(fleet, plane, problems, next(startup_taints, names.STARTUP_TAINT), rules_namespace)
     if not allows_agents:
-        surroundings = replace(surroundings, autoscalers=[without_the_chart(each) for each in autoscalers])
-    unread = {**fleet.snapshot.unread, **fleet.snapshot.unread_extras, **fleet.snapshot.gaps.causes}
-    return Audit(problems, len(nodes), comparisons, setup, surroundings, unread)
+        autoscalers = [autoscaler.without_the_chart() for autoscaler in autoscalers]
+    gaps = list(fleet.snapshot.gaps)
+    for gap in fleet.snapshot.gaps_in(Missing.DEPLOYMENTS):
+        gaps.append(Gap(Missing.AUTOSCALERS, gap.cause, "deployments, to find autoscalers"))
+    return Audit(problems, len(nodes), comparisons, setup, autoscalers, [*gaps, *plane.gaps])
 
 
 def compare(fleet: Fleet, nodes: Iterable[NodeUsage]) -> list[Comparison]:

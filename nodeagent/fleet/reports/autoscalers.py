@@ -1,16 +1,22 @@
 """What each autoscaler believes of a new node's slots, and what to set. docs/autoscalers.md has the evidence."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
-from nodeagent.base.schema import ApiObject, Fields, typed
 from nodeagent.base.text import some_of
 from nodeagent.fleet.karpenter.overlays import is_switched_on
+from nodeagent.fleet.model.autoscalers import (
+    CSI_AWARE_FLAG,
+    OUR_TAINTS,
+    PREFIX_FLAG,
+    PROVIDER_FLAG,
+    KarpenterContainer,
+    Release,
+)
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.autoscalers import (
     CLUSTER_AUTOSCALER,
@@ -22,118 +28,71 @@ from nodeagent.fleet.problems.autoscalers import (
 )
 from nodeagent.fleet.problems.kinds import Kind, Problem
 
-CSI_AWARE_FLAG = "--enable-csi-node-aware-scheduling"
 CSI_AWARE_FROM, CSI_AWARE_BY_DEFAULT_FROM = (1, 36), (1, 37)
 # It has the flag too, but fails on an empty group unless the provider describes its CSINode, as only Cluster API does.
 CSI_AWARE_BROKEN_IN = (1, 35)
 KINDS_OF_TAINT_FROM = (1, 29)  # Before that, one flag and one prefix serve for all.
-TAINT_KINDS = {
-    names.STARTUP_TAINT: "startup-taint",
-    names.SWAP_TAINT: "status-taint",
-    names.RESCUE_TAINT: "status-taint",
-}
 OLD_TAINT_KIND = "ignore-taint"
-_AUTOSCALER_IMAGE, _KARPENTER_IMAGE = "cluster-autoscaler", "karpenter"
-# RKE2 ships cluster-proportional-autoscaler, which scales DNS, as rancher/hardened-cluster-autoscaler.
-_OTHER_PROGRAMS = ("hardened-cluster-autoscaler", "cluster-proportional-autoscaler", "cluster-autoscaler-operator")
-_PROVIDER_FLAG, _PREFIX_FLAG = "--cloud-provider", "--startup-taint-prefix"
-_TAINT_SETTING = "agent.startupTaint: "
-_FLAG = re.compile(r"(?<!\S)(--[\w-]+)(?:[= ]+[\"']?([^\s\"'-][^\s\"']*))?")
+POOLS_NAMED = 5
+
 _TRUE = ("", "1", "t", "true")
 _UNLIMITED = "takes a new node to have no limit, so it adds too few for pods with volumes, and catches up node by node."
 _FROM_ZERO = "A group with no node still grows node by node, so keep one node in each."
 _COPIES = f"It gives a new node the count of another in its group, which is our limit. {_FROM_ZERO}"
-_GATE_IS_OFF = re.compile(r"NodeOverlay\s*=\s*false", re.IGNORECASE)
-POOLS_NAMED = 5
-
-Release = tuple[int, int]
 
 
 class Autoscaler(Record):
     name: str
     found_in: str
     believes: str
-    settings: tuple[str, ...]  # Lines to add.
-    warnings: tuple[str, ...] = ()  # Of what is set already.
+    taint_settings: tuple[str, ...] = ()  # Lines to add, so that it knows the taints of volume-limits.
+    lacks_csi_flag: bool = False
+    warnings: tuple[str, ...] = ()  # About what is set already.
     knows_new_limits: bool = False
+    startup_taint: str = names.STARTUP_TAINT  # The key that it needs the agents to lift.
+
+    @property
+    def settings(self) -> tuple[str, ...]:
+        return (*self.taint_settings, CSI_AWARE_FLAG) if self.lacks_csi_flag else self.taint_settings
+
+    def without_the_chart(self) -> "Autoscaler":
+        """Returns what is left to say where no agent will run. A start-up taint would never be lifted there."""
+        copies = f"It gives a new node the count of another. {_FROM_ZERO}"
+        return replace(self, believes=copies if self.knows_new_limits else f"It {_UNLIMITED}", taint_settings=())
+
+    def document(self) -> Json:
+        return {
+            "name": self.name,
+            "foundIn": self.found_in,
+            "believes": self.believes,
+            "settings": self.settings,
+            "warnings": self.warnings,
+            "knowsNewLimits": self.knows_new_limits,
+        }
 
 
-class _Variable(Fields):
-    value: str = ""
+def autoscalers_of(fleet: Fleet, cluster: Release, status_config_map: str | None = None) -> list[Autoscaler]:
+    """The fleet's autoscalers. Where the provider runs one, only its status ConfigMap or its nodes show it."""
+    deployed = [(f"deployment/{key}", found) for key, own in fleet.snapshot.autoscalers.items() for found in own]
+    has_only_karpenter = all(isinstance(container, KarpenterContainer) for _, container in deployed)
+    managed = (
+        [managed_cluster_autoscaler(status_config_map, cluster)] if status_config_map and has_only_karpenter else []
+    )
+    # The agent lifts only one key, so all must be told the same.
+    key = startup_taint_of(fleet)
+    if managed and key == names.STARTUP_TAINT:
+        key = managed[0].startup_taint
 
-
-class _Container(Fields):
-    image: str = ""
-    command: tuple[str, ...] = ()
-    args: tuple[str, ...] = ()
-    env: tuple[_Variable, ...] = ()
-
-    def flags(self) -> list[tuple[str, str]]:
-        return _FLAG.findall(" ".join(self.command + self.args))
-
-    def is_cluster_autoscaler(self) -> bool:
-        program = " ".join((self.image, *self.command[:1]))
-        return _AUTOSCALER_IMAGE in self.image and not any(name in program for name in _OTHER_PROGRAMS)
-
-    def turns_overlays_off(self) -> bool:
-        settings = (*self.command, *self.args, *(variable.value for variable in self.env))
-        return any(map(_GATE_IS_OFF.search, settings))
-
-
-class _PodSpec(Fields):
-    containers: tuple[_Container, ...] = ()
-
-
-class _Template(Fields):
-    spec: _PodSpec = _PodSpec()
-
-
-class _DeploymentSpec(Fields):
-    template: _Template = _Template()
-
-
-class DeploymentObject(ApiObject):
-    spec: _DeploymentSpec = _DeploymentSpec()
-
-
-def autoscalers_in(item: Json, cluster: Release, fleet: Fleet) -> Iterator[Autoscaler]:
-    """The autoscalers that a Deployment runs."""
-    deployment = typed(item, DeploymentObject)
-    found_in = f"deployment/{deployment.metadata.key}"
-    for container in deployment.spec.template.spec.containers:
-        if container.is_cluster_autoscaler():
-            # Each of its releases is made for the Kubernetes of the same number.
-            yield _cluster_autoscaler(found_in, _release_in(container.image) or cluster, container.flags())
-        elif _KARPENTER_IMAGE in container.image:
-            yield karpenter(found_in, fleet, ignores_overlays=container.turns_overlays_off())
-
-
-def telling_parts_of(item: Json) -> list[Json]:
-    """For each of a Deployment's containers, no more than `autoscalers_in` needs to give the same answer."""
-    return [_telling_parts(container) for container in typed(item, DeploymentObject).spec.template.spec.containers]
-
-
-def _telling_parts(container: _Container) -> Json:
-    if container.is_cluster_autoscaler():
-        release = _release_in(container.image)
-        image = f"{_AUTOSCALER_IMAGE}:v{release[0]}.{release[1]}" if release else _AUTOSCALER_IMAGE
-        kept = [f"{name}={value}" if value else name for name, value in container.flags() if _is_telling(name, value)]
-        return {"image": image, "command": kept}
-    if _KARPENTER_IMAGE in container.image:
-        gates = ["--feature-gates=NodeOverlay=false"] if container.turns_overlays_off() else []
-        return {"image": _KARPENTER_IMAGE, "command": gates}
-    return {}
-
-
-def _is_telling(flag: str, value: str) -> bool:
-    if flag == _PREFIX_FLAG:
-        return any(key.startswith(value) for key in TAINT_KINDS)
-    return flag in (_PROVIDER_FLAG, CSI_AWARE_FLAG) or value in TAINT_KINDS
-
-
-def _release_in(image: str) -> Release | None:
-    tag = re.search(r":v?1\.(\d+)", image)
-    return (1, int(tag[1])) if tag else None
+    autoscalers = []
+    for found_in, container in deployed:
+        if isinstance(container, KarpenterContainer):
+            autoscalers.append(_karpenter(found_in, fleet, key, container.ignores_overlays))
+        else:  # Each of its releases is made for the Kubernetes of the same number.
+            autoscalers.append(_cluster_autoscaler(found_in, container.release or cluster, container.flags))
+    autoscalers += managed
+    if all(found.name != KARPENTER for found in autoscalers) and (sign := _sign_of_karpenter(fleet)):
+        autoscalers.append(_karpenter(sign, fleet, key))
+    return autoscalers
 
 
 def _is_csi_aware(release: Release, flags: Sequence[tuple[str, str]]) -> bool:
@@ -143,17 +102,16 @@ def _is_csi_aware(release: Release, flags: Sequence[tuple[str, str]]) -> bool:
 
 def _taint_kind(key: str, release: Release) -> str:
     """The name of the flag for that taint, which also begins the prefix that does the same."""
-    return TAINT_KINDS[key] if release >= KINDS_OF_TAINT_FROM else OLD_TAINT_KIND
+    if release < KINDS_OF_TAINT_FROM:
+        return OLD_TAINT_KIND
+    return "startup-taint" if key == names.STARTUP_TAINT else "status-taint"
 
 
 def _cluster_autoscaler(found_in: str, release: Release, flags: Sequence[tuple[str, str]]) -> Autoscaler:
-    """What a Cluster Autoscaler with these flags believes, and what to set.
-
-    `flags` are names and values. A flag that stands alone has an empty value.
-    """
+    """What a Cluster Autoscaler with these flags believes, and what to set."""
     settings = []
-    prefixes = tuple(value for name, value in flags if name == _PREFIX_FLAG and value)
-    for key in TAINT_KINDS:
+    prefixes = tuple(value for name, value in flags if name == PREFIX_FLAG and value)
+    for key in OUR_TAINTS:
         flag = f"--{_taint_kind(key, release)}"
         if (flag, key) not in flags and (f"--{OLD_TAINT_KIND}", key) not in flags and not key.startswith(prefixes):
             settings.append(f"{flag}={key}")
@@ -167,14 +125,16 @@ def _cluster_autoscaler(found_in: str, release: Release, flags: Sequence[tuple[s
         believes = (
             f"It {_UNLIMITED} With {CSI_AWARE_FLAG}, it copies the count of another node in the group. {_FROM_ZERO}"
         )
-        settings.append(CSI_AWARE_FLAG)
 
     warnings = []
-    if is_csi_aware and release == CSI_AWARE_BROKEN_IN and dict(flags).get(_PROVIDER_FLAG) != "clusterapi":
+    if is_csi_aware and release == CSI_AWARE_BROKEN_IN and dict(flags).get(PROVIDER_FLAG) != "clusterapi":
         warnings.append(
             f"On 1.35, {CSI_AWARE_FLAG} keeps a group with no nodes from growing. Remove the flag, or upgrade to 1.36."
         )
-    return Autoscaler(CLUSTER_AUTOSCALER, found_in, believes, tuple(settings), tuple(warnings), is_csi_aware)
+    lacks_flag = not is_csi_aware and release >= CSI_AWARE_FROM
+    return Autoscaler(
+        CLUSTER_AUTOSCALER, found_in, believes, tuple(settings), lacks_flag, tuple(warnings), is_csi_aware
+    )
 
 
 def managed_cluster_autoscaler(found_in: str, cluster: Release) -> Autoscaler:
@@ -185,10 +145,13 @@ def managed_cluster_autoscaler(found_in: str, cluster: Release) -> Autoscaler:
         "into its picture of a new node, which stops a group from growing. Give the start-up taint its prefix:"
     )
     key = f"{_taint_kind(names.STARTUP_TAINT, cluster)}.cluster-autoscaler.kubernetes.io/volume-limits"
-    return Autoscaler(CLUSTER_AUTOSCALER, found_in, believes, (_TAINT_SETTING + key,), knows_new_limits=is_csi_aware)
+    settings = (f"agent.startupTaint: {key}",)
+    return Autoscaler(
+        CLUSTER_AUTOSCALER, found_in, believes, settings, knows_new_limits=is_csi_aware, startup_taint=key
+    )
 
 
-def karpenter(found_in: str, fleet: Fleet, ignores_overlays: bool = False) -> Autoscaler:
+def _karpenter(found_in: str, fleet: Fleet, startup_taint: str, ignores_overlays: bool = False) -> Autoscaler:
     """What Karpenter believes, and what its NodePools lack. Where those were not read, they may all lack it."""
     is_on, settings, warnings = is_switched_on(fleet.snapshot), [], []
     knows_new_limits = is_on and not ignores_overlays and not paused_drivers(fleet.snapshot)
@@ -206,19 +169,15 @@ def karpenter(found_in: str, fleet: Fleet, ignores_overlays: bool = False) -> Au
     if lacking or not pools:
         where = f"the template of {some_of(lacking, POOLS_NAMED)}" if lacking else "each NodePool's template"
         believes += f" Keep pods off a new node, in {where}:"
-        settings.append(f"startupTaints: [{{key: {startup_taint_of(fleet)}, effect: NoSchedule}}]")
-    return Autoscaler(KARPENTER, found_in, believes, tuple(settings), tuple(warnings), knows_new_limits)
+        settings.append(f"startupTaints: [{{key: {startup_taint}, effect: NoSchedule}}]")
+    return Autoscaler(KARPENTER, found_in, believes, tuple(settings), False, tuple(warnings), knows_new_limits)
 
 
-def karpenter_of(fleet: Fleet) -> Autoscaler | None:
-    """Karpenter, if a node has its label or there is a NodePool.
-
-    Where the provider runs Karpenter, as in EKS Auto Mode, only those show.
-    """
+def _sign_of_karpenter(fleet: Fleet) -> str | None:
+    """A node with Karpenter's label, or a NodePool. In EKS Auto Mode, nothing else shows Karpenter."""
     nodes = (f"node/{name}" for name, node in fleet.snapshot.nodes.items() if names.NODE_POOL_LABEL in node.labels)
     pools = (f"nodepool/{name}" for name in fleet.snapshot.node_pools or ())
-    found_in = next(nodes, None) or next(pools, None)
-    return karpenter(found_in, fleet) if found_in else None
+    return next(nodes, None) or next(pools, None)
 
 
 def cluster_autoscaler_problems(fleet: Fleet, autoscalers: Sequence[Autoscaler]) -> Iterator[Problem]:
@@ -235,28 +194,3 @@ def cluster_autoscaler_problems(fleet: Fleet, autoscalers: Sequence[Autoscaler])
     is_alone = all(each.name == CLUSTER_AUTOSCALER for each in autoscalers)
     if is_alone and not found.knows_new_limits:
         yield from pods_that_no_new_node_holds(fleet, CLUSTER_AUTOSCALER, fleet.nodes.values())
-
-
-def startup_taint_for(autoscalers: Iterable[Autoscaler]) -> str:
-    lines = (line for each in autoscalers for line in each.settings if line.startswith(_TAINT_SETTING))
-    return next(lines, names.STARTUP_TAINT).removeprefix(_TAINT_SETTING)
-
-
-def without_the_chart(autoscaler: Autoscaler) -> Autoscaler:
-    """What is left to say of it where no agent will run. A start-up taint would never be lifted there."""
-    if autoscaler.knows_new_limits:
-        return replace(autoscaler, believes=f"It gives a new node the count of another. {_FROM_ZERO}", settings=())
-    settings = tuple(line for line in autoscaler.settings if line == CSI_AWARE_FLAG)
-    return replace(autoscaler, believes=f"It {_UNLIMITED}", settings=settings)
-
-
-def on_one_taint(autoscalers: Sequence[Autoscaler]) -> list[Autoscaler]:
-    """The autoscalers, with the same start-up taint in all their settings.
-
-    The agent lifts only one key, so all must be told the same.
-    """
-    key = startup_taint_for(autoscalers)
-    return [
-        replace(each, settings=tuple(line.replace(names.STARTUP_TAINT, key) for line in each.settings))
-        for each in autoscalers
-    ]

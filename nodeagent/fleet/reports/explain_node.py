@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from msgspec import to_builtins
 
+from nodeagent.base.gaps import NEEDED_FOR_USE
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.findings import Device, Finding, RuleSet
@@ -134,7 +135,7 @@ def explain_node(snapshot: Snapshot, report: Report) -> Explanation:
             count=usage.csinode.counts.get(driver),
         )
         drivers.append(view)
-    notes = tuple(f"Not read: {what}: {cause}" for what, cause in snapshot.unread.items())
+    notes = tuple(f"Not read: {gap.subject}: {gap.cause}" for gap in snapshot.gaps_in(*NEEDED_FOR_USE))
     return Explanation(usage.node.name, report.machine_type, tuple(drivers), report.problems, notes)
 
 

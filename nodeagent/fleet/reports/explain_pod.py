@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from msgspec import to_builtins
 from msgspec.structs import replace
 
+from nodeagent.base.gaps import Missing
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.base.text import brief
@@ -147,7 +148,7 @@ def _by_its_status(fleet: Fleet, pod: PodObject, volumes: Sequence[VolumeOfPod])
 
     is_attaching = any(volume.state in ("waiting", "attaching", "detaching") for volume in volumes)
     causes = ["a volume is yet to attach, and the cloud has refused none" if is_attaching else "not for a slot"]
-    if is_attaching and fleet.snapshot.lacks_attachments:
+    if is_attaching and fleet.snapshot.lacks(Missing.ATTACHMENT_LIST):
         causes.append("Another node may hold it, which only the right to list VolumeAttachments would show")
     advice = f"See {kubectl('describe', 'pod', '-n', metadata.namespace, metadata.name)}"
     return Diagnosis(key, node, WAITING, ". ".join([*causes, *_other_causes(fleet, pod)]), advice)

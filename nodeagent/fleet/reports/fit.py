@@ -7,6 +7,7 @@ from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from msgspec import to_builtins
 from msgspec.structs import replace
 
+from nodeagent.base.gaps import OF_SAVED_FILES, Missing
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.base.text import plural, some_of
@@ -15,7 +16,6 @@ from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import Toleration
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.model.workloads import BUDGETS_UNREAD
 from nodeagent.fleet.reports.parts import grouping, waiting_for
 from nodeagent.fleet.scheduling.growth import Growth, Template, ZoneNeed
 from nodeagent.fleet.scheduling.needs import Applicant, Needs, SelectorIndex
@@ -56,8 +56,8 @@ class NotJudged(Record):
     pods: tuple[str, ...] = ()  # Empty where it is of no pod in particular.
 
 
-def not_saved(fleet: Fleet) -> list[NotJudged]:
-    return [NotJudged(f"{what}, since {cause}") for what, cause in fleet.snapshot.gaps.causes.items()]
+def _not_read(fleet: Fleet) -> list[NotJudged]:
+    return [NotJudged(str(gap)) for gap in fleet.snapshot.gaps_in(Missing.BUDGETS, *OF_SAVED_FILES)]
 
 
 def unplaced_of(placement: Placement, packing: Packing) -> Unplaced:
@@ -185,7 +185,7 @@ def plan_drain(
         is_best_case=is_best_case,
         waiting=waiting_for(fleet, {driver for mover in movers for driver in mover.needs.drivers}, drained),
         budgets=budgets_in_the_way(fleet.snapshot, evicted, unplaced.shortages),
-        not_judged=[*not_judged, *_unread_budgets(fleet), *not_saved(fleet)],
+        not_judged=[*not_judged, *_not_read(fleet)],
         by=by,
         groups=_drain_by(fleet, pods, unplaced.shortages, by) if by else {},
     )
@@ -201,11 +201,6 @@ def plan_drain_with_new_nodes(
     grown = template.fleet_with({need.zone: need.nodes for need in needs})
     new_nodes = NewNodes(template.like.node.name, sorted(needs), template.limits)
     return replace(plan_drain(grown, drained, closed, by), new_nodes=new_nodes)
-
-
-def _unread_budgets(fleet: Fleet) -> list[NotJudged]:
-    cause = fleet.snapshot.unread_extras.get(BUDGETS_UNREAD)
-    return [NotJudged(f"{BUDGETS_UNREAD}, since {cause}")] if cause else []
 
 
 def _drain_by(fleet: Fleet, pods: Iterable[Pod], unplaced: Container[str], by: str) -> dict[str, tuple[int, int]]:
@@ -259,7 +254,7 @@ def try_each(fleet: Fleet, each: str, nodes: Collection[str]) -> Losses:
                 not_judged[item.what] += item.pods
         if unplaced.shortages:
             losses[group] = unplaced
-    items = [NotJudged(what, tuple(pods)) for what, pods in sorted(not_judged.items())] + not_saved(fleet)
+    items = [NotJudged(what, tuple(pods)) for what, pods in sorted(not_judged.items())] + _not_read(fleet)
     if zoneless := sorted(set(nodes).difference(*groups.values())):
         items.append(NotJudged(f"the loss of {some_of(zoneless)}, for want of a zone label"))
     return Losses(each, len(groups), losses, items)

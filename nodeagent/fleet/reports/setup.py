@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import yaml
 
 from nodeagent.base import names
+from nodeagent.base.gaps import Gap
 from nodeagent.base.objects import Json, labels_of, name_of
 from nodeagent.base.records import Record
 from nodeagent.base.text import plural, some_of
@@ -150,6 +151,8 @@ class ControlPlane(Record):
     emulated_version: tuple[int, int]  # The defaults of feature gates follow this one.
     serves_holder_policy: bool
     build: str = ""  # The whole version, which names some distributions.
+    autoscaler_status: str | None = None  # Cluster Autoscaler's ConfigMap, which shows one that the provider runs.
+    gaps: Sequence[Gap] = ()
 
 
 class Setup(Record):

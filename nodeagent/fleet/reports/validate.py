@@ -7,6 +7,7 @@ import msgspec
 from msgspec import to_builtins
 
 from nodeagent.base import names
+from nodeagent.base.gaps import NEEDED_FOR_USE
 from nodeagent.base.objects import Json, labels_of, name_of
 from nodeagent.base.records import Record
 from nodeagent.base.text import plural, some_of
@@ -163,7 +164,7 @@ def offline_warnings(proposals: Iterable[Proposal]) -> Iterator[str]:
 def preview(proposals: Sequence[Proposal], namespace: str, fleet: Fleet, nodes: Iterable[Json]) -> Preview:
     """The limits that would change. `nodes` are needed whole, for the inputs in their reports."""
     replaced = {name: given for proposal in proposals for name, given in proposal.config_maps.items()}
-    notes = [f"Not read: {what}: {cause}" for what, cause in fleet.snapshot.unread.items()]
+    notes = [f"Not read: {gap.subject}: {gap.cause}" for gap in fleet.snapshot.gaps_in(*NEEDED_FOR_USE)]
     warnings = [
         f"ConfigMap {name} is in the namespace {given}, and the agents read only {namespace}."
         for name, given in replaced.items()

@@ -11,8 +11,8 @@ from nodeagent.base.names import is_dns_name
 from nodeagent.base.objects import Json
 from nodeagent.base.schema import ApiObject, Schema, typed
 from nodeagent.fleet.model.selectors import parse_selector
-from nodeagent.kube.api import ApiError, NotSavedError
-from nodeagent.kube.errors import ClusterError
+from nodeagent.kube.api import ForbiddenError
+from nodeagent.kube.errors import ClusterError, NotSavedError
 from nodeagent.kube.lists import Decode, decode_plain
 from nodeagent.kube.saved.files import Store
 from nodeagent.kube.saved.gaps import Inventory, none_saved
@@ -90,5 +90,5 @@ class SavedCluster:
         if name in self._inventory.lists:
             return kind
         if name in self._inventory.forbidden:
-            raise ApiError(403, self._inventory.forbidden[name])
+            raise ForbiddenError(403, self._inventory.forbidden[name])
         raise NotSavedError(none_saved(name))

@@ -14,14 +14,13 @@ from msgspec.structs import replace
 from nodeagent.base import names
 from nodeagent.base.names import is_slot_resource
 from nodeagent.base.objects import Json, dig, key_of, labels_of
-from nodeagent.base.schema import Fields
+from nodeagent.base.schema import Fields, typed
 from nodeagent.fleet.model import storage
 from nodeagent.fleet.model.karpenter import PAUSE_ANNOTATION
 from nodeagent.fleet.model.pods import read_agent_flags
 from nodeagent.fleet.model.snapshot import read_event
-from nodeagent.fleet.model.workloads import read_agent_daemon_set, read_deployment
-from nodeagent.fleet.reports.autoscalers import telling_parts_of
-from nodeagent.kube.api import Api, ApiError, in_namespace, is_served
+from nodeagent.fleet.model.workloads import DeploymentObject, read_agent_daemon_set, read_autoscalers, read_deployment
+from nodeagent.kube.api import Api, ForbiddenError, in_namespace, is_served
 from nodeagent.kube.installed import ADMISSION, SLOT_REQUESTS_WEBHOOK, SLOTS_WEBHOOK, controller_lease, speaks_of_pins
 from nodeagent.kube.saved import kinds
 from nodeagent.kube.saved.kinds import (
@@ -51,6 +50,7 @@ _READ_ANNOTATIONS = (
     names.SWAP_PREFIX,
 )
 _OUR_CONFIG_MAPS = {names.OVERRIDES_LABEL, names.REFUSALS_LABEL, names.OWNERS_LABEL}
+_CONTAINER_SECRETS = ("image", "command", "args", "env")  # Only what a report has read of them is put back.
 _RULES_LEFT_OUT = "rules: [{driver: left out of the dump}]"
 _WITH_READ_LABELS = (
     kinds.NODE,
@@ -140,10 +140,11 @@ def _finish_config_map(cut: Json, _whole: Json) -> bool:
 
 
 def _finish_deployment(cut: Json, deployment: Json) -> bool:
-    telling_parts = telling_parts_of(deployment)
-    for container, parts in zip(dig(cut, "spec", "template", "spec", "containers") or (), telling_parts, strict=False):
-        container |= parts
-    return any(telling_parts) or read_deployment(cut) is not None
+    containers = typed(deployment, DeploymentObject).spec.template.spec.containers
+    for kept, whole in zip(dig(cut, "spec", "template", "spec", "containers") or (), containers, strict=False):
+        if autoscaler := whole.autoscaler():
+            kept |= autoscaler.redacted()
+    return read_autoscalers(cut) is not None or read_deployment(cut) is not None
 
 
 def _finish_webhooks(cut: Json, configuration: Json) -> bool:
@@ -159,7 +160,8 @@ def _cut(value: Any, shape: Shape | None) -> Any:
     if shape is None or not isinstance(value, dict):
         return value
     cut = {name: _cut(field, shape[name]) for name, field in value.items() if name in shape}
-    cut.pop("args", None)
+    for field in _CONTAINER_SECRETS:
+        cut.pop(field, None)
     annotations = cut.pop("annotations", None) or {}
     if read := {key: text for key, text in annotations.items() if key.startswith(_READ_ANNOTATIONS)}:
         cut["annotations"] = read
@@ -246,7 +248,7 @@ class Dump:
     def _noting_forbidden(self, name: str) -> Iterator[None]:
         try:
             yield
-        except ApiError as error:
-            if error.status != 403 or name in _REQUIRED:
+        except ForbiddenError as error:
+            if name in _REQUIRED:
                 raise
             self._forbidden[name] = error.message

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Set
 
 from nodeagent.base import names
-from nodeagent.base.gaps import Gaps
+from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.records import Record
 from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.model.pods import ENDED_PHASES
@@ -16,7 +16,6 @@ from nodeagent.kube.saved.kinds import OPTIONAL_KINDS, SAVED_KINDS, DumpRecord, 
 MOST_NAMED = 5
 _SAVED_BY_DEFAULT = {"default", "kube-system"}  # By `kubectl cluster-info dump`.
 
-OTHER_NAMESPACES = "other namespaces"
 SERVES_POLICIES_FROM = (1, 36)
 # Where nothing tells. Its scheduler counts every VolumeAttachment, and its counts are immutable.
 ASSUMED_SERVER = ServerVersion("1", "32", "")
@@ -31,17 +30,21 @@ class Omissions:
         self.namespaces = frozenset(map(str, self._namespaces_without_pods()))
         self.nodes = self._nodes_without_objects()
 
-    def causes(self, is_must_gather: bool) -> Iterator[tuple[str, str]]:
-        """Each omission, as a subject and its cause."""
+    def gaps(self, is_must_gather: bool) -> Iterator[Gap]:
+        def cause(words: str, lacking: Set[str], remedy: str) -> str:
+            return f"the files lack {words}: {some_of(sorted(lacking), MOST_NAMED)}. {remedy}"
+
         with_all = "Add `oc adm inspect ns/NAME` for each" if is_must_gather else "Save them with -A, and no selector"
+        if self.namespaces:
+            lack = cause("the pods of these namespaces, which have volumes or workloads", self.namespaces, with_all)
+            yield Gap(Missing.OTHER_NAMESPACES, lack, "namespaces", namespaces=self.namespaces)
         for subject, lacking, words, remedy in (
-            ("namespaces", self.namespaces, "the pods of these namespaces, which have volumes or workloads", with_all),
             ("nodes", self.nodes, "these Nodes, whose pods and volumes are left out too", "Save all Nodes"),
             ("claims", self._claims_without_objects(), "these claims of running pods", with_all),
             ("volumes", self._volumes_without_objects(), "these PersistentVolumes of bound claims", "Save them all"),
         ):
             if lacking:
-                yield subject, f"the files lack {words}: {some_of(sorted(lacking), MOST_NAMED)}. {remedy}"
+                yield Gap(Missing.SOME_OBJECTS, cause(words, lacking, remedy), subject)
 
     def leave_out_unseen_nodes(self) -> None:
         """Otherwise those nodes would seem to be gone, and a report would offer to force their live volumes off."""
@@ -90,7 +93,7 @@ class Inventory(Record):
     not_served: Set[str]
     forbidden: Mapping[str, str]
     leases: Mapping[str, bool]
-    gaps: Gaps
+    gaps: tuple[Gap, ...]
 
 
 def inventory_of(store: Store, contents: Contents) -> Inventory:
@@ -116,15 +119,14 @@ def none_saved(name: str) -> str:
 def _of_a_dump(record: DumpRecord, counts: Counter[str]) -> Inventory:
     """Someone may have taken objects out of the dump, or added a kind that its author could not read."""
     lists = counts.keys() | {name for name, count in record.counts.items() if count == 0}
-    thinned = {
-        name: f"the dump had {plural(count, 'object')} of this kind, and only {counts[name]} are left in it"
-        for name, count in record.counts.items()
-        if counts[name] < count
-    }
-    gaps = Gaps(thinned, is_unfit_to_plan=bool(thinned))
+    gaps = []
+    for name, count in record.counts.items():
+        if counts[name] < count:
+            cause = f"the dump had {plural(count, 'object')} of this kind, and only {counts[name]} are left in it"
+            gaps.append(Gap(Missing.SOME_OBJECTS, cause, name))
     not_served = set(record.not_served)
     return Inventory(
-        record.taken_at.timestamp(), record.server, lists, not_served, record.forbidden, record.leases, gaps
+        record.taken_at.timestamp(), record.server, lists, not_served, record.forbidden, record.leases, tuple(gaps)
     )
 
 
@@ -139,15 +141,12 @@ class _Clues:
     def inventory(self, lists: Set[str]) -> Inventory:
         server = self._server()
         unnamed = set(self._absent_and_unnamed())
-        certain = {SAVED_KINDS[kind].resource: none_saved(kind) for kind in sorted(unnamed)}
-        possible = dict(self._possible_gaps())
-        if server is None:
-            possible["the version of Kubernetes"] = "no Node tells it, so 1.32 is assumed"
+        absent = [Gap(Missing.DETAILS, none_saved(kind), SAVED_KINDS[kind].resource) for kind in sorted(unnamed)]
+        details = (Gap(Missing.DETAILS, cause, what, only_warns=True) for what, cause in self._missing_details(server))
+        possible = [*self._other_namespaces(), *details]
         omissions = Omissions(self._store, self._namespaces)
-        omitted = dict(omissions.causes(self._contents.is_must_gather))
+        gaps = (*absent, *omissions.gaps(self._contents.is_must_gather), *possible)
         omissions.leave_out_unseen_nodes()
-        lacks_namespaces = bool(omissions.namespaces) or OTHER_NAMESPACES in possible
-        gaps = Gaps(certain | omitted, possible, omissions.namespaces, lacks_namespaces, is_unfit_to_plan=bool(omitted))
         server = server or ASSUMED_SERVER
         return Inventory(self._contents.newest_time, server, lists | unnamed, self._not_served(server), {}, {}, gaps)
 
@@ -180,12 +179,17 @@ class _Clues:
         claims = self._store.values_of(kinds.CLAIM, "spec.volumeName", "spec.storageClassName")
         return any(storage_class and not volume for volume, storage_class in claims)
 
-    def _possible_gaps(self) -> Iterator[tuple[str, str]]:
-        store, with_pods = self._store, self._namespaces.get(kinds.POD, set())
+    def _other_namespaces(self) -> Iterator[Gap]:
+        with_pods = self._namespaces.get(kinds.POD, set())
         if self._contents.is_must_gather:
-            yield OTHER_NAMESPACES, "a must-gather has the pods of only some namespaces"
+            yield Gap(Missing.OTHER_NAMESPACES, "a must-gather has the pods of only some namespaces", only_warns=True)
         elif len(with_pods) == 1:
-            yield OTHER_NAMESPACES, f"the files have pods of {min(with_pods)} alone. Save pods and claims with -A"
+            cause = f"the files have pods of {min(with_pods)} alone. Save pods and claims with -A"
+            yield Gap(Missing.OTHER_NAMESPACES, cause, only_warns=True)
+
+    def _missing_details(self, server: ServerVersion | None) -> Iterator[tuple[str, str]]:
+        """Yields the subject and the cause of each."""
+        store, with_pods = self._store, self._namespaces.get(kinds.POD, set())
         if with_pods and not store.mentions(kinds.POD, '"managedFields"'):
             cause = "the files lack managedFields. Add --show-managed-fields"
             yield "when volumes were attached, and which pods name their own node", cause
@@ -202,3 +206,5 @@ class _Clues:
             yield "slot quotas", none_saved(kinds.QUOTA)
         if store.mentions(kinds.QUOTA, f'"{names.QUOTA_PREFIX}') or store.mentions(kinds.OVERLAY, names.PRODUCT):
             yield "whether the controller is at work", "only `volume-limits dump` records that"
+        if server is None:
+            yield "the version of Kubernetes", "no Node tells it, so 1.32 is assumed"

@@ -114,7 +114,7 @@ def test_the_values_warn_of_each_rule_below_present_use(lab):
 def test_what_may_not_be_read_is_said(lab):
     machine(lab, "high", "m5.large", 39)
     answer = audit(lab, lab.reader("nodes", "csinodes"))
-    assert [each["kind"] for each in answer["problems"]] == ["NotChecked", "NotChecked", "CountTooHigh"]
+    assert [each["kind"] for each in answer["problems"]] == [*["NotChecked"] * 4, "CountTooHigh"]
     assert [what.split()[0] for what in answer["notRead"]] == [
         "pods",
         "CSIDrivers",

@@ -201,7 +201,7 @@ def test_the_viewer_role_is_enough_and_less_than_that_is_said(lab):
 
     bind("ClusterRole", "volume-limits-agent")  # It may list nodes, and no pods.
     wait_for(lambda: lab.cli("status", kubeconfig=kubeconfig, check=False).returncode, 0)
-    assert [kind for kind, _ in problems(lab, kubeconfig=kubeconfig)] == ["NotChecked"] * 2
+    assert [kind for kind, _ in problems(lab, kubeconfig=kubeconfig)] == ["NotChecked"] * 4
     assert status(lab, kubeconfig=kubeconfig)["limits"][0]["used"] == 1
 
     bind("ClusterRole", "volume-limits-viewer")

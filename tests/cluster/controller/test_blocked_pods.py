@@ -93,8 +93,9 @@ def test_a_failed_mount_needs_the_right_to_list_events_and_the_controller_has_it
     event = {"involvedObject": about, "type": "Warning", "reason": "FailedMount", "message": "bad superblock"}
     lab.create("v1", "Event", {"name": "mount", "namespace": shop.namespace}, **event)
 
-    report = json.loads(lab.cli("audit", "--check", "-o", "json", kubeconfig=lab.reader(*READS), env=later).stdout)
-    unchecked = [each["subject"] for each in report["warnings"] if each["kind"] == "NotChecked"]
+    done = lab.cli("audit", "--check", "-o", "json", kubeconfig=lab.reader(*READS), env=later, check=False)
+    assert done.returncode == 1
+    unchecked = [each["subject"] for each in json.loads(done.stdout)["problems"] if each["kind"] == "NotChecked"]
     assert unchecked == [
         "namespace selectors of pod affinity",
         "rollouts that will hang",

@@ -60,5 +60,5 @@ def test_watches_note_a_misfit_as_lists_do(lab, monkeypatch):
     watched = WatchedFleet(lab.api, cache, Snapshot(), machine_limits)
     for watch in cache.watches:
         watch.load()
-    assert list(watched.snapshot().misfits) == [f"pod/{key_of(pod)}"]
-    assert watched.snapshot().misfits == list_fleet(lab.api, NAMESPACE).misfits
+    assert [gap.subject for gap in watched.snapshot().gaps] == [f"pod/{key_of(pod)}"]
+    assert watched.snapshot().gaps == list_fleet(lab.api, NAMESPACE).gaps

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from msgspec import structs
 
+from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.names import EBS, HOSTNAME_LABEL, RESCUE_MARK, ZONE_LABEL
 from nodeagent.base.text import mark_of
 from nodeagent.controller.rescue.guards import Namespace, objection_of_owner, read_namespace
@@ -197,7 +198,7 @@ STATES = {
     "opted out": ([stuck(opts_out_of_rescue=True, vouches_for_owner=True)], {}, ["OptedOut"]),
     "its namespace has": ([stuck(vouches_for_owner=True)], {"namespace": Namespace(True)}, ["OptedOut"]),
     "its namespace is unknown": ([stuck()], {"namespace": None}, ["OptedOut"]),
-    "an object has a misfit": ([stuck()], {"misfits": {"pv/z": "passed over .spec"}}, ["Waiting"]),
+    "an object has a misfit": ([stuck()], {"gaps": (Gap(Missing.FIELDS, "passed over .spec", "pv/z"),)}, ["Waiting"]),
     "tied": ([stuck(constraints=selecting(**{HOSTNAME_LABEL: "a"}))], {}, ["TiedToNode"]),
     "tied to other pods": (
         [stuck(constraints=asking(affinity=beside("web")))],

@@ -5,6 +5,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from nodeagent.base.gaps import Missing
 from nodeagent.fleet.model.attaches import FailedAttach, Loads, failures_of
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.snapshot import CLAIM_KIND, POD_KIND, Subject
@@ -191,7 +192,7 @@ class Waits:
         if node.is_unready and not node.lists_as_in_use(wanted.volume):  # Its kubelet cannot ask.
             return delayed(wanted, f"is about to be attached to {node.name}, which is not ready")
         is_asked_for = node.lists_as_in_use(wanted.volume) and not node.lists_as_attached(wanted.volume)
-        if self._fleet.snapshot.lacks_attachments or not is_asked_for:
+        if not is_asked_for or self._fleet.snapshot.lacks(Missing.ATTACHMENTS, Missing.ATTACHMENT_LIST):
             return None
         return controller_manager_down(wanted, f"{node.name} asks for {wanted}, and no VolumeAttachment is made")
 

@@ -7,12 +7,15 @@ from nodeagent.base import names
 from nodeagent.base.names import NODE_POOL_LABEL, STARTUP_TAINT, SWAP_TAINT
 from nodeagent.findings import MachineLimit
 from nodeagent.fleet.karpenter.overlays import wanted_overlays
+from nodeagent.fleet.model.autoscalers import CSI_AWARE_FLAG
 from nodeagent.fleet.model.constraints import Constraints
 from nodeagent.fleet.model.karpenter import MachineTypes, Overlay, read_node_pool
 from nodeagent.fleet.model.selectors import Taint, Toleration
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.model.workloads import read_autoscalers
 from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.search import find_problems
-from nodeagent.fleet.reports.autoscalers import CSI_AWARE_FLAG, autoscalers_in, cluster_autoscaler_problems
+from nodeagent.fleet.reports.autoscalers import autoscalers_of, cluster_autoscaler_problems
 from nodeagent.fleet.reports.outlook import taints_in_the_way
 from tests.lab.karpenter import SLOT_RESOURCE, node_pool_object
 from tests.unit.fleets import fleet, node, pod, rules, selecting
@@ -154,7 +157,8 @@ def test_with_overlays_a_rule_may_be_for_a_type_that_has_no_node_yet(fields, is_
 
 def running(image, cluster, **container):
     template = {"spec": {"containers": [{"image": image, **container}]}}
-    return list(autoscalers_in({"metadata": {"name": "scaler"}, "spec": {"template": template}}, (1, 36), cluster))
+    deployed = {"scaler": read_autoscalers({"spec": {"template": template}})}
+    return autoscalers_of(Fleet(replace(cluster.snapshot, autoscalers=deployed)), (1, 36))
 
 
 @pytest.mark.parametrize(

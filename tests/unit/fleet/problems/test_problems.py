@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from nodeagent.agent.sources import machine_limits
+from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.names import CINDER, EBS, GCE, OS_LABEL
 from nodeagent.cli.output import show_problems
 from nodeagent.findings import Finding
@@ -42,7 +43,7 @@ CASES = {
     "healthy": (fleet(pods=[pod("db", "xy")]), []),
     "no agent": (fleet(agents=False), ["NoAgent"]),
     "no report": (fleet([node(decisions={}, report_problem="none")]), ["NoReport"]),
-    "unread": (fleet(unread={"rules": "forbidden"}), ["NotChecked"]),
+    "unread": (fleet(gaps=(Gap(Missing.RULES, "forbidden"),)), ["NotChecked"]),
     "not enforced": (fleet([node(verdict=Verdict(False, "CountImmutable"))]), ["NotEnforced"]),
     "the count has moved": (fleet(csinodes={"a": CsiNode({EBS: 9})}), ["NotEnforced"]),
     "a key is enough up to 1.31": (fleet(csinodes={}, scheduler_reads_keys=True), []),

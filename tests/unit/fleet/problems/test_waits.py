@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
+from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.names import EBS, GCE, HOSTNAME_LABEL
 from nodeagent.controller.blocked_pods import MOST_AT_ONCE, PodEvents, message_for
 from nodeagent.fleet.model.attaches import failed_attaches
@@ -208,7 +209,7 @@ CASES = {
         "not ready",
     ),
     "never listed": (state(own=mine(None, attached_at=NOW - 150)), "AttacherDown", PROBLEM, STAYS, "does not list"),
-    "attachments may not be read": (state(lacks_attachments=True),),
+    "attachments may not be read": (state(gaps=(Gap(Missing.ATTACHMENTS, "forbidden"),)),),
     "a new node's driver": (state(waited=119, **NO_ENTRIES),),
     "a failed mount": (with_events("Pulled", "FailedMount"), "MountFailing", PROBLEM, STAYS, "bad superblock"),
     "that has passed": (with_events("FailedMount", "Pulling"),),

@@ -2,30 +2,27 @@
 
 import pytest
 
-from nodeagent.base.names import RESCUE_TAINT, STARTUP_TAINT, SWAP_TAINT
-from nodeagent.fleet.reports.autoscalers import CSI_AWARE_FLAG as AWARE
-from nodeagent.fleet.reports.autoscalers import (
-    autoscalers_in,
-    karpenter,
-    managed_cluster_autoscaler,
-    on_one_taint,
-    startup_taint_for,
-    telling_parts_of,
-)
-from tests.unit.fleets import fleet
+from nodeagent.base.names import NODE_POOL_LABEL, RESCUE_TAINT, STARTUP_TAINT, SWAP_TAINT
+from nodeagent.fleet.model.autoscalers import CSI_AWARE_FLAG as AWARE
+from nodeagent.fleet.reports.autoscalers import autoscalers_of, managed_cluster_autoscaler
+from nodeagent.kube.saved.dump import Redactor
+from nodeagent.kube.saved.kinds import SAVED_KINDS
+from tests.unit.fleets import fleet, fleet_of, node
 
 IGNORED = [f"--ignore-taint={key}" for key in (STARTUP_TAINT, SWAP_TAINT, RESCUE_TAINT)]
 BY_KIND = [f"--startup-taint={STARTUP_TAINT}", f"--status-taint={SWAP_TAINT}", f"--status-taint={RESCUE_TAINT}"]
 
 
 def deployment_of(container):
-    return {"metadata": {"name": "scaler"}, "spec": {"template": {"spec": {"containers": [container]}}}}
+    template = {"spec": {"containers": [container]}}
+    return {"kind": "Deployment", "metadata": {"name": "scaler"}, "spec": {"template": template}}
 
 
 def all_found(container, cluster=(1, 34)):
     """What a dump keeps of the container must give the same answer."""
-    (kept,) = telling_parts_of(deployment_of(container))
-    live, dumped = (list(autoscalers_in(deployment_of(each), cluster, fleet())) for each in (container, kept))
+    kept = Redactor().redacted(SAVED_KINDS["Deployment"], deployment_of(container))
+    live = autoscalers_of(fleet_of([deployment_of(container)]), cluster)
+    dumped = autoscalers_of(fleet_of([kept] if kept else []), cluster)
     assert live == dumped
     return live
 
@@ -103,5 +100,5 @@ def test_the_flag_earns_a_warning_where_it_stops_scaling_from_zero(tag, argument
 @pytest.mark.parametrize(("cluster", "prefix"), [((1, 28), "ignore-taint"), ((1, 29), "startup-taint")])
 def test_where_its_flags_are_fixed_the_taint_gets_a_prefix_that_it_knows(cluster, prefix):
     key = f"{prefix}.cluster-autoscaler.kubernetes.io/volume-limits"
-    autoscalers = on_one_taint([karpenter("node/a", fleet()), managed_cluster_autoscaler("configmap/a", cluster)])
-    assert (startup_taint_for(autoscalers), [key in each.settings[0] for each in autoscalers]) == (key, [True, True])
+    autoscalers = autoscalers_of(fleet([node(labels={NODE_POOL_LABEL: "spot"})]), cluster, "configmap/a")
+    assert (autoscalers[0].startup_taint, [key in each.settings[0] for each in autoscalers]) == (key, [True, True])

@@ -99,7 +99,7 @@ def show_values(audit: Audit) -> None:
         echo_line("# Rules that are not set above, and are yours to choose:")
     for offer in audit.setup.rules.optional:
         echo_line(f"# - {offer.rule}  # {offer.kind}")
-        _comment(offer.warning, indent=2)
+        _comment(offer.rule.warning, indent=2)
 
 
 def _comment(text: str, indent: int = 0) -> None:

@@ -117,7 +117,7 @@ def explain_pod(target: PodName) -> PodExplanation:
             return taints_in_the_way(read_fleet(api, own_namespace), bare)
         return ()
 
-    return PodExplanation(diagnosis, find_outlook, find_taints)
+    return PodExplanation(diagnosis, "taint" in pod.status.scheduler_says(), find_outlook, find_taints)
 
 
 def explain_volume(target: ClaimName | VolumeName) -> VolumeExplanation:

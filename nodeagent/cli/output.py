@@ -15,13 +15,11 @@ from nodeagent.base.objects import Json
 from nodeagent.base.records import T
 from nodeagent.base.text import printable
 from nodeagent.cli.options import F
-from nodeagent.fleet.problems.kinds import Entry, Problem, entries_of
+from nodeagent.fleet.problems.problem import Problem, groups_of
 
 BAR_WIDTH = 10
 WIDTH = 80
 PROGRESS_EVERY = 500
-
-SUBJECTS_SHOWN = 3
 
 
 class Styled(str):
@@ -154,18 +152,14 @@ def echo_headline(problem: Problem, text: str) -> None:
 
 def show_problems(problems: Iterable[Problem]) -> None:
     """Shows the problems, and then the warnings."""
-    entries, left_out = entries_of(problems)
-    for entry in entries:
-        _show_entry(entry)
+    groups, left_out = groups_of(problems)
+    for group in groups:
+        echo_headline(group.first, group.subjects())
+        echo_paragraph(group.message, indent=2)
+        if rule := group.first.rule:
+            for line in ("For overrides.rules:", *rule.as_list_item()):
+                echo_line(line, indent=2)
     for kind, count in left_out.items():
         echo_paragraph(f"{kind}: {count} more. -o json lists them all.")
-    if entries:
+    if groups:
         echo_line()
-
-
-def _show_entry(entry: Entry) -> None:
-    echo_headline(entry.first, entry.subjects(SUBJECTS_SHOWN))
-    echo_paragraph(entry.message, indent=2)
-    if lines := entry.rule_lines:
-        for line in ("For overrides.rules:", *lines):
-            echo_line(line, indent=2)

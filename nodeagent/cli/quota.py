@@ -11,7 +11,7 @@ from nodeagent.base.schema import ApiObject, without_misfits
 from nodeagent.base.text import printable
 from nodeagent.cli import options
 from nodeagent.cli.output import coloured, echo_headline, echo_line, echo_paragraph, echo_table, output_option, show
-from nodeagent.fleet.problems.kinds import Problem
+from nodeagent.fleet.problems.problem import Problem
 from nodeagent.kube.api import NAMESPACES, NODES, PROJECT_QUOTAS, RESOURCE_QUOTAS, Api, ApiError, in_namespace
 from nodeagent.kube.installed import why_quota_is_down
 from nodeagent.kube.lookups import read_namespace

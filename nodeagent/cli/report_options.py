@@ -8,7 +8,8 @@ import click
 
 from nodeagent.base.text import printable
 from nodeagent.fleet.model.selectors import Toleration
-from nodeagent.fleet.problems.kinds import Kind, Problem
+from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.problem import Problem
 from nodeagent.rules.rule import check_label_key
 
 EFFECTS = {effect.lower(): effect for effect in ("NoSchedule", "PreferNoSchedule", "NoExecute")}

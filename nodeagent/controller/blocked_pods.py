@@ -18,9 +18,9 @@ from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.snapshot import ReportedEvent
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.problem import Problem
 from nodeagent.fleet.problems.volumes import pods_that_wait
 from nodeagent.fleet.problems.waits.diagnosis import subjects_in
-from nodeagent.fleet.problems.waits.wait import Wait
 from nodeagent.kube.api import Api, ApiError
 from nodeagent.kube.lookups import lingering_pods_on
 from nodeagent.kube.node import Event
@@ -44,7 +44,7 @@ class PodEvents:
         self._counted_at = time.monotonic()
         self._tried_at: dict[str, float] = {}  # By uid.
 
-    def tell(self, blocked: Sequence[tuple[Pod, Wait]]) -> None:
+    def tell(self, blocked: Sequence[tuple[Pod, Problem]]) -> None:
         """Posts as many Events as the rate allows, first for the pods that have had none."""
         now = time.monotonic()
         self._allowance = min(self._allowance + (now - self._counted_at) * EVENTS_A_SECOND, MOST_AT_ONCE)
@@ -53,7 +53,7 @@ class PodEvents:
         self._notices.forget_all_but(uids)
         self._tried_at = {uid: at for uid, at in self._tried_at.items() if uid in uids}
 
-        def due_at(pod_and_wait: tuple[Pod, Wait]) -> float:
+        def due_at(pod_and_wait: tuple[Pod, Problem]) -> float:
             pod, wait = pod_and_wait
             rested_at = self._tried_at.get(pod.uid, -math.inf) + PAUSE_FOR_ONE_POD
             return max(self._notices.due_at(pod.uid, _cause_of(wait)), rested_at)
@@ -66,19 +66,19 @@ class PodEvents:
             self._notices.tell_of(pod.uid, reference_to(pod), {_cause_of(wait): event})
 
 
-def _cause_of(wait: Wait) -> Hashable:
-    return wait.kind, wait.blockage
+def _cause_of(wait: Problem) -> Hashable:
+    return wait.kind, wait.held_by, wait.ends_by_itself, wait.attach_cause
 
 
-def message_for(pod: Pod, wait: Wait) -> str:
+def message_for(pod: Pod, wait: Problem) -> str:
     """What the pod's owner is told. It names no pod of another namespace, and has its advice whole or not at all."""
-    cause, holder = wait.cause, wait.blockage.held_by.pod
+    cause, holder = wait.cause, wait.held_by.pod
     is_foreign = holder is not None and not holder.startswith(f"{pod.namespace}/")
     if holder and is_foreign:
         cause = cause.replace(holder, "of another namespace")
     # The remedy for a dead node is an admin's, and may name any of the node's pods.
-    may_advise = bool(wait.advice) and not is_foreign and wait.kind is not Kind.VOLUME_HELD_BY_DEAD_NODE
-    if may_advise and len(message := f"{cause}. {wait.advice}") <= MAX_MESSAGE_LENGTH:
+    may_advise = bool(wait.remedy.advice) and not is_foreign and wait.kind is not Kind.VOLUME_HELD_BY_DEAD_NODE
+    if may_advise and len(message := f"{cause}. {wait.remedy}") <= MAX_MESSAGE_LENGTH:
         return message
     return f"{cause}. `volume-limits explain pod/{pod.key}` says what to do"
 

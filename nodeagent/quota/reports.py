@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, key_of, name_of, namespace_of
-from nodeagent.fleet.problems.kinds import Kind, Problem, by_severity
+from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.problem import Problem, by_severity
 from nodeagent.quota.projects import Prospect, amount_text
 from nodeagent.quota.slots import SlotCounter, hard_of, only_warns, read_use, slip_in, slot_keys, used_of
 
@@ -36,10 +37,12 @@ class SlotQuotas:
         problems = []
         if self.outage:  # A project's grants wait for the controller whatever its mode.
             all_warn = not self.has_projects and all(only_warns(quota) for quota in self.quotas if slot_keys(quota))
-            problems.append(Problem(Kind.CONTROLLER_DOWN, "controller", self.outage, only_warns=all_warn))
+            problems.append(Problem(Kind.CONTROLLER_DOWN, self.outage, subject="controller", only_warns=all_warn))
         for quota in self.quotas:
             slips = filter(None, map(slip_in, hard_of(quota)))
-            problems += (Problem(Kind.QUOTA_KEY_MISSPELT, f"resourcequota/{key_of(quota)}", slip) for slip in slips)
+            problems += (
+                Problem(Kind.QUOTA_KEY_MISSPELT, slip, subject=f"resourcequota/{key_of(quota)}") for slip in slips
+            )
         return problems
 
     def document(self) -> Json:

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from nodeagent.base.records import Record
 from nodeagent.base.text import plural
-from nodeagent.fleet.problems.kinds import Entry, GlossaryEntry, Kind, Problem, entries_of, glossary
+from nodeagent.fleet.problems.kinds import GlossaryEntry, Kind, glossary
+from nodeagent.fleet.problems.problem import Problem, ProblemGroup, groups_of
 from nodeagent.fleet.reports.picture import DrawnNode, Picture
 
 MOST_NAMED = 60  # A picture of more nodes has a thin column for each, and their names are in a table.
@@ -41,22 +42,22 @@ class Section(Record):
 
     kind: Kind
     explanation: GlossaryEntry
-    entries: Sequence[Entry]
+    groups: Sequence[ProblemGroup]
     left_out: int
 
     @property
     def grade(self) -> str:
-        return "unsure" if self.entries[0].first.is_warning else "bad"
+        return "unsure" if self.groups[0].first.is_warning else "bad"
 
     @property
     def count(self) -> int:
-        return self.left_out + sum(len(entry.problems) for entry in self.entries)
+        return self.left_out + sum(len(group.problems) for group in self.groups)
 
 
 def sections_of(problems: Iterable[Problem]) -> list[Section]:
     """The sections, in the order of the table of kinds, which begins with pods."""
-    entries, left_out = entries_of(problems)
-    by_kind = {kind: [entry for entry in entries if entry.first.kind is kind] for kind in Kind}
+    groups, left_out = groups_of(problems)
+    by_kind = {kind: [group for group in groups if group.first.kind is kind] for kind in Kind}
     return [Section(kind, glossary()[kind], own, left_out[kind]) for kind, own in by_kind.items() if own]
 
 

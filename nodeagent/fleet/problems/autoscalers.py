@@ -23,9 +23,11 @@ from nodeagent.fleet.model.selectors import NodeSelector, selects
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Access
-from nodeagent.fleet.problems.kinds import Kind, Problem
+from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.problem import Problem, Remedy
 
 KARPENTER, CLUSTER_AUTOSCALER = "Karpenter", "Cluster Autoscaler"
+_CauseAndAdvice = tuple[str, str]
 _ONTO_TOO_FEW = "so it may evict running pods onto a node that cannot hold their volumes, again and again"
 
 
@@ -34,7 +36,7 @@ def slot_request_problems(fleet: Fleet) -> Iterator[Problem]:
         return
     for driver, why in paused_drivers(fleet.snapshot).items():
         message = f"new pods get no request for {slot_resource(driver)}, so Karpenter overlooks their volumes: {why}"
-        yield Problem(Kind.SLOT_REQUESTS_PAUSED, f"csidriver/{driver}", message, driver=driver)
+        yield Problem(Kind.SLOT_REQUESTS_PAUSED, message, driver=driver, subject=f"csidriver/{driver}")
     yield from _leftovers(fleet)
 
 
@@ -51,10 +53,16 @@ def _leftovers(fleet: Fleet) -> Iterator[Problem]:
             if not pod.is_terminating and (why := why_unserved(resource)):
                 message = (
                     f"it requests {resource}, but {why}. So Karpenter may be unable to launch a node for the pod, or "
-                    "to replace the pod's node. A request cannot be removed: recreate the pod"
+                    "to replace the pod's node"
                 )
+                remedy, subject = Remedy("A request cannot be removed: recreate the pod"), f"pod/{pod.key}"
                 yield Problem(
-                    Kind.SLOT_REQUEST_LEFTOVER, f"pod/{pod.key}", message, pod.node, only_warns=bool(pod.node)
+                    Kind.SLOT_REQUEST_LEFTOVER,
+                    message,
+                    remedy,
+                    subject=subject,
+                    node=pod.node,
+                    only_warns=bool(pod.node),
                 )
 
 
@@ -81,12 +89,15 @@ def karpenter_problems(fleet: Fleet, allows_agents: bool = True) -> Iterator[Pro
 
     adds_requests = is_switched_on(snapshot) and not paused_drivers(snapshot)
     for name, pool in sorted((snapshot.node_pools or {}).items()):
-        for message in (
+        for warning in (
             _taint_warning(fleet, pool) if allows_agents else None,
             _consolidation_warning(fleet, pool, launched[name], adds_requests),
         ):
-            if message:
-                yield Problem(Kind.AUTOSCALER_MISLED, f"nodepool/{name}", message, only_warns=True)
+            if warning:
+                cause, advice = warning
+                yield Problem(
+                    Kind.AUTOSCALER_MISLED, cause, Remedy(advice), subject=f"nodepool/{name}", only_warns=True
+                )
 
 
 def startup_taint_of(fleet: Fleet) -> str:
@@ -100,41 +111,46 @@ def lacks_startup_taint(fleet: Fleet, pool: NodePool) -> bool:
     return not any(key == names.STARTUP_TAINT or names.PRODUCT in key for key in pool.startup_taints)
 
 
-def _taint_warning(fleet: Fleet, pool: NodePool) -> str | None:
+def _taint_warning(fleet: Fleet, pool: NodePool) -> _CauseAndAdvice | None:
     key = startup_taint_of(fleet)
     if key in pool.lasting_taints:
         return (
-            f"it has {key} under taints, so Karpenter launches no node of it for most pods. Move that to startupTaints"
+            f"it has {key} under taints, so Karpenter launches no node of it for most pods",
+            "Move that to startupTaints",
         )
     if not lacks_startup_taint(fleet, pool):
         return None
     return (
-        "any number of pods can land on its new nodes before they have a limit. Once the agents run, add "
-        f"{key} to its startupTaints"
+        "any number of pods can land on its new nodes before they have a limit",
+        f"Once the agents run, add {key} to its startupTaints",
     )
 
 
-def _consolidation_warning(fleet: Fleet, pool: NodePool, nodes: Sequence[NodeUsage], adds_requests: bool) -> str | None:
+def _consolidation_warning(
+    fleet: Fleet, pool: NodePool, nodes: Sequence[NodeUsage], adds_requests: bool
+) -> _CauseAndAdvice | None:
     if not pool.may_consolidate:
         return None
     if not adds_requests:
         return (
-            f"Karpenter consolidates it with no regard to slots, {_ONTO_TOO_FEW}. Set its consolidationPolicy to "
-            "WhenEmpty, or see docs/karpenter.md for karpenter.enabled"
+            f"Karpenter consolidates it with no regard to slots, {_ONTO_TOO_FEW}",
+            "Set its consolidationPolicy to WhenEmpty, or see docs/karpenter.md for karpenter.enabled",
         )
     if driver := next(
         (each for each in drivers_with_slots(fleet.snapshot) if _has_unknown_types(fleet, pool, each)), None
     ):
         return (
             f"Karpenter consolidates it, and takes a machine type that no node, table or rule knows to hold any number "
-            f"of volumes of {driver}, {_ONTO_TOO_FEW}. Write a rule that covers all its types"
+            f"of volumes of {driver}, {_ONTO_TOO_FEW}",
+            "Write a rule that covers all its types",
         )
     overlooked = sorted({pod.key for usage in nodes for pod in _pods_without_request(fleet, usage)})
     if not overlooked:
         return None
     return (
         f"Karpenter consolidates it, and overlooks the volumes of {plural(len(overlooked), 'pod')} with no slot "
-        f"request ({some_of(overlooked)}), {_ONTO_TOO_FEW}. A pod gets the request when it is made anew"
+        f"request ({some_of(overlooked)}), {_ONTO_TOO_FEW}",
+        "A pod gets the request when it is made anew",
     )
 
 
@@ -175,7 +191,7 @@ def pods_that_no_new_node_holds(fleet: Fleet, autoscaler: str, launched: Collect
                 message = (
                     f"it needs {plural(count, 'volume')} of {driver}, and none of {autoscaler}'s nodes "
                     f"that it selects holds more than {largest:g}. {autoscaler} takes a new node to have no limit, so "
-                    "it goes on launching nodes that are of no use. Give the pod fewer volumes, or have it select a "
-                    "machine type that holds them"
+                    "it goes on launching nodes that are of no use"
                 )
-                yield Problem(Kind.AUTOSCALER_MISLED, f"pod/{pod.key}", message, driver=driver)
+                remedy = Remedy("Give the pod fewer volumes, or have it select a machine type that holds them")
+                yield Problem(Kind.AUTOSCALER_MISLED, message, remedy, driver, f"pod/{pod.key}")

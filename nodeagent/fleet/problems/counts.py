@@ -13,7 +13,8 @@ from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.storage import Claim, StorageClass, disk_type_label
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Volume
-from nodeagent.fleet.problems.kinds import Kind, Problem
+from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.problem import Problem
 from nodeagent.fleet.problems.remedies import node_problem
 from nodeagent.fleet.problems.rules import RuledLimits
 from nodeagent.fleet.scheduling.needs import Eligibility, needs_of
@@ -124,47 +125,47 @@ class CountProblems:
 
     def _missing(self, node: Node, driver: str, fact: str) -> Problem:
         how = "with a rule's `limit`" if self._can_run_agent(node) else "in the CSI driver's own settings"
-        return node_problem(node, Kind.COUNT_MISSING, f"{fact}. If the platform has one, set it {how}", driver)
+        return node_problem(node, Kind.COUNT_MISSING, fact, driver, f"If the platform has one, set it {how}")
 
     def _against_table(self, node: Node, driver: str, count: int | None, machine: MachineLimit) -> Iterator[Problem]:
         least, has_agent = machine.with_every_interface, self._can_run_agent(node)
         believes = f"the scheduler believes {'that there is no limit' if count is None else count}"
         if count is None or count > machine.most:
-            remedy = "An agent corrects that" if has_agent else _without_agent(machine, machine.limit)
-            message = f"{believes}, but {node.machine_type} holds {machine.most} at most. {remedy}"
-            yield node_problem(node, Kind.COUNT_TOO_HIGH, message, driver)
+            advice = "An agent corrects that" if has_agent else _without_agent(machine, machine.limit)
+            fact = f"{believes}, but {node.machine_type} holds {machine.most} at most"
+            yield node_problem(node, Kind.COUNT_TOO_HIGH, fact, driver, advice)
         elif machine.least is not None and count > least:
             fact = (
                 f"{believes}, but each network interface that {node.machine_type} gains takes a slot, down to {least}"
             )
             if has_agent:
-                message = f"{fact}. An agent follows them, and a rule keeps room for them all"
-                yield node_problem(node, Kind.COUNT_AT_RISK, message, driver, "reserveInterfaces: max")
+                advice = "An agent follows them, and a rule keeps room for them all"
+                yield node_problem(node, Kind.COUNT_AT_RISK, fact, driver, advice, ("reserveInterfaces", "max"))
             else:
-                yield node_problem(node, Kind.COUNT_AT_RISK, f"{fact}. {_without_agent(machine, least)}", driver)
+                yield node_problem(node, Kind.COUNT_AT_RISK, fact, driver, _without_agent(machine, least))
         elif count < least:
             slots, setting = self._within_disk_types(node, driver, least)
             if count >= slots:
                 return
             fact = f"{believes}, but {node.machine_type} holds {slots} or more, unless disks were attached by hand"
             if has_agent:
-                yield node_problem(node, Kind.SLOTS_STRANDED, fact, driver, setting)
+                yield node_problem(node, Kind.SLOTS_STRANDED, fact, driver, rule=setting)
             else:
-                yield node_problem(node, Kind.SLOTS_STRANDED, f"{fact}. {_without_agent(machine, slots)}", driver)
+                yield node_problem(node, Kind.SLOTS_STRANDED, fact, driver, _without_agent(machine, slots))
 
     def _stranded_by_report(self, node: Node, decision: Decision) -> Iterator[Problem]:
         answer = decision.discovered or decision.limit or 0
         slots, setting = self._within_disk_types(node, decision.driver, answer + decision.stranded)
         if slots > answer:
             message = f"the machine has {plural(slots - answer, 'slot')} more than the CSI driver says"
-            yield node_problem(node, Kind.SLOTS_STRANDED, message, decision.driver, setting)
+            yield node_problem(node, Kind.SLOTS_STRANDED, message, decision.driver, rule=setting)
 
-    def _within_disk_types(self, node: Node, driver: str, slots: int) -> tuple[int, str]:
+    def _within_disk_types(self, node: Node, driver: str, slots: int) -> tuple[int, tuple[str, int | str]]:
         """How many of the machine's slots the disk types in use can fill, and the rule's field that gives them."""
         lowest = self._disk_types.lowest_limit(node, driver)
         if lowest is None or lowest[0] >= slots:
-            return slots, "source: host"
-        return lowest[0], f"limit: {lowest[0]}"
+            return slots, ("source", "host")
+        return lowest[0], ("limit", lowest[0])
 
     def _against_disk_types(self, usage: NodeUsage, driver: str, machine: MachineLimit) -> Iterator[Problem]:
         node, limit = usage.node, usage.limit(driver).published
@@ -176,15 +177,10 @@ class CountProblems:
             return
         fact = f"its pool uses the disk type {disk_type}, of which {node.machine_type} holds only {lower}"
         if not self._can_run_agent(node):
-            yield node_problem(
-                node, Kind.LIMIT_DEPENDS_ON_DISK_TYPE, f"{fact}. {_without_agent(machine, lower)}", driver
-            )
+            yield node_problem(node, Kind.LIMIT_DEPENDS_ON_DISK_TYPE, fact, driver, _without_agent(machine, lower))
         elif not self._is_settled(node, driver, lower):
-            message = (
-                f"{fact}. Where disks are also attached by hand, "
-                f"write `slots: {lower + 1}` in place of the rule's `limit`"
-            )
-            yield node_problem(node, Kind.LIMIT_DEPENDS_ON_DISK_TYPE, message, driver, f"limit: {lower}")
+            advice = f"Where disks are also attached by hand, write `slots: {lower + 1}` in place of the rule's `limit`"
+            yield node_problem(node, Kind.LIMIT_DEPENDS_ON_DISK_TYPE, fact, driver, advice, ("limit", lower))
 
     def _is_settled(self, node: Node, driver: str, lower: int) -> bool:
         """Whether an admin has chosen the node's limit, or has written a rule that is low enough."""

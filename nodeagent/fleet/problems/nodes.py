@@ -13,7 +13,8 @@ from nodeagent.fleet.model.constraints import CPU, MEMORY
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.usage import PIN_LEFTOVER, Fleet, NodeUsage
 from nodeagent.fleet.model.waste import Idle, idle_on, lost_slots
-from nodeagent.fleet.problems.kinds import Kind, Problem, kubectl
+from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.problem import Problem, Remedy, kubectl, quoted
 from nodeagent.fleet.problems.remedies import node_problem
 from nodeagent.fleet.problems.rules import limit_warnings
 from nodeagent.limits.decision import Decision
@@ -53,25 +54,27 @@ def node_problems(fleet: Fleet, usage: NodeUsage, broken_keys: Container[str]) -
             yield from _limit_problems(fleet, usage, decision)
     for driver in sorted(usage.drivers):
         if usage.free(driver) == 0 and (lost := lost_slots([usage], driver)):
-            message = f"full, and loses slots to {lost}. `explain NODE` lists them"
-            yield node_problem(node, Kind.NODE_FULL, message, driver)
+            cause = f"full, and loses slots to {lost}"
+            yield node_problem(node, Kind.NODE_FULL, cause, driver, "`explain NODE` lists them")
 
 
 def _leftover_pin(fleet: Fleet, usage: NodeUsage, driver: str) -> Problem:
     node, selecting = usage.node, fleet.daemon_sets_for(usage.node)
-    prune = f"`{shlex.join(['volume-limits', 'prune', node.name])}`"
+    command = shlex.join(["volume-limits", "prune", node.name])
     if usage.has_dry_run_agent:
-        cause, remedy = "--dry-run", f"The agent runs with --dry-run. To give the count back, run {prune}"
+        why, advice = "--dry-run", f"The agent runs with --dry-run. To give the count back, run {quoted(command)}"
     elif selecting:
         namespace, _, name = selecting[0].key.partition("/")
         subject = ["pod", usage.agent_pods[0].name] if usage.agent_pods else ["daemonset", name]
-        cause, remedy = selecting[0].key, f"Fix the agent: {kubectl('describe', '-n', namespace, *subject)} shows why"
+        command = kubectl("describe", "-n", namespace, *subject)
+        why, advice = selecting[0].key, f"Fix the agent: {quoted(command)} shows why"
     elif fleet.snapshot.agent_daemon_sets is None:
-        cause, remedy = "unknown", f"If an agent should run there, fix it. Otherwise run {prune}"
+        why, advice = "unknown", f"If an agent should run there, fix it. Otherwise run {quoted(command)}"
     else:
-        cause, remedy = "none", f"No agent DaemonSet selects the node. To give the count back, run {prune}"
-    message = f"volume-limits has set the CSINode count, and no agent keeps it up to date. {remedy}"
-    return replace(node_problem(node, Kind.PIN_LEFTOVER, message, driver), shared_cause=(driver, cause))
+        why, advice = "none", f"No agent DaemonSet selects the node. To give the count back, run {quoted(command)}"
+    cause = "volume-limits has set the CSINode count, and no agent keeps it up to date"
+    problem = node_problem(node, Kind.PIN_LEFTOVER, cause, driver)
+    return replace(problem, remedy=Remedy(advice, (command,)), shared_cause=(driver, why))
 
 
 def _limit_problems(fleet: Fleet, usage: NodeUsage, decision: Decision) -> Iterator[Problem]:
@@ -85,7 +88,7 @@ def _limit_problems(fleet: Fleet, usage: NodeUsage, decision: Decision) -> Itera
     if decision.unknown_type and not decision.is_set_by_rule:
         message = f"the machine type {node.machine_type or '(not given)'} is unknown"
         yield node_problem(
-            node, Kind.UNKNOWN_TYPE, f"{message}. Upgrade, set agent.cloudApi, or set a limit by rule", driver
+            node, Kind.UNKNOWN_TYPE, message, driver, "Upgrade, set agent.cloudApi, or set a limit by rule"
         )
 
 
@@ -96,19 +99,19 @@ def _learned_limit(node: Node, driver: str, ceiling: Ceiling) -> Problem:
     """
     refused = f"the cloud refused more than {plural(ceiling.volumes, 'volume')}, so that is now the limit"
     if ceiling.most_of_type is not None:
-        message = (
+        cause = (
             f"{refused}. It says that the machine holds {ceiling.most_of_type} disks of the type {ceiling.disk_type}, "
-            "the boot disk included. Only the rule's limit is safe for every mix of types"
+            "the boot disk included"
         )
-        return node_problem(
-            node, Kind.LIMIT_DEPENDS_ON_DISK_TYPE, message, driver, f"limit: {ceiling.most_of_type - 1}"
-        )
+        advice, rule = "Only the rule's limit is safe for every mix of types", ("limit", ceiling.most_of_type - 1)
+        return node_problem(node, Kind.LIMIT_DEPENDS_ON_DISK_TYPE, cause, driver, advice, rule)
     if not ceiling.earns_a_rule:
         state = "is on trial now" if ceiling.is_on_trial else "goes on trial by itself"
-        message = f"{refused}. That is a guess, which {state}. `volume-limits forget {node.name}` drops it"
-        return node_problem(node, Kind.LIMIT_LEARNED, message, driver)
-    message = f"{refused}. Without a rule, each node of its kind hangs a pod to learn the same"
-    return node_problem(node, Kind.LIMIT_LEARNED, message, driver, f"limit: {ceiling.volumes}")
+        forget = f"volume-limits forget {node.name}"
+        problem = node_problem(node, Kind.LIMIT_LEARNED, f"{refused}. That is a guess, which {state}", driver)
+        return replace(problem, remedy=Remedy(f"{quoted(forget)} drops it", (forget,)))
+    advice = "Without a rule, each node of its kind hangs a pod to learn the same"
+    return node_problem(node, Kind.LIMIT_LEARNED, refused, driver, advice, ("limit", ceiling.volumes))
 
 
 def pool_problems(fleet: Fleet) -> Iterator[Problem]:
@@ -125,11 +128,12 @@ def pool_problems(fleet: Fleet) -> Iterator[Problem]:
         if 2 * len(full) > len(nodes):
             idle = idle_on(fleet, [usage.node.name for usage in full])
             if min(each.share for each in idle.values()) >= MUCH:
-                message = (
+                cause = (
                     f"{driver}: slots run out on {len(full)} of its {len(nodes)} nodes, where no pod requests "
-                    f"{_amounts(idle[CPU], idle[MEMORY])}. {_remedy(full, driver, idle[CPU], idle[MEMORY])}"
+                    f"{_amounts(idle[CPU], idle[MEMORY])}"
                 )
-                yield Problem(Kind.SLOTS_RUN_OUT_FIRST, f"pool/{pool or '(none)'}", message, driver=driver)
+                remedy = Remedy(_advice_for_pool(full, driver, idle[CPU], idle[MEMORY]))
+                yield Problem(Kind.SLOTS_RUN_OUT_FIRST, cause, remedy, driver, f"pool/{pool or '(none)'}")
 
 
 def _amounts(cpu: Idle, memory: Idle) -> str:
@@ -137,7 +141,7 @@ def _amounts(cpu: Idle, memory: Idle) -> str:
     return f"{cpus} and {byte_size(memory.amount)} of {byte_size(memory.allocatable)} of memory ({memory.share:.0%})"
 
 
-def _remedy(full: Sequence[NodeUsage], driver: str, cpu: Idle, memory: Idle) -> str:
+def _advice_for_pool(full: Sequence[NodeUsage], driver: str, cpu: Idle, memory: Idle) -> str:
     remedy = "smaller nodes, or types with more slots for their size (`volume-limits lookup '*'` lists types by slots)"
     if requested := 1 - min(cpu.share, memory.share):
         slots = math.ceil(sum(usage.used(driver) for usage in full) / len(full) / requested)

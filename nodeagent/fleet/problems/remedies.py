@@ -1,39 +1,38 @@
 """Override rules that settle a problem, ready to paste, with a warning where one would harm a node."""
 
 import functools
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-import yaml
 from msgspec.structs import replace
 
-from nodeagent.base.objects import Json
 from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.model.attaches import is_stuck
 from nodeagent.fleet.model.nodes import POOL_LABELS, Node, Pool, labelled_pool_of
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Volume
-from nodeagent.fleet.problems.kinds import Kind, Problem
+from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.problem import OfferedRule, Problem, Remedy
 from nodeagent.fleet.problems.rules import RuledLimits
 
 
-def rule_for_nodes_like(node: Node, driver: str, setting: str) -> str:
-    """One line of YAML. It selects the node's machine type, or else the node. `Scopes` narrows it to the pool."""
-    selector = (
-        f"instanceTypes: [{json.dumps(node.machine_type)}]"
-        if node.machine_type
-        else f"nodes: [{json.dumps(node.name)}]"
-    )
-    return f"{{driver: {driver}, {selector}, {setting}}}"
+def rule_for_nodes_like(node: Node, driver: str, field: str, value: int | str) -> OfferedRule:
+    """Returns a rule for the node's machine type, or else for the node. `Scopes` narrows it to the pool."""
+    return OfferedRule(driver, field, value, node.machine_type, "" if node.machine_type else node.name)
 
 
 def node_problem(
-    node: Node, kind: Kind, message: str, driver: str | None = None, setting: str | None = None
+    node: Node,
+    kind: Kind,
+    cause: str,
+    driver: str | None = None,
+    advice: str = "",
+    rule: tuple[str, int | str] | None = None,
 ) -> Problem:
-    """Makes a problem of one node. `setting` is the field of the rule that would settle the problem."""
-    rule = rule_for_nodes_like(node, driver, setting) if driver and setting else None
-    return Problem(kind, f"node/{node.name}", f"{driver}: {message}" if driver else message, node.name, driver, rule)
+    """Makes a problem of one node. `rule` is the field and the value of the rule that would settle the problem."""
+    offered = rule_for_nodes_like(node, driver, *rule) if driver and rule else None
+    cause = f"{driver}: {cause}" if driver else cause
+    return Problem(kind, cause, Remedy(advice), driver, f"node/{node.name}", node.name, offered)
 
 
 class Scopes:
@@ -44,17 +43,14 @@ class Scopes:
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self._selector_of = functools.cache(self._selector)
 
-    def narrow(self, problems: Iterable[Problem]) -> Iterator[Problem]:
-        """The problems, with each rule for a machine type narrowed to the pool of the problem's node."""
-        for problem in problems:
-            node = self._fleet.snapshot.nodes.get(problem.node or "") if problem.rule else None
-            if problem.rule and node and (selector := self._selector_of(self._pool_of(node), node.machine_type)):
-                rule = problem.rule.replace("instanceTypes:", f"nodeSelector: {selector}, instanceTypes:", 1)
-                yield replace(problem, rule=rule)
-            else:
-                yield problem
+    def narrow(self, rule: OfferedRule, node_name: str) -> OfferedRule:
+        """Returns the rule for a machine type, narrowed to the pool of that node."""
+        if not rule.machine_type:
+            return rule
+        pool = self._pool_of(self._fleet.snapshot.nodes[node_name])
+        absent = tuple(sorted(self._outranking_labels.get((pool, rule.machine_type), ())))
+        return replace(rule, pool_labels=((pool.label, pool.name),) if pool.label else (), absent_labels=absent)
 
     def selected_with(self, node_name: str) -> list[NodeUsage]:
         """The nodes that the rule for this node selects."""
@@ -89,41 +85,30 @@ class Scopes:
                     outranking[pool, node.machine_type].add(own.label)
         return outranking
 
-    def _selector(self, pool: Pool, machine_type: str) -> str | None:
-        """A `nodeSelector` for the pool's nodes of that type. None where the type alone selects no others."""
-        labels = {pool.label: pool.name} if pool.label else {}
-        absent = sorted(self._outranking_labels.get((pool, machine_type), ()))
-        if not absent:
-            return json.dumps(labels) if labels else None
-        selector: Json = {"matchLabels": labels} if labels else {}
-        selector["matchExpressions"] = [{"key": key, "operator": "DoesNotExist"} for key in absent]
-        return json.dumps(selector)
 
+def with_finished_rules(fleet: Fleet, problems: Iterable[Problem], ruled: RuledLimits) -> Iterator[Problem]:
+    """Yields the problems, each rule narrowed to its pool and with any warning.
 
-def with_rule_warnings(
-    fleet: Fleet, problems: Iterable[Problem], scopes: Scopes, ruled: RuledLimits
-) -> Iterator[Problem]:
-    """The problems with their rules' warnings. A warning also covers selected nodes that do not have the problem."""
-    warnings: dict[tuple[Kind, str], str | None] = {}  # Many nodes are offered the same rule.
+    A warning also covers selected nodes that do not have the problem.
+    """
+    scopes = Scopes(fleet)
+    finished: dict[tuple[Kind, OfferedRule], OfferedRule] = {}  # Many nodes are offered the same rule.
     for problem in problems:
         if not problem.rule or not problem.node:
             yield problem
             continue
-        if (problem.kind, problem.rule) not in warnings:
-            rule = yaml.safe_load(problem.rule)
+        rule = scopes.narrow(problem.rule, problem.node)
+        if (problem.kind, rule) not in finished:
             selected = [usage for usage in scopes.selected_with(problem.node) if usage.node.expects_agent]
             warning = _below_use(fleet, rule, selected)
             if warning is None and problem.kind is Kind.LIMIT_DEPENDS_ON_DISK_TYPE:
                 warning = _above_present_limit(rule, selected, ruled)
-            warnings[problem.kind, problem.rule] = warning
-        if warning := warnings[problem.kind, problem.rule]:
-            yield replace(problem, message=f"{problem.message}. {warning}", rule_warning=warning)
-        else:
-            yield problem
+            finished[problem.kind, rule] = replace(rule, warning=warning or "")
+        yield replace(problem, rule=finished[problem.kind, rule])
 
 
-def _below_use(fleet: Fleet, rule: Json, selected: Sequence[NodeUsage]) -> str | None:
-    left_out, driver = {}, rule["driver"]
+def _below_use(fleet: Fleet, rule: OfferedRule, selected: Sequence[NodeUsage]) -> str | None:
+    left_out, driver = {}, rule.driver
     for usage in selected:
         limit = _limit_under(rule, usage)
         if limit is not None and usage.used(driver) > limit and _slots_in_use(fleet, usage, driver) > limit:
@@ -135,12 +120,12 @@ def _below_use(fleet: Fleet, rule: Json, selected: Sequence[NodeUsage]) -> str |
     return f"{warning}, so {plural(pods, 'pod')} could not restart there" if pods else warning
 
 
-def _above_present_limit(rule: Json, selected: Sequence[NodeUsage], ruled: RuledLimits) -> str | None:
+def _above_present_limit(rule: OfferedRule, selected: Sequence[NodeUsage], ruled: RuledLimits) -> str | None:
     """The warning that a rule which is meant to lower limits would raise some: its `limit` is final, up or down."""
     raised = []
     for usage in selected:
-        limits = (usage.limit(rule["driver"]).published, ruled.of(usage.node, rule["driver"]))
-        if any(limit is not None and limit < rule["limit"] for limit in limits):
+        limits = (usage.limit(rule.driver).published, ruled.of(usage.node, rule.driver))
+        if any(limit is not None and limit < int(rule.value) for limit in limits):
             raised.append(usage.node.name)
     return f"Warning: the rule would raise the lower limit of {some_of(sorted(raised))}" if raised else None
 
@@ -156,11 +141,11 @@ def _slots_in_use(fleet: Fleet, usage: NodeUsage, driver: str) -> int:
     return usage.used(driver) - in_vain
 
 
-def _limit_under(rule: Json, usage: NodeUsage) -> int | None:
-    if "limit" in rule:
-        return int(rule["limit"])
-    machine, decision = usage.machine_for(rule["driver"]), usage.node.decisions.get(rule["driver"])
-    if "reserveInterfaces" in rule:
+def _limit_under(rule: OfferedRule, usage: NodeUsage) -> int | None:
+    if rule.field == "limit":
+        return int(rule.value)
+    machine, decision = usage.machine_for(rule.driver), usage.node.decisions.get(rule.driver)
+    if rule.field == "reserveInterfaces":
         return machine.least if machine else None
     # What remains is `source: host`.
     if decision and decision.limit is not None:

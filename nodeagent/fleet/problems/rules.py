@@ -11,7 +11,8 @@ from nodeagent.fleet.karpenter.overlays import is_switched_on
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.selectors import NodeIndex
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.problems.kinds import Kind, Problem
+from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.problem import Problem
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.inputs import read_keys
 from nodeagent.rules.rule import files_in, looks_like_rules
@@ -58,19 +59,21 @@ def rule_problems(fleet: Fleet, keys: Sequence[tuple[str, RuleSet | Failure]]) -
     for config_map in fleet.snapshot.config_maps:
         holds_rules = any(map(looks_like_rules, files_in(config_map).values()))
         if holds_rules and names.OVERRIDES_LABEL not in labels_of(config_map):
-            yield Problem(Kind.RULES_UNLABELLED, f"configmap/{name_of(config_map)}", LACKS_LABEL)
+            yield Problem(Kind.RULES_UNLABELLED, LACKS_LABEL, subject=f"configmap/{name_of(config_map)}")
     registered = {driver for usage in fleet.nodes.values() for driver in usage.csinode.counts}
     for name, reading in keys:
         subject = f"configmap/{name}"
         if isinstance(reading, Failure):
-            yield Problem(Kind.RULES_BROKEN, subject, reading.message)
+            yield Problem(Kind.RULES_BROKEN, reading.message, subject=subject)
             continue
         for position, driver in idle_rules(reading, fleet.index):
             message = f"key {reading.key}, rule {position} matches no node"
             is_for_overlays = bool(reading.rules[position - 1].instance_types) and is_switched_on(fleet.snapshot)
-            yield Problem(Kind.RULE_MATCHES_NO_NODE, subject, message, driver=driver, only_warns=is_for_overlays)
+            yield Problem(
+                Kind.RULE_MATCHES_NO_NODE, message, driver=driver, subject=subject, only_warns=is_for_overlays
+            )
         for message in misspellings(reading, registered):
-            yield Problem(Kind.RULE_DRIVER_MISSPELT, subject, f"key {message}")
+            yield Problem(Kind.RULE_DRIVER_MISSPELT, f"key {message}", subject=subject)
 
 
 def misspellings(rule_set: RuleSet, drivers: Collection[str]) -> Iterator[str]:

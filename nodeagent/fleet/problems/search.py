@@ -6,9 +6,10 @@ from nodeagent.findings import Failure
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.autoscalers import karpenter_problems, slot_request_problems
 from nodeagent.fleet.problems.counts import CountProblems
-from nodeagent.fleet.problems.kinds import Kind, Problem
+from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.nodes import agent_problems, node_problems, pool_problems
-from nodeagent.fleet.problems.remedies import Scopes, with_rule_warnings
+from nodeagent.fleet.problems.problem import Problem
+from nodeagent.fleet.problems.remedies import with_finished_rules
 from nodeagent.fleet.problems.rules import RuledLimits, rule_problems
 from nodeagent.fleet.problems.volumes import volume_problems
 from nodeagent.limits.inputs import read_keys
@@ -16,19 +17,17 @@ from nodeagent.limits.inputs import read_keys
 
 def find_problems(fleet: Fleet, expect_agents: bool = True, allows_agents: bool = True) -> Iterator[Problem]:
     """Every problem of the fleet, warnings too. Without `allows_agents`, no remedy needs the chart."""
-    scopes, ruled = Scopes(fleet), RuledLimits(fleet)
-    problems = scopes.narrow(_problems(fleet, ruled, expect_agents, allows_agents))
-    return with_rule_warnings(fleet, problems, scopes, ruled)
+    ruled = RuledLimits(fleet)
+    return with_finished_rules(fleet, _problems(fleet, ruled, expect_agents, allows_agents), ruled)
 
 
 def _problems(fleet: Fleet, ruled: RuledLimits, expect_agents: bool, allows_agents: bool) -> Iterator[Problem]:
     for gap in fleet.snapshot.gaps:
-        yield Problem(Kind.NOT_CHECKED, gap.subject, gap.cause, only_warns=gap.only_warns)
+        yield Problem(Kind.NOT_CHECKED, gap.cause, subject=gap.subject, only_warns=gap.only_warns)
     if outage := fleet.snapshot.controller_problem:
         for quota, only_warns in fleet.snapshot.slot_quotas.items():
-            yield Problem(
-                Kind.CONTROLLER_DOWN, f"resourcequota/{quota}", f"not enforced: {outage}", only_warns=only_warns
-            )
+            subject = f"resourcequota/{quota}"
+            yield Problem(Kind.CONTROLLER_DOWN, f"not enforced: {outage}", subject=subject, only_warns=only_warns)
     yield from volume_problems(fleet)
     yield from pool_problems(fleet)
     yield from karpenter_problems(fleet, allows_agents)

@@ -10,7 +10,8 @@ from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
-from nodeagent.fleet.problems.kinds import Kind, Problem, by_severity
+from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.problem import Problem, by_severity
 from nodeagent.fleet.problems.search import find_problems
 from nodeagent.fleet.reports.autoscalers import Autoscaler, autoscalers_of, cluster_autoscaler_problems
 from nodeagent.fleet.reports.parts import Selection

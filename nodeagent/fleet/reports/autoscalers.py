@@ -26,7 +26,8 @@ from nodeagent.fleet.problems.autoscalers import (
     pods_that_no_new_node_holds,
     startup_taint_of,
 )
-from nodeagent.fleet.problems.kinds import Kind, Problem
+from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.problem import Problem, Remedy
 
 CSI_AWARE_FROM, CSI_AWARE_BY_DEFAULT_FROM = (1, 36), (1, 37)
 # It has the flag too, but fails on an empty group unless the provider describes its CSINode, as only Cluster API does.
@@ -186,11 +187,9 @@ def cluster_autoscaler_problems(fleet: Fleet, autoscalers: Sequence[Autoscaler])
     if found is None:
         return
     if is_switched_on(fleet.snapshot):
-        message = (
-            "a pod with a slot request does not make a group of Cluster Autoscaler grow from zero. Keep one node in "
-            f"each group, or give those pods the label {names.SLOT_REQUESTS_LABEL}=false"
-        )
-        yield Problem(Kind.AUTOSCALER_MISLED, found.found_in, message, only_warns=True)
+        cause = "a pod with a slot request does not make a group of Cluster Autoscaler grow from zero"
+        remedy = Remedy(f"Keep one node in each group, or give those pods the label {names.SLOT_REQUESTS_LABEL}=false")
+        yield Problem(Kind.AUTOSCALER_MISLED, cause, remedy, subject=found.found_in, only_warns=True)
     is_alone = all(each.name == CLUSTER_AUTOSCALER for each in autoscalers)
     if is_alone and not found.knows_new_limits:
         yield from pods_that_no_new_node_holds(fleet, CLUSTER_AUTOSCALER, fleet.nodes.values())

@@ -21,10 +21,10 @@ from nodeagent.fleet.model.pods import (
 )
 from nodeagent.fleet.model.snapshot import POD_KIND, ReportedEvent, Subject
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.problems.kinds import HeldBy, Kind, delete_pod, kubectl
+from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.problem import HeldBy, Problem, delete_pod, kubectl, quoted
 from nodeagent.fleet.problems.waits.claims import see_the_claim
 from nodeagent.fleet.problems.waits.diagnosis import Waits, unbound_claims_of
-from nodeagent.fleet.problems.waits.wait import Wait
 from nodeagent.fleet.reports.explain_node import volume_state
 from nodeagent.fleet.reports.outlook import Outlook, TaintInTheWay
 from nodeagent.rules.attach_errors import AttachCause
@@ -60,6 +60,7 @@ class Diagnosis(Record):
 
 class PodExplanation(Record, dict=True):
     diagnosis: Diagnosis
+    scheduler_blames_taints: bool
     find_outlook: Callable[[], Outlook]  # It reads the whole fleet, so a printer can show the diagnosis first.
     find_taints: Callable[[], Sequence[TaintInTheWay]]  # The same, for a pod that gets no outlook.
 
@@ -71,7 +72,7 @@ class PodExplanation(Record, dict=True):
     def taints(self) -> Sequence[TaintInTheWay]:
         if self.outlook:
             return self.outlook.taints
-        return self.find_taints() if self.diagnosis.state == UNSCHEDULABLE and "taint" in self.diagnosis.cause else ()
+        return self.find_taints() if self.diagnosis.state == UNSCHEDULABLE and self.scheduler_blames_taints else ()
 
     def document(self) -> Json:
         outlook = self.outlook.document() if self.outlook else dict.fromkeys(Outlook(()).document())
@@ -104,22 +105,21 @@ def diagnose(fleet: Fleet, pod: PodObject) -> Diagnosis:
     state = TERMINATING if counted.is_terminating else plain.state
     if failures := failures_of(fleet, counted, {}):
         state = STUCK if failures[0].is_stuck else ATTACH_FAILING
-    blockage = wait.blockage
     return replace(
         plain,
         state=state,
         cause=wait.cause,
-        advice=wait.advice,
+        advice=str(wait.remedy),
         kind=wait.kind,
-        held_by=blockage.held_by,
-        ends_by_itself=blockage.ends_by_itself,
-        attach_cause=blockage.attach_cause,
+        held_by=wait.held_by,
+        ends_by_itself=wait.ends_by_itself,
+        attach_cause=wait.attach_cause,
     )
 
 
-def _too_early(plain: Diagnosis, wait: Wait) -> Diagnosis:
+def _too_early(plain: Diagnosis, wait: Problem) -> Diagnosis:
     """What is known of a wait that a healthy start may have too, and that so gets no kind and no remedy yet."""
-    holder = wait.blockage.held_by
+    holder = wait.held_by
     if holder.node is None:
         return replace(plain, cause=f"{plain.cause}. {_NO_ENTRY}") if wait.kind is Kind.DRIVER_MISSING else plain
     pod = f", where the pod {holder.pod} has it" if holder.pod else ""
@@ -150,17 +150,17 @@ def _by_its_status(fleet: Fleet, pod: PodObject, volumes: Sequence[VolumeOfPod])
     causes = ["a volume is yet to attach, and the cloud has refused none" if is_attaching else "not for a slot"]
     if is_attaching and fleet.snapshot.lacks(Missing.ATTACHMENT_LIST):
         causes.append("Another node may hold it, which only the right to list VolumeAttachments would show")
-    advice = f"See {kubectl('describe', 'pod', '-n', metadata.namespace, metadata.name)}"
+    advice = f"See {quoted(kubectl('describe', 'pod', '-n', metadata.namespace, metadata.name))}"
     return Diagnosis(key, node, WAITING, ". ".join([*causes, *_other_causes(fleet, pod)]), advice)
 
 
 def _advice_after_failure(pod: Pod) -> str:
-    delete = f"Then run {delete_pod(pod)}"
+    delete = f"Then run {quoted(delete_pod(pod))}"
     if pod.owner is None:
         delete += " and create it again, as nothing else will"
     elif pod.owner.kind == JOB:
         delete += ". Its Job may have counted a failure, so see whether the Job must be run again"
-    cordon = kubectl("cordon", pod.node or "")
+    cordon = quoted(kubectl("cordon", pod.node or ""))
     return (
         f"Pods fail there for as long as the count of {pod.node} is above what it holds. Unless an agent has lowered "
         f"the count since, install one or set a rule's `limit`, and meanwhile run {cordon}. {delete}"
@@ -176,7 +176,7 @@ def _without_node(fleet: Fleet, pod: PodObject) -> Diagnosis:
             causes.append(f"The latest warning of its claim is {latest}")
         if verdict:
             causes.append(f'The scheduler last said: "{verdict}"')
-        advice = see_the_claim(latest.subject if latest else claims[0])
+        advice = see_the_claim(latest.subject if latest else claims[0]).advice
         return Diagnosis(key, None, WAITING, ". ".join(causes), advice)
     if pod.spec.scheduling_gates or not verdict:
         return Diagnosis(key, None, WAITING, f"it has no node. {verdict or 'No scheduler has judged it yet'}")

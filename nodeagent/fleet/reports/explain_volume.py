@@ -9,7 +9,7 @@ from nodeagent.base.records import Record
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Access, Volume
-from nodeagent.fleet.problems.kinds import Problem, by_severity
+from nodeagent.fleet.problems.problem import Problem, by_severity
 from nodeagent.fleet.problems.volumes import volume_problems
 from nodeagent.limits.volume_attachment import Attachment
 

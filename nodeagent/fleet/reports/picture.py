@@ -7,7 +7,7 @@ import msgspec
 
 from nodeagent.base.records import Record
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
-from nodeagent.fleet.problems.kinds import Problem
+from nodeagent.fleet.problems.problem import Problem
 from nodeagent.fleet.reports.parts import Selection, grouping
 from nodeagent.fleet.reports.status import Row, rows_of
 

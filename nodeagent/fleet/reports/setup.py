@@ -14,7 +14,8 @@ from nodeagent.findings import Failure
 from nodeagent.fleet.model.attaches import load_of
 from nodeagent.fleet.model.nodes import is_hosted_by_aks, is_of_gke_autopilot
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
-from nodeagent.fleet.problems.kinds import Kind, Problem
+from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.problem import OfferedRule, Problem
 from nodeagent.fleet.problems.rules import RuledLimits
 from nodeagent.limits.inputs import read_keys
 
@@ -42,10 +43,9 @@ _ON_AKS_AUTOMATIC = (
 )
 
 
-class Offer(Record, order=True):
+class Offer(Record):
     kind: Kind
-    rule: str
-    warning: str
+    rule: OfferedRule
 
 
 class ChartRules(Record):
@@ -66,7 +66,8 @@ def chart_rules(fleet: Fleet, problems: Sequence[Problem], rules_namespace: str 
 
     Helm replaces a list whole, so the chart's present rules are repeated. They come last, where they win.
     """
-    offers = sorted({Offer(each.kind, each.rule, each.rule_warning or "") for each in problems if each.rule})
+    distinct = {Offer(problem.kind, problem.rule) for problem in problems if problem.rule}
+    offers = sorted(distinct, key=lambda offer: (offer.kind, str(offer.rule)))
     present = _present_rules(fleet, rules_namespace)
     if present is None:
         note = (
@@ -75,7 +76,7 @@ def chart_rules(fleet: Fleet, problems: Sequence[Problem], rules_namespace: str 
         )
         return ChartRules(optional=offers, notes=[note])
 
-    taken = [each for each in offers if each.kind in TAKEN_UNASKED and not each.warning]
+    taken = [each for each in offers if each.kind in TAKEN_UNASKED and not each.rule.warning]
     ruled = RuledLimits(fleet)
     keeping = list(_rules_that_keep_use(fleet, ruled))
     notes = []
@@ -92,7 +93,7 @@ def chart_rules(fleet: Fleet, problems: Sequence[Problem], rules_namespace: str 
             f"Warning: a present rule gives fewer slots than are in use on {some_of(too_low)}. "
             "Narrow it to the pools that need it."
         )
-    new = [*(yaml.safe_load(each.rule) for each in taken), *keeping]
+    new = [*(each.rule.as_json() for each in taken), *keeping]
     active = [*(rule for rule in new if rule not in present), *present]
     return ChartRules(active, [each for each in offers if each not in taken], notes)
 

@@ -16,7 +16,7 @@ from nodeagent.fleet.model.selectors import Toleration, tolerates
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.model.waste import idle_on
-from nodeagent.fleet.problems.kinds import Problem, by_severity
+from nodeagent.fleet.problems.problem import Problem, by_severity
 from nodeagent.fleet.problems.search import find_problems
 from nodeagent.fleet.reports.parts import Selection, grouping
 from nodeagent.fleet.scheduling.needs import Needs

@@ -12,17 +12,19 @@ from nodeagent.fleet.model.selectors import tolerates
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Access
 from nodeagent.fleet.model.waste import lost_slots
-from nodeagent.fleet.problems.kinds import Blockage, HeldBy, Kind, delete_pod, kubectl
-from nodeagent.fleet.problems.waits.dead import force_detach
-from nodeagent.fleet.problems.waits.wait import (
-    DOES_NOT_END,
-    SETTLE_SECONDS,
+from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.problem import (
     USUAL_MOVE_SECONDS,
-    Holder,
-    Wait,
-    Wanted,
-    waiting_since,
+    HeldBy,
+    Problem,
+    Remedy,
+    delete_pod,
+    kubectl,
+    quoted,
+    sentences,
 )
+from nodeagent.fleet.problems.waits.dead import force_detach
+from nodeagent.fleet.problems.waits.wait import DOES_NOT_END, SETTLE_SECONDS, Holder, Wanted, waiting_since
 from nodeagent.fleet.scheduling.needs import CORDON, is_tied_to
 from nodeagent.limits.volume_attachment import SLOW_SECONDS, Attachment
 from nodeagent.rules.attach_errors import AttachCause
@@ -44,15 +46,18 @@ _ADVICE = {
         "Retrying cannot help: this machine type cannot attach that type of disk. A node of another family can. Give "
         "the workload a nodeSelector for such nodes, and replace the pod"
     ),
-    AttachCause.ATTACHED_ELSEWHERE: (
-        "Retrying cannot help while another machine has the volume. A detach loses data if that machine still writes "
-        "to it. Find the machine in the cloud's console, stop what uses the volume, and detach it there"
-    ),
     AttachCause.HUNG: _READ_THE_LOG,
     AttachCause.OTHER: (
         f"{_READ_THE_LOG}. If the cloud's words mean that the node is full, see docs/stuck-pods.md#the-attach-fails"
     ),
 }
+_DETACH_ELSEWHERE = Remedy(
+    "Find the machine in the cloud's console, stop what uses the volume, and detach it there",
+    risk=(
+        "Retrying cannot help while another machine has the volume. A detach loses data if that machine still writes "
+        "to it"
+    ),
+)
 _OF_THE_ACCOUNT = (AttachCause.THROTTLED, AttachCause.ACCOUNT_QUOTA)
 
 FREE_A_SLOT = "free a slot: move another pod away, or detach a foreign disk"
@@ -60,49 +65,54 @@ FREE_A_SLOT = "free a slot: move another pod away, or detach a foreign disk"
 
 def attach_failing(
     failed: FailedAttach, holder: Holder | None = None, access: Access = Access.ONE_NODE, is_stray: bool = False
-) -> Wait:
+) -> Problem:
     """`holder` is another node that has the volume, and `is_stray` says that only its VolumeAttachment does."""
     attachment, driver, node = failed.attachment, failed.volume.driver, failed.usage.node.name
     cause, ends_by_itself = attachment.cause, attachment.cause is AttachCause.THROTTLED
     if access is Access.MANY_NODES and cause is not AttachCause.ATTACHED_ELSEWHERE:
         holder = None
     opening = f"its volume {failed.volume.handle} does not attach to {node}"
-    advice = _ADVICE[cause].format(driver=driver)
+    remedy = (
+        _DETACH_ELSEWHERE if cause is AttachCause.ATTACHED_ELSEWHERE else Remedy(_ADVICE[cause].format(driver=driver))
+    )
     if failed.is_out_of_date:
         opening = f"its volume {failed.volume.handle} was refused by {node}, where a slot has since come free"
-        advice = "Wait. The refusal is out of date, and the next retry, within five minutes, should work"
+        remedy = Remedy("Wait. The refusal is out of date, and the next retry, within five minutes, should work")
         ends_by_itself = True
     elif attachment.error and attachment.error.is_the_attachers_own:
-        advice = "Wait. The CSINode has the driver again, and the next retry comes within five minutes"
+        remedy = Remedy("Wait. The CSINode has the driver again, and the next retry comes within five minutes")
         ends_by_itself = True
     elif holder and _says_elsewhere(attachment):
-        cause, advice = AttachCause.ATTACHED_ELSEWHERE, _advice_beside(holder, access, is_stray)
+        cause, remedy = AttachCause.ATTACHED_ELSEWHERE, _remedy_beside(holder, access, is_stray)
     elif holder and is_stray:
-        advice += f". Perhaps the cause is another. {_advice_beside(holder, access, is_stray)}"
+        other = _remedy_beside(holder, access, is_stray)
+        remedy = Remedy(f"{remedy}. Perhaps the cause is another. {other}", other.commands)
     # Kubernetes held the attach back for a detach, and made it when that timed out. The error outlasts the detach.
     follows_a_detach = attachment.created >= waiting_since(failed.pod) + SLOW_SECONDS
     may_be_stale = cause is AttachCause.ATTACHED_ELSEWHERE and holder is None and follows_a_detach
-    return Wait(
+    return Problem(
         Kind.ATTACH_FAILING,
         f"{opening}. {last_answer(failed)}",
-        advice,
+        remedy,
         driver,
-        Blockage(holder.held_by if holder else HeldBy(), ends_by_itself, cause),
-        shared_cause=_shared_cause(failed, cause, advice),
+        held_by=holder.held_by if holder else HeldBy(),
+        ends_by_itself=ends_by_itself,
+        attach_cause=cause,
+        shared_cause=_shared_cause(failed, cause, remedy),
         attachment=holder.attachment_name if holder else None,
-        patience=USUAL_MOVE_SECONDS if may_be_stale else 0,
+        due_after=USUAL_MOVE_SECONDS if may_be_stale else 0,
     )
 
 
-def held_beside(failed: FailedAttach, held: Wait) -> Wait | None:
+def held_beside(failed: FailedAttach, held: Problem) -> Problem | None:
     """The wait for a volume that is held, and whose attach fails too. None where only that failure is a fault."""
     is_a_result = _says_elsewhere(failed.attachment)
     if held.kind is Kind.VOLUME_DELAYED:
         return held if is_a_result else None
     if is_a_result or failed.attachment.error is None:
-        return replace(held, patience=0)
+        return replace(held, due_after=0)
     cause = f"{held.cause}. Its attach to {failed.usage.node.name} fails too. {last_answer(failed)}"
-    return replace(held, cause=cause, patience=0)
+    return replace(held, cause=cause, due_after=0)
 
 
 def _says_elsewhere(attachment: Attachment) -> bool:
@@ -120,31 +130,33 @@ def last_answer(failed: FailedAttach) -> str:
     return f'The cloud {"said" if failed.is_out_of_date else "says"}: "{brief(error.message)}"'
 
 
-def _advice_beside(holder: Holder, access: Access, is_stray: bool) -> str:
+def _remedy_beside(holder: Holder, access: Access, is_stray: bool) -> Remedy:
     if is_stray and holder.attachment:
         stray = f"A VolumeAttachment that Kubernetes ignores has it on {holder.node_name}, and no retry mends that"
-        return f"{stray}. {force_detach([holder.attachment], f'{holder.node_name} has not mounted it')}"
+        remedy = force_detach([holder.attachment], f"{holder.node_name} has not mounted it")
+        return replace(remedy, risk=sentences(stray, remedy.risk))
     if access is Access.MANY_NODES:
-        return (
+        return Remedy(
             f"Retrying cannot help while {holder.node_name} has it. Its PersistentVolume's access modes allow many "
             "nodes, and the disk does not. Keep its pods on one node, or use storage that can be shared"
         )
-    return _ADVICE[AttachCause.ATTACHED_ELSEWHERE]
+    return _DETACH_ELSEWHERE
 
 
-def _shared_cause(failed: FailedAttach, cause: AttachCause, advice: str) -> Hashable:
+def _shared_cause(failed: FailedAttach, cause: AttachCause, remedy: Remedy) -> Hashable:
     driver, error = failed.volume.driver, failed.attachment.error
     if cause in _OF_THE_ACCOUNT:
         return driver, cause
     words = error.message.replace(failed.volume.handle, "") if error and cause is AttachCause.OTHER else ""
-    return driver, cause, failed.usage.node.name, advice, words
+    return driver, cause, failed.usage.node.name, remedy, words
 
 
-def pod_stuck(fleet: Fleet, stuck: FailedAttach) -> Wait:
-    advice = _advice(fleet, stuck)
+def pod_stuck(fleet: Fleet, stuck: FailedAttach) -> Problem:
+    remedy = _remedy_for_stuck(fleet, stuck)
     if stuck.load.is_stated and (stuck.load.excess() or 0) <= 0:
-        advice = f"By the cloud's maximum it fits, so if a pod has just left, first wait five minutes. {advice}"
-    return Wait(Kind.POD_STUCK, why_stuck(stuck), advice, stuck.volume.driver, patience=0)
+        first = "By the cloud's maximum it fits, so if a pod has just left, first wait five minutes"
+        remedy = replace(remedy, advice=sentences(first, remedy.advice))
+    return Problem(Kind.POD_STUCK, why_stuck(stuck), remedy, stuck.volume.driver, due_after=0)
 
 
 def why_stuck(stuck: FailedAttach) -> str:
@@ -169,17 +181,19 @@ def _load_text(stuck: FailedAttach) -> str:
     return text
 
 
-def _advice(fleet: Fleet, stuck: FailedAttach) -> str:
+def _remedy_for_stuck(fleet: Fleet, stuck: FailedAttach) -> Remedy:
     pod, node = stuck.pod, stuck.usage.node
     if is_tied_to(fleet, pod, node) or pod.belongs_to_its_node:
-        return f"It can run only there, so {FREE_A_SLOT}"
+        return Remedy(f"It can run only there, so {FREE_A_SLOT}")
     owner_kind = fleet.owner_kind(pod)
     if pod.owner and owner_kind and not owner_kind.replaces:
         loss = f": {owner_kind.loss}" if owner_kind.loss else ", and the pod may not be made again"
         owner = brief(f"{pod.owner.kind} {pod.owner.name}")
-        return f"First {FREE_A_SLOT}. Its owner is the {owner}. If you delete the pod, its work may be lost{loss}"
+        return Remedy(
+            f"First {FREE_A_SLOT}. Its owner is the {owner}. If you delete the pod, its work may be lost{loss}"
+        )
 
-    delete = delete_pod(pod)
+    delete = quoted(delete_pod(pod))
     if pod.owner is None:
         delete += " and create it again, as nothing else will"
     elif pod.owner.kind == JOB:
@@ -189,55 +203,63 @@ def _advice(fleet: Fleet, stuck: FailedAttach) -> str:
     elif owner_kind and owner_kind.waits_for_pending:
         delete += " and the same for its owner's other stuck pods, since none is made again while one is Pending"
     if is_enforced(fleet, stuck) and not replacement_shares_a_volume(fleet, stuck):
-        return f"Run {delete}. The node's count keeps it from returning"
+        return Remedy(f"Run {delete}. The node's count keeps it from returning", (delete_pod(pod),))
     if tolerates(pod.constraints.tolerations, CORDON):
-        return f"A replacement would return, even to a cordoned node. So {FREE_A_SLOT}"
+        return Remedy(f"A replacement would return, even to a cordoned node. So {FREE_A_SLOT}")
     why = "shares its volume" if is_enforced(fleet, stuck) else "would seem to the scheduler to fit there"
-    return (
-        f"A replacement {why}, and would return. So run {kubectl('cordon', node.name)}, then {delete}. "
-        "Uncordon the node once the replacement is placed"
+    cordon = kubectl("cordon", node.name)
+    return Remedy(
+        f"A replacement {why}, and would return. So run {quoted(cordon)}, then {delete}. "
+        "Uncordon the node once the replacement is placed",
+        (cordon, delete_pod(pod)),
     )
 
 
-def driver_missing(usage: NodeUsage, driver: str) -> Wait | None:
+def driver_missing(usage: NodeUsage, driver: str) -> Problem | None:
     if not usage.lacks_driver(driver):
         return None
     node = usage.node.name
-    return Wait(
+    return Problem(
         Kind.DRIVER_MISSING,
         f"its node {node} does not run the CSI driver {driver}: the CSINode has no entry for it. {DOES_NOT_END}",
-        f"If the driver's node plugin has a pod on {node}, read its log and its registrar's. If it has none, let its "
-        "DaemonSet select the node and tolerate its taints",
+        Remedy(
+            f"If the driver's node plugin has a pod on {node}, read its log and its registrar's. If it has none, "
+            "let its DaemonSet select the node and tolerate its taints"
+        ),
         driver,
         shared_cause=(driver, node),
     )
 
 
-def attacher_down(unanswered: Attachment, now: float) -> Wait | None:
+def attacher_down(unanswered: Attachment, now: float) -> Problem | None:
     return _attacher_down(unanswered.driver) if now >= unanswered.created + SETTLE_SECONDS else None
 
 
 @functools.lru_cache  # Every new pod of the cluster has the same.
-def _attacher_down(driver: str) -> Wait:
-    return Wait(
+def _attacher_down(driver: str) -> Problem:
+    return Problem(
         Kind.ATTACHER_DOWN,
         f"nobody has taken up the VolumeAttachment of its volume, so the attacher of {driver} is down or far behind. "
         f"{DOES_NOT_END} while the attacher is down",
-        "See that the driver's controller plugin runs, and read the log of its container csi-attacher. If the driver "
-        "needs no attach, its CSIDriver must say `attachRequired: false`",
+        Remedy(
+            "See that the driver's controller plugin runs, and read the log of its container csi-attacher. If the "
+            "driver needs no attach, its CSIDriver must say `attachRequired: false`"
+        ),
         driver,
         shared_cause=driver,
     )
 
 
-def controller_manager_down(wanted: Wanted, sign: str, held_by: HeldBy | None = None) -> Wait:
-    return Wait(
+def controller_manager_down(wanted: Wanted, sign: str, held_by: HeldBy | None = None) -> Problem:
+    return Problem(
         Kind.ATTACHER_DOWN,
         f"{sign}. So Kubernetes's attach/detach controller is not at work. {DOES_NOT_END}, unless a detach has just "
         "ended after failures: that controller then pauses for two minutes",
-        "See that kube-controller-manager runs and has a leader, and read its log. On a managed cluster, ask the "
-        "provider",
+        Remedy(
+            "See that kube-controller-manager runs and has a leader, and read its log. On a managed cluster, ask the "
+            "provider"
+        ),
         wanted.volume.driver,
-        Blockage(held_by or HeldBy()),
+        held_by=held_by or HeldBy(),
         shared_cause="kube-controller-manager",
     )

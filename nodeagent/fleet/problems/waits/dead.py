@@ -11,57 +11,52 @@ from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import Taint, tolerates
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Access
-from nodeagent.fleet.problems.kinds import Blockage, HeldBy, Kind, kubectl
+from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.problem import USUAL_MOVE_SECONDS, HeldBy, Problem, Remedy, kubectl, quoted
 from nodeagent.fleet.problems.waits.held import is_shutting_down
-from nodeagent.fleet.problems.waits.wait import (
-    DOES_NOT_END,
-    SETTLE_SECONDS,
-    USUAL_MOVE_SECONDS,
-    Holder,
-    Wait,
-    Wanted,
-    waiting_since,
-)
+from nodeagent.fleet.problems.waits.wait import DOES_NOT_END, SETTLE_SECONDS, Holder, Wanted, waiting_since
 from nodeagent.limits.volume_attachment import Attachment, attachment_name
 
 FORCE_DETACH_SECONDS = 360  # From when no pod wants the volume of a node that is unready or gone.
 
+FORCED_DETACH_RISK = "A forced detach loses data if the machine still writes"
 OUT_OF_SERVICE = Taint("node.kubernetes.io/out-of-service", "nodeshutdown", "NoExecute")
 _UNLESS_IT_RETURNS = f"{DOES_NOT_END}, unless the node returns"
 
 
-def detach_failing(fleet: Fleet, attachment: Attachment, volume_words: str) -> Wait:
+def detach_failing(fleet: Fleet, attachment: Attachment, volume_words: str) -> Problem:
     driver, node = attachment.driver, attachment.node
     if attachment.detach_error:
         answer = f'The cloud says: "{brief(attachment.detach_error)}"'
     else:
         answer = f"The detach has had no answer since {clock_time(attachment.deleted_at, fleet.snapshot.taken_at)}"
     slot = ", where it still takes a slot" if node in fleet.nodes else ", which is gone"
-    return Wait(
+    return Problem(
         Kind.DETACH_FAILING,
         f"{volume_words} does not detach from {node}{slot}. {answer}. It ends only when a retry succeeds",
-        _advice_for_detach(fleet, attachment),
+        _remedy_for_detach(fleet, attachment),
         driver,
-        Blockage(HeldBy(node)),
+        held_by=HeldBy(node),
         shared_cause=(driver, node, has_lost_its_volume(fleet, attachment) and attachment.name),
         attachment=attachment.name,
-        patience=0,
+        due_after=0,
     )
 
 
-def _advice_for_detach(fleet: Fleet, attachment: Attachment) -> str:
+def _remedy_for_detach(fleet: Fleet, attachment: Attachment) -> Remedy:
     if not has_lost_its_volume(fleet, attachment) or is_in_use_on_a_ready_node(fleet, attachment):
-        return (
+        return Remedy(
             f"See that the controller plugin of {attachment.driver} runs, and mend what its log names. Removing the "
             "VolumeAttachment's finalizer would detach nothing, and hide which node has the volume"
         )
     release = kubectl(
         "patch", "volumeattachment", attachment.name, "--type=merge", "-p", '{"metadata":{"finalizers":null}}'
     )
-    return (
+    risk = (
         "Its PersistentVolume is gone, so the attacher cannot detach it. A detach loses data if the machine still "
-        f"writes to the disk. Detach it in the cloud's console, and only then run {release}"
+        "writes to the disk"
     )
+    return Remedy(f"Detach it in the cloud's console, and only then run {quoted(release)}", (release,), risk)
 
 
 def has_lost_its_volume(fleet: Fleet, attachment: Attachment) -> bool:
@@ -78,7 +73,7 @@ def is_in_use_on_a_ready_node(fleet: Fleet, attachment: Attachment) -> bool:
     return any(attachment_name(handle, attachment.driver, node.name) == attachment.name for handle in handles)
 
 
-def orphaned(fleet: Fleet, wanted: Wanted, holder: Holder) -> Wait:
+def orphaned(fleet: Fleet, wanted: Wanted, holder: Holder) -> Problem:
     """The wait for a volume whose node is gone."""
     usage = fleet.nodes.get(wanted.pod.node or "")
     if holder.pod:
@@ -89,22 +84,25 @@ def orphaned(fleet: Fleet, wanted: Wanted, holder: Holder) -> Wait:
     else:
         ends_by_itself, ending = forced_detach_ending(fleet, replaced_at(fleet, wanted.pod))
     is_safe = "the machine is off or deleted" + (", and that the pod has gone" if holder.pod else "")
-    return Wait(
+    return Problem(
         Kind.ATTACHMENT_ORPHANED,
         f"{wanted} is held by {holder.node_name}, a node that is gone. {ending}",
-        force_detach(fleet.attachments.on_gone_node(holder.node_name), is_safe) if holder.attachment else "Wait",
+        force_detach(fleet.attachments.on_gone_node(holder.node_name), is_safe)
+        if holder.attachment
+        else Remedy("Wait"),
         wanted.volume.driver,
-        Blockage(holder.held_by, ends_by_itself),
+        held_by=holder.held_by,
+        ends_by_itself=ends_by_itself,
         shared_cause=holder.node_name,
         attachment=holder.attachment_name,
-        patience=SETTLE_SECONDS,
+        due_after=SETTLE_SECONDS,
     )
 
 
-def force_detach(attachments: Iterable[Attachment], is_safe: str) -> str:
-    """The advice to delete VolumeAttachments, which skips all of Kubernetes's checks."""
+def force_detach(attachments: Iterable[Attachment], is_safe: str) -> Remedy:
+    """The remedy of deleting VolumeAttachments, which skips all of Kubernetes's checks."""
     delete = kubectl("delete", "volumeattachment", *sorted(each.name for each in attachments), "--wait=false")
-    return f"A forced detach loses data if the machine still writes. Make sure that {is_safe}. Only then run {delete}"
+    return Remedy(f"Make sure that {is_safe}. Only then run {quoted(delete)}", (delete,), FORCED_DETACH_RISK)
 
 
 def forced_detach_ending(fleet: Fleet, unwanted_since: float | None) -> tuple[bool, str]:
@@ -132,9 +130,9 @@ class DeadNodes:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._now = fleet.snapshot.taken_at
-        self._advice_for = functools.cache(self._advice)
+        self._remedy_for = functools.cache(self._remedy)
 
-    def wait_behind(self, wanted: Wanted, holder: Holder, node: Node) -> Wait:
+    def wait_behind(self, wanted: Wanted, holder: Holder, node: Node) -> Problem:
         """The wait of a pod elsewhere."""
         old_pod = holder.pod
         if _is_being_freed(node, old_pod):
@@ -146,18 +144,19 @@ class DeadNodes:
         else:
             ends_by_itself, ending = False, f"Its pod {old_pod.key} {self._fate(old_pod, node)}. {_UNLESS_IT_RETURNS}"
         may_finish_the_move = not node.is_silent and (old_pod is None or old_pod.is_terminating)
-        return Wait(
+        return Problem(
             Kind.VOLUME_HELD_BY_DEAD_NODE,
             f"{wanted} is held by {_described(node, self._now)}. {ending}",
-            self._advice_for(node.name),
+            self._remedy_for(node.name),
             wanted.volume.driver,
-            Blockage(holder.held_by, ends_by_itself),
+            held_by=holder.held_by,
+            ends_by_itself=ends_by_itself,
             shared_cause=node.name,
             attachment=holder.attachment_name,
-            patience=USUAL_MOVE_SECONDS if may_finish_the_move else 0,
+            due_after=USUAL_MOVE_SECONDS if may_finish_the_move else 0,
         )
 
-    def wait_of_pod_there(self, pod: Pod) -> Wait | None:
+    def wait_of_pod_there(self, pod: Pod) -> Problem | None:
         """The wait of a pod on the dead node, for which no replacement may have been made."""
         usage = self._fleet.nodes[pod.node or ""]
         node, wanted = usage.node, self._stranded_volume(pod, usage)
@@ -167,15 +166,16 @@ class DeadNodes:
             ending = "The node is marked as out of service, so the pod should go within a minute"
         else:
             ending = f"The pod {self._fate(pod, node)}. {_UNLESS_IT_RETURNS}"
-        return Wait(
+        return Problem(
             Kind.VOLUME_HELD_BY_DEAD_NODE,
             f"it is on {_described(node, self._now)}, with {wanted}. {ending}",
-            self._advice_for(node.name),
+            self._remedy_for(node.name),
             wanted.volume.driver,
-            Blockage(HeldBy(node.name, pod.key), ends_by_itself=is_freed),
+            held_by=HeldBy(node.name, pod.key),
+            ends_by_itself=is_freed,
             shared_cause=node.name,
             only_warns=not self._needs_a_person(pod, node),
-            patience=0,
+            due_after=0,
         )
 
     def _stranded_volume(self, pod: Pod, usage: NodeUsage) -> Wanted | None:
@@ -216,8 +216,8 @@ class DeadNodes:
             return "tolerates that for good, so nothing will evict it"
         return f"is due for eviction at about {clock_time(evicted_at, self._now)}, and then stays Terminating"
 
-    def _advice(self, node_name: str) -> str:
-        """One advice for all that the node holds, since one taint frees it all."""
+    def _remedy(self, node_name: str) -> Remedy:
+        """One remedy for all that the node holds, since one taint frees it all."""
         usage = self._fleet.nodes[node_name]
         node, commands = usage.node, []
         if not any(taint.key == OUT_OF_SERVICE.key and taint.effect == "NoExecute" for taint in node.taints):
@@ -228,17 +228,18 @@ class DeadNodes:
         for namespace, pods in itertools.groupby(stranded, key=lambda pod: pod.namespace):
             commands.append(kubectl("delete", "pod", "-n", namespace, *(pod.name for pod in pods), "--wait=false"))
         if not commands:
-            return (
+            return Remedy(
                 "Wait. If it lasts, a finalizer keeps the pod, or the controller manager is down. Remove the taint "
                 "once the node has recovered"
             )
-        advice = (
-            "Forcing its volumes off loses data if the machine still runs, and ends every pod there. Make sure that "
-            f"the machine is off. Only then run {', then '.join(commands)}"
-        )
+        risk = "Forcing its volumes off loses data if the machine still runs, and ends every pod there"
         if not node.is_silent:
-            advice = f"Its kubelet said so itself, so the machine may well run: mend the node if you can. {advice}"
-        return f"{advice}. Remove the taint once the node has recovered"
+            risk = f"Its kubelet said so itself, so the machine may well run: mend the node if you can. {risk}"
+        advice = (
+            f"Make sure that the machine is off. Only then run {quoted(*commands)}. "
+            "Remove the taint once the node has recovered"
+        )
+        return Remedy(advice, tuple(commands), risk)
 
 
 def _described(node: Node, now: float) -> str:

@@ -11,7 +11,7 @@ from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.snapshot import CLAIM_KIND, POD_KIND, Subject
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Access
-from nodeagent.fleet.problems.kinds import HeldBy
+from nodeagent.fleet.problems.problem import USUAL_MOVE_SECONDS, HeldBy, Problem
 from nodeagent.fleet.problems.waits.attaches import (
     attach_failing,
     attacher_down,
@@ -23,7 +23,7 @@ from nodeagent.fleet.problems.waits.attaches import (
 from nodeagent.fleet.problems.waits.claims import awaits_only_mounts, claim_unbound, mount_failing
 from nodeagent.fleet.problems.waits.dead import DeadNodes, detach_failing, orphaned
 from nodeagent.fleet.problems.waits.held import held_by_pod, stays_terminating, unmount_stuck
-from nodeagent.fleet.problems.waits.wait import USUAL_MOVE_SECONDS, Holder, Wait, Wanted, delayed, waiting_since
+from nodeagent.fleet.problems.waits.wait import Holder, Wanted, delayed, waiting_since
 from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS, Attachment
 
 # The attach/detach controller's pause between two tries grows to 122 s, and it learns of a success only at a try.
@@ -40,20 +40,20 @@ class Waits:
         self._dead_nodes = DeadNodes(fleet)
         self._unready_nodes = {name for name, node in fleet.snapshot.nodes.items() if node.is_unready}
 
-    def reported(self) -> Iterator[tuple[Pod, Wait]]:
+    def reported(self) -> Iterator[tuple[Pod, Problem]]:
         """The pods whose waits are due, each once. A pod that stays is left out where its replacement names it."""
         replaced = set()
         for pod in self._fleet.pending_pods:
             if not self._may_stay(pod) and (wait := self.of(pod)) and self.is_due(pod, wait):
-                if wait.blockage.held_by.pod:
-                    replaced.add((wait.blockage.held_by.pod, _owner_key(pod)))
+                if wait.held_by.pod:
+                    replaced.add((wait.held_by.pod, _owner_key(pod)))
                 yield pod, wait
         snapshot = self._fleet.snapshot
         for pod in filter(self._may_stay, chain((snapshot.pods or {}).values(), snapshot.lingering_pods.values())):
             if (pod.key, _owner_key(pod)) not in replaced and (wait := self.of(pod)) and self.is_due(pod, wait):
                 yield pod, wait
 
-    def of(self, pod: Pod) -> Wait | None:
+    def of(self, pod: Pod) -> Problem | None:
         """The worst of the pod's waits, be it due or not."""
         if pod.node in self._unready_nodes and (stranded := self._dead_nodes.wait_of_pod_there(pod)):
             return stranded
@@ -71,18 +71,18 @@ class Waits:
             waits.append(failing_mount)
         return waits[0] if len(waits) == 1 else max(waits, key=lambda wait: self._gravity(pod, wait), default=None)
 
-    def is_due(self, pod: Pod, wait: Wait) -> bool:
+    def is_due(self, pod: Pod, wait: Problem) -> bool:
         """Whether the pod has waited for longer than that state lasts in a healthy move."""
-        return wait.patience == 0 or self._now >= waiting_since(pod) + wait.patience
+        return wait.due_after == 0 or self._now >= waiting_since(pod) + wait.due_after
 
-    def _gravity(self, pod: Pod, wait: Wait) -> tuple[bool, bool, bool]:
-        return self.is_due(pod, wait), not wait.only_warns, not wait.blockage.ends_by_itself
+    def _gravity(self, pod: Pod, wait: Problem) -> tuple[bool, bool, bool]:
+        return self.is_due(pod, wait), not wait.only_warns, not wait.ends_by_itself
 
     def _may_stay(self, pod: Pod) -> bool:
         """Whether it may keep its volumes and its name, so that no replacement is made that could wait."""
         return pod.is_terminating or pod.node in self._unready_nodes
 
-    def _waits_for_volumes(self, pod: Pod, failures: list[FailedAttach]) -> Iterator[Wait]:
+    def _waits_for_volumes(self, pod: Pod, failures: list[FailedAttach]) -> Iterator[Problem]:
         usage, failure_of = self._fleet.nodes.get(pod.node or ""), {each.volume: each for each in failures}
         for entry in pod.volumes:
             if bound := self._fleet.snapshot.storage.bound_volume_of(entry):
@@ -93,17 +93,17 @@ class Waits:
             if entry.claim and (wait := claim_unbound(self._fleet, pod, entry.claim)):
                 yield wait
 
-    def _with_earlier_wait(self, wanted: Wanted, wait: Wait) -> Wait:
+    def _with_earlier_wait(self, wanted: Wanted, wait: Problem) -> Problem:
         """A pod that must have its volume alone has waited for it since before it had a node."""
         pod = wanted.pod
         if wanted.access is Access.ONE_POD and not self.is_due(pod, wait) and self._is_older_than_a_move(pod):
-            return replace(delayed(wanted, f"is on its way to {pod.node}", wait.blockage.held_by), patience=0)
+            return replace(delayed(wanted, f"is on its way to {pod.node}", wait.held_by), due_after=0)
         return wait
 
     def _is_older_than_a_move(self, pod: Pod) -> bool:
         return self._now >= pod.created + USUAL_MOVE_SECONDS
 
-    def _without_a_node(self, wanted: Wanted) -> Wait | None:
+    def _without_a_node(self, wanted: Wanted) -> Problem | None:
         """The scheduler minds another pod's volume only if that is for one pod. A dead node's blocks all the same."""
         if wanted.pod.node:
             return delayed(wanted, f"is wanted on {wanted.pod.node}, which is gone, so Kubernetes will remove the pod")
@@ -117,7 +117,7 @@ class Waits:
         holder = self._holder(wanted, attachment.node, attachment) if attachment else None
         return self._held(wanted, holder) if holder and holder.pods and holder.node and holder.node.is_unready else None
 
-    def _on_its_node(self, wanted: Wanted, usage: NodeUsage, failure: FailedAttach | None) -> Wait | None:
+    def _on_its_node(self, wanted: Wanted, usage: NodeUsage, failure: FailedAttach | None) -> Problem | None:
         volume, node = wanted.volume, usage.node
         own = self._fleet.attachment_of(usage, volume)
         if own and own.is_deleted:
@@ -135,7 +135,7 @@ class Waits:
                 return wait
         error = own.error if own else None
         if (error is None or error.is_the_attachers_own) and (missing := driver_missing(usage, volume.driver)):
-            return replace(missing, patience=0) if error else missing
+            return replace(missing, due_after=0) if error else missing
         if failure:
             return attach_failing(failure, holder, wanted.access, holder is not None and _is_stray(wanted, holder))
         return self._attaching(wanted, usage, own) if own else self._without_attachment(wanted, usage)
@@ -147,7 +147,7 @@ class Waits:
         own_attachment = attachment if attachment and attachment.node == node_name else None
         return Holder(node_name, usage.node if usage else None, pods, own_attachment)
 
-    def _held(self, wanted: Wanted, holder: Holder) -> Wait:
+    def _held(self, wanted: Wanted, holder: Holder) -> Problem:
         if holder.attachment and holder.attachment.is_deleted:
             return self._detaching(wanted, holder.attachment)
         if holder.node is None:
@@ -159,17 +159,17 @@ class Waits:
             return self._dead_nodes.wait_behind(wanted, holder, holder.node)
         return held_by_pod(self._fleet, wanted, holder) or unmount_stuck(wanted, holder)
 
-    def _detaching(self, wanted: Wanted, attachment: Attachment) -> Wait:
+    def _detaching(self, wanted: Wanted, attachment: Attachment) -> Problem:
         if attachment.is_detach_failing(self._now):
             return detach_failing(self._fleet, attachment, str(wanted))
         return delayed(wanted, f"is being detached from {attachment.node}", HeldBy(attachment.node))
 
-    def _attaching(self, wanted: Wanted, usage: NodeUsage, attachment: Attachment) -> Wait:
+    def _attaching(self, wanted: Wanted, usage: NodeUsage, attachment: Attachment) -> Problem:
         if usage.is_unanswered(attachment) and (down := attacher_down(attachment, self._now)):
             return down
         return delayed(wanted, f"is being attached to {attachment.node}")
 
-    def _unlisted(self, wanted: Wanted, usage: NodeUsage, attachment: Attachment) -> Wait | None:
+    def _unlisted(self, wanted: Wanted, usage: NodeUsage, attachment: Attachment) -> Problem | None:
         """The kubelet mounts an attached volume only once the attach/detach controller has listed it in the Node."""
         node = usage.node
         if node.lists_as_attached(wanted.volume):
@@ -180,7 +180,7 @@ class Waits:
             return None
         return controller_manager_down(wanted, f"{wanted} is attached to {node.name}, but the Node does not list it")
 
-    def _without_attachment(self, wanted: Wanted, usage: NodeUsage) -> Wait | None:
+    def _without_attachment(self, wanted: Wanted, usage: NodeUsage) -> Problem | None:
         """An attach or a detach elsewhere that has no answer holds up the next for two minutes."""
         is_exclusive = wanted.access is not Access.MANY_NODES
         for other in self._fleet.attachments.of(wanted.volume) if is_exclusive else ():

@@ -13,8 +13,18 @@ from nodeagent.fleet.model.pods import POD_NAME_LABEL, Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Access
 from nodeagent.fleet.model.workloads import Deployment
-from nodeagent.fleet.problems.kinds import Blockage, HeldBy, Kind, Problem, delete_pod, kubectl, patch
-from nodeagent.fleet.problems.waits.wait import DOES_NOT_END, SETTLE_SECONDS, USUAL_MOVE_SECONDS, Holder, Wait, Wanted
+from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.problem import (
+    USUAL_MOVE_SECONDS,
+    HeldBy,
+    Problem,
+    Remedy,
+    delete_pod,
+    kubectl,
+    patch,
+    quoted,
+)
+from nodeagent.fleet.problems.waits.wait import DOES_NOT_END, SETTLE_SECONDS, Holder, Wanted
 from nodeagent.fleet.scheduling.needs import is_tied_to_any_node
 
 _RECREATE = {"spec": {"strategy": {"type": "Recreate", "rollingUpdate": None}}}  # Without the null it is refused.
@@ -23,7 +33,7 @@ USUAL_TEARDOWN_SECONDS = 60  # From the end of a pod's grace period until its ku
 _SCALABLE = {REPLICA_SET: "replicaset", STATEFUL_SET: "statefulset"}
 
 
-def recreate_advice(namespace: str, name: str, replicas: int, is_paused: bool) -> str:
+def recreate_remedy(namespace: str, name: str, replicas: int, is_paused: bool) -> Remedy:
     cost, commands = "downtime in each update, between the old pod and the new", []
     if replicas > 1:  # Or the new pods spread, and all but those of one node wait.
         cost += ", and one replica"
@@ -31,7 +41,7 @@ def recreate_advice(namespace: str, name: str, replicas: int, is_paused: bool) -
     commands.append(patch("deployment", namespace, name, _RECREATE))
     if is_paused:
         commands.append(kubectl("rollout", "resume", "deployment", name, "-n", namespace))
-    return f"This means {cost}: run {', then '.join(commands)}"
+    return Remedy(f"Run {quoted(*commands)}", tuple(commands), f"This means {cost}")
 
 
 def rollouts_that_will_hang(fleet: Fleet, hanging: Container[str]) -> Iterator[Problem]:
@@ -40,13 +50,14 @@ def rollouts_that_will_hang(fleet: Fleet, hanging: Container[str]) -> Iterator[P
         if wanted := _volume_in_the_way(fleet, deployment):
             template = deployment.template
             where = "" if wanted.access is Access.ONE_POD else " if its new pod lands on another node"
-            message = (
-                f"its next update will hang{where}: an old pod keeps {wanted} until the new one runs. That does not "
-                f"end by itself. {recreate_advice(template.namespace, template.name, deployment.replicas, False)}"
-            )
-            subject, driver = f"deployment/{key}", wanted.volume.driver
             yield Problem(
-                Kind.ROLLOUT_WILL_HANG, subject, message, None, driver, blockage=Blockage(), is_repeated=key in hanging
+                Kind.ROLLOUT_WILL_HANG,
+                f"its next update will hang{where}: an old pod keeps {wanted} until the new one runs. That does not "
+                "end by itself",
+                recreate_remedy(template.namespace, template.name, deployment.replicas, is_paused=False),
+                wanted.volume.driver,
+                f"deployment/{key}",
+                is_repeated=key in hanging,
             )
 
 
@@ -71,40 +82,45 @@ def is_shutting_down(pod: Pod, now: float) -> bool:
     return pod.is_terminating and now < pod.grace_ends_at + USUAL_TEARDOWN_SECONDS
 
 
-def held_by_pod(fleet: Fleet, wanted: Wanted, holder: Holder) -> Wait | None:
+def held_by_pod(fleet: Fleet, wanted: Wanted, holder: Holder) -> Problem | None:
     """None where no pod of the holder's has the volume any more."""
     other, node = holder.pod, holder.node_name
     if other is None:
         return None
-    patience, only_warns, ends_by_itself = USUAL_MOVE_SECONDS, False, False
+    due_after, only_warns, ends_by_itself = USUAL_MOVE_SECONDS, False, False
     grace_ends = clock_time(other.grace_ends_at, fleet.snapshot.taken_at)
     if is_shutting_down(other, fleet.snapshot.taken_at):
         ending = f"That pod is shutting down, so it ends by itself, by about {grace_ends}"
-        advice, only_warns, ends_by_itself = "Wait. Cutting the shutdown short may lose data", True, True
+        remedy, only_warns, ends_by_itself = Remedy("Wait. Cutting the shutdown short may lose data"), True, True
     elif other.is_terminating and other.has_running_container:
         ending = f"That pod should have stopped at {grace_ends}, and still runs. {DOES_NOT_END}"
-        advice = f"Read the logs of the kubelet and the container runtime on {node}. A forced deletion frees nothing"
+        remedy = Remedy(
+            f"Read the logs of the kubelet and the container runtime on {node}. A forced deletion frees nothing"
+        )
     elif other.is_terminating:
         return None
     elif other.owner and other.owner.kind == JOB:
         ending, ends_by_itself = "That pod is a Job's, so it ends by itself when the pod has finished", True
-        advice = "Wait. For the future, give each a claim of its own, or keep them on one node with a pod affinity"
+        remedy = Remedy(
+            "Wait. For the future, give each a claim of its own, or keep them on one node with a pod affinity"
+        )
     else:
-        (ending, advice), patience = _deadlock(fleet, wanted, holder, other), SETTLE_SECONDS
+        (ending, remedy), due_after = _deadlock(fleet, wanted, holder, other), SETTLE_SECONDS
     rule = "only one pod may have it" if wanted.access is Access.ONE_POD else "only one node may have it"
-    return Wait(
+    return Problem(
         Kind.VOLUME_HELD_BY_POD,
         f"{wanted} is held by the pod {other.key} on {node}, and {rule}. {ending}",
-        advice,
+        remedy,
         wanted.volume.driver,
-        Blockage(holder.held_by, ends_by_itself),
+        held_by=holder.held_by,
+        ends_by_itself=ends_by_itself,
         shared_cause=(other.key, _workload_of(wanted.pod) or wanted.pod.key),
         only_warns=only_warns,
-        patience=patience,
+        due_after=due_after,
     )
 
 
-def stays_terminating(fleet: Fleet, pod: Pod) -> Wait | None:
+def stays_terminating(fleet: Fleet, pod: Pod) -> Problem | None:
     """The wait of a pod that does not let go of its volume on a ready node, where its replacement needs its name."""
     usage, now = fleet.nodes.get(pod.node or ""), fleet.snapshot.taken_at
     is_overdue = not is_shutting_down(pod, now) and now >= pod.deleted_at + USUAL_MOVE_SECONDS
@@ -118,68 +134,72 @@ def stays_terminating(fleet: Fleet, pod: Pod) -> Wait | None:
             wanted = Wanted(pod, entry, volume, access)
             holder = Holder(usage.node.name, usage.node, [pod], fleet.attachment_of(usage, volume))
             wait = held_by_pod(fleet, wanted, holder) or unmount_stuck(wanted, holder)
-            return replace(wait, cause=f"it stays Terminating, so no replacement is made: {wait.cause}", patience=0)
+            return replace(wait, cause=f"it stays Terminating, so no replacement is made: {wait.cause}", due_after=0)
     return None
 
 
-def unmount_stuck(wanted: Wanted, holder: Holder) -> Wait:
+def unmount_stuck(wanted: Wanted, holder: Holder) -> Problem:
     node, driver = holder.node_name, wanted.volume.driver
-    return Wait(
+    return Problem(
         Kind.UNMOUNT_STUCK,
         f"{wanted} is still mounted on {node}, though no pod runs with it there. It ends only with the unmount",
-        "Do not force it off the node, which is ready: that loses data. Read the logs of the kubelet and of the node "
-        f"plugin of {driver} on {node}, and look there for a process that keeps the mount busy",
+        Remedy(
+            f"Read the logs of the kubelet and of the node plugin of {driver} on {node}, and look there for a process "
+            "that keeps the mount busy",
+            risk="Do not force it off the node, which is ready: that loses data",
+        ),
         driver,
-        Blockage(HeldBy(node)),
+        held_by=HeldBy(node),
         shared_cause=(driver, node),
         attachment=holder.attachment_name,
     )
 
 
-def _deadlock(fleet: Fleet, wanted: Wanted, holder: Holder, other: Pod) -> tuple[str, str]:
-    """How the two pods came to want one volume, and the advice."""
+def _deadlock(fleet: Fleet, wanted: Wanted, holder: Holder, other: Pod) -> tuple[str, Remedy]:
+    """How the two pods came to want one volume, and the remedy."""
     pod = wanted.pod
     workload = _workload_of(pod)
     if workload is None or workload != _workload_of(other):
-        return DOES_NOT_END, _advice_for_strangers(fleet, wanted, holder, other)
+        return DOES_NOT_END, _remedy_for_strangers(fleet, wanted, holder, other)
     kind, namespace, name = workload
     deployment = fleet.snapshot.deployments.get(f"{namespace}/{name}") if kind == "deployment" else None
     if pod.owner != other.owner and kind == "deployment":
         replicas = deployment.replicas if deployment else sum(each.owner == other.owner for each in holder.pods)
-        advice = recreate_advice(namespace, name, replicas, is_paused=bool(deployment and deployment.is_paused))
+        remedy = recreate_remedy(namespace, name, replicas, is_paused=bool(deployment and deployment.is_paused))
         if deployment is None:
-            advice += ". If the Deployment is paused, resume it too"
-        return f"The rolling update of the Deployment {name} waits on itself. {DOES_NOT_END}", advice
-    scale = kubectl("scale", kind, name, "-n", namespace, "--replicas=1")
+            remedy = replace(remedy, advice=f"{remedy.advice}. If the Deployment is paused, resume it too")
+        return f"The rolling update of the Deployment {name} waits on itself. {DOES_NOT_END}", remedy
+    commands = [kubectl("scale", kind, name, "-n", namespace, "--replicas=1")]
     if kind == "statefulset" and pod.ordinal == 0:  # It removes no pod while its first is not ready.
         others = sorted(each.name for each in holder.pods if each.owner == pod.owner)
-        scale += f", then {kubectl('delete', 'pod', '-n', namespace, *others, '--wait=false')}"
-    advice = (
-        f"This stops all replicas but one: run {scale}. For more, give each a claim of its own, as a StatefulSet does"
-    )
-    return f"The replicas of one workload share the claim. {DOES_NOT_END}", advice
+        commands.append(kubectl("delete", "pod", "-n", namespace, *others, "--wait=false"))
+    advice = f"Run {quoted(*commands)}. For more, give each a claim of its own, as a StatefulSet does"
+    remedy = Remedy(advice, tuple(commands), "This stops all replicas but one")
+    return f"The replicas of one workload share the claim. {DOES_NOT_END}", remedy
 
 
-def _advice_for_strangers(fleet: Fleet, wanted: Wanted, holder: Holder, other: Pod) -> str:
+def _remedy_for_strangers(fleet: Fleet, wanted: Wanted, holder: Holder, other: Pod) -> Remedy:
     pod = wanted.pod
     workload = _workload_of(pod)
     if other.owner is None:
-        return (
-            f"Deleting the other pod loses its work, as nothing makes it again. If it can go, run {delete_pod(other)}"
-        )
+        risk = "Deleting the other pod loses its work, as nothing makes it again"
+        return Remedy(f"If it can go, run {quoted(delete_pod(other))}", (delete_pod(other),), risk)
     others_owner = fleet.owner_kind(other)
     # An affinity to a pod that does not come back would keep the workload from running at all.
     if wanted.access is Access.ONE_POD or not (others_owner and others_owner.replaces):
-        return f"Give the pod a claim of its own. Or stop the workload of {other.key}, which means its downtime"
+        return Remedy(f"Give the pod a claim of its own. Or stop the workload of {other.key}, which means its downtime")
     if workload is None or pod.names_its_node:
-        return f"Give the pod a claim of its own, or have it made again on {holder.node_name}, beside {other.key}"
-    commands = patch(*workload, {"spec": {"template": {"spec": _beside(pod, holder, other)}}})
+        return Remedy(
+            f"Give the pod a claim of its own, or have it made again on {holder.node_name}, beside {other.key}"
+        )
+    commands = [patch(*workload, {"spec": {"template": {"spec": _beside(pod, holder, other)}}})]
     if not pod.deployment:  # Only a Deployment replaces a pod that has not started.
-        commands += f", then {delete_pod(pod)}"
-    return (
+        commands.append(delete_pod(pod))
+    risk = (
         "This restarts the workload's pods, replaces any required pod affinity of theirs, and lets them start only "
-        f"beside the other pod: run {commands}. Or give it a claim of its own"
+        "beside the other pod"
     )
+    return Remedy(f"Run {quoted(*commands)}. Or give it a claim of its own", tuple(commands), risk)
 
 
 def _beside(pod: Pod, holder: Holder, other: Pod) -> Json:

@@ -1,7 +1,6 @@
 """A pod's wait for a volume, and the values from which it is worked out."""
 
-import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from nodeagent.base.records import Record
 from nodeagent.base.text import brief
@@ -9,37 +8,12 @@ from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.storage import PodVolume
 from nodeagent.fleet.model.volumes import Access, Volume
-from nodeagent.fleet.problems.kinds import Blockage, HeldBy, Kind, Problem
+from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.problem import HeldBy, Problem, Remedy
 from nodeagent.limits.volume_attachment import Attachment
 
-USUAL_MOVE_SECONDS = 120  # Until then only its age tells a fault from a step of a healthy move.
 SETTLE_SECONDS = 10  # For a state that a healthy move has only between two writes of a controller.
 DOES_NOT_END = "It does not end by itself"
-
-
-class Wait(Record):
-    kind: Kind
-    cause: str  # With whether it ends by itself, and about when.
-    advice: str  # Its cost comes first.
-    driver: str | None = None
-    blockage: Blockage = Blockage()
-    shared_cause: Hashable = None  # The same for all the pods that one remedy frees.
-    attachment: str | None = None  # The name of the VolumeAttachment that is in the way.
-    only_warns: bool = False
-    patience: int = USUAL_MOVE_SECONDS  # It is reported once the pod has waited so many seconds.
-
-    def as_problem(self, subject: str, node: str | None) -> Problem:
-        message = sys.intern(f"{self.cause}. {self.advice}" if self.advice else self.cause)  # Thousands may share it.
-        return Problem(
-            self.kind,
-            subject,
-            message,
-            node,
-            self.driver,
-            only_warns=self.only_warns,
-            blockage=self.blockage,
-            shared_cause=self.shared_cause,
-        )
 
 
 class Wanted(Record):
@@ -86,14 +60,15 @@ def waiting_since(pod: Pod) -> float:
     return pod.bound_at or pod.created
 
 
-def delayed(wanted: Wanted, step: str, held_by: HeldBy | None = None) -> Wait:
+def delayed(wanted: Wanted, step: str, held_by: HeldBy | None = None) -> Problem:
     """The wait of a pod whose volume is in a step that has not yet taken longer than usual."""
-    return Wait(
+    return Problem(
         Kind.VOLUME_DELAYED,
         f"{wanted} {step}. That should end by itself within two minutes",
-        "Wait",
+        Remedy("Wait"),
         wanted.volume.driver,
-        Blockage(held_by or HeldBy(), ends_by_itself=True),
+        held_by=held_by or HeldBy(),
+        ends_by_itself=True,
         shared_cause=wanted.volume.driver,
         only_warns=True,
     )

@@ -116,5 +116,8 @@ def test_what_is_said_of_the_pod(given, kind, words):
 def test_the_rule_that_a_ceiling_offers(ceiling, kind, limit):
     decisions = {EBS: Decision(EBS, 20, learned=20, enforcement=ENFORCED)}
     (problem,) = find_problems(fleet([node(decisions=decisions, ceilings={EBS: ceiling})]))
-    assert (problem.kind, problem.rule) == (kind, limit and f'{{driver: {EBS}, nodes: ["a"], limit: {limit}}}')
+    assert (problem.kind, problem.rule and str(problem.rule)) == (
+        kind,
+        limit and f'{{driver: {EBS}, nodes: ["a"], limit: {limit}}}',
+    )
     assert ceiling.disk_type in problem.message

@@ -14,8 +14,9 @@ from nodeagent.findings import Finding
 from nodeagent.fleet.model.nodes import AKS_HOSTED, CsiNode
 from nodeagent.fleet.model.storage import Claim, StorageClass
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.problems.kinds import Kind, Problem
-from nodeagent.fleet.problems.remedies import Scopes, rule_for_nodes_like, with_rule_warnings
+from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.problem import Problem
+from nodeagent.fleet.problems.remedies import rule_for_nodes_like, with_finished_rules
 from nodeagent.fleet.problems.rules import RuledLimits
 from nodeagent.fleet.problems.search import find_problems
 from nodeagent.limits.decision import Decision, decide
@@ -173,15 +174,15 @@ def test_a_rule_below_present_use_comes_with_a_warning(given, words):
 
 
 def test_a_stuck_pod_has_no_slot_to_lose():
-    offer = Problem(Kind.LIMIT_LEARNED, "node/a", "learned", "a", rule=rule_for_nodes_like(node(), EBS, "limit: 2"))
+    offer = Problem(Kind.LIMIT_LEARNED, "learned", node="a", rule=rule_for_nodes_like(node(), EBS, "limit", 2))
 
     def offered(given):
-        (problem,) = with_rule_warnings(given, [offer], Scopes(given), RuledLimits(given))
+        (problem,) = with_finished_rules(given, [offer], RuledLimits(given))
         return problem
 
     assert offered(late("xy", attachment("z", error=FULL))) == offer
     assert "1 pod could not restart" in offered(late("xy", attachment("z"))).message
-    assert offered(fleet(pods=[pod("db", "xy")], attachments=[attachment("z")])).rule_warning.endswith("in use on a")
+    assert offered(fleet(pods=[pod("db", "xy")], attachments=[attachment("z")])).rule.warning.endswith("in use on a")
 
 
 def ruled(**fields):
@@ -217,7 +218,7 @@ def test_a_learned_limits_rule_selects_the_nodes_pool():
     web = node("b", 30, labels={"pool": "web"}, machine_type="big")
     (problem,) = find_problems(fleet([db, web], singles(20, "b")))
     (rule,) = parse_rules(f"rules: [{problem.rule}]".encode())
-    assert (rule.matches(db.identity), rule.matches(web.identity), problem.rule_warning) == (True, False, None)
+    assert (rule.matches(db.identity), rule.matches(web.identity), problem.rule.warning) == (True, False, "")
 
 
 @pytest.mark.parametrize(
@@ -239,7 +240,7 @@ def test_the_slots_that_an_agent_finds_stranded_end_where_the_disk_type_does(dis
     )
     problems = [problem for problem in find_problems(given) if problem.kind == "SlotsStranded"]
     for problem, (slots, setting) in zip(problems, offers, strict=True):
-        assert (f"has {slots} more" in problem.message, setting in problem.rule) == (True, True)
+        assert (f"has {slots} more" in problem.message, setting in str(problem.rule)) == (True, True)
 
 
 def test_a_full_node_names_what_takes_its_slots():
@@ -261,7 +262,7 @@ def test_with_a_rule_for_each_node_the_work_is_linear(monkeypatch, selector):
 
 
 def test_a_flood_of_one_kind_hides_no_other(capsys):
-    flood = [Problem(Kind.ATTACH_FAILING, f"pod/shop/{number}", f"volume {number}") for number in range(25)]
-    show_problems([*flood, Problem(Kind.NO_AGENT, "node/a", "none")])
+    flood = [Problem(Kind.ATTACH_FAILING, f"volume {number}", subject=f"pod/shop/{number}") for number in range(25)]
+    show_problems([*flood, Problem(Kind.NO_AGENT, "none", subject="node/a")])
     shown = capsys.readouterr().out
     assert (shown.count("pod/shop/"), "AttachFailing: 5 more" in shown, "node/a" in shown) == (20, True, True)

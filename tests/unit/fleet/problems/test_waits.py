@@ -234,8 +234,14 @@ def test_what_is_said_of_the_wait(case):
     given, *expected = case
     found = [each for each in volume_problems(given) if each.subject.startswith("pod/")]
     words = expected.pop() if expected else ""
-    assert [[each.kind, each.is_warning, each.blockage.ends_by_itself] for each in found] == [expected][: len(expected)]
+    assert [[each.kind, each.is_warning, each.ends_by_itself] for each in found] == [expected][: len(expected)]
     assert all(words in each.message for each in found), found[0].message
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_a_remedy_lists_the_commands_that_it_quotes(case):
+    for problem in volume_problems(case[0]):
+        assert list(problem.remedy.commands) == re.findall(r"`(kubectl [^`]*)`", problem.message)
 
 
 @pytest.mark.parametrize("given", [case[0] for case in CASES.values()], ids=CASES)
@@ -342,7 +348,7 @@ def test_an_event_names_no_pod_of_another_namespace(other):
     foreign = Pod("bank/secret", "b", (PodVolume("shop/x"),), has_started=True, constraints=tolerant)
     waits = {each.key: (each, wait) for each, wait in pods_that_wait(state(other, foreign))}
     _, wait = waits["shop/new"]
-    assert (wait.blockage.held_by.pod, "secret" in wait.cause + wait.advice) == ("bank/secret", True)
+    assert (wait.held_by.pod, "secret" in wait.message) == ("bank/secret", True)
     message = message_for(*waits["shop/new"])
     assert ("secret" in message, "bank" in message, "pod of another namespace" in message) == (False, False, True)
 

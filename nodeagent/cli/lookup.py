@@ -11,18 +11,18 @@ from nodeagent.base.text import printable
 from nodeagent.cli import options
 from nodeagent.cli.output import echo_line, echo_paragraph, echo_table, output_option, show
 from nodeagent.findings import Catalogue, MachineLimit
-from nodeagent.fleet.reports.lookup import MachineType, MachineTypes
+from nodeagent.fleet.reports.lookup import MachineTypeList, TableEntry
 
 ONLY_SOME_HAVE_TABLES = "Only EC2 and GCE have built-in tables. For other platforms, see docs/platforms.md."
 
 
-def show_type(found: MachineType) -> None:
+def show_type(found: TableEntry) -> None:
     echo_line(f"{found.name}: {found.machine.limit} volumes of {found.machine.driver}")
     for note in found.machine.notes:
         echo_paragraph(note, indent=2)
 
 
-def show_types(found: MachineTypes) -> None:
+def show_types(found: MachineTypeList) -> None:
     rows = ((each.name, each.machine.driver, each.machine.limit, each.machine.least) for each in found.by_slots)
     echo_table(["TYPE", "DRIVER", "VOLUMES", "WITH ALL INTERFACES"], rows)
     for note in found.common_notes:
@@ -45,15 +45,15 @@ def lookup(machine_type: str, output: str) -> None:
     except LookupError as hint:
         words = (f"unknown machine type {machine_type!r}.", ONLY_SOME_HAVE_TABLES, str(hint))
         raise click.ClickException(printable(" ".join(filter(None, words)))) from None
-    show(MachineType(name, machine), output, text=show_type)
+    show(TableEntry(name, machine), output, text=show_type)
 
 
-def _types_matching(glob: str) -> MachineTypes:
+def _types_matching(glob: str) -> MachineTypeList:
     known = (name for catalogue in installed_catalogues() for name in catalogue.machine_types(glob))
     machines = machine_limits(fnmatch.filter(known, glob))
     if not machines:
         raise click.ClickException(printable(f"no known machine type matches {glob!r}. {ONLY_SOME_HAVE_TABLES}"))
-    return MachineTypes(machines)
+    return MachineTypeList(machines)
 
 
 def _look_up(catalogues: Sequence[Catalogue], name: str) -> MachineLimit:

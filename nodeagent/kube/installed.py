@@ -89,12 +89,14 @@ def _finds_holder(api: ApiReader) -> bool:
 
     for version in ("v1", "v1beta1"):
         policies = listed(version, "mutatingadmissionpolicies")
-        if holders := {name_of(policy) for policy in policies if speaks_of_pins(policy["spec"])}:
+        if holders := {name_of(policy) for policy in policies if references_pin_annotation(policy["spec"])}:
             bindings = listed(version, "mutatingadmissionpolicybindings")
             if any(binding["spec"]["policyName"] in holders for binding in bindings):
                 return True
-    return any(speaks_of_pins(item.get("webhooks")) for item in listed("v1", "mutatingwebhookconfigurations"))
+    return any(
+        references_pin_annotation(item.get("webhooks")) for item in listed("v1", "mutatingwebhookconfigurations")
+    )
 
 
-def speaks_of_pins(spec: object) -> bool:
+def references_pin_annotation(spec: object) -> bool:
     return names.PIN_PREFIX in json.dumps(spec)

@@ -17,24 +17,24 @@ MOST_PARTS = 6000
 MOST_ALIGNED_ZONES = 4  # More do not fit side by side.
 
 
-class Verdict(Record):
+class Headline(Record):
     grade: str  # bad, unsure or good
     words: str
 
 
-def verdict_of(problems: Sequence[Problem], nodes: int, further_warnings: int = 0) -> Verdict:
+def verdict_of(problems: Sequence[Problem], nodes: int, further_warnings: int = 0) -> Headline:
     """It is good only where all was looked at, and nothing was found."""
     found = sum(not each.is_warning and each.kind is not Kind.NOT_CHECKED for each in problems)
     warnings = further_warnings + sum(each.is_warning and not each.is_repeated for each in problems)
     has_gaps = any(each.kind is Kind.NOT_CHECKED for each in problems)
     if has_gaps and not (nodes or found):
-        return Verdict("unsure", "No node could be checked")
+        return Headline("unsure", "No node could be checked")
     words = plural(found, "problem") if found else "No problem found"
     if warnings:
         words += f"{' and' if found else ', but'} {plural(warnings, 'warning')}"
     if has_gaps:
         words += ". Not everything was checked"
-    return Verdict("bad" if found else "unsure" if warnings or has_gaps else "good", words)
+    return Headline("bad" if found else "unsure" if warnings or has_gaps else "good", words)
 
 
 class Section(Record):
@@ -81,7 +81,7 @@ class Cell(Record):
         return dict(sorted(states.items()))
 
 
-class Pool(Record):
+class PoolRow(Record):
     name: str
     nodes: Sequence[DrawnNode]
     cells: Sequence[Cell]
@@ -97,7 +97,7 @@ class Pool(Record):
         return max(1, *(node.slots.total for node in self.nodes))
 
 
-def pools_of(picture: Picture, most_parts: int) -> tuple[list[Pool], int]:
+def pools_of(picture: Picture, most_parts: int) -> tuple[list[PoolRow], int]:
     """The pools to draw, by name, and the number of the others. The troubled and the fullest are sure to be drawn."""
     pools = sorted(_every_pool(picture), key=lambda pool: min(map(_urgency, pool.nodes)))
     parts = itertools.accumulate(sum(1 + len(list(cell.runs)) for cell in pool.cells) for pool in pools)
@@ -114,11 +114,11 @@ def _urgency(node: DrawnNode) -> tuple[bool, int]:
     return not node.has_problem, node.slots.free
 
 
-def _every_pool(picture: Picture) -> Iterator[Pool]:
+def _every_pool(picture: Picture) -> Iterator[PoolRow]:
     every_zone = sorted({node.zone for node in picture.nodes})
     for name, grouped in itertools.groupby(picture.nodes, lambda node: node.pool):
         nodes, by_zone = list(grouped), defaultdict(list)
         for node in nodes:
             by_zone[node.zone].append(node)
         zones = every_zone if len(every_zone) <= MOST_ALIGNED_ZONES else list(by_zone)
-        yield Pool(name, nodes, [Cell(zone, by_zone[zone]) for zone in zones])
+        yield PoolRow(name, nodes, [Cell(zone, by_zone[zone]) for zone in zones])

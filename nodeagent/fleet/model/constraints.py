@@ -16,7 +16,7 @@ from nodeagent.base.schema import Fields, Metadata
 from nodeagent.fleet.model.selectors import (
     NOTHING,
     LabelSelector,
-    Namespaces,
+    NamespaceScope,
     NodeSelector,
     PodSelector,
     SelectorFields,
@@ -206,9 +206,9 @@ class _PodAffinityTerm(Fields):
 
     def read(self, own_namespace: str) -> AffinityTerm:
         if self.namespace_selector is None:
-            namespaces = Namespaces(self.namespaces or (own_namespace,))
+            namespaces = NamespaceScope(self.namespaces or (own_namespace,))
         else:
-            namespaces = Namespaces(self.namespaces, expressions_in(self.namespace_selector))
+            namespaces = NamespaceScope(self.namespaces, expressions_in(self.namespace_selector))
         return AffinityTerm(PodSelector(expressions_in(self.label_selector), (namespaces,)), self.topology_key)
 
 

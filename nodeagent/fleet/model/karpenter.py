@@ -10,7 +10,7 @@ from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, reader
 from nodeagent.base.text import brief
 from nodeagent.fleet.model.constraints import Quantity, amounts_of
 from nodeagent.fleet.model.owners import OwnedMetadata
-from nodeagent.fleet.model.selectors import Requirement
+from nodeagent.fleet.model.selectors import RequirementFields
 from nodeagent.rules.rule import Expression
 
 OTHER_TYPES = "other"
@@ -38,7 +38,7 @@ class _Taint(Fields):
 
 
 class _TemplateSpec(Fields):
-    requirements: tuple[Requirement, ...] = ()
+    requirements: tuple[RequirementFields, ...] = ()
     startup_taints: tuple[_Taint, ...] = ()
     taints: tuple[_Taint, ...] = ()
 
@@ -169,7 +169,7 @@ class _OverlayMetadata(OwnedMetadata):
 
 
 class _OverlaySpec(Fields):
-    requirements: tuple[Requirement, ...] = ()
+    requirements: tuple[RequirementFields, ...] = ()
     capacity: dict[str, Quantity | int] = {}
     weight: int = 0
 
@@ -188,7 +188,7 @@ class _OverlaySpec(Fields):
         return frozenset(name for each in filter(_leaves_out_pools, self.requirements) for name in each.values)
 
 
-def _leaves_out_pools(requirement: Requirement) -> bool:
+def _leaves_out_pools(requirement: RequirementFields) -> bool:
     return (requirement.key, requirement.operator) == (names.NODE_POOL_LABEL, "NotIn")
 
 

@@ -71,7 +71,7 @@ def tolerates(tolerations: Iterable[Toleration], taint: Taint) -> bool:
     return taint.effect == "PreferNoSchedule" or any(toleration.covers(taint) for toleration in tolerations)
 
 
-class Requirement(Fields):
+class RequirementFields(Fields):
     key: str = ""
     operator: str = ""
     values: tuple[str, ...] = ()
@@ -81,8 +81,8 @@ class Requirement(Fields):
 
 
 class _Term(Fields):
-    match_expressions: tuple[Requirement, ...] = ()
-    match_fields: tuple[Requirement, ...] = ()
+    match_expressions: tuple[RequirementFields, ...] = ()
+    match_fields: tuple[RequirementFields, ...] = ()
 
     def read(self) -> Term:
         return tuple(each.read() for each in (*self.match_expressions, *self.match_fields))
@@ -114,7 +114,7 @@ def _first_copy(item: Hashable) -> Hashable:
 
 class LabelSelector(Fields):
     match_labels: dict[str, str] = {}
-    match_expressions: tuple[Requirement, ...] = ()
+    match_expressions: tuple[RequirementFields, ...] = ()
 
 
 def expressions_in(selector: LabelSelector | None) -> Term:
@@ -129,7 +129,7 @@ def _all_hold(expressions: Term, labels: Mapping[str, str]) -> bool:
     return all(expression.accepts(labels.get(expression.key)) for expression in expressions)
 
 
-class Namespaces(Record):
+class NamespaceScope(Record):
     """Those with one of the names, and those with the labels."""
 
     names: tuple[str, ...]
@@ -143,7 +143,7 @@ class Namespaces(Record):
 
 class PodSelector(Record, cache_hash=True, gc=False):
     labels: Term
-    namespaces: tuple[Namespaces, ...]  # A pod must be in each of them.
+    namespaces: tuple[NamespaceScope, ...]  # A pod must be in each of them.
 
     def selects(self, namespace: str, labels: Mapping[str, str], known: NamespaceLabels) -> bool:
         return _all_hold(self.labels, labels) and all(each.include(namespace, known) for each in self.namespaces)
@@ -154,13 +154,13 @@ class PodSelector(Record, cache_hash=True, gc=False):
 
 
 def selector_in_namespace(namespace: str, labels: Term) -> PodSelector:
-    return PodSelector(labels, (Namespaces((namespace,)),))
+    return PodSelector(labels, (NamespaceScope((namespace,)),))
 
 
 def all_of(selectors: Iterable[PodSelector]) -> PodSelector:
     """Selects the pods that every one of the selectors does."""
     labels: Term = ()
-    namespaces: tuple[Namespaces, ...] = ()
+    namespaces: tuple[NamespaceScope, ...] = ()
     for selector in selectors:
         labels += selector.labels
         namespaces += selector.namespaces

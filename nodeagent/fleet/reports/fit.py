@@ -64,18 +64,18 @@ def unplaced_of(placement: Placement, packing: Packing) -> Unplaced:
     left = packing.left
     with placement.with_added(packing.places if left else {}):
         shortages = Shortages(placement)
-        by_key = {mover.pod.key: shortages.of_refused(mover) for mover in left}
-    with_volumes = [mover.pod.key for mover in left if mover.has_volumes]
-    return Unplaced(with_volumes, [mover.pod.key for mover in left if not mover.has_volumes], by_key)
+        by_key = {replacement.pod.key: shortages.of_refused(replacement) for replacement in left}
+    with_volumes = [replacement.pod.key for replacement in left if replacement.has_volumes]
+    return Unplaced(with_volumes, [replacement.pod.key for replacement in left if not replacement.has_volumes], by_key)
 
 
-def not_judged_of(placement: Placement, movers: Iterable[Applicant], unplaced: Unplaced) -> list[NotJudged]:
+def not_judged_of(placement: Placement, replacements: Iterable[Applicant], unplaced: Unplaced) -> list[NotJudged]:
     pods: dict[str, list[str]] = defaultdict(list, {NAMESPACE_LABELS: []} if placement.lacks_namespace_labels else {})
-    for mover in movers:
-        for what in beyond_the_model(mover.pod):
-            pods[what].append(mover.pod.key)
-        if mover.pod.key in unplaced.shortages and outranks_a_neighbour(placement, mover):
-            pods[PREEMPTION].append(mover.pod.key)
+    for replacement in replacements:
+        for what in beyond_the_model(replacement.pod):
+            pods[what].append(replacement.pod.key)
+        if replacement.pod.key in unplaced.shortages and outranks_a_neighbour(placement, replacement):
+            pods[PREEMPTION].append(replacement.pod.key)
     return [NotJudged(what, tuple(keys)) for what, keys in sorted(pods.items())]
 
 
@@ -170,20 +170,22 @@ def plan_drain(
 ) -> Drain:
     """Moves the drained nodes' pods on paper. `closed` nodes keep their pods, and take no more."""
     placement = Placement(fleet)
-    with draining(placement, drained, closed) as movers:
-        packing = Packing(placement, movers)
+    with draining(placement, drained, closed) as replacements:
+        packing = Packing(placement, replacements)
         is_best_case, unplaced = packing.may_order_matter(), unplaced_of(placement, packing)
-        not_judged = not_judged_of(placement, movers, unplaced)
-    pods = [mover.pod for mover in movers if mover.has_volumes]
-    moving = {mover.pod.key for mover in movers}
+        not_judged = not_judged_of(placement, replacements, unplaced)
+    pods = [replacement.pod for replacement in replacements if replacement.has_volumes]
+    moving = {replacement.pod.key for replacement in replacements}
     evicted = (pod for name in sorted(drained) for pod in fleet.pods_by_node[name] if pod.key in moving)
     return Drain(
         nodes=sorted(drained),
         pods=len(pods),
-        other_pods=len(movers) - len(pods),
+        other_pods=len(replacements) - len(pods),
         unplaced=unplaced,
         is_best_case=is_best_case,
-        waiting=waiting_for(fleet, {driver for mover in movers for driver in mover.needs.drivers}, drained),
+        waiting=waiting_for(
+            fleet, {driver for replacement in replacements for driver in replacement.needs.drivers}, drained
+        ),
         budgets=budgets_in_the_way(fleet.snapshot, evicted, unplaced.shortages),
         not_judged=[*not_judged, *_not_read(fleet)],
         by=by,
@@ -248,9 +250,9 @@ def try_each(fleet: Fleet, each: str, nodes: Collection[str]) -> Losses:
     placement, losses = Placement(fleet), {}
     not_judged: defaultdict[str, list[str]] = defaultdict(list)
     for group in sorted(groups):
-        with draining(placement, groups[group]) as movers:
-            unplaced = unplaced_of(placement, Packing(placement, movers))
-            for item in not_judged_of(placement, movers, unplaced):
+        with draining(placement, groups[group]) as replacements:
+            unplaced = unplaced_of(placement, Packing(placement, replacements))
+            for item in not_judged_of(placement, replacements, unplaced):
                 not_judged[item.what] += item.pods
         if unplaced.shortages:
             losses[group] = unplaced

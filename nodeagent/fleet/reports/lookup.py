@@ -7,7 +7,7 @@ from nodeagent.base.records import Record
 from nodeagent.findings import MachineLimit
 
 
-class MachineType(Record):
+class TableEntry(Record):
     name: str
     machine: MachineLimit
 
@@ -16,13 +16,13 @@ class MachineType(Record):
         return {**figures, **self.machine.details, "notes": self.machine.notes}
 
 
-class MachineTypes(Record):
+class MachineTypeList(Record):
     machines: Mapping[str, MachineLimit]
 
     @property
-    def by_slots(self) -> list[MachineType]:
+    def by_slots(self) -> list[TableEntry]:
         """The machine types, with the most slots first."""
-        types = (MachineType(name, machine) for name, machine in self.machines.items())
+        types = (TableEntry(name, machine) for name, machine in self.machines.items())
         return sorted(types, key=lambda each: (-each.machine.limit, len(each.name), each.name))
 
     @property

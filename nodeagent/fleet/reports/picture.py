@@ -12,7 +12,7 @@ from nodeagent.fleet.reports.parts import Selection, grouping
 from nodeagent.fleet.reports.status import Row, rows_of
 
 
-class Slots(Record, order=True):
+class SlotStates(Record, order=True):
     """A machine's slots by what takes them, in the order in which they are drawn."""
 
     foreign: int
@@ -34,7 +34,7 @@ class DrawnNode(Record):
     pool: str
     zone: str
     limit: int
-    slots: Slots
+    slots: SlotStates
     is_measured: bool  # By an agent. Without one, nothing tells of foreign slots.
     obstacle: str | None  # What keeps a new pod off it.
     has_problem: bool
@@ -54,11 +54,11 @@ class FleetPictures(Record):
     pictures: Sequence[Picture]
 
 
-def total_of(nodes: Iterable[DrawnNode]) -> Slots:
-    totals: Counter[str] = Counter(Slots(0, 0, 0, 0).by_state)
+def total_of(nodes: Iterable[DrawnNode]) -> SlotStates:
+    totals: Counter[str] = Counter(SlotStates(0, 0, 0, 0).by_state)
     for node in nodes:
         totals.update(node.slots.by_state)
-    return Slots(**totals)
+    return SlotStates(**totals)
 
 
 def pictures_of(fleet: Fleet, selection: Selection, problems: Iterable[Problem]) -> FleetPictures:
@@ -89,14 +89,14 @@ def pictures_of(fleet: Fleet, selection: Selection, problems: Iterable[Problem])
     return FleetPictures(fleet.snapshot.taken_at, len(selected), pictures)
 
 
-def _slots_of(usage: NodeUsage, row: Row) -> Slots:
+def _slots_of(usage: NodeUsage, row: Row) -> SlotStates:
     stranded = row.stranded_slots
     if stranded is None:
         machine = usage.machine_for(row.driver)
         stranded = machine.with_every_interface - row.limit if machine else 0
     above_the_limit = max(0, row.used - row.limit)  # Those volumes are in slots that would otherwise be stranded.
-    return Slots(row.foreign_slots or 0, row.used, row.free, max(0, stranded - above_the_limit))
+    return SlotStates(row.foreign_slots or 0, row.used, row.free, max(0, stranded - above_the_limit))
 
 
-def _order(node: DrawnNode) -> tuple[str, str, int, bool, Slots, str]:
+def _order(node: DrawnNode) -> tuple[str, str, int, bool, SlotStates, str]:
     return node.pool, node.zone, node.slots.free, not node.has_problem, node.slots, node.name

@@ -1,7 +1,4 @@
-"""The scheduler's filters that depend on other pods: requests, host ports, pod affinity, spread and slots.
-
-A cordoned or a full node is a domain like any other, so an empty one holds the others back.
-"""
+"""The scheduler's filters that depend on other pods: requests, host ports, pod affinity, spread and slots."""
 
 import functools
 from collections import Counter, defaultdict
@@ -24,11 +21,11 @@ class Reason(Record):
     words: str  # What is said of a node that refuses, as in "every node …".
 
 
-Verdict = tuple[Reason, NodeSet]  # The nodes that pass.
+FilterResult = tuple[Reason, NodeSet]  # The nodes that pass.
 
 
 class Filter(Protocol):
-    def verdicts(self, applicant: Applicant) -> Iterator[Verdict]:
+    def filter_results(self, applicant: Applicant) -> Iterator[FilterResult]:
         """One for each thing that the pod asks. The pod must be on no node."""
 
     def count(self, pod: Pod, selected_by: tuple[PodSelector, ...], position: int, change: int) -> None:
@@ -50,7 +47,7 @@ class RequestsFilter:
             self._reasons[resource] = Reason(resource, words)
         return self._capacities[resource]
 
-    def verdicts(self, applicant: Applicant) -> Iterator[Verdict]:
+    def filter_results(self, applicant: Applicant) -> Iterator[FilterResult]:
         for resource, amount in applicant.pod.constraints.requests:
             passing = self.capacity(resource).having(amount)
             yield self._reasons[resource], passing
@@ -65,7 +62,7 @@ class HostPortsFilter:
         self._users: Counter[tuple[HostPort, int]] = Counter()  # By position. A pod that names its node can clash.
         self._in_use: defaultdict[tuple[str, int], dict[str, NodeSet]] = defaultdict(dict)  # And then by address.
 
-    def verdicts(self, applicant: Applicant) -> Iterator[Verdict]:
+    def filter_results(self, applicant: Applicant) -> Iterator[FilterResult]:
         for port in applicant.pod.constraints.host_ports:
             reason = Reason("hostPorts", f"has the host port {port.number}/{port.protocol} in use")
             for address, nodes in self._in_use[port.protocol, port.number].items():
@@ -91,7 +88,7 @@ class PodAffinityFilter:
         # The pods that have an anti-affinity term, by its selector and its topology key.
         self._averse: defaultdict[PodSelector, dict[str, Census]] = defaultdict(dict)
 
-    def verdicts(self, applicant: Applicant) -> Iterator[Verdict]:
+    def filter_results(self, applicant: Applicant) -> Iterator[FilterResult]:
         constraints = applicant.pod.constraints
         for term in constraints.anti_affinity:
             yield ANTI_AFFINITY, ~self._selected[term.pods].near(term.topology_key)
@@ -99,9 +96,9 @@ class PodAffinityFilter:
             for topology_key, census in self._averse.get(selector, {}).items():
                 yield ANTI_AFFINITY, ~census.near(topology_key)
         if constraints.affinity:
-            yield from self._affinity_verdicts(applicant)
+            yield from self._affinity_results(applicant)
 
-    def _affinity_verdicts(self, applicant: Applicant) -> Iterator[Verdict]:
+    def _affinity_results(self, applicant: Applicant) -> Iterator[FilterResult]:
         terms = applicant.pod.constraints.affinity
         near = [self._selected[term.pods].near(term.topology_key) for term in terms]
         # The first of the pods that want to be with each other may go to any domain.
@@ -123,13 +120,18 @@ SPREAD = Reason("topologySpread", "would break its topology spread")
 
 
 class SpreadFilter:
+    """Topology spread with DoNotSchedule: no domain may get more than maxSkew pods ahead of the emptiest.
+
+    A cordoned or a full node is a domain like any other, so an empty one holds the others back.
+    """
+
     def __init__(self, nodes: NodeOrder, eligibility: Eligibility, selectors: Iterable[PodSelector]) -> None:
         self._nodes = nodes
         self._eligibility = eligibility
         self._selected = {selector: Census(nodes) for selector in selectors}
         self._count_domains = functools.lru_cache(maxsize=256)(self._domains_among)
 
-    def verdicts(self, applicant: Applicant) -> Iterator[Verdict]:
+    def filter_results(self, applicant: Applicant) -> Iterator[FilterResult]:
         constraints, labelled = applicant.pod.constraints, self._nodes.every
         for spread in constraints.spread:
             labelled &= self._nodes.domains(spread.topology_key).labelled
@@ -154,7 +156,9 @@ class SpreadFilter:
                     census.count(position, change)
 
 
-class Slots:
+class SlotsFilter:
+    """The free slots, as pods are added on paper. A pod that leaves gives none back, since a detach takes time."""
+
     def __init__(self, nodes: NodeOrder, counts_trials: bool) -> None:
         self._nodes = nodes
         self._counts_trials = counts_trials

@@ -182,8 +182,8 @@ class Growth:
         gc.collect()  # The commands switch the collector off, and each trial leaves a whole fleet behind.
         fleet = self._template.fleet_with(dict(zip(self._zones, counts, strict=True)))
         placement = Placement(fleet)
-        with draining(placement, self._drained, self._closed) as movers:
-            packing = Packing(placement, movers)
+        with draining(placement, self._drained, self._closed) as replacements:
+            packing = Packing(placement, replacements)
             with placement.with_added(packing.places):
                 shortages = map(Shortages(placement).of_refused, packing.left)
                 decided_by = Counter(name for shortage in shortages for name in shortage.decided_by)

@@ -1,6 +1,12 @@
-"""Whether the order in which the scheduler takes pods can change how many of them fit."""
+"""Whether the order in which the scheduler takes pods can change how many of them fit.
+
+1. Pods that fit in the same places form an equivalence class.
+2. Classes that can affect each other form a competing group. Each group is judged alone.
+3. `CompetingGroup.order_effect` tries two quick arguments, and then every order. Its result is an `OrderEffect`.
+"""
 
 import bisect
+import enum
 import functools
 import itertools
 import math
@@ -16,174 +22,210 @@ from nodeagent.fleet.scheduling.needs import Applicant
 from nodeagent.fleet.scheduling.node_sets import Capacity, NodeSet, positions_in
 from nodeagent.fleet.scheduling.placement import Placement
 
+MOST_PODS, MOST_STATES = 10, 5000  # For the exhaustive search.
+
 Rank = tuple[int, bool]
-
-MOST_PODS, MOST_STATES = 10, 5000
-
-_State = tuple[tuple[int, int], ...]  # For each pod that is placed, its crowd's number and its node's position.
+_State = tuple[tuple[int, int], ...]  # For each pod that is placed, the number of its class and its node's position.
 
 
-def rank_of(mover: Applicant) -> Rank:
-    """Whose wait is worse: by priority, as the scheduler sees it, and then a pod with volumes."""
-    return mover.pod.priority, mover.has_volumes
+class OrderEffect(enum.Enum):
+    """What the scheduler's order does to the number of a group's pods that stay pending."""
+
+    INTERCHANGEABLE = enum.auto()  # Nothing: each node takes so many of the pods, whichever they are.
+    ROOM_FOR_ALL = enum.auto()  # Nothing: each pod has more nodes than the others could take from it.
+    SAME_IN_EVERY_ORDER = enum.auto()  # Nothing: every order and every choice of node was tried.
+    DEPENDS_ON_ORDER = enum.auto()  # Two orders were found that leave different numbers pending.
+    UNKNOWN = enum.auto()  # There are too many orders to try.
+
+    @property
+    def may_matter(self) -> bool:
+        return self in (OrderEffect.DEPENDS_ON_ORDER, OrderEffect.UNKNOWN)
 
 
-def loss_of(left: Iterable[Applicant]) -> list[Rank]:
-    """Compares the outcomes that leave those pods waiting. Less is better."""
-    return sorted(map(rank_of, left), reverse=True)
+def rank_of(pod_info: Applicant) -> Rank:
+    """Returns how bad it is that the pod waits: by priority, as the scheduler sees it, and then by its volumes."""
+    return pod_info.pod.priority, pod_info.has_volumes
 
 
-class Crowd(msgspec.Struct, eq=False):
+def loss_of(pending: Iterable[Applicant]) -> list[Rank]:
+    """Returns a value that compares outcomes by the pods that they leave pending. Less is better."""
+    return sorted(map(rank_of, pending), reverse=True)
+
+
+class EquivalenceClass(msgspec.Struct, eq=False):
+    """Pods that every filter treats alike."""
+
     sample: Applicant
-    is_shared: bool  # Another pod has one of its volumes.
-    movers: list[Applicant] = []
-    is_dependent: bool = False  # By affinity or spread, where another mover goes can open a node to it.
+    shares_a_volume: bool  # With another pod, so that some nodes may take it without a free slot.
+    pods: list[Applicant] = []
+    is_dependent: bool = False  # By affinity or spread, placing another pod can make a node feasible for it.
 
 
-class Crowds:
-    def __init__(self, placement: Placement, movers: Sequence[Applicant]) -> None:
-        self.movers = movers
-        self.of: dict[Applicant, Crowd] = {}
-        users = Counter(volume for mover in movers for volume in mover.volumes)
-        by_kind: dict[Hashable, Crowd] = {}
-        for mover in movers:
-            is_shared = bool(mover.volumes) and (
-                any(users[volume] > 1 for volume in mover.volumes)
-                or bool(placement.slots.sharing(mover.volumes) & ~placement.closed)
+class EquivalenceClasses:
+    """The pods that must be placed, sorted into their classes."""
+
+    def __init__(self, placement: Placement, pods: Sequence[Applicant]) -> None:
+        self.pods = pods
+        self.of: dict[Applicant, EquivalenceClass] = {}
+        self._placement = placement
+        users = Counter(volume for pod_info in pods for volume in pod_info.volumes)
+        by_traits: dict[Hashable, EquivalenceClass] = {}
+        for pod_info in pods:
+            is_shared = bool(pod_info.volumes) and (
+                any(users[volume] > 1 for volume in pod_info.volumes)
+                or bool(placement.slots.sharing(pod_info.volumes) & ~placement.closed)
             )
-            volumes = mover.volumes if is_shared else mover.demand
-            kind = (mover.eligible, mover.pod.constraints, rank_of(mover), mover.selected_by, volumes)
-            crowd = self.of[mover] = by_kind.setdefault(kind, Crowd(mover, is_shared))
-            crowd.movers.append(mover)
-        self.every = list(by_kind.values())
+            volumes = pod_info.volumes if is_shared else pod_info.demand
+            traits = (pod_info.eligible, pod_info.pod.constraints, rank_of(pod_info), pod_info.selected_by, volumes)
+            pod_class = self.of[pod_info] = by_traits.setdefault(traits, EquivalenceClass(pod_info, is_shared))
+            pod_class.pods.append(pod_info)
+        self.every = list(by_traits.values())
 
-        self.selected = Counter(selector for mover in movers for selector in mover.selected_by)
-        self.awaiting: defaultdict[PodSelector, list[Crowd]] = defaultdict(list)  # The dependent crowds.
-        for crowd in self.every:
-            constraints = crowd.sample.pod.constraints
+        self._selected = Counter(selector for pod_info in pods for selector in pod_info.selected_by)
+        self.awaiting: defaultdict[PodSelector, list[EquivalenceClass]] = defaultdict(list)  # The dependent classes.
+        for pod_class in self.every:
+            constraints = pod_class.sample.pod.constraints
             for selector in {term.pods for terms in (constraints.affinity, constraints.spread) for term in terms}:
-                if self.others_selected(selector, crowd):
-                    crowd.is_dependent = True
-                    self.awaiting[selector].append(crowd)
+                if self.others_selected(selector, pod_class):
+                    pod_class.is_dependent = True
+                    self.awaiting[selector].append(pod_class)
 
-    def others_selected(self, selector: PodSelector, crowd: Crowd) -> int:
-        """How many movers the selector selects, beside any one of that crowd."""
-        return self.selected[selector] - (1 if selector in crowd.sample.selected_by else 0)
+    def others_selected(self, selector: PodSelector, pod_class: EquivalenceClass) -> int:
+        """Returns how many of the pods the selector selects, beside any one pod of that class."""
+        return self._selected[selector] - (1 if selector in pod_class.sample.selected_by else 0)
 
-    def possible_nodes(self, placement: Placement) -> dict[Crowd, NodeSet]:
-        """Each crowd with the nodes that may ever take one of it, if there are any. No mover may be placed yet."""
+    @functools.cached_property
+    def possible_nodes(self) -> dict[EquivalenceClass, NodeSet]:
+        """By class, the nodes that may ever take one of its pods. Ask for it while none of the pods is placed."""
         possible = {}
-        for crowd in self.every:
-            nodes = placement.willing(crowd.sample, but_for=(AFFINITY, SPREAD) if crowd.is_dependent else ())
-            if nodes := nodes if crowd.is_shared else placement.slots.passing(crowd.sample, nodes):
-                possible[crowd] = nodes
+        for pod_class in self.every:
+            skipped = (AFFINITY, SPREAD) if pod_class.is_dependent else ()
+            nodes = self._placement.willing(pod_class.sample, but_for=skipped)
+            if not pod_class.shares_a_volume:
+                nodes = self._placement.slots.passing(pod_class.sample, nodes)
+            if nodes:
+                possible[pod_class] = nodes
         return possible
 
+    def competing_groups(self) -> list["CompetingGroup"]:
+        """Two classes are in one group if they share a possible node, or if a term of one selects the other."""
+        possible = self.possible_nodes
+        terms = {selector for pod_class in possible for selector in pod_class.sample.pod.constraints.pod_selectors}
+        links: dict[EquivalenceClass, set[PodSelector]] = {}
+        linked_nodes: defaultdict[PodSelector, NodeSet] = defaultdict(int)
+        for pod_class, nodes in possible.items():
+            sample = pod_class.sample
+            links[pod_class] = terms.intersection([*sample.pod.constraints.pod_selectors, *sample.selected_by])
+            for selector in links[pod_class]:
+                if self._selected[selector]:
+                    linked_nodes[selector] |= nodes
 
-def is_contested(
-    placement: Placement, crowds: Crowds, possible: Mapping[Crowd, NodeSet], rivals: Sequence[Crowd]
-) -> bool:
-    """Whether the order may matter in that group."""
-    if any(crowd.is_dependent for crowd in rivals):
-        return True
-    contest = _Contest(placement, crowds, {crowd: possible[crowd] for crowd in rivals})
-    return not (contest.is_among_equals() or contest.has_room_for_all())
-
-
-def rivals_among(crowds: Crowds, possible: Mapping[Crowd, NodeSet]) -> list[list[Crowd]]:
-    """The crowds in groups, of which none has an effect on another.
-
-    Two crowds are in one group if they share a node, or if a term of one selects the other.
-    """
-    terms = {selector for crowd in possible for selector in crowd.sample.pod.constraints.pod_selectors}
-    links = {
-        crowd: terms.intersection([*crowd.sample.pod.constraints.pod_selectors, *crowd.sample.selected_by])
-        for crowd in possible
-    }
-    linked_nodes: defaultdict[PodSelector, NodeSet] = defaultdict(int)
-    for crowd, selectors in links.items():
-        for selector in filter(crowds.selected.__getitem__, selectors):
-            linked_nodes[selector] |= possible[crowd]
-
-    groups: dict[NodeSet, list[Crowd]] = {}
-    for crowd, own_nodes in possible.items():
-        reach = functools.reduce(int.__or__, (linked_nodes[selector] for selector in links[crowd]), own_nodes)
-        touched = [nodes for nodes in groups if nodes & reach]
-        members, *others = [groups.pop(nodes) for nodes in touched] or [[]]
-        members += [*itertools.chain(*others), crowd]
-        groups[reach | sum(touched)] = members
-    return list(groups.values())
+        groups: dict[NodeSet, list[EquivalenceClass]] = {}  # By the nodes that each reaches, which do not overlap.
+        for pod_class, reach in possible.items():
+            for selector in links[pod_class]:
+                reach |= linked_nodes[selector]
+            touched = [nodes for nodes in groups if nodes & reach]
+            members, *others = [groups.pop(nodes) for nodes in touched] or [[]]
+            members += [*itertools.chain(*others), pod_class]
+            groups[reach | sum(touched)] = members
+        return [CompetingGroup(self._placement, self, members) for members in groups.values()]
 
 
-class _Contest:
-    """A group of crowds, in which one mover can only close nodes to another."""
+class CompetingGroup:
+    """Classes of pods that compete for room. No pod of another group has an effect on them."""
 
-    def __init__(self, placement: Placement, crowds: Crowds, possible: Mapping[Crowd, NodeSet]) -> None:
+    def __init__(self, placement: Placement, classes: EquivalenceClasses, members: Sequence[EquivalenceClass]) -> None:
+        self.pods = [pod_info for pod_class in members for pod_info in pod_class.pods]
         self._placement = placement
-        self._crowds = crowds
-        self._possible = possible
-        self._movers = 0
-        self._with_ports = 0
-        self._totals: Counter[Capacity] = Counter()
-        self._averse: defaultdict[PodSelector, Counter[str]] = defaultdict(Counter)  # Movers, by topology key.
-        for crowd in possible:
-            constraints, size = crowd.sample.pod.constraints, len(crowd.movers)
-            self._movers += size
-            self._with_ports += size if constraints.host_ports else 0
-            for capacity, amount in self._placement.wants(crowd.sample):
+        self._classes = classes
+        self._members = members
+
+    @functools.cached_property
+    def order_effect(self) -> OrderEffect:
+        if not any(pod_class.is_dependent for pod_class in self._members):  # So a pod can only take room from another.
+            if self._are_interchangeable():
+                return OrderEffect.INTERCHANGEABLE
+            if _RoomBound(self._placement, self._classes, self._members).leaves_room_for_all():
+                return OrderEffect.ROOM_FOR_ALL
+        return self._search.order_effect
+
+    def best_places(self) -> Mapping[Applicant, int] | None:
+        """Returns the best placement that trying every order finds. None where that is needless, or too much."""
+        if len(self.pods) > MOST_PODS or self.order_effect in (OrderEffect.INTERCHANGEABLE, OrderEffect.ROOM_FOR_ALL):
+            return None
+        return self._search.best
+
+    @functools.cached_property
+    def _search(self) -> "_ExhaustiveSearch":
+        return _ExhaustiveSearch(self._placement, self._members)
+
+    def _are_interchangeable(self) -> bool:
+        if len(self.pods) == 1:
+            return True
+        sizes, topology_keys = set(), set()
+        for pod_class in self._members:
+            if pod_class.shares_a_volume:
+                return False
+            constraints, nodes = pod_class.sample.pod.constraints, self._classes.possible_nodes[pod_class]
+            sizes.add((nodes, pod_class.sample.demand, constraints.requests, constraints.host_ports))
+            for term in constraints.anti_affinity:
+                if self._classes.others_selected(term.pods, pod_class):
+                    topology_keys.add(term.topology_key)
+        # One class whose pods avoid each other by one key gets one pod in each domain, whatever the order.
+        return len(sizes) == 1 and len(topology_keys) <= (1 if len(self._members) == 1 else 0)
+
+
+class _RoomBound:
+    """An upper bound on how many of a pod's nodes the other pods of its group can make infeasible for it."""
+
+    def __init__(self, placement: Placement, classes: EquivalenceClasses, members: Sequence[EquivalenceClass]) -> None:
+        self._placement = placement
+        self._classes = classes
+        self._members = members
+        self._pods = 0
+        self._pods_with_ports = 0
+        self._totals: Counter[Capacity] = Counter()  # What all the pods take of each resource.
+        self._anti_affine: defaultdict[PodSelector, Counter[str]] = defaultdict(Counter)  # Pods, by topology key.
+        for pod_class in members:
+            constraints, size = pod_class.sample.pod.constraints, len(pod_class.pods)
+            self._pods += size
+            self._pods_with_ports += size if constraints.host_ports else 0
+            for capacity, amount in placement.wants(pod_class.sample):
                 self._totals[capacity] += size * amount
             for term in constraints.anti_affinity:
-                self._averse[term.pods][term.topology_key] += size
+                self._anti_affine[term.pods][term.topology_key] += size
         self._free_amounts = functools.cache(_FreeAmounts)
 
-    def is_among_equals(self) -> bool:
-        """Whether each node, or each domain, takes so many of the movers, whichever they are."""
-        if self._movers == 1:
-            return True
-        kinds, topology_keys = set(), set()
-        for crowd, nodes in self._possible.items():
-            constraints = crowd.sample.pod.constraints
-            kinds.add((nodes, crowd.sample.demand, constraints.requests, constraints.host_ports))
-            topology_keys |= {
-                term.topology_key
-                for term in constraints.anti_affinity
-                if self._crowds.others_selected(term.pods, crowd)
-            }
-        most_keys = 1 if len(self._possible) == 1 else 0
-        return len(kinds) == 1 and len(topology_keys) <= most_keys and not any(c.is_shared for c in self._possible)
+    def leaves_room_for_all(self) -> bool:
+        possible = self._classes.possible_nodes
+        return all(possible[pod_class].bit_count() > self._most_nodes_lost(pod_class) for pod_class in self._members)
 
-    def has_room_for_all(self) -> bool:
-        """Whether each mover has more nodes than all the others could close to it."""
-        return all(nodes.bit_count() > self._most_closed(crowd) for crowd, nodes in self._possible.items())
-
-    def _most_closed(self, crowd: Crowd) -> int:
-        mover, domains = crowd.sample, self._placement.nodes.domains
-        constraints = mover.pod.constraints
-        by_ports = self._with_ports - 1 if constraints.host_ports else 0
-        closed = self._most_filled(crowd) + by_ports
-        if not crowd.is_shared:  # Each of its nodes has room now, so it takes another mover to close one.
-            closed = min(closed, self._movers - 1)
+    def _most_nodes_lost(self, pod_class: EquivalenceClass) -> int:
+        pod_info, domains = pod_class.sample, self._placement.nodes.domains
+        constraints = pod_info.pod.constraints
+        lost = self._most_nodes_filled(pod_class) + (self._pods_with_ports - 1 if constraints.host_ports else 0)
+        if not pod_class.shares_a_volume:  # Each of its nodes has room now, so it takes another pod to fill one.
+            lost = min(lost, self._pods - 1)
         for term in constraints.anti_affinity:
-            closed += self._crowds.others_selected(term.pods, crowd) * domains(term.topology_key).largest
-        for selector in mover.selected_by:
-            for topology_key, movers in self._averse.get(selector, {}).items():
+            lost += self._classes.others_selected(term.pods, pod_class) * domains(term.topology_key).largest
+        for selector in pod_info.selected_by:
+            for topology_key, pods in self._anti_affine.get(selector, {}).items():
                 itself = 1 if AffinityTerm(selector, topology_key) in constraints.anti_affinity else 0
-                closed += (movers - itself) * domains(topology_key).largest
-        return closed
+                lost += (pods - itself) * domains(topology_key).largest
+        return lost
 
-    def _most_filled(self, crowd: Crowd) -> int:
-        """How many of the nodes that have room for one of the crowd the others could fill, at most."""
-        mover, filled = crowd.sample, 0
-        for capacity, amount in self._placement.wants(mover):
-            free = self._free_amounts(capacity, self._placement.eligible(mover))
+    def _most_nodes_filled(self, pod_class: EquivalenceClass) -> int:
+        pod_info, filled = pod_class.sample, 0
+        for capacity, amount in self._placement.wants(pod_info):
+            free = self._free_amounts(capacity, self._placement.eligible(pod_info))
             filled += free.most_filled(amount, self._totals[capacity] - amount)
-            if crowd.is_shared:  # Its nodes include those that have slots for it only by sharing, or not at all.
+            if pod_class.shares_a_volume:  # Its possible nodes include those that lack the slots.
                 filled += free.below(amount)
         return filled
 
 
 class _FreeAmounts:
-    """What some nodes have free of one thing."""
+    """What some nodes have free of one resource."""
 
     def __init__(self, capacity: Capacity, nodes: NodeSet) -> None:
         free = (capacity.free[position] for position in positions_in(nodes))
@@ -194,7 +236,7 @@ class _FreeAmounts:
         return bisect.bisect_left(self._sorted, wanted)
 
     def most_filled(self, wanted: int, taken: float) -> int:
-        """How many of the nodes that have the wanted amount could be left with less, if so much is taken in all."""
+        """Returns how many of the nodes that have the wanted amount could be left with less, if so much is taken."""
         first = self.below(wanted)
 
         def cost(nodes: int) -> float:
@@ -203,33 +245,30 @@ class _FreeAmounts:
         return bisect.bisect_right(range(1, len(self._sorted) - first + 1), taken, key=cost)
 
 
-def are_few(crowds: Sequence[Crowd]) -> bool:
-    return sum(len(crowd.movers) for crowd in crowds) <= MOST_PODS
+class _ExhaustiveSearch:
+    """Tries every order and every choice of node, for a few pods. It leaves the placement as it found it."""
 
-
-class Endings:
-    """The ways in which placing the crowds can end. It leaves the placement as it found it."""
-
-    def __init__(self, placement: Placement, crowds: Sequence[Crowd]) -> None:
+    def __init__(self, placement: Placement, classes: Sequence[EquivalenceClass]) -> None:
         self.best: dict[Applicant, int] = {}
         self._placement = placement
-        self._left = [list(crowd.movers) for crowd in crowds]
+        self._pending = [list(pod_class.pods) for pod_class in classes]
         self._places: dict[Applicant, int] = {}
-        self._least_loss = loss_of(mover for crowd in crowds for mover in crowd.movers)
-        self._counts: set[tuple[int, int]] = set()  # Of the pods that are left, and of those with volumes.
+        self._least_loss = loss_of(itertools.chain(*self._pending))
+        self._outcomes: set[tuple[int, int]] = set()  # How many pods stay pending, and how many of them have volumes.
         self._seen: set[_State] = set()
-        self._is_complete = are_few(crowds) and self._explore(())
+        self._is_complete = sum(map(len, self._pending)) <= MOST_PODS and self._explore(())
 
     @property
-    def are_all_the_same(self) -> bool:
-        """False too where there were too many to try."""
-        return self._is_complete and len(self._counts) == 1
+    def order_effect(self) -> OrderEffect:
+        if len(self._outcomes) > 1:
+            return OrderEffect.DEPENDS_ON_ORDER
+        return OrderEffect.SAME_IN_EVERY_ORDER if self._is_complete else OrderEffect.UNKNOWN
 
     def _explore(self, state: _State) -> bool:
         """Returns False once it has seen too many states."""
-        choices = {number: self._placement.feasible(movers[-1]) for number, movers in enumerate(self._left) if movers}
+        choices = {number: self._placement.feasible(pods[-1]) for number, pods in enumerate(self._pending) if pods}
         if not any(choices.values()):
-            self._note_ending()
+            self._note_outcome()
         for number, nodes in choices.items():
             for position in positions_in(nodes):
                 following = tuple(sorted((*state, (number, position))))
@@ -239,17 +278,17 @@ class Endings:
 
     def _step(self, number: int, position: int, state: _State) -> bool:
         self._seen.add(state)
-        mover = self._left[number].pop()
-        self._places[mover] = position
-        self._placement.add(mover, position)
+        pod_info = self._pending[number].pop()
+        self._places[pod_info] = position
+        self._placement.add(pod_info, position)
         is_complete = len(self._seen) <= MOST_STATES and self._explore(state)
-        self._placement.remove(mover, position)
-        del self._places[mover]
-        self._left[number].append(mover)
+        self._placement.remove(pod_info, position)
+        del self._places[pod_info]
+        self._pending[number].append(pod_info)
         return is_complete
 
-    def _note_ending(self) -> None:
-        left = [mover for movers in self._left for mover in movers]
-        self._counts.add((len(left), sum(mover.has_volumes for mover in left)))
-        if (loss := loss_of(left)) < self._least_loss:
+    def _note_outcome(self) -> None:
+        pending = list(itertools.chain(*self._pending))
+        self._outcomes.add((len(pending), sum(pod_info.has_volumes for pod_info in pending)))
+        if (loss := loss_of(pending)) < self._least_loss:
             self.best, self._least_loss = dict(self._places), loss

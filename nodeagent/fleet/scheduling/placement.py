@@ -12,13 +12,13 @@ from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.scheduling.filters import (
     Filter,
+    FilterResult,
     HostPortsFilter,
     PodAffinityFilter,
     Reason,
     RequestsFilter,
-    Slots,
+    SlotsFilter,
     SpreadFilter,
-    Verdict,
 )
 from nodeagent.fleet.scheduling.needs import Applicant, Eligibility, SelectorIndex, demand_of, needs_of
 from nodeagent.fleet.scheduling.node_sets import Capacity, NodeOrder, NodeSet, has, positions_in
@@ -41,7 +41,7 @@ class Placement:
         self.nodes = NodeOrder(fleet)
         self.closed: NodeSet = 0  # They take no more pods.
         self.eligibility = Eligibility(fleet, self.nodes)
-        self.slots = Slots(self.nodes, counts_trials)
+        self.slots = SlotsFilter(self.nodes, counts_trials)
         self.requests = RequestsFilter(fleet, self.nodes)
         self.with_pods_below = functools.cache(self._nodes_with_pods_below)
 
@@ -88,16 +88,16 @@ class Placement:
         resources = [(self.requests.capacity(name), amount) for name, amount in applicant.pod.constraints.requests]
         return resources + [(self.slots.capacity(driver), count) for driver, count in applicant.demand]
 
-    def verdicts(self, applicant: Applicant) -> Iterator[Verdict]:
+    def filter_results(self, applicant: Applicant) -> Iterator[FilterResult]:
         """Those of all the filters but slots."""
         for each in self._filters:
-            yield from each.verdicts(applicant)
+            yield from each.filter_results(applicant)
 
     def willing(self, applicant: Applicant, but_for: Collection[Reason] = ()) -> NodeSet:
         """The nodes that would take the pod if they had slots for it."""
         nodes = self.eligible(applicant)
         for each in self._filters:
-            for reason, passing in each.verdicts(applicant):
+            for reason, passing in each.filter_results(applicant):
                 if reason not in but_for:
                     nodes &= passing
         return nodes
@@ -193,7 +193,7 @@ def could_preempt(placement: Placement, applicant: Applicant, gone: Container[st
 
 def _evictions_help(placement: Placement, applicant: Applicant, position: int, gone: Container[str]) -> bool:
     def passes() -> bool:
-        return all(has(passing, position) for _, passing in placement.verdicts(applicant))
+        return all(has(passing, position) for _, passing in placement.filter_results(applicant))
 
     if passes():
         return False

@@ -169,7 +169,7 @@ class Shortages:
     def _why_refused(self, applicant: Applicant, with_slots: NodeSet, where: str) -> tuple[str, tuple[str, ...]]:
         """Names each filter that refuses all the nodes with slots. If none does, it names enough to do so together."""
         refusing: defaultdict[Reason, NodeSet] = defaultdict(int)
-        for reason, passing in self._placement.verdicts(applicant):
+        for reason, passing in self._placement.filter_results(applicant):
             refusing[reason] |= with_slots & ~passing
         reasons, left = [], with_slots
         for reason, nodes in sorted(refusing.items(), key=lambda each: -each[1].bit_count()):

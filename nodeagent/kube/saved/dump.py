@@ -21,7 +21,13 @@ from nodeagent.fleet.model.pods import read_agent_flags
 from nodeagent.fleet.model.snapshot import read_event
 from nodeagent.fleet.model.workloads import DeploymentObject, read_agent_daemon_set, read_autoscalers, read_deployment
 from nodeagent.kube.api import Api, ForbiddenError, in_namespace, is_served
-from nodeagent.kube.installed import ADMISSION, SLOT_REQUESTS_WEBHOOK, SLOTS_WEBHOOK, controller_lease, speaks_of_pins
+from nodeagent.kube.installed import (
+    ADMISSION,
+    SLOT_REQUESTS_WEBHOOK,
+    SLOTS_WEBHOOK,
+    controller_lease,
+    references_pin_annotation,
+)
 from nodeagent.kube.saved import kinds
 from nodeagent.kube.saved.kinds import (
     FORMAT_VERSION,
@@ -119,7 +125,7 @@ class Redactor:
         return event.subject in self._event_subjects
 
     def _finish_policy(self, _cut: Json, policy: Json) -> bool:
-        if is_holder := speaks_of_pins(policy["spec"]):
+        if is_holder := references_pin_annotation(policy["spec"]):
             self._holder_policies.add(key_of(policy))
         return is_holder
 
@@ -150,7 +156,7 @@ def _finish_deployment(cut: Json, deployment: Json) -> bool:
 def _finish_webhooks(cut: Json, configuration: Json) -> bool:
     pairs = zip(cut.get("webhooks") or (), configuration.get("webhooks") or (), strict=True)
     ours = (SLOTS_WEBHOOK, SLOT_REQUESTS_WEBHOOK)
-    cut["webhooks"] = [kept for kept, whole in pairs if whole["name"] in ours or speaks_of_pins(whole)]
+    cut["webhooks"] = [kept for kept, whole in pairs if whole["name"] in ours or references_pin_annotation(whole)]
     return bool(cut["webhooks"])
 
 

@@ -24,7 +24,13 @@ from nodeagent.fleet.problems.problem import (
     sentences,
 )
 from nodeagent.fleet.problems.waits.dead import force_detach
-from nodeagent.fleet.problems.waits.wait import DOES_NOT_END, SETTLE_SECONDS, Holder, Wanted, waiting_since
+from nodeagent.fleet.problems.waits.wait import (
+    DOES_NOT_END,
+    SETTLE_SECONDS,
+    VolumeLocation,
+    WantedVolume,
+    waiting_since,
+)
 from nodeagent.fleet.scheduling.needs import CORDON, is_tied_to
 from nodeagent.limits.volume_attachment import SLOW_SECONDS, Attachment
 from nodeagent.rules.attach_errors import AttachCause
@@ -64,13 +70,16 @@ FREE_A_SLOT = "free a slot: move another pod away, or detach a foreign disk"
 
 
 def attach_failing(
-    failed: FailedAttach, holder: Holder | None = None, access: Access = Access.ONE_NODE, is_stray: bool = False
+    failed: FailedAttach,
+    location: VolumeLocation | None = None,
+    access: Access = Access.ONE_NODE,
+    is_stray: bool = False,
 ) -> Problem:
-    """`holder` is another node that has the volume, and `is_stray` says that only its VolumeAttachment does."""
+    """`location` is another node that has the volume, and `is_stray` says that only its VolumeAttachment does."""
     attachment, driver, node = failed.attachment, failed.volume.driver, failed.usage.node.name
     cause, ends_by_itself = attachment.cause, attachment.cause is AttachCause.THROTTLED
     if access is Access.MANY_NODES and cause is not AttachCause.ATTACHED_ELSEWHERE:
-        holder = None
+        location = None
     opening = f"its volume {failed.volume.handle} does not attach to {node}"
     remedy = (
         _DETACH_ELSEWHERE if cause is AttachCause.ATTACHED_ELSEWHERE else Remedy(_ADVICE[cause].format(driver=driver))
@@ -82,24 +91,24 @@ def attach_failing(
     elif attachment.error and attachment.error.is_the_attachers_own:
         remedy = Remedy("Wait. The CSINode has the driver again, and the next retry comes within five minutes")
         ends_by_itself = True
-    elif holder and _says_elsewhere(attachment):
-        cause, remedy = AttachCause.ATTACHED_ELSEWHERE, _remedy_beside(holder, access, is_stray)
-    elif holder and is_stray:
-        other = _remedy_beside(holder, access, is_stray)
+    elif location and _says_elsewhere(attachment):
+        cause, remedy = AttachCause.ATTACHED_ELSEWHERE, _remedy_beside(location, access, is_stray)
+    elif location and is_stray:
+        other = _remedy_beside(location, access, is_stray)
         remedy = Remedy(f"{remedy}. Perhaps the cause is another. {other}", other.commands)
     # Kubernetes held the attach back for a detach, and made it when that timed out. The error outlasts the detach.
     follows_a_detach = attachment.created >= waiting_since(failed.pod) + SLOW_SECONDS
-    may_be_stale = cause is AttachCause.ATTACHED_ELSEWHERE and holder is None and follows_a_detach
+    may_be_stale = cause is AttachCause.ATTACHED_ELSEWHERE and location is None and follows_a_detach
     return Problem(
         Kind.ATTACH_FAILING,
         f"{opening}. {last_answer(failed)}",
         remedy,
         driver,
-        held_by=holder.held_by if holder else HeldBy(),
+        held_by=location.held_by if location else HeldBy(),
         ends_by_itself=ends_by_itself,
         attach_cause=cause,
         shared_cause=_shared_cause(failed, cause, remedy),
-        attachment=holder.attachment_name if holder else None,
+        attachment=location.attachment_name if location else None,
         due_after=USUAL_MOVE_SECONDS if may_be_stale else 0,
     )
 
@@ -130,14 +139,14 @@ def last_answer(failed: FailedAttach) -> str:
     return f'The cloud {"said" if failed.is_out_of_date else "says"}: "{brief(error.message)}"'
 
 
-def _remedy_beside(holder: Holder, access: Access, is_stray: bool) -> Remedy:
-    if is_stray and holder.attachment:
-        stray = f"A VolumeAttachment that Kubernetes ignores has it on {holder.node_name}, and no retry mends that"
-        remedy = force_detach([holder.attachment], f"{holder.node_name} has not mounted it")
+def _remedy_beside(location: VolumeLocation, access: Access, is_stray: bool) -> Remedy:
+    if is_stray and location.attachment:
+        stray = f"A VolumeAttachment that Kubernetes ignores has it on {location.node_name}, and no retry mends that"
+        remedy = force_detach([location.attachment], f"{location.node_name} has not mounted it")
         return replace(remedy, risk=sentences(stray, remedy.risk))
     if access is Access.MANY_NODES:
         return Remedy(
-            f"Retrying cannot help while {holder.node_name} has it. Its PersistentVolume's access modes allow many "
+            f"Retrying cannot help while {location.node_name} has it. Its PersistentVolume's access modes allow many "
             "nodes, and the disk does not. Keep its pods on one node, or use storage that can be shared"
         )
     return _DETACH_ELSEWHERE
@@ -250,7 +259,7 @@ def _attacher_down(driver: str) -> Problem:
     )
 
 
-def controller_manager_down(wanted: Wanted, sign: str, held_by: HeldBy | None = None) -> Problem:
+def controller_manager_down(wanted: WantedVolume, sign: str, held_by: HeldBy | None = None) -> Problem:
     return Problem(
         Kind.ATTACHER_DOWN,
         f"{sign}. So Kubernetes's attach/detach controller is not at work. {DOES_NOT_END}, unless a detach has just "

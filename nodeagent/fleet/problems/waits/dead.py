@@ -14,7 +14,13 @@ from nodeagent.fleet.model.volumes import Access
 from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.problem import USUAL_MOVE_SECONDS, HeldBy, Problem, Remedy, kubectl, quoted
 from nodeagent.fleet.problems.waits.held import is_shutting_down
-from nodeagent.fleet.problems.waits.wait import DOES_NOT_END, SETTLE_SECONDS, Holder, Wanted, waiting_since
+from nodeagent.fleet.problems.waits.wait import (
+    DOES_NOT_END,
+    SETTLE_SECONDS,
+    VolumeLocation,
+    WantedVolume,
+    waiting_since,
+)
 from nodeagent.limits.volume_attachment import Attachment, attachment_name
 
 FORCE_DETACH_SECONDS = 360  # From when no pod wants the volume of a node that is unready or gone.
@@ -73,28 +79,28 @@ def is_in_use_on_a_ready_node(fleet: Fleet, attachment: Attachment) -> bool:
     return any(attachment_name(handle, attachment.driver, node.name) == attachment.name for handle in handles)
 
 
-def orphaned(fleet: Fleet, wanted: Wanted, holder: Holder) -> Problem:
+def orphaned(fleet: Fleet, wanted: WantedVolume, location: VolumeLocation) -> Problem:
     """The wait for a volume whose node is gone."""
     usage = fleet.nodes.get(wanted.pod.node or "")
-    if holder.pod:
+    if location.pod:
         ends_by_itself = True
-        ending = f"Kubernetes removes its pod {holder.pod.key} within two minutes, and detaches it six minutes later"
+        ending = f"Kubernetes removes its pod {location.pod.key} within two minutes, and detaches it six minutes later"
     elif usage and fleet.attachment_of(usage, wanted.volume):
         ends_by_itself, ending = False, f"Kubernetes ignores that VolumeAttachment. {DOES_NOT_END}"
     else:
         ends_by_itself, ending = forced_detach_ending(fleet, replaced_at(fleet, wanted.pod))
-    is_safe = "the machine is off or deleted" + (", and that the pod has gone" if holder.pod else "")
+    is_safe = "the machine is off or deleted" + (", and that the pod has gone" if location.pod else "")
     return Problem(
         Kind.ATTACHMENT_ORPHANED,
-        f"{wanted} is held by {holder.node_name}, a node that is gone. {ending}",
-        force_detach(fleet.attachments.on_gone_node(holder.node_name), is_safe)
-        if holder.attachment
+        f"{wanted} is held by {location.node_name}, a node that is gone. {ending}",
+        force_detach(fleet.attachments.on_gone_node(location.node_name), is_safe)
+        if location.attachment
         else Remedy("Wait"),
         wanted.volume.driver,
-        held_by=holder.held_by,
+        held_by=location.held_by,
         ends_by_itself=ends_by_itself,
-        shared_cause=holder.node_name,
-        attachment=holder.attachment_name,
+        shared_cause=location.node_name,
+        attachment=location.attachment_name,
         due_after=SETTLE_SECONDS,
     )
 
@@ -132,9 +138,9 @@ class DeadNodes:
         self._now = fleet.snapshot.taken_at
         self._remedy_for = functools.cache(self._remedy)
 
-    def wait_behind(self, wanted: Wanted, holder: Holder, node: Node) -> Problem:
+    def wait_behind(self, wanted: WantedVolume, location: VolumeLocation, node: Node) -> Problem:
         """The wait of a pod elsewhere."""
-        old_pod = holder.pod
+        old_pod = location.pod
         if _is_being_freed(node, old_pod):
             ends_by_itself, ending = True, "The node is marked as out of service, so it should end within a minute"
         elif old_pod is None:
@@ -149,10 +155,10 @@ class DeadNodes:
             f"{wanted} is held by {_described(node, self._now)}. {ending}",
             self._remedy_for(node.name),
             wanted.volume.driver,
-            held_by=holder.held_by,
+            held_by=location.held_by,
             ends_by_itself=ends_by_itself,
             shared_cause=node.name,
-            attachment=holder.attachment_name,
+            attachment=location.attachment_name,
             due_after=USUAL_MOVE_SECONDS if may_finish_the_move else 0,
         )
 
@@ -178,7 +184,7 @@ class DeadNodes:
             due_after=0,
         )
 
-    def _stranded_volume(self, pod: Pod, usage: NodeUsage) -> Wanted | None:
+    def _stranded_volume(self, pod: Pod, usage: NodeUsage) -> WantedVolume | None:
         """A volume that keeps the pod's workload from running on another node."""
         if pod.belongs_to_its_node:
             return None
@@ -192,7 +198,7 @@ class DeadNodes:
             is_there = self._fleet.is_attached(usage, volume) or (access is Access.ONE_POD and pod.has_started)
             is_exclusive = access is Access.ONE_POD or (access is Access.ONE_NODE and needs_attach)
             if is_exclusive and (is_there or (keeps_name and pod.is_terminating)):
-                return Wanted(pod, entry, volume, access)
+                return WantedVolume(pod, entry, volume, access)
         return None
 
     def _needs_a_person(self, pod: Pod, node: Node) -> bool:

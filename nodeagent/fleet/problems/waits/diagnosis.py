@@ -23,7 +23,7 @@ from nodeagent.fleet.problems.waits.attaches import (
 from nodeagent.fleet.problems.waits.claims import awaits_only_mounts, claim_unbound, mount_failing
 from nodeagent.fleet.problems.waits.dead import DeadNodes, detach_failing, orphaned
 from nodeagent.fleet.problems.waits.held import held_by_pod, stays_terminating, unmount_stuck
-from nodeagent.fleet.problems.waits.wait import Holder, Wanted, delayed, waiting_since
+from nodeagent.fleet.problems.waits.wait import VolumeLocation, WantedVolume, delayed, waiting_since
 from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS, Attachment
 
 # The attach/detach controller's pause between two tries grows to 122 s, and it learns of a success only at a try.
@@ -86,14 +86,14 @@ class Waits:
         usage, failure_of = self._fleet.nodes.get(pod.node or ""), {each.volume: each for each in failures}
         for entry in pod.volumes:
             if bound := self._fleet.snapshot.storage.bound_volume_of(entry):
-                wanted = Wanted(pod, entry, *bound)
+                wanted = WantedVolume(pod, entry, *bound)
                 failure = failure_of.get(wanted.volume)
                 if wait := self._on_its_node(wanted, usage, failure) if usage else self._without_a_node(wanted):
                     yield self._with_earlier_wait(wanted, wait)
             if entry.claim and (wait := claim_unbound(self._fleet, pod, entry.claim)):
                 yield wait
 
-    def _with_earlier_wait(self, wanted: Wanted, wait: Problem) -> Problem:
+    def _with_earlier_wait(self, wanted: WantedVolume, wait: Problem) -> Problem:
         """A pod that must have its volume alone has waited for it since before it had a node."""
         pod = wanted.pod
         if wanted.access is Access.ONE_POD and not self.is_due(pod, wait) and self._is_older_than_a_move(pod):
@@ -103,7 +103,7 @@ class Waits:
     def _is_older_than_a_move(self, pod: Pod) -> bool:
         return self._now >= pod.created + USUAL_MOVE_SECONDS
 
-    def _without_a_node(self, wanted: Wanted) -> Problem | None:
+    def _without_a_node(self, wanted: WantedVolume) -> Problem | None:
         """The scheduler minds another pod's volume only if that is for one pod. A dead node's blocks all the same."""
         if wanted.pod.node:
             return delayed(wanted, f"is wanted on {wanted.pod.node}, which is gone, so Kubernetes will remove the pod")
@@ -113,11 +113,15 @@ class Waits:
         if wanted.access is Access.ONE_POD:
             users = (pod.node for pod in self._fleet.pods_with_claim(wanted.entry.claim) if pod.node)
             if node_name := min(users, default=None):
-                return self._held(wanted, self._holder(wanted, node_name, attachment))
-        holder = self._holder(wanted, attachment.node, attachment) if attachment else None
-        return self._held(wanted, holder) if holder and holder.pods and holder.node and holder.node.is_unready else None
+                return self._held(wanted, self._location(wanted, node_name, attachment))
+        location = self._location(wanted, attachment.node, attachment) if attachment else None
+        return (
+            self._held(wanted, location)
+            if location and location.pods and location.node and location.node.is_unready
+            else None
+        )
 
-    def _on_its_node(self, wanted: Wanted, usage: NodeUsage, failure: FailedAttach | None) -> Problem | None:
+    def _on_its_node(self, wanted: WantedVolume, usage: NodeUsage, failure: FailedAttach | None) -> Problem | None:
         volume, node = wanted.volume, usage.node
         own = self._fleet.attachment_of(usage, volume)
         if own and own.is_deleted:
@@ -128,48 +132,50 @@ class Waits:
             return driver_missing(usage, volume.driver)
 
         other = self._fleet.attachments.holding(volume, but_on=node.name)
-        holder = self._holder(wanted, other.node, other) if other else None
-        if holder and wanted.access is not Access.MANY_NODES and not (own and _is_stray(wanted, holder)):
-            held = self._held(wanted, holder)
+        location = self._location(wanted, other.node, other) if other else None
+        if location and wanted.access is not Access.MANY_NODES and not (own and _is_stray(wanted, location)):
+            held = self._held(wanted, location)
             if wait := held_beside(failure, held) if failure else held:
                 return wait
         error = own.error if own else None
         if (error is None or error.is_the_attachers_own) and (missing := driver_missing(usage, volume.driver)):
             return replace(missing, due_after=0) if error else missing
         if failure:
-            return attach_failing(failure, holder, wanted.access, holder is not None and _is_stray(wanted, holder))
+            return attach_failing(
+                failure, location, wanted.access, location is not None and _is_stray(wanted, location)
+            )
         return self._attaching(wanted, usage, own) if own else self._without_attachment(wanted, usage)
 
-    def _holder(self, wanted: Wanted, node_name: str, attachment: Attachment | None) -> Holder:
+    def _location(self, wanted: WantedVolume, node_name: str, attachment: Attachment | None) -> VolumeLocation:
         usage = self._fleet.nodes.get(node_name)
         users = usage.pods_with(wanted.volume) if usage else self._fleet.pods_with_claim(wanted.entry.claim)
         pods = [pod for pod in users if pod.node == node_name]
         own_attachment = attachment if attachment and attachment.node == node_name else None
-        return Holder(node_name, usage.node if usage else None, pods, own_attachment)
+        return VolumeLocation(node_name, usage.node if usage else None, pods, own_attachment)
 
-    def _held(self, wanted: Wanted, holder: Holder) -> Problem:
-        if holder.attachment and holder.attachment.is_deleted:
-            return self._detaching(wanted, holder.attachment)
-        if holder.node is None:
-            return orphaned(self._fleet, wanted, holder)
-        if not holder.pods and not holder.node.lists_as_in_use(wanted.volume):
-            cause = f"{wanted} is attached to {holder.node_name}, which is done with it, and no detach has begun"
-            return controller_manager_down(wanted, cause, holder.held_by)
-        if holder.node.is_unready:
-            return self._dead_nodes.wait_behind(wanted, holder, holder.node)
-        return held_by_pod(self._fleet, wanted, holder) or unmount_stuck(wanted, holder)
+    def _held(self, wanted: WantedVolume, location: VolumeLocation) -> Problem:
+        if location.attachment and location.attachment.is_deleted:
+            return self._detaching(wanted, location.attachment)
+        if location.node is None:
+            return orphaned(self._fleet, wanted, location)
+        if not location.pods and not location.node.lists_as_in_use(wanted.volume):
+            cause = f"{wanted} is attached to {location.node_name}, which is done with it, and no detach has begun"
+            return controller_manager_down(wanted, cause, location.held_by)
+        if location.node.is_unready:
+            return self._dead_nodes.wait_behind(wanted, location, location.node)
+        return held_by_pod(self._fleet, wanted, location) or unmount_stuck(wanted, location)
 
-    def _detaching(self, wanted: Wanted, attachment: Attachment) -> Problem:
+    def _detaching(self, wanted: WantedVolume, attachment: Attachment) -> Problem:
         if attachment.is_detach_failing(self._now):
             return detach_failing(self._fleet, attachment, str(wanted))
         return delayed(wanted, f"is being detached from {attachment.node}", HeldBy(attachment.node))
 
-    def _attaching(self, wanted: Wanted, usage: NodeUsage, attachment: Attachment) -> Problem:
+    def _attaching(self, wanted: WantedVolume, usage: NodeUsage, attachment: Attachment) -> Problem:
         if usage.is_unanswered(attachment) and (down := attacher_down(attachment, self._now)):
             return down
         return delayed(wanted, f"is being attached to {attachment.node}")
 
-    def _unlisted(self, wanted: Wanted, usage: NodeUsage, attachment: Attachment) -> Problem | None:
+    def _unlisted(self, wanted: WantedVolume, usage: NodeUsage, attachment: Attachment) -> Problem | None:
         """The kubelet mounts an attached volume only once the attach/detach controller has listed it in the Node."""
         node = usage.node
         if node.lists_as_attached(wanted.volume):
@@ -180,7 +186,7 @@ class Waits:
             return None
         return controller_manager_down(wanted, f"{wanted} is attached to {node.name}, but the Node does not list it")
 
-    def _without_attachment(self, wanted: Wanted, usage: NodeUsage) -> Problem | None:
+    def _without_attachment(self, wanted: WantedVolume, usage: NodeUsage) -> Problem | None:
         """An attach or a detach elsewhere that has no answer holds up the next for two minutes."""
         is_exclusive = wanted.access is not Access.MANY_NODES
         for other in self._fleet.attachments.of(wanted.volume) if is_exclusive else ():
@@ -197,10 +203,10 @@ class Waits:
         return controller_manager_down(wanted, f"{node.name} asks for {wanted}, and no VolumeAttachment is made")
 
 
-def _is_stray(wanted: Wanted, holder: Holder) -> bool:
+def _is_stray(wanted: WantedVolume, location: VolumeLocation) -> bool:
     """Whether only a VolumeAttachment says that the node has the volume. Kubernetes ignores such a one."""
-    node, volume = holder.node, wanted.volume
-    if node is None or holder.pods or (holder.attachment and holder.attachment.is_deleted):
+    node, volume = location.node, wanted.volume
+    if node is None or location.pods or (location.attachment and location.attachment.is_deleted):
         return False
     return not node.lists_as_attached(volume) and not node.lists_as_in_use(volume)
 

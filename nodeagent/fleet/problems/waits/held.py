@@ -24,7 +24,7 @@ from nodeagent.fleet.problems.problem import (
     patch,
     quoted,
 )
-from nodeagent.fleet.problems.waits.wait import DOES_NOT_END, SETTLE_SECONDS, Holder, Wanted
+from nodeagent.fleet.problems.waits.wait import DOES_NOT_END, SETTLE_SECONDS, VolumeLocation, WantedVolume
 from nodeagent.fleet.scheduling.needs import is_tied_to_any_node
 
 _RECREATE = {"spec": {"strategy": {"type": "Recreate", "rollingUpdate": None}}}  # Without the null it is refused.
@@ -61,17 +61,17 @@ def rollouts_that_will_hang(fleet: Fleet, hanging: Container[str]) -> Iterator[P
             )
 
 
-def _volume_in_the_way(fleet: Fleet, deployment: Deployment) -> Wanted | None:
+def _volume_in_the_way(fleet: Fleet, deployment: Deployment) -> WantedVolume | None:
     template = deployment.template
     for entry in template.volumes if deployment.keeps_an_old_pod else ():
         if bound := fleet.snapshot.storage.bound_volume_of(entry):
-            wanted = Wanted(template, entry, *bound)
+            wanted = WantedVolume(template, entry, *bound)
             if wanted.access is Access.ONE_POD or _may_part_from_its_volume(fleet, wanted):
                 return wanted
     return None
 
 
-def _may_part_from_its_volume(fleet: Fleet, wanted: Wanted) -> bool:
+def _may_part_from_its_volume(fleet: Fleet, wanted: WantedVolume) -> bool:
     """Whether a new pod may land on another node than an old one, where it cannot have the volume too."""
     if wanted.access is Access.MANY_NODES or not fleet.needs_attach(wanted.volume.driver):
         return False
@@ -82,9 +82,9 @@ def is_shutting_down(pod: Pod, now: float) -> bool:
     return pod.is_terminating and now < pod.grace_ends_at + USUAL_TEARDOWN_SECONDS
 
 
-def held_by_pod(fleet: Fleet, wanted: Wanted, holder: Holder) -> Problem | None:
-    """None where no pod of the holder's has the volume any more."""
-    other, node = holder.pod, holder.node_name
+def held_by_pod(fleet: Fleet, wanted: WantedVolume, location: VolumeLocation) -> Problem | None:
+    """None where no pod on that node has the volume any more."""
+    other, node = location.pod, location.node_name
     if other is None:
         return None
     due_after, only_warns, ends_by_itself = USUAL_MOVE_SECONDS, False, False
@@ -105,14 +105,14 @@ def held_by_pod(fleet: Fleet, wanted: Wanted, holder: Holder) -> Problem | None:
             "Wait. For the future, give each a claim of its own, or keep them on one node with a pod affinity"
         )
     else:
-        (ending, remedy), due_after = _deadlock(fleet, wanted, holder, other), SETTLE_SECONDS
+        (ending, remedy), due_after = _deadlock(fleet, wanted, location, other), SETTLE_SECONDS
     rule = "only one pod may have it" if wanted.access is Access.ONE_POD else "only one node may have it"
     return Problem(
         Kind.VOLUME_HELD_BY_POD,
         f"{wanted} is held by the pod {other.key} on {node}, and {rule}. {ending}",
         remedy,
         wanted.volume.driver,
-        held_by=holder.held_by,
+        held_by=location.held_by,
         ends_by_itself=ends_by_itself,
         shared_cause=(other.key, _workload_of(wanted.pod) or wanted.pod.key),
         only_warns=only_warns,
@@ -131,15 +131,15 @@ def stays_terminating(fleet: Fleet, pod: Pod) -> Problem | None:
         if volume is None or access is Access.MANY_NODES or not usage.node.lists_as_in_use(volume):
             continue
         if pod.has_running_container or all(other.is_terminating for other in usage.pods_with(volume)):
-            wanted = Wanted(pod, entry, volume, access)
-            holder = Holder(usage.node.name, usage.node, [pod], fleet.attachment_of(usage, volume))
-            wait = held_by_pod(fleet, wanted, holder) or unmount_stuck(wanted, holder)
+            wanted = WantedVolume(pod, entry, volume, access)
+            location = VolumeLocation(usage.node.name, usage.node, [pod], fleet.attachment_of(usage, volume))
+            wait = held_by_pod(fleet, wanted, location) or unmount_stuck(wanted, location)
             return replace(wait, cause=f"it stays Terminating, so no replacement is made: {wait.cause}", due_after=0)
     return None
 
 
-def unmount_stuck(wanted: Wanted, holder: Holder) -> Problem:
-    node, driver = holder.node_name, wanted.volume.driver
+def unmount_stuck(wanted: WantedVolume, location: VolumeLocation) -> Problem:
+    node, driver = location.node_name, wanted.volume.driver
     return Problem(
         Kind.UNMOUNT_STUCK,
         f"{wanted} is still mounted on {node}, though no pod runs with it there. It ends only with the unmount",
@@ -151,34 +151,34 @@ def unmount_stuck(wanted: Wanted, holder: Holder) -> Problem:
         driver,
         held_by=HeldBy(node),
         shared_cause=(driver, node),
-        attachment=holder.attachment_name,
+        attachment=location.attachment_name,
     )
 
 
-def _deadlock(fleet: Fleet, wanted: Wanted, holder: Holder, other: Pod) -> tuple[str, Remedy]:
+def _deadlock(fleet: Fleet, wanted: WantedVolume, location: VolumeLocation, other: Pod) -> tuple[str, Remedy]:
     """How the two pods came to want one volume, and the remedy."""
     pod = wanted.pod
     workload = _workload_of(pod)
     if workload is None or workload != _workload_of(other):
-        return DOES_NOT_END, _remedy_for_strangers(fleet, wanted, holder, other)
+        return DOES_NOT_END, _remedy_for_strangers(fleet, wanted, location, other)
     kind, namespace, name = workload
     deployment = fleet.snapshot.deployments.get(f"{namespace}/{name}") if kind == "deployment" else None
     if pod.owner != other.owner and kind == "deployment":
-        replicas = deployment.replicas if deployment else sum(each.owner == other.owner for each in holder.pods)
+        replicas = deployment.replicas if deployment else sum(each.owner == other.owner for each in location.pods)
         remedy = recreate_remedy(namespace, name, replicas, is_paused=bool(deployment and deployment.is_paused))
         if deployment is None:
             remedy = replace(remedy, advice=f"{remedy.advice}. If the Deployment is paused, resume it too")
         return f"The rolling update of the Deployment {name} waits on itself. {DOES_NOT_END}", remedy
     commands = [kubectl("scale", kind, name, "-n", namespace, "--replicas=1")]
     if kind == "statefulset" and pod.ordinal == 0:  # It removes no pod while its first is not ready.
-        others = sorted(each.name for each in holder.pods if each.owner == pod.owner)
+        others = sorted(each.name for each in location.pods if each.owner == pod.owner)
         commands.append(kubectl("delete", "pod", "-n", namespace, *others, "--wait=false"))
     advice = f"Run {quoted(*commands)}. For more, give each a claim of its own, as a StatefulSet does"
     remedy = Remedy(advice, tuple(commands), "This stops all replicas but one")
     return f"The replicas of one workload share the claim. {DOES_NOT_END}", remedy
 
 
-def _remedy_for_strangers(fleet: Fleet, wanted: Wanted, holder: Holder, other: Pod) -> Remedy:
+def _remedy_for_strangers(fleet: Fleet, wanted: WantedVolume, location: VolumeLocation, other: Pod) -> Remedy:
     pod = wanted.pod
     workload = _workload_of(pod)
     if other.owner is None:
@@ -190,9 +190,9 @@ def _remedy_for_strangers(fleet: Fleet, wanted: Wanted, holder: Holder, other: P
         return Remedy(f"Give the pod a claim of its own. Or stop the workload of {other.key}, which means its downtime")
     if workload is None or pod.names_its_node:
         return Remedy(
-            f"Give the pod a claim of its own, or have it made again on {holder.node_name}, beside {other.key}"
+            f"Give the pod a claim of its own, or have it made again on {location.node_name}, beside {other.key}"
         )
-    commands = [patch(*workload, {"spec": {"template": {"spec": _beside(pod, holder, other)}}})]
+    commands = [patch(*workload, {"spec": {"template": {"spec": _beside(pod, location, other)}}})]
     if not pod.deployment:  # Only a Deployment replaces a pod that has not started.
         commands.append(delete_pod(pod))
     risk = (
@@ -202,13 +202,13 @@ def _remedy_for_strangers(fleet: Fleet, wanted: Wanted, holder: Holder, other: P
     return Remedy(f"Run {quoted(*commands)}. Or give it a claim of its own", tuple(commands), risk)
 
 
-def _beside(pod: Pod, holder: Holder, other: Pod) -> Json:
+def _beside(pod: Pod, location: VolumeLocation, other: Pod) -> Json:
     """The part of a pod's spec that puts it on the other's node. It follows that pod if labels tell the two apart."""
     is_one_of_a_set = other.owner is not None and other.owner.kind == STATEFUL_SET
     marks = {POD_NAME_LABEL: other.name} if is_one_of_a_set else dict(other.labels)
     if marks.items() <= set(pod.labels):
-        labels = holder.node.labels if holder.node else {}
-        return {"nodeSelector": {names.HOSTNAME_LABEL: labels.get(names.HOSTNAME_LABEL, holder.node_name)}}
+        labels = location.node.labels if location.node else {}
+        return {"nodeSelector": {names.HOSTNAME_LABEL: labels.get(names.HOSTNAME_LABEL, location.node_name)}}
     term: Json = {"labelSelector": {"matchLabels": marks}, "topologyKey": names.HOSTNAME_LABEL}
     if other.namespace != pod.namespace:
         term["namespaces"] = [other.namespace]

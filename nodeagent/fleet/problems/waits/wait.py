@@ -16,7 +16,7 @@ SETTLE_SECONDS = 10  # For a state that a healthy move has only between two writ
 DOES_NOT_END = "It does not end by itself"
 
 
-class Wanted(Record):
+class WantedVolume(Record):
     """One volume of one pod."""
 
     pod: Pod
@@ -29,7 +29,7 @@ class Wanted(Record):
         return brief(f"the volume of its claim {claim}" if claim else f"its volume {self.volume.handle}")
 
 
-class Holder(Record):
+class VolumeLocation(Record):
     """A node that has a volume, with its pods that use the volume."""
 
     node_name: str
@@ -60,7 +60,7 @@ def waiting_since(pod: Pod) -> float:
     return pod.bound_at or pod.created
 
 
-def delayed(wanted: Wanted, step: str, held_by: HeldBy | None = None) -> Problem:
+def delayed(wanted: WantedVolume, step: str, held_by: HeldBy | None = None) -> Problem:
     """The wait of a pod whose volume is in a step that has not yet taken longer than usual."""
     return Problem(
         Kind.VOLUME_DELAYED,

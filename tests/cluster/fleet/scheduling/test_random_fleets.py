@@ -31,9 +31,9 @@ def live_fleets(lab, seeds):
 def our_places(fleet):
     """The placement behind the answer, in the order in which it was made."""
     placement = Placement(Fleet(list_fleet(fleet.lab.api, NAMESPACE)))
-    with draining(placement, fleet.drained) as movers:
-        places = Packing(placement, movers).places
-    return {mover.pod.key: placement.nodes.usages[position].node.name for mover, position in places.items()}
+    with draining(placement, fleet.drained) as replacements:
+        places = Packing(placement, replacements).places
+    return {replacement.pod.key: placement.nodes.usages[position].node.name for replacement, position in places.items()}
 
 
 def counts_of(fleet, waiting):

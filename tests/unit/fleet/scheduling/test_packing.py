@@ -19,18 +19,20 @@ SEEDS = [pytest.param(range(150), id="some"), pytest.param(range(150, 3000), id=
 
 
 def counts_of(left):
-    return sum(bool(mover.volumes) for mover in left), sum(not mover.volumes for mover in left)
+    return sum(bool(replacement.volumes) for replacement in left), sum(not replacement.volumes for replacement in left)
 
 
-def every_ending(placement, movers, state=frozenset(), seen=None):
+def every_ending(placement, replacements, state=frozenset(), seen=None):
     seen = {} if seen is None else seen
     if state not in seen:
         found = set()
-        for mover in movers:
-            for position in positions_in(placement.feasible(mover)):
-                with placement.with_added({mover: position}):
-                    found |= every_ending(placement, movers - {mover}, state | {(mover, position)}, seen)
-        seen[state] = found or {counts_of(movers)}
+        for replacement in replacements:
+            for position in positions_in(placement.feasible(replacement)):
+                with placement.with_added({replacement: position}):
+                    found |= every_ending(
+                        placement, replacements - {replacement}, state | {(replacement, position)}, seen
+                    )
+        seen[state] = found or {counts_of(replacements)}
     return seen[state]
 
 
@@ -39,9 +41,9 @@ def assert_holds_when_counted_afresh(given, places):
     objects = {(item["kind"], key_of(item)): copy.deepcopy(item) for item in given.objects}
     for key, node in places.items():
         placement = Placement(fleet_of(list(objects.values())))
-        with draining(placement, given.drained) as movers:
-            (mover,) = (each for each in movers if each.pod.key == key)
-            assert has(placement.feasible(mover), placement.nodes.positions[node])
+        with draining(placement, given.drained) as replacements:
+            (replacement,) = (each for each in replacements if each.pod.key == key)
+            assert has(placement.feasible(replacement), placement.nodes.positions[node])
         objects["Pod", key]["spec"]["nodeName"] = node
 
 
@@ -54,15 +56,19 @@ def test_an_answer_is_possible_and_is_exact_where_it_says_so(monkeypatch, seeds,
     for seed in seeds:
         given = RandomFleet(seed)
         placement = Placement(fleet_of(given.objects))
-        with draining(placement, given.drained) as movers:
-            packing = Packing(placement, movers)
+        with draining(placement, given.drained) as replacements:
+            packing = Packing(placement, replacements)
             is_exact = not packing.may_order_matter()
             assert_holds_when_counted_afresh(
-                given, {mover.pod.key: placement.nodes.usages[at].node.name for mover, at in packing.places.items()}
+                given,
+                {
+                    replacement.pod.key: placement.nodes.usages[at].node.name
+                    for replacement, at in packing.places.items()
+                },
             )
-            if len(movers) > MOST_MOVERS:
+            if len(replacements) > MOST_MOVERS:
                 continue
-            possible, said = every_ending(placement, frozenset(movers)), counts_of(packing.left)
+            possible, said = every_ending(placement, frozenset(replacements)), counts_of(packing.left)
         assert said in possible, seed
         assert possible == {said} or not is_exact, seed
         assert said == min(possible) or not searches, seed

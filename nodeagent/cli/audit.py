@@ -59,9 +59,9 @@ def _cells(each: Comparison) -> list[object]:
 
 
 def _show_summary(audit: Audit) -> None:
-    problems = sum(not each.is_warning for each in audit.problems)
-    warnings = sum(each.is_warning and not each.is_repeated for each in audit.problems)
-    warnings += sum(len(each.warnings) for each in audit.autoscalers)
+    problems = sum(not problem.is_warning for problem in audit.problems)
+    warnings = sum(problem.is_warning and not problem.is_repeated for problem in audit.problems)
+    warnings += sum(len(autoscaler.warnings) for autoscaler in audit.autoscalers)
     counts = f"{plural(problems, 'problem')} and {plural(warnings, 'warning')}"
     echo_paragraph(f"{counts} on {plural(audit.nodes, 'node')}. Only an agent can see {'; '.join(BLIND_SPOTS)}.")
     for gap in audit.autoscaler_gaps:

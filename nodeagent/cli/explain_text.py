@@ -165,7 +165,10 @@ def show_outlook(diagnosis: Diagnosis, outlook: Outlook) -> None:
     else:
         echo_paragraph(f"It would fit on {plural(len(outlook.destinations), 'node')}.")
         shown = outlook.destinations[:DESTINATIONS_SHOWN]
-        rows = ((each.node, each.zone, "no limit" if each.free is None else each.free) for each in shown)
+        rows = (
+            (destination.node, destination.zone, "no limit" if destination.free is None else destination.free)
+            for destination in shown
+        )
         echo_table(["NODE", "ZONE", "FREE"], rows, 2)
         _show_ceilings(outlook.ceilings)
     for what in outlook.not_judged:
@@ -173,15 +176,15 @@ def show_outlook(diagnosis: Diagnosis, outlook: Outlook) -> None:
 
 
 def _show_taints(taints: Sequence[TaintInTheWay]) -> None:
-    for each in taints:
-        nodes = some_of(each.nodes, DESTINATIONS_SHOWN)
-        echo_paragraph(f"The taint {each.key} keeps it off {nodes}. It is lifted by {each.lifted_by}.")
+    for taint in taints:
+        nodes = some_of(taint.nodes, DESTINATIONS_SHOWN)
+        echo_paragraph(f"The taint {taint.key} keeps it off {nodes}. It is lifted by {taint.lifted_by}.")
 
 
 def _show_ceilings(ceilings: Sequence[LearnedCeiling]) -> None:
     if not ceilings:
         return
-    places = [f"{each.node} ({plural(each.volumes, 'volume')} of {each.driver})" for each in ceilings]
+    places = [f"{ceiling.node} ({plural(ceiling.volumes, 'volume')} of {ceiling.driver})" for ceiling in ceilings]
     echo_paragraph(
         f"A ceiling, learned from the cloud's refusals, keeps it off {some_of(places, DESTINATIONS_SHOWN)}. "
         "Unless the cloud stated that number, a ceiling is a guess, and goes on trial by itself. To drop one now:"
@@ -194,14 +197,14 @@ def show_volume(explanation: VolumeExplanation) -> None:
     _show_identity(explanation)
     echo_line()
     if explanation.places:
-        cells = ((each.node, each.node_state, each.state) for each in explanation.places)
+        cells = ((place.node, place.node_state, place.state) for place in explanation.places)
         echo_table(["NODE", "NODE IS", "VOLUME IS"], cells, indent=2)
     else:
         needs_none = explanation.persistent_volume and not explanation.needs_attach
         echo_line("It needs no attach." if needs_none else "It is attached to no node.", indent=2)
     echo_line()
     if pods := [*explanation.users, *explanation.waiting]:
-        echo_table(["POD", "NODE", "STATE"], ((each.pod, each.node, each.state) for each in pods), indent=2)
+        echo_table(["POD", "NODE", "STATE"], ((pod.pod, pod.node, pod.state) for pod in pods), indent=2)
     else:
         echo_line("No pod uses it, or waits for it.", indent=2)
 

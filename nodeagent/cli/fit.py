@@ -73,7 +73,7 @@ def _show_new_nodes(new_nodes: NewNodes, unplaced: Unplaced) -> None:
         echo_paragraph(no_help if unplaced.shortages else "The drain needs no new node.")
         return
     echo_paragraph(f"The drain needs {plural(new_nodes.total, 'new node')} {like}:")
-    rows = ((each.zone or "(none)", each.nodes, ", ".join(each.decided_by)) for each in new_nodes.zones)
+    rows = ((zone.zone or "(none)", zone.nodes, ", ".join(zone.decided_by)) for zone in new_nodes.zones)
     echo_table(["ZONE", "NODES", "DECIDED BY"], rows, indent=2)
 
 
@@ -102,8 +102,8 @@ def _show_reasons(unplaced: Unplaced, keys: Sequence[str]) -> None:
 def _show_budgets(budgets: Sequence[BudgetInTheWay]) -> None:
     if budgets:
         echo_paragraph(f"{plural(len(budgets), 'disruption budget')} would hold the drain up:", colour="yellow")
-    for each in budgets[:ENTRIES_SHOWN]:
-        echo_paragraph(f"{each.budget} {each.reason}. It guards {some_of(each.pods)}", indent=2)
+    for budget in budgets[:ENTRIES_SHOWN]:
+        echo_paragraph(f"{budget.budget} {budget.reason}. It guards {some_of(budget.pods)}", indent=2)
     _show_rest(len(budgets))
 
 
@@ -113,9 +113,9 @@ def _show_rest(entries: int) -> None:
 
 
 def _show_not_judged(items: Sequence[NotJudged]) -> None:
-    for each in items:
-        of_pods = f" for {some_of(each.pods)}" if each.pods else ""
-        echo_paragraph(f"Not judged{of_pods}: {each.what}.", colour="yellow")
+    for item in items:
+        of_pods = f" for {some_of(item.pods)}" if item.pods else ""
+        echo_paragraph(f"Not judged{of_pods}: {item.what}.", colour="yellow")
 
 
 def show_losses(losses: Losses) -> None:

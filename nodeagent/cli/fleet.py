@@ -165,7 +165,7 @@ def check_grouping(fleet: Fleet, by: str | None) -> None:
 
 def _check_label(fleet: Fleet, label: str | None) -> None:
     if label:
-        labels = {each for node in fleet.snapshot.nodes.values() for each in node.labels}
+        labels = {label for node in fleet.snapshot.nodes.values() for label in node.labels}
         if label not in labels:
             raise click.ClickException(printable(f"no node has the label {label!r}. {hint(label, labels)}"))
 

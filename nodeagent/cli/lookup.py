@@ -23,7 +23,7 @@ def show_type(found: TableEntry) -> None:
 
 
 def show_types(found: MachineTypeList) -> None:
-    rows = ((each.name, each.machine.driver, each.machine.limit, each.machine.least) for each in found.by_slots)
+    rows = ((entry.name, entry.machine.driver, entry.machine.limit, entry.machine.least) for entry in found.by_slots)
     echo_table(["TYPE", "DRIVER", "VOLUMES", "WITH ALL INTERFACES"], rows)
     for note in found.common_notes:
         echo_paragraph(note)

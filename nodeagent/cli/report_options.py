@@ -64,6 +64,6 @@ def exit_on_findings(*, found: bool, failed_to_look: bool, exit_code: int | None
 
 def exit_on_problems(problems: Iterable[Problem], check: bool, exit_code: int | None) -> None:
     if check or exit_code is not None:
-        kinds = {each.kind for each in problems if not each.is_warning}
+        kinds = {problem.kind for problem in problems if not problem.is_warning}
         found = bool(kinds - {Kind.NOT_CHECKED})
         exit_on_findings(found=found, failed_to_look=Kind.NOT_CHECKED in kinds, exit_code=exit_code)

@@ -55,7 +55,9 @@ def why_slot_webhook_is_down(api: ApiReader, namespace: str) -> str | None:
 
 def _namespace_behind(api: ApiReader, configurations: str, name: str, default: str) -> str | None:
     """The namespace of the controller that serves a webhook. None where that webhook is not installed."""
-    webhooks = (webhook for each in api.items(configurations) for webhook in each.get("webhooks") or ())
+    webhooks = (
+        webhook for configuration in api.items(configurations) for webhook in configuration.get("webhooks") or ()
+    )
     ours = next((webhook for webhook in webhooks if webhook["name"] == name), None)
     return None if ours is None else dig(ours, "clientConfig", "service", "namespace") or default
 

@@ -182,7 +182,7 @@ def list_around(api: ApiReader, item: PodObject) -> Snapshot:
         snapshot = snapshot.without_gaps(Missing.UNBOUND_PODS) if item.spec.node_name else snapshot
     else:
         snapshot = Snapshot(pods={}, taken_at=api.now(), gaps=api.gaps)
-        if any(storage.bound_volume_of(entry) for each in waiting for entry in each.volumes):
+        if any(storage.bound_volume_of(entry) for waiter in waiting for entry in waiter.volumes):
             with contextlib.suppress(NoAccessError):
                 snapshot = replace(snapshot, attachments=list_attachments(api, _of_volumes_of(waiting, storage)))
     if lingering := read_lingering_pod.read(item):
@@ -243,7 +243,7 @@ def _holders_of(api: ApiReader, snapshot: Snapshot, pod: Pod) -> set[str]:
             names.add(attachment.node)
         if access is Access.ONE_POD and not pod.node:  # It may need no attach, so only its pod shows where it is.
             neighbours = read_all(api, in_namespace(pod.namespace, "pods"), read_pod).values()
-            names |= {each.node for each in neighbours if each.node and entry in each.volumes}
+            names |= {neighbour.node for neighbour in neighbours if neighbour.node and entry in neighbour.volumes}
     return names
 
 

@@ -24,9 +24,9 @@ class Headline(Record):
 
 def verdict_of(problems: Sequence[Problem], nodes: int, further_warnings: int = 0) -> Headline:
     """It is good only where all was looked at, and nothing was found."""
-    found = sum(not each.is_warning and each.kind is not Kind.NOT_CHECKED for each in problems)
-    warnings = further_warnings + sum(each.is_warning and not each.is_repeated for each in problems)
-    has_gaps = any(each.kind is Kind.NOT_CHECKED for each in problems)
+    found = sum(not problem.is_warning and problem.kind is not Kind.NOT_CHECKED for problem in problems)
+    warnings = further_warnings + sum(problem.is_warning and not problem.is_repeated for problem in problems)
+    has_gaps = any(problem.kind is Kind.NOT_CHECKED for problem in problems)
     if has_gaps and not (nodes or found):
         return Headline("unsure", "No node could be checked")
     words = plural(found, "problem") if found else "No problem found"

@@ -51,7 +51,9 @@ def expected_amounts(
     driver: str, machines: Mapping[str, MachineLimit], rule_sets: Sequence[RuleSet], pools: Sequence[NodePool]
 ) -> dict[str, int]:
     """By machine type, the middle of its table's range with the rules applied. ANY_OTHER_TYPE is always there."""
-    in_table = {name: each for name, each in machines.items() if driver in (each.driver, *each.other_drivers)}
+    in_table = {
+        name: machine for name, machine in machines.items() if driver in (machine.driver, *machine.other_drivers)
+    }
     label_sets = [{names.OS_LABEL: "linux", **labels} for labels in [pool.labels for pool in pools] or [{}]]
     amounts = {}
     for name in (ANY_OTHER_TYPE, *filter(_is_a_label, {*in_table, *named_types(rule_sets, pools)})):
@@ -83,7 +85,11 @@ def _rules_for(driver: str, nodes: Sequence[NodeIdentity], rule_sets: Iterable[R
 def _will_match(rule: Rule, node: NodeIdentity) -> bool:
     """A label that the node is not known to get may come all the same. A rollout goes by its name, which is to come."""
     requirements = rule.node_selector.match_expressions if rule.node_selector else ()
-    return rule.rollout >= 0.5 and rule.selects(node) and all(each.key in node.labels for each in requirements)
+    return (
+        rule.rollout >= 0.5
+        and rule.selects(node)
+        and all(requirement.key in node.labels for requirement in requirements)
+    )
 
 
 def _table_findings(driver: str, machine: MachineLimit) -> list[Finding]:

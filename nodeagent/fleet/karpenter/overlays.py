@@ -19,7 +19,7 @@ AGENT_COMES_WITHIN = 300
 
 
 def ours_of(resource: str, overlays: Iterable[Overlay]) -> list[Overlay]:
-    return [each for each in overlays if each.is_ours and _is_named_for(resource, each)]
+    return [overlay for overlay in overlays if overlay.is_ours and _is_named_for(resource, overlay)]
 
 
 def _is_named_for(resource: str, overlay: Overlay) -> bool:
@@ -29,7 +29,11 @@ def _is_named_for(resource: str, overlay: Overlay) -> bool:
 
 def _peers(resource: str, overlays: Iterable[Overlay]) -> list[Overlay]:
     """The admin's overlays that would conflict with any of ours that shared a machine type with them."""
-    return [each for each in overlays if not each.is_ours and not each.has_weight and resource in each.amounts]
+    return [
+        overlay
+        for overlay in overlays
+        if not overlay.is_ours and not overlay.has_weight and resource in overlay.amounts
+    ]
 
 
 def relied_on(resource: str, overlays: Collection[Overlay]) -> list[Overlay]:
@@ -38,28 +42,28 @@ def relied_on(resource: str, overlays: Collection[Overlay]) -> list[Overlay]:
 
 
 def _types_left_to_the_admin(resource: str, overlays: Iterable[Overlay]) -> set[str]:
-    return {name for each in _peers(resource, overlays) if each.types for name in each.types.listed}
+    return {name for overlay in _peers(resource, overlays) if overlay.types for name in overlay.types.listed}
 
 
 def why_left_alone(resource: str, overlays: Collection[Overlay]) -> str | None:
     """Why an admin's overlay keeps ours from being written, if one does."""
-    for each in _peers(resource, overlays):
-        lists_types = each.types is not None and not each.types.is_all_but and not each.pools_left_out
-        if not (lists_types or each.pools):
+    for overlay in _peers(resource, overlays):
+        lists_types = overlay.types is not None and not overlay.types.is_all_but and not overlay.pools_left_out
+        if not (lists_types or overlay.pools):
             return (
-                f"the NodeOverlay {each.name} sets that resource too and has no weight, so Karpenter may drop it or "
+                f"the NodeOverlay {overlay.name} sets that resource too and has no weight, so Karpenter may drop it or "
                 "ours. Give it a weight, which needs Karpenter 1.9 or later"
             )
-    for each in overlays:
-        if not each.is_ours and _is_named_for(resource, each):
-            return f"the NodeOverlay {each.name} has a name that ours need. Rename it"
+    for overlay in overlays:
+        if not overlay.is_ours and _is_named_for(resource, overlay):
+            return f"the NodeOverlay {overlay.name} has a name that ours need. Rename it"
     return None
 
 
 def wanted_overlays(resource: str, amounts: Mapping[str, int], existing: Collection[Overlay]) -> list[Overlay]:
     """One overlay for each amount, and one for all other machine types. They keep clear of the admin's."""
     left_out = _types_left_to_the_admin(resource, existing)
-    pools = frozenset(name for each in _peers(resource, existing) for name in each.pools)
+    pools = frozenset(name for overlay in _peers(resource, existing) for name in overlay.pools)
     usual, types_by_amount = amounts[ANY_OTHER_TYPE], defaultdict(set)
     for name, amount in amounts.items():
         if amount != usual and name not in left_out:
@@ -70,25 +74,27 @@ def wanted_overlays(resource: str, amounts: Mapping[str, int], existing: Collect
         for amount, types in sorted(types_by_amount.items())
     )
     wanted = [*by_amount, Overlay(overlay_name(resource, OTHER_TYPES), {resource: usual}, others)]
-    return [replace(each, pools_left_out=pools) for each in wanted]
+    return [replace(overlay, pools_left_out=pools) for overlay in wanted]
 
 
 def amounts_in(resource: str, ours: Iterable[Overlay]) -> dict[str, int]:
     """The reverse of `wanted_overlays`."""
     amounts: dict[str, int] = {}
-    for each in ours:
-        if each.types and resource in each.amounts:
-            types = [ANY_OTHER_TYPE] if each.types.is_all_but else each.types.listed
-            amounts |= dict.fromkeys(types, each.amounts[resource])
+    for overlay in ours:
+        if overlay.types and resource in overlay.amounts:
+            types = [ANY_OTHER_TYPE] if overlay.types.is_all_but else overlay.types.listed
+            amounts |= dict.fromkeys(types, overlay.amounts[resource])
     return amounts
 
 
 def covers_every_type(resource: str, overlays: Collection[Overlay]) -> bool:
     ours = ours_of(resource, overlays)
     listed = amounts_in(resource, ours).keys() | _types_left_to_the_admin(resource, overlays)
-    pools = {name for each in _peers(resource, overlays) for name in each.pools}
-    others = (each.types for each in ours if each.types and each.types.is_all_but and resource in each.amounts)
-    return any(types.listed <= listed for types in others) and all(each.pools_left_out <= pools for each in ours)
+    pools = {name for overlay in _peers(resource, overlays) for name in overlay.pools}
+    others = (
+        overlay.types for overlay in ours if overlay.types and overlay.types.is_all_but and resource in overlay.amounts
+    )
+    return any(types.listed <= listed for types in others) and all(overlay.pools_left_out <= pools for overlay in ours)
 
 
 def writes_toward(wanted: Iterable[Overlay], ours: Iterable[Overlay]) -> Iterator[Overlay]:
@@ -96,7 +102,7 @@ def writes_toward(wanted: Iterable[Overlay], ours: Iterable[Overlay]) -> Iterato
 
     Each first gives up the types that it loses, and only then does any gain one.
     """
-    targets, standing = {each.name: each for each in wanted}, {}
+    targets, standing = {overlay.name: overlay for overlay in wanted}, {}
     for old in ours:
         target = targets.get(old.name)
         kept = old.types.common_with(target.types) if old.types and target and target.types else MachineTypes()
@@ -148,7 +154,7 @@ def _overlay_problem(snapshot: Snapshot, resource: str) -> str | None:
         return why
     if not covers_every_type(resource, overlays):
         return "the controller has not written all its NodeOverlays. If that lasts, read its log"
-    unready = next((each for each in relied_on(resource, overlays) if not each.is_ready), None)
+    unready = next((overlay for overlay in relied_on(resource, overlays) if not overlay.is_ready), None)
     if unready is None:
         probe = snapshot.overlays.get(PROBE_OVERLAY)
         return probe.pause if probe else None

@@ -40,7 +40,7 @@ def load_of(fleet: Fleet, usage: NodeUsage, driver: str) -> Load:
     }
     known = {*wanted, *(volume for volume in usage.attachments if volume.driver == driver)}
     attachments = {volume: each for volume in known if (each := fleet.attachment_of(usage, volume))}
-    attached = {volume for volume, each in attachments.items() if each.is_attached}
+    attached = {volume for volume, attachment in attachments.items() if attachment.is_attached}
     # A pod that has started has its volumes, also where their VolumeAttachments cannot be found.
     attached |= {volume for volume in wanted - attachments.keys() if _is_mounted(usage, volume)}
     waiting = wanted & attachments.keys() - attached
@@ -157,8 +157,8 @@ def _has_room_since(usage: NodeUsage, load: Load, refused: Attachment) -> bool:
     refused_at, changed_at = refused.failed_at, usage.node.attached_changed_at
     ceiling = usage.node.ceilings.get(refused.driver)
     if ceiling is None:  # The Node's list has changed since, and not by a volume that came.
-        attached = (each for each in usage.attachments.values() if each.is_attached)
-        newest = max((each.created for each in attached), default=0)
+        attached = (attachment for attachment in usage.attachments.values() if attachment.is_attached)
+        newest = max((attachment.created for attachment in attached), default=0)
         return newest < refused_at < changed_at and changed_at > newest + USUAL_ATTACH_SECONDS
     wanted = load.attached + (1 if ceiling.maximum is None else load.waiting)  # A batch needs slots for all.
     # A volume leaves the Node's list when its detach begins, and the cloud refuses until that has ended.
@@ -182,7 +182,7 @@ def keeps_out(limit: int | None, fleet: Fleet, stuck: FailedAttach) -> bool:
     usage, driver = stuck.usage, stuck.volume.driver
     if limit is None or not stuck.volume.is_counted:
         return False
-    attached = {volume for volume, each in usage.attachments.items() if each.is_attached}
+    attached = {volume for volume, attachment in usage.attachments.items() if attachment.is_attached}
     wanted = {volume for volume in attached | fleet.volumes_of(stuck.pod) if volume.driver == driver}
     counted = {volume for volume in wanted if volume.is_counted and volume.handle in usage.handles(driver)}
     if stuck.load.is_stated and stuck.load.ceiling is not None and counted == wanted:

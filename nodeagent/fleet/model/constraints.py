@@ -266,7 +266,7 @@ class SchedulingSpec(Fields):
         return _constraints(encoded, pod.namespace, labels)
 
     def _spread_labels(self, labels: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-        keys = (key for each in self.topology_spread_constraints for key in each.match_label_keys)
+        keys = (key for constraint in self.topology_spread_constraints for key in constraint.match_label_keys)
         return ((key, labels[key]) for key in keys if key in labels)
 
 
@@ -282,19 +282,23 @@ def _constraints(encoded: bytes, namespace: str, labels: tuple[tuple[str, str], 
         selectors.append(required)
     affinity = [term.read(namespace) for term in spec.affinity.pod_affinity.required]
     followed = all_of(term.pods for term in affinity)
-    hard_spread = (each for each in spec.topology_spread_constraints if each.when_unsatisfiable == "DoNotSchedule")
+    hard_spread = (
+        constraint
+        for constraint in spec.topology_spread_constraints
+        if constraint.when_unsatisfiable == "DoNotSchedule"
+    )
     sidecars = [container for container in spec.init_containers if container.is_sidecar]
     peak = peak_of(spec.init_containers, spec.containers)
     constraints = Constraints(
         selectors=shared(tuple(selectors)),
-        tolerations=shared(tuple(each.read() for each in spec.tolerations)),
+        tolerations=shared(tuple(toleration.read() for toleration in spec.tolerations)),
         operating_system=spec.os.name,
         requests=shared(requests_of(peak, spec.resources, spec.overhead)),
         slot_resources=slot_resources_in(peak),
         host_ports=host_ports_of([*sidecars, *spec.containers]),
         affinity=tuple(AffinityTerm(followed, term.topology_key) for term in affinity),
         anti_affinity=tuple(term.read(namespace) for term in spec.affinity.pod_anti_affinity.required),
-        spread=tuple(each.read(namespace, dict(labels)) for each in hard_spread),
+        spread=tuple(constraint.read(namespace, dict(labels)) for constraint in hard_spread),
         scheduler=spec.scheduler_name,
         has_resource_claims=bool(spec.resource_claims),
     )

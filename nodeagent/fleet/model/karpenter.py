@@ -94,7 +94,11 @@ def read_windows_pool(pool: NodePoolObject) -> NodePool | None:
 
 def _kept_of(pool: NodePoolObject) -> NodePool:
     template = pool.spec.template
-    allowed = {each.key: each.values for each in template.spec.requirements if each.operator == "In"}
+    allowed = {
+        requirement.key: requirement.values
+        for requirement in template.spec.requirements
+        if requirement.operator == "In"
+    }
     labels = {key: values[0] for key, values in allowed.items() if len(values) == 1} | template.metadata.labels
     return NodePool(
         name=pool.metadata.name,
@@ -174,18 +178,22 @@ class _OverlaySpec(Fields):
     weight: int = 0
 
     def types(self) -> MachineTypes | None:
-        others = [each for each in self.requirements if not _leaves_out_pools(each)]
+        others = [requirement for requirement in self.requirements if not _leaves_out_pools(requirement)]
         if len(others) != 1 or others[0].key != names.INSTANCE_TYPE_LABEL:
             return None
         operator, listed = others[0].operator, frozenset(others[0].values)
         return MachineTypes(listed, is_all_but=operator != "In") if operator in ("In", "NotIn", "Exists") else None
 
     def pools(self) -> frozenset[str]:
-        is_by_pool = [(each.key, each.operator) for each in self.requirements] == [(names.NODE_POOL_LABEL, "In")]
+        is_by_pool = [(requirement.key, requirement.operator) for requirement in self.requirements] == [
+            (names.NODE_POOL_LABEL, "In")
+        ]
         return frozenset(self.requirements[0].values if is_by_pool else ())
 
     def pools_left_out(self) -> frozenset[str]:
-        return frozenset(name for each in filter(_leaves_out_pools, self.requirements) for name in each.values)
+        return frozenset(
+            name for requirement in filter(_leaves_out_pools, self.requirements) for name in requirement.values
+        )
 
 
 def _leaves_out_pools(requirement: RequirementFields) -> bool:
@@ -206,10 +214,14 @@ class OverlayObject(ApiObject):
     status: _OverlayStatus = _OverlayStatus()
 
     def current_conditions(self) -> list[_OverlayCondition]:
-        return [each for each in self.status.conditions if each.observed_generation in (None, self.metadata.generation)]
+        return [
+            condition
+            for condition in self.status.conditions
+            if condition.observed_generation in (None, self.metadata.generation)
+        ]
 
     def rejection(self) -> str | None:
-        failing = [each for each in self.current_conditions() if each.status == "False"]
+        failing = [condition for condition in self.current_conditions() if condition.status == "False"]
         # Ready only repeats that another condition is false, and that one has the cause.
         cause = min(failing, key=lambda each: each.type == "Ready", default=None)
         return brief(cause.message or cause.reason or "no reason given") if cause else None
@@ -228,7 +240,9 @@ def read_overlay(overlay: OverlayObject) -> Overlay:
         pools_left_out=spec.pools_left_out(),
         is_ours=has_our_label and bool(_OUR_NAMES.fullmatch(metadata.name)),
         has_weight=bool(spec.weight),
-        is_ready=any((each.type, each.status) == ("Ready", "True") for each in overlay.current_conditions()),
+        is_ready=any(
+            (condition.type, condition.status) == ("Ready", "True") for condition in overlay.current_conditions()
+        ),
         rejection=overlay.rejection(),
         owner_uids=tuple(owner.uid for owner in metadata.owner_references),
         version=metadata.resource_version,
@@ -241,5 +255,7 @@ def largest_amount(resource: str, overlays: Iterable[Overlay], pools: Collection
     allowed = MachineTypes(is_all_but=True)
     if pools and all(pool.machine_types for pool in pools):
         allowed = MachineTypes(frozenset().union(*(pool.machine_types for pool in pools)))
-    applying = (each for each in overlays if each.types is None or not each.types.common_with(allowed).is_empty)
-    return max((each.amounts[resource] for each in applying if resource in each.amounts), default=None)
+    applying = (
+        overlay for overlay in overlays if overlay.types is None or not overlay.types.common_with(allowed).is_empty
+    )
+    return max((overlay.amounts[resource] for overlay in applying if resource in overlay.amounts), default=None)

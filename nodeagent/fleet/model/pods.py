@@ -225,8 +225,13 @@ class _PodStatus(Fields):
 
     def as_they_run(self, containers: Iterable[Container]) -> list[Container]:
         """The containers with the requests that are in force, which differ from the spec's during a resize."""
-        in_force = {each.name: each.resources for each in self.init_container_statuses + self.container_statuses}
-        return [replace(each, resources=in_force.get(each.name) or each.resources) for each in containers]
+        in_force = {
+            container.name: container.resources for container in self.init_container_statuses + self.container_statuses
+        }
+        return [
+            replace(container, resources=in_force.get(container.name) or container.resources)
+            for container in containers
+        ]
 
     def scheduler_says(self) -> str:
         return condition_of(self.conditions, "PodScheduled").message

@@ -85,7 +85,7 @@ class _Term(Fields):
     match_fields: tuple[RequirementFields, ...] = ()
 
     def read(self) -> Term:
-        return tuple(each.read() for each in (*self.match_expressions, *self.match_fields))
+        return tuple(requirement.read() for requirement in (*self.match_expressions, *self.match_fields))
 
 
 class SelectorFields(Fields):
@@ -122,7 +122,7 @@ def expressions_in(selector: LabelSelector | None) -> Term:
     if selector is None:
         return NOTHING
     labels = (Expression(key, "In", (label,)) for key, label in sorted(selector.match_labels.items()))
-    return (*labels, *(each.read() for each in selector.match_expressions))
+    return (*labels, *(expression.read() for expression in selector.match_expressions))
 
 
 def _all_hold(expressions: Term, labels: Mapping[str, str]) -> bool:
@@ -146,11 +146,13 @@ class PodSelector(Record, cache_hash=True, gc=False):
     namespaces: tuple[NamespaceScope, ...]  # A pod must be in each of them.
 
     def selects(self, namespace: str, labels: Mapping[str, str], known: NamespaceLabels) -> bool:
-        return _all_hold(self.labels, labels) and all(each.include(namespace, known) for each in self.namespaces)
+        return _all_hold(self.labels, labels) and all(scope.include(namespace, known) for scope in self.namespaces)
 
     @property
     def needs_namespace_labels(self) -> bool:
-        return any(each.key != NAMESPACE_NAME_LABEL for scope in self.namespaces for each in scope.labels or ())
+        return any(
+            expression.key != NAMESPACE_NAME_LABEL for scope in self.namespaces for expression in scope.labels or ()
+        )
 
 
 def selector_in_namespace(namespace: str, labels: Term) -> PodSelector:
@@ -198,8 +200,8 @@ class NodeIndex:
             choices.append([node for glob in rule.nodes for node in self._named_like(glob)])
         if selector := rule.node_selector:
             choices += [self._with_label(key, [label]) for key, label in selector.match_labels.items()]
-            listing = (each for each in selector.match_expressions if each.operator == "In")
-            choices += [self._with_label(each.key, each.values) for each in listing]
+            listing = (expression for expression in selector.match_expressions if expression.operator == "In")
+            choices += [self._with_label(expression.key, expression.values) for expression in listing]
         fewest = min(choices, key=len)
         return (node for node in fewest if rule.selects(node))
 
@@ -210,7 +212,11 @@ class NodeIndex:
 
     def _candidates(self, selector: NodeSelector) -> Sequence[NodeIdentity]:
         def of_term(term: Term) -> Sequence[NodeIdentity]:
-            listing = (self._with_label(each.key, each.values) for each in term if each.operator == "In")
+            listing = (
+                self._with_label(expression.key, expression.values)
+                for expression in term
+                if expression.operator == "In"
+            )
             return min([self._nodes, *listing], key=len)
 
         return of_term(selector[0]) if len(selector) == 1 else [node for term in selector for node in of_term(term)]

@@ -117,7 +117,7 @@ class _AllowedTopology(Fields):
     match_label_expressions: tuple[_AllowedLabel, ...] = ()
 
     def as_term(self) -> Term:
-        return tuple(Expression(each.key, "In", each.values) for each in self.match_label_expressions)
+        return tuple(Expression(expression.key, "In", expression.values) for expression in self.match_label_expressions)
 
 
 class _Parameters(Fields):

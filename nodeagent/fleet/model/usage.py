@@ -144,7 +144,7 @@ class NodeUsage(msgspec.Struct, dict=True):
         return self.users.get(volume.driver, {}).get(volume.handle, ())
 
     def leftovers(self, driver: str) -> list[Attachment]:
-        own = ((volume, each) for volume, each in self.attachments.items() if volume.driver == driver)
+        own = ((volume, attachment) for volume, attachment in self.attachments.items() if volume.driver == driver)
         return [attachment for volume, attachment in own if not self.is_shared(volume)]
 
     def is_detaching(self, driver: str) -> bool:
@@ -164,7 +164,13 @@ class NodeUsage(msgspec.Struct, dict=True):
 
     @functools.cached_property
     def _attached_without_finalizers(self) -> tuple[str, ...]:
-        return tuple({each.driver for each in self.attachments.values() if each.is_attached and not each.has_finalizer})
+        return tuple(
+            {
+                attachment.driver
+                for attachment in self.attachments.values()
+                if attachment.is_attached and not attachment.has_finalizer
+            }
+        )
 
     def lacks_driver(self, driver: str) -> bool:
         """Whether the CSI driver's node plugin is not registered here. A virtual node registers none."""
@@ -345,7 +351,9 @@ class Fleet:
 
     def daemon_sets_for(self, node: Node) -> list[AgentDaemonSet]:
         """The agents' DaemonSets that select the node. Empty also where DaemonSets were not read."""
-        return [each for each in (self.snapshot.agent_daemon_sets or {}).values() if each.selects(node)]
+        return [
+            daemon_set for daemon_set in (self.snapshot.agent_daemon_sets or {}).values() if daemon_set.selects(node)
+        ]
 
     def _is_replacing_agent(self, usage: NodeUsage) -> bool:
         selecting = self.daemon_sets_for(usage.node)
@@ -354,7 +362,7 @@ class Fleet:
         if usage.agent_pods:
             return any(map(self._is_coming_or_going, usage.agent_pods))
         # Between two pods. A DaemonSet whose pods are all forbidden shows neither sign.
-        return self._is_rolling_out_agents or any(each.has_just_changed for each in selecting)
+        return self._is_rolling_out_agents or any(daemon_set.has_just_changed for daemon_set in selecting)
 
     @functools.cached_property
     def _is_rolling_out_agents(self) -> bool:

@@ -67,7 +67,10 @@ def migrated_affinity(driver: str, affinity: NodeSelector | None, labels: Mappin
     renamed = {zone_key: csi_zone}
     if zone_key == BETA_ZONE:
         renamed[BETA_REGION] = REGION
-    terms = [tuple(replace(each, key=renamed.get(each.key, each.key)) for each in term) for term in affinity or ()]
+    terms = [
+        tuple(replace(expression, key=renamed.get(expression.key, expression.key)) for expression in term)
+        for term in affinity or ()
+    ]
     zones = tuple(filter(None, labels.get(zone_key, "").split(_SEPARATOR)))
     if zones and zone_key not in keys:
         terms = [(*term, Expression(csi_zone, "In", zones)) for term in terms or [()]]

@@ -109,7 +109,9 @@ class AgentDaemonSet(Record):
     def selects(self, node: Node) -> bool:
         taints = (taint for taint in node.taints if not taint.key.startswith(_CONDITION_TAINTS))
         is_tolerated = all(tolerates(self.constraints.tolerations, taint) for taint in taints)
-        return is_tolerated and all(selects(each, node.name, node.labels) for each in self.constraints.selectors)
+        return is_tolerated and all(
+            selects(selector, node.name, node.labels) for selector in self.constraints.selectors
+        )
 
 
 class _DaemonSetMetadata(Metadata):

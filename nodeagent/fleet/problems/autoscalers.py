@@ -70,7 +70,7 @@ def _why_unserved(snapshot: Snapshot, resource: str) -> str | None:
     overlays = (snapshot.overlays or {}).values()
     if not any(resource in overlay.amounts for overlay in overlays):
         return "no NodeOverlay gives that"
-    if dropped := next((each for each in relied_on(resource, overlays) if each.rejection), None):
+    if dropped := next((overlay for overlay in relied_on(resource, overlays) if overlay.rejection), None):
         return f"Karpenter has dropped the NodeOverlay {dropped.name}"
     drivers = {driver for csinode in snapshot.csinodes.values() for driver in csinode.counts}
     is_advertised = any(node.allocatable.get(resource) for node in snapshot.nodes.values())
@@ -137,7 +137,7 @@ def _consolidation_warning(
             "Set its consolidationPolicy to WhenEmpty, or see docs/karpenter.md for karpenter.enabled",
         )
     if driver := next(
-        (each for each in drivers_with_slots(fleet.snapshot) if _has_unknown_types(fleet, pool, each)), None
+        (driver for driver in drivers_with_slots(fleet.snapshot) if _has_unknown_types(fleet, pool, driver)), None
     ):
         return (
             f"Karpenter consolidates it, and takes a machine type that no node, table or rule knows to hold any number "
@@ -180,7 +180,9 @@ def pods_that_no_new_node_holds(fleet: Fleet, autoscaler: str, launched: Collect
     def largest_limit(driver: str, selectors: tuple[NodeSelector, ...]) -> float | None:
         running = (usage for usage in launched if driver in usage.csinode.counts)
         own = (
-            usage for usage in running if all(selects(each, usage.node.name, usage.node.labels) for each in selectors)
+            usage
+            for usage in running
+            if all(selects(selector, usage.node.name, usage.node.labels) for selector in selectors)
         )
         return max((usage.limit(driver).usable for usage in own), default=None)
 

@@ -34,7 +34,7 @@ class DiskTypes:
         limited = {disk_type for machine in fleet.snapshot.machines.values() for disk_type in machine.by_disk_type}
         if classes := dict(_classes_by_volume(fleet.snapshot, limited)):
             for node, kinds in _classes_by_node(fleet, classes):
-                self._by_pool[self._pool_of(node)] |= {(each.driver, each.disk_type_on(node.labels)) for each in kinds}
+                self._by_pool[self._pool_of(node)] |= {(kind.driver, kind.disk_type_on(node.labels)) for kind in kinds}
 
     def lowest_limit(self, node: Node, driver: str) -> tuple[int, str] | None:
         """The fewest disks that the node holds of a type that its pool uses, with that type. None if none is lower."""
@@ -52,9 +52,9 @@ class DiskTypes:
 def _classes_by_volume(snapshot: Snapshot, disk_types: Container[str]) -> Iterator[tuple[Volume, StorageClass]]:
     """The volumes that may be of one of the disk types, each with its StorageClass."""
     classes = {
-        name: each
-        for name, each in snapshot.classes.items()
-        if each.disk_type in disk_types or each.other_disk_type in disk_types
+        name: storage_class
+        for name, storage_class in snapshot.classes.items()
+        if storage_class.disk_type in disk_types or storage_class.other_disk_type in disk_types
     }
     if not classes:
         return

@@ -127,7 +127,7 @@ def pool_problems(fleet: Fleet) -> Iterator[Problem]:
         full = [usage for usage in nodes if usage.used(driver) >= NEARLY_FULL * usage.limit(driver).usable]
         if 2 * len(full) > len(nodes):
             idle = idle_on(fleet, [usage.node.name for usage in full])
-            if min(each.share for each in idle.values()) >= MUCH:
+            if min(resource.share for resource in idle.values()) >= MUCH:
                 cause = (
                     f"{driver}: slots run out on {len(full)} of its {len(nodes)} nodes, where no pod requests "
                     f"{_amounts(idle[CPU], idle[MEMORY])}"

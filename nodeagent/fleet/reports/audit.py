@@ -60,7 +60,9 @@ class Audit(Record):
     @property
     def lacks_the_fleet(self) -> bool:
         """Whether no node could be read, so that the advice on what to install rests on nothing."""
-        return not self.nodes and any(each.kind is Kind.NOT_CHECKED and not each.is_warning for each in self.problems)
+        return not self.nodes and any(
+            problem.kind is Kind.NOT_CHECKED and not problem.is_warning for problem in self.problems
+        )
 
     def document(self) -> Json:
         return by_severity(self.problems) | {
@@ -80,9 +82,9 @@ def audit_of(fleet: Fleet, selection: Selection, plane: ControlPlane, rules_name
         *find_problems(fleet, expect_agents=False, allows_agents=allows_agents),
         *cluster_autoscaler_problems(fleet, autoscalers),
     ]
-    problems = [each for each in found if selection.has(each.node, each.driver)]
+    problems = [problem for problem in found if selection.has(problem.node, problem.driver)]
     nodes = [usage for name, usage in fleet.nodes.items() if selection.has(name)]
-    comparisons = [each for each in compare(fleet, nodes) if selection.has(None, each.driver)]
+    comparisons = [comparison for comparison in compare(fleet, nodes) if selection.has(None, comparison.driver)]
     startup_taints = (found.startup_taint for found in autoscalers if found.startup_taint != names.STARTUP_TAINT)
     setup = setup_for(fleet, plane, problems, next(startup_taints, names.STARTUP_TAINT), rules_namespace)
     if not allows_agents:

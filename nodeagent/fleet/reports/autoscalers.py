@@ -183,13 +183,13 @@ def _sign_of_karpenter(fleet: Fleet) -> str | None:
 
 def cluster_autoscaler_problems(fleet: Fleet, autoscalers: Sequence[Autoscaler]) -> Iterator[Problem]:
     """The problems that only `audit` can give, since only it looks for Cluster Autoscaler."""
-    found = next((each for each in autoscalers if each.name == CLUSTER_AUTOSCALER), None)
+    found = next((autoscaler for autoscaler in autoscalers if autoscaler.name == CLUSTER_AUTOSCALER), None)
     if found is None:
         return
     if is_switched_on(fleet.snapshot):
         cause = "a pod with a slot request does not make a group of Cluster Autoscaler grow from zero"
         remedy = Remedy(f"Keep one node in each group, or give those pods the label {names.SLOT_REQUESTS_LABEL}=false")
         yield Problem(Kind.AUTOSCALER_MISLED, cause, remedy, subject=found.found_in, only_warns=True)
-    is_alone = all(each.name == CLUSTER_AUTOSCALER for each in autoscalers)
+    is_alone = all(autoscaler.name == CLUSTER_AUTOSCALER for autoscaler in autoscalers)
     if is_alone and not found.knows_new_limits:
         yield from pods_that_no_new_node_holds(fleet, CLUSTER_AUTOSCALER, fleet.nodes.values())

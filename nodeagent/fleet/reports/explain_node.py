@@ -55,8 +55,13 @@ class DriverView(Record):
             "limit": decision.limit,
             "capacityBytes": decision.capacity_bytes,
             "opinions": [
-                {"source": each.source, "origin": each.origin, "limit": each.limit, "steps": _steps(each.steps)}
-                for each in decision.opinions
+                {
+                    "source": opinion.source,
+                    "origin": opinion.origin,
+                    "limit": opinion.limit,
+                    "steps": _steps(opinion.steps),
+                }
+                for opinion in decision.opinions
             ],
             "chosen": decision.chosen,
             "steps": _steps(decision.steps),
@@ -127,7 +132,7 @@ def explain_node(snapshot: Snapshot, report: Report) -> Explanation:
     for decision in report.drivers:
         driver = decision.driver
         findings = [finding for finding in findings_in(report.inputs) if finding.driver == driver]
-        foreign = (each for finding in findings for each in with_owners(finding, lambda _: FOREIGN))
+        foreign = (device for finding in findings for device in with_owners(finding, lambda _: FOREIGN))
         view = DriverView(
             decision=replace(decision, rules=tuple(live_rules.get(rule, rule) for rule in decision.rules)),
             devices=(*foreign, *_pod_volumes(fleet, usage, driver)),

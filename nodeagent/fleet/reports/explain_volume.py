@@ -72,14 +72,19 @@ def _explained(fleet: Fleet, claim: str | None, name: str | None) -> VolumeExpla
     volume = source.volume if source else None
     attachments = fleet.attachments.of(volume) if volume else ()
     needs_attach = volume is not None and fleet.needs_attach(volume.driver)
-    attached_to = {each.node for each in attachments if each.is_attached and not each.is_deleted}
+    attached_to = {
+        attachment.node for attachment in attachments if attachment.is_attached and not attachment.is_deleted
+    }
 
     def has_it(pod: Pod) -> bool:
         is_there = pod.node in attached_to if needs_attach else source is not None and pod.node is not None
         return pod.has_started or is_there
 
     pods = _pods_with(fleet, claim, volume)
-    subjects = {*(f"pod/{pod.key}" for pod in pods), *(f"volumeattachment/{each.name}" for each in attachments)}
+    subjects = {
+        *(f"pod/{pod.key}" for pod in pods),
+        *(f"volumeattachment/{attachment.name}" for attachment in attachments),
+    }
     subjects |= {f"deployment/{pod.namespace}/{pod.deployment}" for pod in pods if pod.deployment}
     return VolumeExplanation(
         claim,
@@ -87,10 +92,10 @@ def _explained(fleet: Fleet, claim: str | None, name: str | None) -> VolumeExpla
         volume,
         _ACCESS[source.access] if source else None,
         needs_attach,
-        places=[_place(fleet, each) for each in attachments],
+        places=[_place(fleet, attachment) for attachment in attachments],
         users=[User(pod.key, pod.node, _state_of(pod)) for pod in pods if has_it(pod)],
         waiting=[User(pod.key, pod.node, "waiting") for pod in pods if not has_it(pod) and not pod.is_terminating],
-        problems=[each for each in volume_problems(fleet) if each.subject in subjects],
+        problems=[problem for problem in volume_problems(fleet) if problem.subject in subjects],
     )
 
 

@@ -127,7 +127,7 @@ class NewNodes(Record):
 
     @property
     def total(self) -> int:
-        return sum(each.nodes for each in self.zones)
+        return sum(zone.nodes for zone in self.zones)
 
     def document(self) -> Json:
         return {"nodesNeeded": self.total, "like": self.like, "zones": to_builtins(self.zones), "limits": self.limits}

@@ -31,4 +31,4 @@ class MachineTypeList(Record):
         return [note for note in first if all(note in notes for notes in others)]
 
     def document(self) -> Json:
-        return {"machineTypes": [each.document() for each in self.by_slots]}
+        return {"machineTypes": [entry.document() for entry in self.by_slots]}

@@ -62,13 +62,13 @@ def total_of(nodes: Iterable[DrawnNode]) -> SlotStates:
 
 
 def pictures_of(fleet: Fleet, selection: Selection, problems: Iterable[Problem]) -> FleetPictures:
-    troubled, pool_of = {each.node for each in problems if not each.is_warning}, grouping(fleet, "pool")
+    troubled, pool_of = {problem.node for problem in problems if not problem.is_warning}, grouping(fleet, "pool")
     selected = [usage for name, usage in fleet.nodes.items() if selection.has(name)]
     drawn: defaultdict[str, list[DrawnNode]] = defaultdict(list)
     unlimited: defaultdict[str, int] = defaultdict(int)
     for usage in selected:
         node, rows = usage.node, {row.driver: row for row in rows_of(fleet, usage)}
-        for driver in (each for each in usage.drivers if selection.has(None, each)):
+        for driver in (driver for driver in usage.drivers if selection.has(None, driver)):
             if row := rows.get(driver):
                 drawn_node = DrawnNode(
                     name=node.name,
@@ -84,7 +84,7 @@ def pictures_of(fleet: Fleet, selection: Selection, problems: Iterable[Problem])
             elif fleet.needs_attach(driver):
                 unlimited[driver] += 1
     pictures = [
-        Picture(each, sorted(drawn[each], key=_order), unlimited[each]) for each in sorted({*drawn, *unlimited})
+        Picture(name, sorted(drawn[name], key=_order), unlimited[name]) for name in sorted({*drawn, *unlimited})
     ]
     return FleetPictures(fleet.snapshot.taken_at, len(selected), pictures)
 

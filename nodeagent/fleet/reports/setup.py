@@ -76,7 +76,7 @@ def chart_rules(fleet: Fleet, problems: Sequence[Problem], rules_namespace: str 
         )
         return ChartRules(optional=offers, notes=[note])
 
-    taken = [each for each in offers if each.kind in TAKEN_UNASKED and not each.rule.warning]
+    taken = [offer for offer in offers if offer.kind in TAKEN_UNASKED and not offer.rule.warning]
     ruled = RuledLimits(fleet)
     keeping = list(_rules_that_keep_use(fleet, ruled))
     notes = []
@@ -93,9 +93,9 @@ def chart_rules(fleet: Fleet, problems: Sequence[Problem], rules_namespace: str 
             f"Warning: a present rule gives fewer slots than are in use on {some_of(too_low)}. "
             "Narrow it to the pools that need it."
         )
-    new = [*(each.rule.as_json() for each in taken), *keeping]
+    new = [*(offer.rule.as_json() for offer in taken), *keeping]
     active = [*(rule for rule in new if rule not in present), *present]
-    return ChartRules(active, [each for each in offers if each not in taken], notes)
+    return ChartRules(active, [offer for offer in offers if offer not in taken], notes)
 
 
 def _present_rules(fleet: Fleet, rules_namespace: str | None) -> list[Json] | None:
@@ -103,14 +103,14 @@ def _present_rules(fleet: Fleet, rules_namespace: str | None) -> list[Json] | No
     config_maps = fleet.snapshot.config_maps
     if is_installed(fleet):
         namespaces = {pod.namespace for pod in (fleet.snapshot.pods or {}).values() if pod.startup_taint}
-        decisions = (each for node in fleet.snapshot.nodes.values() for each in node.decisions.values())
+        decisions = (decision for node in fleet.snapshot.nodes.values() for decision in node.decisions.values())
         in_force = {setting.config_map for decision in decisions for setting in decision.rules}
         if rules_namespace is None or namespaces - {rules_namespace} or in_force - set(map(name_of, config_maps)):
             return None
-    own = [each for each in config_maps if CHART_LABELS.items() <= labels_of(each).items()]
+    own = [config_map for config_map in config_maps if CHART_LABELS.items() <= labels_of(config_map).items()]
     if any(isinstance(reading, Failure) for _, reading in read_keys(own)):
         return None
-    texts = (each.get("data", {}).get(CHART_KEY, "") for each in own)
+    texts = (config_map.get("data", {}).get(CHART_KEY, "") for config_map in own)
     documents = (document for text in texts for document in yaml.safe_load_all(text) if document)
     return [rule for document in documents for rule in document.get("rules") or ()]
 
@@ -292,7 +292,7 @@ def _has_limited_driver(fleet: Fleet) -> bool:
 
 def _has_count_to_correct(fleet: Fleet, problems: Sequence[Problem], rules: ChartRules) -> bool:
     """Whether an agent would have to change a count, or has changed one."""
-    held_back = {each.rule for each in rules.optional}
+    held_back = {offer.rule for offer in rules.optional}
     for problem in problems:
         is_taken = problem.kind in TAKEN_UNASKED and problem.rule is not None and problem.rule not in held_back
         usage = fleet.nodes.get(problem.node or "")

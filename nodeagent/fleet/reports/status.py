@@ -100,8 +100,8 @@ def status_of(
     fleet: Fleet, selection: Selection, by: str | None = None, tolerations: tuple[Toleration, ...] = ()
 ) -> Status:
     """The problems, rows and totals that `status` shows. `by` is `namespace`, `zone`, `pool`, or any label."""
-    problems = [each for each in find_problems(fleet) if selection.has(each.node, each.driver)]
-    troubled = {each.node for each in problems if not each.is_warning}
+    problems = [problem for problem in find_problems(fleet) if selection.has(problem.node, problem.driver)]
+    troubled = {problem.node for problem in problems if not problem.is_warning}
     every_row = (row for usage in fleet.nodes.values() for row in rows_of(fleet, usage, tolerations))
     rows = [row for row in every_row if selection.has(row.node, row.driver)]
     rows.sort(key=lambda row: (row.node not in troubled, row.limit - row.used, row.node, row.driver))

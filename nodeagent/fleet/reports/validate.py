@@ -170,7 +170,7 @@ def preview(proposals: Sequence[Proposal], namespace: str, fleet: Fleet, nodes: 
         for name, given in replaced.items()
         if given not in (None, namespace)
     ]
-    live = (each for each in fleet.snapshot.config_maps if names.OVERRIDES_LABEL in labels_of(each))
+    live = (config_map for config_map in fleet.snapshot.config_maps if names.OVERRIDES_LABEL in labels_of(config_map))
     homes = {key: name_of(config_map) for config_map in live for key in files_in(config_map)}
     rule_sets = []
     for rule_set in (rule_set for proposal in proposals for rule_set in proposal.rule_sets):

@@ -207,7 +207,9 @@ class SlotsFilter:
     def needed(self, position: int, volumes: Iterable[Volume]) -> Counter[str]:
         """By CSI driver, the free slots that the volumes need on the node."""
         usage = self._nodes.usages[position]
-        new = (each for each in volumes if position not in self._added.get(each, ()) and not usage.is_shared(each))
+        new = (
+            volume for volume in volumes if position not in self._added.get(volume, ()) and not usage.is_shared(volume)
+        )
         return Counter(volume.driver for volume in new)
 
     def count(self, volumes: Iterable[Volume], position: int, change: int) -> None:

@@ -129,7 +129,7 @@ class Growth:
     def needs(self) -> list[ZoneNeed]:
         """The fewest nodes that were found to place all the pods that new nodes can help, in the order of filling."""
         counts = self._pruned(self._enough())
-        while traded := next((each for each in _trades(counts) if self._loss(each) <= self._loss(counts)), None):
+        while traded := next((trade for trade in _trades(counts) if self._loss(trade) <= self._loss(counts)), None):
             counts = self._pruned(traded)
         return [
             ZoneNeed(zone, count, self._deciding(counts, index))

@@ -83,7 +83,7 @@ def is_tied_to_any_node(fleet: Fleet, pod: Pod) -> bool:
 
 def _is_tied(fleet: Fleet, pod: Pod, names_the_node: Callable[[Expression], bool]) -> bool:
     def ties(term: Term) -> bool:
-        return any(each.operator == "In" and names_the_node(each) for each in term)
+        return any(expression.operator == "In" and names_the_node(expression) for expression in term)
 
     if pod.names_its_node or pod.constraints.follows_other_pods:
         return True
@@ -155,7 +155,7 @@ class Eligibility:
         return nodes if tolerates(tolerations, CORDON) else nodes & ~self.drained
 
     def _tolerated(self, tolerations: tuple[Toleration, ...]) -> NodeSet:
-        return sum(nodes for node, nodes in self._alike if all(tolerates(tolerations, each) for each in node.taints))
+        return sum(nodes for node, nodes in self._alike if all(tolerates(tolerations, taint) for taint in node.taints))
 
     def _obstacles(self, tolerations: tuple[Toleration, ...], is_windows: bool) -> dict[str | None, NodeSet]:
         """The nodes by what keeps a pod off them, which may be nothing."""
@@ -185,7 +185,7 @@ class SelectorIndex:
         for selector in distinct:
             listing = [expression for expression in selector.labels if expression.operator == "In"]
             rarest = min(listing, key=uses.__getitem__, default=None)
-            labels = {(rarest.key, each) for each in rarest.values} if rarest else {(_ANY, _ANY)}
+            labels = {(rarest.key, value) for value in rarest.values} if rarest else {(_ANY, _ANY)}
             scope = selector.namespaces[0]
             for namespace in set(scope.names) if scope.labels is None else [_ANY]:
                 for label in labels:
@@ -203,6 +203,8 @@ class SelectorIndex:
 
     def _search(self, namespace: str, labels: Labels) -> tuple[PodSelector, ...]:
         files = [self._filed[name] for name in (namespace, _ANY) if name in self._filed]
-        candidates = (each for filed in files for label in (*labels, (_ANY, _ANY)) for each in filed.get(label, ()))
+        candidates = (
+            selector for filed in files for label in (*labels, (_ANY, _ANY)) for selector in filed.get(label, ())
+        )
         by_key = dict(labels)
-        return tuple([each for each in candidates if each.selects(namespace, by_key, self._namespaces)])
+        return tuple([candidate for candidate in candidates if candidate.selects(namespace, by_key, self._namespaces)])

@@ -65,7 +65,7 @@ class NodeOrder:
     def _domains(self, key: str) -> Domains:
         of_position = [usage.node.labels.get(key) for usage in self.usages]
         groups = self.grouped(lambda usage: usage.node.labels.get(key))
-        nodes = {domain: each for domain, each in groups.items() if domain is not None}
+        nodes = {domain: members for domain, members in groups.items() if domain is not None}
         return Domains(of_position, nodes, sum(nodes.values()), max(map(int.bit_count, nodes.values()), default=0))
 
 

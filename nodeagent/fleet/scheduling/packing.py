@@ -96,13 +96,17 @@ class Displacer:
         """Whether the pod would fit in the other's place, and if so where else the other could go."""
         self._trials_left -= 1
         placement, position = self._layout.placement, self._layout.places[other]
-        lifted = {each: self._layout.places[each] for each in (pod_info, other) if each in self._layout.places}
-        for each, its_position in lifted.items():
-            placement.remove(each, its_position)
+        lifted = {
+            candidate: self._layout.places[candidate]
+            for candidate in (pod_info, other)
+            if candidate in self._layout.places
+        }
+        for moved_pod, its_position in lifted.items():
+            placement.remove(moved_pod, its_position)
         fits = has(placement.feasible(pod_info), position)
         elsewhere = placement.feasible(other) & ~set_of(set(lifted.values())) if fits else 0
-        for each, its_position in lifted.items():
-            placement.add(each, its_position)
+        for moved_pod, its_position in lifted.items():
+            placement.add(moved_pod, its_position)
         return fits, elsewhere
 
     def _shift(self, last: Applicant, free_position: int, displaced_by: Mapping[Applicant, Applicant]) -> bool:
@@ -113,10 +117,10 @@ class Displacer:
         vacated = [self._layout.take_off(pod_info) for pod_info in chain[:-1]]
         for moved, (pod_info, position) in enumerate(zip(chain, [free_position, *vacated], strict=True)):
             if not has(self._layout.placement.feasible(pod_info), position):
-                for each in chain[:moved]:
-                    self._layout.take_off(each)
-                for each, old_position in zip(chain, vacated, strict=False):
-                    self._layout.put(each, old_position)
+                for link in chain[:moved]:
+                    self._layout.take_off(link)
+                for link, old_position in zip(chain, vacated, strict=False):
+                    self._layout.put(link, old_position)
                 return False
             self._layout.put(pod_info, position)
         self._dead_ends = 0
@@ -155,7 +159,8 @@ class FirstFit:
             left = [pod_info for pod_info in of_one_rank if not self._place(pod_info)]
             if possible:
                 self._displace_for(
-                    displacer, [each for each in left if each.has_volumes and self._classes.of[each] in possible]
+                    displacer,
+                    [unplaced for unplaced in left if unplaced.has_volumes and self._classes.of[unplaced] in possible],
                 )
         if possible:  # A small pod in a large one's place may have left room for a pod that was passed over.
             self._place_the_rest(pods)

@@ -47,15 +47,17 @@ class Placement:
 
         pods = (*(fleet.snapshot.pods or {}).values(), *fleet.snapshot.other_pods.values(), *newcomers)
         constraints = dict.fromkeys(pod.constraints for pod in pods)
-        selectors = [selector for each in constraints for selector in each.pod_selectors]
+        selectors = [selector for constraint in constraints for selector in constraint.pod_selectors]
         self.lacks_namespace_labels = not fleet.snapshot.namespaces and any(
             selector.needs_namespace_labels for selector in selectors
         )
         self._selectors = SelectorIndex(selectors, fleet.snapshot.namespaces)
-        spread = SpreadFilter(self.nodes, self.eligibility, {term.pods for each in constraints for term in each.spread})
+        spread = SpreadFilter(
+            self.nodes, self.eligibility, {term.pods for constraint in constraints for term in constraint.spread}
+        )
         between_pods: list[Filter] = [HostPortsFilter(), PodAffinityFilter(self.nodes), spread]
         self._filters: list[Filter] = [self.requests, *between_pods]
-        if selectors or any(each.host_ports for each in constraints):
+        if selectors or any(constraint.host_ports for constraint in constraints):
             self._count_the_fleet(between_pods)
 
     def _count_the_fleet(self, filters: Collection[Filter]) -> None:
@@ -64,8 +66,8 @@ class Placement:
             for pod in pods:
                 selected_by = self._selectors.selecting(pod)
                 if selected_by or pod.constraints.anti_affinity or pod.constraints.host_ports:
-                    for each in filters:
-                        each.count(pod, selected_by, position, 1)
+                    for plugin in filters:
+                        plugin.count(pod, selected_by, position, 1)
 
     def _nodes_with_pods_below(self, priority: int) -> NodeSet:
         by_node = self.fleet.pods_by_node
@@ -90,14 +92,14 @@ class Placement:
 
     def filter_results(self, applicant: Applicant) -> Iterator[FilterResult]:
         """Those of all the filters but slots."""
-        for each in self._filters:
-            yield from each.filter_results(applicant)
+        for plugin in self._filters:
+            yield from plugin.filter_results(applicant)
 
     def willing(self, applicant: Applicant, but_for: Collection[Reason] = ()) -> NodeSet:
         """The nodes that would take the pod if they had slots for it."""
         nodes = self.eligible(applicant)
-        for each in self._filters:
-            for reason, passing in each.filter_results(applicant):
+        for plugin in self._filters:
+            for reason, passing in plugin.filter_results(applicant):
                 if reason not in but_for:
                     nodes &= passing
         return nodes
@@ -116,8 +118,8 @@ class Placement:
     def _count(self, applicant: Applicant, position: int, change: int) -> None:
         if applicant.volumes:
             self.slots.count(applicant.volumes, position, change)
-        for each in self._filters:
-            each.count(applicant.pod, applicant.selected_by, position, change)
+        for plugin in self._filters:
+            plugin.count(applicant.pod, applicant.selected_by, position, change)
 
     @contextlib.contextmanager
     def with_added(self, places: Places) -> Iterator[None]:
@@ -135,8 +137,8 @@ class Placement:
         position = self.nodes.positions.get(self.fleet.node_of(pod) or "")
         if position is not None:
             selected_by = self._selectors.selecting(pod)
-            for each in self._filters:
-                each.count(pod, selected_by, position, change)
+            for plugin in self._filters:
+                plugin.count(pod, selected_by, position, change)
 
     @contextlib.contextmanager
     def with_lifted(self, pods: Collection[Pod]) -> Iterator[None]:

@@ -44,7 +44,7 @@ def _kept_by_rules(usage: NodeUsage, driver: str) -> _Kept | None:
     decision = usage.node.decisions.get(driver)
     if decision is None or decision.limit is None or decision.learned is not None:
         return None
-    settings = [each for each in decision.rules if each.field in ("limit", "reserve", "slots", "reserveInterfaces")]
+    settings = [rule for rule in decision.rules if rule.field in ("limit", "reserve", "slots", "reserveInterfaces")]
     if not settings:
         return None
     without = math.inf
@@ -54,7 +54,7 @@ def _kept_by_rules(usage: NodeUsage, driver: str) -> _Kept | None:
             without = min(without, opinion.limit + for_interfaces)
     if without <= decision.limit:
         return None
-    rules = tuple(f"`{each.field}: {each.value}` ({each.place})" for each in settings)
+    rules = tuple(f"`{setting.field}: {setting.value}` ({setting.place})" for setting in settings)
     return _Kept(rules, without - usage.used(driver))
 
 
@@ -110,14 +110,16 @@ class Shortages:
         nodes: NodeSet = 0
         for driver, count in applicant.demand:
             kept = {
-                each: alike for each, alike in self._by_rules(driver).items() if each and each.free_without >= count
+                limiting: alike
+                for limiting, alike in self._by_rules(driver).items()
+                if limiting and limiting.free_without >= count
             }
             if not kept:
                 continue
             too_full = self._placement.willing(applicant) & ~self._placement.slots.capacity(driver).having(count)
-            for each, alike in kept.items():
+            for limiting, alike in kept.items():
                 if alike & too_full:
-                    rules.update(each.rules)
+                    rules.update(limiting.rules)
                     nodes |= alike & too_full
         if not rules:
             return None
@@ -177,7 +179,7 @@ class Shortages:
                 reasons.append(reason)
                 left &= ~nodes
 
-        words = (" and " if refusing[reasons[0]] == with_slots else " or ").join(each.words for each in reasons)
+        words = (" and " if refusing[reasons[0]] == with_slots else " or ").join(reason.words for reason in reasons)
         decided_by = tuple(dict.fromkeys(reason.name for reason in reasons))
         if not applicant.volumes:
             return f"every node{where} that it can use {words}", decided_by

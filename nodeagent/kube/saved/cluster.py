@@ -49,9 +49,9 @@ class SavedCluster:
             version: Json = msgspec.to_builtins(self._inventory.server)
             return version
         namespace, resource, name = _request_in(path)
-        served = [each.resource for each in BY_RESOURCE.values() if each.kind not in self._inventory.not_served]
+        served = [kind.resource for kind in BY_RESOURCE.values() if kind.kind not in self._inventory.not_served]
         if not resource:
-            return {"resources": [{"name": each} for each in served]}
+            return {"resources": [{"name": served_name} for served_name in served]}
         if not name:
             return {"items": list(self.items(path))} if resource in served else None
         text = self._store.find(self._readable_kind(resource, namespace), f"{namespace}/{name}".removeprefix("/"))
@@ -62,14 +62,17 @@ class SavedCluster:
 
     def items(self, path: str, decode: Decode[Any] = decode_plain, /, **query: str) -> Iterator[Any]:
         namespace, resource, _ = _request_in(path)
-        fields = dict(each.partition("=")[::2] for each in query.get("fieldSelector", "").split(",") if each)
+        fields = dict(term.partition("=")[::2] for term in query.get("fieldSelector", "").split(",") if term)
         try:
             expressions = parse_selector(query.get("labelSelector", ""))
         except ValueError as error:
             raise ClusterError(str(error)) from None
         for page in self._store.pages(self._readable_kind(resource, namespace), namespace, fields):
             for item in decode(page).items or ():
-                if all(each.accepts(typed(item, ApiObject).metadata.labels.get(each.key)) for each in expressions):
+                if all(
+                    expression.accepts(typed(item, ApiObject).metadata.labels.get(expression.key))
+                    for expression in expressions
+                ):
                     yield item
 
     def recent_items(self, path: str, decode: Decode[Schema]) -> Iterator[tuple[str, Schema]]:

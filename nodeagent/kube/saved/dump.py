@@ -162,7 +162,7 @@ def _finish_webhooks(cut: Json, configuration: Json) -> bool:
 
 def _cut(value: Any, shape: Shape | None) -> Any:
     if shape is not None and isinstance(value, list):
-        return [_cut(each, shape) for each in value]
+        return [_cut(element, shape) for element in value]
     if shape is None or not isinstance(value, dict):
         return value
     cut = {name: _cut(field, shape[name]) for name, field in value.items() if name in shape}

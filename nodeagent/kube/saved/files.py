@@ -143,10 +143,10 @@ class _Reader:
     def files_under(self, folder: Path) -> Iterator[Path]:
         files, folders = _files_and_folders_in(folder)
         yield from files
-        is_must_gather = any(each.name == _GATHERED_FOLDER for each in folders)
+        is_must_gather = any(folder.name == _GATHERED_FOLDER for folder in folders)
         self.contents.is_must_gather |= is_must_gather
-        for each in folders:
-            for file in self.files_under(each):
+        for other in folders:
+            for file in self.files_under(other):
                 # A must-gather has very many other files, and those that a collector failed to write may be broken.
                 if not is_must_gather or BY_RESOURCE.keys() & file.relative_to(folder).with_suffix("").parts:
                     yield file
@@ -189,6 +189,6 @@ class _Reader:
 
 
 def _files_and_folders_in(folder: Path) -> tuple[list[Path], list[Path]]:
-    shown = [each for each in sorted(folder.iterdir()) if not each.name.startswith(".")]
-    files = [each for each in shown if each.suffix.lower() in SUFFIXES and each.is_file()]
-    return files, [each for each in shown if each.is_dir() and not each.is_symlink()]
+    shown = [entry for entry in sorted(folder.iterdir()) if not entry.name.startswith(".")]
+    files = [entry for entry in shown if entry.suffix.lower() in SUFFIXES and entry.is_file()]
+    return files, [entry for entry in shown if entry.is_dir() and not entry.is_symlink()]

@@ -84,7 +84,7 @@ OPTIONAL_KINDS = (NODE_POOL, OVERLAY, POLICY, BINDING)  # Not every cluster serv
 SAVED_KINDS = {
     each.kind: each
     for each in (
-        *(SavedKind(each.kind, each.path, each.schema) for each in OBJECT_KINDS),
+        *(SavedKind(kind.kind, kind.path, kind.schema) for kind in OBJECT_KINDS),
         SavedKind(EVENT, api.EVENTS, EventObject),
         SavedKind(POLICY, f"{ADMISSION}/v1/mutatingadmissionpolicies", _Policy),
         SavedKind(BINDING, f"{ADMISSION}/v1/mutatingadmissionpolicybindings", _Binding),
@@ -92,7 +92,7 @@ SAVED_KINDS = {
         SavedKind(VALIDATING_WEBHOOKS, api.VALIDATING_WEBHOOKS, _WebhookConfiguration),
     )
 }
-BY_RESOURCE = {each.resource: each for each in SAVED_KINDS.values()}
+BY_RESOURCE = {kind.resource: kind for kind in SAVED_KINDS.values()}
 
 
 def is_saved_kind(api_version: object, kind: object) -> bool:

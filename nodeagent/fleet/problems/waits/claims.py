@@ -88,7 +88,9 @@ def awaits_only_mounts(fleet: Fleet, pod: Pod) -> bool:
     usage = fleet.nodes.get(pod.node or "")
     if usage is None:
         return False
-    return all(fleet.is_attached(usage, each) for each in fleet.volumes_of(pod) if fleet.needs_attach(each.driver))
+    return all(
+        fleet.is_attached(usage, volume) for volume in fleet.volumes_of(pod) if fleet.needs_attach(volume.driver)
+    )
 
 
 def mount_failing(fleet: Fleet, pod: Pod) -> Problem | None:
@@ -110,4 +112,4 @@ def mount_failing(fleet: Fleet, pod: Pod) -> Problem | None:
 
 def _attached_at(fleet: Fleet, pod: Pod) -> float:
     attachments = (fleet.attachment_of(fleet.nodes[pod.node or ""], volume) for volume in fleet.volumes_of(pod))
-    return max((each.attached_at for each in attachments if each), default=0)
+    return max((attachment.attached_at for attachment in attachments if attachment), default=0)

@@ -107,7 +107,9 @@ def orphaned(fleet: Fleet, wanted: WantedVolume, location: VolumeLocation) -> Pr
 
 def force_detach(attachments: Iterable[Attachment], is_safe: str) -> Remedy:
     """The remedy of deleting VolumeAttachments, which skips all of Kubernetes's checks."""
-    delete = kubectl("delete", "volumeattachment", *sorted(each.name for each in attachments), "--wait=false")
+    delete = kubectl(
+        "delete", "volumeattachment", *sorted(attachment.name for attachment in attachments), "--wait=false"
+    )
     return Remedy(f"Make sure that {is_safe}. Only then run {quoted(delete)}", (delete,), FORCED_DETACH_RISK)
 
 
@@ -268,7 +270,7 @@ def _eviction_time(pod: Pod, node: Node) -> float:
     """When the node's NoExecute taints evict the pod. Infinity is never. The first toleration that fits decides."""
     pauses = []
     for taint in (taint for taint in node.taints if taint.effect == "NoExecute"):
-        toleration = next((each for each in pod.constraints.tolerations if each.covers(taint)), None)
+        toleration = next((toleration for toleration in pod.constraints.tolerations if toleration.covers(taint)), None)
         seconds = toleration.seconds if toleration else 0
         pauses.append(math.inf if seconds is None else seconds)
     return (node.evicting_since or node.unready_since) + min(pauses, default=math.inf)

@@ -83,7 +83,7 @@ class Waits:
         return pod.is_terminating or pod.node in self._unready_nodes
 
     def _waits_for_volumes(self, pod: Pod, failures: list[FailedAttach]) -> Iterator[Problem]:
-        usage, failure_of = self._fleet.nodes.get(pod.node or ""), {each.volume: each for each in failures}
+        usage, failure_of = self._fleet.nodes.get(pod.node or ""), {failure.volume: failure for failure in failures}
         for entry in pod.volumes:
             if bound := self._fleet.snapshot.storage.bound_volume_of(entry):
                 wanted = WantedVolume(pod, entry, *bound)

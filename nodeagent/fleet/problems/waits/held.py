@@ -164,14 +164,14 @@ def _deadlock(fleet: Fleet, wanted: WantedVolume, location: VolumeLocation, othe
     kind, namespace, name = workload
     deployment = fleet.snapshot.deployments.get(f"{namespace}/{name}") if kind == "deployment" else None
     if pod.owner != other.owner and kind == "deployment":
-        replicas = deployment.replicas if deployment else sum(each.owner == other.owner for each in location.pods)
+        replicas = deployment.replicas if deployment else sum(pod.owner == other.owner for pod in location.pods)
         remedy = recreate_remedy(namespace, name, replicas, is_paused=bool(deployment and deployment.is_paused))
         if deployment is None:
             remedy = replace(remedy, advice=f"{remedy.advice}. If the Deployment is paused, resume it too")
         return f"The rolling update of the Deployment {name} waits on itself. {DOES_NOT_END}", remedy
     commands = [kubectl("scale", kind, name, "-n", namespace, "--replicas=1")]
     if kind == "statefulset" and pod.ordinal == 0:  # It removes no pod while its first is not ready.
-        others = sorted(each.name for each in location.pods if each.owner == pod.owner)
+        others = sorted(other.name for other in location.pods if other.owner == pod.owner)
         commands.append(kubectl("delete", "pod", "-n", namespace, *others, "--wait=false"))
     advice = f"Run {quoted(*commands)}. For more, give each a claim of its own, as a StatefulSet does"
     remedy = Remedy(advice, tuple(commands), "This stops all replicas but one")

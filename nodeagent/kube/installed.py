@@ -44,7 +44,7 @@ def why_quota_is_down(api: ApiReader, namespace: str) -> str | None:
 
 
 def why_slot_webhook_is_down(api: ApiReader, namespace: str) -> str | None:
-    """The same for the webhook that adds slot requests."""
+    """Why no slot requests are added. None where the webhook is up, or where its state may not be read."""
     namespace_of_webhook: str | None = namespace
     with contextlib.suppress(NoAccessError):
         namespace_of_webhook = _namespace_behind(api, MUTATING_WEBHOOKS, SLOT_REQUESTS_WEBHOOK, namespace)

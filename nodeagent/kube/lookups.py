@@ -109,7 +109,7 @@ def list_attachments(api: ApiReader, is_wanted: AttachmentFilter) -> dict[str, A
 
 
 def _attachments_by_name(api: ApiReader, node: Node, pods: Iterable[Pod], storage: Storage) -> dict[str, Attachment]:
-    """Those of the node's VolumeAttachments whose names follow from its volumes, for a reader who may not list."""
+    """Returns the node's VolumeAttachments whose names follow from its volumes, for a reader who may not list."""
     volumes = {Volume(driver, handle) for driver, listed in node.listed.items() for handle in listed.handles}
     volumes |= storage.volumes_of(entry for pod in pods for entry in pod.volumes)
     guesses = (attachment_name(volume.handle, volume.driver, node.name) for volume in sorted(volumes))

@@ -16,10 +16,10 @@ USUAL_ATTACH_SECONDS = 20
 class Load(Record):
     """The volumes of one CSI driver on one node, by the VolumeAttachments."""
 
-    volumes: frozenset[Volume]  # Those that are attached, and those that a pod waits for.
+    volumes: frozenset[Volume]  # The volumes that are attached, or that a pod waits for.
     attached: int
     waiting: int
-    refused: int  # Of those that wait.
+    refused: int  # The waiting volumes that the cloud has refused.
     withdrawn: int  # Attaches that no pod waits for any more, and that are still tried.
     is_above_limit: bool  # Ours, the CSI driver's, or the table's.
     ceiling: int | None = None  # The most that fit, as far as refusals have shown.
@@ -80,14 +80,14 @@ class FailedAttach(Record):
     load: Load
     is_stuck: bool  # The node is full, and the pod has never started.
     is_out_of_date: bool  # The node was full when the cloud last answered, and has room now.
-    entries: tuple[PodVolume, ...]  # Those of the pod's volumes that are of the same CSI driver.
+    entries: tuple[PodVolume, ...]  # The pod's volumes that have the same CSI driver.
 
     @property
     def has_other_users(self) -> bool:
         return len(self.usage.users[self.volume.driver][self.volume.handle]) > 1
 
 
-Loads = dict[tuple[str, str], Load]  # Those that have been worked out, by node and driver.
+Loads = dict[tuple[str, str], Load]  # A cache, by node and driver.
 
 
 def failed_attaches(fleet: Fleet) -> Iterator[FailedAttach]:

@@ -36,7 +36,7 @@ _LARGEST = Decimal(2**63)
 
 Quantity = Annotated[str, msgspec.Meta(pattern=r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,10}|[KMGTPE]i|[numkMGTPE])?\Z")]
 Amounts = dict[str, int]  # By resource. CPU is in thousandths.
-Requests = tuple[tuple[str, int], ...]  # The same, sorted, and with none that is 0.
+Requests = tuple[tuple[str, int], ...]  # Amounts as sorted pairs, with none that is 0.
 
 DEFAULT_SCHEDULER = "default-scheduler"
 _LABELS_ON_LINUX = {names.OS_LABEL: "linux", "node.kubernetes.io/windows-build": None}
@@ -142,7 +142,7 @@ class Spread(Record):
     max_skew: int = 1
     min_domains: int = 1
     honours_affinity: bool = True  # Whether nodes that the pod does not select are left out of the domains.
-    honours_taints: bool = False  # The same for nodes with a taint that it does not tolerate.
+    honours_taints: bool = False  # Whether nodes with a taint that it does not tolerate are left out too.
 
 
 class Constraints(Record, cache_hash=True, gc=False):
@@ -150,7 +150,7 @@ class Constraints(Record, cache_hash=True, gc=False):
     tolerations: tuple[Toleration, ...] = ()
     operating_system: str = ""  # The scheduler overlooks it, and the kubelet refuses a pod of another.
     requests: Requests = ()
-    slot_resources: tuple[str, ...] = ()  # Those that it requests.
+    slot_resources: tuple[str, ...] = ()  # The slot resources that it requests.
     host_ports: tuple[HostPort, ...] = ()
     affinity: tuple[AffinityTerm, ...] = ()  # One pod must match all the terms, so they have the same selector.
     anti_affinity: tuple[AffinityTerm, ...] = ()

@@ -21,8 +21,8 @@ _OUR_NAMES = re.compile(rf"{names.PRODUCT}-.+-(\d+|{OTHER_TYPES})|{PROBE_OVERLAY
 
 class NodePool(Record):
     name: str
-    labels: Mapping[str, str]  # Those that all its nodes have.
-    machine_types: frozenset[str] = frozenset()  # Those that it allows by name. Most pools name none.
+    labels: Mapping[str, str]  # The labels that all its nodes have.
+    machine_types: frozenset[str] = frozenset()  # The types that it allows by name. Most pools name none.
     startup_taints: frozenset[str] = frozenset()
     lasting_taints: frozenset[str] = frozenset()
     may_consolidate: bool = True  # Whether Karpenter may move its running pods onto fewer or cheaper nodes.
@@ -66,7 +66,7 @@ class _Disruption(Fields):
 class _NodePoolSpec(Fields):
     template: _Template = _Template()
     disruption: _Disruption = _Disruption()
-    replicas: int | None = None  # Of a static pool, which Karpenter neither grows nor consolidates.
+    replicas: int | None = None  # Set for a static pool, which Karpenter neither grows nor consolidates.
 
     def may_consolidate(self) -> bool:
         disruption = self.disruption
@@ -147,7 +147,7 @@ class MachineTypes(Record):
 
 class Overlay(Record):
     name: str
-    amounts: Mapping[str, int]  # Of slot resources.
+    amounts: Mapping[str, int]  # By slot resource.
     types: MachineTypes | None  # None where it selects by more than the names of types, and pools left out.
     pools: frozenset[str] = frozenset()  # Where it selects by nothing but the names of NodePools.
     pools_left_out: frozenset[str] = frozenset()
@@ -161,7 +161,7 @@ class Overlay(Record):
 
     @property
     def requirements(self) -> list[Expression]:
-        """Those of one of ours."""
+        """The requirements to write, for one of our overlays."""
         by_pool = Expression(names.NODE_POOL_LABEL, "NotIn", tuple(sorted(self.pools_left_out)))
         by_type = [self.types.as_requirement()] if self.types else []
         return [*by_type, by_pool] if self.pools_left_out else by_type

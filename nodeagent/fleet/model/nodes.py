@@ -232,9 +232,9 @@ def _subtracts_root(finding: Finding) -> bool:
 
 
 class CsiNode(Record):
-    counts: Mapping[str, int | None] = {}  # Of the registered drivers.
+    counts: Mapping[str, int | None] = {}  # By registered CSI driver.
     pinned_drivers: frozenset[str] = frozenset()
-    changed_drivers: frozenset[str] = frozenset()  # Those whose count an agent has set, with a pin or without.
+    changed_drivers: frozenset[str] = frozenset()  # An agent has set their count, with a pin or without.
 
 
 class _Allocatable(Fields):

@@ -130,7 +130,7 @@ def _all_hold(expressions: Term, labels: Mapping[str, str]) -> bool:
 
 
 class NamespaceScope(Record):
-    """Those with one of the names, and those with the labels."""
+    """The namespaces that have one of the names, or the labels."""
 
     names: tuple[str, ...]
     labels: Term | None = None

@@ -94,7 +94,7 @@ class StorageClass(Record):
     topology: NodeSelector | None = None
     disk_type: str = ""
     waits_for_a_node: bool = False  # Its volumes are made only once the scheduler has chosen one for their pod.
-    other_disk_type: str = ""  # Of GKE's `type: dynamic`: what it makes on a node that supports only this type.
+    other_disk_type: str = ""  # With GKE's `type: dynamic`, the type for a node that supports no other.
 
     def disk_type_on(self, node_labels: Mapping[str, str]) -> str:
         """The type of the disks that it makes for that node."""
@@ -166,7 +166,7 @@ class PodVolume(Record, array_like=True):  # As quota's ledger stores it.
     """One entry of a pod's `volumes` that may take a slot."""
 
     claim: str = ""  # namespace/name
-    template: Claim | None = None  # Of an ephemeral volume, whose claim comes after its pod.
+    template: Claim | None = None  # Set for an ephemeral volume, whose claim comes after its pod.
     inline: Volume | None = None
 
 

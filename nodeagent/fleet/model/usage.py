@@ -53,7 +53,7 @@ class AttachmentIndex:
         return sorted(found, key=lambda each: each.node) if len(found) > 1 else found
 
     def on_gone_node(self, name: str) -> Sequence[Attachment]:
-        """Those that are not being deleted."""
+        """Returns the gone node's VolumeAttachments that are not being deleted."""
         return self._by_gone_node.get(name, ())
 
     @functools.cached_property
@@ -83,8 +83,8 @@ class NodeUsage(msgspec.Struct, dict=True):
     uncounted: Counter[str] = msgspec.field(
         default_factory=Counter
     )  # By driver, how many of those the scheduler overlooks.
-    promised: set[Volume] = set()  # Those that only pods which are yet to be bound here use.
-    unseen: set[Volume] = set()  # Those whose pods would be in a namespace that was not saved.
+    promised: set[Volume] = set()  # Volumes whose only pods are not bound yet.
+    unseen: set[Volume] = set()  # Volumes whose pods would be in a namespace that was not saved.
     has_agent: bool | None = None  # None where the pods could not be read.
     agent_pods: list[Pod] = []
 
@@ -206,7 +206,7 @@ class Fleet:
         self.snapshot = replace(self.snapshot, events=events).with_gaps(gaps)
 
     def add_lingering_pods(self, pods: Mapping[str, Pod]) -> None:
-        """The same for the pods that watches do not see. They take no slots."""
+        """Adds the finished pods that are Terminating, which watches do not see. They take no slots."""
         self.snapshot = replace(self.snapshot, lingering_pods=pods)
 
     @property

@@ -31,7 +31,7 @@ def idle_on(fleet: Fleet, nodes: Collection[str]) -> dict[str, Idle]:
 
 
 class Lost(Record):
-    """Of one node."""
+    """The slots that one node loses, by cause."""
 
     leftovers: int
     stranded: int

@@ -22,8 +22,8 @@ from nodeagent.limits.enforcement import HOLDER_MISSING
 from nodeagent.limits.inputs import part_of
 from nodeagent.limits.learning import Ceiling
 
-NEARLY_FULL = 0.9  # Of a node's slots.
-MUCH = 1 / 3  # Of the CPU, and of the memory.
+NEARLY_FULL = 0.9  # A share of a node's slots.
+MUCH = 1 / 3  # A share of the CPU, and of the memory.
 
 
 def agent_problems(usage: NodeUsage) -> Iterator[Problem]:

@@ -37,7 +37,7 @@ class OfferedRule(Record):
     machine_type: str
     node_name: str = ""  # Only where the machine type is not known.
     pool_labels: tuple[tuple[str, str], ...] = ()
-    absent_labels: tuple[str, ...] = ()  # Those that would put a node into another pool.
+    absent_labels: tuple[str, ...] = ()  # Labels that would put a node into another pool.
     warning: str = ""  # Where the rule would harm a node that it selects.
 
     def as_json(self) -> Json:

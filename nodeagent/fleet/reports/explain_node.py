@@ -34,7 +34,7 @@ class Attached(Record):
     id: str
     owner: str
     pods: tuple[str, ...] = ()
-    state: str | None = None  # Of a volume of Kubernetes's.
+    state: str | None = None  # Only for a volume that Kubernetes attached.
     activity: Activity | None = None
 
 

@@ -62,7 +62,7 @@ class PodExplanation(Record, dict=True):
     diagnosis: Diagnosis
     scheduler_blames_taints: bool
     find_outlook: Callable[[], Outlook]  # It reads the whole fleet, so a printer can show the diagnosis first.
-    find_taints: Callable[[], Sequence[TaintInTheWay]]  # The same, for a pod that gets no outlook.
+    find_taints: Callable[[], Sequence[TaintInTheWay]]  # Used for a pod that gets no outlook.
 
     @functools.cached_property
     def outlook(self) -> Outlook | None:

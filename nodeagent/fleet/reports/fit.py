@@ -39,7 +39,7 @@ AT_POD_LIMIT = "at their limit of pods by then"
 class Unplaced(Record):
     with_volumes: Sequence[str]  # As namespace/name.
     others: Sequence[str]
-    shortages: Mapping[str, Shortage]  # Of both.
+    shortages: Mapping[str, Shortage]  # By pod, with volumes or without.
 
     def document(self) -> Json:
         return {
@@ -82,18 +82,18 @@ def not_judged_of(placement: Placement, replacements: Iterable[Applicant], unpla
 class BudgetInTheWay(Record):
     budget: str  # namespace/name
     allowed: int
-    pods: tuple[str, ...]  # Those on the drained nodes that it guards.
+    pods: tuple[str, ...]  # The pods that it guards on the drained nodes.
     blocks: bool  # The drain may never end. Otherwise it only waits for replacements to be ready.
     reason: str
 
 
 def budgets_in_the_way(snapshot: Snapshot, pods: Iterable[Pod], unplaced: Container[str]) -> list[BudgetInTheWay]:
-    """Those that block come first."""
+    """Returns the budgets that would hold the drain up, the blocking ones first."""
     names = defaultdict(list)
     for name, budget in snapshot.budgets.items():
         names[budget.pods].append(name)
     index, guarded, overlaps = SelectorIndex(names, snapshot.namespaces), defaultdict(list), Counter[str]()
-    for pod in (pod for pod in pods if not (pod.is_pending or pod.is_terminating)):  # Those need no budget's leave.
+    for pod in (pod for pod in pods if not (pod.is_pending or pod.is_terminating)):  # No budget guards the others.
         own = [name for selector in index.selecting(pod) for name in names[selector]]
         for name in own:
             overlaps[name] += len(own) - 1
@@ -123,7 +123,7 @@ def budgets_in_the_way(snapshot: Snapshot, pods: Iterable[Pod], unplaced: Contai
 class NewNodes(Record):
     like: str
     zones: Sequence[ZoneNeed]
-    limits: Mapping[str, int]  # Of each, by CSI driver.
+    limits: Mapping[str, int]  # A new node's limits, by CSI driver.
 
     @property
     def total(self) -> int:
@@ -217,7 +217,7 @@ def _drain_by(fleet: Fleet, pods: Iterable[Pod], unplaced: Container[str], by: s
 class Losses(Record):
     each: str  # "node" or "zone".
     tried: int
-    unplaced: Mapping[str, Unplaced]  # Of each loss that leaves any pod waiting.
+    unplaced: Mapping[str, Unplaced]  # By node or zone, where its loss leaves a pod waiting.
     not_judged: Sequence[NotJudged]
 
     @property
@@ -264,7 +264,7 @@ def try_each(fleet: Fleet, each: str, nodes: Collection[str]) -> Losses:
 
 class Room(Record):
     driver: str
-    volumes: int  # Of each pod.
+    volumes: int  # How many each new pod has.
     by_node: Mapping[str, float]  # Pods; infinite where the driver has no limit.
     out_of_reach: Mapping[str, float]  # The pods that other nodes would hold, by what keeps them off.
     waiting: int  # Pods that have no node, and may take the same slots.

@@ -72,7 +72,7 @@ def _lifter_of(key: str, startup_taints: Collection[str]) -> str | None:
 class Destination(Record):
     node: str
     zone: str | None
-    free: int | None  # Of the pod's scarcest driver. None is no limit.
+    free: int | None  # The free slots of the pod's scarcest CSI driver. None is no limit.
 
 
 class LearnedCeiling(Record):
@@ -84,7 +84,7 @@ class LearnedCeiling(Record):
 class Outlook(Record):
     destinations: tuple[Destination, ...]  # The emptiest first.
     shortage: str | None = None
-    ceilings: tuple[LearnedCeiling, ...] = ()  # Of the nodes that would take it but for their learned limits.
+    ceilings: tuple[LearnedCeiling, ...] = ()  # The learned limits that alone keep it off their nodes.
     fits_nowhere: bool = False  # It has no node, for want of slots.
     decided_by: tuple[str, ...] = ()
     not_judged: tuple[str, ...] = ()

@@ -41,7 +41,7 @@ class DrawnNode(Record):
 
 
 class Picture(Record):
-    """Of one CSI driver."""
+    """The nodes of one CSI driver."""
 
     driver: str
     nodes: Sequence[DrawnNode]  # By pool and zone, and in each the fullest first.
@@ -94,7 +94,7 @@ def _slots_of(usage: NodeUsage, row: Row) -> SlotStates:
     if stranded is None:
         machine = usage.machine_for(row.driver)
         stranded = machine.with_every_interface - row.limit if machine else 0
-    above_the_limit = max(0, row.used - row.limit)  # Those volumes are in slots that would otherwise be stranded.
+    above_the_limit = max(0, row.used - row.limit)  # They fill slots that would otherwise be stranded.
     return SlotStates(row.foreign_slots or 0, row.used, row.free, max(0, stranded - above_the_limit))
 
 

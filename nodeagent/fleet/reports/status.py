@@ -55,11 +55,11 @@ class Total(Record):
     full_nodes: int
     usable: int
     out_of_reach: dict[str, int]  # The free slots that are not usable, by obstacle.
-    corrected_nodes: int = 0  # Those on which the scheduler obeys a limit below the CSI driver's.
+    corrected_nodes: int = 0  # Nodes on which the scheduler obeys a limit below the CSI driver's.
     corrected_slots: int = 0
     corrected_full_nodes: int = 0
     group: str | None = None  # The value of the label that they are summed by. Empty for nodes without it.
-    idle_cpu: float | None = None  # Of a pool: the CPUs, and the bytes of memory, that no pod requests.
+    idle_cpu: float | None = None  # Only for a pool: the CPUs, and the bytes of memory, that no pod requests.
     idle_memory: int | None = None
 
     @property

@@ -32,12 +32,12 @@ UNNAMED = "~"  # Stands for the ConfigMap of bare rules. It sorts after every re
 _OF_CHART_VALUES = {"overrides", "agent", "controller", "image"}
 _OTHER_FORMATS = {names.REFUSALS_LABEL: parse_refusals, names.SIGNATURES_LABEL: parse_signature}
 
-USUAL_SLOTS = 15  # Of common machines on GCE, Azure and most smaller clouds.
+USUAL_SLOTS = 15  # The slots of common machines on GCE, Azure and most smaller clouds.
 
 
 class Proposal(msgspec.Struct):
     rule_sets: list[RuleSet] = []
-    config_maps: dict[str, str | None] = {}  # Those that it replaces, with their namespaces.
+    config_maps: dict[str, str | None] = {}  # The ConfigMaps that it replaces, with their namespaces.
     other_content: str = ""  # What a valid file of another format holds.
     has_other_config_maps: bool = False
     errors: list[TextError] = []
@@ -148,7 +148,7 @@ class Change(Record):
 class Preview(Record):
     changes: list[Change]
     notes: list[str]  # How they were found.
-    warnings: list[str]  # Of the files. A change has its own.
+    warnings: list[str]  # About the files. A change has its own.
     unchecked: list[str]  # The nodes whose limits may change too, for all that is known.
 
 

@@ -185,7 +185,7 @@ class SlotsFilter:
         return self._nodes.usages[position].used(driver) + self._taken[position, driver]
 
     def passing(self, applicant: Applicant, among: NodeSet) -> NodeSet:
-        """Those of the nodes that have slots for the pod."""
+        """Returns the nodes that have slots for the pod."""
         nodes = among
         for driver, count in applicant.demand:
             nodes &= self.capacity(driver).having(count)

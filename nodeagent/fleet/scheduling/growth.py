@@ -30,7 +30,7 @@ _PASSING_TAINTS = (
 )
 _ZONE_ID_LABEL = "topology.k8s.aws/zone-id"
 
-_Counts = tuple[int, ...]  # Of new nodes, for each of the zones in their order.
+_Counts = tuple[int, ...]  # The number of new nodes for each of the zones in their order.
 
 
 def is_new(node: Node) -> bool:

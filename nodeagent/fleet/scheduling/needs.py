@@ -97,9 +97,9 @@ class Applicant(Record, eq=False):
     needs: Needs
     eligible: NodeSet  # The nodes that meet its needs, however full they are.
     has_volumes: bool  # Also one that takes no slot, as a local volume.
-    volumes: frozenset[Volume]  # Those that do.
+    volumes: frozenset[Volume]  # The volumes that take a slot.
     demand: Demand
-    selected_by: tuple[PodSelector, ...]  # Of any pod's affinity, anti-affinity or spread.
+    selected_by: tuple[PodSelector, ...]  # The affinity and spread selectors, of any pod, that match it.
 
 
 def demand_of(volumes: Iterable[Volume]) -> Demand:

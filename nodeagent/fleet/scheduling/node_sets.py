@@ -90,7 +90,7 @@ class Capacity:
         return nodes
 
     def emptiest(self, nodes: NodeSet) -> NodeSet:
-        """Those of the nodes that have about the most free."""
+        """Returns the nodes that have about the most free."""
         levels = self._levels
         beyond = bisect.bisect_left(levels, True, key=lambda level: not self.having(level) & nodes)
         return self.having(levels[beyond - 1]) & nodes if beyond else nodes
@@ -118,7 +118,7 @@ class DomainCounts:
         self.among = among
         self._domains = domains
         self._pods: dict[str, int] = {}  # Only of the domains that have any.
-        self._nodes_by_count: dict[int, NodeSet] = {}  # The same.
+        self._nodes_by_count: dict[int, NodeSet] = {}  # Likewise only for counts above 0.
 
     def count(self, position: int, change: int) -> None:
         domain = self._domains.of_position[position]

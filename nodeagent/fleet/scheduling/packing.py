@@ -19,7 +19,7 @@ from nodeagent.fleet.scheduling.order import (
 )
 from nodeagent.fleet.scheduling.placement import Placement, Places
 
-MOST_TRIALS, MORE_TRIALS_A_POD = 2000, 4  # Of one pod in another's place.
+MOST_TRIALS, MORE_TRIALS_A_POD = 2000, 4  # A trial puts one pod in another's place.
 
 FOLLOWERS_HEEDED = 3  # Each costs a pass of the filters.
 

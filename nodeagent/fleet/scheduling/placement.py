@@ -91,7 +91,7 @@ class Placement:
         return resources + [(self.slots.capacity(driver), count) for driver, count in applicant.demand]
 
     def filter_results(self, applicant: Applicant) -> Iterator[FilterResult]:
-        """Those of all the filters but slots."""
+        """Yields the results of all the filters but the one for slots."""
         for plugin in self._filters:
             yield from plugin.filter_results(applicant)
 

@@ -138,7 +138,7 @@ def _remove_waiting_messages(pod: Json) -> None:
 
 
 def _finish_config_map(cut: Json, _whole: Json) -> bool:
-    """Of a ConfigMap that has none of our labels, the reports only ask whether a key looks like rules."""
+    """Where a ConfigMap has none of our labels, the reports only ask whether a key looks like rules."""
     if not _OUR_CONFIG_MAPS & labels_of(cut).keys():
         cut["data"] = {key: _RULES_LEFT_OUT for key, text in files_in(cut).items() if looks_like_rules(text)}
         cut.pop("binaryData", None)

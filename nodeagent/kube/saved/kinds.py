@@ -12,7 +12,7 @@ from nodeagent.kube import api
 from nodeagent.kube.installed import ADMISSION
 from nodeagent.kube.kinds import OBJECT_KINDS
 
-RECORD_FIELD = "volumeLimitsDump"  # Of the List, beside `items`.
+RECORD_FIELD = "volumeLimitsDump"  # A field of the List, beside `items`.
 FORMAT_VERSION = 1
 
 _Number = Annotated[str, msgspec.Meta(pattern=r"^\d+\+?$")]

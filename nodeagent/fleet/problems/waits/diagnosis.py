@@ -212,12 +212,12 @@ def _is_stray(wanted: WantedVolume, location: VolumeLocation) -> bool:
 
 
 def _owner_key(pod: Pod) -> str | None:
-    """The same for a pod and its replacement."""
+    """Returns a key that a pod and its replacement share."""
     return pod.deployment or (pod.owner.uid if pod.owner else None)
 
 
 def subjects_in(fleet: Fleet) -> Iterator[Subject]:
-    """Of the pods that have waited long: those that await only their mounts, and the claims that have no volume."""
+    """Yields the objects whose Events are needed: pods that have long awaited a mount, and their unbound claims."""
     long_ago = fleet.snapshot.taken_at - USUAL_MOVE_SECONDS
     attaching = _pods_with_a_pending_attach(fleet)
     for pod in fleet.pending_pods:

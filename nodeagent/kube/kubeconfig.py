@@ -151,7 +151,7 @@ class _Loader(_library.KubeConfigLoader):  # type: ignore[misc,name-defined]
         """
         if not self._user.safe_get("exec") or self._has_certificate():
             return False
-        from nodeagent.kube.kuberc import permitted_command  # Not at the top: an agent runs no plugin.
+        from nodeagent.kube.exec_plugin import permitted_command  # Not at the top: an agent runs no plugin.
 
         plugin = self._user["exec"]
         try:

@@ -196,4 +196,4 @@ def test_the_gcp_auth_provider_runs_no_command(laptop):
 def test_the_code_for_kuberc_is_not_loaded_without_a_plugin(laptop):
     config = laptop.write_kubeconfig(user={"token": "own"})
     code = f"import sys; from nodeagent.kube.api import Api; Api({config!r}); print(*sys.modules)"
-    assert "nodeagent.kube.kuberc" not in run(sys.executable, "-c", code).stdout.split()
+    assert "nodeagent.kube.exec_plugin" not in run(sys.executable, "-c", code).stdout.split()

@@ -14,12 +14,25 @@ DriverName = Annotated[str, pydantic.AfterValidator(check_driver_name)]
 Count = Annotated[int, pydantic.Field(ge=0, le=MAX_COUNT)]
 Bytes = Annotated[int, pydantic.Field(ge=0, lt=2**63)]
 
+_MULTIPLIERS = {
+    **{suffix: Decimal(1000) ** -power for power, suffix in enumerate("mun", start=1)},
+    **{suffix: Decimal(1000) ** power for power, suffix in enumerate("KMGTPE", start=1)},
+    **{f"{prefix}i": Decimal(1024) ** power for power, prefix in enumerate("KMGTPE", start=1)},
+    "k": Decimal(1000),
+}
+
 
 def quantity(text: object) -> Decimal:
     """Parses a Kubernetes quantity such as `1k`, `500m` or `10Ti`, or raises ValueError."""
-    from nodeagent.base.client_library import kubernetes  # Not at the top: the driver interface must not load it.
-
-    amount: Decimal = kubernetes.utils.parse_quantity(str(text))
+    written = str(text)
+    suffix = written[-2:] if written.endswith("i") else written[-1:]
+    try:
+        if suffix in _MULTIPLIERS:
+            amount = Decimal(written.removesuffix(suffix)) * _MULTIPLIERS[suffix]
+        else:
+            amount = Decimal(written)
+    except ArithmeticError:
+        raise ValueError(f"{text!r} is not a quantity") from None
     if not amount.is_finite():
         raise ValueError(f"{text!r} is not a quantity")
     return amount

@@ -1,248 +1,247 @@
-"""Finds the cluster and the credentials as kubectl does, and opens the connections to it."""
+"""Finds the cluster and the credentials as kubectl does: in a kubeconfig, or else in the pod's service account."""
 
-import ipaddress
+import base64
+import json
+import math
 import os
-import socket
 import ssl
-import urllib.request
+import subprocess
+import tempfile
+import threading
+import time
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote
 
-import urllib3
 import yaml
 
-from nodeagent.base.client_library import kubernetes
 from nodeagent.base.objects import Json, dig
 from nodeagent.base.records import Record
-from nodeagent.kube import oidc
-from nodeagent.kube.errors import ClusterError
+from nodeagent.kube.connection import Access, Credential, NoClusterError, tls_context
 
-_library = kubernetes.config.kube_config
-_MALFORMED = (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError)
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+TOKEN_FILE_SECONDS = 60
+KUBECTL_TIMEOUT = 60
 _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
-
-MOST_CONNECTIONS = 32
-_SOCKET_OPTIONS = [
-    (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
-    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
-    *[
-        (socket.IPPROTO_TCP, getattr(socket, option), amount)
-        for option, amount in (("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 3))
-        if hasattr(socket, option)  # The kubectl plugin also runs on laptops.
-    ],
-]
-
-
-class NoClusterError(ClusterError):
-    """There is no usable kubeconfig, or its credentials fail."""
+# Never `exec` or `auth-provider`: the library goes on as anonymous when a plugin fails, and may not verify an issuer.
+_USER_FIELDS_FOR_LIBRARY = {
+    "client-certificate",
+    "client-certificate-data",
+    "client-key",
+    "client-key-data",
+    "token",
+    "username",
+    "password",
+}
+# Threads that reconnect at once must not share the library's temporary files, nor spend one refresh token twice.
+_lock = threading.RLock()
 
 
-class Access(Record):
-    """Where the API server is, and who we are to it."""
+class _Context(Record):
+    """A context of the merged kubeconfig files, with the cluster and the user that it names."""
 
-    config: Any  # The library's Configuration.
-    proxy_url: str | None = None  # From the kubeconfig, and not from the environment.
-    impersonation: tuple[tuple[str, str], ...] = ()
-    namespace: str = "default"
-
-    def headers(self) -> list[tuple[str, str]]:
-        """The headers that say who we are. A token that is about to expire is renewed first."""
-        try:
-            bearer = self.config.auth_settings().get("BearerToken")
-        except (kubernetes.config.ConfigException, OSError, ValueError) as error:
-            raise NoClusterError(f"cannot renew the user's credentials: {error}") from None
-        if bearer:
-            return [("Authorization", bearer["value"].strip()), *self.impersonation]
-        return list(self.impersonation)
+    name: str
+    files: list[Path]
+    namespace: str
+    cluster: Json
+    user: Json
 
 
 def find_access(kubeconfig: str | None, context: str | None) -> Access:
     paths = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-    config = kubernetes.client.Configuration()
     try:
-        if merged := _merge(paths):
-            loader = _Loader(merged, context)
-            loader.load_and_set(config)
-            return Access(config, loader.proxy_url, loader.impersonation, loader.namespace)
+        files = [Path(os.path.expanduser(name)) for name in paths.split(os.pathsep) if name]
+        with _lock:
+            if found := _read_context(files, context):
+                return _context_access(found)
         if kubeconfig or context:
             raise ValueError("it is missing or empty")
-    except (*_MALFORMED, kubernetes.config.ConfigException, OSError) as error:
+    except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
         raise NoClusterError(f"cannot use the kubeconfig {paths}: {error}") from None
     try:
-        kubernetes.config.load_incluster_config(config)
-    except (kubernetes.config.ConfigException, OSError) as error:
+        return _pod_access()
+    except (OSError, ValueError) as error:
         raise NoClusterError(f"there is no kubeconfig at {paths}, and this is not a pod: {error}") from None
-    return Access(config, namespace=os.environ.get("POD_NAMESPACE") or _own_namespace())
 
 
-def _own_namespace() -> str:
-    path = Path(kubernetes.config.incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace")
-    return path.read_text().strip() if path.exists() else "default"
+def _pod_access() -> Access:
+    host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT")
+    if not host or not port:
+        raise ValueError("KUBERNETES_SERVICE_HOST or KUBERNETES_SERVICE_PORT is not set")
+    if not (SERVICE_ACCOUNT / "ca.crt").exists():
+        raise ValueError(f"no service account is mounted at {SERVICE_ACCOUNT}")
+    namespace_file = SERVICE_ACCOUNT / "namespace"
+    namespace = namespace_file.read_text().strip() if namespace_file.exists() else "default"
+    return Access(
+        server=f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
+        tls=tls_context(str(SERVICE_ACCOUNT / "ca.crt")),
+        get_credential=lambda: _read_token(SERVICE_ACCOUNT / "token"),
+        namespace=os.environ.get("POD_NAMESPACE") or namespace,
+    )
 
 
-def _merge(paths: str) -> Json:
-    """Merges the kubeconfig files. The first file to name a thing wins, and an empty file is passed over.
+def _read_token(path: Path) -> Credential:
+    """The token in a file. It counts as expired after a minute, since the kubelet rotates the file."""
+    if not (token := path.read_text().strip()):
+        raise ValueError(f"the token file {path} is empty")
+    return Credential(f"Bearer {token}", time.time() + TOKEN_FILE_SECONDS)
 
-    The library lets the last current context win, and puts a user's secrets into its error messages.
+
+def _read_context(files: list[Path], name: str | None) -> _Context | None:
+    """The context of that name, or the current one. None if the files are missing or empty.
+
+    The first file to name a thing wins. The library lets the last current context win, and quotes secrets in errors.
     """
-    merged: Json = {}
-    for path in (Path(name).expanduser() for name in paths.split(os.pathsep) if name):
-        if not path.exists():
-            continue
-        with path.open("rb") as file:
-            document = yaml.safe_load(file) or {}
-        if document.get("current-context"):
-            merged.setdefault("current-context", document["current-context"])
+    entries: dict[tuple[str, str], Json] = {}
+    for file in filter(Path.exists, files):
+        document = _read_yaml(file)
+        name = name or document.get("current-context")
         for kind in ("cluster", "context", "user"):
             for entry in document.get(f"{kind}s") or ():
-                entries = merged.setdefault(f"{kind}s", [])
-                if all(known["name"] != entry["name"] for known in entries):
-                    fields = _resolved(entry.get(kind) or {}, path.absolute().parent)
-                    entries.append({"name": entry["name"], kind: fields, "file": path.absolute()})
-    return merged
+                entries.setdefault((kind, entry["name"]), _resolved(entry.get(kind) or {}, file.absolute()))
+    if not entries:
+        return None
+    if not name:
+        raise ValueError("it has no current-context. Choose one with --context")
+    if not (context := entries.get(("context", name))):
+        raise ValueError(f"it has no context named {name}")
+    cluster = entries.get(("cluster", context.get("cluster", "")), {})
+    if "server" not in cluster:
+        raise ValueError(f"the context {name} names no cluster that has a server")
+    user = entries.get(("user", context.get("user", "")), {})
+    return _Context(name, files, context.get("namespace", "default"), cluster, user)
 
 
-def _resolved(fields: Json, folder: Path) -> Json:
-    """A kubeconfig entry without its empty fields, and with each path taken from the folder of its own file."""
+def _read_yaml(file: Path) -> Json:
+    try:
+        return yaml.safe_load(file.read_bytes()) or {}
+    except yaml.YAMLError as error:  # Its message quotes the text, which may be a secret.
+        mark = getattr(error, "problem_mark", None)
+        raise ValueError(f"{file} is not valid YAML" + (f" at line {mark.line + 1}" if mark else "")) from None
+
+
+def _resolved(fields: Json, file: Path) -> Json:
+    """A kubeconfig entry with its `file`, without its empty fields, and with paths taken from that file's folder."""
     resolved = {name: given for name, given in fields.items() if given not in (None, "")}
-    resolved |= {name: str(folder / resolved[name]) for name in _PATH_FIELDS if name in resolved}
+    resolved |= {name: str(file.parent / resolved[name]) for name in _PATH_FIELDS if name in resolved}
     if os.sep in (command := dig(resolved, "exec", "command") or ""):
-        resolved["exec"] = resolved["exec"] | {"command": str(folder / command)}
-    return resolved
+        resolved["exec"] = resolved["exec"] | {"command": str(file.parent / command)}
+    return resolved | {"file": str(file)}
 
 
-class _Loader(_library.KubeConfigLoader):  # type: ignore[misc,name-defined]
-    @property
-    def proxy_url(self) -> str | None:
-        return self._cluster.safe_get("proxy-url") or None
-
-    @property
-    def namespace(self) -> str:
-        return self.current_context["context"].get("namespace") or "default"
-
-    @property
-    def impersonation(self) -> tuple[tuple[str, str], ...]:
-        user: Json = self._user.value if self._user else {}
-        headers = [("Impersonate-User", user.get("as")), ("Impersonate-Uid", user.get("as-uid"))]
-        headers += [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
-        for key, texts in (user.get("as-user-extra") or {}).items():
-            headers += [(f"Impersonate-Extra-{quote(key, safe='')}", text) for text in texts]
-        return tuple((name, str(text)) for name, text in headers if text)
-
-    def _load_oid_token(self, provider: Any) -> bool:
-        user = self._config["users"].get_with_name(self.current_context["context"]["user"]).value
-        self.token = f"Bearer {oidc.id_token(provider.value.get('config') or {}, user['file'], str(user['name']))}"
-        return True
-
-    def _load_gcp_token(self, provider: Any) -> bool:
-        """The library would run the provider's `cmd-path`, whatever kuberc says."""
-        raise ValueError("kubectl has dropped the gcp auth provider. Use the exec plugin gke-gcloud-auth-plugin")
-
-    def _has_certificate(self) -> bool:
-        """Whether the kubeconfig gives the user a certificate with its key. kubectl then runs no plugin."""
-        fields = self._user.value
-        return all(name in fields or f"{name}-data" in fields for name in ("client-certificate", "client-key"))
-
-    def _load_from_exec_plugin(self) -> bool:
-        """Gets the user's credentials from an exec plugin, and raises ValueError where it fails or may not run.
-
-        The library only logs a plugin's failure, and goes on as anonymous.
-        """
-        if not self._user.safe_get("exec") or self._has_certificate():
-            return False
-        from nodeagent.kube.exec_plugin import permitted_command  # Not at the top: an agent runs no plugin.
-
-        plugin = self._user["exec"]
-        try:
-            provider = _library.ExecProvider(plugin, None, self._cluster)
-            provider.args[0] = permitted_command(provider.args[0])
-            status = provider.run()
-        except (kubernetes.config.ConfigException, OSError) as error:
-            hint = plugin.safe_get("installHint") if isinstance(error, FileNotFoundError) else None
-            raise ValueError(f"the exec plugin failed: {error} {hint or ''}".strip()) from None
-        except AttributeError:  # On a terminal the library lets the plugin's error through, and then fails to quote it.
-            raise ValueError("the exec plugin failed") from None
-
-        has_certificate = status.get("clientCertificateData") and status.get("clientKeyData")
-        if not has_certificate and not status.get("token"):
-            raise ValueError("the exec plugin gave neither a token nor a certificate with its key")
-        if has_certificate:
-            self.cert_file, self.key_file = (
-                _library.FileOrData(status, None, field, base64_file_content=False).as_file()
-                for field in ("clientCertificateData", "clientKeyData")
-            )
-        if status.get("token"):
-            self.token = f"Bearer {status['token']}"
-        if status.get("expirationTimestamp"):
-            self.expiry = _library.parse_rfc3339(status["expirationTimestamp"])
-        return True
-
-
-def connection_pool(access: Access) -> urllib3.PoolManager:
-    config = access.config
-    options: dict[str, Any] = {"maxsize": MOST_CONNECTIONS, "socket_options": _SOCKET_OPTIONS}
-    try:
-        context = _tls_context(config)
-        options |= {"ssl_context": context, "cert_reqs": context.verify_mode, "server_hostname": config.tls_server_name}
-        proxy_url = access.proxy_url or proxy_from_environment(config.host)
-        return _proxied_pool(proxy_url, options) if proxy_url else urllib3.PoolManager(**options)
-    except (OSError, ValueError) as error:
-        raise NoClusterError(f"cannot set up a connection to {config.host}: {error}") from None
-
-
-def _tls_context(config: Any) -> ssl.SSLContext:
-    context = urllib3.util.create_urllib3_context(cert_reqs=ssl.CERT_REQUIRED if config.verify_ssl else ssl.CERT_NONE)
-    # Strictness, the default from Python 3.13 on, rejects the CA of older EKS and GKE clusters for lacking key
-    # identifiers. The chain and the name are verified all the same.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    if not config.verify_ssl:
-        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-    elif config.ssl_ca_cert:
-        context.load_verify_locations(config.ssl_ca_cert)
-    else:
-        context.load_default_certs()
-    if config.cert_file:
-        context.load_cert_chain(config.cert_file, config.key_file)
-    return context
-
-
-def proxy_from_environment(server: str) -> str | None:
-    """The proxy that the environment names for the server, or None.
-
-    Like kubectl, this ignores ALL_PROXY, and never sends loopback through a proxy.
-    """
-    proxies, address = urllib.request.getproxies_environment(), urlsplit(server)
-    proxy_url = proxies.get(address.scheme)
-    if not proxy_url or _is_loopback(address.hostname or ""):
-        return None
-    from kubernetes.client.rest import should_bypass_proxies  # Not at the top: few agents have a proxy.
-
-    if should_bypass_proxies(server, proxies.get("no", "")):
-        return None
-    return proxy_url if "://" in proxy_url else f"http://{proxy_url}"
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def _proxied_pool(proxy_url: str, options: dict[str, Any]) -> urllib3.PoolManager:
-    proxy = urlsplit(proxy_url)
-    address = proxy.netloc.rpartition("@")[2]  # Without the password, which must not reach a message.
-    user, password = unquote(proxy.username or ""), unquote(proxy.password or "")
-    if proxy.scheme in ("socks5", "socks5h"):
-        from urllib3.contrib.socks import SOCKSProxyManager
-
-        # With kubectl it is always the proxy that looks the server's name up.
-        return SOCKSProxyManager(f"socks5h://{address}", user or None, password or None, **options)
-    if proxy.scheme not in ("http", "https"):
-        raise ValueError(f"the proxy's scheme is {proxy.scheme!r}, and not http, https or socks5")
-    headers = urllib3.make_headers(proxy_basic_auth=f"{user}:{password}") if user else None
-    return urllib3.ProxyManager(
-        f"{proxy.scheme}://{address}", proxy_headers=headers, proxy_ssl_context=options["ssl_context"], **options
+def _context_access(context: _Context) -> Access:
+    tls, authorization = _load_static_credentials(context)
+    return Access(
+        server=context.cluster["server"].rstrip("/"),
+        tls=tls,
+        get_credential=lambda: _get_credential(context, tls, authorization),
+        namespace=context.namespace,
+        tls_server_name=context.cluster.get("tls-server-name"),
+        proxy_url=context.cluster.get("proxy-url"),
+        impersonation=_impersonation(context.user),
     )
+
+
+def _load_static_credentials(context: _Context) -> tuple[ssl.SSLContext, str]:
+    """The TLS context with the kubeconfig's certificates, and the Authorization header for its token or password."""
+    import kubernetes  # Not at the top: a pod does without it, and it is large.
+
+    user = {field: given for field, given in context.user.items() if field in _USER_FIELDS_FOR_LIBRARY}
+    document = {
+        "clusters": [{"name": "only", "cluster": context.cluster}],
+        "users": [{"name": "only", "user": user}],
+        "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
+    }
+    config = kubernetes.client.Configuration()
+    with tempfile.TemporaryDirectory() as folder:  # Left to itself, the library keeps keys on disk until a clean exit.
+        try:
+            kubernetes.config.load_kube_config_from_dict(document, "only", config, temp_file_path=folder)
+        except kubernetes.config.ConfigException as error:
+            raise ValueError(str(error)) from None
+        tls = tls_context(config.ssl_ca_cert, config.verify_ssl)
+        if config.cert_file:
+            tls.load_cert_chain(config.cert_file, config.key_file)
+    return tls, (dig(config.auth_settings(), "BearerToken", "value") or "").strip()
+
+
+def _get_credential(context: _Context, tls: ssl.SSLContext, authorization: str) -> Credential:
+    """The user's credential, from the first source that kubectl would use."""
+    user = context.user
+    provider = dig(user, "auth-provider", "name")
+    if provider not in (None, "oidc"):
+        plugins = "gke-gcloud-auth-plugin for gcp, or kubelogin for azure"
+        raise ValueError(f"kubectl has no {provider} auth provider. Use an exec plugin, such as {plugins}")
+    if "tokenFile" in user and (not authorization or os.path.exists(user["tokenFile"])):
+        return _read_token(Path(user["tokenFile"]))
+    if authorization:
+        return Credential(authorization)
+    if provider:
+        return _current_id_token(context)
+    has_certificate = all(name in user or f"{name}-data" in user for name in ("client-certificate", "client-key"))
+    if "exec" in user and not has_certificate:
+        from nodeagent.kube.exec_plugin import run_plugin  # Not at the top: an agent runs no plugin.
+
+        return run_plugin(user["exec"], context.cluster, tls)
+    return Credential("")
+
+
+def _impersonation(user: Json) -> tuple[tuple[str, str], ...]:
+    headers = [("Impersonate-User", user.get("as")), ("Impersonate-Uid", user.get("as-uid"))]
+    headers += [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
+    for key, texts in (user.get("as-user-extra") or {}).items():
+        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", text) for text in texts]
+    return tuple((name, str(text)) for name, text in headers if text)
+
+
+def _current_id_token(context: _Context) -> Credential:
+    """The id-token of an `oidc` user. If it has expired, kubectl renews it and writes it to the kubeconfig."""
+    with _lock:
+        if (token := _id_token(context)).is_current:
+            return token
+        context = _read_again(context)  # Another command may have renewed the token meanwhile.
+        if (token := _id_token(context)).is_current:
+            return token
+        complaint = _run_kubectl(context)
+        if (token := _id_token(_read_again(context))).is_current:  # Even if kubectl's request then failed.
+            return token
+    raise ValueError(f"the oidc token has expired, and kubectl did not renew it: {complaint}")
+
+
+def _read_again(context: _Context) -> _Context:
+    return _read_context(context.files, context.name) or context
+
+
+def _id_token(context: _Context) -> Credential:
+    if not (token := dig(context.user, "auth-provider", "config", "id-token")):
+        return Credential("", expires=0)
+    try:
+        _, claims, _ = token.split(".")
+        expires = json.loads(base64.urlsafe_b64decode(claims + "==")).get("exp", math.inf)
+        return Credential(f"Bearer {token}", float(expires))
+    except (AttributeError, TypeError, ValueError):
+        raise ValueError("the oidc id-token is not a JWT") from None
+
+
+def _run_kubectl(context: _Context) -> str:
+    """Has kubectl make a cheap request in the context. Returns what went wrong, without secrets."""
+    # An issuer may accept each refresh token only once, and kubectl spends it before it tries to store the next.
+    file = context.user["file"]
+    if not os.access(file, os.W_OK):
+        return f"{file} is not writable"
+    if os.path.exists(f"{file}.lock"):
+        return f"{file}.lock exists. Remove it if it is stale"
+
+    command = ["kubectl", "get", "--raw=/version", f"--context={context.name}"]
+    env = os.environ | {"KUBECONFIG": os.pathsep.join(map(str, context.files))}
+    try:
+        done = subprocess.run(command, env=env, input="", capture_output=True, text=True, timeout=KUBECTL_TIMEOUT)
+    except FileNotFoundError:
+        return "kubectl is not on the PATH. Install it, or switch to an exec plugin such as kubelogin"
+    except subprocess.TimeoutExpired:
+        return f"it did not finish in {KUBECTL_TIMEOUT} s"
+
+    complaint = done.stderr.strip() or "it stored no current token"
+    config = dig(context.user, "auth-provider", "config") or {}
+    secrets = [config.get(field) for field in ("id-token", "refresh-token", "client-secret")]
+    for secret in filter(None, [*secrets, context.cluster.get("proxy-url")]):  # An issuer's error may quote a token.
+        complaint = complaint.replace(str(secret), "[redacted]")
+    return complaint

@@ -26,12 +26,9 @@ class Issuer(ThreadingHTTPServer):
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._tls.load_cert_chain(folder / "apiserver.crt", folder / "apiserver.key")
         self.url = f"https://127.0.0.1:{self.server_port}"
-        self.token_endpoint = f"{self.url}/token"
-        self.moved_to = None  # Where a redirect sends whoever asks for the discovery document.
         self.id_token = token_that_expires(3600)
         self.refresh_token = "refresh-0"
-        self.rotates = True
-        self.secret, self.takes_header = "secret", True
+        self.secret = "secret"
         self.renewals = 0
         self.asked = []
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -59,22 +56,21 @@ class Issuer(ThreadingHTTPServer):
 
     def grant(self, form, authorization):
         client = (form.get("client_id"), form.get("client_secret"))
-        if authorization and self.takes_header:
+        if authorization:
             client = tuple(base64.b64decode(authorization.removeprefix("Basic ")).decode().split(":"))
         if client != ("lab", self.secret):
             return 401, {"error": "invalid_client"}
         if form["refresh_token"] != self.refresh_token:
             return 400, {"error": "invalid_grant", "error_description": f"{form['refresh_token']} is spent"}
         self.renewals += 1
-        granted = {"access_token": "unused", "token_type": "Bearer", "id_token": self.id_token}
-        if self.rotates:
-            granted["refresh_token"] = self.refresh_token = f"refresh-{self.renewals}"
-        return 200, granted
+        self.refresh_token = f"refresh-{self.renewals}"
+        tokens = {"access_token": "unused", "id_token": self.id_token, "refresh_token": self.refresh_token}
+        return 200, tokens | {"token_type": "Bearer"}
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self._answer(302 if self.server.moved_to else 200, {"token_endpoint": self.server.token_endpoint})
+        self._answer(200, {"token_endpoint": f"{self.server.url}/token"})
 
     def do_POST(self):
         form = dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))
@@ -84,8 +80,6 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.asked.append(self.path)
         body = json.dumps(document).encode()
         self.send_response(status)
-        if status == 302:
-            self.send_header("Location", self.server.moved_to)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()

@@ -1,6 +1,12 @@
 """The command finds and uses a cluster as kubectl does. Where it can be, each case is put to kubectl too."""
 
+import base64
+import itertools
 import json
+import os
+import pty
+import re
+import subprocess
 import sys
 import threading
 from urllib.parse import quote
@@ -8,16 +14,18 @@ from urllib.parse import quote
 import pytest
 import urllib3
 import yaml
+from kubernetes.client.rest import should_bypass_proxies
 
 from nodeagent.base.objects import name_of
 from nodeagent.kube.api import NODES, Api, ApiError, in_namespace
-from nodeagent.kube.kubeconfig import NoClusterError, proxy_from_environment
+from nodeagent.kube.connection import NoClusterError, proxy_from_environment
 from nodeagent.kube.watch import Watch
 from tests.lab import REPOSITORY, binaries, faults
 from tests.lab.agent import ACCOUNT
 from tests.lab.certificates import write_old_style_certificates
 from tests.lab.chart import NAMESPACE
 from tests.lab.control_plane import WITHOUT_KUBELET, ControlPlane
+from tests.lab.in_pod import program_in_pod
 from tests.lab.issuer import Issuer, token_that_expires
 from tests.lab.process import VOLUME_LIMITS, Process, run
 from tests.lab.relays import PasswordProxy
@@ -34,11 +42,11 @@ def kubeconfig(plane, path, cluster=None, user=None):
     return path
 
 
-def both_tools(config, *, by_flag=True, program=VOLUME_LIMITS):
+def both_tools(config, *, by_flag=True, program=VOLUME_LIMITS, **options):
     """What kubectl and the command make of one kubeconfig."""
     flags, env = ([f"--kubeconfig={config}"], {}) if by_flag else ([], {"KUBECONFIG": config})
-    kubectl = run(binaries.program("kubectl"), "get", f"--raw={NODES}", *flags, env=env, check=False)
-    ours = run(program, "prune", "--dry-run", *flags, env=env, check=False)
+    kubectl = run(binaries.program("kubectl"), "get", f"--raw={NODES}", *flags, env=env, check=False, **options)
+    ours = run(program, "prune", "--dry-run", *flags, env=env, check=False, **options)
     assert (ours.returncode == 0) == (kubectl.returncode == 0), ours.stderr + kubectl.stderr
     assert "Traceback" not in ours.stderr
     return ours
@@ -85,12 +93,120 @@ def test_a_proxy_is_used_with_its_password_and_looks_the_name_up(lab, scheme, pa
         ({"HTTPS_PROXY": "socks5://proxy.example"}, "https://api.example", "socks5://proxy.example"),
         ({"HTTPS_PROXY": "proxy.example", "NO_PROXY": "192.0.2.0/24"}, "https://192.0.2.1:6443", None),
         ({"HTTPS_PROXY": "proxy.example"}, "https://127.0.0.1:6443", None),
+        ({"HTTPS_PROXY": "proxy.example"}, "https://[::1]:6443", None),
+        ({"HTTPS_PROXY": "proxy.example"}, "https://localhost:6443", None),
         ({"ALL_PROXY": "proxy.example", "HTTP_PROXY": "proxy.example"}, "https://api.example", None),
     ],
 )
 def test_which_proxy_the_environment_names(monkeypatch, env, server, proxy):
     monkeypatch.setattr("os.environ", env)
     assert proxy_from_environment(server) == proxy
+
+
+def test_no_proxy_is_read_as_the_library_reads_it(monkeypatch):
+    hosts = ["api.example", "API.example:6443", "myapi.example", "a.b.example.", "192.0.2.1:6443", "[2001:db8::1]:443"]
+    entries = ["", ".", "*", "example", ".example", "Api.Example", "*.example", "api.example:6443", "example:443"]
+    entries += ["192.0.2.1", "192.0.2.1:6443", "192.0.2.9/24", "192.0.2.2", "2.1", "2001:db8::/32", "[2001:db8::1]:443"]
+    for host, entry in itertools.product(hosts, entries):
+        server, no_proxy = f"https://{host}", f"other.test, {entry} ,"
+        monkeypatch.setattr("os.environ", {"HTTPS_PROXY": "proxy.example", "NO_PROXY": no_proxy})
+        assert (proxy_from_environment(server) is None) == should_bypass_proxies(server, no_proxy), (host, entry)
+
+
+def test_an_agent_in_a_pod_works_and_loads_only_what_it_needs(lab):
+    node = lab.ec2_node("m7i.large")
+    node.add_driver(answer=40)
+    program = program_in_pod(lab.plane, lab.folder / "account", node.new_token())
+    agent = node.start_agent(program=program, env={"PYTHONVERBOSE": "1"})
+    wait_for(node.limit)
+    agent.get("/metrics")
+    loaded = set(re.findall(r"^import '(.+?)'", agent.log, re.MULTILINE))
+    assert "nodeagent.kube.kubeconfig" in loaded
+    assert loaded & {"kubernetes", "aiohttp", "nodeagent.fleet.reports", "nodeagent.kube.exec_plugin"} == set()
+
+
+def exec_user(script, **fields):
+    """A user whose exec plugin runs the script, which sets `status`."""
+    version = "client.authentication.k8s.io/v1"
+    reply = f"print(json.dumps(dict(apiVersion={version!r}, kind='ExecCredential', status=status)))"
+    arguments = ["-c", f"import json, os, sys\n{script}\n{reply}"]
+    plugin = {"apiVersion": version, "command": sys.executable, "args": arguments, "interactiveMode": "Never"}
+    return {"token": None, "exec": plugin | fields}
+
+
+def admin_token(plane):
+    return json.loads(plane.kubeconfig.read_text())["users"][0]["user"]["token"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "has_terminal", "runs"),
+    [
+        ("Never", True, 2),
+        ("IfAvailable", True, 2),
+        ("IfAvailable", False, 2),
+        ("Always", True, 2),
+        ("Always", False, 0),
+    ],
+)
+def test_an_exec_plugin_is_told_what_kubectl_tells_it(lab, mode, has_terminal, runs):
+    log = lab.folder / "told"
+    log.touch()
+    told = "[json.loads(os.environ['KUBERNETES_EXEC_INFO']), os.environ['OWN'], sys.stdin.isatty()]"
+    script = f"print(json.dumps({told}), file=open({str(log)!r}, 'a')); status = dict(token={admin_token(lab.plane)!r})"
+    user = exec_user(script, interactiveMode=mode, provideClusterInfo=True, env=[{"name": "OWN", "value": "1"}])
+    extension = {"name": "client.authentication.k8s.io/exec", "extension": {"audience": "lab"}}
+    cluster = {"tls-server-name": "kubernetes", "extensions": [extension]}
+    keyboard, terminal = pty.openpty()
+    for descriptor in (keyboard, terminal):
+        lab.cleanup.callback(os.close, descriptor)
+    config = kubeconfig(lab.plane, lab.folder / "config", cluster, user)
+    both_tools(config, stdin=terminal if has_terminal else subprocess.DEVNULL)
+    requests = [json.loads(line) for line in log.read_text().splitlines()]
+    assert requests == requests[:1] * runs
+    assert len(requests) == runs
+
+
+@pytest.mark.parametrize(
+    ("expiry", "runs"), [("2000-01-01T00:00:00Z", 3), ("2999-01-01T00:00:00.5+01:00", 1), (None, 1)]
+)
+def test_an_exec_plugin_runs_again_only_once_its_token_has_expired(lab, expiry, runs):
+    log, status = lab.folder / "runs", {"token": admin_token(lab.plane), "expirationTimestamp": expiry}
+    user = exec_user(f"open({str(log)!r}, 'a').write('x'); status = {status!r}")
+    api = Api(str(kubeconfig(lab.plane, lab.folder / "config", user=user)))
+    for _ in range(2):
+        api.get(NODES)
+    assert len(log.read_text()) == runs
+
+
+def test_a_client_certificate_comes_from_the_kubeconfig_or_from_a_plugin_that_renews_it(tmp_path):
+    authorities = [write_old_style_certificates(tmp_path / name, name) for name in ("first", "second")]
+    ca_file = tmp_path / "clients.crt"
+    ca_file.write_bytes(b"".join(base64.b64decode(ca["certificate-authority-data"]) for ca in authorities))
+    current = tmp_path / "current"
+    current.symlink_to("first")
+    files = {"clientCertificateData": f"{current}/apiserver.crt", "clientKeyData": f"{current}/apiserver.key"}
+    script = f"status = {{field: open(path).read() for field, path in {files!r}.items()}}"
+    plugin = exec_user(f"{script} | dict(expirationTimestamp='2000-01-01T00:00:00Z')")
+    static = {"token": None, "client-certificate": "first/apiserver.crt"}
+    static["client-key-data"] = base64.b64encode((current / "apiserver.key").read_bytes()).decode()
+
+    with ControlPlane(tmp_path / "plane", server_flags=[*WITHOUT_KUBELET, f"--client-ca-file={ca_file}"]) as plane:
+        for user in (static, plugin):
+            config = kubeconfig(plane, tmp_path / "config", user=user)
+            assert 'User "server" cannot list' in both_tools(config).stderr
+        api = Api(str(config))
+        current.unlink()
+        current.symlink_to("second")
+        renewed = api.create(WHO_AM_I, {})["status"]  # The status has the certificate's fingerprint.
+        first = Api(str(kubeconfig(plane, tmp_path / "config", user=static))).create(WHO_AM_I, {})["status"]
+        assert Api(str(kubeconfig(plane, tmp_path / "config", user=plugin))).create(WHO_AM_I, {})["status"] == renewed
+        assert renewed != first
+
+
+def test_a_token_file_wins_over_a_token_unless_it_is_missing(lab):
+    (lab.folder / "token").write_text(admin_token(lab.plane))
+    for user in ({"token": "stale", "tokenFile": "token"}, {"tokenFile": "absent"}):
+        assert both_tools(kubeconfig(lab.plane, lab.folder / "config", user=user)).returncode == 0
 
 
 @pytest.mark.parametrize(
@@ -118,7 +234,7 @@ def test_an_exec_plugin_that_fails_stops_the_command(lab, script, cause):
 def test_an_exec_plugin_that_fails_on_a_terminal_is_named_as_the_cause(lab, monkeypatch):
     plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "false"}
     config = kubeconfig(lab.plane, lab.folder / "config", user={"token": None, "exec": plugin})
-    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setattr(sys.stdin, "isatty", lambda: True)
     with pytest.raises(NoClusterError, match="the exec plugin failed"):
         Api(str(config))
 
@@ -143,7 +259,7 @@ def test_kubectl_and_the_command_each_go_on_with_the_oidc_tokens_that_the_other_
         kubectl = [binaries.program("kubectl"), "get", f"--raw={NODES}", f"--kubeconfig={config}"]
         ours = [VOLUME_LIMITS, "status", f"--kubeconfig={config}"]
         for renewals, command in enumerate([ours, kubectl, ours], start=1):
-            run(*command)
+            run(*command, env={"PATH": os.path.dirname(kubectl[0])})
             assert (issuer.renewals, issuer.refresh_token in config.read_text()) == (renewals, True)
             config.write_text(config.read_text().replace(issuer.id_token, token_that_expires(-60)))
 

@@ -1,14 +1,11 @@
 """What is loaded, and when."""
 
 import sys
-import tomllib
-from importlib.metadata import version
 
 import pytest
 
 from nodeagent import findings
 from nodeagent.cli.main import COMMANDS, main
-from tests.lab import REPOSITORY
 from tests.lab.process import run
 from tests.lab.released import LATEST
 
@@ -34,17 +31,12 @@ def test_a_commands_summary_is_how_its_own_help_begins(name, summary):
     assert main.get_command(None, name).help.startswith(summary)
 
 
-def test_the_client_library_whose_private_parts_we_use_has_an_upper_bound():
-    dependencies = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["dependencies"]
-    major = int(version("kubernetes").partition(".")[0])
-    assert f"kubernetes>={major},<{major + 1}" in dependencies
-
-
-def test_the_typed_client_is_loaded_only_for_a_driver_that_asks_for_it():
+def test_quantities_and_proxies_need_no_kubernetes():
     code = """
 import sys
-from nodeagent.base.client_library import kubernetes
-print("kubernetes.client.api_client" in sys.modules)
-print(isinstance(kubernetes.config.kube_config.ApiClient(), kubernetes.client.ApiClient))
+from nodeagent.base.quantities import quantity
+from nodeagent.kube import api, connection
+print(quantity("1k"), connection.proxy_from_environment("https://api.example"), "kubernetes" in sys.modules)
 """
-    assert run(sys.executable, "-c", code).stdout.split() == ["False", "True"]
+    env = {"https_proxy": "127.0.0.1:1", "no_proxy": "example"}
+    assert run(sys.executable, "-c", code, env=env).stdout.split() == ["1000", "None", "False"]

@@ -6,7 +6,9 @@ import sys
 
 import pytest
 
-from nodeagent.kube.kubeconfig import NoClusterError, find_access
+from nodeagent.kube.connection import NoClusterError
+from nodeagent.kube.kubeconfig import find_access
+from tests.lab.certificates import write_old_style_certificates
 from tests.lab.process import run
 
 VERSION = "client.authentication.k8s.io/v1"
@@ -181,8 +183,11 @@ def test_a_token_is_not_renewed_by_a_plugin_that_has_since_been_denied(laptop):
         access.headers()
 
 
-@pytest.mark.parametrize("user", [{"token": "own"}, {"client-certificate-data": "YQ==", "client-key-data": "YQ=="}])
+@pytest.mark.parametrize(
+    "user", [{"token": "own"}, {"client-certificate": "own/apiserver.crt", "client-key": "own/apiserver.key"}]
+)
 def test_a_user_with_other_credentials_needs_no_plugin(laptop, user):
+    write_old_style_certificates(laptop.home / ".kube/own", "own")
     laptop.write_kuberc(DENY_ALL)
     laptop.access(user=user).headers()
     assert not laptop.has_run_a_plugin

@@ -1,25 +1,23 @@
-"""Renewing the token of a kubeconfig's `oidc` user."""
+"""The real kubectl renews the token of a kubeconfig's `oidc` user."""
 
 import json
+import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
 
-from nodeagent.kube import oidc
-from nodeagent.kube.kubeconfig import NoClusterError, find_access
-from tests.lab.clouds import CannedServer
+from nodeagent.kube.connection import NoClusterError
+from nodeagent.kube.kubeconfig import find_access
+from tests.lab import binaries
 from tests.lab.issuer import Issuer, token_that_expires
-
-CLUSTER = {
-    "current-context": "lab",
-    "clusters": [{"name": "lab", "cluster": {"server": "https://127.0.0.1:9"}}],
-    "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
-}
 
 
 @pytest.fixture
-def issuer(tmp_path):
+def issuer(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", os.path.dirname(binaries.program("kubectl")))
     with Issuer(tmp_path / "issuer") as running:
         yield running
 
@@ -29,120 +27,105 @@ def path(tmp_path):
     return tmp_path / "config"
 
 
-def write(path, user):
-    path.write_text(json.dumps(CLUSTER | {"users": [{"name": "lab", "user": user}]}))
+def cluster_of(issuer):
+    """The issuer stands in for the API server too."""
+    cluster = {"server": f"{issuer.url}/cluster", "certificate-authority-data": issuer.ca_data}
+    return {
+        "current-context": "lab",
+        "clusters": [{"name": "lab", "cluster": cluster}],
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+    }
 
 
-def bearer(paths):
-    return dict(find_access(str(paths), None).headers())["Authorization"].removeprefix("Bearer ")
+def write(path, issuer, **changes):
+    path.write_text(json.dumps(cluster_of(issuer) | {"users": [{"name": "lab", "user": issuer.user(**changes)}]}))
 
 
-def stored_tokens(document):
-    config = document["users"][-1]["user"]["auth-provider"]["config"]
+def token_of(access):
+    return dict(access.headers())["Authorization"].removeprefix("Bearer ")
+
+
+def bearer(paths, context=None):
+    return token_of(find_access(str(paths), context))
+
+
+def stored_tokens(path):
+    config = yaml.safe_load(path.read_text())["users"][-1]["user"]["auth-provider"]["config"]
     return config["id-token"], config["refresh-token"]
 
 
-@pytest.mark.parametrize(
-    ("traits", "changes"),
-    [
-        pytest.param({}, {}, id="rotating"),
-        pytest.param({"rotates": False}, {}, id="no new refresh token"),
-        pytest.param({"secret": None}, {}, id="a public client"),
-        pytest.param({"takes_header": False}, {}, id="the secret in the form"),
-        pytest.param({}, {"id_token": None}, id="no token yet"),
-    ],
-)
-def test_an_expired_token_is_renewed_once_and_written_back(issuer, path, traits, changes):
-    vars(issuer).update(traits)
-    write(path, issuer.user(**changes))
+@pytest.mark.parametrize("changes", [{}, {"id_token": None}])
+def test_an_expired_token_is_renewed_once_and_written_back(issuer, path, changes):
+    write(path, issuer, **changes)
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(bearer, [path] * 4)) == {issuer.id_token}
-    assert (stored_tokens(json.loads(path.read_text())), issuer.renewals) == (
-        (issuer.id_token, issuer.refresh_token),
-        1,
-    )
+    assert (stored_tokens(path), issuer.renewals) == ((issuer.id_token, issuer.refresh_token), 1)
 
 
-def test_only_the_tokens_change_and_only_in_the_file_that_gave_the_user(issuer, tmp_path):
-    first, link, real, last = (tmp_path / name for name in ("first", "link", "real", "last"))
-    first.write_text(json.dumps(CLUSTER))
-    other = "- name: other\n  user:\n    tokenFile: relative/token\n    expiry: 2020-01-01T00:00:00Z\n    pin: 0123\n"
-    real.write_text(f"users:\n{other}{yaml.safe_dump([{'name': 'lab', 'user': issuer.user()}])}")
-    real.chmod(0o640)
-    link.symlink_to(real)
-    write(last, issuer.user())
+def test_kubectl_gets_the_same_files_and_context(issuer, tmp_path, monkeypatch):
+    first, second, last = (tmp_path / name for name in ("first", "second", "last"))
+    first.write_text(json.dumps(cluster_of(issuer) | {"current-context": "other"}))
+    second.write_text(json.dumps({"users": [{"name": "lab", "user": issuer.user()}]}))
+    write(last, issuer)
+    monkeypatch.setenv("KUBECONFIG", str(last))
     untouched = [first.read_text(), last.read_text()]
 
-    assert bearer(f"{first}:{link}:{last}") == issuer.id_token
-    assert stored_tokens(yaml.safe_load(real.read_text())) == (issuer.id_token, "refresh-1")
-    assert (other in real.read_text(), link.is_symlink(), real.stat().st_mode & 0o777) == (True, True, 0o640)
+    assert bearer("~/first:~/second:~/last", "lab") == issuer.id_token
+    assert stored_tokens(second) == (issuer.id_token, "refresh-1")
     assert ([first.read_text(), last.read_text()], list(tmp_path.glob("*.lock"))) == (untouched, [])
 
 
-def test_a_current_token_is_used_as_it_is(issuer, path):
+def test_a_current_token_is_used_as_it_is_and_needs_no_kubectl(issuer, path, monkeypatch):
+    monkeypatch.setenv("PATH", str(path.parent))
     token = token_that_expires(60)
-    write(path, issuer.user(id_token=token))
+    write(path, issuer, id_token=token)
     assert (bearer(path), issuer.asked) == (token, [])
 
 
+def test_a_token_that_expires_while_the_command_runs_is_renewed(issuer, path):
+    write(path, issuer, id_token=token_that_expires(12))
+    access = find_access(str(path), None)
+    time.sleep(2)
+    assert (token_of(access), issuer.renewals) == (issuer.id_token, 1)
+
+
+def test_without_kubectl_an_expired_token_is_an_error_that_says_what_to_do(issuer, path, monkeypatch):
+    monkeypatch.setenv("PATH", str(path.parent))
+    write(path, issuer)
+    with pytest.raises(NoClusterError, match=r"the oidc token has expired.*kubectl is not on the PATH\. Install it"):
+        bearer(path)
+    assert issuer.asked == []
+
+
 def test_with_no_ca_the_issuer_is_verified_against_the_systems_roots(issuer, path, monkeypatch):
-    write(path, issuer.user(idp_certificate_authority_data=None))
-    with pytest.raises(NoClusterError, match="certificate verify failed"):
+    write(path, issuer, idp_certificate_authority_data=None)
+    with pytest.raises(NoClusterError, match="failed to verify certificate"):
         bearer(path)
     assert issuer.asked == []
     monkeypatch.setenv("SSL_CERT_FILE", str(issuer.ca_file))
     assert bearer(path) == issuer.id_token
 
 
-def test_a_ca_may_be_a_file_and_must_be_the_issuers(issuer, path, tmp_path):
-    write(path, issuer.user(idp_certificate_authority_data=None, idp_certificate_authority=str(issuer.ca_file)))
-    assert bearer(path) == issuer.id_token
-    with Issuer(tmp_path / "other") as other:
-        write(path, issuer.user())
-        issuer.token_endpoint = other.token_endpoint
-        with pytest.raises(NoClusterError, match="certificate verify failed"):
-            bearer(path)
-        assert other.asked == []
-
-
-@pytest.mark.parametrize("address", ["url", "token_endpoint", "moved_to"])
-def test_nothing_is_asked_without_tls(issuer, path, address):
-    with CannedServer({}) as plain:
-        setattr(issuer, address, f"http://{plain.address}")
-        write(path, issuer.user())
-        with pytest.raises(NoClusterError, match="is not https"):
-            bearer(path)
-        assert plain.asked == []
-
-
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"refresh_token": "stale-token"}, "answered 400 invalid_grant$"),
-        ({"client_secret": "wrong"}, "answered 401 invalid_client$"),
-        ({"refresh_token": None}, "there is no refresh-token"),
+        ({"refresh_token": "stale-token"}, "invalid_grant"),
+        ({"client_secret": "wrong"}, "invalid_client"),
+        ({"refresh_token": None}, "cannot refresh without refresh-token"),
         ({"id_token": "opaque"}, "not a JWT"),
     ],
 )
-def test_a_renewal_that_fails_names_its_cause_and_changes_nothing(issuer, path, changes, cause):
-    write(path, issuer.user(**changes))
+def test_a_renewal_that_fails_names_its_cause_but_no_secret_and_changes_nothing(issuer, path, changes, cause):
+    write(path, issuer, **changes)
     before = path.read_text()
-    with pytest.raises(NoClusterError, match=cause):
+    with pytest.raises(NoClusterError, match=cause) as raised:
         bearer(path)
+    assert not any(secret in str(raised.value) for secret in changes.values() if secret)
     assert (path.read_text(), list(path.parent.glob("*.lock"))) == (before, [])
 
 
-def test_a_new_refresh_token_is_kept_even_if_no_id_token_came_with_it(issuer, path):
-    issuer.id_token = None
-    write(path, issuer.user())
-    with pytest.raises(NoClusterError, match="no id_token"):
-        bearer(path)
-    assert stored_tokens(json.loads(path.read_text()))[1] == "refresh-1"
-
-
-def test_a_refresh_token_is_not_spent_while_the_file_cannot_be_written(issuer, path, monkeypatch):
-    monkeypatch.setattr(oidc, "LOCK_TIMEOUT", 0)
-    write(path, issuer.user())
+def test_a_refresh_token_is_not_spent_while_the_file_cannot_be_written(issuer, path):
+    write(path, issuer)
     path.with_name("config.lock").touch()
     with pytest.raises(NoClusterError, match=r"config\.lock exists"):
         bearer(path)

@@ -8,17 +8,20 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from typing import Any, BinaryIO, TextIO, cast
 
+import ijson
 import msgspec
 import yaml
 
 from nodeagent.base.objects import Json
 
 CHUNK = 2**20
-LONGEST_VALUE = 2**26  # etcd stores no object of more than a few MiB.
-_NOT_SPACE = re.compile(r"[^ \t\r\n\ufeff]")  # Files that were joined may each have had a byte-order mark.
-_decode = json.JSONDecoder().raw_decode
+# Files that were joined may each have had one, which then starts a line or follows the end of a document.
+_BYTE_ORDER_MARK = re.compile(r"\ufeff(?<![^\n}\]]\ufeff)")
+_END_OF_MAP, _END_OF_ARRAY = ("end_map", None), ("end_array", None)
+_JsonEvents = Iterator[tuple[str, Any]]
 
 MOST_REPEATED = 2**24  # Characters that the aliases of one item may stand for.
 # kubectl puts quotes around any text that looks like one of these, or like any other number.
@@ -40,92 +43,60 @@ class SyntaxFaultError(ValueError):
 
 
 def json_entries(file: TextIO) -> Iterator[Entry]:
-    text = _Text(file)
-    while first := text.peek():
-        if first == "[":
-            yield from _items(text)
-        else:
-            yield from _fields(text)
-        yield Mark.END, None
+    line = 1
+
+    def pieces() -> Iterator[bytes]:
+        """The text, at most a line at a time, since ijson's errors have no position."""
+        nonlocal line
+        while text := file.read(CHUNK):
+            for piece in _BYTE_ORDER_MARK.sub("", text).encode().splitlines(keepends=True):
+                yield piece
+                line += piece.endswith(b"\n")
+
+    # Not `use_float`, with which an integer beyond 64 bits is an error.
+    events = ijson.basic_parse(ijson.from_iter(pieces()), multiple_values=True)
+    try:
+        for event, _ in events:
+            if event == "start_map":
+                yield from _json_fields(events)
+            elif event == "start_array":
+                yield from _json_items(events)
+            yield Mark.END, None
+    except ijson.JSONError as error:
+        cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+        cause = cause.splitlines()[0].partition("error: ")[2].rstrip(".")  # The other lines quote the file.
+        raise SyntaxFaultError(line, f"not valid JSON: {cause}. Is the file cut off?") from None
+    except ArithmeticError:
+        raise SyntaxFaultError(line, "a number is out of range") from None
 
 
-def _fields(text: "_Text") -> Iterator[Entry]:
-    for _ in text.members("{", "}"):
-        name = str(text.value())
-        text.take(":")
-        if name == "items" and text.peek() == "[":
+def _json_fields(events: _JsonEvents) -> Iterator[Entry]:
+    for _, name in iter(events.__next__, _END_OF_MAP):
+        event, scalar = next(events)
+        if name == "items" and event == "start_array":
             yield name, []
-            yield from _items(text)
+            yield from _json_items(events)
         else:
-            yield name, text.value()
+            yield name, _json_value(event, scalar, events)
 
 
-def _items(text: "_Text") -> Iterator[Entry]:
-    for _ in text.members("[", "]"):
-        yield Mark.ITEM, text.value()
+def _json_items(events: _JsonEvents) -> Iterator[Entry]:
+    for event, scalar in iter(events.__next__, _END_OF_ARRAY):
+        yield Mark.ITEM, _json_value(event, scalar, events)
 
 
-class _Text:
-    """A window on a file, which moves on as values are taken."""
-
-    def __init__(self, file: TextIO) -> None:
-        self._file = file
-        self._window = ""
-        self._position = 0
-        self._lines_before = 0
-
-    def peek(self) -> str:
-        """The next character that is no space. Empty at the end."""
-        while not (found := _NOT_SPACE.search(self._window, self._position)):
-            if not self._read_on():
-                return ""
-        self._position = found.start()
-        return found[0]
-
-    def take(self, expected: str) -> None:
-        if (found := self.peek()) != expected:
-            raise self._fault(self._position, f"expected {expected}" if found else "the file is cut off")
-        self._position += 1
-
-    def members(self, opening: str, closing: str) -> Iterator[None]:
-        """Yields once before each member of an object or an array, which the caller then takes."""
-        self.take(opening)
-        if self.peek() != closing:
-            yield
-            while self.peek() == ",":
-                self.take(",")
-                yield
-        self.take(closing)
-
-    def value(self) -> Any:
-        while True:
-            self.peek()
-            try:
-                value, end = _decode(self._window, self._position)
-            except json.JSONDecodeError as error:
-                if len(self._window) > LONGEST_VALUE or not self._read_on():
-                    raise self._fault(error.pos, f"{error.msg.removesuffix(' at')}. Is the file cut off?") from None
-                continue
-            may_go_on = end == len(self._window)  # As a number does.
-            if not (may_go_on and self._read_on()):
-                self._position = end
-                return value
-
-    def _read_on(self) -> bool:
-        more = self._file.read(max(CHUNK, len(self._window) - self._position))
-        if more:
-            self._lines_before += self._window.count("\n", 0, self._position)
-            self._window, self._position = self._window[self._position :] + more, 0
-        return bool(more)
-
-    def _fault(self, position: int, message: str) -> SyntaxFaultError:
-        line = self._lines_before + self._window.count("\n", 0, position) + 1
-        return SyntaxFaultError(line, f"not valid JSON: {message}")
+def _json_value(event: str, scalar: Any, events: _JsonEvents) -> Any:
+    """The value that begins with the event."""
+    if event == "start_map":
+        return {name: _json_value(*next(events), events) for _, name in iter(events.__next__, _END_OF_MAP)}
+    if event == "start_array":
+        return [_json_value(*first, events) for first in iter(events.__next__, _END_OF_ARRAY)]
+    return float(scalar) if isinstance(scalar, Decimal) else scalar
 
 
 def yaml_entries(file: TextIO) -> Iterator[Entry]:
     try:
-        yield from _Events(file).entries()
+        yield from _YamlReader(file).entries()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise SyntaxFaultError(line, f"not valid YAML: {error.problem}") from None
@@ -133,7 +104,9 @@ def yaml_entries(file: TextIO) -> Iterator[Entry]:
         raise ValueError(f"not a text file: {error.reason}") from None
 
 
-class _Events:
+class _YamlReader:
+    """Builds values from the events of PyYAML's parser."""
+
     def __init__(self, file: TextIO) -> None:
         self._events: Iterator[Any] = iter(yaml.CBaseLoader(file).get_event, None)
         self._anchors: dict[str, tuple[Any, int]] = {}  # Each value with its size.
@@ -187,7 +160,7 @@ class _Events:
             self._size += len(event.value)
             value = event.value if event.style else _plain(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self._value(each) for each in self._members()]
+            value = [self._value(member) for member in self._members()]
         else:
             value = _merged({self._name(key): self._value(next(self._events)) for key in self._members()})
         if event.anchor:
@@ -242,7 +215,7 @@ def _objects(entries: Iterable[Entry]) -> Iterator[Json]:
             fields[name] = value
         elif name is Mark.ITEM and isinstance(value, dict):
             if isinstance(value.get("items"), list):  # As `jq --slurp` makes of several lists.
-                yield from _objects([*value.items(), *((Mark.ITEM, each) for each in value["items"]), (Mark.END, None)])
+                yield from _objects([*value.items(), *((Mark.ITEM, item) for item in value["items"]), (Mark.END, None)])
             elif "kind" in value:
                 yield value
             else:

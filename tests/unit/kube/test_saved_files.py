@@ -1,5 +1,6 @@
 """--from, on files as they reach people: wrapped, joined, re-encoded, thinned or broken."""
 
+import io
 import json
 import socket
 
@@ -103,6 +104,23 @@ def test_any_wrapping_gives_the_same(tmp_path, expected, wrapping):
 def test_json_may_be_cut_into_chunks_anywhere(tmp_path, expected, monkeypatch, chunk):
     monkeypatch.setattr(parse, "CHUNK", chunk)
     assert answers(written(tmp_path, as_json({"size": 1234567} | listed(OBJECTS)))) == expected
+
+
+def test_json_values_keep_their_types_and_digits():
+    item = {"kind": "A", "values": [0.1, 1.0, 1e300, 2**63, -(10**30), True, None, {}, [], "\ufeffné\u2028😀"]}
+    text = "\ufeff".join([json.dumps(item, ensure_ascii=False)] * 2)
+    assert repr(list(parse.objects_in(io.BytesIO(text.encode())))) == repr([item, item])
+
+
+@pytest.mark.parametrize("chunk", [7, parse.CHUNK])
+def test_json_that_is_cut_off_anywhere_names_its_last_line_and_quotes_nothing(monkeypatch, chunk):
+    monkeypatch.setattr(parse, "CHUNK", chunk)
+    text = as_json(listed([{"kind": "A", "data": ["hush", -1.5e-9, True]}])).strip()
+    for length in range(1, len(text)):
+        line = text.count("\n", 0, length) + 1
+        with pytest.raises(ValueError, match=rf"^line {line}: not valid JSON: .+\. Is the file cut off\?$") as raised:
+            list(parse.objects_in(io.BytesIO(text[:length].encode())))
+        assert "hush" not in str(raised.value)
 
 
 def test_a_folder_is_searched_and_other_files_are_passed_over(tmp_path, expected):
@@ -227,6 +245,7 @@ BROKEN = {
     "JSON that is cut off": (lambda: as_json(listed(OBJECTS))[:5000], "not valid JSON"),
     "YAML that is cut off": (lambda: as_yaml(listed(OBJECTS)).partition("\nkind: List")[0], "the file is cut off"),
     "a missing comma": (lambda: '{"items": [\n{}\n{}]}', "line 3: not valid JSON"),
+    "a huge exponent": (lambda: '{"a":\n1e99999999999999999999}', "line 2: a number is out of range"),
     "a tab": (lambda: "items:\n\t- a", "line 2: not valid YAML"),
     "no name": (lambda: as_json({"apiVersion": "v1", "kind": "Node"}), "a Node has no name"),
     "no text": (lambda: "PK\3\4\0\0\0", "not a text file"),

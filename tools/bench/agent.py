@@ -15,6 +15,7 @@ from nodeagent.limits.csinode import entries_of
 from tests.lab import sandbox
 from tests.lab.control_plane import MUTABLE
 from tests.lab.hosts import kernel_events
+from tests.lab.in_pod import program_in_pod
 from tests.lab.lab import Lab, plane_with_chart
 from tests.lab.process import run
 from tests.lab.waiting import wait_for
@@ -22,7 +23,7 @@ from tools.bench import MIB, NORMAL_RESCAN, median_and_p95, report, timed
 
 SAMPLES = 100
 IDLE_MINUTES = 6
-RSS_OF_IMPORT = "import kubernetes; print(open('/proc/self/statm').read().split()[1])"
+MEMORY_TARGET_MIB = 40
 
 
 @contextlib.contextmanager
@@ -99,10 +100,11 @@ def latency():
 
 
 def memory():
-    baseline = int(run(sys.executable, "-c", RSS_OF_IMPORT).stdout) * 4096 / MIB
+    """The resident memory of an agent that finds its cluster as a pod does."""
     with _lab_with_holder() as lab:
         node = _busy_node(lab)
-        agent = node.start_agent(NORMAL_RESCAN)
+        program = program_in_pod(lab.plane, lab.folder / "account", node.new_token())
+        agent = node.start_agent(NORMAL_RESCAN, program=program)
         changes, sizes = _Changes(node), {}
         for number in range(1000):
             changes.override(number)
@@ -110,11 +112,8 @@ def memory():
                 agent.get("/metrics")
                 sizes[number + 1] = psutil.Process(agent.popen.pid).memory_info().rss / MIB
     figures = ", ".join(f"{sizes[count]:.1f} MiB after {count}" for count in (100, 500, 1000))
-    is_met = sizes[1000] <= 49.7 and sizes[1000] - sizes[500] < 1
-    report("resident memory", f"{figures} changes; `import kubernetes` alone {baseline:.1f} MiB", is_met)
-    # Most is imports, in MiB: the interpreter 8.7, pydantic 6.6, urllib3 6.2, ssl 4.9, click 4.8, our own modules 5,
-    # and 3.1 for msgspec, PyYAML and the Prometheus client together.
-    report("resident memory, against the aim of 40 MiB", f"{sizes[1000]:.1f} MiB", sizes[1000] <= 40)
+    is_met = sizes[1000] <= MEMORY_TARGET_MIB and sizes[1000] - sizes[500] < 1
+    report("resident memory in a pod", f"{figures} changes", is_met)
 
 
 def idle():

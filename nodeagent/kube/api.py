@@ -18,8 +18,9 @@ from nodeagent.base.names import is_dns_name
 from nodeagent.base.objects import Json, dig, parse_timestamp
 from nodeagent.base.records import T
 from nodeagent.base.schema import Schema
+from nodeagent.kube.connection import NoClusterError, connection_pool
 from nodeagent.kube.errors import ClusterError, NoAccessError
-from nodeagent.kube.kubeconfig import NoClusterError, connection_pool, find_access
+from nodeagent.kube.kubeconfig import find_access
 from nodeagent.kube.lists import Decode, Page, decode_plain, items_in
 
 RENEWALS_IN_A_LEASE = 5
@@ -334,7 +335,7 @@ class Api:
             headers["Accept-Encoding"] = encoding
             return self._pool.request(
                 method,
-                f"{self._access.config.host}{path}?{urlencode(query)}",
+                f"{self._access.server}{path}?{urlencode(query)}",
                 body=None if body is None else json.dumps(body).encode(),
                 headers=headers,
                 timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT, read=read_timeout),
@@ -354,7 +355,7 @@ class Api:
         except (urllib3.exceptions.HTTPError, NoClusterError) as error:
             cause = error.__cause__ or error
             reason = getattr(cause, "strerror", None) or str(cause)
-            message = f"cannot reach the API server at {self._access.config.host}: {reason}"
+            message = f"cannot reach the API server at {self._access.server}: {reason}"
             raise self._failed(ApiError(0, message)) from None
         return reply
 

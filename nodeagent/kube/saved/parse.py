@@ -3,6 +3,7 @@
 PyYAML's loaders build a whole document first, which for a large cluster takes gigabytes.
 """
 
+from collections import deque
 import enum
 import io
 import json
@@ -17,7 +18,7 @@ import yaml
 
 from nodeagent.base.objects import Json
 
-CHUNK = 2**20
+CHUNK = 2**16
 # Files that were joined may each have had one, which then starts a line or follows the end of a document.
 _BYTE_ORDER_MARK = re.compile(r"\ufeff(?<![^\n}\]]\ufeff)")
 _END_OF_MAP, _END_OF_ARRAY = ("end_map", None), ("end_array", None)
@@ -42,14 +43,18 @@ class SyntaxFaultError(ValueError):
         super().__init__(f"line {line}: {message}")
 
 
-def json_entries(file: TextIO) -> Iterator[Entry]:
-    line = 1
+def json_entries(file: TextIO, by_line: bool = False) -> Iterator[Entry]:
+    """Yields the entries of JSON documents that follow each other.
+
+    ijson's errors have no position, so a broken file is read again `by_line`, which is slower. A pipe is read only so.
+    """
+    by_line, line = by_line or not file.seekable(), 1
 
     def pieces() -> Iterator[bytes]:
-        """The text, at most a line at a time, since ijson's errors have no position."""
         nonlocal line
         while text := file.read(CHUNK):
-            for piece in _BYTE_ORDER_MARK.sub("", text).encode().splitlines(keepends=True):
+            chunk = _BYTE_ORDER_MARK.sub("", text).encode()
+            for piece in chunk.splitlines(keepends=True) if by_line else [chunk]:
                 yield piece
                 line += piece.endswith(b"\n")
 
@@ -62,12 +67,19 @@ def json_entries(file: TextIO) -> Iterator[Entry]:
             elif event == "start_array":
                 yield from _json_items(events)
             yield Mark.END, None
-    except ijson.JSONError as error:
-        cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
-        cause = cause.splitlines()[0].partition("error: ")[2].rstrip(".")  # The other lines quote the file.
-        raise SyntaxFaultError(line, f"not valid JSON: {cause}. Is the file cut off?") from None
-    except ArithmeticError:
-        raise SyntaxFaultError(line, "a number is out of range") from None
+    except (ijson.JSONError, ArithmeticError) as error:
+        if not by_line:
+            file.seek(0)
+            deque(json_entries(file, by_line=True), maxlen=0)
+        raise SyntaxFaultError(line, _cause_of(error)) from None
+
+
+def _cause_of(error: Exception) -> str:
+    if isinstance(error, ArithmeticError):
+        return "a number is out of range"
+    text = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+    cause = text.splitlines()[0].partition("error: ")[2].rstrip(".")  # The other lines quote the file.
+    return f"not valid JSON: {cause}. Is the file cut off?"
 
 
 def _json_fields(events: _JsonEvents) -> Iterator[Entry]:
@@ -88,9 +100,14 @@ def _json_items(events: _JsonEvents) -> Iterator[Entry]:
 def _json_value(event: str, scalar: Any, events: _JsonEvents) -> Any:
     """The value that begins with the event."""
     if event == "start_map":
-        return {name: _json_value(*next(events), events) for _, name in iter(events.__next__, _END_OF_MAP)}
+        fields = {}
+        for event, name in events:
+            if event == "end_map":
+                return fields
+            event, scalar = next(events)
+            fields[name] = scalar if event == "string" else _json_value(event, scalar, events)
     if event == "start_array":
-        return [_json_value(*first, events) for first in iter(events.__next__, _END_OF_ARRAY)]
+        return [_json_value(event, scalar, events) for event, scalar in iter(events.__next__, _END_OF_ARRAY)]
     return float(scalar) if isinstance(scalar, Decimal) else scalar
 
 

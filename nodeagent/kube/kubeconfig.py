@@ -22,17 +22,7 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 TOKEN_FILE_SECONDS = 60
 KUBECTL_TIMEOUT = 60
 _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
-# Never `exec` or `auth-provider`: the library goes on as anonymous when a plugin fails, and may not verify an issuer.
-_USER_FIELDS_FOR_LIBRARY = {
-    "client-certificate",
-    "client-certificate-data",
-    "client-key",
-    "client-key-data",
-    "token",
-    "username",
-    "password",
-}
-# Threads that reconnect at once must not share the library's temporary files, nor spend one refresh token twice.
+# Threads that reconnect at once must not spend one refresh token twice.
 _lock = threading.RLock()
 
 
@@ -89,7 +79,7 @@ def _read_token(path: Path) -> Credential:
 def _read_context(files: list[Path], name: str | None) -> _Context | None:
     """The context of that name, or the current one. None if the files are missing or empty.
 
-    The first file to name a thing wins. The library lets the last current context win, and quotes secrets in errors.
+    The first file to name a thing wins.
     """
     entries: dict[tuple[str, str], Json] = {}
     for file in filter(Path.exists, files):
@@ -143,24 +133,27 @@ def _context_access(context: _Context) -> Access:
 
 def _load_static_credentials(context: _Context) -> tuple[ssl.SSLContext, str]:
     """The TLS context with the kubeconfig's certificates, and the Authorization header for its token or password."""
-    import kubernetes  # Not at the top: a pod does without it, and it is large.
+    cluster, user = context.cluster, context.user
+    with tempfile.TemporaryDirectory() as folder:  # ssl reads a key only from a file.
+        ca_file = _file_of(cluster, "certificate-authority", Path(folder))
+        tls = tls_context(ca_file, verify=cluster.get("insecure-skip-tls-verify") is not True)
+        if certificate_file := _file_of(user, "client-certificate", Path(folder)):
+            tls.load_cert_chain(certificate_file, _file_of(user, "client-key", Path(folder)))
+    if "token" in user:
+        return tls, f"Bearer {user['token']}".strip()
+    if "username" in user and "password" in user:
+        return tls, "Basic " + base64.b64encode(f"{user['username']}:{user['password']}".encode()).decode()
+    return tls, ""
 
-    user = {field: given for field, given in context.user.items() if field in _USER_FIELDS_FOR_LIBRARY}
-    document = {
-        "clusters": [{"name": "only", "cluster": context.cluster}],
-        "users": [{"name": "only", "user": user}],
-        "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
-    }
-    config = kubernetes.client.Configuration()
-    with tempfile.TemporaryDirectory() as folder:  # Left to itself, the library keeps keys on disk until a clean exit.
-        try:
-            kubernetes.config.load_kube_config_from_dict(document, "only", config, temp_file_path=folder)
-        except kubernetes.config.ConfigException as error:
-            raise ValueError(str(error)) from None
-        tls = tls_context(config.ssl_ca_cert, config.verify_ssl)
-        if config.cert_file:
-            tls.load_cert_chain(config.cert_file, config.key_file)
-    return tls, (dig(config.auth_settings(), "BearerToken", "value") or "").strip()
+
+def _file_of(entry: Json, field: str, folder: Path) -> str | None:
+    """The file that a field names, or one in `folder` that has the content of the field's `-data` form."""
+    if data := entry.get(f"{field}-data"):
+        (folder / field).write_bytes(base64.b64decode(data))
+        return str(folder / field)
+    if field in entry and not os.path.isfile(entry[field]):
+        raise ValueError(f"File does not exist: {entry[field]}")
+    return entry.get(field)
 
 
 def _get_credential(context: _Context, tls: ssl.SSLContext, authorization: str) -> Credential:

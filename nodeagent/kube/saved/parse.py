@@ -3,11 +3,11 @@
 PyYAML's loaders build a whole document first, which for a large cluster takes gigabytes.
 """
 
-from collections import deque
 import enum
 import io
 import json
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any, BinaryIO, TextIO, cast

@@ -1,4 +1,4 @@
-"""What an error of the cloud's means, where it does not mean a full node."""
+"""The causes of attach errors, other than a full node."""
 
 import enum
 import functools
@@ -6,16 +6,21 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, StringConstraints
-
-from nodeagent.base.quantities import DriverName
-from nodeagent.rules.datafile import Strict, as_list, parse_file
+from nodeagent.rules.datafile import DriverName, Strict, as_list, as_text, must, not_empty, parse_file
 
 BUILT_IN = Path(__file__).with_name("attach_errors.yaml")
+SHORTEST_FRAGMENT = 6  # A shorter fragment would match errors of every kind.
 
-# A shorter one would match errors of every kind.
-Fragment = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=6)]
-AllOf = Annotated[list[Fragment], BeforeValidator(as_list), Field(min_length=1)]
+
+def _fragment(given: object) -> str:
+    fragment = as_text(given).strip()
+    if len(fragment) < SHORTEST_FRAGMENT:
+        raise must(f"have at least {SHORTEST_FRAGMENT} characters", given)
+    return fragment.lower()
+
+
+Fragment = Annotated[str, _fragment]
+AllOf = Annotated[list[Fragment], as_list, not_empty]
 
 
 class AttachCause(enum.StrEnum):

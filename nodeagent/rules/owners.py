@@ -1,11 +1,13 @@
-"""Which kinds of owner make an evicted pod again."""
+"""Which kinds of owner recreate an evicted pod."""
 
 import functools
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from msgspec.structs import replace
+
+from nodeagent.base.records import Record
 from nodeagent.rules.datafile import Strict, parse_file
 
 BUILT_IN = Path(__file__).with_name("owners.yaml")
@@ -27,13 +29,14 @@ class _OwnerFile(Strict):
     owners: dict[str, OwnerKind]
 
 
-@dataclass(frozen=True)
-class Owners:
+class Owners(Record):
+    """The built-in table of owner kinds, with the kinds that an admin has added."""
+
     added: frozenset[str] = frozenset()  # The kinds that an admin vouches for, in lower case.
 
     def describe(self, kind: str, is_vouched_for: bool = False) -> OwnerKind:
         known = _built_in().get(kind) or OwnerKind()
-        return known.model_copy(update={"replaces": True}) if is_vouched_for or kind.lower() in self.added else known
+        return replace(known, replaces=True) if is_vouched_for or kind.lower() in self.added else known
 
 
 def check_kind(kind: str) -> str:

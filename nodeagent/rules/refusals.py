@@ -2,17 +2,14 @@
 
 import functools
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
-
-from nodeagent.base.quantities import DriverName
+from nodeagent.base.records import Record
 from nodeagent.base.text import brief
 from nodeagent.rules.attach_errors import AllOf, Fragment, cause_in, matches
-from nodeagent.rules.datafile import Strict, as_list, parse_file
+from nodeagent.rules.datafile import DriverName, Strict, as_list, parse_file
 
 BUILT_IN = Path(__file__).with_name("refusals.yaml")
 RESOURCE_EXHAUSTED = 8
@@ -23,8 +20,8 @@ _NOT_OF_THE_NODE = re.compile(
 )
 
 
-def _pattern_with(*groups: str) -> BeforeValidator:
-    """Compiles a regular expression that must have these named groups."""
+def _pattern_with(*groups: str) -> Callable[[object], re.Pattern[str]]:
+    """Returns a function that compiles a regular expression that must have these named groups."""
 
     def compile_pattern(given: object) -> re.Pattern[str]:
         if not isinstance(given, str):
@@ -38,24 +35,21 @@ def _pattern_with(*groups: str) -> BeforeValidator:
                 raise ValueError(f"needs a group (?P<{group}>...)")
         return pattern
 
-    return BeforeValidator(compile_pattern)
+    return compile_pattern
 
 
 class RefusalFile(Strict):
     """The built-in table of refusals, or an admin's."""
 
     version: Literal["1"]
-    refusals: dict[DriverName, Annotated[list[AllOf], BeforeValidator(as_list)]]
-    maxima: dict[DriverName, Annotated[re.Pattern[str], _pattern_with("maximum")]] = Field(default_factory=dict)
-    disk_counts: dict[DriverName, Annotated[re.Pattern[str], _pattern_with("disks")]] = Field(default_factory=dict)
-    disk_types: dict[DriverName, Annotated[re.Pattern[str], _pattern_with("type", "most")]] = Field(
-        default_factory=dict
-    )
-    batches: dict[DriverName, Annotated[list[Fragment], BeforeValidator(as_list)]] = Field(default_factory=dict)
+    refusals: dict[DriverName, Annotated[list[AllOf], as_list]]
+    maxima: dict[DriverName, Annotated[re.Pattern[str], _pattern_with("maximum")]] = {}
+    disk_counts: dict[DriverName, Annotated[re.Pattern[str], _pattern_with("disks")]] = {}
+    disk_types: dict[DriverName, Annotated[re.Pattern[str], _pattern_with("type", "most")]] = {}
+    batches: dict[DriverName, Annotated[list[Fragment], as_list]] = {}
 
 
-@dataclass(frozen=True)
-class Refusal:
+class Refusal(Record):
     """An attach error that means a full node."""
 
     maximum: int | None = None  # The disks that the machine holds, foreign ones too, where the error states that.
@@ -64,9 +58,10 @@ class Refusal:
     is_of_a_batch: bool = False  # If several disks did not fit together, the node may have room for some.
 
 
-@dataclass(frozen=True)
-class Refusals:
-    added: tuple[RefusalFile, ...] = ()  # By admins, to the built-in table.
+class Refusals(Record):
+    """The built-in table of refusals, with the files that admins have added."""
+
+    added: tuple[RefusalFile, ...] = ()
 
     def read(self, driver: str, message: str, code: int | None, answer: int | None = None) -> Refusal | None:
         """Reads an attach error as a refusal.

@@ -3,40 +3,48 @@
 import glob
 from collections.abc import Callable
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, ClassVar, Literal, get_args
 
-from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
-
-from nodeagent.base.quantities import MAX_COUNT, DriverName
-from nodeagent.rules.datafile import FieldError, Strict, as_list, parse_file
+from nodeagent.base.quantities import MAX_COUNT
+from nodeagent.rules.datafile import (
+    DriverName,
+    FieldError,
+    Strict,
+    as_list,
+    as_text,
+    must,
+    not_empty,
+    parse_file,
+    whole_number,
+)
 
 DmiField = Literal["sys_vendor", "product_name", "chassis_asset_tag", "bios_version"]
 DMI_FIELDS = get_args(DmiField)
 DISK_FIELDS = ("name", "vendor", "model", "serial", "page83")
 ID = "{id}"
-
-_Glob = Annotated[str, StringConstraints(strip_whitespace=True)]  # sysfs pads what people copy from it.
-_Globs = Annotated[list[_Glob], BeforeValidator(as_list), Field(min_length=1)]
-_DmiValues = Annotated[dict[DmiField, _Globs], Field(min_length=1)]
-_Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=300)]
+LONGEST_PHRASE = 300
 
 
-def _one_or_more(given: Any) -> Any:
+def _phrase(given: object) -> str:
+    phrase = as_text(given).strip()
+    if not 1 <= len(phrase) <= LONGEST_PHRASE:
+        raise must(f"have 1 to {LONGEST_PHRASE} characters", given)
+    return phrase
+
+
+def _one_or_more(given: object) -> object:
+    """Lets a single mapping stand for a list of one."""
     return [given] if isinstance(given, dict) else given
 
 
-def _matches(text: str, globs: list[str]) -> bool:
-    return any(fnmatchcase(text, each) for each in globs)
+_Glob = Annotated[str, as_text, str.strip]  # sysfs pads what people copy from it.
+_Globs = Annotated[list[_Glob], as_list, not_empty]
+_DmiValues = Annotated[dict[DmiField, _Globs], not_empty]
+_Phrase = Annotated[str, _phrase]
 
 
 class _Filled(Strict):
-    @field_validator("*", mode="before")
-    @classmethod
-    def _reject_empty(cls, given: Any) -> Any:
-        # Read as "not given", it would match everything.
-        if given in (None, [], {}):
-            raise ValueError("is empty; give it a value or remove it")
-        return given
+    empty_values: ClassVar[tuple[object, ...]] = (None, [], {})
 
 
 class DiskKind(_Filled):
@@ -50,25 +58,23 @@ class DiskKind(_Filled):
 
     local: bool = False  # It is never a volume of Kubernetes's.
     id_from: Literal["serial", "page83"] | None = None
-    id_prefix: str = ""  # Is taken off the id.
-    handle: _Words | None = None
-    cut_at: Annotated[int, Field(ge=1)] | None = None  # An id of this length may be only the start.
+    id_prefix: str = ""  # Taken off the id.
+    handle: _Phrase | None = None
+    cut_at: Annotated[int, whole_number(1, most=None)] | None = None  # An id of this length may be only the start.
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def __post_init__(self) -> None:
         if all(getattr(self, field) is None for field in DISK_FIELDS):
             raise ValueError(f"matches on nothing; give one of {', '.join(DISK_FIELDS)}")
         if self.handle is None and self.cut_at:
             raise FieldError("cutAt", "needs a handle")
         if self.handle is None:
-            return self
+            return
         if self.local:
             raise FieldError("handle", "a local disk has none")
         if ID not in self.handle:
             raise FieldError("handle", f"must hold {ID}")
         if self.id_from is None:
             raise FieldError("handle", "needs idFrom: serial or page83")
-        return self
 
     def matches(self, value_of: Callable[[str], str]) -> bool:
         return all(_matches(value_of(field), globs) for field in DISK_FIELDS if (globs := getattr(self, field)))
@@ -86,8 +92,8 @@ class DiskKind(_Filled):
         return self.handle.replace(ID, glob.escape(known) + unknown if is_pattern else known)
 
 
-_DiskKinds = Annotated[list[DiskKind], BeforeValidator(_one_or_more)]
-_Slots = Annotated[int, Field(ge=1, lt=MAX_COUNT)]
+_DiskKinds = Annotated[list[DiskKind], _one_or_more]
+_Slots = Annotated[int, whole_number(1, MAX_COUNT - 1)]
 
 
 class SlotsByMemory(_Filled):
@@ -95,38 +101,36 @@ class SlotsByMemory(_Filled):
 
     least: _Slots
     most: _Slots
-    shared_with: _DiskKinds = Field(default_factory=list)  # The machine's own disks, where those take slots too.
+    shared_with: _DiskKinds = []  # The machine's own disks, where those take slots too.
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def __post_init__(self) -> None:
         if self.most < self.least:
             raise FieldError("most", "is below least")
-        return self
 
     def slots_with(self, memory_bytes: int) -> int:
         return min(max(memory_bytes // 2**30, self.least), self.most)
 
 
-class Signature(_Filled):
+class Signature(_Filled, kw_only=True):
+    """One platform. docs/adding-a-platform.md explains the fields."""
+
     version: Literal["1"]
-    platform: _Words
+    platform: _Phrase
     driver: DriverName
-    dmi: Annotated[list[_DmiValues], BeforeValidator(_one_or_more)] = Field(default_factory=list)
+    dmi: Annotated[list[_DmiValues], _one_or_more] = []
     disks: _DiskKinds
     slots: _Slots | None = None
     slots_by_memory: SlotsByMemory | None = None
     root_takes_slot: bool = False
     answer_allows_for: Literal["nothing", "root", "all"] = "nothing"
-    diskless_handles: _Globs = Field(default_factory=list)
-    note: _Words | None = None
+    diskless_handles: _Globs = []
+    note: _Phrase | None = None
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def __post_init__(self) -> None:
         if self.answer_allows_for == "root" and not self.root_takes_slot:
             raise FieldError("answerAllowsFor", "root needs rootTakesSlot: true, and the root disk among the disks")
         if self.slots_by_memory and (self.slots or self.root_takes_slot):
             raise FieldError("slotsByMemory", "cannot go with slots or rootTakesSlot; name a root disk in sharedWith")
-        return self
 
     def recognises(self, dmi: Callable[[str], str]) -> bool:
         """Whether the machine's DMI fields match the platform's.
@@ -140,3 +144,7 @@ class Signature(_Filled):
 
 def parse_signature(text: bytes) -> Signature:
     return parse_file(text, Signature)
+
+
+def _matches(text: str, globs: list[str]) -> bool:
+    return any(fnmatchcase(text, pattern) for pattern in globs)

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from nodeagent.rules.datafile import FileError
-from nodeagent.rules.rule import NodeIdentity, parse_rules, settings_for
+from nodeagent.rules.rule import NodeIdentity, Rule, Setting, parse_rules, settings_for
 
 CLEAN = """\
 rules:
@@ -157,3 +157,40 @@ def test_one_pool_is_lowered_by_its_selector():
 def test_a_label_that_could_never_match_is_an_error(selector, cause):
     with pytest.raises(FileError, match=re.escape(cause)):
         parse_rules(f"rules:\n- driver: a.example\n  limit: 1\n  nodeSelector: {selector}".encode())
+
+
+def test_every_error_of_a_file_is_listed_with_its_line_and_rule():
+    text = "rules:\n- {driver: a, limit: x, slots: 1}\n---\nrules:\n- reserve: 1\n- text\n"
+    with pytest.raises(FileError) as raised:
+        parse_rules(text.encode())
+    assert list(map(str, raised.value.errors)) == [
+        "line 2: rule 1, field 'limit': must be a whole number, not 'x'",
+        "line 2: rule 1, field 'slots': must be greater than or equal to 2, not '1'",
+        "line 5: rule 2, field 'driver': is required",
+        "line 6: rule 3: must be a mapping of fields, not 'text'",
+    ]
+
+
+@pytest.mark.parametrize("typed", ["+20", "' 20 '", "2_0", "20.0"])
+def test_a_whole_number_has_several_spellings(typed):
+    assert parse_rules(one_rule(f"limit: {typed}").encode())[0].limit == 20
+
+
+def test_a_setting_stays_equal_when_its_rule_only_moves():
+    first, moved = (Setting("a", "limit", 5, "cm", "key", position) for position in (1, 2))
+    assert (first == moved, first != moved, len({first, moved})) == (True, False, 1)
+    assert first != Setting("a", "limit", 6, "cm", "key", 1)
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [("limit", -1), ("limit", 10**9), ("limit", "max"), ("source", 1), ("capacity", 2**63), ("colour", 1)],
+)
+def test_a_setting_must_suit_its_field(field, value):
+    with pytest.raises(ValueError, match="cannot be"):
+        Setting("a", field, value, "cm", "key", 1)
+
+
+def test_a_rule_that_a_driver_makes_is_checked_at_once():
+    with pytest.raises(ValueError, match="limit cannot be -1"):
+        Rule(driver="a", limit=-1)

@@ -1,14 +1,17 @@
 """The driver interface: what a driver is given, and what it returns. No other module is public."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Literal, Protocol, runtime_checkable
+from typing import Annotated, Literal, Protocol, get_type_hints, runtime_checkable
 
+import msgspec
+
+from nodeagent.base.names import check_driver_name
 from nodeagent.base.objects import Json
-from nodeagent.base.quantities import Bytes, Count, DriverName
-from nodeagent.base.values import value
-from nodeagent.rules.rule import Rule
+from nodeagent.base.quantities import MAX_COUNT
+from nodeagent.rules.rule import MAX_CAPACITY, Rule
 
 __all__ = [
     "ENTRY_POINT_GROUP",
@@ -26,9 +29,40 @@ __all__ = [
 
 ENTRY_POINT_GROUP = "volume_limits.drivers"
 
+_Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_COUNT)]
+_Bytes = Annotated[int, msgspec.Meta(ge=0, le=MAX_CAPACITY)]
 
-@value
-class Device:
+
+class _Checked:
+    """A dataclass that checks its fields, so that a driver's mistake is raised inside that driver's `inspect`.
+
+    It also converts them: a list or a generator becomes a tuple, and "16" becomes 16.
+    """
+
+    def __post_init__(self) -> None:
+        given = {name: tuple(value) if _is_series(value) else value for name, value in vars(self).items()}
+        cls: type = type(self)
+        try:
+            checked = msgspec.convert(given, _schema_of(cls), strict=False)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"invalid {cls.__name__}: {error}") from None
+        vars(self).update(msgspec.structs.asdict(checked))
+
+
+def _is_series(value: object) -> bool:
+    """True for a generator, a view of a dict and their like, which msgspec does not take for a tuple."""
+    return hasattr(value, "__iter__") and not isinstance(value, (str, tuple, bytes, Mapping))
+
+
+@functools.cache
+def _schema_of(cls: type) -> type[msgspec.Struct]:
+    """A Struct with the fields of a dataclass. Converting to the dataclass itself would run its check without end."""
+    types = get_type_hints(cls, include_extras=True)
+    return msgspec.defstruct(cls.__name__, [(declared.name, types[declared.name]) for declared in fields(cls)])
+
+
+@dataclass(frozen=True)
+class Device(_Checked):
     """Something attached to the machine. The agent works out whose it is."""
 
     kind: Literal["disk", "interface"]
@@ -40,18 +74,18 @@ class Device:
     likely_handles: tuple[str, ...] = ()  # Whole handles that a `handle` with `*` probably stands for.
 
 
-@value
-class Finding:
+@dataclass(frozen=True)
+class Finding(_Checked):
     """What one source knows about one CSI driver's limit."""
 
-    driver: DriverName
-    slots: Count | None = None  # Before foreign devices come off. None is no opinion.
+    driver: str
+    slots: _Count | None = None  # Before foreign devices come off. None is no opinion.
     basis: str = "slots"  # Where `slots` came from, in a few words.
     origin: Literal["host", "csi", "deduction"] = "host"
     devices: tuple[Device, ...] = ()
-    included_disks: Count = 0  # Foreign disks that `slots` already allows for. The first interface always is.
-    max_interfaces: Count | None = None  # Set only where interfaces take slots.
-    capacity_bytes: Bytes | None = None
+    included_disks: _Count = 0  # Foreign disks that `slots` already allows for. The first interface always is.
+    max_interfaces: _Count | None = None  # Set only where interfaces take slots.
+    capacity_bytes: _Bytes | None = None
     machine_type: str = ""
     unknown_type: bool = False
     notes: tuple[str, ...] = ()
@@ -61,6 +95,11 @@ class Finding:
     root_takes_slot: bool | None = None  # If so, it is among the devices. See `includes_root` for the default.
     # Globs for the driver's volumes that have no disk. Not compared, since the report does not keep them.
     diskless_handles: tuple[str, ...] = field(default=(), compare=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_driver_name(self.driver)
+        msgspec.json.encode(self)  # Raises for text that no report can hold, such as a file name that is not UTF-8.
 
     @property
     def includes_root(self) -> bool:
@@ -82,8 +121,8 @@ class RuleSet:
         return f"{self.config_map}/{self.key}"
 
 
-@value
-class Failure:
+@dataclass(frozen=True)
+class Failure(_Checked):
     """A part that could not be read. Its last good input stays in force."""
 
     message: str
@@ -123,7 +162,7 @@ class NodeView:
     provider_id: str = ""  # From the Node's spec.
     csi_records: Mapping[str, CsiRecord] | None = None  # By CSI driver. None where the CSINode cannot be read.
     present_drivers: frozenset[str] = frozenset()  # The CSI drivers with an entry or a socket, or between two.
-    uncounted_drivers: frozenset[str] = frozenset()  # Those with a rule's `slots`, whose disks no other driver reports.
+    uncounted_drivers: frozenset[str] = frozenset()  # CSI drivers with a rule's `slots`, whose disks no driver lists.
     signatures: Path | None = None  # From --signatures.
     csi_sockets: bool = True  # False with --no-csi-sockets.
 
@@ -178,4 +217,4 @@ class Catalogue(Protocol):
         """
 
     def machine_types(self, like: str) -> Iterable[str]:
-        """The types that it knows. Where there is no list of them, those like `like`, which may be a glob."""
+        """The table's machine types. With no list of them, the types that resemble `like`, a name or a glob."""

@@ -12,7 +12,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from drivers.cloud import MACHINE_TYPE
-from drivers.ebs import table
+from drivers.ebs import driver
 from nodeagent.base.objects import Json
 
 TIMEOUT = 3
@@ -58,11 +58,11 @@ def _session(region: str) -> boto3.Session:
 
 def describe(name: str) -> Json:
     name = name or metadata("instance-type")
-    if table.find(name):
+    if driver.find(name):
         return {MACHINE_TYPE: name}
     region = os.environ.get("AWS_REGION") or boto3.Session().region_name or metadata("placement/region")
     reply = _session(region).client("ec2").describe_instance_types(InstanceTypes=[name])
-    machine = next(filter(None, map(table.from_api, reply["InstanceTypes"])), None)
+    machine = next(filter(None, map(driver.from_api, reply["InstanceTypes"])), None)
     return {MACHINE_TYPE: name, "row": machine.to_row()} if machine else {MACHINE_TYPE: name}
 
 

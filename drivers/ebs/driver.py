@@ -3,11 +3,12 @@
 import functools
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from drivers import cloud
-from drivers.ebs import table
 from nodeagent.base import names
+from nodeagent.base.objects import Json
 from nodeagent.findings import Device, Finding, MachineLimit, NodeView, Reading
 from nodeagent.host import sysfs
 
@@ -20,10 +21,62 @@ XEN_NOTE = "On Xen, EBS and instance-store disks look alike, so both count."
 EFA_NOTE = "What an EFA takes is not confirmed. Each EFA beyond the number of ordinary interfaces counts as one more."
 NO_ROOT_NOTE = "No EBS disk is visible in sysfs, so one root volume is assumed."
 
+TABLE = Path(__file__).with_name("instance-types.csv")
+HEADER = "name,slots,kind,max_interfaces"
+XEN_SLOTS = 39  # As the EBS driver has it today. Its older releases count one more.
+XEN_MOST_VOLUMES = 40  # What AWS supports, the root volume included.
+
+
+@dataclass(frozen=True)
+class InstanceType:
+    name: str
+    slots: int  # Already allows for the first interface, GPUs and instance store.
+    kind: str  # shared (with interfaces), dedicated or xen.
+    max_interfaces: int  # On the first network card.
+
+    @property
+    def basis(self) -> str:
+        shared = "shared with network interfaces" if self.kind == "shared" else "not shared with network interfaces"
+        return f"slots on {self.name}, {shared}"
+
+    def to_row(self) -> str:
+        return f"{self.name},{self.slots},{self.kind},{self.max_interfaces}"
+
+
+def from_row(row: str) -> InstanceType:
+    name, slots, kind, max_interfaces = row.split(",")
+    return InstanceType(name, int(slots), kind, int(max_interfaces))
+
+
+def from_api(described: Json) -> InstanceType | None:
+    """One item of DescribeInstanceTypes, or None where it gives no limit."""
+    name, ebs, network = described["InstanceType"], described.get("EbsInfo", {}), described["NetworkInfo"]
+    max_interfaces = (network.get("NetworkCards") or [network])[0]["MaximumNetworkInterfaces"]
+    if described.get("Hypervisor") == "xen":  # The API calls these shared, but their interfaces take no slot.
+        return InstanceType(name, XEN_SLOTS, "xen", max_interfaces)
+    if not ebs.get("MaximumEbsAttachments"):
+        return None
+    kind = "dedicated" if ebs.get("AttachmentLimitType") == "dedicated" else "shared"
+    return InstanceType(name, ebs["MaximumEbsAttachments"], kind, max_interfaces)
+
+
+def all_types() -> Iterator[InstanceType]:
+    return map(from_row, TABLE.read_text().splitlines()[1:])
+
+
+@functools.cache
+def by_name() -> dict[str, InstanceType]:
+    return {instance_type.name: instance_type for instance_type in all_types()}
+
+
+def find(name: str) -> InstanceType | None:
+    """The instance type of that name, or None. An agent needs one type, and does not keep the table."""
+    return next((instance_type for instance_type in all_types() if instance_type.name == name), None)
+
 
 class EbsDriver:
     def __init__(self) -> None:
-        self._find_type = functools.cache(table.find)
+        self._find_type = functools.cache(find)
         self._cloud = cloud.CloudLookup("drivers.ebs.cloud_api", lambda name: self._find_type(name) is not None)
 
     def inspect(self, node: NodeView) -> Iterable[Reading]:
@@ -32,7 +85,7 @@ class EbsDriver:
         name = _named_type(node)
         memo, failures = self._cloud.resolve(node, name)
         name = memo.get(cloud.MACHINE_TYPE, name) or cloud.last_machine_type(node)
-        machine = table.from_row(memo["row"]) if "row" in memo else self._find_type(name)
+        machine = from_row(memo["row"]) if "row" in memo else self._find_type(name)
         shares_slots = machine is not None and machine.kind == "shared"
 
         devices, notes = _devices_and_notes(node.host_root, shares_slots)
@@ -50,7 +103,7 @@ class EbsDriver:
         return [finding, *failures]
 
     def lookup(self, machine_type: str) -> MachineLimit | None:
-        machine = table.by_name().get(machine_type)
+        machine = by_name().get(machine_type)
         if machine is None:
             return None
         limit, least = machine.slots - 1, None
@@ -66,12 +119,12 @@ class EbsDriver:
             details,
             least,
             other_drivers=(names.EBS_AUTO_MODE,),
-            highest_safe_count=table.XEN_MOST_VOLUMES - 1 if machine.kind == "xen" else None,
+            highest_safe_count=XEN_MOST_VOLUMES - 1 if machine.kind == "xen" else None,
             driver_setting="the EBS driver's flag --volume-attach-limit",
         )
 
     def machine_types(self, like: str) -> Iterable[str]:
-        return table.by_name()
+        return by_name()
 
 
 def _is_in_auto_mode(node: NodeView) -> bool:

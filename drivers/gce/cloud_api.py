@@ -7,7 +7,7 @@ import sys
 import urllib3
 
 from drivers.cloud import MACHINE_TYPE
-from drivers.gce import table
+from drivers.gce import driver
 from nodeagent.base.objects import Json
 
 TIMEOUT = 3
@@ -26,7 +26,7 @@ def metadata(path: str) -> str:
 
 def describe(name: str) -> Json:
     name = name or metadata("instance/machine-type")
-    if table.find(name):
+    if driver.find(name):
         return {MACHINE_TYPE: name}
     from google.cloud import compute_v1  # Takes 1.5 s and 100 MiB, so only where the table cannot answer.
 

@@ -6,9 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from drivers.ebs import table
 from drivers.ebs.cloud_api import metadata_endpoint
-from drivers.ebs.driver import EbsDriver
+from drivers.ebs.driver import TABLE, EbsDriver
 from drivers.gce.driver import GceDriver
 from nodeagent.findings import NodeView
 from tests.lab import clouds
@@ -37,11 +36,11 @@ def test_the_table_is_what_the_generator_writes(moto_url, tmp_path):
     output = tmp_path / "table.csv"
     command = [sys.executable, "-m", "drivers.ebs.generate", "us-east-1", f"--output={output}"]
     run(*command, env={"AWS_ENDPOINT_URL": moto_url})
-    assert output.read_text() == table.TABLE.read_text()
+    assert output.read_text() == TABLE.read_text()
 
 
 def test_an_ec2_type_that_the_table_lacks_is_described(moto_url):
-    without_table = "from drivers.ebs import cloud_api, table\nimport json\ntable.find = lambda name: None\n"
+    without_table = "from drivers.ebs import cloud_api, driver\nimport json\ndriver.find = lambda name: None\n"
     with CannedServer(clouds.ec2_metadata("m7i.large")) as metadata:
         env = {"AWS_ENDPOINT_URL": moto_url, "AWS_EC2_METADATA_SERVICE_ENDPOINT": f"http://{metadata.address}"}
         answer = run(sys.executable, "-c", without_table + "print(json.dumps(cloud_api.describe('')))", env=env)

@@ -3,8 +3,7 @@
 import pytest
 import yaml
 
-from drivers.azure.driver import UNKNOWN_SIZE_NOTE, AzureDriver
-from drivers.azure.table import TABLE, most_data_disks
+from drivers.azure.driver import TABLE, UNKNOWN_SIZE_NOTE, AzureDriver, most_data_disks
 from drivers.signature.driver import NO_MEMORY_NOTE, SignatureDriver
 from nodeagent.base.names import AZURE, INSTANCE_TYPE_LABEL
 from nodeagent.findings import Finding, NodeView

@@ -58,7 +58,7 @@ def _session(region: str) -> boto3.Session:
 
 def describe(name: str) -> Json:
     name = name or metadata("instance-type")
-    if driver.find(name):
+    if driver.find_instance_type(name):
         return {MACHINE_TYPE: name}
     region = os.environ.get("AWS_REGION") or boto3.Session().region_name or metadata("placement/region")
     reply = _session(region).client("ec2").describe_instance_types(InstanceTypes=[name])

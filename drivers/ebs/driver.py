@@ -69,14 +69,14 @@ def by_name() -> dict[str, InstanceType]:
     return {instance_type.name: instance_type for instance_type in all_types()}
 
 
-def find(name: str) -> InstanceType | None:
+def find_instance_type(name: str) -> InstanceType | None:
     """The instance type of that name, or None. An agent needs one type, and does not keep the table."""
     return next((instance_type for instance_type in all_types() if instance_type.name == name), None)
 
 
 class EbsDriver:
     def __init__(self) -> None:
-        self._find_type = functools.cache(find)
+        self._find_type = functools.cache(find_instance_type)
         self._cloud = cloud.CloudLookup("drivers.ebs.cloud_api", lambda name: self._find_type(name) is not None)
 
     def inspect(self, node: NodeView) -> Iterable[Reading]:

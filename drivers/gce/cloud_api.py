@@ -26,7 +26,7 @@ def metadata(path: str) -> str:
 
 def describe(name: str) -> Json:
     name = name or metadata("instance/machine-type")
-    if driver.find(name):
+    if driver.find_machine_type(name):
         return {MACHINE_TYPE: name}
     from google.cloud import compute_v1  # Takes 1.5 s and 100 MiB, so only where the table cannot answer.
 

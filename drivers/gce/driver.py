@@ -43,7 +43,7 @@ def _table() -> Json:
     return table
 
 
-def find(name: str) -> MachineType | None:
+def find_machine_type(name: str) -> MachineType | None:
     table = _table()
     if any(fnmatchcase(name, glob) for glob in (*table["sharedCore"]["types"], *table["sharedCore"]["custom"])):
         return MachineType(table["sharedCore"]["disks"], table["sharedCore"]["tebibytes"] * TEBIBYTE, shared_core=True)
@@ -100,7 +100,7 @@ def unknown_family(name: str) -> str | None:
 
 class GceDriver:
     def __init__(self) -> None:
-        self._cloud = cloud.CloudLookup("drivers.gce.cloud_api", lambda name: find(name) is not None)
+        self._cloud = cloud.CloudLookup("drivers.gce.cloud_api", lambda name: find_machine_type(name) is not None)
 
     def inspect(self, node: NodeView) -> Iterable[Reading]:
         if sysfs.dmi(node.host_root, "product_name") != "Google Compute Engine":
@@ -108,7 +108,7 @@ class GceDriver:
         name = node.instance_type or node.labels.get(names.INSTANCE_TYPE_LABEL, "")
         memo, failures = self._cloud.resolve(node, name)
         name = memo.get(cloud.MACHINE_TYPE, name) or cloud.last_machine_type(node)
-        machine = find(name) or _from_memo(memo)
+        machine = find_machine_type(name) or _from_memo(memo)
         devices = tuple(_disks(node.host_root, node.provider_id))
 
         slots, basis = machine.disks if machine else None, f"disks on {name}, beside the boot disk"
@@ -136,7 +136,7 @@ class GceDriver:
         return [finding, *failures]
 
     def lookup(self, machine_type: str) -> MachineLimit | None:
-        machine = find(machine_type)
+        machine = find_machine_type(machine_type)
         if machine is None:
             if family := unknown_family(machine_type):
                 raise LookupError(f"The table of GCE has no figures for the family {family}.")

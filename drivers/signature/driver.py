@@ -28,7 +28,7 @@ class SignatureDriver:
 
     def inspect(self, node: NodeView) -> Iterable[Reading]:
         added = self._read_added(node.signatures)
-        readings: list[Reading] = [each for each in added.values() if isinstance(each, Failure)]
+        readings: list[Reading] = [parsed for parsed in added.values() if isinstance(parsed, Failure)]
         # A broken file's last good finding stays in force, and nothing else may speak in its place.
         spoken_for = {finding.driver for finding in node.previous if isinstance(added.get(finding.part), Failure)}
         dmi = functools.partial(sysfs.dmi, node.host_root)

@@ -29,7 +29,7 @@ class DiskActivity:
                 self._mounts = psutil.disk_partitions(all=True)
             if (root / "proc/diskstats").exists():
                 counters = psutil.disk_io_counters(perdisk=True, nowrap=False)
-                self._traffic |= {disk: (each.read_bytes, each.write_bytes) for disk, each in counters.items()}
+                self._traffic |= {disk: (io.read_bytes, io.write_bytes) for disk, io in counters.items()}
         finally:
             psutil.PROCFS_PATH = own_proc
 

@@ -107,7 +107,7 @@ def test_a_long_value_that_many_rules_share_gives_short_errors():
 def test_check_fails_on_a_warning(rule, warning):
     plain, checked = (validate(f"rules: [{rule}]", "-ojson", *flags) for flags in ([], ["--check"]))
     assert (plain.exit_code, checked.exit_code) == (0, 1 if warning else 0)
-    assert [warning in each for each in json.loads(checked.output)["warnings"]] == ([True] if warning else [])
+    assert [warning in shown for shown in json.loads(checked.output)["warnings"]] == ([True] if warning else [])
 
 
 @pytest.mark.parametrize("share", ["25", "0.5", "101%", "-1%", "%", "", "[1%]", "nan%"])

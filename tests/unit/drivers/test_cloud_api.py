@@ -40,7 +40,9 @@ def test_the_table_is_what_the_generator_writes(moto_url, tmp_path):
 
 
 def test_an_ec2_type_that_the_table_lacks_is_described(moto_url):
-    without_table = "from drivers.ebs import cloud_api, driver\nimport json\ndriver.find = lambda name: None\n"
+    without_table = (
+        "from drivers.ebs import cloud_api, driver\nimport json\ndriver.find_instance_type = lambda _: None\n"
+    )
     with CannedServer(clouds.ec2_metadata("m7i.large")) as metadata:
         env = {"AWS_ENDPOINT_URL": moto_url, "AWS_EC2_METADATA_SERVICE_ENDPOINT": f"http://{metadata.address}"}
         answer = run(sys.executable, "-c", without_table + "print(json.dumps(cloud_api.describe('')))", env=env)

@@ -196,7 +196,7 @@ def test_in_the_agents_pod_traffic_comes_from_sysfs(host):
 
 def test_a_glob_lists_types_by_slots():
     listed = json.loads(cli("lookup", "r7i.*", "-o", "json").stdout)["machineTypes"]
-    limits = {each["machineType"]: each["limit"] for each in listed}
+    limits = {row["machineType"]: row["limit"] for row in listed}
     assert (limits["r7i.48xlarge"], limits["r7i.large"]) == (127, 31)
     assert list(limits.values()) == sorted(limits.values(), reverse=True)
     assert "n4-standard-4 " in cli("lookup", "n4-*").stdout

@@ -162,5 +162,5 @@ def test_a_disk_with_a_garbled_page_still_counts(host, page):
 
 def test_the_docs_have_a_row_for_every_signature():
     signatures = [parse_signature(path.read_bytes()) for path in BUILT_IN.iterdir()]
-    assert [each.platform for each in signatures if f"\n| {each.platform} " not in DOCS] == []
-    assert {each.driver for each in signatures} == {platform.driver for platform in platforms.PLATFORMS}
+    assert [signature.platform for signature in signatures if f"\n| {signature.platform} " not in DOCS] == []
+    assert {signature.driver for signature in signatures} == {platform.driver for platform in platforms.PLATFORMS}

@@ -28,7 +28,7 @@ _SIZE = re.compile(r"standard_(?P<family>[a-z]+)(?P<number>\d+)(?:-\d+)?(?P<rest
 
 @functools.lru_cache(maxsize=1)  # An agent keeps its own size's figure, and not the table.
 def most_data_disks(vm_size: str) -> int | None:
-    """None for a size that is not in the table."""
+    """The most data disks that a VM of this size takes, or None for a size that is not in the table."""
     size = _SIZE.fullmatch(vm_size.lower())
     if size is None:
         return None

@@ -3,12 +3,12 @@
 import functools
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from drivers import cloud
 from nodeagent.base import names
 from nodeagent.base.objects import Json
+from nodeagent.base.records import Record
 from nodeagent.findings import Device, Finding, MachineLimit, NodeView, Reading
 from nodeagent.host import sysfs
 
@@ -27,8 +27,9 @@ XEN_SLOTS = 39  # As the EBS driver has it today. Its older releases count one m
 XEN_MOST_VOLUMES = 40  # What AWS supports, the root volume included.
 
 
-@dataclass(frozen=True)
-class InstanceType:
+class InstanceType(Record):
+    """One row of the table of EC2 instance types."""
+
     name: str
     slots: int  # Already allows for the first interface, GPUs and instance store.
     kind: str  # shared (with interfaces), dedicated or xen.
@@ -60,18 +61,18 @@ def from_api(described: Json) -> InstanceType | None:
     return InstanceType(name, ebs["MaximumEbsAttachments"], kind, max_interfaces)
 
 
-def all_types() -> Iterator[InstanceType]:
+def _all_types() -> Iterator[InstanceType]:
     return map(from_row, TABLE.read_text().splitlines()[1:])
 
 
 @functools.cache
-def by_name() -> dict[str, InstanceType]:
-    return {instance_type.name: instance_type for instance_type in all_types()}
+def _types_by_name() -> dict[str, InstanceType]:
+    return {instance_type.name: instance_type for instance_type in _all_types()}
 
 
 def find_instance_type(name: str) -> InstanceType | None:
     """The instance type of that name, or None. An agent needs one type, and does not keep the table."""
-    return next((instance_type for instance_type in all_types() if instance_type.name == name), None)
+    return next((instance_type for instance_type in _all_types() if instance_type.name == name), None)
 
 
 class EbsDriver:
@@ -103,7 +104,7 @@ class EbsDriver:
         return [finding, *failures]
 
     def lookup(self, machine_type: str) -> MachineLimit | None:
-        machine = by_name().get(machine_type)
+        machine = _types_by_name().get(machine_type)
         if machine is None:
             return None
         limit, least = machine.slots - 1, None
@@ -124,7 +125,7 @@ class EbsDriver:
         )
 
     def machine_types(self, like: str) -> Iterable[str]:
-        return by_name()
+        return _types_by_name()
 
 
 def _is_in_auto_mode(node: NodeView) -> bool:
@@ -159,7 +160,7 @@ def _devices_and_notes(root: Path, interfaces_take_slots: bool) -> tuple[list[De
 
 
 def _nvme_disks(root: Path) -> Iterator[Device]:
-    folder = root / "sys/class/nvme"
+    folder = root / sysfs.NVME
     for controller in sysfs.entries(folder, "nvme"):
         model = sysfs.read(folder, controller, "model")
         serial = sysfs.read(folder, controller, "serial")
@@ -171,7 +172,7 @@ def _nvme_disks(root: Path) -> Iterator[Device]:
 
 
 def _xen_disks(root: Path) -> Iterator[Device]:
-    folder = root / "sys/block"
+    folder = root / sysfs.BLOCK
     return (Device("disk", name, generation=sysfs.generation(folder / name)) for name in sysfs.entries(folder, "xvd"))
 
 

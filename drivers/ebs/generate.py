@@ -1,11 +1,11 @@
 """For maintainers: `python -m drivers.ebs.generate REGION...` rewrites the table from DescribeInstanceTypes."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import boto3
 import click
 import yaml
+from msgspec.structs import replace
 
 from drivers.ebs import driver
 

@@ -3,7 +3,6 @@
 import functools
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import yaml
 from drivers import cloud
 from nodeagent.base import names
 from nodeagent.base.objects import Json
+from nodeagent.base.records import Record
 from nodeagent.base.text import byte_size
 from nodeagent.findings import Device, Finding, MachineLimit, NodeView, Reading
 from nodeagent.host import sysfs
@@ -28,8 +28,9 @@ SHAPES = ("standard", "highmem", "highcpu")
 USUAL_SIZES = ("2", "4", "8", "16", "32", "64")
 
 
-@dataclass(frozen=True)
-class MachineType:
+class MachineType(Record):
+    """What a GCE machine type can attach."""
+
     disks: int  # Beside the boot disk.
     capacity_bytes: int | None  # With the boot disk.
     shared_core: bool = False
@@ -80,16 +81,7 @@ def _for_size(steps: int | dict[int, int] | None, size: int | None) -> int | Non
     return steps[min((up_to for up_to in steps if size <= up_to), default=max(steps))]
 
 
-def names_like(name: str) -> list[str]:
-    """Known types that a mistyped name or a glob may mean. GCE names follow a pattern, and there is no list of them."""
-    fields = name.split("-")
-    typed_size = re.sub(r"\D", "", fields[-1] if len(fields) > 1 else name[-3:])
-    sizes = [typed_size] if typed_size else USUAL_SIZES
-    patterned = [f"{family}-{shape}-{size}" for family in _table()["families"] for shape in SHAPES for size in sizes]
-    return [*_table()["sharedCore"]["types"], *patterned]
-
-
-def unknown_family(name: str) -> str | None:
+def _unknown_family(name: str) -> str | None:
     """The family of a well-formed name, if the table lacks it.
 
     No other family's types are then offered for the name.
@@ -138,7 +130,7 @@ class GceDriver:
     def lookup(self, machine_type: str) -> MachineLimit | None:
         machine = find_machine_type(machine_type)
         if machine is None:
-            if family := unknown_family(machine_type):
+            if family := _unknown_family(machine_type):
                 raise LookupError(f"The table of GCE has no figures for the family {family}.")
             return None
         notes = (
@@ -157,7 +149,13 @@ class GceDriver:
         )
 
     def machine_types(self, like: str) -> Iterable[str]:
-        return names_like(like)
+        """Known types that a mistyped name or a glob may mean. GCE has no list of names, but they follow a pattern."""
+        fields = like.split("-")
+        typed_size = re.sub(r"\D", "", fields[-1] if len(fields) > 1 else like[-3:])
+        sizes = [typed_size] if typed_size else USUAL_SIZES
+        families = _table()["families"]
+        patterned = [f"{family}-{shape}-{size}" for family in families for shape in SHAPES for size in sizes]
+        return [*_table()["sharedCore"]["types"], *patterned]
 
 
 def _from_memo(memo: Json) -> MachineType | None:

@@ -110,7 +110,7 @@ def _devices(root: Path, kinds: Sequence[DiskKind]) -> Iterator[Device]:
     seen = set()
     for disk in whole_disks(root):
         kind = next((kind for kind in kinds if kind.matches(functools.partial(getattr, disk))), None)
-        if kind is None or disk.world_wide_name in seen:  # The same name again is a second path to one disk.
+        if kind is None or disk.world_wide_name in seen:  # A repeated name is a second path to one disk.
             continue
         if disk.world_wide_name:
             seen.add(disk.world_wide_name)

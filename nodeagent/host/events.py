@@ -54,7 +54,7 @@ def watch_devices(on_event: Callable[[], None]) -> bool:
 def _forward(events: DeviceEvents, on_event: Callable[[], None]) -> None:
     """Calls `on_event` as device events come, for ever.
 
-    The first event of a storm is told at once, and the rest after pauses that grow.
+    The first event of a storm is passed on at once, and the rest after pauses that grow.
     """
     while True:
         came, pause = events.receive(None), SHORTEST_PAUSE

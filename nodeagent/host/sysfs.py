@@ -6,8 +6,9 @@ import os
 import re
 import threading
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
+
+from nodeagent.base.records import Record
 
 _VANISHED = (errno.ENOENT, errno.ENODEV, errno.ENXIO)
 
@@ -61,20 +62,19 @@ def generation(device: str | Path) -> int:
 
 
 def dmi(root: Path, field: str) -> str:
-    return read(root, "sys/class/dmi/id", field)
+    return read(root, DMI, field)
 
 
 def pci_functions(root: Path, vendors: set[str]) -> Iterator[tuple[str, str]]:
-    """The address and `vendor:device` of each PCI function from those vendors."""
-    folder = root / "sys/bus/pci/devices"
+    """The address and `vendor:device` of each PCI function from the given vendors."""
+    folder = root / PCI
     for address in entries(folder):
         vendor = read(folder, address, "vendor").removeprefix("0x")
         if vendor in vendors:
             yield address, f"{vendor}:{read(folder, address, 'device').removeprefix('0x')}"
 
 
-@dataclass(frozen=True)
-class BlockDevice:
+class BlockDevice(Record):
     """A whole SCSI disk or NVMe namespace."""
 
     name: str
@@ -83,13 +83,12 @@ class BlockDevice:
 
 
 def block_devices(root: Path) -> Iterator[BlockDevice]:
-    folder = root / "sys/block"
+    folder = root / BLOCK
     for name in entries(folder):
-        # With NVMe multipath, nvme0c0n1 is a hidden second view of nvme0n1.
-        if name.startswith("sd") or (name.startswith("nvme") and "c" not in name):
+        if name.startswith(("sd", "nvme")) and _WHOLE_DISK.fullmatch(name):
             model = read(folder, name, "device/model")
             if not model and name.startswith("nvme"):
-                model = read(root, "sys/class/nvme", name.rpartition("n")[0], "model")
+                model = read(root, NVME, name.rpartition("n")[0], "model")
             yield BlockDevice(name, model, os.path.join(folder, name))
 
 
@@ -164,7 +163,7 @@ def _as_text(padded: bytes) -> str:
 
 
 def whole_disks(root: Path) -> Iterator[Disk]:
-    folder = root / "sys/block"
+    folder = root / BLOCK
     return (Disk(folder, name) for name in entries(folder) if _WHOLE_DISK.fullmatch(name))
 
 

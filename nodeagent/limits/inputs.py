@@ -5,7 +5,7 @@ A source is a driver (`ebs`) or one part of it (`csi:<socket>`, `override:<Confi
 
 import contextlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, labels_of, name_of
@@ -68,7 +68,7 @@ class Inputs:
         # Rules can select on the machine type, which the findings name. So those come first.
         measured = kept | {source: Input(_findings(own)) for source, own in fresh.items()}
         self.machine_type = node.instance_type or machine_type_of(findings_in(measured), node.labels)
-        identity = replace(node, instance_type=self.machine_type)
+        identity = NodeIdentity(node.name, node.labels, self.machine_type)
 
         self.good = kept
         for source, own in fresh.items():

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import field, replace
 from typing import Annotated
 
+import msgspec
 import pydantic
 
 from nodeagent.base import names
@@ -199,6 +200,10 @@ def decode_report(text: str) -> Report:
         return _load_report(adapter(StoredReport).validate_python(upgrade(document)))
     except pydantic.ValidationError as error:
         raise UnreadableReportError(f"the report is corrupt: {error.errors()[0]['msg']}") from None
+    except UnreadableReportError:
+        raise
+    except ValueError as error:
+        raise UnreadableReportError(f"the report is corrupt: {error}") from None
 
 
 def upgrade(report: Json) -> Json:
@@ -238,7 +243,8 @@ def _upgrade_ceiling(ceiling: Json) -> None:
 
 def _copy(cls: type[T], item: object, **given: object) -> T:
     """A `cls` with the given fields. It takes the rest from those of `item` that have the same name."""
-    shared = {name: content for name, content in vars(item).items() if name in cls.__annotations__}
+    fields = msgspec.structs.asdict(item) if isinstance(item, msgspec.Struct) else vars(item)
+    shared = {name: content for name, content in fields.items() if name in cls.__annotations__}
     return cls(**(shared | given))
 
 

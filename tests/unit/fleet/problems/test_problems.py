@@ -199,7 +199,7 @@ def ruled(**fields):
         ({"limit": 2}, "z", "limit: 2"),
         ({"reserve": 2}, "wz", "reserve: 2"),
         ({"slots": 3}, "z", "slots: 3"),
-        ({"reserveInterfaces": "max"}, "z", "reserveInterfaces: max"),
+        ({"reserve_interfaces": "max"}, "z", "reserveInterfaces: max"),
         ({"limit": 2}, "vwz", None),
         ({"limit": 5}, "uvwz", None),
     ],

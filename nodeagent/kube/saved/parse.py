@@ -100,7 +100,7 @@ def _json_items(events: _JsonEvents) -> Iterator[Entry]:
 def _json_value(event: str, scalar: Any, events: _JsonEvents) -> Any:
     """The value that begins with the event."""
     if event == "start_map":
-        fields = {}
+        fields: Json = {}
         for event, name in events:
             if event == "end_map":
                 return fields

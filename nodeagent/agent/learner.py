@@ -1,4 +1,4 @@
-"""Looks at the attaches that are pending on this node, and keeps the ceilings that their refusals teach."""
+"""Looks at the attaches that are pending on this node, and keeps the limits that their refusals teach."""
 
 import functools
 from collections import defaultdict
@@ -40,7 +40,7 @@ class Learner:
             self.ceilings = report.ceilings
 
     def forget(self, request: str) -> None:
-        """Drops the ceilings, once for each request of `volume-limits forget`."""
+        """Drops the learned limits, once for each request of `volume-limits forget`."""
         if request and request != self.forgotten:
             if self.ceilings:
                 self._announcer.say(Event("Normal", "LimitForgotten", "Dropped the learned ceilings, as asked"))
@@ -59,7 +59,7 @@ class Learner:
         self._machines = machines
         self.outcomes = {driver: self._attaches[driver].outcome(self._clock.monotonic()) for driver in machines}
         if self._options.learn:
-            self.ceilings = {driver: ceiling for driver in machines if (ceiling := self._next_ceiling(driver))}
+            self.ceilings = {driver: learned for driver in machines if (learned := self._learn(driver))}
 
     def _look_if_due(self, driver: str) -> None:
         attaches = self._attaches[driver]
@@ -82,21 +82,22 @@ class Learner:
         if self._earlier_detaches is None:
             self._earlier_detaches = self._cluster.deleted_attachments()
         else:
-            still_there = (self._cluster.attachment_named(each.name) for each in self._earlier_detaches)
-            self._earlier_detaches = [each for each in still_there if each and each.is_deleted]
-        return [each for each in self._earlier_detaches if each.driver == driver]
+            still_there = (self._cluster.attachment_named(detach.name) for detach in self._earlier_detaches)
+            self._earlier_detaches = [detach for detach in still_there if detach and detach.is_deleted]
+        return [detach for detach in self._earlier_detaches if detach.driver == driver]
 
-    def _next_ceiling(self, driver: str) -> Ceiling | None:
+    def _learn(self, driver: str) -> Ceiling | None:
+        """Returns the CSI driver's next learned limit, announces a lower limit, and wakes the agent for a trial."""
         old, outcome, now = self.ceilings.get(driver), self.outcomes[driver], self._clock.time()
-        self._attaches[driver].pass_over(faulty_volumes(old, outcome))
+        self._attaches[driver].mark_faulty(faulty_volumes(old, outcome))
         new = learn(old, outcome, self._machines[driver], now)
         if new and (new.quiet_since is not None or (old and new.volumes < old.volumes)):
-            self._attaches[driver].end_the_run()  # It is only a suspect's repeats, or was about a higher ceiling.
+            self._attaches[driver].end_the_run()  # The run is only a suspect's repeats, or was about a higher limit.
         if new and outcome.proof and (old is None or new.limit < old.limit):
             message = f"{driver}: the cloud refuses more than {plural(new.volumes, 'volume')}"
             self._announcer.say(Event("Warning", "LimitLearned", f"{message}: {brief(outcome.proof.message)}"))
-        for ceiling in (new, new and new.replaced):
+        for learned in (new, new and new.replaced):
             # A trial that is in use does not widen, so its time may have passed.
-            if ceiling and ceiling.next_step is not None and ceiling.next_step > now:
-                self._wakeup.at(self._clock.monotonic() + ceiling.next_step - now)
+            if learned and learned.next_step is not None and learned.next_step > now:
+                self._wakeup.at(self._clock.monotonic() + learned.next_step - now)
         return new

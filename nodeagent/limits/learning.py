@@ -1,5 +1,39 @@
-"""A limit that is learned from the cloud's refusals: how it comes, is put to the test, and goes."""
+"""A limit that is learned from the cloud's refusals of volumes: its states, and every transition between them.
 
+A CSI driver on a node has no learned limit, or a learned limit in one of four states:
+
+    STATED     The cloud has stated the machine's maximum. That is no guess, so it never goes on trial.
+    REFUSING   A guess, and the cloud is still refusing volumes.
+    WAITING    A guess, and the refusals have ended. A trial opens when the wait is over.
+    ON_TRIAL   A guess that is being tested: the limit lets in `trial` more volumes.
+
+A *proof* is a repeated refusal that shows the node to be full (see pending_attaches.py). Where a proof rests on a single
+volume, that volume is the *suspect*, since the fault may be the volume's own. A suspect's refusals hold off no trial,
+so the guess is WAITING while only the suspect is refused. But the suspect's pod first gets time to move elsewhere.
+
+`learn` makes these transitions, in this order. Each is a function below.
+
+    Transition          From               To                 When
+    _fit_to_machine     any                none               The machine has changed, and may now hold more.
+    _disprove           any                none, or the       More volumes have attached than the limit.
+                                           limit it replaced
+    _take_maximum       none, any          STATED             A proof states the maximum.
+    _guess              none               REFUSING, WAITING  A proof states no maximum.
+    _guess_lower        any                REFUSING, WAITING  A proof comes with fewer volumes attached.
+    _interrupt_trial    any guess          WAITING            The suspect has come back, and a proof rests on it alone.
+    _fail_trial         ON_TRIAL           REFUSING           A proof rests on another volume.
+    _guess_again        REFUSING, WAITING  REFUSING           A proof rests on another volume.
+    _restart_wait       any guess          WAITING            The suspect has left, and no other volume uses a trial.
+    _note_late_suspect  ON_TRIAL           ON_TRIAL           The suspect has come back.
+    _hold_off_trial     REFUSING, WAITING  REFUSING           A volume other than the suspect is refused.
+    _start_wait         REFUSING           WAITING            No volume but the suspect is refused any more.
+    _open_trial         WAITING            ON_TRIAL           The wait is over.
+    _widen_trial        ON_TRIAL           ON_TRIAL           No pod has used the trial for a while.
+
+All times here are Unix times.
+"""
+
+import enum
 from dataclasses import dataclass, replace
 
 from nodeagent.base.text import mark_of
@@ -15,232 +49,293 @@ WIDE_TRIAL, WIDEST_TRIAL = 4, 256
 # A true limit must cost at most ten refused pods in its first day. A wait that triples gives seven trials of one.
 # Each swap taints the node, so there the first two trials open wide, and the wait then leaves time for only two more.
 GROWTH, FAST_GROWTH, WIDE_SWAP_TRIALS = 3, 15, 2
-
 SEEN_WITHIN = 30  # From a pod's binding until the Node lists its volume as in use. That usually takes up to 10 s.
+
+
+class State(enum.Enum):
+    STATED = enum.auto()
+    REFUSING = enum.auto()
+    WAITING = enum.auto()
+    ON_TRIAL = enum.auto()
 
 
 @dataclass(frozen=True)
 class Ceiling:
-    """A cap on one node's limit, learned from the cloud's refusal of a volume.
-
-    Unless the cloud has stated its maximum, the ceiling is a guess, and in one of three states.
-
-    Refusing: volumes are still being refused, and `quiet_since` is None.
-    Quiet: none has been since then.
-    On trial: it has been quiet for `wait` seconds, so `trial` more volumes are let in.
-
-    A suspect's repeated refusals count as quiet, but the trial first gives its pod time to leave.
-
-    Times are Unix times.
-    """
+    """A learned limit. The report stores its fields under their own names."""
 
     volumes: int  # Kubernetes's, attached when the cloud refused one more.
     foreign_slots: int = 0  # The most since then.
-    wait: int = FIRST_WAIT
-    quiet_since: int | None = None
-    trial: int = 0
-    widened_at: int | None = None  # When the trial got its width.
+
+    # The wait and the trial.
+    wait: int = FIRST_WAIT  # Seconds.
+    quiet_since: int | None = None  # When the wait began.
+    trial: int = 0  # The trial's width, which is how many more volumes it lets in.
+    widened_at: int | None = None  # When the trial got that width.
     failed_trials: int = 0
-    suspect: str = ""  # The mark of a volume that was the only one refused. The fault may be that volume's.
-    has_suspect: bool = False  # That volume still waits here, so a trial needs room beside it.
+
+    # The suspect.
+    suspect: str = ""  # The mark of its handle.
+    has_suspect: bool = False  # It still waits here, so a trial needs room beside it.
     suspect_refused_at: int | None = None  # When it was first refused, since its pod last came here.
     is_suspect_roaming: bool = False  # Its pod came back so late that another node has probably refused it too.
-    interrupted_trial: int = 0  # The width of a trial that the suspect's return has closed.
-    maximum: int | None = None  # The machine's, as the cloud stated it.
-    disk_type: str = ""  # Where the cloud refused only that type,
-    most_of_type: int | None = None  # of which it said that the machine holds so many.
+    interrupted_trial: int = 0  # The width of a trial that its return has closed.
+
+    # What the cloud's error said.
+    maximum: int | None = None  # How many disks the machine holds.
+    disk_type: str = ""  # Set if the cloud refused only this type of disk.
+    most_of_type: int | None = None  # How many disks of that type the machine holds.
+
+    # The machine on which the limit was learned.
     machine_type: str = ""
-    answer: int | None = None  # The CSI driver's own limit at the time.
-    replaced: "Ceiling | None" = None  # A higher one, which returns if this one is disproved.
+    answer: int | None = None  # The limit that the CSI driver reported.
+
+    replaced: "Ceiling | None" = None  # A higher learned limit, which returns if this one is disproved.
+
+    @property
+    def state(self) -> State:
+        if self.maximum is not None:
+            return State.STATED
+        if self.trial:
+            return State.ON_TRIAL
+        return State.REFUSING if self.quiet_since is None else State.WAITING
 
     @property
     def is_on_trial(self) -> bool:
-        return self.trial > 0
+        return self.state is State.ON_TRIAL
 
     @property
     def limit(self) -> int:
+        """The limit to enforce, which includes a trial's volumes."""
         own = self.volumes + self.trial + (1 if self.is_on_trial and self.has_suspect else 0)
         return min(own, self.replaced.limit) if self.replaced else own
 
     @property
     def is_proven(self) -> bool:
         """Whether it is sure enough to become a rule for other nodes too."""
-        return self.maximum is not None or self.wait >= PROVEN_WAIT
+        return self.state is State.STATED or self.wait >= PROVEN_WAIT
 
     @property
     def earns_a_rule(self) -> bool:
         return self.is_proven or self.most_of_type is not None
 
     @property
-    def next_step(self) -> int | None:
-        """When the trial opens, or widens if nobody uses it."""
-        if self.maximum is not None or self.trial >= WIDEST_TRIAL:
-            return None
-        if self.is_on_trial:
-            return None if self.widened_at is None else self.widened_at + (MINUTE if self.trial < WIDE_TRIAL else DAY)
+    def wait_ends_at(self) -> int | None:
         if self.quiet_since is None:
             return None
         if self.suspect_refused_at is None:
             return self.quiet_since + (WAIT_FOR_ROAMING_SUSPECT if self.is_suspect_roaming else self.wait)
         return max(self.quiet_since + self.wait, self.suspect_refused_at + LONGEST_WAIT_FOR_SUSPECT)
 
-    def next_width(self, changes_by_swap: bool) -> int:
-        """How many volumes the trial lets in at its next step."""
-        if self.is_on_trial:
-            return min(2 * self.trial, WIDEST_TRIAL)
-        if self.interrupted_trial:  # It goes on widening, or a faulty volume would keep out every pod with several.
-            return min(2 * self.interrupted_trial, WIDE_TRIAL)
-        return WIDE_TRIAL if changes_by_swap and self.failed_trials < WIDE_SWAP_TRIALS else 1
+    @property
+    def next_step(self) -> int | None:
+        """When the trial opens, or widens if no pod uses it. None if time alone changes nothing."""
+        if self.state is State.WAITING:
+            return self.wait_ends_at
+        if self.state is State.ON_TRIAL and self.widened_at is not None and self.trial < WIDEST_TRIAL:
+            return self.widened_at + (MINUTE if self.trial < WIDE_TRIAL else DAY)
+        return None
 
-    def wait_after_failed_trial(self, changes_by_swap: bool) -> int:
-        has_spent_wide_trials = changes_by_swap and self.failed_trials >= WIDE_SWAP_TRIALS
-        return min(self.wait * (FAST_GROWTH if has_spent_wide_trials else GROWTH), LONGEST_WAIT)
+    def besides_suspect(self, handles: frozenset[str]) -> frozenset[str]:
+        return frozenset(handle for handle in handles if mark_of(handle) != self.suspect)
 
 
 @dataclass(frozen=True)
 class Machine:
-    """What a ceiling depends on, for one CSI driver. What is empty or None is not known just now."""
+    """What a learned limit depends on, for one CSI driver. What is empty or None is not known just now."""
 
     type: str = ""
-    answer: int | None = None  # The CSI driver's own limit.
+    answer: int | None = None  # The limit that the CSI driver reports.
     foreign_slots: int | None = None
     changes_by_swap: bool = False  # The count is immutable, so the kubelet fails no refused pod.
 
 
-def learn(ceiling: Ceiling | None, outcome: AttachOutcome, machine: Machine, now: float) -> Ceiling | None:
-    """The next state of one driver's ceiling. `now` is Unix time."""
-    ceiling = _on_this_machine(ceiling, machine, int(now))
-    while ceiling and outcome.attached > ceiling.volumes:
-        ceiling = ceiling.replaced
+def learn(learned: Ceiling | None, outcome: AttachOutcome, machine: Machine, now: float) -> Ceiling | None:
+    """Returns one CSI driver's learned limit after every transition that is due."""
+    now = int(now)
+    learned = _fit_to_machine(learned, machine, now)
+    learned = _disprove(learned, outcome.attached)
     if outcome.proof:
-        ceiling = _after_proof(ceiling, outcome.proof, outcome.attached, machine, int(now))
-    return ceiling and _tested(ceiling, outcome, machine, int(now))
+        learned = _on_proof(learned, outcome.proof, outcome.attached, machine, now)
+    return learned and _advance(learned, outcome, machine, now)
 
 
-def faulty_volumes(ceiling: Ceiling | None, outcome: AttachOutcome) -> frozenset[str]:
-    """The ceiling's suspect, if more volumes have attached while the cloud goes on refusing that one."""
-    if ceiling is None or outcome.attached <= ceiling.volumes:
+def faulty_volumes(learned: Ceiling | None, outcome: AttachOutcome) -> frozenset[str]:
+    """Returns the suspect's handle, if more volumes have attached while the cloud goes on refusing the suspect."""
+    if learned is None or outcome.attached <= learned.volumes:
         return frozenset()
-    return outcome.refused - _besides_suspect(outcome.refused, ceiling)
+    return outcome.refused - learned.besides_suspect(outcome.refused)
 
 
-def _on_this_machine(ceiling: Ceiling | None, machine: Machine, now: int) -> Ceiling | None:
-    """The ceiling, fitted to the machine as it is now. None where the machine has changed so that it may hold more."""
-    if ceiling is None:
-        return None
-    has_other_type = ceiling.machine_type and machine.type and ceiling.machine_type != machine.type
-    has_other_answer = ceiling.answer and machine.answer and ceiling.answer != machine.answer
-    foreign_slots = ceiling.foreign_slots if machine.foreign_slots is None else machine.foreign_slots
-    volumes = ceiling.volumes if ceiling.maximum is None else max(1, ceiling.maximum - foreign_slots)
-    if has_other_type or has_other_answer or (foreign_slots < ceiling.foreign_slots and ceiling.maximum is None):
-        return None
-    return replace(
-        ceiling,
-        volumes=ceiling.volumes if foreign_slots == ceiling.foreign_slots else volumes,
-        foreign_slots=foreign_slots,
-        machine_type=machine.type or ceiling.machine_type,
-        answer=machine.answer or ceiling.answer,
-        # A clock that was set back must not put off the trial.
-        quiet_since=None if ceiling.quiet_since is None else min(ceiling.quiet_since, now),
-        suspect_refused_at=ceiling.suspect_refused_at and min(ceiling.suspect_refused_at, now),
-        widened_at=min(ceiling.widened_at or now, now) if ceiling.is_on_trial else None,
-        replaced=_on_this_machine(ceiling.replaced, machine, now),
-    )
-
-
-def _after_proof(old: Ceiling | None, proof: Proof, attached: int, machine: Machine, now: int) -> Ceiling:
-    foreign_slots = machine.foreign_slots or 0
-    new = Ceiling(attached, foreign_slots, machine_type=machine.type, answer=machine.answer)
-    if maximum := proof.refusal.maximum:
-        return replace(new, volumes=max(maximum - foreign_slots, attached, 1), maximum=maximum, wait=LONGEST_WAIT)
-
-    suspect = mark_of(min(proof.handles)) if len(proof.handles) == 1 else ""
-    new = replace(new, disk_type=proof.refusal.disk_type, most_of_type=proof.refusal.most_of_type)
-    new = replace(new, suspect=suspect, suspect_refused_at=now if suspect else None)
-    lower = replace(new, quiet_since=now if suspect else None)
+def _on_proof(old: Ceiling | None, proof: Proof, attached: int, machine: Machine, now: int) -> Ceiling:
+    """Chooses the transition for a proof."""
+    if proof.refusal.maximum:
+        return _take_maximum(proof.refusal.maximum, attached, machine)
+    guess = _guess(proof, attached, machine, now)
     if old is None:
-        return lower
+        return guess
     if attached < old.volumes:
-        highest = old.replaced or replace(old, quiet_since=old.quiet_since or now, has_suspect=False)
-        return replace(lower, replaced=highest)
-    if old.maximum is not None:
+        return _guess_lower(old, guess, now)
+    if old.state is State.STATED:
         return old
-    if not _besides_suspect(proof.handles, old):
-        has_returned = old.suspect_refused_at is None and not machine.changes_by_swap
-        return _after_suspect_is_refused_again(old, now) if has_returned else old
-    # The last volume that is still refused must not hold off the next trial, whatever came before it.
-    new = replace(new, wait=old.wait, failed_trials=old.failed_trials, replaced=old.replaced)
-    if not old.is_on_trial:
-        return new
-    return replace(new, wait=old.wait_after_failed_trial(machine.changes_by_swap), failed_trials=old.failed_trials + 1)
+    if not old.besides_suspect(proof.handles):
+        has_come_back = old.suspect_refused_at is None and not machine.changes_by_swap
+        return _interrupt_trial(old, now) if has_come_back else old
+    return _fail_trial(old, guess, machine) if old.state is State.ON_TRIAL else _guess_again(old, guess)
 
 
-def _after_suspect_came(ceiling: Ceiling, now: int) -> Ceiling:
-    """A pod with no node takes a trial as soon as it opens. A pod that comes later has probably been on another."""
-    opened_at = replace(ceiling, trial=0).next_step or now
-    return replace(ceiling, is_suspect_roaming=now > opened_at + SEEN_WITHIN)
+def _advance(learned: Ceiling, outcome: AttachOutcome, machine: Machine, now: int) -> Ceiling:
+    """Chooses the transitions that the pending attaches and the time bring about."""
+    if learned.state is State.STATED:
+        return learned
+    if learned.replaced:  # Time passes for the replaced limit too, or it would hold this limit's trial down.
+        learned = replace(learned, replaced=_advance(learned.replaced, AttachOutcome(), machine, now))
+
+    others_pending = learned.besides_suspect(outcome.pending)
+    has_suspect = others_pending != outcome.pending
+    if learned.has_suspect and not has_suspect and not (learned.state is State.ON_TRIAL and others_pending):
+        learned = _restart_wait(learned, now)
+    elif has_suspect and not learned.has_suspect and learned.state is State.ON_TRIAL:
+        learned = _note_late_suspect(learned, now)
+    refused_at = learned.suspect_refused_at if has_suspect and not machine.changes_by_swap else None
+    learned = replace(learned, has_suspect=has_suspect, suspect_refused_at=refused_at)
+
+    if learned.state is not State.ON_TRIAL and learned.besides_suspect(outcome.refused):
+        learned = _hold_off_trial(learned, outcome)
+    elif learned.state is State.REFUSING:
+        learned = _start_wait(learned, outcome, now)
+
+    if learned.next_step is None or now < learned.next_step:
+        return learned
+    if learned.state is State.WAITING:
+        return _open_trial(learned, machine, now)
+    is_trial_used = outcome.attached + len(others_pending) > learned.volumes
+    return learned if is_trial_used else _widen_trial(learned, now)
 
 
-def _after_suspect_is_refused_again(ceiling: Ceiling, now: int) -> Ceiling:
-    """Closes the trial again, so that this pod's replacement too gets its chance elsewhere."""
-    closed = replace(ceiling, quiet_since=now, trial=0, widened_at=None)
-    return replace(closed, suspect_refused_at=now, interrupted_trial=ceiling.trial or ceiling.interrupted_trial)
-
-
-def _after_suspect_left(ceiling: Ceiling, now: int) -> Ceiling:
-    """Starts the wait again. An open trial would take the pod straight back, before an autoscaler could see it."""
-    rests_on_it_alone = ceiling.wait == FIRST_WAIT
-    quiet_since = now
-    if rests_on_it_alone and ceiling.suspect_refused_at and not ceiling.is_on_trial:
-        quiet_since = min(now, ceiling.suspect_refused_at + LONGEST_WAIT_FOR_SUSPECT - FIRST_WAIT)
-    suspect = ceiling.suspect if rests_on_it_alone else ""
-    is_roaming = ceiling.is_suspect_roaming and ceiling.suspect_refused_at is not None
+def _fit_to_machine(learned: Ceiling | None, machine: Machine, now: int) -> Ceiling | None:
+    """Drops the limit if the machine may now hold more, and otherwise records the machine as it is now."""
+    if learned is None:
+        return None
+    has_other_type = learned.machine_type and machine.type and learned.machine_type != machine.type
+    has_other_answer = learned.answer and machine.answer and learned.answer != machine.answer
+    foreign_slots = learned.foreign_slots if machine.foreign_slots is None else machine.foreign_slots
+    has_freed_slot = foreign_slots < learned.foreign_slots
+    if has_other_type or has_other_answer or (has_freed_slot and learned.state is not State.STATED):
+        return None
+    if learned.maximum is not None and foreign_slots != learned.foreign_slots:
+        learned = replace(learned, volumes=max(1, learned.maximum - foreign_slots))
     return replace(
-        ceiling, quiet_since=quiet_since, trial=0, widened_at=None, suspect=suspect, is_suspect_roaming=is_roaming
+        learned,
+        foreign_slots=foreign_slots,
+        machine_type=machine.type or learned.machine_type,
+        answer=machine.answer or learned.answer,
+        # A clock that was set back must not put off the trial.
+        quiet_since=learned.quiet_since and min(learned.quiet_since, now),
+        suspect_refused_at=learned.suspect_refused_at and min(learned.suspect_refused_at, now),
+        widened_at=min(learned.widened_at or now, now) if learned.is_on_trial else None,
+        replaced=_fit_to_machine(learned.replaced, machine, now),
     )
 
 
-def _tested(ceiling: Ceiling, outcome: AttachOutcome, machine: Machine, now: int) -> Ceiling:
-    """Moves it on towards its trial, and through it."""
-    if ceiling.maximum is not None:
-        return ceiling
-    if ceiling.replaced:  # Time passes for it too, or it would hold this one's trial down.
-        ceiling = replace(ceiling, replaced=_tested(ceiling.replaced, AttachOutcome(), machine, now))
-
-    others_pending = _besides_suspect(outcome.pending, ceiling)
-    has_suspect = others_pending != outcome.pending
-    is_trial_in_use = ceiling.is_on_trial and others_pending
-    if ceiling.has_suspect and not has_suspect and not is_trial_in_use:
-        ceiling = _after_suspect_left(ceiling, now)
-    elif has_suspect and not ceiling.has_suspect and ceiling.is_on_trial:
-        ceiling = _after_suspect_came(ceiling, now)
-    refused_at = ceiling.suspect_refused_at if has_suspect and not machine.changes_by_swap else None
-    ceiling = replace(ceiling, has_suspect=has_suspect, suspect_refused_at=refused_at)
-
-    if not ceiling.is_on_trial:
-        ceiling = _waiting(ceiling, outcome, now)
-    is_due = ceiling.next_step is not None and now >= ceiling.next_step
-    is_trial_used = ceiling.is_on_trial and outcome.attached + len(others_pending) > ceiling.volumes
-    if is_due and not is_trial_used:
-        width = ceiling.next_width(machine.changes_by_swap)
-        return replace(ceiling, trial=width, widened_at=now, interrupted_trial=0)
-    return ceiling
+def _disprove(learned: Ceiling | None, attached: int) -> Ceiling | None:
+    while learned and attached > learned.volumes:
+        learned = learned.replaced
+    return learned
 
 
-def _waiting(ceiling: Ceiling, outcome: AttachOutcome, now: int) -> Ceiling:
-    """The ceiling with its wait for a trial brought up to date.
-
-    The wait is at least twice as long as the refusals went on.
-    """
-    wait = max(ceiling.wait, min(int(2 * outcome.refused_for), LONGEST_WAIT))
-    if _besides_suspect(outcome.refused, ceiling):
-        # Each change is a write to the Node, so until the refusals end only the one that offers a rule is made.
-        is_now_proven = ceiling.wait < PROVEN_WAIT <= wait
-        return replace(ceiling, quiet_since=None, wait=wait if is_now_proven else ceiling.wait)
-    if ceiling.quiet_since is None:
-        return replace(ceiling, quiet_since=now, wait=wait)
-    return ceiling
+def _take_maximum(maximum: int, attached: int, machine: Machine) -> Ceiling:
+    foreign_slots = machine.foreign_slots or 0
+    volumes = max(maximum - foreign_slots, attached, 1)
+    return Ceiling(
+        volumes, foreign_slots, LONGEST_WAIT, maximum=maximum, machine_type=machine.type, answer=machine.answer
+    )
 
 
-def _besides_suspect(handles: frozenset[str], ceiling: Ceiling) -> frozenset[str]:
-    return frozenset(handle for handle in handles if mark_of(handle) != ceiling.suspect)
+def _guess(proof: Proof, attached: int, machine: Machine, now: int) -> Ceiling:
+    """Takes the number of attached volumes for the limit."""
+    guess = Ceiling(
+        volumes=attached,
+        foreign_slots=machine.foreign_slots or 0,
+        disk_type=proof.refusal.disk_type,
+        most_of_type=proof.refusal.most_of_type,
+        machine_type=machine.type,
+        answer=machine.answer,
+    )
+    if len(proof.handles) != 1:
+        return guess
+    (handle,) = proof.handles
+    return replace(guess, suspect=mark_of(handle), suspect_refused_at=now, quiet_since=now)
+
+
+def _guess_lower(old: Ceiling, guess: Ceiling, now: int) -> Ceiling:
+    """Takes the new guess, and keeps the highest limit so far in case the guess is disproved."""
+    highest = old.replaced or replace(old, quiet_since=old.quiet_since or now, has_suspect=False)
+    return replace(guess, replaced=highest)
+
+
+def _interrupt_trial(learned: Ceiling, now: int) -> Ceiling:
+    """Closes the trial with no longer wait, so that this pod's replacement too gets its chance on another node."""
+    width = learned.trial or learned.interrupted_trial
+    return replace(learned, quiet_since=now, trial=0, widened_at=None, suspect_refused_at=now, interrupted_trial=width)
+
+
+def _fail_trial(old: Ceiling, guess: Ceiling, machine: Machine) -> Ceiling:
+    """Closes the trial, and lengthens the wait for the next."""
+    has_spent_wide_trials = machine.changes_by_swap and old.failed_trials >= WIDE_SWAP_TRIALS
+    wait = min(old.wait * (FAST_GROWTH if has_spent_wide_trials else GROWTH), LONGEST_WAIT)
+    return replace(_guess_again(old, guess), wait=wait, failed_trials=old.failed_trials + 1)
+
+
+def _guess_again(old: Ceiling, guess: Ceiling) -> Ceiling:
+    """Takes the new guess with the old wait. The last volume that is still refused thus becomes the suspect."""
+    return replace(guess, wait=old.wait, quiet_since=None, failed_trials=old.failed_trials, replaced=old.replaced)
+
+
+def _restart_wait(learned: Ceiling, now: int) -> Ceiling:
+    """Closes any trial, which would take the suspect's pod straight back before an autoscaler could see the pod."""
+    rests_on_suspect_alone = learned.wait == FIRST_WAIT
+    quiet_since = now
+    if rests_on_suspect_alone and learned.suspect_refused_at and not learned.is_on_trial:
+        quiet_since = min(now, learned.suspect_refused_at + LONGEST_WAIT_FOR_SUSPECT - FIRST_WAIT)
+    suspect = learned.suspect if rests_on_suspect_alone else ""
+    is_roaming = learned.is_suspect_roaming and learned.suspect_refused_at is not None
+    return replace(
+        learned, quiet_since=quiet_since, trial=0, widened_at=None, suspect=suspect, is_suspect_roaming=is_roaming
+    )
+
+
+def _note_late_suspect(learned: Ceiling, now: int) -> Ceiling:
+    """Notes whether the suspect's pod is roaming. A pod with no node takes a trial as soon as the trial opens."""
+    opened_at = learned.wait_ends_at or now
+    return replace(learned, is_suspect_roaming=now > opened_at + SEEN_WITHIN)
+
+
+def _hold_off_trial(learned: Ceiling, outcome: AttachOutcome) -> Ceiling:
+    """Stops the wait. Each change is a write to the Node, so the wait grows now only if that proves the limit."""
+    wait = _earned_wait(learned, outcome)
+    is_now_proven = learned.wait < PROVEN_WAIT <= wait
+    return replace(learned, quiet_since=None, wait=wait if is_now_proven else learned.wait)
+
+
+def _start_wait(learned: Ceiling, outcome: AttachOutcome, now: int) -> Ceiling:
+    return replace(learned, quiet_since=now, wait=_earned_wait(learned, outcome))
+
+
+def _earned_wait(learned: Ceiling, outcome: AttachOutcome) -> int:
+    """Returns a wait that is at least twice as long as the refusals went on."""
+    return max(learned.wait, min(int(2 * outcome.refused_for), LONGEST_WAIT))
+
+
+def _open_trial(learned: Ceiling, machine: Machine, now: int) -> Ceiling:
+    if learned.interrupted_trial:  # It goes on widening, or a faulty volume would keep out every pod with several.
+        width = min(2 * learned.interrupted_trial, WIDE_TRIAL)
+    elif machine.changes_by_swap and learned.failed_trials < WIDE_SWAP_TRIALS:
+        width = WIDE_TRIAL
+    else:
+        width = 1
+    return replace(learned, trial=width, widened_at=now, interrupted_trial=0)
+
+
+def _widen_trial(learned: Ceiling, now: int) -> Ceiling:
+    """Doubles the trial's width, since a waiting pod may need several volumes."""
+    return replace(learned, trial=min(2 * learned.trial, WIDEST_TRIAL), widened_at=now, interrupted_trial=0)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from nodeagent.base.records import T
 from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS, Attachment
 from nodeagent.limits.volumes import ListedHandles
 from nodeagent.rules.refusals import Refusal, Refusals
@@ -23,18 +24,20 @@ SHORTEST_PAUSE, LONGEST_PAUSE = 0.5, 30
 class Proof:
     """Refusals that show how many volumes the node holds."""
 
-    message: str  # The cloud's words.
+    message: str  # The cloud's error message.
     refusal: Refusal
-    handles: frozenset[str]  # Of the volumes on which it rests.
+    handles: frozenset[str]  # The volumes on which the proof rests.
 
 
 @dataclass(frozen=True)
 class AttachOutcome:
+    """How one CSI driver's attaches on a node stand. Volumes are named by their handles."""
+
     attached: int = 0
-    pending: frozenset[str] = frozenset()  # The handles of those that wait, for any cause.
-    refused: frozenset[str] = frozenset()  # Because the node is full.
-    failing: int = 0  # For any other cause, or hung.
-    refused_for: float = 0  # From the first to the last of the latest run of refusals.
+    pending: frozenset[str] = frozenset()  # Waiting, for any cause.
+    refused: frozenset[str] = frozenset()  # Refused because the node is full.
+    failing: int = 0  # Failing for any other cause, or hung.
+    refused_for: float = 0  # Seconds from the first to the last of the latest run of refusals.
     proof: Proof | None = None
 
 
@@ -45,12 +48,12 @@ class PendingAttaches:
     """
 
     def __init__(self, refusals: Refusals) -> None:
-        self.answer: int | None = None  # The CSI driver's own limit.
+        self.answer: int | None = None  # The limit that the CSI driver reports.
         self._refusals = refusals
         self._listed = ListedHandles()
         self._pending_since: dict[str, float] = {}  # In use, and not listed as attached.
         self._departed: dict[str, float] = {}  # When each left the lists. It may still be detaching.
-        self._attachments: dict[str, Attachment] = {}  # Of the pending ones, at the last look.
+        self._attachments: dict[str, Attachment] = {}  # The pending volumes' VolumeAttachments, at the last look.
         self._first_errors: dict[str, float] = {}  # The first seen since the last change, by the attacher's clock.
         self._faulty: frozenset[str] = frozenset()
         self._run_began: float | None = None  # By the attacher's clock.
@@ -59,6 +62,7 @@ class PendingAttaches:
         self._changed_at = self._looked_at = self._detaching_at = -math.inf
 
     def see(self, listed: ListedHandles, now: float) -> None:
+        """Takes in the volumes that the Node lists."""
         if listed == self._listed:
             return
         if listed.attached != self._listed.attached:
@@ -68,8 +72,8 @@ class PendingAttaches:
         self._departed = dict([(handle, at) for handle, at in recent if handle not in listed.handles][-MOST_DEPARTED:])
         pending = listed.in_use - listed.attached
         self._pending_since = {handle: self._pending_since.get(handle, now) for handle in sorted(pending)}
-        self._attachments = {handle: each for handle, each in self._attachments.items() if handle in pending}
-        self._first_errors = {handle: at for handle, at in self._first_errors.items() if handle in pending}
+        self._attachments = _only(pending, self._attachments)
+        self._first_errors = _only(pending, self._first_errors)
         self._faulty &= pending
         self._listed, self._changed_at, self._proof = listed, now, None
         self._time_the_refusals()
@@ -128,11 +132,8 @@ class PendingAttaches:
         """Ends the run of refusals, so that the refusals so far do not lengthen a wait."""
         self._run_began, self._refused_for = None, 0
 
-    def pass_over(self, handles: frozenset[str]) -> None:
-        """Marks the volumes as faulty.
-
-        Others have attached while these were refused. So they fail by their own fault, and not the node's.
-        """
+    def mark_faulty(self, handles: frozenset[str]) -> None:
+        """Marks volumes that fail by their own fault, since others have attached while these were refused."""
         self._faulty |= handles
         self._time_the_refusals()
 
@@ -205,4 +206,8 @@ class PendingAttaches:
         return any(attachment.is_attached and attachment.is_deleted for attachment in self._attachments.values())
 
     def _may_hold_a_slot(self, leaving: Attachment) -> bool:
-        return not leaving.refusal(self._refusals, self.answer)  # A refused one never held a slot.
+        return not leaving.refusal(self._refusals, self.answer)  # A refused volume never held a slot.
+
+
+def _only(handles: frozenset[str], by_handle: dict[str, T]) -> dict[str, T]:
+    return {handle: item for handle, item in by_handle.items() if handle in handles}

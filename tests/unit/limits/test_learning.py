@@ -1,12 +1,14 @@
 """When refusals are proof, and the life of the ceiling that they teach."""
 
+import re
 from dataclasses import replace
 
 import pytest
 
 from nodeagent.base.names import AZURE, EBS, VSPHERE
 from nodeagent.base.text import mark_of
-from nodeagent.limits.learning import DAY, HOUR, Ceiling, Machine, faulty_volumes, learn
+from nodeagent.limits import learning
+from nodeagent.limits.learning import DAY, HOUR, Ceiling, Machine, State, faulty_volumes, learn
 from nodeagent.limits.pending_attaches import AttachOutcome, PendingAttaches, Proof
 from nodeagent.limits.volume_attachment import AttachError, Attachment
 from nodeagent.limits.volumes import ListedHandles, uncounted_volumes
@@ -257,7 +259,7 @@ def test_a_volume_that_is_refused_while_others_attach_teaches_nothing_more():
     assert faulty_volumes(trial(1, **X), refusing("xy", attached=6)) == {"x"}
     attaches = PendingAttaches(Refusals())
     attaches.see(ListedHandles(frozenset("ab"), frozenset("abx")), 0)
-    attaches.pass_over(frozenset("x"))
+    attaches.mark_faulty(frozenset("x"))
     for now in range(9):
         attaches.look({"x": refused(now)}.get, list, now)
     assert attaches.outcome(9) == AttachOutcome(2, failing=1)
@@ -278,3 +280,22 @@ def test_a_ceiling_is_sure_enough_for_a_rule(given, is_proven):
 def test_only_migrated_vsphere_volumes_are_uncounted():
     listed = ListedHandles(frozenset({"[ds] a/b.vmdk", "6f1c-a-uuid"}), frozenset({"[ds] a/b.vmdk", "[ds] c.vmdk"}))
     assert uncounted_volumes({VSPHERE: listed, EBS: listed}) == {VSPHERE: 2}
+
+
+@pytest.mark.parametrize(
+    ("given", "state"),
+    [
+        (STATED_8, State.STATED),
+        (ceiling(), State.REFUSING),
+        (ceiling(quiet=0), State.WAITING),
+        (trial(1), State.ON_TRIAL),
+    ],
+)
+def test_the_state_of_a_learned_limit(given, state):
+    assert given.state is state
+
+
+def test_each_transition_in_the_modules_table_is_a_function_in_that_order():
+    named = re.findall(r"^    (_\w+) ", learning.__doc__, re.MULTILINE)
+    assert named
+    assert [name for name in vars(learning) if name in named] == named

@@ -1,11 +1,11 @@
 """The agent's metrics, and the state that they are made from."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
+from nodeagent.base.records import Record
 from nodeagent.base.serving import Samples, by_label, counter, gauge
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.pending_attaches import AttachOutcome
@@ -13,20 +13,19 @@ from nodeagent.limits.report import EMPTY_REPORT, Report
 from nodeagent.limits.volumes import ListedHandles
 
 
-@dataclass(frozen=True)
-class AgentState:
+class AgentState(Record):
     report: Report | None = None  # None until the first pass has ended.
-    volumes: Mapping[str, ListedHandles] = field(default_factory=dict)  # By CSI driver.
-    counts: Mapping[str, int | None] = field(default_factory=dict)  # In the CSINode.
-    attaches: Mapping[str, AttachOutcome] = field(default_factory=dict)
-    sources_up: Mapping[str, bool] = field(default_factory=dict)
-    source_durations: Mapping[str, float] = field(default_factory=dict)
+    volumes: Mapping[str, ListedHandles] = {}  # By CSI driver.
+    counts: Mapping[str, int | None] = {}  # In the CSINode.
+    attaches: Mapping[str, AttachOutcome] = {}
+    sources_up: Mapping[str, bool] = {}
+    source_durations: Mapping[str, float] = {}
     has_device_events: bool = False
     is_observe_only: bool = False
     node_writes: int = 0
     csinode_writes: int = 0
     unreadable_reports: int = 0
-    api_errors: Mapping[int, int] = field(default_factory=dict)  # By HTTP status.
+    api_errors: Mapping[int, int] = {}  # By HTTP status.
 
 
 class AgentCollector(Collector):
@@ -35,12 +34,12 @@ class AgentCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         state = self._read_state()
-        yield from _of_drivers(state, state.report or EMPTY_REPORT)
-        yield from _of_attaches(state, state.report or EMPTY_REPORT)
-        yield from _of_agent(state)
+        yield from _driver_metrics(state, state.report or EMPTY_REPORT)
+        yield from _attach_metrics(state, state.report or EMPTY_REPORT)
+        yield from _agent_metrics(state)
 
 
-def _of_drivers(state: AgentState, report: Report) -> Iterator[Metric]:
+def _driver_metrics(state: AgentState, report: Report) -> Iterator[Metric]:
     decisions = [decision for decision in report.drivers if not decision.is_idle]
 
     def per_driver(name: str, help_text: str, read: Callable[[Decision], float | None]) -> Metric:
@@ -77,17 +76,17 @@ def _of_drivers(state: AgentState, report: Report) -> Iterator[Metric]:
     yield gauge("foreign_slots", "Slots held by what Kubernetes did not attach.", ["driver", "kind"], foreign)
 
 
-def _of_attaches(state: AgentState, report: Report) -> Iterator[Metric]:
+def _attach_metrics(state: AgentState, report: Report) -> Iterator[Metric]:
     failing: dict[tuple[str, ...], float] = {}
     for driver in {*state.attaches, *(decision.driver for decision in report.drivers)}:
         outcome = state.attaches.get(driver, AttachOutcome())
         failing |= {(driver, "full"): len(outcome.refused), (driver, "other"): outcome.failing}
-    learned = by_label({driver: ceiling.volumes for driver, ceiling in report.ceilings.items()})
+    learned = by_label({driver: limit.volumes for driver, limit in report.ceilings.items()})
     yield gauge("attaches_failing", "Volumes whose attach is refused or hangs.", ["driver", "cause"], failing)
     yield gauge("learned_slots", "The most volumes that the cloud's refusals have shown to fit.", ["driver"], learned)
 
 
-def _of_agent(state: AgentState) -> Iterator[Metric]:
+def _agent_metrics(state: AgentState) -> Iterator[Metric]:
     durations = by_label(state.source_durations)
     writes = by_label({"node": state.node_writes, "csinode": state.csinode_writes})
     errors = by_label(state.api_errors)

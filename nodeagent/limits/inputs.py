@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, labels_of, name_of
+from nodeagent.base.records import Record
 from nodeagent.base.text import brief
 from nodeagent.findings import Failure, Finding, Reading, RuleSet
 from nodeagent.rules.datafile import FileError
@@ -17,15 +18,19 @@ from nodeagent.rules.refusals import Refusals, parse_refusals
 from nodeagent.rules.rule import NodeIdentity, Setting, files_in, parse_rules, settings_for
 
 GONE_AFTER_SECONDS = 300
-KUBELET = "kubelet"  # The source of answers that were read from the CSINode.
-
+KUBELET = "kubelet"  # The source of the CSI drivers' limits that were read from the CSINode.
 MAX_DRIVERS_IN_ALL = 300  # Each takes room in the status and the report of every node that it matches.
 
 
-@dataclass(frozen=True)
-class Input:
+class Input(Record):
+    """What one source contributes to the decisions."""
+
     findings: tuple[Finding, ...] = ()  # Their devices are the foreign ones only.
     settings: tuple[Setting, ...] = ()
+
+    @property
+    def is_from_socket(self) -> bool:
+        return any(finding.origin == "csi" for finding in self.findings)
 
 
 def source_name(driver: str, part: str) -> str:
@@ -50,6 +55,8 @@ def machine_type_of(findings: Iterable[Finding], labels: Mapping[str, str]) -> s
 
 
 class Inputs:
+    """Each source's last good input, and which sources are failing."""
+
     def __init__(self, remembered: Mapping[str, Input]) -> None:
         self.good = dict(remembered)
         self.problems: dict[str, str] = {}
@@ -65,7 +72,7 @@ class Inputs:
         kept = {source: old for source, old in self.good.items() if source in failures or driver_of(source) in failures}
         fresh = {source: own for source, own in by_source.items() if source not in failures and source not in kept}
 
-        # Rules can select on the machine type, which the findings name. So those come first.
+        # Rules can select on the machine type, which the findings name. So the findings come first.
         measured = kept | {source: Input(_findings(own)) for source, own in fresh.items()}
         self.machine_type = node.instance_type or machine_type_of(findings_in(measured), node.labels)
         identity = NodeIdentity(node.name, node.labels, self.machine_type)
@@ -88,7 +95,7 @@ class Inputs:
 
     def take_answers(self) -> tuple[Finding, ...]:
         """Removes the sources that are CSI sockets, and returns what they said."""
-        sockets = [name for name, good in self.good.items() if any(each.origin == "csi" for each in good.findings)]
+        sockets = [name for name, good in self.good.items() if good.is_from_socket]
         return tuple(finding for name in sockets for finding in self.good.pop(name).findings)
 
     def unanswered_drivers(self, others: Iterable[str]) -> set[str]:
@@ -106,16 +113,17 @@ class Inputs:
 
     @property
     def next_expiry(self) -> float | None:
+        """When the next absent source counts as gone."""
         waiting = [since for source, since in self._absent_since.items() if source in self.problems]
         return min(waiting) + GONE_AFTER_SECONDS if waiting else None
 
     def _failures(self, by_source: dict[str, list[Reading]], now: float) -> dict[str, Failure]:
-        """The failing sources. Those absent for too long leave `by_source` instead."""
+        """Returns the failing sources. A source that has been absent for too long leaves `by_source` instead."""
         failures = {source: item for source, own in by_source.items() for item in own if isinstance(item, Failure)}
         for source, old in self.good.items():
             # A CSI plugin that restarts takes its socket away for a while.
             vanished = source not in by_source and driver_of(source) not in failures
-            if vanished and any(finding.origin == "csi" for finding in old.findings):
+            if vanished and old.is_from_socket:
                 failures[source] = Failure("the socket is absent", absent=True, may_lower_a_limit=False)
 
         self._absent_since = {
@@ -170,6 +178,7 @@ def present_drivers(
 
 
 def within_bounds(readings: Iterable[Reading]) -> Iterator[Reading]:
+    """Yields the readings, with a failure in place of each key that brings too many CSI drivers."""
     drivers: set[str] = set()
     for reading in readings:
         named = {rule.driver for rule in reading.rules} if isinstance(reading, RuleSet) else set()

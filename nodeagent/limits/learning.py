@@ -7,9 +7,9 @@ A CSI driver on a node has no learned limit, or a learned limit in one of four s
     WAITING    A guess, and the refusals have ended. A trial opens when the wait is over.
     ON_TRIAL   A guess that is being tested: the limit lets in `trial` more volumes.
 
-A *proof* is a repeated refusal that shows the node to be full (see pending_attaches.py). Where a proof rests on a single
-volume, that volume is the *suspect*, since the fault may be the volume's own. A suspect's refusals hold off no trial,
-so the guess is WAITING while only the suspect is refused. But the suspect's pod first gets time to move elsewhere.
+A *proof* is a repeated refusal that shows the node to be full (see pending_attaches.py). Where a proof rests on a
+single volume, that volume is the *suspect*, since the fault may be the volume's own. A guess is WAITING while only the
+suspect is refused, but the trial first gives the suspect's pod time to move to another node.
 
 `learn` makes these transitions, in this order. Each is a function below.
 
@@ -34,8 +34,13 @@ All times here are Unix times.
 """
 
 import enum
-from dataclasses import dataclass, replace
+from typing import Annotated
 
+from msgspec import Meta
+from msgspec.structs import replace
+
+from nodeagent.base.quantities import MAX_COUNT, Count
+from nodeagent.base.records import Record
 from nodeagent.base.text import mark_of
 from nodeagent.limits.pending_attaches import AttachOutcome, Proof
 
@@ -51,6 +56,9 @@ WIDE_TRIAL, WIDEST_TRIAL = 4, 256
 GROWTH, FAST_GROWTH, WIDE_SWAP_TRIALS = 3, 15, 2
 SEEN_WITHIN = 30  # From a pod's binding until the Node lists its volume as in use. That usually takes up to 10 s.
 
+_Time = Annotated[int, Meta(ge=0, lt=2**53)]
+_Width = Annotated[int, Meta(ge=0, le=1024)]
+
 
 class State(enum.Enum):
     STATED = enum.auto()
@@ -59,35 +67,34 @@ class State(enum.Enum):
     ON_TRIAL = enum.auto()
 
 
-@dataclass(frozen=True)
-class Ceiling:
+class Ceiling(Record, omit_defaults=True):
     """A learned limit. The report stores its fields under their own names."""
 
-    volumes: int  # Kubernetes's, attached when the cloud refused one more.
-    foreign_slots: int = 0  # The most since then.
+    volumes: Annotated[int, Meta(ge=1, lt=MAX_COUNT)]  # Kubernetes's, attached when the cloud refused one more.
+    foreign_slots: Count = 0  # The most since then.
 
     # The wait and the trial.
-    wait: int = FIRST_WAIT  # Seconds.
-    quiet_since: int | None = None  # When the wait began.
-    trial: int = 0  # The trial's width, which is how many more volumes it lets in.
-    widened_at: int | None = None  # When the trial got that width.
-    failed_trials: int = 0
+    wait: Count = FIRST_WAIT  # Seconds.
+    quiet_since: _Time | None = None  # When the wait began.
+    trial: _Width = 0  # The trial's width, which is how many more volumes it lets in.
+    widened_at: _Time | None = None  # When the trial got that width.
+    failed_trials: Count = 0
 
     # The suspect.
     suspect: str = ""  # The mark of its handle.
     has_suspect: bool = False  # It still waits here, so a trial needs room beside it.
-    suspect_refused_at: int | None = None  # When it was first refused, since its pod last came here.
+    suspect_refused_at: _Time | None = None  # When it was first refused, since its pod last came here.
     is_suspect_roaming: bool = False  # Its pod came back so late that another node has probably refused it too.
-    interrupted_trial: int = 0  # The width of a trial that its return has closed.
+    interrupted_trial: _Width = 0  # The width of a trial that its return has closed.
 
     # What the cloud's error said.
-    maximum: int | None = None  # How many disks the machine holds.
+    maximum: Count | None = None  # How many disks the machine holds.
     disk_type: str = ""  # Set if the cloud refused only this type of disk.
-    most_of_type: int | None = None  # How many disks of that type the machine holds.
+    most_of_type: Count | None = None  # How many disks of that type the machine holds.
 
     # The machine on which the limit was learned.
     machine_type: str = ""
-    answer: int | None = None  # The limit that the CSI driver reported.
+    answer: Count | None = None  # The limit that the CSI driver reported.
 
     replaced: "Ceiling | None" = None  # A higher learned limit, which returns if this one is disproved.
 
@@ -139,8 +146,7 @@ class Ceiling:
         return frozenset(handle for handle in handles if mark_of(handle) != self.suspect)
 
 
-@dataclass(frozen=True)
-class Machine:
+class Machine(Record):
     """What a learned limit depends on, for one CSI driver. What is empty or None is not known just now."""
 
     type: str = ""

@@ -6,11 +6,10 @@ during that try. So only a new error counts, and only one made while no slot was
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from nodeagent.base.records import T
+from nodeagent.base.records import Record, T
 from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS, Attachment
 from nodeagent.limits.volumes import ListedHandles
 from nodeagent.rules.refusals import Refusal, Refusals
@@ -20,8 +19,7 @@ MOST_DEPARTED, FORGET_DEPARTED_AFTER_SECONDS = 256, 3600
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.5, 30
 
 
-@dataclass(frozen=True)
-class Proof:
+class Proof(Record):
     """Refusals that show how many volumes the node holds."""
 
     message: str  # The cloud's error message.
@@ -29,8 +27,7 @@ class Proof:
     handles: frozenset[str]  # The volumes on which the proof rests.
 
 
-@dataclass(frozen=True)
-class AttachOutcome:
+class AttachOutcome(Record):
     """How one CSI driver's attaches on a node stand. Volumes are named by their handles."""
 
     attached: int = 0

@@ -1,40 +1,43 @@
 """Version 1 of the report annotation, and how a report is written to it and read from it.
 
-During a rolling upgrade, release 0.2 reads it too. That release skips keys that it does not know.
+A report's records are stored as they are, with camelCase keys and without their defaults. So a field's name and its
+default are part of the format. Only findings have stored forms of their own, since they are the driver interface.
+
+During a rolling upgrade, release 0.2 reads the annotation too. That release skips keys that it does not know.
 """
 
 import functools
 import json
-from collections.abc import Iterable, Mapping
-from dataclasses import field, replace
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Literal, cast
 
 import msgspec
-import pydantic
+from msgspec.structs import asdict, replace
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json
-from nodeagent.base.quantities import MAX_COUNT, Bytes, Count, DriverName
-from nodeagent.base.records import T
+from nodeagent.base.quantities import Bytes, Count
+from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, typed
-from nodeagent.base.values import adapter, to_json, value
+from nodeagent.base.text import brief
 from nodeagent.findings import Device, Finding
-from nodeagent.limits.decision import Decision, Opinion, Step
-from nodeagent.limits.enforcement import Verdict
+from nodeagent.limits.decision import LEARNED, RESERVED_INTERFACES, Decision
 from nodeagent.limits.inputs import Input
-from nodeagent.limits.learning import FIRST_WAIT, HOUR, Ceiling
-from nodeagent.limits.report import Report
+from nodeagent.limits.learning import FIRST_WAIT, HOUR
+from nodeagent.limits.report import BaseReport, Report
 from nodeagent.rules.rule import Setting
 
 VERSION = 1
-
 MAX_BYTES = 128 * 1024
 MOST_PROBLEMS = 20
 
 
-@value
-class StoredDevice:
-    kind: str
+class UnreadableReportError(ValueError):
+    pass
+
+
+class StoredDevice(Record, omit_defaults=True):
+    kind: Literal["disk", "interface"]
     name: str
     id: str = ""
     handle: str = ""
@@ -43,12 +46,11 @@ class StoredDevice:
     likely_handles: tuple[str, ...] = ()
 
 
-@value
-class StoredFinding:
-    driver: DriverName
+class StoredFinding(Record, omit_defaults=True):
+    driver: str
     slots: Count | None = None
     basis: str = "slots"
-    origin: str = "host"
+    origin: Literal["host", "csi", "deduction"] = "host"
     devices: tuple[StoredDevice, ...] = ()
     included_disks: Count = 0
     max_interfaces: Count | None = None
@@ -61,130 +63,59 @@ class StoredFinding:
     is_in_answer: bool = False
     root_takes_slot: bool | None = None
 
+    includes_root = Finding.includes_root
 
-@value
-class StoredSetting:
-    driver: DriverName
-    field: str
-    value: Bytes | str
-    config_map: str
-    key: str
-    position: int
+    def load(self) -> Finding:
+        fields = asdict(self)
+        fields["devices"] = tuple(Device(**asdict(device)) for device in self.devices)
+        return Finding(**fields)
 
 
-@value
-class StoredInput:
+class StoredInput(Record, omit_defaults=True):
     findings: tuple[StoredFinding, ...] = ()
-    settings: tuple[StoredSetting, ...] = ()
+    settings: tuple[Setting, ...] = ()
+
+    def load(self) -> Input:
+        return Input(tuple(finding.load() for finding in self.findings), self.settings)
 
 
-@value
-class StoredStep:
-    amount: int
-    text: str
-
-
-@value
-class StoredOpinion:
-    source: str
-    origin: str
-    limit: Count | None
-    steps: tuple[StoredStep, ...] = ()
-
-
-@value
-class StoredVerdict:
-    enforced: bool
-    reason: str
-    message: str = ""
-
-
-@value
-class StoredDecision:
-    driver: DriverName
-    limit: Count | None
-    capacity_bytes: Bytes | None = None
-    opinions: tuple[StoredOpinion, ...] = ()
-    chosen: str | None = None
-    steps: tuple[StoredStep, ...] = ()
-    rules: tuple[StoredSetting, ...] = ()
-    foreign_slots: Mapping[str, int] | None = None
-    stranded: int = 0
-    unknown_type: bool = False
-    warnings: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    learned: Count | None = None
-    enforcement: StoredVerdict | None = None
-
-
-_UnixTime = Annotated[int, pydantic.Field(ge=0, lt=2**53)]
-
-
-@value
-class StoredCeiling:
-    volumes: Annotated[int, pydantic.Field(ge=1, lt=MAX_COUNT)]
-    machine_type: str  # Written even if empty, or the ceiling would be read as one of release 0.1.
-    foreign_slots: Count = 0
-    wait: Count = 3600
-    quiet_since: _UnixTime | None = None
-    is_on_trial: bool = False  # Release 0.2 ignores `trial` without it.
-    trial: Annotated[int, pydantic.Field(ge=0, le=1024)] = 0  # The trial's width.
-    widened_at: _UnixTime | None = None
-    failed_trials: Count = 0
-    suspect: str = ""
-    has_suspect: bool = False
-    suspect_refused_at: _UnixTime | None = None
-    is_suspect_roaming: bool = False
-    interrupted_trial: Annotated[int, pydantic.Field(ge=0, le=1024)] = 0
-    maximum: Count | None = None
-    disk_type: str = ""
-    most_of_type: Count | None = None
-    answer: Count | None = None
-    replaced: "StoredCeiling | None" = None
-
-
-@value
-class StoredReport:
+class StoredReport(BaseReport, kw_only=True):
     version: int
-    keys: tuple[str, ...]
-    drivers: tuple[StoredDecision, ...]
-    machine_type: str = ""
-    inputs: Mapping[str, StoredInput] = field(default_factory=dict)
-    problems: Mapping[str, str] = field(default_factory=dict)
-    held: Mapping[DriverName, Count] = field(default_factory=dict)
+    keys: tuple[str, ...]  # With no default, `keys` and `drivers` are required, and are written even if empty.
+    drivers: tuple[Decision, ...]
+    inputs: Mapping[str, StoredInput] = {}
     recorded: tuple[StoredFinding, ...] = ()
-    unheld_pins: tuple[DriverName, ...] = ()
-    ceilings: Mapping[DriverName, StoredCeiling] = field(default_factory=dict)
-    forgotten: str = ""
-    uncounted: Mapping[DriverName, Count] = field(default_factory=dict)
-    present_drivers: tuple[DriverName, ...] = ()
-    landmarks: tuple[str, ...] = ()
-    is_observe_only: bool = False
 
+    def __post_init__(self) -> None:
+        """Checks what the types do not. Anyone who may edit the Node may have edited the report."""
+        named = {*self.held, *self.unheld_pins, *self.ceilings, *self.uncounted, *self.present_drivers}
+        named.update(decision.driver for decision in self.drivers)
+        named.update(finding.driver for finding in self.findings)
+        for driver in named:
+            names.check_driver_name(driver)
+        if any(learned.replaced and learned.replaced.replaced for learned in self.ceilings.values()):
+            raise ValueError("a learned limit has replaced more than one other")
 
-class UnreadableReportError(ValueError):
-    pass
+    @property
+    def findings(self) -> list[Finding]:
+        """The stored findings, which stand in for Findings: they have every field that a Finding compares."""
+        stored = [finding for good in self.inputs.values() for finding in good.findings]
+        return cast("list[Finding]", [*stored, *self.recorded])
 
-
-def encode_report(report: Report) -> str:
-    stored = _copy(
-        StoredReport,
-        report,
-        version=VERSION,
-        drivers=tuple(map(_store_decision, report.drivers)),
-        inputs={source: _store_input(good) for source, good in report.inputs.items()},
-        recorded=tuple(map(_store_finding, report.recorded)),
-        ceilings={driver: _store_ceiling(ceiling) for driver, ceiling in report.ceilings.items()},
-    )
-    return json.dumps(to_json(stored, compact=True), separators=(",", ":"), sort_keys=True)
+    def load(self) -> Report:
+        shared = {name: getattr(self, name) for name in BaseReport.__struct_fields__}
+        inputs = {source: good.load() for source, good in self.inputs.items()}
+        return Report(**shared, inputs=inputs, recorded=tuple(finding.load() for finding in self.recorded))
 
 
 def read_report(node: Json) -> Report | None:
+    """Returns the Node's report, or None if it has none. Raises UnreadableReportError."""
     text = typed(node, ApiObject).metadata.annotations.get(names.REPORT_ANNOTATION)
     return None if text is None else decode_report(text)
 
 
 def readable_report(node: Json) -> Report | None:
+    """Returns the Node's report, or None if it has none that can be read."""
     try:
         return read_report(node)
     except UnreadableReportError:
@@ -193,17 +124,19 @@ def readable_report(node: Json) -> Report | None:
 
 @functools.lru_cache(maxsize=1)  # An agent reads its own at every pass.
 def decode_report(text: str) -> Report:
+    return decode_stored_report(text).load()
+
+
+def decode_stored_report(text: str) -> StoredReport:
+    """Returns the checked report without making its Findings, which are too slow to make for a whole fleet."""
     try:
-        document = adapter(Json).validate_json(text)
-        if (version := document.get("version")) != VERSION:
-            raise UnreadableReportError(f"the report has version {version!r:.20}, and this release reads {VERSION}")
-        return _load_report(adapter(StoredReport).validate_python(upgrade(document)))
-    except pydantic.ValidationError as error:
-        raise UnreadableReportError(f"the report is corrupt: {error.errors()[0]['msg']}") from None
-    except UnreadableReportError:
-        raise
-    except ValueError as error:
-        raise UnreadableReportError(f"the report is corrupt: {error}") from None
+        document = msgspec.json.decode(text, type=dict)
+        version = document.get("version")
+        if version == VERSION:
+            return msgspec.convert(upgrade(document), StoredReport)
+    except (ValueError, RecursionError) as error:
+        raise UnreadableReportError(f"the report is corrupt: {brief(str(error))}") from None
+    raise UnreadableReportError(f"the report has version {version!r:.20}, and this release reads {VERSION}")
 
 
 def upgrade(report: Json) -> Json:
@@ -212,14 +145,15 @@ def upgrade(report: Json) -> Json:
         # 0.1 and 0.2 kept a rule's `slots` under separate keys, and listed the limit that it gave as held.
         for good in report.get("inputs", {}).values():
             _merge_settings(good, "laterSettings", into="settings")
-        for decision in report.get("drivers", ()):
-            _merge_settings(decision, "laterRules", into="rules")
         for driver in report.pop("heldForRollback", ()):
             report.get("held", {}).pop(driver, None)
-        for ceiling in report.get("ceilings", {}).values():
-            _upgrade_ceiling(ceiling)
+        for decision in report.get("drivers", ()):
+            _merge_settings(decision, "laterRules", into="rules")
+            _upgrade_steps(decision)
+        for learned in report.get("ceilings", {}).values():
+            _upgrade_learned_limit(learned)
     except (AttributeError, KeyError, TypeError):
-        raise UnreadableReportError("the report is corrupt: a field is missing or has the wrong type") from None
+        raise ValueError("a field is missing or has the wrong type") from None
     return report
 
 
@@ -229,91 +163,52 @@ def _merge_settings(parent: Json, old_key: str, into: str) -> None:
         parent[into] = sorted(settings, key=lambda setting: (setting["driver"], setting["field"]))
 
 
-def _upgrade_ceiling(ceiling: Json) -> None:
-    # 0.1 kept no machine type, gave every new ceiling a wait of an hour, and let in one volume at a trial.
-    if ceiling.get("machineType") is None:
-        ceiling["machineType"] = ""
-        if ceiling.get("wait", HOUR) == HOUR:
-            ceiling["wait"] = FIRST_WAIT
-    if ceiling.get("isOnTrial") and not ceiling.get("trial"):
-        ceiling["trial"] = 1
-    if ceiling.get("replaced"):
-        _upgrade_ceiling(ceiling["replaced"])
+def _upgrade_steps(decision: Json) -> None:
+    # 0.1 and 0.2 showed a step's kind only by its text.
+    for step in decision.get("steps", ()):
+        if step["text"].startswith("learned: "):
+            step["kind"] = LEARNED
+    for opinion in decision.get("opinions", ()):
+        for step in opinion.get("steps", ())[1:]:  # The first step's text is a driver's, and may be anything.
+            if step["text"].startswith("kept by a rule"):
+                step["kind"] = RESERVED_INTERFACES
 
 
-def _copy(cls: type[T], item: object, **given: object) -> T:
-    """A `cls` with the given fields. It takes the rest from those of `item` that have the same name."""
-    fields = msgspec.structs.asdict(item) if isinstance(item, msgspec.Struct) else vars(item)
-    shared = {name: content for name, content in fields.items() if name in cls.__annotations__}
-    return cls(**(shared | given))
+def _upgrade_learned_limit(learned: Json) -> None:
+    learned.setdefault("wait", HOUR)  # 0.1 and 0.2 left out a wait of an hour.
+    # 0.1 kept no machine type, gave every new limit a wait of an hour, and let in one volume at a trial.
+    if learned.get("machineType") is None:
+        learned["machineType"] = ""
+        if learned["wait"] == HOUR:
+            learned["wait"] = FIRST_WAIT
+    if learned.get("isOnTrial") is True and not learned.get("trial"):
+        learned["trial"] = 1
+    if learned.get("replaced"):
+        _upgrade_learned_limit(learned["replaced"])
 
 
-def _copy_all(cls: type[T], items: Iterable[object]) -> tuple[T, ...]:
-    return tuple(_copy(cls, item) for item in items)
+def encode_report(report: Report) -> str:
+    fields = asdict(report)
+    fields["inputs"] = msgspec.convert(report.inputs, dict[str, StoredInput], from_attributes=True)
+    fields["recorded"] = msgspec.convert(report.recorded, tuple[StoredFinding, ...], from_attributes=True)
+    document = msgspec.to_builtins(StoredReport(version=VERSION, **fields))
+    for learned in document.get("ceilings", {}).values():
+        _spell_out(learned)
+    return json.dumps(document, separators=(",", ":"), sort_keys=True)
 
 
-def _store_ceiling(ceiling: Ceiling) -> StoredCeiling:
-    replaced = ceiling.replaced and _store_ceiling(ceiling.replaced)
-    return _copy(StoredCeiling, ceiling, is_on_trial=ceiling.is_on_trial, replaced=replaced)
-
-
-def _load_ceiling(stored: StoredCeiling) -> Ceiling:
-    return _copy(Ceiling, stored, replaced=stored.replaced and _load_ceiling(stored.replaced))
-
-
-def _store_finding(finding: Finding) -> StoredFinding:
-    return _copy(StoredFinding, finding, devices=_copy_all(StoredDevice, finding.devices))
-
-
-def _store_input(good: Input) -> StoredInput:
-    return StoredInput(tuple(map(_store_finding, good.findings)), _copy_all(StoredSetting, good.settings))
-
-
-def _store_decision(decision: Decision) -> StoredDecision:
-    return _copy(
-        StoredDecision,
-        decision,
-        opinions=tuple(
-            _copy(StoredOpinion, opinion, steps=_copy_all(StoredStep, opinion.steps)) for opinion in decision.opinions
-        ),
-        steps=_copy_all(StoredStep, decision.steps),
-        rules=_copy_all(StoredSetting, decision.rules),
-        enforcement=decision.enforcement and _copy(StoredVerdict, decision.enforcement),
-    )
-
-
-def _load_report(stored: StoredReport) -> Report:
-    inputs = {
-        source: Input(_load_findings(good.findings), _copy_all(Setting, good.settings))
-        for source, good in stored.inputs.items()
-    }
-    return _copy(
-        Report,
-        stored,
-        drivers=tuple(map(_load_decision, stored.drivers)),
-        inputs=inputs,
-        recorded=_load_findings(stored.recorded),
-        ceilings={driver: _load_ceiling(ceiling) for driver, ceiling in stored.ceilings.items()},
-    )
-
-
-def _load_findings(findings: Iterable[StoredFinding]) -> tuple[Finding, ...]:
-    return tuple(_copy(Finding, finding, devices=_copy_all(Device, finding.devices)) for finding in findings)
-
-
-def _load_decision(stored: StoredDecision) -> Decision:
-    return _copy(
-        Decision,
-        stored,
-        opinions=tuple(_copy(Opinion, opinion, steps=_copy_all(Step, opinion.steps)) for opinion in stored.opinions),
-        steps=_copy_all(Step, stored.steps),
-        rules=_copy_all(Setting, stored.rules),
-        enforcement=stored.enforcement and _copy(Verdict, stored.enforcement),
-    )
+def _spell_out(learned: Json) -> None:
+    """Adds the keys of a learned limit whose absence means something else to `upgrade` and to release 0.2."""
+    learned.setdefault("wait", FIRST_WAIT)
+    learned.setdefault("machineType", "")
+    if "trial" in learned:
+        learned["isOnTrial"] = True
+    if "replaced" in learned:
+        _spell_out(learned["replaced"])
 
 
 def storable(report: Report) -> Report:
-    """Drops what matters least until it fits. The keys, the limits and the verdicts always stay."""
+    """Returns the report cut down to MAX_BYTES, least needed parts first. Its keys, limits and verdicts always stay."""
     for shrink in (_with_few_problems, _without_overridden_rules, _without_rules, _without_details):
         if len(encode_report(report)) <= MAX_BYTES:
             break
@@ -348,6 +243,9 @@ def _without_details(report: Report) -> Report:
 
     What drivers found stays, unless it alone is too much: it holds the foreign disks and the CSI answers.
     """
-    decisions = tuple(Decision(d.driver, d.limit, d.capacity_bytes, enforcement=d.enforcement) for d in report.drivers)
+    decisions = tuple(
+        Decision(whole.driver, whole.limit, whole.capacity_bytes, enforcement=whole.enforcement)
+        for whole in report.drivers
+    )
     report = replace(report, drivers=decisions)
     return report if len(encode_report(report)) <= MAX_BYTES else replace(report, inputs={}, recorded=())

@@ -4,8 +4,7 @@ import hashlib
 import sys
 from datetime import datetime
 
-import msgspec
-
+from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields, Metadata, reader_of, unix_time
 from nodeagent.rules.attach_errors import AttachCause, cause_in
 from nodeagent.rules.refusals import Refusal, Refusals
@@ -15,7 +14,7 @@ HUNG_AFTER_SECONDS = 120  # When Kubernetes itself gives up waiting for an attac
 _TIMEOUT, SLOW_SECONDS = "code = DeadlineExceeded", 10
 
 
-class AttachError(msgspec.Struct, frozen=True):
+class AttachError(Record):
     message: str
     code: int | None  # gRPC's. Only newer clusters keep it.
     time: float | None  # By the attacher's clock. It is written anew at each failure.
@@ -28,7 +27,7 @@ class AttachError(msgspec.Struct, frozen=True):
         return self.message.startswith("CSINode ") and " does not contain driver " in self.message
 
 
-class Attachment(msgspec.Struct, frozen=True, gc=False):
+class Attachment(Record, gc=False):
     node: str
     driver: str
     persistent_volume: str | None  # None for an inline volume.
@@ -66,7 +65,7 @@ class Attachment(msgspec.Struct, frozen=True, gc=False):
         return self.is_deleted and (has_failed or now >= self.deleted_at + HUNG_AFTER_SECONDS)
 
     def refusal(self, refusals: Refusals, answer: int | None) -> Refusal | None:
-        """What its error says, if that is that the node is full. `answer` is the CSI driver's own limit."""
+        """What its error says, if that is that the node is full. `answer` is the limit that the CSI driver reports."""
         if self.is_attached or self.error is None:
             return None
         return refusals.read(self.driver, self.error.message, self.error.code, answer)
@@ -82,7 +81,8 @@ class _AttachmentMetadata(Metadata):
     managed_fields: tuple[_Manager, ...] = ()
 
     def status_written_at(self) -> float:
-        return max((unix_time(each.time) for each in self.managed_fields if each.subresource == "status"), default=0)
+        managers = (manager for manager in self.managed_fields if manager.subresource == "status")
+        return max((unix_time(manager.time) for manager in managers), default=0)
 
 
 class _Source(Fields):

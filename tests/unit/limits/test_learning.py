@@ -1,9 +1,9 @@
 """When refusals are proof, and the life of the ceiling that they teach."""
 
 import re
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from nodeagent.base.names import AZURE, EBS, VSPHERE
 from nodeagent.base.text import mark_of

@@ -4,32 +4,35 @@ import contextlib
 import copy
 import dataclasses
 import json
+import re
 
 import pytest
+from msgspec.structs import replace
 
 from drivers.override import OverrideDriver
 from nodeagent.base.names import ANSWER_PREFIX, EBS
 from nodeagent.findings import Device, Failure, Finding, NodeView
 from nodeagent.limits.csinode import annotations_for, entries_of
-from nodeagent.limits.decision import Decision, decide
-from nodeagent.limits.inputs import MAX_DRIVERS_IN_ALL, Inputs
+from nodeagent.limits.decision import decide
+from nodeagent.limits.inputs import MAX_DRIVERS_IN_ALL, Input, Inputs
 from nodeagent.limits.learning import FIRST_WAIT, HOUR, Ceiling
 from nodeagent.limits.report import Report, key_values
 from nodeagent.limits.report_format import (
     MAX_BYTES,
-    StoredCeiling,
-    StoredDecision,
     StoredDevice,
     StoredFinding,
     StoredReport,
     UnreadableReportError,
+    decode_stored_report,
     encode_report,
     read_report,
     storable,
 )
-from nodeagent.rules.rule import NodeIdentity
-from tests.lab.released import E046289, fields_of, frozen
+from nodeagent.rules.rule import NodeIdentity, Setting
+from tests.lab.released import E046289, LATEST, RELEASES, frozen
 from tests.unit.helpers import places
+
+RULE_FOR_NO_DRIVER = {"driver": "no name", "field": "limit", "value": 1, "configMap": "c", "key": "k", "position": 1}
 
 
 def read(text):
@@ -178,19 +181,84 @@ def test_whatever_stands_in_a_report_that_needs_an_upgrade_it_is_refused_or_read
             encode_report(read(json.dumps(changed)))
 
 
-@pytest.mark.parametrize(
-    ("live", "stored"),
-    [
-        (Device, StoredDevice),
-        (Finding, StoredFinding),
-        (Decision, StoredDecision),
-        (Report, StoredReport),
-        (Ceiling, StoredCeiling),
-    ],
-)
-def test_every_field_is_stored(live, stored):
+@pytest.mark.parametrize(("live", "stored"), [(Device, StoredDevice), (Finding, StoredFinding)])
+def test_every_field_of_the_driver_interface_is_stored_with_its_default(live, stored):
     """A report that differs from what is read back would be written at every pass."""
-    assert {field.name for field in dataclasses.fields(live) if field.compare} <= set(fields_of(stored))
+    compared = [field for field in dataclasses.fields(live) if field.compare]
+    assert tuple(field.name for field in compared) == stored.__struct_fields__
+    defaults = tuple(field.default for field in compared if field.default is not dataclasses.MISSING)
+    assert defaults == stored.__struct_defaults__
+
+
+def test_every_field_of_a_report_is_stored():
+    assert set(Report.__struct_fields__) <= set(StoredReport.__struct_fields__)
+
+
+def test_new_landmarks_and_a_moved_rule_are_no_change():
+    def report(position, landmarks):
+        inputs = {"override": Input(settings=(Setting(EBS, "limit", 5, "cm", "key", position),))}
+        return Report(drivers=decide(inputs), inputs=inputs, landmarks=landmarks)
+
+    old, new = read(encode_report(report(1, ("a",)))), report(2, ("a", "b"))
+    assert (old == new, old != new, old.landmarks) == (True, False, ("a",))
+    assert old != replace(new, forgotten="request")
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=str)
+def test_a_stored_report_gives_the_answers_of_the_whole_report(release):
+    text = json.dumps(release.frozen("report-v1.json"))
+    assert decode_stored_report(text).answers == read(text).answers
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"held": {EBS: -1}},
+        {"held": {"no name": 1}},
+        {"uncounted": {EBS: 10**9}},
+        {"unheldPins": ["no name"]},
+        {"presentDrivers": ["no name"]},
+        {"drivers": [{"driver": "no name", "limit": 1}]},
+        {"drivers": [{"driver": EBS, "limit": 10**9}]},
+        {"drivers": [{"driver": EBS, "limit": 1, "capacityBytes": 2**63}]},
+        {"recorded": [{"driver": "no name"}]},
+        {"inputs": {"a": {"settings": [RULE_FOR_NO_DRIVER]}}},
+        {"recorded": [{"driver": EBS, "slots": -1}]},
+        {"ceilings": {EBS: {"volumes": 0}}},
+        {"ceilings": {EBS: {"volumes": 1, "wait": -1}}},
+        {"ceilings": {EBS: {"volumes": 1, "trial": 1025}}},
+        {"ceilings": {EBS: {"volumes": 1, "quietSince": 2**53}}},
+        {"ceilings": {EBS: {"volumes": 1, "replaced": {"volumes": 2, "replaced": {"volumes": 3}}}}},
+        {"machineType": "\udc80"},
+    ],
+    ids=ascii,
+)
+def test_a_value_that_no_agent_writes_is_corruption(change):
+    with pytest.raises(UnreadableReportError, match="corrupt"):
+        decode_stored_report(json.dumps(frozen("report-v1.json") | change))
+
+
+@pytest.mark.parametrize("text", ['{"version": 1}', '{"version": 1, "keys": ' + "[" * 100_000], ids=["bare", "deep"])
+def test_a_bare_or_deeply_nested_report_is_corruption(text):
+    with pytest.raises(UnreadableReportError, match="corrupt"):
+        read(text)
+
+
+def test_a_wait_that_release_0_2_left_out_is_an_hour():
+    stored = LATEST.frozen("report-ceilings-v1.json")
+    stored["ceilings"] = {EBS: {"volumes": 5, "machineType": ""}}
+    assert read(json.dumps(stored)).ceilings[EBS].wait == HOUR
+
+
+def test_the_steps_of_a_released_report_get_their_kinds():
+    host = Finding(EBS, 27, basis="kept by a rule of the cloud's", max_interfaces=4)
+    inputs = {"host": Input((host,), (Setting(EBS, "reserveInterfaces", "max", "cm", "key", 1),))}
+    ceilings = {EBS: Ceiling(5)}
+    report = Report(drivers=decide(inputs, ceilings=ceilings), inputs=inputs, ceilings=ceilings)
+    released, removed = re.subn(r'"kind":"\w+",', "", encode_report(report))
+    (decision,) = read(released).drivers
+    assert (removed, read(released)) == (2, report)
+    assert (decision.limit, decision.limit_without_ceiling, decision.limit_without_rules) == (5, 24, 27)
 
 
 @pytest.mark.parametrize("text", ["999999999", "2147483647"])

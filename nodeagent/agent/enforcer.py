@@ -7,6 +7,8 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from nodeagent.agent.cluster import AgentOptions, Cluster
 from nodeagent.agent.pacing import Wakeup, WriteLimiter
 from nodeagent.base.objects import Json, annotations_of, has_taint
@@ -72,7 +74,7 @@ class SwapSchedule:
             or time.strftime("%H:%M:%S UTC", time.gmtime(time.time() + at - time.monotonic()))
             for at in self._start_at.values()
         }
-        return replace(verdict, message=f"{verdict.message} for {self._start_texts[start]}")
+        return structs.replace(verdict, message=f"{verdict.message} for {self._start_texts[start]}")
 
     def _delay(self, state: CountState, target: DriverEntry, old: Decision | None, new: Decision | None) -> float:
         is_fall = target.count is not None and (state.entry.count is None or target.count < state.entry.count)
@@ -101,8 +103,10 @@ class Enforcement:
     unheld_pins: tuple[str, ...]
 
     def added_to(self, report: Report) -> Report:
-        judged = tuple(replace(decision, enforcement=self.verdicts.get(decision.driver)) for decision in report.drivers)
-        return replace(report, drivers=judged, unheld_pins=self.unheld_pins)
+        judged = tuple(
+            structs.replace(decision, enforcement=self.verdicts.get(decision.driver)) for decision in report.drivers
+        )
+        return structs.replace(report, drivers=judged, unheld_pins=self.unheld_pins)
 
 
 class Enforcer:

@@ -3,7 +3,8 @@
 import logging
 import time
 from collections import Counter
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from nodeagent.agent.cluster import AgentOptions, Cluster
 from nodeagent.agent.enforcer import Enforcement, Enforcer

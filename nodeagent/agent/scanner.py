@@ -287,7 +287,7 @@ class Scanner:
 
         for source, good in self.inputs.good.items():
             if (findings := follow(good.findings)) != good.findings:
-                self.inputs.good[source] = replace(good, findings=findings)
+                self.inputs.good[source] = Input(findings, good.settings)
 
         # Where no socket has answered, the count that the kubelet got from it stands in.
         earlier = {finding.driver: finding for finding in (*heard_before, *self.recorded)}

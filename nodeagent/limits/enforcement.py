@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from nodeagent.base.quantities import NO_LIMIT
+from nodeagent.base.records import Record
 from nodeagent.limits.csinode import DriverEntry, as_answer
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Record, omit_defaults=True):
     enforced: bool
     reason: str
     message: str = ""

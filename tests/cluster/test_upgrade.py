@@ -97,7 +97,7 @@ def test_an_upgrade_under_a_broken_rule_move_no_limit(any_lab, release):
     assert {key: history.numbers for key, history in histories.items()} == {key: {key[0]} for key in histories}
 
     # Whatever is added to the report must show up in this test or those below. `held` is as old as the frozen report.
-    every_key = to_json(StoredReport(1, (), ())).keys()
+    every_key = set(StoredReport.__struct_encode_fields__)
     assert every_key - keys_stored - frozen("report-v1.json").keys() == {
         "held",
         "ceilings",

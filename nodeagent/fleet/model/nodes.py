@@ -16,10 +16,8 @@ from nodeagent.fleet.model.selectors import Taint, shared
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.limits.csinode import pinned_drivers
 from nodeagent.limits.decision import Decision
-from nodeagent.limits.inputs import findings_in
 from nodeagent.limits.learning import Ceiling
-from nodeagent.limits.report import Report
-from nodeagent.limits.report_format import UnreadableReportError, decode_report
+from nodeagent.limits.report_format import StoredReport, UnreadableReportError, decode_stored_report
 from nodeagent.limits.volumes import ListedHandles, handles_by_driver
 from nodeagent.rules.rule import NodeIdentity
 
@@ -206,12 +204,12 @@ def read_node(node: NodeObject) -> Node:
     if names.REPORT_ANNOTATION not in metadata.annotations:
         return replace(bare, report_problem="no agent has written a report")
     try:
-        return _with_report(bare, decode_report(metadata.annotations[names.REPORT_ANNOTATION]))
+        return _with_report(bare, decode_stored_report(metadata.annotations[names.REPORT_ANNOTATION]))
     except UnreadableReportError as error:
         return replace(bare, report_problem=str(error))
 
 
-def _with_report(node: Node, report: Report) -> Node:
+def _with_report(node: Node, report: StoredReport) -> Node:
     return replace(
         node,
         machine_type=report.machine_type,
@@ -221,9 +219,7 @@ def _with_report(node: Node, report: Report) -> Node:
         failing_sources=report.problems,
         unheld_pins=report.unheld_pins,
         is_observe_only=report.is_observe_only,
-        root_disks=shared(
-            frozenset(finding.driver for finding in findings_in(report.inputs) if _subtracts_root(finding))
-        ),
+        root_disks=shared(frozenset(finding.driver for finding in report.findings if _subtracts_root(finding))),
     )
 
 

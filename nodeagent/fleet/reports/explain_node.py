@@ -1,9 +1,9 @@
 """What `explain` shows of one node."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
 
 from msgspec import to_builtins
+from msgspec.structs import replace
 
 from nodeagent.base.gaps import NEEDED_FOR_USE
 from nodeagent.base.objects import Json

@@ -16,7 +16,6 @@ from nodeagent.fleet.scheduling.filters import Reason
 from nodeagent.fleet.scheduling.needs import Applicant, Demand
 from nodeagent.fleet.scheduling.node_sets import NodeSet
 from nodeagent.fleet.scheduling.placement import Placement
-from nodeagent.limits.decision import RULE
 
 SLOTS, NODE_AFFINITY, VOLUME_TOPOLOGY, DRIVER, TAINTS = "slots", "nodeAffinity", "volumeTopology", "driver", "taints"
 NO_OTHER_NODE, SLOT_RESOURCE = "noOtherNode", "slotResource"
@@ -47,11 +46,7 @@ def _kept_by_rules(usage: NodeUsage, driver: str) -> _Kept | None:
     settings = [rule for rule in decision.rules if rule.field in ("limit", "reserve", "slots", "reserveInterfaces")]
     if not settings:
         return None
-    without = math.inf
-    for opinion in decision.opinions:
-        if opinion.limit is not None and opinion.source != RULE:
-            for_interfaces = sum(-step.amount for step in opinion.steps if step.text.startswith("kept by a rule"))
-            without = min(without, opinion.limit + for_interfaces)
+    without = math.inf if decision.limit_without_rules is None else decision.limit_without_rules
     if without <= decision.limit:
         return None
     rules = tuple(f"`{setting.field}: {setting.value}` ({setting.place})" for setting in settings)

@@ -1,6 +1,5 @@
 """Which problems a snapshot has."""
 
-import dataclasses
 import string
 
 import pytest
@@ -190,7 +189,7 @@ def ruled(**fields):
     host = Finding(EBS, 4, max_interfaces=3)
     settings = settings_of("team", "rules.yaml", [(2, Rule(driver=EBS, **fields))])
     (decision,) = decide({"ebs": Input((host,)), "override": Input(settings=settings)})
-    return node(decisions={EBS: dataclasses.replace(decision, enforcement=ENFORCED)})
+    return node(decisions={EBS: replace(decision, enforcement=ENFORCED)})
 
 
 @pytest.mark.parametrize(

@@ -102,4 +102,4 @@ class Cluster:
     def deleted_attachments(self) -> list[Attachment]:
         """This node's VolumeAttachments that are being deleted. No selector finds them, so the whole list is read."""
         attachments = map(read_attachment.read, self.api.items(VOLUME_ATTACHMENTS, decoder_of(AttachmentObject)))
-        return [each for each in attachments if each.node == self.node_name and each.is_deleted]
+        return [attachment for attachment in attachments if attachment.node == self.node_name and attachment.is_deleted]

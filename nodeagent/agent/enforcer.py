@@ -20,7 +20,7 @@ from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import (
     OBSERVE_ONLY,
     SWAP_SCHEDULED,
-    Abilities,
+    ClusterCapabilities,
     CountState,
     Plan,
     Verdict,
@@ -34,7 +34,7 @@ FIRST_SWAP_SPREAD = 20.0
 
 log = logging.getLogger(__name__)
 
-LOOK_FOR_HOLDER_EVERY = 25.0
+HOLDER_PROBE_INTERVAL = 25.0
 
 
 class SwapSchedule:
@@ -90,7 +90,7 @@ class SwapSchedule:
                 return self._options.swap_rise_delay
             if target.count < old.limit:
                 return 0
-        if is_fall and not state.entry.touched and (old is None or same_rules):
+        if is_fall and not state.entry.has_saved_answer and (old is None or same_rules):
             return random.uniform(0, min(self._options.swap_spread, FIRST_SWAP_SPREAD))
         # Whatever else can reach every node at once: an edited rule, a rollout, a holder that goes.
         return random.uniform(0, self._options.swap_spread)
@@ -98,7 +98,7 @@ class SwapSchedule:
 
 @dataclass(frozen=True)
 class Enforcement:
-    csinode: Json | None  # That on which the verdicts were reached.
+    csinode: Json | None  # As it was when the verdicts were reached.
     verdicts: Mapping[str, Verdict | None]
     unheld_pins: tuple[str, ...]
 
@@ -118,7 +118,7 @@ class Enforcer:
         self._wakeup = wakeup
         self._limiter = WriteLimiter(wakeup)
         self._schedule = SwapSchedule(options, wakeup)
-        self._can = Abilities()
+        self._capabilities = ClusterCapabilities()
         self._probed_for: object = None
         self._probed_at = -math.inf
         self._jitter = random.uniform(1, 1.1)  # So that agents which start together drift apart.
@@ -128,7 +128,7 @@ class Enforcer:
 
     @property
     def changes_by_swap(self) -> bool:
-        return self._options.allow_swap and self._can.holder and not self._can.mutable
+        return self._options.allow_swap and self._capabilities.has_holder and not self._capabilities.is_count_mutable
 
     def enforce(self, node: Json, csinode: Json | None, published: Report, report: Report) -> Enforcement:
         if csinodes.is_unfinished(csinode):
@@ -136,7 +136,7 @@ class Enforcer:
             csinode = self._keep(csinodes.restore_entries(self._api, self._cluster.node_name))
         self._check_version(self._count_states(csinode, report))
         states = self._goals(csinode, report)
-        if csinode is not None and not all(state.settled for state in states.values()):
+        if csinode is not None and not all(state.is_settled for state in states.values()):
             self._probe_if_due(csinode, states)
         else:
             self._probed_for = self._holder_missing_since = None
@@ -169,7 +169,7 @@ class Enforcer:
             elif state.entry.registered and state.limit not in (None, state.entry.count) and not state.key_suffices:
                 verdicts[driver] = Verdict(False, reason, f"{mismatch(state)}: {cause}")
             else:
-                verdicts[driver] = plan(state, Abilities(), allow_swap=False).verdict
+                verdicts[driver] = plan(state, ClusterCapabilities(), allow_swap=False).verdict
         return self._result(csinode, verdicts)
 
     def _result(self, csinode: Json | None, verdicts: Mapping[str, Verdict | None]) -> Enforcement:
@@ -178,7 +178,7 @@ class Enforcer:
         return Enforcement(csinode, verdicts, unheld_pins)
 
     def _plans(self, states: Mapping[str, CountState]) -> dict[str, Plan]:
-        return {driver: plan(state, self._can, self._options.allow_swap) for driver, state in states.items()}
+        return {driver: plan(state, self._capabilities, self._options.allow_swap) for driver, state in states.items()}
 
     def _goals(self, csinode: Json | None, report: Report) -> dict[str, CountState]:
         """The counts to plan for. An agent that only observes plans with no limits, which gives every count back."""
@@ -238,19 +238,21 @@ class Enforcer:
     def _next_probe(self, states: Mapping[str, CountState]) -> float:
         """When to probe again. That is soon where only a holder is lacking, since it may be starting."""
         interval = self._options.probe_interval
-        with_holder = replace(self._can, holder=True, holder_lost=False)
+        with_holder = replace(self._capabilities, has_holder=True, is_holder_lost=False)
         for driver, planned in self._plans(states).items():
             is_unenforced = planned.verdict is not None and not planned.verdict.enforced
             if is_unenforced and planned != plan(states[driver], with_holder, self._options.allow_swap):
-                interval = min(interval, LOOK_FOR_HOLDER_EVERY)
+                interval = min(interval, HOLDER_PROBE_INTERVAL)
         return self._probed_at + interval * self._jitter
 
     def _probe(self, csinode: Json) -> None:
-        abilities = csinodes.probe(self._api, csinode)
+        capabilities = csinodes.probe(self._api, csinode)
         now = time.monotonic()
-        missing_since = self._holder_missing_since = None if abilities.holder else self._holder_missing_since or now
+        missing_since = self._holder_missing_since = (
+            None if capabilities.has_holder else self._holder_missing_since or now
+        )
         is_lost = missing_since is not None and now - missing_since >= self._options.holder_loss_delay
-        self._can = replace(abilities, holder_lost=is_lost)
+        self._capabilities = replace(capabilities, is_holder_lost=is_lost)
         self._probed_at = now
 
     def _write(self, csinode: Json, changes: Mapping[str, DriverEntry], report: Report) -> Json:
@@ -265,10 +267,10 @@ class Enforcer:
 
         The plan may rest on a probe that is minutes old, and a swap without its holder breaks the driver.
         """
-        planned_with = self._can
+        planned_with = self._capabilities
         self._probe(csinode)
         self._wakeup.now()
-        return self._can == planned_with
+        return self._capabilities == planned_with
 
     def _swap(self, targets: Mapping[str, DriverEntry]) -> Json:
         log.info("Swapping CSINode entries: %s", _describe(targets))

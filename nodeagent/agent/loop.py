@@ -126,7 +126,7 @@ class Agent:
             log.warning("There is no Node named %s; waiting for it", self._options.node_name)
         self._state = self._current_state(report or self._state.report)
 
-        self._tell_api_problem()
+        self._announce_api_problem()
         if not self._options.dry_run:
             self._announcing.run(self._announcer.post_waiting)
 
@@ -145,7 +145,7 @@ class Agent:
             unreadable_reports=self._publisher.unreadable_reports,
         )
 
-    def _tell_api_problem(self) -> None:
+    def _announce_api_problem(self) -> None:
         problem, now = self.api_problem, time.monotonic()
         if problem and not self._had_api_problem and now >= self._outage_ends:
             self._announcer.say(Event("Warning", API_FAILING, problem))
@@ -185,4 +185,4 @@ class Agent:
         lacking = list(self._reporter.scanner.inputs.unread)
         if not is_published:
             lacking.append("the Node's status")
-        self._untainting.run(lambda: self._taints.lift_those_done(node, csinode, report, lacking))
+        self._untainting.run(lambda: self._taints.lift_unneeded(node, csinode, report, lacking))

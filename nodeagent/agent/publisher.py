@@ -1,4 +1,4 @@
-"""Writes the keys, the report and the condition to the Node's status, and tells of changes in the log and in Events."""
+"""Writes the limits, the report and the condition to the Node, and announces changes in the log and in Events."""
 
 import logging
 import time
@@ -17,7 +17,7 @@ from nodeagent.limits.report_format import UnreadableReportError, read_report, r
 
 log = logging.getLogger(__name__)
 
-QUIET_SECONDS = 600  # A problem that comes and goes is not told again within this time.
+QUIET_SECONDS = 600  # A problem that comes and goes is not announced again within this time.
 MOST_WAITING = 30
 API_FAILING = "ApiFailing"
 
@@ -41,7 +41,7 @@ class Announcer:
         self._waiting.append(event)
 
     def say_changes(self, old: Report, new: Report) -> None:
-        """Tells of what has changed between two reports.
+        """Announces what has changed between two reports.
 
         At start, `old` is the report on the Node, so that a restarted agent repeats nothing.
         """
@@ -88,8 +88,8 @@ def _new_warnings(old: Decision, new: Decision) -> Iterator[Event]:
         if warning not in old.warnings:
             yield Event("Warning", "LimitWarning", f"{new.driver}: {warning}")
     verdict = new.enforcement
-    told = (old.enforcement and old.enforcement.reason, API_FAILING, OBSERVE_ONLY)  # An outage has its own Event.
-    if verdict and not verdict.enforced and verdict.reason not in told:
+    known = (old.enforcement and old.enforcement.reason, API_FAILING, OBSERVE_ONLY)  # An outage has its own Event.
+    if verdict and not verdict.enforced and verdict.reason not in known:
         yield Event("Warning", verdict.reason, f"{new.driver}: {verdict.message}")
 
 
@@ -104,8 +104,8 @@ class Publisher:
         self._announced: Report | None = None
 
     def publish(self, node: Json, report: Report, verdicts: Mapping[str, Verdict | None]) -> bool:
-        """Whether the Node now holds the report."""
-        # One that the Node already holds has been found to fit.
+        """Writes what has changed. Returns whether the Node now holds the report."""
+        # A report that the Node already holds is known to fit.
         stored = report if report == readable_report(node) else storable(report)
         patch = status_patch(node, readable_report(node), stored, condition_for(verdicts))
         if not patch:

@@ -69,7 +69,7 @@ def _unreported_falls(report: Report, csinode: Json | None) -> dict[str, int]:
     return {
         driver: entry.count
         for driver, entry in entries_of(csinode).items()
-        if entry.touched and entry.is_ours and entry.count is not None and entry.count != entry.saved_answer
+        if entry.has_saved_answer and entry.is_ours and entry.count is not None and entry.count != entry.saved_answer
         if (limit := limits.get(driver)) is None or entry.count < limit
     }
 

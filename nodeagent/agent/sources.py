@@ -102,7 +102,7 @@ def machine_limits(machine_types: Iterable[str]) -> dict[str, MachineLimit]:
 
 
 def machine_limits_like(globs: Iterable[str]) -> dict[str, MachineLimit]:
-    """The same for the machine types that the tables list for those names or globs, and for the names themselves."""
+    """The limit of each machine type that is named, or that the tables list for one of the globs."""
     catalogues, patterns = installed_catalogues(), set(globs)
     listed = {name for catalogue in catalogues for like in patterns for name in catalogue.machine_types(like)}
     return machine_limits(listed | patterns)

@@ -27,7 +27,7 @@ class Taints:
         self._announcer = announcer
         self._first_seen: dict[tuple[str, str], float] = {}  # By the Node's uid and the taint's key.
 
-    def lift_those_done(self, node: Json, csinode: Json | None, report: Report, lacking: Sequence[str]) -> None:
+    def lift_unneeded(self, node: Json, csinode: Json | None, report: Report, lacking: Sequence[str]) -> None:
         """Lifts each of our taints that is no longer needed.
 
         The report's verdicts were reached on `csinode`; `lacking` is what else keeps the limits from being complete.
@@ -75,16 +75,16 @@ class Taints:
     def _waiting_for(self, csinode: Json | None, report: Report) -> list[str]:
         """The CSI drivers that the start-up taint still waits for, each with the reason.
 
-        With no --wait-for-driver, those are the drivers that the host or a rule knows, if the cluster has their
-        CSIDriver, and any whose limit is not enforced.
+        With no --wait-for-driver, it waits for the drivers that the host or a rule knows, if the cluster has their
+        CSIDriver, and for any whose limit is not enforced.
         """
         named = self._options.wait_for_drivers
-        installed = [each.driver for each in report.drivers if self._cluster.csidrivers.get(each.driver)]
+        installed = [decision.driver for decision in report.drivers if self._cluster.csidrivers.get(decision.driver)]
         registered = {driver["name"] for driver in drivers_of(csinode)}
         reasons = {
-            each.driver: each.enforcement.reason
-            for each in report.drivers
-            if each.enforcement and not each.enforcement.enforced and (each.driver in named or not named)
+            decision.driver: decision.enforcement.reason
+            for decision in report.drivers
+            if decision.enforcement and not decision.enforcement.enforced and (decision.driver in named or not named)
         }
         reasons |= {driver: "DriverNotRegistered" for driver in named or installed if driver not in registered}
         return [f"{driver} ({reason})" for driver, reason in reasons.items()]

@@ -17,7 +17,7 @@ from nodeagent.limits.report import EMPTY_REPORT, Report
 from nodeagent.limits.report_format import readable_report
 
 NODES_AT_ONCE = 10
-LOOK_EVERY = 0.25
+POLL_INTERVAL = 0.25
 
 
 @click.command()
@@ -61,7 +61,7 @@ def _ask_agent(api: Api, path: str, timeout: float) -> bool:
     while _report_of(api.get(path)).forgotten != request:
         if time.monotonic() >= deadline:
             return False
-        time.sleep(LOOK_EVERY)
+        time.sleep(POLL_INTERVAL)
     api.patch(path, {"metadata": {"annotations": {FORGET_ANNOTATION: None}}})
     return True
 

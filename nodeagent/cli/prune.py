@@ -148,7 +148,7 @@ def _fail_for(successes: Sequence[bool]) -> None:
 
 @contextlib.contextmanager
 def _unless_forbidden(outcome: str, warns: bool) -> Iterator[None]:
-    """Goes on without a right that only those need who have switched on `karpenter.enabled`."""
+    """Goes on without a permission that is needed only with `karpenter.enabled`."""
     forbidden: dict[str, str] = {}
     with noting_forbidden(outcome, forbidden):
         yield

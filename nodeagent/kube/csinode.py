@@ -20,7 +20,7 @@ from nodeagent.limits.csinode import (
     parse_count,
     with_count,
 )
-from nodeagent.limits.enforcement import Abilities
+from nodeagent.limits.enforcement import ClusterCapabilities
 
 PROBE_DRIVER = "probe.volumelimits.io"
 
@@ -48,7 +48,7 @@ def write_entries(api: Api, csinode: Json, entries: Mapping[str, DriverEntry]) -
     return write(api, csinode, drivers, annotations_for(entries))
 
 
-def probe(api: Api, csinode: Json) -> Abilities:
+def probe(api: Api, csinode: Json) -> ClusterCapabilities:
     """Finds out by dry runs what the cluster allows.
 
     A count that changes proves it mutable; a dummy entry that comes back with its pin proves a holder.
@@ -66,11 +66,13 @@ def probe(api: Api, csinode: Json) -> Abilities:
     if drivers:
         other_count = 2 if dig(drivers[0], "allocatable", "count") == 1 else 1
         try:
-            return Abilities(mutable=True, holder=is_held([with_count(drivers[0], other_count), *drivers[1:]]))
+            return ClusterCapabilities(
+                is_count_mutable=True, has_holder=is_held([with_count(drivers[0], other_count), *drivers[1:]])
+            )
         except ApiError as error:
             if error.status != 422:
                 raise
-    return Abilities(mutable=False, holder=is_held(drivers))
+    return ClusterCapabilities(is_count_mutable=False, has_holder=is_held(drivers))
 
 
 def swap(api: Api, node_name: str, targets: Mapping[str, DriverEntry], startup_taint: str = "") -> None:

@@ -23,7 +23,7 @@ from nodeagent.kube.installed import controller_lease
 from nodeagent.kube.lists import decoder_of
 from nodeagent.kube.node import status_patch, write_status
 from nodeagent.limits.csinode import DriverEntry, entries_of
-from nodeagent.limits.enforcement import Abilities, CountState, plan
+from nodeagent.limits.enforcement import ClusterCapabilities, CountState, plan
 from nodeagent.limits.report_format import readable_report
 from nodeagent.quota.companions import is_class_key
 from nodeagent.quota.slots import SLOT_PREFIX, used_of
@@ -52,8 +52,8 @@ def _release_counts(api: Api, name: str) -> dict[str, DriverEntry]:
     """The normal plan, with no limits. Returns the entries that only a swap can put back."""
     csinode = api.get(f"{CSI_NODES}/{name}")
     entries = _our_entries(csinode)
-    can = csinodes.probe(api, csinode) if entries else Abilities()
-    plans = {driver: plan(CountState(entry), can, allow_swap=False) for driver, entry in entries.items()}
+    capabilities = csinodes.probe(api, csinode) if entries else ClusterCapabilities()
+    plans = {driver: plan(CountState(entry), capabilities, allow_swap=False) for driver, entry in entries.items()}
     if changes := {driver: planned.entry for driver, planned in plans.items() if planned.entry != entries[driver]}:
         csinodes.write_entries(api, csinode, changes)
     return {driver: planned.swap_to for driver, planned in plans.items() if planned.swap_to}
@@ -73,7 +73,7 @@ def _our_taints(node: Json, startup_taints: Collection[str]) -> list[str]:
 
 def _our_entries(csinode: Json | None) -> dict[str, DriverEntry]:
     entries = entries_of(csinode)
-    return {driver: entry for driver, entry in entries.items() if entry.touched or entry.pin is not None}
+    return {driver: entry for driver, entry in entries.items() if entry.has_saved_answer or entry.pin is not None}
 
 
 def our_overlays(api: Api) -> list[str]:

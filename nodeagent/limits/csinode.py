@@ -28,13 +28,13 @@ class DriverEntry:
     was_ours: bool = field(default=False, compare=False)  # The count has not moved since it was known as ours.
 
     @property
-    def touched(self) -> bool:
+    def has_saved_answer(self) -> bool:
         return self.saved_answer is not None
 
     @property
     def is_ours(self) -> bool:
         """Whether the count hides what others wrote. A write that a holder undid is still credited to its writer."""
-        is_written_by_us = self.touched and (self.was_ours or self.writer == names.PRODUCT)
+        is_written_by_us = self.has_saved_answer and (self.was_ours or self.writer == names.PRODUCT)
         return self.count is not None and (self.count == self.pin or is_written_by_us)
 
     @property

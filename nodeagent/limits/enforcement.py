@@ -15,12 +15,12 @@ class Verdict(Record, omit_defaults=True):
 
 
 @dataclass(frozen=True)
-class Abilities:
+class ClusterCapabilities:
     """What the cluster allows, as found by dry runs."""
 
-    mutable: bool = False
-    holder: bool = False
-    holder_lost: bool = False  # For long enough to give up on it.
+    is_count_mutable: bool = False
+    has_holder: bool = False
+    is_holder_lost: bool = False  # For long enough to give up on it.
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,9 @@ class CountState:
         return self.own_count if self.limit is None else self.limit
 
     @property
-    def settled(self) -> bool:
+    def is_settled(self) -> bool:
         """True where the plan does not depend on what the cluster allows."""
-        if self.entry.touched or self.entry.pin is not None:
+        if self.entry.has_saved_answer or self.entry.pin is not None:
             return not self.entry.registered and self.goal == self.own_count
         if self.limit is None or self.key_suffices:
             return True
@@ -75,21 +75,21 @@ HOLDER_MISSING = (
     "the count is pinned, but nothing holds it. The kubelet may overwrite it, or, where it is immutable, drop the "
     f"driver at its next restart. Restore {_HOLDER}"
 )
-_BRING_A_HOLDER = (
+_INSTALL_A_HOLDER = (
     "No admission policy or webhook holds the count. If the controller is starting, this ends within a minute. "
     "If it is not installed, set controller.enabled in the chart's values"
 )
 
 
-def plan(state: CountState, can: Abilities, allow_swap: bool) -> Plan:
+def plan(state: CountState, capabilities: ClusterCapabilities, allow_swap: bool) -> Plan:
     if not state.entry.registered:
-        result = _plan_unregistered(state, can, allow_swap)
-    elif state.settled:
+        result = _plan_unregistered(state, capabilities, allow_swap)
+    elif state.is_settled:
         result = Plan(state.entry, ENFORCED)
-    elif can.mutable:
-        result = _plan_mutable(state, can)
+    elif capabilities.is_count_mutable:
+        result = _plan_mutable(state, capabilities)
     else:
-        result = _plan_immutable(state, can, allow_swap)
+        result = _plan_immutable(state, capabilities, allow_swap)
     return replace(result, verdict=None) if state.limit is None else result
 
 
@@ -99,11 +99,13 @@ def _with_count(state: CountState, count: int | None, pinned: bool) -> DriverEnt
     return DriverEntry(True, count, pin=count if pinned else None, saved_answer=as_answer(state.own_count))
 
 
-def _plan_unregistered(state: CountState, can: Abilities, allow_swap: bool) -> Plan:
+def _plan_unregistered(state: CountState, capabilities: ClusterCapabilities, allow_swap: bool) -> Plan:
     entry = DriverEntry()
-    if not state.settled and state.goal != state.own_count:
+    if not state.is_settled and state.goal != state.own_count:
         # A pin that waits for the entry brings it back with the right count.
-        pinned = state.entry.pin is not None or (can.holder and (can.mutable or allow_swap))
+        pinned = state.entry.pin is not None or (
+            capabilities.has_holder and (capabilities.is_count_mutable or allow_swap)
+        )
         entry = DriverEntry(pin=state.goal, saved_answer=as_answer(state.own_count)) if pinned else state.entry
     if not state.has_csi_driver:
         return Plan(entry, None)
@@ -113,28 +115,28 @@ def _plan_unregistered(state: CountState, can: Abilities, allow_swap: bool) -> P
     return Plan(entry, Verdict(False, "DriverNotRegistered", message))
 
 
-def _plan_mutable(state: CountState, can: Abilities) -> Plan:
+def _plan_mutable(state: CountState, capabilities: ClusterCapabilities) -> Plan:
     # A pin outlives a holder's outage, so that the holder takes over again as soon as it is back.
-    pinned = can.holder or state.entry.pin is not None
-    contested = state.has_update_period and not can.holder and state.goal != state.own_count
+    pinned = capabilities.has_holder or state.entry.pin is not None
+    contested = state.has_update_period and not capabilities.has_holder and state.goal != state.own_count
     if contested and state.entry.count != state.goal:
-        message = f"{mismatch(state)}, and the kubelet would overwrite any change. {_BRING_A_HOLDER}"
+        message = f"{mismatch(state)}, and the kubelet would overwrite any change. {_INSTALL_A_HOLDER}"
         entry = replace(state.entry, pin=state.goal if pinned else None)
         return Plan(entry, Verdict(False, "KubeletOverwrites", message))
-    if state.entry.count == state.goal and not pinned and not state.entry.touched:
+    if state.entry.count == state.goal and not pinned and not state.entry.has_saved_answer:
         return Plan(state.entry, ENFORCED)
     return Plan(_with_count(state, state.goal, pinned), ENFORCED)
 
 
-def _plan_immutable(state: CountState, can: Abilities, allow_swap: bool) -> Plan:
+def _plan_immutable(state: CountState, capabilities: ClusterCapabilities, allow_swap: bool) -> Plan:
     count = state.entry.count
     # Under a holder, a pin that differs from an immutable count makes every write to the CSINode fail.
     entry = _with_count(state, count, pinned=True) if state.entry.is_ours else DriverEntry(registered=True, count=count)
 
     swap_to = None
-    if count != state.goal and allow_swap and can.holder:
+    if count != state.goal and allow_swap and capabilities.has_holder:
         swap_to = _with_count(state, state.goal, pinned=True)
-    elif entry.touched and (can.holder_lost or state.goal == state.own_count):
+    elif entry.has_saved_answer and (capabilities.is_holder_lost or state.goal == state.own_count):
         swap_to = _with_count(state, state.own_count, pinned=False)
 
     if count == state.goal:
@@ -142,7 +144,7 @@ def _plan_immutable(state: CountState, can: Abilities, allow_swap: bool) -> Plan
     if swap_to and swap_to.count == state.goal:
         remedy = SWAP_SCHEDULED
     elif allow_swap:
-        remedy = _BRING_A_HOLDER
+        remedy = _INSTALL_A_HOLDER
     else:
         remedy = "Set agent.allowSwap in the chart's values, or upgrade to Kubernetes 1.35"
     message = f"{mismatch(state)}, and this cluster does not let it change in place. {remedy}"

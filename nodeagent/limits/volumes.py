@@ -13,7 +13,7 @@ from nodeagent.base.objects import Json, dig
 from nodeagent.limits.volume_attachment import Attachment
 from nodeagent.rules.attach_errors import AttachCause
 
-LONGEST_TRANSIT_SECONDS = 600  # Of an attach or a detach that its VolumeAttachment does not vouch for.
+LONGEST_TRANSIT_SECONDS = 600  # For an attach or a detach that its VolumeAttachment does not confirm.
 _CSI_VOLUME_PREFIX = "kubernetes.io/csi/"
 _INTERRUPTED = re.compile(r"deadline|cancel|timed? ?out", re.IGNORECASE)
 

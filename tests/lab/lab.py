@@ -170,7 +170,7 @@ class Lab:
 
         def has_holder():
             with contextlib.suppress(ApiError):  # A 503, until the server has read the CSINode's schema.
-                return probe(self.api, csinode).holder
+                return probe(self.api, csinode).has_holder
 
         try:
             wait_for(has_holder, present, interval=0.1)

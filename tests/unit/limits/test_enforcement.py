@@ -6,19 +6,19 @@ import pytest
 
 from nodeagent.base import names
 from nodeagent.limits.csinode import DriverEntry
-from nodeagent.limits.enforcement import Abilities, CountState, plan
+from nodeagent.limits.enforcement import ClusterCapabilities, CountState, plan
 
 OWN = DriverEntry(registered=True, count=26)
 PINNED = DriverEntry(True, 23, pin=23, saved_answer=26)
 PATCHED = DriverEntry(True, 23, saved_answer=26, writer=names.PRODUCT)
 WAITING_PIN = DriverEntry(pin=23, saved_answer=26)
 NO_COUNT, ABSENT = DriverEntry(registered=True), DriverEntry()
-MUTABLE, HELD = Abilities(mutable=True), Abilities(mutable=True, holder=True)
-IMMUTABLE, SWAPPABLE = Abilities(), Abilities(holder=True)
+MUTABLE, HELD = ClusterCapabilities(is_count_mutable=True), ClusterCapabilities(is_count_mutable=True, has_holder=True)
+IMMUTABLE, SWAPPABLE = ClusterCapabilities(), ClusterCapabilities(has_holder=True)
 
 
 @pytest.mark.parametrize(
-    ("state", "can", "allow_swap", "entry", "reason", "swap_to"),
+    ("state", "capabilities", "allow_swap", "entry", "reason", "swap_to"),
     [
         (CountState(OWN, 26), IMMUTABLE, False, OWN, "Enforced", None),
         (CountState(OWN, None), HELD, True, OWN, None, None),
@@ -33,7 +33,7 @@ IMMUTABLE, SWAPPABLE = Abilities(), Abilities(holder=True)
         (CountState(OWN, 23), SWAPPABLE, False, OWN, "CountImmutable", None),
         (CountState(OWN, 23), IMMUTABLE, True, OWN, "CountImmutable", None),
         (CountState(PINNED, 23), IMMUTABLE, True, PINNED, "Enforced", None),
-        (CountState(PINNED, 23), Abilities(holder_lost=True), True, PINNED, "Enforced", OWN),
+        (CountState(PINNED, 23), ClusterCapabilities(is_holder_lost=True), True, PINNED, "Enforced", OWN),
         (CountState(PINNED, None), SWAPPABLE, False, PINNED, None, OWN),
         (CountState(replace(OWN, pin=23), 23), SWAPPABLE, False, OWN, "CountImmutable", None),
         (CountState(NO_COUNT, 23, key_suffices=True), IMMUTABLE, False, NO_COUNT, "Enforced", None),
@@ -43,6 +43,6 @@ IMMUTABLE, SWAPPABLE = Abilities(), Abilities(holder=True)
         (CountState(ABSENT, 23, 26, has_csi_driver=True), HELD, False, WAITING_PIN, "DriverNotRegistered", None),
     ],
 )
-def test_plan(state, can, allow_swap, entry, reason, swap_to):
-    planned = plan(state, can, allow_swap)
+def test_plan(state, capabilities, allow_swap, entry, reason, swap_to):
+    planned = plan(state, capabilities, allow_swap)
     assert (planned.entry, planned.verdict and planned.verdict.reason, planned.swap_to) == (entry, reason, swap_to)

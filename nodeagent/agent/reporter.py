@@ -7,13 +7,15 @@ from dataclasses import replace
 from nodeagent.agent.cluster import AgentOptions, Cluster
 from nodeagent.agent.learner import Learner
 from nodeagent.agent.pacing import Wakeup
-from nodeagent.agent.scanner import Scanner, held_limits
-from nodeagent.base.names import FORGET_ANNOTATION, slot_resource
+from nodeagent.agent.scanner import Scanner
+from nodeagent.base.names import CSI_PREFIX, FORGET_ANNOTATION, is_dns_name, slot_resource, volume_keys
 from nodeagent.base.objects import Json, annotations_of, dig, labels_of, name_of
+from nodeagent.base.quantities import MAX_COUNT, quantity
 from nodeagent.base.schema import ApiObject, typed, unix_time
 from nodeagent.findings import CsiRecord, NodeView
+from nodeagent.kube.node import owned_keys
 from nodeagent.limits.answers import Answer, answers_in
-from nodeagent.limits.csinode import DriverEntry
+from nodeagent.limits.csinode import DriverEntry, entries_of
 from nodeagent.limits.decision import Decision, decide, foreign_slots_by_driver
 from nodeagent.limits.inputs import findings_in
 from nodeagent.limits.learning import Machine
@@ -123,3 +125,37 @@ class Reporter:
 
 def _age_of(node: Json) -> float:
     return time.time() - unix_time(typed(node, ApiObject).metadata.creation_timestamp)
+
+
+def held_limits(node: Json, csinode: Json | None, report: Report | None) -> dict[str, int]:
+    """The limits that must not be passed while a source fails, since its last good input may be lost."""
+    if report is None:
+        return _published_limits(node, csinode)
+    return {**report.held, **_unreported_falls(report, csinode)}
+
+
+def _unreported_falls(report: Report, csinode: Json | None) -> dict[str, int]:
+    """Our counts that are below the report's limits, by CSI driver.
+
+    The count is written first, so an agent that was killed may have left it below the report.
+    """
+    limits = {decision.driver: decision.limit for decision in report.drivers}
+    return {
+        driver: entry.count
+        for driver, entry in entries_of(csinode).items()
+        if entry.has_saved_answer and entry.is_ours and entry.count is not None and entry.count != entry.saved_answer
+        if (limit := limits.get(driver)) is None or entry.count < limit
+    }
+
+
+def _published_limits(node: Json, csinode: Json | None) -> dict[str, int]:
+    """The limits in our keys, by driver: all that is left when the report is lost."""
+    registered = {volume_keys(driver)[0]: driver for driver in entries_of(csinode)}
+    capacity = dig(node, "status", "capacity") or {}
+    limits = {
+        # The shortened name in a hashed key gives that same key again.
+        registered.get(key, key.removeprefix(CSI_PREFIX)): int(quantity(capacity[key]))
+        for key in owned_keys(node, None) & capacity.keys()
+        if key.startswith(CSI_PREFIX)
+    }
+    return {driver: limit for driver, limit in limits.items() if is_dns_name(driver, 63) and limit < MAX_COUNT}

@@ -6,27 +6,21 @@ The agent scans at every pass. `explain --local` scans once, with no cluster.
 import math
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
 from nodeagent.agent.cluster import AgentOptions, Cluster
-from nodeagent.agent.pacing import ApiWork, Wakeup
-from nodeagent.agent.sources import WAIT_FOR_FRESH_ANSWER, Scan, Source, installed_sources
+from nodeagent.agent.disks import ForeignDisks
+from nodeagent.agent.pacing import Wakeup
+from nodeagent.agent.sources import WAIT_FOR_FRESH_ANSWER, Source, installed_sources
 from nodeagent.base import names
-from nodeagent.base.names import CSI_PREFIX, is_dns_name, volume_keys
-from nodeagent.base.objects import Json, dig
-from nodeagent.base.quantities import MAX_COUNT, quantity
-from nodeagent.findings import CsiRecord, Failure, Finding, NodeView, Reading
+from nodeagent.findings import CsiRecord, Finding, NodeView, Reading
 from nodeagent.host import sysfs
 from nodeagent.host.sysfs import Landmarks
-from nodeagent.kube.node import owned_keys
 from nodeagent.limits.answers import followed, recorded_answer
-from nodeagent.limits.csinode import entries_of
 from nodeagent.limits.inputs import KUBELET, Input, Inputs, driver_of, findings_in, present_drivers
-from nodeagent.limits.ownership import Ownership
 from nodeagent.limits.report import Report
-from nodeagent.limits.volumes import ListedHandles, attachment_state
+from nodeagent.limits.volumes import ListedHandles
 from nodeagent.rules.rule import NodeIdentity
 
 _DEVICE_NAMES = {
@@ -36,13 +30,6 @@ _DEVICE_NAMES = {
 }
 
 WAIT_FOR_QUICK_ANSWERS = 0.05  # Most come within milliseconds, and one pass then does for them all.
-
-
-def held_limits(node: Json, csinode: Json | None, report: Report | None) -> dict[str, int]:
-    """The limits that must not be passed while a source fails, since its last good input may be lost."""
-    if report is None:
-        return _published_limits(node, csinode)
-    return {**report.held, **_unreported_falls(report, csinode)}
 
 
 def landmarks_in(report: Report) -> tuple[str, ...]:
@@ -58,111 +45,6 @@ def _landmarks_behind(finding: Finding) -> Iterator[str]:
     for device in finding.devices:
         yield sysfs.SYS
         yield from (folder for folder, pattern in _DEVICE_NAMES.items() if re.fullmatch(pattern, device.name))
-
-
-def _unreported_falls(report: Report, csinode: Json | None) -> dict[str, int]:
-    """Our counts that are below the report's limits, by CSI driver.
-
-    The count is written first, so an agent that was killed may have left it below the report.
-    """
-    limits = {decision.driver: decision.limit for decision in report.drivers}
-    return {
-        driver: entry.count
-        for driver, entry in entries_of(csinode).items()
-        if entry.has_saved_answer and entry.is_ours and entry.count is not None and entry.count != entry.saved_answer
-        if (limit := limits.get(driver)) is None or entry.count < limit
-    }
-
-
-def _published_limits(node: Json, csinode: Json | None) -> dict[str, int]:
-    """The limits in our keys, by driver: all that is left when the report is lost."""
-    registered = {volume_keys(driver)[0]: driver for driver in entries_of(csinode)}
-    capacity = dig(node, "status", "capacity") or {}
-    limits = {
-        # The shortened name in a hashed key gives that same key again.
-        registered.get(key, key.removeprefix(CSI_PREFIX)): int(quantity(capacity[key]))
-        for key in owned_keys(node, None) & capacity.keys()
-        if key.startswith(CSI_PREFIX)
-    }
-    return {driver: limit for driver, limit in limits.items() if is_dns_name(driver, 63) and limit < MAX_COUNT}
-
-
-class _Settled(NamedTuple):
-    """A result that time alone cannot change. Most rescans end here."""
-
-    scanned: tuple[Reading, ...]
-    volumes: Mapping[str, ListedHandles]
-    sifted: list[Reading]
-
-
-class ForeignDisks:
-    def __init__(self, cluster: Cluster | None, grace: float, wakeup: Wakeup) -> None:
-        self.next_scan: float | None = None
-        self._cluster = cluster
-        self._grace = grace
-        self._ownership: dict[tuple[str, str], Ownership] = {}  # By part and CSI driver.
-        self._lookups = ApiWork("read a VolumeAttachment", wakeup)
-        self._failing_since: float | None = None
-        self._settled: _Settled | None = None
-
-    def sift(self, scan: Scan, volumes: Mapping[str, ListedHandles], remembered: Sequence[Finding]) -> list[Reading]:
-        """The scan's readings with only their foreign devices. `remembered` is the driver's last good findings."""
-        if self._settled and (self._settled.scanned, self._settled.volumes) == (scan.readings, volumes):
-            return self._settled.sifted
-        sifted = self._sift(scan, volumes, remembered)
-        is_settled = self.next_scan is None and not self._lookups.error and not self._is_node_stale
-        self._settled = _Settled(scan.readings, volumes, sifted) if is_settled else None
-        return sifted
-
-    @property
-    def _is_node_stale(self) -> bool:
-        return bool(self._cluster and self._cluster.nodes.error)
-
-    def _sift(self, scan: Scan, volumes: Mapping[str, ListedHandles], remembered: Sequence[Finding]) -> list[Reading]:
-        readings: list[Reading] = []
-        next_scans = []
-        for reading in scan.readings:
-            if isinstance(reading, Finding):
-                is_new = (reading.part, reading.driver) not in self._ownership
-                ownership = self._ownership_of(reading, remembered)
-                # Beside a Node that is out of date, every new disk would look foreign.
-                if is_new or not self._is_node_stale:
-                    with_disks = volumes.get(reading.driver, ListedHandles()).without(reading.diskless_handles)
-                    ownership.see(reading.devices, with_disks, time.monotonic())
-                    self._look_up(reading.driver, ownership)
-                    ownership.judge(scan.started_at)
-                    next_scans.append(ownership.next_scan)
-                reading = replace(reading, devices=ownership.foreign_among(reading.devices))
-            readings.append(reading)
-        self.next_scan = min(filter(None, next_scans), default=None)
-        return [*readings, *self._lasting_failure()]
-
-    def _ownership_of(self, finding: Finding, remembered: Sequence[Finding]) -> Ownership:
-        key = (finding.part, finding.driver)
-        if key not in self._ownership:
-            devices = next((old.devices for old in remembered if (old.part, old.driver) == key), None)
-            self._ownership[key] = Ownership(self._grace, devices)
-        return self._ownership[key]
-
-    def _look_up(self, driver: str, ownership: Ownership) -> None:
-        if (cluster := self._cluster) is None:
-            return
-
-        def look_up() -> None:
-            for handle in ownership.lookups(time.monotonic()):
-                state = attachment_state(cluster.attachment(driver, handle))
-                ownership.see_attachment(handle, state, time.monotonic())
-
-        self._lookups.run(look_up)
-
-    def _lasting_failure(self) -> list[Failure]:
-        if self._lookups.error is None:
-            self._failing_since = None
-            return []
-        self._failing_since = self._failing_since or time.monotonic()
-        if time.monotonic() < self._failing_since + self._grace:
-            return []
-        return [Failure(f"a disk that the Node does not list counts as foreign: {self._lookups.error}", "attachments")]
 
 
 class Scanner:

@@ -9,11 +9,11 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from nodeagent.base.names import check_driver_name
 from nodeagent.base.objects import Json
 from nodeagent.base.quantities import KUBELET_MAX_COUNT, NO_LIMIT
+from nodeagent.base.records import Record
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class CallError(Exception):
         self.absent = absent
 
 
-class Plugin(NamedTuple):
+class Plugin(Record):
     driver: str
     endpoint: str  # As the host names it. Empty means the registrar's own socket.
 

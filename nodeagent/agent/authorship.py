@@ -1,11 +1,10 @@
 """Who wrote each CSINode count. The API server names only the last writer, even one whose write a holder undid."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json
-from nodeagent.limits.csinode import DriverEntry, entries_of
+from nodeagent.limits.csinode import DriverEntry, typed_csinode
 
 
 class Authorship:
@@ -17,15 +16,16 @@ class Authorship:
         self._our_counts = published_limits
 
     def entries(self, csinode: Json | None) -> dict[str, DriverEntry]:
-        entries = {
-            driver: replace(entry, was_ours=entry.count == self._our_counts.get(driver))
-            for driver, entry in entries_of(csinode).items()
-        }
+        typed = typed_csinode(csinode)
+        entries, written_by_kubelet = (
+            typed.entries(self._our_counts),
+            typed.counts_written_by(names.KUBELET_FIELD_MANAGER),
+        )
         self._our_counts = {driver: entry.count for driver, entry in entries.items() if entry.is_ours}
         self._kubelet_counts = {
             driver: entry.others_count
             for driver, entry in entries.items()
-            if entry.writer == names.KUBELET_FIELD_MANAGER or self.is_from_kubelet(driver, entry)
+            if driver in written_by_kubelet or self.is_from_kubelet(driver, entry)
         }
         return entries
 

@@ -1,23 +1,25 @@
 """The agent's options, and the little of the cluster that it sees: its Node and CSINode, CSIDrivers and ConfigMaps."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from nodeagent.agent.authorship import Authorship
 from nodeagent.base import names
-from nodeagent.base.objects import Json, dig
+from nodeagent.base.objects import Json
+from nodeagent.base.records import Record, T
+from nodeagent.base.schema import Reader
 from nodeagent.findings import NodeView
 from nodeagent.kube import watch
 from nodeagent.kube.api import CSI_DRIVERS, CSI_NODES, NODES, VOLUME_ATTACHMENTS, Api, in_namespace
 from nodeagent.kube.lists import decoder_of
+from nodeagent.kube.node import AgentNode, read_agent_node
 from nodeagent.kube.watch import Watch
+from nodeagent.limits.csinode import CsiDriverObject
 from nodeagent.limits.volume_attachment import Attachment, AttachmentObject, attachment_name, read_attachment
 from nodeagent.rules.refusals import Refusals
 
 
-@dataclass(frozen=True)
-class AgentOptions:
+class AgentOptions(Record):
     node_name: str = ""
     namespace: str = names.PRODUCT
     host_root: Path = NodeView.host_root
@@ -30,7 +32,7 @@ class AgentOptions:
     allow_swap: bool = False
     slot_resource: bool = False
     learn: bool = True
-    refusals: Refusals = field(default_factory=Refusals)
+    refusals: Refusals = Refusals()
     csi_sockets: bool = True
     startup_taint: str = names.STARTUP_TAINT
     wait_for_drivers: tuple[str, ...] = ()
@@ -59,21 +61,25 @@ class AgentOptions:
 
 
 class Cluster:
+    """The agent's watches, and its look-ups of VolumeAttachments."""
+
     def __init__(self, api: Api, options: AgentOptions, on_change: Callable[[], None]) -> None:
-        def watch(path: str, **selectors: str) -> Watch[Json]:
-            return Watch(api, path, lambda item: item, lambda *_: on_change(), selectors, options.watch_timeout)
+        def watch(path: str, read: Callable[[Json], T], **selectors: str) -> Watch[T]:
+            return Watch(api, path, read, lambda *_: on_change(), selectors, options.watch_timeout)
 
         self.api = api
         self.authorship = Authorship()
         self.node_name = options.node_name
-        self.nodes = watch(NODES, fieldSelector=f"metadata.name={self.node_name}")
-        self.csinodes = watch(CSI_NODES, fieldSelector=f"metadata.name={self.node_name}")
-        self.csidrivers = watch(CSI_DRIVERS)
-        self.config_maps = watch(in_namespace(options.namespace, "configmaps"), labelSelector=names.OVERRIDES_LABEL)
+        self.nodes = watch(NODES, read_agent_node, fieldSelector=f"metadata.name={self.node_name}")
+        self.csinodes = watch(CSI_NODES, dict, fieldSelector=f"metadata.name={self.node_name}")  # Written back whole.
+        self.csidrivers = watch(CSI_DRIVERS, Reader(CsiDriverObject, lambda csidriver: csidriver))
+        self.config_maps = watch(
+            in_namespace(options.namespace, "configmaps"), dict, labelSelector=names.OVERRIDES_LABEL
+        )
         self.watches = (self.nodes, self.csinodes, self.csidrivers, self.config_maps)
 
     @property
-    def node(self) -> Json | None:
+    def node(self) -> AgentNode | None:
         return self.nodes.get(self.node_name)
 
     @property
@@ -88,9 +94,10 @@ class Cluster:
     def problem(self) -> str | None:
         return next((f"Cannot watch {watch.resource}: {watch.error}" for watch in self.watches if watch.error), None)
 
-    def update_period(self, driver: str) -> int | None:
-        """The seconds between the kubelet's refreshes of the count, where the CSIDriver asks for them."""
-        return dig(self.csidrivers.get(driver), "spec", "nodeAllocatableUpdatePeriodSeconds") or None
+    @property
+    def update_periods(self) -> dict[str, int | None]:
+        """For each CSIDriver, the seconds between the kubelet's refreshes of the count, if it asks for them."""
+        return {driver: csidriver.update_period for driver, csidriver in self.csidrivers.copy().items()}
 
     def attachment(self, driver: str, handle: str) -> Attachment | None:
         return self.attachment_named(attachment_name(handle, driver, self.node_name))

@@ -3,17 +3,17 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from nodeagent.agent.cluster import Cluster
 from nodeagent.agent.pacing import ApiWork, Wakeup
 from nodeagent.agent.sources import Scan
+from nodeagent.base.records import Record
 from nodeagent.findings import Failure, Finding, Reading
 from nodeagent.limits.ownership import Ownership
 from nodeagent.limits.volumes import ListedHandles, attachment_state
 
 
-class _Settled(NamedTuple):
+class _Settled(Record):
     """A result that time alone cannot change. Most rescans end here."""
 
     scanned: tuple[Reading, ...]

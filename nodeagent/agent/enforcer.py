@@ -5,17 +5,21 @@ import math
 import random
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import structs
 
 from msgspec import structs
 
 from nodeagent.agent.cluster import AgentOptions, Cluster
 from nodeagent.agent.pacing import Wakeup, WriteLimiter
-from nodeagent.base.objects import Json, annotations_of, has_taint
+from nodeagent.base.objects import Json
+from nodeagent.base.records import Record
 from nodeagent.kube import csinode as csinodes
 from nodeagent.kube.api import CSI_NODES, NODES, scheduler_reads_keys
+from nodeagent.kube.node import AgentNode
 from nodeagent.limits.answers import answers_in
-from nodeagent.limits.csinode import DriverEntry, pinned_drivers
+from nodeagent.limits.csinode import DriverEntry, typed_csinode
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import (
     OBSERVE_ONLY,
@@ -96,8 +100,7 @@ class SwapSchedule:
         return random.uniform(0, self._options.swap_spread)
 
 
-@dataclass(frozen=True)
-class Enforcement:
+class Enforcement(Record):
     csinode: Json | None  # As it was when the verdicts were reached.
     verdicts: Mapping[str, Verdict | None]
     unheld_pins: tuple[str, ...]
@@ -130,7 +133,7 @@ class Enforcer:
     def changes_by_swap(self) -> bool:
         return self._options.allow_swap and self._capabilities.has_holder and not self._capabilities.is_count_mutable
 
-    def enforce(self, node: Json, csinode: Json | None, published: Report, report: Report) -> Enforcement:
+    def enforce(self, node: AgentNode, csinode: Json | None, published: Report, report: Report) -> Enforcement:
         if csinodes.is_unfinished(csinode):
             log.warning("Finishing a swap that was cut short")
             csinode = self._keep(csinodes.restore_entries(self._api, self._cluster.node_name))
@@ -149,7 +152,7 @@ class Enforcer:
             csinode = self._write(csinode, changes, report)
 
         wanted = {driver: planned.swap_to for driver, planned in plans.items() if planned.swap_to}
-        is_new_node = has_taint(node, self._options.startup_taint)
+        is_new_node = node.has_taint(self._options.startup_taint)
         due = self._schedule.due(wanted, states, published, report, is_new_node=is_new_node)
         if due and csinode is not None and self._can_still_swap(csinode):
             csinode = self._swap(due)
@@ -173,7 +176,7 @@ class Enforcer:
         return self._result(csinode, verdicts)
 
     def _result(self, csinode: Json | None, verdicts: Mapping[str, Verdict | None]) -> Enforcement:
-        pinned = pinned_drivers(annotations_of(csinode))
+        pinned = typed_csinode(csinode).pinned_drivers
         unheld_pins = () if self._holder_missing_since is None else tuple(sorted(pinned))
         return Enforcement(csinode, verdicts, unheld_pins)
 
@@ -185,29 +188,26 @@ class Enforcer:
         states = self._count_states(csinode, report)
         if not self._options.observe_only:
             return states
-        return {driver: replace(state, limit=None) for driver, state in states.items()}
+        return {driver: structs.replace(state, limit=None) for driver, state in states.items()}
 
     def _count_states(self, csinode: Json | None, report: Report) -> dict[str, CountState]:
         entries = self._cluster.authorship.entries(csinode)
-        answers = answers_in(report.findings)
+        answers, update_periods = answers_in(report.findings), self._cluster.update_periods
         states = {}
         for driver in sorted(entries.keys() | {decision.driver for decision in report.drivers}):
-            entry, answer, decision = (
-                entries.get(driver, DriverEntry()),
-                answers.get(driver),
-                report.decision_for(driver),
-            )
+            entry = entries.get(driver, DriverEntry())
+            answer, decision = answers.get(driver), report.decision_for(driver)
             state = CountState(
                 entry=entry,
                 limit=decision.limit if decision else None,
                 answer=answer.latest if answer else None,
-                has_csi_driver=self._cluster.csidrivers.get(driver) is not None and self._is_expected(driver, report),
-                has_update_period=self._cluster.update_period(driver) is not None,
+                has_csi_driver=driver in update_periods and self._is_expected(driver, report),
+                has_update_period=update_periods.get(driver) is not None,
                 key_suffices=self._keys_are_read and entry.count is None and not self._options.observe_only,
             )
             # An earlier answer, kept through the driver's failure to give one, is no reason of our own to write.
             if decision and answer and decision.only_repeats(answer) and state.limit != state.own_count:
-                state = replace(state, limit=None)
+                state = structs.replace(state, limit=None)
             states[driver] = state
         return states
 
@@ -238,7 +238,7 @@ class Enforcer:
     def _next_probe(self, states: Mapping[str, CountState]) -> float:
         """When to probe again. That is soon where only a holder is lacking, since it may be starting."""
         interval = self._options.probe_interval
-        with_holder = replace(self._capabilities, has_holder=True, is_holder_lost=False)
+        with_holder = structs.replace(self._capabilities, has_holder=True, is_holder_lost=False)
         for driver, planned in self._plans(states).items():
             is_unenforced = planned.verdict is not None and not planned.verdict.enforced
             if is_unenforced and planned != plan(states[driver], with_holder, self._options.allow_swap):
@@ -252,7 +252,7 @@ class Enforcer:
             None if capabilities.has_holder else self._holder_missing_since or now
         )
         is_lost = missing_since is not None and now - missing_since >= self._options.holder_loss_delay
-        self._capabilities = replace(capabilities, is_holder_lost=is_lost)
+        self._capabilities = structs.replace(capabilities, is_holder_lost=is_lost)
         self._probed_at = now
 
     def _write(self, csinode: Json, changes: Mapping[str, DriverEntry], report: Report) -> Json:

@@ -9,13 +9,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
 from msgspec import structs
 
 from nodeagent.agent.cluster import AgentOptions
 from nodeagent.agent.pacing import Wakeup
 from nodeagent.agent.scanner import Scanner
-from nodeagent.base.objects import Json, labels_of, name_of
+from nodeagent.base.objects import Json
 from nodeagent.findings import CsiRecord, Device, Finding
 from nodeagent.fleet.reports.explain_node import (
     FOREIGN,
@@ -29,10 +28,11 @@ from nodeagent.fleet.reports.explain_node import (
 from nodeagent.host import sysfs
 from nodeagent.host.activity import DiskActivity, staged_volumes
 from nodeagent.host.sysfs import whole_disks
+from nodeagent.kube.node import read_agent_node
 from nodeagent.limits.csinode import entries_of
 from nodeagent.limits.decision import decide
 from nodeagent.limits.ownership import matching_handles
-from nodeagent.limits.volumes import ListedHandles, listed_volumes
+from nodeagent.limits.volumes import ListedHandles
 from nodeagent.rules.signature import DISK_FIELDS, DMI_FIELDS
 
 LOCAL_NOTE = "With no cluster, no rule applies, and a disk counts as foreign unless the kubelet has staged it."
@@ -46,9 +46,11 @@ def explain_host(options: AgentOptions, node: Json | None = None, csinode: Json 
     """
     view = options.view()
     if node:
-        view = replace(view, labels=labels_of(node), csi_records=_records_of(csinode))
-    owned = listed_volumes(node) if node else staged_volumes(view.on_host(view.kubelet_dir))
-    name = name_of(node) if node else socket.gethostname()
+        typed = read_agent_node(node)
+        name, owned = typed.metadata.name, typed.volumes
+        view = replace(view, labels=typed.metadata.labels, csi_records=_records_of(csinode))
+    else:
+        name, owned = socket.gethostname(), staged_volumes(view.on_host(view.kubelet_dir))
     scanner = Scanner(None, options, Wakeup(time))
     scanner.scan(name, view, owned)
 
@@ -72,7 +74,7 @@ def explain_host(options: AgentOptions, node: Json | None = None, csinode: Json 
     with contextlib.suppress(OSError):  # The drivers have named that as their problem.
         dmi = {field: text for field in DMI_FIELDS if (text := sysfs.dmi(options.host_root, field))}
         unclaimed = tuple(_unclaimed_disks(options.host_root, findings))
-        return msgspec.structs.replace(explanation, dmi=dmi, unclaimed_disks=unclaimed)
+        return structs.replace(explanation, dmi=dmi, unclaimed_disks=unclaimed)
     return explanation
 
 

@@ -17,10 +17,9 @@ from nodeagent.agent.taints import Taints
 from nodeagent.base.objects import Json
 from nodeagent.host.events import watch_devices
 from nodeagent.kube.api import Api, ApiError
-from nodeagent.kube.node import Event
-from nodeagent.limits.csinode import counts_of
+from nodeagent.kube.node import AgentNode, Event
+from nodeagent.limits.csinode import typed_csinode
 from nodeagent.limits.report import EMPTY_REPORT, Report
-from nodeagent.limits.report_format import readable_report
 
 log = logging.getLogger(__name__)
 
@@ -134,7 +133,7 @@ class Agent:
         return AgentState(
             report=report,
             volumes=self._reporter.volumes,
-            counts=counts_of(self.cluster.csinode),
+            counts=typed_csinode(self.cluster.csinode).counts,
             attaches=self._learner.outcomes,
             sources_up=self._reporter.scanner.inputs.up | {"api": self.api_problem is None},
             source_durations={source.name: source.duration for source in self._reporter.scanner.sources},
@@ -158,7 +157,7 @@ class Agent:
         self._announcer.say_changes(self._state.report or EMPTY_REPORT, report)
         return report
 
-    def _act(self, node: Json, csinode: Json | None, decided: Report) -> Report | None:
+    def _act(self, node: AgentNode, csinode: Json | None, decided: Report) -> Report | None:
         """Enforces the limits, publishes the report and lifts the taints. Returns the report with its verdicts.
 
         The count comes first, since the scheduler reads the count. None where the pass must start again.
@@ -171,17 +170,17 @@ class Agent:
         self._lift_taints(self.cluster.node or node, enforcement.csinode, report, is_published)
         return report
 
-    def _enforce(self, node: Json, csinode: Json | None, decided: Report) -> Enforcement | None:
+    def _enforce(self, node: AgentNode, csinode: Json | None, decided: Report) -> Enforcement | None:
         if not self.cluster.csinodes.synced:
             cause = f"cannot read the CSINode: {self.cluster.csinodes.error}"
             return self._enforcer.observe(None, decided, API_FAILING, cause)
-        published = readable_report(node) or EMPTY_REPORT
+        published = node.report or EMPTY_REPORT
         enforcement = self._enforcing.run(lambda: self._enforcer.enforce(node, csinode, published, decided))
         if enforcement is not None or self._enforcing.conflicted:
             return enforcement
         return self._enforcer.observe(self.cluster.csinode, decided, API_FAILING, str(self._enforcing.error))
 
-    def _lift_taints(self, node: Json, csinode: Json | None, report: Report, is_published: bool) -> None:
+    def _lift_taints(self, node: AgentNode, csinode: Json | None, report: Report, is_published: bool) -> None:
         lacking = list(self._reporter.scanner.inputs.unread)
         if not is_published:
             lacking.append("the Node's status")

@@ -7,13 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from nodeagent.agent.cluster import Cluster
 from nodeagent.agent.pacing import ApiWork, Wakeup, WriteLimiter
-from nodeagent.base.objects import Json
 from nodeagent.kube.api import Api
-from nodeagent.kube.node import Event, post_event, status_patch, write_status
+from nodeagent.kube.node import AgentNode, Event, post_event, status_patch, write_status
 from nodeagent.limits.decision import Decision, Step
 from nodeagent.limits.enforcement import HOLDER_MISSING, OBSERVE_ONLY, Verdict, condition_for
 from nodeagent.limits.report import EMPTY_REPORT, Report
-from nodeagent.limits.report_format import UnreadableReportError, read_report, readable_report, storable
+from nodeagent.limits.report_format import UnreadableReportError, storable
 
 log = logging.getLogger(__name__)
 
@@ -103,17 +102,17 @@ class Publisher:
         self._limiter = WriteLimiter(wakeup)
         self._announced: Report | None = None
 
-    def publish(self, node: Json, report: Report, verdicts: Mapping[str, Verdict | None]) -> bool:
+    def publish(self, node: AgentNode, report: Report, verdicts: Mapping[str, Verdict | None]) -> bool:
         """Writes what has changed. Returns whether the Node now holds the report."""
         # A report that the Node already holds is known to fit.
-        stored = report if report == readable_report(node) else storable(report)
-        patch = status_patch(node, readable_report(node), stored, condition_for(verdicts))
+        stored = report if report == node.report else storable(report)
+        patch = status_patch(node, stored, condition_for(verdicts))
         if not patch:
             self.task.error, self._announced = None, stored
             return True
         if not self._limiter.allows(stored):
             return False
-        written = self.task.run(lambda: write_status(self._cluster.api, node, patch))
+        written = self.task.run(lambda: write_status(self._cluster.api, node.metadata.name, patch))
         if written is None:
             return False
         self._cluster.nodes.remember(written)
@@ -122,9 +121,9 @@ class Publisher:
         self._announce(node, stored)
         return True
 
-    def _announce(self, old_node: Json, report: Report) -> None:
+    def _announce(self, old_node: AgentNode, report: Report) -> None:
         try:
-            replaced = read_report(old_node)
+            replaced = old_node.decode_report()
         except UnreadableReportError as error:
             replaced = None
             self.unreadable_reports += 1

@@ -9,19 +9,18 @@ from nodeagent.agent.learner import Learner
 from nodeagent.agent.pacing import Wakeup
 from nodeagent.agent.scanner import Scanner
 from nodeagent.base.names import CSI_PREFIX, FORGET_ANNOTATION, is_dns_name, slot_resource, volume_keys
-from nodeagent.base.objects import Json, annotations_of, dig, labels_of, name_of
+from nodeagent.base.objects import Json
 from nodeagent.base.quantities import MAX_COUNT, quantity
-from nodeagent.base.schema import ApiObject, typed, unix_time
+from nodeagent.base.schema import unix_time
 from nodeagent.findings import CsiRecord, NodeView
-from nodeagent.kube.node import owned_keys
+from nodeagent.kube.node import AgentNode
 from nodeagent.limits.answers import Answer, answers_in
 from nodeagent.limits.csinode import DriverEntry, entries_of
 from nodeagent.limits.decision import Decision, decide, foreign_slots_by_driver
 from nodeagent.limits.inputs import findings_in
 from nodeagent.limits.learning import Machine
 from nodeagent.limits.report import EMPTY_REPORT, Report, key_values
-from nodeagent.limits.report_format import readable_report
-from nodeagent.limits.volumes import ListedHandles, listed_volumes, uncounted_volumes
+from nodeagent.limits.volumes import ListedHandles, uncounted_volumes
 
 NEW_NODE_SECONDS = 120
 
@@ -35,11 +34,11 @@ class Reporter:
         self._learner = learner
         self._held: Mapping[str, int] = {}
 
-    def take(self, node: Json, csinode: Json | None, changes_by_swap: bool) -> Report:
+    def take(self, node: AgentNode, csinode: Json | None, changes_by_swap: bool) -> Report:
         if not self.scanner.has_scanned:
             self._recall(node, csinode)
-        volumes = self.volumes = listed_volumes(node)
-        self.scanner.scan(name_of(node), self._view(node, csinode), volumes, learned=self._learner.ceilings)
+        volumes = self.volumes = node.volumes
+        self.scanner.scan(node.metadata.name, self._view(node, csinode), volumes, learned=self._learner.ceilings)
         self._learn(node, changes_by_swap)
         if not self.scanner.inputs.problems:
             self._held = {}
@@ -70,7 +69,7 @@ class Reporter:
         limited = {decision.driver for decision in decisions if decision.limit is not None}
         return set(map(slot_resource, limited | self.scanner.present))
 
-    def _learn(self, node: Json, changes_by_swap: bool) -> None:
+    def _learn(self, node: AgentNode, changes_by_swap: bool) -> None:
         findings = findings_in(self.scanner.inputs.good)
         foreign_slots, answers = foreign_slots_by_driver(findings), answers_in([*findings, *self.scanner.recorded])
 
@@ -82,32 +81,32 @@ class Reporter:
                 changes_by_swap=changes_by_swap,
             )
 
-        self._learner.forget(annotations_of(node).get(FORGET_ANNOTATION, ""))
+        self._learner.forget(node.metadata.annotations.get(FORGET_ANNOTATION, ""))
         self._learner.update(self.volumes, machine_for)
 
-    def _recall(self, node: Json, csinode: Json | None) -> None:
-        readable = readable_report(node)
-        report = readable or EMPTY_REPORT
+    def _recall(self, node: AgentNode, csinode: Json | None) -> None:
+        report = node.report or EMPTY_REPORT
+        age = time.time() - unix_time(node.metadata.creation_timestamp)
         self.scanner.recall(report)
-        self._learner.recall(report, is_new_node=readable is None and _age_of(node) < NEW_NODE_SECONDS)
+        self._learner.recall(report, is_new_node=node.report is None and age < NEW_NODE_SECONDS)
         self._cluster.authorship.recall({decision.driver: decision.limit for decision in report.drivers})
-        self._held = held_limits(node, csinode, readable)
+        self._held = _held_limits(node, csinode)
 
-    def _view(self, node: Json, csinode: Json | None) -> NodeView:
+    def _view(self, node: AgentNode, csinode: Json | None) -> NodeView:
         config_maps = self._cluster.config_maps
         return replace(
             self._options.view(),
-            labels=labels_of(node),
-            boot_id=dig(node, "status", "nodeInfo", "bootID") or "",
+            labels=node.metadata.labels,
+            boot_id=node.status.node_info.boot_id,
             config_maps=list(config_maps.copy().values()) if config_maps.synced else None,
-            provider_id=dig(node, "spec", "providerID") or "",
+            provider_id=node.spec.provider_id,
             csi_records=self._csi_records(csinode) if self._cluster.csinodes.synced else None,
         )
 
     def _csi_records(self, csinode: Json | None) -> dict[str, CsiRecord]:
         entries, records = self._cluster.authorship.entries(csinode), {}
         for driver in entries.keys() | set(self._cluster.csidrivers.copy()):
-            entry, period = entries.get(driver, DriverEntry()), self._cluster.update_period(driver)
+            entry, period = entries.get(driver, DriverEntry()), self._cluster.update_periods.get(driver)
             recorded = (finding for finding in self.scanner.recorded if finding.driver == driver)
             earlier = next(map(Answer.stored_in, recorded), None)
             is_still_lowered = earlier and earlier.lowered_to is not None and earlier.seen == entry.others_count
@@ -123,13 +122,9 @@ class Reporter:
         return records
 
 
-def _age_of(node: Json) -> float:
-    return time.time() - unix_time(typed(node, ApiObject).metadata.creation_timestamp)
-
-
-def held_limits(node: Json, csinode: Json | None, report: Report | None) -> dict[str, int]:
+def _held_limits(node: AgentNode, csinode: Json | None) -> dict[str, int]:
     """The limits that must not be passed while a source fails, since its last good input may be lost."""
-    if report is None:
+    if (report := node.report) is None:
         return _published_limits(node, csinode)
     return {**report.held, **_unreported_falls(report, csinode)}
 
@@ -148,14 +143,14 @@ def _unreported_falls(report: Report, csinode: Json | None) -> dict[str, int]:
     }
 
 
-def _published_limits(node: Json, csinode: Json | None) -> dict[str, int]:
+def _published_limits(node: AgentNode, csinode: Json | None) -> dict[str, int]:
     """The limits in our keys, by driver: all that is left when the report is lost."""
     registered = {volume_keys(driver)[0]: driver for driver in entries_of(csinode)}
-    capacity = dig(node, "status", "capacity") or {}
+    capacity = node.status.capacity
     limits = {
         # The shortened name in a hashed key gives that same key again.
         registered.get(key, key.removeprefix(CSI_PREFIX)): int(quantity(capacity[key]))
-        for key in owned_keys(node, None) & capacity.keys()
+        for key in node.owned_keys & capacity.keys()
         if key.startswith(CSI_PREFIX)
     }
     return {driver: limit for driver, limit in limits.items() if is_dns_name(driver, 63) and limit < MAX_COUNT}

@@ -6,8 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from importlib.metadata import EntryPoint, entry_points
-from typing import NamedTuple
 
+from nodeagent.base.records import Record
 from nodeagent.findings import ENTRY_POINT_GROUP, Catalogue, Driver, Failure, MachineLimit, NodeView, Reading
 from nodeagent.host.sysfs import Landmarks
 
@@ -108,7 +108,7 @@ def machine_limits_like(globs: Iterable[str]) -> dict[str, MachineLimit]:
     return machine_limits(listed | patterns)
 
 
-class Scan(NamedTuple):
+class Scan(Record):
     readings: tuple[Reading, ...] = ()  # With every device, Kubernetes's too.
     started_at: float = 0.0
 

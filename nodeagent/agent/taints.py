@@ -7,11 +7,11 @@ from nodeagent.agent.cluster import AgentOptions, Cluster
 from nodeagent.agent.pacing import Wakeup
 from nodeagent.agent.publisher import Announcer
 from nodeagent.base import names
-from nodeagent.base.objects import Json, has_taint
+from nodeagent.base.objects import Json
 from nodeagent.kube import csinode as csinodes
 from nodeagent.kube.api import CSI_NODES
-from nodeagent.kube.node import Event
-from nodeagent.limits.csinode import drivers_of
+from nodeagent.kube.node import AgentNode, Event
+from nodeagent.limits.csinode import typed_csinode
 from nodeagent.limits.report import Report
 
 # Longer than a swap takes: during a rollout the taint may belong to the other agent, which is still at work.
@@ -27,16 +27,16 @@ class Taints:
         self._announcer = announcer
         self._first_seen: dict[tuple[str, str], float] = {}  # By the Node's uid and the taint's key.
 
-    def lift_unneeded(self, node: Json, csinode: Json | None, report: Report, lacking: Sequence[str]) -> None:
+    def lift_unneeded(self, node: AgentNode, csinode: Json | None, report: Report, lacking: Sequence[str]) -> None:
         """Lifts each of our taints that is no longer needed.
 
         The report's verdicts were reached on `csinode`; `lacking` is what else keeps the limits from being complete.
         """
-        uid = node["metadata"]["uid"]
+        uid = node.metadata.uid
         self._first_seen = {
             (uid, key): self._first_seen.get((uid, key), time.monotonic())
             for key in (names.SWAP_TAINT, names.RESCUE_TAINT, self._options.startup_taint)
-            if has_taint(node, key)
+            if node.has_taint(key)
         }
         if since := self._first_seen.get((uid, names.SWAP_TAINT)):
             self._lift_abandoned(since)
@@ -80,7 +80,7 @@ class Taints:
         """
         named = self._options.wait_for_drivers
         installed = [decision.driver for decision in report.drivers if self._cluster.csidrivers.get(decision.driver)]
-        registered = {driver["name"] for driver in drivers_of(csinode)}
+        registered = typed_csinode(csinode).counts
         reasons = {
             decision.driver: decision.enforcement.reason
             for decision in report.drivers

@@ -27,6 +27,7 @@ from nodeagent.kube.api import (
     selector_of,
 )
 from nodeagent.kube.installed import controller_lease
+from nodeagent.kube.node import read_agent_node
 from nodeagent.kube.prune import needs_pruning, our_overlays, pods_with_a_slot_request, prune_node, prune_quota
 
 NODES_AT_ONCE = 10  # Also the most that a swap back keeps tainted at one time.
@@ -102,10 +103,10 @@ class _Prunable(Record):
 def _prunable(api: Api, nodes: Iterable[Json], startup_taints: Collection[str]) -> list[_Prunable]:
     csinodes = {name_of(csinode): csinode for csinode in api.items(CSI_NODES)}
     found = []
-    for node in nodes:
-        if needs_pruning(node, csinode := csinodes.get(name_of(node)), startup_taints):
-            has_slot_resource = any(map(is_slot_resource, dig(node, "status", "capacity") or ()))
-            found.append(_Prunable(name_of(node), csinode, has_slot_resource))
+    for node in map(read_agent_node, nodes):
+        name = node.metadata.name
+        if needs_pruning(node, csinodes.get(name), startup_taints):
+            found.append(_Prunable(name, csinodes.get(name), any(map(is_slot_resource, node.status.capacity))))
     return found
 
 

@@ -4,10 +4,10 @@ import logging
 import signal
 import threading
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
 from nodeagent.agent.cluster import AgentOptions
 from nodeagent.agent.loop import Agent
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def _seconds(flag: str, kind: click.FloatRange, help_text: str) -> Callable[[F], F]:
-    default = getattr(AgentOptions, flag.removeprefix("--").replace("-", "_"))
+    default = getattr(AgentOptions(), flag.removeprefix("--").replace("-", "_"))
     return click.option(
         flag, type=kind, default=default, metavar="SECONDS", help=f"{help_text}  [default: {default:g}]"
     )

@@ -9,16 +9,7 @@ from nodeagent.base.objects import Json
 from nodeagent.base.quantities import NO_LIMIT
 from nodeagent.controller.admission import Request, Response
 from nodeagent.controller.manager import Manager
-from nodeagent.limits.csinode import (
-    INVALID_PIN,
-    DriverEntry,
-    annotated,
-    answer_text,
-    as_answer,
-    counts_of,
-    drivers_of,
-    entries_of,
-)
+from nodeagent.limits.csinode import INVALID_PIN, DriverEntry, answer_text, as_answer, typed_csinode
 
 
 def add_holder(manager: Manager) -> None:
@@ -27,10 +18,10 @@ def add_holder(manager: Manager) -> None:
 
 
 async def hold(request: Request) -> Response:
-    entries, old_counts = entries_of(request.object), counts_of(request.old_object)
-    in_mid_swap = annotated(request.old_object, names.SWAP_PREFIX)
+    new, old = typed_csinode(request.object), typed_csinode(request.old_object)
+    entries, old_counts, in_mid_swap = new.entries(), old.counts, old.annotated(names.SWAP_PREFIX)
     patch: list[Json] = []
-    for index, name in enumerate(driver["name"] for driver in drivers_of(request.object)):
+    for index, name in enumerate(driver.name for driver in new.spec.drivers or ()):
         entry, pin = entries[name], entries[name].pin
         is_unchanged = name in old_counts and entry.count == old_counts[name]
         # The agent writes its pin as the count. Only the kubelet adds an entry, unless that ends a swap.

@@ -1,7 +1,7 @@
 """Writes a CSINode's counts and pins, in place or by a swap, and finds out by dry runs what the cluster allows.
 
-While an entry is absent the scheduler sees no limit, hence the taint. Each step leaves enough on the
-objects for another process to finish the job.
+A swap removes an entry and adds it back with another count. While the entry is absent the scheduler sees no limit,
+hence the taint. Each step leaves enough on the objects for another process to finish the job.
 """
 
 import time
@@ -10,16 +10,8 @@ from collections.abc import Mapping
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, name_of
 from nodeagent.kube.api import CSI_NODES, NODES, Api, ApiError, retry_on_conflict
-from nodeagent.kube.node import is_closed_by, set_taint
-from nodeagent.limits.csinode import (
-    DriverEntry,
-    annotated,
-    annotations_for,
-    drivers_of,
-    entries_of,
-    parse_count,
-    with_count,
-)
+from nodeagent.kube.node import read_agent_node, set_taint
+from nodeagent.limits.csinode import DriverEntry, annotations_for, entries_of, parse_count, typed_csinode
 from nodeagent.limits.enforcement import ClusterCapabilities
 
 PROBE_DRIVER = "probe.volumelimits.io"
@@ -28,7 +20,7 @@ PROBE_DRIVER = "probe.volumelimits.io"
 SETTLE_SECONDS = 1.0
 
 
-def write(
+def _write(
     api: Api, csinode: Json, drivers: list[Json], annotations: Mapping[str, str | None], *, dry_run: bool = False
 ) -> Json:
     """Writes a CSINode's drivers and annotations.
@@ -42,10 +34,10 @@ def write(
 
 def write_entries(api: Api, csinode: Json, entries: Mapping[str, DriverEntry]) -> Json:
     drivers = [
-        with_count(driver, entries[driver["name"]].count) if driver["name"] in entries else driver
-        for driver in drivers_of(csinode)
+        _with_count(driver, entries[driver["name"]].count) if driver["name"] in entries else driver
+        for driver in _drivers_of(csinode)
     ]
-    return write(api, csinode, drivers, annotations_for(entries))
+    return _write(api, csinode, drivers, annotations_for(entries))
 
 
 def probe(api: Api, csinode: Json) -> ClusterCapabilities:
@@ -59,15 +51,15 @@ def probe(api: Api, csinode: Json) -> ClusterCapabilities:
     dummy = {"name": PROBE_DRIVER, "nodeID": "probe", "allocatable": {"count": 1}}
 
     def is_held(drivers: list[Json]) -> bool:
-        reply = write(api, csinode, [*drivers, dummy], annotations, dry_run=True)
+        reply = _write(api, csinode, [*drivers, dummy], annotations, dry_run=True)
         return entries_of(reply)[PROBE_DRIVER].count == 2
 
-    drivers = drivers_of(csinode)
+    drivers = _drivers_of(csinode)
     if drivers:
         other_count = 2 if dig(drivers[0], "allocatable", "count") == 1 else 1
         try:
             return ClusterCapabilities(
-                is_count_mutable=True, has_holder=is_held([with_count(drivers[0], other_count), *drivers[1:]])
+                is_count_mutable=True, has_holder=is_held([_with_count(drivers[0], other_count), *drivers[1:]])
             )
         except ApiError as error:
             if error.status != 422:
@@ -77,7 +69,9 @@ def probe(api: Api, csinode: Json) -> ClusterCapabilities:
 
 def swap(api: Api, node_name: str, targets: Mapping[str, DriverEntry], startup_taint: str = "") -> None:
     """Swaps the entries. While the node has `startup_taint`, that serves: a second taint would mislead Karpenter."""
-    needs_own_taint = not (startup_taint and is_closed_by(api.get(f"{NODES}/{node_name}"), startup_taint))
+    needs_own_taint = not (
+        startup_taint and read_agent_node(api.get(f"{NODES}/{node_name}")).is_closed_by(startup_taint)
+    )
     if needs_own_taint:
         set_taint(api, node_name, names.SWAP_TAINT, present=True)
         time.sleep(SETTLE_SECONDS)
@@ -93,7 +87,7 @@ def lift_taint(api: Api, node_name: str, key: str) -> Json:
 
 
 def is_unfinished(csinode: Json | None) -> bool:
-    return bool(annotated(csinode, names.SWAP_PREFIX))
+    return bool(typed_csinode(csinode).annotated(names.SWAP_PREFIX))
 
 
 def restore_entries(api: Api, node_name: str) -> Json:
@@ -101,31 +95,40 @@ def restore_entries(api: Api, node_name: str) -> Json:
 
     def attempt() -> Json:
         csinode = api.get(f"{CSI_NODES}/{node_name}")
-        saved = annotated(csinode, names.SWAP_PREFIX)
+        saved = typed_csinode(csinode).annotated(names.SWAP_PREFIX)
         if not saved:
             return csinode
-        drivers = drivers_of(csinode)
+        drivers = _drivers_of(csinode)
         present = {driver["name"] for driver in drivers}
         restored = filter(None, (_decode(name, text) for name, text in saved.items() if name not in present))
-        return write(api, csinode, [*drivers, *restored], {names.SWAP_PREFIX + name: None for name in saved})
+        return _write(api, csinode, [*drivers, *restored], {names.SWAP_PREFIX + name: None for name in saved})
 
     return retry_on_conflict(attempt)
 
 
 def _remove_entries(api: Api, node_name: str, targets: Mapping[str, DriverEntry]) -> None:
     csinode = api.get(f"{CSI_NODES}/{node_name}")
-    entries = entries_of(csinode)
-    drivers = drivers_of(csinode)
+    counts = typed_csinode(csinode).counts
+    drivers = _drivers_of(csinode)
     leaving = {
         driver["name"]: driver
         for driver in drivers
-        if driver["name"] in targets and entries[driver["name"]].count != targets[driver["name"]].count
+        if driver["name"] in targets and counts[driver["name"]] != targets[driver["name"]].count
     }
     if leaving:
         # The new pin goes in this same write: next to the old count it would be rejected.
         annotations = annotations_for({name: targets[name] for name in leaving})
         annotations |= {names.SWAP_PREFIX + name: _encode(old, targets[name].count) for name, old in leaving.items()}
-        write(api, csinode, [driver for driver in drivers if driver["name"] not in leaving], annotations)
+        _write(api, csinode, [driver for driver in drivers if driver["name"] not in leaving], annotations)
+
+
+def _drivers_of(csinode: Json) -> list[Json]:
+    return dig(csinode, "spec", "drivers") or []
+
+
+def _with_count(driver: Json, count: int | None) -> Json:
+    rest = {field: content for field, content in driver.items() if field != "allocatable"}
+    return rest if count is None else rest | {"allocatable": {"count": count}}
 
 
 def _encode(driver: Json, count: int | None) -> str:
@@ -139,4 +142,4 @@ def _decode(name: str, text: str) -> Json | None:
         return None
     count, topology_keys, node_id = text.split(";", 2)
     driver = {"name": name, "nodeID": node_id, "topologyKeys": topology_keys.split(",") if topology_keys else None}
-    return with_count(driver, parse_count(count))
+    return _with_count(driver, parse_count(count))

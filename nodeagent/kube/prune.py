@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, annotations_of, has_taint, labels_of, name_of
+from nodeagent.base.objects import Json, labels_of, name_of
 from nodeagent.fleet.model.karpenter import read_overlay
 from nodeagent.fleet.model.pods import Pod, PodObject, read_pod
 from nodeagent.kube import csinode as csinodes
@@ -21,17 +21,17 @@ from nodeagent.kube.api import (
 )
 from nodeagent.kube.installed import controller_lease
 from nodeagent.kube.lists import decoder_of
-from nodeagent.kube.node import status_patch, write_status
+from nodeagent.kube.node import AgentNode, read_agent_node, status_patch, write_status
 from nodeagent.limits.csinode import DriverEntry, entries_of
 from nodeagent.limits.enforcement import ClusterCapabilities, CountState, plan
-from nodeagent.limits.report_format import readable_report
 from nodeagent.quota.companions import is_class_key
 from nodeagent.quota.slots import SLOT_PREFIX, used_of
 
 
-def needs_pruning(node: Json, csinode: Json | None, startup_taints: Collection[str]) -> bool:
+def needs_pruning(node: AgentNode, csinode: Json | None, startup_taints: Collection[str]) -> bool:
     has_entries = _our_entries(csinode) or csinodes.is_unfinished(csinode)
-    return bool(_node_patch(node) or _our_taints(node, startup_taints) or has_entries or _is_asked_to_forget(node))
+    has_status = status_patch(node, None, None)
+    return bool(has_status or _our_taints(node, startup_taints) or has_entries or _is_asked_to_forget(node))
 
 
 def prune_node(api: Api, name: str, csinode: Json | None, startup_taints: Collection[str]) -> None:
@@ -39,9 +39,9 @@ def prune_node(api: Api, name: str, csinode: Json | None, startup_taints: Collec
         csinodes.restore_entries(api, name)
         if swaps := retry_on_conflict(lambda: _release_counts(api, name)):
             csinodes.swap(api, name, swaps)
-    node = api.get(f"{NODES}/{name}")
-    if patch := _node_patch(node):
-        write_status(api, node, patch)
+    node = read_agent_node(api.get(f"{NODES}/{name}"))
+    if patch := status_patch(node, None, None):
+        write_status(api, name, patch)
     if _is_asked_to_forget(node):
         api.patch(f"{NODES}/{name}", {"metadata": {"annotations": {names.FORGET_ANNOTATION: None}}})
     for key in _our_taints(node, startup_taints):
@@ -59,21 +59,16 @@ def _release_counts(api: Api, name: str) -> dict[str, DriverEntry]:
     return {driver: planned.swap_to for driver, planned in plans.items() if planned.swap_to}
 
 
-def _node_patch(node: Json) -> Json:
-    return status_patch(node, readable_report(node), None, None)
+def _is_asked_to_forget(node: AgentNode) -> bool:
+    return names.FORGET_ANNOTATION in node.metadata.annotations
 
 
-def _is_asked_to_forget(node: Json) -> bool:
-    return names.FORGET_ANNOTATION in annotations_of(node)
-
-
-def _our_taints(node: Json, startup_taints: Collection[str]) -> list[str]:
-    return [key for key in (names.SWAP_TAINT, names.RESCUE_TAINT, *startup_taints) if has_taint(node, key)]
+def _our_taints(node: AgentNode, startup_taints: Collection[str]) -> list[str]:
+    return [key for key in (names.SWAP_TAINT, names.RESCUE_TAINT, *startup_taints) if node.has_taint(key)]
 
 
 def _our_entries(csinode: Json | None) -> dict[str, DriverEntry]:
-    entries = entries_of(csinode)
-    return {driver: entry for driver, entry in entries.items() if entry.has_saved_answer or entry.pin is not None}
+    return {driver: entry for driver, entry in entries_of(csinode).items() if entry.has_our_annotations}
 
 
 def our_overlays(api: Api) -> list[str]:

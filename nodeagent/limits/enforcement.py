@@ -1,7 +1,9 @@
 """The pure plan for one driver's CSINode count, and whether the scheduler obeys the limit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from nodeagent.base.quantities import NO_LIMIT
 from nodeagent.base.records import Record
@@ -14,8 +16,7 @@ class Verdict(Record, omit_defaults=True):
     message: str = ""
 
 
-@dataclass(frozen=True)
-class ClusterCapabilities:
+class ClusterCapabilities(Record):
     """What the cluster allows, as found by dry runs."""
 
     is_count_mutable: bool = False
@@ -23,8 +24,7 @@ class ClusterCapabilities:
     is_holder_lost: bool = False  # For long enough to give up on it.
 
 
-@dataclass(frozen=True)
-class CountState:
+class CountState(Record):
     """One driver's count as it stands, beside what it should be."""
 
     entry: DriverEntry
@@ -37,7 +37,7 @@ class CountState:
     @property
     def own_count(self) -> int | None:
         """The count that would stand without the agent."""
-        if self.entry.registered and not self.entry.is_ours:
+        if self.entry.shows_others_count:
             return self.entry.count
         known = self.entry.saved_answer if self.answer is None else self.answer
         if known is None:
@@ -51,7 +51,7 @@ class CountState:
     @property
     def is_settled(self) -> bool:
         """True where the plan does not depend on what the cluster allows."""
-        if self.entry.has_saved_answer or self.entry.pin is not None:
+        if self.entry.has_our_annotations:
             return not self.entry.registered and self.goal == self.own_count
         if self.limit is None or self.key_suffices:
             return True
@@ -60,8 +60,7 @@ class CountState:
         return self.entry.count == self.goal == self.own_count
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Record):
     entry: DriverEntry  # To write in place, now.
     verdict: Verdict | None  # Once that is written. None where there is nothing to judge.
     swap_to: DriverEntry | None = None
@@ -96,7 +95,9 @@ def plan(state: CountState, capabilities: ClusterCapabilities, allow_swap: bool)
 def _with_count(state: CountState, count: int | None, pinned: bool) -> DriverEntry:
     if count == state.own_count:
         return DriverEntry(registered=True, count=count)
-    return DriverEntry(True, count, pin=count if pinned else None, saved_answer=as_answer(state.own_count))
+    return DriverEntry(
+        True, count, pin=count if pinned else None, saved_answer=as_answer(state.own_count), is_ours=True
+    )
 
 
 def _plan_unregistered(state: CountState, capabilities: ClusterCapabilities, allow_swap: bool) -> Plan:

@@ -5,11 +5,12 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+import msgspec
+
 from nodeagent.base.names import VSPHERE
-from nodeagent.base.objects import Json, dig
+from nodeagent.base.records import Record
 from nodeagent.limits.volume_attachment import Attachment
 from nodeagent.rules.attach_errors import AttachCause
 
@@ -18,8 +19,7 @@ _CSI_VOLUME_PREFIX = "kubernetes.io/csi/"
 _INTERRUPTED = re.compile(r"deadline|cancel|timed? ?out", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class ListedHandles:
+class ListedHandles(Record):
     """The handles of one driver's volumes, as the Node lists them."""
 
     attached: frozenset[str] = frozenset()
@@ -32,11 +32,6 @@ class ListedHandles:
     def without(self, globs: Sequence[str]) -> "ListedHandles":
         dropped = {handle for glob in globs for handle in self.handles if fnmatchcase(handle, glob)}
         return ListedHandles(self.attached - dropped, self.in_use - dropped)
-
-
-def listed_volumes(node: Json) -> dict[str, ListedHandles]:
-    attached = [volume["name"] for volume in dig(node, "status", "volumesAttached") or ()]
-    return handles_by_driver(attached, dig(node, "status", "volumesInUse") or ())
 
 
 def handles_by_driver(attached_names: Sequence[str], names_in_use: Sequence[str]) -> dict[str, ListedHandles]:
@@ -96,8 +91,7 @@ class VolumeState(enum.Enum):
     GONE = enum.auto()  # Its VolumeAttachment is gone too. Its disk may linger for a grace.
 
 
-@dataclass
-class FollowedVolume:
+class FollowedVolume(msgspec.Struct):
     """A volume on its way onto a node, on it, or on its way off. Times are of the monotonic clock."""
 
     state: VolumeState

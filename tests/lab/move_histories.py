@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from nodeagent.base.objects import dig, is_terminating, key_of, name_of
+from nodeagent.fleet.model.nodes import read_node
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.volumes import volume_problems
 from nodeagent.fleet.problems.waits.diagnosis import subjects_in
 from nodeagent.kube import kinds
 from nodeagent.kube.api import NODES, PODS
 from nodeagent.kube.snapshots import list_fleet, read_events
-from nodeagent.limits.volumes import ListedHandles, listed_volumes
+from nodeagent.limits.volumes import ListedHandles
 from tests.lab.chart import NAMESPACE
 from tests.lab.moving import MovingCloud, evicted_after
 from tests.lab.provider import THROTTLED, Spell
@@ -169,7 +170,7 @@ def _circumstances(fleet, key):
 
 def _waiting_pods(api, histories):
     """By uid, each pod that lacks a volume, with the seconds for which it has. This uses none of the diagnosis."""
-    listed = {name_of(node): listed_volumes(node) for node in api.items(NODES)}
+    listed = {name_of(node): read_node(node).listed for node in api.items(NODES)}
     waiting = {}
     for pod in api.items(PODS):
         history, conditions = histories.get(pod["metadata"]["namespace"]), dig(pod, "status", "conditions") or ()

@@ -3,8 +3,9 @@
 import time
 
 from nodeagent.base.objects import is_terminating, name_of, timestamp
+from nodeagent.fleet.model.nodes import read_node
 from nodeagent.kube.api import STRATEGIC, in_namespace
-from nodeagent.limits.volumes import ListedHandles, listed_volumes
+from nodeagent.limits.volumes import ListedHandles
 from tests.lab.waiting import repeating
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
@@ -75,7 +76,7 @@ class NodeStatuses:
         node, driver = self.nodes[name], self._cloud.driver
         if not self.is_exacting:
             return volumes <= self._cloud.attacher.held[name]
-        listed = listed_volumes(node.read()).get(driver, ListedHandles())
+        listed = read_node(node.read()).listed.get(driver, ListedHandles())
         return node.entry(driver) and (not self._cloud.needs_attach or volumes <= listed.attached & listed.in_use)
 
     def _mount_and_start(self, pod, volumes):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from nodeagent.agent.cluster import AgentOptions
 from tests.lab.chart import path_of
 
-NORMAL_RESCAN = f"--rescan-interval={AgentOptions.rescan_interval}"
+NORMAL_RESCAN = f"--rescan-interval={AgentOptions().rescan_interval}"
 MIB = 2**20
 
 

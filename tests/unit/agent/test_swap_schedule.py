@@ -27,7 +27,9 @@ def test_only_a_measured_rise_waits(old, new, is_at_once):
     assert bool(schedule.due(wanted, states, Report(drivers=(old,)), Report(drivers=(new,)), False)) == is_at_once
 
 
-@pytest.mark.parametrize(("entry", "latest"), [(DriverEntry(True, 26), 20), (DriverEntry(True, 26, 26, 30), 10**9)])
+@pytest.mark.parametrize(
+    ("entry", "latest"), [(DriverEntry(True, 26), 20), (DriverEntry(True, 26, 26, 30, True), 10**9)]
+)
 def test_only_the_first_correction_of_a_count_comes_within_seconds(entry, latest):
     wakeup, report = Wakeup(time), Report(drivers=(Decision(EBS, 24),))
     schedule = SwapSchedule(AgentOptions(swap_spread=10**9), wakeup)

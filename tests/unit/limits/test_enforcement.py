@@ -1,16 +1,14 @@
 """The pure plan for one driver's count."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
-from nodeagent.base import names
 from nodeagent.limits.csinode import DriverEntry
 from nodeagent.limits.enforcement import ClusterCapabilities, CountState, plan
 
 OWN = DriverEntry(registered=True, count=26)
-PINNED = DriverEntry(True, 23, pin=23, saved_answer=26)
-PATCHED = DriverEntry(True, 23, saved_answer=26, writer=names.PRODUCT)
+PINNED = DriverEntry(True, 23, pin=23, saved_answer=26, is_ours=True)
+PATCHED = DriverEntry(True, 23, saved_answer=26, is_ours=True)
 WAITING_PIN = DriverEntry(pin=23, saved_answer=26)
 NO_COUNT, ABSENT = DriverEntry(registered=True), DriverEntry()
 MUTABLE, HELD = ClusterCapabilities(is_count_mutable=True), ClusterCapabilities(is_count_mutable=True, has_holder=True)

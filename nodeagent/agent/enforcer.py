@@ -21,32 +21,29 @@ from nodeagent.kube.node import AgentNode
 from nodeagent.limits.answers import answers_in
 from nodeagent.limits.csinode import DriverEntry, typed_csinode
 from nodeagent.limits.decision import Decision
-from nodeagent.limits.enforcement import (
-    OBSERVE_ONLY,
-    SWAP_SCHEDULED,
-    ClusterCapabilities,
-    CountState,
-    Plan,
-    Verdict,
-    mismatch,
-    plan,
-)
+from nodeagent.limits.enforcement import OBSERVE_ONLY, ClusterCapabilities, CountState, Plan, Verdict, mismatch, plan
 from nodeagent.limits.report import Report
-
-# For the first correction of a count, as after an install. About a tenth of the nodes are then tainted at a time.
-FIRST_SWAP_SPREAD = 20.0
 
 log = logging.getLogger(__name__)
 
+# For the first correction of a count, as after an install. About a tenth of the nodes are then tainted at a time.
+FIRST_SWAP_SPREAD = 20.0
 HOLDER_PROBE_INTERVAL = 25.0
 
 
+class _ScheduledSwap(Record):
+    count: int | None
+    starts_at: float  # By the monotonic clock.
+    start_text: str  # Made once, since a verdict that wavered would be written again.
+
+
 class SwapSchedule:
+    """When each swap starts. Swaps are spread out, since a node is tainted during its swap."""
+
     def __init__(self, options: AgentOptions, wakeup: Wakeup) -> None:
         self._options = options
         self._wakeup = wakeup
-        self._start_at: dict[tuple[str, int | None], float] = {}  # By driver and new count.
-        self._start_texts: dict[float, str] = {}  # Made once, since a verdict that wavered would be written again.
+        self._swaps: dict[str, _ScheduledSwap] = {}  # By CSI driver.
 
     def due(
         self,
@@ -57,28 +54,23 @@ class SwapSchedule:
         is_new_node: bool,
     ) -> dict[str, DriverEntry]:
         """The wanted swaps whose time has come. A wait starts again when its target changes."""
-        self._start_at = {
-            (driver, target.count): self._start_at.get((driver, target.count))
-            or time.monotonic()
-            + self._delay(states[driver], target, old.decision_for(driver), new.decision_for(driver))
-            for driver, target in wanted.items()
-        }
-        return {
-            driver: target
-            for driver, target in wanted.items()
-            if is_new_node or self._wakeup.reached(self._start_at[driver, target.count])
-        }
+        self._swaps = {driver: swap for driver, swap in self._swaps.items() if driver in wanted}
+        due = {}
+        for driver, target in wanted.items():
+            if driver not in self._swaps or self._swaps[driver].count != target.count:
+                delay = self._delay(states[driver], target, old.decision_for(driver), new.decision_for(driver))
+                start_text = time.strftime("%H:%M:%S UTC", time.gmtime(time.time() + delay))
+                self._swaps[driver] = _ScheduledSwap(target.count, time.monotonic() + delay, start_text)
+            if is_new_node or self._wakeup.reached(self._swaps[driver].starts_at):
+                due[driver] = target
+        return due
 
-    def with_time(self, driver: str, verdict: Verdict | None) -> Verdict | None:
-        start = next((start for (waiting, _), start in self._start_at.items() if waiting == driver), None)
-        if start is None or verdict is None or not verdict.message.endswith(SWAP_SCHEDULED):
+    def verdict_of(self, driver: str, planned: Plan) -> Verdict | None:
+        """The plan's verdict, with the time of the swap that the limit waits for."""
+        verdict, swap = planned.verdict, self._swaps.get(driver)
+        if verdict is None or swap is None or not planned.awaits_swap:
             return verdict
-        self._start_texts = {
-            at: self._start_texts.get(at)
-            or time.strftime("%H:%M:%S UTC", time.gmtime(time.time() + at - time.monotonic()))
-            for at in self._start_at.values()
-        }
-        return structs.replace(verdict, message=f"{verdict.message} for {self._start_texts[start]}")
+        return Verdict(verdict.enforced, verdict.reason, f"{verdict.message} for {swap.start_text}")
 
     def _delay(self, state: CountState, target: DriverEntry, old: Decision | None, new: Decision | None) -> float:
         is_fall = target.count is not None and (state.entry.count is None or target.count < state.entry.count)
@@ -160,7 +152,7 @@ class Enforcer:
             plans = self._plans(states)
         if self._options.observe_only:
             return self.observe(csinode, report, OBSERVE_ONLY, "agent.observeOnly is set, so nothing is enforced")
-        verdicts = {driver: self._schedule.with_time(driver, planned.verdict) for driver, planned in plans.items()}
+        verdicts = {driver: self._schedule.verdict_of(driver, planned) for driver, planned in plans.items()}
         return self._result(csinode, verdicts)
 
     def observe(self, csinode: Json | None, report: Report, reason: str, cause: str) -> Enforcement:

@@ -11,6 +11,8 @@ from nodeagent.limits.csinode import DriverEntry, as_answer
 
 
 class Verdict(Record, omit_defaults=True):
+    """Whether the scheduler obeys one CSI driver's limit, and if not, why."""
+
     enforced: bool
     reason: str
     message: str = ""
@@ -61,14 +63,16 @@ class CountState(Record):
 
 
 class Plan(Record):
+    """What to do with one CSI driver's entry."""
+
     entry: DriverEntry  # To write in place, now.
     verdict: Verdict | None  # Once that is written. None where there is nothing to judge.
     swap_to: DriverEntry | None = None
+    awaits_swap: bool = False  # The limit is not enforced now, and the swap will enforce it.
 
 
 ENFORCED = Verdict(True, "Enforced")
 OBSERVE_ONLY = "ObserveOnly"
-SWAP_SCHEDULED = "A swap is scheduled"
 _HOLDER = "a holder (the chart's policy, or controller.enabled where that is not served)"
 HOLDER_MISSING = (
     "the count is pinned, but nothing holds it. The kubelet may overwrite it, or, where it is immutable, drop the "
@@ -142,14 +146,15 @@ def _plan_immutable(state: CountState, capabilities: ClusterCapabilities, allow_
 
     if count == state.goal:
         return Plan(entry, ENFORCED, swap_to)
-    if swap_to and swap_to.count == state.goal:
-        remedy = SWAP_SCHEDULED
+    awaits_swap = swap_to is not None and swap_to.count == state.goal
+    if awaits_swap:
+        remedy = "A swap is scheduled"
     elif allow_swap:
         remedy = _INSTALL_A_HOLDER
     else:
         remedy = "Set agent.allowSwap in the chart's values, or upgrade to Kubernetes 1.35"
     message = f"{mismatch(state)}, and this cluster does not let it change in place. {remedy}"
-    return Plan(entry, Verdict(False, "CountImmutable", message), swap_to)
+    return Plan(entry, Verdict(False, "CountImmutable", message), swap_to, awaits_swap)
 
 
 def mismatch(state: CountState) -> str:

@@ -5,7 +5,6 @@ A source is a driver (`ebs`) or one part of it (`csi:<socket>`, `override:<Confi
 
 import contextlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, labels_of, name_of

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from nodeagent.agent.authorship import Authorship
 from nodeagent.base import names
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record, T
@@ -14,6 +13,7 @@ from nodeagent.kube.api import CSI_DRIVERS, CSI_NODES, NODES, VOLUME_ATTACHMENTS
 from nodeagent.kube.lists import decoder_of
 from nodeagent.kube.node import AgentNode, read_agent_node
 from nodeagent.kube.watch import Watch
+from nodeagent.limits.answers import CountHistory
 from nodeagent.limits.csinode import CsiDriverObject
 from nodeagent.limits.volume_attachment import Attachment, AttachmentObject, attachment_name, read_attachment
 from nodeagent.rules.refusals import Refusals
@@ -68,7 +68,7 @@ class Cluster:
             return Watch(api, path, read, lambda *_: on_change(), selectors, options.watch_timeout)
 
         self.api = api
-        self.authorship = Authorship()
+        self.count_history = CountHistory()
         self.node_name = options.node_name
         self.nodes = watch(NODES, read_agent_node, fieldSelector=f"metadata.name={self.node_name}")
         self.csinodes = watch(CSI_NODES, dict, fieldSelector=f"metadata.name={self.node_name}")  # Written back whole.

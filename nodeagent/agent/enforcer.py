@@ -183,7 +183,7 @@ class Enforcer:
         return {driver: structs.replace(state, limit=None) for driver, state in states.items()}
 
     def _count_states(self, csinode: Json | None, report: Report) -> dict[str, CountState]:
-        entries = self._cluster.authorship.entries(csinode)
+        entries = self._cluster.count_history.see(typed_csinode(csinode))
         answers, update_periods = answers_in(report.findings), self._cluster.update_periods
         states = {}
         for driver in sorted(entries.keys() | {decision.driver for decision in report.drivers}):

@@ -15,7 +15,7 @@ from nodeagent.agent.cluster import AgentOptions
 from nodeagent.agent.pacing import Wakeup
 from nodeagent.agent.scanner import Scanner
 from nodeagent.base.objects import Json
-from nodeagent.findings import CsiRecord, Device, Finding
+from nodeagent.findings import Device, Finding
 from nodeagent.fleet.reports.explain_node import (
     FOREIGN,
     KUBERNETES,
@@ -29,7 +29,8 @@ from nodeagent.host import sysfs
 from nodeagent.host.activity import DiskActivity, staged_volumes
 from nodeagent.host.sysfs import whole_disks
 from nodeagent.kube.node import read_agent_node
-from nodeagent.limits.csinode import entries_of
+from nodeagent.limits.answers import CountHistory
+from nodeagent.limits.csinode import typed_csinode
 from nodeagent.limits.decision import decide
 from nodeagent.limits.ownership import matching_handles
 from nodeagent.limits.volumes import ListedHandles
@@ -48,7 +49,7 @@ def explain_host(options: AgentOptions, node: Json | None = None, csinode: Json 
     if node:
         typed = read_agent_node(node)
         name, owned = typed.metadata.name, typed.volumes
-        view = replace(view, labels=typed.metadata.labels, csi_records=_records_of(csinode))
+        view = replace(view, labels=typed.metadata.labels, csi_records=CountHistory().records(typed_csinode(csinode)))
     else:
         name, owned = socket.gethostname(), staged_volumes(view.on_host(view.kubelet_dir))
     scanner = Scanner(None, options, Wakeup(time))
@@ -76,13 +77,6 @@ def explain_host(options: AgentOptions, node: Json | None = None, csinode: Json 
         unclaimed = tuple(_unclaimed_disks(options.host_root, findings))
         return structs.replace(explanation, dmi=dmi, unclaimed_disks=unclaimed)
     return explanation
-
-
-def _records_of(csinode: Json | None) -> dict[str, CsiRecord]:
-    return {
-        driver: CsiRecord(entry.others_count, entry.registered, is_shown=entry.registered and not entry.is_ours)
-        for driver, entry in entries_of(csinode).items()
-    }
 
 
 def _unclaimed_disks(root: Path, findings: Sequence[Finding]) -> Iterator[dict[str, str]]:

@@ -14,8 +14,8 @@ from nodeagent.base.quantities import MAX_COUNT, quantity
 from nodeagent.base.schema import unix_time
 from nodeagent.findings import CsiRecord, NodeView
 from nodeagent.kube.node import AgentNode
-from nodeagent.limits.answers import Answer, answers_in
-from nodeagent.limits.csinode import DriverEntry, entries_of
+from nodeagent.limits.answers import Answer, CountHistory, answers_in
+from nodeagent.limits.csinode import entries_of, typed_csinode
 from nodeagent.limits.decision import Decision, decide, foreign_slots_by_driver
 from nodeagent.limits.inputs import findings_in
 from nodeagent.limits.learning import Machine
@@ -89,7 +89,7 @@ class Reporter:
         age = time.time() - unix_time(node.metadata.creation_timestamp)
         self.scanner.recall(report)
         self._learner.recall(report, is_new_node=node.report is None and age < NEW_NODE_SECONDS)
-        self._cluster.authorship.recall({decision.driver: decision.limit for decision in report.drivers})
+        self._cluster.count_history = CountHistory({decision.driver: decision.limit for decision in report.drivers})
         self._held = _held_limits(node, csinode)
 
     def _view(self, node: AgentNode, csinode: Json | None) -> NodeView:
@@ -104,22 +104,11 @@ class Reporter:
         )
 
     def _csi_records(self, csinode: Json | None) -> dict[str, CsiRecord]:
-        entries, records = self._cluster.authorship.entries(csinode), {}
-        for driver in entries.keys() | set(self._cluster.csidrivers.copy()):
-            entry, period = entries.get(driver, DriverEntry()), self._cluster.update_periods.get(driver)
-            recorded = (finding for finding in self.scanner.recorded if finding.driver == driver)
-            earlier = next(map(Answer.stored_in, recorded), None)
-            is_still_lowered = earlier and earlier.lowered_to is not None and earlier.seen == entry.others_count
-            records[driver] = CsiRecord(
-                count=entry.others_count,
-                is_registered=entry.registered,
-                is_shown=entry.registered and not entry.is_ours,
-                # Some distributions run the kubelet under another name.
-                is_from_kubelet=self._cluster.authorship.is_from_kubelet(driver, entry) or period is not None,
-                lowered_from=earlier.slots if earlier and is_still_lowered else None,
-                ask_every=period and max(period, self._options.rescan_interval),
-            )
-        return records
+        periods = self._cluster.update_periods
+        ask_every = {
+            driver: period and max(period, self._options.rescan_interval) for driver, period in periods.items()
+        }
+        return self._cluster.count_history.records(typed_csinode(csinode), ask_every, self.scanner.recorded)
 
 
 def _held_limits(node: AgentNode, csinode: Json | None) -> dict[str, int]:

@@ -17,7 +17,7 @@ from nodeagent.base import names
 from nodeagent.findings import CsiRecord, Finding, NodeView, Reading
 from nodeagent.host import sysfs
 from nodeagent.host.sysfs import Landmarks
-from nodeagent.limits.answers import followed, recorded_answer
+from nodeagent.limits.answers import followed, recorded_answers
 from nodeagent.limits.inputs import KUBELET, Input, Inputs, driver_of, findings_in, present_drivers
 from nodeagent.limits.report import Report
 from nodeagent.limits.volumes import ListedHandles
@@ -159,29 +159,17 @@ class Scanner:
     def _follow_answers(
         self, records: Mapping[str, CsiRecord], heard_before: list[Finding], learned: Iterable[str]
     ) -> None:
-        """Brings each CSI driver's answer up to date with the CSINode.
-
-        This is done here, and not only in the `csi` driver: a count that has just moved must not wait for a socket.
-        """
-
-        def follow(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
-            return tuple(followed(finding, records.get(finding.driver, CsiRecord())) for finding in findings)
-
+        """Gives the CSINode's records to limits/answers.py, and keeps the findings that it returns."""
         for source, good in self.inputs.good.items():
-            if (findings := follow(good.findings)) != good.findings:
+            findings = tuple(followed(finding, records) for finding in good.findings)
+            if findings != good.findings:
                 self.inputs.good[source] = Input(findings, good.settings)
 
-        # Where no socket has answered, the count that the kubelet got from it stands in.
-        earlier = {finding.driver: finding for finding in (*heard_before, *self.recorded)}
         has_sockets = self._options.csi_sockets and self._cluster is not None
         unanswered = self.inputs.unanswered_drivers(learned if has_sockets else records)
-        standing_in = []
-        for driver in sorted(unanswered & records.keys()):
-            if records[driver].count is None and not has_sockets and driver in self.present & earlier.keys():
-                standing_in.append(followed(earlier[driver], records[driver]))  # Its plugin is restarting.
-            elif finding := recorded_answer(driver, records[driver], earlier.get(driver), has_sockets):
-                standing_in.append(finding)
-        self.recorded = tuple(standing_in)
+        self.recorded = recorded_answers(
+            unanswered, records, [*heard_before, *self.recorded], self.present, has_sockets
+        )
 
 
 def _names_more_drivers(view: NodeView, earlier: NodeView) -> bool:

@@ -22,6 +22,8 @@ class _Settled(Record):
 
 
 class ForeignDisks:
+    """Follows the disks of one of our drivers. With no cluster, it reads no VolumeAttachment."""
+
     def __init__(self, cluster: Cluster | None, grace: float, wakeup: Wakeup) -> None:
         self.next_scan: float | None = None
         self._cluster = cluster

@@ -93,6 +93,8 @@ class SwapSchedule:
 
 
 class Enforcement(Record):
+    """The outcome of one pass of the Enforcer."""
+
     csinode: Json | None  # As it was when the verdicts were reached.
     verdicts: Mapping[str, Verdict | None]
     unheld_pins: tuple[str, ...]

@@ -1,4 +1,4 @@
-"""Turns the latest scan and the learned limits into a report."""
+"""Turns the latest scan and the learned limits into a report, and takes over the previous agent's report."""
 
 import time
 from collections.abc import Iterable, Mapping

@@ -12,7 +12,7 @@ from dataclasses import replace
 from nodeagent.agent.cluster import AgentOptions, Cluster
 from nodeagent.agent.disks import ForeignDisks
 from nodeagent.agent.pacing import Wakeup
-from nodeagent.agent.sources import WAIT_FOR_FRESH_ANSWER, Source, installed_sources
+from nodeagent.agent.sources import WAIT_FOR_FRESH_ANSWER, Source, installed_drivers
 from nodeagent.base import names
 from nodeagent.findings import CsiRecord, Finding, NodeView, Reading
 from nodeagent.host import sysfs
@@ -32,24 +32,9 @@ _DEVICE_NAMES = {
 WAIT_FOR_QUICK_ANSWERS = 0.05  # Most come within milliseconds, and one pass then does for them all.
 
 
-def landmarks_in(report: Report) -> tuple[str, ...]:
-    """The landmarks of sysfs in a report. A report that names none still shows by its findings what there was."""
-    if report.landmarks:
-        return report.landmarks
-    return tuple(path for finding in findings_in(report.inputs) for path in _landmarks_behind(finding))
-
-
-def _landmarks_behind(finding: Finding) -> Iterator[str]:
-    if finding.origin != "csi" and finding.driver in (names.EBS, names.GCE, names.AZURE):
-        yield from (sysfs.DMI, sysfs.ASSET_TAG if finding.driver == names.AZURE else sysfs.PRODUCT)
-    for device in finding.devices:
-        yield sysfs.SYS
-        yield from (folder for folder, pattern in _DEVICE_NAMES.items() if re.fullmatch(pattern, device.name))
-
-
 class Scanner:
     def __init__(self, cluster: Cluster | None, options: AgentOptions, wakeup: Wakeup) -> None:
-        self.sources = installed_sources(wakeup.now)
+        self.sources = [Source(driver, wakeup.now) for driver in installed_drivers()]
         self.inputs = Inputs({})
         self.recorded: tuple[Finding, ...] = ()  # The answers that were read from the CSINode.
         self.present: frozenset[str] = frozenset()  # The CSI drivers that run on the node.
@@ -174,3 +159,18 @@ class Scanner:
 
 def _names_more_drivers(view: NodeView, earlier: NodeView) -> bool:
     return bool(view.present_drivers - earlier.present_drivers or view.uncounted_drivers - earlier.uncounted_drivers)
+
+
+def landmarks_in(report: Report) -> tuple[str, ...]:
+    """The landmarks of sysfs in a report. A report that names none still shows by its findings what there was."""
+    if report.landmarks:
+        return report.landmarks
+    return tuple(path for finding in findings_in(report.inputs) for path in _landmarks_behind(finding))
+
+
+def _landmarks_behind(finding: Finding) -> Iterator[str]:
+    if finding.origin != "csi" and finding.driver in (names.EBS, names.GCE, names.AZURE):
+        yield from (sysfs.DMI, sysfs.ASSET_TAG if finding.driver == names.AZURE else sysfs.PRODUCT)
+    for device in finding.devices:
+        yield sysfs.SYS
+        yield from (folder for folder, pattern in _DEVICE_NAMES.items() if re.fullmatch(pattern, device.name))

@@ -165,7 +165,3 @@ class Source:
                 self._changed.notify_all()
             if is_news:
                 self._on_answer()
-
-
-def installed_sources(on_answer: Callable[[], None]) -> list[Source]:
-    return [Source(driver, on_answer) for driver in installed_drivers()]

@@ -13,38 +13,39 @@ from nodeagent.rules.datafile import FileError
 from nodeagent.rules.refusals import Refusals, parse_refusals
 from nodeagent.rules.rule import check_label_key
 
-
-def host_options(command: F) -> F:
-    command = click.option("--instance-type", default="", help="The machine type, instead of DMI or the label.")(
-        command
-    )
-    command = click.option(
-        "--cloud-api", is_flag=True, help="Ask the cloud about a machine type that the tables lack."
-    )(command)
-    command = click.option(
-        "--csi-sockets/--no-csi-sockets",
-        default=True,
-        help="Without the sockets, CSI drivers' answers come from the CSINode.  [default: on]",
-    )(command)
-    command = click.option(
-        "--signatures",
-        type=click.Path(exists=True, file_okay=False, path_type=Path),
-        help="A folder of signatures, for platforms beyond those that are built in.",
-    )(command)
-    command = click.option(
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+_HOST_OPTIONS = (
+    click.option(
+        "--host-root",
+        type=_FOLDER,
+        default=NodeView.host_root,
+        show_default=True,
+        help="Where the host's sys/, proc/, run/udev/ and kubelet folder are found.",
+    ),
+    click.option(
         "--kubelet-dir",
         type=click.Path(path_type=Path),
         default=NodeView.kubelet_dir,
         show_default=True,
         help="The kubelet's folder, as the host names it.",
-    )(command)
-    return click.option(
-        "--host-root",
-        type=click.Path(exists=True, file_okay=False, path_type=Path),
-        default=NodeView.host_root,
-        show_default=True,
-        help="Where the host's sys/, proc/, run/udev/ and kubelet folder are found.",
-    )(command)
+    ),
+    click.option(
+        "--signatures", type=_FOLDER, help="A folder of signatures, for platforms beyond those that are built in."
+    ),
+    click.option(
+        "--csi-sockets/--no-csi-sockets",
+        default=True,
+        help="Without the sockets, CSI drivers' answers come from the CSINode.  [default: on]",
+    ),
+    click.option("--cloud-api", is_flag=True, help="Ask the cloud about a machine type that the tables lack."),
+    click.option("--instance-type", default="", help="The machine type, instead of DMI or the label."),
+)
+
+
+def host_options(command: F) -> F:
+    for option in reversed(_HOST_OPTIONS):
+        command = option(command)
+    return command
 
 
 def _read_refusals(_ctx: click.Context, _param: click.Parameter, paths: Sequence[Path]) -> Refusals:

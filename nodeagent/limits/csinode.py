@@ -171,7 +171,3 @@ def parse_count(text: str | None) -> int | None:
 def upgrade(count: int) -> int:
     """The count that a stored number stands for. Up to 0.2, nine nines stood for the kubelet's largest count."""
     return KUBELET_MAX_COUNT if count == MAX_COUNT else count
-
-
-def pinned_drivers(annotations: dict[str, str]) -> frozenset[str]:
-    return CsiNodeObject(Metadata(annotations=annotations)).pinned_drivers

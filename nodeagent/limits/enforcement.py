@@ -1,7 +1,6 @@
 """The pure plan for one driver's CSINode count, and whether the scheduler obeys the limit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 

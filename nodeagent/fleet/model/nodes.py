@@ -14,7 +14,7 @@ from nodeagent.findings import Finding
 from nodeagent.fleet.model.constraints import Quantity, amounts_of
 from nodeagent.fleet.model.selectors import Taint, shared
 from nodeagent.fleet.model.volumes import Volume
-from nodeagent.limits.csinode import pinned_drivers
+from nodeagent.limits.csinode import CsiDriverObject, CsiNodeObject
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.learning import Ceiling
 from nodeagent.limits.report_format import StoredReport, UnreadableReportError, decode_stored_report
@@ -233,30 +233,12 @@ class CsiNode(Record):
     changed_drivers: frozenset[str] = frozenset()  # An agent has set their count, with a pin or without.
 
 
-class _Allocatable(Fields):
-    count: int | None = None
-
-
-class _Entry(Fields):
-    name: str = ""
-    allocatable: _Allocatable = _Allocatable()
-
-
-class _CsiNodeSpec(Fields):
-    drivers: tuple[_Entry, ...] | None = None
-
-
-class CsiNodeObject(ApiObject):
-    spec: _CsiNodeSpec = _CsiNodeSpec()
-
-
 @reader_of(CsiNodeObject)
 def read_csinode(csinode: CsiNodeObject) -> CsiNode:
-    counts = {entry.name: entry.allocatable.count for entry in csinode.spec.drivers or ()}
-    annotations = csinode.metadata.annotations
+    counts, annotations = csinode.counts, csinode.metadata.annotations
     if not annotations:
         return CsiNode(counts)
-    pinned = pinned_drivers(annotations)
+    pinned = csinode.pinned_drivers
     return CsiNode(counts, pinned, pinned | {name for name in counts if names.ANSWER_PREFIX + name in annotations})
 
 
@@ -265,18 +247,9 @@ class CsiDriverSpec(Record):
     has_update_period: bool
 
 
-class _CsiDriverFields(Fields):
-    attach_required: bool = True
-    node_allocatable_update_period_seconds: int = 0
-
-
-class CsiDriverObject(ApiObject):
-    spec: _CsiDriverFields = _CsiDriverFields()
-
-
 @reader_of(CsiDriverObject)
 def read_csidriver(csidriver: CsiDriverObject) -> CsiDriverSpec:
-    return CsiDriverSpec(csidriver.spec.attach_required, bool(csidriver.spec.node_allocatable_update_period_seconds))
+    return CsiDriverSpec(csidriver.spec.attach_required, csidriver.update_period is not None)
 
 
 class Pool(Record):

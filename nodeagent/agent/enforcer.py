@@ -5,9 +5,6 @@ import math
 import random
 import time
 from collections.abc import Mapping
-from dataclasses import replace
-
-from msgspec import structs
 
 from msgspec import structs
 

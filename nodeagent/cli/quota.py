@@ -6,15 +6,31 @@ from collections.abc import Sequence
 import click
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, dig, name_of
-from nodeagent.base.schema import ApiObject, without_misfits
+from nodeagent.base.objects import Json, annotations_of, dig, key_of, name_of
+from nodeagent.base.records import Record, T
+from nodeagent.base.schema import ApiObject, Reader, Schema, without_misfits
 from nodeagent.base.text import printable
 from nodeagent.cli import options
 from nodeagent.cli.output import coloured, echo_headline, echo_line, echo_paragraph, echo_table, output_option, show
+from nodeagent.fleet.model.pods import PodObject, is_live
+from nodeagent.fleet.model.storage import Claim, Storage, StorageClass, default_class_among, read_claim, read_class
+from nodeagent.fleet.model.volumes import PersistentVolume, Volume, read_volume
+from nodeagent.fleet.problems.kinds import Problem
 from nodeagent.fleet.problems.problem import Problem
-from nodeagent.kube.api import NAMESPACES, NODES, PROJECT_QUOTAS, RESOURCE_QUOTAS, Api, ApiError, in_namespace
+from nodeagent.kube.api import (
+    NAMESPACES,
+    NODES,
+    PERSISTENT_VOLUMES,
+    PROJECT_QUOTAS,
+    RESOURCE_QUOTAS,
+    STORAGE_CLASSES,
+    Api,
+    ApiError,
+    in_namespace,
+    noting_forbidden,
+)
 from nodeagent.kube.installed import why_quota_is_down
-from nodeagent.kube.lookups import read_namespace
+from nodeagent.kube.lists import decoder_of
 from nodeagent.quota.projects import (
     grants_for,
     prospects,
@@ -37,6 +53,8 @@ from nodeagent.quota.slots import (
     slot_keys,
     slot_quotas_in,
 )
+
+PROVISIONER = "volume.kubernetes.io/storage-provisioner"
 
 
 def show_cluster(cluster: ClusterQuotas) -> None:
@@ -204,3 +222,35 @@ def _read_preview(api: Api, name: str, project_name: str) -> JoiningPreview:
     used |= use_of_pods(contents.pods) | use_of_claims(contents.claims)
     granted = grants_for(project, terms, {name: asks})[name]
     return JoiningPreview(name, name_of(project), only_warns(project), prospects(wants, granted, used))
+
+
+class NamespaceContents(Record):
+    pods: list[Json]  # The live ones.
+    claims: list[Json]
+    storage: Storage
+    default_class: str | None
+    knows_volumes: bool  # If not, a claim's driver is known only where it was provisioned.
+
+
+def read_namespace(api: Api, name: str) -> NamespaceContents:
+    pods = list(filter(is_live, without_misfits(api.items(in_namespace(name, "pods")), PodObject)))
+    claims = list(without_misfits(api.items(in_namespace(name, "persistentvolumeclaims")), read_claim.schema))
+    volumes: dict[str, PersistentVolume] = {}
+    classes: dict[str, StorageClass] = {}
+    by_key: dict[str, Claim] = {}
+    for item in claims:
+        claim = by_key[key_of(item)] = read_claim(item)
+        if driver := annotations_of(item).get(PROVISIONER):
+            volumes[claim.volume_name] = PersistentVolume(Volume(driver, claim.volume_name), False, None, name)
+            classes[claim.storage_class or ""] = StorageClass(driver, False, "")
+    unread: dict[str, str] = {}
+    with noting_forbidden("volumes", unread):
+        volumes = _listed(api, PERSISTENT_VOLUMES, read_volume)
+    with noting_forbidden("classes", unread):
+        classes = _listed(api, STORAGE_CLASSES, read_class)
+    storage = Storage(by_key.get, volumes.get, classes.get)
+    return NamespaceContents(pods, claims, storage, default_class_among(classes), knows_volumes=not unread)
+
+
+def _listed(api: Api, path: str, reader: Reader[Schema, T]) -> dict[str, T]:
+    return {key: reader.read(item) for key, item in api.recent_items(path, decoder_of(reader.schema))}

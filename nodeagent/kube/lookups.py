@@ -9,25 +9,23 @@ from msgspec.structs import replace
 
 from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.names import is_dns_name
-from nodeagent.base.objects import Json, annotations_of, key_of
-from nodeagent.base.records import Record, T
-from nodeagent.base.schema import Reader, Schema, without_misfits
+from nodeagent.base.objects import Json
+from nodeagent.base.records import T
+from nodeagent.base.schema import Reader
 from nodeagent.base.timing import in_background
 from nodeagent.fleet.model.nodes import Node, read_csinode, read_node
-from nodeagent.fleet.model.pods import Pod, PodObject, is_live, read_lingering_pod, read_pod
+from nodeagent.fleet.model.pods import Pod, PodObject, read_lingering_pod, read_pod
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.storage import (
     Claim,
     Storage,
-    StorageClass,
-    default_class_among,
     read_claim,
     read_class,
     read_deleted_claim,
     read_selected_node,
 )
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.model.volumes import Access, PersistentVolume, Volume, read_volume
+from nodeagent.fleet.model.volumes import Access, Volume, read_volume
 from nodeagent.fleet.model.workloads import read_deployment
 from nodeagent.kube.api import (
     CSI_NODES,
@@ -36,10 +34,8 @@ from nodeagent.kube.api import (
     PODS,
     STORAGE_CLASSES,
     VOLUME_ATTACHMENTS,
-    Api,
     ApiReader,
     in_namespace,
-    noting_forbidden,
     noting_gap,
     scheduler_reads_keys,
 )
@@ -53,8 +49,6 @@ from nodeagent.limits.volume_attachment import Attachment, AttachmentObject, att
 NEEDED_FOR_A_POD = (Missing.PODS, Missing.UNBOUND_PODS, Missing.ATTACHMENTS)
 
 AttachmentFilter = Callable[[AttachmentObject], bool]
-
-PROVISIONER = "volume.kubernetes.io/storage-provisioner"
 
 
 def list_node(
@@ -253,35 +247,3 @@ def _with_deployment(api: ApiReader, snapshot: Snapshot, pod: Pod) -> Snapshot:
         if item and (deployment := read_deployment(item)):
             return replace(snapshot, deployments={deployment.template.key: deployment})
     return snapshot
-
-
-class NamespaceContents(Record):
-    pods: list[Json]  # The live ones.
-    claims: list[Json]
-    storage: Storage
-    default_class: str | None
-    knows_volumes: bool  # If not, a claim's driver is known only where it was provisioned.
-
-
-def read_namespace(api: Api, name: str) -> NamespaceContents:
-    pods = list(filter(is_live, without_misfits(api.items(in_namespace(name, "pods")), PodObject)))
-    claims = list(without_misfits(api.items(in_namespace(name, "persistentvolumeclaims")), read_claim.schema))
-    volumes: dict[str, PersistentVolume] = {}
-    classes: dict[str, StorageClass] = {}
-    by_key: dict[str, Claim] = {}
-    for item in claims:
-        claim = by_key[key_of(item)] = read_claim(item)
-        if driver := annotations_of(item).get(PROVISIONER):
-            volumes[claim.volume_name] = PersistentVolume(Volume(driver, claim.volume_name), False, None, name)
-            classes[claim.storage_class or ""] = StorageClass(driver, False, "")
-    unread: dict[str, str] = {}
-    with noting_forbidden("volumes", unread):
-        volumes = _listed(api, PERSISTENT_VOLUMES, read_volume)
-    with noting_forbidden("classes", unread):
-        classes = _listed(api, STORAGE_CLASSES, read_class)
-    storage = Storage(by_key.get, volumes.get, classes.get)
-    return NamespaceContents(pods, claims, storage, default_class_among(classes), knows_volumes=not unread)
-
-
-def _listed(api: Api, path: str, reader: Reader[Schema, T]) -> dict[str, T]:
-    return {key: reader.read(item) for key, item in api.recent_items(path, decoder_of(reader.schema))}

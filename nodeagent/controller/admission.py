@@ -3,23 +3,27 @@
 import base64
 import json
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from dataclasses import dataclass
 
+import msgspec
 from prometheus_client import Counter, Histogram
 from prometheus_client.core import Metric
 
 from nodeagent.base.objects import Json
+from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, with_misfits
 from nodeagent.base.serving import PREFIX
 from nodeagent.base.text import brief
-from nodeagent.base.values import value
 from nodeagent.kube.kinds import OBJECT_KINDS
 
 RESULTS = ("allowed", "warned", "refused", "failed")
 
 
-@value
-class Request:
+class UserInfo(Record):
+    username: str = ""
+    groups: tuple[str, ...] = ()
+
+
+class Request(Record):
     uid: str
     operation: str
     kind: dict[str, str]
@@ -28,7 +32,7 @@ class Request:
     dry_run: bool = False
     object: Json | None = None
     old_object: Json | None = None
-    user_info: Json | None = None
+    user_info: UserInfo = UserInfo()
 
     def misfit(self) -> str | None:
         """Names a field that has another type than Kubernetes gives it. No webhook can judge such an object."""
@@ -38,13 +42,19 @@ class Request:
         return next((brief(f"{path} has an unexpected type") for path in paths), None)
 
 
-@value
-class Review:
+class _Review(Record):
     request: Request
 
 
-@dataclass(frozen=True)
-class Response:
+def decode_request(body: bytes) -> Request:
+    """Returns the request of an AdmissionReview, or raises ValueError."""
+    try:
+        return msgspec.json.decode(body, type=_Review, strict=False).request
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+class Response(Record):
     denial: str | None = None
     warnings: Sequence[str] = ()
     patch: Sequence[Json] = ()

@@ -5,13 +5,11 @@ import ssl
 from collections.abc import Mapping
 from pathlib import Path
 
-import pydantic
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from nodeagent.base.serving import Check, HealthEndpoint, health_endpoints
-from nodeagent.base.values import adapter
-from nodeagent.controller.admission import Response, Review, SecretCheck, Webhook
+from nodeagent.controller.admission import SecretCheck, Webhook, decode_request
 from nodeagent.kube.api import ApiError
 
 log = logging.getLogger(__name__)
@@ -64,18 +62,16 @@ def _admission(path: str, webhook: Webhook, check_secret: SecretCheck | None) ->
 
     async def handle(http: web.Request) -> web.Response:
         try:
-            request = adapter(Review).validate_json(await http.read()).request
-        except pydantic.ValidationError as error:
-            first = error.errors()[0]
-            where = ".".join(map(str, first["loc"])) or "body"
-            raise web.HTTPBadRequest(text=f"not an AdmissionReview: {where}: {first['msg']}\n") from None
+            request = decode_request(await http.read())
+        except ValueError as error:
+            raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}\n") from None
         if misfit := request.misfit():
             log.warning("Cannot read the object sent to %s: %s", path, misfit)
             raise web.HTTPBadRequest(text=f"the object is malformed: {misfit}\n")
         try:
             if check_secret and not await check_secret(http.match_info.get("secret", "")):
                 return web.Response(status=403, text="only the API server may call this webhook\n")
-            answer: Response = await webhook(request)
+            answer = await webhook(request)
         except ApiError as error:  # An HTTP error, so that the webhook's failurePolicy decides.
             log.warning("Cannot answer on %s: %s", path, error)
             raise web.HTTPServiceUnavailable(text=f"{error}\n") from None

@@ -6,16 +6,16 @@ Each gets a companion: a native quota with the same amount, scoped to that class
 import hashlib
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, name_of, owner_reference
+from nodeagent.base.records import Record
 from nodeagent.quota.slots import ATTRIBUTES_CLASS, Scope, hard_of, scopes_of
 
 _KEY = re.compile(r"(.+)\.volumeattributesclass\.storage\.k8s\.io/(persistentvolumeclaims|requests\.storage)")
 
 
-class Companion(NamedTuple):
+class Companion(Record):
     key: str  # In the original.
     resource: str  # In the companion.
     quota: Json

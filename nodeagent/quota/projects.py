@@ -3,17 +3,18 @@
 import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, Decimal
-from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
 
 from nodeagent.base import names
 from nodeagent.base.names import VOLUMES_PREFIX
 from nodeagent.base.objects import Json, annotations_of, dig, timestamp
 from nodeagent.base.quantities import quantity
+from nodeagent.base.records import Record
 from nodeagent.base.schema import typed
 from nodeagent.base.text import brief
-from nodeagent.base.values import value
 from nodeagent.fleet.model.constraints import CPU, MEMORY, Container, Resources, amounts_of, peak_of, requests_of
 from nodeagent.fleet.model.pods import PodObject
 from nodeagent.fleet.model.storage import Storage
@@ -72,12 +73,11 @@ def read_asks(namespace: Json | None) -> Amounts:
     return _read_typed(asks, ASKS)
 
 
-@dataclass(frozen=True)
-class Terms:
+class Terms(Record):
     """A ProjectQuota's spec, with percentages worked out."""
 
-    budget: Amounts = field(default_factory=dict)
-    default: Amounts = field(default_factory=dict)
+    budget: Amounts = {}
+    default: Amounts = {}
     takes_remainder: bool = False
 
     def wants(self, asks: Amounts) -> Amounts:
@@ -106,13 +106,13 @@ def read_terms(project: Json, published: Mapping[str, int]) -> Terms:
     return Terms(budget, default, spec.get("whenShort") == "Remainder")
 
 
-class Member(NamedTuple):
+class Member(Record):
     wants: Amounts
     granted: Amounts
     occupied: Amounts  # What it uses, or its quota still lets it use. No one else can have that yet.
 
 
-class Grant(NamedTuple):
+class Grant(Record):
     amounts: Amounts
     room: Amounts  # For each key that is short, the most that it could have had.
 
@@ -144,8 +144,7 @@ def read_published(node: Json) -> dict[str, int]:
     return {names.QUOTA_PREFIX + key: int(quantity(allocatable[key])) for key in keys}
 
 
-@value
-class MemberStatus:
+class MemberStatus(Record):
     """One namespace. Entries stand in the order in which they joined."""
 
     name: str
@@ -186,7 +185,7 @@ def status_for(project: Json, budget: Amounts, entries: Sequence[MemberStatus]) 
     return {
         **{title: amount_texts(amounts) for title, amounts in totals.items()},
         "summary": {title: _summary(amounts) for title, amounts in totals.items()},
-        "namespaces": [vars(entry) for entry in entries],
+        "namespaces": msgspec.to_builtins(list(entries)),
         "conditions": conditions(project, *verdict),
     }
 
@@ -210,7 +209,7 @@ def conditions(project: Json, status: str, reason: str, message: str) -> list[Js
     return [condition | {"lastTransitionTime": since, "observedGeneration": project["metadata"]["generation"]}]
 
 
-class Prospect(NamedTuple):
+class Prospect(Record):
     key: str
     asked: Decimal
     granted: Decimal
@@ -231,7 +230,7 @@ def grants_for(project: Json, terms: Terms, asks: Mapping[str, Amounts]) -> dict
         granted = recorded_grant(project, entry)
         members[name] = Member(read_amounts(entry.asked), granted, terms.occupied(read_amounts(entry.used), granted))
     for name, own in asks.items():
-        members[name] = members.get(name, Member({}, {}, {}))._replace(wants=terms.wants(own))
+        members[name] = replace(members.get(name, Member({}, {}, {})), wants=terms.wants(own))
     return {name: grant.amounts for name, grant in zip(members, share(terms, list(members.values())), strict=True)}
 
 

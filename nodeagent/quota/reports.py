@@ -1,11 +1,11 @@
 """What `quota` shows: the cluster's projects and slot quotas, one namespace's, or a namespace's prospects."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, key_of, name_of, namespace_of
-from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.base.records import Record
+from nodeagent.fleet.problems.kinds import Kind, Problem, by_severity
 from nodeagent.fleet.problems.problem import Problem, by_severity
 from nodeagent.quota.projects import Prospect, amount_text
 from nodeagent.quota.slots import SlotCounter, hard_of, only_warns, read_use, slip_in, slot_keys, used_of
@@ -13,8 +13,7 @@ from nodeagent.quota.slots import SlotCounter, hard_of, only_warns, read_use, sl
 GUESSED = "Volumes may not be read, so a claim that does not name its provisioner is listed under every quota."
 
 
-@dataclass(frozen=True)
-class SlotQuotas:
+class SlotQuotas(Record):
     """Some ResourceQuotas' slot keys, and what is wrong with them."""
 
     quotas: Sequence[Json]
@@ -49,8 +48,7 @@ class SlotQuotas:
         return {"slotQuotas": self.rows} | by_severity(self.problems)
 
 
-@dataclass(frozen=True)
-class ClusterQuotas:
+class ClusterQuotas(Record):
     project_quotas: Sequence[Json]
     slot_quotas: SlotQuotas
     is_of_one_project: bool
@@ -72,8 +70,7 @@ class ClusterQuotas:
         return {"projects": self.projects} | self.slot_quotas.document()
 
 
-@dataclass(frozen=True)
-class NamespaceQuotas:
+class NamespaceQuotas(Record):
     name: str
     slot_quotas: SlotQuotas
     pods: Sequence[Json]  # One entry for each pod and quota that it is charged to.
@@ -96,8 +93,7 @@ def charges_by_pod(counter: SlotCounter, pods: Sequence[Json]) -> list[Json]:
     ]
 
 
-@dataclass(frozen=True)
-class JoiningPreview:
+class JoiningPreview(Record):
     namespace: str
     project: str
     only_warns: bool

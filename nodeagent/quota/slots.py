@@ -3,8 +3,6 @@
 import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import msgspec
 
@@ -52,11 +50,11 @@ def only_warns(quota: Json | None) -> bool:
 
 
 class _QuotaSpec(Fields):
-    hard: dict[str, str] = msgspec.field(default_factory=dict)
+    hard: dict[str, str] = {}
 
 
 class _QuotaStatus(Fields):
-    used: dict[str, str] = msgspec.field(default_factory=dict)
+    used: dict[str, str] = {}
 
 
 class QuotaObject(ApiObject):
@@ -87,7 +85,7 @@ def slip_in(key: str) -> str | None:
     return f"{key} limits nothing; write {names.QUOTA_PREFIX}{meant}"
 
 
-class Scope(NamedTuple):
+class Scope(Record):
     name: str
     operator: str = "Exists"
     values: tuple[str, ...] = ()
@@ -153,7 +151,7 @@ def read_use(pod: Json) -> PodUse | None:
     return PodUse(pod["metadata"]["uid"], name_of(pod), pod_scopes(pod), volumes) if volumes else None
 
 
-class SlotQuota(NamedTuple):
+class SlotQuota(Record):
     """One slot key of one ResourceQuota."""
 
     name: str
@@ -171,13 +169,12 @@ def slot_quotas_in(quotas: Iterable[Json]) -> list[SlotQuota]:
     ]
 
 
-class Charge(NamedTuple):
+class Charge(Record):
     volume: Volume
     attributes_classes: frozenset[str] | None  # None until the claim exists.
 
 
-@dataclass(frozen=True)
-class SlotCounter:
+class SlotCounter(Record):
     quotas: Sequence[SlotQuota]
     storage: Storage
     default_class: str | None

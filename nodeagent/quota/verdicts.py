@@ -3,11 +3,11 @@
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from types import MappingProxyType
-from typing import NamedTuple
 
-from nodeagent.base.records import T
+import msgspec
+from msgspec.structs import replace
+
+from nodeagent.base.records import Record, T
 from nodeagent.base.text import some_of
 from nodeagent.fleet.model.owners import Owner
 from nodeagent.fleet.model.storage import Storage
@@ -20,13 +20,13 @@ Fact = tuple[str, str]  # One of those kinds, and an object's key.
 NAMES_SHOWN = 5
 
 
-class SeenPod(NamedTuple):
+class SeenPod(Record):
     key: str
     version: int
     use: PodUse
 
 
-class Usage(NamedTuple):
+class Usage(Record):
     volumes: Mapping[SlotQuota, set[Volume]]
     versions: Mapping[str, int]  # Of the pods that were counted, by uid.
 
@@ -35,19 +35,18 @@ def usage_of(counter: SlotCounter, pods: Sequence[SeenPod]) -> Usage:
     return Usage(counter.charges(pod.use for pod in pods), {pod.use.uid: pod.version for pod in pods})
 
 
-class _Counted(NamedTuple):
+class _Counted(Record):
     uid: str
     charges: tuple[tuple[SlotQuota, Volume], ...]
     facts: tuple[Fact, ...]  # Those that it rests on, beside the pod.
 
 
-@dataclass
-class _Tally:
+class _Tally(msgspec.Struct):
     counter: SlotCounter
     stale: set[str]  # The keys of the pods to count again.
-    counted: dict[str, _Counted] = field(default_factory=dict)
-    users: defaultdict[SlotQuota, Counter[Volume]] = field(default_factory=lambda: defaultdict(Counter))
-    versions: dict[str, int] = field(default_factory=dict)
+    counted: dict[str, _Counted] = {}
+    users: defaultdict[SlotQuota, Counter[Volume]] = msgspec.field(default_factory=lambda: defaultdict(Counter))
+    versions: dict[str, int] = {}
 
 
 class Tallies:
@@ -129,15 +128,15 @@ class Tallies:
                 del self._pods_resting_on[fact]
 
 
-class Applicant(NamedTuple):
+class Applicant(Record):
     pod: PodUse
     dry_run: bool
     owner: Owner | None = None  # Given only where this may be that owner's retry.
 
 
-class QuotaVerdict(NamedTuple):
+class QuotaVerdict(Record):
     denial: str | None = None
-    warnings: Mapping[str, str] = MappingProxyType({})  # By the name of a quota that only warns.
+    warnings: Mapping[str, str] = {}  # By the name of a quota that only warns.
 
 
 def judge(
@@ -182,7 +181,7 @@ def _excess(
     used: dict[SlotQuota, set[Volume]],
     reserving: dict[SlotQuota, list[str]],
 ) -> str:
-    quotas = sorted(quota for quota in exceeded if quota.name == name)
+    quotas = sorted((quota for quota in exceeded if quota.name == name), key=lambda quota: quota.key)
     amounts = {
         "requested": [len(requested[quota]) for quota in quotas],
         "used": [len(used[quota]) for quota in quotas],

@@ -120,12 +120,12 @@ def retrying_owner(request: Request, pod: PodUse) -> Owner | None:
 
     Anyone can write an owner into a pod, so only Kubernetes's own controllers are believed.
     """
-    owner, user = read_owner(request.object or {}), request.user_info or {}
+    owner, user = read_owner(request.object or {}), request.user_info
     if owner is None or owner.kind not in _KINDS or not any(entry.template for entry in pod.volumes):
         return None
     managers = (record.get("manager") for record in dig(request.object, "metadata", "managedFields") or ())
-    runs_as_admin = "system:masters" in user.get("groups", ()) and CONTROLLER_MANAGER in managers
-    return owner if user.get("username") in _USERS or runs_as_admin else None
+    runs_as_admin = "system:masters" in user.groups and CONTROLLER_MANAGER in managers
+    return owner if user.username in _USERS or runs_as_admin else None
 
 
 def failed_attempts(
@@ -302,10 +302,11 @@ class Gate:
             task.add_done_callback(self._tasks.discard)
         future: asyncio.Future[QuotaVerdict] = asyncio.Future()
         self._waiting[request.namespace].append((applicant, future))
-        denial, warnings = await asyncio.shield(future)
+        verdict = await asyncio.shield(future)
         if not request.dry_run:
-            self.would_have_denied.update((request.namespace, quota) for quota in warnings)
-        return Response(denial, [f"admitted only because the mode is warn: {text}" for text in warnings.values()])
+            self.would_have_denied.update((request.namespace, quota) for quota in verdict.warnings)
+        warnings = [f"admitted only because the mode is warn: {text}" for text in verdict.warnings.values()]
+        return Response(verdict.denial, warnings)
 
     async def _serve(self, namespace: str) -> None:
         while batch := self._waiting[namespace]:

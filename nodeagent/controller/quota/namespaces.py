@@ -73,7 +73,8 @@ class Namespaces:
             name_of(companion.quota): companion for quota in quotas.values() for companion in companions_of(quota)
         }
         events: dict[Hashable, Event] = {}
-        for name, (key, _, companion) in wanted.items():
+        for name, wish in wanted.items():
+            key, companion = wish.key, wish.quota
             existing = quotas.get(name)
             if existing is None or existing["spec"] != companion["spec"]:
                 version = {"resourceVersion": dig(existing, "metadata", "resourceVersion")}

@@ -5,7 +5,8 @@ So two leaders cannot give away the same room.
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+
+import msgspec
 
 from nodeagent.base import names
 from nodeagent.base.objects import (
@@ -44,14 +45,13 @@ from nodeagent.quota.slots import hard_of, only_warns, used_of
 QUOTA_NAME = "project"
 
 
-@dataclass
-class Tenant:
+class Tenant(msgspec.Struct):
     """A namespace that belongs to the project, or still holds its quota."""
 
     name: str
     namespace: Json | None
     quota: Json | None
-    events: dict[Hashable, Event] = field(default_factory=dict)
+    events: dict[Hashable, Event] = {}
 
     def warn(self, reason: str, message: str, cause: Hashable = None) -> None:
         self.events[cause or message] = Event("Warning", reason, message)

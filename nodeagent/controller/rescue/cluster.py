@@ -3,10 +3,10 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json
+from nodeagent.base.records import Record
 from nodeagent.base.timing import Clock
 from nodeagent.controller.events import Notices
 from nodeagent.controller.manager import Manager
@@ -124,8 +124,7 @@ class FreedSlots:
             return self._times.copy()
 
 
-@dataclass(frozen=True)
-class _Lookup:
+class _Lookup(Record):
     at: float
     owner: Json | None = None
     error: ApiError | None = None

@@ -1,11 +1,11 @@
 """Why a stuck pod is left alone, and whether its owner would make it again with no loss."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from nodeagent.base import names
 from nodeagent.base.names import is_dns_name
 from nodeagent.base.objects import Json, created_at, dig, is_terminating, labels_of, last_written
+from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, with_misfits
 from nodeagent.fleet.model.owners import JOB, REPLICA_SET, STATEFUL_SET, Owner, read_owner
 from nodeagent.fleet.model.pods import Pod, rescue_marks
@@ -21,7 +21,7 @@ NEVER_STARTED_EXIT_CODE = 137  # The kubelet gives it to a container whose pod e
 POD_SECURITY_LABEL = "pod-security.kubernetes.io/enforce"
 
 
-class Hold(NamedTuple):
+class Hold(Record):
     reason: str  # A metric's label.
     message: str
 
@@ -69,7 +69,7 @@ def failed(error: Exception) -> Hold:
     return Hold("EvictionFailed", str(error))
 
 
-class Namespace(NamedTuple):
+class Namespace(Record):
     opts_out_of_rescue: bool = False
     pod_security_changed_at: float = 0  # 0 where it enforces no level, or has had the same from the start.
 

@@ -1,15 +1,16 @@
 """The recent evictions, for the caps and the back-off. They are stored, so that a new leader keeps to them."""
 
-import json
 import logging
 import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import field, replace
+
+import msgspec
+from msgspec.structs import replace
 
 from nodeagent.base.objects import Json, dig
+from nodeagent.base.records import Record
 from nodeagent.base.text import mark_of
-from nodeagent.base.values import adapter, to_json, value
 from nodeagent.fleet.model.attaches import FailedAttach
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.storage import PodVolume
@@ -26,8 +27,7 @@ FORGET_AFTER_SECONDS = 6 * 3600
 MOST_CLAIMS, MOST_AWAITED = 2400, 100  # With the longest names, a ConfigMap holds little more.
 
 
-@value
-class Attempts:
+class Attempts(Record):
     count: int
     last: float  # Unix time.
     node: str = ""  # The mark of the last one's.
@@ -37,14 +37,12 @@ class Attempts:
         return self.last + min(FIRST_BACKOFF * 4.0 ** min(self.count - 1, 10), LONGEST_BACKOFF)
 
 
-@value
-class Eviction:
+class Eviction(Record):
     node: str
     time: float
 
 
-@value
-class Awaited:
+class Awaited(Record):
     """The replacements that one owner has yet to make."""
 
     namespace: str
@@ -71,12 +69,11 @@ class Awaited:
         return replacements >= len(self.without(stayed).evicted) or now >= self.since + FORGET_AFTER_SECONDS
 
 
-@value
-class History:
+class History(Record):
     version: int = VERSION
-    claims: Mapping[str, Attempts] = field(default_factory=dict)
+    claims: Mapping[str, Attempts] = {}
     evictions: tuple[Eviction, ...] = ()
-    awaited: Mapping[str, Awaited] = field(default_factory=dict)  # By the owner's uid.
+    awaited: Mapping[str, Awaited] = {}  # By the owner's uid.
 
     def is_backing_off(self, stuck: FailedAttach, now: float, longest: float = LONGEST_BACKOFF) -> bool:
         attempts = (self.claims[claim] for claim in _claims_of([stuck]) if claim in self.claims)
@@ -175,6 +172,14 @@ def _awaited_after(fleet: Fleet, evicted: Sequence[FailedAttach]) -> dict[str, A
     return awaited
 
 
+def decode(text: str) -> History:
+    return msgspec.json.decode(text, type=History, strict=False)
+
+
+def encode(history: History) -> str:
+    return msgspec.json.encode(history).decode()
+
+
 class HistoryStore:
     def __init__(self, api: Api, namespace: str) -> None:
         self._api = api
@@ -184,16 +189,14 @@ class HistoryStore:
     def load(self) -> History:
         self._stored = self._api.find(f"{self._path}/{NAME}") or {"metadata": {"name": NAME}}
         try:
-            history: History = adapter(History).validate_json(dig(self._stored, "data", KEY) or "{}")
-        except ValueError as error:
+            return decode(dig(self._stored, "data", KEY) or "{}")
+        except (ValueError, RecursionError) as error:
             log.warning("Starting ConfigMap %s afresh, since it is unreadable: %s", NAME, error)
             return History()
-        return history
 
     def save(self, history: History) -> None:
         """Writes the history.
 
         Fails with 409 if the history has changed since it was loaded, so that two leaders cannot both evict.
         """
-        data = {KEY: json.dumps(to_json(history), separators=(",", ":"))}
-        self._stored = self._api.save(self._path, self._stored | {"data": data})
+        self._stored = self._api.save(self._path, self._stored | {"data": {KEY: encode(history)}})

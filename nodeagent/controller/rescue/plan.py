@@ -5,10 +5,11 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+
+import msgspec
 
 from nodeagent.base import names
+from nodeagent.base.records import Record
 from nodeagent.controller.rescue import guards
 from nodeagent.controller.rescue.guards import Hold, Namespace, objection_of_kind
 from nodeagent.controller.rescue.history import FIRST_BACKOFF, History
@@ -101,35 +102,33 @@ class ReplacementRoom:
         return self._placement.nodes.named(name for name, node in self._fleet.snapshot.nodes.items() if node.ceilings)
 
 
-class Caps(NamedTuple):
+class Caps(Record):
     """The most evictions a minute, on one node and in the fleet."""
 
     node: int = 5
     fleet: int = 50
 
 
-class Rescue(NamedTuple):
+class Rescue(Record):
     stuck: FailedAttach
     needs_taint: bool  # The node's count alone would not keep the replacement away.
 
 
-@dataclass
-class RescuePlan:
-    rescues: list[Rescue] = field(default_factory=list)
-    holds: list[tuple[FailedAttach, Hold]] = field(default_factory=list)
+class RescuePlan(msgspec.Struct):
+    rescues: list[Rescue] = []
+    holds: list[tuple[FailedAttach, Hold]] = []
 
 
-@dataclass(frozen=True)
-class Circumstances:
+class Circumstances(Record):
     """What the plan needs to know beyond the snapshot."""
 
     history: History
     caps: Caps
     namespace: Callable[[str], Namespace | None]
     objection_of_owner: Callable[[Pod], Hold | None]
-    leaving: Mapping[Pod, frozenset[Volume]] = field(default_factory=dict)  # Just evicted, or about to be.
+    leaving: Mapping[Pod, frozenset[Volume]] = {}  # Just evicted, or about to be.
     closed_nodes: Container[str] = ()  # They have a taint behind which no more pods can be evicted.
-    slot_freed_at: Mapping[str, float] = field(default_factory=dict)  # By node, in Unix time.
+    slot_freed_at: Mapping[str, float] = {}  # By node, in Unix time.
 
 
 def plan_rescues(fleet: Fleet, stuck_pods: Sequence[FailedAttach], circumstances: Circumstances) -> RescuePlan:

@@ -52,8 +52,9 @@ def review(item):
     ("body", "status", "cause"),
     [
         pytest.param(b"\xff{", 400, "not an AdmissionReview", id="not JSON"),
-        pytest.param("{}", 400, "request: Field required", id="no request"),
+        pytest.param("{}", 400, "missing required field `request`", id="no request"),
         pytest.param("[" * 100_000, 400, "not an AdmissionReview", id="deep"),
+        pytest.param('{"other":' + "[" * 100_000, 400, "not an AdmissionReview", id="deep in a field"),
         pytest.param(review({"spec": {"drivers": [7]}}), 400, "the object is malformed", id="odd object"),
         pytest.param(" " * (7 * 2**20 + 1), 413, "Maximum request body size", id="oversized"),
     ],

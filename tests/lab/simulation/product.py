@@ -1,6 +1,5 @@
 """The real Learner, decision and Rescuer, wired to the model in place of an API server."""
 
-import json
 import math
 from types import SimpleNamespace
 
@@ -9,10 +8,9 @@ from nodeagent.agent.learner import Learner
 from nodeagent.agent.pacing import Wakeup
 from nodeagent.agent.taints import RESCUE_ABANDONED_AFTER_SECONDS
 from nodeagent.base import names
-from nodeagent.base.values import adapter, to_json
 from nodeagent.controller.rescue.feature import LOOK_AGAIN_AFTER, REST
 from nodeagent.controller.rescue.guards import Namespace
-from nodeagent.controller.rescue.history import History
+from nodeagent.controller.rescue.history import decode, encode
 from nodeagent.controller.rescue.plan import Caps
 from nodeagent.controller.rescue.rescuer import Rescuer
 from nodeagent.findings import Device, Finding
@@ -218,10 +216,10 @@ class Controller:
             self._timeline.after(seconds + 3 * self._setting.latency, self._step, task, rescuer)
 
     def _load_history(self):
-        return adapter(History).validate_json(self._stored_history)
+        return decode(self._stored_history)
 
     def _save_history(self, history):
-        self._stored_history = json.dumps(to_json(history))
+        self._stored_history = encode(history)
 
     def _snapshot(self):
         kubernetes, driver = self._kubernetes, self._setting.driver

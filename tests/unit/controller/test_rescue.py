@@ -1,7 +1,7 @@
 """Which stuck pods are evicted."""
 
-from dataclasses import replace
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 from msgspec import structs
@@ -10,7 +10,7 @@ from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.names import EBS, HOSTNAME_LABEL, RESCUE_MARK, ZONE_LABEL
 from nodeagent.base.text import mark_of
 from nodeagent.controller.rescue.guards import Namespace, objection_of_owner, read_namespace
-from nodeagent.controller.rescue.history import Attempts, Awaited, Eviction, History
+from nodeagent.controller.rescue.history import Attempts, Awaited, Eviction, History, HistoryStore
 from nodeagent.controller.rescue.plan import Caps, Circumstances, plan_rescues
 from nodeagent.fleet.model.attaches import failed_attaches
 from nodeagent.fleet.model.nodes import CsiNode
@@ -78,7 +78,9 @@ def outcomes(
         return objection_of_owner(stuck_pod, stuck_pod.owner, owner, known.pods_of("uid")) if is_read else None
 
     leaving = {each: frozenset() for each in evicted}
-    circumstances = replace(Circumstances(History(), Caps(), lambda _: namespace, objection, leaving), **given or {})
+    circumstances = structs.replace(
+        Circumstances(History(), Caps(), lambda _: namespace, objection, leaving), **given or {}
+    )
     plan = plan_rescues(known, [failed for failed in failed_attaches(known) if failed.is_stuck], circumstances)
     evictions = [TAINT_AND_EVICT if rescue.needs_taint else EVICT for rescue in plan.rescues]
     return evictions + [hold.reason for _, hold in plan.holds]
@@ -390,3 +392,14 @@ def test_times_in_the_future_count_as_now():
         )
 
     assert at(NOW + 9999).as_of(fleet()) == at(NOW)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["{", "[]", '{"claims": {"shop/z": {"count": "many"}}}', '{"other":' + "[" * 100_000],
+    ids=["not JSON", "no object", "a wrong type", "deep"],
+)
+def test_a_corrupt_history_is_started_afresh(text, caplog):
+    api = SimpleNamespace(find=lambda _: {"data": {"rescues.json": text}})
+    assert HistoryStore(api, "volume-limits").load() == History()
+    assert "unreadable" in caplog.text

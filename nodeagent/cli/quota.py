@@ -80,7 +80,7 @@ def show_namespace(namespace: NamespaceQuotas) -> None:
         echo_line(f"There is no slot quota in {namespace.name}.")
     if namespace.pods:
         echo_line()
-        cells = ((each["pod"], each["quota"], short_key(each["key"]), each["slots"]) for each in namespace.pods)
+        cells = ((row["pod"], row["quota"], short_key(row["key"]), row["slots"]) for row in namespace.pods)
         echo_table(["POD", "QUOTA", "RESOURCE", "SLOTS"], cells)
     for note in namespace.notes:
         echo_paragraph(note)
@@ -90,9 +90,9 @@ def show_preview(preview: JoiningPreview) -> None:
     if not preview.prospects:
         echo_line(f"{preview.project} sets no limits.")
         return
-    cells = ((short_key(each["key"]), each["asked"], each["granted"], each["used"]) for each in preview.resources)
+    cells = ((short_key(row["key"]), row["asked"], row["granted"], row["used"]) for row in preview.resources)
     echo_table(["RESOURCE", "ASKED", "GRANTED", "USED"], cells)
-    for key in (each.key for each in preview.prospects if each.falls_short):
+    for key in (prospect.key for prospect in preview.prospects if prospect.falls_short):
         if preview.only_warns and key.startswith(SLOT_PREFIX):
             outcome = "Its pods would get a warning."
         else:

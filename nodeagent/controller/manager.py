@@ -32,21 +32,21 @@ from nodeagent.kube.watch import Watch
 
 log = logging.getLogger(__name__)
 
-LOOK_AT_ALL_EVERY = 1800
+RESYNC_EVERY = 1800
 
 
 class Lease:
     def __init__(
-        self, api: Api, namespace: str, duration: int, is_ready: Callable[[], bool], look_at_all: Callable[[], None]
+        self, api: Api, namespace: str, duration: int, is_ready: Callable[[], bool], resync: Callable[[], None]
     ) -> None:
         self._api = api
         self._path = leases_in(namespace)
         self._is_ready = is_ready
         self._duration = duration
-        self._look_at_all = look_at_all
+        self._resync = resync
         self._identity = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
         self._held_until = 0.0
-        self._next_look = 0.0
+        self._next_resync = 0.0
         self._last_change: tuple[Json | None, float] = (None, 0.0)
         self._stopping = threading.Event()
         self.thread = threading.Thread(target=self._run, name="lease", daemon=True)
@@ -85,10 +85,10 @@ class Lease:
         was_held, self._held_until = self.is_held(), (started + self._duration * 2 / 3 if holder else 0)
         if holder and not was_held:
             log.info("This replica is now the leader")
-            self._next_look = 0
-        if holder and started >= self._next_look:
-            self._next_look = started + LOOK_AT_ALL_EVERY
-            self._look_at_all()
+            self._next_resync = 0
+        if holder and started >= self._next_resync:
+            self._next_resync = started + RESYNC_EVERY
+            self._resync()
 
     def _is_available(self, spec: Json) -> bool:
         if spec != self._last_change[0]:  # Timed on our own clock, since the holder's may differ.
@@ -197,9 +197,9 @@ class Manager(Collector):
         self._workers.append(Worker(kind, reconcile, lambda: on_every_replica or self.is_leader(), rest))
         return self._workers[-1]
 
-    def add_resync(self, look_at_all: Callable[[], None]) -> None:
+    def add_resync(self, resync: Callable[[], None]) -> None:
         """Registers a function that runs when this replica becomes the leader, and every half hour after that."""
-        self._resyncs.append(look_at_all)
+        self._resyncs.append(resync)
 
     def add_metrics(self, collect: Callable[[], Iterable[Metric]]) -> None:
         self._collectors.append(collect)
@@ -252,5 +252,5 @@ class Manager(Collector):
         return all(watch.synced and not watch.error for watch in self._required_watches)
 
     def _resync(self) -> None:
-        for look_at_all in self._resyncs:
-            look_at_all()
+        for resync in self._resyncs:
+            resync()

@@ -8,7 +8,7 @@ from nodeagent.base.records import Record
 from nodeagent.fleet.problems.kinds import Kind, Problem, by_severity
 from nodeagent.fleet.problems.problem import Problem, by_severity
 from nodeagent.quota.projects import Prospect, amount_text
-from nodeagent.quota.slots import SlotCounter, hard_of, only_warns, read_use, slip_in, slot_keys, used_of
+from nodeagent.quota.slots import SlotCounter, hard_of, misspelling_hint, only_warns, read_use, slot_keys, used_of
 
 GUESSED = "Volumes may not be read, so a claim that does not name its provisioner is listed under every quota."
 
@@ -38,10 +38,8 @@ class SlotQuotas(Record):
             all_warn = not self.has_projects and all(only_warns(quota) for quota in self.quotas if slot_keys(quota))
             problems.append(Problem(Kind.CONTROLLER_DOWN, self.outage, subject="controller", only_warns=all_warn))
         for quota in self.quotas:
-            slips = filter(None, map(slip_in, hard_of(quota)))
-            problems += (
-                Problem(Kind.QUOTA_KEY_MISSPELT, slip, subject=f"resourcequota/{key_of(quota)}") for slip in slips
-            )
+            hints = filter(None, map(misspelling_hint, hard_of(quota)))
+            problems += (Problem(Kind.QUOTA_KEY_MISSPELT, hint, subject=f"resourcequota/{key_of(quota)}") for hint in hints)
         return problems
 
     def document(self) -> Json:
@@ -103,13 +101,13 @@ class JoiningPreview(Record):
     def resources(self) -> list[Json]:
         return [
             {
-                "key": each.key,
-                "asked": amount_text(each.asked),
-                "granted": amount_text(each.granted),
-                "used": None if each.used is None else amount_text(each.used),
-                "belowUse": each.falls_short,
+                "key": prospect.key,
+                "asked": amount_text(prospect.asked),
+                "granted": amount_text(prospect.granted),
+                "used": None if prospect.used is None else amount_text(prospect.used),
+                "belowUse": prospect.falls_short,
             }
-            for each in self.prospects
+            for prospect in self.prospects
         ]
 
     def document(self) -> Json:

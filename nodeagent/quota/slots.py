@@ -69,7 +69,7 @@ def read_slot_quota(quota: QuotaObject) -> bool | None:
     return only_warns(plain) if slot_keys(plain) else None
 
 
-def slip_in(key: str) -> str | None:
+def misspelling_hint(key: str) -> str | None:
     """What is wrong with a key that was meant for slots, and is not one of ours."""
     if key.startswith(SLOT_PREFIX):
         return None

@@ -26,13 +26,13 @@ class SeenPod(Record):
     use: PodUse
 
 
-class Usage(Record):
+class NamespaceUsage(Record):
     volumes: Mapping[SlotQuota, set[Volume]]
     versions: Mapping[str, int]  # Of the pods that were counted, by uid.
 
 
-def usage_of(counter: SlotCounter, pods: Sequence[SeenPod]) -> Usage:
-    return Usage(counter.charges(pod.use for pod in pods), {pod.use.uid: pod.version for pod in pods})
+def usage_of(counter: SlotCounter, pods: Sequence[SeenPod]) -> NamespaceUsage:
+    return NamespaceUsage(counter.charges(pod.use for pod in pods), {pod.use.uid: pod.version for pod in pods})
 
 
 class _Counted(Record):
@@ -71,7 +71,7 @@ class Tallies:
         with self._lock:
             self._forget(namespace)
 
-    def usage(self, namespace: str, counter: SlotCounter) -> Usage:
+    def usage(self, namespace: str, counter: SlotCounter) -> NamespaceUsage:
         """What the namespace's pods are charged. The counter must read only the cache."""
         with self._lock:
             if namespace not in self._tallies or self._tallies[namespace].counter != counter:
@@ -83,7 +83,7 @@ class Tallies:
                 self._remove(tally, key)
                 if pod := self._pod(key):
                     self._add(tally, pod)
-            return Usage({quota: set(tally.users[quota]) for quota in counter.quotas}, dict(tally.versions))
+            return NamespaceUsage({quota: set(tally.users[quota]) for quota in counter.quotas}, dict(tally.versions))
 
     def _forget(self, namespace: str) -> None:
         if tally := self._tallies.pop(namespace, None):
@@ -128,7 +128,7 @@ class Tallies:
                 del self._pods_resting_on[fact]
 
 
-class Applicant(Record):
+class PodAdmission(Record):
     pod: PodUse
     dry_run: bool
     owner: Owner | None = None  # Given only where this may be that owner's retry.
@@ -143,9 +143,9 @@ def judge(
     counter: SlotCounter,
     in_use: Mapping[SlotQuota, set[Volume]],
     pending: Iterable[PodUse],
-    applicants: Sequence[Applicant],
-) -> tuple[list[QuotaVerdict], list[Applicant]]:
-    """Each applicant's verdict, and those to reserve for."""
+    admissions: Sequence[PodAdmission],
+) -> tuple[list[QuotaVerdict], list[PodAdmission]]:
+    """Each admission's verdict, and those to reserve for."""
     used = {quota: set(in_use[quota]) for quota in counter.quotas}
     reserving: dict[SlotQuota, list[str]] = {quota: [] for quota in counter.quotas}
 
@@ -158,8 +158,8 @@ def judge(
     for pod in pending:
         hold(pod)
     verdicts, admitted = [], []
-    for applicant in applicants:
-        charges = counter.charges([applicant.pod])
+    for admission in admissions:
+        charges = counter.charges([admission.pod])
         requested = {quota: volumes - used[quota] for quota, volumes in charges.items()}
         exceeded = [quota for quota, new in requested.items() if new and len(used[quota]) + len(new) > quota.hard]
         texts = {quota.name: _excess(quota.name, exceeded, requested, used, reserving) for quota in exceeded}
@@ -168,9 +168,9 @@ def judge(
             continue
         verdicts.append(QuotaVerdict(warnings=texts))
         # Also a pod that adds no volume: those it shares them with may end before it is seen.
-        if charges and not applicant.dry_run:
-            hold(applicant.pod)
-            admitted.append(applicant)
+        if charges and not admission.dry_run:
+            hold(admission.pod)
+            admitted.append(admission)
     return verdicts, admitted
 
 

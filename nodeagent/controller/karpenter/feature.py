@@ -23,7 +23,7 @@ from nodeagent.base.text import printable
 from nodeagent.controller.admission import Request, Response
 from nodeagent.controller.cache import View
 from nodeagent.controller.karpenter.objects import KarpenterObjects, why_stale
-from nodeagent.controller.karpenter.overlays import PROOF, ListMachines, OverlayKeeper
+from nodeagent.controller.karpenter.overlays import DRY_RUN_DENIAL, ListMachines, OverlayKeeper
 from nodeagent.controller.manager import Manager
 from nodeagent.fleet.karpenter.overlays import pauses_in
 from nodeagent.fleet.karpenter.requests import (
@@ -43,12 +43,12 @@ from nodeagent.kube.lookups import claims_in
 
 log = logging.getLogger(__name__)
 
-LOOK_EVERY = 10.0
+RECONCILE_EVERY = 10.0
 MARK = f"{names.SLOT_REQUESTS_LABEL}-due"  # An annotation that a pod has only while it is being admitted.
 FindNamed = Callable[[str, str], Json | None]  # Takes a collection's path and a name.
 
 WORK = "for Karpenter"
-LOOK_REST = 0.5
+REQUESTS_REST = 0.5
 OVERLAY_REST = 2.0  # Each change has Karpenter work out all its machine types again.
 
 
@@ -68,18 +68,18 @@ class SlotRequests:
         self._volumes = manager.cache.view(PERSISTENT_VOLUMES, read_volume)
         self._classes = manager.cache.view(STORAGE_CLASSES, read_class)
         self._pauses: Mapping[str, str | None] = {}  # By CSI driver, why its requests are paused, if they are.
-        self._looked_at = 0.0
+        self._reconciled_at = 0.0
         self._agentless_nodes: list[Node] = []
         self._other_nodes: list[Node] = []
 
-    def look(self) -> None:
-        """Works out which CSI drivers' requests are safe to add, until the next look."""
-        snapshot = self._objects.snapshot(time.time() + LOOK_EVERY)
+    def reconcile(self) -> None:
+        """Works out which CSI drivers' requests are safe to add, until the next reconcile."""
+        snapshot = self._objects.snapshot(time.time() + RECONCILE_EVERY)
         to_be_launched = [Node("", pool.labels) for pool in self._objects.windows_pools.copy().values()]
         self._agentless_nodes = [node for node in (*snapshot.nodes.values(), *to_be_launched) if not node.expects_agent]
         self._other_nodes = [node for node in snapshot.nodes.values() if node.expects_agent]
         old, self._pauses = self._pauses, pauses_in(snapshot)
-        self._looked_at = time.monotonic()
+        self._reconciled_at = time.monotonic()
         for driver, why in self._pauses.items():
             if driver not in old or why != old[driver]:
                 log.info("Slot requests for %s are %s", driver, printable(f"paused: {why}") if why else "on")
@@ -96,7 +96,7 @@ class SlotRequests:
 
     async def admit(self, request: Request) -> Response:
         if request.kind["kind"] == "NodeOverlay":  # The leader's dry run, to learn that requests get this far.
-            return Response(denial=PROOF)
+            return Response(denial=DRY_RUN_DENIAL)
         item = request.object or {}
         if MARK not in annotations_of(item):
             return Response(patch=list(_set_resources(item, {})))
@@ -125,7 +125,9 @@ class SlotRequests:
         return volumes.exclusive_by_driver()
 
     def _may_request(self, driver: str) -> bool:
-        is_current = time.monotonic() - self._looked_at < 2 * LOOK_EVERY and not why_stale([self._objects.overlays])
+        is_current = time.monotonic() - self._reconciled_at < 2 * RECONCILE_EVERY and not why_stale(
+            [self._objects.overlays]
+        )
         return is_current and driver in self._pauses and not self._pauses[driver]
 
     def _look_up_volumes(self, pod: PodObject, find_named: FindNamed) -> NewPodVolumes:
@@ -172,25 +174,25 @@ def _set_resources(pod: Json, added: Mapping[str, str]) -> Iterator[Json]:
 
 def add_karpenter(manager: Manager, list_machines: ListMachines) -> None:
     def changed() -> None:
-        looking.add(WORK)
-        keeping.add(WORK)
+        requests_worker.add(WORK)
+        overlays_worker.add(WORK)
 
-    def look(_: str) -> None:
+    def reconcile_requests(_: str) -> None:
         is_ready = not manager.unready()
-        looking.add(WORK, LOOK_EVERY if is_ready else 0)
+        requests_worker.add(WORK, RECONCILE_EVERY if is_ready else 0)
         if is_ready:
-            requests.look()
+            requests.reconcile()
 
-    def keep(_: str) -> None:
-        keeping.add(WORK, LOOK_EVERY)
+    def reconcile_overlays(_: str) -> None:
+        overlays_worker.add(WORK, RECONCILE_EVERY)
         if not manager.stale():
-            keeper.keep()
+            keeper.reconcile()
 
     objects = KarpenterObjects(manager.cache, manager.namespace, changed)
     requests, keeper = SlotRequests(manager, objects), OverlayKeeper(manager.api, objects, list_machines)
-    looking = manager.add_worker("Slot requests", look, LOOK_REST, on_every_replica=True)
-    keeping = manager.add_worker("NodeOverlays", keep, OVERLAY_REST)
-    looking.add(WORK)
+    requests_worker = manager.add_worker("Slot requests", reconcile_requests, REQUESTS_REST, on_every_replica=True)
+    overlays_worker = manager.add_worker("NodeOverlays", reconcile_overlays, OVERLAY_REST)
+    requests_worker.add(WORK)
     manager.add_resync(changed)
     manager.add_metrics(requests.metrics)
     manager.add_webhook("/mark-pod", requests.mark, needs_cache=True)

@@ -33,14 +33,16 @@ def _read_as_owner(configuration: Json) -> Json | None:
 
 def _read_reinvoked(configuration: Json) -> bool | None:
     """True for someone else's configuration with a webhook that may be reinvoked for a pod."""
-    webhooks = (each for each in configuration.get("webhooks") or () if each.get("reinvocationPolicy") == "IfNeeded")
+    webhooks = (
+        webhook for webhook in configuration.get("webhooks") or () if webhook.get("reinvocationPolicy") == "IfNeeded"
+    )
     rules = (rule for webhook in webhooks for rule in webhook.get("rules") or ())
     resources = {resource for rule in rules for resource in rule["resources"]}
     return True if resources & {"pods", "*", "*/*"} and not _is_ours(configuration) else None
 
 
 def _what_matters_of(node: Node | None) -> object:
-    """A Node changes with every attach, and that needs no new look."""
+    """A Node changes with every attach, and that needs no reconcile."""
     return node and (node.slot_resources, node.labels, node.is_unready, node.decisions)
 
 

@@ -44,7 +44,7 @@ from nodeagent.fleet.model.karpenter import (
 from nodeagent.kube.api import NODE_OVERLAYS, Api, ApiError
 from nodeagent.limits.inputs import read_keys
 
-PROOF = "the webhook for slot requests is called"
+DRY_RUN_DENIAL = "the webhook for slot requests is called"
 ASK_KARPENTER_EVERY = 60.0  # Each time, Karpenter works out all its machine types again.
 KARPENTER_ANSWERS_WITHIN = 15.0
 WEBHOOK_IS_CALLED_WITHIN = 5.0  # One call may be lost, as while the Service learns of a new replica.
@@ -110,7 +110,7 @@ class Probe:
         try:
             self._api.patch(f"{NODE_OVERLAYS}/{PROBE_OVERLAY}", {}, dry_run=True)
         except ApiError as error:
-            if PROOF in str(error):
+            if DRY_RUN_DENIAL in str(error):
                 return True
             raise
         return False
@@ -157,7 +157,7 @@ class OverlayKeeper:
         self._expectations: _Expectations | None = None
         self._owners: list[Json] = []
 
-    def keep(self) -> None:
+    def reconcile(self) -> None:
         objects = self._objects
         if problem := why_stale([objects.overlays, objects.node_pools, objects.config_maps, objects.owners]):
             raise ApiError(0, problem)
@@ -208,7 +208,7 @@ class OverlayKeeper:
             amounts = _lower_of(amounts, amounts_in(resource, ours))
         wanted = wanted_overlays(resource, amounts, overlays)
         owner_uids = tuple(owner["uid"] for owner in self._owners)
-        return list(writes_toward((replace(each, owner_uids=owner_uids) for each in wanted), ours))
+        return list(writes_toward((replace(overlay, owner_uids=owner_uids) for overlay in wanted), ours))
 
     def _write(self, writes: Iterable[Overlay], current: Iterable[Overlay]) -> None:
         versions = {overlay.name: overlay.version for overlay in current}

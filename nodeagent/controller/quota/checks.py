@@ -32,11 +32,11 @@ from nodeagent.quota.slots import (
     SLOT_PREFIX,
     PodUse,
     hard_of,
+    misspelling_hint,
     mode_of,
     only_warns,
     priority_classes_of,
     short_key,
-    slip_in,
     slot_keys,
     slot_quotas_in,
 )
@@ -45,7 +45,7 @@ from nodeagent.quota.slots import (
 class Validity:
     def __init__(self, api: Api, own_namespace: str) -> None:
         @functools.lru_cache(maxsize=4096)
-        def objection(key: str, is_whole: bool) -> str | None:
+        def validation_error(key: str, is_whole: bool) -> str | None:
             quota = {"metadata": {"name": "dry-run"}, "spec": {"hard": {key: "1" if is_whole else "0.5"}}}
             try:
                 api.create(in_namespace(own_namespace, "resourcequotas"), quota, dry_run=True)
@@ -56,13 +56,13 @@ class Validity:
                     raise
             return None
 
-        self._objection = objection
+        self._validation_error = validation_error
 
     def check(self, amounts: Amounts, where: str) -> Amounts:
         """Returns the amounts if a ResourceQuota can hold them, or raises a ValueError that names the key."""
         for key, amount in amounts.items():
-            if objection := self._objection(key, amount % 1 == 0):
-                raise ValueError(f"{where}: {key}: {objection}")
+            if validation_error := self._validation_error(key, amount % 1 == 0):
+                raise ValueError(f"{where}: {key}: {validation_error}")
         return amounts
 
     def check_terms(self, terms: Terms) -> Terms:
@@ -92,24 +92,26 @@ class Checks:
             if self._api.find_named(PRIORITY_CLASSES, name) is None:
                 return Response(f"the quota names the PriorityClass {name!r}, which does not exist")
         quota = request.object or {}
-        slips = [*_mode_warnings(quota), *self._key_warnings(hard_of(quota))]
-        return Response(warnings=[*slips, *self._lowering_warnings(request.namespace, quota, request.old_object)])
+        hints = [*_mode_warnings(quota), *self._key_warnings(hard_of(quota))]
+        return Response(warnings=[*hints, *self._lowering_warnings(request.namespace, quota, request.old_object)])
 
     def _lowering_warnings(self, namespace: str, quota: Json, old: Json | None) -> Iterator[str]:
         """A warning for each slot key that is lowered below its use.
 
         A quota that is new, or has stopped only warning, counts as lowered.
         """
-        earlier = {each.key: each for each in slot_quotas_in([old] if old else [])}
+        earlier = {slots.key: slots for slots in slot_quotas_in([old] if old else [])}
         lowered = [
-            each
-            for each in slot_quotas_in([quota])
-            if each.key not in earlier or each.hard < earlier[each.key].hard or earlier[each.key].only_warns
+            slots
+            for slots in slot_quotas_in([quota])
+            if slots.key not in earlier or slots.hard < earlier[slots.key].hard or earlier[slots.key].only_warns
         ]
         charges = self._objects.counter(lowered).charges(self._pods_in(namespace) if lowered else ())
-        for each in lowered:
-            if len(charges[each]) > each.hard:
-                yield _below_use(namespace, each.key, Decimal(each.hard), Decimal(len(charges[each])), each.only_warns)
+        for slots in lowered:
+            if len(charges[slots]) > slots.hard:
+                yield _below_use(
+                    namespace, slots.key, Decimal(slots.hard), Decimal(len(charges[slots])), slots.only_warns
+                )
 
     def _pods_in(self, namespace: str) -> list[PodUse]:
         return [pod.use for pod in self._objects.pods_in.get(namespace)]
@@ -155,10 +157,10 @@ class Checks:
             used = slots_in_use(wants, self._pods_in(name), objects.storage, objects.default_class)
             if changing and wants.keys() & POD_KEYS:
                 used |= use_of_pods(list(self._api.items(in_namespace(name, "pods"), **LIVE_PODS)))
-            for each in prospects(wants, grants[name], used):
-                if each.falls_short:
-                    warns = only_warns(project) and each.key.startswith(SLOT_PREFIX)
-                    yield _below_use(name, each.key, each.granted, each.used or ZERO, warns)
+            for prospect in prospects(wants, grants[name], used):
+                if prospect.falls_short:
+                    warns = only_warns(project) and prospect.key.startswith(SLOT_PREFIX)
+                    yield _below_use(name, prospect.key, prospect.granted, prospect.used or ZERO, warns)
 
     def _project(self, request: Request) -> Response:
         project = request.object or {}
@@ -172,8 +174,8 @@ class Checks:
     def _key_warnings(self, keys: Iterable[str]) -> Iterator[str]:
         published = [key for key, slots in self._objects.published.items() if slots]
         for key in keys:
-            if slip := slip_in(key):
-                yield slip
+            if hint := misspelling_hint(key):
+                yield hint
             elif key.startswith(SLOT_PREFIX) and key not in published:
                 nearest = (f"; did you mean {near}?" for near in difflib.get_close_matches(key, published, 1, 0.85))
                 yield f"no node publishes {short_key(key)}{''.join(nearest)}"

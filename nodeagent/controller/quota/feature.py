@@ -68,13 +68,13 @@ def add_quota(manager: Manager, configuration_name: str, reservation_timeout: fl
     granting = manager.add_worker("Project", Projects(api, objects, validity).reconcile, PROJECT_REST)
     gate = Gate(manager, objects, reservation_timeout)
 
-    def look_at_all() -> None:
+    def resync() -> None:
         objects.announce_all()
         for namespace in objects.quotas_in.groups():
             if any(map(slot_keys, objects.quotas_in.get(namespace))):
                 gate.tidying.add(namespace)
 
-    manager.add_resync(look_at_all)
+    manager.add_resync(resync)
     manager.add_metrics(lambda: [warning_metric(objects, gate.would_have_denied)])
     manager.add_metrics(lambda: quota_metrics(objects) if manager.is_leader() else ())
     accepts = SecretPath(manager, configuration_name).accepts

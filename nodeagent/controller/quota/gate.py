@@ -32,7 +32,7 @@ from nodeagent.fleet.model.pods import is_live
 from nodeagent.kube.api import Api, ApiError, in_namespace, noting_forbidden, selector_of
 from nodeagent.kube.lookups import storage_on_demand
 from nodeagent.quota.slots import PodUse, SlotCounter, read_use, slot_quotas_in
-from nodeagent.quota.verdicts import Applicant, QuotaVerdict, SeenPod, Usage, judge, usage_of
+from nodeagent.quota.verdicts import NamespaceUsage, PodAdmission, QuotaVerdict, SeenPod, judge, usage_of
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ _KINDS = {
 
 GIVE_UP_AFTER_SECONDS = 8  # Within the webhook's timeout.
 
-PROOF = "the slot quota is in force"
+DRY_RUN_DENIAL = "the slot quota is in force"
 
 
 class Reservation(Record, omit_defaults=True):
@@ -129,12 +129,12 @@ def retrying_owner(request: Request, pod: PodUse) -> Owner | None:
 
 
 def failed_attempts(
-    api: Api, namespace: str, pending: Sequence[Reservation], applicants: Sequence[Applicant]
+    api: Api, namespace: str, pending: Sequence[Reservation], admissions: Sequence[PodAdmission]
 ) -> Iterator[Reservation]:
     """The reservations of the attempts that have failed. `pending` comes oldest first."""
-    asking = Counter(each.owner for each in applicants if each.owner and not each.dry_run)
+    asking = Counter(admission.owner for admission in admissions if admission.owner and not admission.dry_run)
     for owner, count in asking.items():
-        if attempts := [held for held in pending if held.owner == owner.uid]:
+        if attempts := [reservation for reservation in pending if reservation.owner == owner.uid]:
             with noting_forbidden(owner.kind, {}):
                 yield from _beyond_need(api, namespace, owner, attempts, count)
 
@@ -152,7 +152,7 @@ def _beyond_need(api: Api, namespace: str, owner: Owner, attempts: list[Reservat
     selector = selector_of(dig(workload, "spec", "selector", "matchLabels") or {})
     listed = api.items(in_namespace(namespace, "pods"), labelSelector=selector, **LIVE_PODS)
     is_active = {pod["metadata"]["uid"]: not is_terminating(pod) for pod in listed if read_owner(pod) == owner}
-    unseen = [held for held in attempts if held.pod.uid not in is_active]
+    unseen = [reservation for reservation in attempts if reservation.pod.uid not in is_active]
     surplus = len(unseen) + asking + sum(is_active.values()) - wanted
     return unseen[: max(0, surplus)]
 
@@ -178,12 +178,12 @@ class Account:
         self._first_seen: dict[str, float] = {}  # By a pod's uid. A reservation is timed on our own clock alone.
         self._lock = threading.Lock()
 
-    def settle(self, applicants: Sequence[Applicant]) -> list[QuotaVerdict]:
-        counter = self._counter(applicants)
+    def settle(self, admissions: Sequence[PodAdmission]) -> list[QuotaVerdict]:
+        counter = self._counter(admissions)
         deadline = time.monotonic() + GIVE_UP_AFTER_SECONDS
         with self._lock:
             while time.monotonic() < deadline:
-                if (verdicts := self._attempt(counter, applicants)) is not None:
+                if (verdicts := self._attempt(counter, admissions)) is not None:
                     return verdicts
         raise ApiError(0, f"cannot write the ledger of {self._namespace}: it keeps changing")
 
@@ -201,17 +201,23 @@ class Account:
                 self._save(ledger)
             return bool(ledger.reservations)
 
-    def _attempt(self, counter: SlotCounter, applicants: Sequence[Applicant]) -> list[QuotaVerdict] | None:
-        """Tries once to judge the applicants and to reserve their slots. None where the ledger was not current."""
+    def _attempt(self, counter: SlotCounter, admissions: Sequence[PodAdmission]) -> list[QuotaVerdict] | None:
+        """Tries once to judge the admissions and to reserve their slots. None where the ledger was not current."""
         remembered, self._last_saved = self._last_saved, None
         usage, ledger = self._review(remembered or self._store.load(), counter)
-        failed = {held.pod.uid for held in failed_attempts(self._api, self._namespace, ledger.reservations, applicants)}
-        pending = [held for held in ledger.reservations if held.pod.uid not in failed]
-        verdicts, admitted = judge(counter, usage.volumes, (held.pod for held in pending), applicants)
+        failed = {
+            reservation.pod.uid
+            for reservation in failed_attempts(self._api, self._namespace, ledger.reservations, admissions)
+        }
+        pending = [reservation for reservation in ledger.reservations if reservation.pod.uid not in failed]
+        verdicts, admitted = judge(counter, usage.volumes, (reservation.pod for reservation in pending), admissions)
         if not admitted:
             return None if remembered else verdicts  # Only a write would have proved the remembered ledger current.
         expires = time.time() + self._timeout
-        added = (Reservation(each.pod, expires, each.owner.uid if each.owner else "") for each in admitted)
+        added = (
+            Reservation(admission.pod, expires, admission.owner.uid if admission.owner else "")
+            for admission in admitted
+        )
         try:
             self._save(replace(ledger, reservations=(*pending, *added)))
         except ApiError as error:
@@ -227,10 +233,10 @@ class Account:
         self._note_times(ledger)
 
     def _note_times(self, ledger: Ledger) -> None:
-        now, uids = time.monotonic(), (held.pod.uid for held in ledger.reservations)
+        now, uids = time.monotonic(), (reservation.pod.uid for reservation in ledger.reservations)
         self._first_seen = {uid: self._first_seen.get(uid, now) for uid in uids}
 
-    def _counter(self, applicants: Sequence[Applicant]) -> SlotCounter:
+    def _counter(self, admissions: Sequence[PodAdmission]) -> SlotCounter:
         """A counter for the namespace's slot quotas.
 
         It reads live whatever may have been created just before these pods.
@@ -238,7 +244,7 @@ class Account:
         cached, live = self._objects.storage, storage_on_demand(self._api)
         quotas = slot_quotas_in(self._objects.quotas_in.get(self._namespace))
         quotas = quotas or slot_quotas_in(self._api.items(in_namespace(self._namespace, "resourcequotas")))
-        asked = {entry.claim for each in applicants for entry in each.pod.volumes if not entry.template}
+        asked = {entry.claim for admission in admissions for entry in admission.pod.volumes if not entry.template}
         storage = replace(
             cached,
             claim=lambda name: cached.claim(name) or (live.claim(name) if name in asked else None),
@@ -246,16 +252,20 @@ class Account:
         )
         return SlotCounter(quotas, storage, self._objects.default_class)
 
-    def _review(self, ledger: Ledger, counter: SlotCounter) -> tuple[Usage, Ledger]:
+    def _review(self, ledger: Ledger, counter: SlotCounter) -> tuple[NamespaceUsage, Ledger]:
         """What the live pods use, and the ledger without the reservations that are no longer needed."""
         self._note_times(ledger)
         pods_version, usage = self._usage_as_new_as(ledger.pods_version, counter)
         versions = usage.versions
-        seen = [versions[held.pod.uid] for held in ledger.reservations if held.pod.uid in versions]
-        pending = tuple(held for held in ledger.reservations if held.pod.uid not in versions and self._is_pending(held))
+        seen = [versions[reservation.pod.uid] for reservation in ledger.reservations if reservation.pod.uid in versions]
+        pending = tuple(
+            reservation
+            for reservation in ledger.reservations
+            if reservation.pod.uid not in versions and self._is_pending(reservation)
+        )
         return usage, Ledger(VERSION, pending, max([pods_version, *seen]))
 
-    def _usage_as_new_as(self, version: int, counter: SlotCounter) -> tuple[int, Usage]:
+    def _usage_as_new_as(self, version: int, counter: SlotCounter) -> tuple[int, NamespaceUsage]:
         if self._objects.pods.watch.version >= version:
             return version, self._objects.usage(self._namespace, counter.quotas)
         pods: list[SeenPod] = []
@@ -264,14 +274,14 @@ class Account:
             version = min(version, int(page.metadata.version))  # Versions go back when etcd is restored.
         return version, usage_of(counter, pods)
 
-    def _is_pending(self, held: Reservation) -> bool:
-        if held.pod.uid in self._objects.departed:
+    def _is_pending(self, reservation: Reservation) -> bool:
+        if reservation.pod.uid in self._objects.departed:
             return False
-        if time.monotonic() < self._first_seen[held.pod.uid] + self._timeout:
+        if time.monotonic() < self._first_seen[reservation.pod.uid] + self._timeout:
             return True
         # Our copy of the pods may be behind for longer than that.
-        pod = self._api.find(in_namespace(self._namespace, "pods", held.pod.name))
-        return pod is not None and pod["metadata"]["uid"] == held.pod.uid and is_live(pod)
+        pod = self._api.find(in_namespace(self._namespace, "pods", reservation.pod.name))
+        return pod is not None and pod["metadata"]["uid"] == reservation.pod.uid and is_live(pod)
 
 
 class Gate:
@@ -279,7 +289,7 @@ class Gate:
         self.would_have_denied: Counter[tuple[str, ...]] = Counter()  # Pods, by namespace and quota.
         self.tidying = manager.add_worker("Ledger", self._tidy, rest=0, on_every_replica=True)
         self._timeout = reservation_timeout
-        self._waiting: dict[str, list[tuple[Applicant, asyncio.Future[QuotaVerdict]]]] = {}
+        self._waiting: dict[str, list[tuple[PodAdmission, asyncio.Future[QuotaVerdict]]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
         @functools.lru_cache(maxsize=4096)
@@ -291,17 +301,17 @@ class Gate:
 
     async def admit(self, request: Request) -> Response:
         if request.kind["kind"] == "ResourceQuota":  # The leader's dry run, to learn that requests get this far.
-            return Response(denial=PROOF)
+            return Response(denial=DRY_RUN_DENIAL)
         if (pod := read_use(request.object or {})) is None:
             return Response()
-        applicant = Applicant(pod, request.dry_run, retrying_owner(request, pod))
+        admission = PodAdmission(pod, request.dry_run, retrying_owner(request, pod))
         if request.namespace not in self._waiting:
             self._waiting[request.namespace] = []
             task = asyncio.create_task(self._serve(request.namespace))
             self._tasks.add(task)  # The loop itself keeps only a weak reference.
             task.add_done_callback(self._tasks.discard)
         future: asyncio.Future[QuotaVerdict] = asyncio.Future()
-        self._waiting[request.namespace].append((applicant, future))
+        self._waiting[request.namespace].append((admission, future))
         verdict = await asyncio.shield(future)
         if not request.dry_run:
             self.would_have_denied.update((request.namespace, quota) for quota in verdict.warnings)
@@ -311,9 +321,9 @@ class Gate:
     async def _serve(self, namespace: str) -> None:
         while batch := self._waiting[namespace]:
             self._waiting[namespace] = []
-            applicants, futures = zip(*batch, strict=True)
+            admissions, futures = zip(*batch, strict=True)
             try:
-                verdicts = await asyncio.to_thread(self._account(namespace).settle, applicants)
+                verdicts = await asyncio.to_thread(self._account(namespace).settle, admissions)
             except Exception as error:
                 for future in futures:
                     future.set_exception(error)

@@ -6,7 +6,7 @@ from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, is_terminating, labels_of, name_of
 from nodeagent.base.quantities import quantity
 from nodeagent.controller.events import Notices
-from nodeagent.controller.quota.gate import PROOF
+from nodeagent.controller.quota.gate import DRY_RUN_DENIAL
 from nodeagent.controller.quota.objects import QuotaObjects
 from nodeagent.controller.quota.secret_path import without_secret
 from nodeagent.kube.api import NAMESPACES, Api, ApiError, in_namespace
@@ -115,7 +115,7 @@ class Namespaces:
             try:
                 self._api.patch(path, {}, dry_run=True)
             except ApiError as error:
-                if PROOF in str(error):
+                if DRY_RUN_DENIAL in str(error):
                     return
                 raise ApiError(0, without_secret(str(error))) from None
         raise ApiError(0, "the quota is not enforced yet: the API server does not call the webhook for this namespace")

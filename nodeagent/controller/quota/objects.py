@@ -21,7 +21,7 @@ from nodeagent.kube.api import (
 )
 from nodeagent.quota.projects import read_published
 from nodeagent.quota.slots import SlotCounter, SlotQuota, read_use, slot_keys
-from nodeagent.quota.verdicts import CLAIM, CLASS, POD, VOLUME, SeenPod, Tallies, Usage
+from nodeagent.quota.verdicts import CLAIM, CLASS, POD, VOLUME, NamespaceUsage, SeenPod, Tallies
 
 REMEMBER_DEPARTED_SECONDS = 300
 
@@ -69,7 +69,7 @@ class QuotaObjects:
     def counter(self, quotas: Sequence[SlotQuota]) -> SlotCounter:
         return SlotCounter(quotas, self.storage, self.default_class)
 
-    def usage(self, namespace: str, quotas: Sequence[SlotQuota]) -> Usage:
+    def usage(self, namespace: str, quotas: Sequence[SlotQuota]) -> NamespaceUsage:
         return self._tallies.usage(namespace, self.counter(quotas))
 
     def announce_all(self) -> None:

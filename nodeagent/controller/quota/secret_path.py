@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 SLOTS_PATH, CHECK_PATH = "/slots", "/check"
 NO_SECRET = ""  # The bare paths, which are all that a replica of release 0.2 serves.
 OLD_SECRET_LASTS = 10.0  # Each API server takes a moment to see a new path.
-LOOK_EVERY = 60.0
+RECONCILE_EVERY = 60.0
 _FLAG = "--quota-webhook-configuration"
 _CONTROLLER_LABELS = {"app.kubernetes.io/name": names.PRODUCT, "app.kubernetes.io/component": "controller"}
 
@@ -45,7 +45,10 @@ def _paths_with(secret: str, webhooks: Sequence[Json]) -> list[Json]:
     def path_of(name: str) -> str:
         return f"{CHECK_PATH if name.startswith('checks.') else SLOTS_PATH}/{secret}".removesuffix("/")
 
-    return [{"name": each["name"], "clientConfig": {"service": {"path": path_of(each["name"])}}} for each in webhooks]
+    return [
+        {"name": webhook["name"], "clientConfig": {"service": {"path": path_of(webhook["name"])}}}
+        for webhook in webhooks
+    ]
 
 
 class SecretPath:
@@ -84,7 +87,9 @@ class SecretPath:
         """Returns the webhook configuration, and notes its secrets."""
         with self._reading:
             now = time.monotonic()
-            old = {each: min(until, now + OLD_SECRET_LASTS) for each, until in self._valid_until.items() if now < until}
+            old = {
+                secret: min(until, now + OLD_SECRET_LASTS) for secret, until in self._valid_until.items() if now < until
+            }
             try:
                 configuration = self._manager.api.find(self._path)
                 current = _secrets_in(configuration)
@@ -94,7 +99,7 @@ class SecretPath:
                 # Only a chart that has the bare paths withholds this permission, and its pods must not be refused.
                 log.warning("Anyone can call quota's webhooks, since their configuration cannot be read: %s", error)
                 configuration, current = None, {NO_SECRET, *old}
-            self._valid_until = old | {each: math.inf for each in current if each is not None}
+            self._valid_until = old | {secret: math.inf for secret in current if secret is not None}
             self._read_at = now
         return configuration
 
@@ -121,7 +126,7 @@ class SecretPath:
 
     def _keep(self, name: str) -> None:
         is_ready = not self._manager.unready()
-        self._worker.add(name, LOOK_EVERY if is_ready else 0.1)
+        self._worker.add(name, RECONCILE_EVERY if is_ready else 0.1)
         if not is_ready or (configuration := self._read()) is None:
             return
         if (secret := self._next_secret(_secrets_in(configuration))) is not None:

@@ -11,7 +11,7 @@ from nodeagent.base.timing import Clock
 from nodeagent.controller.events import Notices
 from nodeagent.controller.manager import Manager
 from nodeagent.controller.rescue import guards
-from nodeagent.controller.rescue.guards import OWNER_PATHS, Hold, objection_of_owner, read_namespace
+from nodeagent.controller.rescue.guards import OWNER_PATHS, SkipReason, read_namespace_policy, skip_reason_from_owner
 from nodeagent.controller.rescue.history import HistoryStore
 from nodeagent.fleet.model.owners import Owner
 from nodeagent.fleet.model.pods import Pod, read_pod
@@ -22,7 +22,7 @@ from nodeagent.limits.volume_attachment import Attachment, read_attachment
 from nodeagent.rules.refusals import Refusals
 
 Task = Iterator[float]  # Work that runs beside the planning. It yields the seconds of each of its pauses.
-Notice = tuple[Json, str, Event]  # An object's reference, the cause that lasts, and what to say.
+LastingEvent = tuple[Json, str, Event]  # An object's reference, the cause that lasts, and what to say.
 
 REMEMBERED_FOR = 600  # An attacher tries again within five minutes.
 
@@ -30,15 +30,15 @@ READ_AGAIN_AFTER, FORGET_AFTER = 30, 300
 MOST_AT_ONCE = 16
 
 
-class Cluster:
+class RescueClient:
     def __init__(self, manager: Manager) -> None:
         self.history = HistoryStore(manager.api, manager.namespace)
-        self.namespace = manager.cache.view(NAMESPACES, read_namespace).get
+        self.namespace = manager.cache.view(NAMESPACES, read_namespace_policy).get
         self.pod = manager.cache.view(PODS, read_pod).get  # By namespace/name, as it is now.
         self._manager = manager
         self._api = manager.api
         self._notices = Notices(manager.api)
-        self._telling = threading.Lock()
+        self._recording = threading.Lock()
 
     def start(self, task: Task) -> None:
         def run() -> None:
@@ -76,10 +76,10 @@ class Cluster:
             raise
         return True
 
-    def post(self, about: Json, event: Event) -> None:
+    def record_event(self, about: Json, event: Event) -> None:
         self._notices.post(about, event)
 
-    def tell(self, notices: Sequence[Notice]) -> None:
+    def record_lasting_events(self, notices: Sequence[LastingEvent]) -> None:
         """Posts the Events that are new, in the background. While earlier ones are being posted, it does nothing."""
 
         def run() -> None:
@@ -88,9 +88,9 @@ class Cluster:
                 for about, cause, event in notices:
                     self._notices.tell_of(about["uid"], about, {cause: event})
             finally:
-                self._telling.release()
+                self._recording.release()
 
-        if self._telling.acquire(blocking=False):
+        if self._recording.acquire(blocking=False):
             threading.Thread(target=run, name="rescue-events", daemon=True).start()
 
 
@@ -131,14 +131,14 @@ class _Lookup(Record):
 
 
 class OwnerLookups:
-    def __init__(self, cluster: Cluster, clock: Clock, wake: Callable[[], None]) -> None:
-        self._cluster = cluster
+    def __init__(self, client: RescueClient, clock: Clock, wake: Callable[[], None]) -> None:
+        self._client = client
         self._clock = clock
         self._wake = wake
         self._lookups: dict[tuple[str, Owner], _Lookup] = {}  # By the pod's namespace, and its reference.
         self._under_way: set[tuple[str, Owner]] = set()
 
-    def objection(self, fleet: Fleet, pod: Pod) -> Hold | None:
+    def skip_reason(self, fleet: Fleet, pod: Pod) -> SkipReason | None:
         """Why the pod's owner stands in the way of an eviction, or None.
 
         It goes by the last lookup, which may be old: the owner is read again before an eviction.
@@ -150,7 +150,7 @@ class OwnerLookups:
             return guards.OWNER_UNREAD
         if lookup.error:
             return guards.failed(lookup.error)
-        return objection_of_owner(pod, pod.owner, lookup.owner, fleet.pods_of(pod.owner.uid))
+        return skip_reason_from_owner(pod, pod.owner, lookup.owner, fleet.pods_of(pod.owner.uid))
 
     def is_gone(self, namespace: str, owner: Owner) -> bool | None:
         """Whether the owner is gone, or None until it has been read.
@@ -179,13 +179,13 @@ class OwnerLookups:
         is_due = lookup is None or self._clock.monotonic() >= lookup.at + READ_AGAIN_AFTER
         if is_due and key not in self._under_way and len(self._under_way) < MOST_AT_ONCE:
             self._under_way.add(key)
-            self._cluster.start(self._read(namespace, owner, is_first=lookup is None))
+            self._client.start(self._read(namespace, owner, is_first=lookup is None))
         return lookup
 
     def _read(self, namespace: str, owner: Owner, is_first: bool) -> Task:
         yield 0
         try:
-            self._lookups[namespace, owner] = _Lookup(self._clock.monotonic(), self._cluster.owner(namespace, owner))
+            self._lookups[namespace, owner] = _Lookup(self._clock.monotonic(), self._client.owner(namespace, owner))
         except ApiError as error:
             self._lookups[namespace, owner] = _Lookup(self._clock.monotonic(), error=error)
         finally:

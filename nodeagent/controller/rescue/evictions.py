@@ -13,8 +13,8 @@ from collections.abc import Callable, Container, Sequence
 from nodeagent.base.names import RESCUE_TAINT
 from nodeagent.base.timing import Clock
 from nodeagent.controller.events import reference_to
-from nodeagent.controller.rescue.cluster import Cluster, Task
-from nodeagent.controller.rescue.guards import OWNER_PATHS, objection_of_owner
+from nodeagent.controller.rescue.cluster import RescueClient, Task
+from nodeagent.controller.rescue.guards import OWNER_PATHS, skip_reason_from_owner
 from nodeagent.controller.rescue.plan import Rescue
 from nodeagent.fleet.model.attaches import FailedAttach
 from nodeagent.fleet.model.usage import Fleet
@@ -29,7 +29,7 @@ PAUSE = 0.1
 
 
 class NodeTaint:
-    def __init__(self, node: str, cluster: Cluster, clock: Clock, is_ours: bool) -> None:
+    def __init__(self, node: str, client: RescueClient, clock: Clock, is_ours: bool) -> None:
         """Makes a taint of our own, or takes over a taint that another leader left.
 
         Of another leader's taint we know neither the age nor the replacements, so it never opens.
@@ -39,7 +39,7 @@ class NodeTaint:
         self.is_needed = True  # The planning clears this, and never sets it again.
         self.has_ended = False
         self.error: ApiError | None = None
-        self._cluster = cluster
+        self._client = client
         self._clock = clock
         self._since = clock.monotonic()
         self._opens_at = math.inf
@@ -59,11 +59,11 @@ class NodeTaint:
     def run(self, wake: Callable[[], None]) -> Task:
         try:
             if self.is_ours:
-                self._cluster.set_taint(self.node, True)
+                self._client.set_taint(self.node, True)
                 self._opens_at = self._clock.monotonic() + OPENS_AFTER
             while self.is_needed and self._clock.monotonic() < self._since + LIFTED_AFTER:
                 yield PAUSE
-            self._cluster.set_taint(self.node, False)
+            self._client.set_taint(self.node, False)
         except ApiError as error:  # If the taint is there, the next look finds it, and so does the node's agent.
             self.error = error
             log.log(logging.DEBUG if error.status == 404 else logging.WARNING, "The taint of %s: %s", self.node, error)
@@ -74,7 +74,7 @@ class NodeTaint:
 
 class NodeRescue:
     def __init__(
-        self, planned: Sequence[FailedAttach], taint: NodeTaint | None, fleet: Fleet, cluster: Cluster
+        self, planned: Sequence[FailedAttach], taint: NodeTaint | None, fleet: Fleet, client: RescueClient
     ) -> None:
         self.planned = planned
         self.taint = taint
@@ -82,7 +82,7 @@ class NodeRescue:
         self.evicted: list[FailedAttach] = []
         self.errors: dict[str, ApiError] = {}  # By the pod's uid.
         self.has_ended = False
-        self._cluster = cluster
+        self._client = client
         self._causes = {stuck.pod.uid: why_stuck(stuck) for stuck in planned}
         self._siblings = {
             stuck.pod.owner.uid: fleet.pods_of(stuck.pod.owner.uid) for stuck in planned if stuck.pod.owner
@@ -114,28 +114,28 @@ class NodeRescue:
             if self._evict_unless_changed(stuck):
                 self.evicted.append(stuck)
                 event = Event("Normal", "Rescued", f"Evicted, since {self._causes[stuck.pod.uid]}")
-                self._cluster.post(reference_to(stuck.pod), event)
+                self._client.record_event(reference_to(stuck.pod), event)
         except ApiError as error:
             self.errors[stuck.pod.uid] = error
 
     def _evict_unless_changed(self, stuck: FailedAttach) -> bool:
         pod, owner = stuck.pod, stuck.pod.owner
         if owner and owner.kind in OWNER_PATHS:
-            siblings = [sibling for each in self._siblings[owner.uid] if (sibling := self._cluster.pod(each.key))]
-            if objection_of_owner(pod, owner, self._cluster.owner(pod.namespace, owner), siblings):
+            siblings = [sibling for each in self._siblings[owner.uid] if (sibling := self._client.pod(each.key))]
+            if skip_reason_from_owner(pod, owner, self._client.owner(pod.namespace, owner), siblings):
                 return False
-        attachment = self._cluster.attachment(stuck.attachment.name)
+        attachment = self._client.attachment(stuck.attachment.name)
         if attachment is None or attachment.is_attached or pod.uid not in self.still_stuck:
             return False
-        current = self._cluster.pod(pod.key)
+        current = self._client.pod(pod.key)
         if current is None or not current.is_but_for_its_version(pod):
             return False
-        return self._cluster.may_evict() and self._cluster.evict(current)
+        return self._client.may_evict() and self._client.evict(current)
 
 
 class UnderWay:
-    def __init__(self, cluster: Cluster, clock: Clock, wake: Callable[[], None]) -> None:
-        self._cluster = cluster
+    def __init__(self, client: RescueClient, clock: Clock, wake: Callable[[], None]) -> None:
+        self._client = client
         self._clock = clock
         self._wake = wake
         self._taints: dict[str, NodeTaint] = {}  # By node.
@@ -161,10 +161,10 @@ class UnderWay:
             by_node[rescue.stuck.usage.node.name, rescue.needs_taint].append(rescue.stuck)
         for (node, needs_taint), planned in by_node.items():
             taint = (self._taints.get(node) or self._start_taint(node, is_ours=True)) if needs_taint else None
-            self._evicting.append(NodeRescue(planned, taint, fleet, self._cluster))
+            self._evicting.append(NodeRescue(planned, taint, fleet, self._client))
             if taint:
                 self._behind_a_taint.append(self._evicting[-1])
-            self._cluster.start(self._evicting[-1].run(self._wake))
+            self._client.start(self._evicting[-1].run(self._wake))
 
     def follow(self, fleet: Fleet, stuck_uids: Container[str]) -> list[NodeRescue]:
         """Returns the rescues whose evictions have ended since the last call."""
@@ -191,6 +191,6 @@ class UnderWay:
             self._start_taint(node, is_ours=False)
 
     def _start_taint(self, node: str, is_ours: bool) -> NodeTaint:
-        taint = self._taints[node] = NodeTaint(node, self._cluster, self._clock, is_ours)
-        self._cluster.start(taint.run(self._wake))
+        taint = self._taints[node] = NodeTaint(node, self._client, self._clock, is_ours)
+        self._client.start(taint.run(self._wake))
         return taint

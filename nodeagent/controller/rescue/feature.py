@@ -1,4 +1,4 @@
-"""Registers rescue with the manager, and says when it looks at the fleet."""
+"""Registers rescue with the manager, and says when it reconciles."""
 
 import math
 import time
@@ -7,7 +7,7 @@ from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, has_taint
 from nodeagent.controller.cache import Index, WatchedFleet
 from nodeagent.controller.manager import Manager
-from nodeagent.controller.rescue.cluster import Cluster, frees_a_slot
+from nodeagent.controller.rescue.cluster import RescueClient, frees_a_slot
 from nodeagent.controller.rescue.plan import Caps
 from nodeagent.controller.rescue.rescuer import Rescuer
 from nodeagent.fleet.model.nodes import CsiNode, Node
@@ -17,8 +17,8 @@ from nodeagent.kube.api import NODES, VOLUME_ATTACHMENTS, ApiError
 from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS, Attachment, read_attachment
 
 WORK = "stuck pods"
-REST, LOOK_AGAIN_AFTER = 0.2, 5.0
-# A look reads the whole fleet, which takes long in a large one. These are shares of a core.
+REST, REQUEUE_AFTER = 0.2, 5.0
+# A reconcile reads the whole fleet, which takes long in a large one. These are shares of a core.
 MOST_CPU_FOR_CHANGES, MOST_CPU_FOR_ROUTINE = 0.2, 0.005
 
 
@@ -35,36 +35,36 @@ def _read_tainted(node: Json) -> bool | None:
 
 
 class _Schedule:
-    """Decides when the rescuer looks at the fleet.
+    """Decides when the rescuer reconciles.
 
-    A change to a node on which an attach fails brings a look at once. The rest of the fleet waits for routine.
+    A change to a node on which an attach fails is reconciled at once. The rest of the fleet waits for routine.
     """
 
     def __init__(self, manager: Manager, watched: WatchedFleet, caps: Caps, dry_run: bool) -> None:
         self._manager = manager
         self._fleet = watched
-        self._is_asked = False  # For a look, whatever else holds.
-        self._not_before = self._next_routine_look = 0.0
+        self._is_requested = False
+        self._not_before = self._next_routine_at = 0.0
         self._next_overdue = math.inf  # In Unix time. Three seconds after it, a kubelet may fail the pod.
         self._pending: Index[Attachment] = Index(lambda _: WORK)
         self._worker = manager.add_worker("Rescue", lambda _: self._run(), REST)
-        self._rescuer = Rescuer(Cluster(manager), time, caps, dry_run, self._ask_for_a_look)
+        self._rescuer = Rescuer(RescueClient(manager), time, caps, dry_run, self._request_reconcile)
         watched.listeners.append(self._fleet_changed)
         manager.cache.view(VOLUME_ATTACHMENTS, _read_pending, self._pending_changed)
-        manager.cache.view(NODES, _read_tainted, lambda *_: self._ask_for_a_look())
+        manager.cache.view(NODES, _read_tainted, lambda *_: self._request_reconcile())
         manager.add_resync(self._take_over)
         manager.add_metrics(lambda: self._rescuer.metrics(manager.is_leader()))
 
     def _take_over(self) -> None:
         self._rescuer.is_following = True  # Another leader may have left replacements to wait for.
-        self._ask_for_a_look()
+        self._request_reconcile()
 
     def _pending_changed(self, key: str, old: Attachment | None, new: Attachment | None) -> None:
         self._pending.update(key, old, new)
         if new and self._may_be_refused(new):
-            self._ask_for_a_look()
+            self._request_reconcile()
         elif new:
-            self._worker.add(WORK, LOOK_AGAIN_AFTER)
+            self._worker.add(WORK, REQUEUE_AFTER)
 
     def _fleet_changed(self, key: str, old: object, new: object) -> None:
         if isinstance(old, Attachment) and new is None and frees_a_slot(old, self._fleet.settings.refusals):
@@ -72,7 +72,7 @@ class _Schedule:
         if isinstance(old, Pod) and isinstance(new, Pod) and new.is_but_for_its_version(old):
             return
         if self._is_followed(key, new or old):
-            self._ask_for_a_look()
+            self._request_reconcile()
 
     def _is_followed(self, key: str, item: object) -> bool:
         nodes, owners = self._rescuer.followed_nodes, self._rescuer.followed_owners
@@ -82,34 +82,34 @@ class _Schedule:
             return item.node in nodes
         return isinstance(item, Node | CsiNode) and key in nodes
 
-    def _ask_for_a_look(self) -> None:
-        self._is_asked = True
+    def _request_reconcile(self) -> None:
+        self._is_requested = True
         self._worker.add(WORK, max(0, self._not_before - time.monotonic()))
 
     def _run(self) -> None:
         pending = self._pending.get(WORK)
         needs_routine = self._rescuer.is_following or any(map(self._is_suspect, pending))
         if (
-            self._is_asked
+            self._is_requested
             or time.time() >= self._next_overdue
-            or (needs_routine and time.monotonic() >= self._next_routine_look)
+            or (needs_routine and time.monotonic() >= self._next_routine_at)
         ):
-            self._look()
+            self._reconcile()
         if pending or self._rescuer.is_following:
-            self._worker.add(WORK, min(LOOK_AGAIN_AFTER, max(0, self._next_overdue - time.time())))
+            self._worker.add(WORK, min(REQUEUE_AFTER, max(0, self._next_overdue - time.time())))
 
-    def _look(self) -> None:
+    def _reconcile(self) -> None:
         if problem := self._manager.stale():
             raise ApiError(0, problem)
-        self._is_asked, started = False, time.thread_time()
-        self._next_routine_look = 0  # So that a look that fails is tried again.
-        refused = (each for each in self._pending.get(WORK) if self._may_be_refused(each))
-        overdue_at = (each.created + HUNG_AFTER_SECONDS for each in refused)
+        self._is_requested, started = False, time.thread_time()
+        self._next_routine_at = 0  # So that a reconcile that fails is tried again.
+        refused = (attachment for attachment in self._pending.get(WORK) if self._may_be_refused(attachment))
+        overdue_at = (attachment.created + HUNG_AFTER_SECONDS for attachment in refused)
         self._next_overdue = min((at for at in overdue_at if at > time.time()), default=math.inf)
-        self._rescuer.look(Fleet(self._fleet.snapshot()))
+        self._rescuer.reconcile(Fleet(self._fleet.snapshot()))
         cost = time.thread_time() - started
         self._not_before = time.monotonic() + cost * (1 / MOST_CPU_FOR_CHANGES - 1)
-        self._next_routine_look = time.monotonic() + cost / MOST_CPU_FOR_ROUTINE
+        self._next_routine_at = time.monotonic() + cost / MOST_CPU_FOR_ROUTINE
 
     def _is_suspect(self, attachment: Attachment) -> bool:
         is_overdue = time.time() >= attachment.created + HUNG_AFTER_SECONDS

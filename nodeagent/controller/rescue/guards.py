@@ -21,78 +21,90 @@ NEVER_STARTED_EXIT_CODE = 137  # The kubelet gives it to a container whose pod e
 POD_SECURITY_LABEL = "pod-security.kubernetes.io/enforce"
 
 
-class Hold(Record):
+class SkipReason(Record):
     reason: str  # A metric's label.
     message: str
 
 
-OPTED_OUT = Hold("OptedOut", f"it or its namespace has {names.RESCUE_MARK}=false")
-NO_OWNER = Hold("NoOwner", "it has no owner, so nothing would replace it")
-INVALID_OWNER = Hold("NoOwner", "no object can have the name of its owner, so nothing would replace it")
-TIED_TO_NODE = Hold("TiedToNode", "it can run only on this node")
-JOB_WOULD_FAIL = Hold("JobWouldFail", "its Job would count a failure. A podFailurePolicy can ignore DisruptionTarget")
-WOULD_UPGRADE = Hold("WouldUpgrade", "its owner's template has changed, so its replacement would be another revision")
-SCALED_DOWN = Hold("WouldNotBeReplaced", "its StatefulSet no longer wants a pod of its number")
-CANNOT_CREATE = Hold("WouldNotBeReplaced", "its ReplicaSet is failing to create pods")
-POD_SECURITY = Hold("WouldNotBeReplaced", "its namespace's Pod Security level may have been raised since it was made")
-OTHERS_PENDING = Hold("WouldNotBeReplaced", "its owner makes no pod while one is Pending, and not all of those can go")
-REPLACEMENT_MISSING = Hold("ReplacementMissing", "its owner has not replaced a pod that was evicted earlier")
-WOULD_PREEMPT = Hold("WouldPreempt", "no other node has room, and its replacement could preempt a running pod")
-TOLERATES_TAINT = Hold("WouldReturn", f"it tolerates {names.RESCUE_TAINT}, so its replacement could return")
+OPTED_OUT = SkipReason("OptedOut", f"it or its namespace has {names.RESCUE_MARK}=false")
+NO_OWNER = SkipReason("NoOwner", "it has no owner, so nothing would replace it")
+INVALID_OWNER = SkipReason("NoOwner", "no object can have the name of its owner, so nothing would replace it")
+TIED_TO_NODE = SkipReason("TiedToNode", "it can run only on this node")
+JOB_WOULD_FAIL = SkipReason(
+    "JobWouldFail", "its Job would count a failure. A podFailurePolicy can ignore DisruptionTarget"
+)
+WOULD_UPGRADE = SkipReason(
+    "WouldUpgrade", "its owner's template has changed, so its replacement would be another revision"
+)
+SCALED_DOWN = SkipReason("WouldNotBeReplaced", "its StatefulSet no longer wants a pod of its number")
+CANNOT_CREATE = SkipReason("WouldNotBeReplaced", "its ReplicaSet is failing to create pods")
+POD_SECURITY = SkipReason(
+    "WouldNotBeReplaced", "its namespace's Pod Security level may have been raised since it was made"
+)
+OTHERS_PENDING = SkipReason(
+    "WouldNotBeReplaced", "its owner makes no pod while one is Pending, and not all of those can go"
+)
+REPLACEMENT_MISSING = SkipReason("ReplacementMissing", "its owner has not replaced a pod that was evicted earlier")
+WOULD_PREEMPT = SkipReason("WouldPreempt", "no other node has room, and its replacement could preempt a running pod")
+TOLERATES_TAINT = SkipReason("WouldReturn", f"it tolerates {names.RESCUE_TAINT}, so its replacement could return")
 
-DETACHING = Hold("Waiting", "a volume is detaching, which may free a slot")
-SLOT_FREED = Hold("Waiting", "a slot has come free, and its volume has not been tried again yet")
-WILL_FIT = Hold("Waiting", "it fits once the others have gone, and its volume has not been tried again yet")
-SWAPPING = Hold("Waiting", "the node's count is being changed")
-NOT_LEARNED = Hold("Waiting", "the node's limit has not fallen yet, and the refusal may pass")
-STAYS_TO_RETRY = Hold("Waiting", "no other node has room, and it has not been refused for two minutes yet")
-OWNER_BUSY = Hold("Waiting", "its owner has not yet caught up with a change or an eviction")
-NODE_BUSY = Hold("Waiting", "the rescue that is under way on this node has not ended yet")
-OWNER_UNREAD = Hold("Waiting", "its owner has not been read yet")
+DETACHING = SkipReason("Waiting", "a volume is detaching, which may free a slot")
+SLOT_FREED = SkipReason("Waiting", "a slot has come free, and its volume has not been tried again yet")
+WILL_FIT = SkipReason("Waiting", "it fits once the others have gone, and its volume has not been tried again yet")
+SWAPPING = SkipReason("Waiting", "the node's count is being changed")
+NOT_LEARNED = SkipReason("Waiting", "the node's limit has not fallen yet, and the refusal may pass")
+STAYS_TO_RETRY = SkipReason("Waiting", "no other node has room, and it has not been refused for two minutes yet")
+OWNER_BUSY = SkipReason("Waiting", "its owner has not yet caught up with a change or an eviction")
+NODE_BUSY = SkipReason("Waiting", "the rescue that is under way on this node has not ended yet")
+OWNER_UNREAD = SkipReason("Waiting", "its owner has not been read yet")
 
-BACKING_OFF = Hold("BackingOff", "a pod with its volumes was evicted a short while ago")
-NODE_CAP = Hold("Capped", "the most evictions a minute for one node have been made")
-FLEET_CAP = Hold("Capped", "the most evictions a minute for the fleet have been made")
-DRY_RUN = Hold("DryRun", "it would be evicted, but this is a dry run")
-KEEPS_CHANGING = Hold("EvictionFailed", "twice it changed at the last moment, or its eviction was answered with 409")
-
-
-def in_doubt(misfit_object: str) -> Hold:
-    return Hold("Waiting", f"{misfit_object} has a field of an unexpected type, so an eviction cannot be judged")
-
-
-def no_room(why: str) -> Hold:
-    return Hold("NoRoom", f"no other node has room, and its replacement would return: {why}")
-
-
-def failed(error: Exception) -> Hold:
-    return Hold("EvictionFailed", str(error))
+BACKING_OFF = SkipReason("BackingOff", "a pod with its volumes was evicted a short while ago")
+NODE_CAP = SkipReason("Capped", "the most evictions a minute for one node have been made")
+FLEET_CAP = SkipReason("Capped", "the most evictions a minute for the fleet have been made")
+DRY_RUN = SkipReason("DryRun", "it would be evicted, but this is a dry run")
+KEEPS_CHANGING = SkipReason(
+    "EvictionFailed", "twice it changed at the last moment, or its eviction was answered with 409"
+)
 
 
-class Namespace(Record):
+def in_doubt(misfit_object: str) -> SkipReason:
+    return SkipReason("Waiting", f"{misfit_object} has a field of an unexpected type, so an eviction cannot be judged")
+
+
+def no_room(why: str) -> SkipReason:
+    return SkipReason("NoRoom", f"no other node has room, and its replacement would return: {why}")
+
+
+def failed(error: Exception) -> SkipReason:
+    return SkipReason("EvictionFailed", str(error))
+
+
+class NamespacePolicy(Record):
     opts_out_of_rescue: bool = False
     pod_security_changed_at: float = 0  # 0 where it enforces no level, or has had the same from the start.
 
 
-def read_namespace(namespace: Json) -> Namespace:
+def read_namespace_policy(namespace: Json) -> NamespacePolicy:
     is_enforcing = labels_of(namespace).get(POD_SECURITY_LABEL, "privileged") != "privileged"
     written = last_written(namespace, "metadata", "labels", POD_SECURITY_LABEL) if is_enforcing else 0
     typed, misfits = with_misfits(namespace, ApiObject)
     may_opt_out = "false" in rescue_marks(typed.metadata) or bool(misfits)
-    return Namespace(may_opt_out, written if written > created_at(namespace) else 0)
+    return NamespacePolicy(may_opt_out, written if written > created_at(namespace) else 0)
 
 
-def objection_of_kind(fleet: Fleet, pod: Pod) -> Hold | None:
+def skip_reason_from_kind(fleet: Fleet, pod: Pod) -> SkipReason | None:
     """What the pod's own reference to its owner shows."""
     kind = fleet.owner_kind(pod)
     if pod.owner is None or kind is None:
         return NO_OWNER
     if pod.belongs_to_its_node:
-        return Hold("NoOwner", f"it is a {pod.owner.kind.partition('.')[0]}'s, so its replacement could run only here")
+        return SkipReason(
+            "NoOwner", f"it is a {pod.owner.kind.partition('.')[0]}'s, so its replacement could run only here"
+        )
     if not kind.replaces:
         risk = kind.loss or "it may not be made again"
         remedy = f"If that is safe, add the kind to rescue.owners, or label the pod {names.RESCUE_MARK}=true"
-        return Hold("NoOwner", f"its owner is a {pod.owner.kind}, so {risk}. {remedy}")
+        return SkipReason("NoOwner", f"its owner is a {pod.owner.kind}, so {risk}. {remedy}")
     if pod.owner.kind in OWNER_PATHS and not is_dns_name(pod.owner.name):
         return INVALID_OWNER
     if kind.is_ordered:
@@ -101,17 +113,19 @@ def objection_of_kind(fleet: Fleet, pod: Pod) -> Hold | None:
     return None
 
 
-def objection_of_owner(pod: Pod, reference: Owner, owner: Json | None, siblings: Sequence[Pod]) -> Hold | None:
+def skip_reason_from_owner(
+    pod: Pod, reference: Owner, owner: Json | None, siblings: Sequence[Pod]
+) -> SkipReason | None:
     """What the owner's object shows, for the kinds of `OWNER_PATHS`. `siblings` are all its pods."""
     if owner is None or owner["metadata"]["uid"] != reference.uid or is_terminating(owner):
-        return Hold("NoOwner", f"its {reference.kind} is gone, so nothing would replace it")
+        return SkipReason("NoOwner", f"its {reference.kind} is gone, so nothing would replace it")
     if dig(owner, "spec", "template", "spec", "nodeName"):
         return TIED_TO_NODE
     if reference.kind == JOB:
         return None if _ignores_eviction(owner) else JOB_WOULD_FAIL
     if reference.kind == REPLICA_SET:
-        return _objection_of_replica_set(pod, owner)
-    return _objection_of_stateful_set(pod, owner, siblings)
+        return _skip_reason_from_replica_set(pod, owner)
+    return _skip_reason_from_stateful_set(pod, owner, siblings)
 
 
 def _ignores_eviction(job: Json) -> bool:
@@ -130,7 +144,7 @@ def _ignores_eviction(job: Json) -> bool:
     return False
 
 
-def _objection_of_replica_set(pod: Pod, replica_set: Json) -> Hold | None:
+def _skip_reason_from_replica_set(pod: Pod, replica_set: Json) -> SkipReason | None:
     conditions = dig(replica_set, "status", "conditions") or ()
     if any(each["type"] == "ReplicaFailure" and each["status"] == "True" for each in conditions):
         return CANNOT_CREATE
@@ -139,7 +153,7 @@ def _objection_of_replica_set(pod: Pod, replica_set: Json) -> Hold | None:
     return WOULD_UPGRADE if is_edited else None
 
 
-def _objection_of_stateful_set(pod: Pod, stateful_set: Json, siblings: Sequence[Pod]) -> Hold | None:
+def _skip_reason_from_stateful_set(pod: Pod, stateful_set: Json, siblings: Sequence[Pod]) -> SkipReason | None:
     spec, status = stateful_set["spec"], stateful_set.get("status") or {}
     if status.get("observedGeneration", 0) < stateful_set["metadata"].get("generation", 0):
         return OWNER_BUSY
@@ -165,10 +179,12 @@ def _revision_at(position: int, spec: Json, status: Json) -> str | None:
     return revision
 
 
-def _unready_predecessor(pod: Pod, siblings: Sequence[Pod], ordinals: set[int]) -> Hold | None:
+def _unready_predecessor(pod: Pod, siblings: Sequence[Pod], ordinals: set[int]) -> SkipReason | None:
     ready = {sibling.ordinal for sibling in siblings if sibling.is_ready and not sibling.is_terminating}
     unready = sorted(ordinal for ordinal in ordinals - ready if ordinal < pod.ordinal)
     if not unready:
         return None
     name = f"{pod.name.rpartition('-')[0]}-{unready[0]}"
-    return Hold("WouldNotBeReplaced", f"its owner makes pods in order, and would wait for {name}, which is not ready")
+    return SkipReason(
+        "WouldNotBeReplaced", f"its owner makes pods in order, and would wait for {name}, which is not ready"
+    )

@@ -30,7 +30,7 @@ MOST_CLAIMS, MOST_AWAITED = 2400, 100  # With the longest names, a ConfigMap hol
 class Attempts(Record):
     count: int
     last: float  # Unix time.
-    node: str = ""  # The mark of the last one's.
+    node: str = ""  # The mark of the node of the last eviction.
 
     @property
     def next_allowed(self) -> float:
@@ -77,7 +77,7 @@ class History(Record):
 
     def is_backing_off(self, stuck: FailedAttach, now: float, longest: float = LONGEST_BACKOFF) -> bool:
         attempts = (self.claims[claim] for claim in _claims_of([stuck]) if claim in self.claims)
-        return any(now < min(each.next_allowed, each.last + longest) for each in attempts)
+        return any(now < min(attempt.next_allowed, attempt.last + longest) for attempt in attempts)
 
     def has_come_back(self, stuck: FailedAttach) -> bool:
         """Whether the pod is on the node from which it was last evicted."""
@@ -89,7 +89,9 @@ class History(Record):
 
     def after(self, fleet: Fleet, evicted: Sequence[FailedAttach]) -> "History":
         now = fleet.snapshot.taken_at
-        claims = {claim: each for claim, each in self.claims.items() if now < each.last + FORGET_AFTER_SECONDS}
+        claims = {
+            claim: attempts for claim, attempts in self.claims.items() if now < attempts.last + FORGET_AFTER_SECONDS
+        }
         nodes = {claim: stuck.usage.node.name for stuck in evicted for claim in sorted(_claims_of([stuck]))}
         for claim, node in nodes.items():
             claims[claim] = Attempts(claims[claim].count + 1 if claim in claims else 1, now, mark_of(node))
@@ -101,7 +103,7 @@ class History(Record):
     def without(self, spared: Sequence[FailedAttach]) -> "History":
         """Takes back the record of evictions that did not happen after all."""
         claims, evictions = dict(self.claims), list(self.evictions)
-        awaited = {uid: each.without({stuck.pod.uid for stuck in spared}) for uid, each in self.awaited.items()}
+        awaited = {uid: owner.without({stuck.pod.uid for stuck in spared}) for uid, owner in self.awaited.items()}
         for claim in _claims_of(spared) & claims.keys():
             # The earlier eviction's time is lost, but its back-off was over.
             claims[claim] = Attempts(claims[claim].count - 1, claims[claim].last - LONGEST_BACKOFF)
@@ -110,9 +112,9 @@ class History(Record):
                 evictions.remove(own[-1])
         return History(
             VERSION,
-            {claim: each for claim, each in claims.items() if each.count > 0},
+            {claim: attempts for claim, attempts in claims.items() if attempts.count > 0},
             tuple(evictions),
-            {uid: each for uid, each in awaited.items() if each.evicted},
+            {uid: owner for uid, owner in awaited.items() if owner.evicted},
         )
 
     def as_of(self, fleet: Fleet) -> "History":
@@ -121,16 +123,16 @@ class History(Record):
         No time in it is in the future.
         """
         now = fleet.snapshot.taken_at
-        claims = {claim: replace(each, last=min(each.last, now)) for claim, each in self.claims.items()}
+        claims = {claim: replace(attempts, last=min(attempts.last, now)) for claim, attempts in self.claims.items()}
         worked = _claims_that_run(fleet, claims)
         return History(
             self.version,
-            {claim: each for claim, each in claims.items() if claim not in worked},
-            tuple(Eviction(each.node, min(each.time, now)) for each in self.evictions),
+            {claim: attempts for claim, attempts in claims.items() if claim not in worked},
+            tuple(Eviction(eviction.node, min(eviction.time, now)) for eviction in self.evictions),
             {
-                uid: replace(each, since=min(each.since, now), created_from=min(each.created_from, now))
-                for uid, each in self.awaited.items()
-                if not each.is_over(fleet.pods_of(uid), now)
+                uid: replace(owner, since=min(owner.since, now), created_from=min(owner.created_from, now))
+                for uid, owner in self.awaited.items()
+                if not owner.is_over(fleet.pods_of(uid), now)
             },
         )
 
@@ -151,7 +153,7 @@ def _claim_of(pod: Pod, entry: PodVolume) -> str:
 
 def _claims_that_run(fleet: Fleet, claims: Mapping[str, Attempts]) -> set[str]:
     """The claims that have had new pods since their last eviction, all of which have started."""
-    oldest = math.floor(min((each.last for each in claims.values()), default=fleet.snapshot.taken_at))
+    oldest = math.floor(min((attempts.last for attempts in claims.values()), default=fleet.snapshot.taken_at))
     new_pods: defaultdict[str, list[Pod]] = defaultdict(list)
     for pod in (pod for pod in (fleet.snapshot.pods or {}).values() if pod.created >= oldest):
         for claim in {_claim_of(pod, entry) for entry in pod.volumes} & claims.keys():

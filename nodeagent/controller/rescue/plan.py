@@ -11,7 +11,7 @@ import msgspec
 from nodeagent.base import names
 from nodeagent.base.records import Record
 from nodeagent.controller.rescue import guards
-from nodeagent.controller.rescue.guards import Hold, Namespace, objection_of_kind
+from nodeagent.controller.rescue.guards import NamespacePolicy, SkipReason, skip_reason_from_kind
 from nodeagent.controller.rescue.history import FIRST_BACKOFF, History
 from nodeagent.fleet.model.attaches import FailedAttach, is_enforced, is_overdue, keeps_out, replacement_shares_a_volume
 from nodeagent.fleet.model.pods import Pod
@@ -49,8 +49,8 @@ class ReplacementRoom:
             nodes = self._nodes_for(replacement, counts_trials)
         if nodes:
             placement.add(replacement, first_in(nodes & placement.slots.sharing(replacement.volumes) or nodes))
-            for each in self._still_counted(pod):
-                placement.lift(each)
+            for counted in self._still_counted(pod):
+                placement.lift(counted)
             self._gone.add(pod.key)
         return bool(nodes)
 
@@ -116,7 +116,7 @@ class Rescue(Record):
 
 class RescuePlan(msgspec.Struct):
     rescues: list[Rescue] = []
-    holds: list[tuple[FailedAttach, Hold]] = []
+    skipped: list[tuple[FailedAttach, SkipReason]] = []
 
 
 class Circumstances(Record):
@@ -124,8 +124,8 @@ class Circumstances(Record):
 
     history: History
     caps: Caps
-    namespace: Callable[[str], Namespace | None]
-    objection_of_owner: Callable[[Pod], Hold | None]
+    namespace: Callable[[str], NamespacePolicy | None]
+    skip_reason_from_owner: Callable[[Pod], SkipReason | None]
     leaving: Mapping[Pod, frozenset[Volume]] = {}  # Just evicted, or about to be.
     closed_nodes: Container[str] = ()  # They have a taint behind which no more pods can be evicted.
     slot_freed_at: Mapping[str, float] = {}  # By node, in Unix time.
@@ -144,21 +144,25 @@ def plan_rescues(fleet: Fleet, stuck_pods: Sequence[FailedAttach], circumstances
             pod.owner.uid
             for pod in (rescue.stuck.pod for rescue in plan.rescues)
             if pod.owner and _waits_for_pending(fleet, pod)
-            if any(each.is_pending and each.uid not in going for each in fleet.pods_of(pod.owner.uid))
+            if any(sibling.is_pending and sibling.uid not in going for sibling in fleet.pods_of(pod.owner.uid))
         }
         if not partly_rescued:
             return plan
         blocked_owners |= partly_rescued
 
 
-def slot_in_sight(fleet: Fleet, stuck: FailedAttach, slot_freed_at: Mapping[str, float]) -> Hold | None:
-    """A hold where a slot on the pod's node is about to come free, or just has.
+def slot_in_sight(fleet: Fleet, stuck: FailedAttach, slot_freed_at: Mapping[str, float]) -> SkipReason | None:
+    """A reason to wait where a slot on the pod's node is about to come free, or just has.
 
     An eviction would throw away a retry that is likely to work, and may be at work now.
     """
     usage, driver, load, now = stuck.usage, stuck.volume.driver, stuck.load, fleet.snapshot.taken_at
-    attached = (each for each in usage.attachments.values() if each.driver == driver and each.is_attached)
-    has_fresh_detach = any(now < each.deleted_at + HUNG_AFTER_SECONDS for each in attached)
+    attached = (
+        attachment
+        for attachment in usage.attachments.values()
+        if attachment.driver == driver and attachment.is_attached
+    )
+    has_fresh_detach = any(now < attachment.deleted_at + HUNG_AFTER_SECONDS for attachment in attached)
     if has_fresh_detach or (usage.is_detaching(driver) and not is_overdue(fleet, stuck.attachment)):
         return guards.DETACHING
     wanted = load.attached + (load.waiting if load.is_stated else 1)  # A batch needs slots for all.
@@ -192,12 +196,12 @@ class _Planner:
         return ReplacementRoom(self._fleet, {stuck.usage.node.name for stuck in self._stuck_pods}, self._given.leaving)
 
     def plan(self) -> RescuePlan:
-        """Gives each stuck pod a rescue or a hold. The pods that have waited longest come first."""
+        """Gives each stuck pod a rescue or a reason to skip it. The pods that have waited longest come first."""
         plan = RescuePlan()
         for stuck in sorted(self._stuck_pods, key=lambda stuck: (stuck.attachment.created, stuck.pod.key)):
             needs_taint = not is_enforced(self._fleet, stuck) or replacement_shares_a_volume(self._fleet, stuck)
-            hold = (
-                self._spared(stuck, needs_taint)
+            reason = (
+                self._ineligible(stuck, needs_taint)
                 or self._replacement_in_doubt(stuck.pod)
                 or self._fits_after_all(stuck)
                 or slot_in_sight(self._fleet, stuck, self._given.slot_freed_at)
@@ -205,8 +209,8 @@ class _Planner:
                 or self._capped(stuck)
                 or self._nowhere_to_go(stuck)
             )
-            if hold:
-                plan.holds.append((stuck, hold))
+            if reason:
+                plan.skipped.append((stuck, reason))
             else:
                 plan.rescues.append(Rescue(stuck, needs_taint))
                 self._evictions[stuck.usage.node.name] += 1
@@ -214,23 +218,23 @@ class _Planner:
                 self._leaving |= self._fleet.volumes_of(stuck.pod)
         return plan
 
-    def _spared(self, stuck: FailedAttach, needs_taint: bool) -> Hold | None:
+    def _ineligible(self, stuck: FailedAttach, needs_taint: bool) -> SkipReason | None:
         pod, namespace = stuck.pod, self._given.namespace(stuck.pod.namespace)
         if pod.opts_out_of_rescue or namespace is None or namespace.opts_out_of_rescue:
             return guards.OPTED_OUT
         if gaps := self._fleet.snapshot.gaps:  # A field's default may hide a reason to stay, in any object.
             return guards.in_doubt(min(gap.subject for gap in gaps))
-        if objection := objection_of_kind(self._fleet, pod):
-            return objection
+        if reason := skip_reason_from_kind(self._fleet, pod):
+            return reason
         if is_tied_to(self._fleet, pod, stuck.usage.node):
             return guards.TIED_TO_NODE
         if needs_taint and tolerates(pod.constraints.tolerations, RESCUE_TAINT):
             return guards.TOLERATES_TAINT
         if namespace.pod_security_changed_at and namespace.pod_security_changed_at >= pod.created:
             return guards.POD_SECURITY
-        return self._given.objection_of_owner(pod)
+        return self._given.skip_reason_from_owner(pod)
 
-    def _replacement_in_doubt(self, pod: Pod) -> Hold | None:
+    def _replacement_in_doubt(self, pod: Pod) -> SkipReason | None:
         owner = pod.owner.uid if pod.owner else ""
         if owner in self._blocked_owners:
             return guards.OTHERS_PENDING
@@ -239,7 +243,7 @@ class _Planner:
             return None
         return guards.REPLACEMENT_MISSING if awaited.is_missing(self._now) else guards.OWNER_BUSY
 
-    def _fits_after_all(self, stuck: FailedAttach) -> Hold | None:
+    def _fits_after_all(self, stuck: FailedAttach) -> SkipReason | None:
         load, excess, owner = stuck.load, stuck.load.excess(self._leaving), stuck.pod.owner
         must_go_too = owner in self._going_owners and _waits_for_pending(self._fleet, stuck.pod)
         if excess is None or excess > 0 or must_go_too:
@@ -248,8 +252,8 @@ class _Planner:
         is_believed = load.is_stated and (load.withdrawn > 0 or not is_overdue(self._fleet, stuck.attachment))
         return guards.WILL_FIT if is_believed or not self._leaving.isdisjoint(load.volumes) else None
 
-    def _too_early(self, stuck: FailedAttach, needs_taint: bool) -> Hold | None:
-        """A hold while the node is not ready for an eviction, or is not yet known to be full.
+    def _too_early(self, stuck: FailedAttach, needs_taint: bool) -> SkipReason | None:
+        """A reason to wait while the node is not ready for an eviction, or is not yet known to be full.
 
         One refusal proves little. The agent's lowered limit confirms it, and so do two minutes of waiting.
         """
@@ -261,7 +265,7 @@ class _Planner:
         is_confirmed = keeps_out(usage.limit(stuck.volume.driver).published, self._fleet, stuck)
         return None if is_confirmed or is_overdue(self._fleet, stuck.attachment) else guards.NOT_LEARNED
 
-    def _capped(self, stuck: FailedAttach) -> Hold | None:
+    def _capped(self, stuck: FailedAttach) -> SkipReason | None:
         if self._is_backing_off(stuck):
             return guards.BACKING_OFF
         if self._evictions[stuck.usage.node.name] >= self._given.caps.node:
@@ -280,8 +284,8 @@ class _Planner:
         can_try_another_node = history.has_come_back(stuck) and self._room.has_room(stuck.pod)
         return not (is_known_full or can_try_another_node) or history.is_backing_off(stuck, self._now, FIRST_BACKOFF)
 
-    def _nowhere_to_go(self, stuck: FailedAttach) -> Hold | None:
-        """Takes room for the pod on another node, or else returns a hold unless an eviction still helps.
+    def _nowhere_to_go(self, stuck: FailedAttach) -> SkipReason | None:
+        """Takes room for the pod on another node, or else returns a skip reason unless an eviction still helps.
 
         With no room elsewhere, the one gain of an eviction is that an autoscaler sees the pod.
         """

@@ -13,9 +13,9 @@ from nodeagent.base.text import plural
 from nodeagent.base.timing import Clock
 from nodeagent.controller.events import reference_to
 from nodeagent.controller.rescue import guards
-from nodeagent.controller.rescue.cluster import Cluster, FreedSlots, Notice, OwnerLookups
+from nodeagent.controller.rescue.cluster import FreedSlots, LastingEvent, OwnerLookups, RescueClient
 from nodeagent.controller.rescue.evictions import NodeRescue, UnderWay
-from nodeagent.controller.rescue.guards import Hold
+from nodeagent.controller.rescue.guards import SkipReason
 from nodeagent.controller.rescue.history import MISSING_AFTER_SECONDS, Awaited, History
 from nodeagent.controller.rescue.plan import Caps, Circumstances, Rescue, RescuePlan, plan_rescues, slot_in_sight
 from nodeagent.fleet.model.attaches import FailedAttach, failed_attaches
@@ -36,27 +36,27 @@ OUTCOME_IS_FOLLOWED_FOR = 600
 
 
 class Rescuer:
-    def __init__(self, cluster: Cluster, clock: Clock, caps: Caps, dry_run: bool, wake: Callable[[], None]) -> None:
+    def __init__(self, client: RescueClient, clock: Clock, caps: Caps, dry_run: bool, wake: Callable[[], None]) -> None:
         """Makes a rescuer whose tasks call `wake` to ask for a look."""
         self.followed_nodes: frozenset[str] = frozenset()  # A change to these may call for a look,
         self.followed_owners: frozenset[str] = frozenset()  # and so may one to these owners' pods.
         self.is_following = True  # Whether looks are needed even while no attach fails.
         self.freed_slots = FreedSlots(clock)
-        self._cluster = cluster
+        self._client = client
         self._clock = clock
         self._caps = caps
         self._dry_run = dry_run
-        self._owners = OwnerLookups(cluster, clock, wake)
-        self._under_way = UnderWay(cluster, clock, wake)
+        self._owners = OwnerLookups(client, clock, wake)
+        self._under_way = UnderWay(client, clock, wake)
         self._spared: list[FailedAttach] = []  # Recorded as evicted, which they were not.
         self._leaving: dict[str, tuple[float, tuple[Pod, frozenset[Volume]]]] = {}  # By uid.
         self._spared_lately: dict[str, tuple[float, None]] = {}  # By uid.
-        self._failures: dict[str, tuple[float, Hold]] = {}  # By uid.
+        self._failures: dict[str, tuple[float, SkipReason]] = {}  # By uid.
         self._evictions: Counter[str] = Counter({"evicted": 0, "failed": 0})
         self._held: Counter[str] = Counter()
         self._missing = 0
 
-    def look(self, fleet: Fleet) -> None:
+    def reconcile(self, fleet: Fleet) -> None:
         failed = list(failed_attaches(fleet))
         self.followed_nodes = frozenset(each.usage.node.name for each in failed) | self._under_way.nodes
         self._follow_rescues(fleet, [each for each in failed if each.is_stuck])
@@ -71,11 +71,13 @@ class Rescuer:
             plan, history = RescuePlan(), History()
 
         if self._dry_run:
-            plan.holds += [(rescue.stuck, guards.DRY_RUN) for rescue in plan.rescues]
+            plan.skipped += [(rescue.stuck, guards.DRY_RUN) for rescue in plan.rescues]
         else:
             self._start_rescues(fleet, plan.rescues)
-        plan.holds += [(each, self._failures[each.pod.uid][1]) for each in stuck_pods if each.pod.uid in self._failures]
-        self._tell([(stuck, hold) for stuck, hold in plan.holds if hold != guards.OWNER_UNREAD], history)
+        plan.skipped += [
+            (each, self._failures[each.pod.uid][1]) for each in stuck_pods if each.pod.uid in self._failures
+        ]
+        self._report([(stuck, hold) for stuck, hold in plan.skipped if hold != guards.OWNER_UNREAD], history)
         self._choose_what_to_follow(history)
 
     def metrics(self, is_leader: bool) -> Iterator[Metric]:
@@ -115,13 +117,13 @@ class Rescuer:
         So a leader that dies in between costs a back-off, and never an eviction too many.
         """
         has_history = not self._dry_run and (stuck_pods or self._spared or self.is_following)
-        stored = self._cluster.history.load() if has_history else History()
+        stored = self._client.history.load() if has_history else History()
         history = stored.without(self._spared).as_of(fleet)
         circumstances = Circumstances(
             history,
             self._caps,
-            self._cluster.namespace,
-            lambda pod: self._owners.objection(fleet, pod),
+            self._client.namespace,
+            lambda pod: self._owners.skip_reason(fleet, pod),
             leaving=dict(leaving for _, leaving in self._leaving.values()),
             closed_nodes=self._under_way.nodes_with_a_closed_taint,
             slot_freed_at=self.freed_slots.by_node(),
@@ -130,7 +132,7 @@ class Rescuer:
         if plan.rescues and not self._dry_run:
             history = history.after(fleet, [rescue.stuck for rescue in plan.rescues])
         if history != stored:
-            self._cluster.history.save(history)
+            self._client.history.save(history)
         self._spared = []
         return plan, history
 
@@ -139,21 +141,21 @@ class Rescuer:
             self._leaving[pod.uid] = (self._clock.monotonic(), (pod, frozenset(fleet.volumes_of(pod))))
         self._under_way.start(fleet, rescues)
 
-    def _note_failure(self, stuck_pods: Sequence[FailedAttach], hold: Hold) -> None:
+    def _note_failure(self, stuck_pods: Sequence[FailedAttach], hold: SkipReason) -> None:
         """Notes a request that has failed. It holds up the given pods for a while, and no others."""
         log.warning("Cannot rescue %s: %s", plural(len(stuck_pods), "pod"), hold.message)
         self._evictions["failed"] += len(stuck_pods)
         self._failures |= {stuck.pod.uid: (self._clock.monotonic(), hold) for stuck in stuck_pods}
 
-    def _tell(self, held: Sequence[tuple[FailedAttach, Hold]], history: History) -> None:
+    def _report(self, held: Sequence[tuple[FailedAttach, SkipReason]], history: History) -> None:
         missing = [
-            _missing_notice(uid, awaited)
+            _missing_event(uid, awaited)
             for uid, awaited in history.awaited.items()
             if awaited.is_missing(self._clock.time())
             if self._owners.is_gone(awaited.namespace, Owner(awaited.kind, awaited.name, uid)) is False
         ]
         self._held, self._missing = Counter(hold.reason for _, hold in held), len(missing)
-        self._cluster.tell([*missing, *(_hold_notice(stuck.pod, hold) for stuck, hold in held)])
+        self._client.record_lasting_events([*missing, *(_skip_event(stuck.pod, hold) for stuck, hold in held)])
 
     def _choose_what_to_follow(self, history: History) -> None:
         now = self._clock.time()
@@ -166,12 +168,12 @@ class Rescuer:
         return {key: entry for key, entry in timed.items() if self._clock.monotonic() < entry[0] + seconds}
 
 
-def _hold_notice(pod: Pod, hold: Hold) -> Notice:
+def _skip_event(pod: Pod, hold: SkipReason) -> LastingEvent:
     message = f"Stuck on the full node {pod.node}, and left alone: {hold.message}"
     return reference_to(pod), hold.message, Event("Warning", "NotRescued", message)
 
 
-def _missing_notice(uid: str, awaited: Awaited) -> Notice:
+def _missing_event(uid: str, awaited: Awaited) -> LastingEvent:
     owner = {"kind": awaited.kind.partition(".")[0], "namespace": awaited.namespace, "name": awaited.name, "uid": uid}
     message = (
         f"Rescue evicted {plural(len(awaited.evicted), 'pod')} of this owner, and within {MISSING_AFTER_SECONDS} s "

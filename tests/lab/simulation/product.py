@@ -8,8 +8,8 @@ from nodeagent.agent.learner import Learner
 from nodeagent.agent.pacing import Wakeup
 from nodeagent.agent.taints import RESCUE_ABANDONED_AFTER_SECONDS
 from nodeagent.base import names
-from nodeagent.controller.rescue.feature import LOOK_AGAIN_AFTER, REST
-from nodeagent.controller.rescue.guards import Namespace
+from nodeagent.controller.rescue.feature import REQUEUE_AFTER, REST
+from nodeagent.controller.rescue.guards import NamespacePolicy
 from nodeagent.controller.rescue.history import decode, encode
 from nodeagent.controller.rescue.plan import Caps
 from nodeagent.controller.rescue.rescuer import Rescuer
@@ -126,7 +126,7 @@ class Agent:
 
 
 class Controller:
-    """It is also the Rescuer's `Cluster`. Each step of a task, and each snapshot, is late by the latency."""
+    """It is also the Rescuer's `RescueClient`. Each step of a task, and each snapshot, is late by the latency."""
 
     def __init__(self, kubernetes, agents, setting):
         self.evicted = []
@@ -154,7 +154,7 @@ class Controller:
         self._timeline.after(0, self._step, task, self._rescuer)
 
     def namespace(self, _name):
-        return Namespace()
+        return NamespacePolicy()
 
     def pod(self, key):
         return next((self._read_pod(pod) for pod in self._kubernetes.pods if f"shop/{pod.name}" == key), None)
@@ -184,10 +184,10 @@ class Controller:
         self._kubernetes.evict(pod)
         return True
 
-    def post(self, about, event):
+    def record_event(self, about, event):
         """Nobody reads the Events."""
 
-    def tell(self, notices):
+    def record_lasting_events(self, notices):
         """Nobody reads the Events."""
 
     def _take_over(self):
@@ -203,13 +203,13 @@ class Controller:
 
     def _take_snapshot(self):
         if self._rescuer:
-            self._timeline.after(self._setting.latency, self._look, self._snapshot(), self._rescuer)
+            self._timeline.after(self._setting.latency, self._reconcile, self._snapshot(), self._rescuer)
 
-    def _look(self, snapshot, rescuer):
+    def _reconcile(self, snapshot, rescuer):
         if rescuer is self._rescuer:
-            rescuer.look(Fleet(snapshot))
+            rescuer.reconcile(Fleet(snapshot))
             if rescuer.is_following:
-                self._timeline.once(LOOK_AGAIN_AFTER, self._take_snapshot)
+                self._timeline.once(REQUEUE_AFTER, self._take_snapshot)
 
     def _step(self, task, rescuer):
         if rescuer is self._rescuer and (seconds := next(task, None)) is not None:

@@ -9,7 +9,7 @@ from msgspec import structs
 from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.names import EBS, HOSTNAME_LABEL, RESCUE_MARK, ZONE_LABEL
 from nodeagent.base.text import mark_of
-from nodeagent.controller.rescue.guards import Namespace, objection_of_owner, read_namespace
+from nodeagent.controller.rescue.guards import NamespacePolicy, read_namespace_policy, skip_reason_from_owner
 from nodeagent.controller.rescue.history import Attempts, Awaited, Eviction, History, HistoryStore
 from nodeagent.controller.rescue.plan import Caps, Circumstances, plan_rescues
 from nodeagent.fleet.model.attaches import failed_attaches
@@ -56,7 +56,7 @@ def outcomes(
     age=0,
     owner=None,
     evicted=(),
-    namespace=Namespace(),  # noqa: B008
+    namespace=NamespacePolicy(),  # noqa: B008
     given=None,
     **fields,
 ):
@@ -73,17 +73,17 @@ def outcomes(
     )
     owner = {"metadata": {"uid": "uid"}, "spec": {}} | (owner or {})
 
-    def objection(stuck_pod):
+    def skip_reason(stuck_pod):
         is_read = stuck_pod.owner.kind in (STATEFUL_SET, REPLICA_SET, JOB)
-        return objection_of_owner(stuck_pod, stuck_pod.owner, owner, known.pods_of("uid")) if is_read else None
+        return skip_reason_from_owner(stuck_pod, stuck_pod.owner, owner, known.pods_of("uid")) if is_read else None
 
     leaving = {each: frozenset() for each in evicted}
     circumstances = structs.replace(
-        Circumstances(History(), Caps(), lambda _: namespace, objection, leaving), **given or {}
+        Circumstances(History(), Caps(), lambda _: namespace, skip_reason, leaving), **given or {}
     )
     plan = plan_rescues(known, [failed for failed in failed_attaches(known) if failed.is_stuck], circumstances)
     evictions = [TAINT_AND_EVICT if rescue.needs_taint else EVICT for rescue in plan.rescues]
-    return evictions + [hold.reason for _, hold in plan.holds]
+    return evictions + [skip.reason for _, skip in plan.skipped]
 
 
 def job(*rules):
@@ -167,8 +167,8 @@ OWNERS = {
         {"owner": {"status": {"conditions": [{"type": "ReplicaFailure", "status": "True"}]}}},
         ["WouldNotBeReplaced"],
     ),
-    "Pod Security changed since": ([stuck()], {"namespace": Namespace(False, NOW - 5)}, ["WouldNotBeReplaced"]),
-    "or before": ([stuck()], {"namespace": Namespace(False, NOW - 99)}, [EVICT]),
+    "Pod Security changed since": ([stuck()], {"namespace": NamespacePolicy(False, NOW - 5)}, ["WouldNotBeReplaced"]),
+    "or before": ([stuck()], {"namespace": NamespacePolicy(False, NOW - 99)}, [EVICT]),
     "a replacement is awaited": ([stuck()], awaited(119), ["Waiting"]),
     "and does not come": ([stuck()], awaited(120), ["ReplacementMissing"]),
     "since it waits for this pod": ([stuck(kind=POSTGRES)], awaited(120), [EVICT]),
@@ -198,7 +198,7 @@ STATES = {
         [EVICT],
     ),
     "opted out": ([stuck(opts_out_of_rescue=True, vouches_for_owner=True)], {}, ["OptedOut"]),
-    "its namespace has": ([stuck(vouches_for_owner=True)], {"namespace": Namespace(True)}, ["OptedOut"]),
+    "its namespace has": ([stuck(vouches_for_owner=True)], {"namespace": NamespacePolicy(True)}, ["OptedOut"]),
     "its namespace is unknown": ([stuck()], {"namespace": None}, ["OptedOut"]),
     "an object has a misfit": ([stuck()], {"gaps": (Gap(Missing.FIELDS, "passed over .spec", "pv/z"),)}, ["Waiting"]),
     "tied": ([stuck(constraints=selecting(**{HOSTNAME_LABEL: "a"}))], {}, ["TiedToNode"]),
@@ -347,12 +347,12 @@ def test_when_a_namespace_changed_its_pod_security(level, seconds_ago, changed_a
     created = datetime.fromtimestamp(NOW - 99, UTC).isoformat()
     records = written(seconds_ago, **{"f:metadata": {"f:labels": {f"f:{label}": {}}}})
     metadata = {"creationTimestamp": created, "labels": {label: level}} | records
-    assert read_namespace({"metadata": metadata}).pod_security_changed_at == changed_at
+    assert read_namespace_policy({"metadata": metadata}).pod_security_changed_at == changed_at
 
 
 def test_a_namespace_whose_mark_is_no_text_opts_out():
     metadata = {"creationTimestamp": "2026-01-01T00:00:00Z", "labels": {RESCUE_MARK: False}}
-    assert read_namespace({"metadata": metadata}).opts_out_of_rescue
+    assert read_namespace_policy({"metadata": metadata}).opts_out_of_rescue
 
 
 def after_evicting(evicted):

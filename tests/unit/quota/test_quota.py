@@ -13,8 +13,8 @@ from nodeagent.controller.manager import Worker
 from nodeagent.fleet.model.storage import Claim, PodVolume, Storage, StorageClass
 from nodeagent.fleet.model.volumes import PersistentVolume, Volume
 from nodeagent.quota.projects import Member, Terms, amount_text, read_amounts, share
-from nodeagent.quota.slots import PodUse, SlotCounter, SlotQuota, slip_in
-from nodeagent.quota.verdicts import CLAIM, CLASS, POD, VOLUME, Applicant, SeenPod, Tallies, judge, usage_of
+from nodeagent.quota.slots import PodUse, SlotCounter, SlotQuota, misspelling_hint
+from nodeagent.quota.verdicts import CLAIM, CLASS, POD, VOLUME, PodAdmission, SeenPod, Tallies, judge, usage_of
 from tests.lab.quota import SLOTS
 from tests.lab.waiting import wait_for
 
@@ -62,8 +62,8 @@ def test_judge(live, pending, applying, refused, reserved):
         lambda name: StorageClass(name, False, ""),
     )
     counter = SlotCounter([SlotQuota("slots", SLOTS, 2, ())], storage, None)
-    applicants = [Applicant(use(name, name.rstrip("?")), dry_run="?" in name) for name in applying]
-    verdicts, admitted = judge(counter, counter.charges([use("live", live)]), [use("pending", pending)], applicants)
+    admissions = [PodAdmission(use(name, name.rstrip("?")), dry_run="?" in name) for name in applying]
+    verdicts, admitted = judge(counter, counter.charges([use("live", live)]), [use("pending", pending)], admissions)
     assert [name for name, verdict in zip(applying, verdicts, strict=True) if verdict.denial] == refused
     assert [each.pod.name for each in admitted] == reserved
 
@@ -71,7 +71,9 @@ def test_judge(live, pending, applying, refused, reserved):
 def test_a_quota_that_only_warns_admits_and_one_beside_it_still_refuses():
     quotas = [SlotQuota("a-trial", SLOTS, 1, (), only_warns=True), SlotQuota("real", SLOTS, 2, ())]
     counter = SlotCounter(quotas, Storage(*[lambda _: None] * 3), None)
-    verdicts, admitted = judge(counter, counter.charges([]), [], [Applicant(use(name, name), False) for name in "abc"])
+    verdicts, admitted = judge(
+        counter, counter.charges([]), [], [PodAdmission(use(name, name), False) for name in "abc"]
+    )
     assert [(bool(each.denial), list(each.warnings)) for each in verdicts] == [
         (False, []),
         (False, ["a-trial"]),
@@ -164,4 +166,4 @@ def test_the_work_queue_takes_n_log_n():
     ],
 )
 def test_the_right_key_is_suggested(typed, meant):
-    assert slip_in(typed) == (meant and f"{typed} limits nothing; write {meant}")
+    assert misspelling_hint(typed) == (meant and f"{typed} limits nothing; write {meant}")

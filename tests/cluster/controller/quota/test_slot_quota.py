@@ -11,7 +11,7 @@ from nodeagent.controller.quota.gate import Account, LedgerStore
 from nodeagent.controller.quota.objects import QuotaObjects
 from nodeagent.kube.api import in_namespace
 from nodeagent.quota.slots import SLOT_PREFIX, read_use
-from nodeagent.quota.verdicts import Applicant
+from nodeagent.quota.verdicts import PodAdmission
 from tests.lab.chart import NAMESPACE, path_of
 from tests.lab.lab import denial
 from tests.lab.quota import EXCEEDED, SLOTS, Team, create_all, scope, storage_class, unbound_claims
@@ -184,7 +184,7 @@ def test_a_replica_whose_copy_is_behind_still_counts_every_pod(team):
 
     pod = pod_object(team.namespace, "fourth", claims[3:])
     pod["metadata"]["uid"] = "fourth"
-    (refused,) = Account(api, frozen, team.namespace, store, 60).settle([Applicant(read_use(pod), dry_run=False)])
+    (refused,) = Account(api, frozen, team.namespace, store, 60).settle([PodAdmission(read_use(pod), dry_run=False)])
     assert f"used: {SLOTS}=3" in refused.denial
 
 

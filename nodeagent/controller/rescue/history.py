@@ -100,14 +100,14 @@ class History(Record):
         awaited = list((dict(self.awaited) | _awaited_after(fleet, evicted)).items())[-MOST_AWAITED:]
         return History(VERSION, {claim: claims[claim] for claim in newest}, evictions, dict(awaited))
 
-    def without(self, spared: Sequence[FailedAttach]) -> "History":
+    def without(self, not_evicted: Sequence[FailedAttach]) -> "History":
         """Takes back the record of evictions that did not happen after all."""
         claims, evictions = dict(self.claims), list(self.evictions)
-        awaited = {uid: owner.without({stuck.pod.uid for stuck in spared}) for uid, owner in self.awaited.items()}
-        for claim in _claims_of(spared) & claims.keys():
+        awaited = {uid: owner.without({stuck.pod.uid for stuck in not_evicted}) for uid, owner in self.awaited.items()}
+        for claim in _claims_of(not_evicted) & claims.keys():
             # The earlier eviction's time is lost, but its back-off was over.
             claims[claim] = Attempts(claims[claim].count - 1, claims[claim].last - LONGEST_BACKOFF)
-        for stuck in spared:
+        for stuck in not_evicted:
             if own := [eviction for eviction in evictions if eviction.node == stuck.usage.node.name]:
                 evictions.remove(own[-1])
         return History(

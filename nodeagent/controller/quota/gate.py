@@ -21,14 +21,15 @@ import msgspec
 from msgspec.structs import replace
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, dig, is_terminating, owner_reference
+from nodeagent.base.objects import Json, dig, owner_reference
 from nodeagent.base.records import Record
 from nodeagent.controller.admission import Request, Response
 from nodeagent.controller.cache import LIVE_PODS
 from nodeagent.controller.manager import Manager
 from nodeagent.controller.quota.objects import QuotaObjects, read_seen_pod
-from nodeagent.fleet.model.owners import JOB, REPLICA_SET, Owner, read_owner
-from nodeagent.fleet.model.pods import is_live
+from nodeagent.controller.workloads import Workload, find_workload, read_metadata
+from nodeagent.fleet.model.owners import JOB, REPLICA_SET, Owner
+from nodeagent.fleet.model.pods import read_pod
 from nodeagent.kube.api import Api, ApiError, in_namespace, noting_forbidden, selector_of
 from nodeagent.kube.lookups import storage_on_demand
 from nodeagent.quota.slots import PodUse, SlotCounter, read_use, slot_quotas_in
@@ -45,11 +46,6 @@ _USERS = (
     "system:serviceaccount:kube-system:replicaset-controller",
     "system:serviceaccount:kube-system:job-controller",
 )
-# The collection, the field for the pods that it wants, and the one for those that it has.
-_KINDS = {
-    REPLICA_SET: ("/apis/apps/v1/namespaces/{}/replicasets", "replicas", "replicas"),
-    JOB: ("/apis/batch/v1/namespaces/{}/jobs", "parallelism", "active"),
-}
 
 GIVE_UP_AFTER_SECONDS = 8  # Within the webhook's timeout.
 
@@ -120,12 +116,14 @@ def retrying_owner(request: Request, pod: PodUse) -> Owner | None:
 
     Anyone can write an owner into a pod, so only Kubernetes's own controllers are believed.
     """
-    owner, user = read_owner(request.object or {}), request.user_info
-    if owner is None or owner.kind not in _KINDS or not any(entry.template for entry in pod.volumes):
+    if not any(entry.template for entry in pod.volumes):
         return None
-    managers = (record.get("manager") for record in dig(request.object, "metadata", "managedFields") or ())
+    metadata, user = read_metadata(request.object or {}), request.user_info
+    if metadata.owner is None or metadata.owner.kind not in (REPLICA_SET, JOB):
+        return None
+    managers = (entry.manager for entry in metadata.managed_fields)
     runs_as_admin = "system:masters" in user.groups and CONTROLLER_MANAGER in managers
-    return owner if user.username in _USERS or runs_as_admin else None
+    return metadata.owner if user.username in _USERS or runs_as_admin else None
 
 
 def failed_attempts(
@@ -140,29 +138,29 @@ def failed_attempts(
 
 
 def _beyond_need(api: Api, namespace: str, owner: Owner, attempts: list[Reservation], asking: int) -> list[Reservation]:
-    path, wants, has = _KINDS[owner.kind]
-    workload = api.find_named(path.format(namespace), owner.name)
-    if workload is None or workload["metadata"]["uid"] != owner.uid or not _is_settled(workload):
+    workload = find_workload(api, namespace, owner)
+    if workload is None or workload.metadata.uid != owner.uid or not _is_settled(workload):
         return []
-    wanted = workload["spec"][wants]
-    if completions := workload["spec"].get("completions"):
-        wanted = min(wanted, completions - (dig(workload, "status", "succeeded") or 0))
-    if len(attempts) + asking + (dig(workload, "status", has) or 0) <= wanted:
+    spec, status = workload.spec, workload.status
+    wanted, existing = (spec.parallelism, status.active) if owner.kind == JOB else (spec.replicas, status.replicas)
+    if spec.completions:
+        wanted = min(wanted, spec.completions - status.succeeded)
+    if len(attempts) + asking + existing <= wanted:
         return []
-    selector = selector_of(dig(workload, "spec", "selector", "matchLabels") or {})
-    listed = api.items(in_namespace(namespace, "pods"), labelSelector=selector, **LIVE_PODS)
-    is_active = {pod["metadata"]["uid"]: not is_terminating(pod) for pod in listed if read_owner(pod) == owner}
+    selector = selector_of(spec.selector.match_labels)
+    listed = map(read_metadata, api.items(in_namespace(namespace, "pods"), labelSelector=selector, **LIVE_PODS))
+    is_active = {pod.uid: not pod.deletion_timestamp for pod in listed if pod.owner == owner}
     unseen = [reservation for reservation in attempts if reservation.pod.uid not in is_active]
     surplus = len(unseen) + asking + sum(is_active.values()) - wanted
     return unseen[: max(0, surplus)]
 
 
-def _is_settled(workload: Json) -> bool:
+def _is_settled(workload: Workload) -> bool:
     """Whether the workload's controller has caught up with its spec.
 
     Just after a workload was scaled down, its controller may still be making pods for the old number.
     """
-    return workload["metadata"]["generation"] in (1, dig(workload, "status", "observedGeneration"))
+    return workload.metadata.generation in (1, workload.status.observed_generation)
 
 
 class Account:
@@ -280,8 +278,9 @@ class Account:
         if time.monotonic() < self._first_seen[reservation.pod.uid] + self._timeout:
             return True
         # Our copy of the pods may be behind for longer than that.
-        pod = self._api.find(in_namespace(self._namespace, "pods", reservation.pod.name))
-        return pod is not None and pod["metadata"]["uid"] == reservation.pod.uid and is_live(pod)
+        item = self._api.find(in_namespace(self._namespace, "pods", reservation.pod.name))
+        live_pod = read_pod(item) if item else None
+        return live_pod is not None and live_pod.uid == reservation.pod.uid
 
 
 class Gate:

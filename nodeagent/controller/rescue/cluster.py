@@ -11,8 +11,9 @@ from nodeagent.base.timing import Clock
 from nodeagent.controller.events import Notices
 from nodeagent.controller.manager import Manager
 from nodeagent.controller.rescue import guards
-from nodeagent.controller.rescue.guards import OWNER_PATHS, SkipReason, read_namespace_policy, skip_reason_from_owner
+from nodeagent.controller.rescue.guards import SkipReason, read_namespace_policy, skip_reason_from_owner
 from nodeagent.controller.rescue.history import HistoryStore
+from nodeagent.controller.workloads import WORKLOAD_PATHS, Workload, find_workload
 from nodeagent.fleet.model.owners import Owner
 from nodeagent.fleet.model.pods import Pod, read_pod
 from nodeagent.fleet.model.usage import Fleet
@@ -21,7 +22,7 @@ from nodeagent.kube.node import Event, set_taint
 from nodeagent.limits.volume_attachment import Attachment, read_attachment
 from nodeagent.rules.refusals import Refusals
 
-Task = Iterator[float]  # Work that runs beside the planning. It yields the seconds of each of its pauses.
+Task = Iterator[float]  # Work that runs beside the reconciles. It yields the seconds of each of its pauses.
 LastingEvent = tuple[Json, str, Event]  # An object's reference, the cause that lasts, and what to say.
 
 REMEMBERED_FOR = 600  # An attacher tries again within five minutes.
@@ -31,6 +32,8 @@ MOST_AT_ONCE = 16
 
 
 class RescueClient:
+    """Rescue's requests and threads. The simulation puts a model in its place."""
+
     def __init__(self, manager: Manager) -> None:
         self.history = HistoryStore(manager.api, manager.namespace)
         self.namespace = manager.cache.view(NAMESPACES, read_namespace_policy).get
@@ -50,8 +53,8 @@ class RescueClient:
     def may_evict(self) -> bool:
         return self._manager.is_leader() and not self._manager.stale()
 
-    def owner(self, namespace: str, owner: Owner) -> Json | None:
-        return self._api.find(OWNER_PATHS[owner.kind].format(namespace, owner.name))
+    def owner(self, namespace: str, owner: Owner) -> Workload | None:
+        return find_workload(self._api, namespace, owner)
 
     def attachment(self, name: str) -> Attachment | None:
         item = self._api.find(f"{VOLUME_ATTACHMENTS}/{name}")
@@ -79,13 +82,13 @@ class RescueClient:
     def record_event(self, about: Json, event: Event) -> None:
         self._notices.post(about, event)
 
-    def record_lasting_events(self, notices: Sequence[LastingEvent]) -> None:
+    def record_lasting_events(self, events: Sequence[LastingEvent]) -> None:
         """Posts the Events that are new, in the background. While earlier ones are being posted, it does nothing."""
 
         def run() -> None:
             try:
-                self._notices.forget_all_but({about["uid"] for about, _, _ in notices})
-                for about, cause, event in notices:
+                self._notices.forget_all_but({about["uid"] for about, _, _ in events})
+                for about, cause, event in events:
                     self._notices.tell_of(about["uid"], about, {cause: event})
             finally:
                 self._recording.release()
@@ -126,11 +129,13 @@ class FreedSlots:
 
 class _Lookup(Record):
     at: float
-    owner: Json | None = None
+    owner: Workload | None = None
     error: ApiError | None = None
 
 
 class OwnerLookups:
+    """The stuck pods' owners, which are read in the background so that a slow request holds up no plan."""
+
     def __init__(self, client: RescueClient, clock: Clock, wake: Callable[[], None]) -> None:
         self._client = client
         self._clock = clock
@@ -143,7 +148,7 @@ class OwnerLookups:
 
         It goes by the last lookup, which may be old: the owner is read again before an eviction.
         """
-        if pod.owner is None or pod.owner.kind not in OWNER_PATHS:
+        if pod.owner is None or pod.owner.kind not in WORKLOAD_PATHS:
             return None
         lookup = self._lookup(pod.namespace, pod.owner)
         if lookup is None:
@@ -157,12 +162,12 @@ class OwnerLookups:
 
         A kind that cannot be read is taken to be there.
         """
-        if owner.kind not in OWNER_PATHS:
+        if owner.kind not in WORKLOAD_PATHS:
             return False
         lookup = self._lookup(namespace, owner)
         if lookup is None:
             return None
-        return not lookup.error and (lookup.owner is None or lookup.owner["metadata"]["uid"] != owner.uid)
+        return not lookup.error and (lookup.owner is None or lookup.owner.metadata.uid != owner.uid)
 
     def forget(self, pod: Pod) -> None:
         if pod.owner:

@@ -39,8 +39,9 @@ from nodeagent.base.timing import Clock
 from nodeagent.controller.events import reference_to
 from nodeagent.controller.rescue import guards
 from nodeagent.controller.rescue.cluster import RescueClient, Task
-from nodeagent.controller.rescue.guards import OWNER_PATHS, SkipReason, skip_reason_from_owner
+from nodeagent.controller.rescue.guards import SkipReason, skip_reason_from_owner
 from nodeagent.controller.rescue.plan import Rescue
+from nodeagent.controller.workloads import WORKLOAD_PATHS
 from nodeagent.fleet.model.attaches import FailedAttach
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
@@ -261,7 +262,7 @@ class _Batch:
 
     def _evict_unless_changed(self, stuck: FailedAttach) -> bool:
         pod, owner = stuck.pod, stuck.pod.owner
-        if owner and owner.kind in OWNER_PATHS:
+        if owner and owner.kind in WORKLOAD_PATHS:
             siblings = [sibling for earlier in self._siblings[owner.uid] if (sibling := self._client.pod(earlier.key))]
             if skip_reason_from_owner(pod, owner, self._client.owner(pod.namespace, owner), siblings):
                 return False

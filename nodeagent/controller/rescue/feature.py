@@ -4,17 +4,17 @@ import math
 import time
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, dig, has_taint
+from nodeagent.base.schema import reader_of
 from nodeagent.controller.cache import Index, WatchedFleet
 from nodeagent.controller.manager import Manager
 from nodeagent.controller.rescue.cluster import RescueClient, frees_a_slot
 from nodeagent.controller.rescue.plan import Caps
 from nodeagent.controller.rescue.rescuer import Rescuer
-from nodeagent.fleet.model.nodes import CsiNode, Node
+from nodeagent.fleet.model.nodes import CsiNode, Node, NodeObject
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.kube.api import NODES, VOLUME_ATTACHMENTS, ApiError
-from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS, Attachment, read_attachment
+from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS, Attachment, AttachmentObject, read_attachment
 
 WORK = "stuck pods"
 REST, REQUEUE_AFTER = 0.2, 5.0
@@ -26,12 +26,14 @@ def add_rescue(manager: Manager, watched: WatchedFleet, caps: Caps, dry_run: boo
     _Schedule(manager, watched, caps, dry_run)
 
 
-def _read_pending(attachment: Json) -> Attachment | None:
-    return None if dig(attachment, "status", "attached") else read_attachment(attachment)
+@reader_of(AttachmentObject)
+def _read_pending(attachment: AttachmentObject) -> Attachment | None:
+    return None if attachment.status.attached else read_attachment.read(attachment)
 
 
-def _read_tainted(node: Json) -> bool | None:
-    return has_taint(node, names.RESCUE_TAINT) or None
+@reader_of(NodeObject)
+def _read_tainted(node: NodeObject) -> bool | None:
+    return any(taint.key == names.RESCUE_TAINT for taint in node.spec.taints) or None
 
 
 class _Schedule:

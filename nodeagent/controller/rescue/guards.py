@@ -1,22 +1,19 @@
-"""Why a stuck pod is left alone, and whether its owner would make it again with no loss."""
+"""Why a stuck pod is left alone, and whether its owner would recreate it with no loss."""
 
 from collections.abc import Sequence
 
+import msgspec
+
 from nodeagent.base import names
 from nodeagent.base.names import is_dns_name
-from nodeagent.base.objects import Json, created_at, dig, is_terminating, labels_of, last_written
+from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
-from nodeagent.base.schema import ApiObject, with_misfits
-from nodeagent.fleet.model.owners import JOB, REPLICA_SET, STATEFUL_SET, Owner, read_owner
+from nodeagent.base.schema import condition_of, unix_time
+from nodeagent.controller.workloads import WORKLOAD_PATHS, ManagedObject, Workload
+from nodeagent.fleet.model.owners import JOB, REPLICA_SET, Owner
 from nodeagent.fleet.model.pods import Pod, rescue_marks
 from nodeagent.fleet.model.usage import Fleet
 
-# Other kinds are taken on trust: reading each would need a right of its own.
-OWNER_PATHS = {
-    STATEFUL_SET: "/apis/apps/v1/namespaces/{}/statefulsets/{}",
-    REPLICA_SET: "/apis/apps/v1/namespaces/{}/replicasets/{}",
-    JOB: "/apis/batch/v1/namespaces/{}/jobs/{}",
-}
 NEVER_STARTED_EXIT_CODE = 137  # The kubelet gives it to a container whose pod ends before it has started.
 POD_SECURITY_LABEL = "pod-security.kubernetes.io/enforce"
 
@@ -85,15 +82,18 @@ class NamespacePolicy(Record):
 
 
 def read_namespace_policy(namespace: Json) -> NamespacePolicy:
-    is_enforcing = labels_of(namespace).get(POD_SECURITY_LABEL, "privileged") != "privileged"
-    written = last_written(namespace, "metadata", "labels", POD_SECURITY_LABEL) if is_enforcing else 0
-    typed, misfits = with_misfits(namespace, ApiObject)
-    may_opt_out = "false" in rescue_marks(typed.metadata) or bool(misfits)
-    return NamespacePolicy(may_opt_out, written if written > created_at(namespace) else 0)
+    try:
+        metadata = msgspec.convert(namespace, ManagedObject).metadata
+    except msgspec.ValidationError:  # The field that cannot be read may be the mark.
+        return NamespacePolicy(opts_out_of_rescue=True)
+    is_enforcing = metadata.labels.get(POD_SECURITY_LABEL, "privileged") != "privileged"
+    written = metadata.last_written("metadata", "labels", POD_SECURITY_LABEL) if is_enforcing else 0
+    changed_at = written if written > unix_time(metadata.creation_timestamp) else 0
+    return NamespacePolicy("false" in rescue_marks(metadata), changed_at)
 
 
 def skip_reason_from_kind(fleet: Fleet, pod: Pod) -> SkipReason | None:
-    """What the pod's own reference to its owner shows."""
+    """The reason to skip the pod that its ownerReference gives, if any."""
     kind = fleet.owner_kind(pod)
     if pod.owner is None or kind is None:
         return NO_OWNER
@@ -105,7 +105,7 @@ def skip_reason_from_kind(fleet: Fleet, pod: Pod) -> SkipReason | None:
         risk = kind.loss or "it may not be made again"
         remedy = f"If that is safe, add the kind to rescue.owners, or label the pod {names.RESCUE_MARK}=true"
         return SkipReason("NoOwner", f"its owner is a {pod.owner.kind}, so {risk}. {remedy}")
-    if pod.owner.kind in OWNER_PATHS and not is_dns_name(pod.owner.name):
+    if pod.owner.kind in WORKLOAD_PATHS and not is_dns_name(pod.owner.name):
         return INVALID_OWNER
     if kind.is_ordered:
         siblings = fleet.pods_of(pod.owner.uid)
@@ -114,12 +114,12 @@ def skip_reason_from_kind(fleet: Fleet, pod: Pod) -> SkipReason | None:
 
 
 def skip_reason_from_owner(
-    pod: Pod, reference: Owner, owner: Json | None, siblings: Sequence[Pod]
+    pod: Pod, reference: Owner, owner: Workload | None, siblings: Sequence[Pod]
 ) -> SkipReason | None:
-    """What the owner's object shows, for the kinds of `OWNER_PATHS`. `siblings` are all its pods."""
-    if owner is None or owner["metadata"]["uid"] != reference.uid or is_terminating(owner):
+    """The reason to skip the pod that its owner's object gives, if any. `siblings` are all the owner's pods."""
+    if owner is None or owner.metadata.uid != reference.uid or owner.metadata.deletion_timestamp:
         return SkipReason("NoOwner", f"its {reference.kind} is gone, so nothing would replace it")
-    if dig(owner, "spec", "template", "spec", "nodeName"):
+    if owner.spec.template.spec.node_name:
         return TIED_TO_NODE
     if reference.kind == JOB:
         return None if _ignores_eviction(owner) else JOB_WOULD_FAIL
@@ -128,55 +128,53 @@ def skip_reason_from_owner(
     return _skip_reason_from_stateful_set(pod, owner, siblings)
 
 
-def _ignores_eviction(job: Json) -> bool:
+def _ignores_eviction(job: Workload) -> bool:
     """Whether the Job's failure policy ignores an eviction.
 
     The first rule that matches decides. A pod that ends has many conditions, and any of them may match.
     """
-    for rule in dig(job, "spec", "podFailurePolicy", "rules") or ():
-        conditions = {(each["type"], each.get("status", "True")) for each in rule.get("onPodConditions") or ()}
+    for rule in job.spec.pod_failure_policy.rules:
+        conditions = {(condition.type, condition.status) for condition in rule.on_pod_conditions}
         if ("DisruptionTarget", "True") in conditions:
-            return bool(rule["action"] == "Ignore")
-        codes = rule.get("onExitCodes")
-        matches_exit_code = codes and (NEVER_STARTED_EXIT_CODE in codes["values"]) == (codes["operator"] == "In")
-        if (conditions or matches_exit_code) and rule["action"] != "Ignore":
+            return rule.action == "Ignore"
+        codes = rule.on_exit_codes
+        matches_exit_code = codes and (NEVER_STARTED_EXIT_CODE in codes.values) == (codes.operator == "In")
+        if (conditions or matches_exit_code) and rule.action != "Ignore":
             return False
     return False
 
 
-def _skip_reason_from_replica_set(pod: Pod, replica_set: Json) -> SkipReason | None:
-    conditions = dig(replica_set, "status", "conditions") or ()
-    if any(each["type"] == "ReplicaFailure" and each["status"] == "True" for each in conditions):
+def _skip_reason_from_replica_set(pod: Pod, replica_set: Workload) -> SkipReason | None:
+    if condition_of(replica_set.status.conditions, "ReplicaFailure").status == "True":
         return CANNOT_CREATE
     # A Deployment never edits a ReplicaSet's template. A person may, and its pods carry no revision.
-    is_edited = read_owner(replica_set) is None and last_written(replica_set, "spec", "template") > pod.created
+    metadata = replica_set.metadata
+    is_edited = metadata.owner is None and metadata.last_written("spec", "template") > pod.created
     return WOULD_UPGRADE if is_edited else None
 
 
-def _skip_reason_from_stateful_set(pod: Pod, stateful_set: Json, siblings: Sequence[Pod]) -> SkipReason | None:
-    spec, status = stateful_set["spec"], stateful_set.get("status") or {}
-    if status.get("observedGeneration", 0) < stateful_set["metadata"].get("generation", 0):
+def _skip_reason_from_stateful_set(pod: Pod, stateful_set: Workload, siblings: Sequence[Pod]) -> SkipReason | None:
+    if stateful_set.status.observed_generation < stateful_set.metadata.generation:
         return OWNER_BUSY
-    first, ordinal = dig(spec, "ordinals", "start") or 0, pod.ordinal
-    if not first <= ordinal < first + spec.get("replicas", 1):
+    spec, first = stateful_set.spec, stateful_set.spec.ordinals.start
+    if not first <= pod.ordinal < first + spec.replicas:
         return SCALED_DOWN
-    revision = _revision_at(ordinal - first, spec, status)
+    revision = _revision_at(pod.ordinal - first, stateful_set)
     if revision and pod.revision != revision:
         return WOULD_UPGRADE
-    if spec.get("podManagementPolicy") == "Parallel":
+    if spec.pod_management_policy == "Parallel":
         return None
-    return _unready_predecessor(pod, siblings, set(range(first, ordinal)))
+    return _unready_predecessor(pod, siblings, set(range(first, pod.ordinal)))
 
 
-def _revision_at(position: int, spec: Json, status: Json) -> str | None:
+def _revision_at(position: int, stateful_set: Workload) -> str:
     """The revision at which the StatefulSet would make the pod of that position."""
-    strategy, kept_back = spec.get("updateStrategy") or {}, 0
-    if (rolling_update := strategy.get("rollingUpdate")) is not None:
-        kept_back = rolling_update.get("partition", 0)
-    elif strategy.get("type") == "RollingUpdate":
-        kept_back = status.get("currentReplicas", 0)
-    revision: str | None = status.get("currentRevision" if position < kept_back else "updateRevision")
-    return revision
+    strategy, status, kept_back = stateful_set.spec.update_strategy, stateful_set.status, 0
+    if strategy.rolling_update:
+        kept_back = strategy.rolling_update.partition
+    elif strategy.type == "RollingUpdate":
+        kept_back = status.current_replicas
+    return status.current_revision if position < kept_back else status.update_revision
 
 
 def _unready_predecessor(pod: Pod, siblings: Sequence[Pod], ordinals: set[int]) -> SkipReason | None:

@@ -13,6 +13,7 @@ from nodeagent.controller.rescue.guards import NamespacePolicy
 from nodeagent.controller.rescue.history import decode, encode
 from nodeagent.controller.rescue.plan import Caps
 from nodeagent.controller.rescue.rescuer import Rescuer
+from nodeagent.controller.workloads import read_workload
 from nodeagent.findings import Device, Finding
 from nodeagent.fleet.model.constraints import Constraints
 from nodeagent.fleet.model.nodes import CsiNode, Node
@@ -163,7 +164,7 @@ class Controller:
         workload = next((each for each in self._kubernetes.workloads if each.name == owner.name), None)
         policy = "OrderedReady" if workload and workload.is_ordered else "Parallel"
         spec = workload and {"replicas": workload.replicas, "podManagementPolicy": policy}
-        return workload and {"metadata": {"uid": workload.name}, "spec": spec}
+        return workload and read_workload({"metadata": {"uid": workload.name}, "spec": spec})
 
     def attachment(self, name):
         node, _, volume = name.partition("/")

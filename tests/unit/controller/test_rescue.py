@@ -12,6 +12,7 @@ from nodeagent.base.text import mark_of
 from nodeagent.controller.rescue.guards import NamespacePolicy, read_namespace_policy, skip_reason_from_owner
 from nodeagent.controller.rescue.history import Attempts, Awaited, Eviction, History, HistoryStore
 from nodeagent.controller.rescue.plan import Caps, Circumstances, plan_rescues
+from nodeagent.controller.workloads import read_workload
 from nodeagent.fleet.model.attaches import failed_attaches
 from nodeagent.fleet.model.nodes import CsiNode
 from nodeagent.fleet.model.owners import JOB, REPLICA_SET, STATEFUL_SET, Owner
@@ -71,7 +72,7 @@ def outcomes(
     known = fleet(
         nodes, [pod("old", "xy"), pod("others", others, "b"), *pods], attachments=attachments or refused, **fields
     )
-    owner = {"metadata": {"uid": "uid"}, "spec": {}} | (owner or {})
+    owner = read_workload({"metadata": {"uid": "uid"}, "spec": {}} | (owner or {}))
 
     def skip_reason(stuck_pod):
         is_read = stuck_pod.owner.kind in (STATEFUL_SET, REPLICA_SET, JOB)

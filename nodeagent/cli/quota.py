@@ -6,14 +6,23 @@ from collections.abc import Sequence
 import click
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, annotations_of, dig, key_of, name_of
+from nodeagent.base.objects import Json
 from nodeagent.base.records import Record, T
-from nodeagent.base.schema import ApiObject, Reader, Schema, without_misfits
+from nodeagent.base.schema import Reader, Schema
 from nodeagent.base.text import printable
 from nodeagent.cli import options
 from nodeagent.cli.output import coloured, echo_headline, echo_line, echo_paragraph, echo_table, output_option, show
-from nodeagent.fleet.model.pods import PodObject, is_live
-from nodeagent.fleet.model.storage import Claim, Storage, StorageClass, default_class_among, read_claim, read_class
+from nodeagent.controller.cache import LIVE_PODS
+from nodeagent.fleet.model.nodes import NodeObject
+from nodeagent.fleet.model.storage import (
+    Claim,
+    ClaimObject,
+    Storage,
+    StorageClass,
+    default_class_among,
+    read_claim,
+    read_class,
+)
 from nodeagent.fleet.model.volumes import PersistentVolume, Volume, read_volume
 from nodeagent.fleet.problems.kinds import Problem
 from nodeagent.fleet.problems.problem import Problem
@@ -31,7 +40,15 @@ from nodeagent.kube.api import (
 )
 from nodeagent.kube.installed import why_quota_is_down
 from nodeagent.kube.lists import decoder_of
+from nodeagent.quota.objects import (
+    ProjectQuota,
+    ResourceQuota,
+    only_warns,
+    read_namespace,
+    read_project,
+)
 from nodeagent.quota.projects import (
+    SizedClaim,
     grants_for,
     prospects,
     read_asks,
@@ -42,17 +59,7 @@ from nodeagent.quota.projects import (
     use_of_pods,
 )
 from nodeagent.quota.reports import ClusterQuotas, JoiningPreview, NamespaceQuotas, SlotQuotas, charges_by_pod
-from nodeagent.quota.slots import (
-    SLOT_PREFIX,
-    QuotaObject,
-    SlotCounter,
-    hard_of,
-    only_warns,
-    read_use,
-    short_key,
-    slot_keys,
-    slot_quotas_in,
-)
+from nodeagent.quota.slots import SLOT_PREFIX, PodUse, SlotCounter, read_use, short_key, slot_keys, slot_quotas_in
 
 PROVISIONER = "volume.kubernetes.io/storage-provisioner"
 
@@ -181,8 +188,8 @@ def _read_cluster_if_allowed(api: Api, project: str | None) -> ClusterQuotas | N
     None for a tenant, who may read only a namespace.
     """
     try:
-        projects = [api.get(f"{PROJECT_QUOTAS}/{project}")] if project else dig(api.find(PROJECT_QUOTAS), "items") or []
-        quotas = [] if project else list(without_misfits(api.items(RESOURCE_QUOTAS), QuotaObject))
+        projects = [read_project(api.get(f"{PROJECT_QUOTAS}/{project}"))] if project else _list_projects(api)
+        quotas = [] if project else list(api.items(RESOURCE_QUOTAS, decoder_of(ResourceQuota)))
     except ApiError as error:
         if error.status != 403 or project:
             raise
@@ -192,55 +199,69 @@ def _read_cluster_if_allowed(api: Api, project: str | None) -> ClusterQuotas | N
     )
 
 
+def _list_projects(api: Api) -> list[ProjectQuota]:
+    try:
+        return list(api.items(PROJECT_QUOTAS, decoder_of(ProjectQuota)))
+    except ApiError as error:
+        if error.status != 404:  # The CRD is installed only with quota.
+            raise
+        return []
+
+
 def _read_namespace(api: Api, name: str) -> NamespaceQuotas:
-    quotas = list(without_misfits(api.items(in_namespace(name, "resourcequotas")), QuotaObject))
+    quotas = list(api.items(in_namespace(name, "resourcequotas"), decoder_of(ResourceQuota)))
     # A tenant's -n names its own namespace.
     own_namespace = options.usual_namespace() if options.given_namespace() == name else options.product_namespace()
-    slot_quotas, contents = _slot_quotas(api, own_namespace, quotas), read_namespace(api, name)
+    slot_quotas, contents = _slot_quotas(api, own_namespace, quotas), _read_contents(api, name)
     counter = SlotCounter(slot_quotas_in(quotas), contents.storage, contents.default_class)
-    return NamespaceQuotas(name, slot_quotas, charges_by_pod(counter, contents.pods), contents.knows_volumes)
+    return NamespaceQuotas(name, slot_quotas, charges_by_pod(counter, contents.uses), contents.knows_volumes)
 
 
-def _slot_quotas(api: Api, own_namespace: str, quotas: Sequence[Json], has_projects: bool = False) -> SlotQuotas:
+def _slot_quotas(
+    api: Api, own_namespace: str, quotas: Sequence[ResourceQuota], has_projects: bool = False
+) -> SlotQuotas:
     needs_controller = has_projects or any(map(slot_keys, quotas))
     return SlotQuotas(quotas, why_quota_is_down(api, own_namespace) if needs_controller else None, has_projects)
 
 
 def _read_preview(api: Api, name: str, project_name: str) -> JoiningPreview:
-    namespace, project = api.get(f"{NAMESPACES}/{name}"), api.get(f"{PROJECT_QUOTAS}/{project_name}")
+    namespace = read_namespace(api.get(f"{NAMESPACES}/{name}"))
+    project = read_project(api.get(f"{PROJECT_QUOTAS}/{project_name}"))
     published: Counter[str] = Counter()
-    if any(str(amount).endswith("%") for amount in hard_of(project).values()):
-        for node in without_misfits(api.items(NODES), ApiObject):
-            published.update(read_published(node))
+    if any(str(amount).endswith("%") for amount in project.spec.hard.values()):
+        for node in api.items(NODES, decoder_of(NodeObject)):
+            published.update(read_published.read(node))
     try:
         terms, asks = read_terms(project, published), read_asks(namespace)
     except ValueError as error:
         raise click.ClickException(printable(str(error))) from None
-    wants, contents = terms.wants(asks), read_namespace(api, name)
-    uses = filter(None, map(read_use, contents.pods))
-    used = slots_in_use(wants, uses, contents.storage, contents.default_class)
-    used |= use_of_pods(contents.pods) | use_of_claims(contents.claims)
+    wants, contents = terms.wants(asks), _read_contents(api, name)
+    claims = list(api.items(in_namespace(name, "persistentvolumeclaims"), decoder_of(SizedClaim)))
+    used = slots_in_use(wants, contents.uses, contents.storage, contents.default_class)
+    used |= use_of_pods(contents.pods) | use_of_claims(claims)
     granted = grants_for(project, terms, {name: asks})[name]
-    return JoiningPreview(name, name_of(project), only_warns(project), prospects(wants, granted, used))
+    return JoiningPreview(name, project_name, only_warns(project), prospects(wants, granted, used))
 
 
-class NamespaceContents(Record):
-    pods: list[Json]  # The live ones.
-    claims: list[Json]
+class _NamespaceContents(Record):
+    pods: list[Json]  # Only live pods.
     storage: Storage
     default_class: str | None
     knows_volumes: bool  # If not, a claim's driver is known only where it was provisioned.
 
+    @property
+    def uses(self) -> list[PodUse]:
+        return list(filter(None, map(read_use, self.pods)))
 
-def read_namespace(api: Api, name: str) -> NamespaceContents:
-    pods = list(filter(is_live, without_misfits(api.items(in_namespace(name, "pods")), PodObject)))
-    claims = list(without_misfits(api.items(in_namespace(name, "persistentvolumeclaims")), read_claim.schema))
+
+def _read_contents(api: Api, name: str) -> _NamespaceContents:
+    pods = list(api.items(in_namespace(name, "pods"), **LIVE_PODS))
+    claims: dict[str, Claim] = {}
     volumes: dict[str, PersistentVolume] = {}
     classes: dict[str, StorageClass] = {}
-    by_key: dict[str, Claim] = {}
-    for item in claims:
-        claim = by_key[key_of(item)] = read_claim(item)
-        if driver := annotations_of(item).get(PROVISIONER):
+    for item in api.items(in_namespace(name, "persistentvolumeclaims"), decoder_of(ClaimObject)):
+        claim = claims[item.metadata.key] = read_claim.read(item)
+        if driver := item.metadata.annotations.get(PROVISIONER):
             volumes[claim.volume_name] = PersistentVolume(Volume(driver, claim.volume_name), False, None, name)
             classes[claim.storage_class or ""] = StorageClass(driver, False, "")
     unread: dict[str, str] = {}
@@ -248,8 +269,8 @@ def read_namespace(api: Api, name: str) -> NamespaceContents:
         volumes = _listed(api, PERSISTENT_VOLUMES, read_volume)
     with noting_forbidden("classes", unread):
         classes = _listed(api, STORAGE_CLASSES, read_class)
-    storage = Storage(by_key.get, volumes.get, classes.get)
-    return NamespaceContents(pods, claims, storage, default_class_among(classes), knows_volumes=not unread)
+    storage = Storage(claims.get, volumes.get, classes.get)
+    return _NamespaceContents(pods, storage, default_class_among(classes), knows_volumes=not unread)
 
 
 def _listed(api: Api, path: str, reader: Reader[Schema, T]) -> dict[str, T]:

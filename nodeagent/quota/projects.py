@@ -10,16 +10,30 @@ from msgspec.structs import replace
 
 from nodeagent.base import names
 from nodeagent.base.names import VOLUMES_PREFIX
-from nodeagent.base.objects import Json, annotations_of, dig, timestamp
+from nodeagent.base.objects import Json, timestamp
 from nodeagent.base.quantities import quantity
 from nodeagent.base.records import Record
-from nodeagent.base.schema import typed
+from nodeagent.base.schema import ApiObject, Fields, reader_of
 from nodeagent.base.text import brief
-from nodeagent.fleet.model.constraints import CPU, MEMORY, Container, Resources, amounts_of, peak_of, requests_of
+from nodeagent.fleet.model.constraints import (
+    CPU,
+    MEMORY,
+    Container,
+    Quantity,
+    Resources,
+    amounts_of,
+    peak_of,
+    requests_of,
+)
+from nodeagent.fleet.model.nodes import NodeObject, read_node
 from nodeagent.fleet.model.pods import PodObject
 from nodeagent.fleet.model.storage import Storage
-from nodeagent.limits.report import EMPTY_REPORT, key_values
-from nodeagent.limits.report_format import readable_report
+from nodeagent.limits.report import key_values
+from nodeagent.quota.objects import (
+    MemberStatus,
+    NamespaceObject,
+    ProjectQuota,
+)
 from nodeagent.quota.slots import SLOT_PREFIX, PodUse, SlotCounter, SlotQuota, short_key
 
 Amounts = dict[str, Decimal]
@@ -32,17 +46,17 @@ CONDITION = "WithinBudget"
 POD_KEYS = {"pods", "cpu", "memory", "requests.cpu", "requests.memory", "limits.cpu", "limits.memory"}
 
 
-def read_amounts(given: Mapping[str, object] | None) -> Amounts:
+def read_amounts(given: Mapping[str, object]) -> Amounts:
     """Parses each key's quantity, rounded up to a thousandth as Kubernetes does."""
     return {
         key: (min(quantity(text), LARGEST) * 1000).to_integral_value(ROUND_CEILING) / 1000
-        for key, text in (given or {}).items()
+        for key, text in given.items()
     }
 
 
-def _read_typed(given: Mapping[str, object] | None, where: str) -> Amounts:
+def _read_typed(given: Mapping[str, object], where: str) -> Amounts:
     """Parses amounts that someone has typed, or raises a ValueError that names the key."""
-    for key, text in (given or {}).items():
+    for key, text in given.items():
         try:
             amount = quantity(text)
         except (ValueError, ArithmeticError):
@@ -63,9 +77,10 @@ def amount_texts(amounts: Amounts) -> dict[str, str]:
     return {key: amount_text(amounts[key]) for key in sorted(amounts)}
 
 
-def read_asks(namespace: Json | None) -> Amounts:
+def read_asks(namespace: NamespaceObject) -> Amounts:
+    """What the namespace's annotation asks for. Raises ValueError."""
     try:
-        asks = json.loads(annotations_of(namespace).get(names.QUOTA_ANNOTATION, "").strip() or "{}")
+        asks = json.loads(namespace.metadata.annotations.get(names.QUOTA_ANNOTATION, "").strip() or "{}")
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{ASKS} is not JSON: {error}") from None
     if not isinstance(asks, dict):
@@ -92,18 +107,17 @@ class Terms(Record):
         return {key: max(used.get(key, ZERO), allowed.get(key, ZERO)) for key in self.budget}
 
 
-def read_terms(project: Json, published: Mapping[str, int]) -> Terms:
-    spec = project.get("spec") or {}
-    hard = spec.get("hard") or {}
+def read_terms(project: ProjectQuota, published: Mapping[str, int]) -> Terms:
+    spec, hard = project.spec, project.spec.hard
     percentages = {key: text[:-1] for key, text in hard.items() if isinstance(text, str) and text.endswith("%")}
     budget = _read_typed(hard | percentages, "spec.hard")
-    minimum = _read_typed(spec.get("minimum"), "spec.minimum")
+    minimum = _read_typed(spec.minimum, "spec.minimum")
     for key in percentages:
         if not key.startswith(SLOT_PREFIX):
             raise ValueError(f"spec.hard: {key}: only a {SLOT_PREFIX}* key can be a percentage")
         budget[key] = max(Decimal(math.floor(budget[key] * published.get(key, 0) / 100)), minimum.get(key, ZERO))
-    default = _read_typed(spec.get("namespaceDefault"), "spec.namespaceDefault")
-    return Terms(budget, default, spec.get("whenShort") == "Remainder")
+    default = _read_typed(spec.namespace_default, "spec.namespaceDefault")
+    return Terms(budget, default, spec.when_short == "Remainder")
 
 
 class Member(Record):
@@ -136,36 +150,19 @@ def share(terms: Terms, members: Sequence[Member]) -> list[Grant]:
     return grants
 
 
-def read_published(node: Json) -> dict[str, int]:
+@reader_of(NodeObject)
+def read_published(node: NodeObject) -> dict[str, int]:
     """The slots that a Node publishes, by quota key. A percentage is of their sum."""
-    allocatable = dig(node, "status", "allocatable") or {}
-    idle = key_values(decision for decision in (readable_report(node) or EMPTY_REPORT).drivers if decision.is_idle)
+    allocatable = node.status.allocatable
+    idle = key_values(decision for decision in read_node.read(node).decisions.values() if decision.is_idle)
     keys = (key for key in allocatable if key.startswith(VOLUMES_PREFIX) and key not in idle)
     return {names.QUOTA_PREFIX + key: int(quantity(allocatable[key])) for key in keys}
 
 
-class MemberStatus(Record):
-    """One namespace. Entries stand in the order in which they joined."""
-
-    name: str
-    asked: Mapping[str, str]
-    granted: Mapping[str, str]
-    used: Mapping[str, str]
-
-
-def members_of(project: Json | None) -> dict[str, MemberStatus]:
-    return {
-        member["name"]: MemberStatus(
-            member["name"], member.get("asked", {}), member.get("granted", {}), member.get("used", {})
-        )
-        for member in dig(project, "status", "namespaces") or ()
-    }
-
-
-def recorded_grant(project: Json | None, entry: MemberStatus | None) -> Amounts:
+def recorded_grant(project: ProjectQuota, entry: MemberStatus) -> Amounts:
     """What the project has granted a member. A limit that the member set itself, outside the budget, is no grant."""
-    budget = dig(project, "status", "budget") or {}
-    return {key: amount for key, amount in read_amounts(entry.granted if entry else None).items() if key in budget}
+    budget = project.status.budget or {}
+    return {key: amount for key, amount in read_amounts(entry.granted).items() if key in budget}
 
 
 def _total(keys: Iterable[str], parts: Iterable[Mapping[str, str]]) -> Amounts:
@@ -173,7 +170,7 @@ def _total(keys: Iterable[str], parts: Iterable[Mapping[str, str]]) -> Amounts:
     return {key: sum((part.get(key, ZERO) for part in amounts), ZERO) for key in keys}
 
 
-def status_for(project: Json, budget: Amounts, entries: Sequence[MemberStatus]) -> Json:
+def status_for(project: ProjectQuota, budget: Amounts, entries: Sequence[MemberStatus]) -> Json:
     granted = _total(budget, (entry.granted for entry in entries))
     used = _total(budget, (entry.used for entry in entries))
     totals = {"budget": budget, "granted": granted, "used": used}
@@ -202,11 +199,11 @@ def _summary(amounts: Amounts) -> str:
     return ", ".join(f"{short_key(key)}: {text}" for key, text in amount_texts(amounts).items())
 
 
-def conditions(project: Json, status: str, reason: str, message: str) -> list[Json]:
-    old: Json = next(iter(dig(project, "status", "conditions") or ()), {})
+def conditions(project: ProjectQuota, status: str, reason: str, message: str) -> list[Json]:
+    old: Json = next(iter(project.status.conditions), {})
     since = old["lastTransitionTime"] if old.get("status") == status else timestamp()
     condition = {"type": CONDITION, "status": status, "reason": reason, "message": brief(message)}
-    return [condition | {"lastTransitionTime": since, "observedGeneration": project["metadata"]["generation"]}]
+    return [condition | {"lastTransitionTime": since, "observedGeneration": project.metadata.generation}]
 
 
 class Prospect(Record):
@@ -220,13 +217,13 @@ class Prospect(Record):
         return self.used is not None and self.used > self.granted
 
 
-def grants_for(project: Json, terms: Terms, asks: Mapping[str, Amounts]) -> dict[str, Amounts]:
+def grants_for(project: ProjectQuota, terms: Terms, asks: Mapping[str, Amounts]) -> dict[str, Amounts]:
     """What the project would grant, by namespace.
 
     Members without asks here stand as in the project's status, and newcomers come last.
     """
     members = {}
-    for name, entry in members_of(project).items():
+    for name, entry in project.members.items():
         granted = recorded_grant(project, entry)
         members[name] = Member(read_amounts(entry.asked), granted, terms.occupied(read_amounts(entry.used), granted))
     for name, own in asks.items():
@@ -244,34 +241,58 @@ def slots_in_use(keys: Iterable[str], pods: Iterable[PodUse], storage: Storage, 
     return {quota.key: Decimal(len(charges[quota])) for quota in quotas}
 
 
+class _Limits(Resources):
+    """Reads a container's limits in the place of its requests, since they add up in the same way."""
+
+    requests: dict[str, Quantity] = msgspec.field(default={}, name="limits")
+
+
+class _LimitedContainer(Container):
+    resources: _Limits | None = None
+
+
+class _LimitedPodSpec(Fields):
+    init_containers: tuple[_LimitedContainer, ...] = ()
+    containers: tuple[_LimitedContainer, ...] = ()
+    resources: _Limits | None = None
+    overhead: dict[str, Quantity] = {}
+
+
+class _LimitedPod(ApiObject):
+    spec: _LimitedPodSpec = _LimitedPodSpec()
+
+
+@reader_of(_LimitedPod)
+def _read_limits(pod: _LimitedPod) -> dict[str, int]:
+    """A pod's limits. Overhead is added only where there is a limit."""
+    spec, overhead = pod.spec, amounts_of(pod.spec.overhead)
+    limits = requests_of(peak_of(spec.init_containers, spec.containers), spec.resources, {})
+    return {resource: amount + overhead.get(resource, 0) for resource, amount in limits}
+
+
+@reader_of(PodObject)
+def _read_requests(pod: PodObject) -> dict[str, int]:
+    return dict(pod.constraints().requests)
+
+
 def use_of_pods(pods: Sequence[Json]) -> Amounts:
     """An estimate of what the pods use. Kubernetes counts these amounts only once a quota has the key."""
     used = {"pods": Decimal(len(pods))}
-    requests = [dict(typed(pod, PodObject).constraints().requests) for pod in pods]
-    limits = [_limits_of(pod["spec"]) for pod in pods]
-    for side, by_pod in (("requests", requests), ("limits", limits)):
+    for side, read in (("requests", _read_requests), ("limits", _read_limits)):
+        by_pod = list(filter(None, map(read, pods)))
         used[f"{side}.cpu"] = Decimal(sum(amounts.get(CPU, 0) for amounts in by_pod)) / 1000
         used[f"{side}.memory"] = Decimal(sum(amounts.get(MEMORY, 0) for amounts in by_pod))
     return used | {"cpu": used["requests.cpu"], "memory": used["requests.memory"]}
 
 
-def _limits_of(spec: Json) -> dict[str, int]:
-    """A pod's limits. They add up as requests do, except that overhead is added only where there is a limit."""
-
-    def limits_in(part: Json) -> Resources:
-        return Resources(requests=dig(part, "resources", "limits") or {})
-
-    def containers(field: str) -> list[Container]:
-        return [
-            Container(resources=limits_in(container), restart_policy=container.get("restartPolicy", ""))
-            for container in spec.get(field) or ()
-        ]
-
-    limits = dict(requests_of(peak_of(containers("initContainers"), containers("containers")), limits_in(spec), {}))
-    overhead = amounts_of(spec.get("overhead") or {})
-    return {resource: amount + overhead.get(resource, 0) for resource, amount in limits.items()}
+class _ClaimSpec(Fields):
+    resources: Resources = Resources()
 
 
-def use_of_claims(claims: Sequence[Json]) -> Amounts:
-    sizes = (read_amounts(dig(claim, "spec", "resources", "requests")).get("storage", ZERO) for claim in claims)
+class SizedClaim(ApiObject):
+    spec: _ClaimSpec = _ClaimSpec()
+
+
+def use_of_claims(claims: Sequence[SizedClaim]) -> Amounts:
+    sizes = (read_amounts(claim.spec.resources.requests).get("storage", ZERO) for claim in claims)
     return {"persistentvolumeclaims": Decimal(len(claims)), "requests.storage": sum(sizes, ZERO)}

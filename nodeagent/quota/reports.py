@@ -1,14 +1,22 @@
 """What `quota` shows: the cluster's projects and slot quotas, one namespace's, or a namespace's prospects."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+import msgspec
+from msgspec.structs import replace
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, dig, key_of, name_of, namespace_of
+from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.fleet.problems.kinds import Kind, Problem, by_severity
 from nodeagent.fleet.problems.problem import Problem, by_severity
+from nodeagent.quota.objects import (
+    ProjectQuota,
+    ResourceQuota,
+    only_warns,
+)
 from nodeagent.quota.projects import Prospect, amount_text
-from nodeagent.quota.slots import SlotCounter, hard_of, misspelling_hint, only_warns, read_use, slot_keys, used_of
+from nodeagent.quota.slots import PodUse, SlotCounter, misspelling_hint, slot_keys
 
 GUESSED = "Volumes may not be read, so a claim that does not name its provisioner is listed under every quota."
 
@@ -16,7 +24,7 @@ GUESSED = "Volumes may not be read, so a claim that does not name its provisione
 class SlotQuotas(Record):
     """Some ResourceQuotas' slot keys, and what is wrong with them."""
 
-    quotas: Sequence[Json]
+    quotas: Sequence[ResourceQuota]
     outage: str | None  # Why the controller is down. `used` is then old, and so is left out.
     has_projects: bool = False
 
@@ -24,10 +32,10 @@ class SlotQuotas(Record):
     def rows(self) -> list[Json]:
         rows: list[Json] = []
         for quota in self.quotas:
-            shared = {"namespace": namespace_of(quota), "name": name_of(quota)}
+            shared = {"namespace": quota.metadata.namespace, "name": quota.metadata.name}
             if only_warns(quota):
                 shared["mode"] = names.WARN
-            hard, used = hard_of(quota), {} if self.outage else used_of(quota)
+            hard, used = quota.spec.hard, {} if self.outage else quota.status.used
             rows += (shared | {"key": key, "hard": hard[key], "used": used.get(key)} for key in slot_keys(quota))
         return rows
 
@@ -38,8 +46,10 @@ class SlotQuotas(Record):
             all_warn = not self.has_projects and all(only_warns(quota) for quota in self.quotas if slot_keys(quota))
             problems.append(Problem(Kind.CONTROLLER_DOWN, self.outage, subject="controller", only_warns=all_warn))
         for quota in self.quotas:
-            hints = filter(None, map(misspelling_hint, hard_of(quota)))
-            problems += (Problem(Kind.QUOTA_KEY_MISSPELT, hint, subject=f"resourcequota/{key_of(quota)}") for hint in hints)
+            hints = filter(None, map(misspelling_hint, quota.spec.hard))
+            problems += (
+                Problem(Kind.QUOTA_KEY_MISSPELT, hint, subject=f"resourcequota/{quota.metadata.key}") for hint in hints
+            )
         return problems
 
     def document(self) -> Json:
@@ -47,21 +57,28 @@ class SlotQuotas(Record):
 
 
 class ClusterQuotas(Record):
-    project_quotas: Sequence[Json]
+    project_quotas: Sequence[ProjectQuota]
     slot_quotas: SlotQuotas
     is_of_one_project: bool
 
     @property
     def projects(self) -> list[Json]:
         """Each project's name and status."""
-        fields: Json = {"budget": {}, "granted": {}, "used": {}, "namespaces": [], "conditions": []}
-        projects: list[Json] = [
-            {"name": name_of(item)} | {field: dig(item, "status", field) or empty for field, empty in fields.items()}
-            for item in self.project_quotas
-        ]
-        if self.slot_quotas.outage:
-            for project in projects:
-                project |= {"used": {}, "namespaces": [member | {"used": {}} for member in project["namespaces"]]}
+        projects = []
+        for project in self.project_quotas:
+            status = project.status
+            if self.slot_quotas.outage:
+                members = tuple(replace(member, used={}) for member in status.namespaces)
+                status = replace(status, used={}, namespaces=members)
+            shown = {
+                "name": project.metadata.name,
+                "budget": status.budget or {},
+                "granted": status.granted,
+                "used": status.used,
+                "namespaces": msgspec.to_builtins(list(status.namespaces)),
+                "conditions": status.conditions,
+            }
+            projects.append(shown)
         return projects
 
     def document(self) -> Json:
@@ -82,8 +99,8 @@ class NamespaceQuotas(Record):
         return self.slot_quotas.document() | {"pods": list(self.pods), "notes": self.notes}
 
 
-def charges_by_pod(counter: SlotCounter, pods: Sequence[Json]) -> list[Json]:
-    charges = {use.name: counter.charges([use]) for use in filter(None, map(read_use, pods))}
+def charges_by_pod(counter: SlotCounter, pods: Iterable[PodUse]) -> list[Json]:
+    charges = {pod.name: counter.charges([pod]) for pod in pods}
     return [
         {"pod": pod, "quota": quota.name, "key": quota.key, "slots": len(volumes)}
         for pod, charged in sorted(charges.items())

@@ -2,71 +2,38 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-
-import msgspec
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from nodeagent.base import names
 from nodeagent.base.names import IN_TREE_SUFFIXES, VOLUMES_PREFIX, is_dns_name, volume_keys
-from nodeagent.base.objects import Json, annotations_of, dig, name_of
 from nodeagent.base.quantities import quantity
 from nodeagent.base.records import Record
-from nodeagent.base.schema import ApiObject, Fields, reader_of, typed
-from nodeagent.fleet.model.pods import PodObject
-from nodeagent.fleet.model.storage import PodVolume, Storage
+from nodeagent.base.schema import ApiObject, Fields, reader_of
+from nodeagent.fleet.model.storage import PodVolume, PodVolumeFields, Storage
 from nodeagent.fleet.model.volumes import Volume
+from nodeagent.quota.objects import ResourceQuota, Scope, UnscopedQuota, VersionedMetadata, only_warns
 
 SLOT_PREFIX = names.QUOTA_PREFIX + VOLUMES_PREFIX
 
 PRIORITY_CLASS = "PriorityClass"
 ATTRIBUTES_CLASS = "VolumeAttributesClass"
 
-ANY_DRIVER = "*"  # Of a claim that may yet turn out to be any driver's.
+ANY_DRIVER = "*"  # The CSI driver of a claim that may yet turn out to have any.
 NO_PROVISIONER = "kubernetes.io/no-provisioner"
 
 
-def hard_of(quota: Json | None) -> dict[str, str]:
-    return dig(quota, "spec", "hard") or {}
-
-
-def used_of(quota: Json | None) -> dict[str, str]:
-    return dig(quota, "status", "used") or {}
-
-
-def slot_keys(quota: Json | None) -> list[str]:
-    return sorted(key for key in hard_of(quota) if key.startswith(SLOT_PREFIX))
+def slot_keys(quota: UnscopedQuota) -> list[str]:
+    return sorted(key for key in quota.spec.hard if key.startswith(SLOT_PREFIX))
 
 
 def short_key(key: str) -> str:
     return key.removeprefix(names.QUOTA_PREFIX)
 
 
-def mode_of(quota: Json | None) -> str:
-    return annotations_of(quota).get(names.MODE_ANNOTATION, "").strip().lower()
-
-
-def only_warns(quota: Json | None) -> bool:
-    return mode_of(quota) == names.WARN
-
-
-class _QuotaSpec(Fields):
-    hard: dict[str, str] = {}
-
-
-class _QuotaStatus(Fields):
-    used: dict[str, str] = {}
-
-
-class QuotaObject(ApiObject):
-    spec: _QuotaSpec = _QuotaSpec()
-    status: _QuotaStatus = _QuotaStatus()
-
-
-@reader_of(QuotaObject)
-def read_slot_quota(quota: QuotaObject) -> bool | None:
+@reader_of(UnscopedQuota)
+def read_slot_quota(quota: UnscopedQuota) -> bool | None:
     """Whether the ResourceQuota only warns. None where it has no slot key."""
-    plain = msgspec.to_builtins(quota)
-    return only_warns(plain) if slot_keys(plain) else None
+    return only_warns(quota) if slot_keys(quota) else None
 
 
 def misspelling_hint(key: str) -> str | None:
@@ -85,55 +52,66 @@ def misspelling_hint(key: str) -> str | None:
     return f"{key} limits nothing; write {names.QUOTA_PREFIX}{meant}"
 
 
-class Scope(Record):
-    name: str
-    operator: str = "Exists"
-    values: tuple[str, ...] = ()
-
-    def matches(self, names_held: Collection[str]) -> bool:
-        """Whether a pod or a claim is in this scope.
-
-        `names_held` holds what the pod or claim has under this scope's name. Any one of the names may match.
-        """
-        if self.operator in ("Exists", "DoesNotExist"):
-            return bool(names_held) == (self.operator == "Exists")
-        return any((name in self.values) == (self.operator == "In") for name in names_held or [""])
+def priority_classes_of(quota: ResourceQuota) -> set[str]:
+    """The PriorityClasses that a slot quota's scopes name. Empty for any other quota."""
+    scopes = quota.scopes if slot_keys(quota) else ()
+    return {name for scope in scopes if scope.name == PRIORITY_CLASS for name in scope.values}
 
 
-def scopes_of(quota: Json | None) -> list[Scope]:
-    expressions = dig(quota, "spec", "scopeSelector", "matchExpressions") or ()
-    return [
-        *map(Scope, dig(quota, "spec", "scopes") or ()),
-        *(Scope(term["scopeName"], term["operator"], tuple(term.get("values") or ())) for term in expressions),
-    ]
+class _AffinityTerm(Fields):
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: Fields | None = None
 
 
-def priority_classes_of(quota: Json | None) -> set[str]:
-    return {name for scope in scopes_of(quota) if scope.name == PRIORITY_CLASS for name in scope.values}
+class _WeightedTerm(Fields):
+    pod_affinity_term: _AffinityTerm = _AffinityTerm()
 
 
-def pod_scopes(pod: Json) -> dict[str, str]:
-    """The scopes that the pod is in, each with its value."""
-    spec = pod["spec"]
-    scopes = {
-        "BestEffort" if dig(pod, "status", "qosClass") == "BestEffort" else "NotBestEffort": "true",
-        "NotTerminating" if spec.get("activeDeadlineSeconds") is None else "Terminating": "true",
-    }
-    if priority_class := spec.get("priorityClassName"):
-        scopes[PRIORITY_CLASS] = priority_class
-    if _has_cross_namespace_affinity(spec):
-        scopes["CrossNamespacePodAffinity"] = "true"
-    return scopes
+class _PodAffinity(Fields):
+    required_during_scheduling_ignored_during_execution: tuple[_AffinityTerm, ...] = ()
+    preferred_during_scheduling_ignored_during_execution: tuple[_WeightedTerm, ...] = ()
+
+    def crosses_namespaces(self) -> bool:
+        preferred = (term.pod_affinity_term for term in self.preferred_during_scheduling_ignored_during_execution)
+        terms = (*self.required_during_scheduling_ignored_during_execution, *preferred)
+        return any(term.namespaces or term.namespace_selector is not None for term in terms)
 
 
-def _has_cross_namespace_affinity(spec: Json) -> bool:
-    terms = [
-        term.get("podAffinityTerm", term)
-        for kind in ("podAffinity", "podAntiAffinity")
-        for strength in ("required", "preferred")
-        for term in dig(spec, "affinity", kind, f"{strength}DuringSchedulingIgnoredDuringExecution") or ()
-    ]
-    return any(term.get("namespaces") or term.get("namespaceSelector") is not None for term in terms)
+class _Affinity(Fields):
+    pod_affinity: _PodAffinity = _PodAffinity()
+    pod_anti_affinity: _PodAffinity = _PodAffinity()
+
+
+class _PodSpec(Fields):
+    volumes: tuple[PodVolumeFields, ...] = ()
+    active_deadline_seconds: int | None = None
+    priority_class_name: str = ""
+    affinity: _Affinity = _Affinity()
+
+
+class _PodStatus(Fields):
+    qos_class: str = ""
+
+
+class ScopedPod(ApiObject):
+    """The schema of a pod's volumes, and of the fields that a quota's scopes select."""
+
+    metadata: VersionedMetadata = VersionedMetadata()
+    spec: _PodSpec = _PodSpec()
+    status: _PodStatus = _PodStatus()
+
+    def scopes(self) -> dict[str, str]:
+        """The scopes that the pod is in, each with its value."""
+        spec = self.spec
+        scopes = {
+            "BestEffort" if self.status.qos_class == "BestEffort" else "NotBestEffort": "true",
+            "NotTerminating" if spec.active_deadline_seconds is None else "Terminating": "true",
+        }
+        if spec.priority_class_name:
+            scopes[PRIORITY_CLASS] = spec.priority_class_name
+        if spec.affinity.pod_affinity.crosses_namespaces() or spec.affinity.pod_anti_affinity.crosses_namespaces():
+            scopes["CrossNamespacePodAffinity"] = "true"
+        return scopes
 
 
 class PodUse(Record):
@@ -145,10 +123,12 @@ class PodUse(Record):
     volumes: tuple[PodVolume, ...]
 
 
-def read_use(pod: Json) -> PodUse | None:
-    entries = typed(pod, PodObject).volumes()
+@reader_of(ScopedPod)
+def read_use(pod: ScopedPod) -> PodUse | None:
+    """What quota needs of the pod. None for a pod with no volume that may take a slot."""
+    entries = filter(None, (source.read(pod.metadata) for source in pod.spec.volumes))
     volumes = tuple(entry for entry in entries if entry.inline is None or entry.inline.is_counted)
-    return PodUse(pod["metadata"]["uid"], name_of(pod), pod_scopes(pod), volumes) if volumes else None
+    return PodUse(pod.metadata.uid, pod.metadata.name, pod.scopes(), volumes) if volumes else None
 
 
 class SlotQuota(Record):
@@ -161,10 +141,10 @@ class SlotQuota(Record):
     only_warns: bool = False
 
 
-def slot_quotas_in(quotas: Iterable[Json]) -> list[SlotQuota]:
+def slot_quotas_in(quotas: Iterable[ResourceQuota]) -> list[SlotQuota]:
     return [
-        SlotQuota(name_of(quota), key, int(quantity(hard_of(quota)[key])), tuple(scopes_of(quota)), only_warns(quota))
-        for quota in sorted(quotas, key=name_of)
+        SlotQuota(quota.metadata.name, key, int(quantity(quota.spec.hard[key])), quota.scopes, only_warns(quota))
+        for quota in sorted(quotas, key=lambda quota: quota.metadata.name)
         for key in slot_keys(quota)
     ]
 

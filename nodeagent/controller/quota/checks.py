@@ -8,12 +8,25 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, annotations_of, dig, key_of, name_of
+from nodeagent.base.objects import name_of
+from nodeagent.base.schema import ApiObject
 from nodeagent.base.text import brief
 from nodeagent.controller.admission import Request, Response
 from nodeagent.controller.cache import LIVE_PODS
-from nodeagent.controller.quota.objects import QuotaObjects, age_of, project_of
+from nodeagent.controller.quota.objects import QuotaObjects
 from nodeagent.kube.api import PRIORITY_CLASSES, PROJECT_QUOTAS, RESOURCE_QUOTAS, Api, ApiError, in_namespace
+from nodeagent.kube.lists import decoder_of
+from nodeagent.quota.objects import (
+    NamespaceObject,
+    ProjectQuota,
+    ResourceQuota,
+    mode_of,
+    only_warns,
+    project_of,
+    read_namespace,
+    read_project,
+    read_quota,
+)
 from nodeagent.quota.projects import (
     ASKS,
     POD_KEYS,
@@ -31,13 +44,9 @@ from nodeagent.quota.projects import (
 from nodeagent.quota.slots import (
     SLOT_PREFIX,
     PodUse,
-    hard_of,
     misspelling_hint,
-    mode_of,
-    only_warns,
     priority_classes_of,
     short_key,
-    slot_keys,
     slot_quotas_in,
 )
 
@@ -87,20 +96,19 @@ class Checks:
         return await asyncio.to_thread(checks[request.kind["kind"]], request)
 
     def _quota(self, request: Request) -> Response:
-        new, old = (priority_classes_of(q) if slot_keys(q) else set() for q in (request.object, request.old_object))
-        for name in sorted(new - old):
+        quota, old = read_quota(request.object or {}), read_quota(request.old_object or {})
+        for name in sorted(priority_classes_of(quota) - priority_classes_of(old)):
             if self._api.find_named(PRIORITY_CLASSES, name) is None:
                 return Response(f"the quota names the PriorityClass {name!r}, which does not exist")
-        quota = request.object or {}
-        hints = [*_mode_warnings(quota), *self._key_warnings(hard_of(quota))]
-        return Response(warnings=[*hints, *self._lowering_warnings(request.namespace, quota, request.old_object)])
+        hints = [*_mode_warnings(quota), *self._key_warnings(quota.spec.hard)]
+        return Response(warnings=[*hints, *self._lowering_warnings(request.namespace, quota, old)])
 
-    def _lowering_warnings(self, namespace: str, quota: Json, old: Json | None) -> Iterator[str]:
+    def _lowering_warnings(self, namespace: str, quota: ResourceQuota, old: ResourceQuota) -> Iterator[str]:
         """A warning for each slot key that is lowered below its use.
 
         A quota that is new, or has stopped only warning, counts as lowered.
         """
-        earlier = {slots.key: slots for slots in slot_quotas_in([old] if old else [])}
+        earlier = {slots.key: slots for slots in slot_quotas_in([old])}
         lowered = [
             slots
             for slots in slot_quotas_in([quota])
@@ -117,27 +125,28 @@ class Checks:
         return [pod.use for pod in self._objects.pods_in.get(namespace)]
 
     def _class_deletion(self, request: Request) -> Response:
-        name = (request.old_object or {})["metadata"]["name"]
-        quotas = self._api.items(RESOURCE_QUOTAS)
-        users = [key_of(quota) for quota in quotas if slot_keys(quota) and name in priority_classes_of(quota)]
+        name = name_of(request.old_object or {})
+        quotas = self._api.items(RESOURCE_QUOTAS, decoder_of(ResourceQuota))
+        users = [quota.metadata.key for quota in quotas if name in priority_classes_of(quota)]
         return Response(brief(f"slot quotas name the PriorityClass {name}: {', '.join(users)}") if users else None)
 
     def _namespace(self, request: Request) -> Response:
-        new, old = (annotations_of(item).get(names.QUOTA_ANNOTATION) for item in (request.object, request.old_object))
+        namespace, old = read_namespace(request.object or {}), read_namespace(request.old_object or {})
+        new_text, old_text = (item.metadata.annotations.get(names.QUOTA_ANNOTATION) for item in (namespace, old))
         try:
-            asks = self._validity.check(read_asks(request.object), ASKS) if new != old else {}
+            asks = self._validity.check(read_asks(namespace), ASKS) if new_text != old_text else {}
         except ValueError as error:
             return Response(brief(str(error)))
         warnings = list(self._key_warnings(asks))
-        if name := project_of(request.object):
+        if name := project_of(namespace):
             project = self._api.find_named(PROJECT_QUOTAS, name)
             if project is None:
                 warnings.append(f"there is no ProjectQuota named {name}, so it sets no limits")
             elif request.old_object:  # A new namespace uses nothing.
-                warnings += self._grant_warnings(project, request.object)
+                warnings += self._grant_warnings(read_project(project), namespace)
         return Response(warnings=warnings)
 
-    def _grant_warnings(self, project: Json, changing: Json | None = None) -> Iterator[str]:
+    def _grant_warnings(self, project: ProjectQuota, changing: NamespaceObject | None = None) -> Iterator[str]:
         """A warning for each grant that falls short of use, in the namespace that is changing or else in every member.
 
         Only for a single namespace is there time to list its pods.
@@ -147,12 +156,12 @@ class Checks:
             terms = read_terms(project, objects.published)
         except ValueError:  # An Event tells of that.
             return
-        members = sorted(objects.members.get(name_of(project)), key=age_of)
+        members = objects.members_of(project.metadata.name)
         for namespace in [*members, changing] if changing else members:
             with contextlib.suppress(ValueError):
-                asks[name_of(namespace)] = read_asks(namespace)
+                asks[namespace.metadata.name] = read_asks(namespace)
         grants = grants_for(project, terms, asks)
-        for name in sorted(asks.keys() & {name_of(changing)} if changing else asks):
+        for name in sorted(asks.keys() & {changing.metadata.name} if changing else asks):
             wants = terms.wants(asks[name])
             used = slots_in_use(wants, self._pods_in(name), objects.storage, objects.default_class)
             if changing and wants.keys() & POD_KEYS:
@@ -163,7 +172,7 @@ class Checks:
                     yield _below_use(name, prospect.key, prospect.granted, prospect.used or ZERO, warns)
 
     def _project(self, request: Request) -> Response:
-        project = request.object or {}
+        project = read_project(request.object or {})
         try:
             terms = self._validity.check_terms(read_terms(project, self._objects.published))
         except ValueError as error:
@@ -187,17 +196,17 @@ def _below_use(namespace: str, key: str, allowed: Decimal, used: Decimal, warns:
     return f"{namespace} {figures}: restarted pods {outcome}"
 
 
-def _mode_warnings(quota: Json) -> Iterator[str]:
+def _mode_warnings(quota: ApiObject) -> Iterator[str]:
     if mode_of(quota) not in ("", "enforce", names.WARN):
         yield f"{names.MODE_ANNOTATION} is neither warn nor enforce, so the quota is enforced"
 
 
-def _idle_fields(project: Json, terms: Terms) -> Iterator[str]:
+def _idle_fields(project: ProjectQuota, terms: Terms) -> Iterator[str]:
     for key, amount in terms.default.items():
         if key not in terms.budget:
             yield f"namespaceDefault: {key} has no effect, since hard lacks it"
         elif amount > terms.budget[key]:
             yield f"namespaceDefault: {key} is more than the whole budget"
-    for key in dig(project, "spec", "minimum") or ():
-        if not str(hard_of(project).get(key)).endswith("%"):
+    for key in project.spec.minimum:
+        if not str(project.spec.hard.get(key)).endswith("%"):
             yield f"minimum: {key} has no effect, since hard has no percentage for it"

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client.core import Metric
 
-from nodeagent.base.objects import Json, dig
 from nodeagent.base.quantities import quantity
 from nodeagent.base.serving import by_label, counter, gauge
 from nodeagent.controller.manager import Manager
@@ -14,7 +13,8 @@ from nodeagent.controller.quota.namespaces import Namespaces
 from nodeagent.controller.quota.objects import QuotaObjects
 from nodeagent.controller.quota.projects import Projects
 from nodeagent.controller.quota.secret_path import CHECK_PATH, SLOTS_PATH, SecretPath
-from nodeagent.quota.slots import hard_of, only_warns, short_key, slot_keys, used_of
+from nodeagent.quota.objects import ResourceQuota, only_warns
+from nodeagent.quota.slots import short_key, slot_keys
 
 USED_REST = 1.0  # More frequent writes of `used` make native admission fail with conflicts.
 PROJECT_REST = 0.2
@@ -36,7 +36,7 @@ def quota_metrics(objects: QuotaObjects) -> Iterator[Metric]:
     """The leader's gauges of quotas and projects. They repeat what the objects' status shows."""
     quotas = objects.quotas.copy()
 
-    def by_slot_key(name: str, help_text: str, amounts_of: Callable[[Json], dict[str, str]]) -> Metric:
+    def by_slot_key(name: str, help_text: str, amounts_of: Callable[[ResourceQuota], dict[str, str]]) -> Metric:
         samples = {
             (*place.split("/"), short_key(key)): float(quantity(amounts_of(quota)[key]))
             for place, quota in quotas.items()
@@ -45,9 +45,9 @@ def quota_metrics(objects: QuotaObjects) -> Iterator[Metric]:
         }
         return gauge(name, help_text, ["namespace", "quota", "resource"], samples)
 
-    yield by_slot_key("quota_hard", "The slots that a quota allows.", hard_of)
-    yield by_slot_key("quota_used", "The slots that count against it.", used_of)
-    verdicts = {name: dig(project, "status", "conditions") for name, project in objects.projects.copy().items()}
+    yield by_slot_key("quota_hard", "The slots that a quota allows.", lambda quota: quota.spec.hard)
+    yield by_slot_key("quota_used", "The slots that count against it.", lambda quota: quota.status.used)
+    verdicts = {name: project.status.conditions for name, project in objects.projects.copy().items()}
     is_over = {name: conditions[0]["status"] == "False" for name, conditions in verdicts.items() if conditions}
     yield gauge("project_over_budget", "1 if more is granted or used than the budget.", ["project"], by_label(is_over))
 

@@ -21,17 +21,21 @@ import msgspec
 from msgspec.structs import replace
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, dig, owner_reference
+from nodeagent.base.objects import dig
 from nodeagent.base.records import Record
 from nodeagent.controller.admission import Request, Response
 from nodeagent.controller.cache import LIVE_PODS
 from nodeagent.controller.manager import Manager
-from nodeagent.controller.quota.objects import QuotaObjects, read_seen_pod
+from nodeagent.controller.quota.objects import QuotaObjects, list_quotas, read_seen_pod
 from nodeagent.controller.workloads import Workload, find_workload, read_metadata
 from nodeagent.fleet.model.owners import JOB, REPLICA_SET, Owner
 from nodeagent.fleet.model.pods import read_pod
 from nodeagent.kube.api import Api, ApiError, in_namespace, noting_forbidden, selector_of
 from nodeagent.kube.lookups import storage_on_demand
+from nodeagent.quota.objects import (
+    NamespaceObject,
+    reference_to_owner,
+)
 from nodeagent.quota.slots import PodUse, SlotCounter, read_use, slot_quotas_in
 from nodeagent.quota.verdicts import NamespaceUsage, PodAdmission, QuotaVerdict, SeenPod, judge, usage_of
 
@@ -96,7 +100,7 @@ class LedgerStore:
             log.warning("Starting ConfigMap %s afresh, since it is unreadable: %s", self._name, error)
             return LOST
 
-    def save(self, ledger: Ledger, owner: Json | None) -> None:
+    def save(self, ledger: Ledger, owner: NamespaceObject | None) -> None:
         """Writes the ledger, which goes when its Namespace does.
 
         Fails with 409 or 404 if the ledger has changed since it was loaded or saved.
@@ -105,7 +109,7 @@ class LedgerStore:
             "name": self._name,
             "labels": {names.LEDGER_LABEL: "true"},
             "resourceVersion": self._version,
-            "ownerReferences": [owner_reference("Namespace", owner)] if owner else None,
+            "ownerReferences": [reference_to_owner("Namespace", owner.metadata)] if owner else None,
         }
         saved = self._api.save(self._path, {"metadata": metadata, "data": {KEY: encode(ledger)}})
         self._version = saved["metadata"]["resourceVersion"]
@@ -241,7 +245,7 @@ class Account:
         """
         cached, live = self._objects.storage, storage_on_demand(self._api)
         quotas = slot_quotas_in(self._objects.quotas_in.get(self._namespace))
-        quotas = quotas or slot_quotas_in(self._api.items(in_namespace(self._namespace, "resourcequotas")))
+        quotas = quotas or slot_quotas_in(list_quotas(self._api, self._namespace))
         asked = {entry.claim for admission in admissions for entry in admission.pod.volumes if not entry.template}
         storage = replace(
             cached,

@@ -2,11 +2,11 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, key_of, labels_of, namespace_of, version_of
-from nodeagent.controller.cache import Cache, Index, whole
+from nodeagent.base.schema import ApiObject, reader_of
+from nodeagent.controller.cache import Cache, Index
 from nodeagent.fleet.model.storage import Storage, StorageClass, default_class_among, read_claim, read_class
 from nodeagent.fleet.model.volumes import PersistentVolume, read_volume
 from nodeagent.kube.api import (
@@ -18,25 +18,34 @@ from nodeagent.kube.api import (
     PROJECT_QUOTAS,
     RESOURCE_QUOTAS,
     STORAGE_CLASSES,
+    Api,
+    in_namespace,
+)
+from nodeagent.kube.lists import decoder_of
+from nodeagent.quota.objects import (
+    NamespaceObject,
+    ResourceQuota,
+    project_of,
+    read_namespace,
+    read_project,
+    read_quota,
 )
 from nodeagent.quota.projects import read_published
-from nodeagent.quota.slots import SlotCounter, SlotQuota, read_use, slot_keys
+from nodeagent.quota.slots import ScopedPod, SlotCounter, SlotQuota, read_use, slot_keys
 from nodeagent.quota.verdicts import CLAIM, CLASS, POD, VOLUME, NamespaceUsage, SeenPod, Tallies
 
 REMEMBER_DEPARTED_SECONDS = 300
 
 
-def project_of(item: Json | None) -> str | None:
-    return labels_of(item).get(names.PROJECT_LABEL)
+@reader_of(ScopedPod)
+def read_seen_pod(pod: ScopedPod) -> SeenPod | None:
+    use = read_use.read(pod)
+    return SeenPod(pod.metadata.key, int(pod.metadata.resource_version), use) if use else None
 
 
-def age_of(namespace: Json) -> tuple[str, int]:
-    return namespace["metadata"]["creationTimestamp"], version_of(namespace)
-
-
-def read_seen_pod(pod: Json) -> SeenPod | None:
-    use = read_use(pod)
-    return SeenPod(key_of(pod), version_of(pod), use) if use else None
+def list_quotas(api: Api, namespace: str) -> Iterator[ResourceQuota]:
+    """The namespace's quotas from the API server, for when the cache may be behind."""
+    return api.items(in_namespace(namespace, "resourcequotas"), decoder_of(ResourceQuota))
 
 
 def _namespace_in(key: str) -> str:
@@ -48,9 +57,9 @@ class QuotaObjects:
         self._on_namespace = on_namespace
         self._on_project = on_project
         self.pods_in: Index[SeenPod] = Index(lambda pod: _namespace_in(pod.key))
-        self.quotas_in: Index[Json] = Index(namespace_of)
-        self.quotas_of_project: Index[Json] = Index(project_of)
-        self.members: Index[Json] = Index(project_of)
+        self.quotas_in: Index[ResourceQuota] = Index(lambda quota: quota.metadata.namespace)
+        self.quotas_of_project: Index[ResourceQuota] = Index(project_of)
+        self.members: Index[NamespaceObject] = Index(project_of)
         self.departed: dict[str, float] = {}  # When each pod with volumes ended, by uid, oldest first.
         self.published: Counter[str] = Counter()  # The fleet's slots, by quota key.
         self.default_class: str | None = None
@@ -60,9 +69,9 @@ class QuotaObjects:
         volumes = cache.view(PERSISTENT_VOLUMES, read_volume, self._volume_changed)
         self._classes = cache.view(STORAGE_CLASSES, read_class, self._class_changed)
         cache.view(NODES, read_published, self._node_changed)
-        self.namespaces = cache.view(NAMESPACES, whole, self._namespace_changed)
-        self.quotas = cache.view(RESOURCE_QUOTAS, whole, self._quota_changed)
-        self.projects = cache.view(PROJECT_QUOTAS, whole, lambda name, *_: on_project(name))
+        self.namespaces = cache.view(NAMESPACES, read_namespace, self._namespace_changed)
+        self.quotas = cache.view(RESOURCE_QUOTAS, read_quota, self._quota_changed)
+        self.projects = cache.view(PROJECT_QUOTAS, read_project, lambda name, *_: on_project(name))
         self.storage = Storage(claims.get, volumes.get, self._classes.get)
         self._tallies = Tallies(self.pods.get, self.pods_in.get)
 
@@ -72,15 +81,20 @@ class QuotaObjects:
     def usage(self, namespace: str, quotas: Sequence[SlotQuota]) -> NamespaceUsage:
         return self._tallies.usage(namespace, self.counter(quotas))
 
+    def members_of(self, project: str) -> list[NamespaceObject]:
+        """The namespaces with the project's label, oldest first."""
+        return sorted(self.members.get(project), key=NamespaceObject.age)
+
     def announce_all(self) -> None:
         for namespace in self.namespaces.copy():
             self._on_namespace(namespace)
         for project in {*self.projects.copy(), *self.members.groups(), *self.quotas_of_project.groups()}:
             self._on_project(project)
 
-    def _usage_changed(self, namespace: str) -> None:
-        if names.SLOT_QUOTA_LABEL in labels_of(self.namespaces.get(namespace)):
-            self._on_namespace(namespace)
+    def _usage_changed(self, name: str) -> None:
+        namespace = self.namespaces.get(name)
+        if namespace and names.SLOT_QUOTA_LABEL in namespace.metadata.labels:
+            self._on_namespace(name)
 
     def _usage_changed_anywhere(self) -> None:
         for namespace in self.quotas_in.groups():
@@ -124,11 +138,11 @@ class QuotaObjects:
         for project in self.projects.copy():
             self._on_project(project)
 
-    def _namespace_changed(self, name: str, old: Json | None, new: Json | None) -> None:
+    def _namespace_changed(self, name: str, old: NamespaceObject | None, new: NamespaceObject | None) -> None:
         self.members.update(name, old, new)
         self._announce(name, old, new)
 
-    def _quota_changed(self, key: str, old: Json | None, new: Json | None) -> None:
+    def _quota_changed(self, key: str, old: ResourceQuota | None, new: ResourceQuota | None) -> None:
         self.quotas_in.update(key, old, new)
         self.quotas_of_project.update(key, old, new)
         namespace = _namespace_in(key)
@@ -136,7 +150,7 @@ class QuotaObjects:
             self._tallies.forget(namespace)
         self._announce(namespace, old, new, self.namespaces.get(namespace))
 
-    def _announce(self, namespace: str, *labelled: Json | None) -> None:
+    def _announce(self, namespace: str, *labelled: ApiObject | None) -> None:
         self._on_namespace(namespace)
         for project in filter(None, map(project_of, labelled)):
             self._on_project(project)

@@ -15,9 +15,10 @@ import time
 from collections.abc import Sequence
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, dig, labels_of, name_of, namespace_of
-from nodeagent.controller.cache import whole
+from nodeagent.base.objects import Json, dig, name_of, version_of
+from nodeagent.base.schema import Reader
 from nodeagent.controller.manager import Manager
+from nodeagent.fleet.model.pods import PodObject
 from nodeagent.kube.api import PODS, STRATEGIC, VALIDATING_WEBHOOKS, ApiError, in_namespace
 from nodeagent.kube.installed import QUOTA_WEBHOOK_MARKER
 
@@ -64,8 +65,8 @@ class SecretPath:
         self._must_replace = False
         self._worker = manager.add_worker("Webhook paths of", self._keep, rest=0, on_every_replica=True)
         selector = f"metadata.name={configuration_name}"
-        manager.cache.optional_view(VALIDATING_WEBHOOKS, whole, self._changed, fieldSelector=selector)
-        manager.cache.view(PODS, self._read_old_replica, self._old_replica_changed)
+        manager.cache.optional_view(VALIDATING_WEBHOOKS, version_of, self._changed, fieldSelector=selector)
+        manager.cache.view(PODS, Reader(PodObject, self._read_old_replica), self._old_replica_changed)
         manager.add_resync(self._replace)
         self._changed()
 
@@ -103,11 +104,12 @@ class SecretPath:
             self._read_at = now
         return configuration
 
-    def _read_old_replica(self, pod: Json) -> bool | None:
+    def _read_old_replica(self, pod: PodObject) -> bool | None:
         """True for a pod of the controller that serves only the bare paths."""
-        if namespace_of(pod) != self._manager.namespace or not _CONTROLLER_LABELS.items() <= labels_of(pod).items():
+        is_controller = _CONTROLLER_LABELS.items() <= pod.metadata.labels.items()
+        if pod.metadata.namespace != self._manager.namespace or not is_controller:
             return None
-        words = (word for container in pod["spec"]["containers"] for word in container.get("args") or ())
+        words = (word for container in pod.spec.containers for word in container.args)
         return None if any(word.startswith(_FLAG) for word in words) else True
 
     def _old_replica_changed(self, key: str, _old: bool | None, is_old: bool | None) -> None:

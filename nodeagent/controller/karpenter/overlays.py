@@ -44,7 +44,8 @@ from nodeagent.fleet.model.karpenter import (
 from nodeagent.kube.api import NODE_OVERLAYS, Api, ApiError
 from nodeagent.limits.inputs import read_keys
 
-DRY_RUN_DENIAL = "the webhook for slot requests is called"
+# The webhook's answer to the leader's dry run. It is a token and not a sentence, since the leader looks for it.
+DRY_RUN_DENIAL = "volumelimits.io/slot-requests-webhook-called"
 ASK_KARPENTER_EVERY = 60.0  # Each time, Karpenter works out all its machine types again.
 KARPENTER_ANSWERS_WITHIN = 15.0
 WEBHOOK_IS_CALLED_WITHIN = 5.0  # One call may be lost, as while the Service learns of a new replica.
@@ -72,11 +73,16 @@ class _Failure:
         self._since = math.inf
 
     def update(self, is_failing: bool, published: str | None) -> str | None:
-        """Returns the message if the check has failed. What an earlier leader has published needs no new wait."""
+        """Returns the message if the check has failed, and None if it passes.
+
+        While it has not failed for long enough, the `published` pause stands, so that a new leader does not lift it.
+        """
+        if not is_failing:
+            self._since = math.inf
+            return None
         now = time.monotonic()
-        self._since = min(self._since, now) if is_failing else math.inf
-        has_lasted = now - self._since >= self._patience or published == self._message
-        return self._message if is_failing and has_lasted else None
+        self._since = min(self._since, now)
+        return self._message if now - self._since >= self._patience else published
 
 
 class Probe:
@@ -110,7 +116,7 @@ class Probe:
         try:
             self._api.patch(f"{NODE_OVERLAYS}/{PROBE_OVERLAY}", {}, dry_run=True)
         except ApiError as error:
-            if DRY_RUN_DENIAL in str(error):
+            if DRY_RUN_DENIAL in error.message:
                 return True
             raise
         return False

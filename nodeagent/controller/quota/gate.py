@@ -53,6 +53,8 @@ _USERS = (
 
 GIVE_UP_AFTER_SECONDS = 8  # Within the webhook's timeout.
 
+# The webhook's answer to the leader's dry run, of which the API server passes on only a status and this message.
+# Replicas of 0.2 send it and look for it during a rolling upgrade, so it must not be reworded.
 DRY_RUN_DENIAL = "the slot quota is in force"
 
 

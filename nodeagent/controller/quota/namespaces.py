@@ -113,7 +113,7 @@ class Namespaces:
             try:
                 self._api.patch(path, {}, dry_run=True)
             except ApiError as error:
-                if DRY_RUN_DENIAL in str(error):
+                if DRY_RUN_DENIAL in error.message:
                     return
                 raise ApiError(0, without_secret(str(error))) from None
         raise ApiError(0, "the quota is not enforced yet: the API server does not call the webhook for this namespace")

@@ -22,8 +22,13 @@ from nodeagent.base.serving import by_label, gauge
 from nodeagent.base.text import printable
 from nodeagent.controller.admission import Request, Response
 from nodeagent.controller.cache import View
-from nodeagent.controller.karpenter.objects import KarpenterObjects, why_stale
-from nodeagent.controller.karpenter.overlays import DRY_RUN_DENIAL, ListMachines, OverlayKeeper
+from nodeagent.controller.karpenter.overlays import (
+    DRY_RUN_DENIAL,
+    KarpenterObjects,
+    ListMachines,
+    OverlayKeeper,
+    why_stale,
+)
 from nodeagent.controller.manager import Manager
 from nodeagent.fleet.karpenter.overlays import pauses_in
 from nodeagent.fleet.karpenter.requests import (

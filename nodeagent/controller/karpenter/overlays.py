@@ -8,15 +8,16 @@ import math
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from nodeagent.base import names
 from nodeagent.base.names import SLOT_RESOURCE_AMOUNT, slot_resource
-from nodeagent.base.objects import Json, name_of
+from nodeagent.base.objects import Json, labels_of, name_of
 from nodeagent.base.text import plural
-from nodeagent.controller.karpenter.objects import KarpenterObjects, why_stale
+from nodeagent.controller.cache import Cache, View
 from nodeagent.findings import MachineLimit, RuleSet
 from nodeagent.fleet.karpenter.amounts import (
     ANY_OTHER_TYPE,
@@ -39,9 +40,23 @@ from nodeagent.fleet.model.karpenter import (
     MachineTypes,
     NodePool,
     Overlay,
+    read_node_pool,
     read_overlay,
+    read_windows_pool,
 )
-from nodeagent.kube.api import NODE_OVERLAYS, Api, ApiError
+from nodeagent.fleet.model.nodes import Node, read_csidriver, read_csinode, read_node
+from nodeagent.fleet.model.snapshot import Snapshot, read_config_map
+from nodeagent.kube.api import (
+    CSI_DRIVERS,
+    CSI_NODES,
+    MUTATING_WEBHOOKS,
+    NODE_OVERLAYS,
+    NODE_POOLS,
+    NODES,
+    Api,
+    ApiError,
+    in_namespace,
+)
 from nodeagent.limits.inputs import read_keys
 
 # The webhook's answer to the leader's dry run. It is a token and not a sentence, since the leader looks for it.
@@ -62,6 +77,68 @@ _NO_ANSWER = (
 log = logging.getLogger(__name__)
 
 ListMachines = Callable[[Iterable[str]], Mapping[str, MachineLimit]]  # Takes names and globs.
+
+
+def _is_ours(configuration: Json) -> bool:
+    return names.SLOT_REQUESTS_LABELS.items() <= labels_of(configuration).items()
+
+
+def _read_as_owner(configuration: Json) -> Json | None:
+    if not _is_ours(configuration):
+        return None
+    kind = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration"}
+    return kind | {"name": name_of(configuration), "uid": configuration["metadata"]["uid"]}
+
+
+def _read_reinvoked(configuration: Json) -> bool | None:
+    """True for someone else's configuration with a webhook that may be reinvoked for a pod."""
+    webhooks = (
+        webhook for webhook in configuration.get("webhooks") or () if webhook.get("reinvocationPolicy") == "IfNeeded"
+    )
+    rules = (rule for webhook in webhooks for rule in webhook.get("rules") or ())
+    resources = {resource for rule in rules for resource in rule["resources"]}
+    return True if resources & {"pods", "*", "*/*"} and not _is_ours(configuration) else None
+
+
+def _what_matters_of(node: Node | None) -> object:
+    """A Node changes with every attach, and that needs no reconcile."""
+    return node and (node.slot_resources, node.labels, node.is_unready, node.decisions)
+
+
+class KarpenterObjects:
+    def __init__(self, cache: Cache, namespace: str, on_change: Callable[[], None]) -> None:
+        def changed(*_: object) -> None:
+            on_change()
+
+        def node_changed(_name: str, old: Node | None, new: Node | None) -> None:
+            if _what_matters_of(old) != _what_matters_of(new):
+                on_change()
+
+        self._nodes = cache.view(NODES, read_node, node_changed)
+        self._csinodes = cache.view(CSI_NODES, read_csinode, changed)
+        self._csidrivers = cache.view(CSI_DRIVERS, read_csidriver, changed)
+        self.overlays = cache.optional_view(NODE_OVERLAYS, read_overlay, changed)
+        self.node_pools = cache.optional_view(NODE_POOLS, read_node_pool, changed)
+        self.windows_pools = cache.view(NODE_POOLS, read_windows_pool, changed)
+        self.config_maps = cache.optional_view(
+            in_namespace(namespace, "configmaps"), read_config_map, changed, labelSelector=names.OVERRIDES_LABEL
+        )
+        self.owners = cache.optional_view(MUTATING_WEBHOOKS, _read_as_owner, changed)
+        self.reinvoked = cache.view(MUTATING_WEBHOOKS, _read_reinvoked, changed)
+
+    def snapshot(self, taken_at: float) -> Snapshot:
+        return Snapshot(
+            nodes=self._nodes.copy(),
+            csinodes=self._csinodes.copy(),
+            csidrivers=self._csidrivers.copy(),
+            overlays=self.overlays.copy() if self.overlays.watch.is_served else None,
+            taken_at=taken_at,
+        )
+
+
+def why_stale(views: Iterable[View[Any]]) -> str | None:
+    stale = (view.watch for view in views if view.watch.error or not view.watch.synced)
+    return next((f"cannot watch {watch.resource}: {watch.error or 'not read yet'}" for watch in stale), None)
 
 
 class _Failure:

@@ -8,11 +8,10 @@ from nodeagent.agent.learner import Learner
 from nodeagent.agent.pacing import Wakeup
 from nodeagent.agent.taints import RESCUE_ABANDONED_AFTER_SECONDS
 from nodeagent.base import names
-from nodeagent.controller.rescue.feature import REQUEUE_AFTER, REST
+from nodeagent.controller.rescue.feature import REQUEUE_AFTER, REST, Rescuer
 from nodeagent.controller.rescue.guards import NamespacePolicy
 from nodeagent.controller.rescue.history import decode, encode
 from nodeagent.controller.rescue.plan import Caps
-from nodeagent.controller.rescue.rescuer import Rescuer
 from nodeagent.controller.workloads import read_workload
 from nodeagent.findings import Device, Finding
 from nodeagent.fleet.model.constraints import Constraints

@@ -15,7 +15,7 @@ from nodeagent.fleet.model.volumes import Volume
 from nodeagent.quota.slots import PodUse, SlotCounter, SlotQuota
 
 POD, CLAIM, VOLUME, CLASS = "pod", "claim", "volume", "class"
-Fact = tuple[str, str]  # One of those kinds, and an object's key.
+Fact = tuple[str, str]  # One of the kinds above, and an object's key.
 
 NAMES_SHOWN = 5
 
@@ -28,7 +28,7 @@ class SeenPod(Record):
 
 class NamespaceUsage(Record):
     volumes: Mapping[SlotQuota, set[Volume]]
-    versions: Mapping[str, int]  # Of the pods that were counted, by uid.
+    versions: Mapping[str, int]  # Each counted pod's resourceVersion, by uid.
 
 
 def usage_of(counter: SlotCounter, pods: Sequence[SeenPod]) -> NamespaceUsage:
@@ -38,7 +38,7 @@ def usage_of(counter: SlotCounter, pods: Sequence[SeenPod]) -> NamespaceUsage:
 class _Counted(Record):
     uid: str
     charges: tuple[tuple[SlotQuota, Volume], ...]
-    facts: tuple[Fact, ...]  # Those that it rests on, beside the pod.
+    facts: tuple[Fact, ...]  # The claims, volumes and classes that the charges rest on.
 
 
 class _Tally(msgspec.Struct):
@@ -50,6 +50,8 @@ class _Tally(msgspec.Struct):
 
 
 class Tallies:
+    """Keeps each namespace's usage. After a change, it counts again only the pods that the change concerns."""
+
     def __init__(self, pod: Callable[[str], SeenPod | None], pods_in: Callable[[str], Iterable[SeenPod]]) -> None:
         self._pod = pod
         self._pods_in = pods_in
@@ -129,6 +131,8 @@ class Tallies:
 
 
 class PodAdmission(Record):
+    """A request to create a pod."""
+
     pod: PodUse
     dry_run: bool
     owner: Owner | None = None  # Given only where this may be that owner's retry.
@@ -145,18 +149,18 @@ def judge(
     pending: Iterable[PodUse],
     admissions: Sequence[PodAdmission],
 ) -> tuple[list[QuotaVerdict], list[PodAdmission]]:
-    """Each admission's verdict, and those to reserve for."""
+    """Returns each pod's verdict, and the pods to reserve slots for."""
     used = {quota: set(in_use[quota]) for quota in counter.quotas}
     reserving: dict[SlotQuota, list[str]] = {quota: [] for quota in counter.quotas}
 
-    def hold(pod: PodUse) -> None:
+    def reserve(pod: PodUse) -> None:
         for quota, volumes in counter.charges([pod]).items():
             used[quota] |= volumes
             if not volumes <= in_use[quota]:
                 reserving[quota].append(pod.name)
 
     for pod in pending:
-        hold(pod)
+        reserve(pod)
     verdicts, admitted = [], []
     for admission in admissions:
         charges = counter.charges([admission.pod])
@@ -169,7 +173,7 @@ def judge(
         verdicts.append(QuotaVerdict(warnings=texts))
         # Also a pod that adds no volume: those it shares them with may end before it is seen.
         if charges and not admission.dry_run:
-            hold(admission.pod)
+            reserve(admission.pod)
             admitted.append(admission)
     return verdicts, admitted
 

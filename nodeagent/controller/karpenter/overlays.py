@@ -1,6 +1,6 @@
 """Keeps the NodeOverlays in step with the live nodes, the tables and the rules. Only the leader does.
 
-The leader writes the reason on the probe overlay, where every replica and every report reads it.
+When slot requests must pause, the leader writes why on the probe overlay, where every replica and report reads it.
 """
 
 import logging
@@ -106,6 +106,8 @@ def _what_matters_of(node: Node | None) -> object:
 
 
 class KarpenterObjects:
+    """What the Karpenter feature reads from the cache. It reads no pods."""
+
     def __init__(self, cache: Cache, namespace: str, on_change: Callable[[], None]) -> None:
         def changed(*_: object) -> None:
             on_change()
@@ -163,6 +165,8 @@ class _Failure:
 
 
 class Probe:
+    """Checks that the API server calls the webhook, and that Karpenter reads the overlays."""
+
     def __init__(self, api: Api, objects: KarpenterObjects) -> None:
         self._api = api
         self._objects = objects

@@ -52,6 +52,8 @@ from nodeagent.quota.slots import (
 
 
 class Validity:
+    """Asks the API server, in dry runs, whether a ResourceQuota can hold a key."""
+
     def __init__(self, api: Api, own_namespace: str) -> None:
         @functools.lru_cache(maxsize=4096)
         def validation_error(key: str, is_whole: bool) -> str | None:
@@ -61,7 +63,7 @@ class Validity:
             except ApiError as error:
                 if error.status == 422:
                     return str(error).rpartition(": ")[2].rstrip("]")
-                if error.status not in (403, 409):  # Those come after validation.
+                if error.status not in (403, 409):  # These errors come only after validation has passed.
                     raise
             return None
 
@@ -154,7 +156,7 @@ class Checks:
         objects, asks = self._objects, {}
         try:
             terms = read_terms(project, objects.published)
-        except ValueError:  # An Event tells of that.
+        except ValueError:  # An Event reports the invalid spec.
             return
         members = objects.members_of(project.metadata.name)
         for namespace in [*members, changing] if changing else members:

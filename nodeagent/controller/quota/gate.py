@@ -1,9 +1,5 @@
 """The webhook that denies a pod over its slot quota, and the ledger of the pods that it has admitted.
 
-Each attempt at a pod with an ephemeral volume names a new claim, so attempts that something else denies would each
-hold a slot. But a controller never has more pods under way than it lacks, and waits for those before it tries again.
-So beyond that number, the oldest attempts have failed.
-
 Requests that wait for one namespace are judged together and recorded in one conditional write to its ledger,
 which keeps the count exact across replicas.
 """
@@ -45,7 +41,7 @@ VERSION = 1
 KEY = "ledger.json"
 
 CONTROLLER_MANAGER = "kube-controller-manager"
-_USERS = (
+_CONTROLLER_USERS = (
     f"system:{CONTROLLER_MANAGER}",
     "system:serviceaccount:kube-system:replicaset-controller",
     "system:serviceaccount:kube-system:job-controller",
@@ -129,13 +125,18 @@ def retrying_owner(request: Request, pod: PodUse) -> Owner | None:
         return None
     managers = (entry.manager for entry in metadata.managed_fields)
     runs_as_admin = "system:masters" in user.groups and CONTROLLER_MANAGER in managers
-    return metadata.owner if user.username in _USERS or runs_as_admin else None
+    return metadata.owner if user.username in _CONTROLLER_USERS or runs_as_admin else None
 
 
 def failed_attempts(
     api: Api, namespace: str, pending: Sequence[Reservation], admissions: Sequence[PodAdmission]
 ) -> Iterator[Reservation]:
-    """The reservations of the attempts that have failed. `pending` comes oldest first."""
+    """The reservations of the attempts that have failed. `pending` comes oldest first.
+
+    Each attempt at a pod with an ephemeral volume names a new claim, so attempts that something else denies would each
+    hold a slot. But a workload's controller never has more pods under way than it lacks, and waits for those before it
+    tries again. So beyond that number, the oldest attempts have failed.
+    """
     asking = Counter(admission.owner for admission in admissions if admission.owner and not admission.dry_run)
     for owner, count in asking.items():
         if attempts := [reservation for reservation in pending if reservation.owner == owner.uid]:
@@ -170,6 +171,8 @@ def _is_settled(workload: Workload) -> bool:
 
 
 class Account:
+    """One namespace's ledger, as this replica judges pods against it."""
+
     def __init__(
         self, api: Api, objects: QuotaObjects, namespace: str, store: LedgerStore, reservation_timeout: float
     ) -> None:
@@ -206,7 +209,7 @@ class Account:
             return bool(ledger.reservations)
 
     def _attempt(self, counter: SlotCounter, admissions: Sequence[PodAdmission]) -> list[QuotaVerdict] | None:
-        """Tries once to judge the admissions and to reserve their slots. None where the ledger was not current."""
+        """Tries once to judge the pods and to reserve their slots. None where the ledger was not current."""
         remembered, self._last_saved = self._last_saved, None
         usage, ledger = self._review(remembered or self._store.load(), counter)
         failed = {

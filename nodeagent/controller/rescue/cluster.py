@@ -25,10 +25,9 @@ from nodeagent.rules.refusals import Refusals
 Task = Iterator[float]  # Work that runs beside the reconciles. It yields the seconds of each of its pauses.
 LastingEvent = tuple[Json, str, Event]  # An object's reference, the cause that lasts, and what to say.
 
-REMEMBERED_FOR = 600  # An attacher tries again within five minutes.
-
-READ_AGAIN_AFTER, FORGET_AFTER = 30, 300
-MOST_AT_ONCE = 16
+REMEMBERED_FOR = 600  # A freed slot. An attacher tries again within five minutes.
+READ_AGAIN_AFTER, FORGET_AFTER = 30, 300  # An owner.
+MOST_AT_ONCE = 16  # Requests for owners.
 
 
 class RescueClient:

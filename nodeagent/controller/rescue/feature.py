@@ -38,8 +38,10 @@ OUTCOME_IS_FOLLOWED_FOR = 600
 
 
 class Rescuer:
+    """Plans, records the evictions in the history, starts them, and reports on the pods that stay."""
+
     def __init__(self, client: RescueClient, clock: Clock, caps: Caps, dry_run: bool, wake: Callable[[], None]) -> None:
-        """Makes a rescuer whose tasks call `wake` to ask for a reconcile."""
+        """Its tasks call `wake` to ask for a reconcile."""
         self.followed_nodes: frozenset[str] = frozenset()  # A change to one of these nodes calls for a reconcile.
         self.followed_owners: frozenset[str] = frozenset()  # So does a change to a pod of one of these owners.
         self.is_following = True  # Whether reconciles are needed even while no attach fails.
@@ -152,10 +154,6 @@ def _missing_event(uid: str, awaited: Awaited) -> LastingEvent:
     return owner, "missing", Event("Warning", "ReplacementMissing", message)
 
 
-def add_rescue(manager: Manager, watched: WatchedFleet, caps: Caps, dry_run: bool) -> None:
-    _Schedule(manager, watched, caps, dry_run)
-
-
 @reader_of(AttachmentObject)
 def _read_pending(attachment: AttachmentObject) -> Attachment | None:
     return None if attachment.status.attached else read_attachment.read(attachment)
@@ -253,3 +251,7 @@ class _Schedule:
         The CSI driver's answer is not at hand here, and any count of disks reaches an answer of 0.
         """
         return attachment.refusal(self._fleet.settings.refusals, answer=0) is not None
+
+
+def add_rescue(manager: Manager, watched: WatchedFleet, caps: Caps, dry_run: bool) -> None:
+    _Schedule(manager, watched, caps, dry_run)

@@ -118,10 +118,8 @@ class Checks:
         ]
         charges = self._objects.counter(lowered).charges(self._pods_in(namespace) if lowered else ())
         for slots in lowered:
-            if len(charges[slots]) > slots.hard:
-                yield _below_use(
-                    namespace, slots.key, Decimal(slots.hard), Decimal(len(charges[slots])), slots.only_warns
-                )
+            if (used := len(charges[slots])) > slots.hard:
+                yield _below_use(namespace, slots.key, Decimal(slots.hard), Decimal(used), slots.only_warns)
 
     def _pods_in(self, namespace: str) -> list[PodUse]:
         return [pod.use for pod in self._objects.pods_in.get(namespace)]

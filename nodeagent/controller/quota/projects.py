@@ -9,10 +9,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 import msgspec
 
 from nodeagent.base import names
-from nodeagent.base.objects import (
-    Json,
-    name_of,
-)
+from nodeagent.base.objects import Json, name_of
 from nodeagent.controller.events import Notices
 from nodeagent.controller.quota.checks import Validity
 from nodeagent.controller.quota.objects import QuotaObjects
@@ -114,12 +111,11 @@ class Projects:
         objects = self._objects
         members = (namespace.metadata.name for namespace in objects.members_of(project))
         with_its_quota = (quota.metadata.namespace for quota in objects.quotas_of_project.get(project))
-        return {
-            name: Tenant(
-                name, objects.namespaces.get(name) or NamespaceObject(), objects.quotas.get(f"{name}/{QUOTA_NAME}")
-            )
-            for name in (*members, *with_its_quota)
-        }
+        tenants = {}
+        for name in (*members, *with_its_quota):
+            namespace = objects.namespaces.get(name) or NamespaceObject()
+            tenants[name] = Tenant(name, namespace, objects.quotas.get(f"{name}/{QUOTA_NAME}"))
+        return tenants
 
     def _tenants(
         self, project: str, known: Mapping[str, Tenant], entries: Mapping[str, MemberStatus]

@@ -255,3 +255,14 @@ def test_from_agents_through_a_percentage_to_a_refused_pod(lab):
     table = lab.plane.kubectl("get", "projectquotas", "team-a").stdout
     assert table.split()[:5] == ["NAME", "BUDGET", "GRANTED", "USED", "STATE"]
     assert "limits.cpu: 100m, attachable-volumes-csi-ebs.csi.aws.com: 12" in table
+
+
+def test_a_changed_grant_keeps_what_others_have_put_in_the_quotas_metadata(lab):
+    team = Project(lab, {CPU: "1"}).add({CPU: "100m"})
+    namespace = lab.api.get(f"/api/v1/namespaces/{team.namespace}")["metadata"]
+    owners = [{"apiVersion": "v1", "kind": "Namespace", "name": namespace["name"], "uid": namespace["uid"]}]
+    added = {"ownerReferences": owners, "annotations": {"example.com/note": "kept"}}
+    lab.api.patch(in_namespace(team.namespace, "resourcequotas", "project"), {"metadata": added})
+    team.ask({CPU: "200m"})
+    wait_for(team.grant, {CPU: "200m"})
+    assert {field: team.quota()["metadata"][field] for field in added} == added

@@ -25,7 +25,8 @@ from nodeagent.kube.node import AgentNode, read_agent_node, status_patch, write_
 from nodeagent.limits.csinode import DriverEntry, entries_of
 from nodeagent.limits.enforcement import ClusterCapabilities, CountState, plan
 from nodeagent.quota.companions import is_class_key
-from nodeagent.quota.slots import SLOT_PREFIX, used_of
+from nodeagent.quota.objects import read_quota
+from nodeagent.quota.slots import SLOT_PREFIX
 
 
 def needs_pruning(node: AgentNode, csinode: Json | None, startup_taints: Collection[str]) -> bool:
@@ -88,7 +89,7 @@ def prune_quota(api: Api, own_namespace: str, labelled: Iterable[str]) -> None:
         path = in_namespace(quota["metadata"]["namespace"], "resourcequotas", name_of(quota))
         if names.COMPANION_LABEL in labels_of(quota):
             api.delete(path)
-        elif ours := [key for key in used_of(quota) if key.startswith(SLOT_PREFIX) or is_class_key(key)]:
+        elif ours := [key for key in read_quota(quota).status.used if key.startswith(SLOT_PREFIX) or is_class_key(key)]:
             api.patch(f"{path}/status", {"status": {"used": dict.fromkeys(ours)}})
     for ledger in api.items(in_namespace(own_namespace, "configmaps"), labelSelector=names.LEDGER_LABEL):
         api.delete(in_namespace(own_namespace, "configmaps", name_of(ledger)))

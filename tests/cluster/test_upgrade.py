@@ -198,7 +198,7 @@ def test_release_0_2_reads_every_field_of_todays_ceilings_and_history():
 
     awaited = {"uid": rescues.Awaited("shop", "StatefulSet.apps", "db", ("uid",), 9, 9)}
     history = rescues.History(1, {"shop/data": rescues.Attempts(2, 9, "mark")}, (rescues.Eviction("a", 9),), awaited)
-    assert LATEST.python(READS_A_HISTORY, input=json.dumps(to_json(history))) == "2 a\n"
+    assert LATEST.python(READS_A_HISTORY, input=rescues.encode(history)) == "2 a\n"
 
 
 def test_release_0_2_reads_a_rules_slots_in_todays_report():

@@ -7,10 +7,9 @@ import pytest
 import yaml
 
 from nodeagent import findings
-from nodeagent.base.values import adapter, to_json
 from nodeagent.cli.main import main
 from nodeagent.controller.quota import gate
-from nodeagent.controller.rescue.history import History
+from nodeagent.controller.rescue import history as rescues
 from nodeagent.limits.report_format import encode_report, read_report, upgrade
 from nodeagent.quota.slots import read_use
 from nodeagent.rules.refusals import Refusals, parse_refusals
@@ -177,8 +176,8 @@ def test_a_stored_report_loses_nothing(release, name):
 @pytest.mark.parametrize("release", [E046289, LATEST], ids=str)
 def test_a_stored_history_of_rescues_loses_nothing(release):
     stored = release.frozen("rescues-v1.json")
-    history = adapter(History).validate_json(json.dumps(stored))
-    assert scalars(stored) <= scalars(to_json(history))
+    history = rescues.decode(json.dumps(stored))
+    assert scalars(stored) <= scalars(json.loads(rescues.encode(history)))
 
 
 def test_a_stored_report_of_version_1_opens_whole():

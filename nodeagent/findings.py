@@ -4,14 +4,14 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Annotated, Literal, Protocol, get_type_hints, runtime_checkable
+from typing import Literal, Protocol, get_type_hints, runtime_checkable
 
 import msgspec
 
 from nodeagent.base.names import check_driver_name
 from nodeagent.base.objects import Json
-from nodeagent.base.quantities import MAX_COUNT
-from nodeagent.rules.rule import MAX_CAPACITY, Rule
+from nodeagent.base.quantities import Bytes, Count
+from nodeagent.rules.rule import Rule
 
 __all__ = [
     "ENTRY_POINT_GROUP",
@@ -28,9 +28,6 @@ __all__ = [
 ]
 
 ENTRY_POINT_GROUP = "volume_limits.drivers"
-
-_Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_COUNT)]
-_Bytes = Annotated[int, msgspec.Meta(ge=0, le=MAX_CAPACITY)]
 
 
 class _Checked:
@@ -79,13 +76,13 @@ class Finding(_Checked):
     """What one source knows about one CSI driver's limit."""
 
     driver: str
-    slots: _Count | None = None  # Before foreign devices come off. None is no opinion.
+    slots: Count | None = None  # Before foreign devices come off. None is no opinion.
     basis: str = "slots"  # Where `slots` came from, in a few words.
     origin: Literal["host", "csi", "deduction"] = "host"
     devices: tuple[Device, ...] = ()
-    included_disks: _Count = 0  # Foreign disks that `slots` already allows for. The first interface always is.
-    max_interfaces: _Count | None = None  # Set only where interfaces take slots.
-    capacity_bytes: _Bytes | None = None
+    included_disks: Count = 0  # Foreign disks that `slots` already allows for. The first interface always is.
+    max_interfaces: Count | None = None  # Set only where interfaces take slots.
+    capacity_bytes: Bytes | None = None
     machine_type: str = ""
     unknown_type: bool = False
     notes: tuple[str, ...] = ()

@@ -35,10 +35,6 @@ def is_terminating(item: Json | None) -> bool:
     return bool(dig(item, "metadata", "deletionTimestamp"))
 
 
-def owner_reference(kind: str, owner: Json) -> Json:
-    return {"apiVersion": "v1", "kind": kind, "name": name_of(owner), "uid": owner["metadata"]["uid"]}
-
-
 def key_of(item: Json) -> str:
     metadata = item["metadata"]
     return f"{metadata['namespace']}/{metadata['name']}" if "namespace" in metadata else str(metadata["name"])
@@ -52,21 +48,5 @@ def parse_timestamp(text: str) -> float:
     return datetime.fromisoformat(text).timestamp()
 
 
-def created_at(item: Json) -> float:
-    return parse_timestamp(item["metadata"]["creationTimestamp"])
-
-
-def last_written(item: Json, *path: str) -> float:
-    """When a manager of that field last changed the object, or 0. The change may have been to another field."""
-    keys = [f"f:{step}" for step in path]
-    records = item["metadata"].get("managedFields") or ()
-    times = (record.get("time") for record in records if dig(record, "fieldsV1", *keys) is not None)
-    return max(map(parse_timestamp, filter(None, times)), default=0)
-
-
 def has_taint(node: Json, key: str) -> bool:
     return any(taint["key"] == key for taint in dig(node, "spec", "taints") or ())
-
-
-def namespace_of(item: Json) -> str | None:
-    return dig(item, "metadata", "namespace")  # type: ignore[no-any-return]

@@ -4,16 +4,12 @@ from decimal import Decimal
 from typing import Annotated
 
 import msgspec
-import pydantic
-
-from nodeagent.base.names import check_driver_name
 
 MAX_COUNT = 999_999_999  # A pin has at most nine digits.
 KUBELET_MAX_COUNT = 2**31 - 1  # The kubelet records any larger answer as this.
 NO_LIMIT = -1  # Stands for a CSINode count that is unset, where 0 is a count of none.
-DriverName = Annotated[str, pydantic.AfterValidator(check_driver_name)]
-Count = Annotated[int, pydantic.Field(ge=0, le=MAX_COUNT), msgspec.Meta(ge=0, le=MAX_COUNT)]
-Bytes = Annotated[int, pydantic.Field(ge=0, lt=2**63), msgspec.Meta(ge=0, le=2**63 - 1)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_COUNT)]
+Bytes = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 _MULTIPLIERS = {
     **{suffix: Decimal(1000) ** -power for power, suffix in enumerate("mun", start=1)},

@@ -2,7 +2,7 @@
 
 import logging
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any, Generic, TypeVar, get_args, get_origin
 
@@ -74,16 +74,6 @@ def typed(item: object, schema: type[Schema], on_misfit: OnMisfit = log_misfit) 
     if misfits:
         on_misfit(result.metadata.key, f"passed over what has an unexpected type: {', '.join(misfits)}")
     return result
-
-
-def without_misfits(items: Iterable[Json], schema: type[ApiObject]) -> Iterator[Json]:
-    """Leaves out each object that has a misfit, and tells of it, for code that reads parsed JSON as it is."""
-    for item in items:
-        result, misfits = with_misfits(item, schema)
-        if misfits:
-            log_misfit(result.metadata.key, f"left out, since these have an unexpected type: {', '.join(misfits)}")
-        else:
-            yield item
 
 
 def with_misfits(item: object, schema: type[Schema]) -> tuple[Schema, list[str]]:

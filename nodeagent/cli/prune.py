@@ -22,8 +22,8 @@ from nodeagent.kube.api import (
     NODES,
     Api,
     ApiError,
+    ForbiddenError,
     in_namespace,
-    noting_forbidden,
     selector_of,
 )
 from nodeagent.kube.installed import controller_lease
@@ -150,11 +150,11 @@ def _fail_for(successes: Sequence[bool]) -> None:
 @contextlib.contextmanager
 def _unless_forbidden(outcome: str, warns: bool) -> Iterator[None]:
     """Goes on without a permission that is needed only with `karpenter.enabled`."""
-    forbidden: dict[str, str] = {}
-    with noting_forbidden(outcome, forbidden):
+    try:
         yield
-    if forbidden and warns:
-        click.echo(printable(f"Warning: {outcome}: {forbidden[outcome]}"), err=True)
+    except ForbiddenError as error:
+        if warns:
+            click.echo(printable(f"Warning: {outcome}: {error}"), err=True)
 
 
 def _prune_overlays(api: Api, dry_run: bool) -> None:

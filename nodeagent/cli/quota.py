@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import click
 
 from nodeagent.base import names
+from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record, T
 from nodeagent.base.schema import Reader, Schema
@@ -24,7 +25,6 @@ from nodeagent.fleet.model.storage import (
     read_class,
 )
 from nodeagent.fleet.model.volumes import PersistentVolume, Volume, read_volume
-from nodeagent.fleet.problems.kinds import Problem
 from nodeagent.fleet.problems.problem import Problem
 from nodeagent.kube.api import (
     NAMESPACES,
@@ -36,7 +36,7 @@ from nodeagent.kube.api import (
     Api,
     ApiError,
     in_namespace,
-    noting_forbidden,
+    noting_gap,
 )
 from nodeagent.kube.installed import why_quota_is_down
 from nodeagent.kube.lists import decoder_of
@@ -264,13 +264,13 @@ def _read_contents(api: Api, name: str) -> _NamespaceContents:
         if driver := item.metadata.annotations.get(PROVISIONER):
             volumes[claim.volume_name] = PersistentVolume(Volume(driver, claim.volume_name), False, None, name)
             classes[claim.storage_class or ""] = StorageClass(driver, False, "")
-    unread: dict[str, str] = {}
-    with noting_forbidden("volumes", unread):
+    gaps: list[Gap] = []
+    with noting_gap(Missing.PODS, gaps):
         volumes = _listed(api, PERSISTENT_VOLUMES, read_volume)
-    with noting_forbidden("classes", unread):
+    with noting_gap(Missing.PODS, gaps):
         classes = _listed(api, STORAGE_CLASSES, read_class)
     storage = Storage(claims.get, volumes.get, classes.get)
-    return _NamespaceContents(pods, storage, default_class_among(classes), knows_volumes=not unread)
+    return _NamespaceContents(pods, storage, default_class_among(classes), knows_volumes=not gaps)
 
 
 def _listed(api: Api, path: str, reader: Reader[Schema, T]) -> dict[str, T]:

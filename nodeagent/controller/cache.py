@@ -120,11 +120,6 @@ class Cache:
         return self.view(path, read, listener)
 
 
-def whole(item: Json) -> Json:
-    """The reader that keeps everything."""
-    return item
-
-
 class Index(Generic[T]):
     def __init__(self, group_of: Callable[[T], str | None]) -> None:
         self._group_of = group_of

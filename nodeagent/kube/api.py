@@ -394,17 +394,6 @@ def retry_on_conflict(attempt: Callable[[], T], tries: int = 8) -> T:
 
 
 @contextlib.contextmanager
-def noting_forbidden(what: str, unread: dict[str, str]) -> Iterator[None]:
-    """Turns a missing right into an entry of `unread`."""
-    try:
-        yield
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        unread[what] = str(error)
-
-
-@contextlib.contextmanager
 def noting_gap(missing: Missing, gaps: list[Gap]) -> Iterator[None]:
     """Turns a missing permission, or a kind that was not saved, into an item of `gaps`."""
     try:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from nodeagent.base import names
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
-from nodeagent.fleet.problems.kinds import Kind, Problem, by_severity
+from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.problem import Problem, by_severity
 from nodeagent.quota.objects import (
     ProjectQuota,

@@ -8,7 +8,6 @@ import yaml
 
 from nodeagent.base.names import AZURE, EBS, GCE, volume_keys
 from nodeagent.base.quantities import KUBELET_MAX_COUNT, NO_LIMIT
-from nodeagent.base.values import to_json
 from nodeagent.controller.rescue import history as rescues
 from nodeagent.limits.csinode import DriverEntry, annotations_for, entries_of
 from nodeagent.limits.learning import LONGEST_WAIT, Ceiling

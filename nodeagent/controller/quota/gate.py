@@ -5,6 +5,7 @@ which keeps the count exact across replicas.
 """
 
 import asyncio
+import contextlib
 import functools
 import logging
 import random
@@ -26,7 +27,7 @@ from nodeagent.controller.quota.objects import QuotaObjects, list_quotas, read_s
 from nodeagent.controller.workloads import Workload, find_workload, read_metadata
 from nodeagent.fleet.model.owners import JOB, REPLICA_SET, Owner
 from nodeagent.fleet.model.pods import read_pod
-from nodeagent.kube.api import Api, ApiError, in_namespace, noting_forbidden, selector_of
+from nodeagent.kube.api import Api, ApiError, ForbiddenError, in_namespace, selector_of
 from nodeagent.kube.lookups import storage_on_demand
 from nodeagent.quota.objects import (
     NamespaceObject,
@@ -140,7 +141,7 @@ def failed_attempts(
     asking = Counter(admission.owner for admission in admissions if admission.owner and not admission.dry_run)
     for owner, count in asking.items():
         if attempts := [reservation for reservation in pending if reservation.owner == owner.uid]:
-            with noting_forbidden(owner.kind, {}):
+            with contextlib.suppress(ForbiddenError):
                 yield from _beyond_need(api, namespace, owner, attempts, count)
 
 

@@ -3,7 +3,7 @@
 import functools
 
 from nodeagent.base.records import Record
-from nodeagent.base.schema import ApiObject, Fields, Metadata, reader_of
+from nodeagent.base.schema import Fields, Metadata
 
 STATEFUL_SET, REPLICA_SET, JOB = "StatefulSet.apps", "ReplicaSet.apps", "Job.batch"
 
@@ -29,15 +29,6 @@ class OwnerReference(Fields):
 
 class OwnedMetadata(Metadata):
     owner_references: tuple[OwnerReference, ...] = ()
-
-
-class OwnedObject(ApiObject):
-    metadata: OwnedMetadata = OwnedMetadata()
-
-
-@reader_of(OwnedObject)
-def read_owner(item: OwnedObject) -> Owner | None:
-    return owner_among(item.metadata.owner_references)
 
 
 @functools.lru_cache(maxsize=4096)  # So that one owner's pods share a copy.

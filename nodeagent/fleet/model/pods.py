@@ -8,7 +8,6 @@ import msgspec
 from msgspec.structs import replace
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, dig
 from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, condition_of, reader_of, unix_time
 from nodeagent.fleet.model.constraints import (
@@ -368,7 +367,3 @@ def rescue_marks(metadata: Metadata) -> tuple[str, str]:
     """What the label and the annotation of a pod or a namespace say."""
     label, annotation = metadata.labels.get(names.RESCUE_MARK, ""), metadata.annotations.get(names.RESCUE_MARK, "")
     return label.strip().lower(), annotation.strip().lower()
-
-
-def is_live(pod: Json) -> bool:
-    return dig(pod, "status", "phase") not in ENDED_PHASES

@@ -60,7 +60,7 @@ class AgentOptions(Record):
         )
 
 
-class Cluster:
+class AgentWatches:
     """The agent's watches, and its look-ups of VolumeAttachments."""
 
     def __init__(self, api: Api, options: AgentOptions, on_change: Callable[[], None]) -> None:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from nodeagent.agent.cluster import Cluster
+from nodeagent.agent.cluster import AgentWatches
 from nodeagent.agent.pacing import ApiWork, Wakeup
 from nodeagent.agent.sources import Scan
 from nodeagent.base.records import Record
@@ -24,7 +24,7 @@ class _Settled(Record):
 class ForeignDisks:
     """Follows the disks of one of our drivers. With no cluster, it reads no VolumeAttachment."""
 
-    def __init__(self, cluster: Cluster | None, grace: float, wakeup: Wakeup) -> None:
+    def __init__(self, cluster: AgentWatches | None, grace: float, wakeup: Wakeup) -> None:
         self.next_scan: float | None = None
         self._cluster = cluster
         self._grace = grace

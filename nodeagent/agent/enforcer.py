@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from msgspec import structs
 
-from nodeagent.agent.cluster import AgentOptions, Cluster
+from nodeagent.agent.cluster import AgentOptions, AgentWatches
 from nodeagent.agent.pacing import Wakeup, WriteLimiter
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
@@ -18,7 +18,15 @@ from nodeagent.kube.node import AgentNode
 from nodeagent.limits.answers import answers_in
 from nodeagent.limits.csinode import DriverEntry, typed_csinode
 from nodeagent.limits.decision import Decision
-from nodeagent.limits.enforcement import OBSERVE_ONLY, ClusterCapabilities, CountState, Plan, Verdict, mismatch, plan
+from nodeagent.limits.enforcement import (
+    OBSERVE_ONLY,
+    ClusterCapabilities,
+    CountState,
+    EnforcementStatus,
+    Plan,
+    mismatch,
+    plan,
+)
 from nodeagent.limits.report import Report
 
 log = logging.getLogger(__name__)
@@ -62,12 +70,12 @@ class SwapSchedule:
                 due[driver] = target
         return due
 
-    def verdict_of(self, driver: str, planned: Plan) -> Verdict | None:
+    def verdict_of(self, driver: str, planned: Plan) -> EnforcementStatus | None:
         """The plan's verdict, with the time of the swap that the limit waits for."""
         verdict, swap = planned.verdict, self._swaps.get(driver)
         if verdict is None or swap is None or not planned.awaits_swap:
             return verdict
-        return Verdict(verdict.enforced, verdict.reason, f"{verdict.message} for {swap.start_text}")
+        return EnforcementStatus(verdict.enforced, verdict.reason, f"{verdict.message} for {swap.start_text}")
 
     def _delay(self, state: CountState, target: DriverEntry, old: Decision | None, new: Decision | None) -> float:
         is_fall = target.count is not None and (state.entry.count is None or target.count < state.entry.count)
@@ -77,7 +85,7 @@ class SwapSchedule:
             return 0
         same_rules = old is not None and new is not None and old.rules == new.rules
         if same_rules and old and new and (old.learned is not None or new.learned is not None):
-            return 0  # A trial opens or a ceiling ends, and pods may be waiting for that.
+            return 0  # A trial opens or a learned limit ends, and pods may be waiting for that.
         if same_rules and old and old.limit is not None and target.count is not None and target.count == state.limit:
             if state.entry.count is not None and target.count > state.entry.count:
                 return self._options.swap_rise_delay
@@ -93,7 +101,7 @@ class Enforcement(Record):
     """The outcome of one pass of the Enforcer."""
 
     csinode: Json | None  # As it was when the verdicts were reached.
-    verdicts: Mapping[str, Verdict | None]
+    verdicts: Mapping[str, EnforcementStatus | None]
     unheld_pins: tuple[str, ...]
 
     def added_to(self, report: Report) -> Report:
@@ -104,7 +112,7 @@ class Enforcement(Record):
 
 
 class Enforcer:
-    def __init__(self, cluster: Cluster, options: AgentOptions, wakeup: Wakeup) -> None:
+    def __init__(self, cluster: AgentWatches, options: AgentOptions, wakeup: Wakeup) -> None:
         self.writes = 0
         self._cluster = cluster
         self._api = cluster.api
@@ -156,17 +164,17 @@ class Enforcer:
 
     def observe(self, csinode: Json | None, report: Report, reason: str, cause: str) -> Enforcement:
         """Judges the counts as they stand, where the agent may not or cannot write."""
-        verdicts: dict[str, Verdict | None] = {}
+        verdicts: dict[str, EnforcementStatus | None] = {}
         for driver, state in self._count_states(csinode, report).items():
             if state.limit is not None and not self._cluster.csinodes.synced:
-                verdicts[driver] = Verdict(False, reason, cause)
+                verdicts[driver] = EnforcementStatus(False, reason, cause)
             elif state.entry.registered and state.limit not in (None, state.entry.count) and not state.key_suffices:
-                verdicts[driver] = Verdict(False, reason, f"{mismatch(state)}: {cause}")
+                verdicts[driver] = EnforcementStatus(False, reason, f"{mismatch(state)}: {cause}")
             else:
                 verdicts[driver] = plan(state, ClusterCapabilities(), allow_swap=False).verdict
         return self._result(csinode, verdicts)
 
-    def _result(self, csinode: Json | None, verdicts: Mapping[str, Verdict | None]) -> Enforcement:
+    def _result(self, csinode: Json | None, verdicts: Mapping[str, EnforcementStatus | None]) -> Enforcement:
         pinned = typed_csinode(csinode).pinned_drivers
         unheld_pins = () if self._holder_missing_since is None else tuple(sorted(pinned))
         return Enforcement(csinode, verdicts, unheld_pins)

@@ -4,12 +4,12 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
-from nodeagent.agent.cluster import AgentOptions, Cluster
+from nodeagent.agent.cluster import AgentOptions, AgentWatches
 from nodeagent.agent.pacing import ApiWork, Wakeup
 from nodeagent.agent.publisher import Announcer
 from nodeagent.base.text import brief, plural
 from nodeagent.kube.node import Event
-from nodeagent.limits.learning import Ceiling, Machine, faulty_volumes, learn
+from nodeagent.limits.learning import LearnedLimit, Machine, faulty_volumes, learn
 from nodeagent.limits.pending_attaches import FORGET_DEPARTED_AFTER_SECONDS, AttachOutcome, PendingAttaches
 from nodeagent.limits.report import Report
 from nodeagent.limits.volume_attachment import Attachment
@@ -17,9 +17,9 @@ from nodeagent.limits.volumes import ListedHandles
 
 
 class Learner:
-    def __init__(self, cluster: Cluster, options: AgentOptions, wakeup: Wakeup, announcer: Announcer) -> None:
+    def __init__(self, cluster: AgentWatches, options: AgentOptions, wakeup: Wakeup, announcer: Announcer) -> None:
         self.outcomes: Mapping[str, AttachOutcome] = {}  # By CSI driver.
-        self.ceilings: Mapping[str, Ceiling] = {}
+        self.learned_limits: Mapping[str, LearnedLimit] = {}
         self.forgotten = ""  # The last request to forget that has been obeyed.
         self._cluster = cluster
         self._options = options
@@ -37,18 +37,18 @@ class Learner:
             self._earlier_detaches = []
         self.forgotten = report.forgotten
         if self._options.learn:
-            self.ceilings = report.ceilings
+            self.learned_limits = report.learned_limits
 
     def forget(self, request: str) -> None:
         """Drops the learned limits, once for each request of `volume-limits forget`."""
         if request and request != self.forgotten:
-            if self.ceilings:
+            if self.learned_limits:
                 self._announcer.say(Event("Normal", "LimitForgotten", "Dropped the learned ceilings, as asked"))
-            self.ceilings, self.forgotten = {}, request
+            self.learned_limits, self.forgotten = {}, request
             self._attaches.clear()
 
     def update(self, volumes: Mapping[str, ListedHandles], machine_for: Callable[[str], Machine]) -> None:
-        machines = {driver: machine_for(driver) for driver in sorted({*volumes, *self._attaches, *self.ceilings})}
+        machines = {driver: machine_for(driver) for driver in sorted({*volumes, *self._attaches, *self.learned_limits})}
         for driver, machine in machines.items():
             attaches = self._attaches[driver]
             attaches.answer = machine.answer
@@ -59,7 +59,7 @@ class Learner:
         self._machines = machines
         self.outcomes = {driver: self._attaches[driver].outcome(self._clock.monotonic()) for driver in machines}
         if self._options.learn:
-            self.ceilings = {driver: learned for driver in machines if (learned := self._learn(driver))}
+            self.learned_limits = {driver: learned for driver in machines if (learned := self._learn(driver))}
 
     def _look_if_due(self, driver: str) -> None:
         attaches = self._attaches[driver]
@@ -86,9 +86,9 @@ class Learner:
             self._earlier_detaches = [detach for detach in still_there if detach and detach.is_deleted]
         return [detach for detach in self._earlier_detaches if detach.driver == driver]
 
-    def _learn(self, driver: str) -> Ceiling | None:
+    def _learn(self, driver: str) -> LearnedLimit | None:
         """Returns the CSI driver's next learned limit, announces a lower limit, and wakes the agent for a trial."""
-        old, outcome, now = self.ceilings.get(driver), self.outcomes[driver], self._clock.time()
+        old, outcome, now = self.learned_limits.get(driver), self.outcomes[driver], self._clock.time()
         self._attaches[driver].mark_faulty(faulty_volumes(old, outcome))
         new = learn(old, outcome, self._machines[driver], now)
         if new and (new.quiet_since is not None or (old and new.volumes < old.volumes)):

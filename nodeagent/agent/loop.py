@@ -6,7 +6,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from nodeagent.agent.cluster import AgentOptions, Cluster
+from nodeagent.agent.cluster import AgentOptions, AgentWatches
 from nodeagent.agent.enforcer import Enforcement, Enforcer
 from nodeagent.agent.learner import Learner
 from nodeagent.agent.metrics import AgentState
@@ -41,7 +41,7 @@ class Agent:
         self._outage_ends = 0.0
         api.on_error = self._count_error
 
-        self.cluster = Cluster(api, options, self._wakeup.now)
+        self.cluster = AgentWatches(api, options, self._wakeup.now)
         self._announcer = Announcer(api, options.node_name)
         self._learner = Learner(self.cluster, options, self._wakeup, self._announcer)
         self._reporter = Reporter(self.cluster, options, self._wakeup, self._learner)

@@ -81,7 +81,7 @@ def _attach_metrics(state: AgentState, report: Report) -> Iterator[Metric]:
     for driver in {*state.attaches, *(decision.driver for decision in report.drivers)}:
         outcome = state.attaches.get(driver, AttachOutcome())
         failing |= {(driver, "full"): len(outcome.refused), (driver, "other"): outcome.failing}
-    learned = by_label({driver: limit.volumes for driver, limit in report.ceilings.items()})
+    learned = by_label({driver: limit.volumes for driver, limit in report.learned_limits.items()})
     yield gauge("attaches_failing", "Volumes whose attach is refused or hangs.", ["driver", "cause"], failing)
     yield gauge("learned_slots", "The most volumes that the cloud's refusals have shown to fit.", ["driver"], learned)
 

@@ -5,12 +5,12 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 
-from nodeagent.agent.cluster import Cluster
+from nodeagent.agent.cluster import AgentWatches
 from nodeagent.agent.pacing import ApiWork, Wakeup, WriteLimiter
 from nodeagent.kube.api import Api
 from nodeagent.kube.node import AgentNode, Event, post_event, status_patch, write_status
 from nodeagent.limits.decision import Decision, Step
-from nodeagent.limits.enforcement import HOLDER_MISSING, OBSERVE_ONLY, Verdict, condition_for
+from nodeagent.limits.enforcement import HOLDER_MISSING, OBSERVE_ONLY, EnforcementStatus, condition_for
 from nodeagent.limits.report import EMPTY_REPORT, Report
 from nodeagent.limits.report_format import UnreadableReportError, storable
 
@@ -93,7 +93,7 @@ def _new_warnings(old: Decision, new: Decision) -> Iterator[Event]:
 
 
 class Publisher:
-    def __init__(self, cluster: Cluster, wakeup: Wakeup, announcer: Announcer) -> None:
+    def __init__(self, cluster: AgentWatches, wakeup: Wakeup, announcer: Announcer) -> None:
         self.task = ApiWork("write the Node's status", wakeup)
         self.writes = 0
         self.unreadable_reports = 0
@@ -102,7 +102,7 @@ class Publisher:
         self._limiter = WriteLimiter(wakeup)
         self._announced: Report | None = None
 
-    def publish(self, node: AgentNode, report: Report, verdicts: Mapping[str, Verdict | None]) -> bool:
+    def publish(self, node: AgentNode, report: Report, verdicts: Mapping[str, EnforcementStatus | None]) -> bool:
         """Writes what has changed. Returns whether the Node now holds the report."""
         # A report that the Node already holds is known to fit.
         stored = report if report == node.report else storable(report)

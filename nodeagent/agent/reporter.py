@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from nodeagent.agent.cluster import AgentOptions, Cluster
+from nodeagent.agent.cluster import AgentOptions, AgentWatches
 from nodeagent.agent.learner import Learner
 from nodeagent.agent.pacing import Wakeup
 from nodeagent.agent.scanner import Scanner
@@ -26,7 +26,7 @@ NEW_NODE_SECONDS = 120
 
 
 class Reporter:
-    def __init__(self, cluster: Cluster, options: AgentOptions, wakeup: Wakeup, learner: Learner) -> None:
+    def __init__(self, cluster: AgentWatches, options: AgentOptions, wakeup: Wakeup, learner: Learner) -> None:
         self.scanner = Scanner(cluster, options, wakeup)
         self.volumes: Mapping[str, ListedHandles] = {}
         self._cluster = cluster
@@ -38,13 +38,13 @@ class Reporter:
         if not self.scanner.has_scanned:
             self._recall(node, csinode)
         volumes = self.volumes = node.volumes
-        self.scanner.scan(node.metadata.name, self._view(node, csinode), volumes, learned=self._learner.ceilings)
+        self.scanner.scan(node.metadata.name, self._view(node, csinode), volumes, learned=self._learner.learned_limits)
         self._learn(node, changes_by_swap)
         if not self.scanner.inputs.problems:
             self._held = {}
 
         uncounted = uncounted_volumes(volumes)
-        decisions = decide(self.scanner.all_inputs, self._held, self._learner.ceilings, uncounted)
+        decisions = decide(self.scanner.all_inputs, self._held, self._learner.learned_limits, uncounted)
         keys = [] if self._options.observe_only else [*key_values(decisions), *self._slot_resources(decisions)]
         return Report(
             keys=tuple(sorted(keys)),
@@ -54,7 +54,7 @@ class Reporter:
             problems=self.scanner.inputs.problems,
             held=self._held,
             recorded=self.scanner.recorded,
-            ceilings=self._learner.ceilings,
+            learned_limits=self._learner.learned_limits,
             forgotten=self._learner.forgotten,
             uncounted=uncounted,
             present_drivers=tuple(decision.driver for decision in decisions if decision.driver in self.scanner.present),

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from nodeagent.agent.cluster import AgentOptions, Cluster
+from nodeagent.agent.cluster import AgentOptions, AgentWatches
 from nodeagent.agent.disks import ForeignDisks
 from nodeagent.agent.pacing import Wakeup
 from nodeagent.agent.sources import WAIT_FOR_FRESH_ANSWER, Source, installed_drivers
@@ -33,7 +33,7 @@ WAIT_FOR_QUICK_ANSWERS = 0.05  # Most come within milliseconds, and one pass the
 
 
 class Scanner:
-    def __init__(self, cluster: Cluster | None, options: AgentOptions, wakeup: Wakeup) -> None:
+    def __init__(self, cluster: AgentWatches | None, options: AgentOptions, wakeup: Wakeup) -> None:
         self.sources = [Source(driver, wakeup.now) for driver in installed_drivers()]
         self.inputs = Inputs({})
         self.recorded: tuple[Finding, ...] = ()  # The answers that were read from the CSINode.

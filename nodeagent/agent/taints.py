@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from nodeagent.agent.cluster import AgentOptions, Cluster
+from nodeagent.agent.cluster import AgentOptions, AgentWatches
 from nodeagent.agent.pacing import Wakeup
 from nodeagent.agent.publisher import Announcer
 from nodeagent.base import names
@@ -20,7 +20,7 @@ RESCUE_ABANDONED_AFTER_SECONDS = 30.0
 
 
 class Taints:
-    def __init__(self, cluster: Cluster, options: AgentOptions, wakeup: Wakeup, announcer: Announcer) -> None:
+    def __init__(self, cluster: AgentWatches, options: AgentOptions, wakeup: Wakeup, announcer: Announcer) -> None:
         self._cluster = cluster
         self._options = options
         self._wakeup = wakeup

@@ -23,7 +23,7 @@ EKS_COMPUTE_LABEL = "eks.amazonaws.com/compute-type"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 
 REPORT_ANNOTATION = "volumelimits.io/report"
-FORGET_ANNOTATION = "volumelimits.io/forget"  # On a Node. Each new value has its agent drop the ceilings.
+FORGET_ANNOTATION = "volumelimits.io/forget"  # On a Node. A new value has its agent drop its learned limits.
 CONDITION = "VolumeLimitsEnforced"
 STARTUP_TAINT = "volumelimits.io/not-ready"
 SWAP_TAINT = "volumelimits.io/swapping"

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 class Fields(Record, gc=False):
-    """The base of a schema. Give every field a default, which stands where the object has none, or a misfit."""
+    """The base of a schema. Give every field a default, which stands for a missing or undecodable value."""
 
 
 class Metadata(Fields):
@@ -46,7 +46,7 @@ class Condition(Fields):
 
 Schema = TypeVar("Schema", bound=ApiObject)
 Kept = TypeVar("Kept", covariant=True)
-OnMisfit = Callable[[str, str], None]  # Takes the object's key, and what is wrong with it.
+OnDecodeError = Callable[[str, str], None]  # Takes the object's key, and what is wrong with it.
 
 
 def unix_time(moment: datetime | None) -> float:
@@ -64,47 +64,49 @@ def condition_of(conditions: tuple[Condition, ...], wanted: str) -> Condition:
 _NO_CONDITION = Condition()
 
 
-def log_misfit(key: str, message: str) -> None:
+def log_decode_error(key: str, message: str) -> None:
     log.warning("%s", printable(f"{key}: {message}"))
 
 
-def typed(item: object, schema: type[Schema], on_misfit: OnMisfit = log_misfit) -> Schema:
-    """Reads parsed JSON by the schema. A misfit, which is a field of another type, is told of and passed over."""
-    result, misfits = with_misfits(item, schema)
-    if misfits:
-        on_misfit(result.metadata.key, f"passed over what has an unexpected type: {', '.join(misfits)}")
+def typed(item: object, schema: type[Schema], on_error: OnDecodeError = log_decode_error) -> Schema:
+    """Reads parsed JSON by the schema. A field of another type is reported, and skipped."""
+    result, decode_errors = with_decode_errors(item, schema)
+    if decode_errors:
+        on_error(result.metadata.key, f"passed over what has an unexpected type: {', '.join(decode_errors)}")
     return result
 
 
-def with_misfits(item: object, schema: type[Schema]) -> tuple[Schema, list[str]]:
-    """The typed object, and the paths of the misfits that it lacks."""
+def with_decode_errors(item: object, schema: type[Schema]) -> tuple[Schema, list[str]]:
+    """The typed object, and the paths of the fields that could not be decoded."""
     try:
         return msgspec.convert(item, schema), []
     except msgspec.ValidationError:
-        misfits: list[str] = []
-        return msgspec.convert(_fitting(item, schema, "", misfits) or {}, schema), misfits
+        decode_errors: list[str] = []
+        return msgspec.convert(_fitting(item, schema, "", decode_errors) or {}, schema), decode_errors
 
 
-def _fitting(given: object, wanted: Any, path: str, misfits: list[str]) -> object:
-    """Returns the parts of `given` that are of the wanted type, or None. A null is no misfit."""
+def _fitting(given: object, wanted: Any, path: str, decode_errors: list[str]) -> object:
+    """Returns the parts of `given` that are of the wanted type, or None. A null is no error."""
     if get_origin(wanted) is types.UnionType:
         wanted = get_args(wanted)[0]  # The other is None.
     container, contents = get_origin(wanted), get_args(wanted)
 
     if isinstance(given, list) and container is tuple:
-        items = (_fitting(item, contents[0], f"{path}[{index}]", misfits) for index, item in enumerate(given))
+        items = (_fitting(item, contents[0], f"{path}[{index}]", decode_errors) for index, item in enumerate(given))
         return [item for item in items if item is not None]
     if isinstance(given, dict) and (container is dict or _is_schema(wanted)):
         if container is dict:
             field_types = dict.fromkeys(given, contents[1])
         else:
             field_types = {field.encode_name: field.type for field in msgspec.structs.fields(wanted)}
-        parts = {name: _fitting(given.get(name), kind, f"{path}.{name}", misfits) for name, kind in field_types.items()}
+        parts = {
+            name: _fitting(given.get(name), kind, f"{path}.{name}", decode_errors) for name, kind in field_types.items()
+        }
         return {name: part for name, part in parts.items() if part is not None}
     try:
         msgspec.convert(given, wanted | None)
     except msgspec.ValidationError:
-        misfits.append(path or ".")
+        decode_errors.append(path or ".")
         return None
     return given
 

@@ -19,7 +19,7 @@ from nodeagent.fleet.reports.explain_pod import (
     PodExplanation,
 )
 from nodeagent.fleet.reports.explain_volume import VolumeExplanation
-from nodeagent.fleet.reports.outlook import LearnedCeiling, Outlook, TaintInTheWay
+from nodeagent.fleet.reports.outlook import LearnedLimitInTheWay, Outlook, TaintInTheWay
 from nodeagent.fleet.scheduling.shortage import SLOT_RESOURCE, SLOTS
 from nodeagent.limits.decision import Decision, Step
 
@@ -156,10 +156,10 @@ def show_outlook(diagnosis: Diagnosis, outlook: Outlook) -> None:
     echo_line()
     if outlook.shortage:
         echo_paragraph(f"It fits {'nowhere else' if diagnosis.node else 'nowhere'}: {outlook.shortage}.")
-        _show_ceilings(outlook.ceilings)
+        _show_learned_limits(outlook.learned_limits)
         _show_taints(outlook.taints)
         if not outlook.taints and SLOT_RESOURCE not in outlook.decided_by:
-            opening = "If the ceilings are right, add" if outlook.ceilings else "Add"
+            opening = "If the ceilings are right, add" if outlook.learned_limits else "Add"
             other_way = "free slots on one" if SLOTS in outlook.decided_by else "change what keeps it off the others"
             echo_paragraph(f"{opening} a node that it can use, or {other_way}.")
     else:
@@ -170,7 +170,7 @@ def show_outlook(diagnosis: Diagnosis, outlook: Outlook) -> None:
             for destination in shown
         )
         echo_table(["NODE", "ZONE", "FREE"], rows, 2)
-        _show_ceilings(outlook.ceilings)
+        _show_learned_limits(outlook.learned_limits)
     for what in outlook.not_judged:
         echo_paragraph(f"Not judged: {what}.", colour="yellow")
 
@@ -181,15 +181,18 @@ def _show_taints(taints: Sequence[TaintInTheWay]) -> None:
         echo_paragraph(f"The taint {taint.key} keeps it off {nodes}. It is lifted by {taint.lifted_by}.")
 
 
-def _show_ceilings(ceilings: Sequence[LearnedCeiling]) -> None:
-    if not ceilings:
+def _show_learned_limits(learned_limits: Sequence[LearnedLimitInTheWay]) -> None:
+    if not learned_limits:
         return
-    places = [f"{ceiling.node} ({plural(ceiling.volumes, 'volume')} of {ceiling.driver})" for ceiling in ceilings]
+    places = [
+        f"{learned_limit.node} ({plural(learned_limit.volumes, 'volume')} of {learned_limit.driver})"
+        for learned_limit in learned_limits
+    ]
     echo_paragraph(
         f"A ceiling, learned from the cloud's refusals, keeps it off {some_of(places, DESTINATIONS_SHOWN)}. "
         "Unless the cloud stated that number, a ceiling is a guess, and goes on trial by itself. To drop one now:"
     )
-    echo_line(f"volume-limits forget {ceilings[0].node}", indent=2)
+    echo_line(f"volume-limits forget {learned_limits[0].node}", indent=2)
 
 
 def show_volume(explanation: VolumeExplanation) -> None:

@@ -38,8 +38,8 @@ def forget(names: Sequence[str], selector: str | None, timeout: float) -> None:
 
 
 def _forget_on(api: Api, node: Json, timeout: float) -> bool:
-    name, ceilings = name_of(node), _report_of(node).ceilings
-    if not ceilings:
+    name, learned_limits = name_of(node), _report_of(node).learned_limits
+    if not learned_limits:
         click.echo(f"{name}: has no ceiling")
         return True
     try:
@@ -48,7 +48,7 @@ def _forget_on(api: Api, node: Json, timeout: float) -> bool:
         click.echo(f"{name}: {printable(str(error))}", err=True)
         return False
     if has_obeyed:
-        dropped = ", ".join(f"{ceiling.volumes} for {driver}" for driver, ceiling in ceilings.items())
+        dropped = ", ".join(f"{learned_limit.volumes} for {driver}" for driver, learned_limit in learned_limits.items())
         click.echo(f"{name}: dropped the ceiling of {dropped}")
     else:
         click.echo(f"{name}: no answer. The request stays on the Node, for an agent of 0.2 or later", err=True)

@@ -10,7 +10,7 @@ from prometheus_client.core import Metric
 
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
-from nodeagent.base.schema import ApiObject, with_misfits
+from nodeagent.base.schema import ApiObject, with_decode_errors
 from nodeagent.base.serving import PREFIX
 from nodeagent.base.text import brief
 from nodeagent.kube.kinds import OBJECT_KINDS
@@ -34,11 +34,11 @@ class Request(Record):
     old_object: Json | None = None
     user_info: UserInfo = UserInfo()
 
-    def misfit(self) -> str | None:
+    def decode_error(self) -> str | None:
         """Names a field that has another type than Kubernetes gives it. No webhook can judge such an object."""
         name = self.kind.get("kind", "").lower()
         schema = next((kind.schema for kind in OBJECT_KINDS if kind.name == name), ApiObject)
-        paths = (path for item in (self.object, self.old_object) for path in with_misfits(item or {}, schema)[1])
+        paths = (path for item in (self.object, self.old_object) for path in with_decode_errors(item or {}, schema)[1])
         return next((brief(f"{path} has an unexpected type") for path in paths), None)
 
 

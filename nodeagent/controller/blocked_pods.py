@@ -12,7 +12,7 @@ from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.serving import gauge
 from nodeagent.base.text import MAX_MESSAGE_LENGTH
 from nodeagent.controller.cache import WatchedFleet
-from nodeagent.controller.events import Notices, reference_to
+from nodeagent.controller.events import EventRecorder, reference_to
 from nodeagent.controller.manager import Manager
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.snapshot import ReportedEvent
@@ -39,31 +39,31 @@ READINGS_ARE_KEPT_FOR = 30
 
 class PodEvents:
     def __init__(self, api: Api) -> None:
-        self._notices = Notices(api)
+        self._recorder = EventRecorder(api)
         self._allowance = float(MOST_AT_ONCE)
         self._counted_at = time.monotonic()
         self._tried_at: dict[str, float] = {}  # By uid.
 
-    def tell(self, blocked: Sequence[tuple[Pod, Problem]]) -> None:
+    def record(self, blocked: Sequence[tuple[Pod, Problem]]) -> None:
         """Posts as many Events as the rate allows, first for the pods that have had none."""
         now = time.monotonic()
         self._allowance = min(self._allowance + (now - self._counted_at) * EVENTS_A_SECOND, MOST_AT_ONCE)
         self._counted_at = now
         uids = {pod.uid for pod, _ in blocked}
-        self._notices.forget_all_but(uids)
+        self._recorder.forget_all_but(uids)
         self._tried_at = {uid: at for uid, at in self._tried_at.items() if uid in uids}
 
         def due_at(pod_and_wait: tuple[Pod, Problem]) -> float:
             pod, wait = pod_and_wait
             rested_at = self._tried_at.get(pod.uid, -math.inf) + PAUSE_FOR_ONE_POD
-            return max(self._notices.due_at(pod.uid, _cause_of(wait)), rested_at)
+            return max(self._recorder.due_at(pod.uid, _cause_of(wait)), rested_at)
 
         due = sorted((each for each in blocked if due_at(each) <= now), key=due_at)
         for pod, wait in due[: int(self._allowance)]:
             self._allowance -= 1
             self._tried_at[pod.uid] = now
             event = Event("Warning", wait.kind.value, message_for(pod, wait))
-            self._notices.tell_of(pod.uid, reference_to(pod), {_cause_of(wait): event})
+            self._recorder.record_lasting(pod.uid, reference_to(pod), {_cause_of(wait): event})
 
 
 def _cause_of(wait: Problem) -> Hashable:
@@ -112,7 +112,7 @@ class _BlockedPods:
         self._counts = Counter((wait.kind.value, pod.namespace) for pod, wait in blocked)
         pause = (time.thread_time() - started) / MOST_CPU
         if self._pod_events:
-            self._pod_events.tell(blocked)
+            self._pod_events.record(blocked)
         self._worker.add(WORK, min(max(pause, SHORTEST_PAUSE), LONGEST_PAUSE))
 
     def _read_fleet(self) -> Fleet:

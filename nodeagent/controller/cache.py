@@ -30,7 +30,7 @@ class _Parts(Record):
     """What is kept of one object."""
 
     by_reader: dict[Reader[Any], Any]
-    misfit: str | None
+    decode_error: str | None
 
 
 class View(Generic[T]):
@@ -46,9 +46,9 @@ class View(Generic[T]):
     def copy(self) -> dict[str, T]:
         return {key: part for key, parts in self.watch.copy().items() if (part := self.part_of(parts)) is not None}
 
-    def misfits(self) -> dict[str, str]:
+    def decode_errors(self) -> dict[str, str]:
         """By key, what is wrong with each object that has a field of an unexpected type."""
-        return {key: parts.misfit for key, parts in self.watch.copy().items() if parts.misfit}
+        return {key: parts.decode_error for key, parts in self.watch.copy().items() if parts.decode_error}
 
     def part_of(self, parts: _Parts | None) -> T | None:
         return parts.by_reader[self._read] if parts else None
@@ -62,19 +62,19 @@ class _Kind:
         self.watch = Watch(api, path, self._read, self._tell, selectors, is_optional=is_optional)
 
     def _read(self, item: Json) -> _Parts:
-        misfits = []
+        decode_errors = []
 
-        def note_misfit(key: str, message: str) -> None:
-            schema.log_misfit(key, message)
-            misfits.append(message)
+        def note_error(key: str, message: str) -> None:
+            schema.log_decode_error(key, message)
+            decode_errors.append(message)
 
         schemas = {read.schema for read in self.readers if isinstance(read, schema.Reader)}
-        typed = {each: schema.typed(item, each, note_misfit) for each in schemas}
+        typed = {each: schema.typed(item, each, note_error) for each in schemas}
         by_reader: dict[Reader[Any], Any] = {
             read: read.read(typed[read.schema]) if isinstance(read, schema.Reader) else read(item)
             for read in self.readers
         }
-        return _Parts(by_reader, misfits[-1] if misfits else None)
+        return _Parts(by_reader, decode_errors[-1] if decode_errors else None)
 
     def _tell(self, key: str, old: _Parts | None, new: _Parts | None) -> None:
         for view, listener in self.listeners:
@@ -169,7 +169,7 @@ class WatchedFleet:
         fields["gaps"] = tuple(
             Gap(Missing.FIELDS, message, f"{kind}/{key}")
             for kind, view in view_of_kind.items()
-            for key, message in view.misfits().items()
+            for key, message in view.decode_errors().items()
         )
         unmeasured = (node for node in fields["nodes"].values() if not node.has_report)
         if types := frozenset(node.machine_type for node in unmeasured if node.machine_type):

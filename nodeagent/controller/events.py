@@ -19,16 +19,16 @@ def reference_to(pod: Pod) -> Json:
     return {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
 
 
-class Notices:
+class EventRecorder:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._told: dict[str, dict[Hashable, float]] = {}
 
-    def tell(self, namespace: str, events: Mapping[Hashable, Event]) -> None:
+    def record_in_namespace(self, namespace: str, events: Mapping[Hashable, Event]) -> None:
         about = {"apiVersion": "v1", "kind": "Namespace", "name": namespace, "namespace": namespace}
-        self.tell_of(namespace, about, events)
+        self.record_lasting(namespace, about, events)
 
-    def tell_of(self, key: str, about: Json, events: Mapping[Hashable, Event]) -> None:
+    def record_lasting(self, key: str, about: Json, events: Mapping[Hashable, Event]) -> None:
         """Posts the object's Events that are new or due again.
 
         `events` is all that holds of the object now, by cause.
@@ -36,7 +36,7 @@ class Notices:
         now, earlier = time.monotonic(), self._told.pop(key, {})
         told = {cause: at for cause, at in earlier.items() if cause in events and now - at < REPEAT_AFTER_SECONDS}
         for cause in events.keys() - told:
-            if self.post(about, events[cause]):
+            if self.record(about, events[cause]):
                 told[cause] = now
         if told:
             self._told[key] = told
@@ -48,7 +48,7 @@ class Notices:
     def forget_all_but(self, keys: Container[str]) -> None:
         self._told = {key: told for key, told in self._told.items() if key in keys}
 
-    def post(self, about: Json, event: Event) -> bool:
+    def record(self, about: Json, event: Event) -> bool:
         name = about["name"] if about["kind"] == "Namespace" else f"{about['namespace']}/{about['name']}"
         log.info("%s %s: %s", about["kind"], name, event.message)
         try:

@@ -65,9 +65,9 @@ def _admission(path: str, webhook: Webhook, check_secret: SecretCheck | None) ->
             request = decode_request(await http.read())
         except ValueError as error:
             raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}\n") from None
-        if misfit := request.misfit():
-            log.warning("Cannot read the object sent to %s: %s", path, misfit)
-            raise web.HTTPBadRequest(text=f"the object is malformed: {misfit}\n")
+        if decode_error := request.decode_error():
+            log.warning("Cannot read the object sent to %s: %s", path, decode_error)
+            raise web.HTTPBadRequest(text=f"the object is malformed: {decode_error}\n")
         try:
             if check_secret and not await check_secret(http.match_info.get("secret", "")):
                 return web.Response(status=403, text="only the API server may call this webhook\n")

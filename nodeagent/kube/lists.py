@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from nodeagent.base.records import Record
-from nodeagent.base.schema import OnMisfit, Schema, log_misfit, typed
+from nodeagent.base.schema import OnDecodeError, Schema, log_decode_error, typed
 
 Item = TypeVar("Item")
 
@@ -28,7 +28,7 @@ Decode = Callable[[bytes], Page[Item]]  # Raises ValueError for what is no list.
 decode_plain: Decode[Any] = msgspec.json.Decoder(Page[Any]).decode
 
 
-def decoder_of(schema: type[Schema], on_misfit: OnMisfit = log_misfit) -> Decode[Schema]:
+def decoder_of(schema: type[Schema], on_error: OnDecodeError = log_decode_error) -> Decode[Schema]:
     decoder = msgspec.json.Decoder(Page[schema])  # type: ignore[valid-type]
 
     def decode(text: bytes) -> Page[Schema]:
@@ -36,7 +36,7 @@ def decoder_of(schema: type[Schema], on_misfit: OnMisfit = log_misfit) -> Decode
             return decoder.decode(text)
         except msgspec.ValidationError:
             page = decode_plain(text)
-            return Page([typed(item, schema, on_misfit) for item in page.items or ()], page.metadata)
+            return Page([typed(item, schema, on_error) for item in page.items or ()], page.metadata)
 
     return decode
 

@@ -74,12 +74,12 @@ def with_kinds(
 ) -> Snapshot:
     """Adds every object of those kinds. They are listed side by side, so that the API server works while we read."""
     gaps: dict[Missing, Gap] = {}
-    misfits: dict[str, str] = {}
+    decode_errors: dict[str, str] = {}
 
     def list_kind(kind: ObjectKind) -> dict[str, Any]:
         if kind.is_custom and not is_served(api, kind.path):
             return {}
-        decode = decoder_of(kind.schema, lambda key, message: misfits.update({f"{kind.name}/{key}": message}))
+        decode = decoder_of(kind.schema, lambda key, message: decode_errors.update({f"{kind.name}/{key}": message}))
         listing: Listing = api.recent_items(kind.path.format(namespace), decode)
         return _fields_from(kind, on_listing(listing, kind.name) if on_listing else listing)
 
@@ -103,7 +103,7 @@ def with_kinds(
     if "config_maps" in fields:
         config_maps = list(fields["config_maps"].values())
         fields |= {"config_maps": config_maps, "refusals": refusals_in(config_maps), "owners": owners_in(config_maps)}
-    undecoded = (Gap(Missing.FIELDS, message, key) for key, message in sorted(misfits.items()))
+    undecoded = (Gap(Missing.FIELDS, message, key) for key, message in sorted(decode_errors.items()))
     return replace(snapshot, **fields).with_gaps([*gaps.values(), *undecoded])
 
 

@@ -12,9 +12,9 @@ from nodeagent.base.records import Record
 from nodeagent.base.text import plural
 from nodeagent.findings import Device, Finding
 from nodeagent.limits.answers import Answer
-from nodeagent.limits.enforcement import Verdict
+from nodeagent.limits.enforcement import EnforcementStatus
 from nodeagent.limits.inputs import Input
-from nodeagent.limits.learning import Ceiling
+from nodeagent.limits.learning import LearnedLimit
 from nodeagent.rules.rule import Setting
 
 RULE = "rule"  # The source of the opinion that a rule's `slots` gives.
@@ -54,7 +54,7 @@ class Decision(Record, omit_defaults=True):
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     learned: Count | None = None  # The learned limit without a trial's volumes, where it is the lowest.
-    enforcement: Verdict | None = None  # Added by the agent. None where there is nothing to judge.
+    enforcement: EnforcementStatus | None = None  # Added by the agent. None where there is nothing to judge.
 
     @property
     def is_set_by_rule(self) -> bool:
@@ -78,7 +78,7 @@ class Decision(Record, omit_defaults=True):
         return next((opinion.limit for opinion in self.opinions if opinion.source == self.chosen), None)
 
     @property
-    def limit_without_ceiling(self) -> int | None:
+    def limit_without_learning(self) -> int | None:
         """The limit if nothing had been learned. None where the learned limit is all that is known."""
         if self.learned is None:
             return self.limit
@@ -120,7 +120,7 @@ class Decision(Record, omit_defaults=True):
 def decide(
     inputs: Mapping[str, Input],
     held: Mapping[str, int] | None = None,
-    ceilings: Mapping[str, Ceiling] | None = None,
+    learned_limits: Mapping[str, LearnedLimit] | None = None,
     uncounted: Mapping[str, int] | None = None,
 ) -> tuple[Decision, ...]:
     """Returns a decision for each CSI driver, sorted by name.
@@ -128,14 +128,16 @@ def decide(
     `held` caps limits whose last good inputs were lost. `ceilings` are the learned limits. `uncounted` volumes take
     slots unseen by the scheduler.
     """
-    held, ceilings, uncounted = held or {}, ceilings or {}, uncounted or {}
+    held, learned_limits, uncounted = held or {}, learned_limits or {}, uncounted or {}
     findings = [(source, finding) for source in sorted(inputs) for finding in inputs[source].findings]
     settings = sorted(
         (setting for good in inputs.values() for setting in good.settings),
         key=lambda setting: (setting.config_map, setting.key),
     )
     drivers = (
-        {finding.driver for _, finding in findings} | {setting.driver for setting in settings} | {*held, *ceilings}
+        {finding.driver for _, finding in findings}
+        | {setting.driver for setting in settings}
+        | {*held, *learned_limits}
     )
     return tuple(
         _decide_driver(
@@ -143,7 +145,7 @@ def decide(
             [(source, finding) for source, finding in findings if finding.driver == driver],
             {setting.field: setting for setting in settings if setting.driver == driver},
             held.get(driver),
-            ceilings.get(driver),
+            learned_limits.get(driver),
             uncounted.get(driver, 0),
         )
         for driver in sorted(drivers)
@@ -162,7 +164,7 @@ def _decide_driver(
     sourced: Sequence[tuple[str, Finding]],
     rules: dict[str, Setting],
     held: int | None,
-    learned: Ceiling | None,
+    learned: LearnedLimit | None,
     uncounted: int,
 ) -> Decision:
     if "limit" in rules:
@@ -219,7 +221,7 @@ def _first_step(chosen: Opinion) -> Step:
     return Step(chosen.limit or 0, f"from {chosen.source}")
 
 
-def _learned_text(learned: Ceiling) -> str:
+def _learned_text(learned: LearnedLimit) -> str:
     if learned.maximum is not None:
         return f"learned: the cloud says that the machine holds {plural(learned.maximum, 'disk')}"
     kind = f"{learned.disk_type} " if learned.disk_type else ""
@@ -227,7 +229,7 @@ def _learned_text(learned: Ceiling) -> str:
     return f"{text}; on trial with {learned.limit - learned.volumes} more" if learned.is_on_trial else text
 
 
-def _rule_warnings(chosen: Opinion | None, rules: Mapping[str, Setting], learned: Ceiling | None) -> Iterator[str]:
+def _rule_warnings(chosen: Opinion | None, rules: Mapping[str, Setting], learned: LearnedLimit | None) -> Iterator[str]:
     discovered = chosen.limit if chosen else None
     if "limit" in rules and discovered is not None and int(rules["limit"].value) > discovered:
         yield f"a rule sets the limit to {rules['limit'].value}, above the discovered {discovered}"

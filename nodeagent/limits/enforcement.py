@@ -9,7 +9,7 @@ from nodeagent.base.records import Record
 from nodeagent.limits.csinode import DriverEntry, as_answer
 
 
-class Verdict(Record, omit_defaults=True):
+class EnforcementStatus(Record, omit_defaults=True):
     """Whether the scheduler obeys one CSI driver's limit, and if not, why."""
 
     enforced: bool
@@ -65,12 +65,12 @@ class Plan(Record):
     """What to do with one CSI driver's entry."""
 
     entry: DriverEntry  # To write in place, now.
-    verdict: Verdict | None  # Once that is written. None where there is nothing to judge.
+    verdict: EnforcementStatus | None  # Once that is written. None where there is nothing to judge.
     swap_to: DriverEntry | None = None
     awaits_swap: bool = False  # The limit is not enforced now, and the swap will enforce it.
 
 
-ENFORCED = Verdict(True, "Enforced")
+ENFORCED = EnforcementStatus(True, "Enforced")
 OBSERVE_ONLY = "ObserveOnly"
 _HOLDER = "a holder (the chart's policy, or controller.enabled where that is not served)"
 HOLDER_MISSING = (
@@ -116,7 +116,7 @@ def _plan_unregistered(state: CountState, capabilities: ClusterCapabilities, all
     if state.key_suffices:
         return Plan(entry, ENFORCED)
     message = "the CSINode has no entry for the driver. Check that its node plugin runs on this node"
-    return Plan(entry, Verdict(False, "DriverNotRegistered", message))
+    return Plan(entry, EnforcementStatus(False, "DriverNotRegistered", message))
 
 
 def _plan_mutable(state: CountState, capabilities: ClusterCapabilities) -> Plan:
@@ -126,7 +126,7 @@ def _plan_mutable(state: CountState, capabilities: ClusterCapabilities) -> Plan:
     if contested and state.entry.count != state.goal:
         message = f"{mismatch(state)}, and the kubelet would overwrite any change. {_INSTALL_A_HOLDER}"
         entry = replace(state.entry, pin=state.goal if pinned else None)
-        return Plan(entry, Verdict(False, "KubeletOverwrites", message))
+        return Plan(entry, EnforcementStatus(False, "KubeletOverwrites", message))
     if state.entry.count == state.goal and not pinned and not state.entry.has_saved_answer:
         return Plan(state.entry, ENFORCED)
     return Plan(_with_count(state, state.goal, pinned), ENFORCED)
@@ -153,7 +153,7 @@ def _plan_immutable(state: CountState, capabilities: ClusterCapabilities, allow_
     else:
         remedy = "Set agent.allowSwap in the chart's values, or upgrade to Kubernetes 1.35"
     message = f"{mismatch(state)}, and this cluster does not let it change in place. {remedy}"
-    return Plan(entry, Verdict(False, "CountImmutable", message), swap_to, awaits_swap)
+    return Plan(entry, EnforcementStatus(False, "CountImmutable", message), swap_to, awaits_swap)
 
 
 def mismatch(state: CountState) -> str:
@@ -161,7 +161,7 @@ def mismatch(state: CountState) -> str:
     return f"the limit is {state.limit} but the CSINode count is {count}"
 
 
-def condition_for(verdicts: Mapping[str, Verdict | None]) -> dict[str, str]:
+def condition_for(verdicts: Mapping[str, EnforcementStatus | None]) -> dict[str, str]:
     judged = {driver: verdict for driver, verdict in sorted(verdicts.items()) if verdict}
     failing = {driver: verdict for driver, verdict in judged.items() if not verdict.enforced}
     if failing:

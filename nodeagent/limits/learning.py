@@ -67,7 +67,7 @@ class State(enum.Enum):
     ON_TRIAL = enum.auto()
 
 
-class Ceiling(Record, omit_defaults=True):
+class LearnedLimit(Record, omit_defaults=True):
     """A learned limit. The report stores its fields under their own names."""
 
     volumes: Annotated[int, Meta(ge=1, lt=MAX_COUNT)]  # Kubernetes's, attached when the cloud refused one more.
@@ -96,7 +96,7 @@ class Ceiling(Record, omit_defaults=True):
     machine_type: str = ""
     answer: Count | None = None  # The limit that the CSI driver reported.
 
-    replaced: "Ceiling | None" = None  # A higher learned limit, which returns if this one is disproved.
+    replaced: "LearnedLimit | None" = None  # A higher learned limit, which returns if this one is disproved.
 
     @property
     def state(self) -> State:
@@ -155,7 +155,7 @@ class Machine(Record):
     changes_by_swap: bool = False  # The count is immutable, so the kubelet fails no refused pod.
 
 
-def learn(learned: Ceiling | None, outcome: AttachOutcome, machine: Machine, now: float) -> Ceiling | None:
+def learn(learned: LearnedLimit | None, outcome: AttachOutcome, machine: Machine, now: float) -> LearnedLimit | None:
     """Returns one CSI driver's learned limit after every transition that is due."""
     now = int(now)
     learned = _fit_to_machine(learned, machine, now)
@@ -165,14 +165,14 @@ def learn(learned: Ceiling | None, outcome: AttachOutcome, machine: Machine, now
     return learned and _advance(learned, outcome, machine, now)
 
 
-def faulty_volumes(learned: Ceiling | None, outcome: AttachOutcome) -> frozenset[str]:
+def faulty_volumes(learned: LearnedLimit | None, outcome: AttachOutcome) -> frozenset[str]:
     """Returns the suspect's handle, if more volumes have attached while the cloud goes on refusing the suspect."""
     if learned is None or outcome.attached <= learned.volumes:
         return frozenset()
     return outcome.refused - learned.besides_suspect(outcome.refused)
 
 
-def _on_proof(old: Ceiling | None, proof: Proof, attached: int, machine: Machine, now: int) -> Ceiling:
+def _on_proof(old: LearnedLimit | None, proof: Proof, attached: int, machine: Machine, now: int) -> LearnedLimit:
     """Chooses the transition for a proof."""
     if proof.refusal.maximum:
         return _take_maximum(proof.refusal.maximum, attached, machine)
@@ -189,7 +189,7 @@ def _on_proof(old: Ceiling | None, proof: Proof, attached: int, machine: Machine
     return _fail_trial(old, guess, machine) if old.state is State.ON_TRIAL else _guess_again(old, guess)
 
 
-def _advance(learned: Ceiling, outcome: AttachOutcome, machine: Machine, now: int) -> Ceiling:
+def _advance(learned: LearnedLimit, outcome: AttachOutcome, machine: Machine, now: int) -> LearnedLimit:
     """Chooses the transitions that the pending attaches and the time bring about."""
     if learned.state is State.STATED:
         return learned
@@ -218,7 +218,7 @@ def _advance(learned: Ceiling, outcome: AttachOutcome, machine: Machine, now: in
     return learned if is_trial_used else _widen_trial(learned, now)
 
 
-def _fit_to_machine(learned: Ceiling | None, machine: Machine, now: int) -> Ceiling | None:
+def _fit_to_machine(learned: LearnedLimit | None, machine: Machine, now: int) -> LearnedLimit | None:
     """Drops the limit if the machine may now hold more, and otherwise records the machine as it is now."""
     if learned is None:
         return None
@@ -243,23 +243,23 @@ def _fit_to_machine(learned: Ceiling | None, machine: Machine, now: int) -> Ceil
     )
 
 
-def _disprove(learned: Ceiling | None, attached: int) -> Ceiling | None:
+def _disprove(learned: LearnedLimit | None, attached: int) -> LearnedLimit | None:
     while learned and attached > learned.volumes:
         learned = learned.replaced
     return learned
 
 
-def _take_maximum(maximum: int, attached: int, machine: Machine) -> Ceiling:
+def _take_maximum(maximum: int, attached: int, machine: Machine) -> LearnedLimit:
     foreign_slots = machine.foreign_slots or 0
     volumes = max(maximum - foreign_slots, attached, 1)
-    return Ceiling(
+    return LearnedLimit(
         volumes, foreign_slots, LONGEST_WAIT, maximum=maximum, machine_type=machine.type, answer=machine.answer
     )
 
 
-def _guess(proof: Proof, attached: int, machine: Machine, now: int) -> Ceiling:
+def _guess(proof: Proof, attached: int, machine: Machine, now: int) -> LearnedLimit:
     """Takes the number of attached volumes for the limit."""
-    guess = Ceiling(
+    guess = LearnedLimit(
         volumes=attached,
         foreign_slots=machine.foreign_slots or 0,
         disk_type=proof.refusal.disk_type,
@@ -273,31 +273,31 @@ def _guess(proof: Proof, attached: int, machine: Machine, now: int) -> Ceiling:
     return replace(guess, suspect=mark_of(handle), suspect_refused_at=now, quiet_since=now)
 
 
-def _guess_lower(old: Ceiling, guess: Ceiling, now: int) -> Ceiling:
+def _guess_lower(old: LearnedLimit, guess: LearnedLimit, now: int) -> LearnedLimit:
     """Takes the new guess, and keeps the highest limit so far in case the guess is disproved."""
     highest = old.replaced or replace(old, quiet_since=old.quiet_since or now, has_suspect=False)
     return replace(guess, replaced=highest)
 
 
-def _interrupt_trial(learned: Ceiling, now: int) -> Ceiling:
+def _interrupt_trial(learned: LearnedLimit, now: int) -> LearnedLimit:
     """Closes the trial with no longer wait, so that this pod's replacement too gets its chance on another node."""
     width = learned.trial or learned.interrupted_trial
     return replace(learned, quiet_since=now, trial=0, widened_at=None, suspect_refused_at=now, interrupted_trial=width)
 
 
-def _fail_trial(old: Ceiling, guess: Ceiling, machine: Machine) -> Ceiling:
+def _fail_trial(old: LearnedLimit, guess: LearnedLimit, machine: Machine) -> LearnedLimit:
     """Closes the trial, and lengthens the wait for the next."""
     has_spent_wide_trials = machine.changes_by_swap and old.failed_trials >= WIDE_SWAP_TRIALS
     wait = min(old.wait * (FAST_GROWTH if has_spent_wide_trials else GROWTH), LONGEST_WAIT)
     return replace(_guess_again(old, guess), wait=wait, failed_trials=old.failed_trials + 1)
 
 
-def _guess_again(old: Ceiling, guess: Ceiling) -> Ceiling:
+def _guess_again(old: LearnedLimit, guess: LearnedLimit) -> LearnedLimit:
     """Takes the new guess with the old wait. The last volume that is still refused thus becomes the suspect."""
     return replace(guess, wait=old.wait, quiet_since=None, failed_trials=old.failed_trials, replaced=old.replaced)
 
 
-def _restart_wait(learned: Ceiling, now: int) -> Ceiling:
+def _restart_wait(learned: LearnedLimit, now: int) -> LearnedLimit:
     """Closes any trial, which would take the suspect's pod straight back before an autoscaler could see the pod."""
     rests_on_suspect_alone = learned.wait == FIRST_WAIT
     quiet_since = now
@@ -310,29 +310,29 @@ def _restart_wait(learned: Ceiling, now: int) -> Ceiling:
     )
 
 
-def _note_late_suspect(learned: Ceiling, now: int) -> Ceiling:
+def _note_late_suspect(learned: LearnedLimit, now: int) -> LearnedLimit:
     """Notes whether the suspect's pod is roaming. A pod with no node takes a trial as soon as the trial opens."""
     opened_at = learned.wait_ends_at or now
     return replace(learned, is_suspect_roaming=now > opened_at + SEEN_WITHIN)
 
 
-def _hold_off_trial(learned: Ceiling, outcome: AttachOutcome) -> Ceiling:
+def _hold_off_trial(learned: LearnedLimit, outcome: AttachOutcome) -> LearnedLimit:
     """Stops the wait. Each change is a write to the Node, so the wait grows now only if that proves the limit."""
     wait = _earned_wait(learned, outcome)
     is_now_proven = learned.wait < PROVEN_WAIT <= wait
     return replace(learned, quiet_since=None, wait=wait if is_now_proven else learned.wait)
 
 
-def _start_wait(learned: Ceiling, outcome: AttachOutcome, now: int) -> Ceiling:
+def _start_wait(learned: LearnedLimit, outcome: AttachOutcome, now: int) -> LearnedLimit:
     return replace(learned, quiet_since=now, wait=_earned_wait(learned, outcome))
 
 
-def _earned_wait(learned: Ceiling, outcome: AttachOutcome) -> int:
+def _earned_wait(learned: LearnedLimit, outcome: AttachOutcome) -> int:
     """Returns a wait that is at least twice as long as the refusals went on."""
     return max(learned.wait, min(int(2 * outcome.refused_for), LONGEST_WAIT))
 
 
-def _open_trial(learned: Ceiling, machine: Machine, now: int) -> Ceiling:
+def _open_trial(learned: LearnedLimit, machine: Machine, now: int) -> LearnedLimit:
     if learned.interrupted_trial:  # It goes on widening, or a faulty volume would keep out every pod with several.
         width = min(2 * learned.interrupted_trial, WIDE_TRIAL)
     elif machine.changes_by_swap and learned.failed_trials < WIDE_SWAP_TRIALS:
@@ -342,6 +342,6 @@ def _open_trial(learned: Ceiling, machine: Machine, now: int) -> Ceiling:
     return replace(learned, trial=width, widened_at=now, interrupted_trial=0)
 
 
-def _widen_trial(learned: Ceiling, now: int) -> Ceiling:
+def _widen_trial(learned: LearnedLimit, now: int) -> LearnedLimit:
     """Doubles the trial's width, since a waiting pod may need several volumes."""
     return replace(learned, trial=min(2 * learned.trial, WIDEST_TRIAL), widened_at=now, interrupted_trial=0)

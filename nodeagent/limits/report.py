@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from msgspec import field
 from msgspec.structs import asdict
 
 from nodeagent.base.names import NODE_SLOT_RESOURCE_AMOUNT, capacity_keys, is_slot_resource, volume_keys
@@ -11,7 +12,7 @@ from nodeagent.findings import Finding
 from nodeagent.limits.answers import answers_in
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.inputs import Input, findings_in
-from nodeagent.limits.learning import Ceiling
+from nodeagent.limits.learning import LearnedLimit
 
 
 class BaseReport(Record, omit_defaults=True):
@@ -23,7 +24,9 @@ class BaseReport(Record, omit_defaults=True):
     problems: Mapping[str, str] = {}  # By source.
     held: Mapping[str, Count] = {}  # By CSI driver, the limits not to pass while a source fails.
     unheld_pins: tuple[str, ...] = ()  # The CSI drivers whose pinned count no admission policy or webhook keeps.
-    ceilings: Mapping[str, Ceiling] = {}  # The learned limits, by CSI driver.
+    learned_limits: Mapping[str, LearnedLimit] = field(
+        default={}, name="ceilings"
+    )  # The learned limits, by CSI driver.
     forgotten: str = ""  # The last request to forget the learned limits that has been obeyed.
     uncounted: Mapping[str, Count] = {}  # By CSI driver, the volumes that take a slot unseen by the scheduler.
     present_drivers: tuple[str, ...] = ()  # The CSI drivers that have had a CSINode entry or a socket here.

@@ -88,12 +88,12 @@ class StoredReport(BaseReport, kw_only=True):
 
     def __post_init__(self) -> None:
         """Checks what the types do not. Anyone who may edit the Node may have edited the report."""
-        named = {*self.held, *self.unheld_pins, *self.ceilings, *self.uncounted, *self.present_drivers}
+        named = {*self.held, *self.unheld_pins, *self.learned_limits, *self.uncounted, *self.present_drivers}
         named.update(decision.driver for decision in self.drivers)
         named.update(finding.driver for finding in self.findings)
         for driver in named:
             names.check_driver_name(driver)
-        if any(learned.replaced and learned.replaced.replaced for learned in self.ceilings.values()):
+        if any(learned.replaced and learned.replaced.replaced for learned in self.learned_limits.values()):
             raise ValueError("a learned limit has replaced more than one other")
 
     @property

@@ -10,7 +10,7 @@ from nodeagent.base.names import AZURE, EBS, GCE, volume_keys
 from nodeagent.base.quantities import KUBELET_MAX_COUNT, NO_LIMIT
 from nodeagent.controller.rescue import history as rescues
 from nodeagent.limits.csinode import DriverEntry, annotations_for, entries_of
-from nodeagent.limits.learning import LONGEST_WAIT, Ceiling
+from nodeagent.limits.learning import LONGEST_WAIT, LearnedLimit
 from nodeagent.limits.report import Report
 from nodeagent.limits.report_format import StoredReport, decode_report, encode_report
 from tests.lab import REPOSITORY, chart
@@ -188,11 +188,11 @@ print(history.claims["shop/data"].count, history.evictions[0].node)
 
 
 def test_release_0_2_reads_every_field_of_todays_ceilings_and_history():
-    guess = Ceiling(
-        5, 1, 180, 9, 4, 9, 1, "mark", True, 9, True, 2, None, "ssd", 16, "m5.large", 25, replaced=Ceiling(20)
+    guess = LearnedLimit(
+        5, 1, 180, 9, 4, 9, 1, "mark", True, 9, True, 2, None, "ssd", 16, "m5.large", 25, replaced=LearnedLimit(20)
     )
-    ceilings = {"a.example": guess, "b.example": Ceiling(8, wait=LONGEST_WAIT, maximum=8)}
-    report = Report(ceilings=ceilings, forgotten="request", uncounted={"a.example": 1})
+    learned_limits = {"a.example": guess, "b.example": LearnedLimit(8, wait=LONGEST_WAIT, maximum=8)}
+    report = Report(learned_limits=learned_limits, forgotten="request", uncounted={"a.example": 1})
     assert LATEST.python(READS_A_REPORT, input=encode_report(report)) == f"[10, 8] [180, {LONGEST_WAIT}]\n"
 
     awaited = {"uid": rescues.Awaited("shop", "StatefulSet.apps", "db", ("uid",), 9, 9)}

@@ -36,7 +36,7 @@ from nodeagent.fleet.karpenter.requests import (
     NewPodVolumes,
     has_windows_options,
     is_bound_for_agentless_nodes,
-    is_passed_over,
+    is_exempt,
     read_claim_and_access,
 )
 from nodeagent.fleet.model.nodes import Node
@@ -111,7 +111,7 @@ class SlotRequests:
     async def _missing_amounts(self, item: Json) -> dict[str, str]:
         """By slot resource, what the pod should request and does not."""
         pod = typed(item, PodObject)
-        if not any(map(self._may_request, self._pauses)) or is_passed_over(pod) or has_windows_options(item):
+        if not any(map(self._may_request, self._pauses)) or is_exempt(pod) or has_windows_options(item):
             return {}
         try:
             volumes = self._volumes_of(pod, _give_up)

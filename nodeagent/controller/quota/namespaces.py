@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from nodeagent.base import names
 from nodeagent.base.objects import Json
 from nodeagent.base.quantities import quantity
-from nodeagent.controller.events import Notices
+from nodeagent.controller.events import EventRecorder
 from nodeagent.controller.quota.gate import DRY_RUN_DENIAL
 from nodeagent.controller.quota.objects import QuotaObjects, list_quotas
 from nodeagent.controller.quota.secret_path import without_secret
@@ -38,12 +38,12 @@ class Namespaces:
     def __init__(self, api: Api, objects: QuotaObjects) -> None:
         self._api = api
         self._objects = objects
-        self._notices = Notices(api)
+        self._recorder = EventRecorder(api)
 
     def put_in_force(self, name: str) -> None:
         namespace = self._objects.namespaces.get(name)
         if namespace is None or namespace.metadata.deletion_timestamp:
-            self._notices.tell(name, {})
+            self._recorder.record_in_namespace(name, {})
             return
         quotas = self._quotas(name)
         self._label(namespace, _label_for(quotas.values()))
@@ -87,7 +87,7 @@ class Namespaces:
         for name, quota in quotas.items():
             if names.COMPANION_LABEL in quota.metadata.labels and name not in wanted:
                 self._api.delete(f"{path}/{name}")
-        self._notices.tell(namespace, events)
+        self._recorder.record_in_namespace(namespace, events)
 
     def _write_used(self, path: str, quota: ResourceQuota, used: Mapping[str, str | None]) -> None:
         shown = quota.status.used

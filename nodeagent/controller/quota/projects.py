@@ -10,7 +10,7 @@ import msgspec
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, name_of
-from nodeagent.controller.events import Notices
+from nodeagent.controller.events import EventRecorder
 from nodeagent.controller.quota.checks import Validity
 from nodeagent.controller.quota.objects import QuotaObjects
 from nodeagent.kube.api import NAMESPACES, PROJECT_QUOTAS, Api, ApiError, in_namespace
@@ -70,7 +70,7 @@ class Projects:
         self._api = api
         self._objects = objects
         self._validity = validity
-        self._notices = Notices(api)
+        self._recorder = EventRecorder(api)
 
     def reconcile(self, name: str) -> None:
         # The quotas are read before the project, so that writing them fails if a later leader has done so.
@@ -103,7 +103,7 @@ class Projects:
                     tenant.warn("UnknownProject", f"There is no ProjectQuota named {name}, so it sets no limits here")
                 _explain(name, terms, tenant, member, grant)
                 failures.append(self._write_quota(name, tenant, grant.amounts, only_warns(project)))
-                self._notices.tell(tenant.name, tenant.events)
+                self._recorder.record_in_namespace(tenant.name, tenant.events)
         if failure := next(filter(None, failures), None):
             raise failure
 
@@ -137,12 +137,12 @@ class Projects:
                 if project_of(tenant.quota) == project:  # It is moving, and its new project has yet to write its quota.
                     yield tenant
                 elif not project_of(tenant.namespace):
-                    self._notices.tell(name, {})
+                    self._recorder.record_in_namespace(name, {})
             elif tenant.quota and not project_of(tenant.quota) and name not in entries:
                 tenant.warn(
                     "QuotaNameTaken", f"Rename the ResourceQuota {QUOTA_NAME}: project {project} needs that name"
                 )
-                self._notices.tell(name, tenant.events)
+                self._recorder.record_in_namespace(name, tenant.events)
             else:
                 yield tenant
 
@@ -167,7 +167,7 @@ class Projects:
         self._write_status(stored, (stored.get("status") or {}) | {"conditions": conditions})
         for tenant in tenants:
             tenant.warn("ProjectInvalid", f"Project {project.metadata.name}: {message}")
-            self._notices.tell(tenant.name, tenant.events)
+            self._recorder.record_in_namespace(tenant.name, tenant.events)
 
     def _write_status(self, stored: Json, status: Json) -> None:
         if status != stored.get("status"):

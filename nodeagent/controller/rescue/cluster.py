@@ -8,7 +8,7 @@ from nodeagent.base import names
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.base.timing import Clock
-from nodeagent.controller.events import Notices
+from nodeagent.controller.events import EventRecorder
 from nodeagent.controller.manager import Manager
 from nodeagent.controller.rescue import guards
 from nodeagent.controller.rescue.guards import SkipReason, read_namespace_policy, skip_reason_from_owner
@@ -39,7 +39,7 @@ class RescueClient:
         self.pod = manager.cache.view(PODS, read_pod).get  # By namespace/name, as it is now.
         self._manager = manager
         self._api = manager.api
-        self._notices = Notices(manager.api)
+        self._recorder = EventRecorder(manager.api)
         self._recording = threading.Lock()
 
     def start(self, task: Task) -> None:
@@ -79,16 +79,16 @@ class RescueClient:
         return True
 
     def record_event(self, about: Json, event: Event) -> None:
-        self._notices.post(about, event)
+        self._recorder.record(about, event)
 
     def record_lasting_events(self, events: Sequence[LastingEvent]) -> None:
         """Posts the Events that are new, in the background. While earlier ones are being posted, it does nothing."""
 
         def run() -> None:
             try:
-                self._notices.forget_all_but({about["uid"] for about, _, _ in events})
+                self._recorder.forget_all_but({about["uid"] for about, _, _ in events})
                 for about, cause, event in events:
-                    self._notices.tell_of(about["uid"], about, {cause: event})
+                    self._recorder.record_lasting(about["uid"], about, {cause: event})
             finally:
                 self._recording.release()
 

@@ -270,7 +270,7 @@ class _Batch:
         if attachment is None or attachment.is_attached or pod.uid not in self.still_stuck:
             return False
         current = self._client.pod(pod.key)
-        if current is None or not current.is_but_for_its_version(pod):
+        if current is None or not current.equals_ignoring_resource_version(pod):
             return False
         return self._client.may_evict() and self._client.evict(current)
 

@@ -199,7 +199,7 @@ class _Schedule:
     def _fleet_changed(self, key: str, old: object, new: object) -> None:
         if isinstance(old, Attachment) and new is None and frees_a_slot(old, self._fleet.settings.refusals):
             self._rescuer.freed_slots.note(old.node)
-        if isinstance(old, Pod) and isinstance(new, Pod) and new.is_but_for_its_version(old):
+        if isinstance(old, Pod) and isinstance(new, Pod) and new.equals_ignoring_resource_version(old):
             return
         if self._is_followed(key, new or old):
             self._request_reconcile()

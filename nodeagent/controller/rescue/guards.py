@@ -64,8 +64,8 @@ KEEPS_CHANGING = SkipReason(
 )
 
 
-def in_doubt(misfit_object: str) -> SkipReason:
-    return SkipReason("Waiting", f"{misfit_object} has a field of an unexpected type, so an eviction cannot be judged")
+def in_doubt(odd_object: str) -> SkipReason:
+    return SkipReason("Waiting", f"{odd_object} has a field of an unexpected type, so an eviction cannot be judged")
 
 
 def no_room(why: str) -> SkipReason:

@@ -18,7 +18,7 @@ from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import Taint, tolerates
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Volume
-from nodeagent.fleet.scheduling.needs import Applicant, is_tied_to
+from nodeagent.fleet.scheduling.needs import PodInfo, is_tied_to
 from nodeagent.fleet.scheduling.node_sets import NodeSet, first_in, positions_in
 from nodeagent.fleet.scheduling.placement import Placement, could_preempt
 from nodeagent.fleet.scheduling.shortage import Shortages
@@ -48,9 +48,9 @@ class ReplacementRoom:
         with self._replacement_of(pod) as replacement:
             nodes = self._nodes_for(replacement, counts_trials)
         if nodes:
-            placement.add(replacement, first_in(nodes & placement.slots.sharing(replacement.volumes) or nodes))
+            placement.assume(replacement, first_in(nodes & placement.slots.sharing(replacement.volumes) or nodes))
             for counted in self._still_counted(pod):
-                placement.lift(counted)
+                placement.remove_pod(counted)
             self._gone.add(pod.key)
         return bool(nodes)
 
@@ -68,38 +68,40 @@ class ReplacementRoom:
         return "the only free slots are those of a ceiling's trial"
 
     @contextlib.contextmanager
-    def _replacement_of(self, pod: Pod) -> Iterator[Applicant]:
+    def _replacement_of(self, pod: Pod) -> Iterator[PodInfo]:
         """Meanwhile the pod is off its node, where its own anti-affinity or spread would count it."""
-        with self._placement.with_lifted(self._still_counted(pod)):
-            yield self._placement.applicant(pod)
+        with self._placement.without_pods(self._still_counted(pod)):
+            yield self._placement.pod_info(pod)
 
     def _still_counted(self, pod: Pod) -> list[Pod]:
         counted = (self._fleet.snapshot.pods or {}).get(pod.key)
         return [counted] if counted and counted.uid == pod.uid and pod.key not in self._gone else []
 
-    def _nodes_for(self, replacement: Applicant, counts_trials: bool) -> NodeSet:
-        """Other nodes that would take it. The slots that a ceiling's trial offers may not be there."""
+    def _nodes_for(self, replacement: PodInfo, counts_trials: bool) -> NodeSet:
+        """Other nodes that would take it. The slots that a trial offers may not be there."""
         placement = self._placement
         if replacement.pod.constraints.has_resource_claims:
             return 0
         nodes = placement.feasible(replacement) & ~placement.nodes.named([replacement.pod.node])
         if not counts_trials:
-            for position in positions_in(nodes & self._with_a_ceiling):
-                if self._would_pass_a_ceiling(replacement, position):
+            for position in positions_in(nodes & self._with_a_learned_limit):
+                if self._would_pass_a_learned_limit(replacement, position):
                     nodes ^= 1 << position
         return nodes
 
-    def _would_pass_a_ceiling(self, replacement: Applicant, position: int) -> bool:
-        slots, ceilings = self._placement.slots, self._placement.nodes.usages[position].node.ceilings
+    def _would_pass_a_learned_limit(self, replacement: PodInfo, position: int) -> bool:
+        slots, learned_limits = self._placement.slots, self._placement.nodes.usages[position].node.learned_limits
         needed = slots.needed(position, replacement.volumes)
         return any(
-            slots.used(position, driver) + needed[driver] > ceilings[driver].volumes
-            for driver in needed.keys() & ceilings.keys()
+            slots.used(position, driver) + needed[driver] > learned_limits[driver].volumes
+            for driver in needed.keys() & learned_limits.keys()
         )
 
     @functools.cached_property
-    def _with_a_ceiling(self) -> NodeSet:
-        return self._placement.nodes.named(name for name, node in self._fleet.snapshot.nodes.items() if node.ceilings)
+    def _with_a_learned_limit(self) -> NodeSet:
+        return self._placement.nodes.named(
+            name for name, node in self._fleet.snapshot.nodes.items() if node.learned_limits
+        )
 
 
 class Caps(Record):
@@ -166,7 +168,7 @@ def slot_in_sight(fleet: Fleet, stuck: FailedAttach, slot_freed_at: Mapping[str,
     if has_fresh_detach or (usage.is_detaching(driver) and not is_overdue(fleet, stuck.attachment)):
         return guards.DETACHING
     wanted = load.attached + (load.waiting if load.is_stated else 1)  # A batch needs slots for all.
-    is_full_again = load.ceiling is not None and wanted > load.ceiling
+    is_full_again = load.learned_limit is not None and wanted > load.learned_limit
     last_tried = stuck.attachment.failed_at or now - HUNG_AFTER_SECONDS
     is_freed_since = slot_freed_at.get(usage.node.name, -math.inf) > last_tried
     return guards.SLOT_FREED if is_freed_since and not is_full_again else None
@@ -277,10 +279,12 @@ class _Planner:
 
         A long back-off is for a volume that may be at fault, and not for a volume that has only met a full node.
         """
-        history, ceiling = self._given.history, stuck.usage.node.ceilings.get(stuck.volume.driver)
+        history, learned_limit = self._given.history, stuck.usage.node.learned_limits.get(stuck.volume.driver)
         if not history.is_backing_off(stuck, self._now):
             return False
-        is_known_full = ceiling is not None and ceiling.wait > FIRST_WAIT and is_enforced(self._fleet, stuck)
+        is_known_full = (
+            learned_limit is not None and learned_limit.wait > FIRST_WAIT and is_enforced(self._fleet, stuck)
+        )
         can_try_another_node = history.has_come_back(stuck) and self._room.has_room(stuck.pod)
         return not (is_known_full or can_try_another_node) or history.is_backing_off(stuck, self._now, FIRST_BACKOFF)
 
@@ -304,7 +308,7 @@ class _Planner:
     def _stays_away(self, stuck: FailedAttach) -> bool:
         """Whether the node's count keeps the pod out once the taint has gone. A trial closes when its suspect goes."""
         usage, driver = stuck.usage, stuck.volume.driver
-        ceiling, count = usage.node.ceilings.get(driver), usage.limit(driver).believed
-        if ceiling and ceiling.has_suspect and count is not None and count <= ceiling.limit:
-            count = min(count, ceiling.volumes)
+        learned_limit, count = usage.node.learned_limits.get(driver), usage.limit(driver).believed
+        if learned_limit and learned_limit.has_suspect and count is not None and count <= learned_limit.limit:
+            count = min(count, learned_limit.volumes)
         return keeps_out(count, self._fleet, stuck)

@@ -42,9 +42,9 @@ def measured_amounts(snapshot: Snapshot) -> dict[TypeOfDriver, int]:
 
 
 def _lasting_limit(node: Node, driver: str) -> int | None:
-    """The node's limit, without a ceiling that is still a guess about this one node."""
-    decision, ceiling = node.decisions[driver], node.ceilings.get(driver)
-    return decision.limit if ceiling and ceiling.earns_a_rule else decision.limit_without_ceiling
+    """The node's limit, without a learned limit that is still a guess about this one node."""
+    decision, learned_limit = node.decisions[driver], node.learned_limits.get(driver)
+    return decision.limit if learned_limit and learned_limit.earns_a_rule else decision.limit_without_learning
 
 
 def expected_amounts(

@@ -71,7 +71,7 @@ def _claims_of(
             yield entry.claim, asked
 
 
-def is_passed_over(pod: PodObject) -> bool:
+def is_exempt(pod: PodObject) -> bool:
     """Whether the pod gets no slot request, whatever its volumes and whatever nodes there are."""
     owner, constraints = owner_among(pod.metadata.owner_references), pod.constraints()
     opts_out = pod.metadata.labels.get(names.SLOT_REQUESTS_LABEL, "").lower() == "false"

@@ -22,14 +22,14 @@ class Load(Record):
     refused: int  # The waiting volumes that the cloud has refused.
     withdrawn: int  # Attaches that no pod waits for any more, and that are still tried.
     is_above_limit: bool  # Ours, the CSI driver's, or the table's.
-    ceiling: int | None = None  # The most that fit, as far as refusals have shown.
+    learned_limit: int | None = None  # The most that fit, as far as refusals have shown.
     is_stated: bool = False  # The cloud has stated its maximum, so that is no guess.
 
     def excess(self, leaving: Set[Volume] = frozenset()) -> int | None:
         """How many do not fit, once those have left."""
-        if self.ceiling is None:
+        if self.learned_limit is None:
             return None
-        return self.attached + self.waiting - len(self.volumes & leaving) - self.ceiling
+        return self.attached + self.waiting - len(self.volumes & leaving) - self.learned_limit
 
 
 def load_of(fleet: Fleet, usage: NodeUsage, driver: str) -> Load:
@@ -46,12 +46,12 @@ def load_of(fleet: Fleet, usage: NodeUsage, driver: str) -> Load:
     waiting = wanted & attachments.keys() - attached
     refusals = [refusal for volume in waiting if (refusal := fleet.refusal_of(usage, attachments[volume]))]
 
-    if learned := usage.node.ceilings.get(driver):
-        ceiling, is_stated = learned.volumes, learned.maximum is not None
+    if learned := usage.node.learned_limits.get(driver):
+        learned_limit, is_stated = learned.volumes, learned.maximum is not None
     else:
-        ceiling, is_stated = None, False
+        learned_limit, is_stated = None, False
     if not is_stated and (maxima := [refusal.maximum for refusal in refusals if refusal.maximum]):
-        ceiling, is_stated = min(maxima) - usage.foreign_disks(driver), True
+        learned_limit, is_stated = min(maxima) - usage.foreign_disks(driver), True
     listed = usage.node.listed.get(driver, ListedHandles()).attached  # It also has inline volumes with no pod.
     limit = usage.limit(driver)
     return Load(
@@ -61,7 +61,7 @@ def load_of(fleet: Fleet, usage: NodeUsage, driver: str) -> Load:
         len(refusals),
         len(attachments.keys() - attached - waiting),
         any(most is not None and usage.bound(driver) > most for most in (limit.published, limit.by_table)),
-        ceiling,
+        learned_limit,
         is_stated,
     )
 
@@ -155,25 +155,25 @@ def is_overdue(fleet: Fleet, attachment: Attachment) -> bool:
 
 def _has_room_since(usage: NodeUsage, load: Load, refused: Attachment) -> bool:
     refused_at, changed_at = refused.failed_at, usage.node.attached_changed_at
-    ceiling = usage.node.ceilings.get(refused.driver)
-    if ceiling is None:  # The Node's list has changed since, and not by a volume that came.
+    learned_limit = usage.node.learned_limits.get(refused.driver)
+    if learned_limit is None:  # The Node's list has changed since, and not by a volume that came.
         attached = (attachment for attachment in usage.attachments.values() if attachment.is_attached)
         newest = max((attachment.created for attachment in attached), default=0)
         return newest < refused_at < changed_at and changed_at > newest + USUAL_ATTACH_SECONDS
-    wanted = load.attached + (1 if ceiling.maximum is None else load.waiting)  # A batch needs slots for all.
+    wanted = load.attached + (1 if learned_limit.maximum is None else load.waiting)  # A batch needs slots for all.
     # A volume leaves the Node's list when its detach begins, and the cloud refuses until that has ended.
-    return wanted <= ceiling.volumes and refused_at < changed_at + HUNG_AFTER_SECONDS
+    return wanted <= learned_limit.volumes and refused_at < changed_at + HUNG_AFTER_SECONDS
 
 
 def _is_full_without_a_refusal(fleet: Fleet, usage: NodeUsage, load: Load, attachment: Attachment) -> bool:
     driver, error = attachment.driver, attachment.error
     if usage.lacks_driver(driver) or not attachment.cause.may_hide_a_full_node:
         return False
-    is_above_ceiling = (load.excess() or 0) > 0
+    is_above_learned_limit = (load.excess() or 0) > 0
     is_of_its_batch = error is not None and fleet.snapshot.refusals.failed_with_its_batch(driver, error.message)
-    if error and is_above_ceiling and (error.is_the_attachers_own or is_of_its_batch):
+    if error and is_above_learned_limit and (error.is_the_attachers_own or is_of_its_batch):
         return True
-    is_overfull = load.is_above_limit or (is_above_ceiling and error is None)  # A trial may meet any other error.
+    is_overfull = load.is_above_limit or (is_above_learned_limit and error is None)  # A trial may meet any other error.
     return is_overfull and is_overdue(fleet, attachment) and not usage.is_detaching(driver)
 
 
@@ -185,8 +185,8 @@ def keeps_out(limit: int | None, fleet: Fleet, stuck: FailedAttach) -> bool:
     attached = {volume for volume, attachment in usage.attachments.items() if attachment.is_attached}
     wanted = {volume for volume in attached | fleet.volumes_of(stuck.pod) if volume.driver == driver}
     counted = {volume for volume in wanted if volume.is_counted and volume.handle in usage.handles(driver)}
-    if stuck.load.is_stated and stuck.load.ceiling is not None and counted == wanted:
-        return limit <= stuck.load.ceiling
+    if stuck.load.is_stated and stuck.load.learned_limit is not None and counted == wanted:
+        return limit <= stuck.load.learned_limit
     return len(counted) > limit
 
 

@@ -16,7 +16,7 @@ from nodeagent.fleet.model.selectors import Taint, shared
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.limits.csinode import CsiDriverObject, CsiNodeObject
 from nodeagent.limits.decision import Decision
-from nodeagent.limits.learning import Ceiling
+from nodeagent.limits.learning import LearnedLimit
 from nodeagent.limits.report_format import StoredReport, UnreadableReportError, decode_stored_report
 from nodeagent.limits.volumes import ListedHandles, handles_by_driver
 from nodeagent.rules.rule import NodeIdentity
@@ -73,7 +73,7 @@ class Node(Record):
     attached_changed_at: float = 0  # When the list of attached volumes was last written. 0 is unknown.
     # The rest is from the agent's report.
     decisions: Mapping[str, Decision] = {}
-    ceilings: Mapping[str, Ceiling] = {}
+    learned_limits: Mapping[str, LearnedLimit] = {}
     answers: Mapping[str, int | None] = {}  # The CSI drivers' own limits.
     failing_sources: Mapping[str, str] = {}
     unheld_pins: tuple[str, ...] = ()
@@ -214,7 +214,7 @@ def _with_report(node: Node, report: StoredReport) -> Node:
         node,
         machine_type=report.machine_type,
         decisions={decision.driver: decision for decision in report.drivers},
-        ceilings=report.ceilings,
+        learned_limits=report.learned_limits,
         answers=report.answers,
         failing_sources=report.problems,
         unheld_pins=report.unheld_pins,

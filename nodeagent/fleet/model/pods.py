@@ -111,7 +111,7 @@ class Pod(Record, gc=False):
         """The name of its Deployment, which is its ReplicaSet's less the hash."""
         return self.owner.name.rpartition("-")[0] if self.owner and self.is_of_a_deployment else None
 
-    def is_but_for_its_version(self, other: "Pod") -> bool:
+    def equals_ignoring_resource_version(self, other: "Pod") -> bool:
         return replace(self, version=other.version) == other
 
 

@@ -16,7 +16,7 @@ from nodeagent.fleet.model.selectors import NodeIndex
 from nodeagent.fleet.model.snapshot import ReportedEvent, Snapshot
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.model.workloads import AgentDaemonSet
-from nodeagent.limits.enforcement import Verdict
+from nodeagent.limits.enforcement import EnforcementStatus
 from nodeagent.limits.volume_attachment import Attachment, attachment_name
 from nodeagent.rules.owners import OwnerKind
 from nodeagent.rules.refusals import Refusal
@@ -327,21 +327,21 @@ class Fleet:
                 pods[pod.owner.uid].append(pod)
         return pods
 
-    def verdict(self, usage: NodeUsage, driver: str) -> Verdict | None:
+    def verdict(self, usage: NodeUsage, driver: str) -> EnforcementStatus | None:
         """Whether the scheduler obeys the limit, as a verdict.
 
         It is the agent's own verdict, unless the CSINode has moved since: the agent may be gone.
         """
         decision, count = usage.node.decisions.get(driver), usage.csinode.counts.get(driver)
         if self.is_left_over(usage, driver):
-            return Verdict(False, PIN_LEFTOVER, "no agent keeps the CSINode count up to date")
+            return EnforcementStatus(False, PIN_LEFTOVER, "no agent keeps the CSINode count up to date")
         if decision is None or decision.enforcement is None:
             return None
         is_obeyed = self.snapshot.scheduler_reads_keys if count is None else count == decision.limit
         if is_obeyed or not decision.enforcement.enforced:
             return decision.enforcement
         message = f"the limit is {decision.limit} but the CSINode count is now {'unset' if count is None else count}"
-        return Verdict(False, "CountChanged", f"{message}. Check the node's agent")
+        return EnforcementStatus(False, "CountChanged", f"{message}. Check the node's agent")
 
     def is_left_over(self, usage: NodeUsage, driver: str) -> bool:
         """Whether an agent has set the count, and none looks after it now or is about to."""

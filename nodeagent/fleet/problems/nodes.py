@@ -20,7 +20,7 @@ from nodeagent.fleet.problems.rules import limit_warnings
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import HOLDER_MISSING
 from nodeagent.limits.inputs import part_of
-from nodeagent.limits.learning import Ceiling
+from nodeagent.limits.learning import LearnedLimit
 
 NEARLY_FULL = 0.9  # A share of a node's slots.
 MUCH = 1 / 3  # A share of the CPU, and of the memory.
@@ -84,7 +84,7 @@ def _limit_problems(fleet: Fleet, usage: NodeUsage, decision: Decision) -> Itera
     for kind, message in limit_warnings(decision, usage.used(driver)):
         yield replace(node_problem(node, kind, message, driver), only_warns=decision.is_set_by_rule)
     if decision.learned is not None:
-        yield _learned_limit(node, driver, node.ceilings.get(driver) or Ceiling(decision.learned))
+        yield _learned_limit(node, driver, node.learned_limits.get(driver) or LearnedLimit(decision.learned))
     if decision.unknown_type and not decision.is_set_by_rule:
         message = f"the machine type {node.machine_type or '(not given)'} is unknown"
         yield node_problem(
@@ -92,26 +92,26 @@ def _limit_problems(fleet: Fleet, usage: NodeUsage, decision: Decision) -> Itera
         )
 
 
-def _learned_limit(node: Node, driver: str, ceiling: Ceiling) -> Problem:
-    """The problem that tells of a ceiling, with a rule where the ceiling is sure.
+def _learned_limit(node: Node, driver: str, learned_limit: LearnedLimit) -> Problem:
+    """The problem that tells of a learned limit, with a rule where the limit is sure.
 
     A rule reaches every node of the type and is never put to the test, so a mere guess gets none.
     """
-    refused = f"the cloud refused more than {plural(ceiling.volumes, 'volume')}, so that is now the limit"
-    if ceiling.most_of_type is not None:
+    refused = f"the cloud refused more than {plural(learned_limit.volumes, 'volume')}, so that is now the limit"
+    if learned_limit.most_of_type is not None:
         cause = (
-            f"{refused}. It says that the machine holds {ceiling.most_of_type} disks of the type {ceiling.disk_type}, "
-            "the boot disk included"
+            f"{refused}. It says that the machine holds {learned_limit.most_of_type} disks of the type "
+            f"{learned_limit.disk_type}, the boot disk included"
         )
-        advice, rule = "Only the rule's limit is safe for every mix of types", ("limit", ceiling.most_of_type - 1)
+        advice, rule = "Only the rule's limit is safe for every mix of types", ("limit", learned_limit.most_of_type - 1)
         return node_problem(node, Kind.LIMIT_DEPENDS_ON_DISK_TYPE, cause, driver, advice, rule)
-    if not ceiling.earns_a_rule:
-        state = "is on trial now" if ceiling.is_on_trial else "goes on trial by itself"
+    if not learned_limit.earns_a_rule:
+        state = "is on trial now" if learned_limit.is_on_trial else "goes on trial by itself"
         forget = f"volume-limits forget {node.name}"
         problem = node_problem(node, Kind.LIMIT_LEARNED, f"{refused}. That is a guess, which {state}", driver)
         return replace(problem, remedy=Remedy(f"{quoted(forget)} drops it", (forget,)))
     advice = "Without a rule, each node of its kind hangs a pod to learn the same"
-    return node_problem(node, Kind.LIMIT_LEARNED, refused, driver, advice, ("limit", ceiling.volumes))
+    return node_problem(node, Kind.LIMIT_LEARNED, refused, driver, advice, ("limit", learned_limit.volumes))
 
 
 def pool_problems(fleet: Fleet) -> Iterator[Problem]:

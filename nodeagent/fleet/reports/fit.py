@@ -18,7 +18,7 @@ from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.parts import grouping, waiting_for
 from nodeagent.fleet.scheduling.growth import Growth, Template, ZoneNeed
-from nodeagent.fleet.scheduling.needs import Applicant, Needs, SelectorIndex
+from nodeagent.fleet.scheduling.needs import Needs, PodInfo, SelectorIndex
 from nodeagent.fleet.scheduling.packing import Packing
 from nodeagent.fleet.scheduling.placement import (
     NAMESPACE_LABELS,
@@ -69,7 +69,7 @@ def unplaced_of(placement: Placement, packing: Packing) -> Unplaced:
     return Unplaced(with_volumes, [replacement.pod.key for replacement in left if not replacement.has_volumes], by_key)
 
 
-def not_judged_of(placement: Placement, replacements: Iterable[Applicant], unplaced: Unplaced) -> list[NotJudged]:
+def not_judged_of(placement: Placement, replacements: Iterable[PodInfo], unplaced: Unplaced) -> list[NotJudged]:
     pods: dict[str, list[str]] = defaultdict(list, {NAMESPACE_LABELS: []} if placement.lacks_namespace_labels else {})
     for replacement in replacements:
         for what in beyond_the_model(replacement.pod):

@@ -12,7 +12,7 @@ from nodeagent.base.records import Record
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import tolerates
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
-from nodeagent.fleet.scheduling.needs import CORDON, Applicant, needs_of
+from nodeagent.fleet.scheduling.needs import CORDON, PodInfo, needs_of
 from nodeagent.fleet.scheduling.node_sets import NodeSet, positions_in
 from nodeagent.fleet.scheduling.placement import (
     NAMESPACE_LABELS,
@@ -75,7 +75,7 @@ class Destination(Record):
     free: int | None  # The free slots of the pod's scarcest CSI driver. None is no limit.
 
 
-class LearnedCeiling(Record):
+class LearnedLimitInTheWay(Record):
     node: str
     driver: str
     volumes: int
@@ -84,7 +84,7 @@ class LearnedCeiling(Record):
 class Outlook(Record):
     destinations: tuple[Destination, ...]  # The emptiest first.
     shortage: str | None = None
-    ceilings: tuple[LearnedCeiling, ...] = ()  # The learned limits that alone keep it off their nodes.
+    learned_limits: tuple[LearnedLimitInTheWay, ...] = ()  # The learned limits that alone keep it off their nodes.
     fits_nowhere: bool = False  # It has no node, for want of slots.
     decided_by: tuple[str, ...] = ()
     not_judged: tuple[str, ...] = ()
@@ -96,7 +96,7 @@ class Outlook(Record):
             "shortage": self.shortage,
             "decidedBy": list(self.decided_by),
             "notJudged": list(self.not_judged),
-            "ceilings": to_builtins(self.ceilings),
+            "ceilings": to_builtins(self.learned_limits),
         }
 
 
@@ -104,18 +104,18 @@ def outlook_for(fleet: Fleet, pod: Pod) -> Outlook:
     placement = Placement(fleet, newcomers=[pod])
     placement.closed = placement.nodes.named([pod.node])
     if counted := (fleet.snapshot.pods or {}).get(pod.key):
-        placement.lift(counted)
-    applicant = placement.applicant(pod)
-    feasible, shortage = placement.feasible(applicant), Shortages(placement).of(applicant)
+        placement.remove_pod(counted)
+    pod_info = placement.pod_info(pod)
+    feasible, shortage = placement.feasible(pod_info), Shortages(placement).of(pod_info)
     not_judged = list(beyond_the_model(pod))
     if placement.lacks_namespace_labels:
         not_judged.append(NAMESPACE_LABELS)
-    if shortage and outranks_a_neighbour(placement, applicant):
+    if shortage and outranks_a_neighbour(placement, pod_info):
         not_judged.append(PREEMPTION)
     return Outlook(
-        _destinations(placement, applicant, feasible),
+        _destinations(placement, pod_info, feasible),
         shortage.text if shortage else None,
-        _ceilings(placement, applicant, _with_learned_limits(placement)),
+        _learned_limits(placement, pod_info, _with_learned_limits(placement)),
         fits_nowhere=shortage is not None and not pod.node and shortage.keeps_waiting(pod),
         decided_by=shortage.decided_by if shortage else (),
         not_judged=tuple(not_judged),
@@ -123,9 +123,9 @@ def outlook_for(fleet: Fleet, pod: Pod) -> Outlook:
     )
 
 
-def _destinations(placement: Placement, applicant: Applicant, feasible: NodeSet) -> tuple[Destination, ...]:
+def _destinations(placement: Placement, pod_info: PodInfo, feasible: NodeSet) -> tuple[Destination, ...]:
     free = {
-        position: min((placement.slots.free(position, driver) for driver, _ in applicant.demand), default=math.inf)
+        position: min((placement.slots.free(position, driver) for driver, _ in pod_info.demand), default=math.inf)
         for position in positions_in(feasible)
     }
     destinations = []
@@ -137,16 +137,16 @@ def _destinations(placement: Placement, applicant: Applicant, feasible: NodeSet)
     return tuple(destinations)
 
 
-def pods_held_back(fleet: Fleet, waiting: Collection[Pod]) -> Counter[LearnedCeiling]:
+def pods_held_back(fleet: Fleet, waiting: Collection[Pod]) -> Counter[LearnedLimitInTheWay]:
     """For each learned limit, how many of the pods it keeps off its node. `waiting` is the pods that find no slot."""
-    held: Counter[LearnedCeiling] = Counter()
+    held: Counter[LearnedLimitInTheWay] = Counter()
     if not waiting or not any(map(_has_learned_limit, fleet.nodes.values())):
         return held
     placement = Placement(fleet)
     nodes = _with_learned_limits(placement)
     for pod in waiting:
-        with placement.with_lifted([pod]):
-            held.update(_ceilings(placement, placement.applicant(pod), nodes))
+        with placement.without_pods([pod]):
+            held.update(_learned_limits(placement, placement.pod_info(pod), nodes))
     return held
 
 
@@ -158,27 +158,27 @@ def _with_learned_limits(placement: Placement) -> NodeSet:
     return placement.nodes.named(name for name, usage in placement.fleet.nodes.items() if _has_learned_limit(usage))
 
 
-def _ceilings(placement: Placement, applicant: Applicant, among: NodeSet) -> tuple[LearnedCeiling, ...]:
+def _learned_limits(placement: Placement, pod_info: PodInfo, among: NodeSet) -> tuple[LearnedLimitInTheWay, ...]:
     """The learned limits of the nodes that would take the pod but for those limits."""
-    ceilings: list[LearnedCeiling] = []
+    learned_limits: list[LearnedLimitInTheWay] = []
     slots = placement.slots
-    for position in positions_in(placement.willing(applicant) & among):
+    for position in positions_in(placement.nodes_passing_filters(pod_info) & among):
         usage = placement.nodes.usages[position]
         in_the_way = [
-            _ceiling_in_the_way(usage, driver, wanted=slots.used(position, driver) + needed)
-            for driver, needed in sorted(slots.needed(position, applicant.volumes).items())
+            _learned_limit_in_the_way(usage, driver, wanted=slots.used(position, driver) + needed)
+            for driver, needed in sorted(slots.needed(position, pod_info.volumes).items())
             if needed > slots.free(position, driver)
         ]
         if all(in_the_way):
-            ceilings += filter(None, in_the_way)
-    return tuple(ceilings)
+            learned_limits += filter(None, in_the_way)
+    return tuple(learned_limits)
 
 
-def _ceiling_in_the_way(usage: NodeUsage, driver: str, wanted: int) -> LearnedCeiling | None:
+def _learned_limit_in_the_way(usage: NodeUsage, driver: str, wanted: int) -> LearnedLimitInTheWay | None:
     """The node's learned limit, if the scheduler obeys it and the node would otherwise have `wanted` slots."""
     decision, believed = usage.node.decisions.get(driver), usage.limit(driver).believed
     if decision is None or decision.learned is None or decision.limit is None:
         return None
     is_obeyed = believed is not None and believed <= decision.limit
-    would_fit = decision.limit_without_ceiling is None or wanted <= decision.limit_without_ceiling
-    return LearnedCeiling(usage.node.name, driver, decision.learned) if is_obeyed and would_fit else None
+    would_fit = decision.limit_without_learning is None or wanted <= decision.limit_without_learning
+    return LearnedLimitInTheWay(usage.node.name, driver, decision.learned) if is_obeyed and would_fit else None

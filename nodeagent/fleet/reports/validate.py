@@ -241,7 +241,9 @@ def _changes(usage: NodeUsage, report: Report, inputs: Mapping[str, Input]) -> I
     before = {decision.driver: decision for decision in report.drivers}
     after = {
         decision.driver: decision
-        for decision in decide({**inputs, KUBELET: Input(recorded)}, report.held, report.ceilings, report.uncounted)
+        for decision in decide(
+            {**inputs, KUBELET: Input(recorded)}, report.held, report.learned_limits, report.uncounted
+        )
     }
     for driver in sorted(before.keys() | after.keys()):
         old, new = (decisions.get(driver, Decision(driver, None)) for decisions in (before, after))

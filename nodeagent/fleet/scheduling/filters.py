@@ -12,7 +12,7 @@ from nodeagent.fleet.model.selectors import PodSelector
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.model.waste import lost_in_words, lost_on
-from nodeagent.fleet.scheduling.needs import Applicant, Eligibility
+from nodeagent.fleet.scheduling.needs import Eligibility, PodInfo
 from nodeagent.fleet.scheduling.node_sets import Capacity, Census, NodeOrder, NodeSet, positions_in
 
 
@@ -25,7 +25,7 @@ FilterResult = tuple[Reason, NodeSet]  # The nodes that pass.
 
 
 class Filter(Protocol):
-    def filter_results(self, applicant: Applicant) -> Iterator[FilterResult]:
+    def filter_results(self, pod_info: PodInfo) -> Iterator[FilterResult]:
         """One for each thing that the pod asks. The pod must be on no node."""
 
     def count(self, pod: Pod, selected_by: tuple[PodSelector, ...], position: int, change: int) -> None:
@@ -47,8 +47,8 @@ class RequestsFilter:
             self._reasons[resource] = Reason(resource, words)
         return self._capacities[resource]
 
-    def filter_results(self, applicant: Applicant) -> Iterator[FilterResult]:
-        for resource, amount in applicant.pod.constraints.requests:
+    def filter_results(self, pod_info: PodInfo) -> Iterator[FilterResult]:
+        for resource, amount in pod_info.pod.constraints.requests:
             passing = self.capacity(resource).having(amount)
             yield self._reasons[resource], passing
 
@@ -62,8 +62,8 @@ class HostPortsFilter:
         self._users: Counter[tuple[HostPort, int]] = Counter()  # By position. A pod that names its node can clash.
         self._in_use: defaultdict[tuple[str, int], dict[str, NodeSet]] = defaultdict(dict)  # And then by address.
 
-    def filter_results(self, applicant: Applicant) -> Iterator[FilterResult]:
-        for port in applicant.pod.constraints.host_ports:
+    def filter_results(self, pod_info: PodInfo) -> Iterator[FilterResult]:
+        for port in pod_info.pod.constraints.host_ports:
             reason = Reason("hostPorts", f"has the host port {port.number}/{port.protocol} in use")
             for address, nodes in self._in_use[port.protocol, port.number].items():
                 if address == port.address or ANY_ADDRESS in (address, port.address):
@@ -88,21 +88,21 @@ class PodAffinityFilter:
         # The pods that have an anti-affinity term, by its selector and its topology key.
         self._averse: defaultdict[PodSelector, dict[str, Census]] = defaultdict(dict)
 
-    def filter_results(self, applicant: Applicant) -> Iterator[FilterResult]:
-        constraints = applicant.pod.constraints
+    def filter_results(self, pod_info: PodInfo) -> Iterator[FilterResult]:
+        constraints = pod_info.pod.constraints
         for term in constraints.anti_affinity:
             yield ANTI_AFFINITY, ~self._selected[term.pods].near(term.topology_key)
-        for selector in applicant.selected_by:
+        for selector in pod_info.selected_by:
             for topology_key, census in self._averse.get(selector, {}).items():
                 yield ANTI_AFFINITY, ~census.near(topology_key)
         if constraints.affinity:
-            yield from self._affinity_results(applicant)
+            yield from self._affinity_results(pod_info)
 
-    def _affinity_results(self, applicant: Applicant) -> Iterator[FilterResult]:
-        terms = applicant.pod.constraints.affinity
+    def _affinity_results(self, pod_info: PodInfo) -> Iterator[FilterResult]:
+        terms = pod_info.pod.constraints.affinity
         near = [self._selected[term.pods].near(term.topology_key) for term in terms]
         # The first of the pods that want to be with each other may go to any domain.
-        if not any(near) and terms[0].pods in applicant.selected_by:
+        if not any(near) and terms[0].pods in pod_info.selected_by:
             near = [self._nodes.domains(term.topology_key).labelled for term in terms]
         return ((AFFINITY, nodes) for nodes in near)
 
@@ -131,8 +131,8 @@ class SpreadFilter:
         self._selected = {selector: Census(nodes) for selector in selectors}
         self._count_domains = functools.lru_cache(maxsize=256)(self._domains_among)
 
-    def filter_results(self, applicant: Applicant) -> Iterator[FilterResult]:
-        constraints, labelled = applicant.pod.constraints, self._nodes.every
+    def filter_results(self, pod_info: PodInfo) -> Iterator[FilterResult]:
+        constraints, labelled = pod_info.pod.constraints, self._nodes.every
         for spread in constraints.spread:
             labelled &= self._nodes.domains(spread.topology_key).labelled
         for spread in constraints.spread:
@@ -143,7 +143,7 @@ class SpreadFilter:
                 among &= self._eligibility.tolerated(constraints.tolerations)
             counts = self._selected[spread.pods].by_domain(spread.topology_key, among)
             least = counts.least(max(self._count_domains(spread.topology_key, among), spread.min_domains))
-            itself = 1 if spread.pods in applicant.selected_by else 0
+            itself = 1 if spread.pods in pod_info.selected_by else 0
             yield SPREAD, labelled & ~counts.above(least + spread.max_skew - itself)
 
     def _domains_among(self, topology_key: str, among: NodeSet) -> int:
@@ -184,14 +184,14 @@ class SlotsFilter:
     def used(self, position: int, driver: str) -> int:
         return self._nodes.usages[position].used(driver) + self._taken[position, driver]
 
-    def passing(self, applicant: Applicant, among: NodeSet) -> NodeSet:
+    def passing(self, pod_info: PodInfo, among: NodeSet) -> NodeSet:
         """Returns the nodes that have slots for the pod."""
         nodes = among
-        for driver, count in applicant.demand:
+        for driver, count in pod_info.demand:
             nodes &= self.capacity(driver).having(count)
-        if applicant.volumes:
-            for position in positions_in(self.sharing(applicant.volumes) & among & ~nodes):
-                needed = self.needed(position, applicant.volumes)
+        if pod_info.volumes:
+            for position in positions_in(self.sharing(pod_info.volumes) & among & ~nodes):
+                needed = self.needed(position, pod_info.volumes)
                 if all(count <= self.free(position, driver) for driver, count in needed.items()):
                     nodes |= 1 << position
         return nodes

@@ -90,7 +90,7 @@ def _is_tied(fleet: Fleet, pod: Pod, names_the_node: Callable[[Expression], bool
     return any(all(map(ties, selector)) for selector in needs_of(fleet, pod).selectors)
 
 
-class Applicant(Record, eq=False):
+class PodInfo(Record, eq=False):
     """A pod that wants a node. For a pod that has a node, it is the replacement."""
 
     pod: Pod

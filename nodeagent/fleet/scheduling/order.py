@@ -18,7 +18,7 @@ import msgspec
 from nodeagent.fleet.model.constraints import AffinityTerm
 from nodeagent.fleet.model.selectors import PodSelector
 from nodeagent.fleet.scheduling.filters import AFFINITY, SPREAD
-from nodeagent.fleet.scheduling.needs import Applicant
+from nodeagent.fleet.scheduling.needs import PodInfo
 from nodeagent.fleet.scheduling.node_sets import Capacity, NodeSet, positions_in
 from nodeagent.fleet.scheduling.placement import Placement
 
@@ -42,12 +42,12 @@ class OrderEffect(enum.Enum):
         return self in (OrderEffect.DEPENDS_ON_ORDER, OrderEffect.UNKNOWN)
 
 
-def rank_of(pod_info: Applicant) -> Rank:
+def rank_of(pod_info: PodInfo) -> Rank:
     """Returns how bad it is that the pod waits: by priority, as the scheduler sees it, and then by its volumes."""
     return pod_info.pod.priority, pod_info.has_volumes
 
 
-def loss_of(pending: Iterable[Applicant]) -> list[Rank]:
+def loss_of(pending: Iterable[PodInfo]) -> list[Rank]:
     """Returns a value that compares outcomes by the pods that they leave pending. Less is better."""
     return sorted(map(rank_of, pending), reverse=True)
 
@@ -55,18 +55,18 @@ def loss_of(pending: Iterable[Applicant]) -> list[Rank]:
 class EquivalenceClass(msgspec.Struct, eq=False):
     """Pods that every filter treats alike."""
 
-    sample: Applicant
+    sample: PodInfo
     shares_a_volume: bool  # With another pod, so that some nodes may take it without a free slot.
-    pods: list[Applicant] = []
+    pods: list[PodInfo] = []
     is_dependent: bool = False  # By affinity or spread, placing another pod can make a node feasible for it.
 
 
 class EquivalenceClasses:
     """The pods that must be placed, sorted into their classes."""
 
-    def __init__(self, placement: Placement, pods: Sequence[Applicant]) -> None:
+    def __init__(self, placement: Placement, pods: Sequence[PodInfo]) -> None:
         self.pods = pods
-        self.of: dict[Applicant, EquivalenceClass] = {}
+        self.of: dict[PodInfo, EquivalenceClass] = {}
         self._placement = placement
         users = Counter(volume for pod_info in pods for volume in pod_info.volumes)
         by_traits: dict[Hashable, EquivalenceClass] = {}
@@ -100,7 +100,7 @@ class EquivalenceClasses:
         possible = {}
         for pod_class in self.every:
             skipped = (AFFINITY, SPREAD) if pod_class.is_dependent else ()
-            nodes = self._placement.willing(pod_class.sample, but_for=skipped)
+            nodes = self._placement.nodes_passing_filters(pod_class.sample, but_for=skipped)
             if not pod_class.shares_a_volume:
                 nodes = self._placement.slots.passing(pod_class.sample, nodes)
             if nodes:
@@ -149,7 +149,7 @@ class CompetingGroup:
                 return OrderEffect.ROOM_FOR_ALL
         return self._search.order_effect
 
-    def best_places(self) -> Mapping[Applicant, int] | None:
+    def best_places(self) -> Mapping[PodInfo, int] | None:
         """Returns the best placement that trying every order finds. None where that is needless, or too much."""
         if len(self.pods) > MOST_PODS or self.order_effect in (OrderEffect.INTERCHANGEABLE, OrderEffect.ROOM_FOR_ALL):
             return None
@@ -249,10 +249,10 @@ class _ExhaustiveSearch:
     """Tries every order and every choice of node, for a few pods. It leaves the placement as it found it."""
 
     def __init__(self, placement: Placement, classes: Sequence[EquivalenceClass]) -> None:
-        self.best: dict[Applicant, int] = {}
+        self.best: dict[PodInfo, int] = {}
         self._placement = placement
         self._pending = [list(pod_class.pods) for pod_class in classes]
-        self._places: dict[Applicant, int] = {}
+        self._places: dict[PodInfo, int] = {}
         self._least_loss = loss_of(itertools.chain(*self._pending))
         self._outcomes: set[tuple[int, int]] = set()  # How many pods stay pending, and how many of them have volumes.
         self._seen: set[_State] = set()
@@ -280,9 +280,9 @@ class _ExhaustiveSearch:
         self._seen.add(state)
         pod_info = self._pending[number].pop()
         self._places[pod_info] = position
-        self._placement.add(pod_info, position)
+        self._placement.assume(pod_info, position)
         is_complete = len(self._seen) <= MOST_STATES and self._explore(state)
-        self._placement.remove(pod_info, position)
+        self._placement.forget(pod_info, position)
         del self._places[pod_info]
         self._pending[number].append(pod_info)
         return is_complete

@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from nodeagent.fleet.scheduling.filters import AFFINITY
-from nodeagent.fleet.scheduling.needs import Applicant
+from nodeagent.fleet.scheduling.needs import PodInfo
 from nodeagent.fleet.scheduling.node_sets import NodeSet, first_in, has, positions_in, set_of
 from nodeagent.fleet.scheduling.order import (
     CompetingGroup,
@@ -29,19 +29,19 @@ class Layout:
 
     def __init__(self, placement: Placement) -> None:
         self.placement = placement
-        self.places: dict[Applicant, int] = {}
-        self.on_node: defaultdict[int, list[Applicant]] = defaultdict(list)
+        self.places: dict[PodInfo, int] = {}
+        self.on_node: defaultdict[int, list[PodInfo]] = defaultdict(list)
         self.used: NodeSet = 0  # The nodes that have had a pod.
 
-    def put(self, pod_info: Applicant, position: int) -> None:
-        self.placement.add(pod_info, position)
+    def put(self, pod_info: PodInfo, position: int) -> None:
+        self.placement.assume(pod_info, position)
         self.places[pod_info] = position
         self.on_node[position].append(pod_info)
         self.used |= 1 << position
 
-    def take_off(self, pod_info: Applicant) -> int:
+    def take_off(self, pod_info: PodInfo) -> int:
         position = self.places.pop(pod_info)
-        self.placement.remove(pod_info, position)
+        self.placement.forget(pod_info, position)
         self.on_node[position].remove(pod_info)
         return position
 
@@ -62,9 +62,9 @@ class Displacer:
         self._dead_ends: NodeSet = 0  # Nodes on which no way could be made, since the last time that one was.
         self._trials_left = MOST_TRIALS + MORE_TRIALS_A_POD * len(classes.pods)
 
-    def displace_for(self, first: Applicant) -> bool:
+    def displace_for(self, first: PodInfo) -> bool:
         """Looks for a chain of pods, each taking the next one's place, whose last finds a free one."""
-        displaced_by: dict[Applicant, Applicant] = {}
+        displaced_by: dict[PodInfo, PodInfo] = {}
         queue, classes_tried = deque([first]), {self._classes.of[first]}
         while queue and self._trials_left > 0:
             pod_info = queue.popleft()
@@ -92,7 +92,7 @@ class Displacer:
         is_awaited = any(selector in self._classes.awaiting for selector in pod_class.sample.selected_by)
         return self._trials_left > 0 and not (pod_class.is_dependent or is_awaited)
 
-    def _try_in_place_of(self, pod_info: Applicant, other: Applicant) -> tuple[bool, NodeSet]:
+    def _try_in_place_of(self, pod_info: PodInfo, other: PodInfo) -> tuple[bool, NodeSet]:
         """Whether the pod would fit in the other's place, and if so where else the other could go."""
         self._trials_left -= 1
         placement, position = self._layout.placement, self._layout.places[other]
@@ -102,14 +102,14 @@ class Displacer:
             if candidate in self._layout.places
         }
         for moved_pod, its_position in lifted.items():
-            placement.remove(moved_pod, its_position)
+            placement.forget(moved_pod, its_position)
         fits = has(placement.feasible(pod_info), position)
         elsewhere = placement.feasible(other) & ~set_of(set(lifted.values())) if fits else 0
         for moved_pod, its_position in lifted.items():
-            placement.add(moved_pod, its_position)
+            placement.assume(moved_pod, its_position)
         return fits, elsewhere
 
-    def _shift(self, last: Applicant, free_position: int, displaced_by: Mapping[Applicant, Applicant]) -> bool:
+    def _shift(self, last: PodInfo, free_position: int, displaced_by: Mapping[PodInfo, PodInfo]) -> bool:
         """Moves the whole chain, unless its pods then stand in each other's way, as by anti-affinity across a zone."""
         chain = [last]
         while chain[-1] in displaced_by:
@@ -143,7 +143,7 @@ class FirstFit:
         self._strategy = strategy
         self._layout = Layout(placement)
         self._successors: dict[str | None, NodeSet] = {}  # By the node that they leave, where its first pod went.
-        self._waiting: defaultdict[EquivalenceClass, deque[Applicant]] = defaultdict(
+        self._waiting: defaultdict[EquivalenceClass, deque[PodInfo]] = defaultdict(
             deque
         )  # For another pod to be placed.
 
@@ -165,10 +165,10 @@ class FirstFit:
         if possible:  # A small pod in a large one's place may have left room for a pod that was passed over.
             self._place_the_rest(pods)
         for pod_info, position in self._layout.places.items():
-            self._placement.remove(pod_info, position)
+            self._placement.forget(pod_info, position)
         return self._layout.places
 
-    def _displace_for(self, displacer: Displacer, pods: Iterable[Applicant]) -> None:
+    def _displace_for(self, displacer: Displacer, pods: Iterable[PodInfo]) -> None:
         unplaceable = set()
         for pod_info in pods:
             pod_class = self._classes.of[pod_info]
@@ -179,20 +179,20 @@ class FirstFit:
             else:
                 unplaceable.add(pod_class)
 
-    def _place_the_rest(self, pods: Iterable[Applicant]) -> None:
+    def _place_the_rest(self, pods: Iterable[PodInfo]) -> None:
         self._waiting.clear()
         for pod_info in pods:
             if pod_info not in self._layout.places:
                 self._place(pod_info)
 
-    def _order_of(self, pod_info: Applicant) -> list[int]:
+    def _order_of(self, pod_info: PodInfo) -> list[int]:
         size_order = 1 if self._strategy is Strategy.SMALL_FIRST else -1
         priority, has_volumes = rank_of(pod_info)
         sizes = [size_order * amount for _, amount in pod_info.pod.constraints.requests]
         choice = self._placement.eligible(pod_info).bit_count()
         return [-priority, -has_volumes, size_order * len(pod_info.volumes), choice, *sizes]
 
-    def _place(self, pod_info: Applicant) -> bool:
+    def _place(self, pod_info: PodInfo) -> bool:
         if self._put_anywhere(pod_info):
             self._wake_those_that_await(pod_info)
             return True
@@ -200,7 +200,7 @@ class FirstFit:
             self._waiting[pod_class].append(pod_info)
         return False
 
-    def _wake_those_that_await(self, pod_info: Applicant) -> None:
+    def _wake_those_that_await(self, pod_info: PodInfo) -> None:
         arrivals = [pod_info] if self._waiting else []
         while arrivals:
             for selector in arrivals.pop().selected_by:
@@ -209,7 +209,7 @@ class FirstFit:
                     while waiting and self._put_anywhere(waiting[0]):
                         arrivals.append(waiting.popleft())
 
-    def _put_anywhere(self, pod_info: Applicant) -> bool:
+    def _put_anywhere(self, pod_info: PodInfo) -> bool:
         nodes = self._placement.feasible(pod_info)
         if not nodes:
             return False
@@ -218,7 +218,7 @@ class FirstFit:
         self._layout.put(pod_info, self._choose(pod_info, nodes))
         return True
 
-    def _choose(self, pod_info: Applicant, nodes: NodeSet) -> int:
+    def _choose(self, pod_info: PodInfo, nodes: NodeSet) -> int:
         if self._strategy is Strategy.EVENLY:
             return first_in(self._emptiest(pod_info, nodes))
         if self._strategy is Strategy.TOGETHER:
@@ -228,12 +228,12 @@ class FirstFit:
             return position
         return first_in(nodes)
 
-    def _emptiest(self, pod_info: Applicant, nodes: NodeSet) -> NodeSet:
+    def _emptiest(self, pod_info: PodInfo, nodes: NodeSet) -> NodeSet:
         for capacity, _ in self._placement.wants(pod_info):
             nodes = capacity.emptiest(nodes) if nodes.bit_count() > 1 else nodes
         return nodes
 
-    def _preferences(self, pod_info: Applicant) -> Iterator[NodeSet]:
+    def _preferences(self, pod_info: PodInfo) -> Iterator[NodeSet]:
         """The nodes that have its volumes, and those to which a pod with an affinity for it could follow."""
         placement = self._placement
         if self._classes.of[pod_info].shares_a_volume:
@@ -243,13 +243,15 @@ class FirstFit:
                 pod_class.sample for pod_class in self._classes.awaiting.get(selector, ())[:FOLLOWERS_HEEDED]
             ):
                 if follower.pod.constraints.affinity:
-                    yield placement.slots.passing(follower, placement.willing(follower, but_for=[AFFINITY]))
+                    yield placement.slots.passing(
+                        follower, placement.nodes_passing_filters(follower, but_for=[AFFINITY])
+                    )
 
 
 class Packing:
     """The best placement that was found. It leaves the Placement as it was, and is valid only while that stays so."""
 
-    def __init__(self, placement: Placement, pods: Sequence[Applicant]) -> None:
+    def __init__(self, placement: Placement, pods: Sequence[PodInfo]) -> None:
         self._classes = classes = EquivalenceClasses(placement, pods)
         self.places = FirstFit(placement, classes, Strategy.LARGE_FIRST).pack()
         for strategy in Strategy:
@@ -259,7 +261,7 @@ class Packing:
             self._try_every_order()
 
     @property
-    def left(self) -> list[Applicant]:
+    def left(self) -> list[PodInfo]:
         return [pod_info for pod_info in self._classes.pods if pod_info not in self.places]
 
     def may_order_matter(self) -> bool:
@@ -283,5 +285,5 @@ class Packing:
     def _keep_if_better(self, places: Places) -> None:
         self.places = min(self.places, places, key=self._loss)
 
-    def _loss(self, placed: Iterable[Applicant]) -> list[Rank]:
+    def _loss(self, placed: Iterable[PodInfo]) -> list[Rank]:
         return loss_of(set(self._classes.pods).difference(placed))

@@ -20,10 +20,10 @@ from nodeagent.fleet.scheduling.filters import (
     SlotsFilter,
     SpreadFilter,
 )
-from nodeagent.fleet.scheduling.needs import Applicant, Eligibility, SelectorIndex, demand_of, needs_of
+from nodeagent.fleet.scheduling.needs import Eligibility, PodInfo, SelectorIndex, demand_of, needs_of
 from nodeagent.fleet.scheduling.node_sets import Capacity, NodeOrder, NodeSet, has, positions_in
 
-Places = Mapping[Applicant, int]  # The position of each one's node.
+Places = Mapping[PodInfo, int]  # The position of each one's node.
 _NO_VOLUMES: frozenset[Volume] = frozenset()
 
 PREEMPTION = "preemption, which may evict pods of lower priority to make room"
@@ -73,63 +73,64 @@ class Placement:
         by_node = self.fleet.pods_by_node
         return self.nodes.named(name for name in by_node if any(pod.priority < priority for pod in by_node[name]))
 
-    def applicant(self, pod: Pod) -> Applicant:
+    def pod_info(self, pod: Pod) -> PodInfo:
         needs = needs_of(self.fleet, pod)
         volumes = frozenset(self.fleet.volumes_of(pod)) if pod.volumes else _NO_VOLUMES
         if pod.is_terminating:
             pod = replace(pod, is_terminating=False)
         demand = demand_of(volumes) if volumes else ()
         eligible, selected_by = self.eligibility.of(needs), self._selectors.selecting(pod)
-        return Applicant(pod, needs, eligible, bool(pod.volumes), volumes, demand, selected_by)
+        return PodInfo(pod, needs, eligible, bool(pod.volumes), volumes, demand, selected_by)
 
-    def eligible(self, applicant: Applicant) -> NodeSet:
-        return applicant.eligible & ~self.closed
+    def eligible(self, pod_info: PodInfo) -> NodeSet:
+        return pod_info.eligible & ~self.closed
 
-    def wants(self, applicant: Applicant) -> list[tuple[Capacity, int]]:
+    def wants(self, pod_info: PodInfo) -> list[tuple[Capacity, int]]:
         """How much the pod takes of each resource, and of each CSI driver's slots."""
-        resources = [(self.requests.capacity(name), amount) for name, amount in applicant.pod.constraints.requests]
-        return resources + [(self.slots.capacity(driver), count) for driver, count in applicant.demand]
+        resources = [(self.requests.capacity(name), amount) for name, amount in pod_info.pod.constraints.requests]
+        return resources + [(self.slots.capacity(driver), count) for driver, count in pod_info.demand]
 
-    def filter_results(self, applicant: Applicant) -> Iterator[FilterResult]:
+    def filter_results(self, pod_info: PodInfo) -> Iterator[FilterResult]:
         """Yields the results of all the filters but the one for slots."""
         for plugin in self._filters:
-            yield from plugin.filter_results(applicant)
+            yield from plugin.filter_results(pod_info)
 
-    def willing(self, applicant: Applicant, but_for: Collection[Reason] = ()) -> NodeSet:
+    def nodes_passing_filters(self, pod_info: PodInfo, but_for: Collection[Reason] = ()) -> NodeSet:
         """The nodes that would take the pod if they had slots for it."""
-        nodes = self.eligible(applicant)
+        nodes = self.eligible(pod_info)
         for plugin in self._filters:
-            for reason, passing in plugin.filter_results(applicant):
+            for reason, passing in plugin.filter_results(pod_info):
                 if reason not in but_for:
                     nodes &= passing
         return nodes
 
-    def feasible(self, applicant: Applicant) -> NodeSet:
+    def feasible(self, pod_info: PodInfo) -> NodeSet:
         """The nodes that would take the pod."""
-        return self.slots.passing(applicant, self.willing(applicant))
+        return self.slots.passing(pod_info, self.nodes_passing_filters(pod_info))
 
-    def add(self, applicant: Applicant, position: int) -> None:
-        self._count(applicant, position, 1)
+    def assume(self, pod_info: PodInfo, position: int) -> None:
+        """Counts the pod on the node, as the scheduler's cache does before a binding."""
+        self._count(pod_info, position, 1)
 
-    def remove(self, applicant: Applicant, position: int) -> None:
-        """Undoes an `add`."""
-        self._count(applicant, position, -1)
+    def forget(self, pod_info: PodInfo, position: int) -> None:
+        """Undoes an `assume`."""
+        self._count(pod_info, position, -1)
 
-    def _count(self, applicant: Applicant, position: int, change: int) -> None:
-        if applicant.volumes:
-            self.slots.count(applicant.volumes, position, change)
+    def _count(self, pod_info: PodInfo, position: int, change: int) -> None:
+        if pod_info.volumes:
+            self.slots.count(pod_info.volumes, position, change)
         for plugin in self._filters:
-            plugin.count(applicant.pod, applicant.selected_by, position, change)
+            plugin.count(pod_info.pod, pod_info.selected_by, position, change)
 
     @contextlib.contextmanager
     def with_added(self, places: Places) -> Iterator[None]:
-        for applicant, position in places.items():
-            self.add(applicant, position)
+        for pod_info, position in places.items():
+            self.assume(pod_info, position)
         yield
-        for applicant, position in places.items():
-            self.remove(applicant, position)
+        for pod_info, position in places.items():
+            self.forget(pod_info, position)
 
-    def lift(self, pod: Pod) -> None:
+    def remove_pod(self, pod: Pod) -> None:
         """Takes one of the fleet's pods off its node, if it has one. Its slots stay taken."""
         self._count_on_its_node(pod, -1)
 
@@ -141,9 +142,9 @@ class Placement:
                 plugin.count(pod, selected_by, position, change)
 
     @contextlib.contextmanager
-    def with_lifted(self, pods: Collection[Pod]) -> Iterator[None]:
+    def without_pods(self, pods: Collection[Pod]) -> Iterator[None]:
         for pod in pods:
-            self.lift(pod)
+            self.remove_pod(pod)
         yield
         for pod in pods:
             self._count_on_its_node(pod, 1)
@@ -155,7 +156,7 @@ def _is_replaced(fleet: Fleet, pod: Pod) -> bool:
 
 
 @contextlib.contextmanager
-def draining(placement: Placement, drained: Collection[str], closed: Collection[str] = ()) -> Iterator[list[Applicant]]:
+def draining(placement: Placement, drained: Collection[str], closed: Collection[str] = ()) -> Iterator[list[PodInfo]]:
     """Cordons the nodes, takes all their pods off at once, and gives the replacements.
 
     The `closed` nodes keep their pods, and take no more.
@@ -164,43 +165,43 @@ def draining(placement: Placement, drained: Collection[str], closed: Collection[
     leaving = sorted(pods, key=lambda pod: pod.key)
     placement.eligibility.drained = placement.nodes.named(drained)
     placement.closed = placement.eligibility.drained | placement.nodes.named(closed)
-    with placement.with_lifted(leaving):
-        yield [placement.applicant(pod) for pod in leaving if _is_replaced(placement.fleet, pod)]
+    with placement.without_pods(leaving):
+        yield [placement.pod_info(pod) for pod in leaving if _is_replaced(placement.fleet, pod)]
     placement.closed = placement.eligibility.drained = 0
 
 
-def outranks_a_neighbour(placement: Placement, applicant: Applicant) -> bool:
+def outranks_a_neighbour(placement: Placement, pod_info: PodInfo) -> bool:
     """Whether the pod may preempt, and a node that it could use has a pod of lower priority."""
-    pod = applicant.pod
-    return pod.may_preempt and bool(placement.with_pods_below(pod.priority) & placement.eligible(applicant))
+    pod = pod_info.pod
+    return pod.may_preempt and bool(placement.with_pods_below(pod.priority) & placement.eligible(pod_info))
 
 
-def could_preempt(placement: Placement, applicant: Applicant, gone: Container[str] = ()) -> bool:
+def could_preempt(placement: Placement, pod_info: PodInfo, gone: Container[str] = ()) -> bool:
     """Whether such pods hold slots where the pod could go, or are all that keeps it off a node.
 
     `gone` has the keys of the pods that have been lifted already.
     """
-    pod = applicant.pod
+    pod = pod_info.pod
     if not pod.may_preempt:
         return False
     # A node may not stay closed or tainted, so that does not rule it out here.
-    selected = placement.eligibility.selected(applicant.needs.selectors) & placement.with_pods_below(pod.priority)
+    selected = placement.eligibility.selected(pod_info.needs.selectors) & placement.with_pods_below(pod.priority)
     for usage in placement.nodes.usages_in(selected):
-        users = (pods for driver in applicant.needs.drivers for pods in usage.users.get(driver, {}).values())
+        users = (pods for driver in pod_info.needs.drivers for pods in usage.users.get(driver, {}).values())
         if any(other.priority < pod.priority for pods in users for other in pods):
             return True
-    with_slots = placement.slots.passing(applicant, selected & applicant.eligible)
-    return any(_evictions_help(placement, applicant, position, gone) for position in positions_in(with_slots))
+    with_slots = placement.slots.passing(pod_info, selected & pod_info.eligible)
+    return any(_evictions_help(placement, pod_info, position, gone) for position in positions_in(with_slots))
 
 
-def _evictions_help(placement: Placement, applicant: Applicant, position: int, gone: Container[str]) -> bool:
+def _evictions_help(placement: Placement, pod_info: PodInfo, position: int, gone: Container[str]) -> bool:
     def passes() -> bool:
-        return all(has(passing, position) for _, passing in placement.filter_results(applicant))
+        return all(has(passing, position) for _, passing in placement.filter_results(pod_info))
 
     if passes():
         return False
     pods = placement.fleet.pods_by_node[placement.nodes.usages[position].node.name]
-    with placement.with_lifted([pod for pod in pods if pod.priority < applicant.pod.priority and pod.key not in gone]):
+    with placement.without_pods([pod for pod in pods if pod.priority < pod_info.pod.priority and pod.key not in gone]):
         return passes()
 
 

@@ -13,7 +13,7 @@ from nodeagent.fleet.model.karpenter import largest_amount
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.scheduling.filters import Reason
-from nodeagent.fleet.scheduling.needs import Applicant, Demand
+from nodeagent.fleet.scheduling.needs import Demand, PodInfo
 from nodeagent.fleet.scheduling.node_sets import NodeSet
 from nodeagent.fleet.scheduling.placement import Placement
 
@@ -59,8 +59,8 @@ def waiting_for_slots(fleet: Fleet) -> Iterator[tuple[Pod, Shortage]]:
         placement = Placement(fleet)
         shortages = Shortages(placement)
         for pod in pods:
-            with placement.with_lifted([pod]):  # A nominated pod is not in its own way.
-                shortage = shortages.of(placement.applicant(pod))
+            with placement.without_pods([pod]):  # A nominated pod is not in its own way.
+                shortage = shortages.of(placement.pod_info(pod))
             if shortage and shortage.keeps_waiting(pod):
                 yield pod, shortage
 
@@ -73,37 +73,37 @@ class Shortages:
             lambda driver: placement.nodes.grouped(lambda usage: _kept_by_rules(usage, driver))
         )
 
-    def of(self, applicant: Applicant) -> Shortage | None:
+    def of(self, pod_info: PodInfo) -> Shortage | None:
         """Why no node would take the pod, or None where one would."""
-        return None if self._placement.feasible(applicant) else self.of_refused(applicant)
+        return None if self._placement.feasible(pod_info) else self.of_refused(pod_info)
 
-    def of_refused(self, applicant: Applicant) -> Shortage:
+    def of_refused(self, pod_info: PodInfo) -> Shortage:
         placement = self._placement
-        selected = placement.eligibility.selected(applicant.needs.selectors)
+        selected = placement.eligibility.selected(pod_info.needs.selectors)
         zones = sorted(zone for zone, nodes in self._zones.items() if nodes & selected)
         where = f" in {', '.join(zones)}" if 0 < len(zones) < len(self._zones) else ""
-        eligible = placement.eligible(applicant)
-        driver, count = applicant.demand[0] if applicant.demand else ("", 0)
+        eligible = placement.eligible(pod_info)
+        driver, count = pod_info.demand[0] if pod_info.demand else ("", 0)
 
         decided_by: tuple[str, ...]
         if not eligible:
-            why, decided_by = self._why_no_node(applicant, where)
-            if too_large := self._too_large_for_karpenter(applicant):
+            why, decided_by = self._why_no_node(pod_info, where)
+            if too_large := self._too_large_for_karpenter(pod_info):
                 (driver, count, why), decided_by = too_large, (SLOTS, *decided_by)
-        elif with_slots := placement.slots.passing(applicant, eligible):
-            why, decided_by = self._why_refused(applicant, with_slots, where)
+        elif with_slots := placement.slots.passing(pod_info, eligible):
+            why, decided_by = self._why_refused(pod_info, with_slots, where)
         else:
-            (driver, count, why), decided_by = self._lack_of_slots(eligible, applicant.demand, where), (SLOTS,)
-        if SLOTS in decided_by and (by_rules := self._rules_in_the_way(applicant)):
+            (driver, count, why), decided_by = self._lack_of_slots(eligible, pod_info.demand, where), (SLOTS,)
+        if SLOTS in decided_by and (by_rules := self._rules_in_the_way(pod_info)):
             why = f"{why}. {by_rules}"
         text = f"it needs {plural(count, 'volume')} of {driver}, and {why}" if driver else why
         return Shortage(driver, text, zones[0] if len(zones) == 1 else "", decided_by)
 
-    def _rules_in_the_way(self, applicant: Applicant) -> str | None:
+    def _rules_in_the_way(self, pod_info: PodInfo) -> str | None:
         """Names the override rules without which a node would have room for the pod."""
         rules: set[str] = set()
         nodes: NodeSet = 0
-        for driver, count in applicant.demand:
+        for driver, count in pod_info.demand:
             kept = {
                 limiting: alike
                 for limiting, alike in self._by_rules(driver).items()
@@ -111,7 +111,9 @@ class Shortages:
             }
             if not kept:
                 continue
-            too_full = self._placement.willing(applicant) & ~self._placement.slots.capacity(driver).having(count)
+            too_full = self._placement.nodes_passing_filters(pod_info) & ~self._placement.slots.capacity(driver).having(
+                count
+            )
             for limiting, alike in kept.items():
                 if alike & too_full:
                     rules.update(limiting.rules)
@@ -121,12 +123,12 @@ class Shortages:
         named = some_of(sorted(rules))
         return f"{plural(nodes.bit_count(), 'node')} would have room without the override rule {named}"
 
-    def _why_no_node(self, applicant: Applicant, where: str) -> tuple[str, tuple[str]]:
-        eligibility, needs = self._placement.eligibility, applicant.needs
+    def _why_no_node(self, pod_info: PodInfo, where: str) -> tuple[str, tuple[str]]:
+        eligibility, needs = self._placement.eligibility, pod_info.needs
         left = self._placement.nodes.every & ~self._placement.closed
         steps = {
             NO_OTHER_NODE: left,
-            NODE_AFFINITY: eligibility.selected(applicant.pod.constraints.selectors),
+            NODE_AFFINITY: eligibility.selected(pod_info.pod.constraints.selectors),
             VOLUME_TOPOLOGY: eligibility.selected(needs.selectors),
             DRIVER: eligibility.running(needs.drivers),
         }
@@ -145,15 +147,15 @@ class Shortages:
         obstacles = sorted(obstacle or "" for obstacle, nodes in by_obstacle.items() if nodes & left)
         return f"every node{where} that it selects is {' or '.join(obstacles)}", (TAINTS,)
 
-    def _too_large_for_karpenter(self, applicant: Applicant) -> tuple[str, int, str] | None:
+    def _too_large_for_karpenter(self, pod_info: PodInfo) -> tuple[str, int, str] | None:
         """The CSI driver, how many of its slots are wanted, and why no new node may have them.
 
         For a pod with a slot request Karpenter launches no node that is too small, so no such node shows the lack.
         """
         placement, snapshot = self._placement, self._placement.fleet.snapshot
         overlays, pools = (snapshot.overlays or {}).values(), (snapshot.node_pools or {}).values()
-        for driver, count in applicant.demand:
-            if slot_resource(driver) not in applicant.needs.slot_resources:
+        for driver, count in pod_info.demand:
+            if slot_resource(driver) not in pod_info.needs.slot_resources:
                 continue
             planned = largest_amount(slot_resource(driver), overlays, pools)
             if planned is not None and count > planned:
@@ -163,10 +165,10 @@ class Shortages:
                 return driver, count, f"no node holds more than {largest}. Karpenter needs a type that holds enough"
         return None
 
-    def _why_refused(self, applicant: Applicant, with_slots: NodeSet, where: str) -> tuple[str, tuple[str, ...]]:
+    def _why_refused(self, pod_info: PodInfo, with_slots: NodeSet, where: str) -> tuple[str, tuple[str, ...]]:
         """Names each filter that refuses all the nodes with slots. If none does, it names enough to do so together."""
         refusing: defaultdict[Reason, NodeSet] = defaultdict(int)
-        for reason, passing in self._placement.filter_results(applicant):
+        for reason, passing in self._placement.filter_results(pod_info):
             refusing[reason] |= with_slots & ~passing
         reasons, left = [], with_slots
         for reason, nodes in sorted(refusing.items(), key=lambda each: -each[1].bit_count()):
@@ -176,10 +178,10 @@ class Shortages:
 
         words = (" and " if refusing[reasons[0]] == with_slots else " or ").join(reason.words for reason in reasons)
         decided_by = tuple(dict.fromkeys(reason.name for reason in reasons))
-        if not applicant.volumes:
+        if not pod_info.volumes:
             return f"every node{where} that it can use {words}", decided_by
         why = f"every node{where} that has the slots {words}"
-        if self._placement.willing(applicant):
+        if self._placement.nodes_passing_filters(pod_info):
             return f"{why}. The nodes that would take it have too few free slots", (SLOTS, *decided_by)
         return why, decided_by
 

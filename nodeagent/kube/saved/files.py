@@ -184,7 +184,7 @@ class _Reader:
         """Kubernetes writes all times in UTC, so their texts sort as they do."""
         for moment in _TIMESTAMP.findall(text):
             if self._newest < moment <= self._now:
-                with contextlib.suppress(ValueError):  # It is reported as a misfit where it matters.
+                with contextlib.suppress(ValueError):  # It is reported as a decode error where it matters.
                     self.contents.newest_time, self._newest = parse_timestamp(f"{moment}Z"), moment
 
 

@@ -6,7 +6,7 @@ import time
 
 from nodeagent.base.names import EBS, FORGET_ANNOTATION, INSTANCE_TYPE_LABEL, REPORT_ANNOTATION, VSPHERE
 from nodeagent.base.timing import in_background
-from nodeagent.limits.learning import Ceiling
+from nodeagent.limits.learning import LearnedLimit
 from nodeagent.limits.report import Report
 from nodeagent.limits.report_format import encode_report
 from tests.lab import chart
@@ -142,8 +142,8 @@ def test_an_agent_that_starts_during_a_detach_learns_nothing_until_that_has_ende
 def test_a_learned_limit_is_shown_and_planned_with_while_its_trial_reaches_the_drivers_own(lab):
     node = lab.node()
     node.add_driver(answer=6)
-    ceiling = Ceiling(2, trial=4, quiet_since=1, widened_at=int(time.time()), machine_type="")
-    report = encode_report(Report(ceilings={EBS: ceiling}))
+    learned_limit = LearnedLimit(2, trial=4, quiet_since=1, widened_at=int(time.time()), machine_type="")
+    report = encode_report(Report(learned_limits={EBS: learned_limit}))
     lab.api.patch(node.path, {"metadata": {"annotations": {REPORT_ANNOTATION: report}}})
     node.run_once()
     assert node.count() == 6

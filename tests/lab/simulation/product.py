@@ -93,7 +93,10 @@ class Agent:
         self._learner.update({driver: ListedHandles(node.listed_attached, node.in_use)}, lambda _: machine)
         disks = Finding(driver, origin="deduction", devices=(Device("disk", "sdx"),) * self.seen_disks)
         inputs = {"csi": Input((Finding(driver, self._answer, origin="csi"),)), "host": Input((disks,))}
-        report = Report(drivers=decide(inputs, ceilings=self._learner.ceilings), ceilings=self._learner.ceilings)
+        report = Report(
+            drivers=decide(inputs, learned_limits=self._learner.learned_limits),
+            learned_limits=self._learner.learned_limits,
+        )
         if report != self.report:
             self.report = report
             self._enforce()
@@ -113,7 +116,7 @@ class Agent:
     def _write_count(self):
         self._node.count = self.report.drivers[0].limit
         self._node.taints.discard(names.SWAP_TAINT)
-        if self.report.ceilings:
+        if self.report.learned_limits:
             self.first_enforced_at = min(self.first_enforced_at, self._timeline.now)
         self._kubernetes.node_changed(self._node)
 
@@ -247,7 +250,7 @@ class Controller:
             listed={self._setting.driver: ListedHandles(node.listed_attached, node.in_use)},
             attached_changed_at=node.listed_at,
             decisions={decision.driver: decision for decision in report.drivers},
-            ceilings=report.ceilings,
+            learned_limits=report.learned_limits,
         )
 
     def _read_pod(self, pod):

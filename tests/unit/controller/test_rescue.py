@@ -17,7 +17,7 @@ from nodeagent.fleet.model.attaches import failed_attaches
 from nodeagent.fleet.model.nodes import CsiNode
 from nodeagent.fleet.model.owners import JOB, REPLICA_SET, STATEFUL_SET, Owner
 from nodeagent.fleet.model.pods import read_pod
-from nodeagent.limits.learning import Ceiling
+from nodeagent.limits.learning import LearnedLimit
 from nodeagent.rules.owners import Owners
 from tests.lab.pod_specs import away_from, beside
 from tests.lab.workloads import pod_object
@@ -50,7 +50,7 @@ def sibling(ordinal, kind=STATEFUL_SET, **fields):
 def outcomes(
     *pods,
     limit=2,
-    ceilings=None,
+    learned_limits=None,
     others="",
     other_limit=2,
     attachments=None,
@@ -66,7 +66,9 @@ def outcomes(
     limits = {"a": limit, "b": other_limit}
     nodes = [node(name, limits[name], labels={HOSTNAME_LABEL: name, ZONE_LABEL: "north"}) for name in limits]
     nodes = [
-        structs.replace(each, ceilings={EBS: ceilings[each.name]}) if each.name in (ceilings or ()) else each
+        structs.replace(each, learned_limits={EBS: learned_limits[each.name]})
+        if each.name in (learned_limits or ())
+        else each
         for each in nodes
     ]
     known = fleet(
@@ -195,7 +197,7 @@ STATES = {
     ),
     "the attacher's own words": (
         [stuck()],
-        {"attachments": [attachment("z", error=NO_ENTRY)], "ceilings": {"a": Ceiling(2)}},
+        {"attachments": [attachment("z", error=NO_ENTRY)], "learned_limits": {"a": LearnedLimit(2)}},
         [EVICT],
     ),
     "opted out": ([stuck(opts_out_of_rescue=True, vouches_for_owner=True)], {}, ["OptedOut"]),
@@ -233,22 +235,22 @@ STATES = {
     "and it was refused again": ([stuck()], {"given": {"slot_freed_at": {"a": NOW - 1}}}, [EVICT]),
     "or another took the slot": (
         [stuck()],
-        {"given": {"slot_freed_at": {"a": NOW + 0.5}}, "ceilings": {"a": Ceiling(2)}},
+        {"given": {"slot_freed_at": {"a": NOW + 0.5}}, "learned_limits": {"a": LearnedLimit(2)}},
         [EVICT],
     ),
     "only what a stated maximum cannot hold": (
         list(map(stuck, "abc")),
-        {"limit": 4, "ceilings": {"a": Ceiling(4, maximum=4)}},
+        {"limit": 4, "learned_limits": {"a": LearnedLimit(4, maximum=4)}},
         [EVICT, "Waiting", "Waiting"],
     ),
     "unless it goes on being refused": (
         [stuck()],
-        {"limit": 3, "age": 120, "ceilings": {"a": Ceiling(3, maximum=3)}},
+        {"limit": 3, "age": 120, "learned_limits": {"a": LearnedLimit(3, maximum=3)}},
         [EVICT],
     ),
     "or its owner needs all to go": (
         [stuck(kind=POSTGRES), stuck("w", POSTGRES)],
-        {"limit": 3, "ceilings": {"a": Ceiling(3, maximum=3)}},
+        {"limit": 3, "learned_limits": {"a": LearnedLimit(3, maximum=3)}},
         [EVICT, EVICT],
     ),
     "throttled in a trial": (
@@ -256,7 +258,7 @@ STATES = {
         {
             "limit": 6,
             "attachments": [attachment("z", error=THROTTLED, age=120)],
-            "ceilings": {"a": Ceiling(2, trial=4)},
+            "learned_limits": {"a": LearnedLimit(2, trial=4)},
         },
         [],
     ),
@@ -269,7 +271,7 @@ STATES = {
 ON_TRIAL = {
     "others": "mn",
     "other_limit": 3,
-    "ceilings": {"b": Ceiling(2, trial=1)},
+    "learned_limits": {"b": LearnedLimit(2, trial=1)},
     "csinodes": UNENFORCED | {"b": CsiNode({EBS: 3})},
 }
 LONER = {"constraints": asking(affinity=away_from("db")), "labels": (("app", "db"),)}
@@ -296,7 +298,7 @@ ROOM = {
     "or would return": ([stuck()], NO_ROOM | {"csinodes": UNENFORCED}, ["NoRoom"]),
     "a trial closes behind its suspect": (
         [stuck()],
-        NO_ROOM | {"limit": 4, "ceilings": {"a": Ceiling(2, trial=1, has_suspect=True)}},
+        NO_ROOM | {"limit": 4, "learned_limits": {"a": LearnedLimit(2, trial=1, has_suspect=True)}},
         [TAINT_AND_EVICT],
     ),
     "priority with room": ([stuck(priority=1)], {}, [EVICT]),
@@ -327,7 +329,7 @@ CAPS = {
     "for two hours at most": ([stuck()], evicted_before(999, 7200), [EVICT]),
     "or half a minute, at a tested ceiling": (
         [stuck()],
-        evicted_before(3, 30) | {"ceilings": {"a": Ceiling(2, wait=180)}},
+        evicted_before(3, 30) | {"learned_limits": {"a": LearnedLimit(2, wait=180)}},
         [EVICT],
     ),
 }

@@ -71,8 +71,8 @@ def test_one_volumes_repeats_do_not_lengthen_the_wait_that_others_earn():
     world.add(3600, brief := Workload("brief", kind=None))
     world.remove(3640, brief)
     world.run_until(3700)
-    (ceiling,) = world.agents["n0"].report.ceilings.values()
-    assert ceiling.wait == 180
+    (learned_limit,) = world.agents["n0"].report.learned_limits.values()
+    assert learned_limit.wait == 180
 
 
 def test_a_lone_pod_that_kept_coming_back_moves_soon_to_a_new_node():

@@ -90,16 +90,16 @@ every_kind = pytest.mark.parametrize("kind", OBJECT_KINDS, ids=lambda kind: kind
 
 
 def decoded(schema, *items):
-    misfits = {}
-    page = decoder_of(schema, misfits.__setitem__)(json.dumps({"items": items}).encode())
-    return page.items, misfits
+    decode_errors = {}
+    page = decoder_of(schema, decode_errors.__setitem__)(json.dumps({"items": items}).encode())
+    return page.items, decode_errors
 
 
 @every_kind
 def test_whatever_stands_in_one_object_the_list_is_read_and_the_others_are_whole(kind):
     sound = SAMPLES[kind.name] | {"metadata": METADATA}
-    (expected,), misfits = decoded(kind.schema, sound)
-    assert misfits == {}
+    (expected,), decode_errors = decoded(kind.schema, sound)
+    assert decode_errors == {}
     for *parents, last in places(sound):
         for odd in (None, 7, 1.5, True, "text", [], [None, 7], {}, {"a": []}):
             holder = changed = copy.deepcopy(sound)
@@ -116,10 +116,12 @@ def test_a_misfit_is_named_and_costs_only_its_own_field():
     odd = copy.deepcopy(POD)
     odd["spec"] |= {"priority": "high", "preemptionPolicy": None}
     odd["metadata"]["labels"] = {"version": 2, names.RESCUE_MARK: "false"}
-    (pod,), misfits = decoded(PodObject, odd)
+    (pod,), decode_errors = decoded(PodObject, odd)
     kept = read_pod.read(pod)
     assert (kept.volumes, kept.node, kept.priority, kept.opts_out_of_rescue) == (read_pod(POD).volumes, "a", 0, True)
-    assert misfits == {"shop/db": "passed over what has an unexpected type: .metadata.labels.version, .spec.priority"}
+    assert decode_errors == {
+        "shop/db": "passed over what has an unexpected type: .metadata.labels.version, .spec.priority"
+    }
 
 
 def test_each_reader_fills_a_field_of_its_own():

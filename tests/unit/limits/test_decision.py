@@ -11,7 +11,7 @@ from nodeagent.base.names import EBS, capacity_keys, volume_keys
 from nodeagent.findings import Device, Finding
 from nodeagent.limits.decision import decide
 from nodeagent.limits.inputs import Input
-from nodeagent.limits.learning import Ceiling
+from nodeagent.limits.learning import LearnedLimit
 from nodeagent.rules.rule import Setting
 
 DISK, INTERFACE = Device("disk", "d"), Device("interface", "i")
@@ -30,10 +30,10 @@ def deduction(disks):
     return Finding(EBS, origin="deduction", devices=(DISK,) * disks)
 
 
-def decision(*findings, ceiling=None, uncounted=0, **rule):
+def decision(*findings, learned_limit=None, uncounted=0, **rule):
     inputs = {f"source{number}": Input((finding,)) for number, finding in enumerate(findings)}
     inputs["override"] = Input(settings=tuple(Setting(EBS, name, v, "cm", "key", 1) for name, v in rule.items()))
-    return decide(inputs, ceilings=ceiling and {EBS: ceiling}, uncounted={EBS: uncounted})[0]
+    return decide(inputs, learned_limits=learned_limit and {EBS: learned_limit}, uncounted={EBS: uncounted})[0]
 
 
 @pytest.mark.parametrize(
@@ -60,19 +60,19 @@ def decision(*findings, ceiling=None, uncounted=0, **rule):
         ([deduction(2)], {}, None),
         ([csi(6)], {"limit": 27}, 27),  # aws-ebs-csi-driver 2301
         ([], {"limit": 5}, 5),
-        ([csi(256)], {"ceiling": Ceiling(5)}, 5),
-        ([], {"ceiling": Ceiling(5)}, 5),
-        ([csi(256)], {"ceiling": Ceiling(5, trial=1)}, 6),
-        ([csi(256)], {"ceiling": Ceiling(5, trial=4, has_suspect=True)}, 10),
-        ([csi(256)], {"ceiling": Ceiling(5, trial=4, replaced=Ceiling(7))}, 7),
+        ([csi(256)], {"learned_limit": LearnedLimit(5)}, 5),
+        ([], {"learned_limit": LearnedLimit(5)}, 5),
+        ([csi(256)], {"learned_limit": LearnedLimit(5, trial=1)}, 6),
+        ([csi(256)], {"learned_limit": LearnedLimit(5, trial=4, has_suspect=True)}, 10),
+        ([csi(256)], {"learned_limit": LearnedLimit(5, trial=4, replaced=LearnedLimit(7))}, 7),
         ([csi(59)], {"uncounted": 4}, 55),
-        ([csi(59)], {"uncounted": 4, "ceiling": Ceiling(5)}, 1),
+        ([csi(59)], {"uncounted": 4, "learned_limit": LearnedLimit(5)}, 1),
         ([csi(59)], {"uncounted": 4, "limit": 9}, 9),
         ([deduction(0)], {"uncounted": 4}, None),
-        ([csi(4)], {"ceiling": Ceiling(5)}, 4),
-        ([csi(256)], {"ceiling": Ceiling(5), "limit": 9}, 9),
-        ([csi(256)], {"ceiling": Ceiling(5), "reserve": 2}, 5),
-        ([csi(6)], {"ceiling": Ceiling(5), "reserve": 2}, 4),
+        ([csi(4)], {"learned_limit": LearnedLimit(5)}, 4),
+        ([csi(256)], {"learned_limit": LearnedLimit(5), "limit": 9}, 9),
+        ([csi(256)], {"learned_limit": LearnedLimit(5), "reserve": 2}, 5),
+        ([csi(6)], {"learned_limit": LearnedLimit(5), "reserve": 2}, 4),
     ],
 )
 def test_limit(findings, rule, limit):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from nodeagent.base.names import AZURE, EBS, VSPHERE
 from nodeagent.base.text import mark_of
 from nodeagent.limits import learning
-from nodeagent.limits.learning import DAY, HOUR, Ceiling, Machine, State, faulty_volumes, learn
+from nodeagent.limits.learning import DAY, HOUR, LearnedLimit, Machine, State, faulty_volumes, learn
 from nodeagent.limits.pending_attaches import AttachOutcome, PendingAttaches, Proof
 from nodeagent.limits.volume_attachment import AttachError, Attachment
 from nodeagent.limits.volumes import ListedHandles, uncounted_volumes
@@ -88,13 +88,13 @@ NOW = 10 * DAY
 MACHINE = Machine("m5.large", answer=25, foreign_slots=1)
 
 
-def ceiling(volumes=5, quiet=None, widened=None, **fields):
+def learned_limit(volumes=5, quiet=None, widened=None, **fields):
     """`quiet` and `widened` are so many seconds ago."""
     times = {
         "quiet_since": None if quiet is None else NOW - quiet,
         "widened_at": None if widened is None else NOW - widened,
     }
-    return Ceiling(volumes, **{"foreign_slots": 1, "machine_type": "m5.large", "answer": 25} | times | fields)
+    return LearnedLimit(volumes, **{"foreign_slots": 1, "machine_type": "m5.large", "answer": 25} | times | fields)
 
 
 def refusing(handles="xy", attached=5, seconds=0):
@@ -106,7 +106,7 @@ def proving(handles="xy", attached=5, **refusal):
 
 
 def trial(width, widened=0, **fields):
-    return ceiling(quiet=999, trial=width, widened=widened, **fields)
+    return learned_limit(quiet=999, trial=width, widened=widened, **fields)
 
 
 QUIET = AttachOutcome(5)
@@ -119,103 +119,111 @@ def lone(refused_ago):
 
 X = lone(999)
 BACK = GONE | {"has_suspect": True}  # It has not been refused again yet.
-STATED_8 = ceiling(7, maximum=8, wait=7 * DAY)
+STATED_8 = learned_limit(7, maximum=8, wait=7 * DAY)
 OLD = {"machine_type": "", "answer": None}
 CEILINGS = {
-    "it is learned": (None, proving(), ceiling()),
-    "short refusals end": (ceiling(), replace(QUIET, refused_for=7), ceiling(quiet=0)),
-    "long refusals end": (ceiling(), replace(QUIET, refused_for=100), ceiling(quiet=0, wait=200)),
-    "they go on, which is no write": (ceiling(), refusing(seconds=900), ceiling()),
-    "for half an hour, which is one": (ceiling(), refusing(seconds=1800), ceiling(wait=HOUR)),
-    "under a minute later": (ceiling(quiet=59), QUIET, ceiling(quiet=59)),
-    "a minute later": (ceiling(quiet=60), QUIET, ceiling(quiet=60, trial=1, widened=0)),
-    "a refusal restarts the wait": (ceiling(quiet=60), refusing("x"), ceiling()),
+    "it is learned": (None, proving(), learned_limit()),
+    "short refusals end": (learned_limit(), replace(QUIET, refused_for=7), learned_limit(quiet=0)),
+    "long refusals end": (learned_limit(), replace(QUIET, refused_for=100), learned_limit(quiet=0, wait=200)),
+    "they go on, which is no write": (learned_limit(), refusing(seconds=900), learned_limit()),
+    "for half an hour, which is one": (learned_limit(), refusing(seconds=1800), learned_limit(wait=HOUR)),
+    "under a minute later": (learned_limit(quiet=59), QUIET, learned_limit(quiet=59)),
+    "a minute later": (learned_limit(quiet=60), QUIET, learned_limit(quiet=60, trial=1, widened=0)),
+    "a refusal restarts the wait": (learned_limit(quiet=60), refusing("x"), learned_limit()),
     "an unused trial stays narrow for a minute": (trial(1, 59), QUIET, trial(1, 59)),
     "then it is two": (trial(1, 60), QUIET, trial(2)),
     "then four": (trial(2, 60), QUIET, trial(4)),
     "for a day": (trial(4, DAY - 1), QUIET, trial(4, DAY - 1)),
     "then it doubles": (trial(4, DAY), QUIET, trial(8)),
     "a used trial does not widen": (trial(1, 60), AttachOutcome(5, frozenset("x")), trial(1, 60)),
-    "the trial fails": (trial(2), proving(), ceiling(wait=180, failed_trials=1)),
+    "the trial fails": (trial(2), proving(), learned_limit(wait=180, failed_trials=1)),
     "for one volume, which holds off no other": (
         trial(2),
         proving("x"),
-        ceiling(wait=180, failed_trials=1, quiet=0, **lone(0)),
+        learned_limit(wait=180, failed_trials=1, quiet=0, **lone(0)),
     ),
-    "and is not suspected once it has left": (ceiling(wait=180, quiet=99, **X), QUIET, ceiling(wait=180, quiet=0)),
-    "up to a week": (trial(1, wait=3 * DAY), proving(), ceiling(wait=7 * DAY, failed_trials=1)),
+    "and is not suspected once it has left": (
+        learned_limit(wait=180, quiet=99, **X),
+        QUIET,
+        learned_limit(wait=180, quiet=0),
+    ),
+    "up to a week": (trial(1, wait=3 * DAY), proving(), learned_limit(wait=7 * DAY, failed_trials=1)),
     "the trial succeeds": (trial(1), AttachOutcome(6), None),
-    "it rests on one volume": (None, proving("x"), ceiling(quiet=0, **lone(0))),
+    "it rests on one volume": (None, proving("x"), learned_limit(quiet=0, **lone(0))),
     "it stays closed while the kubelet may fail the pod": (
-        ceiling(quiet=239, **lone(239)),
+        learned_limit(quiet=239, **lone(239)),
         proving("x"),
-        ceiling(quiet=239, **lone(239)),
+        learned_limit(quiet=239, **lone(239)),
     ),
     "its repeats hold off the trial for four minutes at most": (
-        ceiling(quiet=240, **lone(240)),
+        learned_limit(quiet=240, **lone(240)),
         replace(proving("x"), refused_for=240),
-        ceiling(quiet=240, trial=1, widened=0, **lone(240)),
+        learned_limit(quiet=240, trial=1, widened=0, **lone(240)),
     ),
-    "the kubelet fails it, and a minute begins": (ceiling(quiet=130, **lone(130)), QUIET, ceiling(quiet=0, **GONE)),
-    "which ends within the four": (ceiling(quiet=200, **lone(200)), QUIET, ceiling(quiet=20, **GONE)),
+    "the kubelet fails it, and a minute begins": (
+        learned_limit(quiet=130, **lone(130)),
+        QUIET,
+        learned_limit(quiet=0, **GONE),
+    ),
+    "which ends within the four": (learned_limit(quiet=200, **lone(200)), QUIET, learned_limit(quiet=20, **GONE)),
     "its replacement had no node, and takes the trial": (
-        ceiling(quiet=75, trial=1, widened=15, **BACK),
+        learned_limit(quiet=75, trial=1, widened=15, **BACK),
         proving("x"),
-        ceiling(quiet=0, interrupted_trial=1, **lone(0)),
+        learned_limit(quiet=0, interrupted_trial=1, **lone(0)),
     ),
     "the next trial is wider": (
-        ceiling(quiet=60, interrupted_trial=1, **GONE),
+        learned_limit(quiet=60, interrupted_trial=1, **GONE),
         QUIET,
-        ceiling(quiet=60, trial=2, widened=0, **GONE),
+        learned_limit(quiet=60, trial=2, widened=0, **GONE),
     ),
     "a slow refusal does not show that it has been elsewhere": (
-        ceiling(quiet=115, trial=1, widened=55, **BACK),
+        learned_limit(quiet=115, trial=1, widened=55, **BACK),
         proving("x"),
-        ceiling(quiet=0, interrupted_trial=1, **lone(0)),
+        learned_limit(quiet=0, interrupted_trial=1, **lone(0)),
     ),
     "a late arrival does": (
-        ceiling(quiet=115, trial=1, widened=55, **GONE),
+        learned_limit(quiet=115, trial=1, widened=55, **GONE),
         AttachOutcome(5, frozenset("x")),
-        ceiling(quiet=115, trial=1, widened=55, is_suspect_roaming=True, **BACK),
+        learned_limit(quiet=115, trial=1, widened=55, is_suspect_roaming=True, **BACK),
     ),
     "unless it leaves with no refusal": (
         trial(1, is_suspect_roaming=True, **BACK),
         QUIET,
-        ceiling(quiet=0, **GONE),
+        learned_limit(quiet=0, **GONE),
     ),
     "it then gets time to try the other nodes": (
-        ceiling(quiet=1199, is_suspect_roaming=True, **GONE),
+        learned_limit(quiet=1199, is_suspect_roaming=True, **GONE),
         QUIET,
-        ceiling(quiet=1199, is_suspect_roaming=True, **GONE),
+        learned_limit(quiet=1199, is_suspect_roaming=True, **GONE),
     ),
     "nor end one": (trial(1, **X), proving("x"), trial(1, **X)),
-    "another is refused beside it": (trial(1, **X), proving("xy"), ceiling(wait=180, failed_trials=1)),
-    "its pod leaves": (trial(2, **X), QUIET, ceiling(quiet=0, suspect=mark_of("x"))),
+    "another is refused beside it": (trial(1, **X), proving("xy"), learned_limit(wait=180, failed_trials=1)),
+    "its pod leaves": (trial(2, **X), QUIET, learned_limit(quiet=0, suspect=mark_of("x"))),
     "fewer are refused": (
-        ceiling(7, quiet=9, wait=DAY),
+        learned_limit(7, quiet=9, wait=DAY),
         proving(),
-        ceiling(replaced=ceiling(7, quiet=9, wait=DAY)),
+        learned_limit(replaced=learned_limit(7, quiet=9, wait=DAY)),
     ),
     "and then attach after all": (
-        ceiling(replaced=ceiling(7, quiet=9, wait=DAY)),
+        learned_limit(replaced=learned_limit(7, quiet=9, wait=DAY)),
         AttachOutcome(6),
-        ceiling(7, quiet=9, wait=DAY),
+        learned_limit(7, quiet=9, wait=DAY),
     ),
-    "more than either": (ceiling(replaced=ceiling(7, quiet=9)), AttachOutcome(8), None),
+    "more than either": (learned_limit(replaced=learned_limit(7, quiet=9)), AttachOutcome(8), None),
     "a stated maximum, less the foreign disk": (None, proving(attached=3, maximum=8), STATED_8),
     "it never goes on trial": (replace(STATED_8, quiet_since=0), QUIET, replace(STATED_8, quiet_since=0)),
     "of one disk type": (
         None,
         proving(disk_type="ssd", most_of_type=4),
-        ceiling(disk_type="ssd", most_of_type=4),
+        learned_limit(disk_type="ssd", most_of_type=4),
     ),
-    "a time in the future": (ceiling(quiet=-DAY), QUIET, ceiling(quiet=0)),
+    "a time in the future": (learned_limit(quiet=-DAY), QUIET, learned_limit(quiet=0)),
     "one with no machine type keeps its wait": (
-        ceiling(quiet=9, wait=2 * HOUR, **OLD),
+        learned_limit(quiet=9, wait=2 * HOUR, **OLD),
         QUIET,
-        ceiling(quiet=9, wait=2 * HOUR),
+        learned_limit(quiet=9, wait=2 * HOUR),
     ),
-    "its trial widens from now": (ceiling(quiet=999, trial=1, **OLD), QUIET, trial(1)),
+    "its trial widens from now": (learned_limit(quiet=999, trial=1, **OLD), QUIET, trial(1)),
 }
 
 
@@ -240,7 +248,7 @@ def test_a_change_of_the_machine(old, change, new):
 
 
 def test_with_swaps_two_trials_open_wide_and_a_day_costs_at_most_ten_pods():
-    machine, current, now, widths = replace(MACHINE, changes_by_swap=True), ceiling(quiet=0), NOW, []
+    machine, current, now, widths = replace(MACHINE, changes_by_swap=True), learned_limit(quiet=0), NOW, []
     while (now := current.next_step) < NOW + DAY:
         current = learn(current, QUIET, machine, now)
         widths.append(current.trial)
@@ -268,9 +276,9 @@ def test_a_volume_that_is_refused_while_others_attach_teaches_nothing_more():
 @pytest.mark.parametrize(
     ("given", "is_proven"),
     [
-        (ceiling(wait=HOUR - 1), False),
-        (ceiling(wait=HOUR), True),
-        (ceiling(maximum=8), True),
+        (learned_limit(wait=HOUR - 1), False),
+        (learned_limit(wait=HOUR), True),
+        (learned_limit(maximum=8), True),
     ],
 )
 def test_a_ceiling_is_sure_enough_for_a_rule(given, is_proven):
@@ -286,8 +294,8 @@ def test_only_migrated_vsphere_volumes_are_uncounted():
     ("given", "state"),
     [
         (STATED_8, State.STATED),
-        (ceiling(), State.REFUSING),
-        (ceiling(quiet=0), State.WAITING),
+        (learned_limit(), State.REFUSING),
+        (learned_limit(quiet=0), State.WAITING),
         (trial(1), State.ON_TRIAL),
     ],
 )

@@ -15,7 +15,7 @@ from nodeagent.findings import Device, Failure, Finding, NodeView
 from nodeagent.limits.csinode import annotations_for, entries_of
 from nodeagent.limits.decision import decide
 from nodeagent.limits.inputs import MAX_DRIVERS_IN_ALL, Input, Inputs
-from nodeagent.limits.learning import FIRST_WAIT, HOUR, Ceiling
+from nodeagent.limits.learning import FIRST_WAIT, HOUR, LearnedLimit
 from nodeagent.limits.report import Report, key_values
 from nodeagent.limits.report_format import (
     MAX_BYTES,
@@ -154,8 +154,11 @@ def test_a_limit_that_a_released_report_holds_for_a_failing_source_stays_held():
 def test_the_hour_of_a_ceiling_of_release_0_1_was_not_tested():
     stored = E046289.frozen("report-v1.json")
     stored["ceilings"]["tested.example"] = {"volumes": 5, "wait": 2 * HOUR}
-    ceilings = read(json.dumps(stored)).ceilings
-    assert {driver: (ceiling.limit, ceiling.wait, ceiling.is_proven) for driver, ceiling in ceilings.items()} == {
+    learned_limits = read(json.dumps(stored)).learned_limits
+    assert {
+        driver: (learned_limit.limit, learned_limit.wait, learned_limit.is_proven)
+        for driver, learned_limit in learned_limits.items()
+    } == {
         "quiet.example": (3, FIRST_WAIT, False),
         "refusing.example": (2, FIRST_WAIT, False),
         "trial.example": (5, FIRST_WAIT, False),
@@ -164,7 +167,7 @@ def test_the_hour_of_a_ceiling_of_release_0_1_was_not_tested():
 
 
 def test_a_tested_hour_on_a_machine_of_no_known_type_stays():
-    report = Report(ceilings={EBS: Ceiling(5, wait=HOUR)})
+    report = Report(learned_limits={EBS: LearnedLimit(5, wait=HOUR)})
     assert read(encode_report(report)) == report
 
 
@@ -247,18 +250,18 @@ def test_a_bare_or_deeply_nested_report_is_corruption(text):
 def test_a_wait_that_release_0_2_left_out_is_an_hour():
     stored = LATEST.frozen("report-ceilings-v1.json")
     stored["ceilings"] = {EBS: {"volumes": 5, "machineType": ""}}
-    assert read(json.dumps(stored)).ceilings[EBS].wait == HOUR
+    assert read(json.dumps(stored)).learned_limits[EBS].wait == HOUR
 
 
 def test_the_steps_of_a_released_report_get_their_kinds():
     host = Finding(EBS, 27, basis="kept by a rule of the cloud's", max_interfaces=4)
     inputs = {"host": Input((host,), (Setting(EBS, "reserveInterfaces", "max", "cm", "key", 1),))}
-    ceilings = {EBS: Ceiling(5)}
-    report = Report(drivers=decide(inputs, ceilings=ceilings), inputs=inputs, ceilings=ceilings)
+    learned_limits = {EBS: LearnedLimit(5)}
+    report = Report(drivers=decide(inputs, learned_limits=learned_limits), inputs=inputs, learned_limits=learned_limits)
     released, removed = re.subn(r'"kind":"\w+",', "", encode_report(report))
     (decision,) = read(released).drivers
     assert (removed, read(released)) == (2, report)
-    assert (decision.limit, decision.limit_without_ceiling, decision.limit_without_rules) == (5, 24, 27)
+    assert (decision.limit, decision.limit_without_learning, decision.limit_without_rules) == (5, 24, 27)
 
 
 @pytest.mark.parametrize("text", ["999999999", "2147483647"])

@@ -89,17 +89,18 @@ def ceiling_after(driver, code, text):
     for now in range(10):
         refused = Attachment("node", driver, "f", False, AttachError(text, code, now))
         attaches.look({"f": refused}.get, list, now)
-    ceiling = learn(None, attaches.outcome(10), Machine(), 10)
-    return ceiling and ceiling.limit
+    learned_limit = learn(None, attaches.outcome(10), Machine(), 10)
+    return learned_limit and learned_limit.limit
 
 
 @pytest.mark.parametrize("has_code", [True, False])
 @pytest.mark.parametrize(
-    ("driver", "code", "text", "ceiling"), [*((*row, 5) for row in FULL_NODES), *((*row, None) for row in LOOK_ALIKES)]
+    ("driver", "code", "text", "learned_limit"),
+    [*((*row, 5) for row in FULL_NODES), *((*row, None) for row in LOOK_ALIKES)],
 )
-def test_only_a_full_node_is_learned_from(driver, code, text, ceiling, has_code):
+def test_only_a_full_node_is_learned_from(driver, code, text, learned_limit, has_code):
     message = f"rpc error: code = {code} desc = {text}"
-    assert ceiling_after(driver, CODES[code] if has_code else None, message) == ceiling
+    assert ceiling_after(driver, CODES[code] if has_code else None, message) == learned_limit
 
 
 @pytest.mark.parametrize(("code", "maximum"), [("Internal", 8), ("Unknown", 16)])

@@ -170,7 +170,7 @@ def test_a_pod_goes_where_the_scheduler_lets_it(lab):
     placement = Placement(Fleet(list_fleet(lab.api, chart.NAMESPACE)))
     ours, theirs = {}, dict.fromkeys(CASES, "")
     for case, (template, _) in CASES.items():
-        feasible = placement.feasible(placement.applicant(placement.fleet.snapshot.pods[unscheduled[case]]))
+        feasible = placement.feasible(placement.pod_info(placement.fleet.snapshot.pods[unscheduled[case]]))
         ours[case] = "".join(usage.node.name for usage in placement.nodes.usages_in(feasible))
         for node in NODES:
             probe = named(lab, template)

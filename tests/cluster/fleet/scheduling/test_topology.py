@@ -71,7 +71,7 @@ def test_a_volume_goes_where_the_scheduler_lets_it(lab):
     unscheduled = [key_of(workloads.pod([claim], schedulerName="none")) for claim in claims]
     fleet = Fleet(list_fleet(lab.api, NAMESPACE))
     placement = Placement(fleet)
-    eligible = (placement.applicant(fleet.snapshot.pods[key]).eligible for key in unscheduled)
+    eligible = (placement.pod_info(fleet.snapshot.pods[key]).eligible for key in unscheduled)
     ours = [{usage.node.name for usage in placement.nodes.usages_in(each)} for each in eligible]
 
     probes = [[name_of(workloads.pod([claim], node)) for node in nodes] for claim in claims]

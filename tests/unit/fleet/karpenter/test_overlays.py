@@ -13,7 +13,7 @@ from nodeagent.fleet.model.karpenter import NodePool
 from nodeagent.fleet.model.nodes import CsiNode
 from nodeagent.limits.decision import decide
 from nodeagent.limits.inputs import Input, read_key
-from nodeagent.limits.learning import PROVEN_WAIT, Ceiling
+from nodeagent.limits.learning import PROVEN_WAIT, LearnedLimit
 from tests.lab.karpenter import SLOT_RESOURCE, as_karpenter_reads, overlay_object
 from tests.unit.fleets import fleet, node
 
@@ -88,10 +88,14 @@ def test_each_table_serves_its_own_drivers():
     assert expected_amounts(GCE, MACHINES, [], [])["n2-standard-4"] == 127
 
 
-def measured(name, slots, ceiling=None, **fields):
-    ceilings = {EBS: ceiling} if ceiling else {}
-    (decision,) = decide({"host": Input((Finding(EBS, slots),))}, ceilings=ceilings)
-    fields = {"labels": {INSTANCE_TYPE_LABEL: "big"}, "decisions": {EBS: decision}, "ceilings": ceilings} | fields
+def measured(name, slots, learned_limit=None, **fields):
+    learned_limits = {EBS: learned_limit} if learned_limit else {}
+    (decision,) = decide({"host": Input((Finding(EBS, slots),))}, learned_limits=learned_limits)
+    fields = {
+        "labels": {INSTANCE_TYPE_LABEL: "big"},
+        "decisions": {EBS: decision},
+        "learned_limits": learned_limits,
+    } | fields
     return node(name, **fields)
 
 
@@ -102,10 +106,10 @@ def measured(name, slots, ceiling=None, **fields):
         ([measured("a", 23), measured("b", 26)], 24),
         ([measured("a", 0)], 1),
         ([measured("a", 5000)], 1000),
-        ([measured("a", 26, Ceiling(5))], 26),
-        ([measured("a", 26, Ceiling(5, wait=PROVEN_WAIT, machine_type="big"))], 5),
-        ([measured("a", 26, Ceiling(5, maximum=6))], 5),
-        ([measured("a", None, Ceiling(5))], None),
+        ([measured("a", 26, LearnedLimit(5))], 26),
+        ([measured("a", 26, LearnedLimit(5, wait=PROVEN_WAIT, machine_type="big"))], 5),
+        ([measured("a", 26, LearnedLimit(5, maximum=6))], 5),
+        ([measured("a", None, LearnedLimit(5))], None),
         ([measured("a", 3, is_unready=True), measured("b", 26)], 26),
         ([measured("a", 3, labels={INSTANCE_TYPE_LABEL: "big", OS_LABEL: "windows"})], None),
     ],

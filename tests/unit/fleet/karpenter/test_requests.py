@@ -7,7 +7,7 @@ from nodeagent.base.schema import typed
 from nodeagent.fleet.karpenter.requests import (
     NewPodVolumes,
     is_bound_for_agentless_nodes,
-    is_passed_over,
+    is_exempt,
     read_claim_and_access,
 )
 from nodeagent.fleet.model.nodes import Node
@@ -98,7 +98,7 @@ def on_nodes(*requirement):
     ],
 )
 def test_some_pods_are_passed_over(pod, is_passed):
-    assert is_passed_over(pod) == is_passed
+    assert is_exempt(pod) == is_passed
 
 
 @pytest.mark.parametrize(("selector", "is_bound"), [({}, False), ({"pool": "win"}, True), ({"pool": "new"}, False)])

@@ -12,7 +12,7 @@ from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.problems.search import find_problems
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.enforcement import ENFORCED
-from nodeagent.limits.learning import HOUR, Ceiling
+from nodeagent.limits.learning import HOUR, LearnedLimit
 from tests.unit.fleets import FULL, NO_ANSWER, NO_ENTRY, NO_LUN, NOW, STATED, attachment, fleet, node, pod
 
 LUNS_TAKEN = "could not find disk(z) in current disk list(len: {}) nor in diskMap(map[])"
@@ -36,7 +36,7 @@ def on_azure(given, answer):
 
 
 def full_at(volumes, **fields):
-    return node(limit=volumes, ceilings={EBS: Ceiling(volumes)}, **fields)
+    return node(limit=volumes, learned_limits={EBS: LearnedLimit(volumes)}, **fields)
 
 
 NO_AGENT = Node("a", machine_type="g4dn", report_problem="none")
@@ -105,19 +105,19 @@ def test_what_is_said_of_the_pod(given, kind, words):
 
 
 @pytest.mark.parametrize(
-    ("ceiling", "kind", "limit"),
+    ("learned_limit", "kind", "limit"),
     [
-        (Ceiling(20), "LimitLearned", None),
-        (Ceiling(20, wait=HOUR, machine_type=""), "LimitLearned", 20),
-        (Ceiling(20, maximum=20), "LimitLearned", 20),
-        (Ceiling(20, disk_type="hyperdisk-balanced", most_of_type=16), "LimitDependsOnDiskType", 15),
+        (LearnedLimit(20), "LimitLearned", None),
+        (LearnedLimit(20, wait=HOUR, machine_type=""), "LimitLearned", 20),
+        (LearnedLimit(20, maximum=20), "LimitLearned", 20),
+        (LearnedLimit(20, disk_type="hyperdisk-balanced", most_of_type=16), "LimitDependsOnDiskType", 15),
     ],
 )
-def test_the_rule_that_a_ceiling_offers(ceiling, kind, limit):
+def test_the_rule_that_a_ceiling_offers(learned_limit, kind, limit):
     decisions = {EBS: Decision(EBS, 20, learned=20, enforcement=ENFORCED)}
-    (problem,) = find_problems(fleet([node(decisions=decisions, ceilings={EBS: ceiling})]))
+    (problem,) = find_problems(fleet([node(decisions=decisions, learned_limits={EBS: learned_limit})]))
     assert (problem.kind, problem.rule and str(problem.rule)) == (
         kind,
         limit and f'{{driver: {EBS}, nodes: ["a"], limit: {limit}}}',
     )
-    assert ceiling.disk_type in problem.message
+    assert learned_limit.disk_type in problem.message

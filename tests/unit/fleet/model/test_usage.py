@@ -80,9 +80,9 @@ def test_a_migrated_vsphere_volume_has_its_pod_and_is_not_counted():
 
 def test_quota_does_not_charge_for_a_migrated_vsphere_volume():
     quota = SlotQuota("slots", f"volumelimits.io/attachable-volumes-csi-{VSPHERE}", 9, ())
-    applicant = pod_object("shop", "db", ["x", "y", IN_TREE])
-    applicant["metadata"]["uid"] = "1"
-    charges = SlotCounter([quota], on_vsphere().snapshot.storage, None).charges([read_use(applicant)])
+    pod_info = pod_object("shop", "db", ["x", "y", IN_TREE])
+    pod_info["metadata"]["uid"] = "1"
+    charges = SlotCounter([quota], on_vsphere().snapshot.storage, None).charges([read_use(pod_info)])
     assert charges == {quota: {Volume(VSPHERE, "uuid")}}
 
 

@@ -11,7 +11,7 @@ from nodeagent.fleet.problems.search import find_problems
 from nodeagent.fleet.reports.parts import Selection
 from nodeagent.fleet.reports.status import status_of
 from nodeagent.limits.decision import Decision
-from nodeagent.limits.enforcement import ENFORCED, Verdict
+from nodeagent.limits.enforcement import ENFORCED, EnforcementStatus
 from tests.unit.fleets import NOW, fleet, node, pod, selecting
 
 PINNED = {"a": CsiNode({EBS: 2}, frozenset([EBS]), frozenset([EBS]))}
@@ -66,7 +66,7 @@ def test_status_counts_only_the_corrections_that_the_scheduler_obeys():
         node("b", 4, answers={EBS: 5}),
         node("right", 5, answers={EBS: 5}),
         node("raised", 9, answers={EBS: 5}),
-        node("observed", 2, Verdict(False, "ObserveOnly"), answers={EBS: 5}),
+        node("observed", 2, EnforcementStatus(False, "ObserveOnly"), answers={EBS: 5}),
     ]
     (total,) = status_of(fleet(nodes, [pod("db", "xy")]), Selection(None, None)).totals
     assert total.corrections == (

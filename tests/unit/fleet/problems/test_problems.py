@@ -19,9 +19,9 @@ from nodeagent.fleet.problems.remedies import rule_for_nodes_like, with_finished
 from nodeagent.fleet.problems.rules import RuledLimits
 from nodeagent.fleet.problems.search import find_problems
 from nodeagent.limits.decision import Decision, decide
-from nodeagent.limits.enforcement import ENFORCED, Verdict
+from nodeagent.limits.enforcement import ENFORCED, EnforcementStatus
 from nodeagent.limits.inputs import Input
-from nodeagent.limits.learning import Ceiling
+from nodeagent.limits.learning import LearnedLimit
 from nodeagent.limits.volumes import ListedHandles
 from nodeagent.rules.rule import Rule, Setting, parse_rules, settings_of
 from tests.unit.fleets import FULL, NO_ANSWER, THROTTLED, attachment, fleet, node, pod, rules, selecting
@@ -44,7 +44,7 @@ CASES = {
     "no agent": (fleet(agents=False), ["NoAgent"]),
     "no report": (fleet([node(decisions={}, report_problem="none")]), ["NoReport"]),
     "unread": (fleet(gaps=(Gap(Missing.RULES, "forbidden"),)), ["NotChecked"]),
-    "not enforced": (fleet([node(verdict=Verdict(False, "CountImmutable"))]), ["NotEnforced"]),
+    "not enforced": (fleet([node(verdict=EnforcementStatus(False, "CountImmutable"))]), ["NotEnforced"]),
     "the count has moved": (fleet(csinodes={"a": CsiNode({EBS: 9})}), ["NotEnforced"]),
     "a key is enough up to 1.31": (fleet(csinodes={}, scheduler_reads_keys=True), []),
     "a held pin": (fleet(csinodes=PINNED, has_holder=True), []),
@@ -211,9 +211,9 @@ def test_a_pod_that_would_fit_without_a_rule_is_told_which(fields, wanted, named
 
 
 def test_a_learned_limits_rule_selects_the_nodes_pool():
-    ceiling = Ceiling(15, disk_type="hyperdisk-balanced", most_of_type=16)
+    learned_limit = LearnedLimit(15, disk_type="hyperdisk-balanced", most_of_type=16)
     decisions = {EBS: Decision(EBS, 15, learned=15, enforcement=ENFORCED)}
-    db = node(labels={"pool": "db"}, machine_type="big", decisions=decisions, ceilings={EBS: ceiling})
+    db = node(labels={"pool": "db"}, machine_type="big", decisions=decisions, learned_limits={EBS: learned_limit})
     web = node("b", 30, labels={"pool": "web"}, machine_type="big")
     (problem,) = find_problems(fleet([db, web], singles(20, "b")))
     (rule,) = parse_rules(f"rules: [{problem.rule}]".encode())

@@ -366,5 +366,5 @@ def test_a_namespace_that_takes_no_events_does_not_starve_the_others(monkeypatch
     doomed = [(Pod(f"doomed/{number}", "a", (), uid=str(number)), wait) for number in range(2 * MOST_AT_ONCE)]
     events = PodEvents(SimpleNamespace(create=create))
     for now[0] in range(0, 2 * MOST_AT_ONCE, 5):
-        events.tell([*doomed, (waiting, wait)])
+        events.record([*doomed, (waiting, wait)])
     assert told == ["/api/v1/namespaces/shop/events"]

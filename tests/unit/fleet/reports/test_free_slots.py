@@ -15,7 +15,7 @@ from nodeagent.controller.fleet_metrics import fleet_metrics
 from nodeagent.findings import Finding
 from nodeagent.limits.decision import decide
 from nodeagent.limits.inputs import Input
-from nodeagent.limits.learning import Ceiling
+from nodeagent.limits.learning import LearnedLimit
 from nodeagent.limits.report import Report
 from nodeagent.limits.report_format import encode_report
 from nodeagent.limits.volumes import ListedHandles
@@ -72,10 +72,10 @@ def random_machine(rng, name):
         return Machine(name, machine_type, count, rng.randint(0, 30), limit, case=case)
 
     slots, learned, trial = rng.randint(6, 50), rng.choice([None, 2, 5]), rng.choice([0, 1, 4])
-    ceilings = {EBS: Ceiling(learned, trial=trial)} if learned else {}
-    (decision,) = decide({"ebs": Input((Finding(EBS, slots),))}, ceilings=ceilings)
+    learned_limits = {EBS: LearnedLimit(learned, trial=trial)} if learned else {}
+    (decision,) = decide({"ebs": Input((Finding(EBS, slots),))}, learned_limits=learned_limits)
     count = rng.choice([decision.limit, 60])  # The count may be immutable.
-    report = Report(drivers=(decision,), machine_type=machine_type, ceilings=ceilings)
+    report = Report(drivers=(decision,), machine_type=machine_type, learned_limits=learned_limits)
     case = "on trial" if learned and trial else "agent"
     return Machine(name, machine_type, count, rng.randint(0, 8), learned or slots, report, case)
 

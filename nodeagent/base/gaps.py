@@ -38,6 +38,15 @@ NEEDED_FOR_USE = (
     Missing.ATTACHMENTS,
     Missing.ATTACHMENT_LIST,
 )
+# Many clusters have no such objects, so saved files that lack them get only a warning.
+MAY_BE_ABSENT = (
+    Missing.NAMESPACES,
+    Missing.DEPLOYMENTS,
+    Missing.EVENTS,
+    Missing.BUDGETS,
+    Missing.NODE_POOLS,
+    Missing.OVERLAYS,
+)
 # No single request shows these.
 OF_SAVED_FILES = (Missing.OTHER_NAMESPACES, Missing.SOME_OBJECTS, Missing.DETAILS)
 

@@ -36,6 +36,21 @@ class ApiObject(Fields):
     metadata: Metadata = Metadata()
 
 
+class ManagedFieldsEntry(Fields):
+    """The API server's record of who wrote which fields. Long lists decode less of it, with schemas of their own."""
+
+    manager: str = ""
+    time: datetime | None = None
+    fields_v1: Json = {}
+
+
+class TaintFields(Fields):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+    time_added: datetime | None = None
+
+
 class Condition(Fields):
     type: str = ""
     status: str = ""

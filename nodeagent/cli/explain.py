@@ -22,11 +22,7 @@ from nodeagent.cli.output import output_option, show
 from nodeagent.fleet.model.pods import Pod, PodObject
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.explain_node import Explanation, explain_node
-from nodeagent.fleet.reports.explain_pod import (
-    PodExplanation,
-    diagnose,
-    event_subjects_of,
-)
+from nodeagent.fleet.reports.explain_pod import PodExplanation, diagnose, event_subjects_of
 from nodeagent.fleet.reports.explain_volume import VolumeExplanation, explain_claim, explain_persistent_volume
 from nodeagent.fleet.reports.outlook import Outlook, TaintInTheWay, outlook_for, taints_in_the_way
 from nodeagent.kube.api import CSI_NODES, NODES, ApiReader, in_namespace

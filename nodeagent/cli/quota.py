@@ -40,13 +40,7 @@ from nodeagent.kube.api import (
 )
 from nodeagent.kube.installed import why_quota_is_down
 from nodeagent.kube.lists import decoder_of
-from nodeagent.quota.objects import (
-    ProjectQuota,
-    ResourceQuota,
-    only_warns,
-    read_namespace,
-    read_project,
-)
+from nodeagent.quota.objects import ProjectQuota, ResourceQuota, only_warns, read_namespace, read_project
 from nodeagent.quota.projects import (
     SizedClaim,
     grants_for,

@@ -1,9 +1,7 @@
 """The schema of a StatefulSet, a ReplicaSet or a Job, as rescue and quota read a pod's owner."""
 
-from datetime import datetime
-
-from nodeagent.base.objects import Json, dig
-from nodeagent.base.schema import ApiObject, Condition, Fields, reader_of, unix_time
+from nodeagent.base.objects import dig
+from nodeagent.base.schema import ApiObject, Condition, Fields, ManagedFieldsEntry, reader_of, unix_time
 from nodeagent.fleet.model.owners import JOB, REPLICA_SET, STATEFUL_SET, OwnedMetadata, Owner, owner_among
 from nodeagent.kube.api import Api
 
@@ -15,16 +13,10 @@ WORKLOAD_PATHS = {
 }
 
 
-class _ManagedFieldsEntry(Fields):
-    manager: str = ""
-    time: datetime | None = None
-    fields_v1: Json = {}
-
-
 class ManagedMetadata(OwnedMetadata):
     uid: str = ""
     generation: int = 0
-    managed_fields: tuple[_ManagedFieldsEntry, ...] = ()
+    managed_fields: tuple[ManagedFieldsEntry, ...] = ()
 
     @property
     def owner(self) -> Owner | None:

@@ -13,13 +13,13 @@ from urllib.parse import urlencode
 import urllib3
 
 from nodeagent.base import names
-from nodeagent.base.gaps import Gap, Missing
+from nodeagent.base.gaps import MAY_BE_ABSENT, Gap, Missing
 from nodeagent.base.names import is_dns_name
 from nodeagent.base.objects import Json, dig, parse_timestamp
 from nodeagent.base.records import T
 from nodeagent.base.schema import Schema
 from nodeagent.kube.connection import NoClusterError, connection_pool
-from nodeagent.kube.errors import ClusterError, NoAccessError
+from nodeagent.kube.errors import ClusterError, NoAccessError, NotSavedError
 from nodeagent.kube.kubeconfig import find_access
 from nodeagent.kube.lists import Decode, Page, decode_plain, items_in
 
@@ -393,10 +393,14 @@ def retry_on_conflict(attempt: Callable[[], T], tries: int = 8) -> T:
     return attempt()
 
 
+def gap_of(missing: Missing, error: NoAccessError) -> Gap:
+    return Gap(missing, str(error), only_warns=isinstance(error, NotSavedError) and missing in MAY_BE_ABSENT)
+
+
 @contextlib.contextmanager
 def noting_gap(missing: Missing, gaps: list[Gap]) -> Iterator[None]:
     """Turns a missing permission, or a kind that was not saved, into an item of `gaps`."""
     try:
         yield
     except NoAccessError as error:
-        gaps.append(Gap(missing, str(error)))
+        gaps.append(gap_of(missing, error))

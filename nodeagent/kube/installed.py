@@ -5,12 +5,7 @@ import json
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, name_of
-from nodeagent.kube.api import (
-    MUTATING_WEBHOOKS,
-    VALIDATING_WEBHOOKS,
-    ApiReader,
-    in_namespace,
-)
+from nodeagent.kube.api import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, ApiReader, in_namespace
 from nodeagent.kube.errors import NoAccessError, NotSavedError
 
 SLOTS_WEBHOOK = "slots.volumelimits.io"

@@ -31,15 +31,18 @@ class ObjectKind(Record, eq=False):
     path: str  # `{}` stands for the product's namespace.
     readers: Mapping[str, Reader[Any, Any]]  # By the field of the Snapshot that each fills. All have one schema.
     missing: Missing | None = None  # What is not checked where it cannot be listed. None is no loss.
-    may_be_absent: bool = False  # Clusters often have none, so saved files that lack the kind get only a warning.
     is_extra: bool = False  # Only the commands that ask for it list it.
-    is_watched: bool = True
-    is_custom: bool = False  # A cluster may lack its CRD.
+    is_watched: bool = True  # By the controller.
 
     @property
     def name(self) -> str:
         """As kubectl takes it before a slash."""
         return _SHORT_NAMES.get(self.kind, self.kind.lower())
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether a cluster may lack its CRD."""
+        return self.path in (api.NODE_POOLS, api.NODE_OVERLAYS)
 
     @property
     def schema(self) -> type[ApiObject]:
@@ -48,19 +51,14 @@ class ObjectKind(Record, eq=False):
 
 
 CONFIG_MAPS = ObjectKind(
-    "ConfigMap",
-    api.in_namespace("{}", "configmaps"),
-    {"config_maps": read_config_map},
-    missing=Missing.RULES,
-    is_watched=False,
+    "ConfigMap", api.in_namespace("{}", "configmaps"), {"config_maps": read_config_map}, Missing.RULES, is_watched=False
 )
-CSI_DRIVERS = ObjectKind("CSIDriver", api.CSI_DRIVERS, {"csidrivers": read_csidriver}, missing=Missing.CSI_DRIVERS)
+CSI_DRIVERS = ObjectKind("CSIDriver", api.CSI_DRIVERS, {"csidrivers": read_csidriver}, Missing.CSI_DRIVERS)
 DEPLOYMENTS = ObjectKind(
     "Deployment",
     api.DEPLOYMENTS,
     {"deployments": read_deployment, "autoscalers": read_autoscalers},
-    missing=Missing.DEPLOYMENTS,
-    may_be_absent=True,
+    Missing.DEPLOYMENTS,
     is_extra=True,
     is_watched=False,
 )
@@ -71,36 +69,21 @@ BUDGETS = ObjectKind(
     "PodDisruptionBudget",
     api.DISRUPTION_BUDGETS,
     {"budgets": read_budget},
-    missing=Missing.BUDGETS,
-    may_be_absent=True,
+    Missing.BUDGETS,
     is_extra=True,
     is_watched=False,
 )
 NODE_POOLS = ObjectKind(
-    "NodePool",
-    api.NODE_POOLS,
-    {"node_pools": read_node_pool},
-    missing=Missing.NODE_POOLS,
-    may_be_absent=True,
-    is_extra=True,
-    is_watched=False,
-    is_custom=True,
+    "NodePool", api.NODE_POOLS, {"node_pools": read_node_pool}, Missing.NODE_POOLS, is_extra=True, is_watched=False
 )
 NODE_OVERLAYS = ObjectKind(
-    "NodeOverlay",
-    api.NODE_OVERLAYS,
-    {"overlays": read_overlay},
-    missing=Missing.OVERLAYS,
-    may_be_absent=True,
-    is_extra=True,
-    is_watched=False,
-    is_custom=True,
+    "NodeOverlay", api.NODE_OVERLAYS, {"overlays": read_overlay}, Missing.OVERLAYS, is_extra=True, is_watched=False
 )
 KINDS_FOR_PROBLEMS = (DEPLOYMENTS, NODE_POOLS, NODE_OVERLAYS)
 OBJECT_KINDS = (
-    ObjectKind("Node", api.NODES, {"nodes": read_node}, missing=Missing.FLEET),
-    ObjectKind("CSINode", api.CSI_NODES, {"csinodes": read_csinode}, missing=Missing.FLEET),
-    ObjectKind("StorageClass", api.STORAGE_CLASSES, {"classes": read_class}, missing=Missing.PODS),
+    ObjectKind("Node", api.NODES, {"nodes": read_node}, Missing.FLEET),
+    ObjectKind("CSINode", api.CSI_NODES, {"csinodes": read_csinode}, Missing.FLEET),
+    ObjectKind("StorageClass", api.STORAGE_CLASSES, {"classes": read_class}, Missing.PODS),
     ObjectKind(
         "Pod",
         api.PODS,
@@ -110,28 +93,20 @@ OBJECT_KINDS = (
             "failed_pods": read_failed_pod,
             "lingering_pods": read_lingering_pod,
         },
-        missing=Missing.PODS,
+        Missing.PODS,
     ),
     ObjectKind(
         "PersistentVolumeClaim",
         api.CLAIMS,
         {"claims": read_claim, "selected_nodes": read_selected_node, "deleted_claims": read_deleted_claim},
-        missing=Missing.PODS,
+        Missing.PODS,
     ),
-    ObjectKind("PersistentVolume", api.PERSISTENT_VOLUMES, {"volumes": read_volume}, missing=Missing.PODS),
-    ObjectKind(
-        "VolumeAttachment", api.VOLUME_ATTACHMENTS, {"attachments": read_attachment}, missing=Missing.ATTACHMENTS
-    ),
+    ObjectKind("PersistentVolume", api.PERSISTENT_VOLUMES, {"volumes": read_volume}, Missing.PODS),
+    ObjectKind("VolumeAttachment", api.VOLUME_ATTACHMENTS, {"attachments": read_attachment}, Missing.ATTACHMENTS),
     ObjectKind("ResourceQuota", api.RESOURCE_QUOTAS, {"slot_quotas": read_slot_quota}, is_watched=False),
     CONFIG_MAPS,
     CSI_DRIVERS,
-    ObjectKind(
-        "Namespace",
-        api.NAMESPACES,
-        {"namespaces": read_namespace_labels},
-        missing=Missing.NAMESPACES,
-        may_be_absent=True,
-    ),
+    ObjectKind("Namespace", api.NAMESPACES, {"namespaces": read_namespace_labels}, Missing.NAMESPACES),
     *KINDS_FOR_PROBLEMS,
     BUDGETS,
     DAEMON_SETS,

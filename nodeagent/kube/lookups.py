@@ -16,14 +16,7 @@ from nodeagent.base.timing import in_background
 from nodeagent.fleet.model.nodes import Node, read_csinode, read_node
 from nodeagent.fleet.model.pods import Pod, PodObject, read_lingering_pod, read_pod
 from nodeagent.fleet.model.snapshot import Snapshot
-from nodeagent.fleet.model.storage import (
-    Claim,
-    Storage,
-    read_claim,
-    read_class,
-    read_deleted_claim,
-    read_selected_node,
-)
+from nodeagent.fleet.model.storage import Claim, Storage, read_claim, read_class, read_deleted_claim, read_selected_node
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Access, Volume, read_volume
 from nodeagent.fleet.model.workloads import read_deployment

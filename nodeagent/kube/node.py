@@ -10,7 +10,16 @@ from nodeagent.base.names import CAPACITY_PREFIX, SLOT_RESOURCE_PREFIX, VOLUMES_
 from nodeagent.base.objects import Json, dig, has_taint, timestamp
 from nodeagent.base.quantities import quantity
 from nodeagent.base.records import Record
-from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, Reader, condition_of
+from nodeagent.base.schema import (
+    ApiObject,
+    Condition,
+    Fields,
+    ManagedFieldsEntry,
+    Metadata,
+    Reader,
+    TaintFields,
+    condition_of,
+)
 from nodeagent.base.text import brief
 from nodeagent.kube.api import NODES, STRATEGIC, Api, in_namespace, retry_on_conflict
 from nodeagent.limits.report import Report
@@ -18,24 +27,14 @@ from nodeagent.limits.report_format import UnreadableReportError, decode_report,
 from nodeagent.limits.volumes import ListedHandles, handles_by_driver
 
 
-class _Manager(Fields):
-    manager: str = ""
-    fields_v1: Json = {}
-
-
 class _Metadata(Metadata):
     uid: str = ""
-    managed_fields: tuple[_Manager, ...] = ()
-
-
-class _Taint(Fields):
-    key: str = ""
-    effect: str = ""
+    managed_fields: tuple[ManagedFieldsEntry, ...] = ()
 
 
 class _Spec(Fields):
     provider_id: str = field(default="", name="providerID")
-    taints: tuple[_Taint, ...] = ()
+    taints: tuple[TaintFields, ...] = ()
 
 
 class _NodeInfo(Fields):

@@ -20,19 +20,16 @@ from nodeagent.kube.api import (
     ApiError,
     ApiReader,
     emulated_release_of,
+    gap_of,
     in_namespace,
     is_served,
+    noting_gap,
     release_of,
     scheduler_reads_keys,
 )
 from nodeagent.kube.errors import NoAccessError, NotSavedError
 from nodeagent.kube.installed import ADMISSION, is_holder_installed, why_quota_is_down, why_slot_webhook_is_down
-from nodeagent.kube.kinds import (
-    DAEMON_SETS,
-    KINDS_FOR_PROBLEMS,
-    OBJECT_KINDS,
-    ObjectKind,
-)
+from nodeagent.kube.kinds import DAEMON_SETS, KINDS_FOR_PROBLEMS, OBJECT_KINDS, ObjectKind
 from nodeagent.kube.lists import decoder_of
 from nodeagent.limits.inputs import owners_in, refusals_in
 
@@ -88,15 +85,12 @@ def with_kinds(
         try:
             fields |= wait_for_list()
         except NoAccessError as error:
-            is_not_saved = isinstance(error, NotSavedError)
-            if kind.missing is Missing.FLEET and not is_not_saved:
+            if kind.missing is Missing.FLEET and not isinstance(error, NotSavedError):
                 raise
             if kind.missing is Missing.FLEET and Missing.FLEET in gaps:
                 gaps[Missing.FLEET] = Gap(Missing.FLEET, f"{gaps[Missing.FLEET].cause}. Also, {error}")
             elif kind.missing:
-                gaps.setdefault(
-                    kind.missing, Gap(kind.missing, str(error), only_warns=is_not_saved and kind.may_be_absent)
-                )
+                gaps.setdefault(kind.missing, gap_of(kind.missing, error))
         except ApiError as error:
             if error.status != 404 or not kind.is_custom:  # A CRD may have just gone.
                 raise
@@ -125,16 +119,13 @@ def read_events(api: ApiReader, subjects: Iterable[Subject]) -> tuple[dict[str, 
     """
     wanted = {subject.key: subject for subject in subjects}
     events: dict[str, list[ReportedEvent]] = {key: [] for key in wanted}
-    try:
+    gaps: list[Gap] = []
+    with noting_gap(Missing.EVENTS, gaps):
         for path, selector in _searches(wanted.values()):
             for event in map(read_event.read, api.items(path, decoder_of(EventObject), fieldSelector=selector)):
                 if event.subject in wanted:
                     events[event.subject].append(event)
-    except NoAccessError as error:
-        return {key: [] for key in wanted}, [
-            Gap(Missing.EVENTS, str(error), only_warns=isinstance(error, NotSavedError))
-        ]
-    return {key: sorted(own, key=lambda event: event.last_at) for key, own in events.items()}, []
+    return {key: sorted(own, key=lambda event: event.last_at) for key, own in events.items()}, gaps
 
 
 def _searches(subjects: Collection[Subject]) -> Iterator[tuple[str, str]]:

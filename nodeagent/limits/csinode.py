@@ -8,7 +8,7 @@ from nodeagent.base import names
 from nodeagent.base.objects import Json, dig
 from nodeagent.base.quantities import KUBELET_MAX_COUNT, MAX_COUNT, NO_LIMIT
 from nodeagent.base.records import Record
-from nodeagent.base.schema import ApiObject, Fields, Metadata, typed
+from nodeagent.base.schema import ApiObject, Fields, ManagedFieldsEntry, Metadata, typed
 
 INVALID_PIN = -1
 
@@ -75,13 +75,8 @@ class CsiNodeObject(ApiObject):
         return {key.removeprefix(prefix): text for key, text in annotations.items() if key.startswith(prefix)}
 
 
-class _Manager(Fields):
-    manager: str = ""
-    fields_v1: Json = {}
-
-
 class _ManagedMetadata(Metadata):
-    managed_fields: tuple[_Manager, ...] = ()
+    managed_fields: tuple[ManagedFieldsEntry, ...] = ()
 
 
 class ManagedCsiNode(CsiNodeObject):

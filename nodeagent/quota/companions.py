@@ -12,13 +12,7 @@ import msgspec
 from nodeagent.base import names
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
-from nodeagent.quota.objects import (
-    QuotaSpec,
-    ResourceQuota,
-    Scope,
-    ScopeSelector,
-    reference_to_owner,
-)
+from nodeagent.quota.objects import QuotaSpec, ResourceQuota, Scope, ScopeSelector, reference_to_owner
 from nodeagent.quota.slots import ATTRIBUTES_CLASS
 
 _KEY = re.compile(r"(.+)\.volumeattributesclass\.storage\.k8s\.io/(persistentvolumeclaims|requests\.storage)")

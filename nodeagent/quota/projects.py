@@ -29,11 +29,7 @@ from nodeagent.fleet.model.nodes import NodeObject, read_node
 from nodeagent.fleet.model.pods import PodObject
 from nodeagent.fleet.model.storage import Storage
 from nodeagent.limits.report import key_values
-from nodeagent.quota.objects import (
-    MemberStatus,
-    NamespaceObject,
-    ProjectQuota,
-)
+from nodeagent.quota.objects import MemberStatus, NamespaceObject, ProjectQuota
 from nodeagent.quota.slots import SLOT_PREFIX, PodUse, SlotCounter, SlotQuota, short_key
 
 Amounts = dict[str, Decimal]

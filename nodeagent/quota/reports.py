@@ -10,11 +10,7 @@ from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.problem import Problem, by_severity
-from nodeagent.quota.objects import (
-    ProjectQuota,
-    ResourceQuota,
-    only_warns,
-)
+from nodeagent.quota.objects import ProjectQuota, ResourceQuota, only_warns
 from nodeagent.quota.projects import Prospect, amount_text
 from nodeagent.quota.slots import PodUse, SlotCounter, misspelling_hint, slot_keys
 

@@ -41,14 +41,7 @@ from nodeagent.quota.projects import (
     slots_in_use,
     use_of_pods,
 )
-from nodeagent.quota.slots import (
-    SLOT_PREFIX,
-    PodUse,
-    misspelling_hint,
-    priority_classes_of,
-    short_key,
-    slot_quotas_in,
-)
+from nodeagent.quota.slots import SLOT_PREFIX, PodUse, misspelling_hint, priority_classes_of, short_key, slot_quotas_in
 
 
 class Validity:

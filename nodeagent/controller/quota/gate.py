@@ -29,10 +29,7 @@ from nodeagent.fleet.model.owners import JOB, REPLICA_SET, Owner
 from nodeagent.fleet.model.pods import read_pod
 from nodeagent.kube.api import Api, ApiError, ForbiddenError, in_namespace, selector_of
 from nodeagent.kube.lookups import storage_on_demand
-from nodeagent.quota.objects import (
-    NamespaceObject,
-    reference_to_owner,
-)
+from nodeagent.quota.objects import NamespaceObject, reference_to_owner
 from nodeagent.quota.slots import PodUse, SlotCounter, read_use, slot_quotas_in
 from nodeagent.quota.verdicts import NamespaceUsage, PodAdmission, QuotaVerdict, SeenPod, judge, usage_of
 

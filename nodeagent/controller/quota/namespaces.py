@@ -12,11 +12,7 @@ from nodeagent.controller.quota.secret_path import without_secret
 from nodeagent.kube.api import NAMESPACES, Api, ApiError, in_namespace
 from nodeagent.kube.node import Event
 from nodeagent.quota.companions import companions_of, is_class_key
-from nodeagent.quota.objects import (
-    NamespaceObject,
-    ResourceQuota,
-    only_warns,
-)
+from nodeagent.quota.objects import NamespaceObject, ResourceQuota, only_warns
 from nodeagent.quota.slots import slot_keys, slot_quotas_in
 
 PROOF_TRIES = 3  # The API server needs a moment to see a new label.

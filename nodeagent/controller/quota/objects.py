@@ -22,14 +22,7 @@ from nodeagent.kube.api import (
     in_namespace,
 )
 from nodeagent.kube.lists import decoder_of
-from nodeagent.quota.objects import (
-    NamespaceObject,
-    ResourceQuota,
-    project_of,
-    read_namespace,
-    read_project,
-    read_quota,
-)
+from nodeagent.quota.objects import NamespaceObject, ResourceQuota, project_of, read_namespace, read_project, read_quota
 from nodeagent.quota.projects import read_published
 from nodeagent.quota.slots import ScopedPod, SlotCounter, SlotQuota, read_use, slot_keys
 from nodeagent.quota.verdicts import CLAIM, CLASS, POD, VOLUME, NamespaceUsage, SeenPod, Tallies

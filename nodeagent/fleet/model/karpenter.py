@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from nodeagent.base import names
 from nodeagent.base.names import SLOT_RESOURCE_PREFIX, is_slot_resource
 from nodeagent.base.records import Record
-from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, reader_of
+from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, TaintFields, reader_of
 from nodeagent.base.text import brief
 from nodeagent.fleet.model.constraints import Quantity, amounts_of
 from nodeagent.fleet.model.owners import OwnedMetadata
@@ -32,15 +32,10 @@ class NodePool(Record):
         return self.labels.get(names.OS_LABEL) == "windows"
 
 
-class _Taint(Fields):
-    key: str = ""
-    effect: str = ""
-
-
 class _TemplateSpec(Fields):
     requirements: tuple[RequirementFields, ...] = ()
-    startup_taints: tuple[_Taint, ...] = ()
-    taints: tuple[_Taint, ...] = ()
+    startup_taints: tuple[TaintFields, ...] = ()
+    taints: tuple[TaintFields, ...] = ()
 
 
 class _Template(Fields):
@@ -110,7 +105,7 @@ def _kept_of(pool: NodePoolObject) -> NodePool:
     )
 
 
-def _keys_that_keep_pods_off(taints: tuple[_Taint, ...]) -> frozenset[str]:
+def _keys_that_keep_pods_off(taints: tuple[TaintFields, ...]) -> frozenset[str]:
     return frozenset(taint.key for taint in taints if taint.effect != "PreferNoSchedule")
 
 

@@ -9,7 +9,16 @@ from msgspec.structs import replace
 from nodeagent.base import names
 from nodeagent.base.names import is_slot_resource
 from nodeagent.base.records import Record
-from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, condition_of, reader_of, unix_time
+from nodeagent.base.schema import (
+    ApiObject,
+    Condition,
+    Fields,
+    Metadata,
+    TaintFields,
+    condition_of,
+    reader_of,
+    unix_time,
+)
 from nodeagent.findings import Finding
 from nodeagent.fleet.model.constraints import Quantity, amounts_of
 from nodeagent.fleet.model.selectors import Taint, shared
@@ -149,16 +158,9 @@ class _NodeMetadata(Metadata):
         return max((unix_time(manager.time) for manager in managers), default=0)
 
 
-class _Taint(Fields):
-    key: str = ""
-    value: str = ""
-    effect: str = ""
-    time_added: datetime | None = None
-
-
 class _NodeSpec(Fields):
     unschedulable: bool = False
-    taints: tuple[_Taint, ...] = ()
+    taints: tuple[TaintFields, ...] = ()
 
     def evicting_since(self) -> float:
         return max((unix_time(taint.time_added) for taint in self.taints if taint.effect == "NoExecute"), default=0)

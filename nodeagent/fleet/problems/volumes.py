@@ -9,11 +9,7 @@ from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.model.pods import LIMIT_EXCEEDED, Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.kinds import Kind
-from nodeagent.fleet.problems.problem import (
-    HeldBy,
-    Problem,
-    Remedy,
-)
+from nodeagent.fleet.problems.problem import HeldBy, Problem, Remedy
 from nodeagent.fleet.problems.waits.dead import (
     FORCED_DETACH_RISK,
     detach_failing,

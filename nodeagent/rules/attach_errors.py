@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from nodeagent.rules.datafile import DriverName, Strict, as_list, as_text, must, not_empty, parse_file
 
-BUILT_IN = Path(__file__).with_name("attach_errors.yaml")
+KNOWN_ERRORS = Path(__file__).with_name("attach_errors.yaml")
 SHORTEST_FRAGMENT = 6  # A shorter fragment would match errors of every kind.
 
 
@@ -48,7 +48,7 @@ class _ErrorFile(Strict):
 def cause_in(driver: str, message: str) -> AttachCause:
     """Why an attach failed, by its error message."""
     text = message.lower().replace("rate limiter", "")  # That is client-go's own, and not the cloud's rate limit.
-    known = _built_in()
+    known = _known_errors()
     tables = (*known.drivers.get(driver, {}).items(), *known.any_driver.items())
     return next((cause for cause, entries in tables if matches(entries, text)), AttachCause.OTHER)
 
@@ -59,5 +59,5 @@ def matches(entries: Iterable[AllOf], text: str) -> bool:
 
 
 @functools.cache
-def _built_in() -> _ErrorFile:
-    return parse_file(BUILT_IN.read_bytes(), _ErrorFile)
+def _known_errors() -> _ErrorFile:
+    return parse_file(KNOWN_ERRORS.read_bytes(), _ErrorFile)

@@ -16,7 +16,7 @@ from nodeagent.kube.watch import Watch
 from nodeagent.limits.answers import CountHistory
 from nodeagent.limits.csinode import CsiDriverObject
 from nodeagent.limits.volume_attachment import Attachment, AttachmentObject, attachment_name, read_attachment
-from nodeagent.rules.refusals import Refusals
+from nodeagent.rules.attach_errors import Refusals
 
 
 class AgentOptions(Record):

@@ -22,8 +22,8 @@ from nodeagent.controller.rescue.feature import add_rescue
 from nodeagent.controller.rescue.plan import Caps
 from nodeagent.controller.server import Certificate, application
 from nodeagent.fleet.model.snapshot import Snapshot
+from nodeagent.rules.attach_errors import Refusals
 from nodeagent.rules.owners import Owners, check_kind
-from nodeagent.rules.refusals import Refusals
 
 log = logging.getLogger(__name__)
 

@@ -2,18 +2,46 @@
 
 import difflib
 import fnmatch
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import click
 
 from nodeagent.agent.sources import installed_catalogues, machine_limits
+from nodeagent.base.objects import Json
+from nodeagent.base.records import Record
 from nodeagent.base.text import printable
 from nodeagent.cli import options
 from nodeagent.cli.output import echo_line, echo_paragraph, echo_table, output_option, show
 from nodeagent.findings import Catalogue, MachineLimit
-from nodeagent.fleet.reports.lookup import MachineTypeList, TableEntry
 
 ONLY_SOME_HAVE_TABLES = "Only EC2 and GCE have built-in tables. For other platforms, see docs/platforms.md."
+
+
+class TableEntry(Record):
+    name: str
+    machine: MachineLimit
+
+    def document(self) -> Json:
+        figures = {"machineType": self.name, "driver": self.machine.driver, "limit": self.machine.limit}
+        return {**figures, **self.machine.details, "notes": self.machine.notes}
+
+
+class MachineTypeList(Record):
+    machines: Mapping[str, MachineLimit]
+
+    @property
+    def by_slots(self) -> list[TableEntry]:
+        """The machine types, with the most slots first."""
+        types = (TableEntry(name, machine) for name, machine in self.machines.items())
+        return sorted(types, key=lambda each: (-each.machine.limit, len(each.name), each.name))
+
+    @property
+    def common_notes(self) -> list[str]:
+        first, *others = (machine.notes for machine in self.machines.values())
+        return [note for note in first if all(note in notes for notes in others)]
+
+    def document(self) -> Json:
+        return {"machineTypes": [entry.document() for entry in self.by_slots]}
 
 
 def show_type(found: TableEntry) -> None:

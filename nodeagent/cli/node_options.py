@@ -9,8 +9,8 @@ from nodeagent.base import names
 from nodeagent.base.text import printable
 from nodeagent.cli.options import F
 from nodeagent.findings import NodeView
+from nodeagent.rules.attach_errors import Refusals, parse_refusals
 from nodeagent.rules.datafile import FileError
-from nodeagent.rules.refusals import Refusals, parse_refusals
 from nodeagent.rules.rule import check_label_key
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)

@@ -2,7 +2,7 @@
 
 from nodeagent.base.objects import dig
 from nodeagent.base.schema import ApiObject, Condition, Fields, ManagedFieldsEntry, reader_of, unix_time
-from nodeagent.fleet.model.owners import JOB, REPLICA_SET, STATEFUL_SET, OwnedMetadata, Owner, owner_among
+from nodeagent.fleet.model.pods import JOB, REPLICA_SET, STATEFUL_SET, OwnedMetadata, Owner, owner_among
 from nodeagent.kube.api import Api
 
 # Other kinds of owner are not read, since each would need a permission of its own.

@@ -12,8 +12,8 @@ from nodeagent.base.objects import key_of
 from nodeagent.base.schema import ApiObject
 from nodeagent.base.timing import in_background
 from nodeagent.fleet.karpenter.overlays import is_switched_on
-from nodeagent.fleet.model.autoscalers import ClusterAutoscalerContainer
 from nodeagent.fleet.model.snapshot import EventObject, ReportedEvent, Snapshot, Subject, read_event
+from nodeagent.fleet.model.workloads import ClusterAutoscalerContainer
 from nodeagent.fleet.reports.setup import ControlPlane
 from nodeagent.kube.api import (
     EVENTS,

@@ -11,9 +11,9 @@ from nodeagent.base.objects import Json, labels_of, name_of
 from nodeagent.base.records import Record
 from nodeagent.base.text import brief
 from nodeagent.findings import Failure, Finding, Reading, RuleSet
+from nodeagent.rules.attach_errors import Refusals, parse_refusals
 from nodeagent.rules.datafile import FileError
 from nodeagent.rules.owners import Owners
-from nodeagent.rules.refusals import Refusals, parse_refusals
 from nodeagent.rules.rule import NodeIdentity, Setting, files_in, parse_rules, settings_for
 
 GONE_AFTER_SECONDS = 300

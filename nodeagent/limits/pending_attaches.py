@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from nodeagent.base.records import Record, T
 from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS, Attachment
 from nodeagent.limits.volumes import ListedHandles
-from nodeagent.rules.refusals import Refusal, Refusals
+from nodeagent.rules.attach_errors import Refusal, Refusals
 
 CONFIRM_AFTER_SECONDS = 3
 MOST_DEPARTED, FORGET_DEPARTED_AFTER_SECONDS = 256, 3600

@@ -6,8 +6,7 @@ from datetime import datetime
 
 from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields, Metadata, reader_of, unix_time
-from nodeagent.rules.attach_errors import AttachCause, cause_in
-from nodeagent.rules.refusals import Refusal, Refusals
+from nodeagent.rules.attach_errors import AttachCause, Refusal, Refusals, cause_in
 
 HUNG_AFTER_SECONDS = 120  # When Kubernetes itself gives up waiting for an attach.
 # By default external-attacher waits 15 s for an answer. A healthy cloud can take longer.

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from nodeagent.base.records import Record, T
 from nodeagent.base.text import some_of
-from nodeagent.fleet.model.owners import Owner
+from nodeagent.fleet.model.pods import Owner
 from nodeagent.fleet.model.storage import Storage
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.quota.slots import PodUse, SlotCounter, SlotQuota

@@ -12,7 +12,7 @@ from nodeagent.controller.quota import gate
 from nodeagent.controller.rescue import history as rescues
 from nodeagent.limits.report_format import encode_report, read_report, upgrade
 from nodeagent.quota.slots import read_use
-from nodeagent.rules.refusals import Refusals, parse_refusals
+from nodeagent.rules.attach_errors import Refusals, parse_refusals
 from nodeagent.rules.rule import NodeIdentity, parse_rules, settings_for
 from tests.lab import REPOSITORY, chart, offers, released
 from tests.lab.packages import install_drivers

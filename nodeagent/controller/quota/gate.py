@@ -25,8 +25,7 @@ from nodeagent.controller.cache import LIVE_PODS
 from nodeagent.controller.manager import Manager
 from nodeagent.controller.quota.objects import QuotaObjects, list_quotas, read_seen_pod
 from nodeagent.controller.workloads import Workload, find_workload, read_metadata
-from nodeagent.fleet.model.owners import JOB, REPLICA_SET, Owner
-from nodeagent.fleet.model.pods import read_pod
+from nodeagent.fleet.model.pods import JOB, REPLICA_SET, Owner, read_pod
 from nodeagent.kube.api import Api, ApiError, ForbiddenError, in_namespace, selector_of
 from nodeagent.kube.lookups import storage_on_demand
 from nodeagent.quota.objects import NamespaceObject, reference_to_owner

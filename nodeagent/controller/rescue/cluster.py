@@ -14,13 +14,12 @@ from nodeagent.controller.rescue import guards
 from nodeagent.controller.rescue.guards import SkipReason, read_namespace_policy, skip_reason_from_owner
 from nodeagent.controller.rescue.history import HistoryStore
 from nodeagent.controller.workloads import WORKLOAD_PATHS, Workload, find_workload
-from nodeagent.fleet.model.owners import Owner
-from nodeagent.fleet.model.pods import Pod, read_pod
+from nodeagent.fleet.model.pods import Owner, Pod, read_pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.kube.api import NAMESPACES, PODS, VOLUME_ATTACHMENTS, ApiError, in_namespace
 from nodeagent.kube.node import Event, set_taint
 from nodeagent.limits.volume_attachment import Attachment, read_attachment
-from nodeagent.rules.refusals import Refusals
+from nodeagent.rules.attach_errors import Refusals
 
 Task = Iterator[float]  # Work that runs beside the reconciles. It yields the seconds of each of its pauses.
 LastingEvent = tuple[Json, str, Event]  # An object's reference, the cause that lasts, and what to say.

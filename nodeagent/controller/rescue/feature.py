@@ -23,8 +23,7 @@ from nodeagent.controller.rescue.history import MISSING_AFTER_SECONDS, Awaited, 
 from nodeagent.controller.rescue.plan import Caps, Circumstances, RescuePlan, plan_rescues, slot_in_sight
 from nodeagent.fleet.model.attaches import FailedAttach, failed_attaches
 from nodeagent.fleet.model.nodes import CsiNode, Node, NodeObject
-from nodeagent.fleet.model.owners import Owner
-from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.pods import Owner, Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.kube.api import NODES, VOLUME_ATTACHMENTS, ApiError
 from nodeagent.kube.node import Event

@@ -10,8 +10,7 @@ from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.base.schema import condition_of, unix_time
 from nodeagent.controller.workloads import WORKLOAD_PATHS, ManagedObject, Workload
-from nodeagent.fleet.model.owners import JOB, REPLICA_SET, Owner
-from nodeagent.fleet.model.pods import Pod, rescue_marks
+from nodeagent.fleet.model.pods import JOB, REPLICA_SET, Owner, Pod, rescue_marks
 from nodeagent.fleet.model.usage import Fleet
 
 NEVER_STARTED_EXIT_CODE = 137  # The kubelet gives it to a container whose pod ends before it has started.

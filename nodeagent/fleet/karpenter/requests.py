@@ -8,8 +8,7 @@ from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields, reader_of
 from nodeagent.fleet.model.constraints import rules_out_linux
 from nodeagent.fleet.model.nodes import Node
-from nodeagent.fleet.model.owners import owner_among
-from nodeagent.fleet.model.pods import PodObject
+from nodeagent.fleet.model.pods import PodObject, owner_among
 from nodeagent.fleet.model.selectors import NodeSelector, selects
 from nodeagent.fleet.model.storage import Claim, ClaimObject, PodVolume, Storage, StorageClass, read_claim
 from nodeagent.fleet.model.volumes import Access, PersistentVolume, access_of

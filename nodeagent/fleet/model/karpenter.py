@@ -9,7 +9,7 @@ from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, TaintFields, reader_of
 from nodeagent.base.text import brief
 from nodeagent.fleet.model.constraints import Quantity, amounts_of
-from nodeagent.fleet.model.owners import OwnedMetadata
+from nodeagent.fleet.model.pods import OwnedMetadata
 from nodeagent.fleet.model.selectors import RequirementFields
 from nodeagent.rules.rule import Expression
 

@@ -1,4 +1,4 @@
-"""What a snapshot keeps of a pod."""
+"""What a snapshot keeps of a pod, and of the workload that controls it."""
 
 import functools
 import sys
@@ -19,9 +19,10 @@ from nodeagent.fleet.model.constraints import (
     peak_of,
     requests_of,
 )
-from nodeagent.fleet.model.owners import REPLICA_SET, OwnedMetadata, Owner, owner_among
 from nodeagent.fleet.model.selectors import shared
 from nodeagent.fleet.model.storage import PodVolume, PodVolumeFields
+
+STATEFUL_SET, REPLICA_SET, JOB = "StatefulSet.apps", "ReplicaSet.apps", "Job.batch"
 
 ENDED_PHASES = ("Succeeded", "Failed")
 LIMIT_EXCEEDED = "VolumeAttachmentLimitExceeded"  # The kubelet's reason for failing a pod whose attach was refused.
@@ -42,6 +43,38 @@ _RESIZE_CONDITIONS = ("PodResizePending", "PodResizeInProgress")
 _BEFORE_MOUNTS = ("", "ContainerCreating", "PodInitializing")  # The reasons for which a container waits until then.
 
 Labels = tuple[tuple[str, str], ...]
+
+
+class Owner(Record):
+    kind: str  # With its API group, but for the core's.
+    name: str
+    uid: str
+
+    @property
+    def is_per_node(self) -> bool:
+        """True for a Node, which owns its static pods, and for a DaemonSet of any API group, as in `kubectl drain`."""
+        return self.kind == "Node" or self.kind.partition(".")[0] == "DaemonSet"
+
+
+class OwnerReference(Fields):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class OwnedMetadata(Metadata):
+    owner_references: tuple[OwnerReference, ...] = ()
+
+
+@functools.lru_cache(maxsize=4096)  # So that one owner's pods share a copy.
+def owner_among(references: tuple[OwnerReference, ...]) -> Owner | None:
+    for reference in references:
+        if reference.controller:
+            group = reference.api_version.rpartition("/")[0]
+            return Owner(f"{reference.kind}.{group}".rstrip("."), reference.name, reference.uid)
+    return None
 
 
 class Pod(Record, gc=False):

@@ -13,17 +13,16 @@ from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields, reader_of, unix_time
 from nodeagent.base.text import brief
 from nodeagent.findings import MachineLimit
-from nodeagent.fleet.model.autoscalers import AutoscalerContainer
 from nodeagent.fleet.model.karpenter import NodePool, Overlay
 from nodeagent.fleet.model.nodes import CsiDriverSpec, CsiNode, Node
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import NamespaceLabels
 from nodeagent.fleet.model.storage import Claim, Storage, StorageClass
 from nodeagent.fleet.model.volumes import PersistentVolume
-from nodeagent.fleet.model.workloads import AgentDaemonSet, Deployment, DisruptionBudget
+from nodeagent.fleet.model.workloads import AgentDaemonSet, AutoscalerContainer, Deployment, DisruptionBudget
 from nodeagent.limits.volume_attachment import Attachment
+from nodeagent.rules.attach_errors import Refusals
 from nodeagent.rules.owners import Owners
-from nodeagent.rules.refusals import Refusals
 
 POD_KIND, CLAIM_KIND = "Pod", "PersistentVolumeClaim"
 

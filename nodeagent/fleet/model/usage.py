@@ -18,8 +18,8 @@ from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.model.workloads import AgentDaemonSet
 from nodeagent.limits.enforcement import EnforcementStatus
 from nodeagent.limits.volume_attachment import Attachment, attachment_name
+from nodeagent.rules.attach_errors import Refusal
 from nodeagent.rules.owners import OwnerKind
-from nodeagent.rules.refusals import Refusal
 
 PIN_LEFTOVER = "PinLeftover"
 AGENT_IS_REPLACED_WITHIN = 180  # The image may have to be pulled.

@@ -9,7 +9,8 @@ from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.base.text import some_of
 from nodeagent.fleet.karpenter.overlays import is_switched_on
-from nodeagent.fleet.model.autoscalers import (
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.model.workloads import (
     CSI_AWARE_FLAG,
     OUR_TAINTS,
     PREFIX_FLAG,
@@ -17,7 +18,6 @@ from nodeagent.fleet.model.autoscalers import (
     KarpenterContainer,
     Release,
 )
-from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.autoscalers import (
     CLUSTER_AUTOSCALER,
     KARPENTER,

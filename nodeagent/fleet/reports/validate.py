@@ -22,8 +22,8 @@ from nodeagent.limits.decision import Decision, decide
 from nodeagent.limits.inputs import KUBELET, Input, part_of
 from nodeagent.limits.report import Report
 from nodeagent.limits.report_format import readable_report
+from nodeagent.rules.attach_errors import parse_refusals, well_known_drivers
 from nodeagent.rules.datafile import FileError
-from nodeagent.rules.refusals import parse_refusals, well_known_drivers
 from nodeagent.rules.rule import files_in, looks_like_rules, parse_rules, settings_of
 from nodeagent.rules.signature import parse_signature
 

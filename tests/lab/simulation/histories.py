@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from nodeagent.base.names import AZURE
-from nodeagent.fleet.model.owners import REPLICA_SET, STATEFUL_SET
+from nodeagent.fleet.model.pods import REPLICA_SET, STATEFUL_SET
 from nodeagent.limits.learning import DAY, HOUR, MINUTE
 from tests.lab.provider import FULL, THROTTLED
 from tests.lab.simulation.kubernetes import POSTGRES, Workload

@@ -5,7 +5,7 @@ import math
 import random
 from dataclasses import dataclass, field
 
-from nodeagent.fleet.model.owners import REPLICA_SET, STATEFUL_SET
+from nodeagent.fleet.model.pods import REPLICA_SET, STATEFUL_SET
 from tests.lab.attacher import FIRST_PAUSE, LONGEST_PAUSE
 
 POSTGRES = "Cluster.postgresql.cnpg.io"

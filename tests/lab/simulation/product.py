@@ -16,8 +16,7 @@ from nodeagent.controller.workloads import read_workload
 from nodeagent.findings import Device, Finding
 from nodeagent.fleet.model.constraints import Constraints
 from nodeagent.fleet.model.nodes import CsiNode, Node
-from nodeagent.fleet.model.owners import Owner
-from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.pods import Owner, Pod
 from nodeagent.fleet.model.selectors import Taint, selector_of_labels
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.storage import Claim, PodVolume

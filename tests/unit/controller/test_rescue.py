@@ -15,8 +15,7 @@ from nodeagent.controller.rescue.plan import Caps, Circumstances, plan_rescues
 from nodeagent.controller.workloads import read_workload
 from nodeagent.fleet.model.attaches import failed_attaches
 from nodeagent.fleet.model.nodes import CsiNode
-from nodeagent.fleet.model.owners import JOB, REPLICA_SET, STATEFUL_SET, Owner
-from nodeagent.fleet.model.pods import read_pod
+from nodeagent.fleet.model.pods import JOB, REPLICA_SET, STATEFUL_SET, Owner, read_pod
 from nodeagent.limits.learning import LearnedLimit
 from nodeagent.rules.owners import Owners
 from tests.lab.pod_specs import away_from, beside

@@ -3,7 +3,7 @@
 import pytest
 
 from nodeagent.base.names import RESCUE_TAINT
-from nodeagent.fleet.model.owners import REPLICA_SET
+from nodeagent.fleet.model.pods import REPLICA_SET
 from nodeagent.kube.api import ApiError
 from tests.lab.simulation.kubernetes import Workload
 from tests.lab.simulation.timeline import START

@@ -3,7 +3,7 @@
 import pytest
 
 from nodeagent.base.names import AZURE
-from nodeagent.fleet.model.owners import REPLICA_SET
+from nodeagent.fleet.model.pods import REPLICA_SET
 from tests.lab.provider import FULL
 from tests.lab.simulation.histories import SEEDS, UNEXPLAINED
 from tests.lab.simulation.kubernetes import Workload

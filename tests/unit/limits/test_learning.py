@@ -12,7 +12,7 @@ from nodeagent.limits.learning import DAY, HOUR, LearnedLimit, Machine, State, f
 from nodeagent.limits.pending_attaches import AttachOutcome, PendingAttaches, Proof
 from nodeagent.limits.volume_attachment import AttachError, Attachment
 from nodeagent.limits.volumes import ListedHandles, uncounted_volumes
-from nodeagent.rules.refusals import Refusal, Refusals
+from nodeagent.rules.attach_errors import Refusal, Refusals
 from tests.unit.fleets import FULL, NO_ENTRY, NO_LUN, STATED, THROTTLED
 
 

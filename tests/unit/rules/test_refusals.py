@@ -7,7 +7,7 @@ from nodeagent.limits.learning import Machine, learn
 from nodeagent.limits.pending_attaches import PendingAttaches
 from nodeagent.limits.volume_attachment import AttachError, Attachment
 from nodeagent.limits.volumes import ListedHandles
-from nodeagent.rules.refusals import Refusal, Refusals, parse_refusals
+from nodeagent.rules.attach_errors import Refusal, Refusals, parse_refusals
 from tests.unit.helpers import cli
 
 CODES = {

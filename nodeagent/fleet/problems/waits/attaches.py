@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from nodeagent.base.text import brief, plural
 from nodeagent.fleet.model.attaches import FailedAttach, is_enforced, replacement_shares_a_volume
-from nodeagent.fleet.model.owners import JOB, STATEFUL_SET
+from nodeagent.fleet.model.pods import JOB, STATEFUL_SET
 from nodeagent.fleet.model.selectors import tolerates
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Access

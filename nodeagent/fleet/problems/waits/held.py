@@ -8,8 +8,7 @@ from nodeagent.base import names
 from nodeagent.base.names import is_dns_name
 from nodeagent.base.objects import Json
 from nodeagent.base.text import clock_time
-from nodeagent.fleet.model.owners import JOB, REPLICA_SET, STATEFUL_SET
-from nodeagent.fleet.model.pods import POD_NAME_LABEL, Pod
+from nodeagent.fleet.model.pods import JOB, POD_NAME_LABEL, REPLICA_SET, STATEFUL_SET, Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Access
 from nodeagent.fleet.model.workloads import Deployment

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from nodeagent.base.names import AZURE, EBS
 from nodeagent.findings import MachineLimit
 from nodeagent.fleet.model.nodes import CsiNode, Node
-from nodeagent.fleet.model.owners import STATEFUL_SET, Owner
+from nodeagent.fleet.model.pods import STATEFUL_SET, Owner
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.problems.search import find_problems

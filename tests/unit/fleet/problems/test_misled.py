@@ -7,12 +7,11 @@ from nodeagent.base import names
 from nodeagent.base.names import NODE_POOL_LABEL, STARTUP_TAINT, SWAP_TAINT
 from nodeagent.findings import MachineLimit
 from nodeagent.fleet.karpenter.overlays import wanted_overlays
-from nodeagent.fleet.model.autoscalers import CSI_AWARE_FLAG
 from nodeagent.fleet.model.constraints import Constraints
 from nodeagent.fleet.model.karpenter import MachineTypes, Overlay, read_node_pool
 from nodeagent.fleet.model.selectors import Taint, Toleration
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.model.workloads import read_autoscalers
+from nodeagent.fleet.model.workloads import CSI_AWARE_FLAG, read_autoscalers
 from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.search import find_problems
 from nodeagent.fleet.reports.autoscalers import autoscalers_of, cluster_autoscaler_problems

@@ -13,8 +13,7 @@ from nodeagent.controller.blocked_pods import MOST_AT_ONCE, PodEvents, message_f
 from nodeagent.fleet.model.attaches import failed_attaches
 from nodeagent.fleet.model.constraints import Constraints
 from nodeagent.fleet.model.nodes import CsiDriverSpec, CsiNode
-from nodeagent.fleet.model.owners import JOB, REPLICA_SET, STATEFUL_SET, Owner
-from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.pods import JOB, REPLICA_SET, STATEFUL_SET, Owner, Pod
 from nodeagent.fleet.model.selectors import Taint, Toleration
 from nodeagent.fleet.model.snapshot import ReportedEvent
 from nodeagent.fleet.model.storage import Claim, PodVolume, StorageClass
@@ -25,8 +24,7 @@ from nodeagent.fleet.problems.volumes import pods_that_wait, volume_problems
 from nodeagent.fleet.problems.waits.dead import OUT_OF_SERVICE
 from nodeagent.kube.api import ApiError
 from nodeagent.limits.volumes import ListedHandles
-from nodeagent.rules.attach_errors import cause_in
-from nodeagent.rules.refusals import Refusals
+from nodeagent.rules.attach_errors import Refusals, cause_in
 from tests.lab.attacher import TIMED_OUT
 from tests.lab.workloads import pod_object
 from tests.unit.fleets import FULL, NO_ANSWER, NO_ENTRY, NOW, THROTTLED, attachment, fleet, node, pod

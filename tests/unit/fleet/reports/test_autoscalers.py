@@ -3,7 +3,7 @@
 import pytest
 
 from nodeagent.base.names import NODE_POOL_LABEL, RESCUE_TAINT, STARTUP_TAINT, SWAP_TAINT
-from nodeagent.fleet.model.autoscalers import CSI_AWARE_FLAG as AWARE
+from nodeagent.fleet.model.workloads import CSI_AWARE_FLAG as AWARE
 from nodeagent.fleet.reports.autoscalers import autoscalers_of, managed_cluster_autoscaler
 from nodeagent.kube.saved.dump import Redactor
 from nodeagent.kube.saved.kinds import SAVED_KINDS

@@ -9,8 +9,7 @@ from nodeagent.base.names import EBS, OS_LABEL, ZONE_LABEL
 from nodeagent.cli.report_options import read_taint
 from nodeagent.fleet.model.constraints import Constraints
 from nodeagent.fleet.model.nodes import CsiNode
-from nodeagent.fleet.model.owners import Owner
-from nodeagent.fleet.model.pods import read_pod
+from nodeagent.fleet.model.pods import Owner, read_pod
 from nodeagent.fleet.model.selectors import Taint, Toleration
 from nodeagent.fleet.reports.fit import plan_drain, room_for
 from tests.lab.workloads import pod_object

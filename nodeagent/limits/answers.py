@@ -2,6 +2,8 @@
 
 The kubelet asks a CSI driver for its limit and writes it into the CSINode count. The agent overwrites that count, and
 anyone else may. Asking the CSI driver again is not harmless, so its answer is followed through the counts of others.
+The last such count is the CSINode's *record*. The record is *shown* while it stands in the count. Once the agent's
+count hides it, it is the *saved answer*, in an annotation of the CSINode.
 
 States, in `AnswerState`:
 
@@ -17,8 +19,8 @@ Transitions. Each can start from any state:
        or the CSINode has a record of it again              whatever came before    `Answer.follow`
     2. It registers while the count is still the one        LOWERED                 `next_registration`
        that someone lowered before any socket was heard
-    3. The kubelet writes a count, or anyone writes one     REPORTED                `Answer.follow`
-       that is not below the answer
+    3. The kubelet writes a count, or anyone writes one     REPORTED, or UNLIMITED  `Answer.follow`
+       that is not below the answer                         from `MAX_COUNT` up
     4. Anyone but the agent unsets the count                KEPT, or UNLIMITED      `Answer.follow`
                                                             if it had no limit
     5. Anyone but the kubelet or the agent writes a count   LOWERED                 `Answer.follow`
@@ -27,13 +29,17 @@ Transitions. Each can start from any state:
        update period, and the CSI driver is asked again
     7. The CSINode loses its record of the CSI driver       Unchanged, until 1      `Answer.follow`
 
-A count that the agent writes is no event, and `CountHistory` tells those counts from the rest. A count of `MAX_COUNT`
-or more is no limit. A restart of the agent changes no state, since the report stores each answer in a finding. Only
-this module reads or writes that finding's memo.
+A count that the agent writes is no event, and `CountHistory` tells those counts from the rest. Where the CSIDriver has
+an update period, every other writer counts as the kubelet. Any count under `MAX_COUNT` is below an UNLIMITED answer.
+In 1, if the CSI driver must be asked and the call gives no result, the earlier answer stays.
 
-drivers/csi feeds in the sockets, and agent/scanner.py the CSINode, through `followed` and `recorded_answers`. A
-socket's finding ends as any source's does, in limits/inputs.py. limits/decision.py and agent/enforcer.py act on
-`answers_in`.
+The report stores each answer in a finding's *memo*, a dict that only this module reads or writes. So a restart of the
+agent changes no state, unless the report is unreadable: each answer then starts again at 1. An answer is dropped when
+its socket has been absent for 300 s (limits/inputs.py). The CSINode's record can then stand in: see `recorded_answers`.
+
+drivers/csi feeds in the sockets, and keeps each `Registration` in memory. agent/scanner.py feeds in the CSINode,
+through `followed` and `recorded_answers`. The agent reads answers with `answers_in`. limits/decision.py reads them with
+`Answer.stored_in` and applies LOWERED's cap, which a rule's `limit` or `source: host` overrides.
 """
 
 import dataclasses
@@ -198,7 +204,8 @@ def recorded_answers(
 ) -> tuple[Finding, ...]:
     """The kubelet's records, as findings that stand in for the CSI drivers whose sockets have not answered.
 
-    Each goes on from its driver's last finding in `earlier`, which may be of a socket that has gone.
+    Each goes on from its driver's last finding in `earlier`, which may be of a socket that has gone. A finding is
+    dropped when the CSINode loses the record, unless sockets are switched off and the CSI driver is still `present`.
     """
     last = {finding.driver: finding for finding in earlier}
     findings = []

@@ -1,26 +1,32 @@
 """A limit that is learned from the cloud's refusals of volumes: its states, and every transition between them.
 
-A CSI driver on a node has no learned limit, or a learned limit in one of four states:
+The stored report and the glossary call a learned limit a *ceiling*. A CSI driver on a node has no learned limit, or a
+learned limit in one of four states:
 
     STATED     The cloud has stated the machine's maximum. That is no guess, so it never goes on trial.
     REFUSING   A guess, and the cloud is still refusing volumes.
     WAITING    A guess, and the refusals have ended. A trial opens when the wait is over.
-    ON_TRIAL   A guess that is being tested: the limit lets in `trial` more volumes.
+    ON_TRIAL   A guess that is being tested: the limit lets in `trial` more volumes, and 1 for a waiting suspect.
 
 A *proof* is a repeated refusal that shows the node to be full (see pending_attaches.py). Where a proof rests on a
 single volume, that volume is the *suspect*, since the fault may be the volume's own. A guess is WAITING while only the
 suspect is refused, but the trial first gives the suspect's pod time to move to another node.
 
-`learn` makes these transitions, in this order. Each is a function below.
+`learn` makes these transitions, in this order. Each is a function below. The six from `_take_maximum` to
+`_guess_again` are alternatives: a proof makes only the first that applies.
 
     Transition          From               To                 When
-    _fit_to_machine     any                none               The machine has changed, and may now hold more.
-    _disprove           any                none, or the       More volumes have attached than the limit.
-                                           limit it replaced
+    _fit_to_machine     any                none               The machine type or the CSI driver's answer has changed.
+                        any guess          none               A foreign device has freed a slot.
+                        STATED             STATED             The foreign slots have changed: `volumes` is recomputed.
+    _disprove           any                none, or the       More have attached than `volumes`, which leaves out the
+                                           limit it replaced  trial's. This is how a trial succeeds.
     _take_maximum       none, any          STATED             A proof states the maximum.
-    _guess              none               REFUSING, WAITING  A proof states no maximum.
-    _guess_lower        any                REFUSING, WAITING  A proof comes with fewer volumes attached.
+    _guess              none               REFUSING, WAITING  A proof states no maximum. WAITING if it rests on one
+                                                              volume, and REFUSING if on several.
+    _guess_lower        any                As for _guess      A proof comes with fewer attached than `volumes`.
     _interrupt_trial    any guess          WAITING            The suspect has come back, and a proof rests on it alone.
+                                                              Never where the count changes by a swap.
     _fail_trial         ON_TRIAL           REFUSING           A proof rests on another volume.
     _guess_again        REFUSING, WAITING  REFUSING           A proof rests on another volume.
     _restart_wait       any guess          WAITING            The suspect has left, and no other volume uses a trial.
@@ -28,9 +34,12 @@ suspect is refused, but the trial first gives the suspect's pod time to move to 
     _hold_off_trial     REFUSING, WAITING  REFUSING           A volume other than the suspect is refused.
     _start_wait         REFUSING           WAITING            No volume but the suspect is refused any more.
     _open_trial         WAITING            ON_TRIAL           The wait is over.
-    _widen_trial        ON_TRIAL           ON_TRIAL           No pod has used the trial for a while.
+    _widen_trial        ON_TRIAL           ON_TRIAL           No pod has used the trial for a while. It doubles, to 256.
 
-All times here are Unix times.
+The limit that `_guess_lower` has replaced goes on waiting and opening trials of its own, and caps the new limit.
+
+agent/learner.py calls `learn`, and takes the learned limits back from the report after a restart. It drops them on
+`volume-limits forget`, and when learning is switched off. All times here are Unix times.
 """
 
 import enum

@@ -7,22 +7,30 @@
 
     From      To        When                                                      Method of `Evictions`
     STUCK     EVICTING  The plan has chosen the pod                               start
-    STUCK     FAILED    The history cannot be read or written                     fail
+    STUCK     FAILED    The history cannot be read or written, but for a 409      fail
     EVICTING  EVICTED   The task has evicted the pod                              _complete
     EVICTING  STUCK     The task has cancelled the eviction                       _cancel
     EVICTING  FAILED    A request has failed, or a second cancellation in 60 s    _cancel
     EVICTING  STUCK     30 s after the start                                      _expire
     EVICTED   STUCK     30 s after the start. As a rule the pod has gone by then  _expire
+    STUCK     FAILED    A task that outlasted those 30 s ends in a failure        _cancel
     FAILED    STUCK     60 s after the failure                                    _expire
 
-Only the thread that reconciles makes transitions. The pods that one plan chooses on one node form a `_Batch`, whose
-task makes the requests and notes their results. The task cancels an eviction if the pod, its owner or its attach has
-changed, if the taint has closed, or if this replica may no longer evict.
+Only the thread that reconciles makes transitions: feature.py calls `advance`, `fail` and `start`. After a 409 on the
+history, it reconciles again. The states are only in memory, so under a new leader every pod starts at STUCK. What must
+last is stored by history.py: the caps, the back-off, and the replacements that are awaited.
 
-Where the node's count would not keep a replacement away, the batch runs behind a `_NodeTaint`. The taint is *new* for a
-second, which the scheduler needs to see it. Then it is *open*, and pods may be evicted behind it. After 10 s it is
-*closed*: too little time is left for another replacement. It is lifted once its batches' replacements are bound, and at
-the latest after 25 s, just before the node's agent would lift it.
+The pods that one plan chooses on one node form a `_Batch`, or two if only some need a taint. A batch's task makes the
+requests and notes their results. It cancels an eviction if the pod, its owner or its attach has changed, if a slot on
+the node is coming free, if the taint has closed, or if this replica may no longer evict. A 404 or a 409 on the eviction
+is a cancellation too, and no failure.
+
+A batch runs behind a `_NodeTaint` where the node's count would not keep a replacement away: the count is not low
+enough, or the replacement would share a volume with a pod on the node. The taint is *new* until a second after it is
+written, which the scheduler needs to see it. Then it is *open*, and pods may be evicted behind it. It is *closed* 10 s
+after its creation, when too little time is left for another replacement. It closes sooner if no batch needs it, or if
+its write fails, which fails the batch's pods. It is lifted once its batches' replacements are bound, and at the latest
+25 s after its creation, just before the node's agent would lift it. A taint that another leader left never opens.
 """
 
 import enum

@@ -15,7 +15,7 @@ from tools.bench.scale import lab_and_model
 from tools.bench.workloads import workloads_on
 
 SAMPLES = 60
-MOST_MIB = 1.25 * 270  # A quarter above what it took before it kept pods' requests and affinity.
+MOST_MIB = 293
 
 
 def _medians(lab, pods):

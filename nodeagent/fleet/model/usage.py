@@ -1,4 +1,4 @@
-"""From a volume to its VolumeAttachments, on whatever node."""
+"""The fleet: a snapshot with each node's used slots counted, as the scheduler counts them."""
 
 import functools
 from collections import Counter, defaultdict
@@ -26,6 +26,8 @@ AGENT_IS_REPLACED_WITHIN = 180  # The image may have to be pulled.
 
 
 class AttachmentIndex:
+    """From a volume to its VolumeAttachments, on whatever node."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         # Nearly every volume has one, and a list for each would take megabytes in a large fleet.
@@ -80,9 +82,8 @@ class NodeUsage(msgspec.Struct, dict=True):
     # By driver and handle, the pods that use each volume. A VolumeAttachment alone has none.
     users: defaultdict[str, dict[str, list[Pod]]] = msgspec.field(default_factory=lambda: defaultdict(dict))
     attachments: dict[Volume, Attachment] = {}
-    uncounted: Counter[str] = msgspec.field(
-        default_factory=Counter
-    )  # By driver, how many of those the scheduler overlooks.
+    # By driver, how many of the volumes the scheduler overlooks.
+    uncounted: Counter[str] = msgspec.field(default_factory=Counter)
     promised: set[Volume] = set()  # Volumes whose only pods are not bound yet.
     unseen: set[Volume] = set()  # Volumes whose pods would be in a namespace that was not saved.
     has_agent: bool | None = None  # None where the pods could not be read.

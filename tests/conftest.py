@@ -1,4 +1,5 @@
 import contextlib
+import os
 
 import pytest
 
@@ -9,6 +10,9 @@ from tests.lab.attaching import attaching_plane  # noqa: E402
 from tests.lab.hosts import Host, short_folder  # noqa: E402
 from tests.lab.lab import Lab, plane_with_chart  # noqa: E402
 from tests.lab.moving import moving_plane  # noqa: E402
+
+# The workers keep every core busy, and then a Go program's further threads only spin.
+os.environ["GOMAXPROCS"] = "1"
 
 LAB_FIXTURES = ("lab", "any_lab", "immutable_lab", "old_lab", "attaching_lab", "moving_lab", "quota_lab")
 FLAVOURS = {"immutable_lab": control_plane.IMMUTABLE_WITH_POLICY, "old_lab": control_plane.OLD}

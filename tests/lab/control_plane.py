@@ -208,8 +208,8 @@ class ControlPlane:
             f"--listen-peer-urls={peer}",
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
-            "--heartbeat-interval=20",
-            "--election-timeout=100",
+            "--heartbeat-interval=100",
+            "--election-timeout=500",
             *self._etcd_flags,
         ]
         env = {"ETCD_UNSUPPORTED_ARCH": "arm64"}

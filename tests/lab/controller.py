@@ -2,6 +2,7 @@
 
 import base64
 import datetime
+import functools
 import re
 
 import urllib3
@@ -17,16 +18,20 @@ from tests.lab.waiting import wait_for
 
 NAME = "volume-limits-controller"
 HOST_NAME = f"{NAME}.{chart.NAMESPACE}.svc"
+_LAB_VALUES = {"holderPolicy": {"enabled": False}}
 
 
 def render_controller(values=None):
     """What the chart adds to the lab's release for the controller."""
-    base = {"holderPolicy": {"enabled": False}}
-    installed = {
-        (item["kind"], item["metadata"]["name"]) for item in chart.render(base, api_versions=[chart.GUARD_API])
+    items = chart.render(_LAB_VALUES | (values or {"controller": {"enabled": True}}), api_versions=[chart.GUARD_API])
+    return [item for item in items if (item["kind"], item["metadata"]["name"]) not in _installed()]
+
+
+@functools.cache
+def _installed():
+    return {
+        (item["kind"], item["metadata"]["name"]) for item in chart.render(_LAB_VALUES, api_versions=[chart.GUARD_API])
     }
-    items = chart.render(base | (values or {"controller": {"enabled": True}}), api_versions=[chart.GUARD_API])
-    return [item for item in items if (item["kind"], item["metadata"]["name"]) not in installed]
 
 
 def write_certificate(items, folder):

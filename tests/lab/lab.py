@@ -15,7 +15,8 @@ from tests.lab.control_plane import ControlPlane
 from tests.lab.controller import Controller
 from tests.lab.hosts import Host, short_folder
 from tests.lab.node import Node
-from tests.lab.process import VOLUME_LIMITS, run
+from tests.lab.preloaded import run_preloaded
+from tests.lab.process import run
 from tests.lab.proxy import Proxy
 from tests.lab.waiting import wait_for
 from tests.lab.workloads import Workloads
@@ -133,8 +134,9 @@ class Lab:
         wait_for(lambda: denial(Api(str(kubeconfig)).get, f"{NAMESPACES}/default"), None)
         return kubeconfig
 
-    def cli(self, *arguments, kubeconfig=None, program=VOLUME_LIMITS, **options):
-        return run(program, *arguments, f"--kubeconfig={kubeconfig or self.plane.kubeconfig}", **options)
+    def cli(self, *arguments, kubeconfig=None, program=None, **options):
+        arguments = [*arguments, f"--kubeconfig={kubeconfig or self.plane.kubeconfig}"]
+        return run(program, *arguments, **options) if program else run_preloaded(*arguments, **options)
 
     def forbid(self, expression, attempt):
         """Has the API server refuse matching updates of CSINodes, and waits until it refuses `attempt`."""

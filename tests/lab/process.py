@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 VOLUME_LIMITS = str(Path(sys.executable).with_name("volume-limits"))
+SKEWED = Path(__file__).with_name("skewed")
 
 
 class Process:
@@ -43,7 +44,11 @@ def run(*command, check=True, env=None, **options):
     done = subprocess.run(
         [str(part) for part in command], capture_output=True, text=True, env=os.environ | (env or {}), **options
     )
-    assert done.returncode == 0 or not check, f"{command} ended with {done.returncode}:\n{done.stdout}{done.stderr}"
+    return checked(done) if check else done
+
+
+def checked(done):
+    assert done.returncode == 0, f"{done.args} ended with {done.returncode}:\n{done.stdout}{done.stderr}"
     return done
 
 
@@ -71,4 +76,4 @@ def dying_after(writes):
 
 
 def with_clock_off(seconds):
-    return {"PYTHONPATH": str(Path(__file__).with_name("skewed")), "CLOCK_SKEW": str(seconds)}
+    return {"PYTHONPATH": str(SKEWED), "CLOCK_SKEW": str(seconds)}

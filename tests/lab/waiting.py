@@ -9,17 +9,21 @@ from nodeagent.kube.api import ApiError
 _ANYTHING_TRUE = object()
 
 
-def wait_for(read, expected=_ANYTHING_TRUE, *, timeout=60, interval=0.05):
-    """Calls `read` until it gives `expected`, or anything true, and returns that."""
-    deadline = time.monotonic() + timeout
+def wait_for(read, expected=_ANYTHING_TRUE, *, timeout=60, interval=None):
+    """Calls `read` until it gives `expected`, or anything true, and returns that.
+
+    With no `interval`, the pauses grow with the wait. Asking the API server is most of the tests' CPU.
+    """
+    started = time.monotonic()
     while True:
         found = read()
         if found if expected is _ANYTHING_TRUE else found == expected:
             return found
-        if time.monotonic() > deadline:
+        waited = time.monotonic() - started
+        if waited > timeout:
             wanted = "something true" if expected is _ANYTHING_TRUE else repr(expected)
             raise AssertionError(f"waited {timeout} s for {wanted}, and last saw {found!r}")
-        time.sleep(interval)
+        time.sleep(interval or min(0.05 + waited / 5, 0.5))
 
 
 @contextlib.contextmanager

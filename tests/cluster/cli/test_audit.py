@@ -267,5 +267,5 @@ def test_the_right_to_list_karpenters_objects_is_missed_only_where_it_is_install
     reader = lab.reader("nodes", "csinodes")
     assert "Karpenter" not in str(audit(lab, reader)["notRead"])
     add_crds(lab)
-    missed = [each["subject"] for each in audit(lab, reader)["warnings"] if "Karpenter" in each["subject"]]
+    missed = [each["subject"] for each in audit(lab, reader)["problems"] if "Karpenter" in each["subject"]]
     assert missed == ["Karpenter's NodePools", "Karpenter's NodeOverlays"]

@@ -1,6 +1,7 @@
 """Finds the cluster and the credentials as kubectl does: in a kubeconfig, or else in the pod's service account."""
 
 import base64
+import contextlib
 import json
 import math
 import os
@@ -134,11 +135,11 @@ def _context_access(context: _Context) -> Access:
 def _load_static_credentials(context: _Context) -> tuple[ssl.SSLContext, str]:
     """The TLS context with the kubeconfig's certificates, and the Authorization header for its token or password."""
     cluster, user = context.cluster, context.user
-    with tempfile.TemporaryDirectory() as folder:  # ssl reads a key only from a file.
-        ca_file = _file_of(cluster, "certificate-authority", Path(folder))
+    with contextlib.ExitStack() as cleanup:
+        ca_file = _file_of(cluster, "certificate-authority", cleanup)
         tls = tls_context(ca_file, verify=cluster.get("insecure-skip-tls-verify") is not True)
-        if certificate_file := _file_of(user, "client-certificate", Path(folder)):
-            tls.load_cert_chain(certificate_file, _file_of(user, "client-key", Path(folder)))
+        if certificate_file := _file_of(user, "client-certificate", cleanup):
+            tls.load_cert_chain(certificate_file, _file_of(user, "client-key", cleanup))
     if "token" in user:
         return tls, f"Bearer {user['token']}".strip()
     if "username" in user and "password" in user:
@@ -146,9 +147,13 @@ def _load_static_credentials(context: _Context) -> tuple[ssl.SSLContext, str]:
     return tls, ""
 
 
-def _file_of(entry: Json, field: str, folder: Path) -> str | None:
-    """The file that a field names, or one in `folder` that has the content of the field's `-data` form."""
+def _file_of(entry: Json, field: str, cleanup: contextlib.ExitStack) -> str | None:
+    """The file that a field names, or a temporary file with the content of the field's `-data` form.
+
+    ssl reads a key only from a file. Nothing else is written, since a read-only root may have no temporary folder.
+    """
     if data := entry.get(f"{field}-data"):
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         (folder / field).write_bytes(base64.b64decode(data))
         return str(folder / field)
     if field in entry and not os.path.isfile(entry[field]):

@@ -109,3 +109,10 @@ def test_no_key_stays_in_a_temporary_file(account, access_of, tmp_path, monkeypa
         access_of(config_text({field: base64.b64encode(text.encode()).decode() for field, text in fields.items()}))
     access_of(config_text(plugin_that_prints({"clientCertificateData": certificate, "clientKeyData": key})))
     assert list((tmp_path / "temporary").iterdir()) == []
+
+
+def test_a_kubeconfig_that_names_its_files_needs_no_temporary_folder(account, access_of, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    user = {"client-certificate": "account/apiserver.crt", "client-key": "account/apiserver.key"}
+    access = access_of(config_text(user, **{"certificate-authority": "account/ca.crt"}))
+    assert len(access.tls.get_ca_certs()) == 1

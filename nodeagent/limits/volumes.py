@@ -16,7 +16,7 @@ from nodeagent.rules.attach_errors import AttachCause
 
 LONGEST_TRANSIT_SECONDS = 600  # For an attach or a detach that its VolumeAttachment does not confirm.
 _CSI_VOLUME_PREFIX = "kubernetes.io/csi/"
-_INTERRUPTED = re.compile(r"deadline|cancel|timed? ?out", re.IGNORECASE)
+_INTERRUPTED = re.compile(r"deadline|cancel|timed? ?out|rate limiter", re.IGNORECASE)
 
 
 class ListedHandles(Record):

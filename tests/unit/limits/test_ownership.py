@@ -202,6 +202,7 @@ def test_a_disk_that_outlives_its_attachment_across_a_restart(attachment_ends, e
         ("rpc error: code = ResourceExhausted desc = RATE_LIMIT_EXCEEDED", AttachmentState.PENDING),
         ("rpc error: code = Internal desc = hit the API's rate limit", AttachmentState.PENDING),
         ("client rate limiter Wait returned an error: context canceled", AttachmentState.PENDING),
+        ("client rate limiter Wait returned an error: rate: Wait(n=1) exceeds burst", AttachmentState.PENDING),
     ],
 )
 def test_only_a_clear_failure_shows_that_no_disk_came(message, state):

@@ -21,6 +21,9 @@ from nodeagent.base.objects import Json
 CHUNK = 2**16
 # Files that were joined may each have had one, which then starts a line or follows the end of a document.
 _BYTE_ORDER_MARK = re.compile(r"\ufeff(?<![^\n}\]]\ufeff)")
+_MANY_DIGITS = b"0" * 2000  # Python converts up to 4300, and a number may span two chunks.
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_ESCAPE_IN_A_NUMBER = re.compile(r"[0-9]{20}\\u003")
 _END_OF_MAP, _END_OF_ARRAY = ("end_map", None), ("end_array", None)
 _JsonEvents = Iterator[tuple[str, Any]]
 
@@ -53,7 +56,7 @@ def json_entries(file: TextIO, by_line: bool = False) -> Iterator[Entry]:
     def pieces() -> Iterator[bytes]:
         nonlocal line
         while text := file.read(CHUNK):
-            chunk = _BYTE_ORDER_MARK.sub("", text).encode()
+            chunk = _with_long_numbers_broken(_BYTE_ORDER_MARK.sub("", text).encode())
             for piece in chunk.splitlines(keepends=True) if by_line else [chunk]:
                 yield piece
                 line += piece.endswith(b"\n")
@@ -74,10 +77,20 @@ def json_entries(file: TextIO, by_line: bool = False) -> Iterator[Entry]:
         raise SyntaxFaultError(line, _cause_of(error)) from None
 
 
+def _with_long_numbers_broken(chunk: bytes) -> bytes:
+    """Returns the chunk with an escaped digit in each very long run: the same text in a string, an error in a number.
+
+    ijson's C backend can crash the process on an integer that Python refuses to convert, so it must never see one.
+    """
+    if _MANY_DIGITS not in chunk.translate(_DIGITS_TO_ZERO):  # Far faster than the search below.
+        return chunk
+    return re.sub(rb"([0-9]{%d})([0-9])" % len(_MANY_DIGITS), rb"\1\\u003\2", chunk)
+
+
 def _cause_of(error: Exception) -> str:
-    if isinstance(error, ArithmeticError):
-        return "a number is out of range"
     text = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+    if isinstance(error, ArithmeticError) or _ESCAPE_IN_A_NUMBER.search(text):
+        return "a number is out of range"
     cause = text.splitlines()[0].partition("error: ")[2].rstrip(".")  # The other lines quote the file.
     return f"not valid JSON: {cause}. Is the file cut off?"
 

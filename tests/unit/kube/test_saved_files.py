@@ -9,6 +9,7 @@ import yaml
 
 from nodeagent.base import names
 from nodeagent.kube.saved import parse
+from nodeagent.kube.saved.parse import CHUNK, objects_in
 from tests.lab import REPOSITORY
 from tests.lab.golden import assert_golden
 from tests.lab.pod_specs import container
@@ -241,11 +242,19 @@ def test_the_newest_past_timestamp_is_now(tmp_path):
     assert "as of 2024-05-02 11:30 UTC" in cli("status", f"--from={written(tmp_path, as_yaml(nodes))}").stderr
 
 
+def test_a_string_may_have_any_number_of_digits():
+    item = {"kind": "ConfigMap", "data": {"a": "\x01" + "1234567890" * CHUNK}}
+    assert list(objects_in(io.BytesIO(json.dumps(item).encode()))) == [item]
+
+
 BROKEN = {
     "JSON that is cut off": (lambda: as_json(listed(OBJECTS))[:5000], "not valid JSON"),
     "YAML that is cut off": (lambda: as_yaml(listed(OBJECTS)).partition("\nkind: List")[0], "the file is cut off"),
     "a missing comma": (lambda: '{"items": [\n{}\n{}]}', "line 3: not valid JSON"),
     "a huge exponent": (lambda: '{"a":\n1e99999999999999999999}', "line 2: a number is out of range"),
+    "a huge integer": (lambda: '{"a":\n' + "9" * 5000 + "}", "line 2: a number is out of range"),
+    "a huge integer before more": (lambda: '{"a":\n' + "9" * 5000 + ',\n"b": [1]}', "line 2: a number is out of range"),
+    "a huge integer in two chunks": (lambda: "[" + " " * (CHUNK - 1999) + "9" * 5000 + "]", "a number is out of range"),
     "a tab": (lambda: "items:\n\t- a", "line 2: not valid YAML"),
     "no name": (lambda: as_json({"apiVersion": "v1", "kind": "Node"}), "a Node has no name"),
     "no text": (lambda: "PK\3\4\0\0\0", "not a text file"),

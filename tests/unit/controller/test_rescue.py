@@ -1,5 +1,6 @@
 """Which stuck pods are evicted."""
 
+import string
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -9,6 +10,7 @@ from msgspec import structs
 from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.names import EBS, HOSTNAME_LABEL, RESCUE_MARK, ZONE_LABEL
 from nodeagent.base.text import mark_of
+from nodeagent.cli.controller import machine_limits
 from nodeagent.controller.rescue.guards import NamespacePolicy, read_namespace_policy, skip_reason_from_owner
 from nodeagent.controller.rescue.history import Attempts, Awaited, Eviction, History, HistoryStore
 from nodeagent.controller.rescue.plan import Caps, Circumstances, plan_rescues
@@ -338,6 +340,26 @@ CASES = OWNERS | STATES | ROOM | CAPS
 @pytest.mark.parametrize(("pods", "given", "expected"), CASES.values(), ids=CASES)
 def test_the_plan(pods, given, expected):
     assert outcomes(*pods, **given) == expected
+
+
+@pytest.mark.parametrize(
+    ("above_table", "age", "expected"),
+    [(1, 120, ["shop/z-0"]), (1, 119, []), (0, 120, []), (-1, 120, [])],
+)
+def test_a_hung_attach_on_a_node_with_no_agent_is_judged_by_the_table(above_table, age, expected):
+    machines = machine_limits(["m5.large"])
+    attached = (string.ascii_uppercase + string.digits)[: machines["m5.large"].most + above_table - 1]
+    known = fleet(
+        [node(name, decisions={}, report_problem="none", machine_type="m5.large") for name in "ab"],
+        [pod("old", attached), stuck()],
+        agents=False,
+        attachments=[attachment("z", error=NO_ANSWER, age=age)],
+        csinodes={name: CsiNode({EBS: 39}) for name in "ab"},
+        machines=machines,
+    )
+    circumstances = Circumstances(History(), Caps(), lambda _: NamespacePolicy(), lambda _: None)
+    plan = plan_rescues(known, [failed for failed in failed_attaches(known) if failed.is_stuck], circumstances)
+    assert [rescue.stuck.pod.key for rescue in plan.rescues] == expected
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,3 @@ def timestamp() -> str:
 
 def parse_timestamp(text: str) -> float:
     return datetime.fromisoformat(text).timestamp()
-
-
-def has_taint(node: Json, key: str) -> bool:
-    return any(taint["key"] == key for taint in dig(node, "spec", "taints") or ())

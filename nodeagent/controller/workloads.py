@@ -1,7 +1,7 @@
 """The schema of a StatefulSet, a ReplicaSet or a Job, as rescue and quota read a pod's owner."""
 
 from nodeagent.base.objects import dig
-from nodeagent.base.schema import ApiObject, Condition, Fields, ManagedFieldsEntry, reader_of, unix_time
+from nodeagent.base.schema import ApiObject, Condition, Fields, ManagedFieldsEntry, Reader, reader_of, unix_time
 from nodeagent.fleet.model.pods import JOB, REPLICA_SET, STATEFUL_SET, OwnedMetadata, Owner, owner_among
 from nodeagent.kube.api import Api
 
@@ -117,9 +117,7 @@ def read_metadata(item: ManagedObject) -> ManagedMetadata:
     return item.metadata
 
 
-@reader_of(Workload)
-def read_workload(workload: Workload) -> Workload:
-    return workload
+read_workload = Reader(Workload, lambda workload: workload)
 
 
 def find_workload(api: Api, namespace: str, owner: Owner) -> Workload | None:

@@ -7,7 +7,7 @@ from msgspec import field
 
 from nodeagent.base import names
 from nodeagent.base.names import CAPACITY_PREFIX, SLOT_RESOURCE_PREFIX, VOLUMES_PREFIX
-from nodeagent.base.objects import Json, dig, has_taint, timestamp
+from nodeagent.base.objects import Json, dig, timestamp
 from nodeagent.base.quantities import quantity
 from nodeagent.base.records import Record
 from nodeagent.base.schema import (
@@ -136,7 +136,7 @@ def write_status(api: Api, node_name: str, patch: Json) -> Json:
 def set_taint(api: Api, node_name: str, key: str, present: bool) -> Json:
     def attempt() -> Json:
         node = api.get(f"{NODES}/{node_name}")
-        if has_taint(node, key) == present:
+        if read_agent_node(node).has_taint(key) == present:
             return node
         taints = [taint for taint in dig(node, "spec", "taints") or () if taint["key"] != key]
         if present:

@@ -6,7 +6,7 @@ import msgspec
 
 from nodeagent.base import names
 from nodeagent.base.objects import Json
-from nodeagent.base.schema import ApiObject, Fields, Metadata, reader_of, unix_time
+from nodeagent.base.schema import ApiObject, Fields, Metadata, Reader, unix_time
 
 
 class VersionedMetadata(Metadata):
@@ -121,19 +121,9 @@ class ProjectQuota(ApiObject):
         return {member.name: member for member in self.status.namespaces}
 
 
-@reader_of(NamespaceObject)
-def read_namespace(namespace: NamespaceObject) -> NamespaceObject:
-    return namespace
-
-
-@reader_of(ResourceQuota)
-def read_quota(quota: ResourceQuota) -> ResourceQuota:
-    return quota
-
-
-@reader_of(ProjectQuota)
-def read_project(project: ProjectQuota) -> ProjectQuota:
-    return project
+read_namespace = Reader(NamespaceObject, lambda namespace: namespace)
+read_quota = Reader(ResourceQuota, lambda quota: quota)
+read_project = Reader(ProjectQuota, lambda project: project)
 
 
 def reference_to_owner(kind: str, owner: VersionedMetadata) -> Json:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import click
 
 from nodeagent.base import names
-from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record, T
 from nodeagent.base.schema import Reader, Schema
@@ -36,8 +35,8 @@ from nodeagent.kube.api import (
     Api,
     ApiError,
     in_namespace,
-    noting_gap,
 )
+from nodeagent.kube.errors import NoAccessError
 from nodeagent.kube.installed import why_quota_is_down
 from nodeagent.kube.lists import decoder_of
 from nodeagent.quota.objects import ProjectQuota, ResourceQuota, only_warns, read_namespace, read_project
@@ -258,13 +257,17 @@ def _read_contents(api: Api, name: str) -> _NamespaceContents:
         if driver := item.metadata.annotations.get(PROVISIONER):
             volumes[claim.volume_name] = PersistentVolume(Volume(driver, claim.volume_name), False, None, name)
             classes[claim.storage_class or ""] = StorageClass(driver, False, "")
-    gaps: list[Gap] = []
-    with noting_gap(Missing.PODS, gaps):
+    knows_volumes = True
+    try:
         volumes = _listed(api, PERSISTENT_VOLUMES, read_volume)
-    with noting_gap(Missing.PODS, gaps):
+    except NoAccessError:
+        knows_volumes = False
+    try:
         classes = _listed(api, STORAGE_CLASSES, read_class)
+    except NoAccessError:
+        knows_volumes = False
     storage = Storage(claims.get, volumes.get, classes.get)
-    return _NamespaceContents(pods, storage, default_class_among(classes), knows_volumes=not gaps)
+    return _NamespaceContents(pods, storage, default_class_among(classes), knows_volumes)
 
 
 def _listed(api: Api, path: str, reader: Reader[Schema, T]) -> dict[str, T]:

@@ -8,7 +8,6 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from prometheus_client.core import Metric
 
-from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.serving import gauge
 from nodeagent.base.text import MAX_MESSAGE_LENGTH
 from nodeagent.controller.cache import WatchedFleet
@@ -133,7 +132,8 @@ class _BlockedPods:
             self._lingering_pods = {key: pod for node in nodes for key, pod in lingering_pods_on(api, node).items()}
             self._events, gaps = read_events(api, subjects)
         except ApiError as error:
-            gaps = [Gap(Missing.EVENTS, str(error), "Events and ended pods")]
+            log.warning("Not checked: Events and ended pods: %s", error)
+            return
         for gap in gaps:
             log.warning("Not checked: %s: %s", gap.subject, gap.cause)
 

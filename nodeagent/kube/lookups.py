@@ -85,8 +85,7 @@ def lingering_pods_on(api: ApiReader, node_name: str) -> dict[str, Pod]:
 
 def with_details(api: ApiReader, snapshot: Snapshot, namespace: str) -> Snapshot:
     """Adds the CSIDrivers and the product's ConfigMaps. An explanation can do without either."""
-    detailed = with_kinds(api, snapshot, [CONFIG_MAPS, CSI_DRIVERS], namespace)
-    return detailed.without_gaps(Missing.RULES, Missing.CSI_DRIVERS)
+    return with_kinds(api, snapshot, [CONFIG_MAPS, CSI_DRIVERS], namespace)
 
 
 def list_attachments(api: ApiReader, is_wanted: AttachmentFilter) -> dict[str, Attachment]:

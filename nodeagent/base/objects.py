@@ -31,10 +31,6 @@ def version_of(item: Json) -> int:
     return int(item["metadata"]["resourceVersion"])
 
 
-def is_terminating(item: Json | None) -> bool:
-    return bool(dig(item, "metadata", "deletionTimestamp"))
-
-
 def key_of(item: Json) -> str:
     metadata = item["metadata"]
     return f"{metadata['namespace']}/{metadata['name']}" if "namespace" in metadata else str(metadata["name"])

@@ -24,9 +24,8 @@ class BaseReport(Record, omit_defaults=True):
     problems: Mapping[str, str] = {}  # By source.
     held: Mapping[str, Count] = {}  # By CSI driver, the limits not to pass while a source fails.
     unheld_pins: tuple[str, ...] = ()  # The CSI drivers whose pinned count no admission policy or webhook keeps.
-    learned_limits: Mapping[str, LearnedLimit] = field(
-        default={}, name="ceilings"
-    )  # The learned limits, by CSI driver.
+    # The learned limits, by CSI driver.
+    learned_limits: Mapping[str, LearnedLimit] = field(default={}, name="ceilings")
     forgotten: str = ""  # The last request to forget the learned limits that has been obeyed.
     uncounted: Mapping[str, Count] = {}  # By CSI driver, the volumes that take a slot unseen by the scheduler.
     present_drivers: tuple[str, ...] = ()  # The CSI drivers that have had a CSINode entry or a socket here.

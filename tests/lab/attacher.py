@@ -10,11 +10,12 @@ import math
 import time
 from collections import defaultdict
 
-from nodeagent.base.objects import is_terminating, name_of, timestamp
+from nodeagent.base.objects import name_of, timestamp
 from nodeagent.kube.api import CSI_NODES, PERSISTENT_VOLUMES, VOLUME_ATTACHMENTS, ApiError
 from tests.lab.control_plane import api_as
 from tests.lab.provider import Provider
 from tests.lab.waiting import repeating
+from tests.lab.workloads import is_terminating
 
 FIRST_PAUSE, LONGEST_PAUSE = 1, 300
 TIMED_OUT = (4, "rpc error: code = DeadlineExceeded desc = context deadline exceeded")
@@ -27,9 +28,8 @@ class Attacher(Provider):
         super().__init__()
         self.driver = driver
         self.is_down = False
-        self.timeout = (
-            math.inf
-        )  # After it, a call counts as failed, though the cloud goes on. The real default is 15 s.
+        # After the timeout a call counts as failed, though the cloud goes on. The real default is 15 s.
+        self.timeout = math.inf
         self.looks_up_objects = False  # Then it fails without the PersistentVolume or the CSINode's entry.
         self.refused_at = defaultdict(list)  # By volume.
         self._api = api_as("csi-attacher", lab.plane.kubeconfig)

@@ -8,7 +8,6 @@ import itertools
 import json
 import time
 
-from nodeagent.base.objects import is_terminating
 from nodeagent.kube.api import in_namespace
 from nodeagent.kube.installed import controller_lease
 from tests.lab.attacher import Attacher
@@ -19,7 +18,7 @@ from tests.lab.lab import plane_with_chart
 from tests.lab.node_statuses import NodeStatuses
 from tests.lab.pod_specs import preferring
 from tests.lab.waiting import wait_for
-from tests.lab.workloads import CLAIM_SPEC, Workloads, claim_object, pod_object, volume_object
+from tests.lab.workloads import CLAIM_SPEC, Workloads, claim_object, is_terminating, pod_object, volume_object
 
 CONTROLLERS = ("attachdetach", "statefulset", "replicaset", "job", "daemonset")
 MANAGED = {"volumes.kubernetes.io/controller-managed-attach-detach": "true"}

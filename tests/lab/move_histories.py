@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from nodeagent.base.objects import dig, is_terminating, key_of, name_of
+from nodeagent.base.objects import dig, key_of, name_of
 from nodeagent.fleet.model.nodes import read_node
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.volumes import volume_problems
@@ -21,6 +21,7 @@ from tests.lab.chart import NAMESPACE
 from tests.lab.moving import MovingCloud, evicted_after
 from tests.lab.provider import THROTTLED, Spell
 from tests.lab.waiting import wait_for
+from tests.lab.workloads import is_terminating
 
 SHUTDOWN_SECONDS, DETACH_SECONDS = 30, 20
 BUSY = (13, "rpc error: code = Internal desc = the volume is busy")

@@ -2,11 +2,12 @@
 
 import time
 
-from nodeagent.base.objects import is_terminating, name_of, timestamp
+from nodeagent.base.objects import name_of, timestamp
 from nodeagent.fleet.model.nodes import read_node
 from nodeagent.kube.api import STRATEGIC, in_namespace
 from nodeagent.limits.volumes import ListedHandles
 from tests.lab.waiting import repeating
+from tests.lab.workloads import is_terminating
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 HEARTBEAT_SECONDS = 2

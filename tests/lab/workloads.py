@@ -3,7 +3,7 @@
 import itertools
 
 from nodeagent.base import names
-from nodeagent.base.objects import timestamp
+from nodeagent.base.objects import dig, timestamp
 from nodeagent.kube.api import VOLUME_ATTACHMENTS, in_namespace
 from nodeagent.limits.volume_attachment import attachment_name
 from tests.lab.waiting import wait_for
@@ -137,3 +137,7 @@ class Workloads:
     def clear(self):
         self.lab.api.delete(self.pods_path)
         wait_for(self.pods, [])
+
+
+def is_terminating(item):
+    return bool(dig(item, "metadata", "deletionTimestamp"))

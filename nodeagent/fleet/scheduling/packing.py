@@ -143,9 +143,8 @@ class FirstFit:
         self._strategy = strategy
         self._layout = Layout(placement)
         self._successors: dict[str | None, NodeSet] = {}  # By the node that they leave, where its first pod went.
-        self._waiting: defaultdict[EquivalenceClass, deque[PodInfo]] = defaultdict(
-            deque
-        )  # For another pod to be placed.
+        # The pods that wait for another pod to be placed.
+        self._waiting: defaultdict[EquivalenceClass, deque[PodInfo]] = defaultdict(deque)
 
     def pack(self, possible: Mapping[EquivalenceClass, NodeSet] | None = None) -> Places:
         """Takes the pods by rank, then by their number of volumes, and then those first that have the least choice.

@@ -123,6 +123,5 @@ def test_an_owner_that_someone_else_writes_into_pods_frees_nothing(quota_lab):
         pod["metadata"]["ownerReferences"] = [reference]
         causes.append(denial(quota_lab.api.create, team.pods_path, pod).partition(f"{EXCEEDED}: ")[2].split(",")[0])
     assert causes == ["native", "native", "slots"]
-    wait_for(
-        lambda: reservations(team), (), interval=0.5
-    )  # With no further request, so that no replica meets them anew.
+    # With no further request, so that no replica meets them anew.
+    wait_for(lambda: reservations(team), (), interval=0.5)

@@ -4,11 +4,12 @@ import json
 
 import pytest
 
-from nodeagent.base.objects import is_terminating, key_of
+from nodeagent.base.objects import key_of
 from tests.lab.controller import blocked_pods, start_pod_events
 from tests.lab.moving import LATER, MovingCloud, evicted_after
 from tests.lab.process import with_clock_off
 from tests.lab.waiting import wait_for
+from tests.lab.workloads import is_terminating
 
 slow = pytest.mark.slow
 

@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses=$(or $(WORKERS),3) --dist=worksteal
+PYTEST := $(BIN)/pytest --numprocesses=$(or $(WORKERS),4) --dist=worksteal
 
 # Each worker of the node lab lives in a sandbox of its own.
 NODE_PYTEST := $(BIN)/python -m tests.lab.sandbox -c pass && \

@@ -73,6 +73,7 @@ def test_a_restart_without_the_right_to_read_the_rules_keeps_them(lab):
     assert history.numbers == {23, 22}
 
 
+@pytest.mark.slow
 def test_a_watch_that_goes_silent(lab):
     node = guarded_node(lab)
     proxy = lab.cleanup.enter_context(Proxy([lab.plane.port]))

@@ -112,6 +112,7 @@ def holder_problems(lab, **options):
     return [(problem["node"], problem["driver"]) for problem in problems if problem["kind"] == "HolderMissing"]
 
 
+@pytest.mark.slow
 def test_status_names_a_missing_holder_at_once_and_the_agent_at_its_next_look(immutable_lab):
     lab = immutable_lab
     lab.add_policy_holder()

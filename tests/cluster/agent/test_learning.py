@@ -4,6 +4,8 @@ import contextlib
 import json
 import time
 
+import pytest
+
 from nodeagent.base.names import EBS, FORGET_ANNOTATION, INSTANCE_TYPE_LABEL, REPORT_ANNOTATION, VSPHERE
 from nodeagent.base.timing import in_background
 from nodeagent.limits.learning import LearnedLimit
@@ -117,6 +119,7 @@ def test_a_refusal_that_ends_when_a_detach_does_teaches_nothing(attaching_lab):
     assert (history.numbers, node.events("LimitLearned")) == ({256}, [])
 
 
+@pytest.mark.slow
 def test_an_agent_that_starts_during_a_detach_learns_nothing_until_that_has_ended(attaching_lab):
     cloud = Cloud(attaching_lab)
     node = cloud.node(holds=3)

@@ -103,6 +103,7 @@ def test_helm_upgrades_from_a_released_chart(gke_lab, release, flag):
     assert (node.limit(), node.count(), node.reason()) == (24, 24, "Enforced")
 
 
+@pytest.mark.slow
 def test_the_guard_the_agent_and_prune_follow_the_key_of_the_startup_taint(own_lab):
     lab, key = own_lab, "startup-taint.cluster-autoscaler.kubernetes.io/volume-limits"
     chart.install(lab.plane, {"agent": {"startupTaint": key}})

@@ -38,7 +38,7 @@ def questions_about(fleet):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(4), pytest.param(range(150), marks=[pytest.mark.slow, pytest.mark.timeout(1200)])], ids=str
+    "seeds", [range(2), pytest.param(range(150), marks=[pytest.mark.slow, pytest.mark.timeout(1200)])], ids=str
 )
 def test_each_report_from_a_dump_equals_the_live_one(lab, seeds):
     for seed in seeds:

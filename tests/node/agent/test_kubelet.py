@@ -12,7 +12,6 @@ from tests.lab.waiting import wait_for
 ANSWER, LIMIT = 25, 3
 SWAP_NOW = ("--allow-swap", "--swap-spread=0")
 QUIET = "--rescan-interval=600"  # So that the plugin's calls are the kubelet's.
-either_holder = pytest.mark.parametrize("add_holder", [Lab.add_policy_holder, Lab.add_webhook_holder])
 
 
 def crowded_node(lab, limit=LIMIT, **options):
@@ -34,7 +33,9 @@ def assert_full_and_no_more(lab, limit=LIMIT):
     assert lab.workloads.settled() == limit
 
 
-@either_holder
+@pytest.mark.parametrize(
+    "add_holder", [pytest.param(Lab.add_policy_holder, marks=pytest.mark.slow), Lab.add_webhook_holder]
+)
 def test_a_holder_keeps_the_count_through_the_kubelets_refreshes(lab, add_holder):
     add_holder(lab)
     node = crowded_node(lab)
@@ -65,7 +66,7 @@ def test_with_no_holder_the_agent_leaves_a_refreshed_count_to_the_kubelet(lab):
     ("any_lab", "add_holder"),
     [
         (MUTABLE, Lab.add_policy_holder),
-        (IMMUTABLE_WITH_POLICY, Lab.add_policy_holder),
+        pytest.param(IMMUTABLE_WITH_POLICY, Lab.add_policy_holder, marks=pytest.mark.slow),
         (OLD, Lab.add_webhook_holder),
         pytest.param(MUTABLE, Lab.add_webhook_holder, marks=pytest.mark.slow),
         pytest.param(IMMUTABLE_WITH_POLICY, Lab.add_webhook_holder, marks=pytest.mark.slow),
@@ -88,10 +89,10 @@ def test_the_count_and_the_driver_survive_a_kubelet_restart(any_lab, add_holder)
 @pytest.mark.parametrize(
     ("writes", "count_left"),
     [
-        pytest.param(1, LIMIT, id="tainted"),
+        pytest.param(1, LIMIT, id="tainted", marks=pytest.mark.slow),
         pytest.param(2, None, id="removed"),
-        pytest.param(3, LIMIT + 1, id="re-added"),
-        pytest.param(4, LIMIT + 1, id="untainted"),
+        pytest.param(3, LIMIT + 1, id="re-added", marks=pytest.mark.slow),
+        pytest.param(4, LIMIT + 1, id="untainted", marks=pytest.mark.slow),
     ],
 )
 def test_a_swap_survives_the_agent_being_killed_at_each_step(immutable_lab, writes, count_left):
@@ -168,6 +169,7 @@ def test_the_limit_comes_back_after_the_node_is_deleted_and_made_again(lab):
     assert lab.workloads.offer(node, LIMIT + 2) == LIMIT
 
 
+@pytest.mark.slow
 def test_a_kubelet_restart_on_a_swapped_node_with_the_webhook_down(immutable_lab):
     """docs/enforcement.md describes this beside --allow-swap."""
     lab = immutable_lab
@@ -187,7 +189,7 @@ def test_a_kubelet_restart_on_a_swapped_node_with_the_webhook_down(immutable_lab
     wait_for(lambda: (node.count(), node.reason(), node.taints()), (LIMIT, "Enforced", []))
 
 
-@pytest.mark.parametrize("has_holder", [True, False])
+@pytest.mark.parametrize("has_holder", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_a_plugin_is_left_alone_and_its_new_answer_is_followed_under_a_pin(lab, has_holder):
     """Like one Linode release, the plugin takes off whatever is attached when it is asked."""
     if has_holder:

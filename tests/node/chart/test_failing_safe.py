@@ -91,7 +91,7 @@ def uninstall(install, _values):
 
 
 WAYS = (kill_agent, freeze_agent, kill_controller, delete_namespace, observe_only, uninstall)
-IN_CI = {(kill_agent, "swapped-webhook"), (delete_namespace, "mutable-policy")}
+IN_CI = {(delete_namespace, "mutable-policy")}
 
 
 def count_after_answer(node, plugin, answer):

@@ -9,7 +9,7 @@ from tests.lab.simulation.histories import SEEDS, UNEXPLAINED
 from tests.lab.simulation.kubernetes import Workload
 from tests.lab.simulation.world import Setting, World
 
-SEEDS_IN_CI = 4
+SEEDS_IN_CI = 2
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ class Agent:
         return ownership.foreign
 
 
-@pytest.mark.parametrize("examples", [100, pytest.param(1000, marks=[pytest.mark.slow, pytest.mark.timeout(900)])])
+@pytest.mark.parametrize("examples", [30, pytest.param(1000, marks=[pytest.mark.slow, pytest.mark.timeout(900)])])
 @pytest.mark.parametrize("cloud", disk_model.CLOUDS + signature_model.WAYS)
 def test_pod_volumes_never_move_the_limit_and_every_foreign_disk_counts_in_time(cloud, examples):
     disk_model.explore(cloud, Agent, examples)

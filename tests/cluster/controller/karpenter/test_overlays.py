@@ -75,6 +75,7 @@ def test_an_interface_that_comes_and_goes_causes_one_change(lab):
     assert (karpenter.amounts("m5.large"), generations(karpenter)[name]) == ([25], before[name])
 
 
+@pytest.mark.slow
 def test_an_admins_own_are_left_alone_and_win(lab):
     karpenter = Karpenter(lab)
     live_node(lab, "m5.large")

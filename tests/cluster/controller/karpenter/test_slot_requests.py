@@ -180,6 +180,7 @@ def test_a_pod_that_no_node_with_an_agent_would_take_gets_no_request_nor_does_th
     assert [slot_requests_of(admitted(each, [disk])) for each in namespaces] == [[1], [0], [0]]
 
 
+@pytest.mark.slow
 def test_an_expired_certificate_is_reported(lab):
     Karpenter(lab)
     node, controller = advertising_node(lab), start_controller(lab)
@@ -234,6 +235,7 @@ def test_it_stands_down_while_the_overlays_are_not_ready_and_fails_open(lab):
     wait_for(lambda: "no controller is at work" in (why_paused(lab) or ""))
 
 
+@pytest.mark.slow
 def test_it_stands_down_for_a_node_that_has_had_no_agent_for_five_minutes(lab):
     Karpenter(lab)
     advertising_node(lab)
@@ -314,6 +316,7 @@ def test_switching_it_off_and_prune_name_every_pod_with_the_request(lab):
     assert {name_of(pod) for pod in workloads.pods()} == set(map(name_of, (plain, running, waiting)))
 
 
+@pytest.mark.slow
 def test_helm_says_what_to_run_when_it_is_switched_off(own_lab):
     told = [
         "prune --dry-run" in chart.install(own_lab.plane, {"karpenter": {"enabled": is_on}}).stdout

@@ -41,6 +41,7 @@ def total(lab, name, **labels):
     return sum(replica.metric(name, **labels) or 0 for replica in lab.controller.replicas)
 
 
+@pytest.mark.slow
 def test_a_quota_that_warns_counts_and_admits_even_with_the_controller_down(quota_lab):
     lab, team = quota_lab, Team(quota_lab)
     metadata = {"name": "slots", "namespace": team.namespace} | WARN["metadata"]

@@ -121,6 +121,7 @@ def test_a_viewer_cannot_read_the_secret_and_still_learns_that_the_webhook_is_mi
     wait_for(is_told, [True, True])
 
 
+@pytest.mark.slow
 def test_helm_keeps_the_secret_and_never_conflicts_with_it(own_lab):
     lab, config = own_lab, f"--kubeconfig={own_lab.plane.kubeconfig}"
     chart.install(lab.plane, VALUES)

@@ -32,7 +32,13 @@ def priority_class(lab):
     return lab.create("scheduling.k8s.io/v1", "PriorityClass", {"name": lab.unique("high")}, value=10)
 
 
-@pytest.mark.parametrize(("delay", "gap"), [(None, 0), (1, 0.02)], ids=["burst", "staggered behind a slow webhook"])
+@pytest.mark.parametrize(
+    ("delay", "gap"),
+    [
+        pytest.param(None, 0, id="burst"),
+        pytest.param(1, 0.02, id="staggered behind a slow webhook", marks=pytest.mark.slow),
+    ],
+)
 def test_exactly_20_of_200_pods_get_in(team, delay, gap):
     team.set_quota({SLOTS: 20, "pods": 1000})
     if delay:
@@ -58,6 +64,7 @@ def test_with_a_replica_killed_midway_never_more_than_20_get_in(team):
     wait_for(team.used, "20")
 
 
+@pytest.mark.slow
 def test_200_pods_that_share_10_claims_all_get_in(team):
     team.set_quota({SLOTS: 20})
     assert create_all(team, unbound_claims(team, 10) * 20) == []

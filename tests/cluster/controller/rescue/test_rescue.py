@@ -46,7 +46,9 @@ def left_alone(cloud):
 @pytest.mark.parametrize(
     ("attaching_lab", "flags", "kind"),
     [
-        pytest.param(flavour, flags, kind, id=f"{kind}-{run}", marks=[pytest.mark.slow] if run else [])
+        pytest.param(
+            flavour, flags, kind, id=f"{kind}-{run}", marks=[pytest.mark.slow] if run or kind == "immutable" else []
+        )
         for kind, (flavour, flags) in KINDS_OF_CLUSTER.items()
         for run in range(10)
     ],
@@ -163,11 +165,12 @@ def test_no_pod_is_evicted_toward_nodes_that_would_not_take_it(attaching_lab, pr
 @pytest.mark.parametrize(
     "writes",
     [
-        pytest.param(1, id="recorded", marks=pytest.mark.slow),
-        pytest.param(2, id="tainted", marks=pytest.mark.slow),
+        pytest.param(1, id="recorded"),
+        pytest.param(2, id="tainted"),
         pytest.param(3, id="evicted"),
     ],
 )
+@pytest.mark.slow
 def test_a_leader_killed_at_each_step_leaves_no_taint_and_evicts_nothing_twice(attaching_lab, writes):
     """The agent is dead too, so the next leader must clean up."""
     lab = attaching_lab

@@ -219,6 +219,7 @@ def test_a_dead_node_that_returns(cloud):
     cloud.recovers("web", alive)
 
 
+@pytest.mark.slow
 def test_a_node_that_was_deleted(cloud):
     gone, alive = cloud.node(), cloud.node()
     cloud.running("StatefulSet", "db", gone, replicas=2, podManagementPolicy="Parallel")

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from nodeagent.base.names import EBS, ZONE_LABEL
 from nodeagent.base.objects import key_of, name_of
 from nodeagent.kube.api import STRATEGIC
@@ -84,6 +86,7 @@ def test_a_zone_is_short_of_slots_though_a_node_there_has_some(lab):
     assert f"pod/{key_of(greedy)}" not in messages
 
 
+@pytest.mark.slow
 def test_the_budgets_that_are_named_are_those_that_refuse_an_eviction(own_lab):
     lab, workloads = own_lab, own_lab.workloads
     lab.plane.start_controller_manager("disruption")

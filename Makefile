@@ -6,34 +6,34 @@ PYTEST := $(BIN)/pytest --numprocesses=$(or $(WORKERS),4) --dist=worksteal
 NODE_PYTEST := $(BIN)/python -m tests.lab.sandbox -c pass && \
 	$(BIN)/pytest --dist=worksteal --tx '3*popen//python=$(BIN)/python -m tests.lab.sandbox' tests/node
 
-.PHONY: demo test-unit test test-node test-full bench lint manifest docs release constraints
+.PHONY: demo test-unit test test-node test-full bench lint manifest docs release constraints bytecode
 
 demo: .venv/ready
 	@$(BIN)/python -m tools.demo
 
 # Those that need neither a cluster nor a cloud's SDK, less the long simulation of disks.
-test-unit: .venv/ready
+test-unit: bytecode
 	$(PYTEST) -m "not slow" -k "not every_foreign_disk_counts_in_time" --ignore=tests/unit/drivers/test_cloud_api.py tests/unit
 
 # Unit tests, and tests against a real control plane.
-test: .venv/ready
+test: bytecode
 	$(BIN)/python -m tests.lab.binaries
 	$(PYTEST) -m "not slow" tests/unit tests/cluster
 
 # Tests beside a real kubelet, in namespaces of their own.
-test-node: .venv/ready
+test-node: bytecode
 	$(BIN)/python -m tests.lab.binaries
 	$(NODE_PYTEST) -m "not slow"
 
 # All of the above, with the slow cases.
-test-full: .venv/ready
+test-full: bytecode
 	$(BIN)/python -m tests.lab.binaries
 	$(BIN)/python -m tests.lab.image
 	$(BIN)/python -m tests.lab.released
 	$(PYTEST) tests/unit tests/cluster
 	$(NODE_PYTEST)
 
-bench: .venv/ready
+bench: bytecode
 	$(BIN)/python -m tools.bench $(ONLY)
 
 lint: .venv/ready
@@ -61,7 +61,11 @@ constraints:
 	sed -i '1!d' constraints.txt
 	$(BIN)/pip freeze --exclude-editable >> constraints.txt
 
-# uv takes a quarter of pip's time. Bytecode is compiled here because the node lab sees these files read-only.
+# As an installation has. The tests start hundreds of processes, which may have no right to cache what they compile.
+bytecode: .venv/ready
+	$(BIN)/python -m compileall -q nodeagent drivers tests/lab
+
+# uv takes a quarter of pip's time.
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt uv

@@ -1,9 +1,7 @@
-import compileall
 import os
 import platform
 import sys
 
-from tests.lab import REPOSITORY
 from tools.bench import agent, fleet, quota, rescue, saved, scale, simulation, slot_requests, workloads
 
 PARTS = {
@@ -26,8 +24,6 @@ PARTS = {
 
 if unknown := set(sys.argv[1:]) - PARTS.keys():
     sys.exit(f"No part is named {', '.join(unknown)}. There are: {', '.join(PARTS)}")
-for package in ("nodeagent", "drivers"):  # As an installation does.
-    compileall.compile_dir(REPOSITORY / package, quiet=1)
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}", flush=True)
 for name in sys.argv[1:] or PARTS:
     PARTS[name]()

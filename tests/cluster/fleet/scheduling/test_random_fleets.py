@@ -62,7 +62,7 @@ def test_a_drain_leaves_as_many_waiting_as_fit_says(lab, seeds):
     assert deciding.keys() >= FILTERS or len(seeds) < 60
 
 
-@pytest.mark.parametrize("seeds", seeds(8, 200))
+@pytest.mark.parametrize("seeds", seeds(16, 200))
 def test_so_many_new_nodes_are_enough_and_one_fewer_is_not(lab, seeds):
     tally = Counter()
     for seed, fleet in live_fleets(lab, seeds):

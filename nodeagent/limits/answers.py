@@ -12,7 +12,7 @@ States, in `AnswerState`:
     KEPT       It gave a limit, and has since given none. That is a failure to tell, so the limit stays.
     LOWERED    Someone else has put the count below the answer. The answer stays, and that count caps the node's limit.
 
-Transitions. Each can start from any state:
+Transitions. Each but 2 can start from any state:
 
     Event                                                   New state               Made by
     1. The CSI driver registers: it has a new socket,       REPORTED or UNLIMITED,  `next_registration`,
@@ -33,9 +33,10 @@ A count that the agent writes is no event, and `CountHistory` tells those counts
 an update period, every other writer counts as the kubelet. Any count under `MAX_COUNT` is below an UNLIMITED answer.
 In 1, if the CSI driver must be asked and the call gives no result, the earlier answer stays.
 
-The report stores each answer in a finding's *memo*, a dict that only this module reads or writes. So a restart of the
-agent changes no state, unless the report is unreadable: each answer then starts again at 1. An answer is dropped when
-its socket has been absent for 300 s (limits/inputs.py). The CSINode's record can then stand in: see `recorded_answers`.
+The report stores each answer as a finding's `slots`, and its state in that finding's *memo*, which only this module
+reads or writes. So a restart of the agent changes no state, unless the report is unreadable or was too large to hold
+the answers: each then starts again at 1. An answer is dropped when its socket has been absent for 300 s
+(limits/inputs.py). The CSINode's record can then stand in: see `recorded_answers`.
 
 drivers/csi feeds in the sockets, and keeps each `Registration` in memory. agent/scanner.py feeds in the CSINode,
 through `followed` and `recorded_answers`. The agent reads answers with `answers_in`. limits/decision.py reads them with

@@ -125,8 +125,7 @@ def decide(
 ) -> tuple[Decision, ...]:
     """Returns a decision for each CSI driver, sorted by name.
 
-    `held` caps limits whose last good inputs were lost. `ceilings` are the learned limits. `uncounted` volumes take
-    slots unseen by the scheduler.
+    `held` caps limits whose last good inputs were lost. `uncounted` volumes take slots unseen by the scheduler.
     """
     held, learned_limits, uncounted = held or {}, learned_limits or {}, uncounted or {}
     findings = [(source, finding) for source in sorted(inputs) for finding in inputs[source].findings]

@@ -36,10 +36,11 @@ suspect is refused, but the trial first gives the suspect's pod time to move to 
     _open_trial         WAITING            ON_TRIAL           The wait is over.
     _widen_trial        ON_TRIAL           ON_TRIAL           No pod has used the trial for a while. It doubles, to 256.
 
-The limit that `_guess_lower` has replaced goes on waiting and opening trials of its own, and caps the new limit.
+`_guess_lower` keeps the highest limit so far. It caps the new one and, if it is a guess, goes on waiting and opening
+trials of its own.
 
-agent/learner.py calls `learn`, and takes the learned limits back from the report after a restart. It drops them on
-`volume-limits forget`, and when learning is switched off. All times here are Unix times.
+agent/learner.py calls `learn`, and takes the learned limits back from the report after a restart, if that is readable.
+It drops them on `volume-limits forget`, and when learning is switched off. All times here are Unix times.
 """
 
 import enum

@@ -1,13 +1,13 @@
 """The states of a stuck pod's eviction, and every transition between them.
 
-    STUCK     The plan may choose the pod. Every pod starts here.
+    STUCK     The plan (plan.py) may choose the pod. Every pod starts here.
     EVICTING  The eviction is in the history, and a task is carrying it out. Room is kept for the replacement.
     EVICTED   The API server has accepted the eviction. Room is still kept.
     FAILED    The pod is skipped, and its Event says why.
 
     From      To        When                                                      Method of `Evictions`
     STUCK     EVICTING  The plan has chosen the pod                               start
-    STUCK     FAILED    The history cannot be read or written, but for a 409      fail
+    STUCK     FAILED    The history cannot be read or written, except on a 409    fail
     EVICTING  EVICTED   The task has evicted the pod                              _complete
     EVICTING  STUCK     The task has cancelled the eviction                       _cancel
     EVICTING  FAILED    A request has failed, or a second cancellation in 60 s    _cancel

@@ -83,6 +83,8 @@ def random_machine(rng, name):
 def saved_fleet(folder, machines):
     objects = [item for machine in machines for item in machine.objects()]
     objects += [storage_object("StorageClass", "gp3", provisioner=EBS), storage_object("CSIDriver", EBS)]
+    # Files with no pod at all are refused, since the pods may just not have been saved.
+    objects.append(pod_object("kube-system", "dns", [], nodeName=machines[0].name) | {"status": {"phase": "Running"}})
     path = folder / "fleet.json"
     path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
     return path, objects

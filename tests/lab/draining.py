@@ -1,13 +1,14 @@
 """Does to a random fleet what kubectl and the controllers would, and sees what the real scheduler makes of it."""
 
 import copy
+import itertools
 import json
 
 from nodeagent.base.objects import key_of, name_of
 from nodeagent.kube.api import NODES
 from tests.lab import chart
 from tests.lab.control_plane import BY_PREFERENCE
-from tests.lab.pod_specs import only_on, preferring
+from tests.lab.pod_specs import container, only_on, preferring
 from tests.lab.random_fleet import CORDON, NOT_READY, TAINT, RandomFleet
 from tests.lab.waiting import wait_for
 from tests.lab.workloads import is_judged, pod_object
@@ -43,6 +44,7 @@ class LiveFleet(RandomFleet):
         super().__init__(seed, lab.unique("f"))
         self.lab = lab
         self.moved = {key_of(pod): pod for pod in self.pods if pod["spec"]["nodeName"] in self.drained}
+        self._marker_ports = itertools.count(20000)
         for item in self.objects:
             lab.apply(item)
 
@@ -96,10 +98,22 @@ class LiveFleet(RandomFleet):
     def _delete(self, keys):
         for key in keys:
             self.lab.delete(self.moved[key])
+        self._wait_for_cache()
 
-    def _probe(self, node):
-        pod = pod_object(self.namespaces[0], self.lab.unique("probe"), affinity=only_on(node))
-        pod["spec"]["tolerations"] = [TAINT, NOT_READY]
+    def _wait_for_cache(self):
+        """The scheduler may take up a new pod while its cache still holds one that was deleted earlier.
+
+        The cache hears of bound pods in order, so it has caught up once it knows of a marker that is bound now.
+        """
+        node = self.drained[0]
+        spec = {"containers": [container(port=next(self._marker_ports))], "tolerations": [{"operator": "Exists"}]}
+        marker = self.lab.apply(pod_object(self.namespaces[0], self.lab.unique("marker"), nodeName=node, **spec))
+        wait_for(lambda: "free ports" in str(self._probe(node, **spec)["status"]))
+        self.lab.delete(marker)
+
+    def _probe(self, node, **spec):
+        spec = {"tolerations": [TAINT, NOT_READY]} | spec
+        pod = pod_object(self.namespaces[0], self.lab.unique("probe"), affinity=only_on(node), **spec)
         probe = judged(self.lab, self.lab.apply(pod))
         self.lab.delete(pod)
         return probe

@@ -197,10 +197,13 @@ class Waits:
         node = usage.node
         if node.is_unready and not node.lists_as_in_use(wanted.volume):  # Its kubelet cannot ask.
             return delayed(wanted, f"is about to be attached to {node.name}, which is not ready")
-        is_asked_for = node.lists_as_in_use(wanted.volume) and not node.lists_as_attached(wanted.volume)
-        if not is_asked_for or self._fleet.snapshot.lacks(Missing.ATTACHMENTS, Missing.ATTACHMENT_LIST):
+        lacks_attachments = self._fleet.snapshot.lacks(Missing.ATTACHMENTS, Missing.ATTACHMENT_LIST)
+        if lacks_attachments or node.lists_as_attached(wanted.volume):
             return None
-        return controller_manager_down(wanted, f"{node.name} asks for {wanted}, and no VolumeAttachment is made")
+        if node.lists_as_in_use(wanted.volume):
+            return controller_manager_down(wanted, f"{node.name} asks for {wanted}, and no VolumeAttachment is made")
+        has_just_arrived = self._now < waiting_since(wanted.pod) + USUAL_MOVE_SECONDS
+        return delayed(wanted, f"is about to be attached to {node.name}") if has_just_arrived else None
 
 
 def _is_stray(wanted: WantedVolume, location: VolumeLocation) -> bool:

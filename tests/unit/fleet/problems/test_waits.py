@@ -136,6 +136,21 @@ CASES = {
         state(old_node(), waited=900, new={"bound_at": NOW - 5}, access=Access.ONE_POD),
         *(DELAYED, WARNING, ENDS, "on its way"),
     ),
+    "also before its node asks for it": (
+        state(listed=ListedHandles(), waited=900, new={"bound_at": NOW - 5}, access=Access.ONE_POD),
+        *(DELAYED, WARNING, ENDS, "on its way"),
+    ),
+    "as when a failed attach elsewhere holds up the next": (
+        state(
+            old_node(ListedHandles()),
+            on_b={"error": THROTTLED},
+            listed=ListedHandles(),
+            waited=900,
+            new={"bound_at": NOW - 5},
+            access=Access.ONE_POD,
+        ),
+        *(DELAYED, WARNING, ENDS, "on its way"),
+    ),
     "a stopped pod whose volume stays mounted": (
         state(old_node(), old_pod(WEB, deleted=120, has_running_container=False)),
         *("UnmountStuck", PROBLEM, STAYS, "Do not force"),

@@ -5,7 +5,7 @@ import itertools
 import json
 
 from nodeagent.base.objects import key_of, name_of
-from nodeagent.kube.api import NODES
+from nodeagent.kube.api import NAMESPACES, NODES
 from tests.lab import chart
 from tests.lab.control_plane import BY_PREFERENCE
 from tests.lab.pod_specs import container, only_on, preferring
@@ -45,6 +45,8 @@ class LiveFleet(RandomFleet):
         self.lab = lab
         self.moved = {key_of(pod): pod for pod in self.pods if pod["spec"]["nodeName"] in self.drained}
         self._marker_ports = itertools.count(20000)
+        for namespace in self.namespaces:
+            lab.cleanup.callback(self._finalize, namespace)
         for item in self.objects:
             lab.apply(item)
 
@@ -89,6 +91,10 @@ class LiveFleet(RandomFleet):
         workloads = self.lab.workloads
         every_claims = [[workloads.claim() for _ in range(volumes)] for _ in range(pods)]
         return sum("nodeName" in judged(self.lab, pod)["spec"] for pod in list(map(workloads.pod, every_claims)))
+
+    def _finalize(self, namespace):
+        """Past 500 namespaces, every report on this control plane would wait three seconds for its cache."""
+        self.lab.api.replace(f"{NAMESPACES}/{namespace}/finalize", {"metadata": {"name": namespace}, "spec": {}})
 
     def _replacement(self, key):
         pod = copy.deepcopy(self.moved[key])

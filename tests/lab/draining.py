@@ -112,7 +112,9 @@ class LiveFleet(RandomFleet):
         The cache hears of bound pods in order, so it has caught up once it knows of a marker that is bound now.
         """
         node = self.drained[0]
-        spec = {"containers": [container(port=next(self._marker_ports))], "tolerations": [{"operator": "Exists"}]}
+        # No probe may fit: the scheduler keeps a set of ports, so one that came and went would free the marker's.
+        too_large = container(port=next(self._marker_ports), cpu="1000")
+        spec = {"containers": [too_large], "tolerations": [{"operator": "Exists"}]}
         marker = self.lab.apply(pod_object(self.namespaces[0], self.lab.unique("marker"), nodeName=node, **spec))
         wait_for(lambda: "free ports" in str(self._probe(node, **spec)["status"]))
         self.lab.delete(marker)

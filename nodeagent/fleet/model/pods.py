@@ -105,6 +105,7 @@ class Pod(Record, gc=False):
     is_terminating: bool = False
     is_of_a_deployment: bool = False
     is_short_of_slots: bool = False  # By the scheduler's word, on some node.
+    met_a_claim_in_use: bool = False  # At the scheduler's last try, another pod had its ReadWriteOncePod claim.
     is_ready_agent: bool = False
     is_dry_run_agent: bool = False  # It writes nothing, not even a report.
     startup_taint: str = ""  # The key that an agent lifts.
@@ -346,6 +347,7 @@ def _kept_of(pod: PodObject) -> Pod | None:
         is_terminating=metadata.deletion_timestamp is not None,
         is_of_a_deployment=owner is not None and metadata.is_of_a_deployment(owner),
         is_short_of_slots=is_pending and "exceed max volume count" in scheduled.message,
+        met_a_claim_in_use=is_pending and "ReadWriteOncePod" in scheduled.message,
         is_ready_agent=is_agent and is_ready,
         is_dry_run_agent=is_agent and spec.agent_flags().is_dry_run,
         startup_taint=spec.agent_flags().startup_taint if is_agent else "",

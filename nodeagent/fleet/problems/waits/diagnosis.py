@@ -11,6 +11,7 @@ from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.snapshot import CLAIM_KIND, POD_KIND, Subject
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Access
+from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.problem import USUAL_MOVE_SECONDS, HeldBy, Problem
 from nodeagent.fleet.problems.waits.attaches import (
     attach_failing,
@@ -41,7 +42,7 @@ class Waits:
         self._unready_nodes = {name for name, node in fleet.snapshot.nodes.items() if node.is_unready}
 
     def reported(self) -> Iterator[tuple[Pod, Problem]]:
-        """The pods whose waits are due, each once. A pod that stays is left out where its replacement names it."""
+        """The pods whose waits are due, each once. One that is only in its replacement's way is left to that."""
         replaced = set()
         for pod in self._fleet.pending_pods:
             if not self._may_stay(pod) and (wait := self.of(pod)) and self.is_due(pod, wait):
@@ -50,7 +51,9 @@ class Waits:
                 yield pod, wait
         snapshot = self._fleet.snapshot
         for pod in filter(self._may_stay, chain((snapshot.pods or {}).values(), snapshot.lingering_pods.values())):
-            if (pod.key, _owner_key(pod)) not in replaced and (wait := self.of(pod)) and self.is_due(pod, wait):
+            is_yet_to_run = pod.is_pending and not pod.is_terminating
+            is_only_in_the_way = (pod.key, _owner_key(pod)) in replaced and not is_yet_to_run
+            if not is_only_in_the_way and (wait := self.of(pod)) and self.is_due(pod, wait):
                 yield pod, wait
 
     def of(self, pod: Pod) -> Problem | None:
@@ -75,8 +78,9 @@ class Waits:
         """Whether the pod has waited for longer than that state lasts in a healthy move."""
         return wait.due_after == 0 or self._now >= waiting_since(pod) + wait.due_after
 
-    def _gravity(self, pod: Pod, wait: Problem) -> tuple[bool, bool, bool]:
-        return self.is_due(pod, wait), not wait.only_warns, not wait.ends_by_itself
+    def _gravity(self, pod: Pod, wait: Problem) -> tuple[bool, ...]:
+        has_a_cause = wait.kind is not Kind.VOLUME_DELAYED
+        return self.is_due(pod, wait), not wait.only_warns, not wait.ends_by_itself, has_a_cause
 
     def _may_stay(self, pod: Pod) -> bool:
         """Whether it may keep its volumes and its name, so that no replacement is made that could wait."""
@@ -115,11 +119,11 @@ class Waits:
             if node_name := min(users, default=None):
                 return self._held(wanted, self._location(wanted, node_name, attachment))
         location = self._location(wanted, attachment.node, attachment) if attachment else None
-        return (
-            self._held(wanted, location)
-            if location and location.pods and location.node and location.node.is_unready
-            else None
-        )
+        if location and location.pods and location.node and location.node.is_unready:
+            return self._held(wanted, location)
+        if wanted.access is Access.ONE_POD and wanted.pod.met_a_claim_in_use:
+            return delayed(wanted, "is no longer another pod's, and the scheduler is yet to try again")
+        return None
 
     def _on_its_node(self, wanted: WantedVolume, usage: NodeUsage, failure: FailedAttach | None) -> Problem | None:
         volume, node = wanted.volume, usage.node

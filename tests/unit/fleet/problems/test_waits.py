@@ -151,6 +151,11 @@ CASES = {
         ),
         *(DELAYED, WARNING, ENDS, "on its way"),
     ),
+    "or before the scheduler tries again": (
+        state(old_node(), new={"node_name": None, "met_a_claim_in_use": True}, access=Access.ONE_POD),
+        *(DELAYED, WARNING, ENDS, "yet to try again"),
+    ),
+    "which it has, if it now names another cause": (state(old_node(), new={"node_name": None}, access=Access.ONE_POD),),
     "a stopped pod whose volume stays mounted": (
         state(old_node(), old_pod(WEB, deleted=120, has_running_container=False)),
         *("UnmountStuck", PROBLEM, STAYS, "Do not force"),
@@ -240,6 +245,12 @@ CASES = {
     "no scheduler will choose": (unprovisioned(selected=None, new={}), "ClaimUnbound", PROBLEM, STAYS, "nodeName"),
     "a gated pod": (unprovisioned(waits_for_a_node=False, new={"node_name": None, "is_gated": True}),),
 }
+
+
+def test_a_pod_that_waits_on_a_dead_node_is_named_beside_the_one_that_waits_for_it():
+    waiting = old_pod(WEB, created=NOW - 900, **NEVER_STARTED)
+    given = state(dead(), waiting, new={"node_name": None, "owner": WEB}, access=Access.ONE_POD, attachments={})
+    assert {pod.key for pod, _ in pods_that_wait(given)} == {"shop/old", "shop/new"}
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)

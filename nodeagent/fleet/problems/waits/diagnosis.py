@@ -51,8 +51,7 @@ class Waits:
                 yield pod, wait
         snapshot = self._fleet.snapshot
         for pod in filter(self._may_stay, chain((snapshot.pods or {}).values(), snapshot.lingering_pods.values())):
-            is_yet_to_run = pod.is_pending and not pod.is_terminating
-            is_only_in_the_way = (pod.key, _owner_key(pod)) in replaced and not is_yet_to_run
+            is_only_in_the_way = (pod.key, _owner_key(pod)) in replaced and not pod.is_yet_to_mount
             if not is_only_in_the_way and (wait := self.of(pod)) and self.is_due(pod, wait):
                 yield pod, wait
 

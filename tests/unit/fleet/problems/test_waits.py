@@ -13,7 +13,7 @@ from nodeagent.controller.blocked_pods import MOST_AT_ONCE, PodEvents, message_f
 from nodeagent.fleet.model.attaches import failed_attaches
 from nodeagent.fleet.model.constraints import Constraints
 from nodeagent.fleet.model.nodes import CsiDriverSpec, CsiNode
-from nodeagent.fleet.model.pods import JOB, REPLICA_SET, STATEFUL_SET, Owner, Pod
+from nodeagent.fleet.model.pods import JOB, REPLICA_SET, STATEFUL_SET, Owner, Pod, read_pod
 from nodeagent.fleet.model.selectors import Taint, Toleration
 from nodeagent.fleet.model.snapshot import ReportedEvent
 from nodeagent.fleet.model.storage import Claim, PodVolume, StorageClass
@@ -251,6 +251,28 @@ def test_a_pod_that_waits_on_a_dead_node_is_named_beside_the_one_that_waits_for_
     waiting = old_pod(WEB, created=NOW - 900, **NEVER_STARTED)
     given = state(dead(), waiting, new={"node_name": None, "owner": WEB}, access=Access.ONE_POD, attachments={})
     assert {pod.key for pod, _ in pods_that_wait(given)} == {"shop/old", "shop/new"}
+
+
+@pytest.mark.parametrize("claims", ["wx", "xw"])
+def test_of_two_harmless_waits_the_one_with_a_cause_is_named(claims):
+    nodes = [node("a", 9, listed={EBS: ListedHandles(in_use=frozenset("wx"))}), old_node()]
+    new = pod("new", claims, is_pending=True, owner=DB, created=NOW - 120)
+    attachments = [attachment("w", error=NO_ANSWER, age=5)]
+    ((_, wait),) = pods_that_wait(fleet(nodes, [new, old_pod(deleted=120, grace=600)], attachments=attachments))
+    assert (wait.kind, wait.only_warns, wait.ends_by_itself) == (BY_POD, WARNING, ENDS)
+
+
+@pytest.mark.parametrize(
+    ("reason", "is_in_use"),
+    [
+        ("node has pod using PersistentVolumeClaim with the same name and ReadWriteOncePod access mode", True),
+        ("node(s) exceed max volume count", False),
+    ],
+)
+def test_the_schedulers_message_tells_of_a_claim_in_use(reason, is_in_use):
+    refusal = {"type": "PodScheduled", "status": "False", "message": f"0/1 nodes are available: 1 {reason}."}
+    item = pod_object("shop", "db", ["x"]) | {"status": {"phase": "Pending", "conditions": [refusal]}}
+    assert read_pod(item).met_a_claim_in_use == is_in_use
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)

@@ -8,7 +8,7 @@ import ssl
 import threading
 import time
 import urllib.request
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -80,14 +80,52 @@ class Access(msgspec.Struct):
         return list(self.impersonation)
 
 
+class _SharedContext(ssl.SSLContext):
+    """A client's TLS context that one thread may change while another connects.
+
+    OpenSSL copies the settings into each new connection, and copies freed memory if one is replaced just then (CPython
+    issue 141012). urllib3 replaces the ALPN protocols at each connection, and an exec plugin renews the certificate.
+    """
+
+    def __init__(self, _protocol: int) -> None:
+        self._lock = threading.Lock()
+
+    def set_alpn_protocols(self, alpn_protocols: Iterable[str]) -> None:
+        with self._lock:
+            super().set_alpn_protocols(alpn_protocols)
+
+    def load_cert_chain(self, *args: Any, **options: Any) -> None:
+        with self._lock:
+            super().load_cert_chain(*args, **options)
+
+    def wrap_bio(self, *args: Any, **options: Any) -> ssl.SSLObject:
+        with self._lock:
+            return super().wrap_bio(*args, **options)
+
+    def wrap_socket(self, *args: Any, **options: Any) -> ssl.SSLSocket:
+        options["do_handshake_on_connect"] = False
+        with self._lock:
+            connection = super().wrap_socket(*args, **options)
+        try:
+            connection.do_handshake()  # Not under the lock, as it waits for the server.
+        except OSError:
+            connection.close()
+            raise
+        return connection
+
+
 def tls_context(ca_file: str | None, verify: bool = True) -> ssl.SSLContext:
-    """A TLS context that trusts the CA, or the system's roots if there is none."""
-    context = urllib3.util.create_urllib3_context(cert_reqs=ssl.CERT_REQUIRED if verify else ssl.CERT_NONE)
-    # Strictness, the default from Python 3.13 on, rejects the CA of older EKS and GKE clusters for lacking key
-    # identifiers. The chain and the name are verified all the same.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    """A TLS context that trusts the CA, or the system's roots if there is none.
+
+    It lacks VERIFY_X509_STRICT, which rejects the CA of older EKS and GKE clusters for having no key identifiers. The
+    chain and the name are verified all the same.
+    """
+    context = _SharedContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.hostname_checks_common_name = False
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     if not verify:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
         urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
     elif ca_file:
         context.load_verify_locations(ca_file)

@@ -1,8 +1,6 @@
 """`volume-limits audit`"""
 
 import itertools
-import re
-import textwrap
 from collections.abc import Sequence
 
 import click
@@ -10,6 +8,7 @@ import click
 from nodeagent.base.gaps import Missing
 from nodeagent.base.text import plural
 from nodeagent.cli import options
+from nodeagent.cli.findings import show_problems
 from nodeagent.cli.fleet import (
     check_driver,
     from_option,
@@ -19,16 +18,7 @@ from nodeagent.cli.fleet import (
     scope_of,
     selected_nodes,
 )
-from nodeagent.cli.output import (
-    WIDTH,
-    echo_line,
-    echo_paragraph,
-    echo_table,
-    output_option,
-    show,
-    show_problems,
-    yaml_text,
-)
+from nodeagent.cli.output import WIDTH, echo_line, echo_paragraph, echo_table, output_option, show, wrapped, yaml_text
 from nodeagent.cli.page.render import show_audit_page
 from nodeagent.cli.report_options import check_option, exit_code_option, exit_on_problems
 from nodeagent.fleet.reports.audit import BLIND_SPOTS, Audit, Comparison, audit_of
@@ -60,7 +50,7 @@ def _cells(each: Comparison) -> list[object]:
 
 def _show_summary(audit: Audit) -> None:
     problems = sum(not problem.is_warning for problem in audit.problems)
-    warnings = sum(problem.is_warning and not problem.is_repeated for problem in audit.problems)
+    warnings = sum(problem.is_warning for problem in audit.problems)
     warnings += sum(len(autoscaler.warnings) for autoscaler in audit.autoscalers)
     counts = f"{plural(problems, 'problem')} and {plural(warnings, 'warning')}"
     echo_paragraph(f"{counts} on {plural(audit.nodes, 'node')}. Only an agent can see {'; '.join(BLIND_SPOTS)}.")
@@ -103,10 +93,8 @@ def show_values(audit: Audit) -> None:
 
 
 def _comment(text: str, indent: int = 0) -> None:
-    # A command in backticks stays on one line, so that it can be copied.
-    joined = re.sub("`[^`]*`", lambda command: command[0].replace(" ", "\0"), text)
-    for line in textwrap.wrap(joined, WIDTH - 2 - indent, break_long_words=False, break_on_hyphens=False):
-        echo_line("# " + " " * indent + line.replace("\0", " "))
+    for line in wrapped(text, WIDTH - 2 - indent):
+        echo_line("# " + " " * indent + line)
 
 
 @click.command(epilog=options.examples("audit", "audit -o values > values.yaml"))

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import yaml
 
 from nodeagent.base.text import byte_size, plural, some_of
-from nodeagent.cli.output import WIDTH, coloured, echo_line, echo_paragraph, echo_table, show_problems
+from nodeagent.cli.findings import show_problems
+from nodeagent.cli.output import WIDTH, coloured, echo_line, echo_paragraph, echo_table
 from nodeagent.fleet.reports.explain_node import Attached, DriverView, Explanation
 from nodeagent.fleet.reports.explain_pod import (
     ATTACH_FAILING,
@@ -58,7 +59,7 @@ def _show_unclaimed(explanation: Explanation) -> None:
     echo_line()
     echo_paragraph("No driver or signature counts these disks. In a signature, these lines would:")
     matching = {"dmi": explanation.dmi, "disks": list(explanation.unclaimed_disks)}
-    for line in yaml.safe_dump(matching, default_flow_style=None, sort_keys=False, width=WIDTH - 20).splitlines():
+    for line in yaml.safe_dump(matching, default_flow_style=None, sort_keys=False, width=WIDTH - 40).splitlines():
         echo_line(line, indent=2)
 
 
@@ -196,7 +197,7 @@ def _show_learned_limits(learned_limits: Sequence[LearnedLimitInTheWay]) -> None
 
 
 def show_volume(explanation: VolumeExplanation) -> None:
-    show_problems(explanation.problems)
+    show_problems(explanation.problems, wide=True)
     _show_identity(explanation)
     echo_line()
     if explanation.places:

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol, Self, TypeVar
@@ -15,10 +16,10 @@ from nodeagent.base.objects import Json
 from nodeagent.base.records import T
 from nodeagent.base.text import printable
 from nodeagent.cli.options import F
-from nodeagent.fleet.problems.problem import Problem, groups_of
 
 BAR_WIDTH = 10
-WIDTH = 80
+WIDTH = 100  # The most. A narrower terminal gets shorter lines.
+NARROWEST = 30
 PROGRESS_EVERY = 500
 
 
@@ -39,14 +40,21 @@ def echo_line(text: str = "", indent: int = 0) -> None:
     click.echo(" " * indent + _safe(text))
 
 
-def echo_paragraph(text: str, indent: int = 0, colour: str | None = None) -> None:
-    """Wraps the text. A command in backticks stays on one line, so that it can be copied."""
+def echo_paragraph(text: str, indent: int = 0, colour: str | None = None, label: str = "") -> None:
+    """Wraps the text. `label` stands before its first line, and the other lines are indented as far."""
+    width = min(shutil.get_terminal_size((WIDTH, 0)).columns, WIDTH)
+    for position, line in enumerate(wrapped(text, width - indent - len(label))):
+        labelled = (" " * len(label) if position else label) + line
+        echo_line(coloured(labelled, colour) if colour else labelled, indent)
+
+
+def wrapped(text: str, width: int) -> list[str]:
+    """The text's lines. A command in backticks stays on one line, so that it can be copied."""
     joined = printable(text)
     for command in ("`kubectl [^`]*`", "`[^`]*`"):  # In that order, since a cloud's error may have a lone backtick.
         joined = re.sub(command, lambda found: found[0].replace(" ", "\0"), joined)
-    for wrapped in textwrap.wrap(joined, WIDTH - indent, break_long_words=False, break_on_hyphens=False):
-        line = wrapped.replace("\0", " ")
-        echo_line(coloured(line, colour) if colour else line, indent)
+    lines = textwrap.wrap(joined, max(width, NARROWEST), break_long_words=False, break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in lines]
 
 
 def echo_table(headers: Sequence[str], rows: Iterable[Sequence[object]], indent: int = 0) -> None:
@@ -141,25 +149,3 @@ _Dumper.add_implicit_resolver(
 
 def yaml_text(document: object) -> str:
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False)
-
-
-def echo_headline(problem: Problem, text: str) -> None:
-    if problem.is_warning:
-        echo_paragraph(f"{problem.kind} (warning): {text}", colour="yellow")
-    else:
-        echo_paragraph(f"{problem.kind}: {text}", colour="red")
-
-
-def show_problems(problems: Iterable[Problem]) -> None:
-    """Shows the problems, and then the warnings."""
-    groups, left_out = groups_of(problems)
-    for group in groups:
-        echo_headline(group.first, group.subjects())
-        echo_paragraph(group.message, indent=2)
-        if rule := group.first.rule:
-            for line in ("For overrides.rules:", *rule.as_list_item()):
-                echo_line(line, indent=2)
-    for kind, count in left_out.items():
-        echo_paragraph(f"{kind}: {count} more. -o json lists them all.")
-    if groups:
-        echo_line()

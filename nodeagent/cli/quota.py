@@ -11,7 +11,8 @@ from nodeagent.base.records import Record, T
 from nodeagent.base.schema import Reader, Schema
 from nodeagent.base.text import printable
 from nodeagent.cli import options
-from nodeagent.cli.output import coloured, echo_headline, echo_line, echo_paragraph, echo_table, output_option, show
+from nodeagent.cli.findings import show_problems
+from nodeagent.cli.output import coloured, echo_line, echo_paragraph, echo_table, output_option, show
 from nodeagent.controller.cache import LIVE_PODS
 from nodeagent.fleet.model.nodes import NodeObject
 from nodeagent.fleet.model.storage import (
@@ -24,7 +25,6 @@ from nodeagent.fleet.model.storage import (
     read_class,
 )
 from nodeagent.fleet.model.volumes import PersistentVolume, Volume, read_volume
-from nodeagent.fleet.problems.problem import Problem
 from nodeagent.kube.api import (
     NAMESPACES,
     NODES,
@@ -59,7 +59,7 @@ PROVISIONER = "volume.kubernetes.io/storage-provisioner"
 
 def show_cluster(cluster: ClusterQuotas) -> None:
     projects, rows = cluster.projects, cluster.slot_quotas.rows
-    _show_problems(cluster.slot_quotas.problems)
+    show_problems(cluster.slot_quotas.problems, wide=True)
     if projects:
         _show_projects(projects)
     if cluster.is_of_one_project:
@@ -74,7 +74,7 @@ def show_cluster(cluster: ClusterQuotas) -> None:
 
 def show_namespace(namespace: NamespaceQuotas) -> None:
     rows = namespace.slot_quotas.rows
-    _show_problems(namespace.slot_quotas.problems)
+    show_problems(namespace.slot_quotas.problems, wide=True)
     _show_slot_quotas(rows)
     if not rows:
         echo_line(f"There is no slot quota in {namespace.name}.")
@@ -98,11 +98,6 @@ def show_preview(preview: JoiningPreview) -> None:
         else:
             outcome = f"Restarted pods would be refused. Ask for more with {names.QUOTA_ANNOTATION}."
         echo_paragraph(f"{preview.namespace} uses more {short_key(key)} than it would get. {outcome}", colour="red")
-
-
-def _show_problems(problems: Sequence[Problem]) -> None:
-    for problem in problems:
-        echo_headline(problem, f"{problem.subject}: {problem.message}")
 
 
 def _show_slot_quotas(rows: Sequence[Json]) -> None:

@@ -8,6 +8,7 @@ import click
 
 from nodeagent.base.text import byte_size, plural, some_of
 from nodeagent.cli import options
+from nodeagent.cli.findings import show_problems
 from nodeagent.cli.fleet import (
     check_driver,
     check_grouping,
@@ -18,16 +19,7 @@ from nodeagent.cli.fleet import (
     scope_of,
     selected_nodes,
 )
-from nodeagent.cli.output import (
-    bar,
-    coloured,
-    echo_line,
-    echo_paragraph,
-    echo_table,
-    output_option,
-    show,
-    show_problems,
-)
+from nodeagent.cli.output import bar, coloured, echo_line, echo_paragraph, echo_table, output_option, show
 from nodeagent.cli.page.render import show_status_page
 from nodeagent.cli.report_options import check_option, exit_code_option, exit_on_problems, tolerate_option
 from nodeagent.fleet.model.selectors import Toleration
@@ -40,7 +32,7 @@ _NODES_WITH = {NO_DRIVER: "that do not run the driver", LOWER_COUNT: "whose CSIN
 
 
 def show_status(status: Status, wide: bool = False) -> None:
-    show_problems(status.problems)
+    show_problems(status.problems, wide)
     for position, total in enumerate(status.totals):
         if position:
             echo_line()

@@ -66,7 +66,7 @@ class PodEvents:
 
 
 def _cause_of(wait: Problem) -> Hashable:
-    return wait.kind, wait.held_by, wait.ends_by_itself, wait.attach_cause
+    return wait.kind, wait.held_by, wait.ends_by_itself, wait.cause_name
 
 
 def message_for(pod: Pod, wait: Problem) -> str:

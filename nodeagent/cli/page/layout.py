@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from nodeagent.base.records import Record
 from nodeagent.base.text import plural
+from nodeagent.fleet.problems.groups import ProblemGroup, groups_of
 from nodeagent.fleet.problems.kinds import GlossaryEntry, Kind, glossary
-from nodeagent.fleet.problems.problem import Problem, ProblemGroup, groups_of
+from nodeagent.fleet.problems.problem import Problem
 from nodeagent.fleet.reports.picture import DrawnNode, Picture
 
 MOST_NAMED = 60  # A picture of more nodes has a thin column for each, and their names are in a table.
@@ -25,7 +26,7 @@ class Headline(Record):
 def verdict_of(problems: Sequence[Problem], nodes: int, further_warnings: int = 0) -> Headline:
     """It is good only where all was looked at, and nothing was found."""
     found = sum(not problem.is_warning and problem.kind is not Kind.NOT_CHECKED for problem in problems)
-    warnings = further_warnings + sum(problem.is_warning and not problem.is_repeated for problem in problems)
+    warnings = further_warnings + sum(problem.is_warning for problem in problems)
     has_gaps = any(problem.kind is Kind.NOT_CHECKED for problem in problems)
     if has_gaps and not (nodes or found):
         return Headline("unsure", "No node could be checked")

@@ -109,6 +109,7 @@ WAIT_KINDS = {
 
 
 class GlossaryEntry(Record, forbid_unknown_fields=True):
+    summary: str
     means: str
     do: str
     page: str

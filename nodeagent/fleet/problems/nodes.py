@@ -74,7 +74,7 @@ def _leftover_pin(fleet: Fleet, usage: NodeUsage, driver: str) -> Problem:
         why, advice = "none", f"No agent DaemonSet selects the node. To give the count back, run {quoted(command)}"
     cause = "volume-limits has set the CSINode count, and no agent keeps it up to date"
     problem = node_problem(node, Kind.PIN_LEFTOVER, cause, driver)
-    return replace(problem, remedy=Remedy(advice, (command,)), shared_cause=(driver, why))
+    return replace(problem, remedy=Remedy(advice, (command,)))
 
 
 def _limit_problems(fleet: Fleet, usage: NodeUsage, decision: Decision) -> Iterator[Problem]:

@@ -1,31 +1,32 @@
 """Something in a cluster that needs a person: its cause, and its remedy with the risk and the commands."""
 
+import enum
 import json
 import shlex
 import sys
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 
 import yaml
 
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
-from nodeagent.base.text import some_of
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.problems.kinds import WAIT_KINDS, Kind, Severity
-from nodeagent.rules.attach_errors import AttachCause
 
 USUAL_MOVE_SECONDS = 120  # Until then only its age tells a fault from a step of a healthy move.
-MOST_OF_A_KIND = 20
 
 
 class Remedy(Record):
-    advice: str = ""  # It quotes the commands.
+    """What to do about a problem. Its words are all our own, so a page may show its backticks as code."""
+
+    advice: str = ""  # Where there are commands, it leads up to them.
     commands: tuple[str, ...] = ()  # In the order in which to run them.
     risk: str = ""  # What following the advice costs or may destroy. It is said first.
+    afterwards: str = ""  # What is left to do after the commands, or another way.
 
     def __str__(self) -> str:
-        return sentences(self.risk, self.advice)
+        fix = f"{self.advice}: {quoted(*self.commands)}" if self.commands else self.advice
+        return sentences(self.risk, fix, self.afterwards)
 
 
 class OfferedRule(Record):
@@ -68,7 +69,11 @@ class HeldBy(Record):
 
 
 class Problem(Record):
-    """One thing that needs a person. Warnings are Problems too. Every printer, metric and Event reads this type."""
+    """One thing that needs a person. Warnings are Problems too. Every printer, metric and Event reads this type.
+
+    The text shows the problems that share a kind, a cause and advice as one entry. So `cause` says what several
+    subjects may have in common, and `detail` what holds for this subject alone. Each is one or more sentences.
+    """
 
     kind: Kind
     cause: str
@@ -77,30 +82,40 @@ class Problem(Record):
     subject: str = ""  # As kubectl names it: node/NAME, pod/NAMESPACE/NAME, configmap/NAME and so on.
     node: str | None = None
     rule: OfferedRule | None = None
+    detail: str = ""
     only_warns: bool = False  # Whatever its kind: an admin asked for no more, or no pod needs a person yet.
-    shared_cause: Hashable = None  # The text joins problems of a kind that share it. By default it is the message.
-    is_repeated: bool = False  # Another problem names its cause, so the text leaves it out.
+    shared_cause: object = None
+    is_repeated: bool = False
     # The rest is for the WAIT_KINDS.
     held_by: HeldBy = HeldBy()
     ends_by_itself: bool = False
-    attach_cause: AttachCause | None = None
+    cause_name: enum.StrEnum | None = None  # Of a failed attach, a failed mount or an unbound claim.
     attachment: str | None = None  # The name of the VolumeAttachment that is in the way.
-    due_after: int = USUAL_MOVE_SECONDS  # It is reported once the pod has waited so many seconds.
+    due_after: float = USUAL_MOVE_SECONDS  # It is reported once the pod has waited so many seconds.
 
     @property
     def is_warning(self) -> bool:
         return self.only_warns or self.kind.severity is Severity.WARNING
 
     @property
+    def is_of_a_waiting_pod(self) -> bool:
+        return self.kind in WAIT_KINDS and self.subject.startswith("pod/") and not self.is_warning
+
+    @property
+    def explanation(self) -> str:
+        return sentences(self.cause, self.detail)
+
+    @property
     def message(self) -> str:
         warning = self.rule.warning if self.rule else ""
-        return sys.intern(sentences(self.cause, str(self.remedy), warning))  # Thousands of pods may share it.
+        return sys.intern(sentences(self.explanation, str(self.remedy), warning))  # Thousands of pods may share it.
 
     def document(self) -> Json:
         document: Json = {
             "kind": self.kind.value,
             "subject": self.subject,
             "message": self.message,
+            "commands": list(self.remedy.commands),
             "node": self.node,
             "driver": self.driver,
             "rule": str(self.rule) if self.rule else None,
@@ -108,8 +123,8 @@ class Problem(Record):
         if self.kind in WAIT_KINDS:
             document["heldBy"] = {"node": self.held_by.node, "pod": self.held_by.pod}
             document["endsByItself"] = self.ends_by_itself
-        if self.attach_cause:
-            document["cause"] = self.attach_cause.value
+        if self.cause_name:
+            document["cause"] = self.cause_name.value
         return document
 
 
@@ -119,49 +134,6 @@ def by_severity(problems: Sequence[Problem]) -> Json:
         "problems": [problem.document() for problem in problems if not problem.is_warning],
         "warnings": [problem.document() for problem in problems if problem.is_warning],
     }
-
-
-class ProblemGroup(Record):
-    """Problems that share a cause, which people read as one entry."""
-
-    problems: Sequence[Problem]  # The gravest first.
-
-    @property
-    def first(self) -> Problem:
-        return self.problems[0]
-
-    def subjects(self, most: int = 3) -> str:
-        subjects = [problem.subject for problem in self.problems]
-        is_many_pods = len(subjects) > most and all(subject.startswith("pod/") for subject in subjects)
-        return f"{len(subjects)} pods: {some_of(subjects, most)}" if is_many_pods else some_of(subjects, most)
-
-    @property
-    def message(self) -> str:
-        is_an_example = any(_text_of(problem) != _text_of(self.first) for problem in self.problems)
-        return f"The first of them: {self.first.message}" if is_an_example else self.first.message
-
-
-def groups_of(problems: Iterable[Problem]) -> tuple[list[ProblemGroup], Counter[Kind]]:
-    """Returns the groups to show, the gravest first, and by kind how many problems are in the groups beyond those."""
-    by_cause = defaultdict(list)
-    for problem in sorted(problems, key=lambda problem: (problem.is_warning, problem.ends_by_itself)):
-        if not problem.is_repeated:
-            cause = problem.shared_cause or (problem.message, problem.rule, problem.is_warning)
-            by_cause[problem.kind, cause].append(problem)
-    groups: list[ProblemGroup] = []
-    seen: Counter[Kind] = Counter()
-    left_out: Counter[Kind] = Counter()
-    for (kind, _), alike in by_cause.items():
-        seen[kind] += 1
-        if seen[kind] > MOST_OF_A_KIND:
-            left_out[kind] += len(alike)
-        else:
-            groups.append(ProblemGroup(alike))
-    return groups, left_out
-
-
-def _text_of(problem: Problem) -> tuple[str, Remedy]:
-    return problem.cause, problem.remedy
 
 
 def sentences(*parts: str) -> str:
@@ -183,3 +155,9 @@ def delete_pod(pod: Pod) -> str:
 
 def patch(kind: str, namespace: str, name: str, change: Json) -> str:
     return kubectl("patch", kind, name, "-n", namespace, "-p", json.dumps(change, separators=(",", ":")))
+
+
+def describe(kind: str, key: str) -> str:
+    """The command that describes an object. `key` is its name, or its namespace/name."""
+    namespace, _, name = key.rpartition("/")
+    return kubectl("describe", kind, "-n", namespace, name) if namespace else kubectl("describe", kind, name)

@@ -1,5 +1,6 @@
 """What `explain pod` shows: why it waits. The cause needs only its own node; where it could go needs the fleet."""
 
+import enum
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -20,7 +21,6 @@ from nodeagent.fleet.problems.waits.claims import see_the_claim
 from nodeagent.fleet.problems.waits.diagnosis import Waits, unbound_claims_of
 from nodeagent.fleet.reports.explain_node import volume_state
 from nodeagent.fleet.reports.outlook import Outlook, TaintInTheWay
-from nodeagent.rules.attach_errors import AttachCause
 
 STUCK, ATTACH_FAILING, UNSCHEDULABLE, WAITING = "stuck", "attachFailing", "unschedulable", "waiting"
 RUNNING, TERMINATING, ENDED = "running", "terminating", "ended"
@@ -44,7 +44,7 @@ class Diagnosis(Record):
     kind: Kind | None = None  # Under which `status` reports the pod.
     held_by: HeldBy = HeldBy()
     ends_by_itself: bool | None = None
-    attach_cause: AttachCause | None = None
+    attach_cause: enum.StrEnum | None = None
 
     @property
     def wants_a_node(self) -> bool:
@@ -106,7 +106,7 @@ def diagnose(fleet: Fleet, pod: PodObject) -> Diagnosis:
         kind=wait.kind,
         held_by=wait.held_by,
         ends_by_itself=wait.ends_by_itself,
-        attach_cause=wait.attach_cause,
+        attach_cause=wait.cause_name,
     )
 
 

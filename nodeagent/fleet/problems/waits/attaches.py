@@ -106,7 +106,7 @@ def attach_failing(
         driver,
         held_by=location.held_by if location else HeldBy(),
         ends_by_itself=ends_by_itself,
-        attach_cause=cause,
+        cause_name=cause,
         shared_cause=_shared_cause(failed, cause, remedy),
         attachment=location.attachment_name if location else None,
         due_after=USUAL_MOVE_SECONDS if may_be_stale else 0,

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from nodeagent.agent.sources import machine_limits
 from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.names import CINDER, EBS, GCE, OS_LABEL
-from nodeagent.cli.output import show_problems
+from nodeagent.cli.findings import show_problems
 from nodeagent.findings import Finding
 from nodeagent.fleet.model.nodes import AKS_HOSTED, CsiNode
 from nodeagent.fleet.model.storage import Claim, StorageClass

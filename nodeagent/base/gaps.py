@@ -9,6 +9,7 @@ class Missing(enum.Enum):
     """What could not be read. The value tells users what was therefore not checked."""
 
     FLEET = "the whole fleet"  # Saved files lack Nodes or CSINodes.
+    CLUSTER = "nodes, volumes and attachments"  # The reader may read only one namespace.
     CSI_NODES = "CSINodes"
     PODS = "pods and agents (USED is what each Node lists as attached)"  # Or their claims, volumes or classes.
     UNBOUND_PODS = "pods that wait for provisioning"

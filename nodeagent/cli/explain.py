@@ -1,6 +1,6 @@
 """`volume-limits explain`"""
 
-import contextlib
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -11,24 +11,31 @@ from msgspec.structs import replace
 from nodeagent.agent.cluster import AgentOptions
 from nodeagent.agent.local import explain_host
 from nodeagent.agent.sources import machine_limits
+from nodeagent.base.gaps import NEEDED_FOR_USE, Missing
 from nodeagent.base.names import is_dns_name
 from nodeagent.base.records import Record
 from nodeagent.base.schema import typed
 from nodeagent.base.text import printable
 from nodeagent.cli import node_options, options
 from nodeagent.cli.explain_text import show_explanation, show_pod, show_volume
-from nodeagent.cli.fleet import from_option, open_source, read_fleet, require, require_pods, saved_paths
+from nodeagent.cli.fleet import from_option, open_source, read_fleet, require_pods, saved_paths
 from nodeagent.cli.output import output_option, show
-from nodeagent.fleet.model.pods import Pod, PodObject
+from nodeagent.fleet.model.pods import Pod, PodObject, read_pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.explain_node import Explanation, explain_node
 from nodeagent.fleet.reports.explain_pod import PodExplanation, diagnose, event_subjects_of
 from nodeagent.fleet.reports.explain_volume import VolumeExplanation, explain_claim, explain_persistent_volume
-from nodeagent.fleet.reports.outlook import Outlook, TaintInTheWay, outlook_for, taints_in_the_way
 from nodeagent.kube.api import CSI_NODES, NODES, ApiReader, in_namespace
 from nodeagent.kube.errors import ClusterError, NoAccessError
-from nodeagent.kube.kinds import NODE_OVERLAYS, NODE_POOLS
-from nodeagent.kube.lookups import NEEDED_FOR_A_POD, list_around, list_node, storage_on_demand, with_details
+from nodeagent.kube.kinds import DEPLOYMENTS, NODE_OVERLAYS, NODE_POOLS
+from nodeagent.kube.lookups import (
+    NEEDED_FOR_A_POD,
+    list_around,
+    list_node,
+    list_own_namespace,
+    storage_on_demand,
+    with_details,
+)
 from nodeagent.kube.snapshots import read_events
 from nodeagent.limits.report_format import UnreadableReportError, read_report
 
@@ -95,25 +102,41 @@ def explain_pod(target: PodName) -> PodExplanation:
     if item is None:
         raise click.ClickException(printable(f'pods "{target.name}" not found in the namespace {namespace}'))
     pod = typed(item, PodObject)
-    snapshot = with_details(api, list_around(api, pod), own_namespace)
-    require(snapshot, *NEEDED_FOR_A_POD)
-    machines = machine_limits(node.machine_type for node in snapshot.nodes.values())
-    around = Fleet(replace(snapshot, machines=machines))
-    around.add_events(*read_events(api, event_subjects_of(around, pod)))
-    diagnosis = diagnose(around, pod)
+    bare = Pod(pod.metadata.key, None, (), constraints=pod.constraints())
 
-    def find_outlook() -> Outlook:
-        extras = [NODE_OVERLAYS, NODE_POOLS] if pod.constraints().slot_resources else []
-        fleet = require_pods(read_fleet(api, own_namespace, extras=extras))
-        return outlook_for(fleet, (snapshot.pods or {})[diagnosis.pod])
+    @functools.cache
+    def whole_fleet() -> Fleet:
+        extras = [DEPLOYMENTS, NODE_OVERLAYS, NODE_POOLS] if bare.constraints.slot_resources else [DEPLOYMENTS]
+        return _having(read_fleet(api, own_namespace, extras=extras), NEEDED_FOR_USE)
 
-    def find_taints() -> Sequence[TaintInTheWay]:
-        with contextlib.suppress(NoAccessError):  # The scheduler's words are all that a namespace's own users get.
-            bare = Pod(diagnosis.pod, None, (), constraints=pod.constraints())
-            return taints_in_the_way(read_fleet(api, own_namespace), bare)
-        return ()
+    def surroundings() -> Fleet:
+        snapshot = with_details(api, list_around(api, pod), own_namespace)
+        machines = machine_limits(node.machine_type for node in snapshot.nodes.values())
+        return _having(Fleet(replace(snapshot, machines=machines)), NEEDED_FOR_A_POD)
 
-    return PodExplanation(diagnosis, "taint" in pod.status.scheduler_says(), find_outlook, find_taints)
+    def whole_fleet_if_allowed() -> Fleet | None:
+        if fleet.snapshot.lacks(Missing.CLUSTER):
+            return None
+        try:
+            return whole_fleet()
+        except NoAccessError as error:
+            click.echo(printable(f"Warning: other nodes were not judged: {error}"), err=True)
+            return None
+
+    # Only the whole fleet shows why no node takes a pod.
+    awaits_a_node = pod.status.phase == "Pending" and not pod.spec.node_name and pod.volumes()
+    try:
+        fleet = whole_fleet() if awaits_a_node else surroundings()
+    except NoAccessError as error:
+        fleet = Fleet(list_own_namespace(api, pod, str(error)))
+    fleet.add_events(*read_events(api, event_subjects_of(fleet, pod)))
+    return PodExplanation(diagnose(fleet, pod), whole_fleet_if_allowed, read_pod.read(pod) or bare)
+
+
+def _having(fleet: Fleet, needed: Sequence[Missing]) -> Fleet:
+    if gaps := fleet.snapshot.gaps_in(*needed):
+        raise NoAccessError("; ".join(gap.cause for gap in gaps))
+    return fleet
 
 
 def explain_volume(target: ClaimName | VolumeName) -> VolumeExplanation:

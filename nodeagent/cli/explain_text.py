@@ -5,8 +5,11 @@ from collections.abc import Sequence
 import yaml
 
 from nodeagent.base.text import byte_size, plural, some_of
-from nodeagent.cli.findings import show_problems
+from nodeagent.cli.findings import echo_labelled, show_problems, show_remedy
 from nodeagent.cli.output import WIDTH, coloured, echo_line, echo_paragraph, echo_table
+from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.problem import sentences
+from nodeagent.fleet.problems.waits.claims import deletion_of
 from nodeagent.fleet.reports.explain_node import Attached, DriverView, Explanation
 from nodeagent.fleet.reports.explain_pod import (
     ATTACH_FAILING,
@@ -20,7 +23,7 @@ from nodeagent.fleet.reports.explain_pod import (
     PodExplanation,
 )
 from nodeagent.fleet.reports.explain_volume import VolumeExplanation
-from nodeagent.fleet.reports.outlook import LearnedLimitInTheWay, Outlook, TaintInTheWay
+from nodeagent.fleet.reports.outlook import Destination, LearnedLimitInTheWay, Outlook, TaintInTheWay
 from nodeagent.fleet.scheduling.shortage import SLOT_RESOURCE, SLOTS
 from nodeagent.limits.decision import Decision, Step
 
@@ -137,14 +140,20 @@ def show_pod(explanation: PodExplanation) -> None:
 
 
 def _show_diagnosis(diagnosis: Diagnosis) -> None:
-    colour = "green" if diagnosis.state in (RUNNING, TERMINATING, ENDED) and not diagnosis.advice else "red"
+    colour = "green" if diagnosis.state in (RUNNING, TERMINATING, ENDED) and not diagnosis.remedy.advice else "red"
     echo_line(coloured(f"pod/{diagnosis.pod} {_headline(diagnosis)}", colour))
-    echo_paragraph(f"Cause: {diagnosis.cause}", indent=2)
-    if diagnosis.advice:
-        echo_paragraph(f"Do: {diagnosis.advice}", indent=2)
+    echo_labelled("Cause", diagnosis.cause)
+    show_remedy(diagnosis.remedy, diagnosis.remedy.commands)
+    if diagnosis.scheduler_says and diagnosis.scheduler_says not in diagnosis.cause:
+        echo_line()
+        echo_paragraph(f'The scheduler last said: "{diagnosis.scheduler_says}"', indent=2)
     if diagnosis.volumes:
         echo_line()
-        echo_table(["CLAIM", "DRIVER", "STATE"], ((v.claim, v.driver, v.state) for v in diagnosis.volumes), indent=2)
+        cells = ((volume.claim, volume.driver or None, volume.state) for volume in diagnosis.volumes)
+        echo_table(["CLAIM", "DRIVER", "STATE"], cells, indent=2)
+    for gap in diagnosis.not_read:
+        echo_line()
+        echo_paragraph(f"Not read: {gap}", colour="yellow")
 
 
 def _headline(diagnosis: Diagnosis) -> str:
@@ -154,32 +163,45 @@ def _headline(diagnosis: Diagnosis) -> str:
 
 
 def show_outlook(diagnosis: Diagnosis, outlook: Outlook) -> None:
-    echo_line()
-    if outlook.shortage:
-        echo_paragraph(f"It fits {'nowhere else' if diagnosis.node else 'nowhere'}: {outlook.shortage}.")
-        _show_learned_limits(outlook.learned_limits)
-        _show_taints(outlook.taints)
+    # The diagnosis of a pod with no node already gives the shortage, if it has a remedy.
+    is_told = (
+        diagnosis.state == UNSCHEDULABLE and diagnosis.kind is not Kind.WAIT_UNEXPLAINED and diagnosis.remedy.advice
+    )
+    if not outlook.shortage:
+        echo_line()
+        _show_destinations(diagnosis, outlook.destinations)
+    elif not is_told:
+        echo_line()
+        echo_paragraph(f"The pod fits {'nowhere else' if diagnosis.node else 'nowhere'}: {outlook.shortage}.")
         if not outlook.taints and SLOT_RESOURCE not in outlook.decided_by:
-            opening = "If the ceilings are right, add" if outlook.learned_limits else "Add"
             other_way = "free slots on one" if SLOTS in outlook.decided_by else "change what keeps it off the others"
-            echo_paragraph(f"{opening} a node that it can use, or {other_way}.")
-    else:
-        echo_paragraph(f"It would fit on {plural(len(outlook.destinations), 'node')}.")
-        shown = outlook.destinations[:DESTINATIONS_SHOWN]
-        rows = (
-            (destination.node, destination.zone, "no limit" if destination.free is None else destination.free)
-            for destination in shown
-        )
-        echo_table(["NODE", "ZONE", "FREE"], rows, 2)
-        _show_learned_limits(outlook.learned_limits)
+            echo_paragraph(f"Add a node that the pod can use, or {other_way}.")
+    _show_learned_limits(outlook.learned_limits)
+    _show_taints(outlook.taints)
     for what in outlook.not_judged:
         echo_paragraph(f"Not judged: {what}.", colour="yellow")
+
+
+def _show_destinations(diagnosis: Diagnosis, destinations: Sequence[Destination]) -> None:
+    nodes = plural(len(destinations), "node")
+    if diagnosis.state == UNSCHEDULABLE:
+        echo_paragraph(
+            f"Our model of the scheduler finds room on {nodes}. Either the scheduler has not tried again yet, or the "
+            "model lacks something that the scheduler checks."
+        )
+    else:
+        echo_paragraph(f"The pod would fit on {nodes}.")
+    rows = (
+        (destination.node, destination.zone, "no limit" if destination.free is None else destination.free)
+        for destination in destinations[:DESTINATIONS_SHOWN]
+    )
+    echo_table(["NODE", "ZONE", "FREE"], rows, 2)
 
 
 def _show_taints(taints: Sequence[TaintInTheWay]) -> None:
     for taint in taints:
         nodes = some_of(taint.nodes, DESTINATIONS_SHOWN)
-        echo_paragraph(f"The taint {taint.key} keeps it off {nodes}. It is lifted by {taint.lifted_by}.")
+        echo_paragraph(f"The taint {taint.key} keeps the pod off {nodes}. It is lifted by {taint.lifted_by}.")
 
 
 def _show_learned_limits(learned_limits: Sequence[LearnedLimitInTheWay]) -> None:
@@ -190,8 +212,8 @@ def _show_learned_limits(learned_limits: Sequence[LearnedLimitInTheWay]) -> None
         for learned_limit in learned_limits
     ]
     echo_paragraph(
-        f"A ceiling, learned from the cloud's refusals, keeps it off {some_of(places, DESTINATIONS_SHOWN)}. "
-        "Unless the cloud stated that number, a ceiling is a guess, and goes on trial by itself. To drop one now:"
+        f"A limit that was learned from the cloud's refusals keeps the pod off {some_of(places, DESTINATIONS_SHOWN)}. "
+        "Unless the cloud stated that number, it is a guess, and the agent tests it by itself. To drop it now:"
     )
     echo_line(f"volume-limits forget {learned_limits[0].node}", indent=2)
 
@@ -215,9 +237,15 @@ def show_volume(explanation: VolumeExplanation) -> None:
 
 def _show_identity(explanation: VolumeExplanation) -> None:
     claim, name, volume = explanation.claim, explanation.persistent_volume, explanation.volume
+    if explanation.finalizers is not None:
+        echo_paragraph(f"pvc/{claim} is being deleted", colour="red")
+        echo_paragraph(sentences(deletion_of(explanation.finalizers), "No new pod can use the claim."), indent=2)
     if name is None:
         echo_paragraph(f"pvc/{claim} has no volume")
         return
-    echo_paragraph(f"pvc/{claim} is bound to pv/{name}" if claim else f"pv/{name} has no claim")
-    disk = f"It is {volume.handle} of {volume.driver}" if volume else "No CSI driver serves it"
+    if explanation.finalizers is None:
+        echo_paragraph(f"pvc/{claim} is bound to pv/{name}" if claim else f"pv/{name} has no claim")
+    else:
+        echo_paragraph(f"Its volume is pv/{name}.", indent=2)
+    disk = f"The disk is {volume.handle} of {volume.driver}" if volume else "No CSI driver serves it"
     echo_paragraph(f"{disk}. {_WHO_MAY[explanation.access or '']} may have it at a time.", indent=2)

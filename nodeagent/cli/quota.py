@@ -16,6 +16,7 @@ from nodeagent.cli.output import coloured, echo_line, echo_paragraph, echo_table
 from nodeagent.controller.cache import LIVE_PODS
 from nodeagent.fleet.model.nodes import NodeObject
 from nodeagent.fleet.model.storage import (
+    PROVISIONER,
     Claim,
     ClaimObject,
     Storage,
@@ -53,8 +54,6 @@ from nodeagent.quota.projects import (
 )
 from nodeagent.quota.reports import ClusterQuotas, JoiningPreview, NamespaceQuotas, SlotQuotas, charges_by_pod
 from nodeagent.quota.slots import SLOT_PREFIX, PodUse, SlotCounter, read_use, short_key, slot_keys, slot_quotas_in
-
-PROVISIONER = "volume.kubernetes.io/storage-provisioner"
 
 
 def show_cluster(cluster: ClusterQuotas) -> None:

@@ -17,9 +17,8 @@ from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.snapshot import ReportedEvent
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.kinds import Kind
-from nodeagent.fleet.problems.problem import Problem
-from nodeagent.fleet.problems.volumes import pods_that_wait
-from nodeagent.fleet.problems.waits.diagnosis import subjects_in
+from nodeagent.fleet.problems.problem import Problem, explain_command, quoted
+from nodeagent.fleet.problems.waits.diagnosis import Waits, subjects_in
 from nodeagent.kube.api import Api, ApiError
 from nodeagent.kube.lookups import lingering_pods_on
 from nodeagent.kube.node import Event
@@ -71,7 +70,7 @@ def _cause_of(wait: Problem) -> Hashable:
 
 def message_for(pod: Pod, wait: Problem) -> str:
     """What the pod's owner is told. It names no pod of another namespace, and has its advice whole or not at all."""
-    cause, holder = wait.cause, wait.held_by.pod
+    cause, holder = wait.explanation, wait.held_by.pod
     is_foreign = holder is not None and not holder.startswith(f"{pod.namespace}/")
     if holder and is_foreign:
         cause = cause.replace(holder, "of another namespace")
@@ -79,7 +78,7 @@ def message_for(pod: Pod, wait: Problem) -> str:
     may_advise = bool(wait.remedy.advice) and not is_foreign and wait.kind is not Kind.VOLUME_HELD_BY_DEAD_NODE
     if may_advise and len(message := f"{cause}. {wait.remedy}") <= MAX_MESSAGE_LENGTH:
         return message
-    return f"{cause}. `volume-limits explain pod/{pod.key}` says what to do"
+    return f"{cause}. {quoted(explain_command(pod))} says what to do"
 
 
 def add_blocked_pods(manager: Manager, watched: WatchedFleet, posts_events: bool) -> None:
@@ -107,7 +106,7 @@ class _BlockedPods:
         if problem := self._manager.stale():
             raise ApiError(0, problem)
         started = time.thread_time()
-        blocked = [(pod, wait) for pod, wait in pods_that_wait(self._read_fleet()) if not wait.only_warns]
+        blocked = [(pod, wait) for pod, wait in Waits(self._read_fleet()).reported() if not wait.only_warns]
         self._counts = Counter((wait.kind.value, pod.namespace) for pod, wait in blocked)
         pause = (time.thread_time() - started) / MOST_CPU
         if self._pod_events:
@@ -124,7 +123,7 @@ class _BlockedPods:
 
     def _read_what_watches_lack(self, fleet: Fleet) -> None:
         """Where a request fails, the last reading stands, and all other causes are still found."""
-        api, subjects = self._manager.api, list(subjects_in(fleet))
+        api, subjects = self._manager.api, list(subjects_in(fleet, READINGS_ARE_KEPT_FOR))
         nodes = _nodes_that_keep_a_mount(fleet) | {pod.node or "" for pod in self._lingering_pods.values()}
         if subjects or nodes:
             self._next_reading = time.monotonic() + READINGS_ARE_KEPT_FOR

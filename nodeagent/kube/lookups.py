@@ -16,7 +16,15 @@ from nodeagent.base.timing import in_background
 from nodeagent.fleet.model.nodes import Node, read_csinode, read_node
 from nodeagent.fleet.model.pods import Pod, PodObject, read_lingering_pod, read_pod
 from nodeagent.fleet.model.snapshot import Snapshot
-from nodeagent.fleet.model.storage import Claim, Storage, read_claim, read_class, read_deleted_claim, read_selected_node
+from nodeagent.fleet.model.storage import (
+    Claim,
+    Storage,
+    read_claim,
+    read_class,
+    read_deleted_claim,
+    read_presumed_volume,
+    read_selected_node,
+)
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Access, Volume, read_volume
 from nodeagent.fleet.model.workloads import read_deployment
@@ -159,9 +167,9 @@ def with_storage(snapshot: Snapshot, storage: Storage) -> Snapshot:
 def list_around(api: ApiReader, item: PodObject) -> Snapshot:
     """The pod's node, or the one chosen for it, with that node's pods. For a Pending pod, also its volumes' holders."""
     pod, storage = read_pod.read(item), storage_on_demand(api)
-    claims = _claims_of(api, pod) if pod and pod.is_pending else {}
+    claims = _claims_of(api, pod) if pod and pod.is_starting else {}
     selected_nodes = {key: chosen for key, claim in claims.items() if (chosen := read_selected_node(claim))}
-    waiting = [pod] if pod and pod.is_pending else []
+    waiting = [pod] if pod and pod.is_starting else []
     name = item.spec.node_name or next(iter(selected_nodes.values()), None)
     if node := api.find_named(NODES, name) if name else None:
         snapshot = list_node(api, node, storage, _of_volumes_of(waiting, storage))
@@ -179,10 +187,34 @@ def list_around(api: ApiReader, item: PodObject) -> Snapshot:
         snapshot,
         pods={pod.key: pod, **(snapshot.pods or {})},
         selected_nodes={**snapshot.selected_nodes, **selected_nodes},
-        deleted_claims={key: True for key, claim in claims.items() if read_deleted_claim(claim)},
+        deleted_claims={key: held for key, claim in claims.items() if (held := read_deleted_claim(claim)) is not None},
     )
     snapshot = with_storage(snapshot, storage)
-    return _with_deployment(api, _with_holders(api, snapshot, pod, storage), pod) if pod.is_pending else snapshot
+    return _with_deployment(api, _with_holders(api, snapshot, pod, storage), pod) if pod.is_starting else snapshot
+
+
+def list_own_namespace(api: ApiReader, item: PodObject, denial: str) -> Snapshot:
+    """The pods and claims of the pod's namespace, for a reader who was denied the cluster's own objects."""
+    pod, gaps = read_pod.read(item), [*api.gaps, Gap(Missing.CLUSTER, denial)]
+    if pod is None:
+        return Snapshot(pods={}, taken_at=api.now(), gaps=tuple(gaps))
+    neighbours: dict[str, Pod] = {}
+    with contextlib.suppress(NoAccessError):  # They only show which pod has a volume.
+        neighbours = read_all(api, in_namespace(pod.namespace, "pods"), read_pod)
+    items = _claims_of(api, pod)
+    claims = {key: read_claim(claim) for key, claim in items.items()}
+    snapshot = Snapshot(
+        pods=neighbours | {pod.key: pod},
+        claims=claims,
+        selected_nodes={key: node for key, claim in items.items() if (node := read_selected_node(claim))},
+        deleted_claims={key: held for key, claim in items.items() if (held := read_deleted_claim(claim)) is not None},
+        volumes={
+            claim.volume_name: read_presumed_volume(items[key]) for key, claim in claims.items() if claim.volume_name
+        },
+        taken_at=api.now(),
+        gaps=tuple(gaps),
+    )
+    return _with_deployment(api, snapshot, pod)
 
 
 def _claims_of(api: ApiReader, pod: Pod) -> dict[str, Json]:

@@ -87,6 +87,7 @@ class Node(Record):
     failing_sources: Mapping[str, str] = {}
     unheld_pins: tuple[str, ...] = ()
     root_disks: frozenset[str] = frozenset()  # The CSI drivers whose foreign slots include the root disk's.
+    foreign_disks: tuple[tuple[str, str], ...] = ()  # Each one's CSI driver and name. The root disk is none.
     is_observe_only: bool = False  # Its limits are only what the agent would enforce.
     report_problem: str | None = None
 
@@ -222,7 +223,13 @@ def _with_report(node: Node, report: StoredReport) -> Node:
         unheld_pins=report.unheld_pins,
         is_observe_only=report.is_observe_only,
         root_disks=shared(frozenset(finding.driver for finding in report.findings if _subtracts_root(finding))),
+        foreign_disks=tuple(disk for finding in report.findings for disk in _foreign_disks_in(finding)),
     )
+
+
+def _foreign_disks_in(finding: Finding) -> list[tuple[str, str]]:
+    disks = [(finding.driver, device.id or device.name) for device in finding.devices if device.kind == "disk"]
+    return disks[1:] if finding.includes_root else disks
 
 
 def _subtracts_root(finding: Finding) -> bool:

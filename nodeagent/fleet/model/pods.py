@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from nodeagent.base import names
 from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, condition_of, reader_of, unix_time
+from nodeagent.base.text import brief
 from nodeagent.fleet.model.constraints import (
     Constraints,
     Container,
@@ -40,6 +41,7 @@ _PASSING_LABELS = frozenset(
 )
 _STARTUP_TAINT_FLAG, _DRY_RUN_FLAG = "--startup-taint", "--dry-run"
 _RESIZE_CONDITIONS = ("PodResizePending", "PodResizeInProgress")
+_NOT_CREATED = ("CreateContainerConfigError", "CreateContainerError")
 _BEFORE_MOUNTS = ("", "ContainerCreating", "PodInitializing")  # The reasons for which a container waits until then.
 
 Labels = tuple[tuple[str, str], ...]
@@ -77,6 +79,20 @@ def owner_among(references: tuple[OwnerReference, ...]) -> Owner | None:
     return None
 
 
+class Startup(Record, gc=False):
+    """What may show why a pod does not start. It is kept only while the pod is starting."""
+
+    scheduler_says: str = ""  # While it has no node.
+    inline_drivers: tuple[str, ...] = ()  # Of its inline CSI volumes.
+    has_inline_storage: bool = False
+    container_error: str = ""  # Why the kubelet cannot create a container.
+    changes_ownership: bool = False  # At each start, the kubelet walks every file of its volumes for its fsGroup.
+    is_again: bool = False  # It has run, and has lost its sandbox, as when its node has restarted.
+
+
+_NOT_STARTING = Startup()
+
+
 class Pod(Record, gc=False):
     key: str  # namespace/name
     node: str | None
@@ -89,7 +105,7 @@ class Pod(Record, gc=False):
     labels: Labels = ()  # The labels that it shares with all its workload's pods.
     passing_labels: Labels = ()  # The labels of this pod or this revision alone.
     created: float = 0
-    bound_at: float = 0  # Kept only while it is Pending. 0 is unknown.
+    bound_at: float = 0  # Or when it lost its sandbox. Kept only while it is starting. 0 is unknown.
     deleted_at: float = 0
     grace_ends_at: float = 0
     revision: str = ""  # The revision of its StatefulSet.
@@ -100,12 +116,12 @@ class Pod(Record, gc=False):
     has_started: bool = False  # Any container, at any time. A pod is also Pending while its init containers run.
     has_restarted: bool = False  # Only of an agent.
     has_running_container: bool = False  # By its kubelet's last word.
-    is_past_its_mounts: bool = False  # It is Pending for what comes after them, such as an image.
+    is_past_its_mounts: bool = False  # It is starting, and waits for what comes after them, such as an image.
     is_gated: bool = False
     is_terminating: bool = False
     is_of_a_deployment: bool = False
     is_short_of_slots: bool = False  # By the scheduler's word, on some node.
-    met_a_claim_in_use: bool = False  # At the scheduler's last try, another pod had its ReadWriteOncePod claim.
+    startup: Startup = _NOT_STARTING
     is_ready_agent: bool = False
     is_dry_run_agent: bool = False  # It writes nothing, not even a report.
     startup_taint: str = ""  # The key that an agent lifts.
@@ -137,8 +153,13 @@ class Pod(Record, gc=False):
         return self.owner is not None and self.owner.is_per_node
 
     @property
+    def is_starting(self) -> bool:
+        return self.is_pending or self.startup.is_again
+
+    @property
     def is_yet_to_mount(self) -> bool:
-        return self.is_pending and not (self.has_started or self.is_past_its_mounts or self.is_terminating)
+        needs_mounts = self.startup.is_again or (self.is_pending and not self.has_started)
+        return needs_mounts and not (self.is_past_its_mounts or self.is_terminating)
 
     @property
     def deployment(self) -> str | None:
@@ -200,12 +221,18 @@ class _PodMetadata(OwnedMetadata):
         return any(manager.fields_v1.spec.node_name for manager in self.managed_fields)
 
 
+class _SecurityContext(Fields):
+    fs_group: int | None = None
+    fs_group_change_policy: str = "Always"
+
+
 class _PodSpec(SchedulingSpec):
     node_name: str | None = None
     volumes: tuple[PodVolumeFields, ...] = ()
     priority: int = 0
     preemption_policy: str = ""
     scheduling_gates: tuple[Fields, ...] = ()
+    security_context: _SecurityContext = _SecurityContext()
 
     def agent_flags(self) -> AgentFlags:
         return read_agent_flags(self.containers[0].args if self.containers else ())
@@ -240,6 +267,10 @@ class _ContainerStatus(Fields):
     def is_past_the_mounts(self) -> bool:
         return self.state.waiting.reason not in _BEFORE_MOUNTS
 
+    def creation_error(self) -> str:
+        waiting = self.state.waiting
+        return brief(f"{waiting.reason}: {waiting.message}") if waiting.reason in _NOT_CREATED else ""
+
 
 class _PodStatus(Fields):
     phase: str = ""
@@ -253,8 +284,22 @@ class _PodStatus(Fields):
 
     def is_past_its_mounts(self, containers: Iterable[_ContainerStatus]) -> bool:
         """Whether the kubelet has gone on to the sandbox or the containers, which it does once all is mounted."""
-        has_sandbox = condition_of(self.conditions, "PodReadyToStartContainers").status == "True"
-        return has_sandbox or any(map(_ContainerStatus.is_past_the_mounts, containers))
+        return self.sandbox().status == "True" or any(map(_ContainerStatus.is_past_the_mounts, containers))
+
+    def sandbox(self) -> Condition:
+        return condition_of(self.conditions, "PodReadyToStartContainers")
+
+    def containers(self) -> tuple[_ContainerStatus, ...]:
+        return self.init_container_statuses + self.container_statuses + self.ephemeral_container_statuses
+
+    def has_lost_its_sandbox(self) -> bool:
+        """Whether the pod has run, and its kubelet must mount its volumes and make a sandbox again."""
+        if self.sandbox().status != "False" or self.phase in ENDED_PHASES:
+            return False
+        containers = self.containers()
+        return any(map(_ContainerStatus.has_started, containers)) and not any(
+            map(_ContainerStatus.is_running, containers)
+        )
 
     def as_they_run(self, containers: Iterable[Container]) -> list[Container]:
         """The containers with the requests that are in force, which differ from the spec's during a resize."""
@@ -278,6 +323,21 @@ class PodObject(ApiObject):
     def volumes(self) -> tuple[PodVolume, ...]:
         return tuple([entry for source in self.spec.volumes if (entry := source.read(self.metadata))])
 
+    def startup(self) -> Startup:
+        spec, status = self.spec, self.status
+        is_again = status.has_lost_its_sandbox()
+        if status.phase != "Pending" and not is_again:
+            return _NOT_STARTING
+        security = spec.security_context
+        return Startup(
+            scheduler_says="" if spec.node_name else sys.intern(brief(status.scheduler_says())),
+            inline_drivers=tuple(sorted({source.csi.driver for source in spec.volumes if source.csi})),
+            has_inline_storage=any(source.is_inline_storage() for source in spec.volumes),
+            container_error=next(filter(None, map(_ContainerStatus.creation_error, status.containers())), ""),
+            changes_ownership=security.fs_group is not None and security.fs_group_change_policy == "Always",
+            is_again=is_again,
+        )
+
     def constraints(self) -> Constraints:
         constraints = self.spec.constraints(self.metadata)
         for condition in self.status.conditions:
@@ -298,7 +358,7 @@ class PodObject(ApiObject):
 def read_pod(pod: PodObject) -> Pod | None:
     """What a snapshot keeps of a pod.
 
-    None for a pod that has ended, and for a pod that has no volumes and is no agent.
+    None for a pod that has ended, and for a pod that has no volumes, is no agent, and waits for no inline storage.
     """
     return None if pod.status.phase in ENDED_PHASES else _kept_of(pod)
 
@@ -311,14 +371,15 @@ def read_lingering_pod(pod: PodObject) -> Pod | None:
 
 def _kept_of(pod: PodObject) -> Pod | None:
     metadata, spec, status = pod.metadata, pod.spec, pod.status
-    volumes, is_agent = pod.volumes(), metadata.is_of_an_agent()
-    if not (volumes or is_agent):
+    volumes, is_agent, startup = pod.volumes(), metadata.is_of_an_agent(), pod.startup()
+    if not (volumes or is_agent or startup.has_inline_storage):
         return None
     is_pending, is_ready = status.phase == "Pending", condition_of(status.conditions, "Ready").status == "True"
     marks, owner = rescue_marks(metadata), owner_among(metadata.owner_references)
     grace_ends_at, scheduled = unix_time(metadata.deletion_timestamp), condition_of(status.conditions, "PodScheduled")
     labels, passing_labels = _lasting_and_passing(tuple(metadata.labels.items()))
-    containers = status.init_container_statuses + status.container_statuses + status.ephemeral_container_statuses
+    containers, is_starting = status.containers(), is_pending or startup.is_again
+    began = status.sandbox() if startup.is_again else scheduled
     return Pod(
         key=metadata.key,
         node=spec.node_name and sys.intern(spec.node_name),
@@ -331,7 +392,7 @@ def _kept_of(pod: PodObject) -> Pod | None:
         labels=labels,
         passing_labels=passing_labels,
         created=unix_time(metadata.creation_timestamp),
-        bound_at=unix_time(scheduled.last_transition_time) if is_pending and scheduled.status == "True" else 0,
+        bound_at=unix_time(began.last_transition_time) if is_starting and scheduled.status == "True" else 0,
         deleted_at=grace_ends_at - metadata.deletion_grace_period_seconds,
         grace_ends_at=grace_ends_at,
         revision=sys.intern(metadata.labels.get("controller-revision-hash", "")),
@@ -342,12 +403,12 @@ def _kept_of(pod: PodObject) -> Pod | None:
         has_started=not is_pending or any(map(_ContainerStatus.has_started, containers)),
         has_restarted=is_agent and any(container.restart_count for container in containers),
         has_running_container=any(map(_ContainerStatus.is_running, containers)),
-        is_past_its_mounts=is_pending and status.is_past_its_mounts(containers),
+        is_past_its_mounts=is_starting and status.is_past_its_mounts(containers),
         is_gated=bool(spec.scheduling_gates),
         is_terminating=metadata.deletion_timestamp is not None,
         is_of_a_deployment=owner is not None and metadata.is_of_a_deployment(owner),
         is_short_of_slots=is_pending and "exceed max volume count" in scheduled.message,
-        met_a_claim_in_use=is_pending and "ReadWriteOncePod" in scheduled.message,
+        startup=startup,
         is_ready_agent=is_agent and is_ready,
         is_dry_run_agent=is_agent and spec.agent_flags().is_dry_run,
         startup_taint=spec.agent_flags().startup_taint if is_agent else "",
@@ -365,6 +426,8 @@ def read_other_pod(pod: PodObject) -> Pod | None:
         if source.persistent_volume_claim or source.read(metadata):
             return None
     if not (spec.node_name or status.nominated_node_name) or status.phase in ENDED_PHASES or metadata.is_of_an_agent():
+        return None
+    if pod.startup().has_inline_storage:
         return None
     labels, passing_labels = _lasting_and_passing(tuple(metadata.labels.items()))
     return Pod(

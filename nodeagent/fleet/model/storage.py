@@ -10,12 +10,14 @@ from nodeagent.base import names
 from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields, Metadata, reader_of
 from nodeagent.fleet.model.selectors import NodeSelector, Term
-from nodeagent.fleet.model.volumes import Access, InTreeSources, PersistentVolume, Volume
+from nodeagent.fleet.model.volumes import Access, InTreeSources, PersistentVolume, Volume, access_of
 from nodeagent.rules.rule import Expression
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
+PROVISIONER = "volume.kubernetes.io/storage-provisioner"
 BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+NO_PROVISIONER = "kubernetes.io/no-provisioner"
 BETA_DEFAULT_CLASS = "storageclass.beta.kubernetes.io/is-default-class"
 
 _MIGRATED_PROVISIONERS = {
@@ -53,7 +55,12 @@ class _ClaimStatus(Fields):
     modify_volume_status: _Modification = _Modification()
 
 
+class _ClaimMetadata(Metadata):
+    finalizers: tuple[str, ...] = ()
+
+
 class ClaimObject(ApiObject):
+    metadata: _ClaimMetadata = _ClaimMetadata()
     spec: _ClaimSpec = _ClaimSpec()
     status: _ClaimStatus = _ClaimStatus()
 
@@ -82,9 +89,16 @@ def read_selected_node(claim: ClaimObject) -> str | None:
 
 
 @reader_of(ClaimObject)
-def read_deleted_claim(claim: ClaimObject) -> bool | None:
-    """True for a claim that is being deleted, which no new pod can use."""
-    return claim.metadata.deletion_timestamp is not None or None
+def read_deleted_claim(claim: ClaimObject) -> tuple[str, ...] | None:
+    """The finalizers of a claim that is being deleted, which no new pod can use. None for any other claim."""
+    return claim.metadata.finalizers if claim.metadata.deletion_timestamp else None
+
+
+@reader_of(ClaimObject)
+def read_presumed_volume(claim: ClaimObject) -> PersistentVolume:
+    """What a bound claim tells of its PersistentVolume, for a reader who may not read that."""
+    volume = Volume(claim.metadata.annotations.get(PROVISIONER, ""), claim.spec.volume_name or "")
+    return PersistentVolume(volume, False, None, claim.metadata.namespace, access=access_of(claim.spec.access_modes))
 
 
 class StorageClass(Record):
@@ -169,6 +183,10 @@ class PodVolume(Record, array_like=True):  # As quota's ledger stores it.
     template: Claim | None = None  # Set for an ephemeral volume, whose claim comes after its pod.
     inline: Volume | None = None
 
+    @property
+    def claim_name(self) -> str:
+        return self.claim.partition("/")[2]
+
 
 class _ClaimSource(Fields):
     claim_name: str = ""
@@ -178,10 +196,26 @@ class _EphemeralSource(Fields):
     volume_claim_template: ClaimObject | None = None
 
 
+class _InlineCsiSource(Fields):
+    driver: str = ""
+
+
 class PodVolumeFields(InTreeSources):
     name: str = ""
     persistent_volume_claim: _ClaimSource | None = None
     ephemeral: _EphemeralSource = _EphemeralSource()
+    csi: _InlineCsiSource | None = None
+    nfs: Fields | None = None
+    iscsi: Fields | None = None
+    fc: Fields | None = None
+    rbd: Fields | None = None
+    cephfs: Fields | None = None
+    azure_file: Fields | None = None
+    flex_volume: Fields | None = None
+
+    def is_inline_storage(self) -> bool:
+        """Whether it takes no slot, but needs a CSI driver or a server, for which a pod can wait."""
+        return any((self.csi, self.nfs, self.iscsi, self.fc, self.rbd, self.cephfs, self.azure_file, self.flex_volume))
 
     def read(self, pod: Metadata) -> PodVolume | None:
         """The entry as a PodVolume. None for a source that is never attached, such as an inline CSI volume."""

@@ -229,6 +229,12 @@ class Fleet:
         return [pod for pod in (self.snapshot.pods or {}).values() if pod.is_pending and pod.volumes]
 
     @functools.cached_property
+    def starting_pods(self) -> list[Pod]:
+        """The pods with claims or inline storage whose containers are not running yet."""
+        pods = (self.snapshot.pods or {}).values()
+        return [pod for pod in pods if pod.is_starting and (pod.volumes or pod.startup.has_inline_storage)]
+
+    @functools.cached_property
     def _unbound_pods(self) -> list[Pod]:
         """The pods with volumes that the scheduler is trying to bind. It skips gated and terminating pods."""
         return [pod for pod in self.pending_pods if not (pod.node or pod.is_gated or pod.is_terminating)]

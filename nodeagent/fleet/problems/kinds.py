@@ -42,7 +42,9 @@ class Kind(enum.StrEnum):
     DRIVER_MISSING = "DriverMissing", Severity.PROBLEM
     MOUNT_FAILING = "MountFailing", Severity.PROBLEM
     CLAIM_UNBOUND = "ClaimUnbound", Severity.PROBLEM
-    VOLUME_DELAYED = "VolumeDelayed", Severity.WARNING
+    VOLUME_HAS_NO_NODE = "VolumeHasNoNode", Severity.PROBLEM
+    WAIT_UNEXPLAINED = "WaitUnexplained", Severity.PROBLEM
+    VOLUME_DELAYED = "VolumeDelayed", Severity.PROBLEM
     ROLLOUT_WILL_HANG = "RolloutWillHang", Severity.WARNING
 
     # A node's agent
@@ -103,6 +105,8 @@ WAIT_KINDS = {
     Kind.DRIVER_MISSING,
     Kind.MOUNT_FAILING,
     Kind.CLAIM_UNBOUND,
+    Kind.VOLUME_HAS_NO_NODE,
+    Kind.WAIT_UNEXPLAINED,
     Kind.VOLUME_DELAYED,
     Kind.ROLLOUT_WILL_HANG,
 }

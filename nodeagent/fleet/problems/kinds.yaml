@@ -9,7 +9,7 @@ PodStuck:
 AttachFailing:
   summary: the attach fails
   means: The cloud refuses to attach a pod's volume, or does not answer. No known sign says that the node is full.
-  do: Follow the message. A hang, or words that are not known, can still mean a full node.
+  do: Follow the message. A hang, or an unknown error, can still mean a full node.
   page: stuck-pods.md#the-attach-fails
 PodsFailedAtLimit:
   summary: pods have failed on a full node
@@ -44,7 +44,7 @@ UnmountStuck:
 DetachFailing:
   summary: the detach fails
   means: The cloud fails to detach a volume from its old node, or has not answered for two minutes.
-  do: Mend what the cloud's words name.
+  do: Fix what the cloud's error names.
   page: stuck-pods.md#the-old-node-does-not-let-go
 AttachmentOrphaned:
   summary: the volume is attached to a deleted node
@@ -54,26 +54,36 @@ AttachmentOrphaned:
 AttacherDown:
   summary: nothing attaches the volume
   means: Nothing attaches a pod's volume, because the CSI driver or the controller manager is not at work.
-  do: Read the log of the part that the message names.
-  page: stuck-pods.md#a-part-is-missing
+  do: Read the log of the component that the message names.
+  page: stuck-pods.md#a-component-is-missing
 DriverMissing:
   summary: the node lacks the CSI driver
-  means: A pod's node does not run the CSI driver of its volume.
+  means: The CSI driver of a pod's volume does not run on the pod's node, or on any node that the pod could use.
   do: Check the selectors, the tolerations and the log of the CSI driver's node plugin.
-  page: stuck-pods.md#a-part-is-missing
+  page: stuck-pods.md#a-component-is-missing
 MountFailing:
   summary: a volume does not mount
-  means: All of a pod's volumes are attached, and the kubelet fails to mount one.
-  do: Mend what the kubelet's words name.
-  page: stuck-pods.md#the-mount-or-the-claim
+  means: All of a pod's volumes are attached, and the kubelet fails to mount one, or takes minutes to.
+  do: Follow the message. Each cause has its own remedy.
+  page: stuck-pods.md#the-mount-fails
 ClaimUnbound:
   summary: a claim has no volume
-  means: A pod's claim has no volume, does not exist, or is being deleted.
-  do: Mend what the message names.
-  page: stuck-pods.md#the-mount-or-the-claim
+  means: A pod's claim gets no volume, does not exist, or is being deleted.
+  do: Follow the message. Each cause has its own remedy.
+  page: stuck-pods.md#the-claim-gets-no-volume
+VolumeHasNoNode:
+  summary: no node is where the volume is
+  means: A pod's volume is tied to a zone or a node, and no node there can take the pod.
+  do: Add, repair or uncordon a node there. Deleting the claim gives up its data.
+  page: stuck-pods.md#no-node-is-where-the-volume-is
+WaitUnexplained:
+  summary: the pod does not start, for no known cause
+  means: A pod with storage has not started for two minutes. No known cause fits, and nothing rules its volumes out.
+  do: Read what Kubernetes says in the message, and describe the pod.
+  page: stuck-pods.md#no-known-cause-fits
 VolumeDelayed:
   summary: the volume is on its way
-  means: A pod has waited long for a volume, but the present step has only just begun.
+  means: A pod has waited over two minutes for a volume, but the present step has only just begun.
   do: Wait. If that step fails or takes too long, another kind of problem says so.
   page: stuck-pods.md#the-causes
 RolloutWillHang:
@@ -145,7 +155,7 @@ NodeFull:
   page: troubleshooting.md#a-limit-is-lower-than-expected
 AttachmentLeftover:
   summary: a slot is taken for no pod
-  means: A volume takes a slot on a node for no pod. That is normal for a few seconds after a pod has ended.
+  means: A volume takes a slot on a node for no pod, and either nothing is detaching it or the node is nearly full.
   do: If it stays, read the log of the CSI driver's controller plugin.
   page: stuck-pods.md#the-old-node-does-not-let-go
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import yaml
 
+from nodeagent.base import names
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.fleet.model.pods import Pod
@@ -84,8 +85,6 @@ class Problem(Record):
     rule: OfferedRule | None = None
     detail: str = ""
     only_warns: bool = False  # Whatever its kind: an admin asked for no more, or no pod needs a person yet.
-    shared_cause: object = None
-    is_repeated: bool = False
     # The rest is for the WAIT_KINDS.
     held_by: HeldBy = HeldBy()
     ends_by_itself: bool = False
@@ -147,6 +146,10 @@ def quoted(*commands: str) -> str:
 
 def kubectl(*words: str) -> str:
     return shlex.join(["kubectl", *words])
+
+
+def explain_command(pod: Pod) -> str:
+    return shlex.join([names.PRODUCT, "explain", "pod", pod.name, "-n", pod.namespace])
 
 
 def delete_pod(pod: Pod) -> str:

@@ -6,12 +6,12 @@ from collections.abc import Container, Iterator
 from msgspec.structs import replace
 
 from nodeagent.base.text import plural, some_of
-from nodeagent.fleet.model.pods import LIMIT_EXCEEDED, Pod
-from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.model.pods import LIMIT_EXCEEDED
+from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.model.waste import NEARLY_FULL
 from nodeagent.fleet.problems.kinds import Kind
-from nodeagent.fleet.problems.problem import HeldBy, Problem, Remedy
+from nodeagent.fleet.problems.problem import HeldBy, Problem, Remedy, explain_command
 from nodeagent.fleet.problems.waits.dead import (
-    FORCED_DETACH_RISK,
     detach_failing,
     force_detach,
     has_lost_its_volume,
@@ -19,11 +19,11 @@ from nodeagent.fleet.problems.waits.dead import (
 )
 from nodeagent.fleet.problems.waits.diagnosis import Waits
 from nodeagent.fleet.problems.waits.held import rollouts_that_will_hang
-from nodeagent.fleet.scheduling.shortage import waiting_for_slots
 from nodeagent.limits.volume_attachment import Attachment
 
 
 def attachment_problems(fleet: Fleet, in_a_pods_way: Container[str | None]) -> Iterator[Problem]:
+    """The warnings about VolumeAttachments that no pod's problem names."""
     named = set()
     for attachment in fleet.snapshot.attachments.values():
         if attachment.name not in in_a_pods_way and (wait := _trouble_of(fleet, attachment)):
@@ -31,55 +31,54 @@ def attachment_problems(fleet: Fleet, in_a_pods_way: Container[str | None]) -> I
             yield replace(wait, subject=f"volumeattachment/{attachment.name}", node=attachment.node, only_warns=True)
     for usage in fleet.nodes.values():
         for volume, attachment in usage.attachments.items():
-            if not usage.is_shared(volume):
-                yield _leftover(fleet, attachment, attachment.name in in_a_pods_way or attachment.name in named)
+            if not usage.is_shared(volume) and attachment.name not in in_a_pods_way and attachment.name not in named:
+                yield from _leftover(fleet, usage, attachment)
 
 
 def _trouble_of(fleet: Fleet, attachment: Attachment) -> Problem | None:
     now = fleet.snapshot.taken_at
     if attachment.is_detach_failing(now):
-        return detach_failing(fleet, attachment, _volume_words(attachment))
+        return detach_failing(fleet, attachment, _volume_name(attachment))
     may_have_a_new_node = attachment.created > now  # One that came after the nodes were listed.
     if attachment.node in fleet.nodes or attachment.is_deleted or may_have_a_new_node:
         return None
-    ends_by_itself = not has_lost_its_volume(fleet, attachment)
-    ending = "Kubernetes detaches it six minutes after its pods have gone, unless it has lost track of it"
+    # Any other volume Kubernetes detaches six minutes after its node went, and no object says when that was.
+    if not has_lost_its_volume(fleet, attachment):
+        return None
     return Problem(
         Kind.ATTACHMENT_ORPHANED,
-        f"{_volume_words(attachment)} is held by {attachment.node}, a node that is gone. "
-        + (ending if ends_by_itself else "Its PersistentVolume is gone too, so it does not end by itself"),
-        force_detach(fleet.attachments.on_gone_node(attachment.node), "the machine is off or deleted"),
+        f"A volume is attached to {attachment.node}, a node that is gone",
+        force_detach([attachment], "the machine is off or deleted"),
         attachment.driver,
+        detail=f"The PersistentVolume {attachment.persistent_volume} is gone too, so Kubernetes will not detach it",
         held_by=HeldBy(attachment.node),
-        ends_by_itself=ends_by_itself,
-        shared_cause=attachment.node,
     )
 
 
-def _volume_words(attachment: Attachment) -> str:
-    return f"the volume {attachment.persistent_volume}" if attachment.persistent_volume else "an inline volume"
+def _volume_name(attachment: Attachment) -> str:
+    return f"Volume {attachment.persistent_volume}" if attachment.persistent_volume else "An inline volume"
 
 
-def _leftover(fleet: Fleet, attachment: Attachment, is_repeated: bool) -> Problem:
-    if attachment.is_deleted:
-        remedy = Remedy("If its detach does not end, read the log of the driver's controller plugin")
-    elif is_in_use_on_a_ready_node(fleet, attachment):
-        remedy = Remedy(
-            "The node lists it as in use. If that stays, read the logs of its kubelet and the driver's node plugin"
-        )
-    else:
-        remedy = Remedy(
-            "If it stays, make sure that the node has unmounted the volume, and only then delete the VolumeAttachment",
-            risk=FORCED_DETACH_RISK,
-        )
+def _leftover(fleet: Fleet, usage: NodeUsage, attachment: Attachment) -> Iterator[Problem]:
+    """After every pod's end its volume stays in use for some seconds, and is then detached. Neither is a fault."""
     node, driver = attachment.node, attachment.driver
-    cause, subject = f"{driver}: takes a slot on {node} for no pod", f"volumeattachment/{attachment.name}"
-    return Problem(Kind.ATTACHMENT_LEFTOVER, cause, remedy, driver, subject, node, is_repeated=is_repeated)
+    if attachment.is_deleted or attachment.created > fleet.snapshot.taken_at:
+        return
+    if is_in_use_on_a_ready_node(fleet, attachment):
+        if usage.used(driver) < NEARLY_FULL * usage.limit(driver).usable:
+            return
+        cause = "A volume that no pod uses is still mounted on a node that is nearly full"
+        remedy = Remedy("If this lasts, read the logs of the node's kubelet and of the CSI driver's node plugin")
+    else:
+        cause = "A volume takes a slot for no pod, and nothing is detaching it"
+        remedy = force_detach([attachment], "this lasts, and that the node has unmounted the volume")
+    subject, detail = f"volumeattachment/{attachment.name}", f"{_volume_name(attachment)} of {driver} is on {node}"
+    yield Problem(Kind.ATTACHMENT_LEFTOVER, cause, remedy, driver, subject, node, detail=detail)
 
 
 def volume_problems(fleet: Fleet) -> Iterator[Problem]:
     attachments_in_the_way, hanging_deployments = set(), set()
-    for pod, wait in pods_that_wait(fleet):
+    for pod, wait in Waits(fleet).reported():
         yield replace(wait, subject=f"pod/{pod.key}", node=pod.node)
         attachments_in_the_way.add(wait.attachment)
         if wait.kind is Kind.VOLUME_HELD_BY_POD:
@@ -89,23 +88,6 @@ def volume_problems(fleet: Fleet) -> Iterator[Problem]:
     yield from rollouts_that_will_hang(fleet, hanging_deployments)
 
 
-def pods_that_wait(fleet: Fleet) -> Iterator[tuple[Pod, Problem]]:
-    """Every pod that is reported as waiting for a volume or for a slot, each once."""
-    without_a_node = set()
-    for pod, wait in Waits(fleet).reported():
-        yield pod, wait
-        if pod.node is None:
-            without_a_node.add(pod.key)
-    for pod, shortage in waiting_for_slots(fleet):
-        if pod.key not in without_a_node:
-            yield (
-                pod,
-                Problem(
-                    Kind.POD_FITS_NOWHERE, f"fits nowhere: {shortage.text}", Remedy(), shortage.driver, due_after=0
-                ),
-            )
-
-
 def _failed_pods(fleet: Fleet) -> Iterator[Problem]:
     """One problem for each full node whose kubelet has failed pods, since a ReplicaSet's failed pods pile up."""
     by_node = defaultdict(list)
@@ -113,10 +95,8 @@ def _failed_pods(fleet: Fleet) -> Iterator[Problem]:
         by_node[pod.node].append(pod)
     for node, pods in by_node.items():
         drivers = {volume.driver for pod in pods for volume in fleet.volumes_of(pod)}
-        cause = (
-            f"the node was full, and its kubelet failed {plural(len(pods), 'pod')} with {LIMIT_EXCEEDED}: "
-            f"{some_of([pod.key for pod in pods])}. More will fail while its count is too high"
-        )
-        remedy = Remedy(f"`explain pod/{pods[0].key}` says what to do", (f"volume-limits explain pod/{pods[0].key}",))
+        cause = "The node was full, so its kubelet failed pods. More will fail while its CSINode count is too high"
+        detail = f"{plural(len(pods), 'pod')} failed with {LIMIT_EXCEEDED}: {some_of([pod.key for pod in pods])}"
+        remedy = Remedy("Ask what to do", (explain_command(pods[0]),))
         driver = min(drivers) if len(drivers) == 1 else None
-        yield Problem(Kind.PODS_FAILED_AT_LIMIT, cause, remedy, driver, f"node/{node}", node)
+        yield Problem(Kind.PODS_FAILED_AT_LIMIT, cause, remedy, driver, f"node/{node}", node, detail=detail)

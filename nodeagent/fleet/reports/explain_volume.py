@@ -42,10 +42,13 @@ class VolumeExplanation(Record):
     users: Sequence[User]
     waiting: Sequence[User]
     problems: Sequence[Problem]
+    finalizers: Sequence[str] | None  # The claim's, if it is being deleted.
 
     def document(self) -> Json:
         return {
             "claim": self.claim,
+            "deleting": self.finalizers is not None,
+            "finalizers": list(self.finalizers or ()),
             "persistentVolume": self.persistent_volume,
             "driver": self.volume and self.volume.driver,
             "handle": self.volume and self.volume.handle,
@@ -96,6 +99,7 @@ def _explained(fleet: Fleet, claim: str | None, name: str | None) -> VolumeExpla
         users=[User(pod.key, pod.node, _state_of(pod)) for pod in pods if has_it(pod)],
         waiting=[User(pod.key, pod.node, "waiting") for pod in pods if not has_it(pod) and not pod.is_terminating],
         problems=[problem for problem in volume_problems(fleet) if problem.subject in subjects],
+        finalizers=fleet.snapshot.deleted_claims.get(claim or ""),
     )
 
 

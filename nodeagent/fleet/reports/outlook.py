@@ -85,7 +85,6 @@ class Outlook(Record):
     destinations: tuple[Destination, ...]  # The emptiest first.
     shortage: str | None = None
     learned_limits: tuple[LearnedLimitInTheWay, ...] = ()  # The learned limits that alone keep it off their nodes.
-    fits_nowhere: bool = False  # It has no node, for want of slots.
     decided_by: tuple[str, ...] = ()
     not_judged: tuple[str, ...] = ()
     taints: tuple[TaintInTheWay, ...] = ()
@@ -116,7 +115,6 @@ def outlook_for(fleet: Fleet, pod: Pod) -> Outlook:
         _destinations(placement, pod_info, feasible),
         shortage.text if shortage else None,
         _learned_limits(placement, pod_info, _with_learned_limits(placement)),
-        fits_nowhere=shortage is not None and not pod.node and shortage.keeps_waiting(pod),
         decided_by=shortage.decided_by if shortage else (),
         not_judged=tuple(not_judged),
         taints=taints_in_the_way(fleet, pod) if shortage else (),

@@ -11,7 +11,7 @@ from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import PodSelector
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Volume
-from nodeagent.fleet.model.waste import lost_in_words, lost_on
+from nodeagent.fleet.model.waste import lost_on
 from nodeagent.fleet.scheduling.needs import Eligibility, PodInfo
 from nodeagent.fleet.scheduling.node_sets import Capacity, Census, NodeOrder, NodeSet, positions_in
 
@@ -166,7 +166,7 @@ class SlotsFilter:
         self._taken: Counter[tuple[int, str]] = Counter()  # By position and CSI driver.
         self.capacity = functools.cache(self._capacity)
         self._by_limit = functools.cache(lambda driver: nodes.grouped(lambda usage: self._limit_of(usage, driver)))
-        self._by_loss = functools.cache(lambda driver: nodes.grouped(lambda usage: lost_on(usage, driver)))
+        self._by_loss = functools.cache(lambda driver: nodes.grouped(lambda usage: lost_on(usage, driver).slots))
 
     def free(self, position: int, driver: str) -> float:
         return max(0, self.capacity(driver).free[position])
@@ -178,8 +178,10 @@ class SlotsFilter:
     def largest_limit(self, driver: str, nodes: NodeSet) -> float:
         return max(limit for limit, alike in self._by_limit(driver).items() if alike & nodes)
 
-    def lost(self, driver: str, nodes: NodeSet) -> str:
-        return lost_in_words({lost: (alike & nodes).bit_count() for lost, alike in self._by_loss(driver).items()})
+    def having_if_freed(self, driver: str, count: int) -> NodeSet:
+        """The nodes that lose slots, and would have so many free if they got those back."""
+        capacity = self.capacity(driver)
+        return sum(alike & capacity.having(count - lost) for lost, alike in self._by_loss(driver).items() if lost)
 
     def used(self, position: int, driver: str) -> int:
         return self._nodes.usages[position].used(driver) + self._taken[position, driver]

@@ -12,9 +12,10 @@ from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.model.karpenter import largest_amount
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.model.waste import how_to_free
 from nodeagent.fleet.scheduling.filters import Reason
 from nodeagent.fleet.scheduling.needs import Demand, PodInfo
-from nodeagent.fleet.scheduling.node_sets import NodeSet
+from nodeagent.fleet.scheduling.node_sets import NodeSet, first_in
 from nodeagent.fleet.scheduling.placement import Placement
 
 SLOTS, NODE_AFFINITY, VOLUME_TOPOLOGY, DRIVER, TAINTS = "slots", "nodeAffinity", "volumeTopology", "driver", "taints"
@@ -24,6 +25,7 @@ NO_OTHER_NODE, SLOT_RESOURCE = "noOtherNode", "slotResource"
 class Shortage(Record):
     driver: str  # Empty for a pod with no volumes.
     text: str
+    reason: str  # The text, without the volumes that the pod needs and without any hint.
     zone: str  # Empty unless only one will do.
     decided_by: tuple[str, ...]
 
@@ -94,10 +96,23 @@ class Shortages:
             why, decided_by = self._why_refused(pod_info, with_slots, where)
         else:
             (driver, count, why), decided_by = self._lack_of_slots(eligible, pod_info.demand, where), (SLOTS,)
-        if SLOTS in decided_by and (by_rules := self._rules_in_the_way(pod_info)):
-            why = f"{why}. {by_rules}"
         text = f"it needs {plural(count, 'volume')} of {driver}, and {why}" if driver else why
-        return Shortage(driver, text, zones[0] if len(zones) == 1 else "", decided_by)
+        if SLOTS in decided_by:
+            hints = self._lost_slots_in_the_way(pod_info, driver), self._rules_in_the_way(pod_info)
+            text = ". ".join([text, *filter(None, hints)])
+        return Shortage(driver, text, why, zones[0] if len(zones) == 1 else "", decided_by)
+
+    def _lost_slots_in_the_way(self, pod_info: PodInfo, scarce_driver: str) -> str | None:
+        """Names a node that would take the pod if it got its lost slots back, and what takes them."""
+        placement = self._placement
+        nodes = placement.slots.having_if_freed(scarce_driver, dict(pod_info.demand)[scarce_driver])
+        for driver, count in pod_info.demand:
+            if driver != scarce_driver:
+                nodes &= placement.slots.capacity(driver).having(count)
+        if not nodes or not (nodes := nodes & placement.nodes_passing_filters(pod_info)):
+            return None
+        usage = placement.nodes.usages[first_in(nodes)]
+        return f"Node {usage.node.name} would have room {how_to_free(usage, scarce_driver)}"
 
     def _rules_in_the_way(self, pod_info: PodInfo) -> str | None:
         """Names the override rules without which a node would have room for the pod."""
@@ -136,7 +151,9 @@ class Shortages:
         for name, passing in steps.items():
             left &= passing
             if not left:
-                of_driver = " and that runs the driver" if needs.drivers else ""
+                if name == VOLUME_TOPOLOGY:
+                    return f"no node that it selects is left where its volumes are{where}", (name,)
+                of_driver = " and that runs the CSI driver" if name == DRIVER else ""
                 hint = f". If its node will run no agent, as on Windows, {opt_out}" if needs.slot_resources else ""
                 return f"no node{where} is left that it selects{of_driver}{hint}", (name,)
         left &= eligibility.advertising(needs.slot_resources)
@@ -199,5 +216,4 @@ class Shortages:
             why = f"no node{where} has more than {most_free[driver]} free"
         else:
             why = f"every node{where} that it can use is full"
-        lost = slots.lost(driver, eligible)
-        return driver, count, f"{why}. Together, the nodes that it could use lose slots to {lost}" if lost else why
+        return driver, count, why

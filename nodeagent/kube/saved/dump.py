@@ -17,9 +17,10 @@ from nodeagent.base.objects import Json, dig, key_of, labels_of
 from nodeagent.base.schema import Fields, typed
 from nodeagent.fleet.model import storage
 from nodeagent.fleet.model.karpenter import PAUSE_ANNOTATION
-from nodeagent.fleet.model.pods import read_agent_flags
+from nodeagent.fleet.model.pods import read_agent_flags, read_pod
 from nodeagent.fleet.model.snapshot import read_event
 from nodeagent.fleet.model.workloads import DeploymentObject, read_agent_daemon_set, read_autoscalers, read_deployment
+from nodeagent.fleet.problems.waits.claims import is_refused_as_unbound
 from nodeagent.kube.api import Api, ForbiddenError, in_namespace, is_served
 from nodeagent.kube.installed import (
     ADMISSION,
@@ -104,9 +105,12 @@ class Redactor:
         return cut if finish is None or finish(cut, item) else None
 
     def _finish_pod(self, cut: Json, pod: Json) -> bool:
-        if dig(pod, "status", "phase") == "Pending":
+        is_pending, kept = dig(pod, "status", "phase") == "Pending", read_pod(cut)
+        if is_pending or (kept and kept.is_starting):
             self._event_subjects.add(pod["metadata"]["uid"])
-        else:
+        if kept and is_refused_as_unbound(kept):
+            self._event_subjects.update(entry.claim for entry in kept.volumes)
+        if not is_pending:
             _remove_waiting_messages(cut)
         if names.AGENT_LABELS.items() <= labels_of(pod).items():
             flags = read_agent_flags(pod["spec"]["containers"][0].get("args", ()))

@@ -1,115 +1,222 @@
-"""The waits that only Events explain: a claim gets no volume, or a volume does not mount."""
+"""The waits for a claim that has no volume, does not exist, or is being deleted."""
 
-from nodeagent.base.text import brief
+from collections import Counter
+from collections.abc import Sequence
+
+from nodeagent.base.gaps import Missing
+from nodeagent.base.text import brief, some_of
 from nodeagent.fleet.model.pods import Pod
-from nodeagent.fleet.model.storage import SELECTED_NODE, Claim
+from nodeagent.fleet.model.snapshot import ReportedEvent
+from nodeagent.fleet.model.storage import NO_PROVISIONER, SELECTED_NODE, Claim, PodVolume, default_class_among
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.kinds import Kind
-from nodeagent.fleet.problems.problem import USUAL_MOVE_SECONDS, Problem, Remedy, kubectl, quoted
-from nodeagent.fleet.problems.waits.wait import DOES_NOT_END
+from nodeagent.fleet.problems.problem import USUAL_MOVE_SECONDS, Problem, Remedy, describe, kubectl, patch, sentences
+from nodeagent.fleet.problems.waits.symptom import blames_a_volume
+from nodeagent.fleet.problems.waits.wait import delayed, waiting_since
 from nodeagent.rules.attach_errors import AttachCause, cause_in
+from nodeagent.rules.wait_errors import ClaimCause, claim_cause_in
 
+_IN_USE_FINALIZER = "kubernetes.io/pvc-protection"
 _BEGUN = ("Provisioning", "ExternalProvisioning")
+_NOT_BOUND = ("FailedBinding", "VolumeMismatch", "ClaimMisbound", "ClaimLost")  # The first may have the type Normal.
+_FREE_CAPACITY = "custom-columns=CLASS:.storageClassName,FREE:.capacity,WHERE:.nodeTopology.matchLabels"
 
-_FAILED = ("FailedMount", "FailedMapVolume")
-_AFTER_MOUNTS = ("Pulling", "Pulled", "FailedCreatePodSandBox")  # A pod's status shows none of these steps at once.
-_WAITED_TOO_LONG = "Unable to attach or mount volumes"  # Older kubelets say so of a slow attach too.
-
-
-def claim_unbound(fleet: Fleet, pod: Pod, key: str) -> Problem | None:
-    snapshot = fleet.snapshot
-    claim = snapshot.claims.get(key)
-    if claim is None:
-        return _unusable(key, "does not exist", Remedy("Create the claim, or correct its name in the pod's workload"))
-    if key in snapshot.deleted_claims:
-        risk = "It goes once no running pod uses it, and its data may go too"
-        return _unusable(key, "is being deleted", Remedy("Save the data, then make a new claim", risk=risk))
-    if not claim.volume_name:
-        return _unprovisioned(fleet, pod, key, claim)
-    if claim.volume_name not in snapshot.volumes:
-        lack = f"names the PersistentVolume {claim.volume_name}, which does not exist"
-        return _unusable(key, lack, Remedy("Restore the PersistentVolume, or make a new claim"))
-    return None
+_CAUSES = {
+    ClaimCause.NO_DEFAULT_CLASS: "The pod's claim names no StorageClass, and the cluster has no default one",
+    ClaimCause.CLASS_MISSING: "The pod's claim names a StorageClass that does not exist",
+    ClaimCause.NO_CAPACITY: "The storage has too little free space for the pod's claim",
+    ClaimCause.NO_VOLUME_LEFT: "No free PersistentVolume suits the pod's claim, and nothing provisions one",
+    ClaimCause.SNAPSHOT_NOT_READY: "The pod's claim is to be restored from a snapshot that is not ready",
+    ClaimCause.ACCOUNT_QUOTA: "The pod's claim gets no volume, because the cloud account's quota is used up",
+    ClaimCause.NODE_GONE: "The pod's claim waits for provisioning on a node that is gone",
+    ClaimCause.DELETING: "The pod's claim is being deleted",
+    ClaimCause.OTHER: "The pod's claim gets no volume",
+}
 
 
-def see_the_claim(key: str) -> Remedy:
-    namespace, _, name = key.partition("/")
-    describe = kubectl("describe", "pvc", "-n", namespace, name)
-    return Remedy(f"See {quoted(describe)}, and the log of the provisioner", (describe,))
+class ClaimOfPod:
+    """Works out why one claim keeps one pod waiting. The objects come first, since an Event may be out of date."""
 
+    def __init__(self, fleet: Fleet, pod: Pod, entry: PodVolume) -> None:
+        self._fleet, self._snapshot, self._pod, self._entry = fleet, fleet.snapshot, pod, entry
+        self._key, self._name = entry.claim, entry.claim_name
+        self._sees_the_cluster = not fleet.snapshot.lacks(Missing.CLUSTER)
 
-def _unusable(key: str, lack: str, remedy: Remedy) -> Problem:
-    cause = brief(f"its claim {key.partition('/')[2]} {lack}")
-    return Problem(Kind.CLAIM_UNBOUND, f"{cause}. {DOES_NOT_END}", remedy, shared_cause=key)
-
-
-def _unprovisioned(fleet: Fleet, pod: Pod, key: str, claim: Claim) -> Problem | None:
-    snapshot, name = fleet.snapshot, key.partition("/")[2]
-    storage_class, node = snapshot.classes.get(claim.storage_class or ""), snapshot.selected_nodes.get(key)
-    if node and node not in fleet.nodes:
-        let_go = kubectl("annotate", "pvc", "-n", pod.namespace, name, f"{SELECTED_NODE}-")
-        remedy = Remedy(f"Have another chosen: run {quoted(let_go)}", (let_go,))
-        return _unusable(key, f"waits for provisioning on {node}, which is gone", remedy)
-    if node and not pod.node and pod.key not in fleet.provisioning:  # That node has no slot for it.
+    def wait(self) -> Problem | None:
+        claim = self._snapshot.claims.get(self._key)
+        if claim is None:
+            return self._missing()
+        if self._key in self._snapshot.deleted_claims:
+            return self._problem(ClaimCause.DELETING, deletion_of(self._snapshot.deleted_claims[self._key]))
+        if not claim.volume_name:
+            return self._without_a_class(claim) or self._unprovisioned(claim)
+        if claim.volume_name not in self._snapshot.volumes:
+            remedy = Remedy("Restore the PersistentVolume under that name, or make a new claim")
+            return self._other(f"Its PersistentVolume {claim.volume_name} does not exist", remedy)
+        refusals = [event for event in self._events if event.reason in _NOT_BOUND and event.is_warning]
+        if refusals and is_refused_as_unbound(self._pod):
+            remedy = Remedy("Correct the PersistentVolume that the claim names", (describe("pv", claim.volume_name),))
+            return self._other(f"Its latest warning is {refusals[-1]}", remedy)
         return None
-    driver = storage_class.driver if storage_class else None
-    events = snapshot.events.get(key, ())
-    failures = [event for event in events if event.is_warning]
-    waits_for_a_node = storage_class is not None and storage_class.waits_for_a_node
-    if waits_for_a_node and not node and not failures:
-        if pod.node is None:  # Something else keeps the pod from a node.
+
+    @property
+    def _events(self) -> Sequence[ReportedEvent]:
+        return self._snapshot.events.get(self._key, ())
+
+    def _missing(self) -> Problem:
+        if self._entry.template is None:
+            return self._other("It does not exist", Remedy("Create the claim, or correct its name in the workload"))
+        failures = [event for event in self._snapshot.events.get(self._pod.uid, ()) if event.reason in _NOT_BOUND]
+        lack = "Kubernetes has not created it for the pod's ephemeral volume"
+        remedy = Remedy("Fix what refuses the claim, which is most often a quota", (describe("pod", self._pod.key),))
+        return self._other(sentences(lack, *(f"The latest warning is {event}" for event in failures[-1:])), remedy)
+
+    def _without_a_class(self, claim: Claim) -> Problem | None:
+        classes, name = self._snapshot.classes, claim.storage_class
+        if name == "":
+            return self._problem(ClaimCause.NO_VOLUME_LEFT, "It asks for a PersistentVolume with no StorageClass")
+        if not self._sees_the_cluster:
             return None
-        lack = "gets a volume only when a scheduler places its pod, and this pod names its node itself"
-        return _unusable(key, lack, Remedy("Select the node with a nodeSelector, not with nodeName"))
+        if name is None:
+            return None if default_class_among(classes) else self._problem(ClaimCause.NO_DEFAULT_CLASS)
+        if name not in classes:
+            others = f"The cluster has {some_of(sorted(classes), 5)}" if classes else "The cluster has none"
+            return self._problem(ClaimCause.CLASS_MISSING, f"Its class is {name}. {others}")
+        if classes[name].driver == NO_PROVISIONER and not classes[name].waits_for_a_node:
+            return self._problem(ClaimCause.NO_VOLUME_LEFT, f"Its class is {name}")
+        return None
 
-    opening = f"it waits for provisioning on {node}" if node else "it waits for provisioning"
-    cause = f"{opening}, as its claim {name} has no volume"
-    remedy = see_the_claim(key)
-    if failures:
-        error_cause = cause_in(driver or "", failures[-1].message)
-        if error_cause is AttachCause.ACCOUNT_QUOTA:
-            remedy = Remedy("The cloud account's quota is used up, so another node will not help. Have it raised")
-        cause += f". The latest warning of the claim is {failures[-1]}. Retries help only once that is mended"
-        shared = (claim.storage_class, error_cause if error_cause is not AttachCause.OTHER else failures[-1].message)
-        return Problem(Kind.CLAIM_UNBOUND, cause, remedy, driver, shared_cause=shared)
+    def _unprovisioned(self, claim: Claim) -> Problem | None:
+        pod, node = self._pod, self._snapshot.selected_nodes.get(self._key)
+        if node and self._sees_the_cluster:
+            if node not in self._fleet.nodes:
+                return self._problem(ClaimCause.NODE_GONE, f"That node is {node}")
+            if not pod.node and pod.key not in self._fleet.provisioning:  # That node has no slot for it.
+                return None
+        if not node and self._waits_for_a_node(claim):
+            return self._before_a_node_is_chosen(claim)
+        return self._failed() or self._without_an_error(node)
 
-    # The pod may have waited for a node until just now, and only the claim's Events say when it got one.
-    begun_at = min((event.first_at for event in events if event.reason in _BEGUN), default=pod.created)
-    if node and (key not in snapshot.events or snapshot.taken_at < begun_at + USUAL_MOVE_SECONDS):
-        cause += ". That should end by itself within two minutes"
-        return Problem(
-            Kind.VOLUME_DELAYED, cause, remedy, driver, ends_by_itself=True, shared_cause=driver, only_warns=True
+    def _waits_for_a_node(self, claim: Claim) -> bool:
+        if storage_class := self._snapshot.storage.class_of(claim):
+            return storage_class.waits_for_a_node
+        return not self._sees_the_cluster and not self._pod.node and not is_refused_as_unbound(self._pod)
+
+    def _before_a_node_is_chosen(self, claim: Claim) -> Problem | None:
+        verdict = self._pod.startup.scheduler_says
+        if self._pod.node:
+            lack = "It gets a volume only when a scheduler places its pod, and this pod names its node itself"
+            return self._other(lack, Remedy("Select the node with a nodeSelector, and not with nodeName"))
+        if verdict and not blames_a_volume(verdict):
+            return None
+        cause, storage_class = claim_cause_in(verdict), self._snapshot.storage.class_of(claim)
+        # The verdict names no claim. Only a class with no provisioner runs out of volumes, and only another of space.
+        is_static = storage_class is not None and storage_class.driver == NO_PROVISIONER
+        possible = ClaimCause.NO_VOLUME_LEFT if is_static else ClaimCause.NO_CAPACITY
+        if cause is possible or (storage_class is None and cause is not ClaimCause.OTHER):
+            return self._problem(cause, f'Its class is {claim.storage_class}. The scheduler says: "{verdict}"')
+        return self._failed()  # A provisioner that fails may take its claim off the chosen node.
+
+    def _failed(self) -> Problem | None:
+        for event in reversed(self._events):
+            if not (event.is_warning or event.reason in _NOT_BOUND):
+                continue
+            cause = claim_cause_in(event.message)
+            if cause in (ClaimCause.NO_DEFAULT_CLASS, ClaimCause.CLASS_MISSING) and self._sees_the_cluster:
+                continue  # The class has come since.
+            if cause_in(self._driver or "", event.message) is AttachCause.ACCOUNT_QUOTA:
+                cause = ClaimCause.ACCOUNT_QUOTA
+            if event.message:  # A dump keeps the messages of warnings alone.
+                return self._problem(cause, f"Its latest Event is {event}")
+        return None
+
+    def _without_an_error(self, node: str | None) -> Problem:
+        # The pod may have waited for a node until just now, and only the claim's Events say when it got one.
+        pod, now = self._pod, self._snapshot.taken_at
+        begun = (event.first_at for event in self._events if event.reason in _BEGUN)
+        begun_at = min(begun, default=pod.created) if self._key in self._snapshot.events else now
+        if node and now < begun_at + USUAL_MOVE_SECONDS:
+            step = f"The volume of claim {self._name} is being provisioned for {node}"
+            return delayed(step, self._driver, due_after=begun_at + USUAL_MOVE_SECONDS - waiting_since(pod))
+        where = f" for {node}" if node else ""
+        lack = f"It waits for provisioning{where}, and no provisioner has reported an error"
+        advice = "Unless the volume is being filled from a snapshot or a clone, check that the class's provisioner runs"
+        return self._other(lack, Remedy(advice, (describe("pvc", self._key),)))
+
+    @property
+    def _driver(self) -> str | None:
+        claim = self._snapshot.claims.get(self._key)
+        storage_class = self._snapshot.storage.class_of(claim) if claim else None
+        return storage_class.driver if storage_class and storage_class.driver != NO_PROVISIONER else None
+
+    def _other(self, fact: str, remedy: Remedy) -> Problem:
+        return self._problem(ClaimCause.OTHER, fact, remedy)
+
+    def _problem(self, cause: ClaimCause, fact: str = "", remedy: Remedy | None = None) -> Problem:
+        detail = sentences(brief(f"The claim is {self._name}"), fact)
+        remedy = remedy or self._remedy(cause)
+        return Problem(Kind.CLAIM_UNBOUND, _CAUSES[cause], remedy, self._driver, detail=detail, cause_name=cause)
+
+    def _remedy(self, cause: ClaimCause) -> Remedy:
+        namespace = self._pod.namespace
+        match cause:
+            case ClaimCause.NO_DEFAULT_CLASS:
+                return self._give_it_a_class()
+            case ClaimCause.CLASS_MISSING:
+                return Remedy("Create the StorageClass. If its name is wrong, correct the name and recreate the claim")
+            case ClaimCause.NO_CAPACITY:
+                advice = (
+                    "Add or free space in the storage, or recreate the claim smaller. Some drivers list what is free"
+                )
+                return Remedy(advice, (kubectl("get", "csistoragecapacities", "-A", "-o", _FREE_CAPACITY),))
+            case ClaimCause.NO_VOLUME_LEFT:
+                advice = (
+                    "Add a PersistentVolume of the claim's class, size and access mode, on a node that the pod can use"
+                )
+                return Remedy(f"{advice}. These are the present ones", (kubectl("get", "pv"),))
+            case ClaimCause.SNAPSHOT_NOT_READY:
+                advice = "Wait if the snapshot is still being taken. If it is missing or has failed, take another"
+                return Remedy(advice, (kubectl("describe", "volumesnapshots", "-n", namespace),))
+            case ClaimCause.ACCOUNT_QUOTA:
+                return Remedy("Have the quota raised, or delete unused volumes. Another node will not help")
+            case ClaimCause.NODE_GONE:
+                let_go = kubectl("annotate", "pvc", "-n", namespace, self._name, f"{SELECTED_NODE}-")
+                return Remedy("Let the scheduler choose another node", (let_go,))
+            case ClaimCause.DELETING:
+                return Remedy(
+                    "Save the data. Once the claim has gone, create it again",
+                    risk="A deletion cannot be undone, and the volume's data goes too unless its reclaim policy is Retain",
+                )
+        return Remedy("Fix what the Event names. The provisioner's log says more", (describe("pvc", self._key),))
+
+    def _give_it_a_class(self) -> Remedy:
+        """Kubernetes lets a claim's class be set once, if it was left out."""
+        classes = self._snapshot.classes
+        uses = Counter(claim.storage_class for claim in self._snapshot.claims.values())
+        provisioning = sorted(name for name in classes if classes[name].driver != NO_PROVISIONER)
+        if not provisioning:
+            return Remedy("Set the claim's storageClassName, or have a default StorageClass made")
+        usual = max(provisioning, key=uses.__getitem__)
+        command = patch("pvc", self._pod.namespace, self._name, {"spec": {"storageClassName": usual}})
+        choice = f"The cluster has {some_of(provisioning, 5)}. " if len(provisioning) > 1 else ""
+        return Remedy(
+            f"Give the claim the class {usual}",
+            (command,),
+            f"{choice}A claim's class cannot be changed again",
+            "For later claims, name the class in the workload, or mark a StorageClass as the default",
         )
-    cause += ", and no provisioner has reported an error. Unless a volume is being filled, it does not end by itself"
-    return Problem(Kind.CLAIM_UNBOUND, cause, remedy, driver, shared_cause=(claim.storage_class, None))
 
 
-def awaits_only_mounts(fleet: Fleet, pod: Pod) -> bool:
-    usage = fleet.nodes.get(pod.node or "")
-    if usage is None:
-        return False
-    return all(
-        fleet.is_attached(usage, volume) for volume in fleet.volumes_of(pod) if fleet.needs_attach(volume.driver)
-    )
+def is_refused_as_unbound(pod: Pod) -> bool:
+    """Whether the scheduler waits for one of the pod's claims to be bound before it looks at any node."""
+    return "unbound immediate" in pod.startup.scheduler_says
 
 
-def mount_failing(fleet: Fleet, pod: Pod) -> Problem | None:
-    steps = [event for event in fleet.snapshot.events[pod.uid] if event.reason in _FAILED + _AFTER_MOUNTS]
-    if not steps or steps[-1].reason not in _FAILED or not awaits_only_mounts(fleet, pod):
-        return None
-    if steps[-1].message.startswith(_WAITED_TOO_LONG) and steps[-1].last_at < _attached_at(fleet, pod):
-        return None
-    drivers = {volume.driver for volume in fleet.volumes_of(pod)}
-    return Problem(
-        Kind.MOUNT_FAILING,
-        f'no attach is pending, but a volume does not mount on {pod.node}. The kubelet says: "'
-        f'{brief(steps[-1].message)}". It tries again every two minutes, which helps only once that is mended',
-        Remedy(f"Mend what it names. For a CSI volume, the log of the driver's node plugin on {pod.node} says more"),
-        drivers.pop() if len(drivers) == 1 else None,
-        shared_cause=(pod.namespace, steps[-1].message),
-    )
-
-
-def _attached_at(fleet: Fleet, pod: Pod) -> float:
-    attachments = (fleet.attachment_of(fleet.nodes[pod.node or ""], volume) for volume in fleet.volumes_of(pod))
-    return max((attachment.attached_at for attachment in attachments if attachment), default=0)
+def deletion_of(finalizers: Sequence[str]) -> str:
+    """Says what keeps a claim that is being deleted."""
+    if not finalizers:
+        return ""
+    if list(finalizers) == [_IN_USE_FINALIZER]:
+        return f"The finalizer {_IN_USE_FINALIZER} keeps it until no pod on a node uses it"
+    others = [finalizer for finalizer in finalizers if finalizer != _IN_USE_FINALIZER]
+    return brief(f"The finalizer {' and '.join(others)} keeps it until the controller that set the finalizer is done")

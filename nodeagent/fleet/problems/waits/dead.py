@@ -12,7 +12,7 @@ from nodeagent.fleet.model.selectors import Taint, tolerates
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Access
 from nodeagent.fleet.problems.kinds import Kind
-from nodeagent.fleet.problems.problem import USUAL_MOVE_SECONDS, HeldBy, Problem, Remedy, kubectl, quoted
+from nodeagent.fleet.problems.problem import USUAL_MOVE_SECONDS, HeldBy, Problem, Remedy, kubectl
 from nodeagent.fleet.problems.waits.held import is_shutting_down
 from nodeagent.fleet.problems.waits.wait import (
     DOES_NOT_END,
@@ -27,23 +27,23 @@ FORCE_DETACH_SECONDS = 360  # From when no pod wants the volume of a node that i
 
 FORCED_DETACH_RISK = "A forced detach loses data if the machine still writes"
 OUT_OF_SERVICE = Taint("node.kubernetes.io/out-of-service", "nodeshutdown", "NoExecute")
-_UNLESS_IT_RETURNS = f"{DOES_NOT_END}, unless the node returns"
 
 
-def detach_failing(fleet: Fleet, attachment: Attachment, volume_words: str) -> Problem:
+def detach_failing(fleet: Fleet, attachment: Attachment, volume_name: str) -> Problem:
+    """`volume_name` begins a sentence."""
     driver, node = attachment.driver, attachment.node
     if attachment.detach_error:
-        answer = f'The cloud says: "{brief(attachment.detach_error)}"'
+        answer = f'fails to detach. The cloud says: "{brief(attachment.detach_error)}"'
     else:
-        answer = f"The detach has had no answer since {clock_time(attachment.deleted_at, fleet.snapshot.taken_at)}"
+        answer = f"has had no answer since {clock_time(attachment.deleted_at, fleet.snapshot.taken_at)}"
     slot = ", where it still takes a slot" if node in fleet.nodes else ", which is gone"
     return Problem(
         Kind.DETACH_FAILING,
-        f"{volume_words} does not detach from {node}{slot}. {answer}. It ends only when a retry succeeds",
+        f"A volume does not detach from {node}{slot}",
         _remedy_for_detach(fleet, attachment),
         driver,
+        detail=f"{volume_name} {answer}",
         held_by=HeldBy(node),
-        shared_cause=(driver, node, has_lost_its_volume(fleet, attachment) and attachment.name),
         attachment=attachment.name,
         due_after=0,
     )
@@ -52,17 +52,17 @@ def detach_failing(fleet: Fleet, attachment: Attachment, volume_words: str) -> P
 def _remedy_for_detach(fleet: Fleet, attachment: Attachment) -> Remedy:
     if not has_lost_its_volume(fleet, attachment) or is_in_use_on_a_ready_node(fleet, attachment):
         return Remedy(
-            f"See that the controller plugin of {attachment.driver} runs, and mend what its log names. Removing the "
-            "VolumeAttachment's finalizer would detach nothing, and hide which node has the volume"
+            f"Check that the controller plugin of {attachment.driver} runs, and fix the error in its log. Removing the "
+            "VolumeAttachment's finalizer would detach nothing, and would hide which node has the volume"
         )
     release = kubectl(
         "patch", "volumeattachment", attachment.name, "--type=merge", "-p", '{"metadata":{"finalizers":null}}'
     )
-    risk = (
-        "Its PersistentVolume is gone, so the attacher cannot detach it. A detach loses data if the machine still "
-        "writes to the disk"
+    advice = (
+        "The PersistentVolume is gone, so the CSI driver cannot detach the disk. Detach it in the cloud's console, and "
+        "only then run"
     )
-    return Remedy(f"Detach it in the cloud's console, and only then run {quoted(release)}", (release,), risk)
+    return Remedy(advice, (release,), "A detach loses data if the machine still writes to the disk")
 
 
 def has_lost_its_volume(fleet: Fleet, attachment: Attachment) -> bool:
@@ -84,22 +84,22 @@ def orphaned(fleet: Fleet, wanted: WantedVolume, location: VolumeLocation) -> Pr
     usage = fleet.nodes.get(wanted.pod.node or "")
     if location.pod:
         ends_by_itself = True
-        ending = f"Kubernetes removes its pod {location.pod.key} within two minutes, and detaches it six minutes later"
+        ending = f"Kubernetes soon removes the pod {location.pod.key}, and detaches the volume six minutes later"
     elif usage and fleet.attachment_of(usage, wanted.volume):
         ends_by_itself, ending = False, f"Kubernetes ignores that VolumeAttachment. {DOES_NOT_END}"
     else:
         ends_by_itself, ending = forced_detach_ending(fleet, replaced_at(fleet, wanted.pod))
-    is_safe = "the machine is off or deleted" + (", and that the pod has gone" if location.pod else "")
+    is_safe = "the machine is off or deleted" + (", and that the old pod has gone" if location.pod else "")
     return Problem(
         Kind.ATTACHMENT_ORPHANED,
-        f"{wanted} is held by {location.node_name}, a node that is gone. {ending}",
+        f"The pod's volume is attached to {location.node_name}, a node that is gone",
         force_detach(fleet.attachments.on_gone_node(location.node_name), is_safe)
         if location.attachment
         else Remedy("Wait"),
         wanted.volume.driver,
+        detail=f"{wanted}: {ending}",
         held_by=location.held_by,
         ends_by_itself=ends_by_itself,
-        shared_cause=location.node_name,
         attachment=location.attachment_name,
         due_after=SETTLE_SECONDS,
     )
@@ -110,7 +110,7 @@ def force_detach(attachments: Iterable[Attachment], is_safe: str) -> Remedy:
     delete = kubectl(
         "delete", "volumeattachment", *sorted(attachment.name for attachment in attachments), "--wait=false"
     )
-    return Remedy(f"Make sure that {is_safe}. Only then run {quoted(delete)}", (delete,), FORCED_DETACH_RISK)
+    return Remedy(f"Make sure that {is_safe}. Only then run", (delete,), FORCED_DETACH_RISK)
 
 
 def forced_detach_ending(fleet: Fleet, unwanted_since: float | None) -> tuple[bool, str]:
@@ -120,13 +120,13 @@ def forced_detach_ending(fleet: Fleet, unwanted_since: float | None) -> tuple[bo
     """
     now = fleet.snapshot.taken_at
     if unwanted_since is None:
-        return True, "It ends by itself six minutes after the old pod went, unless forced detaches are switched off"
+        return True, "Kubernetes detaches it six minutes after the old pod went, unless that is switched off"
     due = unwanted_since + FORCE_DETACH_SECONDS
     if now >= due + FORCE_DETACH_SECONDS:
         return False, f"Kubernetes should have detached it at about {clock_time(due, now)}, so that may be switched off"
     if now >= due:
-        return True, "It is due to end by itself now, or six minutes after a restart of the controller manager"
-    return True, f"It ends by itself at about {clock_time(due, now)}, six minutes after the old pod let go"
+        return True, "Kubernetes is due to detach it now, or six minutes after a restart of the controller manager"
+    return True, f"Kubernetes detaches it at about {clock_time(due, now)}, six minutes after the old pod went"
 
 
 def replaced_at(fleet: Fleet, pod: Pod) -> float | None:
@@ -144,22 +144,22 @@ class DeadNodes:
         """The wait of a pod elsewhere."""
         old_pod = location.pod
         if _is_being_freed(node, old_pod):
-            ends_by_itself, ending = True, "The node is marked as out of service, so it should end within a minute"
+            ends_by_itself, ending = True, "The node is out of service, so the wait should end within a minute"
         elif old_pod is None:
             ends_by_itself, ending = forced_detach_ending(self._fleet, replaced_at(self._fleet, wanted.pod))
         elif old_pod.is_terminating and not old_pod.has_running_container and wanted.access is Access.ONE_NODE:
             ends_by_itself, ending = forced_detach_ending(self._fleet, old_pod.deleted_at)
         else:
-            ends_by_itself, ending = False, f"Its pod {old_pod.key} {self._fate(old_pod, node)}. {_UNLESS_IT_RETURNS}"
+            ends_by_itself, ending = False, f"The pod {old_pod.key} {self._fate(old_pod, node)}"
         may_finish_the_move = not node.is_silent and (old_pod is None or old_pod.is_terminating)
         return Problem(
             Kind.VOLUME_HELD_BY_DEAD_NODE,
-            f"{wanted} is held by {_described(node, self._now)}. {ending}",
+            _cause(node, self._now),
             self._remedy_for(node.name),
             wanted.volume.driver,
+            detail=f"{wanted}: {ending}",
             held_by=location.held_by,
             ends_by_itself=ends_by_itself,
-            shared_cause=node.name,
             attachment=location.attachment_name,
             due_after=USUAL_MOVE_SECONDS if may_finish_the_move else 0,
         )
@@ -171,17 +171,17 @@ class DeadNodes:
         if wanted is None or (not node.is_silent and is_shutting_down(pod, self._now)):
             return None
         if is_freed := _is_being_freed(node, pod):
-            ending = "The node is marked as out of service, so the pod should go within a minute"
+            ending = "The node is out of service, so this pod should go within a minute"
         else:
-            ending = f"The pod {self._fate(pod, node)}. {_UNLESS_IT_RETURNS}"
+            ending = f"This pod {self._fate(pod, node)}"
         return Problem(
             Kind.VOLUME_HELD_BY_DEAD_NODE,
-            f"it is on {_described(node, self._now)}, with {wanted}. {ending}",
+            _cause(node, self._now),
             self._remedy_for(node.name),
             wanted.volume.driver,
+            detail=f"{wanted}: {ending}",
             held_by=HeldBy(node.name, pod.key),
             ends_by_itself=is_freed,
-            shared_cause=node.name,
             only_warns=not self._needs_a_person(pod, node),
             due_after=0,
         )
@@ -221,7 +221,7 @@ class DeadNodes:
             return "is not being evicted: the node has no NoExecute taint, as when much of its zone is down"
         evicted_at = _eviction_time(pod, node)
         if evicted_at == math.inf:
-            return "tolerates that for good, so nothing will evict it"
+            return "tolerates a dead node for good, so nothing will evict it"
         return f"is due for eviction at about {clock_time(evicted_at, self._now)}, and then stays Terminating"
 
     def _remedy(self, node_name: str) -> Remedy:
@@ -240,19 +240,18 @@ class DeadNodes:
                 "Wait. If it lasts, a finalizer keeps the pod, or the controller manager is down. Remove the taint "
                 "once the node has recovered"
             )
-        risk = "Forcing its volumes off loses data if the machine still runs, and ends every pod there"
+        risk = "Forcing the volumes off loses data if the machine still runs, and ends every pod there"
         if not node.is_silent:
-            risk = f"Its kubelet said so itself, so the machine may well run: mend the node if you can. {risk}"
-        advice = (
-            f"Make sure that the machine is off. Only then run {quoted(*commands)}. "
-            "Remove the taint once the node has recovered"
-        )
-        return Remedy(advice, tuple(commands), risk)
+            risk = f"The kubelet still reports, so the machine may well run: repair the node if you can. {risk}"
+        advice = "Make sure that the machine is off. Only then run"
+        return Remedy(advice, tuple(commands), risk, "Remove the taint once the node has recovered")
 
 
-def _described(node: Node, now: float) -> str:
+def _cause(node: Node, now: float) -> str:
     since = f" since {clock_time(node.unready_since, now)}" if node.unready_since else ""
-    return f"{node.name}, which has been {'unreachable' if node.is_silent else 'unready'}{since}"
+    return (
+        f"The pod's volume is on {node.name}, which has been {'unreachable' if node.is_silent else 'not ready'}{since}"
+    )
 
 
 def _is_being_freed(node: Node, pod: Pod | None) -> bool:

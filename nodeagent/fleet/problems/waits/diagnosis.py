@@ -21,9 +21,19 @@ from nodeagent.fleet.problems.waits.attaches import (
     held_beside,
     pod_stuck,
 )
-from nodeagent.fleet.problems.waits.claims import awaits_only_mounts, claim_unbound, mount_failing
+from nodeagent.fleet.problems.waits.claims import ClaimOfPod, is_refused_as_unbound
 from nodeagent.fleet.problems.waits.dead import DeadNodes, detach_failing, orphaned
 from nodeagent.fleet.problems.waits.held import held_by_pod, stays_terminating, unmount_stuck
+from nodeagent.fleet.problems.waits.mounts import attached_at, container_failing, mount_failing
+from nodeagent.fleet.problems.waits.own_namespace import waits_seen_from_its_namespace
+from nodeagent.fleet.problems.waits.symptom import (
+    awaits_only_mounts,
+    blames_a_volume,
+    lacks_its_volumes,
+    scheduler_blamed_a_volume,
+    unexplained,
+)
+from nodeagent.fleet.problems.waits.unplaced import Unplaced
 from nodeagent.fleet.problems.waits.wait import VolumeLocation, WantedVolume, delayed, waiting_since
 from nodeagent.limits.volume_attachment import HUNG_AFTER_SECONDS, Attachment
 
@@ -39,12 +49,14 @@ class Waits:
         self._now = fleet.snapshot.taken_at
         self._loads: Loads = {}
         self._dead_nodes = DeadNodes(fleet)
+        self._unplaced = Unplaced(fleet)
         self._unready_nodes = {name for name, node in fleet.snapshot.nodes.items() if node.is_unready}
+        self._sees_the_cluster = not fleet.snapshot.lacks(Missing.CLUSTER)
 
     def reported(self) -> Iterator[tuple[Pod, Problem]]:
         """The pods whose waits are due, each once. One that is only in its replacement's way is left to that."""
         replaced = set()
-        for pod in self._fleet.pending_pods:
+        for pod in self._fleet.starting_pods:
             if not self._may_stay(pod) and (wait := self.of(pod)) and self.is_due(pod, wait):
                 if wait.held_by.pod:
                     replaced.add((wait.held_by.pod, _owner_key(pod)))
@@ -57,59 +69,83 @@ class Waits:
 
     def of(self, pod: Pod) -> Problem | None:
         """The worst of the pod's waits, be it due or not."""
-        if pod.node in self._unready_nodes and (stranded := self._dead_nodes.wait_of_pod_there(pod)):
-            return stranded
-        if pod.is_terminating:
-            return stays_terminating(self._fleet, pod)
-        if not pod.is_pending or pod.is_gated:
-            return None
-        failures = failures_of(self._fleet, pod, self._loads)
-        if failures and failures[0].is_stuck:
-            return pod_stuck(self._fleet, failures[0])
-        if not pod.is_yet_to_mount:
-            return attach_failing(failures[0]) if failures else None
-        waits = list(self._waits_for_volumes(pod, failures))
-        if pod.uid in self._fleet.snapshot.events and (failing_mount := mount_failing(self._fleet, pod)):
-            waits.append(failing_mount)
-        return waits[0] if len(waits) == 1 else max(waits, key=lambda wait: self._gravity(pod, wait), default=None)
+        wait = self._present_wait(pod)
+        if wait and (wait.only_warns or not self.is_due(pod, wait)) and self._has_waited_since_its_creation(pod):
+            if wait.only_warns or wait.kind is Kind.VOLUME_DELAYED:
+                return replace(wait, only_warns=False, due_after=0)
+            return delayed(f"The pod has just got the node {pod.node}", wait.driver, wait.held_by, due_after=0)
+        return wait
 
     def is_due(self, pod: Pod, wait: Problem) -> bool:
         """Whether the pod has waited for longer than that state lasts in a healthy move."""
         return wait.due_after == 0 or self._now >= waiting_since(pod) + wait.due_after
 
+    def _has_waited_since_its_creation(self, pod: Pod) -> bool:
+        """A pod's wait does not begin again when it gets a node, if a volume had long kept it from one."""
+        is_old = self._now >= pod.created + USUAL_MOVE_SECONDS
+        return is_old and pod.is_yet_to_mount and scheduler_blamed_a_volume(self._fleet, pod)
+
+    def _present_wait(self, pod: Pod) -> Problem | None:
+        fleet = self._fleet
+        if pod.node in self._unready_nodes and (stranded := self._dead_nodes.wait_of_pod_there(pod)):
+            return stranded
+        if pod.is_terminating:
+            return stays_terminating(fleet, pod)
+        if not pod.is_starting or pod.is_gated:
+            return None
+        failures = failures_of(fleet, pod, self._loads)
+        if failures and failures[0].is_stuck:
+            return pod_stuck(fleet, failures[0])
+        if not lacks_its_volumes(fleet, pod):
+            return attach_failing(failures[0]) if failures else container_failing(fleet, pod)
+        waits = list(self._known_waits(pod, failures))
+        if len(waits) > 1:
+            return max(waits, key=lambda wait: self._gravity(pod, wait))
+        return waits[0] if waits else self._without_a_known_cause(pod)
+
     def _gravity(self, pod: Pod, wait: Problem) -> tuple[bool, ...]:
-        has_a_cause = wait.kind is not Kind.VOLUME_DELAYED
-        return self.is_due(pod, wait), not wait.only_warns, not wait.ends_by_itself, has_a_cause
+        return self.is_due(pod, wait), not wait.ends_by_itself, wait.kind is not Kind.VOLUME_DELAYED
+
+    def _without_a_known_cause(self, pod: Pod) -> Problem | None:
+        verdict = pod.startup.scheduler_says
+        if verdict and not blames_a_volume(verdict):
+            return None
+        wait = unexplained(self._fleet, pod)
+        if self._now < attached_at(self._fleet, pod) + USUAL_MOVE_SECONDS:
+            return delayed(f"The volume is attached to {pod.node}, and is being mounted", wait.driver)
+        return wait
 
     def _may_stay(self, pod: Pod) -> bool:
         """Whether it may keep its volumes and its name, so that no replacement is made that could wait."""
         return pod.is_terminating or pod.node in self._unready_nodes
 
-    def _waits_for_volumes(self, pod: Pod, failures: list[FailedAttach]) -> Iterator[Problem]:
-        usage, failure_of = self._fleet.nodes.get(pod.node or ""), {failure.volume: failure for failure in failures}
+    def _known_waits(self, pod: Pod, failures: list[FailedAttach]) -> Iterator[Problem]:
+        fleet, usage = self._fleet, self._fleet.nodes.get(pod.node or "")
+        failure_of = {failure.volume: failure for failure in failures}
         for entry in pod.volumes:
-            if bound := self._fleet.snapshot.storage.bound_volume_of(entry):
+            if self._sees_the_cluster and (bound := fleet.snapshot.storage.bound_volume_of(entry)):
                 wanted = WantedVolume(pod, entry, *bound)
                 failure = failure_of.get(wanted.volume)
                 if wait := self._on_its_node(wanted, usage, failure) if usage else self._without_a_node(wanted):
-                    yield self._with_earlier_wait(wanted, wait)
-            if entry.claim and (wait := claim_unbound(self._fleet, pod, entry.claim)):
+                    yield wait
+            if entry.claim and (wait := ClaimOfPod(fleet, pod, entry).wait()):
                 yield wait
 
-    def _with_earlier_wait(self, wanted: WantedVolume, wait: Problem) -> Problem:
-        """A pod that must have its volume alone has waited for it since before it had a node."""
-        pod = wanted.pod
-        if wanted.access is Access.ONE_POD and not self.is_due(pod, wait) and self._is_older_than_a_move(pod):
-            return replace(delayed(wanted, f"is on its way to {pod.node}", wait.held_by), due_after=0)
-        return wait
-
-    def _is_older_than_a_move(self, pod: Pod) -> bool:
-        return self._now >= pod.created + USUAL_MOVE_SECONDS
+        if not self._sees_the_cluster:
+            yield from waits_seen_from_its_namespace(fleet, pod)
+        elif usage:
+            yield from filter(None, (driver_missing(usage, driver) for driver in pod.startup.inline_drivers))
+            if awaits_only_mounts(fleet, pod) and (wait := mount_failing(fleet, pod)):
+                yield wait
+        elif (
+            not pod.node and pod.volumes and pod.key not in fleet.provisioning and (wait := self._unplaced.wait_of(pod))
+        ):
+            yield wait
 
     def _without_a_node(self, wanted: WantedVolume) -> Problem | None:
         """The scheduler minds another pod's volume only if that is for one pod. A dead node's blocks all the same."""
         if wanted.pod.node:
-            return delayed(wanted, f"is wanted on {wanted.pod.node}, which is gone, so Kubernetes will remove the pod")
+            return wanted.delayed(f"is wanted on {wanted.pod.node}, which is gone, so Kubernetes will remove the pod")
         if wanted.access is Access.MANY_NODES:
             return None
         attachment = self._fleet.attachments.holding(wanted.volume, but_on=None)
@@ -120,8 +156,6 @@ class Waits:
         location = self._location(wanted, attachment.node, attachment) if attachment else None
         if location and location.pods and location.node and location.node.is_unready:
             return self._held(wanted, location)
-        if wanted.access is Access.ONE_POD and wanted.pod.met_a_claim_in_use:
-            return delayed(wanted, "is no longer another pod's, and the scheduler is yet to try again")
         return None
 
     def _on_its_node(self, wanted: WantedVolume, usage: NodeUsage, failure: FailedAttach | None) -> Problem | None:
@@ -162,8 +196,8 @@ class Waits:
         if location.node is None:
             return orphaned(self._fleet, wanted, location)
         if not location.pods and not location.node.lists_as_in_use(wanted.volume):
-            cause = f"{wanted} is attached to {location.node_name}, which is done with it, and no detach has begun"
-            return controller_manager_down(wanted, cause, location.held_by)
+            sign = f"is attached to {location.node_name}, which is done with it, and no detach has begun"
+            return controller_manager_down(wanted, sign, location.held_by)
         if location.node.is_unready:
             return self._dead_nodes.wait_behind(wanted, location, location.node)
         return held_by_pod(self._fleet, wanted, location) or unmount_stuck(wanted, location)
@@ -171,12 +205,12 @@ class Waits:
     def _detaching(self, wanted: WantedVolume, attachment: Attachment) -> Problem:
         if attachment.is_detach_failing(self._now):
             return detach_failing(self._fleet, attachment, str(wanted))
-        return delayed(wanted, f"is being detached from {attachment.node}", HeldBy(attachment.node))
+        return wanted.delayed(f"is being detached from {attachment.node}", HeldBy(attachment.node))
 
     def _attaching(self, wanted: WantedVolume, usage: NodeUsage, attachment: Attachment) -> Problem:
         if usage.is_unanswered(attachment) and (down := attacher_down(attachment, self._now)):
             return down
-        return delayed(wanted, f"is being attached to {attachment.node}")
+        return wanted.delayed(f"is being attached to {attachment.node}")
 
     def _unlisted(self, wanted: WantedVolume, usage: NodeUsage, attachment: Attachment) -> Problem | None:
         """The kubelet mounts an attached volume only once the attach/detach controller has listed it in the Node."""
@@ -184,10 +218,10 @@ class Waits:
         if node.lists_as_attached(wanted.volume):
             return None
         if self._now < (attachment.attached_at or attachment.created) + LONGEST_LISTING_SECONDS:
-            return delayed(wanted, f"is attached to {node.name}, and Kubernetes is yet to notice")
+            return wanted.delayed(f"is attached to {node.name}, and Kubernetes has not noticed yet")
         if not node.lists_as_in_use(wanted.volume):
             return None
-        return controller_manager_down(wanted, f"{wanted} is attached to {node.name}, but the Node does not list it")
+        return controller_manager_down(wanted, f"is attached to {node.name}, but the Node does not list it")
 
     def _without_attachment(self, wanted: WantedVolume, usage: NodeUsage) -> Problem | None:
         """An attach or a detach elsewhere that has no answer holds up the next for two minutes."""
@@ -196,17 +230,16 @@ class Waits:
             if other.is_deleted and not other.detach_error:
                 return self._detaching(wanted, other)
             if not other.error and self._now < other.created + 2 * HUNG_AFTER_SECONDS:
-                return delayed(wanted, f"waits for an earlier attach to {other.node}", HeldBy(other.node))
+                return wanted.delayed(f"waits for an earlier attach to {other.node}", HeldBy(other.node))
         node = usage.node
         if node.is_unready and not node.lists_as_in_use(wanted.volume):  # Its kubelet cannot ask.
-            return delayed(wanted, f"is about to be attached to {node.name}, which is not ready")
+            return wanted.delayed(f"is about to be attached to {node.name}, which is not ready")
         lacks_attachments = self._fleet.snapshot.lacks(Missing.ATTACHMENTS, Missing.ATTACHMENT_LIST)
         if lacks_attachments or node.lists_as_attached(wanted.volume):
             return None
         if node.lists_as_in_use(wanted.volume):
-            return controller_manager_down(wanted, f"{node.name} asks for {wanted}, and no VolumeAttachment is made")
-        has_just_arrived = self._now < waiting_since(wanted.pod) + USUAL_MOVE_SECONDS
-        return delayed(wanted, f"is about to be attached to {node.name}") if has_just_arrived else None
+            return controller_manager_down(wanted, f"is wanted on {node.name}, and gets no VolumeAttachment")
+        return None
 
 
 def _is_stray(wanted: WantedVolume, location: VolumeLocation) -> bool:
@@ -222,21 +255,28 @@ def _owner_key(pod: Pod) -> str | None:
     return pod.deployment or (pod.owner.uid if pod.owner else None)
 
 
-def subjects_in(fleet: Fleet) -> Iterator[Subject]:
-    """Yields the objects whose Events are needed: pods that have long awaited a mount, and their unbound claims."""
-    long_ago = fleet.snapshot.taken_at - USUAL_MOVE_SECONDS
+def subjects_in(fleet: Fleet, seconds_ahead: float = 0) -> Iterator[Subject]:
+    """Yields the objects whose Events are needed for the waits that are due now, or will be in so many seconds."""
+    long_ago = fleet.snapshot.taken_at + seconds_ahead - USUAL_MOVE_SECONDS
     attaching = _pods_with_a_pending_attach(fleet)
-    for pod in fleet.pending_pods:
-        if pod.key not in attaching and waiting_since(pod) <= long_ago and pod.is_yet_to_mount:
-            if awaits_only_mounts(fleet, pod):
+    for pod in fleet.starting_pods:
+        is_explained = pod.key in attaching and waiting_since(pod) <= long_ago - seconds_ahead
+        if pod.created <= long_ago and pod.is_yet_to_mount and not (is_explained or pod.is_gated):
+            lacks_a_claim = any(entry.template and entry.claim not in fleet.snapshot.claims for entry in pod.volumes)
+            if pod.node or lacks_a_claim:
                 yield Subject(POD_KIND, pod.namespace, pod.name, pod.uid)
             yield from unbound_claims_of(fleet, pod)
 
 
-def unbound_claims_of(fleet: Fleet, pod: Pod) -> list[Subject]:
-    claims = fleet.snapshot.claims
-    keys = [entry.claim for entry in pod.volumes if entry.claim in claims and not claims[entry.claim].volume_name]
-    return [Subject(CLAIM_KIND, pod.namespace, key.partition("/")[2], key) for key in keys]
+def unbound_claims_of(fleet: Fleet, pod: Pod) -> Iterator[Subject]:
+    """Yields the claims whose Events may say why the pod waits."""
+    snapshot, verdict = fleet.snapshot, pod.startup.scheduler_says
+    if verdict and not blames_a_volume(verdict) and not snapshot.selected_node_of(pod):
+        return
+    for entry in pod.volumes:
+        claim = snapshot.claims.get(entry.claim)
+        if claim and (not claim.volume_name or is_refused_as_unbound(pod)):
+            yield Subject(CLAIM_KIND, pod.namespace, entry.claim_name, entry.claim)
 
 
 def _pods_with_a_pending_attach(fleet: Fleet) -> set[str]:

@@ -5,10 +5,9 @@ from collections.abc import Container, Iterator
 from msgspec.structs import replace
 
 from nodeagent.base import names
-from nodeagent.base.names import is_dns_name
 from nodeagent.base.objects import Json
 from nodeagent.base.text import clock_time
-from nodeagent.fleet.model.pods import JOB, POD_NAME_LABEL, REPLICA_SET, STATEFUL_SET, Pod
+from nodeagent.fleet.model.pods import JOB, POD_NAME_LABEL, STATEFUL_SET, Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Access
 from nodeagent.fleet.model.workloads import Deployment
@@ -21,43 +20,45 @@ from nodeagent.fleet.problems.problem import (
     delete_pod,
     kubectl,
     patch,
-    quoted,
+    sentences,
 )
-from nodeagent.fleet.problems.waits.wait import DOES_NOT_END, SETTLE_SECONDS, VolumeLocation, WantedVolume
+from nodeagent.fleet.problems.waits.wait import DOES_NOT_END, SETTLE_SECONDS, VolumeLocation, WantedVolume, workload_of
 from nodeagent.fleet.scheduling.needs import is_tied_to_any_node
 
 _RECREATE = {"spec": {"strategy": {"type": "Recreate", "rollingUpdate": None}}}  # Without the null it is refused.
 
 USUAL_TEARDOWN_SECONDS = 60  # From the end of a pod's grace period until its kubelet has reported the unmount.
-_SCALABLE = {REPLICA_SET: "replicaset", STATEFUL_SET: "statefulset"}
 
 
 def recreate_remedy(namespace: str, name: str, replicas: int, is_paused: bool) -> Remedy:
-    cost, commands = "downtime in each update, between the old pod and the new", []
+    risk, commands = "Each update then has downtime, between the old pod and the new", []
     if replicas > 1:  # Or the new pods spread, and all but those of one node wait.
-        cost += ", and one replica"
+        risk += ", and there is only one replica"
         commands.append(kubectl("scale", "deployment", name, "-n", namespace, "--replicas=1"))
     commands.append(patch("deployment", namespace, name, _RECREATE))
     if is_paused:
         commands.append(kubectl("rollout", "resume", "deployment", name, "-n", namespace))
-    return Remedy(f"Run {quoted(*commands)}", tuple(commands), f"This means {cost}")
+    return Remedy("Switch the Deployment to the strategy Recreate", tuple(commands), risk)
 
 
 def rollouts_that_will_hang(fleet: Fleet, hanging: Container[str]) -> Iterator[Problem]:
     """The warnings in advance. `hanging` has the keys of the Deployments for which it is too late."""
     for key, deployment in sorted(fleet.snapshot.deployments.items()):
-        if wanted := _volume_in_the_way(fleet, deployment):
+        if key not in hanging and (wanted := _volume_in_the_way(fleet, deployment)):
             template = deployment.template
-            where = "" if wanted.access is Access.ONE_POD else " if its new pod lands on another node"
+            where = "" if wanted.access is Access.ONE_POD else " if the new pod lands on another node"
             yield Problem(
                 Kind.ROLLOUT_WILL_HANG,
-                f"its next update will hang{where}: an old pod keeps {wanted} until the new one runs. That does not "
-                "end by itself",
+                f"The Deployment's next update will hang{where}: the old pod keeps the volume until the new pod runs",
                 recreate_remedy(template.namespace, template.name, deployment.replicas, is_paused=False),
                 wanted.volume.driver,
                 f"deployment/{key}",
-                is_repeated=key in hanging,
+                detail=f"{wanted} {_who_may_have(wanted)}",
             )
+
+
+def _who_may_have(wanted: WantedVolume) -> str:
+    return "is for one pod at a time" if wanted.access is Access.ONE_POD else "is for one node at a time"
 
 
 def _volume_in_the_way(fleet: Fleet, deployment: Deployment) -> WantedVolume | None:
@@ -86,35 +87,29 @@ def held_by_pod(fleet: Fleet, wanted: WantedVolume, location: VolumeLocation) ->
     other, node = location.pod, location.node_name
     if other is None:
         return None
-    due_after, only_warns, ends_by_itself = USUAL_MOVE_SECONDS, False, False
+    due_after, ends_by_itself, timing = USUAL_MOVE_SECONDS, False, ""
     grace_ends = clock_time(other.grace_ends_at, fleet.snapshot.taken_at)
     if is_shutting_down(other, fleet.snapshot.taken_at):
-        ending = f"That pod is shutting down, so it ends by itself, by about {grace_ends}"
-        remedy, only_warns, ends_by_itself = Remedy("Wait. Cutting the shutdown short may lose data"), True, True
+        cause, timing = "A pod that is shutting down has the volume", f"It should be gone by about {grace_ends}"
+        remedy, ends_by_itself = Remedy("Wait. Cutting the shutdown short may lose data"), True
     elif other.is_terminating and other.has_running_container:
-        ending = f"That pod should have stopped at {grace_ends}, and still runs. {DOES_NOT_END}"
-        remedy = Remedy(
-            f"Read the logs of the kubelet and the container runtime on {node}. A forced deletion frees nothing"
-        )
+        cause, timing = "A pod that does not stop has the volume", f"Its grace period ended at {grace_ends}"
+        remedy = Remedy(f"Read the logs of the kubelet and the runtime on {node}. A forced deletion frees nothing")
     elif other.is_terminating:
         return None
     elif other.owner and other.owner.kind == JOB:
-        ending, ends_by_itself = "That pod is a Job's, so it ends by itself when the pod has finished", True
-        remedy = Remedy(
-            "Wait. For the future, give each a claim of its own, or keep them on one node with a pod affinity"
-        )
+        cause, ends_by_itself = "A Job's pod has the volume until it has finished", True
+        remedy = Remedy("Wait. For later, give each workload its own claim, or keep both on one node by a pod affinity")
     else:
-        (ending, remedy), due_after = _deadlock(fleet, wanted, location, other), SETTLE_SECONDS
-    rule = "only one pod may have it" if wanted.access is Access.ONE_POD else "only one node may have it"
+        (cause, remedy), due_after = _deadlock(fleet, wanted, location, other), SETTLE_SECONDS
     return Problem(
         Kind.VOLUME_HELD_BY_POD,
-        f"{wanted} is held by the pod {other.key} on {node}, and {rule}. {ending}",
+        cause,
         remedy,
         wanted.volume.driver,
+        detail=sentences(f"{wanted} {_who_may_have(wanted)}, and the pod {other.key} has it on {node}", timing),
         held_by=location.held_by,
         ends_by_itself=ends_by_itself,
-        shared_cause=(other.key, _workload_of(wanted.pod) or wanted.pod.key),
-        only_warns=only_warns,
         due_after=due_after,
     )
 
@@ -133,7 +128,8 @@ def stays_terminating(fleet: Fleet, pod: Pod) -> Problem | None:
             wanted = WantedVolume(pod, entry, volume, access)
             location = VolumeLocation(usage.node.name, usage.node, [pod], fleet.attachment_of(usage, volume))
             wait = held_by_pod(fleet, wanted, location) or unmount_stuck(wanted, location)
-            return replace(wait, cause=f"it stays Terminating, so no replacement is made: {wait.cause}", due_after=0)
+            detail = sentences("The pod stays Terminating, so no replacement is made", wait.detail)
+            return replace(wait, detail=detail, due_after=0)
     return None
 
 
@@ -141,15 +137,15 @@ def unmount_stuck(wanted: WantedVolume, location: VolumeLocation) -> Problem:
     node, driver = location.node_name, wanted.volume.driver
     return Problem(
         Kind.UNMOUNT_STUCK,
-        f"{wanted} is still mounted on {node}, though no pod runs with it there. It ends only with the unmount",
+        f"The pod's volume is still mounted on {node}, though no pod runs with it there",
         Remedy(
             f"Read the logs of the kubelet and of the node plugin of {driver} on {node}, and look there for a process "
             "that keeps the mount busy",
-            risk="Do not force it off the node, which is ready: that loses data",
+            risk="Do not force the volume off the node, which is ready: that loses data",
         ),
         driver,
+        detail=f"{wanted} waits for the unmount",
         held_by=HeldBy(node),
-        shared_cause=(driver, node),
         attachment=location.attachment_name,
     )
 
@@ -157,40 +153,40 @@ def unmount_stuck(wanted: WantedVolume, location: VolumeLocation) -> Problem:
 def _deadlock(fleet: Fleet, wanted: WantedVolume, location: VolumeLocation, other: Pod) -> tuple[str, Remedy]:
     """How the two pods came to want one volume, and the remedy."""
     pod = wanted.pod
-    workload = _workload_of(pod)
-    if workload is None or workload != _workload_of(other):
-        return DOES_NOT_END, _remedy_for_strangers(fleet, wanted, location, other)
+    workload = workload_of(pod)
+    if workload is None or workload != workload_of(other):
+        return f"Another workload's pod has the volume. {DOES_NOT_END}", _remedy_for_strangers(
+            fleet, wanted, location, other
+        )
     kind, namespace, name = workload
     deployment = fleet.snapshot.deployments.get(f"{namespace}/{name}") if kind == "deployment" else None
     if pod.owner != other.owner and kind == "deployment":
         replicas = deployment.replicas if deployment else sum(pod.owner == other.owner for pod in location.pods)
         remedy = recreate_remedy(namespace, name, replicas, is_paused=bool(deployment and deployment.is_paused))
         if deployment is None:
-            remedy = replace(remedy, advice=f"{remedy.advice}. If the Deployment is paused, resume it too")
-        return f"The rolling update of the Deployment {name} waits on itself. {DOES_NOT_END}", remedy
+            remedy = replace(remedy, afterwards="If the Deployment is paused, resume it too")
+        return "A rolling update waits on itself: the old pod keeps the volume until the new pod runs", remedy
     commands = [kubectl("scale", kind, name, "-n", namespace, "--replicas=1")]
     if kind == "statefulset" and pod.ordinal == 0:  # It removes no pod while its first is not ready.
         others = sorted(other.name for other in location.pods if other.owner == pod.owner)
         commands.append(kubectl("delete", "pod", "-n", namespace, *others, "--wait=false"))
-    advice = f"Run {quoted(*commands)}. For more, give each a claim of its own, as a StatefulSet does"
-    remedy = Remedy(advice, tuple(commands), "This stops all replicas but one")
+    afterwards = "For more replicas, give each its own claim, as a StatefulSet's volumeClaimTemplates do"
+    remedy = Remedy("Scale the workload to one replica", tuple(commands), "This stops all other replicas", afterwards)
     return f"The replicas of one workload share the claim. {DOES_NOT_END}", remedy
 
 
 def _remedy_for_strangers(fleet: Fleet, wanted: WantedVolume, location: VolumeLocation, other: Pod) -> Remedy:
     pod = wanted.pod
-    workload = _workload_of(pod)
+    workload = workload_of(pod)
     if other.owner is None:
-        risk = "Deleting the other pod loses its work, as nothing makes it again"
-        return Remedy(f"If it can go, run {quoted(delete_pod(other))}", (delete_pod(other),), risk)
+        risk = "Deleting the other pod loses its work, as nothing recreates it"
+        return Remedy("If the other pod can go, delete it", (delete_pod(other),), risk)
     others_owner = fleet.owner_kind(other)
     # An affinity to a pod that does not come back would keep the workload from running at all.
     if wanted.access is Access.ONE_POD or not (others_owner and others_owner.replaces):
-        return Remedy(f"Give the pod a claim of its own. Or stop the workload of {other.key}, which means its downtime")
+        return Remedy("Give the pod its own claim. Or stop the other workload, which means its downtime")
     if workload is None or pod.names_its_node:
-        return Remedy(
-            f"Give the pod a claim of its own, or have it made again on {location.node_name}, beside {other.key}"
-        )
+        return Remedy(f"Give the pod its own claim, or recreate it on {location.node_name}, beside the other pod")
     commands = [patch(*workload, {"spec": {"template": {"spec": _beside(pod, location, other)}}})]
     if not pod.deployment:  # Only a Deployment replaces a pod that has not started.
         commands.append(delete_pod(pod))
@@ -198,7 +194,7 @@ def _remedy_for_strangers(fleet: Fleet, wanted: WantedVolume, location: VolumeLo
         "This restarts the workload's pods, replaces any required pod affinity of theirs, and lets them start only "
         "beside the other pod"
     )
-    return Remedy(f"Run {quoted(*commands)}. Or give it a claim of its own", tuple(commands), risk)
+    return Remedy("Give the pod its own claim, or keep it on the other pod's node", tuple(commands), risk)
 
 
 def _beside(pod: Pod, location: VolumeLocation, other: Pod) -> Json:
@@ -212,12 +208,3 @@ def _beside(pod: Pod, location: VolumeLocation, other: Pod) -> Json:
     if other.namespace != pod.namespace:
         term["namespaces"] = [other.namespace]
     return {"affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
-
-
-def _workload_of(pod: Pod) -> tuple[str, str, str] | None:
-    """The kind, namespace and name of its workload, where kubectl can scale and patch that."""
-    if pod.owner is None or pod.owner.kind not in _SCALABLE or not is_dns_name(pod.owner.name):
-        return None
-    if pod.deployment:
-        return "deployment", pod.namespace, pod.deployment
-    return _SCALABLE[pod.owner.kind], pod.namespace, pod.owner.name

@@ -1,0 +1,105 @@
+"""The waits for a mount that fails or is slow. The kubelet tells of those in Events, and in a container's status."""
+
+import re
+
+from nodeagent.base.text import brief
+from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.problem import Problem, Remedy, describe, kubectl, patch
+from nodeagent.fleet.problems.waits.symptom import kubelet_steps, only_driver_of, unexplained
+from nodeagent.fleet.problems.waits.wait import workload_of
+from nodeagent.rules.wait_errors import MountCause, is_not_of_a_volume, mount_cause_in
+
+# Kubelets before 1.28 say so of any slow attach or mount, beside the Event that has the cause.
+_ONLY_WAITED = re.compile(r"Unable to attach or mount volumes.*timed out waiting for the condition")
+_MISSING_OBJECT = re.compile(r'\b(secret|configmap) "([-.a-z0-9]+)" not found')
+_KINDS = {"secret": "Secret", "configmap": "ConfigMap"}
+_ON_ROOT_MISMATCH = {"spec": {"template": {"spec": {"securityContext": {"fsGroupChangePolicy": "OnRootMismatch"}}}}}
+
+_CAUSES = {
+    MountCause.OWNERSHIP_CHANGE: "The kubelet is changing the owner of every file in the pod's volume, for its fsGroup",
+    MountCause.STILL_IN_USE: "The pod's volume does not mount, because the storage says that it is still in use",
+    MountCause.FILE_SYSTEM: "The pod's volume does not mount, because its file system is damaged or of another type",
+    MountCause.SOURCE_MISSING: "The pod's volume does not mount, because its source does not exist",
+    MountCause.SUB_PATH: "The kubelet cannot prepare a subPath of the pod's volume",
+    MountCause.UNREACHABLE: "The pod's volume does not mount, because the node cannot reach the storage server",
+    MountCause.OTHER: "The pod's volume does not mount",
+}
+_REMEDIES = {
+    MountCause.STILL_IN_USE: Remedy(
+        "Look for a stale client of the volume on another node, such as the pod's last one. Unmount the volume there, "
+        "or shut that machine down",
+        risk="Two clients that write to one volume destroy its data, so break no lock while the other client runs",
+    ),
+    MountCause.FILE_SYSTEM: Remedy(
+        "Check that the PersistentVolume's fsType and mountOptions suit the disk. If they do, take a snapshot, then run "
+        "fsck on the device from the node, or restore a backup",
+        risk="A repair can lose files, and formatting loses them all",
+    ),
+    MountCause.SOURCE_MISSING: Remedy("Create the object, key or path that the error names, or correct the reference"),
+    MountCause.SUB_PATH: Remedy(
+        "Correct the subPath, or what the volume has at that path: it must not be a link out of the volume, and a "
+        "read-only volume must have it already. If the volume's mount has gone stale, recreate the pod"
+    ),
+    MountCause.UNREACHABLE: Remedy("Check that the server runs, and that DNS and firewalls let the node reach it"),
+}
+
+
+def mount_failing(fleet: Fleet, pod: Pod) -> Problem | None:
+    """For a pod whose kubelet is at the mounts. None where that has reported no trouble since the last attach."""
+    steps = kubelet_steps(fleet, pod)
+    telling = [event for event in steps if not _ONLY_WAITED.search(event.message)]
+    latest = (telling or [event for event in steps if event.last_at >= attached_at(fleet, pod)])[-1:]
+    return _failing(fleet, pod, latest[0].message) if latest else None
+
+
+def container_failing(fleet: Fleet, pod: Pod) -> Problem | None:
+    """For a pod whose volumes are mounted. Creating a container can still fail on one, as on a subPath."""
+    error = pod.startup.container_error
+    if not error or is_not_of_a_volume(error):
+        return None
+    return unexplained(fleet, pod) if mount_cause_in(error) is MountCause.OTHER else _failing(fleet, pod, error)
+
+
+def attached_at(fleet: Fleet, pod: Pod) -> float:
+    """When the last of the pod's volumes was attached. 0 is unknown."""
+    usage = fleet.nodes.get(pod.node or "")
+    attachments = (fleet.attachment_of(usage, volume) for volume in fleet.volumes_of(pod)) if usage else ()
+    return max((attachment.attached_at for attachment in attachments if attachment), default=0)
+
+
+def _failing(fleet: Fleet, pod: Pod, error: str) -> Problem:
+    cause = mount_cause_in(error)
+    return Problem(
+        Kind.MOUNT_FAILING,
+        _CAUSES[cause],
+        _remedy(pod, cause, error),
+        only_driver_of(fleet, pod),
+        detail=f'The kubelet on {pod.node} says: "{brief(error)}"',
+        ends_by_itself=cause is MountCause.OWNERSHIP_CHANGE,
+        cause_name=cause,
+    )
+
+
+def _remedy(pod: Pod, cause: MountCause, error: str) -> Remedy:
+    if cause is MountCause.OWNERSHIP_CHANGE:
+        return _skip_ownership_change(pod)
+    if cause is MountCause.SOURCE_MISSING and (missing := _MISSING_OBJECT.search(error)):
+        return Remedy(f"Create the {_KINDS[missing[1]]} {missing[2]} in {pod.namespace}")
+    if cause is not MountCause.OTHER:
+        return _REMEDIES[cause]
+    neighbours = kubectl("get", "pods", "-A", f"--field-selector=spec.nodeName={pod.node}")
+    advice = "Fix what the error names. For a CSI volume, find the driver's node plugin on that node and read its log"
+    return Remedy(advice, (describe("pod", pod.key), neighbours))
+
+
+def _skip_ownership_change(pod: Pod) -> Remedy:
+    advice = (
+        "Wait until the pod runs. Then set securityContext.fsGroupChangePolicy, so that later starts skip the change"
+    )
+    workload = workload_of(pod)
+    if workload is None:
+        return Remedy(f"{advice}. The value is OnRootMismatch", risk="A restart now would begin the change again")
+    risk = "The patch restarts the workload's pods, and a restart now would begin the change again"
+    return Remedy(advice, (patch(*workload, _ON_ROOT_MISMATCH),), risk)

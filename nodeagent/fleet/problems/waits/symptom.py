@@ -1,0 +1,140 @@
+"""Whether a pod that has not started may be waiting for a volume, and the finding where no known cause fits.
+
+A pod is taken to wait for a volume unless something shows that it does not. So a cause that we do not know, or an error
+in new words, is still reported.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from nodeagent.base.gaps import Missing
+from nodeagent.fleet.model.pods import Pod
+from nodeagent.fleet.model.snapshot import ReportedEvent
+from nodeagent.fleet.model.storage import NO_PROVISIONER
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.problem import Problem, Remedy, describe, sentences
+from nodeagent.fleet.problems.waits.wait import waiting_since
+
+FAILED_SCHEDULING = "FailedScheduling"
+MOUNT_TROUBLE = ("FailedMount", "FailedMapVolume", "VolumePermissionChangeInProgress")
+# The kubelet is past the mounts, or waits for the node's network. A pod's status shows none of these at once.
+_NOT_AT_THE_MOUNTS = (
+    "NetworkNotReady",
+    "FailedPrepareDynamicResources",
+    "FailedCreatePodSandBox",
+    "FailedPodSandBoxStatus",
+    "SandboxChanged",
+    "AddedInterface",
+    "Pulling",
+    "Pulled",
+    "Created",
+    "Started",
+)
+
+# Loose on purpose, so that another scheduler's words and a later release's match too.
+_OF_A_VOLUME = re.compile(r"volume|\bpvc?\b|\bcsi\b|storage|\bdisks?\b", re.IGNORECASE)
+# A taint's key and a resource's name may have any word in them. What follows "preemption:" is about other pods.
+_OF_SOMETHING_ELSE = re.compile(
+    r"taint \{[^}]*\}|Insufficient [^\s,]+|resourceclaim \"[^\"]*\"|preemption:.*", re.DOTALL
+)
+
+
+def blames_a_volume(verdict: str) -> bool:
+    """Whether the scheduler's message gives a volume as the reason against any node."""
+    return bool(_OF_A_VOLUME.search(_OF_SOMETHING_ELSE.sub("", verdict)))
+
+
+def scheduler_blamed_a_volume(fleet: Fleet, pod: Pod) -> bool:
+    """Whether the scheduler's last refusal of the pod named a volume. Once the pod has a node, only an Event tells."""
+    if not pod.node:
+        return blames_a_volume(pod.startup.scheduler_says)
+    refusals = [event for event in fleet.snapshot.events.get(pod.uid, ()) if event.reason == FAILED_SCHEDULING]
+    return bool(refusals) and not pod.has_started and blames_a_volume(refusals[-1].message)
+
+
+def kubelet_steps(fleet: Fleet, pod: Pod) -> list[ReportedEvent]:
+    """The Events that show how far the kubelet has come with this start of the pod, the oldest first."""
+    since = waiting_since(pod) if pod.has_started else 0
+    events = fleet.snapshot.events.get(pod.uid, ())
+    return [event for event in events if event.reason in MOUNT_TROUBLE + _NOT_AT_THE_MOUNTS and event.last_at >= since]
+
+
+def lacks_its_volumes(fleet: Fleet, pod: Pod) -> bool:
+    """False where the pod's status or its Events show that the kubelet is not waiting for its volumes."""
+    if not pod.is_yet_to_mount:
+        return False
+    steps = kubelet_steps(fleet, pod) if pod.uid in fleet.snapshot.events else ()
+    return not steps or steps[-1].reason in MOUNT_TROUBLE
+
+
+def awaits_only_mounts(fleet: Fleet, pod: Pod) -> bool:
+    usage = fleet.nodes.get(pod.node or "")
+    if usage is None:
+        return False
+    return all(
+        fleet.is_attached(usage, volume) for volume in fleet.volumes_of(pod) if fleet.needs_attach(volume.driver)
+    )
+
+
+def latest_warning(fleet: Fleet, subjects: Sequence[str]) -> ReportedEvent | None:
+    """The latest warning of those objects, other than the scheduler's verdict and our own Events."""
+    events = (event for subject in subjects for event in fleet.snapshot.events.get(subject, ()) if event.is_warning)
+    others = (event for event in events if event.reason not in (FAILED_SCHEDULING, *Kind))
+    return max(others, key=lambda event: event.last_at, default=None)
+
+
+def unexplained(fleet: Fleet, pod: Pod) -> Problem:
+    """Quotes Kubernetes, and says what was ruled out."""
+    if pod.node:
+        cause = "The pod has a node and does not start, and no known cause fits"
+        advice = "Read the pod's Events, then the logs of the kubelet and of the CSI driver's node plugin on its node"
+    else:
+        cause = "The pod gets no node, and no known cause fits"
+        advice = "Read the Events of the pod and of its claims. The scheduler tries again at least every five minutes"
+    detail = sentences(*_what_kubernetes_says(fleet, pod), *_what_is_known(fleet, pod))
+    remedy = Remedy(advice, (describe("pod", pod.key),))
+    return Problem(Kind.WAIT_UNEXPLAINED, cause, remedy, only_driver_of(fleet, pod), detail=detail)
+
+
+def only_driver_of(fleet: Fleet, pod: Pod) -> str | None:
+    """The CSI driver of the pod's volumes, if they have just one."""
+    drivers = drivers_of(fleet, pod)
+    return drivers[0] if len(drivers) == 1 else None
+
+
+def drivers_of(fleet: Fleet, pod: Pod) -> list[str]:
+    """The CSI drivers of the pod's volumes, inline ones too."""
+    return sorted(
+        {volume.driver for volume in fleet.volumes_of(pod)}.union(pod.startup.inline_drivers) - {"", NO_PROVISIONER}
+    )
+
+
+def _what_kubernetes_says(fleet: Fleet, pod: Pod) -> Iterator[str]:
+    if pod.startup.container_error:
+        yield f'The kubelet on {pod.node} says: "{pod.startup.container_error}"'
+    elif not pod.node:
+        verdict = pod.startup.scheduler_says
+        yield f'The scheduler says: "{verdict}"' if verdict else f"{pod.constraints.scheduler} has given no verdict"
+    elif warning := latest_warning(fleet, [pod.uid]):
+        yield f"The latest warning is {warning}"
+    elif not fleet.snapshot.lacks(Missing.EVENTS):
+        yield f"The kubelet on {pod.node} reports no error"
+
+
+def _what_is_known(fleet: Fleet, pod: Pod) -> Iterator[str]:
+    if fleet.snapshot.lacks(Missing.CLUSTER, Missing.ATTACHMENTS):
+        return
+    if not pod.node:
+        yield "Ruled out: a missing claim, a lack of slots, and volumes in a place with no node"
+    elif pod.startup.container_error:
+        yield "Ruled out: the attach and the mount"
+    elif not awaits_only_mounts(fleet, pod):
+        yield "A volume is not attached, and the kubelet has not asked for it. Ruled out: another node that has it"
+    else:
+        yield "Ruled out: an unbound claim, a missing CSI driver, a failed attach, and another node that has the volume"
+        if pod.startup.changes_ownership:
+            yield (
+                "The pod sets fsGroup, so the kubelet may be changing the owner of every file, which it does in silence "
+                "before Kubernetes 1.33. fsGroupChangePolicy: OnRootMismatch would skip that at later starts"
+            )

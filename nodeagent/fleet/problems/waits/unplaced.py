@@ -1,0 +1,191 @@
+"""The waits of a pod that gets no node: none is where its volumes are, has their CSI driver, or has the slots."""
+
+import functools
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from nodeagent.base.text import brief, some_of
+from nodeagent.fleet.model.pods import STATEFUL_SET, Pod
+from nodeagent.fleet.model.selectors import NodeSelector, Toleration, tolerates
+from nodeagent.fleet.model.storage import NO_PROVISIONER, PodVolume
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.problems.kinds import Kind
+from nodeagent.fleet.problems.problem import Problem, Remedy, delete_pod, describe, kubectl, sentences
+from nodeagent.fleet.problems.waits.symptom import blames_a_volume, drivers_of, only_driver_of
+from nodeagent.fleet.problems.waits.wait import START_THE_PLUGIN
+from nodeagent.fleet.scheduling.needs import CORDON
+from nodeagent.fleet.scheduling.node_sets import NodeSet, first_in
+from nodeagent.fleet.scheduling.placement import Placement
+from nodeagent.fleet.scheduling.shortage import SLOTS, Shortage, Shortages
+from nodeagent.rules.rule import NAME_FIELD
+
+_NAMES_A_NODE = ("hostname", "node", "nodename", "nodeid", NAME_FIELD)  # The ends of CSI drivers' topology keys.
+# By CSI driver: the limit that it reports unless told otherwise, the most that it can attach, and its own setting.
+_LOW_DEFAULTS = {"csi.proxmox.sinextra.dev": (24, 29, "csi.proxmox.sinextra.dev/max-volume-attachments")}
+
+
+class Unplaced:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+
+    @functools.cached_property
+    def _placement(self) -> Placement:
+        return Placement(self._fleet)
+
+    @functools.cached_property
+    def _shortages(self) -> Shortages:
+        return Shortages(self._placement)
+
+    def wait_of(self, pod: Pod) -> Problem | None:
+        with self._placement.without_pods([pod]):  # A nominated pod is not in its own way.
+            shortage = self._shortages.of(self._placement.pod_info(pod))
+            if shortage and (no_node := self._without_a_node_there(pod, shortage)):
+                return no_node
+            if shortage and shortage.driver and shortage.keeps_waiting(pod):
+                return self._fits_nowhere(pod, shortage)
+        return self._kept_off_for_a_driver(pod)
+
+    def _without_a_node_there(self, pod: Pod, shortage: Shortage) -> Problem | None:
+        storage, selected = self._fleet.snapshot.storage, self._placement.eligibility.selected
+        places = {entry: selectors for entry in pod.volumes if (selectors := storage.topology_of(entry, False))}
+        if not places:
+            return None
+        for entry, selectors in places.items():
+            if not selected(selectors):
+                return self._place_is_empty(pod, entry, selectors)
+
+        every_selector = [selector for selectors in places.values() for selector in selectors]
+        there, claims = selected(every_selector), _claims_in_words(places)
+        if not there:
+            detail = sentences(*(f"Claim {entry.claim_name} is {_place(own)}" for entry, own in places.items()))
+            advice = "Restore a snapshot of one volume into a new claim where the other is, and have the pod use that"
+            return self._no_node(pod, "The pod's volumes are in different places", detail, Remedy(advice))
+        opening = f"The pod's volume can be used only {_place(every_selector)}"
+        if closed := self._all_closed(pod, there):
+            which = "which is" if _is_one_node(every_selector) else "where every node is"
+            return self._no_node(pod, f"{opening}, {which} {closed[0]}", claims, closed[1])
+        # It is the volume that keeps the pod waiting only if some other node would take the pod.
+        otherwise = self._placement.nodes_passing_filters(self._placement.pod_info(replace(pod, volumes=())))
+        if otherwise and not otherwise & there and blames_a_volume(pod.startup.scheduler_says):
+            remedy = Remedy("Add a node there that the pod can use, or change what keeps the pod off the present ones")
+            return self._no_node(pod, f"{opening}, and {shortage.reason}", claims, remedy)
+        return None
+
+    def _place_is_empty(self, pod: Pod, entry: PodVolume, selectors: Sequence[NodeSelector]) -> Problem:
+        storage, claims = self._fleet.snapshot.storage, _claims_in_words([entry])
+        volume, place = storage.volume_of(entry), _place(selectors)
+        # A node gets a CSI driver's own topology labels only once that driver has registered there.
+        if volume and self._has_node_without_driver(selectors, volume.driver):
+            cause = f"The pod's volume can be used only {place}, where no node runs the CSI driver {volume.driver}"
+            return Problem(Kind.DRIVER_MISSING, brief(cause), START_THE_PLUGIN, volume.driver, detail=claims)
+        claim = storage.claim(entry.claim)
+        if claim and not claim.volume_name:
+            cause = f"The StorageClass {claim.storage_class} makes volumes only {place}, and no such node exists"
+            return self._no_node(
+                pod, cause, claims, Remedy("Add a node there, or recreate the claim with another class")
+            )
+        if not _is_one_node(selectors):
+            other_way = "If none can be added, restore a snapshot of the volume into a new claim where there are nodes"
+            remedy = Remedy(f"Add a node {place}. {other_way}")
+            return self._no_node(
+                pod, f"The pod's volume can be used only {place}, and no such node exists", claims, remedy
+            )
+        return self._no_node(pod, f"The pod's volume is {place}, which is gone", claims, _start_afresh(pod, entry))
+
+    def _has_node_without_driver(self, selectors: Sequence[NodeSelector], driver: str) -> bool:
+        places = {value for values in _requirements_in(selectors).values() for value in values}
+        there = (usage for usage in self._fleet.nodes.values() if places & {usage.node.zone, usage.node.name})
+        return driver != NO_PROVISIONER and any(usage.lacks_driver(driver) for usage in there)
+
+    def _all_closed(self, pod: Pod, there: NodeSet) -> tuple[str, Remedy] | None:
+        """Their state and the remedy, where each of those nodes is cordoned or not ready."""
+        nodes = [usage.node for usage in self._placement.nodes.usages_in(there)]
+        ready = [node for node in nodes if not node.is_unready]
+        if not ready:
+            return "not ready", Remedy("Repair the node, or add one there", (describe("node", nodes[0].name),))
+        if tolerates(pod.constraints.tolerations, CORDON) or not all(node.is_cordoned for node in ready):
+            return None
+        return "cordoned" if len(ready) == len(nodes) else "cordoned or not ready", _uncordon(ready[0].name)
+
+    def _no_node(self, pod: Pod, cause: str, detail: str, remedy: Remedy) -> Problem:
+        driver = only_driver_of(self._fleet, pod)
+        return Problem(Kind.VOLUME_HAS_NO_NODE, brief(cause), remedy, driver, detail=brief(detail))
+
+    def _fits_nowhere(self, pod: Pod, shortage: Shortage) -> Problem:
+        cause = f"The pod fits on no node: {shortage.text}"
+        return Problem(Kind.POD_FITS_NOWHERE, cause, self._find_slots(pod, shortage), shortage.driver, due_after=0)
+
+    def _find_slots(self, pod: Pod, shortage: Shortage) -> Remedy:
+        placement, constraints = self._placement, pod.constraints
+        tolerant = replace(constraints, tolerations=(*constraints.tolerations, Toleration(CORDON.key, None, "")))
+        if cordoned := placement.feasible(placement.pod_info(replace(pod, constraints=tolerant))):
+            return _uncordon(placement.nodes.usages[first_in(cordoned)].node.name)
+        if SLOTS not in shortage.decided_by:
+            return Remedy("Add a node that the pod can use, or change what keeps the pod off the others")
+        where = f" in {shortage.zone}" if shortage.zone else ""
+        advice = f"Add a node{where} that has enough slots, or move other pods away"
+        if low_default := _LOW_DEFAULTS.get(shortage.driver):
+            default, most, label = low_default
+            eligible = placement.nodes.usages_in(placement.eligible(placement.pod_info(pod)))
+            if any(usage.limit(shortage.driver).volumes == default for usage in eligible):
+                advice += (
+                    f". The limit of {default} is only the CSI driver's default. An override rule, or the driver's node "
+                    f"label {label}, can raise it to {most} at most"
+                )
+        return Remedy(advice)
+
+    def _kept_off_for_a_driver(self, pod: Pod) -> Problem | None:
+        """For a CSIDriver with `preventPodSchedulingIfMissing`. Only the verdict shows that the scheduler heeds that."""
+        for driver in drivers_of(self._fleet, pod):
+            if f"{driver} CSI driver is not installed" in pod.startup.scheduler_says:
+                cause = f"No node that the pod can use runs the CSI driver {driver}"
+                return Problem(Kind.DRIVER_MISSING, cause, START_THE_PLUGIN, driver)
+        return None
+
+
+def _uncordon(node_name: str) -> Remedy:
+    risk = "The node may be cordoned for a drain or a repair. Find out first"
+    return Remedy(f"Uncordon {node_name}, or add a node like it", (kubectl("uncordon", node_name),), risk)
+
+
+def _start_afresh(pod: Pod, entry: PodVolume) -> Remedy:
+    """For a local volume whose node is gone. Only the claims that Kubernetes creates again get a command."""
+    keep = "To keep the data, bring the node back under its name"
+    name = entry.claim_name
+    is_of_a_set = pod.owner is not None and pod.owner.kind == STATEFUL_SET and name.endswith(f"-{pod.name}")
+    risk = "Deleting the claim gives up its data"
+    if not is_of_a_set:
+        return Remedy(
+            f"{keep}. Only if the data is lost or has a replica, delete the claim and create it again", risk=risk
+        )
+    commands = kubectl("delete", "pvc", "-n", pod.namespace, name, "--wait=false"), delete_pod(pod)
+    return Remedy(f"{keep}. Only if the data is lost or has a replica, start with an empty volume", commands, risk)
+
+
+def _claims_in_words(entries: Iterable[PodVolume]) -> str:
+    claims = [entry.claim_name for entry in entries]
+    return f"The claim is {claims[0]}" if len(claims) == 1 else f"The claims are {some_of(claims)}"
+
+
+def _requirements_in(selectors: Iterable[NodeSelector]) -> dict[str, list[str]]:
+    """By label, the values that the selectors list."""
+    values: dict[str, list[str]] = {}
+    for expression in (expression for selector in selectors for term in selector for expression in term):
+        if expression.operator == "In":
+            values[expression.key] = sorted({*values.get(expression.key, ()), *expression.values})
+    return values
+
+
+def _is_one_node(selectors: Iterable[NodeSelector]) -> bool:
+    return any(key.endswith(_NAMES_A_NODE) and len(values) == 1 for key, values in _requirements_in(selectors).items())
+
+
+def _place(selectors: Sequence[NodeSelector]) -> str:
+    """Where the selectors point, as in "in zone eu-1a" or "on node db-1"."""
+    requirements = _requirements_in(selectors)
+    for ends, words in ((_NAMES_A_NODE, "on node"), (("zone",), "in zone")):
+        if places := sorted({place for key in requirements if key.endswith(ends) for place in requirements[key]}):
+            return f"{words} {' or '.join(places)}"
+    labels = [f"{key}={' or '.join(values)}" for key, values in requirements.items()]
+    return f"on nodes with {' and '.join(labels)}" if labels else "on nodes that its node affinity selects"

@@ -164,9 +164,7 @@ def _headline(diagnosis: Diagnosis) -> str:
 
 def show_outlook(diagnosis: Diagnosis, outlook: Outlook) -> None:
     # The diagnosis of a pod with no node already gives the shortage, if it has a remedy.
-    is_told = (
-        diagnosis.state == UNSCHEDULABLE and diagnosis.kind is not Kind.WAIT_UNEXPLAINED and diagnosis.remedy.advice
-    )
+    is_told = not diagnosis.node and diagnosis.kind is not Kind.WAIT_UNEXPLAINED and diagnosis.remedy.advice
     if not outlook.shortage:
         echo_line()
         _show_destinations(diagnosis, outlook.destinations)

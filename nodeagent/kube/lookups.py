@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -168,7 +168,7 @@ def list_around(api: ApiReader, item: PodObject) -> Snapshot:
     """The pod's node, or the one chosen for it, with that node's pods. For a Pending pod, also its volumes' holders."""
     pod, storage = read_pod.read(item), storage_on_demand(api)
     claims = _claims_of(api, pod) if pod and pod.is_starting else {}
-    selected_nodes = {key: chosen for key, claim in claims.items() if (chosen := read_selected_node(claim))}
+    selected_nodes = _read_each(claims, read_selected_node)
     waiting = [pod] if pod and pod.is_starting else []
     name = item.spec.node_name or next(iter(selected_nodes.values()), None)
     if node := api.find_named(NODES, name) if name else None:
@@ -187,7 +187,7 @@ def list_around(api: ApiReader, item: PodObject) -> Snapshot:
         snapshot,
         pods={pod.key: pod, **(snapshot.pods or {})},
         selected_nodes={**snapshot.selected_nodes, **selected_nodes},
-        deleted_claims={key: held for key, claim in claims.items() if (held := read_deleted_claim(claim)) is not None},
+        deleted_claims=_read_each(claims, read_deleted_claim),
     )
     snapshot = with_storage(snapshot, storage)
     return _with_deployment(api, _with_holders(api, snapshot, pod, storage), pod) if pod.is_starting else snapshot
@@ -202,19 +202,22 @@ def list_own_namespace(api: ApiReader, item: PodObject, denial: str) -> Snapshot
     with contextlib.suppress(NoAccessError):  # They only show which pod has a volume.
         neighbours = read_all(api, in_namespace(pod.namespace, "pods"), read_pod)
     items = _claims_of(api, pod)
-    claims = {key: read_claim(claim) for key, claim in items.items()}
+    claims = _read_each(items, read_claim)
+    bound = {claim.volume_name: items[key] for key, claim in claims.items() if claim.volume_name}
     snapshot = Snapshot(
         pods=neighbours | {pod.key: pod},
         claims=claims,
-        selected_nodes={key: node for key, claim in items.items() if (node := read_selected_node(claim))},
-        deleted_claims={key: held for key, claim in items.items() if (held := read_deleted_claim(claim)) is not None},
-        volumes={
-            claim.volume_name: read_presumed_volume(items[key]) for key, claim in claims.items() if claim.volume_name
-        },
+        selected_nodes=_read_each(items, read_selected_node),
+        deleted_claims=_read_each(items, read_deleted_claim),
+        volumes=_read_each(bound, read_presumed_volume),
         taken_at=api.now(),
         gaps=tuple(gaps),
     )
     return _with_deployment(api, snapshot, pod)
+
+
+def _read_each(items: Mapping[str, Json], read: Callable[[Json], T | None]) -> dict[str, T]:
+    return {key: kept for key, item in items.items() if (kept := read(item)) is not None}
 
 
 def _claims_of(api: ApiReader, pod: Pod) -> dict[str, Json]:

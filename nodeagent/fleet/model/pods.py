@@ -1,6 +1,7 @@
 """What a snapshot keeps of a pod, and of the workload that controls it."""
 
 import functools
+import re
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -41,6 +42,7 @@ _PASSING_LABELS = frozenset(
 )
 _STARTUP_TAINT_FLAG, _DRY_RUN_FLAG = "--startup-taint", "--dry-run"
 _RESIZE_CONDITIONS = ("PodResizePending", "PodResizeInProgress")
+_AFTER_THE_REASONS = re.compile(r"\.* (no new claims to deallocate|preemption:)")
 _NOT_CREATED = ("CreateContainerConfigError", "CreateContainerError")
 _BEFORE_MOUNTS = ("", "ContainerCreating", "PodInitializing")  # The reasons for which a container waits until then.
 
@@ -296,10 +298,8 @@ class _PodStatus(Fields):
         """Whether the pod has run, and its kubelet must mount its volumes and make a sandbox again."""
         if self.sandbox().status != "False" or self.phase in ENDED_PHASES:
             return False
-        containers = self.containers()
-        return any(map(_ContainerStatus.has_started, containers)) and not any(
-            map(_ContainerStatus.is_running, containers)
-        )
+        has_run = any(map(_ContainerStatus.has_started, self.containers()))
+        return has_run and not any(map(_ContainerStatus.is_running, self.containers()))
 
     def as_they_run(self, containers: Iterable[Container]) -> list[Container]:
         """The containers with the requests that are in force, which differ from the spec's during a resize."""
@@ -312,7 +312,7 @@ class _PodStatus(Fields):
         ]
 
     def scheduler_says(self) -> str:
-        return condition_of(self.conditions, "PodScheduled").message
+        return without_preemption(condition_of(self.conditions, "PodScheduled").message)
 
 
 class PodObject(ApiObject):
@@ -330,7 +330,7 @@ class PodObject(ApiObject):
             return _NOT_STARTING
         security = spec.security_context
         return Startup(
-            scheduler_says="" if spec.node_name else sys.intern(brief(status.scheduler_says())),
+            scheduler_says="" if spec.node_name else sys.intern(status.scheduler_says()),
             inline_drivers=tuple(sorted({source.csi.driver for source in spec.volumes if source.csi})),
             has_inline_storage=any(source.is_inline_storage() for source in spec.volumes),
             container_error=next(filter(None, map(_ContainerStatus.creation_error, status.containers())), ""),
@@ -459,6 +459,11 @@ def read_failed_pod(pod: PodObject) -> Pod | None:
     if pod.status.reason != LIMIT_EXCEEDED or pod.status.phase not in ENDED_PHASES:
         return None
     return Pod(pod.metadata.key, pod.spec.node_name, pod.volumes(), owner=owner_among(pod.metadata.owner_references))
+
+
+def without_preemption(verdict: str) -> str:
+    """Cuts the scheduler's message down to its reasons against nodes. The rest says that preemption did not help."""
+    return _AFTER_THE_REASONS.split(verdict, maxsplit=1)[0]
 
 
 def rescue_marks(metadata: Metadata) -> tuple[str, str]:

@@ -152,6 +152,10 @@ def explain_command(pod: Pod) -> str:
     return shlex.join([names.PRODUCT, "explain", "pod", pod.name, "-n", pod.namespace])
 
 
+def list_pods_on(node_name: str) -> str:
+    return kubectl("get", "pods", "-A", f"--field-selector=spec.nodeName={node_name}")
+
+
 def delete_pod(pod: Pod) -> str:
     return kubectl("delete", "pod", "-n", pod.namespace, pod.name)
 

@@ -115,13 +115,12 @@ def diagnose(fleet: Fleet, pod: PodObject) -> Diagnosis:
     key, waits = pod.metadata.key, Waits(fleet)
     counted = (fleet.snapshot.pods or {}).get(key) or fleet.snapshot.lingering_pods.get(key)
     volumes = tuple(_volumes(fleet, counted)) if counted else ()
+    gaps = fleet.snapshot.gaps_in(Missing.CLUSTER, Missing.EVENTS)
     plain = replace(
         _by_its_status(fleet, pod, volumes),
         volumes=volumes,
-        scheduler_says=pod.startup().scheduler_says or None,
-        not_read=tuple(
-            f"{gap.subject}: {gap.cause}" for gap in fleet.snapshot.gaps_in(Missing.CLUSTER, Missing.EVENTS)
-        ),
+        scheduler_says=brief(pod.startup().scheduler_says) or None,
+        not_read=tuple(f"{gap.subject}: {gap.cause}" for gap in gaps),
     )
     has_storage = counted is not None and bool(counted.volumes or counted.startup.has_inline_storage)
     if counted is None or not has_storage or (wait := waits.of(counted)) is None:
@@ -185,8 +184,8 @@ def _by_its_status(fleet: Fleet, pod: PodObject, volumes: Sequence[VolumeOfPod])
 
 def _remedy_after_failure(pod: Pod) -> Remedy:
     advice = (
-        f"Pods fail on {pod.node} while its CSINode count is above what it holds. Unless an agent has lowered that count "
-        "since, install the agent or set a rule's `limit`. Meanwhile cordon the node, and then delete the pod"
+        f"Pods fail on {pod.node} while its CSINode count is above what it holds. Unless an agent has lowered that "
+        "count since, install the agent or set a rule's `limit`. Meanwhile cordon the node, and then delete the pod"
     )
     afterwards = ""
     if pod.owner is None:

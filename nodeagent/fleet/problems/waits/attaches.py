@@ -41,8 +41,8 @@ _ADVICE = {
     ),
     AttachCause.ACCOUNT_QUOTA: "Have the quota raised. Neither retrying nor another node will help",
     AttachCause.WRONG_ZONE: (
-        "Give the PersistentVolume a node affinity for the volume's zone, or the workload a nodeSelector for that zone. "
-        "Then recreate the pod"
+        "Give the PersistentVolume a node affinity for the volume's zone, or the workload a nodeSelector for that "
+        "zone. Then recreate the pod"
     ),
     AttachCause.WRONG_DISK_TYPE: "Give the workload a nodeSelector for another machine family. Then recreate the pod",
     AttachCause.HUNG: _READ_THE_LOG,
@@ -83,9 +83,7 @@ def attach_failing(
     detail = f"Volume {failed.volume.handle}, on {failed.usage.node.name}. {last_answer(failed)}"
     wait = attach_error(cause, driver, detail)
     if failed.is_out_of_date:
-        remedy = Remedy(
-            "Wait. A slot has come free since the refusal, so the next retry, within five minutes, should work"
-        )
+        remedy = Remedy("Wait. A slot has come free since, so the next retry, within five minutes, should work")
         wait = replace(wait, remedy=remedy, ends_by_itself=True)
     elif attachment.error and attachment.error.is_the_attachers_own:
         remedy = Remedy("Wait. The CSINode has the CSI driver again, and the next retry comes within five minutes")
@@ -225,8 +223,9 @@ def _risk_of_deleting(pod: Pod, owner_kind: OwnerKind | None) -> str:
 def driver_missing(usage: NodeUsage, driver: str) -> Problem | None:
     if not usage.lacks_driver(driver):
         return None
-    cause = f"The pod's node {usage.node.name} does not run the CSI driver {driver}"
-    return Problem(Kind.DRIVER_MISSING, cause, START_THE_PLUGIN, driver)
+    cause = brief(f"The pod's node does not run the CSI driver {driver}")
+    remedy = Remedy(f"{START_THE_PLUGIN.advice}. To find that pod, run", (list_pods_on(usage.node.name),))
+    return Problem(Kind.DRIVER_MISSING, cause, remedy, driver, detail=f"The node is {usage.node.name}")
 
 
 def attacher_down(unanswered: Attachment, now: float) -> Problem | None:
@@ -237,10 +236,10 @@ def attacher_down(unanswered: Attachment, now: float) -> Problem | None:
 def _attacher_down(driver: str) -> Problem:
     return Problem(
         Kind.ATTACHER_DOWN,
-        f"Nothing has taken up the VolumeAttachment of the pod's volume: the attacher of {driver} is down or far behind",
+        f"Nothing takes up the pod's VolumeAttachment: the attacher of {driver} is down or far behind",
         Remedy(
-            "Check that the CSI driver's controller plugin runs, and read the log of its container csi-attacher. If the "
-            "driver needs no attach, its CSIDriver must say `attachRequired: false`"
+            "Check that the CSI driver's controller plugin runs, and read the log of its container csi-attacher. If "
+            "the driver needs no attach, its CSIDriver must say `attachRequired: false`"
         ),
         driver,
     )

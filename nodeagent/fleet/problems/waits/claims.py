@@ -11,7 +11,7 @@ from nodeagent.fleet.model.storage import NO_PROVISIONER, SELECTED_NODE, Claim, 
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.problem import USUAL_MOVE_SECONDS, Problem, Remedy, describe, kubectl, patch, sentences
-from nodeagent.fleet.problems.waits.symptom import blames_a_volume
+from nodeagent.fleet.problems.waits.symptom import blames_a_volume, quoted_verdict
 from nodeagent.fleet.problems.waits.wait import delayed, waiting_since
 from nodeagent.rules.attach_errors import AttachCause, cause_in
 from nodeagent.rules.wait_errors import ClaimCause, claim_cause_in
@@ -114,7 +114,7 @@ class ClaimOfPod:
         is_static = storage_class is not None and storage_class.driver == NO_PROVISIONER
         possible = ClaimCause.NO_VOLUME_LEFT if is_static else ClaimCause.NO_CAPACITY
         if cause is possible or (storage_class is None and cause is not ClaimCause.OTHER):
-            return self._problem(cause, f'Its class is {claim.storage_class}. The scheduler says: "{verdict}"')
+            return self._problem(cause, f"Its class is {claim.storage_class}. {quoted_verdict(self._pod)}")
         return self._failed()  # A provisioner that fails may take its claim off the chosen node.
 
     def _failed(self) -> Problem | None:
@@ -165,15 +165,11 @@ class ClaimOfPod:
             case ClaimCause.CLASS_MISSING:
                 return Remedy("Create the StorageClass. If its name is wrong, correct the name and recreate the claim")
             case ClaimCause.NO_CAPACITY:
-                advice = (
-                    "Add or free space in the storage, or recreate the claim smaller. Some drivers list what is free"
-                )
+                advice = "Add or free space in the storage, or recreate the claim smaller. To see what is free, run"
                 return Remedy(advice, (kubectl("get", "csistoragecapacities", "-A", "-o", _FREE_CAPACITY),))
             case ClaimCause.NO_VOLUME_LEFT:
-                advice = (
-                    "Add a PersistentVolume of the claim's class, size and access mode, on a node that the pod can use"
-                )
-                return Remedy(f"{advice}. These are the present ones", (kubectl("get", "pv"),))
+                advice = "Add a PersistentVolume of the claim's class, size and access mode where the pod can run"
+                return Remedy(f"{advice}. To see the present ones, run", (kubectl("get", "pv"),))
             case ClaimCause.SNAPSHOT_NOT_READY:
                 advice = "Wait if the snapshot is still being taken. If it is missing or has failed, take another"
                 return Remedy(advice, (kubectl("describe", "volumesnapshots", "-n", namespace),))
@@ -185,7 +181,7 @@ class ClaimOfPod:
             case ClaimCause.DELETING:
                 return Remedy(
                     "Save the data. Once the claim has gone, create it again",
-                    risk="A deletion cannot be undone, and the volume's data goes too unless its reclaim policy is Retain",
+                    risk="A deletion cannot be undone, and the data goes too unless the reclaim policy is Retain",
                 )
         return Remedy("Fix what the Event names. The provisioner's log says more", (describe("pvc", self._key),))
 

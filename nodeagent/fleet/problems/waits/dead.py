@@ -249,9 +249,8 @@ class DeadNodes:
 
 def _cause(node: Node, now: float) -> str:
     since = f" since {clock_time(node.unready_since, now)}" if node.unready_since else ""
-    return (
-        f"The pod's volume is on {node.name}, which has been {'unreachable' if node.is_silent else 'not ready'}{since}"
-    )
+    state = "unreachable" if node.is_silent else "not ready"
+    return f"The pod's volume is on {node.name}, which has been {state}{since}"
 
 
 def _is_being_freed(node: Node, pod: Pod | None) -> bool:

@@ -137,10 +137,8 @@ class Waits:
             yield from filter(None, (driver_missing(usage, driver) for driver in pod.startup.inline_drivers))
             if awaits_only_mounts(fleet, pod) and (wait := mount_failing(fleet, pod)):
                 yield wait
-        elif (
-            not pod.node and pod.volumes and pod.key not in fleet.provisioning and (wait := self._unplaced.wait_of(pod))
-        ):
-            yield wait
+        elif not pod.node and pod.volumes and pod.key not in fleet.provisioning:
+            yield from filter(None, [self._unplaced.wait_of(pod)])
 
     def _without_a_node(self, wanted: WantedVolume) -> Problem | None:
         """The scheduler minds another pod's volume only if that is for one pod. A dead node's blocks all the same."""

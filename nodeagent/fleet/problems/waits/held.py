@@ -155,9 +155,8 @@ def _deadlock(fleet: Fleet, wanted: WantedVolume, location: VolumeLocation, othe
     pod = wanted.pod
     workload = workload_of(pod)
     if workload is None or workload != workload_of(other):
-        return f"Another workload's pod has the volume. {DOES_NOT_END}", _remedy_for_strangers(
-            fleet, wanted, location, other
-        )
+        cause = f"Another workload's pod has the volume. {DOES_NOT_END}"
+        return cause, _remedy_for_strangers(fleet, wanted, location, other)
     kind, namespace, name = workload
     deployment = fleet.snapshot.deployments.get(f"{namespace}/{name}") if kind == "deployment" else None
     if pod.owner != other.owner and kind == "deployment":

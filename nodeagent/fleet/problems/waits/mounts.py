@@ -6,7 +6,7 @@ from nodeagent.base.text import brief
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.kinds import Kind
-from nodeagent.fleet.problems.problem import Problem, Remedy, describe, kubectl, patch
+from nodeagent.fleet.problems.problem import Problem, Remedy, list_pods_on, patch
 from nodeagent.fleet.problems.waits.symptom import kubelet_steps, only_driver_of, unexplained
 from nodeagent.fleet.problems.waits.wait import workload_of
 from nodeagent.rules.wait_errors import MountCause, is_not_of_a_volume, mount_cause_in
@@ -33,8 +33,8 @@ _REMEDIES = {
         risk="Two clients that write to one volume destroy its data, so break no lock while the other client runs",
     ),
     MountCause.FILE_SYSTEM: Remedy(
-        "Check that the PersistentVolume's fsType and mountOptions suit the disk. If they do, take a snapshot, then run "
-        "fsck on the device from the node, or restore a backup",
+        "Check that the PersistentVolume's fsType and mountOptions suit the disk. If they do, take a snapshot, then "
+        "run fsck on the device from the node, or restore a backup",
         risk="A repair can lose files, and formatting loses them all",
     ),
     MountCause.SOURCE_MISSING: Remedy("Create the object, key or path that the error names, or correct the reference"),
@@ -89,15 +89,12 @@ def _remedy(pod: Pod, cause: MountCause, error: str) -> Remedy:
         return Remedy(f"Create the {_KINDS[missing[1]]} {missing[2]} in {pod.namespace}")
     if cause is not MountCause.OTHER:
         return _REMEDIES[cause]
-    neighbours = kubectl("get", "pods", "-A", f"--field-selector=spec.nodeName={pod.node}")
-    advice = "Fix what the error names. For a CSI volume, find the driver's node plugin on that node and read its log"
-    return Remedy(advice, (describe("pod", pod.key), neighbours))
+    advice = "Fix what the error names. For a CSI volume, read the log of the driver's node plugin"
+    return Remedy(f"{advice}. To find that pod, run", (list_pods_on(pod.node or ""),))
 
 
 def _skip_ownership_change(pod: Pod) -> Remedy:
-    advice = (
-        "Wait until the pod runs. Then set securityContext.fsGroupChangePolicy, so that later starts skip the change"
-    )
+    advice = "Wait until the pod runs. Then set fsGroupChangePolicy, so that later starts skip the change"
     workload = workload_of(pod)
     if workload is None:
         return Remedy(f"{advice}. The value is OnRootMismatch", risk="A restart now would begin the change again")

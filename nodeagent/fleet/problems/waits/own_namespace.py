@@ -11,7 +11,7 @@ from nodeagent.fleet.problems.problem import Problem, Remedy, explain_command
 from nodeagent.fleet.problems.waits.attaches import attach_error
 from nodeagent.fleet.problems.waits.held import held_by_pod
 from nodeagent.fleet.problems.waits.mounts import mount_failing
-from nodeagent.fleet.problems.waits.symptom import only_driver_of
+from nodeagent.fleet.problems.waits.symptom import only_driver_of, quoted_verdict
 from nodeagent.fleet.problems.waits.wait import START_THE_PLUGIN, VolumeLocation, WantedVolume
 from nodeagent.rules.attach_errors import cause_in
 
@@ -32,7 +32,7 @@ def waits_seen_from_its_namespace(fleet: Fleet, pod: Pod) -> Iterator[Problem]:
         yield from _by_the_verdict(pod)
     elif mount := mount_failing(fleet, pod):
         if any(_NOT_REGISTERED in event.message for event in events[-1:]):
-            cause = f"The pod's node {pod.node} does not run the CSI driver"
+            cause = "The pod's node does not run the CSI driver"
             yield Problem(Kind.DRIVER_MISSING, cause, START_THE_PLUGIN, mount.driver, detail=mount.detail)
         yield mount
 
@@ -44,9 +44,8 @@ def _held_by_neighbours(fleet: Fleet, pod: Pod, is_attached_elsewhere: bool) -> 
         others = [other for other in fleet.pods_with_claim(entry.claim) if other.node not in (None, pod.node)]
         holder = max(others, key=lambda other: other.has_started, default=None)
         if volume and access and is_exclusive and holder:
-            location = VolumeLocation(
-                holder.node or "", None, [other for other in others if other.node == holder.node], None
-            )
+            pods_there = [other for other in others if other.node == holder.node]
+            location = VolumeLocation(holder.node or "", None, pods_there, None)
             if wait := held_by_pod(fleet, WantedVolume(pod, entry, volume, access), location):
                 yield wait
 
@@ -63,8 +62,7 @@ def _failed_attach(fleet: Fleet, pod: Pod, error: str) -> Problem:
 
 
 def _by_the_verdict(pod: Pod) -> Iterator[Problem]:
-    verdict = pod.startup.scheduler_says
-    detail = f'The scheduler says: "{verdict}"'
+    verdict, detail = pod.startup.scheduler_says, quoted_verdict(pod)
     if pod.is_short_of_slots:
         cause = "The nodes that the pod could use have as many volumes as they can attach"
         yield Problem(Kind.POD_FITS_NOWHERE, cause, Remedy("Have an admin add a node"), detail=detail, due_after=0)

@@ -8,7 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from nodeagent.base.gaps import Missing
-from nodeagent.fleet.model.pods import Pod
+from nodeagent.base.text import brief
+from nodeagent.fleet.model.pods import Pod, without_preemption
 from nodeagent.fleet.model.snapshot import ReportedEvent
 from nodeagent.fleet.model.storage import NO_PROVISIONER
 from nodeagent.fleet.model.usage import Fleet
@@ -34,15 +35,17 @@ _NOT_AT_THE_MOUNTS = (
 
 # Loose on purpose, so that another scheduler's words and a later release's match too.
 _OF_A_VOLUME = re.compile(r"volume|\bpvc?\b|\bcsi\b|storage|\bdisks?\b", re.IGNORECASE)
-# A taint's key and a resource's name may have any word in them. What follows "preemption:" is about other pods.
-_OF_SOMETHING_ELSE = re.compile(
-    r"taint \{[^}]*\}|Insufficient [^\s,]+|resourceclaim \"[^\"]*\"|preemption:.*", re.DOTALL
-)
+# A taint's key and a resource's name may have any word in them.
+_OF_SOMETHING_ELSE = re.compile(r"taint \{[^}]*\}|Insufficient [^\s,]+|resourceclaim \"[^\"]*\"")
 
 
 def blames_a_volume(verdict: str) -> bool:
     """Whether the scheduler's message gives a volume as the reason against any node."""
-    return bool(_OF_A_VOLUME.search(_OF_SOMETHING_ELSE.sub("", verdict)))
+    return bool(_OF_A_VOLUME.search(_OF_SOMETHING_ELSE.sub("", without_preemption(verdict))))
+
+
+def quoted_verdict(pod: Pod) -> str:
+    return f'The scheduler says: "{brief(pod.startup.scheduler_says)}"'
 
 
 def scheduler_blamed_a_volume(fleet: Fleet, pod: Pod) -> bool:
@@ -105,9 +108,8 @@ def only_driver_of(fleet: Fleet, pod: Pod) -> str | None:
 
 def drivers_of(fleet: Fleet, pod: Pod) -> list[str]:
     """The CSI drivers of the pod's volumes, inline ones too."""
-    return sorted(
-        {volume.driver for volume in fleet.volumes_of(pod)}.union(pod.startup.inline_drivers) - {"", NO_PROVISIONER}
-    )
+    drivers = {*(volume.driver for volume in fleet.volumes_of(pod)), *pod.startup.inline_drivers}
+    return sorted(drivers - {"", NO_PROVISIONER})
 
 
 def _what_kubernetes_says(fleet: Fleet, pod: Pod) -> Iterator[str]:
@@ -115,7 +117,7 @@ def _what_kubernetes_says(fleet: Fleet, pod: Pod) -> Iterator[str]:
         yield f'The kubelet on {pod.node} says: "{pod.startup.container_error}"'
     elif not pod.node:
         verdict = pod.startup.scheduler_says
-        yield f'The scheduler says: "{verdict}"' if verdict else f"{pod.constraints.scheduler} has given no verdict"
+        yield quoted_verdict(pod) if verdict else f"The scheduler {pod.constraints.scheduler} has given no verdict"
     elif warning := latest_warning(fleet, [pod.uid]):
         yield f"The latest warning is {warning}"
     elif not fleet.snapshot.lacks(Missing.EVENTS):
@@ -135,6 +137,6 @@ def _what_is_known(fleet: Fleet, pod: Pod) -> Iterator[str]:
         yield "Ruled out: an unbound claim, a missing CSI driver, a failed attach, and another node that has the volume"
         if pod.startup.changes_ownership:
             yield (
-                "The pod sets fsGroup, so the kubelet may be changing the owner of every file, which it does in silence "
-                "before Kubernetes 1.33. fsGroupChangePolicy: OnRootMismatch would skip that at later starts"
+                "The pod sets fsGroup, so the kubelet may be changing the owner of every file, which it does "
+                "silently before Kubernetes 1.33. fsGroupChangePolicy: OnRootMismatch would skip that at later starts"
             )

@@ -82,15 +82,13 @@ class Unplaced:
         claim = storage.claim(entry.claim)
         if claim and not claim.volume_name:
             cause = f"The StorageClass {claim.storage_class} makes volumes only {place}, and no such node exists"
-            return self._no_node(
-                pod, cause, claims, Remedy("Add a node there, or recreate the claim with another class")
-            )
+            remedy = Remedy("Add a node there, or recreate the claim with another class")
+            return self._no_node(pod, cause, claims, remedy)
         if not _is_one_node(selectors):
             other_way = "If none can be added, restore a snapshot of the volume into a new claim where there are nodes"
             remedy = Remedy(f"Add a node {place}. {other_way}")
-            return self._no_node(
-                pod, f"The pod's volume can be used only {place}, and no such node exists", claims, remedy
-            )
+            cause = f"The pod's volume can be used only {place}, where there is no node"
+            return self._no_node(pod, cause, claims, remedy)
         return self._no_node(pod, f"The pod's volume is {place}, which is gone", claims, _start_afresh(pod, entry))
 
     def _has_node_without_driver(self, selectors: Sequence[NodeSelector], driver: str) -> bool:
@@ -130,13 +128,13 @@ class Unplaced:
             eligible = placement.nodes.usages_in(placement.eligible(placement.pod_info(pod)))
             if any(usage.limit(shortage.driver).volumes == default for usage in eligible):
                 advice += (
-                    f". The limit of {default} is only the CSI driver's default. An override rule, or the driver's node "
-                    f"label {label}, can raise it to {most} at most"
+                    f". The limit of {default} is only the CSI driver's default. An override rule, or the driver's "
+                    f"node label {label}, can raise it to {most} at most"
                 )
         return Remedy(advice)
 
     def _kept_off_for_a_driver(self, pod: Pod) -> Problem | None:
-        """For a CSIDriver with `preventPodSchedulingIfMissing`. Only the verdict shows that the scheduler heeds that."""
+        """For a CSIDriver with `preventPodSchedulingIfMissing`. Only the verdict shows that its gate is on."""
         for driver in drivers_of(self._fleet, pod):
             if f"{driver} CSI driver is not installed" in pod.startup.scheduler_says:
                 cause = f"No node that the pod can use runs the CSI driver {driver}"
@@ -151,16 +149,14 @@ def _uncordon(node_name: str) -> Remedy:
 
 def _start_afresh(pod: Pod, entry: PodVolume) -> Remedy:
     """For a local volume whose node is gone. Only the claims that Kubernetes creates again get a command."""
-    keep = "To keep the data, bring the node back under its name"
+    keep = "To keep the data, bring the node back under its name. Only if the data is lost or has a replica"
     name = entry.claim_name
     is_of_a_set = pod.owner is not None and pod.owner.kind == STATEFUL_SET and name.endswith(f"-{pod.name}")
     risk = "Deleting the claim gives up its data"
     if not is_of_a_set:
-        return Remedy(
-            f"{keep}. Only if the data is lost or has a replica, delete the claim and create it again", risk=risk
-        )
+        return Remedy(f"{keep}, delete the claim and create it again", risk=risk)
     commands = kubectl("delete", "pvc", "-n", pod.namespace, name, "--wait=false"), delete_pod(pod)
-    return Remedy(f"{keep}. Only if the data is lost or has a replica, start with an empty volume", commands, risk)
+    return Remedy(f"{keep}, start with an empty volume", commands, risk)
 
 
 def _claims_in_words(entries: Iterable[PodVolume]) -> str:

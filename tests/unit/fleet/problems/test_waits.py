@@ -13,15 +13,16 @@ from nodeagent.controller.blocked_pods import MOST_AT_ONCE, PodEvents, message_f
 from nodeagent.fleet.model.attaches import failed_attaches
 from nodeagent.fleet.model.constraints import Constraints
 from nodeagent.fleet.model.nodes import CsiDriverSpec, CsiNode
-from nodeagent.fleet.model.pods import JOB, REPLICA_SET, STATEFUL_SET, Owner, Pod, read_pod
+from nodeagent.fleet.model.pods import JOB, REPLICA_SET, STATEFUL_SET, Owner, Pod, Startup, read_pod
 from nodeagent.fleet.model.selectors import Taint, Toleration
 from nodeagent.fleet.model.snapshot import ReportedEvent
 from nodeagent.fleet.model.storage import Claim, PodVolume, StorageClass
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Access, PersistentVolume, Volume
 from nodeagent.fleet.model.workloads import read_deployment
-from nodeagent.fleet.problems.volumes import pods_that_wait, volume_problems
+from nodeagent.fleet.problems.volumes import volume_problems
 from nodeagent.fleet.problems.waits.dead import OUT_OF_SERVICE
+from nodeagent.fleet.problems.waits.diagnosis import Waits
 from nodeagent.kube.api import ApiError
 from nodeagent.limits.volumes import ListedHandles
 from nodeagent.rules.attach_errors import Refusals, cause_in
@@ -34,7 +35,12 @@ HAS_IT, ASKS_FOR_IT, DONE_WITH_IT = ListedHandles(X, X), ListedHandles(in_use=X)
 UNREACHABLE = Taint("node.kubernetes.io/unreachable", "", "NoExecute")
 DB, WEB = Owner(STATEFUL_SET, "db", "db"), Owner(REPLICA_SET, "web", "web")
 STEP, IN_USE = Owner("Workflow.argoproj.io", "step", "step"), "VolumeInUse"
+ONE_POD_ONLY = "1 node has pod using PersistentVolumeClaim with the same name and ReadWriteOncePod access mode"
 PROBLEM, WARNING, ENDS, STAYS = False, True, True, False
+
+
+def pods_that_wait(given):
+    return Waits(given).reported()
 
 
 def old_node(listed=HAS_IT, **fields):
@@ -152,7 +158,7 @@ CASES = {
         *(DELAYED, WARNING, ENDS, "on its way"),
     ),
     "or before the scheduler tries again": (
-        state(old_node(), new={"node_name": None, "met_a_claim_in_use": True}, access=Access.ONE_POD),
+        state(old_node(), new={"node_name": None, "startup": Startup(ONE_POD_ONLY)}, access=Access.ONE_POD),
         *(DELAYED, WARNING, ENDS, "yet to try again"),
     ),
     "which it has, if it now names another cause": (state(old_node(), new={"node_name": None}, access=Access.ONE_POD),),

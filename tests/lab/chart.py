@@ -20,7 +20,7 @@ def holder_api(version):
 def helm(*arguments, values=None, **options):
     if values is not None:
         arguments, options = [*arguments, "--values=-"], options | {"input": json.dumps(values)}
-    return run(binaries.program("helm"), *arguments, f"--namespace={NAMESPACE}", **options)
+    return run(binaries.program("helm"), f"--namespace={NAMESPACE}", *arguments, **options)
 
 
 def install(plane, values, *flags):

@@ -39,7 +39,8 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{- include "vl.monitoringMetadata" (list $ dict) | nindent 2 }}
 {{- $docs := .Values.monitoring.docsUrl | default "docs" | trimSuffix "/" }}
-spec: {{- .Files.Get "files/alerts.yaml" | replace "runbook_url: docs" (print "runbook_url: " $docs) | nindent 2 }}
+{{- $alerts := .Files.Get "files/alerts.yaml" | replace "-n volume-limits" (print "-n " .Release.Namespace) }}
+spec: {{- $alerts | replace "runbook_url: docs" (print "runbook_url: " $docs) | nindent 2 }}
     {{- /* Without the PodMonitor, nothing may scrape it. */}}
     {{- if or .Values.monitoring.podMonitor (not (include "vl.hasController" .)) }}
     - {record: "volume_limits:controller_expected", expr: "vector({{ include "vl.hasController" . | empty | ternary 0 1 }})"}

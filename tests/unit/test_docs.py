@@ -46,17 +46,23 @@ def test_the_reference_has_every_metric_and_no_other():
     assert {name.removesuffix("_total") for name in re.findall(r"`(\w+)`", " ".join(first_cells))} == exported
 
 
-def test_every_alert_is_listed_with_its_delay_and_its_runbook():
+def test_every_alert_is_listed_with_its_severity_its_delay_and_its_runbook():
     rules = (
         rule for group in yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"] for rule in group["rules"]
     )
     alerts = {
-        (rule["alert"].removeprefix("VolumeLimits"), rule["annotations"]["runbook_url"], rule["for"])
+        (
+            rule["alert"].removeprefix("VolumeLimits"),
+            rule["annotations"]["runbook_url"],
+            rule["labels"]["severity"],
+            rule.get("for", "6m"),  # PodsBlocked has its delay in a record, which test_alerts.py times.
+        )
         for rule in rules
         if "alert" in rule
     }
-    rows = re.findall(r"^\| \[`(\w+)`\]\((.*?)\) \| (\d+) minutes", (DOCS / "monitoring.md").read_text(), re.MULTILINE)
-    assert {(name, f"docs/{link}", f"{minutes}m") for name, link, minutes in rows} == alerts
+    page = (DOCS / "monitoring.md").read_text()
+    rows = re.findall(r"^\| \[`(\w+)`\]\((.*?)\) \| (\w+) \| (\d+) minutes", page, re.MULTILINE)
+    assert {(name, f"docs/{link}", severity, f"{minutes}m") for name, link, severity, minutes in rows} == alerts
 
 
 def test_output_fits_80_columns():

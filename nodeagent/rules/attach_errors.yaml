@@ -3,7 +3,7 @@
 # drivers' source and from bug reports. An error that matches none has the cause `other`.
 version: 1
 
-# Words that another driver may use for a full node.
+# Words that may mean something else from another driver, such as a full node.
 drivers:
   dobs.csi.digitalocean.com:
     accountQuota:
@@ -14,6 +14,8 @@ drivers:
     attachedElsewhere: [volume is attached]
   disk.csi.azure.com:
     attachedElsewhere: [already attached to node, already attached to VM]
+  csi.proxmox.sinextra.dev:
+    hung: [is not attached to VM]  # The CSI driver has given up waiting for the disk.
 
 anyDriver:
   # Before quotas, since GCE words a rate limit as a quota of requests.

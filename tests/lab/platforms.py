@@ -178,7 +178,24 @@ class AlibabaNvme(Alibaba):
         return self.host.write(self.host.free_name("sys/block", "nvme{}n1"), files)
 
 
+class Proxmox(Platform):
+    """The node's label has raised the CSI driver's limit from 24 to the most that it can attach."""
+
+    driver, answer = "csi.proxmox.sinextra.dev", 29
+    dmi = {"sys_vendor": "QEMU", "product_name": "Standard PC (Q35 + ICH9, 2009)"}
+
+    def boot(self):
+        add_qemu_disk(self.host, "drive-scsi0")
+
+    def handle(self, number):
+        return f"cluster-1/pve-1/data/vm-9999-pvc-{uuid_of(number)}"
+
+    def plug(self, number):
+        lun = number + 1
+        return add_scsi_disk(self.host, "QEMU", "QEMU HARDDISK", page83=f"drive-scsi{lun}", wwn=b"PVC-ID%02d" % lun)
+
+
 PLATFORMS = [
-    *(Hetzner, DigitalOcean, Linode, Scaleway, ScalewayWithLocalRoot),
+    *(Hetzner, DigitalOcean, Linode, Scaleway, ScalewayWithLocalRoot, Proxmox),
     *(CinderVirtio, CinderScsi, RebrandedOpenStack, VSphere, Oci, Alibaba, AlibabaNvme),
 ]

@@ -92,6 +92,40 @@ def test_a_known_total_above_the_drivers_answer_shows_as_stranded(lab):
     assert (explained(lab, node)["limit"], explained(lab, node)["stranded"]) == (7, 7)
 
 
+@pytest.mark.parametrize(
+    ("answer", "own_disks", "count"),
+    [
+        pytest.param(24, 5, 24, id="the default leaves room for five disks"),
+        pytest.param(24, 6, 23, id="a sixth takes a slot"),
+        pytest.param(30, 0, 29, id="the label allows one more than attaches"),
+        pytest.param(0, 1, 28, id="the label 0 means no limit"),
+    ],
+)
+def test_on_proxmox_the_count_falls_only_when_the_scsi_slots_would_run_out(lab, answer, own_disks, count):
+    node, machine = machine_on(lab, platforms.Proxmox)
+    for lun in range(1, own_disks + 1):
+        platforms.add_qemu_disk(node.host, f"drive-scsi{lun}")
+    volumes = range(own_disks, own_disks + 3)
+    for number in volumes:
+        machine.plug(number)
+    node.list_volumes(machine.driver, attached=[machine.handle(number) for number in volumes])
+    node.add_driver(machine.driver, answer=answer)
+    node.run_once()
+    assert (node.count(machine.driver), node.reason()) == (count, "Enforced")
+
+
+def test_the_documented_rule_for_proxmox_frees_the_slots_beyond_24(lab):
+    rule = re.search(r"`(\{driver: csi.proxmox.*?\})`", (REPOSITORY / "docs/platforms.md").read_text())[1]
+    node, machine = machine_on(lab, platforms.Proxmox)
+    platforms.add_qemu_disk(node.host, "drive-scsi1")
+    node.add_driver(machine.driver, answer=24)
+    node.run_once()
+    assert (explained(lab, node)["limit"], explained(lab, node)["stranded"], node.csinode_annotations()) == (24, 4, {})
+    lab.set_rules(yaml.safe_load(rule))
+    node.run_once()
+    assert lab.workloads.offer(node, 30, machine.driver) == 28
+
+
 def test_a_signature_speaks_from_its_drivers_arrival_through_its_restarts_until_it_is_uninstalled(lab):
     node, machine = machine_on(lab, platforms.Hetzner, taints=[{"key": names.STARTUP_TAINT, "effect": "NoSchedule"}])
     driver, key = machine.driver, volume_keys(machine.driver)[0]

@@ -8,6 +8,7 @@ import yaml
 from drivers.signature.driver import BUILT_IN, SignatureDriver
 from nodeagent.findings import Failure, NodeView
 from nodeagent.limits.ownership import matching_handles
+from nodeagent.rules.attach_errors import cause_in
 from nodeagent.rules.signature import parse_signature
 from tests.lab import REPOSITORY, chart, platforms
 from tests.lab.csi_plugin import CsiPlugin
@@ -17,7 +18,7 @@ from tests.unit.helpers import cli, explain, explained_driver
 DOCS = (REPOSITORY / "docs/platforms.md").read_text()
 GUIDE = (REPOSITORY / "docs/adding-a-platform.md").read_text()
 EXAMPLE = re.search(r"```yaml\n(# signatures/acme.yaml.*?)```", GUIDE, re.DOTALL)[1]
-ACME = "disks.acme.example"
+ACME, PROXMOX = "disks.acme.example", platforms.Proxmox.driver
 
 
 def inspect(host, driver_name, driver=None, **view):
@@ -158,6 +159,49 @@ def test_a_disk_with_a_garbled_page_still_counts(host, page):
     machine = platforms.Hetzner(host)
     (machine.plug(0) / "device/vpd_pg83").write_bytes(page)
     assert len(inspect(host, machine.driver)[0].devices) == 1
+
+
+def test_on_proxmox_only_the_disks_on_scsi1_to_scsi29_take_a_slot(host):
+    host.write("sys/class/dmi/id", sys_vendor="Set by the admin")
+    for index in range(31):
+        platforms.add_qemu_disk(host, f"drive-scsi{index}")
+    platforms.add_virtio_disk(host)
+    platforms.add_scsi_disk(host, "ATA", "QEMU HARDDISK", serial="QM00005", page83="QM00005")
+    platforms.add_scsi_disk(host, "IET", "VIRTUAL-DISK")  # Longhorn's.
+    platforms.add_scsi_disk(host, "QEMU", "QEMU HARDDISK", serial="data", page83="data")  # Its slot is unknown.
+    (finding,) = inspect(host, PROXMOX)
+    assert [device.id for device in finding.devices] == [f"drive-scsi{index}" for index in range(1, 30)]
+    assert (finding.slots, finding.includes_root) == (29, False)
+
+
+@pytest.mark.parametrize("platform", [each for each in platforms.PLATFORMS if each is not platforms.Proxmox])
+def test_the_proxmox_signature_changes_nothing_on_another_platform_even_beside_its_csi_driver(host, platform):
+    machine = platform(host)
+    machine.plug(1)
+    alone = inspect(host, machine.driver)
+    both = SignatureDriver().inspect(NodeView(host.root, present_drivers=frozenset({machine.driver, PROXMOX})))
+    assert [finding for finding in both if finding.driver != PROXMOX] == alone
+    assert [finding.devices for finding in both if finding.driver == PROXMOX] == [()]
+
+
+@pytest.mark.parametrize(
+    ("vendor", "disk"),
+    [
+        pytest.param("QEMU", "drive-scsi0-0-0-1", id="libvirt"),
+        pytest.param("QEMU", "drive-scsi1-0-0-0", id="libvirt's second controller"),
+        pytest.param("KubeVirt", "drive-ua-data", id="KubeVirt"),
+    ],
+)
+def test_the_disks_of_other_qemu_guests_are_not_taken_for_proxmoxs(host, vendor, disk):
+    host.write("sys/class/dmi/id", sys_vendor=vendor)
+    platforms.add_qemu_disk(host, disk)
+    assert inspect(host, "other.example") == []
+    assert [finding.devices for finding in inspect(host, PROXMOX)] == [()]
+
+
+def test_an_attach_that_the_proxmox_csi_driver_gave_up_on_has_hung():
+    message = "rpc error: code = Internal desc = volume cluster-1/pve-1/data/vm-9999-pvc-1 is not attached to VM 100"
+    assert (cause_in(PROXMOX, message), cause_in(ACME, message)) == ("hung", "other")
 
 
 def test_the_docs_have_a_row_for_every_signature():

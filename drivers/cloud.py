@@ -60,8 +60,11 @@ class CloudLookup:
         try:
             child = subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=False)
         except subprocess.TimeoutExpired:
-            return {"error": f"the cloud did not answer within {timeout:.0f} s"}
+            return {"error": f"the cloud did not respond within {timeout:.0f} s"}
         if child.returncode != 0:
-            return {"error": child.stderr.strip().rpartition("\n")[2] or f"the lookup ended with {child.returncode}"}
+            return {
+                "error": child.stderr.strip().rpartition("\n")[2]
+                or f"the lookup ended with the exit status {child.returncode}"
+            }
         answer: Json = json.loads(child.stdout)
         return answer

@@ -22,12 +22,12 @@ refusals: {}
 
 # The DaemonSet that works out each node's limits.
 agent:
-  # Enforce nothing, and give back every count. The agents only report, and the controller evicts nothing.
+  # Enforce nothing, and restore every CSINode count. The agents only report, and the controller evicts nothing.
   observeOnly: false
   # The kubelet's folder on the host. k0s: /var/lib/k0s/kubelet. MicroK8s: /var/snap/microk8s/common/var/lib/kubelet.
   kubeletDir: /var/lib/kubelet
   # Ask CSI drivers over their sockets. With false, none of the kubelet's folders is mounted, the agent is not root,
-  # and CSI drivers' answers come from the CSINode.
+  # and the CSINode count stands for the limit that the CSI driver reports.
   csiSockets: true
   # The SELinux options of the agent's container. To reach the sockets on an SELinux host: {type: spc_t}.
   seLinuxOptions: {}
@@ -37,7 +37,7 @@ agent:
   signatures: {}
   # Ask the cloud about a machine type that the tables lack.
   cloudApi: false
-  # Change an immutable count by swapping its entry. Read docs/enforcement.md first.
+  # Change an immutable CSINode count by swapping its entry. Read docs/enforcement.md first.
   allowSwap: false
   # Lower a node's limit when the cloud refuses volumes because it is full.
   learn: true
@@ -75,9 +75,9 @@ agent:
   # Annotations for the agent's ServiceAccount, such as the cloud role that cloudApi uses.
   serviceAccountAnnotations: {}
 
-# The MutatingAdmissionPolicy that holds pinned counts.
+# The MutatingAdmissionPolicy that keeps the kubelet from overwriting pinned CSINode counts.
 holderPolicy:
-  # Install the holder policy where the cluster serves its kind.
+  # Install this admission policy where the cluster serves its kind.
   enabled: true
 
 # The ValidatingAdmissionPolicies that confine each agent to its own node, and limit what the controller writes.
@@ -105,14 +105,14 @@ priorityClassQuota: true
 
 # The Deployment that serves the webhooks, and does the work that concerns the whole cluster.
 controller:
-  # Whether to run the controller where no feature needs it. It holds pinned counts where holderPolicy is not installed.
-  # If unset, `helm install` runs it where counts need that. While any count is pinned, `false` does not stop it.
+  # Whether to run the controller where no feature needs it. Without holderPolicy, it protects pinned CSINode counts.
+  # If unset, `helm install` runs it where that is needed. While a CSINode count is pinned, `false` does not stop it.
   # enabled: true
   # The number of the controller's pods.
   replicas: 2
   # The resources of the controller's container and the prune job's.
   resources:
-    # What each pod reserves on its node. If you set no memory: 96Mi where it only holds counts, and otherwise 320Mi.
+    # What each pod reserves on its node. If you set no memory: 320Mi, or 96Mi if it only protects CSINode counts.
     # docs/performance.md says how many pods in the cluster that is enough for.
     requests: {cpu: 20m}
   # The priority class of the controller's pods and the prune job's.
@@ -162,13 +162,13 @@ quota:
 rescue:
   # Evict stuck pods. This also runs the controller.
   enabled: false
-  # Run rescue with only Events and metrics, and no right to evict or to taint, whatever rescue.enabled says.
+  # Run rescue with only Events and metrics, and no permission to evict or to taint, whatever rescue.enabled says.
   dryRun: false
   # The most evictions a minute from one node.
   nodeCap: 5
   # The most evictions a minute in the whole cluster.
   fleetCap: 50
-  # More kinds of owner that make an evicted pod again with no loss, as in [Database.example.com].
+  # More kinds of owner that recreate an evicted pod with no loss, as in [Database.example.com].
   owners: []
 
 # Tells Karpenter how many volumes a new node holds.

@@ -28,7 +28,7 @@ def call(name: str, path: str, timeout: float) -> dict[str, Any]:
             method: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(f"/{service}/{name}")
             reply = _message_class(fields).FromString(method(b"", timeout=timeout))
     except DecodeError:
-        return {"error": f"{name} answered something that is not a {name} reply", "reached": True}
+        return {"error": f"{name} returned something that is not a {name} reply", "reached": True}
     except grpc.RpcError as error:
         return _explain(error, name, timeout)
     return {field: getattr(reply, field) for field in fields}
@@ -44,7 +44,7 @@ def _message_class(fields: dict[str, Any]) -> type[Message]:
 
 def _explain(error: grpc.RpcError, name: str, timeout: float) -> dict[str, Any]:
     if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-        return {"error": f"{name} did not answer within {timeout:g} s", "reached": True}
+        return {"error": f"{name} did not respond within {timeout:g} s", "reached": True}
     # A plugin may itself answer UNAVAILABLE, with its cloud's "Connection refused" in the text.
     is_unavailable = error.code() == grpc.StatusCode.UNAVAILABLE
     if is_unavailable and (error.details() or "").startswith("failed to connect to all addresses"):

@@ -106,4 +106,4 @@ def _ask(endpoint: Path | None, timeout: float) -> tuple[int | None, str]:
     except rpc.CallError as error:
         if not error.reached:
             raise
-        return None, f"{error}. To have it asked again, restart the driver's node plugin"
+        return None, f"{error}. To retry, restart the CSI driver's node plugin"

@@ -17,7 +17,7 @@ from nodeagent.base.records import Record
 
 log = logging.getLogger(__name__)
 
-WHY_DENIED = "it admits uid 0 only, and under SELinux no ordinary container. See agent.csiSockets"
+WHY_DENIED = "only uid 0 has access, and SELinux blocks ordinary containers. See agent.csiSockets"
 _CHILD = Path(__file__).with_name("call.py")
 _CHILD_STARTS_WITHIN = 30  # Seconds, on a busy node.
 

@@ -31,9 +31,9 @@ def metadata(path: str) -> str:
         try:
             reply = urllib3.request(method, url, headers=headers, timeout=TIMEOUT, retries=False)
         except urllib3.exceptions.HTTPError:
-            sys.exit("the metadata service did not answer; a hop limit of 1 keeps pods out")
+            sys.exit("the metadata service did not respond; a hop limit of 1 keeps pods out")
         if reply.status != 200:
-            sys.exit(f"the metadata service answered {reply.status}")
+            sys.exit(f"the metadata service returned {reply.status}")
         return reply.data.decode().strip()
 
     token = call("PUT", f"{base}/latest/api/token", {"X-aws-ec2-metadata-token-ttl-seconds": "60"})

@@ -18,7 +18,7 @@ INTERFACE_IDS = {"1d0f:ec20", "1d0f:ec21", "1d0f:0ec2", "1d0f:1ec2", "1d0f:0051"
 EFA_IDS = {"1d0f:efa0", "1d0f:efa1", "1d0f:efa2", "1d0f:efa3", "1d0f:efa4"}
 
 XEN_NOTE = "On Xen, EBS and instance-store disks look alike, so both count."
-EFA_NOTE = "What an EFA takes is not confirmed. Each EFA beyond the number of ordinary interfaces counts as one more."
+EFA_NOTE = "An EFA's use of slots is not confirmed. Each EFA beyond the number of ordinary interfaces counts as a slot."
 NO_ROOT_NOTE = "No EBS disk is visible in sysfs, so one root volume is assumed."
 
 TABLE = Path(__file__).with_name("instance-types.csv")
@@ -111,7 +111,7 @@ class EbsDriver:
         notes = [f"{machine.slots} {machine.basis}, less the root volume."]
         if machine.kind == "shared":
             least = max(0, limit - (machine.max_interfaces - 1))
-            notes.append(f"Each interface beyond the first takes one: {least} with all {machine.max_interfaces}.")
+            notes.append(f"Each interface beyond the first takes a slot: {least} with all {machine.max_interfaces}.")
         details = {"slots": machine.slots, "kind": machine.kind, "maxInterfaces": machine.max_interfaces}
         return MachineLimit(
             names.EBS,

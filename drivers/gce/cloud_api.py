@@ -18,9 +18,9 @@ def metadata(path: str) -> str:
     try:
         reply = urllib3.request("GET", url, headers={"Metadata-Flavor": "Google"}, timeout=TIMEOUT, retries=False)
     except urllib3.exceptions.HTTPError:
-        sys.exit("the metadata service did not answer")
+        sys.exit("the metadata service did not respond")
     if reply.status != 200:
-        sys.exit(f"the metadata service answered {reply.status} for {path}")
+        sys.exit(f"the metadata service returned {reply.status} for {path}")
     return reply.data.decode().strip().rpartition("/")[2]
 
 

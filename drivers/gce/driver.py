@@ -136,7 +136,7 @@ class GceDriver:
         notes = (
             f"Beside the boot disk, and {byte_size(machine.capacity_bytes or 0)} in all.",
             *machine.notes,
-            "The figure goes by family and size; that this very type exists is not checked.",
+            "The limit is derived from the family and size. This exact machine type may not exist.",
         )
         return MachineLimit(
             names.GCE,

@@ -134,7 +134,7 @@ class Enforcer:
 
     def enforce(self, node: AgentNode, csinode: Json | None, published: Report, report: Report) -> Enforcement:
         if csinodes.is_unfinished(csinode):
-            log.warning("Finishing a swap that was cut short")
+            log.warning("Finishing an interrupted swap of a CSINode entry")
             csinode = self._keep(csinodes.restore_entries(self._api, self._cluster.node_name))
         self._check_version(self._count_states(csinode, report))
         states = self._goals(csinode, report)
@@ -147,7 +147,9 @@ class Enforcer:
         changes = {driver: planned.entry for driver, planned in plans.items() if planned.entry != states[driver].entry}
         if changes and csinode is not None:
             if not self._limiter.allows(changes):
-                return self.observe(csinode, report, "KubeletOverwrites", "something keeps changing it back")
+                return self.observe(
+                    csinode, report, "KubeletOverwrites", "something keeps changing the CSINode count back"
+                )
             csinode = self._write(csinode, changes, report)
 
         wanted = {driver: planned.swap_to for driver, planned in plans.items() if planned.swap_to}

@@ -43,7 +43,7 @@ class Learner:
         """Drops the learned limits, once for each request of `volume-limits forget`."""
         if request and request != self.forgotten:
             if self.learned_limits:
-                self._announcer.say(Event("Normal", "LimitForgotten", "Dropped the learned ceilings, as asked"))
+                self._announcer.say(Event("Normal", "LimitForgotten", "Dropped the learned limits, as requested"))
             self.learned_limits, self.forgotten = {}, request
             self._attaches.clear()
 

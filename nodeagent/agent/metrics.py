@@ -59,13 +59,19 @@ def _driver_metrics(state: AgentState, report: Report) -> Iterator[Metric]:
         return decision.enforcement.enforced if decision.enforcement else None
 
     yield per_driver("slots", "Volumes that Kubernetes may attach to this node.", slots)
-    yield per_driver("csinode_slots", "The number that the scheduler obeys.", lambda d: state.counts.get(d.driver))
+    yield per_driver(
+        "csinode_slots", "The CSINode count, which the scheduler obeys.", lambda d: state.counts.get(d.driver)
+    )
     yield per_driver("slots_used", "Volumes that the Node lists as attached or in use.", used)
     yield per_driver("overpromised_slots", "Slots that the CSI driver reports beyond the limit.", overpromised)
-    yield per_driver("stranded_slots", "Slots lost to the CSI driver's lower answer.", lambda d: d.stranded)
+    yield per_driver("stranded_slots", "Slots lost because the CSI driver reports less.", lambda d: d.stranded)
     yield per_driver("capacity_bytes", "Total bytes that can be attached.", lambda d: d.capacity_bytes)
     yield per_driver("enforced", "1 if the scheduler obeys the limit.", enforced)
-    yield per_driver("holder_missing", "1 if nothing holds the pinned count.", lambda d: d.driver in report.unheld_pins)
+    yield per_driver(
+        "holder_missing",
+        "1 if no admission policy or webhook protects the pinned count.",
+        lambda d: d.driver in report.unheld_pins,
+    )
     yield per_driver("unknown_machine_type", "1 if the machine type is in no table.", lambda d: d.unknown_type)
     yield per_driver("set_by_rule", "1 if a rule sets the limit.", lambda d: d.is_set_by_rule)
     foreign: Samples = {
@@ -91,11 +97,11 @@ def _agent_metrics(state: AgentState) -> Iterator[Metric]:
     writes = by_label({"node": state.node_writes, "csinode": state.csinode_writes})
     errors = by_label(state.api_errors)
     yield gauge("source_up", "1 if the source could be read.", ["source"], by_label(state.sources_up))
-    yield gauge("source_duration_seconds", "How long the driver's last answer took.", ["source"], durations)
+    yield gauge("source_duration_seconds", "How long the last read of the source took.", ["source"], durations)
     yield gauge("device_events_up", "1 if kernel device events arrive.", [], {(): state.has_device_events})
     yield gauge("observe_only", "1 if the agent enforces nothing.", [], {(): state.is_observe_only})
     yield counter("writes", "Changes that the agent made.", ["object"], writes)
-    yield counter("api_errors", "Failed API requests, by HTTP status; 0 is no answer.", ["code"], errors)
+    yield counter("api_errors", "Failed API requests, by HTTP status; 0 means no response.", ["code"], errors)
     yield counter(
         "unreadable_reports", "Corrupt or newer reports that were replaced.", [], {(): state.unreadable_reports}
     )

@@ -46,7 +46,9 @@ class Announcer:
         """
         for source, message in new.problems.items():
             if old.problems.get(source) != message:
-                kept = "its last good input stays in force" if source in new.inputs else "other sources go on"
+                kept = (
+                    "its last good data is still used" if source in new.inputs else "the other sources are still used"
+                )
                 self.say(Event("Warning", "SourceFailed", f"{source} failed ({kept}): {message}"))
         for driver in sorted({decision.driver for decision in (*old.drivers, *new.drivers)}):
             was, now = (report.decision_for(driver) or Decision(driver, None) for report in (old, new))

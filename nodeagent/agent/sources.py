@@ -146,7 +146,7 @@ class Source:
     def latest_scan(self) -> Scan:
         with self._changed:
             if self.deadline is not None and time.monotonic() >= self.deadline:
-                return Scan((self._driver.failure(f"the driver did not answer within {self._timeout:g} s"),))
+                return Scan((self._driver.failure(f"the driver did not respond within {self._timeout:g} s"),))
             return self._scan
 
     def _serve(self) -> None:

@@ -40,7 +40,7 @@ def _read_owners(_ctx: click.Context, _param: click.Parameter, kinds: Sequence[s
 @click.command()
 @options.cluster_options
 @click.option("--listen", metavar="HOST:PORT", default=":10250", show_default=True, callback=options.parse_address)
-@click.option("--tls-cert-file", type=FILE, required=True, help="Read again whenever it changes.")
+@click.option("--tls-cert-file", type=FILE, required=True, help="The certificate. It is reloaded when it changes.")
 @click.option("--tls-private-key-file", type=FILE, required=True)
 @click.option("--quota", is_flag=True, help="Also enforce slot quotas and grant projects' budgets.")
 @click.option(
@@ -67,7 +67,7 @@ def _read_owners(_ctx: click.Context, _param: click.Parameter, kinds: Sequence[s
     help="How soon another replica takes over from a leader that has died.  [default: 15]",
 )
 @click.option("--rescue", is_flag=True, help="Also evict the pods that a full node has left stuck.")
-@click.option("--rescue-dry-run", is_flag=True, help="Only tell, in Events and metrics, what --rescue would do.")
+@click.option("--rescue-dry-run", is_flag=True, help="Only report, in Events and metrics, what --rescue would do.")
 @click.option(
     "--rescue-node-cap",
     type=click.IntRange(1),
@@ -90,12 +90,14 @@ def _read_owners(_ctx: click.Context, _param: click.Parameter, kinds: Sequence[s
     multiple=True,
     metavar="KIND.GROUP",
     callback=_read_owners,
-    help="One more kind of owner that makes an evicted pod again with no loss. May be repeated.",
+    help="Another kind of owner that recreates an evicted pod with no loss. May be repeated.",
 )
-@click.option("--karpenter", is_flag=True, help="Also keep Karpenter's NodeOverlays, and give new pods slot requests.")
+@click.option(
+    "--karpenter", is_flag=True, help="Also manage Karpenter's NodeOverlays, and give new pods slot requests."
+)
 @node_options.refusals_option
 @click.option("--fleet-metrics", is_flag=True, help="Export the fleet's metrics, as with --quota and --rescue.")
-@click.option("--pod-events", is_flag=True, help="Tell each pod that waits for a volume why, in an Event.")
+@click.option("--pod-events", is_flag=True, help="Post an Event with the cause on each pod that waits for a volume.")
 @options.pool_label_option
 @metrics_option
 @log_options
@@ -120,7 +122,7 @@ def controller(
     log_format: str,
     log_level: str,
 ) -> None:
-    """Serves the admission webhooks, and if asked keeps quotas and overlays, and rescues pods."""
+    """Serves the admission webhooks. Can also manage quotas and NodeOverlays, and rescue stuck pods."""
     start_logging(log_format, log_level)
     try:
         certificate = Certificate(tls_cert_file, tls_private_key_file)

@@ -26,7 +26,7 @@ POLL_INTERVAL = 0.25
 @options.selector_option
 @click.option("--timeout", type=options.SECONDS, default=30, show_default=True, help="Seconds to wait for each agent.")
 def forget(names: Sequence[str], selector: str | None, timeout: float) -> None:
-    """Has those nodes' agents drop their learned ceilings. A node that is truly full learns its ceiling again."""
+    """Drops the learned limits of the given nodes. A node that really is full learns its limit again."""
     if not names and not selector:
         raise click.UsageError("Name the nodes, or select them with -l.")
     api = options.connect()
@@ -34,13 +34,13 @@ def forget(names: Sequence[str], selector: str | None, timeout: float) -> None:
     with ThreadPoolExecutor(NODES_AT_ONCE) as pool:
         failures = list(pool.map(lambda node: _forget_on(api, node, timeout), nodes)).count(False)
     if failures:
-        raise click.ClickException(f"{plural(failures, 'node')} of {len(nodes)} did not drop a ceiling")
+        raise click.ClickException(f"{plural(failures, 'node')} of {len(nodes)} did not drop a learned limit")
 
 
 def _forget_on(api: Api, node: Json, timeout: float) -> bool:
     name, learned_limits = name_of(node), _report_of(node).learned_limits
     if not learned_limits:
-        click.echo(f"{name}: has no ceiling")
+        click.echo(f"{name}: has no learned limit")
         return True
     try:
         has_obeyed = _ask_agent(api, f"{NODES}/{name}", timeout)
@@ -49,9 +49,10 @@ def _forget_on(api: Api, node: Json, timeout: float) -> bool:
         return False
     if has_obeyed:
         dropped = ", ".join(f"{learned_limit.volumes} for {driver}" for driver, learned_limit in learned_limits.items())
-        click.echo(f"{name}: dropped the ceiling of {dropped}")
+        click.echo(f"{name}: dropped the learned limit of {dropped}")
     else:
-        click.echo(f"{name}: no answer. The request stays on the Node, for an agent of 0.2 or later", err=True)
+        outcome = "The request stays on the Node until an agent of 0.2 or later reads it"
+        click.echo(f"{name}: the agent did not respond. {outcome}", err=True)
     return has_obeyed
 
 

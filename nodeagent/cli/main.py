@@ -18,12 +18,12 @@ COMMANDS = {
     "fit": "Tells whether nodes can be drained or lost, or how many more pods fit.",
     "dump": "Prints what the reports read, for --from or a bug report.",
     "lookup": "Shows the limit of a machine type, offline.",
-    "validate": "Checks override rules, signatures, refusals, or manifests that hold them.",
+    "validate": "Checks override rules, signatures, refusals, or manifests that contain them.",
     "quota": "Shows each project's budget, grants and use, and the slot quotas.",
-    "forget": "Has those nodes' agents drop their learned ceilings.",
+    "forget": "Drops the learned limits of the given nodes.",
     "run": "Runs the agent for one node.",
-    "controller": "Serves the admission webhooks, and if asked keeps quotas and overlays, and rescues pods.",
-    "prune": "Removes all that the product wrote, from all or some nodes.",
+    "controller": "Serves the admission webhooks. Can also manage quotas and NodeOverlays, and rescue stuck pods.",
+    "prune": "Removes everything that volume-limits wrote, from all or some nodes.",
     "completion": "Prints a shell's completion script: source <(volume-limits completion bash)",
 }
 

@@ -35,7 +35,7 @@ _HOST_OPTIONS = (
     click.option(
         "--csi-sockets/--no-csi-sockets",
         default=True,
-        help="Without the sockets, CSI drivers' answers come from the CSINode.  [default: on]",
+        help="Ask each CSI driver for its limit over its socket. Otherwise use the CSINode count.  [default: on]",
     ),
     click.option("--cloud-api", is_flag=True, help="Ask the cloud about a machine type that the tables lack."),
     click.option("--instance-type", default="", help="The machine type, instead of DMI or the label."),

@@ -42,9 +42,13 @@ PODS_STOP_WITHIN = 120
 @click.option(
     "--stop-daemonset",
     metavar="NAME",
-    help="First delete this DaemonSet and wait for its pods to end. A running agent would write it all again.",
+    help="First delete this DaemonSet and wait for its pods to end. A running agent would undo the pruning.",
 )
-@click.option("--stop-deployment", metavar="NAME", help="The same for the controller's Deployment.")
+@click.option(
+    "--stop-deployment",
+    metavar="NAME",
+    help="First delete this Deployment of the controller and wait for its pods to end.",
+)
 @click.option("--quota", is_flag=True, help="Also remove quota's labels, ledgers, companion quotas and `used` figures.")
 @click.option("--nodes/--no-nodes", default=True, help="With --no-nodes, the nodes' limits are left in place.")
 @node_options.startup_taint_option
@@ -58,7 +62,7 @@ def prune(
     nodes: bool,
     startup_taint: str,
 ) -> None:
-    """Removes all that the product wrote, from all or some nodes. Stop their agents first."""
+    """Removes everything that volume-limits wrote, from all or some nodes. Stop their agents first."""
     is_narrowed = bool(names) or selector is not None
     if is_narrowed and (stop_daemonset or stop_deployment or quota or not nodes):
         raise click.UsageError("NODE and -l cannot be combined with --stop-*, --quota or --no-nodes.")
@@ -87,7 +91,7 @@ def prune(
 
 def _warn_of_agents(api: Api, namespace: str, nodes: Collection[str] | None = None) -> None:
     if any(nodes is None or dig(pod, "spec", "nodeName") in nodes for pod in _pods(api, namespace, AGENT_LABELS)):
-        click.echo(f"Warning: there are agents in {namespace}, and those that run will write it all again", err=True)
+        click.echo(f"Warning: there are agents in {namespace}, and a running agent will undo the pruning", err=True)
 
 
 def _outcome(dry_run: bool) -> str:
@@ -166,7 +170,9 @@ def _prune_overlays(api: Api, dry_run: bool) -> None:
 
 def _name_pods_with_a_slot_request(api: Api) -> None:
     if pods := pods_with_a_slot_request(api):
-        click.echo("These pods keep a slot request. Without karpenter.enabled, delete each so that it is made anew:")
+        click.echo(
+            "These pods keep a slot request. Without karpenter.enabled, delete each pod so that it is recreated:"
+        )
     for pod in pods:
         harm = "it would keep Karpenter from replacing its node" if pod.node else "it has no node, and would get none"
         click.echo(f"pod/{pod.key}: {harm}")
@@ -182,7 +188,7 @@ def _stop_pods(api: Api, namespace: str, workload: str) -> None:
     deadline = time.monotonic() + PODS_STOP_WITHIN
     while any(_pods(api, namespace, running["spec"]["selector"]["matchLabels"])):
         if time.monotonic() > deadline:  # A pod on a dead node never ends, and writes nothing either.
-            click.echo(f"Some pods of {workload} have not ended after {PODS_STOP_WITHIN} s; going on", err=True)
+            click.echo(f"Some pods of {workload} have not ended after {PODS_STOP_WITHIN} s; continuing", err=True)
             return
         time.sleep(1)
 

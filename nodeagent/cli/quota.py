@@ -144,13 +144,13 @@ def _show_members(members: Sequence[Json]) -> None:
     "within",
     metavar="NAMESPACE",
     callback=options.check_name,
-    help="Its slot quotas, and the pods that hold the slots.",
+    help="Show this namespace's slot quotas, and the pods that use the slots.",
 )
 @click.option(
     "--preview",
     metavar="NAMESPACE",
     callback=options.check_name,
-    help="What it would be granted in PROJECT, beside what it uses.",
+    help="Show what this namespace would be granted in PROJECT, and what it uses.",
 )
 @options.cluster_options
 @output_option()

@@ -31,10 +31,18 @@ def _seconds(flag: str, kind: click.FloatRange, help_text: str) -> Callable[[F],
 @click.option("--node-name", envvar="NODE_NAME", required=True, help="This node's name.  [default: $NODE_NAME]")
 @node_options.host_options
 @metrics_option
-@click.option("--once", is_flag=True, help="Make one pass, print the keys and exit.")
+@click.option("--once", is_flag=True, help="Make one pass, print the Node's attachable-volumes-* resources and exit.")
 @click.option("--dry-run", is_flag=True, help="Write nothing to the cluster.")
-@click.option("--observe-only", is_flag=True, help="Publish only the report, and give back every count, pin and key.")
-@click.option("--allow-swap", is_flag=True, help="Change an immutable count by swapping its entry. Needs a holder.")
+@click.option(
+    "--observe-only",
+    is_flag=True,
+    help="Only publish the report. Restore the CSINode counts, and remove the Node's attachable-volumes-* resources.",
+)
+@click.option(
+    "--allow-swap",
+    is_flag=True,
+    help="Change an immutable CSINode count by swapping its entry. Needs the chart's admission policy or webhook.",
+)
 @click.option("--slot-resource", is_flag=True, help="Advertise the resource that `controller --karpenter` needs.")
 @click.option(
     "--wait-for-driver",
@@ -42,23 +50,27 @@ def _seconds(flag: str, kind: click.FloatRange, help_text: str) -> Callable[[F],
     metavar="NAME",
     multiple=True,
     help="Keep the start-up taint until this CSI driver is registered and enforced. May be repeated."
-    "  [default: each installed one that the host or a rule knows]",
+    "  [default: each installed CSI driver that the host or a rule knows]",
 )
 @node_options.startup_taint_option
 @click.option("--learn/--no-learn", default=True, help="Lower a limit when the cloud refuses volumes.  [default: on]")
 @node_options.refusals_option
 @_seconds("--rescan-interval", POSITIVE_SECONDS, "Time between scans when nothing happens.")
-@_seconds("--driver-timeout", POSITIVE_SECONDS, "How long a driver may take to answer.")
+@_seconds("--driver-timeout", POSITIVE_SECONDS, "How long a driver may take to respond.")
 @_seconds("--disk-grace", SECONDS, "How long a new disk may go unexplained before it counts as foreign.")
 @_seconds("--startup-timeout", SECONDS, "When the start-up taint is lifted regardless.")
 @_seconds(
     "--probe-interval",
     POSITIVE_SECONDS,
-    "Time between the dry runs that look for a holder. It is 30 s at most while a limit waits for one.",
+    "Time between checks for the admission policy or webhook. At most 30 s while enforcement waits for either.",
 )
-@_seconds("--holder-loss-delay", SECONDS, "How long a holder may be gone before swapped counts go back.")
+@_seconds(
+    "--holder-loss-delay",
+    SECONDS,
+    "How long the admission policy or webhook may be missing before swapped CSINode counts are restored.",
+)
 @_seconds("--swap-spread", SECONDS, "The longest random delay of a swap that a rule causes.")
-@_seconds("--swap-rise-delay", SECONDS, "How long a measured rise must last before it is swapped in.")
+@_seconds("--swap-rise-delay", SECONDS, "How long a higher limit must last before the CSINode entry is swapped.")
 @_seconds("--watch-timeout", POSITIVE_SECONDS, "When a watch is renewed. Keep it under any proxy's idle timeout.")
 @log_options
 def run(metrics_addr: tuple[str, int] | None, once: bool, log_format: str, log_level: str, **given: Any) -> None:

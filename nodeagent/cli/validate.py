@@ -55,7 +55,7 @@ def _show_preview(previewed: Preview) -> None:
 @options.cluster_options
 @output_option()
 def validate(files: tuple[str, ...], against_cluster: bool, check: bool, output: str) -> None:
-    """Checks override rules, signatures, refusals, or manifests that hold them. A FILE of - is standard input."""
+    """Checks override rules, signatures, refusals, or manifests that contain them. A FILE of - is standard input."""
     proposals = {}
     for name in files:
         shown_name = click.format_filename(name)

@@ -75,7 +75,9 @@ SecretCheck = Callable[[str], Awaitable[bool]]  # Takes what follows the webhook
 class AdmissionMetrics:
     def __init__(self) -> None:
         self._results = Counter(PREFIX + "admissions", "Webhook calls.", ["webhook", "result"], registry=None)
-        self._seconds = Histogram(PREFIX + "admission_duration_seconds", "Their time.", ["webhook"], registry=None)
+        self._seconds = Histogram(
+            PREFIX + "admission_duration_seconds", "The duration of webhook calls.", ["webhook"], registry=None
+        )
 
     def measured(self, name: str, webhook: Webhook) -> Webhook:
         # Each series exists from the start, so that a rate shows its first count.

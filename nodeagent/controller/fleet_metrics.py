@@ -47,7 +47,7 @@ def _by_zone(fleet: Fleet, shortages: Sequence[Shortage]) -> Iterator[Metric]:
 
 def _held_back(fleet: Fleet, waiting: Sequence[Pod]) -> Iterator[Metric]:
     held: Samples = {(each.node, each.driver): pods for each, pods in pods_held_back(fleet, waiting).items()}
-    yield gauge("fleet_pods_held_back", "Pods that would fit but for a learned limit.", ["node", "driver"], held)
+    yield gauge("fleet_pods_held_back", "Pods that only a learned limit keeps off the node.", ["node", "driver"], held)
 
 
 def _by_pool(fleet: Fleet) -> Iterator[Metric]:
@@ -56,7 +56,9 @@ def _by_pool(fleet: Fleet) -> Iterator[Metric]:
     free: Samples = {key: slots.free for key, slots in pools.items()}
     spare: Samples = {key: slots.spare for key, slots in pools.items()}
     yield gauge("pool_slots", "The slots of a pool's nodes in one zone.", labels, limits)
-    yield gauge("pool_free_slots", "Their free slots, but for those of cordoned and unready nodes.", labels, free)
+    yield gauge(
+        "pool_free_slots", "A pool's free slots in one zone, except on cordoned and unready nodes.", labels, free
+    )
     yield gauge("pool_spare_slots", "The free slots that would be left if any one node's volumes moved.", labels, spare)
 
 

@@ -236,7 +236,7 @@ class Manager(Collector):
     def collect(self) -> Iterator[Metric]:
         watches_up = by_label({watch.resource: watch.synced and not watch.error for watch in self._watches})
         yield gauge("controller_leader", "1 on the replica that does the background work.", [], {(): self.is_leader()})
-        yield gauge("controller_watch_up", "1 if the copy of that kind is current.", ["resource"], watches_up)
+        yield gauge("controller_watch_up", "1 if the cache of the resource is current.", ["resource"], watches_up)
         for collect in self._collectors:
             yield from collect()
 

@@ -73,7 +73,7 @@ def _admission(path: str, webhook: Webhook, check_secret: SecretCheck | None) ->
                 return web.Response(status=403, text="only the API server may call this webhook\n")
             answer = await webhook(request)
         except ApiError as error:  # An HTTP error, so that the webhook's failurePolicy decides.
-            log.warning("Cannot answer on %s: %s", path, error)
+            log.warning("Cannot respond on %s: %s", path, error)
             raise web.HTTPServiceUnavailable(text=f"{error}\n") from None
         except Exception as error:
             log.exception("The webhook %s has failed", path)

@@ -135,7 +135,7 @@ class ApiError(ClusterError):
     """A request that failed. `status` is the HTTP status, or 0 where no answer came."""
 
     def __init__(self, status: int, message: str, retry_after: float = 0, continue_token: str = "") -> None:
-        super().__init__(f"the API server answered {status}: {message}" if status else message)
+        super().__init__(f"the API server returned {status}: {message}" if status else message)
         self.status = status
         self.message = message
         self.retry_after = retry_after
@@ -273,7 +273,7 @@ class Api:
         try:
             yield
         except (urllib3.exceptions.HTTPError, ValueError) as error:
-            raise self._failed(ApiError(0, f"the API server's answer broke off ({type(error).__name__})")) from None
+            raise self._failed(ApiError(0, f"the API server's response broke off ({type(error).__name__})")) from None
 
     def create(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
         return self._call("POST", path, self._write_options(dry_run), body)

@@ -76,7 +76,7 @@ def run_plugin(entry: Json, cluster: Json, tls: ssl.SSLContext) -> Credential:
     except msgspec.DecodeError as error:
         raise ValueError(f"failed to decode the exec plugin's output: {error}") from None
     if reply.api_version != plugin.api_version:
-        raise ValueError(f"the exec plugin answered in {reply.api_version}, and not in {plugin.api_version}")
+        raise ValueError(f"the exec plugin returned {reply.api_version}, and not {plugin.api_version}")
 
     status = reply.status
     if status.client_certificate_data and status.client_key_data:

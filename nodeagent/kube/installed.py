@@ -34,7 +34,7 @@ def why_quota_is_down(api: ApiReader, namespace: str) -> str | None:
     if namespace_of_webhook is None:
         return "quota's webhook is not installed, so pods pass unchecked. Set quota.enabled"
     if _lacks_leader(api, namespace_of_webhook):
-        return "no controller is at work, so pods with volumes are refused, or in the mode warn pass unchecked"
+        return "no controller is working, so pods with volumes are refused, or pass unchecked if the mode is warn"
     return None
 
 
@@ -45,7 +45,7 @@ def why_slot_webhook_is_down(api: ApiReader, namespace: str) -> str | None:
         namespace_of_webhook = _namespace_behind(api, MUTATING_WEBHOOKS, SLOT_REQUESTS_WEBHOOK, namespace)
     if namespace_of_webhook is None:
         return "the webhook is not installed"
-    return "no controller is at work" if _lacks_leader(api, namespace_of_webhook) else None
+    return "no controller is working" if _lacks_leader(api, namespace_of_webhook) else None
 
 
 def _namespace_behind(api: ApiReader, configurations: str, name: str, default: str) -> str | None:

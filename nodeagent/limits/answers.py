@@ -143,7 +143,7 @@ class Registration(Record):
 
     def as_finding(self, socket_name: str) -> Finding:
         memo = {"registration": self.id, "failure": self.failure} if self.failure else {"registration": self.id}
-        finding = Finding(self.driver, basis="the CSI driver's own answer", origin="csi", memo=memo, part=socket_name)
+        finding = Finding(self.driver, basis="reported by the CSI driver", origin="csi", memo=memo, part=socket_name)
         return self.answer.store_in(finding)
 
 
@@ -222,13 +222,17 @@ def recorded_answers(
 def recorded_answer(
     driver: str, record: CsiRecord, earlier: Finding | None, has_sockets: bool = True
 ) -> Finding | None:
-    """A finding of the CSI driver's answer, as the kubelet recorded it. None where the CSINode gives no limit."""
+    """A finding of reported by the CSI driver, according to the CSINode. None where the CSINode gives no limit."""
     known = Answer.stored_in(earlier) if earlier else None
     answer = (known or Answer()).follow(record)
     if record.count is None or answer.state is AnswerState.UNLIMITED:
         return None
-    notes = ("No socket of this driver has answered. If that lasts, check agent.kubeletDir.",) if has_sockets else ()
-    finding = Finding(driver, None, "the CSI driver's answer, as the kubelet recorded it", "csi", notes=notes)
+    notes = (
+        ("No socket of this CSI driver has responded. If this continues, check agent.kubeletDir.",)
+        if has_sockets
+        else ()
+    )
+    finding = Finding(driver, None, "reported by the CSI driver, according to the CSINode", "csi", notes=notes)
     return answer.store_in(finding)
 
 

@@ -186,7 +186,7 @@ def _decide_driver(
     if uncounted and steps and "limit" not in rules:
         steps.append(Step(-uncounted, f"{plural(uncounted, 'migrated volume')} that the scheduler does not count"))
     if held is not None and (not steps or _total(steps) > held):
-        steps = [Step(held, "held: a source is failing, and its last good input may have been lost")]
+        steps = [Step(held, "held: a source is failing, and its last good data may have been lost")]
 
     return Decision(
         driver=driver,
@@ -279,12 +279,12 @@ def _choose(opinions: Sequence[Opinion], rule: Setting | None) -> tuple[Opinion 
         return lowest, []
     if preferred := next((opinion for opinion in ranked if opinion.origin == rule.value), None):
         return preferred, []
-    return lowest, [f"a rule asks for source {rule.value}, which has no opinion, so the lowest is used"]
+    return lowest, [f"a rule asks for source {rule.value}, which gives no limit, so the lowest limit is used"]
 
 
 def _unknown_type_warning(finding: Finding) -> str:
     what = f"unknown machine type {finding.machine_type!r}" if finding.machine_type else "the machine type is unknown"
-    return f"{what}, so the host has no opinion"
+    return f"{what}, so the host gives no limit"
 
 
 def _lowest(numbers: Iterable[int | None]) -> int | None:

@@ -72,13 +72,13 @@ class Plan(Record):
 
 ENFORCED = EnforcementStatus(True, "Enforced")
 OBSERVE_ONLY = "ObserveOnly"
-_HOLDER = "a holder (the chart's policy, or controller.enabled where that is not served)"
 HOLDER_MISSING = (
-    "the count is pinned, but nothing holds it. The kubelet may overwrite it, or, where it is immutable, drop the "
-    f"driver at its next restart. Restore {_HOLDER}"
+    "no admission policy or webhook protects the pinned CSINode count. The kubelet may overwrite it. If it is "
+    "immutable, a kubelet restart may drop the CSI driver from the node. Restore the chart's admission policy, or set "
+    "controller.enabled if the cluster has no MutatingAdmissionPolicies"
 )
 _INSTALL_A_HOLDER = (
-    "No admission policy or webhook holds the count. If the controller is starting, this ends within a minute. "
+    "No admission policy or webhook protects the CSINode count. If the controller is starting, wait a minute. "
     "If it is not installed, set controller.enabled in the chart's values"
 )
 

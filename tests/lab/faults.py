@@ -21,7 +21,7 @@ RBAC = "/apis/rbac.authorization.k8s.io/v1"
 
 def _wait_for_status(node, status, path=None):
     agent = Api(str(node.kubeconfig))
-    wait_for(lambda: f"answered {status}" in (denial(agent.get, path or node.path) or ""), interval=0.1)
+    wait_for(lambda: f"returned {status}" in (denial(agent.get, path or node.path) or ""), interval=0.1)
 
 
 @contextlib.contextmanager
@@ -69,7 +69,7 @@ def throttled(node):
 
         def is_starved():
             stack.enter_context(_unfinished_patch(node))
-            return "answered 429" in (denial(agent.get, node.path) or "")
+            return "returned 429" in (denial(agent.get, node.path) or "")
 
         wait_for(is_starved, interval=0.2)
         yield

@@ -255,7 +255,7 @@ class OverlayKeeper:
         # switched off. This replica may outlast that, and must not write them again.
         owners = list(objects.owners.copy().values())
         if self._owners and not owners:
-            raise ApiError(0, "not kept, since the configuration of the webhook for slot requests has been deleted")
+            raise ApiError(0, "not updated, since the configuration of the webhook for slot requests has been deleted")
         self._owners = owners
         expected = self._current_expectations()
         measured = self._steady.update(measured_amounts(snapshot), time.monotonic())

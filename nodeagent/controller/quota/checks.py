@@ -184,7 +184,7 @@ class Checks:
 
 
 def _below_use(namespace: str, key: str, allowed: Decimal, used: Decimal, warns: bool) -> str:
-    outcome = "would be refused but for the mode warn" if warns else "will be refused"
+    outcome = "would be refused if the mode were not warn" if warns else "will be refused"
     figures = f"uses {amount_text(used)} of {short_key(key)} and gets {amount_text(allowed)}"
     return f"{namespace} {figures}: restarted pods {outcome}"
 

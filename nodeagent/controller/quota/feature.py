@@ -46,7 +46,7 @@ def quota_metrics(objects: QuotaObjects) -> Iterator[Metric]:
         return gauge(name, help_text, ["namespace", "quota", "resource"], samples)
 
     yield by_slot_key("quota_hard", "The slots that a quota allows.", lambda quota: quota.spec.hard)
-    yield by_slot_key("quota_used", "The slots that count against it.", lambda quota: quota.status.used)
+    yield by_slot_key("quota_used", "The slots that count against a quota.", lambda quota: quota.status.used)
     verdicts = {name: project.status.conditions for name, project in objects.projects.copy().items()}
     is_over = {name: conditions[0]["status"] == "False" for name, conditions in verdicts.items() if conditions}
     yield gauge("project_over_budget", "1 if more is granted or used than the budget.", ["project"], by_label(is_over))

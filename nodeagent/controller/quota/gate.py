@@ -92,7 +92,7 @@ class LedgerStore:
         try:
             return decode(dig(config_map, "data", KEY) or "") if config_map else EMPTY
         except ValueError as error:
-            log.warning("Starting ConfigMap %s afresh, since it is unreadable: %s", self._name, error)
+            log.warning("Resetting the ConfigMap %s, since it is unreadable: %s", self._name, error)
             return LOST
 
     def save(self, ledger: Ledger, owner: NamespaceObject | None) -> None:

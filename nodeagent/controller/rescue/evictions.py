@@ -321,7 +321,12 @@ class _NodeTaint:
             self._client.set_taint(self.node, False)
         except ApiError as error:  # If the taint is there, the next reconcile finds it, and so does the node's agent.
             self.error = error
-            log.log(logging.DEBUG if error.status == 404 else logging.WARNING, "The taint of %s: %s", self.node, error)
+            log.log(
+                logging.DEBUG if error.status == 404 else logging.WARNING,
+                "Cannot change the taint of %s: %s",
+                self.node,
+                error,
+            )
         finally:
             self.has_ended = True
             wake()

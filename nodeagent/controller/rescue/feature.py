@@ -148,7 +148,7 @@ def _missing_event(uid: str, awaited: Awaited) -> LastingEvent:
     owner = {"kind": awaited.kind.partition(".")[0], "namespace": awaited.namespace, "name": awaited.name, "uid": uid}
     message = (
         f"Rescue evicted {plural(len(awaited.evicted), 'pod')} of this owner, and within {MISSING_AFTER_SECONDS} s "
-        "not all were made again. The owner's own Events may say why"
+        "not all were recreated. The owner's own Events may say why"
     )
     return owner, "missing", Event("Warning", "ReplacementMissing", message)
 

@@ -32,13 +32,13 @@ JOB_WOULD_FAIL = SkipReason(
 WOULD_UPGRADE = SkipReason(
     "WouldUpgrade", "its owner's template has changed, so its replacement would be another revision"
 )
-SCALED_DOWN = SkipReason("WouldNotBeReplaced", "its StatefulSet no longer wants a pod of its number")
+SCALED_DOWN = SkipReason("WouldNotBeReplaced", "its StatefulSet no longer wants a pod with its ordinal")
 CANNOT_CREATE = SkipReason("WouldNotBeReplaced", "its ReplicaSet is failing to create pods")
 POD_SECURITY = SkipReason(
-    "WouldNotBeReplaced", "its namespace's Pod Security level may have been raised since it was made"
+    "WouldNotBeReplaced", "its namespace's Pod Security level may have been raised since the pod was created"
 )
 OTHERS_PENDING = SkipReason(
-    "WouldNotBeReplaced", "its owner makes no pod while one is Pending, and not all of those can go"
+    "WouldNotBeReplaced", "its owner creates no pod while any is Pending, and not all Pending pods can be evicted"
 )
 REPLACEMENT_MISSING = SkipReason("ReplacementMissing", "its owner has not replaced a pod that was evicted earlier")
 WOULD_PREEMPT = SkipReason("WouldPreempt", "no other node has room, and its replacement could preempt a running pod")
@@ -46,8 +46,10 @@ TOLERATES_TAINT = SkipReason("WouldReturn", f"it tolerates {names.RESCUE_TAINT},
 
 DETACHING = SkipReason("Waiting", "a volume is detaching, which may free a slot")
 SLOT_FREED = SkipReason("Waiting", "a slot has come free, and its volume has not been tried again yet")
-WILL_FIT = SkipReason("Waiting", "it fits once the others have gone, and its volume has not been tried again yet")
-SWAPPING = SkipReason("Waiting", "the node's count is being changed")
+WILL_FIT = SkipReason(
+    "Waiting", "it fits once the other stuck pods have gone, and its volume has not been tried again yet"
+)
+SWAPPING = SkipReason("Waiting", "the node's CSINode count is being changed")
 NOT_LEARNED = SkipReason("Waiting", "the node's limit has not fallen yet, and the refusal may pass")
 STAYS_TO_RETRY = SkipReason("Waiting", "no other node has room, and it has not been refused for two minutes yet")
 OWNER_BUSY = SkipReason("Waiting", "its owner has not yet caught up with a change or an eviction")
@@ -55,11 +57,11 @@ NODE_BUSY = SkipReason("Waiting", "the rescue that is under way on this node has
 OWNER_UNREAD = SkipReason("Waiting", "its owner has not been read yet")
 
 BACKING_OFF = SkipReason("BackingOff", "a pod with its volumes was evicted a short while ago")
-NODE_CAP = SkipReason("Capped", "the most evictions a minute for one node have been made")
-FLEET_CAP = SkipReason("Capped", "the most evictions a minute for the fleet have been made")
+NODE_CAP = SkipReason("Capped", "the limit of evictions a minute for one node has been reached")
+FLEET_CAP = SkipReason("Capped", "the limit of evictions a minute for the cluster has been reached")
 DRY_RUN = SkipReason("DryRun", "it would be evicted, but this is a dry run")
 KEEPS_CHANGING = SkipReason(
-    "EvictionFailed", "twice it changed at the last moment, or its eviction was answered with 409"
+    "EvictionFailed", "two evictions failed because the pod had just changed, or the API server returned 409"
 )
 
 
@@ -101,7 +103,7 @@ def skip_reason_from_kind(fleet: Fleet, pod: Pod) -> SkipReason | None:
             "NoOwner", f"it is a {pod.owner.kind.partition('.')[0]}'s, so its replacement could run only here"
         )
     if not kind.replaces:
-        risk = kind.loss or "it may not be made again"
+        risk = kind.loss or "it may not be recreated"
         remedy = f"If that is safe, add the kind to rescue.owners, or label the pod {names.RESCUE_MARK}=true"
         return SkipReason("NoOwner", f"its owner is a {pod.owner.kind}, so {risk}. {remedy}")
     if pod.owner.kind in WORKLOAD_PATHS and not is_dns_name(pod.owner.name):
@@ -183,5 +185,5 @@ def _unready_predecessor(pod: Pod, siblings: Sequence[Pod], ordinals: set[int]) 
         return None
     name = f"{pod.name.rpartition('-')[0]}-{unready[0]}"
     return SkipReason(
-        "WouldNotBeReplaced", f"its owner makes pods in order, and would wait for {name}, which is not ready"
+        "WouldNotBeReplaced", f"its owner creates pods in order, and would wait for {name}, which is not ready"
     )

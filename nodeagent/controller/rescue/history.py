@@ -193,7 +193,7 @@ class HistoryStore:
         try:
             return decode(dig(self._stored, "data", KEY) or "{}")
         except (ValueError, RecursionError) as error:
-            log.warning("Starting ConfigMap %s afresh, since it is unreadable: %s", NAME, error)
+            log.warning("Resetting the ConfigMap %s, since it is unreadable: %s", NAME, error)
             return History()
 
     def save(self, history: History) -> None:

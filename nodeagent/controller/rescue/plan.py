@@ -64,8 +64,8 @@ class ReplacementRoom:
         if shortage:
             return shortage.text
         if pod.constraints.has_resource_claims:
-            return "its resource claims cannot be judged, so no room is sure"
-        return "the only free slots are those of a ceiling's trial"
+            return "its ResourceClaims cannot be checked, so no node is known to have room"
+        return "the only free slots are above a learned limit, and are still being tested"
 
     @contextlib.contextmanager
     def _replacement_of(self, pod: Pod) -> Iterator[PodInfo]:

@@ -126,7 +126,7 @@ def test_status_names_a_missing_holder_at_once_and_the_agent_at_its_next_look(im
 
     agent = node.start_agent("--allow-swap", PROBE_OFTEN)
     assert agent.metric("holder_missing", driver=EBS) == 1
-    assert "the count is pinned, but nothing holds it" in agent.log
+    assert "no admission policy or webhook protects the pinned CSINode count" in agent.log
     assert wait_for(lambda: node.events("HolderMissing"))
     assert holder_problems(lab, kubeconfig=node.kubeconfig) == [(node.name, EBS)]  # It may not list policies.
 

@@ -70,7 +70,7 @@ def test_forget_drops_the_ceilings_of_the_nodes_that_it_names(attaching_lab):
     with agent_starting_late(node):
         lines = lab.cli("forget", "-l", f"pool={cloud.namespace}").stdout.splitlines()
     assert sorted(lines) == sorted(
-        [f"{node.name}: dropped the ceiling of 2 for {cloud.driver}", f"{other.name}: has no ceiling"]
+        [f"{node.name}: dropped the learned limit of 2 for {cloud.driver}", f"{other.name}: has no learned limit"]
     )
     assert (node.count(cloud.driver), FORGET_ANNOTATION in node.read()["metadata"]["annotations"]) == (256, False)
 

@@ -222,7 +222,7 @@ def test_a_slow_lookup_is_not_the_drivers_fault(lab):
         time.sleep(2)  # The fault itself: longer than the driver may take.
     wait_for(node.limit, 25)
     assert agent.metric("source_up", source="ebs") == 1
-    assert "did not answer" not in agent.log
+    assert "did not respond" not in agent.log
 
 
 def test_on_gce_foreign_disks_stay_counted_while_udevs_database_is_missing(lab):

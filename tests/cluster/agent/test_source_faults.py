@@ -46,7 +46,7 @@ def survive(node, agent, source, fault):
         wait_for(lambda: (agent.metric("source_up", source=source), node.report().get("problems")), (1, None))
     assert history.numbers == {20, 19}
     (event,) = node.events("SourceFailed")
-    assert event.startswith(f"{source} failed (its last good input stays in force)")
+    assert event.startswith(f"{source} failed (its last good data is still used)")
     return event
 
 
@@ -67,7 +67,7 @@ def test_a_csi_socket_that_fails(lab, fault, cause):
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"), [(faults.hung, "did not answer within 1 s"), (faults.garbled, "not a NodeGetInfo reply")]
+    ("fault", "cause"), [(faults.hung, "did not respond within 1 s"), (faults.garbled, "not a NodeGetInfo reply")]
 )
 def test_a_call_for_a_hidden_answer_that_fails(lab, fault, cause):
     lab.add_policy_holder()

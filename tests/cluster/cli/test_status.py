@@ -101,7 +101,7 @@ def test_each_thing_that_needs_a_person_is_named(lab):
     kinds = {kind for kind, _ in problems(lab)}
     assert ("UnknownType" in kinds, "RuleDriverMisspelt" in kinds) == (False, True)
     assert "no node has the labels a=b" in lab.cli("status", "-l", "a=b", check=False).stderr
-    assert "will write it all again" in lab.cli("prune", "--stop-daemonset=typo").stderr
+    assert "will undo the pruning" in lab.cli("prune", "--stop-daemonset=typo").stderr
 
 
 def test_a_volume_that_is_still_detaching_takes_its_slot(lab):

@@ -82,7 +82,7 @@ def test_a_hung_plugin_times_out_and_no_threads_pile_up(host, serve):
         hung.listen(100)
         driver, before = CsiDriver(), threading.active_count()
         for _ in range(30):
-            assert "did not answer" in inspect(host, driver, timeout=0.06)["hung"].message
+            assert "did not respond" in inspect(host, driver, timeout=0.06)["hung"].message
         assert threading.active_count() - before <= 16
 
 

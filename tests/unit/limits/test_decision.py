@@ -88,7 +88,7 @@ def test_a_limit_above_the_discovered_one_shows_both():
 def test_a_source_with_no_opinion_falls_back_with_a_warning():
     found = decision(csi(16), source="host")
     assert found.limit == 16
-    assert "source host, which has no opinion" in found.warnings[0]
+    assert "source host, which gives no limit" in found.warnings[0]
 
 
 def test_rules_apply_by_config_map_name_and_then_key():

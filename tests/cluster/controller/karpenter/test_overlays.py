@@ -122,5 +122,5 @@ def test_ours_come_back_when_edited_and_go_with_the_webhooks_configuration(own_l
     lab.api.delete(f"{MUTATING_WEBHOOKS}/{CONFIGURATION}")
     wait_for(karpenter.overlays, [])
     log = controller.leader().log
-    wait_for(lambda: controller.leader().log.count("not kept") > log.count("not kept"))
+    wait_for(lambda: controller.leader().log.count("not updated") > log.count("not updated"))
     assert karpenter.overlays() == []

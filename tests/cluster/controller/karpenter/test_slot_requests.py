@@ -232,7 +232,7 @@ def test_it_stands_down_while_the_overlays_are_not_ready_and_fails_open(lab):
     wait_for_requests(lab.workloads)
     controller.kill()
     assert_a_new_pod_is_placed_with_no_request(lab, node)
-    wait_for(lambda: "no controller is at work" in (why_paused(lab) or ""))
+    wait_for(lambda: "no controller is working" in (why_paused(lab) or ""))
 
 
 @pytest.mark.slow

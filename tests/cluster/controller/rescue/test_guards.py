@@ -142,5 +142,5 @@ def test_a_history_from_the_future_holds_rescue_up_for_a_minute_at_most(attachin
     lab.api.patch(HISTORY, {"data": {"rescues.json": json.dumps({"version": 1, "evictions": evictions})}})
     close(cloud, [node], 1)
     cloud.node()
-    wait_for(lambda: "most evictions a minute" in left_alone(cloud).get("db-0", ""))
+    wait_for(lambda: "limit of evictions a minute" in left_alone(cloud).get("db-0", ""))
     wait_for(cloud.evictions, ["db-0"], timeout=75, interval=1)

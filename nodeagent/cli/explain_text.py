@@ -10,6 +10,7 @@ from nodeagent.cli.output import WIDTH, coloured, echo_line, echo_paragraph, ech
 from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.problem import sentences
 from nodeagent.fleet.problems.waits.claims import deletion_of
+from nodeagent.fleet.problems.waits.unplaced import drop_learned_limit
 from nodeagent.fleet.reports.explain_node import Attached, DriverView, Explanation
 from nodeagent.fleet.reports.explain_pod import (
     ATTACH_FAILING,
@@ -23,7 +24,7 @@ from nodeagent.fleet.reports.explain_pod import (
     PodExplanation,
 )
 from nodeagent.fleet.reports.explain_volume import VolumeExplanation
-from nodeagent.fleet.reports.outlook import Destination, LearnedLimitInTheWay, Outlook, TaintInTheWay
+from nodeagent.fleet.reports.outlook import Destination, Outlook, TaintInTheWay
 from nodeagent.fleet.scheduling.shortage import SLOT_RESOURCE, SLOTS
 from nodeagent.limits.decision import Decision, Step
 
@@ -171,10 +172,12 @@ def show_outlook(diagnosis: Diagnosis, outlook: Outlook) -> None:
     elif not is_told:
         echo_line()
         echo_paragraph(f"The pod fits {'nowhere else' if diagnosis.node else 'nowhere'}: {outlook.shortage}.")
-        if not outlook.taints and SLOT_RESOURCE not in outlook.decided_by:
+        if not outlook.taints and not outlook.learned_limits and SLOT_RESOURCE not in outlook.decided_by:
             other_way = "free slots on one" if SLOTS in outlook.decided_by else "change what keeps it off the others"
             echo_paragraph(f"Add a node that the pod can use, or {other_way}.")
-    _show_learned_limits(outlook.learned_limits)
+    if outlook.learned_limits and not is_told:
+        remedy = drop_learned_limit(outlook.learned_limits)
+        show_remedy(remedy, remedy.commands)
     _show_taints(outlook.taints)
     for what in outlook.not_judged:
         echo_paragraph(f"Not judged: {what}.", colour="yellow")
@@ -200,20 +203,6 @@ def _show_taints(taints: Sequence[TaintInTheWay]) -> None:
     for taint in taints:
         nodes = some_of(taint.nodes, DESTINATIONS_SHOWN)
         echo_paragraph(f"The taint {taint.key} keeps the pod off {nodes}. It is lifted by {taint.lifted_by}.")
-
-
-def _show_learned_limits(learned_limits: Sequence[LearnedLimitInTheWay]) -> None:
-    if not learned_limits:
-        return
-    places = [
-        f"{learned_limit.node} ({plural(learned_limit.volumes, 'volume')} of {learned_limit.driver})"
-        for learned_limit in learned_limits
-    ]
-    echo_paragraph(
-        f"A limit that was learned from the cloud's refusals keeps the pod off {some_of(places, DESTINATIONS_SHOWN)}. "
-        "Unless the cloud stated that number, it is a guess, and the agent tests it by itself. To drop it now:"
-    )
-    echo_line(f"volume-limits forget {learned_limits[0].node}", indent=2)
 
 
 def show_volume(explanation: VolumeExplanation) -> None:

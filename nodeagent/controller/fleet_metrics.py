@@ -11,8 +11,8 @@ from nodeagent.controller.cache import WatchedFleet
 from nodeagent.controller.manager import Manager
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.reports.outlook import pods_held_back
 from nodeagent.fleet.reports.status import rows_of, slots_by_pool, totals_by
+from nodeagent.fleet.scheduling.learned import pods_held_back
 from nodeagent.fleet.scheduling.shortage import Shortage, waiting_for_slots
 from nodeagent.kube.api import ApiError
 

@@ -1,7 +1,7 @@
 """The part of `explain pod` that needs the whole fleet: where the pod could go, and what keeps it away."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection
 
 from msgspec import to_builtins
@@ -11,7 +11,8 @@ from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import tolerates
-from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.scheduling.learned import LearnedLimitInTheWay, learned_limits_in_the_way, with_learned_limits
 from nodeagent.fleet.scheduling.needs import CORDON, PodInfo, needs_of
 from nodeagent.fleet.scheduling.node_sets import NodeSet, positions_in
 from nodeagent.fleet.scheduling.placement import (
@@ -75,12 +76,6 @@ class Destination(Record):
     free: int | None  # The free slots of the pod's scarcest CSI driver. None is no limit.
 
 
-class LearnedLimitInTheWay(Record):
-    node: str
-    driver: str
-    volumes: int
-
-
 class Outlook(Record):
     destinations: tuple[Destination, ...]  # The emptiest first.
     shortage: str | None = None
@@ -114,7 +109,7 @@ def outlook_for(fleet: Fleet, pod: Pod) -> Outlook:
     return Outlook(
         _destinations(placement, pod_info, feasible),
         shortage.text if shortage else None,
-        _learned_limits(placement, pod_info, _with_learned_limits(placement)),
+        learned_limits_in_the_way(placement, pod_info, with_learned_limits(placement)),
         decided_by=shortage.decided_by if shortage else (),
         not_judged=tuple(not_judged),
         taints=taints_in_the_way(fleet, pod) if shortage else (),
@@ -133,50 +128,3 @@ def _destinations(placement: Placement, pod_info: PodInfo, feasible: NodeSet) ->
             Destination(node.name, node.zone, None if free[position] == math.inf else int(free[position]))
         )
     return tuple(destinations)
-
-
-def pods_held_back(fleet: Fleet, waiting: Collection[Pod]) -> Counter[LearnedLimitInTheWay]:
-    """For each learned limit, how many of the pods it keeps off its node. `waiting` is the pods that find no slot."""
-    held: Counter[LearnedLimitInTheWay] = Counter()
-    if not waiting or not any(map(_has_learned_limit, fleet.nodes.values())):
-        return held
-    placement = Placement(fleet)
-    nodes = _with_learned_limits(placement)
-    for pod in waiting:
-        with placement.without_pods([pod]):
-            held.update(_learned_limits(placement, placement.pod_info(pod), nodes))
-    return held
-
-
-def _has_learned_limit(usage: NodeUsage) -> bool:
-    return any(decision.learned is not None for decision in usage.node.decisions.values())
-
-
-def _with_learned_limits(placement: Placement) -> NodeSet:
-    return placement.nodes.named(name for name, usage in placement.fleet.nodes.items() if _has_learned_limit(usage))
-
-
-def _learned_limits(placement: Placement, pod_info: PodInfo, among: NodeSet) -> tuple[LearnedLimitInTheWay, ...]:
-    """The learned limits of the nodes that would take the pod but for those limits."""
-    learned_limits: list[LearnedLimitInTheWay] = []
-    slots = placement.slots
-    for position in positions_in(placement.nodes_passing_filters(pod_info) & among):
-        usage = placement.nodes.usages[position]
-        in_the_way = [
-            _learned_limit_in_the_way(usage, driver, wanted=slots.used(position, driver) + needed)
-            for driver, needed in sorted(slots.needed(position, pod_info.volumes).items())
-            if needed > slots.free(position, driver)
-        ]
-        if all(in_the_way):
-            learned_limits += filter(None, in_the_way)
-    return tuple(learned_limits)
-
-
-def _learned_limit_in_the_way(usage: NodeUsage, driver: str, wanted: int) -> LearnedLimitInTheWay | None:
-    """The node's learned limit, if the scheduler obeys it and the node would otherwise have `wanted` slots."""
-    decision, believed = usage.node.decisions.get(driver), usage.limit(driver).believed
-    if decision is None or decision.learned is None or decision.limit is None:
-        return None
-    is_obeyed = believed is not None and believed <= decision.limit
-    would_fit = decision.limit_without_learning is None or wanted <= decision.limit_without_learning
-    return LearnedLimitInTheWay(usage.node.name, driver, decision.learned) if is_obeyed and would_fit else None

@@ -152,7 +152,7 @@ class Shortages:
             left &= passing
             if not left:
                 if name == VOLUME_TOPOLOGY:
-                    return f"no node that it selects is left where its volumes are{where}", (name,)
+                    return f"no node{where} is left that both it and its volumes can use", (name,)
                 of_driver = " and that runs the CSI driver" if name == DRIVER else ""
                 hint = f". If its node will run no agent, as on Windows, {opt_out}" if needs.slot_resources else ""
                 return f"no node{where} is left that it selects{of_driver}{hint}", (name,)

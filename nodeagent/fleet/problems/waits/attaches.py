@@ -12,7 +12,16 @@ from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Access
 from nodeagent.fleet.model.waste import lost_slots
 from nodeagent.fleet.problems.kinds import Kind
-from nodeagent.fleet.problems.problem import USUAL_MOVE_SECONDS, HeldBy, Problem, Remedy, delete_pod, kubectl, sentences
+from nodeagent.fleet.problems.problem import (
+    USUAL_MOVE_SECONDS,
+    HeldBy,
+    Problem,
+    Remedy,
+    delete_pod,
+    kubectl,
+    list_pods_on,
+    sentences,
+)
 from nodeagent.fleet.problems.waits.dead import force_detach
 from nodeagent.fleet.problems.waits.wait import (
     SETTLE_SECONDS,

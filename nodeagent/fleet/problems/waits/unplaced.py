@@ -1,11 +1,13 @@
 """The waits of a pod that gets no node: none is where its volumes are, has their CSI driver, or has the slots."""
 
 import functools
+import shlex
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from nodeagent.base.text import brief, some_of
+from nodeagent.base import names
+from nodeagent.base.text import brief, plural, some_of
 from nodeagent.fleet.model.pods import STATEFUL_SET, Pod
 from nodeagent.fleet.model.selectors import NodeSelector, Toleration, tolerates
 from nodeagent.fleet.model.storage import NO_PROVISIONER, PodVolume
@@ -14,10 +16,11 @@ from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.problem import Problem, Remedy, delete_pod, describe, kubectl, sentences
 from nodeagent.fleet.problems.waits.symptom import blames_a_volume, drivers_of, only_driver_of
 from nodeagent.fleet.problems.waits.wait import START_THE_PLUGIN
+from nodeagent.fleet.scheduling.learned import LearnedLimitInTheWay, learned_limits_in_the_way, with_learned_limits
 from nodeagent.fleet.scheduling.needs import CORDON
 from nodeagent.fleet.scheduling.node_sets import NodeSet, first_in
 from nodeagent.fleet.scheduling.placement import Placement
-from nodeagent.fleet.scheduling.shortage import SLOTS, Shortage, Shortages
+from nodeagent.fleet.scheduling.shortage import SLOTS, VOLUME_TOPOLOGY, Shortage, Shortages
 from nodeagent.rules.rule import NAME_FIELD
 
 _NAMES_A_NODE = ("hostname", "node", "nodename", "nodeid", NAME_FIELD)  # The ends of CSI drivers' topology keys.
@@ -36,6 +39,10 @@ class Unplaced:
     @functools.cached_property
     def _shortages(self) -> Shortages:
         return Shortages(self._placement)
+
+    @functools.cached_property
+    def _with_learned_limits(self) -> NodeSet:
+        return with_learned_limits(self._placement)
 
     def wait_of(self, pod: Pod) -> Problem | None:
         with self._placement.without_pods([pod]):  # A nominated pod is not in its own way.
@@ -69,7 +76,9 @@ class Unplaced:
         otherwise = self._placement.nodes_passing_filters(self._placement.pod_info(replace(pod, volumes=())))
         if otherwise and not otherwise & there and blames_a_volume(pod.startup.scheduler_says):
             remedy = Remedy("Add a node there that the pod can use, or change what keeps the pod off the present ones")
-            return self._no_node(pod, f"{opening}, and {shortage.reason}", claims, remedy)
+            is_unselected = VOLUME_TOPOLOGY in shortage.decided_by
+            why = "its nodeSelector or node affinity matches none" if is_unselected else shortage.reason
+            return self._no_node(pod, f"{opening}, and no node there can take the pod: {why}", claims, remedy)
         return None
 
     def _place_is_empty(self, pod: Pod, entry: PodVolume, selectors: Sequence[NodeSelector]) -> Problem:
@@ -119,6 +128,8 @@ class Unplaced:
         tolerant = replace(constraints, tolerations=(*constraints.tolerations, Toleration(CORDON.key, None, "")))
         if cordoned := placement.feasible(placement.pod_info(replace(pod, constraints=tolerant))):
             return _uncordon(placement.nodes.usages[first_in(cordoned)].node.name)
+        if learned_limits := learned_limits_in_the_way(placement, placement.pod_info(pod), self._with_learned_limits):
+            return drop_learned_limit(learned_limits)
         if SLOTS not in shortage.decided_by:
             return Remedy("Add a node that the pod can use, or change what keeps the pod off the others")
         where = f" in {shortage.zone}" if shortage.zone else ""
@@ -140,6 +151,16 @@ class Unplaced:
                 cause = f"No node that the pod can use runs the CSI driver {driver}"
                 return Problem(Kind.DRIVER_MISSING, cause, START_THE_PLUGIN, driver)
         return None
+
+
+def drop_learned_limit(learned_limits: Sequence[LearnedLimitInTheWay]) -> Remedy:
+    places = [f"{limit.node} ({plural(limit.volumes, 'volume')} of {limit.driver})" for limit in learned_limits]
+    advice = (
+        f"A limit that was learned from the cloud's refusals keeps the pod off {some_of(places, 5)}. Unless the cloud "
+        "stated that number, it is a guess, which the agent tests by itself. To drop it now, run"
+    )
+    forget = shlex.join([names.PRODUCT, "forget", learned_limits[0].node])
+    return Remedy(advice, (forget,), afterwards="If the limit is right, add a node")
 
 
 def _uncordon(node_name: str) -> Remedy:

@@ -51,7 +51,7 @@ CASES = {
     "a slot has come free below the ceiling": (
         waiting({"z": FULL}, on=full_at(3, attached_changed_at=NOW - 5)),
         FAILING,
-        "The refusal is out of date",
+        "A slot has come free since",
     ),
     "and is refused long after": (waiting({"z": FULL}, on=full_at(3, attached_changed_at=NOW - 120)), STUCK, "is full"),
     "with no agent, the list has changed since": (
@@ -65,11 +65,11 @@ CASES = {
         STUCK,
         "as the attacher found that",
     ),
-    "on a node with room": (waiting({"z": NO_ENTRY}), FAILING, "The CSINode has the driver again"),
+    "on a node with room": (waiting({"z": NO_ENTRY}), FAILING, "The CSINode has the CSI driver again"),
     "a hang above the table": (
         waiting({"z": NO_ANSWER}, on=NO_AGENT, age=120, **SMALL_TYPE),
         STUCK,
-        "a limit of 3, though by the table a g4dn holds 2 at most",
+        "a limit of 3, though a g4dn holds 2 at most",
     ),
     "a hang beside a leftover that stays": (
         waiting({"z": NO_ANSWER}, on=node(limit=2), age=86400, beside=[attachment("w")]),

@@ -13,7 +13,7 @@ from nodeagent.controller.blocked_pods import MOST_AT_ONCE, PodEvents, message_f
 from nodeagent.fleet.model.attaches import failed_attaches
 from nodeagent.fleet.model.constraints import Constraints
 from nodeagent.fleet.model.nodes import CsiDriverSpec, CsiNode
-from nodeagent.fleet.model.pods import JOB, REPLICA_SET, STATEFUL_SET, Owner, Pod, Startup, read_pod
+from nodeagent.fleet.model.pods import JOB, REPLICA_SET, STATEFUL_SET, Owner, Pod, Startup
 from nodeagent.fleet.model.selectors import Taint, Toleration
 from nodeagent.fleet.model.snapshot import ReportedEvent
 from nodeagent.fleet.model.storage import Claim, PodVolume, StorageClass
@@ -95,11 +95,20 @@ def told(reason, message="", age=0):
 NO_ENTRIES = {"csinodes": {"a": CsiNode({})}}
 NO_ATTACH = {"csidrivers": {EBS: CsiDriverSpec(False, False)}}
 NEVER_STARTED = {"has_started": False, "has_running_container": False, "is_pending": True}
+UNKNOWN = "WaitUnexplained"
+ONCE_REFUSED = {"events": {"new": [ReportedEvent("new", "FailedScheduling", ONE_POD_ONLY)]}}
+FOR_CPU = {"node_name": None, "startup": Startup("0/1 nodes are available: 1 Insufficient cpu")}
 BY_POD, BY_DEAD, DELAYED = "VolumeHeldByPod", "VolumeHeldByDeadNode", "VolumeDelayed"
 # Each: the state, and then the kind, whether it only warns, whether it ends by itself, and words of its message.
 CASES = {
     "a bare pod has it": (state(old_node(), old_pod(None)), BY_POD, PROBLEM, STAYS, "delete pod -n shop old"),
-    "a pod that does not last": (state(old_node(), old_pod(STEP)), BY_POD, PROBLEM, STAYS, "Or stop the workload"),
+    "a pod that does not last": (
+        state(old_node(), old_pod(STEP)),
+        BY_POD,
+        PROBLEM,
+        STAYS,
+        "Or stop the other workload",
+    ),
     "a StatefulSet's pod stops late": (state(old_node(), old_pod(deleted=119), new=False),),
     "or never": (state(old_node(), old_pod(deleted=120), new=False), BY_POD, PROBLEM, STAYS, "no replacement"),
     "only a finalizer keeps it": (state(old_node(DONE_WITH_IT), old_pod(deleted=900), new=False),),
@@ -121,30 +130,30 @@ CASES = {
     "a live holder, for a moment": (state(old_node(), old_pod(), waited=9),),
     "and for longer": (state(old_node(), old_pod(), waited=10), BY_POD, PROBLEM, STAYS, "scale statefulset db"),
     "a Job's": (state(old_node(), old_pod(Owner(JOB, "j", "j"))), BY_POD, PROBLEM, ENDS, "has finished"),
-    "a bare pod waits": (state(old_node(), old_pod(), new={"owner": None}), BY_POD, PROBLEM, STAYS, "made again on b"),
+    "a bare pod waits": (state(old_node(), old_pod(), new={"owner": None}), BY_POD, PROBLEM, STAYS, "recreate it on b"),
     "no label tells the holder": (state(old_node(), old_pod(WEB)), BY_POD, PROBLEM, STAYS, f'"{HOSTNAME_LABEL}":"b"'),
     "a volume for many nodes": (state(old_node(), old_pod(), own=mine(age=5), waited=5, access=Access.MANY_NODES),),
     "which the cloud does not share": (
         state(old_node(), old_pod(), own=mine(IN_USE), access=Access.MANY_NODES),
         *("AttachFailing", PROBLEM, STAYS, "access modes allow many"),
     ),
-    "a volume that needs no attach": (state(old_node(), old_pod(), **NO_ATTACH),),
+    "a volume that needs no attach": (state(old_node(), old_pod(), **NO_ATTACH), UNKNOWN, PROBLEM, STAYS, "no error"),
     "a shutdown": (state(old_node(), old_pod(deleted=119, grace=600), waited=119),),
     "a long shutdown": (
         state(old_node(), old_pod(deleted=120, grace=600)),
         BY_POD,
-        WARNING,
+        PROBLEM,
         ENDS,
         "by about 13:54 UTC",
     ),
     "a wait for a node is none for the volume": (state(old_node(), waited=900, new={"bound_at": NOW - 119}),),
-    "unless the volume is for one pod": (
-        state(old_node(), waited=900, new={"bound_at": NOW - 5}, access=Access.ONE_POD),
-        *(DELAYED, WARNING, ENDS, "on its way"),
+    "unless a volume had kept it from a node": (
+        state(old_node(), waited=900, new={"bound_at": NOW - 5}, access=Access.ONE_POD, **ONCE_REFUSED),
+        *(DELAYED, PROBLEM, ENDS, "just got the node"),
     ),
     "also before its node asks for it": (
-        state(listed=ListedHandles(), waited=900, new={"bound_at": NOW - 5}, access=Access.ONE_POD),
-        *(DELAYED, WARNING, ENDS, "on its way"),
+        state(listed=ListedHandles(), waited=900, new={"bound_at": NOW - 5}, access=Access.ONE_POD, **ONCE_REFUSED),
+        *(DELAYED, PROBLEM, ENDS, "just got the node"),
     ),
     "as when a failed attach elsewhere holds up the next": (
         state(
@@ -154,19 +163,20 @@ CASES = {
             waited=900,
             new={"bound_at": NOW - 5},
             access=Access.ONE_POD,
+            **ONCE_REFUSED,
         ),
-        *(DELAYED, WARNING, ENDS, "on its way"),
+        *(DELAYED, PROBLEM, ENDS, "just got the node"),
     ),
     "or before the scheduler tries again": (
         state(old_node(), new={"node_name": None, "startup": Startup(ONE_POD_ONLY)}, access=Access.ONE_POD),
-        *(DELAYED, WARNING, ENDS, "yet to try again"),
+        *(UNKNOWN, PROBLEM, STAYS, "tries again"),
     ),
-    "which it has, if it now names another cause": (state(old_node(), new={"node_name": None}, access=Access.ONE_POD),),
+    "which it has, if it now names another cause": (state(old_node(), new=FOR_CPU, access=Access.ONE_POD),),
     "a stopped pod whose volume stays mounted": (
         state(old_node(), old_pod(WEB, deleted=120, has_running_container=False)),
         *("UnmountStuck", PROBLEM, STAYS, "Do not force"),
     ),
-    "a detach has just begun": (state(old_node(), on_b={"deleted_at": NOW - 119}), DELAYED, WARNING, ENDS, "detached"),
+    "a detach has just begun": (state(old_node(), on_b={"deleted_at": NOW - 119}), DELAYED, PROBLEM, ENDS, "detached"),
     "it has no answer": (
         state(old_node(), on_b={"deleted_at": NOW - 120}, own=mine(IN_USE, 0)),
         *("DetachFailing", PROBLEM, STAYS, "no answer since"),
@@ -199,7 +209,7 @@ CASES = {
         *(BY_DEAD, PROBLEM, STAYS, "kubectl taint node b"),
     ),
     "its claim was deleted meanwhile": (
-        state(dead(), old_pod(deleted=300), new={"node_name": None}, deleted_claims={"shop/x": True}),
+        state(dead(), old_pod(deleted=300), new={"node_name": None}, deleted_claims={"shop/x": ()}),
         *(BY_DEAD, PROBLEM, STAYS, "stays Terminating"),
     ),
     "a deleted node still has its pod": (
@@ -210,43 +220,61 @@ CASES = {
         "pod has gone",
     ),
     "its attachment is a stray": (state(on_b={}, own=mine(IN_USE)), "AttachmentOrphaned", PROBLEM, STAYS, "ignores"),
-    "an attach has just begun": (state(own=mine(age=119)), DELAYED, WARNING, ENDS, "being attached"),
+    "an attach has just begun": (state(own=mine(age=119)), DELAYED, PROBLEM, ENDS, "being attached"),
     "it hangs": (state(own=mine()), "AttachFailing", PROBLEM, STAYS, "no answer"),
     "no attacher, for a moment": (
         state(own=mine(age=9, has_finalizer=False)),
         DELAYED,
-        WARNING,
+        PROBLEM,
         ENDS,
         "being attached",
     ),
     "no attacher": (state(own=mine(has_finalizer=False)), "AttacherDown", PROBLEM, STAYS, "csi-attacher"),
-    "attached, and not yet listed": (state(own=mine(None, attached_at=NOW - 149)), DELAYED, WARNING, ENDS, "to notice"),
+    "attached, and not yet listed": (
+        state(own=mine(None, attached_at=NOW - 149)),
+        DELAYED,
+        PROBLEM,
+        ENDS,
+        "not noticed",
+    ),
     "its node was dead meanwhile": (
         state(own=mine(None, attached_at=NOW), listed=ListedHandles()),
-        *(DELAYED, WARNING, ENDS, "to notice"),
+        *(DELAYED, PROBLEM, ENDS, "not noticed"),
     ),
     "or still is": (
         state(dead(listed=ListedHandles()), new={"node_name": "b"}, attachments={}),
         DELAYED,
-        WARNING,
+        PROBLEM,
         ENDS,
         "not ready",
     ),
     "never listed": (state(own=mine(None, attached_at=NOW - 150)), "AttacherDown", PROBLEM, STAYS, "does not list"),
-    "attachments may not be read": (state(gaps=(Gap(Missing.ATTACHMENTS, "forbidden"),)),),
+    "attachments may not be read": (
+        state(gaps=(Gap(Missing.ATTACHMENTS, "forbidden"),)),
+        UNKNOWN,
+        PROBLEM,
+        STAYS,
+        "does not start",
+    ),
     "a new node's driver": (state(waited=119, **NO_ENTRIES),),
     "a failed mount": (with_events("Pulled", "FailedMount"), "MountFailing", PROBLEM, STAYS, "bad superblock"),
     "that has passed": (with_events("FailedMount", "Pulling"),),
     "as the pod's status shows": (with_events("FailedMount", new={"is_past_its_mounts": True}),),
-    "provisioning has just begun": (unprovisioned(told("Provisioning", age=119)), DELAYED, WARNING, ENDS, "on a,"),
+    "provisioning has just begun": (unprovisioned(told("Provisioning", age=119)),),
+    "after a long wait for space": (
+        unprovisioned(
+            told("Provisioning", age=119), new={"node_name": None, "startup": Startup("not enough free storage")}
+        ),
+        *(DELAYED, PROBLEM, ENDS, "being provisioned for a"),
+    ),
     "it does not end": (unprovisioned(told("Provisioning", age=120)), "ClaimUnbound", PROBLEM, STAYS, "no provisioner"),
     "csi-digitalocean 128": (
         unprovisioned(
             told("ProvisioningFailed", "volume limit (7) has been reached. Please contact support."), selected=None
         ),
-        *("ClaimUnbound", PROBLEM, STAYS, "another node will not help"),
+        *("ClaimUnbound", PROBLEM, STAYS, "Another node will not help"),
     ),
-    "the pod lacks a node for another cause": (unprovisioned(selected=None),),
+    "the pod lacks a node for another cause": (unprovisioned(selected=None, new=FOR_CPU),),
     "the chosen node is gone": (unprovisioned(selected="z"), "ClaimUnbound", PROBLEM, STAYS, "selected-node-"),
     "no scheduler will choose": (unprovisioned(selected=None, new={}), "ClaimUnbound", PROBLEM, STAYS, "nodeName"),
     "a gated pod": (unprovisioned(waits_for_a_node=False, new={"node_name": None, "is_gated": True}),),
@@ -260,25 +288,12 @@ def test_a_pod_that_waits_on_a_dead_node_is_named_beside_the_one_that_waits_for_
 
 
 @pytest.mark.parametrize("claims", ["wx", "xw"])
-def test_of_two_harmless_waits_the_one_with_a_cause_is_named(claims):
+def test_of_two_waits_that_end_the_one_with_a_cause_is_named(claims):
     nodes = [node("a", 9, listed={EBS: ListedHandles(in_use=frozenset("wx"))}), old_node()]
     new = pod("new", claims, is_pending=True, owner=DB, created=NOW - 120)
     attachments = [attachment("w", error=NO_ANSWER, age=5)]
     ((_, wait),) = pods_that_wait(fleet(nodes, [new, old_pod(deleted=120, grace=600)], attachments=attachments))
-    assert (wait.kind, wait.only_warns, wait.ends_by_itself) == (BY_POD, WARNING, ENDS)
-
-
-@pytest.mark.parametrize(
-    ("reason", "is_in_use"),
-    [
-        ("node has pod using PersistentVolumeClaim with the same name and ReadWriteOncePod access mode", True),
-        ("node(s) exceed max volume count", False),
-    ],
-)
-def test_the_schedulers_message_tells_of_a_claim_in_use(reason, is_in_use):
-    refusal = {"type": "PodScheduled", "status": "False", "message": f"0/1 nodes are available: 1 {reason}."}
-    item = pod_object("shop", "db", ["x"]) | {"status": {"phase": "Pending", "conditions": [refusal]}}
-    assert read_pod(item).met_a_claim_in_use == is_in_use
+    assert (wait.kind, wait.only_warns, wait.ends_by_itself) == (BY_POD, PROBLEM, ENDS)
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)

@@ -11,7 +11,8 @@ from nodeagent.fleet.model.nodes import CsiNode
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.reports.explain_pod import UNSCHEDULABLE, Diagnosis
-from nodeagent.fleet.reports.outlook import LearnedLimitInTheWay, outlook_for, pods_held_back
+from nodeagent.fleet.reports.outlook import outlook_for
+from nodeagent.fleet.scheduling.learned import LearnedLimitInTheWay, pods_held_back
 from nodeagent.fleet.scheduling.shortage import waiting_for_slots
 from nodeagent.limits.decision import Decision, decide
 from nodeagent.limits.inputs import Input
@@ -88,8 +89,8 @@ def test_only_pods_that_wait_for_the_scheduler_and_have_no_other_node_are_counte
     assert held_back(fleet([node(decisions=LEARNED), node("roomy")], pods)) == {}
 
 
-def test_a_ceiling_comes_before_the_advice_to_add_a_node(capsys):
+def test_a_learned_limit_comes_before_the_advice_to_add_a_node(capsys):
     show_outlook(Diagnosis(WAITING.key, None, UNSCHEDULABLE, ""), outlook_beside("xy", decisions=LEARNED))
     shown = " ".join(capsys.readouterr().out.split())
-    phrases = (f"a (2 volumes of {EBS})", "a guess, and goes on trial", "volume-limits forget a", "add a node")
+    phrases = (f"a (2 volumes of {EBS})", "a guess, which the agent tests", "volume-limits forget a", "add a node")
     assert sorted(phrases, key=shown.index) == list(phrases)

@@ -10,11 +10,12 @@ from tests.lab.attaching import attaching_plane  # noqa: E402
 from tests.lab.hosts import Host, short_folder  # noqa: E402
 from tests.lab.lab import Lab, plane_with_chart  # noqa: E402
 from tests.lab.moving import moving_plane  # noqa: E402
+from tests.lab.provisioning import binding_plane  # noqa: E402
 
 # The workers keep every core busy, and then a Go program's further threads only spin.
 os.environ["GOMAXPROCS"] = "1"
 
-LAB_FIXTURES = ("lab", "any_lab", "immutable_lab", "old_lab", "attaching_lab", "moving_lab", "quota_lab")
+LAB_FIXTURES = ("lab", "any_lab", "immutable_lab", "old_lab", "attaching_lab", "moving_lab", "binding_lab", "quota_lab")
 FLAVOURS = {"immutable_lab": control_plane.IMMUTABLE_WITH_POLICY, "old_lab": control_plane.OLD}
 
 
@@ -26,7 +27,7 @@ def pytest_collection_modifyitems(items):
         name = next((name for name in reversed(LAB_FIXTURES) if name in item.fixturenames), None)
         if name is None:
             return ()
-        kind = name if name in ("attaching_lab", "moving_lab", "quota_lab") else "lab"
+        kind = name if name in ("attaching_lab", "moving_lab", "binding_lab", "quota_lab") else "lab"
         return kind, repr(given.get(name) or FLAVOURS.get(name, control_plane.MUTABLE))
 
     items.sort(key=plane_of)
@@ -63,6 +64,7 @@ def _lab_fixture(name, start=plane_with_chart):
 lab, any_lab, immutable_lab, old_lab = map(_lab_fixture, ("lab", "any_lab", "immutable_lab", "old_lab"))
 attaching_lab = _lab_fixture("attaching_lab", attaching_plane)  # Beside the attach/detach and workload controllers.
 moving_lab = _lab_fixture("moving_lab", moving_plane)  # Also beside those that roll pods out and notice dead nodes.
+binding_lab = _lab_fixture("binding_lab", binding_plane)  # Also beside those that bind claims.
 
 
 @pytest.fixture

@@ -155,7 +155,7 @@ def _look(api, histories, tally):
             tally.healthy_moves.add(uid)
         if seconds > 120:
             tally.long_waits.add(uid)
-            if problem := found.get(f"pod/{key_of(pod)}"):
+            if (problem := found.get(f"pod/{key_of(pod)}")) and not problem.is_warning:
                 tally.kinds[problem.kind.value] += 1
             else:
                 tally.unnamed.append((key_of(pod), round(seconds), _circumstances(fleet, key_of(pod))))

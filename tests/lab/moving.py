@@ -32,6 +32,10 @@ def evicted_after(seconds):
     return {"tolerations": [toleration | {"tolerationSeconds": seconds}]}
 
 
+def _names(entry, subject):
+    return re.search(rf"\s{subject}([,:]|$)", entry, re.MULTILINE)
+
+
 class MovingCloud(Cloud):
     """A Cloud in a zone of its own, with nodes that send heartbeats, and stand-ins as exacting as the real ones."""
 
@@ -42,8 +46,8 @@ class MovingCloud(Cloud):
         self.statuses.keep_alive()
         lab.csi_driver(self.driver, attachRequired=needs_attach)
 
-    def node(self, has_driver=True, name=None, count=25):
-        node = self.lab.node({ZONE_LABEL: self.namespace}, name=name, annotations=MANAGED)
+    def node(self, has_driver=True, name=None, count=25, labels=None):
+        node = self.lab.node({ZONE_LABEL: self.namespace} | (labels or {}), name=name, annotations=MANAGED)
         if has_driver:
             node.set_entry(self.driver, count)
         self.statuses.nodes[node.name] = node
@@ -104,10 +108,13 @@ class MovingCloud(Cloud):
         subject = f"pod/{self.namespace}/{name_of(pod)}"
 
         def kinds_and_agreement():
+            found.clear()
             found.update(self.findings(later).get(subject, {"kind": None}))
             answer = json.loads(self.cli("explain", subject, "-o", "json", later=later))
             answer["message"] = f"{answer['cause']}. {answer['advice']}"
-            differences = [key for key in ("message", "heldBy", "endsByItself") if answer[key] != found.get(key)]
+            differences = [
+                key for key in ("message", "commands", "heldBy", "endsByItself") if answer[key] != found.get(key)
+            ]
             return found["kind"], answer["kind"], differences
 
         found = {}
@@ -116,17 +123,21 @@ class MovingCloud(Cloud):
 
     def remedy(self, subject, later=LATER):
         """The commands that the text of `audit` prints in the entry of that subject, which is a pattern."""
-        entries = re.split(r"\n(?=[A-Z]\w+(?: \(warning\))?:)", self.cli("audit", later=later))
-        (entry,) = (each for each in entries if re.search(rf"\s{subject}\b", each.partition("\n  ")[0]))
-        commands = re.findall(r"`(kubectl [^`\n]*)`", entry)
-        assert len(commands) == entry.count("`kubectl") > 0, entry
+        (entry,) = (
+            each for each in self.cli("audit", "-o", "wide", later=later).split("\n\n") if _names(each, subject)
+        )
+        commands = re.findall(r"^ +(kubectl .*)$", entry, re.MULTILINE)
+        assert len(commands) == entry.count("kubectl ") > 0, entry
         return commands
 
-    def paste(self, commands):
+    def output_of(self, command):
         path = f"{os.path.dirname(binaries.program('kubectl'))}:{os.environ['PATH']}"
         env = {"PATH": path, "KUBECONFIG": str(self.lab.plane.kubeconfig), "HOME": str(self.lab.folder)}
+        return run("sh", "-c", command, env=env).stdout
+
+    def paste(self, commands):
         for command in commands:
-            run("sh", "-c", command, env=env)
+            self.output_of(command)
 
     def run_remedy(self, subject, later=LATER):
         self.paste(self.remedy(subject, later))

@@ -7,10 +7,19 @@ from nodeagent.fleet.model.nodes import read_node
 from nodeagent.kube.api import STRATEGIC, in_namespace
 from nodeagent.limits.volumes import ListedHandles
 from tests.lab.waiting import repeating
-from tests.lab.workloads import is_terminating
+from tests.lab.workloads import claims_of, is_terminating
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 HEARTBEAT_SECONDS = 2
+# Each has the kubelet's Event, and the reason for which the container waits.
+OBSTACLES = {
+    "no image": (("Failed", "Error: ErrImagePull"), "ImagePullBackOff"),
+    "a slow pull": (("Pulling", 'Pulling image "none"'), "ContainerCreating"),
+    "no network": (
+        ("FailedCreatePodSandBox", "Failed to create pod sandbox: failed to setup network"),
+        "ContainerCreating",
+    ),
+}
 
 
 class NodeStatuses:
@@ -26,6 +35,8 @@ class NodeStatuses:
         self.stuck_unmounts = set()  # Volumes that stay mounted on the node once their pod is gone,
         self.stuck_unpublishes = set()  # and those that stay mounted in the pod, which then stays too.
         self.mount_errors = {}  # By volume.
+        self.hung_mounts = set()  # A kubelet says nothing of those.
+        self.obstacles = {}  # By the label `app`, what keeps its pods from starting once they have their volumes.
         self._reported_at = 0
         self._cloud = cloud
         self._api = cloud.lab.plane.kubelet_api
@@ -62,8 +73,7 @@ class NodeStatuses:
             node = pod["spec"].get("nodeName")
             if node not in in_use:
                 continue
-            volumes = {volume["persistentVolumeClaim"]["claimName"] for volume in pod["spec"].get("volumes", ())}
-            volumes = set(map(self._cloud.volume_of, volumes))
+            volumes = set(map(self._cloud.volume_of, claims_of(pod)))
             in_use[node] |= volumes if self._cloud.needs_attach else set()
             if is_terminating(pod):
                 self._end_once_stopped(pod, volumes)
@@ -83,7 +93,11 @@ class NodeStatuses:
     def _mount_and_start(self, pod, volumes):
         if failing := volumes & self.mount_errors.keys():
             self._tell_once(pod, "FailedMount", self.mount_errors[min(failing)])
-        else:
+        elif obstacle := self.obstacles.get(pod["metadata"].get("labels", {}).get("app")):
+            event, waiting = OBSTACLES[obstacle]
+            self._tell_once(pod, *event)
+            self._write_status(pod, "Pending", {"waiting": {"reason": waiting}})
+        elif not volumes & self.hung_mounts:
             self._write_status(pod, "Running", {"running": {}}, conditions=[{"type": "Ready", "status": "True"}])
 
     def _end_once_stopped(self, pod, volumes):
@@ -103,7 +117,7 @@ class NodeStatuses:
         about = {"kind": "Pod"} | {key: pod["metadata"][key] for key in ("namespace", "name", "uid")}
         if (about["uid"], message) not in self._told:
             event = {"metadata": {"generateName": "kubelet-"}, "involvedObject": about, "lastTimestamp": timestamp()}
-            event |= {"type": "Warning", "reason": reason, "message": message}
+            event |= {"type": "Normal" if reason == "Pulling" else "Warning", "reason": reason, "message": message}
             self._api.create(in_namespace(about["namespace"], "events"), event)
             self._told.add((about["uid"], message))
 

@@ -38,6 +38,13 @@ def pod_object(namespace, name, volumes=(), app=None, **spec):
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": defaults | spec}
 
 
+def claims_of(pod):
+    """The names of its claims, also of those for its ephemeral volumes."""
+    volumes = pod["spec"].get("volumes", ())
+    named = [volume["persistentVolumeClaim"]["claimName"] for volume in volumes if "persistentVolumeClaim" in volume]
+    return named + [f"{pod['metadata']['name']}-{volume['name']}" for volume in volumes if "ephemeral" in volume]
+
+
 def outcome(pod):
     """`placed`, `refused` for want of slots, or None while the scheduler has not said either."""
     if pod["spec"].get("nodeName"):

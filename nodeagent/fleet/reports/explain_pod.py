@@ -17,7 +17,7 @@ from nodeagent.fleet.model.snapshot import POD_KIND, Subject
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.problem import HeldBy, Problem, Remedy, delete_pod, describe, kubectl, sentences
-from nodeagent.fleet.problems.waits.diagnosis import Waits, unbound_claims_of
+from nodeagent.fleet.problems.waits.diagnosis import Waits, telling_claims_of
 from nodeagent.fleet.problems.waits.symptom import latest_warning
 from nodeagent.fleet.reports.explain_node import volume_state
 from nodeagent.fleet.reports.outlook import Outlook, TaintInTheWay, outlook_for, taints_in_the_way
@@ -107,7 +107,7 @@ def event_subjects_of(fleet: Fleet, pod: PodObject) -> list[Subject]:
     if pod.status.phase != "Pending" and not (counted and counted.is_starting):
         return []
     itself = Subject(POD_KIND, metadata.namespace, metadata.name, metadata.uid)
-    return [itself, *(unbound_claims_of(fleet, counted) if counted else ())]
+    return [itself, *(telling_claims_of(fleet, counted) if counted else ())]
 
 
 def diagnose(fleet: Fleet, pod: PodObject) -> Diagnosis:

@@ -20,7 +20,6 @@ from nodeagent.fleet.model.karpenter import PAUSE_ANNOTATION
 from nodeagent.fleet.model.pods import read_agent_flags, read_pod
 from nodeagent.fleet.model.snapshot import read_event
 from nodeagent.fleet.model.workloads import DeploymentObject, read_agent_daemon_set, read_autoscalers, read_deployment
-from nodeagent.fleet.problems.waits.claims import is_refused_as_unbound
 from nodeagent.kube.api import Api, ForbiddenError, in_namespace, is_served
 from nodeagent.kube.installed import (
     ADMISSION,
@@ -108,7 +107,7 @@ class Redactor:
         is_pending, kept = dig(pod, "status", "phase") == "Pending", read_pod(cut)
         if is_pending or (kept and kept.is_starting):
             self._event_subjects.add(pod["metadata"]["uid"])
-        if kept and is_refused_as_unbound(kept):
+        if kept and kept.is_yet_to_mount:
             self._event_subjects.update(entry.claim for entry in kept.volumes)
         if not is_pending:
             _remove_waiting_messages(cut)

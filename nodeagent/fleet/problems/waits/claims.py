@@ -11,13 +11,12 @@ from nodeagent.fleet.model.storage import NO_PROVISIONER, SELECTED_NODE, Claim, 
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.problem import USUAL_MOVE_SECONDS, Problem, Remedy, describe, kubectl, patch, sentences
-from nodeagent.fleet.problems.waits.symptom import blames_a_volume, quoted_verdict
+from nodeagent.fleet.problems.waits.symptom import blames_a_volume, provisioning_began_at, quoted_verdict
 from nodeagent.fleet.problems.waits.wait import delayed, waiting_since
 from nodeagent.rules.attach_errors import AttachCause, cause_in
 from nodeagent.rules.wait_errors import ClaimCause, claim_cause_in
 
 _IN_USE_FINALIZER = "kubernetes.io/pvc-protection"
-_BEGUN = ("Provisioning", "ExternalProvisioning")
 _NOT_BOUND = ("FailedBinding", "VolumeMismatch", "ClaimMisbound", "ClaimLost")  # The first may have the type Normal.
 _FREE_CAPACITY = "custom-columns=CLASS:.storageClassName,FREE:.capacity,WHERE:.nodeTopology.matchLabels"
 
@@ -133,8 +132,8 @@ class ClaimOfPod:
     def _without_an_error(self, node: str | None) -> Problem:
         # The pod may have waited for a node until just now, and only the claim's Events say when it got one.
         pod, now = self._pod, self._snapshot.taken_at
-        begun = (event.first_at for event in self._events if event.reason in _BEGUN)
-        begun_at = min(begun, default=pod.created) if self._key in self._snapshot.events else now
+        has_events = self._key in self._snapshot.events
+        begun_at = (provisioning_began_at(self._fleet, self._key) or pod.created) if has_events else now
         if node and now < begun_at + USUAL_MOVE_SECONDS:
             step = f"The volume of claim {self._name} is being provisioned for {node}"
             return delayed(step, self._driver, due_after=begun_at + USUAL_MOVE_SECONDS - waiting_since(pod))

@@ -29,8 +29,8 @@ from nodeagent.fleet.problems.waits.own_namespace import waits_seen_from_its_nam
 from nodeagent.fleet.problems.waits.symptom import (
     awaits_only_mounts,
     blames_a_volume,
+    first_waited_at,
     lacks_its_volumes,
-    scheduler_blamed_a_volume,
     unexplained,
 )
 from nodeagent.fleet.problems.waits.unplaced import Unplaced
@@ -70,7 +70,7 @@ class Waits:
     def of(self, pod: Pod) -> Problem | None:
         """The worst of the pod's waits, be it due or not."""
         wait = self._present_wait(pod)
-        if wait and (wait.only_warns or not self.is_due(pod, wait)) and self._has_waited_since_its_creation(pod):
+        if wait and (wait.only_warns or not self.is_due(pod, wait)) and self._has_waited_long(pod):
             if wait.only_warns or wait.kind is Kind.VOLUME_DELAYED:
                 return replace(wait, only_warns=False, due_after=0)
             return delayed(f"The pod has just got the node {pod.node}", wait.driver, wait.held_by, due_after=0)
@@ -80,10 +80,10 @@ class Waits:
         """Whether the pod has waited for longer than that state lasts in a healthy move."""
         return wait.due_after == 0 or self._now >= waiting_since(pod) + wait.due_after
 
-    def _has_waited_since_its_creation(self, pod: Pod) -> bool:
-        """A pod's wait does not begin again when it gets a node, if a volume had long kept it from one."""
-        is_old = self._now >= pod.created + USUAL_MOVE_SECONDS
-        return is_old and pod.is_yet_to_mount and scheduler_blamed_a_volume(self._fleet, pod)
+    def _has_waited_long(self, pod: Pod) -> bool:
+        """A pod's wait does not begin again when it gets a node, if a volume had kept it from one."""
+        is_old = self._now >= pod.created + USUAL_MOVE_SECONDS  # Which is quicker to tell.
+        return is_old and pod.is_yet_to_mount and self._now >= first_waited_at(self._fleet, pod) + USUAL_MOVE_SECONDS
 
     def _present_wait(self, pod: Pod) -> Problem | None:
         fleet = self._fleet
@@ -263,17 +263,18 @@ def subjects_in(fleet: Fleet, seconds_ahead: float = 0) -> Iterator[Subject]:
             lacks_a_claim = any(entry.template and entry.claim not in fleet.snapshot.claims for entry in pod.volumes)
             if pod.node or lacks_a_claim:
                 yield Subject(POD_KIND, pod.namespace, pod.name, pod.uid)
-            yield from unbound_claims_of(fleet, pod)
+            yield from telling_claims_of(fleet, pod)
 
 
-def unbound_claims_of(fleet: Fleet, pod: Pod) -> Iterator[Subject]:
-    """Yields the claims whose Events may say why the pod waits."""
+def telling_claims_of(fleet: Fleet, pod: Pod) -> Iterator[Subject]:
+    """Yields the claims whose Events may say why the pod waits, or since when."""
     snapshot, verdict = fleet.snapshot, pod.startup.scheduler_says
     if verdict and not blames_a_volume(verdict) and not snapshot.selected_node_of(pod):
         return
+    has_just_got_a_node = snapshot.taken_at < pod.bound_at + USUAL_MOVE_SECONDS
     for entry in pod.volumes:
         claim = snapshot.claims.get(entry.claim)
-        if claim and (not claim.volume_name or is_refused_as_unbound(pod)):
+        if claim and (not claim.volume_name or has_just_got_a_node or is_refused_as_unbound(pod)):
             yield Subject(CLAIM_KIND, pod.namespace, entry.claim_name, entry.claim)
 
 

@@ -18,6 +18,7 @@ from nodeagent.fleet.problems.problem import Problem, Remedy, describe, sentence
 from nodeagent.fleet.problems.waits.wait import waiting_since
 
 FAILED_SCHEDULING = "FailedScheduling"
+_PROVISIONING = ("Provisioning", "ExternalProvisioning")
 MOUNT_TROUBLE = ("FailedMount", "FailedMapVolume", "VolumePermissionChangeInProgress")
 # The kubelet is past the mounts, or waits for the node's network. A pod's status shows none of these at once.
 _NOT_AT_THE_MOUNTS = (
@@ -48,12 +49,23 @@ def quoted_verdict(pod: Pod) -> str:
     return f'The scheduler says: "{brief(pod.startup.scheduler_says)}"'
 
 
-def scheduler_blamed_a_volume(fleet: Fleet, pod: Pod) -> bool:
-    """Whether the scheduler's last refusal of the pod named a volume. Once the pod has a node, only an Event tells."""
-    if not pod.node:
-        return blames_a_volume(pod.startup.scheduler_says)
-    refusals = [event for event in fleet.snapshot.events.get(pod.uid, ()) if event.reason == FAILED_SCHEDULING]
-    return bool(refusals) and not pod.has_started and blames_a_volume(refusals[-1].message)
+def first_waited_at(fleet: Fleet, pod: Pod) -> float:
+    """When a volume first held the pod up. That is before it had a node, if a volume was what kept it from one."""
+    if pod.has_started:
+        return waiting_since(pod)
+    verdict = pod.startup.scheduler_says
+    if pod.node:  # The pod's status has lost the verdict.
+        refusals = [event for event in fleet.snapshot.events.get(pod.uid, ()) if event.reason == FAILED_SCHEDULING]
+        verdict = refusals[-1].message if refusals else ""
+    if blames_a_volume(verdict):
+        return pod.created
+    begun = [at for entry in pod.volumes if (at := provisioning_began_at(fleet, entry.claim)) and at >= pod.created]
+    return min(begun, default=pod.bound_at or fleet.snapshot.taken_at)
+
+
+def provisioning_began_at(fleet: Fleet, claim: str) -> float | None:
+    events = fleet.snapshot.events.get(claim, ())
+    return min((event.first_at for event in events if event.reason in _PROVISIONING), default=None)
 
 
 def kubelet_steps(fleet: Fleet, pod: Pod) -> list[ReportedEvent]:

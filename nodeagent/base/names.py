@@ -24,6 +24,7 @@ ZONE_LABEL = "topology.kubernetes.io/zone"
 
 REPORT_ANNOTATION = "volumelimits.io/report"
 FORGET_ANNOTATION = "volumelimits.io/forget"  # On a Node. A new value has its agent drop its learned limits.
+IGNORE_ANNOTATION = "volumelimits.io/ignore"  # On any object. It lists the kinds of finding that are accepted.
 CONDITION = "VolumeLimitsEnforced"
 STARTUP_TAINT = "volumelimits.io/not-ready"
 SWAP_TAINT = "volumelimits.io/swapping"

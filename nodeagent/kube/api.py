@@ -6,7 +6,8 @@ The typed client would double the agent's memory, and it rejects a CSINode that 
 import contextlib
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent import futures
 from typing import Any, Protocol
 from urllib.parse import urlencode
 
@@ -55,6 +56,7 @@ READ_TIMEOUT = 20
 PAGE_SIZE = 500
 PAGE_BYTES = 3_000_000  # For each page etcd counts all the keys that remain, so small objects come in longer pages.
 MOST_EXPIRED_PAGES = 5
+SELECTIONS_AT_ONCE = 8
 STREAMS_LISTS_FROM = (1, 33)
 # As kubectl: only an answer with Retry-After is tried again, whatever the method, up to ten times.
 _WAIT_WHEN_TOLD = urllib3.Retry(10, connect=False, read=False, other=0, allowed_methods=None, raise_on_status=False)
@@ -81,6 +83,8 @@ class ApiReader(Protocol):
     def recent_items(self, path: str, decode: Decode[Schema]) -> Iterator[tuple[str, Schema]]: ...
 
     def recent_selection(self, path: str, decode: Decode[Schema], field_selector: str) -> list[Schema]: ...
+
+    def cached_selections(self, path: str, decode: Decode[Schema], selectors: Iterable[str]) -> list[Schema] | None: ...
 
     def is_lease_held(self, path: str) -> bool: ...
 
@@ -170,6 +174,11 @@ class Api:
         """The namespace in which kubectl would look."""
         return self._access.namespace
 
+    @property
+    def cluster_name(self) -> str | None:
+        """The name of the kubeconfig's context. None in a pod that has no kubeconfig."""
+        return self._access.context
+
     def now(self) -> float:
         """The time of what is read, as Unix time."""
         return time.time()
@@ -242,18 +251,28 @@ class Api:
         yield from ((key, item) for item in self.items(path, decode) if (key := item.metadata.key) not in given)
 
     def recent_selection(self, path: str, decode: Decode[Schema], field_selector: str) -> list[Schema]:
-        """The few items that a selector leaves of a list. None is older than this call.
+        """The few items that a selector leaves of a list. None is older than this call."""
+        cached = self.cached_selections(path, decode, [field_selector])
+        return list(self.items(path, decode, fieldSelector=field_selector)) if cached is None else cached
 
-        etcd would read every item to select them. So of a long list they come from the API server's cache, unless
-        that lags.
+    def cached_selections(self, path: str, decode: Decode[Schema], selectors: Iterable[str]) -> list[Schema] | None:
+        """What the field selectors leave of a long list, from the API server's cache: etcd would read every item.
+
+        No item is older than this call. Returns None for a short list, and where the cache lags.
         """
         first, _ = self._page(path, decode, {"limit": "1"})
-        if first.metadata.remaining > PAGE_SIZE and not self._has_stream_failed:
-            try:
-                return list(self._cached_items(path, decode, first.metadata.version, fieldSelector=field_selector))
-            except ApiError:
-                self._has_stream_failed = True
-        return list(self.items(path, decode, fieldSelector=field_selector))
+        if first.metadata.remaining <= PAGE_SIZE or self._has_stream_failed:
+            return None
+
+        def select(selector: str) -> list[Schema]:
+            return list(self._cached_items(path, decode, first.metadata.version, fieldSelector=selector))
+
+        try:
+            with futures.ThreadPoolExecutor(SELECTIONS_AT_ONCE) as threads:
+                return [item for items in threads.map(select, selectors) for item in items]
+        except ApiError:
+            self._has_stream_failed = True
+            return None
 
     def _page(self, path: str, decode: Decode[T], query: dict[str, str]) -> tuple[Page[T], int]:
         """One page, and its size in bytes."""

@@ -58,6 +58,7 @@ class Access(msgspec.Struct):
     tls: ssl.SSLContext
     get_credential: Callable[[], Credential]
     namespace: str
+    context: str | None = None  # Its name in the kubeconfig.
     tls_server_name: str | None = None
     proxy_url: str | None = None  # From the kubeconfig, and not from the environment.
     impersonation: tuple[tuple[str, str], ...] = ()

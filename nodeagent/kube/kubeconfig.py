@@ -126,6 +126,7 @@ def _context_access(context: _Context) -> Access:
         tls=tls,
         get_credential=lambda: _get_credential(context, tls, authorization),
         namespace=context.namespace,
+        context=str(context.name),
         tls_server_name=context.cluster.get("tls-server-name"),
         proxy_url=context.cluster.get("proxy-url"),
         impersonation=_impersonation(context.user),

@@ -133,6 +133,7 @@ class Snapshot(Record, dict=True):
     slot_quotas: Mapping[str, bool] = {}
     controller_problem: str | None = None  # Looked for only where there is a slot quota.
     slot_webhook_problem: str | None = None  # Looked for only where slot requests are switched on.
+    ignored_kinds: Mapping[str, frozenset[str]] = {}  # By a finding's subject, what its annotation lists.
     gaps: tuple[Gap, ...] = ()
     taken_at: float = 0  # Unix time.
 

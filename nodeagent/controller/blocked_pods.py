@@ -16,6 +16,7 @@ from nodeagent.controller.manager import Manager
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.snapshot import ReportedEvent
 from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.problems.ignoring import is_ignored
 from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.problem import Problem, explain_command, quoted
 from nodeagent.fleet.problems.waits.diagnosis import Waits, subjects_in
@@ -106,7 +107,12 @@ class _BlockedPods:
         if problem := self._manager.stale():
             raise ApiError(0, problem)
         started = time.thread_time()
-        blocked = [(pod, wait) for pod, wait in Waits(self._read_fleet()).reported() if not wait.only_warns]
+        fleet = self._read_fleet()
+        blocked = [
+            (pod, wait)
+            for pod, wait in Waits(fleet).reported()
+            if not wait.only_warns and not is_ignored(fleet.snapshot, wait.kind, f"pod/{pod.key}")
+        ]
         self._counts = Counter((wait.kind.value, pod.namespace) for pod, wait in blocked)
         pause = (time.thread_time() - started) / MOST_CPU
         if self._pod_events:

@@ -13,6 +13,8 @@ from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record, T
 from nodeagent.findings import MachineLimit
+from nodeagent.fleet.model.ignoring import kinds_ignored_on
+from nodeagent.fleet.model.pods import PodObject
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.kube.api import PODS, Api, scheduler_reads_keys
 from nodeagent.kube.kinds import OBJECT_KINDS
@@ -160,6 +162,7 @@ class WatchedFleet:
             if kind.is_watched
             for field, reader in kind.readers.items()
         }
+        self._ignored_on_pods = cache.view(PODS, schema.Reader(PodObject, kinds_ignored_on))
 
     def snapshot(self) -> Snapshot:
         if self._scheduler_reads_keys:  # A cluster is upgraded under us, but never downgraded to 1.31.
@@ -171,6 +174,7 @@ class WatchedFleet:
             for kind, view in view_of_kind.items()
             for key, message in view.decode_errors().items()
         )
+        fields["ignored_kinds"] = {f"pod/{key}": kinds for key, kinds in self._ignored_on_pods.copy().items()}
         unmeasured = (node for node in fields["nodes"].values() if not node.has_report)
         if types := frozenset(node.machine_type for node in unmeasured if node.machine_type):
             fields["machines"] = self._look_up_machines(types)

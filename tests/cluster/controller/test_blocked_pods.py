@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from nodeagent.base.names import EBS
+from nodeagent.base.names import EBS, IGNORE_ANNOTATION
 from nodeagent.base.objects import key_of, name_of
 from nodeagent.controller.blocked_pods import EVENTS_A_SECOND, MOST_AT_ONCE
 from nodeagent.kube.api import STRATEGIC, in_namespace
@@ -82,6 +82,25 @@ def test_a_pod_that_is_terminating_on_a_dead_node_is_not_fine(lab):
     assert lab.cli("audit", "--check", check=False).returncode == 1
     for target in ("pvc/bank/other", "pv/other"):
         assert '"other" not found' in lab.cli("explain", target, check=False).stderr
+
+
+def test_the_controller_skips_a_pod_whose_annotation_accepts_its_wait(lab):
+    shop, node, pods = lab.workloads, lab.node(), []
+    node.set_entry(EBS, 25)
+    for listed in ("podstuck, attachfailing", "PodStuck"):
+        volume = shop.volume()
+        shop.attachment(node, volume, volume=volume, error="it failed")
+        lab.apply(claim_object(shop.namespace, volume, volume))
+        pod = pod_object(shop.namespace, volume, [volume], nodeName=node.name)
+        pod["metadata"]["annotations"] = {IGNORE_ANNOTATION: listed}
+        pods.append(name_of(lab.apply(pod)))
+
+    controller = start_pod_events(lab)
+    wait_for(lambda: blocked_pods(controller), {("AttachFailing", shop.namespace): 1})
+    wait_for(lambda: [event["involvedObject"]["name"] for event in our_events(lab, shop.namespace)], pods[1:])
+    lab.api.patch(f"{shop.pods_path}/{pods[1]}", {"metadata": {"annotations": {IGNORE_ANNOTATION: "AttachFailing"}}})
+    wait_for(lambda: blocked_pods(controller), {})
+    assert len(our_events(lab, shop.namespace)) == 1
 
 
 def test_a_failed_mount_needs_the_right_to_list_events_and_the_controller_has_it(lab):

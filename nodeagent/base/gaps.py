@@ -8,25 +8,25 @@ from nodeagent.base.records import Record
 class Missing(enum.Enum):
     """What could not be read. The value tells users what was therefore not checked."""
 
-    FLEET = "the whole fleet"  # Saved files lack Nodes or CSINodes.
-    CLUSTER = "nodes, volumes and attachments"  # The reader may read only one namespace.
+    FLEET = "the whole cluster"  # Saved files lack Nodes or CSINodes.
+    CLUSTER = "Nodes, PersistentVolumes and VolumeAttachments"  # The reader may read only one namespace.
     CSI_NODES = "CSINodes"
-    PODS = "pods and agents (USED is what each Node lists as attached)"  # Or their claims, volumes or classes.
+    PODS = "pods (used slots count only the volumes that each Node lists)"  # Or their claims, volumes or classes.
     UNBOUND_PODS = "pods that wait for provisioning"
-    ATTACHMENTS = "attachments"
-    ATTACHMENT_LIST = "attachments that the Node does not list"  # The others could be read by name.
-    RULES = "rules"
+    ATTACHMENTS = "VolumeAttachments"
+    ATTACHMENT_LIST = "VolumeAttachments that the Node does not list"  # The others could be read by name.
+    RULES = "override rules"
     CSI_DRIVERS = "CSIDrivers"
     NAMESPACES = "namespace selectors of pod affinity"
     DEPLOYMENTS = "rollouts that will hang"
     EVENTS = "failed mounts and provisioning"
-    BUDGETS = "disruption budgets"
+    BUDGETS = "PodDisruptionBudgets"
     NODE_POOLS = "Karpenter's NodePools"
     OVERLAYS = "Karpenter's NodeOverlays"
     AUTOSCALERS = "autoscalers"
     FIELDS = "fields of an unexpected type"
     OTHER_NAMESPACES = "other namespaces"  # Saved files lack their pods.
-    SOME_OBJECTS = "objects that take room"  # Saved files lack them, and have others of their kind.
+    SOME_OBJECTS = "some nodes, pods or volumes"  # Saved files lack them, and have others of their kind.
     DETAILS = "details that saved files lack"
 
 

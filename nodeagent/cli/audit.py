@@ -2,45 +2,46 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 
 import click
 
 from nodeagent.base.gaps import Missing
-from nodeagent.base.text import plural
 from nodeagent.cli import options
-from nodeagent.cli.findings import show_problems
-from nodeagent.cli.fleet import (
-    check_driver,
-    from_option,
-    open_source,
-    read_whole_fleet,
-    require,
-    scope_of,
-    selected_nodes,
-)
+from nodeagent.cli.findings import show_ignored, show_problems
+from nodeagent.cli.fleet import from_option, open_source, require
 from nodeagent.cli.output import WIDTH, echo_line, echo_paragraph, echo_table, output_option, show, wrapped, yaml_text
 from nodeagent.cli.page.render import show_audit_page
-from nodeagent.cli.report_options import check_option, exit_code_option, exit_on_problems
+from nodeagent.cli.report_options import check_option, exit_code_option, exit_on_problems, ignore_option
+from nodeagent.cli.scope import Heading, Scope, show_heading
+from nodeagent.fleet.problems.ignoring import Ignore
 from nodeagent.fleet.reports.audit import BLIND_SPOTS, Audit, Comparison, audit_of
 from nodeagent.fleet.reports.autoscalers import Autoscaler
-from nodeagent.fleet.reports.parts import Selection
 from nodeagent.fleet.reports.picture import pictures_of
 from nodeagent.fleet.reports.setup import Setup
 from nodeagent.kube.snapshots import read_control_plane
 
 
-def show_audit(audit: Audit) -> None:
-    show_problems(audit.problems)
-    _show_comparisons(audit.comparisons)
-    _show_summary(audit)
-    if not audit.lacks_the_fleet:
-        _show_next_steps(audit.setup, audit.autoscalers)
+def show_audit(audit: Audit, heading: Heading, wide: bool = False) -> None:
+    show_heading(heading, audit.verdict)
+    echo_paragraph(audit.interfaces_note)
+    for gap in audit.autoscaler_gaps:
+        echo_paragraph(f"Could not read {gap.subject}.")
+    echo_line()
+    show_problems(audit.problems, wide)
+    if wide:
+        show_ignored(audit.ignored)
+        _show_comparisons(audit.comparisons)
+        echo_paragraph(f"Only an agent can see {'; '.join(BLIND_SPOTS)}.")
+        echo_line()
+    if audit.has_advice:
+        _show_next_steps(audit.setup, [autoscaler for autoscaler in audit.autoscalers if wide or autoscaler.settings])
 
 
 def _show_comparisons(comparisons: Sequence[Comparison]) -> None:
     for driver, own in itertools.groupby(comparisons, key=lambda each: each.driver):
         echo_line(driver)
-        echo_table(["TYPE", "ZONE", "NODES", "BELIEVED", "TABLE", "MOST USED"], map(_cells, own))
+        echo_table(["TYPE", "ZONE", "NODES", "CSINODE COUNT", "MACHINE HOLDS", "MOST USED"], map(_cells, own))
         echo_line()
 
 
@@ -48,18 +49,7 @@ def _cells(each: Comparison) -> list[object]:
     return [each.machine_type or None, each.zone or None, each.nodes, each.believed, each.table, each.most_used]
 
 
-def _show_summary(audit: Audit) -> None:
-    problems = sum(not problem.is_warning for problem in audit.problems)
-    warnings = sum(problem.is_warning for problem in audit.problems)
-    warnings += sum(len(autoscaler.warnings) for autoscaler in audit.autoscalers)
-    counts = f"{plural(problems, 'problem')} and {plural(warnings, 'warning')}"
-    echo_paragraph(f"{counts} on {plural(audit.nodes, 'node')}. Only an agent can see {'; '.join(BLIND_SPOTS)}.")
-    for gap in audit.autoscaler_gaps:
-        echo_paragraph(f"Not read: {gap.subject}.")
-
-
 def _show_next_steps(setup: Setup, autoscalers: Sequence[Autoscaler]) -> None:
-    echo_line()
     echo_paragraph(
         f"{setup.advice} `volume-limits audit -o values` prints a values file." if setup.offers_chart else setup.advice
     )
@@ -69,13 +59,13 @@ def _show_next_steps(setup: Setup, autoscalers: Sequence[Autoscaler]) -> None:
         echo_paragraph(autoscaler.believes, indent=2)
         for line in autoscaler.settings:
             echo_line(line, indent=4)
-        for warning in autoscaler.warnings:
-            echo_paragraph(f"Warning: {warning}", indent=2, colour="yellow")
     if any(autoscaler.taint_settings for autoscaler in autoscalers):
-        echo_paragraph("Only a running agent lifts that taint. Read docs/enforcement.md before nodes start with it.")
+        echo_paragraph("Only a running agent removes the start-up taint. Read docs/enforcement.md before you add it.")
 
 
 def show_values(audit: Audit) -> None:
+    if audit.namespace:
+        _comment(f"These values are for the whole cluster, and not only for the namespace {audit.namespace}.")
     for gap in audit.gaps:
         if gap.missing is not Missing.AUTOSCALERS:
             _comment(f"Not checked: {gap}.")
@@ -86,7 +76,7 @@ def show_values(audit: Audit) -> None:
         _comment(note)
     click.echo(yaml_text(audit.setup.values), nl=False)
     if audit.setup.rules.optional:
-        echo_line("# Rules that are not set above, and are yours to choose:")
+        echo_line("# Optional rules, which are not set above:")
     for offer in audit.setup.rules.optional:
         echo_line(f"# - {offer.rule}  # {offer.kind}")
         _comment(offer.rule.warning, indent=2)
@@ -103,24 +93,33 @@ def _comment(text: str, indent: int = 0) -> None:
 @options.selector_option
 @options.driver_option
 @options.pool_label_option
+@ignore_option
 @check_option
 @exit_code_option
-@output_option("values", "html")
-def audit(selector: str | None, driver: str | None, check: bool, exit_code: int | None, output: str) -> None:
+@output_option("wide", "values", "html")
+def audit(
+    selector: str | None,
+    driver: str | None,
+    ignores: tuple[Ignore, ...],
+    check: bool,
+    exit_code: int | None,
+    output: str,
+) -> None:
     """Looks for wrong limits and stuck pods, with nothing installed. It only gets and lists."""
     api = open_source()
-    selection = Selection(selected_nodes(api, selector), driver)
-    fleet = read_whole_fleet(api, for_problems=True)
-    # An audit needs no right to read the rules, but its values must not replace rules that it has not seen.
-    rules_namespace = None if fleet.snapshot.lacks(Missing.RULES) else options.product_namespace()
+    scope = Scope(api, selector, driver, ignores)
+    fleet, selection = scope.read()
+    # An audit needs no permission to read the rules, but its values must not replace rules that it has not seen.
+    rules_namespace = None if fleet.snapshot.lacks(Missing.RULES) else scope.product_namespace
     fleet.snapshot = fleet.snapshot.without_gaps(Missing.RULES)
-    check_driver(fleet, driver)
     if output == "values":
         require(fleet.snapshot, Missing.FLEET)
+    heading = scope.heading()
 
     def show_page(report: Audit) -> None:
-        show_audit_page(report, pictures_of(fleet, selection, report.problems), scope_of(selector, driver))
+        show_audit_page(report, pictures_of(fleet, selection, report.problems), heading)
 
     report = audit_of(fleet, selection, read_control_plane(api, fleet.snapshot), rules_namespace)
-    show(report, output, text=show_audit, values=show_values, html=show_page)
+    show_text = partial(show_audit, heading=heading)
+    show(report, output, text=show_text, wide=partial(show_text, wide=True), values=show_values, html=show_page)
     exit_on_problems(report.problems, check, exit_code)

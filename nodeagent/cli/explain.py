@@ -39,7 +39,7 @@ from nodeagent.kube.lookups import (
 from nodeagent.kube.snapshots import read_events
 from nodeagent.limits.report_format import UnreadableReportError, read_report
 
-FORMS = "NODE, pod/[NAMESPACE/]NAME, pvc/[NAMESPACE/]NAME or pv/NAME"
+FORMS = "pod NAME, pvc NAME, pv NAME or node NAME"
 _NODE_KINDS, _POD_KINDS = ("node", "nodes", "no"), ("pod", "pods", "po")
 _CLAIM_KINDS = ("pvc", "persistentvolumeclaim", "persistentvolumeclaims")
 _VOLUME_KINDS = ("pv", "persistentvolume", "persistentvolumes")
@@ -83,6 +83,20 @@ def read_target(typed: str) -> str | PodName | ClaimName | VolumeName:
             case [namespace, name] if not _OTHER_KIND.fullmatch(kind):
                 return PodName(namespace, name)
     raise click.UsageError(printable(f"cannot explain {typed!r}. Give {FORMS}"))
+
+
+def _join_words(_ctx: click.Context, _param: click.Parameter, words: tuple[str, ...]) -> str | None:
+    """Returns `KIND NAME` as `KIND/NAME`, and one word as it is. kubectl takes both."""
+    match words:
+        case []:
+            return None
+        case [kind] if kind.lower() in _POD_KINDS + _CLAIM_KINDS + _VOLUME_KINDS:
+            raise click.UsageError(f"give a name after {kind}")
+        case [target]:
+            return target
+        case [kind, name] if kind.lower() in _NODE_KINDS + _POD_KINDS + _CLAIM_KINDS + _VOLUME_KINDS:
+            return f"{kind}/{name}"
+    raise click.UsageError(printable(f"cannot explain {' '.join(words)!r}. Give {FORMS}"))
 
 
 def namespaces_for(api: ApiReader, target: PodName | ClaimName) -> tuple[str, str]:
@@ -155,8 +169,8 @@ def explain_volume(target: ClaimName | VolumeName) -> VolumeExplanation:
     return explain_claim(fleet, key)
 
 
-@click.command(epilog=options.examples("explain ip-10-0-1-17", "explain pod/shop/db-0"))
-@click.argument("node", metavar="[NODE | pod/[NAMESPACE/]NAME | pvc/[NAMESPACE/]NAME | pv/NAME]", required=False)
+@click.command(epilog=options.examples("explain pod db-0 -n shop", "explain node db-1"))
+@click.argument("node", metavar="[pod|pvc|pv|node NAME | KIND/[NAMESPACE/]NAME | NODE]", nargs=-1, callback=_join_words)
 @click.option("--local", is_flag=True, help="Explain this host, with no cluster.")
 @click.option("--node-name", envvar="NODE_NAME", help="With --local: the Node that says whose each disk is.")
 @node_options.host_options
@@ -172,6 +186,7 @@ def explain(node: str | None, local: bool, node_name: str | None, output: str, *
     if local and saved_paths():
         raise click.UsageError("--local reads this host, so it takes no --from")
     if node is None:
+        options.name_cluster(None)
         show(_from_host(AgentOptions(**host), node_name), output, text=show_explanation)
     elif isinstance(target := read_target(node), PodName):
         show(explain_pod(target), output, text=show_pod)

@@ -1,11 +1,18 @@
 """Problems and warnings as text."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from nodeagent.cli.output import echo_line, echo_paragraph
-from nodeagent.fleet.problems.groups import MOST_OF_A_KIND, ProblemGroup, commands_of, groups_of, subjects_in_brief
-from nodeagent.fleet.problems.kinds import Kind, glossary
+from nodeagent.fleet.problems.groups import (
+    MOST_OF_A_KIND,
+    Part,
+    ProblemGroup,
+    by_kind,
+    commands_of,
+    groups_of,
+    subjects_in_brief,
+)
+from nodeagent.fleet.problems.kinds import glossary
 from nodeagent.fleet.problems.problem import OfferedRule, Problem, Remedy
 
 MOST_PARTS, MOST_SUBJECTS = 3, 3  # Of one entry, and of one part.
@@ -24,6 +31,14 @@ def show_problems(problems: Sequence[Problem], wide: bool = False) -> None:
         echo_line()
     if warnings := [problem for problem in problems if problem.is_warning and not wide]:
         _show_warnings(warnings)
+        echo_line()
+
+
+def show_ignored(ignored: Sequence[Problem]) -> None:
+    if ignored:
+        echo_line("Ignored")
+        for kind, own in by_kind(ignored).items():
+            echo_paragraph(f"{kind}: {Part(own).subjects(None)}", indent=2, label="- ")
         echo_line()
 
 
@@ -61,10 +76,7 @@ def echo_labelled(label: str, text: str) -> None:
 
 
 def _show_warnings(warnings: Sequence[Problem]) -> None:
-    by_kind: dict[Kind, list[Problem]] = defaultdict(list)
-    for warning in warnings:
-        by_kind[warning.kind].append(warning)
     echo_paragraph("Warnings (details: -o wide)", colour="yellow")
-    width = max(map(len, by_kind))
-    for kind in filter(by_kind.__contains__, Kind):
-        echo_line(f"{kind:<{width}}  {subjects_in_brief(by_kind[kind])}: {glossary()[kind].summary}", indent=2)
+    width = max(len(warning.kind) for warning in warnings)
+    for kind, own in by_kind(warnings).items():
+        echo_line(f"{kind:<{width}}  {subjects_in_brief(own)}: {glossary()[kind].summary}", indent=2)

@@ -70,6 +70,7 @@ def _open_saved() -> ApiReader:
     contents = read_files(saved_paths(), store)
     if contents.record:
         options.assume_namespace(contents.record.namespace)
+    options.name_cluster(contents.record.cluster if contents.record else None)
     return SavedCluster(store, inventory_of(store, contents))
 
 
@@ -78,6 +79,7 @@ def read_fleet(
     namespace: str,
     for_problems: bool = False,
     extras: Collection[ObjectKind] = (),
+    only_pods_on: Collection[str] | None = None,
 ) -> Fleet:
     """Lists the fleet. `for_problems` adds what only the search for problems needs."""
     # Much of the CPU would go to searching the snapshot for cycles, of which it has none: as it grows, and at exit.
@@ -85,9 +87,9 @@ def read_fleet(
     atexit.register(gc.freeze)
     kinds = [*extras, *KINDS_FOR_PROBLEMS] if for_problems else extras
     with Progress() as progress:
-        snapshot = list_fleet(api, namespace, progress.counting if sys.stderr.isatty() else None, kinds)
+        snapshot = list_fleet(api, namespace, progress.counting if sys.stderr.isatty() else None, kinds, only_pods_on)
     if odd := some_of([gap.subject for gap in snapshot.gaps_in(Missing.FIELDS)]):
-        click.echo(printable(f"Warning: passed over fields of an unexpected type in {odd}"), err=True)
+        click.echo(printable(f"Warning: skipped fields of an unexpected type in {odd}"), err=True)
     machines = machine_limits({node.machine_type for node in snapshot.nodes.values()})
     fleet = Fleet(replace(snapshot, machines=machines, pool_label=options.pool_label()))
     _check_label(fleet, options.pool_label())
@@ -103,7 +105,7 @@ def read_whole_fleet(api: ApiReader, for_problems: bool = False, extras: Collect
     if namespace != options.usual_namespace() and not _shows_the_product(fleet, namespace):
         note = (
             f"Note: -n names the namespace of volume-limits itself, and nothing of it was seen in {namespace}. "
-            "This report is of the whole cluster. For slots by namespace, run `volume-limits status --by namespace`."
+            f"This report is of the whole cluster. For that namespace alone, run `volume-limits status -n {namespace}`."
         )
         click.echo(printable(note), err=True)
     return fleet
@@ -174,13 +176,3 @@ def hint(typed: str, known: Collection[str]) -> str:
     containing = sorted(name for name in known if typed.lower() in name.lower())[:3]
     nearest = containing or difflib.get_close_matches(typed, sorted(known), n=1, cutoff=0)
     return f"Did you mean {' or '.join(nearest)}?" if nearest else "There are none."
-
-
-def scope_of(selector: str | None, driver: str | None) -> list[str]:
-    """Sentences for a reader who was handed the report, and did not see the command."""
-    sentences = ["It was made from saved objects."] if saved_paths() else []
-    if selector:
-        sentences.append(f"It covers only the nodes with {selector}.")
-    if driver:
-        sentences.append(f"It covers only the CSI driver {driver}.")
-    return sentences

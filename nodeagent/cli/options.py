@@ -18,6 +18,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 SECONDS = click.FloatRange(min=0, max=1e7)
 POSITIVE_SECONDS = click.FloatRange(min=0, max=1e7, min_open=True)
 
+_CLUSTER = "volume_limits.cluster"
+_NAMESPACE_HELP = (
+    "For status, audit and explain, the namespace to look at. Otherwise the namespace of volume-limits itself, "
+    "which by default is $POD_NAMESPACE, else volume-limits."
+)
+
 
 def check_name(_ctx: click.Context, _param: click.Parameter, given: str | None) -> str | None:
     """A callback for the name of an object. With a slash in it, the API server's 404 would name nothing."""
@@ -40,7 +46,7 @@ def _remembered(name: str) -> str | None:
 def cluster_options(command: F) -> F:
     """Adds the options that find the cluster. As with kubectl, they may stand before the command or after it."""
     for flags, help_text in (
-        (("-n", "--namespace"), "The product's own namespace.  [default: $POD_NAMESPACE, else volume-limits]"),
+        (("-n", "--namespace"), _NAMESPACE_HELP),
         (("--context",), "The kubeconfig context to use."),
         (("--kubeconfig",), "The kubeconfig file.  [default: as kubectl, else in-cluster]"),
     ):
@@ -51,7 +57,20 @@ def cluster_options(command: F) -> F:
 def connect(*, patient: bool = True) -> "Api":
     from nodeagent.kube.api import Api  # Not at the top: `--help` needs no client.
 
-    return Api(_remembered("kubeconfig"), _remembered("context"), patient=patient)
+    api = Api(_remembered("kubeconfig"), _remembered("context"), patient=patient)
+    name_cluster(api.cluster_name)
+    return api
+
+
+def name_cluster(name: str | None) -> None:
+    """Notes which cluster the command reads, so that its report can say so."""
+    click.get_current_context().meta[_CLUSTER] = {"cluster": name}
+
+
+def cluster_field() -> dict[str, str | None]:
+    """The `cluster` of a report's document. Empty for a command that has read no cluster."""
+    field: dict[str, str | None] = click.get_current_context().meta.get(_CLUSTER, {})
+    return field
 
 
 def product_namespace() -> str:
@@ -64,6 +83,11 @@ def given_namespace() -> str | None:
 
 def usual_namespace() -> str:
     return _remembered("assumed_namespace") or os.environ.get("POD_NAMESPACE") or names.PRODUCT
+
+
+def is_named_as_own(namespace: str) -> bool:
+    """Whether the namespace is the product's own by its name alone."""
+    return namespace in (usual_namespace(), os.environ.get("POD_NAMESPACE"), names.PRODUCT)
 
 
 def assume_namespace(namespace: str) -> None:

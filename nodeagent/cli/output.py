@@ -15,7 +15,7 @@ import yaml
 from nodeagent.base.objects import Json
 from nodeagent.base.records import T
 from nodeagent.base.text import printable
-from nodeagent.cli.options import F
+from nodeagent.cli.options import F, cluster_field
 
 BAR_WIDTH = 10
 WIDTH = 100  # The most. A narrower terminal gets shorter lines.
@@ -110,11 +110,11 @@ Shown = TypeVar("Shown", bound=Printable)
 
 
 def show_json(report: Printable) -> None:
-    click.echo(json.dumps(report.document(), indent=2))
+    click.echo(json.dumps(cluster_field() | report.document(), indent=2))
 
 
 def show_yaml(report: Printable) -> None:
-    click.echo(yaml_text(report.document()), nl=False)
+    click.echo(yaml_text(cluster_field() | report.document()), nl=False)
 
 
 # The formats that every report has.

@@ -1,4 +1,4 @@
-"""Options of the reports: --tolerate, and the exit status that tells a finding from a failure to look."""
+"""Options of the reports: --tolerate, --ignore, and the exit status that tells a finding from a failure to look."""
 
 import re
 import sys
@@ -7,7 +7,9 @@ from collections.abc import Iterable, Sequence
 import click
 
 from nodeagent.base.text import printable
+from nodeagent.cli.fleet import hint
 from nodeagent.fleet.model.selectors import Toleration
+from nodeagent.fleet.problems.ignoring import Ignore
 from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.problem import Problem
 from nodeagent.rules.rule import check_label_key
@@ -51,6 +53,27 @@ tolerate_option = click.option(
     multiple=True,
     callback=_read_taints,
     help="A taint that new pods tolerate. May be repeated.",
+)
+
+
+def _read_ignore(typed: str) -> Ignore:
+    name, equals, glob = (part.strip() for part in typed.partition("="))
+    kind = next((kind for kind in Kind if kind.lower() == name.lower()), None)
+    if kind is None:
+        raise click.BadParameter(printable(f"{name!r} is not a kind of finding. {hint(name, list(Kind))}"))
+    if equals and not glob:
+        raise click.BadParameter(f"nothing follows {kind}=. Give a glob of subjects, such as 'pod/shop/*'")
+    return Ignore(kind, glob or "*")
+
+
+ignore_option = click.option(
+    "--ignore",
+    "ignores",
+    metavar="KIND[=GLOB]",
+    multiple=True,
+    callback=lambda _ctx, _param, given: tuple(map(_read_ignore, given)),
+    help="Accept the findings of a kind, or only those whose subject matches, as in 'NoAgent=node/gpu-*'. "
+    "May be repeated.",
 )
 
 

@@ -2,37 +2,40 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import click
 
 from nodeagent.base.text import byte_size, plural, some_of
 from nodeagent.cli import options
-from nodeagent.cli.findings import show_problems
-from nodeagent.cli.fleet import (
-    check_driver,
-    check_grouping,
-    from_option,
-    open_source,
-    read_whole_fleet,
-    require_pods,
-    scope_of,
-    selected_nodes,
-)
+from nodeagent.cli.findings import show_ignored, show_problems
+from nodeagent.cli.fleet import check_grouping, from_option, open_source, require_pods
 from nodeagent.cli.output import bar, coloured, echo_line, echo_paragraph, echo_table, output_option, show
 from nodeagent.cli.page.render import show_status_page
-from nodeagent.cli.report_options import check_option, exit_code_option, exit_on_problems, tolerate_option
+from nodeagent.cli.report_options import (
+    check_option,
+    exit_code_option,
+    exit_on_problems,
+    ignore_option,
+    tolerate_option,
+)
+from nodeagent.cli.scope import Heading, Scope, show_heading
 from nodeagent.fleet.model.selectors import Toleration
-from nodeagent.fleet.reports.parts import Selection
+from nodeagent.fleet.problems.ignoring import Ignore
 from nodeagent.fleet.reports.picture import pictures_of
 from nodeagent.fleet.reports.status import LOWER_COUNT, NO_DRIVER, Row, Status, Total, status_of
 from nodeagent.fleet.scheduling.needs import TAINTED
 
-_NODES_WITH = {NO_DRIVER: "that do not run the driver", LOWER_COUNT: "whose CSINode count is below the limit"}
+_NODES_WITH = {NO_DRIVER: "that do not run the CSI driver", LOWER_COUNT: "whose CSINode count is below the limit"}
 
 
-def show_status(status: Status, wide: bool = False) -> None:
+def show_status(status: Status, heading: Heading, wide: bool = False) -> None:
+    show_heading(heading, status.verdict)
+    echo_line()
     show_problems(status.problems, wide)
+    if wide:
+        show_ignored(status.ignored)
     for position, total in enumerate(status.totals):
         if position:
             echo_line()
@@ -41,11 +44,7 @@ def show_status(status: Status, wide: bool = False) -> None:
         if total.corrections:
             echo_paragraph(total.corrections)
     if not status.limits:
-        echo_line("No node has a limit here.")
-
-
-def show_wide_status(status: Status) -> None:
-    show_status(status, wide=True)
+        echo_line("No node has a volume limit.")
 
 
 def _show_driver(total: Total, lines: Sequence[Any], by: str | None, wide: bool) -> None:
@@ -74,7 +73,7 @@ def _show_out_of_reach(total: Total, rows: Sequence[Row]) -> None:
         if obstacle == TAINTED:
             tainted = (row for row in rows if row.driver == total.driver and row.obstacle == TAINTED and row.free)
             keys = sorted({key for row in tainted for key in row.taints})
-            text += f" with {some_of(keys)}. `--tolerate KEY` counts those too"
+            text += f" with {some_of(keys)}. `--tolerate KEY` counts those slots too"
         echo_paragraph(f"{text}.")
 
 
@@ -91,7 +90,7 @@ def _node_cells(row: Row) -> list[object]:
     return [row.node, row.limit, row.used, row.free, usable, bar(row.used, row.limit), enforced, *details]
 
 
-@click.command(epilog=options.examples("status --by pool", "status --check -l pool=db -o json"))
+@click.command(epilog=options.examples("status -n shop", "status --by pool --check -o json"))
 @options.cluster_options
 @from_option
 @options.selector_option
@@ -99,6 +98,7 @@ def _node_cells(row: Row) -> list[object]:
 @options.by_option
 @options.pool_label_option
 @tolerate_option
+@ignore_option
 @check_option
 @exit_code_option
 @output_option("wide", "html")
@@ -107,22 +107,23 @@ def status(
     driver: str | None,
     by: str | None,
     tolerations: tuple[Toleration, ...],
+    ignores: tuple[Ignore, ...],
     check: bool,
     exit_code: int | None,
     output: str,
 ) -> None:
     """Shows each node's limit, used and free slots, with problems first."""
-    api = open_source()
-    selection = Selection(selected_nodes(api, selector), driver)
-    fleet = read_whole_fleet(api, for_problems=True)
-    check_driver(fleet, driver)
+    scope = Scope(open_source(), selector, driver, ignores)
+    fleet, selection = scope.read_quickly()
     check_grouping(fleet, by)
     if by == "namespace":
         require_pods(fleet)
+    heading = scope.heading()
 
     def show_page(report: Status) -> None:
-        show_status_page(report, pictures_of(fleet, selection, report.problems), scope_of(selector, driver))
+        show_status_page(report, pictures_of(fleet, selection, report.problems), heading)
 
     report = status_of(fleet, selection, by, tolerations)
-    show(report, output, text=show_status, wide=show_wide_status, html=show_page)
+    show_text = partial(show_status, heading=heading)
+    show(report, output, text=show_text, wide=partial(show_text, wide=True), html=show_page)
     exit_on_problems(report.problems, check, exit_code)

@@ -39,6 +39,10 @@ class ObjectKind(Record, eq=False):
         """As kubectl takes it before a slash."""
         return _SHORT_NAMES.get(self.kind, self.kind.lower())
 
+    def subject(self, key: str) -> str:
+        """The object of that key, as a finding names it. The product's own namespace is left out."""
+        return f"{self.name}/{key.rpartition('/')[2] if '{}' in self.path else key}"
+
     @property
     def is_custom(self) -> bool:
         """Whether a cluster may lack its CRD."""

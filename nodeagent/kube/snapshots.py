@@ -12,11 +12,13 @@ from nodeagent.base.objects import key_of
 from nodeagent.base.schema import ApiObject
 from nodeagent.base.timing import in_background
 from nodeagent.fleet.karpenter.overlays import is_switched_on
+from nodeagent.fleet.model.ignoring import kinds_ignored_on
 from nodeagent.fleet.model.snapshot import EventObject, ReportedEvent, Snapshot, Subject, read_event
 from nodeagent.fleet.model.workloads import ClusterAutoscalerContainer
 from nodeagent.fleet.reports.setup import ControlPlane
 from nodeagent.kube.api import (
     EVENTS,
+    PODS,
     ApiError,
     ApiReader,
     emulated_release_of,
@@ -30,7 +32,7 @@ from nodeagent.kube.api import (
 from nodeagent.kube.errors import NoAccessError, NotSavedError
 from nodeagent.kube.installed import ADMISSION, is_holder_installed, why_quota_is_down, why_slot_webhook_is_down
 from nodeagent.kube.kinds import DAEMON_SETS, KINDS_FOR_PROBLEMS, OBJECT_KINDS, ObjectKind
-from nodeagent.kube.lists import decoder_of
+from nodeagent.kube.lists import Decode, decoder_of
 from nodeagent.limits.inputs import owners_in, refusals_in
 
 Listing = Iterable[tuple[str, ApiObject]]  # Each object with its key.
@@ -42,14 +44,19 @@ AUTOSCALER_STATUS = "kube-system", "configmaps", "cluster-autoscaler-status"
 
 
 def list_fleet(
-    api: ApiReader, namespace: str, on_listing: OnListing | None = None, extras: Container[ObjectKind] = ()
+    api: ApiReader,
+    namespace: str,
+    on_listing: OnListing | None = None,
+    extras: Container[ObjectKind] = (),
+    only_pods_on: Collection[str] | None = None,
 ) -> Snapshot:
     """Lists the whole fleet into a snapshot.
 
-    Only Nodes and CSINodes are needed. What else may not be read is noted in the snapshot.
+    Only Nodes and CSINodes are needed. What else may not be read is noted in the snapshot. With `only_pods_on`, the
+    pods of other nodes are left out, so only those nodes' figures are right.
     """
     kinds = [kind for kind in OBJECT_KINDS if kind in extras or not kind.is_extra]
-    snapshot = with_kinds(api, Snapshot(taken_at=api.now()), kinds, namespace, on_listing)
+    snapshot = with_kinds(api, Snapshot(taken_at=api.now()), kinds, namespace, on_listing, only_pods_on)
     if snapshot.lacks(Missing.FLEET):  # Every volume would seem to be on a node that is gone, or lacks its driver.
         return Snapshot(gaps=tuple(gap for gap in snapshot.gaps if not gap.only_warns), taken_at=snapshot.taken_at)
     snapshot = replace(snapshot, scheduler_reads_keys=scheduler_reads_keys(api)).with_gaps(api.gaps)
@@ -67,18 +74,27 @@ def list_fleet(
 
 
 def with_kinds(
-    api: ApiReader, snapshot: Snapshot, kinds: Sequence[ObjectKind], namespace: str, on_listing: OnListing | None = None
+    api: ApiReader,
+    snapshot: Snapshot,
+    kinds: Sequence[ObjectKind],
+    namespace: str,
+    on_listing: OnListing | None = None,
+    only_pods_on: Collection[str] | None = None,
 ) -> Snapshot:
     """Adds every object of those kinds. They are listed side by side, so that the API server works while we read."""
     gaps: dict[Missing, Gap] = {}
     decode_errors: dict[str, str] = {}
+    ignored_kinds = dict(snapshot.ignored_kinds)
 
     def list_kind(kind: ObjectKind) -> dict[str, Any]:
         if kind.is_custom and not is_served(api, kind.path):
             return {}
         decode = decoder_of(kind.schema, lambda key, message: decode_errors.update({f"{kind.name}/{key}": message}))
-        listing: Listing = api.recent_items(kind.path.format(namespace), decode)
-        return _fields_from(kind, on_listing(listing, kind.name) if on_listing else listing)
+        if kind.path == PODS and only_pods_on is not None:
+            listing = _pods_on(api, only_pods_on, decode)
+        else:
+            listing = api.recent_items(kind.path.format(namespace), decode)
+        return _fields_from(kind, on_listing(listing, kind.name) if on_listing else listing, ignored_kinds)
 
     fields: dict[str, Any] = {}
     for kind, wait_for_list in [(kind, in_background(partial(list_kind, kind))) for kind in kinds]:
@@ -98,14 +114,27 @@ def with_kinds(
         config_maps = list(fields["config_maps"].values())
         fields |= {"config_maps": config_maps, "refusals": refusals_in(config_maps), "owners": owners_in(config_maps)}
     undecoded = (Gap(Missing.FIELDS, message, key) for key, message in sorted(decode_errors.items()))
-    return replace(snapshot, **fields).with_gaps([*gaps.values(), *undecoded])
+    return replace(snapshot, ignored_kinds=ignored_kinds, **fields).with_gaps([*gaps.values(), *undecoded])
 
 
-def _fields_from(kind: ObjectKind, listing: Listing) -> dict[str, dict[str, Any]]:
-    """The Snapshot's fields that this kind fills."""
+def _pods_on(api: ApiReader, nodes: Collection[str], decode: Decode[Any]) -> Listing:
+    """The pods of those nodes and the pods with no node, in the order of a whole list."""
+    wanted = ("", *nodes)
+    pods = api.cached_selections(PODS, decode, [f"spec.nodeName={node}" for node in wanted])
+    if pods is None:
+        return ((key, pod) for key, pod in api.recent_items(PODS, decode) if (pod.spec.node_name or "") in wanted)
+    return sorted({pod.metadata.key: pod for pod in pods}.items())
+
+
+def _fields_from(
+    kind: ObjectKind, listing: Listing, ignored_kinds: dict[str, frozenset[str]]
+) -> dict[str, dict[str, Any]]:
+    """The Snapshot's fields that this kind fills. Every kind adds to `ignored_kinds`."""
     fields: dict[str, dict[str, Any]] = {field: {} for field in kind.readers}
     readers = [(reader.read, fields[field]) for field, reader in kind.readers.items()]
     for key, item in listing:
+        if ignored := kinds_ignored_on(item):
+            ignored_kinds[kind.subject(key)] = ignored
         for read, by_key in readers:
             if key and (kept := read(item)) is not None:
                 by_key[key] = kept

@@ -1,16 +1,16 @@
-"""How the page arranges a report: the verdict, the problems by kind, and each picture as pools, zones and columns."""
+"""How the page arranges a report: the problems by cause, and each picture as pools, zones and columns."""
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from nodeagent.base.records import Record
-from nodeagent.base.text import plural
-from nodeagent.fleet.problems.groups import ProblemGroup, groups_of
+from nodeagent.fleet.problems.groups import Part, ProblemGroup, by_kind, commands_of, groups_of
 from nodeagent.fleet.problems.kinds import GlossaryEntry, Kind, glossary
 from nodeagent.fleet.problems.problem import Problem
 from nodeagent.fleet.reports.picture import DrawnNode, Picture
 
+MOST_DETAILS = 10  # The lines of subjects in one entry.
 MOST_NAMED = 60  # A picture of more nodes has a thin column for each, and their names are in a table.
 # The blocks of all pictures, and likewise the rows of their tables. That keeps the page under 5 MB, and is enough for
 # 5,000 nodes that all differ, with one CSI driver.
@@ -18,48 +18,51 @@ MOST_PARTS = 6000
 MOST_ALIGNED_ZONES = 4  # More do not fit side by side.
 
 
-class Headline(Record):
-    grade: str  # bad, unsure or good
-    words: str
+class Entry(Record):
+    """The problems that share a cause, as the text has them too."""
 
+    group: ProblemGroup
+    is_first_of_kind: bool  # The kind is explained there.
 
-def verdict_of(problems: Sequence[Problem], nodes: int, further_warnings: int = 0) -> Headline:
-    """It is good only where all was looked at, and nothing was found."""
-    found = sum(not problem.is_warning and problem.kind is not Kind.NOT_CHECKED for problem in problems)
-    warnings = further_warnings + sum(problem.is_warning for problem in problems)
-    has_gaps = any(problem.kind is Kind.NOT_CHECKED for problem in problems)
-    if has_gaps and not (nodes or found):
-        return Headline("unsure", "No node could be checked")
-    words = plural(found, "problem") if found else "No problem found"
-    if warnings:
-        words += f"{' and' if found else ', but'} {plural(warnings, 'warning')}"
-    if has_gaps:
-        words += ". Not everything was checked"
-    return Headline("bad" if found else "unsure" if warnings or has_gaps else "good", words)
+    @property
+    def explanation(self) -> GlossaryEntry:
+        return glossary()[self.group.first.kind]
+
+    @property
+    def parts(self) -> list[Part]:
+        return self.group.parts()[:MOST_DETAILS]
+
+    @property
+    def commands(self) -> list[str]:
+        return commands_of(self.parts)
+
+    @property
+    def left_out(self) -> int:
+        return len(self.group.problems) - sum(len(part.problems) for part in self.parts)
 
 
 class Section(Record):
-    """The problems of one kind and severity."""
+    """The problems, or the warnings."""
 
-    kind: Kind
-    explanation: GlossaryEntry
-    groups: Sequence[ProblemGroup]
-    left_out: int
-
-    @property
-    def grade(self) -> str:
-        return "unsure" if self.groups[0].first.is_warning else "bad"
-
-    @property
-    def count(self) -> int:
-        return self.left_out + sum(len(group.problems) for group in self.groups)
+    grade: str
+    entries: Sequence[Entry]  # The worst first.
+    counts: Mapping[Kind, int]  # In the order of the entries.
+    left_out: Mapping[Kind, int]
 
 
-def sections_of(problems: Iterable[Problem]) -> list[Section]:
-    """The sections, in the order of the table of kinds, which begins with pods."""
+def section_of(problems: Sequence[Problem], grade: str) -> Section:
     groups, left_out = groups_of(problems)
-    by_kind = {kind: [group for group in groups if group.first.kind is kind] for kind in Kind}
-    return [Section(kind, glossary()[kind], own, left_out[kind]) for kind, own in by_kind.items() if own]
+    of_kind = Counter(problem.kind for problem in problems)
+    entries, counts = [], {}
+    for group in groups:
+        kind = group.first.kind
+        entries.append(Entry(group, is_first_of_kind=kind not in counts))
+        counts[kind] = of_kind[kind]
+    return Section(grade, entries, counts, left_out)
+
+
+def ignored_by_kind(ignored: Iterable[Problem]) -> dict[Kind, Part]:
+    return {kind: Part(own) for kind, own in by_kind(ignored).items()}
 
 
 class Cell(Record):

@@ -1,7 +1,6 @@
 """Fills the templates. They escape every value, since names and the cloud's words are users' text."""
 
 import re
-from collections.abc import Sequence
 from importlib.metadata import version
 
 import click
@@ -10,21 +9,20 @@ from nodeagent.base import names
 from nodeagent.base.text import date_and_time, plural, printable, some_of
 from nodeagent.cli.output import yaml_text
 from nodeagent.cli.page import layout
+from nodeagent.cli.scope import Heading
 from nodeagent.fleet.reports.audit import BLIND_SPOTS, Audit
 from nodeagent.fleet.reports.picture import FleetPictures, total_of
 from nodeagent.fleet.reports.status import Status
 
-# No space just inside the backticks, so that a lone one in a cloud's error pairs with no other.
-_CODE = re.compile(r"`(?! )([^`]+)(?<! )`")
+_CODE = re.compile(r"`([^`]+)`")  # Only for our own words. A cloud's error must not pass for our advice.
 
 
-def show_status_page(status: Status, fleet: FleetPictures, scope: Sequence[str]) -> None:
-    """`scope` has the words that say what the report was narrowed to, or read from."""
-    _show("status.html", status=status, problems=status.problems, fleet=fleet, scope=scope)
+def show_status_page(status: Status, fleet: FleetPictures, heading: Heading) -> None:
+    _show("status.html", report=status, fleet=fleet, heading=heading)
 
 
-def show_audit_page(audit: Audit, fleet: FleetPictures, scope: Sequence[str]) -> None:
-    _show("audit.html", audit=audit, problems=audit.problems, fleet=fleet, scope=scope, blind_spots=BLIND_SPOTS)
+def show_audit_page(audit: Audit, fleet: FleetPictures, heading: Heading) -> None:
+    _show("audit.html", report=audit, fleet=fleet, heading=heading, blind_spots=BLIND_SPOTS)
 
 
 def _show(template: str, **values: object) -> None:

@@ -88,6 +88,14 @@ def _mildness(group: ProblemGroup) -> tuple[int, ...]:
     return first.is_warning, not waiting, ends_by_itself, -waiting, list(Kind).index(first.kind)
 
 
+def by_kind(problems: Iterable[Problem]) -> dict[Kind, list[Problem]]:
+    """The problems of each kind, in the order of the table of kinds."""
+    found = defaultdict(list)
+    for problem in problems:
+        found[problem.kind].append(problem)
+    return {kind: found[kind] for kind in Kind if kind in found}
+
+
 def subjects_in_brief(problems: Sequence[Problem]) -> str:
     """The one subject by its name, or else how many there are, as in "3 Deployments in tools"."""
     subjects = {problem.subject for problem in problems}

@@ -4,23 +4,25 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from msgspec import to_builtins
+from msgspec.structs import replace
 
 from nodeagent.base import names
 from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
+from nodeagent.base.text import plural
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
-from nodeagent.fleet.problems.kinds import Kind
-from nodeagent.fleet.problems.problem import Problem, by_severity
+from nodeagent.fleet.problems.problem import Problem
 from nodeagent.fleet.problems.search import find_problems
 from nodeagent.fleet.reports.autoscalers import Autoscaler, autoscalers_of, cluster_autoscaler_problems
-from nodeagent.fleet.reports.parts import Selection
+from nodeagent.fleet.reports.parts import Selection, document_of_findings
 from nodeagent.fleet.reports.setup import ControlPlane, Setup, setup_for, why_not_to_install
+from nodeagent.fleet.reports.verdict import Verdict, verdict_of
 
 BLIND_SPOTS = (
     "disks that were attached outside Kubernetes",
     "how many network interfaces a node has now",
-    "the limit of a machine type that is in no table",
+    "the limit of a machine type that volume-limits does not know",
 )
 
 
@@ -46,26 +48,39 @@ class Comparison(Record):
 
 
 class Audit(Record):
+    namespace: str | None  # Where the report is narrowed to one.
     problems: Sequence[Problem]
+    ignored: Sequence[Problem]
     nodes: int
     comparisons: Sequence[Comparison]
     setup: Setup
     autoscalers: Sequence[Autoscaler]
     gaps: Sequence[Gap]
+    nodes_with_room_for_interfaces: int = 0
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_of(self.nodes, self.problems, self.ignored, bool(self.autoscaler_gaps))
+
+    @property
+    def interfaces_note(self) -> str:
+        """Tells of the nodes that have no CountAtRisk only because they are far from full. Empty for none."""
+        if not self.nodes_with_room_for_interfaces:
+            return ""
+        nodes = plural(self.nodes_with_room_for_interfaces, "node")
+        return f"On {nodes} with many free slots, more network interfaces would make the CSINode count too high."
 
     @property
     def autoscaler_gaps(self) -> list[Gap]:
         return [gap for gap in self.gaps if gap.missing is Missing.AUTOSCALERS]
 
     @property
-    def lacks_the_fleet(self) -> bool:
-        """Whether no node could be read, so that the advice on what to install rests on nothing."""
-        return not self.nodes and any(
-            problem.kind is Kind.NOT_CHECKED and not problem.is_warning for problem in self.problems
-        )
+    def has_advice(self) -> bool:
+        """Whether to say what to install. That is for the whole cluster, and needs its nodes to have been read."""
+        return not self.namespace and not any(gap.missing is Missing.FLEET for gap in self.gaps)
 
     def document(self) -> Json:
-        return by_severity(self.problems) | {
+        return document_of_findings(self.problems, self.ignored, self.namespace) | {
             "groups": to_builtins(self.comparisons),
             "notSeen": BLIND_SPOTS,
             "notRead": {gap.subject: gap.cause for gap in self.gaps},
@@ -82,17 +97,19 @@ def audit_of(fleet: Fleet, selection: Selection, plane: ControlPlane, rules_name
         *find_problems(fleet, expect_agents=False, allows_agents=allows_agents),
         *cluster_autoscaler_problems(fleet, autoscalers),
     ]
-    problems = [problem for problem in found if selection.has(problem.node, problem.driver)]
+    problems, ignored = selection.findings(fleet, found)
+    of_every_namespace, _ = replace(selection, namespace=None).findings(fleet, found)  # One chart serves them all.
     nodes = [usage for name, usage in fleet.nodes.items() if selection.has(name)]
     comparisons = [comparison for comparison in compare(fleet, nodes) if selection.has(None, comparison.driver)]
     startup_taints = (found.startup_taint for found in autoscalers if found.startup_taint != names.STARTUP_TAINT)
-    setup = setup_for(fleet, plane, problems, next(startup_taints, names.STARTUP_TAINT), rules_namespace)
+    setup = setup_for(fleet, plane, of_every_namespace, next(startup_taints, names.STARTUP_TAINT), rules_namespace)
     if not allows_agents:
         autoscalers = [autoscaler.without_the_chart() for autoscaler in autoscalers]
     gaps = list(fleet.snapshot.gaps)
     for gap in fleet.snapshot.gaps_in(Missing.DEPLOYMENTS):
-        gaps.append(Gap(Missing.AUTOSCALERS, gap.cause, "deployments, to find autoscalers"))
-    return Audit(problems, len(nodes), comparisons, setup, autoscalers, [*gaps, *plane.gaps])
+        gaps.append(Gap(Missing.AUTOSCALERS, gap.cause, "the Deployments, to find autoscalers"))
+    gaps += plane.gaps
+    return Audit(selection.namespace, problems, ignored, len(nodes), comparisons, setup, autoscalers, gaps)
 
 
 def compare(fleet: Fleet, nodes: Iterable[NodeUsage]) -> list[Comparison]:

@@ -50,7 +50,6 @@ class Picture(Record):
 
 class FleetPictures(Record):
     taken_at: float
-    nodes: int
     pictures: Sequence[Picture]
 
 
@@ -86,7 +85,7 @@ def pictures_of(fleet: Fleet, selection: Selection, problems: Iterable[Problem])
     pictures = [
         Picture(name, sorted(drawn[name], key=_order), unlimited[name]) for name in sorted({*drawn, *unlimited})
     ]
-    return FleetPictures(fleet.snapshot.taken_at, len(selected), pictures)
+    return FleetPictures(fleet.snapshot.taken_at, pictures)
 
 
 def _slots_of(usage: NodeUsage, row: Row) -> SlotStates:

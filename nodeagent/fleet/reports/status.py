@@ -16,9 +16,10 @@ from nodeagent.fleet.model.selectors import Toleration, tolerates
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.model.waste import idle_on
-from nodeagent.fleet.problems.problem import Problem, by_severity
+from nodeagent.fleet.problems.problem import Problem
 from nodeagent.fleet.problems.search import find_problems
-from nodeagent.fleet.reports.parts import Selection, grouping
+from nodeagent.fleet.reports.parts import Selection, document_of_findings, grouping
+from nodeagent.fleet.reports.verdict import Verdict, verdict_of
 from nodeagent.fleet.scheduling.needs import Needs
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.inputs import driver_of
@@ -83,14 +84,18 @@ class NamespaceUse(Record):
 
 
 class Status(Record):
+    namespace: str | None  # Where the report is narrowed to one.
+    verdict: Verdict
     problems: Sequence[Problem]
+    ignored: Sequence[Problem]
     limits: Sequence[Row]  # The nodes with a problem first, and then the fullest.
     totals: Sequence[Total]
     by: str | None = None
     groups: Sequence[Total] | Sequence[NamespaceUse] = ()
 
     def document(self) -> Json:
-        document = by_severity(self.problems) | {"limits": to_builtins(self.limits), "totals": to_builtins(self.totals)}
+        document = document_of_findings(self.problems, self.ignored, self.namespace)
+        document |= {"limits": to_builtins(self.limits), "totals": to_builtins(self.totals)}
         if self.by:
             document["groups"] = to_builtins(self.groups)
         return document
@@ -100,15 +105,17 @@ def status_of(
     fleet: Fleet, selection: Selection, by: str | None = None, tolerations: tuple[Toleration, ...] = ()
 ) -> Status:
     """The problems, rows and totals that `status` shows. `by` is `namespace`, `zone`, `pool`, or any label."""
-    problems = [problem for problem in find_problems(fleet) if selection.has(problem.node, problem.driver)]
+    problems, ignored = selection.findings(fleet, find_problems(fleet))
     troubled = {problem.node for problem in problems if not problem.is_warning}
-    every_row = (row for usage in fleet.nodes.values() for row in rows_of(fleet, usage, tolerations))
-    rows = [row for row in every_row if selection.has(row.node, row.driver)]
+    nodes = [usage for name, usage in fleet.nodes.items() if selection.has(name)]
+    rows = [row for usage in nodes for row in rows_of(fleet, usage, tolerations) if selection.has(None, row.driver)]
     rows.sort(key=lambda row: (row.node not in troubled, row.limit - row.used, row.node, row.driver))
-    if not by:
-        return Status(problems, rows, totals_of(rows))
-    groups = use_by_namespace(fleet, rows) if by == "namespace" else totals_by(fleet, rows, by)
-    return Status(problems, rows, totals_of(rows), by, groups)
+    verdict = verdict_of(len(nodes), problems, ignored)
+    status = Status(selection.namespace, verdict, problems, ignored, rows, totals_of(rows), by)
+    if by == "namespace":
+        uses = use_by_namespace(fleet, rows)
+        return replace(status, groups=[use for use in uses if selection.namespace in (None, use.group)])
+    return replace(status, groups=totals_by(fleet, rows, by)) if by else status
 
 
 def rows_of(fleet: Fleet, usage: NodeUsage, tolerations: tuple[Toleration, ...] = ()) -> Iterator[Row]:

@@ -50,6 +50,7 @@ _READ_ANNOTATIONS = (
     names.REPORT_ANNOTATION,
     names.RESCUE_MARK,
     names.MODE_ANNOTATION,
+    names.IGNORE_ANNOTATION,
     PAUSE_ANNOTATION,
     names.PIN_PREFIX,
     names.ANSWER_PREFIX,
@@ -224,6 +225,7 @@ class Dump:
             forbidden=self._forbidden,
             not_served=self._not_served,
             leases=leases,
+            cluster=self._api.cluster_name,
         )
 
     def _as_served(self, kind: SavedKind) -> SavedKind | None:

@@ -122,6 +122,7 @@ class DumpRecord(Fields, frozen=True):
     forbidden: dict[str, str]  # By the same names, the API server's words.
     not_served: list[str]  # Kinds.
     leases: dict[str, bool]  # By path, whether a live replica held it.
+    cluster: str | None = None  # The name of the kubeconfig's context.
 
 
 def list_name(kind: str, namespace: str) -> str:

@@ -93,6 +93,12 @@ def test_a_healthy_mixed_cluster_has_no_problem(lab):
     answer = audit(lab, lab.reader(), "--check")
     assert (answer["problems"], answer["warnings"]) == ([], [])
     assert [(group["driver"], group["nodes"], group["mostUsed"]) for group in answer["groups"]] == [(EBS, 2, 1)]
+    text, wide = (lab.cli("audit", "-o", output).stdout for output in ("text", "wide"))
+    verdict, *advice = text.splitlines()
+    assert verdict == f"lab (Kubernetes 1.{lab.plane.release[1]}, 3 nodes): no problems found"
+    assert len(advice) <= 5
+    for detail in ("m7i.large", "Only an agent can see"):
+        assert (detail in text, detail in wide) == (False, True)
 
     status = json.loads(lab.cli("status", "-o", "json").stdout)
     assert subjects(status["problems"]) == [("NoAgent", "linux"), ("NoReport", "linux")]
@@ -115,12 +121,12 @@ def test_what_may_not_be_read_is_said(lab):
     machine(lab, "high", "m5.large", 39)
     answer = audit(lab, lab.reader("nodes", "csinodes"))
     assert [each["kind"] for each in answer["problems"]] == [*["NotChecked"] * 4, "CountTooHigh"]
-    assert [what.split()[0] for what in answer["notRead"]] == [
+    assert [what.partition(" (")[0] for what in answer["notRead"]] == [
         "pods",
         "CSIDrivers",
-        "namespace",
-        "rollouts",
-        "deployments,",
+        "namespace selectors of pod affinity",
+        "rollouts that will hang",
+        "the Deployments, to find autoscalers",
     ]
 
 

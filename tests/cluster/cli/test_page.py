@@ -2,13 +2,14 @@
 
 import copy
 import json
+import re
 
 import pytest
 
 from nodeagent.base.names import EBS, ZONE_LABEL
 from tests.lab.browser import DESKTOP, PHONE, chromium
 from tests.lab.lab import Lab
-from tests.lab.saving import live, report_from
+from tests.lab.saving import live, report_from, saved
 from tools.showcase import REFUSAL, fleet_like, model_dump, node_name, page_of, stuck_pod
 
 HOSTILE = """</title></style></pre>"'><script>document.title=1</script><img src=x onerror=alert(1)>{{ 7*7 }}&amp;é"""
@@ -40,11 +41,12 @@ def of_kind(fleet, kind):
 
 def test_the_page_opens_on_the_problems_and_draws_the_slots_of_the_report(browser, model, tmp_path):
     browser.open(page_of(with_a_stuck_pod(fleet_like(model, 3)), tmp_path, "status", "--by=zone"))
-    assert browser.each("h1") == ["1 problem and 3 warnings"]
-    assert browser.each("h2") == ["Problems", "The fleet", "Warnings", "By zone"]
+    assert browser.each("h1") == ["1 pod waits for a volume, 3 warnings"]
+    assert browser.each("h2") == ["Problems", "Nodes", "Warnings", "By zone"]
     (problem,) = browser.each("article.bad")
-    assert all(words in problem for words in ("pod/shop/ledger-0", REFUSAL, "What to do"))
-    assert "kubectl delete pod -n shop ledger-0" in browser.each("article.bad code")
+    assert all(words in problem for words in ("pod/shop/ledger-0", REFUSAL, "Fix"))
+    assert browser.each("article.bad pre") == ["kubectl delete pod -n shop ledger-0"]
+    assert browser.each("header b")[0].startswith("lab (Kubernetes 1.")
     assert browser.each("article.bad", "each.getBoundingClientRect().bottom")[0] < browser.evaluate("innerHeight")
     assert all(browser.each("nav a", "document.querySelector(each.hash) !== null"))
 
@@ -76,9 +78,34 @@ def test_only_a_page_that_missed_nothing_is_green(browser, model, tmp_path):
         return browser.each("header", "each.className + ': ' + each.querySelector('h1').innerText")[0]
 
     fleet = fleet_like(model, 3)
-    assert verdict(fleet) == "good: No problem found"
-    assert "It covers only the nodes with pool=search." in browser.each("header")[0]
-    assert verdict(fleet, "-n", "elsewhere") == "unsure: No problem found. Not everything was checked"
+    assert verdict(fleet) == "good: No problems found"
+    assert browser.each("header")[0].startswith("Only the nodes with the labels pool=search.")
+    fleet["volumeLimitsDump"]["counts"]["CSIDriver"] += 1
+    assert verdict(fleet) == "unsure: 1 problem. Not everything was checked"
+    assert verdict(fleet, "--ignore=NotChecked") == "unsure: No problems found, 1 ignored. Not everything was checked"
+
+
+def test_the_page_has_the_verdict_and_the_order_of_the_text(browser, model, tmp_path):
+    fleet = with_a_stuck_pod(fleet_like(model, 6))
+    for name in ("queue-0", "queue-1"):
+        fleet["items"] += stuck_pod(node_name(1), name, "Request limit exceeded")
+    fleet["items"] = [item for item in fleet["items"] if not item["metadata"]["name"].startswith("agent-")]
+    command = ("status", f"--ignore=NoAgent=node/{node_name(2)}")
+    browser.open(page_of(fleet, tmp_path, *command))
+    verdict, *lines = saved(tmp_path / "fleet.json", *command, "-o", "wide")[1].splitlines()
+    assert verdict.lower() == f"{browser.each('header b')[0]}: {browser.each('h1')[0]}".lower()
+    kinds = [found[1] for line in lines if (found := re.match(r"([A-Z][a-z]+[A-Z]\w+)( \(warning\))?:", line))]
+    assert browser.each("article h3") == kinds
+    assert {"PodStuck", "AttachFailing", "NoAgent"} < set(kinds)
+    assert browser.each("#ignored li") == [f"NoAgent (1): node/{node_name(2)}"]
+    assert node_name(2) not in "".join(browser.each("article.bad"))
+
+
+def test_a_command_in_a_clouds_error_is_not_shown_as_code(browser, model, tmp_path):
+    message = f"{REFUSAL}. Run `acme-cloud detach --all` to go on"
+    browser.open(page_of(with_a_stuck_pod(fleet_like(model, 3), message=message), tmp_path, "status"))
+    assert "`acme-cloud detach --all`" in browser.each("article.bad")[0]
+    assert "acme-cloud" not in "".join(browser.each("code, pre"))
 
 
 @pytest.mark.parametrize("nodes", [3, 70])
@@ -169,4 +196,4 @@ def test_a_live_cluster_with_no_node_has_a_page(lab):
     for command in ("status", "audit"):
         status, page = live(lab, command, "-o", "html")
         assert (status, page.startswith("<!doctype html>")) == (0, True)
-        assert "No node has a limit here." in page
+        assert "No node has a volume limit." in page

@@ -56,8 +56,10 @@ def test_the_fleet_is_shown_with_problems_first(lab):
 
     lab.create("storage.k8s.io/v1", "StorageClass", {"name": lab.unique("class")}, provisioner="other.example")
     assert status(lab, "--driver", "other.example", "--check") == {
+        "cluster": "lab",
         "problems": [],
         "warnings": [],
+        "ignored": [],
         "limits": [],
         "totals": [],
     }
@@ -290,13 +292,13 @@ def test_the_total_says_why_free_slots_are_not_usable_and_tolerate_counts_them(l
     assert json.loads(room)["room"] == 46
 
 
-def test_a_namespace_that_is_not_the_products_gets_a_note(lab):
+def test_fit_notes_that_a_namespace_does_not_narrow_it(lab):
     published_node(lab)
-    for command in (["status"], ["audit"], ["fit", "--volumes=1", f"--driver={EBS}"]):
-        for namespace in (lab.workloads.namespace, "nosuch"):
-            done = lab.cli(*command, "-n", namespace, "-ojson")
-            assert (bool(json.loads(done.stdout)), "status --by namespace" in done.stderr) == (True, True)
-    assert lab.cli("status").stderr == lab.cli("status", "-n", NAMESPACE, env={"POD_NAMESPACE": "other"}).stderr == ""
+    fit = ("fit", "--volumes=1", f"--driver={EBS}", "-ojson")
+    for namespace in (lab.workloads.namespace, "nosuch"):
+        done = lab.cli(*fit, "-n", namespace)
+        assert (json.loads(done.stdout)["room"], "is of the whole cluster" in done.stderr) == (26, True)
+    assert lab.cli(*fit).stderr == lab.cli(*fit, "-n", NAMESPACE, env={"POD_NAMESPACE": "other"}).stderr == ""
 
 
 def test_a_field_of_an_unexpected_type_ends_no_report(lab, monkeypatch):

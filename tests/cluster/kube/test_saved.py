@@ -169,7 +169,7 @@ def test_a_dump_remembers_the_products_namespace(lab):
     other = lab.namespace().namespace
     path = dump(lab, "-n", other)
     assert not_checked(report_from(path, "status")) == {}
-    assert not_checked(report_from(path, "status", "-n", NAMESPACE)) == {"rules": True}
+    assert not_checked(report_from(path, "status", "-n", NAMESPACE)) == {"override rules": True}
 
 
 SELECTORS = (

@@ -34,7 +34,23 @@ def test_what_explain_is_asked_about(typed, target):
 )
 def test_explain_names_the_forms_that_work(typed):
     result = cli("explain", typed)
-    assert (result.exit_code, "Give NODE, pod/[NAMESPACE/]NAME, pvc/" in result.stderr) == (2, True)
+    assert (result.exit_code, "Give pod NAME, pvc NAME" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        ("explain pod", "give a name after pod"),
+        ("explain shop db-0", "cannot explain 'shop db-0'"),
+        ("explain pod db-0 db-1", "cannot explain 'pod db-0 db-1'"),
+        ("audit --ignore CountAtRsk", "Did you mean CountAtRisk?"),
+        ("status --ignore node/a", "is not a kind of finding"),
+        ("status --ignore NoAgent=", "Give a glob of subjects"),
+    ],
+)
+def test_a_wrong_call_says_what_to_type(words, complaint):
+    result = cli(*words.split())
+    assert (result.exit_code, complaint in result.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -276,7 +276,7 @@ def test_a_fall_that_reached_only_the_count_survives_a_restart_under_a_broken_ru
     lab.set_overrides({"rules.yaml": "rules: ["})
     node.run_once()
     assert (node.limit(), node.count()) == (10, 10)
-    assert "SourceFailing" in lab.cli("status", "--namespace=default").stdout
+    assert "SourceFailing" in lab.cli("status", env={"POD_NAMESPACE": "default"}).stdout
 
 
 def test_a_new_node_keeps_its_taint_while_a_rule_cannot_be_read(lab):

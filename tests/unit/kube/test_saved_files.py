@@ -224,7 +224,7 @@ def test_no_values_are_offered_for_a_fleet_that_was_not_read(tmp_path):
     path = written(tmp_path, as_json(without("CSINode")))
     assert saved(path, "audit", "-o", "values") == (1, "")
     page = saved(path, "audit", "-o", "html")[1]
-    assert ("No node could be checked" in page, "allowSwap" in page + saved(path, "audit")[1]) == (True, False)
+    assert ("Not everything was checked" in page, "allowSwap" in page + saved(path, "audit")[1]) == (True, False)
     values = saved(written(tmp_path, as_json(without("CSIDriver"))), "audit", "-o", "values")[1]
     assert values.startswith("# Not checked: CSIDrivers, since the files have no CSIDriver.")
     assert "Add --show-managed-fields" in " ".join(values.replace("#", "").split())

@@ -64,13 +64,21 @@ def list_fleet(
         snapshot = snapshot.without_pods().without_gaps(Missing.ATTACHMENTS)
     if any(csinode.pinned_drivers for csinode in snapshot.csinodes.values()):
         snapshot = replace(snapshot, has_holder=is_holder_installed(api))
-    if any(csinode.changed_drivers for csinode in snapshot.csinodes.values()):
+    if _lacks_some_agent(snapshot) or any(csinode.changed_drivers for csinode in snapshot.csinodes.values()):
         snapshot = with_kinds(api, snapshot, [DAEMON_SETS], namespace)
     if snapshot.slot_quotas:
         snapshot = replace(snapshot, controller_problem=why_quota_is_down(api, namespace))
     if all(kind in kinds for kind in KINDS_FOR_PROBLEMS) and is_switched_on(snapshot):
         snapshot = replace(snapshot, slot_webhook_problem=why_slot_webhook_is_down(api, namespace))
     return snapshot
+
+
+def _lacks_some_agent(snapshot: Snapshot) -> bool:
+    """Whether agents are installed, and some node has no ready agent or no report. Their DaemonSet tells why."""
+    agents = [pod for pod in (snapshot.pods or {}).values() if pod.is_agent]
+    served = {pod.node for pod in agents if pod.is_ready_agent}
+    expecting = (node for node in snapshot.nodes.values() if node.expects_agent)
+    return bool(agents) and any(node.name not in served or not node.has_report for node in expecting)
 
 
 def with_kinds(

@@ -33,6 +33,13 @@ from nodeagent.rules.rule import NodeIdentity
 AKS_HOSTED = "kubernetes.azure.com/hostedvm"
 
 _NONE_LISTED = ListedHandles()
+# Autoscalers and clouds put these on a node that is about to go, and may not cordon the node.
+_LEAVING_TAINTS = {
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupted",
+    "karpenter.sh/disruption",
+    "cloud.google.com/impending-node-termination",
+}
 
 # Karpenter's come first, since its nodes on AKS have that platform's label too.
 POOL_LABELS = (
@@ -99,6 +106,11 @@ class Node(Record):
     def is_open(self) -> bool:
         """Whether it takes new pods, its taints aside."""
         return not (self.is_cordoned or self.is_unready)
+
+    @property
+    def is_leaving(self) -> bool:
+        """Whether it is cordoned, not ready, or about to be removed."""
+        return not self.is_open or any(taint.key in _LEAVING_TAINTS for taint in self.taints)
 
     @property
     def is_windows(self) -> bool:

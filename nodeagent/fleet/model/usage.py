@@ -23,6 +23,7 @@ from nodeagent.rules.owners import OwnerKind
 
 PIN_LEFTOVER = "PinLeftover"
 AGENT_IS_REPLACED_WITHIN = 180  # The image may have to be pulled.
+NODE_JOINS_WITHIN = 300  # By then its agent and its CSI drivers run.
 
 
 class AttachmentIndex:
@@ -354,7 +355,7 @@ class Fleet:
         """Whether an agent has set the count, and none looks after it now or is about to."""
         if driver not in usage.csinode.changed_drivers or usage.has_agent is None:
             return False
-        return usage.has_dry_run_agent or not (usage.has_agent or self._is_replacing_agent(usage))
+        return usage.has_dry_run_agent or not (usage.has_agent or self.is_replacing_agent(usage))
 
     def daemon_sets_for(self, node: Node) -> list[AgentDaemonSet]:
         """The agents' DaemonSets that select the node. Empty also where DaemonSets were not read."""
@@ -362,7 +363,10 @@ class Fleet:
             daemon_set for daemon_set in (self.snapshot.agent_daemon_sets or {}).values() if daemon_set.selects(node)
         ]
 
-    def _is_replacing_agent(self, usage: NodeUsage) -> bool:
+    def is_new(self, node: Node) -> bool:
+        return node.created > 0 and self.snapshot.taken_at < node.created + NODE_JOINS_WITHIN
+
+    def is_replacing_agent(self, usage: NodeUsage) -> bool:
         selecting = self.daemon_sets_for(usage.node)
         if self.snapshot.agent_daemon_sets is not None and not selecting:
             return False
@@ -373,7 +377,9 @@ class Fleet:
 
     @functools.cached_property
     def _is_rolling_out_agents(self) -> bool:
-        return any(pod.is_agent and self._is_coming_or_going(pod) for pod in (self.snapshot.pods or {}).values())
+        """An agent that comes or goes with its node is no sign of a rollout."""
+        settled = (usage for usage in self.nodes.values() if not (usage.node.is_leaving or self.is_new(usage.node)))
+        return any(self._is_coming_or_going(pod) for usage in settled for pod in usage.agent_pods)
 
     def _is_coming_or_going(self, agent: Pod) -> bool:
         if agent.is_terminating:

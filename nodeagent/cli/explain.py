@@ -216,7 +216,6 @@ def _from_cluster(name: str) -> Explanation:
         report = read_report(node)
     except UnreadableReportError as error:
         raise click.ClickException(f"node {name}: {printable(str(error))}") from None
-    if report is None:
-        raise click.ClickException(f"node {name} has no report: no agent runs there, or it has --dry-run. Try `audit`")
     snapshot = with_details(api, list_node(api, node, storage_on_demand(api)), options.product_namespace())
-    return explain_node(snapshot, report)
+    machines = machine_limits([snapshot.nodes[name].machine_type] if report is None else [])
+    return explain_node(replace(snapshot, machines=machines), report)

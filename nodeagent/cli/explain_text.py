@@ -48,7 +48,7 @@ def show_explanation(explanation: Explanation) -> None:
         echo_line()
         _show_driver(view)
     if not explanation.drivers:
-        echo_paragraph("No driver has anything to say: this is no known cloud, and no CSI plugin answers.")
+        echo_paragraph("No CSI driver and no known cloud gives this node a volume limit.")
     if explanation.unclaimed_disks:
         _show_unclaimed(explanation)
     if explanation.problems or explanation.notes:
@@ -61,7 +61,7 @@ def show_explanation(explanation: Explanation) -> None:
 
 def _show_unclaimed(explanation: Explanation) -> None:
     echo_line()
-    echo_paragraph("No driver or signature counts these disks. In a signature, these lines would:")
+    echo_paragraph("No driver or signature counts these disks. To count them, put these lines in a signature:")
     matching = {"dmi": explanation.dmi, "disks": list(explanation.unclaimed_disks)}
     for line in yaml.safe_dump(matching, default_flow_style=None, sort_keys=False, width=WIDTH - 40).splitlines():
         echo_line(line, indent=2)
@@ -69,14 +69,14 @@ def _show_unclaimed(explanation: Explanation) -> None:
 
 def _show_driver(view: DriverView) -> None:
     decision = view.decision
-    headline = "no opinion" if decision.limit is None else f"limit {decision.limit}"
+    headline = "no known limit" if decision.limit is None else f"limit {decision.limit}"
     echo_line(f"{decision.driver}: {headline}" + ("" if view.used is None else f", used {view.used}"))
     for opinion in decision.opinions:
         mark = f" ({_fate_of_chosen(decision)})" if opinion.source == decision.chosen else ""
-        echo_line(f"{opinion.source}: {'no opinion' if opinion.limit is None else opinion.limit}{mark}", indent=2)
+        echo_line(f"{opinion.source}: {'no known limit' if opinion.limit is None else opinion.limit}{mark}", indent=2)
         _show_steps(opinion.steps)
     if decision.rules or len(decision.steps) > 1 or (decision.steps and decision.chosen is None):
-        echo_line(f"result: {'no opinion' if decision.limit is None else decision.limit}", indent=2)
+        echo_line(f"result: {'no known limit' if decision.limit is None else decision.limit}", indent=2)
         _show_steps(decision.steps)
     for rule in decision.rules:
         echo_line(f"rule: {rule.field}: {rule.value} ({rule.place})", indent=2)
@@ -102,9 +102,8 @@ def _show_remarks(decision: Decision) -> None:
         echo_line(f"capacity: {byte_size(decision.capacity_bytes)}", indent=2)
     if decision.stranded:
         stranded = plural(decision.stranded, "stranded slot")
-        echo_paragraph(
-            f"{stranded}: the CSI driver says less than the host has. A rule with `source: host` frees them.", 2
-        )
+        why = "the CSI driver reports fewer slots than the machine has"
+        echo_paragraph(f"{stranded}: {why}. An override rule with `source: host` makes them usable.", indent=2)
     if verdict := decision.enforcement:
         obeys = "yes" if verdict.enforced else f"no ({verdict.reason}): {verdict.message}"
         echo_paragraph(f"scheduler obeys: {obeys}", indent=2, colour="green" if verdict.enforced else "red")

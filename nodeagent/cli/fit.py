@@ -43,7 +43,7 @@ from nodeagent.fleet.scheduling.growth import Template
 from nodeagent.kube.kinds import BUDGETS
 
 BEST_CASE = "This is a best case: the scheduler takes pods in its own order, and may leave more waiting."
-BEST_CASES = "Where room was found, the scheduler may miss it. Check with `fit --drain NODE`."
+BEST_CASES = "The scheduler may miss room that was found here. To check one node, use `fit --drain`."
 PODS_SHOWN, ENTRIES_SHOWN = 10, 20
 
 
@@ -86,7 +86,7 @@ def _show_verdict(drain: Drain) -> None:
         which = " with volumes" if drain.other_pods else ""
         echo_paragraph(f"{moving}. No room is left for {left}{which}:", colour="red")
     elif drain.unplaced.others:
-        echo_paragraph(f"{moving}. There is room for those with volumes.")
+        echo_paragraph(f"{moving}. There is room for the pods with volumes.")
     else:
         echo_paragraph(f"{moving}. There is room for all.", colour="green")
 
@@ -100,11 +100,13 @@ def _show_reasons(unplaced: Unplaced, keys: Sequence[str]) -> None:
 
 
 def _show_budgets(budgets: Sequence[BudgetInTheWay]) -> None:
-    if budgets:
-        echo_paragraph(f"{plural(len(budgets), 'disruption budget')} would hold the drain up:", colour="yellow")
-    for budget in budgets[:ENTRIES_SHOWN]:
-        echo_paragraph(f"{budget.budget} {budget.reason}. It guards {some_of(budget.pods)}", indent=2)
-    _show_rest(len(budgets))
+    """A budget that only has the drain wait for replacements is doing its job, and is left to the JSON."""
+    blocking = [budget for budget in budgets if budget.blocks]
+    if blocking:
+        echo_paragraph(f"{plural(len(blocking), 'PodDisruptionBudget')} would block the drain:", colour="yellow")
+    for budget in blocking[:ENTRIES_SHOWN]:
+        echo_paragraph(f"{budget.budget} {budget.reason}. It covers {some_of(budget.pods)}", indent=2)
+    _show_rest(len(blocking))
 
 
 def _show_rest(entries: int) -> None:
@@ -123,7 +125,9 @@ def show_losses(losses: Losses) -> None:
     if cannot_lose:
         echo_paragraph(f"Of {tried}, the cluster could not lose {len(cannot_lose)}.", colour="red")
     else:
-        echo_paragraph(f"Of {tried}, any one could go, and its pods with volumes would find room.", colour="green")
+        echo_paragraph(
+            f"Of {tried}, the cluster could lose any one: its pods with volumes would find room.", colour="green"
+        )
     for name in cannot_lose[:ENTRIES_SHOWN]:
         unplaced = losses.unplaced[name]
         echo_line(f"Without {name}, no room is left for {plural(len(unplaced.with_volumes), 'pod')} with volumes:")
@@ -150,7 +154,7 @@ def show_room(room: Room) -> None:
 
 def _show_waiting(pods: int) -> None:
     if pods:
-        echo_paragraph(f"The same slots may go to {plural(pods, 'other pod')} with no node yet.", colour="yellow")
+        echo_paragraph(f"{plural(pods, 'unscheduled pod')} may take the same slots.", colour="yellow")
 
 
 def _amount(pods: float) -> str:
@@ -211,7 +215,7 @@ def fit(output: str, exit_code: int | None, **given: Any) -> None:
     certain = [gap for gap in api.gaps if not gap.only_warns]
     if any(gap.missing in (Missing.OTHER_NAMESPACES, Missing.SOME_OBJECTS) for gap in certain):
         lacks = "; ".join(f"{gap.subject}: {gap.cause}" for gap in certain)
-        raise click.ClickException(printable(f"the files lack objects that take room. {lacks}"))
+        raise click.ClickException(printable(f"the files lack objects that take up room on nodes. {lacks}"))
     selected = selected_nodes(api, question.selector)
     fleet = require_pods(read_whole_fleet(api, extras=[BUDGETS] if question.drain else []))
     check_driver(fleet, question.driver)
@@ -262,5 +266,5 @@ def _only_driver(fleet: Fleet, like: NodeUsage, drained: Collection[str]) -> str
     drivers = sorted(limited & in_use or in_use or limited)
     if len(drivers) != 1:
         choices = f": {' or '.join(drivers)}" if drivers else ""
-        raise click.UsageError(printable(f"say with --driver whose limit --slots is{choices}"))
+        raise click.UsageError(printable(f"--slots needs --driver to name the CSI driver{choices}"))
     return drivers[0]

@@ -10,12 +10,23 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from msgspec.structs import replace
 
 from nodeagent.base.names import slot_resource
+from nodeagent.base.records import Record
 from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.karpenter.amounts import ANY_OTHER_TYPE
 from nodeagent.fleet.model.karpenter import OTHER_TYPES, PROBE_OVERLAY, MachineTypes, Overlay, overlay_name
 from nodeagent.fleet.model.snapshot import Snapshot
 
 AGENT_COMES_WITHIN = 300
+
+
+class Pause(Record):
+    """Why new pods get no slot request."""
+
+    cause: str  # A clause.
+    advice: str = ""  # Empty where only the controller can tell more.
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.advice}" if self.advice else self.cause
 
 
 def ours_of(resource: str, overlays: Iterable[Overlay]) -> list[Overlay]:
@@ -45,18 +56,21 @@ def _types_left_to_the_admin(resource: str, overlays: Iterable[Overlay]) -> set[
     return {name for overlay in _peers(resource, overlays) if overlay.types for name in overlay.types.listed}
 
 
-def why_left_alone(resource: str, overlays: Collection[Overlay]) -> str | None:
+def why_left_alone(resource: str, overlays: Collection[Overlay]) -> Pause | None:
     """Why an admin's overlay keeps ours from being written, if one does."""
     for overlay in _peers(resource, overlays):
         lists_types = overlay.types is not None and not overlay.types.is_all_but and not overlay.pools_left_out
         if not (lists_types or overlay.pools):
-            return (
-                f"the NodeOverlay {overlay.name} sets that resource too and has no weight, so Karpenter may drop it or "
-                "ours. Give it a weight, which needs Karpenter 1.9 or later"
+            return Pause(
+                f"the NodeOverlay {overlay.name} sets the same resource and has no weight, so Karpenter may drop "
+                "that NodeOverlay or the controller's",
+                f"Give {overlay.name} a weight, which needs Karpenter 1.9 or later",
             )
     for overlay in overlays:
         if not overlay.is_ours and _is_named_for(resource, overlay):
-            return f"the NodeOverlay {overlay.name} has a name that ours need. Rename it"
+            return Pause(
+                f"the NodeOverlay {overlay.name} has a name that the controller needs", f"Rename {overlay.name}"
+            )
     return None
 
 
@@ -138,7 +152,7 @@ def drivers_with_slots(snapshot: Snapshot) -> list[str]:
     return sorted(driver for driver in seen if driver in limited or ours_of(slot_resource(driver), overlays))
 
 
-def pauses_in(snapshot: Snapshot) -> dict[str, str | None]:
+def pauses_in(snapshot: Snapshot) -> dict[str, Pause | None]:
     """By CSI driver, why new pods get no slot request, or None where they get one."""
     return {
         driver: _overlay_problem(snapshot, slot_resource(driver)) or _node_problem(snapshot, driver)
@@ -146,31 +160,32 @@ def pauses_in(snapshot: Snapshot) -> dict[str, str | None]:
     }
 
 
-def _overlay_problem(snapshot: Snapshot, resource: str) -> str | None:
+def _overlay_problem(snapshot: Snapshot, resource: str) -> Pause | None:
     if snapshot.overlays is None:
-        return "the cluster does not serve NodeOverlays. Install Karpenter's CRDs, from 1.7 on"
+        return Pause("the cluster does not serve NodeOverlays", "Install the CRDs of Karpenter 1.7 or later")
     overlays = snapshot.overlays.values()
     if why := why_left_alone(resource, overlays):
         return why
     if not covers_every_type(resource, overlays):
-        return "the controller has not written all its NodeOverlays. If that lasts, read its log"
+        return Pause("the controller has not written all its NodeOverlays")
     unready = next((overlay for overlay in relied_on(resource, overlays) if not overlay.is_ready), None)
     if unready is None:
         probe = snapshot.overlays.get(PROBE_OVERLAY)
-        return probe.pause if probe else None
+        return Pause(probe.pause) if probe and probe.pause else None
     if unready.rejection:
-        return f'the NodeOverlay {unready.name} is not Ready. Karpenter says "{unready.rejection}"'
-    return (
-        f"the NodeOverlay {unready.name} is not Ready, since Karpenter has not looked at it. See that Karpenter runs, "
-        "with the feature gate NodeOverlay=true"
+        cause = f'the NodeOverlay {unready.name} is not Ready. Karpenter says "{unready.rejection}"'
+        return Pause(cause, "Correct or delete the NodeOverlay that causes this error")
+    return Pause(
+        f"the NodeOverlay {unready.name} is not Ready, because Karpenter has not looked at it",
+        "Check that Karpenter runs, with the feature gate NodeOverlay=true",
     )
 
 
-def _node_problem(snapshot: Snapshot, driver: str) -> str | None:
+def _node_problem(snapshot: Snapshot, driver: str) -> Pause | None:
     """A CSINode does not say since when it has had an entry, so the node's own age stands in."""
     resource, due = slot_resource(driver), snapshot.taken_at - AGENT_COMES_WITHIN
     if not any(node.allocatable.get(resource) for node in snapshot.nodes.values()):
-        return "no node has the resource. See that the agents run, with --slot-resource"
+        return Pause("no node has the resource", "Check that the agents run, with --slot-resource")
     running = (snapshot.nodes.get(name) for name, csinode in snapshot.csinodes.items() if driver in csinode.counts)
     lacking = sorted(
         node.name
@@ -179,7 +194,7 @@ def _node_problem(snapshot: Snapshot, driver: str) -> str | None:
     )
     if not lacking:
         return None
-    return (
-        f"the resource is missing on {plural(len(lacking), 'node')} with the CSI driver: "
-        f"{some_of(lacking)}. See that an agent runs there, with --slot-resource"
+    return Pause(
+        f"the resource is missing on {plural(len(lacking), 'node')} with the CSI driver: {some_of(lacking)}",
+        "Check that an agent runs on each such node, with --slot-resource",
     )

@@ -14,15 +14,23 @@ from nodeagent.fleet.model.storage import Claim, StorageClass, disk_type_label
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.problems.kinds import Kind
-from nodeagent.fleet.problems.problem import Problem
-from nodeagent.fleet.problems.remedies import node_problem
+from nodeagent.fleet.problems.nodes import is_nearly_full
+from nodeagent.fleet.problems.problem import Problem, Remedy
+from nodeagent.fleet.problems.remedies import has_agents, node_problem, start_agent
 from nodeagent.fleet.problems.rules import RuledLimits
+from nodeagent.fleet.problems.turnover import awaits_agent, is_coming_or_going
 from nodeagent.fleet.scheduling.needs import Eligibility, needs_of
 from nodeagent.fleet.scheduling.node_sets import NodeOrder, NodeSet
-from nodeagent.limits.decision import Decision
+from nodeagent.rules.attach_errors import well_known_drivers
 
 # What a driver answers when nobody has told it the limit. Cinder's did so up to its release 1.31.
 PLACEHOLDER_COUNTS = {names.CINDER: 256}
+NEAR = 2  # Slots.
+
+_INSTALL = Remedy(
+    "Install volume-limits, whose agent keeps the CSINode count right. To get the chart's values, run",
+    ("volume-limits audit -o values",),
+)
 
 
 class DiskTypes:
@@ -104,61 +112,84 @@ class CountProblems:
         self._disk_types = DiskTypes(fleet)
 
     def of(self, usage: NodeUsage) -> Iterator[Problem]:
-        fleet, node = self._fleet, usage.node
+        node = usage.node
+        if is_coming_or_going(self._fleet, usage):
+            return
+        is_unmeasured = _is_unmeasured(self._fleet, usage)
         for driver in sorted(usage.csinode.counts):
-            count, machine = usage.limit(driver).believed, usage.machine_for(driver)
-            if machine and not node.has_report:  # An agent has measured what a table can only bound.
-                yield from self._against_table(node, driver, count, machine)
-            elif count is None and usage.limit(driver).published is None and fleet.needs_attach(driver):
-                yield self._missing(node, driver, "attaches volumes but gives no count, so the scheduler sees no limit")
-            elif _is_placeholder(usage, driver, count):
-                fact = f"gives {count}, which is only the driver's default, so the scheduler sees no real limit"
-                yield self._missing(node, driver, fact)
+            machine = usage.machine_for(driver)
+            if machine and is_unmeasured:
+                yield from self._against_table(usage, driver, machine)
+            elif node.has_report or is_unmeasured:
+                yield from self._missing(usage, driver)
             if machine:
                 yield from self._against_disk_types(usage, driver, machine)
-        for decision in node.decisions.values():
-            if decision.stranded and decision.driver in usage.drivers:
-                yield from self._stranded_by_report(node, decision)
+        for driver, decision in node.decisions.items():
+            if decision.stranded and driver in usage.drivers:
+                answer = decision.discovered or decision.limit or 0
+                yield from self._stranded(usage, driver, answer, answer + decision.stranded)
 
     def _can_run_agent(self, node: Node) -> bool:
         return self._allows_agents and node.expects_agent
 
-    def _missing(self, node: Node, driver: str, fact: str) -> Problem:
-        how = "with a rule's `limit`" if self._can_run_agent(node) else "in the CSI driver's own settings"
-        return node_problem(node, Kind.COUNT_MISSING, fact, driver, f"If the platform has one, set it {how}")
+    def _get_agent(self, usage: NodeUsage) -> Remedy:
+        return start_agent(self._fleet, usage) if has_agents(self._fleet) else _INSTALL
 
-    def _against_table(self, node: Node, driver: str, count: int | None, machine: MachineLimit) -> Iterator[Problem]:
-        least, has_agent = machine.with_every_interface, self._can_run_agent(node)
-        believes = f"the scheduler believes {'that there is no limit' if count is None else count}"
+    def _add_rule(self, advice: str) -> Remedy:
+        """`advice` asks for an override rule."""
+        return Remedy(advice if has_agents(self._fleet) else f"{advice}. Rules need volume-limits to be installed")
+
+    def _missing(self, usage: NodeUsage, driver: str) -> Iterator[Problem]:
+        limit = usage.limit(driver)
+        if limit.believed is None and limit.published is None and has_known_limit(self._fleet, driver):
+            cause = f"{driver} reports no limit, so the scheduler may give the node more volumes than can be attached"
+        elif _is_placeholder(usage, driver, limit.believed):
+            cause = f"{driver} reports its default of {limit.believed}, which is not the platform's real limit"
+        else:
+            return
+        if self._can_run_agent(usage.node):
+            remedy = self._add_rule("Set the platform's limit in the CSI driver's settings, or with an override rule")
+        else:
+            remedy = Remedy("Set the platform's limit in the CSI driver's settings")
+        yield node_problem(usage.node, Kind.COUNT_MISSING, f"The CSI driver {cause}", remedy, driver)
+
+    def _against_table(self, usage: NodeUsage, driver: str, machine: MachineLimit) -> Iterator[Problem]:
+        node, count, least = usage.node, usage.limit(driver).believed, machine.with_every_interface
+        can_run_agent = self._can_run_agent(node)
+        allows = f"The scheduler allows {'any number of' if count is None else count} volumes of {driver}"
         if count is None or count > machine.most:
-            advice = "An agent corrects that" if has_agent else _without_agent(machine, machine.limit)
-            fact = f"{believes}, but {node.machine_type} holds {machine.most} at most"
-            yield node_problem(node, Kind.COUNT_TOO_HIGH, fact, driver, advice)
-        elif machine.least is not None and count > least:
-            fact = (
-                f"{believes}, but each network interface that {node.machine_type} gains takes a slot, down to {least}"
-            )
-            if has_agent:
-                advice = "An agent follows them, and a rule keeps room for them all"
-                yield node_problem(node, Kind.COUNT_AT_RISK, fact, driver, advice, ("reserveInterfaces", "max"))
-            else:
-                yield node_problem(node, Kind.COUNT_AT_RISK, fact, driver, _without_agent(machine, least))
+            cause = f"{allows}, but {node.machine_type} holds {machine.most} at most"
+            remedy = self._get_agent(usage) if can_run_agent else _without_agent(machine, machine.limit)
+            yield node_problem(node, Kind.COUNT_TOO_HIGH, cause, remedy, driver)
+        elif _may_lose_slots(usage, driver) and _is_near_the_least(usage, driver):
+            cause = f"{allows}, but {node.machine_type} holds only {least} once it has all its network interfaces"
+            remedy, rule = _without_agent(machine, least), None
+            if can_run_agent:
+                afterwards = (
+                    f"Once no such node uses more than {least} slots, an override rule can keep room for interfaces"
+                )
+                remedy, rule = replace(self._get_agent(usage), afterwards=afterwards), ("reserveInterfaces", "max")
+            yield node_problem(node, Kind.COUNT_AT_RISK, cause, remedy, driver, rule, _use_of(usage, driver))
         elif count < least:
-            slots, setting = self._within_disk_types(node, driver, least)
-            if count >= slots:
-                return
-            fact = f"{believes}, but {node.machine_type} holds {slots} or more, unless disks were attached by hand"
-            if has_agent:
-                yield node_problem(node, Kind.SLOTS_STRANDED, fact, driver, rule=setting)
-            else:
-                yield node_problem(node, Kind.SLOTS_STRANDED, fact, driver, _without_agent(machine, slots))
+            yield from self._stranded(usage, driver, count, least)
 
-    def _stranded_by_report(self, node: Node, decision: Decision) -> Iterator[Problem]:
-        answer = decision.discovered or decision.limit or 0
-        slots, setting = self._within_disk_types(node, decision.driver, answer + decision.stranded)
-        if slots > answer:
-            message = f"the machine has {plural(slots - answer, 'slot')} more than the CSI driver says"
-            yield node_problem(node, Kind.SLOTS_STRANDED, message, decision.driver, rule=setting)
+    def _stranded(self, usage: NodeUsage, driver: str, count: int, holds: int) -> Iterator[Problem]:
+        """The warning for a node that is nearly full, though the machine `holds` more than `count` volumes."""
+        node, machine = usage.node, usage.machine_for(driver)
+        slots, setting = self._within_disk_types(node, driver, holds)
+        if slots <= count or not is_nearly_full(usage, driver):
+            return
+        cause = (
+            f"The node is nearly full with a limit of {count} for {driver}, but the machine has room for "
+            f"{plural(slots - count, 'more volume')}. The low limit may be deliberate"
+        )
+        if not node.has_report:
+            cause += ", as where disks are attached outside Kubernetes"
+        if machine and not self._can_run_agent(node):
+            remedy, rule = _without_agent(machine, slots), None
+        else:
+            remedy, rule = self._add_rule("To use those slots, add an override rule"), setting
+        yield node_problem(node, Kind.SLOTS_STRANDED, cause, remedy, driver, rule, _use_of(usage, driver))
 
     def _within_disk_types(self, node: Node, driver: str, slots: int) -> tuple[int, tuple[str, int | str]]:
         """How many of the machine's slots the disk types in use can fill, and the rule's field that gives them."""
@@ -175,12 +206,19 @@ class CountProblems:
         lower, disk_type = lowest
         if limit is not None and limit <= lower:
             return
-        fact = f"its pool uses the disk type {disk_type}, of which {node.machine_type} holds only {lower}"
+        kind = Kind.LIMIT_DEPENDS_ON_DISK_TYPE
+        cause = (
+            f"The node's pool uses the disk type {disk_type}. {node.machine_type} holds only {lower} such volumes, "
+            "which is fewer than the scheduler allows"
+        )
         if not self._can_run_agent(node):
-            yield node_problem(node, Kind.LIMIT_DEPENDS_ON_DISK_TYPE, fact, driver, _without_agent(machine, lower))
+            yield node_problem(node, kind, cause, _without_agent(machine, lower), driver)
         elif not self._is_settled(node, driver, lower):
-            advice = f"Where disks are also attached by hand, write `slots: {lower + 1}` in place of the rule's `limit`"
-            yield node_problem(node, Kind.LIMIT_DEPENDS_ON_DISK_TYPE, fact, driver, advice, ("limit", lower))
+            advice = (
+                "Add an override rule. If disks are also attached outside Kubernetes, write "
+                f"`slots: {lower + 1}` in place of the rule's `limit`"
+            )
+            yield node_problem(node, kind, cause, self._add_rule(advice), driver, ("limit", lower))
 
     def _is_settled(self, node: Node, driver: str, lower: int) -> bool:
         """Whether an admin has chosen the node's limit, or has written a rule that is low enough."""
@@ -190,9 +228,46 @@ class CountProblems:
         return ruled is not None and (ruled <= lower or self._ruled.is_final(node, driver))
 
 
-def _without_agent(machine: MachineLimit, limit: int) -> str:
+def has_known_limit(fleet: Fleet, driver: str) -> bool:
+    """Whether the CSI driver's platform is known to refuse volumes on a full node, to us or to the admin."""
+    is_added = any(file.refusals.get(driver) for file in fleet.snapshot.refusals.added)
+    return is_added or driver in well_known_drivers()
+
+
+def has_room_for_interfaces(fleet: Fleet, usage: NodeUsage, driver: str) -> bool:
+    """Whether network interfaces could take slots that the scheduler counts on, while the node's use is far below."""
+    if not _may_lose_slots(usage, driver) or _is_near_the_least(usage, driver):
+        return False
+    return _is_unmeasured(fleet, usage) and not is_coming_or_going(fleet, usage)
+
+
+def _is_unmeasured(fleet: Fleet, usage: NodeUsage) -> bool:
+    """Whether no agent has reported on the node, or is about to. An agent measures what a table can only bound."""
+    return not usage.node.has_report and not awaits_agent(fleet, usage)
+
+
+def _may_lose_slots(usage: NodeUsage, driver: str) -> bool:
+    """Whether the CSINode count is right only until the node gains network interfaces."""
+    machine, count = usage.machine_for(driver), usage.limit(driver).believed
+    if machine is None or machine.least is None or count is None:
+        return False
+    return machine.least < count <= machine.most
+
+
+def _is_near_the_least(usage: NodeUsage, driver: str) -> bool:
+    machine = usage.machine_for(driver)
+    return machine is not None and usage.used(driver) >= machine.with_every_interface - NEAR
+
+
+def _use_of(usage: NodeUsage, driver: str) -> str:
+    return f"The node uses {plural(usage.used(driver), 'slot')}"
+
+
+def _without_agent(machine: MachineLimit, limit: int) -> Remedy:
     setting = machine.driver_setting or "the CSI driver's own settings"
-    return f"No agent can run on this node. Where you manage the CSI driver, set its limit to {limit} with {setting}"
+    return Remedy(
+        f"No agent can run on the node. If you manage the CSI driver, set its limit to {limit} with {setting}"
+    )
 
 
 def _is_placeholder(usage: NodeUsage, driver: str, count: int | None) -> bool:

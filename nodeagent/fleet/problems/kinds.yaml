@@ -94,7 +94,9 @@ RolloutWillHang:
 
 NoAgent:
   summary: no volume-limits agent runs
-  means: No agent of volume-limits runs on the node, so nothing keeps its limit up to date.
+  means: >-
+    No volume-limits agent runs on the node, so nothing keeps the node's limit up to date. A node that is joining or
+    leaving is not reported.
   do: Describe the agent's pod, or the DaemonSet if there is no pod. If volume-limits is not installed, use `audit`.
   page: troubleshooting.md#an-agent-does-not-start
 NoReport:
@@ -104,24 +106,24 @@ NoReport:
   page: troubleshooting.md#an-agent-does-not-start
 SourceFailing:
   summary: the agent cannot read a source
-  means: The agent cannot read one of its sources, and goes on with what it last read there.
-  do: Mend the cause that the message names.
+  means: The agent cannot read a source, such as a CSI driver's socket, and uses what it last read there.
+  do: Read the log of the node's agent, and fix the error.
   page: troubleshooting.md#what-a-fault-does
 UnknownType:
   summary: the machine type is unknown
-  means: The node's machine type is in none of the tables, so the agent cannot check the CSI driver's number.
-  do: Upgrade, set `agent.cloudApi`, or give the type a `limit` in a rule.
+  means: The node's machine type is in no table, so the agent cannot check the limit that the CSI driver reports.
+  do: Upgrade volume-limits, set `agent.cloudApi`, or give the machine type a `limit` in an override rule.
   page: the-number.md#asking-the-cloud
 
 NotEnforced:
   summary: the scheduler does not obey the limit
-  means: The scheduler believes another number than the node's limit.
-  do: Follow the remedy in the message.
+  means: The CSINode count, which the scheduler obeys, is not the limit that the agent has found.
+  do: Follow the fix in the message, which depends on the reason.
   page: enforcement.md#when-a-limit-is-not-enforced
 HolderMissing:
   summary: the kubelet can overwrite the limit
-  means: The policy or the webhook that keeps the kubelet from overwriting a node's limit is gone.
-  do: Bring back the chart's policy or the controller.
+  means: The admission policy or webhook that keeps the kubelet from overwriting a pinned count is gone.
+  do: Restore the chart's admission policy, or get the controller running.
   page: enforcement.md#when-the-holder-is-gone
 PinLeftover:
   summary: no agent keeps the CSINode count up to date
@@ -131,26 +133,30 @@ PinLeftover:
 LimitLearned:
   summary: refused attaches have lowered the limit
   means: The cloud has refused volumes on a node, and the agent has lowered the node's limit to match.
-  do: If the message offers a rule, paste it into `overrides.rules`, so that no other node has to learn the same.
+  do: If the message offers a rule, paste the rule into `overrides.rules`, so that no other node has to learn the limit.
   page: learning.md
 LimitDependsOnDiskType:
   summary: a disk type in use has a lower limit
-  means: A pool uses a disk type, such as Hyperdisk Balanced, of which the machine holds fewer than its limit.
-  do: Paste the rule, which selects that pool, into `overrides.rules`. If it has a warning, move volumes first.
+  means: A pool uses a disk type, such as Hyperdisk Balanced, of which the machine holds fewer than the scheduler allows.
+  do: Paste the rule, which selects that pool, into `overrides.rules`. If the rule has a warning, move volumes first.
   page: the-number.md#gce
 LimitBelowUse:
   summary: more volumes are in use than the limit allows
-  means: A node's pods use more slots than its limit. They keep running, but may not be able to restart there.
-  do: Raise the limit, or move pods.
+  means: A node's pods use more slots than the node's limit. The pods keep running, but a recreated pod may not fit.
+  do: Move pods off the node, or raise the limit.
   page: overrides.md
 SlotsStranded:
   summary: nearly full, though the machine has more slots
-  means: The machine has more slots than the scheduler is told of, so some can never be used.
-  do: Paste the rule into `overrides.rules`. It takes the machine's number over the CSI driver's.
+  means: >-
+    A node is at least 90% full, and the machine has more slots than the scheduler is told of. The low limit may be
+    deliberate.
+  do: To use those slots, paste the rule into `overrides.rules`.
   page: troubleshooting.md#a-limit-is-lower-than-expected
 NodeFull:
   summary: full, with slots that no pod uses
-  means: A node is full, and some of its slots go to leftover attachments, foreign disks or too low a number.
+  means: >-
+    A node is full, and loses slots to leftover VolumeAttachments, to disks that Kubernetes did not attach, or to a CSI
+    driver that reports too low a limit.
   do: Run `volume-limits explain NODE`, which lists what takes each slot.
   page: troubleshooting.md#a-limit-is-lower-than-expected
 AttachmentLeftover:
@@ -161,87 +167,90 @@ AttachmentLeftover:
 
 SlotsRunOutFirst:
   summary: out of slots while CPU and memory are idle
-  means: A pool's nodes are out of slots while much of their CPU and memory is idle.
+  means: Most of a pool's nodes are out of slots while much of their CPU and memory is idle.
   do: Free the slots that the message names, or use nodes with more slots for their size.
   page: capacity.md#pools
 
 AutoscalerMisled:
   summary: the autoscaler overlooks volume limits
   means: >-
-    An autoscaler launches nodes for a pod that none of them holds. As a warning, it means that the autoscaler's
+    An autoscaler launches nodes that cannot hold a pod's volumes. As a warning, it means that the autoscaler's
     settings could let pods onto a node with too few slots, or keep a group from growing.
-  do: Give the pod fewer volumes, or have it select a larger machine type. For a warning, follow the message.
+  do: Give the pod fewer volumes, or have the pod select a larger machine type. For a warning, follow the message.
   page: autoscalers.md
 SlotRequestsPaused:
   summary: Karpenter is not told of new pods' volumes
-  means: New pods get no slot request for now, so Karpenter plans as if a new node had no limit.
-  do: Mend what the message names. Pods are admitted meanwhile.
+  means: New pods get no slot request for now, so Karpenter plans as if a new node had no volume limit.
+  do: Follow the fix in the message, which depends on the cause. Pods are admitted meanwhile.
   page: karpenter.md#when-requests-pause
 SlotRequestLeftover:
-  summary: a slot request that no node serves
+  summary: no node serves the pod's slot request
   means: A pod has a slot request that no node serves any more. For a pod that has a node, this is only a warning.
-  do: Delete the pod so that its owner makes it anew, or switch `karpenter.enabled` on again.
+  do: Recreate the pod, or switch `karpenter.enabled` on again.
   page: karpenter.md#switching-it-off
 
 CountTooHigh:
   summary: the CSINode count is above what the machine holds
-  means: The scheduler believes that a node holds more volumes than its machine can, so the last pods hang.
+  means: The scheduler allows a node more volumes than the machine holds, so the last pods hang.
   do: Run the agent on the node. Where no agent can run, set the CSI driver's own limit.
   page: install.md
 CountAtRisk:
-  summary: one more network interface could hang a pod
-  means: The scheduler's number is right only until the node gains a network interface, as it does under the VPC CNI.
-  do: Run the agent, which follows the interfaces. Or paste the rule, which keeps room for them all.
+  summary: new network interfaces could take slots that pods need
+  means: >-
+    Each network interface that the node gains, as under the VPC CNI, takes a slot that the scheduler still counts. The
+    node's use is within two slots of what all its interfaces would leave, or above that.
+  do: Run the agent, which follows the interfaces. To keep room for them all, also paste the rule into `overrides.rules`.
   page: the-number.md#ec2
 CountMissing:
   summary: the scheduler knows no volume limit
-  means: A CSI driver gives no number, or only Cinder's old default of 256, so the scheduler sees no real limit.
-  do: If the platform has a limit, set it with a rule's `limit`.
+  means: >-
+    The platform limits the volumes of a node, but its CSI driver reports no limit, or only Cinder's old default of 256.
+  do: Set the platform's limit in the CSI driver's settings, or with an override rule's `limit`.
   page: overrides.md
 
 RulesBroken:
   summary: an override rule has an error
-  means: A key of a ConfigMap with rules has an error, so its last good rules stay in force.
+  means: A key of a ConfigMap with override rules has an error, so the key's last good rules stay in force.
   do: Correct the ConfigMap, and check it with `volume-limits validate`.
   page: overrides.md#mistakes
 RulesUnlabelled:
   summary: override rules lack their label
-  means: A ConfigMap seems to hold rules, but lacks the label that makes the agents read it.
-  do: Give it the label `volumelimits.io/overrides`.
+  means: A ConfigMap seems to have override rules, but lacks the label that makes the agents read the rules.
+  do: Give the ConfigMap the label `volumelimits.io/overrides`.
   page: overrides.md#rules-in-a-configmap
 RuleMatchesNoNode:
   summary: an override rule matches no node
   means: >-
-    A rule's selectors match no node. With `karpenter.enabled`, a rule for machine types that have no node yet is only
-    a warning.
-  do: Correct the rule, or remove it.
+    An override rule's selectors match no node. With `karpenter.enabled`, a rule for machine types that have no node
+    yet is only a warning.
+  do: Correct the selectors, or remove the rule.
   page: overrides.md#the-fields-of-a-rule
 RuleDriverMisspelt:
   summary: an override rule misspells a CSI driver
-  means: A rule names a CSI driver that looks like a misspelling of a known one.
+  means: An override rule names a CSI driver that looks like a misspelling of a registered CSI driver.
   do: Correct the name.
   page: overrides.md#the-fields-of-a-rule
 RuleLeavesNoSlots:
   summary: an override rule leaves no slots
-  means: "A rule leaves a node no slot. For `limit: 0`, which asks for just that, this is only a warning."
+  means: "An override rule leaves a node no slot. For `limit: 0`, which asks for no slots, this is only a warning."
   do: Correct the rule.
   page: overrides.md#the-fields-of-a-rule
 RuleAboveDiscovered:
   summary: an override rule raises the limit
-  means: A rule sets a higher limit than the agent has found.
+  means: An override rule sets a higher limit than the agent has found.
   do: Make sure that the machine really holds that many volumes, or the last pods hang.
   page: overrides.md#the-fields-of-a-rule
 
 ControllerDown:
   summary: a slot quota is not enforced
   means: >-
-    A slot quota is not enforced, because the controller is not at work. For a quota in the mode warn, this is only a
-    warning, unless `quota` finds a project, whose grants wait for the controller.
-  do: Look at the Deployment `volume-limits-controller` and its log.
+    A slot quota is not enforced, because the controller or its webhook is missing. For a quota in the mode warn, this
+    is only a warning, unless `quota` finds a project, whose grants wait for the controller.
+  do: Check that `quota.enabled` is set, and read the log of the Deployment `volume-limits-controller`.
   page: troubleshooting.md#the-controller-is-down
 QuotaKeyMisspelt:
   summary: a quota key limits nothing
-  means: "`quota` has found a key that was meant for slots, and that limits nothing."
+  means: "`quota` has found a ResourceQuota's key that was meant for slots, and that limits nothing."
   do: Write the key that the message gives.
   page: quota.md
 NotChecked:

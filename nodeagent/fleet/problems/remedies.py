@@ -1,19 +1,25 @@
-"""Override rules that settle a problem, ready to paste, with a warning where one would harm a node."""
+"""The remedies that several problems share: a running agent or controller, and override rules ready to paste."""
 
 import functools
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from nodeagent.base import names
 from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.model.attaches import is_stuck
 from nodeagent.fleet.model.nodes import POOL_LABELS, Node, Pool, labelled_pool_of
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.problems.kinds import Kind
-from nodeagent.fleet.problems.problem import OfferedRule, Problem, Remedy
+from nodeagent.fleet.problems.problem import OfferedRule, Problem, Remedy, describe, kubectl
 from nodeagent.fleet.problems.rules import RuledLimits
+
+_OURS = f"app.kubernetes.io/name={names.PRODUCT}"
+LIST_DAEMON_SETS = kubectl("get", "daemonsets", "-A", "-o", "wide", "-l", _OURS)
+LIST_CONTROLLERS = kubectl("get", "pods", "-A", "-l", f"{_OURS},app.kubernetes.io/component=controller")
 
 
 def rule_for_nodes_like(node: Node, driver: str, field: str, value: int | str) -> OfferedRule:
@@ -25,14 +31,48 @@ def node_problem(
     node: Node,
     kind: Kind,
     cause: str,
+    remedy: Remedy,
     driver: str | None = None,
-    advice: str = "",
     rule: tuple[str, int | str] | None = None,
+    detail: str = "",
 ) -> Problem:
     """Makes a problem of one node. `rule` is the field and the value of the rule that would settle the problem."""
     offered = rule_for_nodes_like(node, driver, *rule) if driver and rule else None
-    cause = f"{driver}: {cause}" if driver else cause
-    return Problem(kind, cause, Remedy(advice), driver, f"node/{node.name}", node.name, offered)
+    return Problem(kind, cause, remedy, driver, f"node/{node.name}", node.name, offered, detail)
+
+
+def explain_command(node: Node) -> str:
+    return shlex.join(["volume-limits", "explain", node.name])
+
+
+def has_agents(fleet: Fleet) -> bool:
+    """Whether a pod or a DaemonSet of the agent was seen."""
+    return bool(fleet.startup_taints or fleet.snapshot.agent_daemon_sets)
+
+
+def start_agent(fleet: Fleet, usage: NodeUsage) -> Remedy:
+    """The remedy for a node on which no agent is at work."""
+    if usage.has_dry_run_agent:
+        return Remedy("Run the agent without --dry-run, so that the agent corrects the CSINode count")
+    if usage.has_agent:
+        return read_agent_log(usage)
+    if usage.agent_pods:
+        return Remedy("Find out why the agent's pod is not ready", (describe("pod", usage.agent_pods[0].key),))
+    if selecting := fleet.daemon_sets_for(usage.node):
+        return Remedy("Find out why the agent's DaemonSet has no pod there", (describe("daemonset", selecting[0].key),))
+    if has_agents(fleet):
+        return Remedy("Check that the agent's DaemonSet selects the node and tolerates its taints", (LIST_DAEMON_SETS,))
+    return Remedy("Install volume-limits. To check the cluster with nothing installed, run", ("volume-limits audit",))
+
+
+def start_controller(value: str) -> Remedy:
+    """The remedy where a feature of the controller is not at work. `value` switches that feature on in the chart."""
+    return Remedy(f"Check that {value} is set in the chart's values, and that the controller runs", (LIST_CONTROLLERS,))
+
+
+def read_agent_log(usage: NodeUsage) -> Remedy:
+    commands = tuple(kubectl("logs", "-n", pod.namespace, pod.name) for pod in usage.agent_pods[:1])
+    return Remedy("Read the log of the node's volume-limits agent", commands)
 
 
 class Scopes:

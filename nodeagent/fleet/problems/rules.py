@@ -2,22 +2,23 @@
 
 import difflib
 import functools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 
 from nodeagent.base import names
-from nodeagent.base.objects import labels_of, name_of
+from nodeagent.base.objects import Json, dig, labels_of, name_of
 from nodeagent.findings import Failure, RuleSet
 from nodeagent.fleet.karpenter.overlays import is_switched_on
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.selectors import NodeIndex
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.kinds import Kind
-from nodeagent.fleet.problems.problem import Problem
+from nodeagent.fleet.problems.problem import Problem, Remedy, kubectl
 from nodeagent.limits.decision import Decision
 from nodeagent.limits.inputs import read_keys
 from nodeagent.rules.rule import files_in, looks_like_rules
 
-LACKS_LABEL = f"holds rules but lacks the label {names.OVERRIDES_LABEL}, so they are ignored"
+LACKS_LABEL = f"has override rules but lacks the label {names.OVERRIDES_LABEL}, so the agents ignore the rules"
+_CHART_LABELS = {"app.kubernetes.io/name": names.PRODUCT, "app.kubernetes.io/component": "overrides"}
 _LOOK_ALIKES = {names.EBS, "efs.csi.aws.com", "fsx.csi.aws.com", "s3.csi.aws.com"}  # Real, and a letter or two apart.
 
 
@@ -59,35 +60,69 @@ def rule_problems(fleet: Fleet, keys: Sequence[tuple[str, RuleSet | Failure]]) -
     for config_map in fleet.snapshot.config_maps:
         holds_rules = any(map(looks_like_rules, files_in(config_map).values()))
         if holds_rules and names.OVERRIDES_LABEL not in labels_of(config_map):
-            yield Problem(Kind.RULES_UNLABELLED, LACKS_LABEL, subject=f"configmap/{name_of(config_map)}")
+            yield _unlabelled(config_map)
     registered = {driver for usage in fleet.nodes.values() for driver in usage.csinode.counts}
     for name, reading in keys:
         subject = f"configmap/{name}"
         if isinstance(reading, Failure):
-            yield Problem(Kind.RULES_BROKEN, reading.message, subject=subject)
+            cause = "Override rules have an error, so the agents keep the last good rules"
+            remedy, detail = change_rules(fleet, "Correct the error", [name]), f"The error is in {reading.message}"
+            yield Problem(Kind.RULES_BROKEN, cause, remedy, subject=subject, detail=detail)
             continue
         for position, driver in idle_rules(reading, fleet.index):
-            message = f"key {reading.key}, rule {position} matches no node"
             is_for_overlays = bool(reading.rules[position - 1].instance_types) and is_switched_on(fleet.snapshot)
             yield Problem(
-                Kind.RULE_MATCHES_NO_NODE, message, driver=driver, subject=subject, only_warns=is_for_overlays
+                Kind.RULE_MATCHES_NO_NODE,
+                "An override rule matches no node",
+                change_rules(fleet, "Correct the rule's selectors, or remove the rule", [name]),
+                driver,
+                subject,
+                detail=f"It is rule {position} in {reading.key}",
+                only_warns=is_for_overlays,
             )
-        for message in misspellings(reading, registered):
-            yield Problem(Kind.RULE_DRIVER_MISSPELT, f"key {message}", subject=subject)
+        for written, meant in misspellings(reading, registered):
+            cause = f"An override rule in {reading.key} names the CSI driver {written}, which no node runs"
+            remedy = change_rules(fleet, f"If you meant {meant}, correct the name", [name])
+            yield Problem(Kind.RULE_DRIVER_MISSPELT, cause, remedy, subject=subject)
 
 
-def misspellings(rule_set: RuleSet, drivers: Collection[str]) -> Iterator[str]:
-    """A message for each CSI driver's name that looks misspelt in the rules.
+def _unlabelled(config_map: Json) -> Problem:
+    command = kubectl("label", *_as_arguments(config_map), f"{names.OVERRIDES_LABEL}=")
+    risk = "With the label, the rules change the limits of nodes at once"
+    remedy = Remedy("If the rules should apply, add the label", (command,), risk)
+    subject = f"configmap/{name_of(config_map)}"
+    return Problem(Kind.RULES_UNLABELLED, f"The ConfigMap {LACKS_LABEL}", remedy, subject=subject)
+
+
+def change_rules(fleet: Fleet, advice: str, config_map_names: Container[str]) -> Remedy:
+    """The advice, with where to follow it. Helm would undo an edit of the chart's own ConfigMap."""
+    config_maps = [each for each in fleet.snapshot.config_maps if name_of(each) in config_map_names]
+    commands = tuple(kubectl("edit", *_as_arguments(each)) for each in config_maps if not is_of_the_chart(each))
+    if any(map(is_of_the_chart, config_maps)):
+        advice += ". The chart's rules are in its value overrides.rules"
+    return Remedy(advice, commands)
+
+
+def is_of_the_chart(config_map: Json) -> bool:
+    return _CHART_LABELS.items() <= labels_of(config_map).items()
+
+
+def _as_arguments(config_map: Json) -> tuple[str, ...]:
+    return "configmap", "-n", dig(config_map, "metadata", "namespace") or names.PRODUCT, name_of(config_map)
+
+
+def misspellings(rule_set: RuleSet, drivers: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Each CSI driver's name that looks misspelt in the rules, with the name that may be meant.
 
     A rule may name a driver that is yet to come, so only a near miss counts.
     """
     for driver in sorted({rule.driver for rule in rule_set.rules if rule.driver not in drivers} - _LOOK_ALIKES):
         for near in difflib.get_close_matches(driver.lower(), drivers, n=1, cutoff=0.92):
-            yield f"{rule_set.key} names {driver}. Did you mean {near}?"
+            yield driver, near
 
 
 def limit_warnings(decision: Decision, used: int) -> Iterator[tuple[Kind, str]]:
-    """The kind and the words of each thing that is doubtful about a limit, for `status` and for `validate`."""
+    """Each doubt about a limit, as its kind and a clause, for `status` and for `validate`."""
     limit, discovered, fields = decision.limit, decision.discovered, {rule.field for rule in decision.rules}
     is_by_rule = fields & {"limit", "slots", "reserveInterfaces"} or ("reserve" in fields and discovered)
     if limit == 0 and is_by_rule:
@@ -98,7 +133,7 @@ def limit_warnings(decision: Decision, used: int) -> Iterator[tuple[Kind, str]]:
     if decision.is_set_by_rule and limit is not None and discovered is not None and limit > discovered:
         yield Kind.RULE_ABOVE_DISCOVERED, f"a rule sets the limit to {limit}, above the discovered {discovered}"
     if limit is not None and used > limit:
-        yield Kind.LIMIT_BELOW_USE, "the limit is below what pods use, so a pod that restarts may not get its slot back"
+        yield Kind.LIMIT_BELOW_USE, "the limit is below what pods use, so a recreated pod may not get its slot back"
 
 
 def idle_rules(rule_set: RuleSet, nodes: NodeIndex) -> Iterator[tuple[int, str]]:

@@ -9,7 +9,7 @@ from nodeagent.fleet.problems.counts import CountProblems
 from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.nodes import agent_problems, node_problems, pool_problems
 from nodeagent.fleet.problems.problem import Problem
-from nodeagent.fleet.problems.remedies import with_finished_rules
+from nodeagent.fleet.problems.remedies import start_controller, with_finished_rules
 from nodeagent.fleet.problems.rules import RuledLimits, rule_problems
 from nodeagent.fleet.problems.volumes import volume_problems
 from nodeagent.limits.inputs import read_keys
@@ -21,16 +21,22 @@ def find_problems(fleet: Fleet, expect_agents: bool = True, allows_agents: bool 
     return with_finished_rules(fleet, _problems(fleet, ruled, expect_agents, allows_agents), ruled)
 
 
+def controller_down(outage: str, subject: str, only_warns: bool) -> Problem:
+    cause = f"Slot quotas are not enforced: {outage}"
+    return Problem(
+        Kind.CONTROLLER_DOWN, cause, start_controller("quota.enabled"), subject=subject, only_warns=only_warns
+    )
+
+
 def _problems(fleet: Fleet, ruled: RuledLimits, expect_agents: bool, allows_agents: bool) -> Iterator[Problem]:
     for gap in fleet.snapshot.gaps:
         yield Problem(Kind.NOT_CHECKED, gap.cause, subject=gap.subject, only_warns=gap.only_warns)
     if outage := fleet.snapshot.controller_problem:
         for quota, only_warns in fleet.snapshot.slot_quotas.items():
-            subject = f"resourcequota/{quota}"
-            yield Problem(Kind.CONTROLLER_DOWN, f"not enforced: {outage}", subject=subject, only_warns=only_warns)
+            yield controller_down(outage, f"resourcequota/{quota}", only_warns)
     yield from volume_problems(fleet)
     yield from pool_problems(fleet)
-    yield from karpenter_problems(fleet, allows_agents)
+    yield from karpenter_problems(fleet)
     yield from slot_request_problems(fleet)
     keys = list(read_keys(fleet.snapshot.config_maps))
     yield from rule_problems(fleet, keys)
@@ -38,6 +44,6 @@ def _problems(fleet: Fleet, ruled: RuledLimits, expect_agents: bool, allows_agen
     counts = CountProblems(fleet, ruled, allows_agents)
     for usage in fleet.nodes.values():
         if expect_agents:
-            yield from agent_problems(usage)
+            yield from agent_problems(fleet, usage)
         yield from node_problems(fleet, usage, broken_keys)
         yield from counts.of(usage)

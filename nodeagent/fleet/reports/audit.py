@@ -12,6 +12,7 @@ from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.base.text import plural
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.problems.counts import has_room_for_interfaces
 from nodeagent.fleet.problems.problem import Problem
 from nodeagent.fleet.problems.search import find_problems
 from nodeagent.fleet.reports.autoscalers import Autoscaler, autoscalers_of, cluster_autoscaler_problems
@@ -56,7 +57,7 @@ class Audit(Record):
     setup: Setup
     autoscalers: Sequence[Autoscaler]
     gaps: Sequence[Gap]
-    nodes_with_room_for_interfaces: int = 0
+    nodes_with_room_for_interfaces: int = 0  # They would be CountAtRisk if they used more slots.
 
     @property
     def verdict(self) -> Verdict:
@@ -82,6 +83,7 @@ class Audit(Record):
     def document(self) -> Json:
         return document_of_findings(self.problems, self.ignored, self.namespace) | {
             "groups": to_builtins(self.comparisons),
+            "nodesWithRoomForInterfaces": self.nodes_with_room_for_interfaces,
             "notSeen": BLIND_SPOTS,
             "notRead": {gap.subject: gap.cause for gap in self.gaps},
             "enforcement": self.setup.document(),
@@ -95,6 +97,7 @@ def audit_of(fleet: Fleet, selection: Selection, plane: ControlPlane, rules_name
     allows_agents = why_not_to_install(fleet, plane) is None
     found = [
         *find_problems(fleet, expect_agents=False, allows_agents=allows_agents),
+        *(problem for autoscaler in autoscalers for problem in autoscaler.problems),
         *cluster_autoscaler_problems(fleet, autoscalers),
     ]
     problems, ignored = selection.findings(fleet, found)
@@ -109,7 +112,13 @@ def audit_of(fleet: Fleet, selection: Selection, plane: ControlPlane, rules_name
     for gap in fleet.snapshot.gaps_in(Missing.DEPLOYMENTS):
         gaps.append(Gap(Missing.AUTOSCALERS, gap.cause, "the Deployments, to find autoscalers"))
     gaps += plane.gaps
-    return Audit(selection.namespace, problems, ignored, len(nodes), comparisons, setup, autoscalers, gaps)
+    with_room = sum(_has_room_for_interfaces(fleet, usage, selection) for usage in nodes)
+    return Audit(selection.namespace, problems, ignored, len(nodes), comparisons, setup, autoscalers, gaps, with_room)
+
+
+def _has_room_for_interfaces(fleet: Fleet, usage: NodeUsage, selection: Selection) -> bool:
+    drivers = (driver for driver in usage.csinode.counts if selection.has(None, driver))
+    return any(has_room_for_interfaces(fleet, usage, driver) for driver in drivers)
 
 
 def compare(fleet: Fleet, nodes: Iterable[NodeUsage]) -> list[Comparison]:

@@ -22,12 +22,12 @@ from nodeagent.fleet.problems.autoscalers import (
     CLUSTER_AUTOSCALER,
     KARPENTER,
     lacks_startup_taint,
+    misled,
     paused_drivers,
     pods_that_no_new_node_holds,
     startup_taint_of,
 )
-from nodeagent.fleet.problems.kinds import Kind
-from nodeagent.fleet.problems.problem import Problem, Remedy
+from nodeagent.fleet.problems.problem import Problem, Remedy, kubectl
 
 CSI_AWARE_FROM, CSI_AWARE_BY_DEFAULT_FROM = (1, 36), (1, 37)
 # It has the flag too, but fails on an empty group unless the provider describes its CSINode, as only Cluster API does.
@@ -37,9 +37,9 @@ OLD_TAINT_KIND = "ignore-taint"
 POOLS_NAMED = 5
 
 _TRUE = ("", "1", "t", "true")
-_UNLIMITED = "takes a new node to have no limit, so it adds too few for pods with volumes, and catches up node by node."
-_FROM_ZERO = "A group with no node still grows node by node, so keep one node in each."
-_COPIES = f"It gives a new node the count of another in its group, which is our limit. {_FROM_ZERO}"
+_UNLIMITED = "assumes that a new node has no volume limit, so it adds too few nodes at a time."
+_FROM_ZERO = "An empty group still grows one node at a time, so keep one node in each group."
+_COPIES = f"It gives a new node the CSINode count of another node in the same group. {_FROM_ZERO}"
 
 
 class Autoscaler(Record):
@@ -48,7 +48,7 @@ class Autoscaler(Record):
     believes: str
     taint_settings: tuple[str, ...] = ()  # Lines to add, so that it knows the taints of volume-limits.
     lacks_csi_flag: bool = False
-    warnings: tuple[str, ...] = ()  # About what is set already.
+    problems: tuple[Problem, ...] = ()  # Warnings about what is set already.
     knows_new_limits: bool = False
     startup_taint: str = names.STARTUP_TAINT  # The key that it needs the agents to lift.
 
@@ -58,8 +58,7 @@ class Autoscaler(Record):
 
     def without_the_chart(self) -> "Autoscaler":
         """Returns what is left to say where no agent will run. A start-up taint would never be lifted there."""
-        copies = f"It gives a new node the count of another. {_FROM_ZERO}"
-        return replace(self, believes=copies if self.knows_new_limits else f"It {_UNLIMITED}", taint_settings=())
+        return replace(self, believes=_COPIES if self.knows_new_limits else f"It {_UNLIMITED}", taint_settings=())
 
     def document(self) -> Json:
         return {
@@ -67,7 +66,7 @@ class Autoscaler(Record):
             "foundIn": self.found_in,
             "believes": self.believes,
             "settings": self.settings,
-            "warnings": self.warnings,
+            "warnings": [problem.message for problem in self.problems],
             "knowsNewLimits": self.knows_new_limits,
         }
 
@@ -123,27 +122,30 @@ def _cluster_autoscaler(found_in: str, release: Release, flags: Sequence[tuple[s
     elif release < CSI_AWARE_FROM:
         believes = f"It {_UNLIMITED} From 1.36, {CSI_AWARE_FLAG} changes that."
     else:
-        believes = (
-            f"It {_UNLIMITED} With {CSI_AWARE_FLAG}, it copies the count of another node in the group. {_FROM_ZERO}"
-        )
+        believes = f"It {_UNLIMITED} With {CSI_AWARE_FLAG}, it copies another node's CSINode count. {_FROM_ZERO}"
 
     warnings = []
     if is_csi_aware and release == CSI_AWARE_BROKEN_IN and dict(flags).get(PROVIDER_FLAG) != "clusterapi":
-        warnings.append(
-            f"On 1.35, {CSI_AWARE_FLAG} keeps a group with no nodes from growing. Remove the flag, or upgrade to 1.36."
-        )
+        cause = f"On Cluster Autoscaler 1.35, the flag {CSI_AWARE_FLAG} keeps a group with no nodes from growing"
+        warnings.append(misled(found_in, cause, Remedy("Upgrade to 1.36, or remove the flag", (_edit(found_in),))))
     lacks_flag = not is_csi_aware and release >= CSI_AWARE_FROM
     return Autoscaler(
         CLUSTER_AUTOSCALER, found_in, believes, tuple(settings), lacks_flag, tuple(warnings), is_csi_aware
     )
 
 
+def _edit(found_in: str) -> str:
+    """The command that edits the Deployment in which an autoscaler was found."""
+    namespace, _, name = found_in.removeprefix("deployment/").rpartition("/")
+    return kubectl("edit", "deployment", "-n", namespace, name)
+
+
 def managed_cluster_autoscaler(found_in: str, cluster: Release) -> Autoscaler:
     is_csi_aware = _is_csi_aware(cluster, ())
     by_default = _COPIES if is_csi_aware else f"By default it {_UNLIMITED}"
     believes = (
-        f"{by_default} Your provider runs it, so its flags are fixed, and it may copy our taints "
-        "into its picture of a new node, which stops a group from growing. Give the start-up taint its prefix:"
+        f"{by_default} Your provider fixes its flags. So that the start-up taint does not keep a group from growing, "
+        "give the taint this key in the chart's values:"
     )
     key = f"{_taint_kind(names.STARTUP_TAINT, cluster)}.cluster-autoscaler.kubernetes.io/volume-limits"
     settings = (f"agent.startupTaint: {key}",)
@@ -157,19 +159,21 @@ def _karpenter(found_in: str, fleet: Fleet, startup_taint: str, ignores_overlays
     is_on, settings, warnings = is_switched_on(fleet.snapshot), [], []
     knows_new_limits = is_on and not ignores_overlays and not paused_drivers(fleet.snapshot)
     if knows_new_limits:
-        believes = "For pods with a slot request, it takes a new node's limit from our NodeOverlays."
+        believes = "For pods with a slot request, it takes a new node's limit from the controller's NodeOverlays."
     elif is_on:
-        believes = f"While slot requests do not work, it {_UNLIMITED}"
+        believes = f"While slot requests are paused, it {_UNLIMITED}"
     else:
-        believes = f"It {_UNLIMITED} karpenter.enabled changes that, at a cost: see docs/karpenter.md."
+        believes = f"It {_UNLIMITED} For a fix, see docs/karpenter.md."
     if is_on and ignores_overlays:
-        warnings.append("Its feature gate NodeOverlay is off, so it launches no node for a pod with a slot request.")
+        cause = "Karpenter's feature gate NodeOverlay is off, so it launches no node for a pod with a slot request"
+        warnings.append(misled(found_in, cause, Remedy("Set the feature gate NodeOverlay=true", (_edit(found_in),))))
 
     pools = fleet.snapshot.node_pools or {}
     lacking = sorted(name for name, pool in pools.items() if lacks_startup_taint(fleet, pool))
     if lacking or not pools:
-        where = f"the template of {some_of(lacking, POOLS_NAMED)}" if lacking else "each NodePool's template"
-        believes += f" Keep pods off a new node, in {where}:"
+        pool_or_pools = "NodePool" if len(lacking) == 1 else "NodePools"
+        where = f"the {pool_or_pools} {some_of(lacking, POOLS_NAMED)}" if lacking else "each NodePool"
+        believes += f" To keep pods off a new node until it has a limit, add this to {where}:"
         settings.append(f"startupTaints: [{{key: {startup_taint}, effect: NoSchedule}}]")
     return Autoscaler(KARPENTER, found_in, believes, tuple(settings), False, tuple(warnings), knows_new_limits)
 
@@ -187,9 +191,9 @@ def cluster_autoscaler_problems(fleet: Fleet, autoscalers: Sequence[Autoscaler])
     if found is None:
         return
     if is_switched_on(fleet.snapshot):
-        cause = "a pod with a slot request does not make a group of Cluster Autoscaler grow from zero"
+        cause = "A pod with a slot request does not make a group of Cluster Autoscaler grow from zero"
         remedy = Remedy(f"Keep one node in each group, or give those pods the label {names.SLOT_REQUESTS_LABEL}=false")
-        yield Problem(Kind.AUTOSCALER_MISLED, cause, remedy, subject=found.found_in, only_warns=True)
+        yield misled(found.found_in, cause, remedy)
     is_alone = all(autoscaler.name == CLUSTER_AUTOSCALER for autoscaler in autoscalers)
     if is_alone and not found.knows_new_limits:
         yield from pods_that_no_new_node_holds(fleet, CLUSTER_AUTOSCALER, fleet.nodes.values())

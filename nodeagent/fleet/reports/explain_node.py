@@ -12,7 +12,7 @@ from nodeagent.findings import Device, Finding, RuleSet
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Volume, comparable_handle
-from nodeagent.limits.decision import Decision, Step
+from nodeagent.limits.decision import Decision, Opinion, Step
 from nodeagent.limits.inputs import findings_in, read_keys
 from nodeagent.limits.report import Report
 from nodeagent.limits.volumes import ListedHandles
@@ -20,6 +20,11 @@ from nodeagent.rules.rule import NodeIdentity, Setting, settings_for
 
 FOREIGN, KUBERNETES, NO_SLOT, UNKNOWN = "foreign", "kubernetes", "takes no slot", "unknown"
 ROOT, PRIMARY = "root", "primary"  # The machine's own disk and interface.
+CSINODE, TABLE = "csinode", "table"  # The sources of a limit where no agent has reported.
+NO_REPORT = (
+    "No volume-limits agent has reported on this node, so disks and network interfaces that were attached outside "
+    "Kubernetes are not counted."
+)
 
 
 class Activity(Record):
@@ -123,10 +128,14 @@ def with_owners(finding: Finding, owner_of: Callable[[Device], str]) -> Iterator
         )
 
 
-def explain_node(snapshot: Snapshot, report: Report) -> Explanation:
-    """Explains the snapshot's only node."""
+def explain_node(snapshot: Snapshot, report: Report | None) -> Explanation:
+    """Explains the snapshot's only node. With no report, its CSINode and the table of machine types give the limits."""
     fleet = Fleet(snapshot)
     (usage,) = fleet.nodes.values()
+    notes = [f"Not read: {gap.subject}: {gap.cause}" for gap in snapshot.gaps_in(*NEEDED_FOR_USE)]
+    if report is None:
+        report = Report(drivers=tuple(_decisions_without_agent(fleet, usage)))
+        notes.append(NO_REPORT)
     live_rules = _live_rules(snapshot.config_maps, usage.node.identity)
     drivers = []
     for decision in report.drivers:
@@ -140,8 +149,32 @@ def explain_node(snapshot: Snapshot, report: Report) -> Explanation:
             count=usage.csinode.counts.get(driver),
         )
         drivers.append(view)
-    notes = tuple(f"Not read: {gap.subject}: {gap.cause}" for gap in snapshot.gaps_in(*NEEDED_FOR_USE))
-    return Explanation(usage.node.name, report.machine_type, tuple(drivers), report.problems, notes)
+    return Explanation(usage.node.name, usage.node.machine_type, tuple(drivers), report.problems, tuple(notes))
+
+
+def _decisions_without_agent(fleet: Fleet, usage: NodeUsage) -> Iterator[Decision]:
+    """Leaves out the CSI drivers that neither attach volumes nor have a count."""
+    counts = usage.csinode.counts
+    for driver in sorted({*counts, *usage.users}):
+        if counts.get(driver) is None and not fleet.needs_attach(driver):
+            continue
+        limit, machine, machine_type = usage.limit(driver), usage.machine_for(driver), usage.node.machine_type
+        count, notes, warnings = limit.believed, [], []
+        steps = () if count is None else (Step(count, "the CSINode count, which the scheduler obeys"),)
+        opinions = [Opinion(CSINODE, "csi", count, steps)]
+        if machine:
+            step = Step(machine.most, f"the most that {machine_type} holds, by the table of machine types")
+            opinions.append(Opinion(TABLE, "host", machine.most, (step,)))
+        if machine and machine.least is not None:
+            notes.append(f"{machine_type} holds only {machine.least} once it has all its network interfaces")
+        if usage.lacks_driver(driver):
+            warnings.append("the CSI driver is not registered on this node")
+        elif limit.is_capped_by_table:
+            warnings.append("the scheduler allows more volumes than the machine holds")
+        chosen = None if limit.volumes is None else TABLE if limit.is_capped_by_table else CSINODE
+        yield Decision(
+            driver, limit.volumes, opinions=tuple(opinions), chosen=chosen, warnings=tuple(warnings), notes=tuple(notes)
+        )
 
 
 def _pod_volumes(fleet: Fleet, usage: NodeUsage, driver: str) -> Iterator[Attached]:

@@ -88,7 +88,7 @@ class BudgetInTheWay(Record):
 
 
 def budgets_in_the_way(snapshot: Snapshot, pods: Iterable[Pod], unplaced: Container[str]) -> list[BudgetInTheWay]:
-    """Returns the budgets that would hold the drain up, the blocking ones first."""
+    """Returns the budgets that would block the drain, and then those that would only slow it down."""
     names = defaultdict(list)
     for name, budget in snapshot.budgets.items():
         names[budget.pods].append(name)
@@ -104,13 +104,13 @@ def budgets_in_the_way(snapshot: Snapshot, pods: Iterable[Pod], unplaced: Contai
     for name, keys in sorted(guarded.items()):
         allowed, waiting = snapshot.budgets[name].allowed, sum(key in unplaced for key in keys)
         if overlaps[name]:
-            blocks, reason = True, "shares a pod with another budget, and the API server evicts no such pod"
+            blocks, reason = True, "shares a pod with another budget, and the API server never evicts such a pod"
         elif len(keys) <= allowed:
             continue
         elif not allowed:
             blocks, reason = True, "allows no eviction now"
         elif waiting >= allowed:
-            blocks, reason = True, f"allows {plural(allowed, 'eviction')}, which pods that find no node may use up"
+            blocks, reason = True, f"allows {plural(allowed, 'eviction')}, which pods with no room may use up"
         else:
             blocks, reason = (
                 False,
@@ -258,7 +258,7 @@ def try_each(fleet: Fleet, each: str, nodes: Collection[str]) -> Losses:
             losses[group] = unplaced
     items = [NotJudged(what, tuple(pods)) for what, pods in sorted(not_judged.items())] + _not_read(fleet)
     if zoneless := sorted(set(nodes).difference(*groups.values())):
-        items.append(NotJudged(f"the loss of {some_of(zoneless)}, for want of a zone label"))
+        items.append(NotJudged(f"the loss of {some_of(zoneless)}, because the zone label is missing"))
     return Losses(each, len(groups), losses, items)
 
 

@@ -7,21 +7,21 @@ import yaml
 
 from nodeagent.base import names
 from nodeagent.base.gaps import Gap
-from nodeagent.base.objects import Json, labels_of, name_of
+from nodeagent.base.objects import Json, name_of
 from nodeagent.base.records import Record
 from nodeagent.base.text import plural, some_of
 from nodeagent.findings import Failure
 from nodeagent.fleet.model.attaches import load_of
 from nodeagent.fleet.model.nodes import is_hosted_by_aks, is_of_gke_autopilot
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.problems.counts import has_known_limit
 from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.problem import OfferedRule, Problem
-from nodeagent.fleet.problems.rules import RuledLimits
+from nodeagent.fleet.problems.rules import RuledLimits, is_of_the_chart
 from nodeagent.limits.inputs import read_keys
 
 # The rules of other problems raise a limit, or give up slots, which is for an admin to choose.
 TAKEN_UNASKED = (Kind.LIMIT_DEPENDS_ON_DISK_TYPE,)
-CHART_LABELS = {"app.kubernetes.io/name": names.PRODUCT, "app.kubernetes.io/component": "overrides"}
 CHART_KEY = "rules.yaml"
 
 OLDEST_RELEASE = (1, 28)  # The chart's kubeVersion.
@@ -38,8 +38,8 @@ _ON_OPENSHIFT = (
     "SELinux keeps the agent from the CSI drivers' sockets, so set agent.csiSockets to false."
 )
 _ON_AKS_AUTOMATIC = (
-    "AKS Automatic refuses the agent's host mounts by default, so first exclude the product's namespace from "
-    "Deployment Safeguards. It also refuses a pod that tolerates every taint, so list the taints in agent.tolerations."
+    "AKS Automatic refuses the agent's host mounts by default, so first exclude the namespace of volume-limits from "
+    "Deployment Safeguards. AKS also refuses a pod that tolerates every taint, so list the taints in agent.tolerations."
 )
 
 
@@ -71,7 +71,7 @@ def chart_rules(fleet: Fleet, problems: Sequence[Problem], rules_namespace: str 
     present = _present_rules(fleet, rules_namespace)
     if present is None:
         note = (
-            "The chart's present rules could not be read, so overrides.rules is left out, and they stay as they are. "
+            "The chart's present rules could not be read, so overrides.rules is left out, and Helm keeps the rules. "
             "Check that -n names the namespace of volume-limits, and that `status` finds no fault in its rules."
         )
         return ChartRules(optional=offers, notes=[note])
@@ -83,7 +83,7 @@ def chart_rules(fleet: Fleet, problems: Sequence[Problem], rules_namespace: str 
     if keeping:
         nodes = some_of([name for rule in keeping for name in rule["nodes"]])
         notes.append(
-            f"More volumes are attached on {nodes} than the agent would allow, so a rule keeps that many. "
+            f"More volumes are attached on {nodes} than the agent would allow, so a rule keeps that limit. "
             "Remove the rule when its nodes are gone."
         )
     if present:
@@ -91,7 +91,7 @@ def chart_rules(fleet: Fleet, problems: Sequence[Problem], rules_namespace: str 
     if present and (too_low := sorted(_nodes_ruled_below_use(fleet, ruled))):
         notes.append(
             f"Warning: a present rule gives fewer slots than are in use on {some_of(too_low)}. "
-            "Narrow it to the pools that need it."
+            "Narrow the rule to the pools that need it."
         )
     new = [*(offer.rule.as_json() for offer in taken), *keeping]
     active = [*(rule for rule in new if rule not in present), *present]
@@ -107,7 +107,7 @@ def _present_rules(fleet: Fleet, rules_namespace: str | None) -> list[Json] | No
         in_force = {setting.config_map for decision in decisions for setting in decision.rules}
         if rules_namespace is None or namespaces - {rules_namespace} or in_force - set(map(name_of, config_maps)):
             return None
-    own = [config_map for config_map in config_maps if CHART_LABELS.items() <= labels_of(config_map).items()]
+    own = list(filter(is_of_the_chart, config_maps))
     if any(isinstance(reading, Failure) for _, reading in read_keys(own)):
         return None
     texts = (config_map.get("data", {}).get(CHART_KEY, "") for config_map in own)
@@ -192,11 +192,11 @@ def why_not_to_install(fleet: Fleet, plane: ControlPlane) -> str | None:
         return "GKE Autopilot refuses the agent's host mounts, so the chart cannot run here."
     if _is_aks_automatic(fleet):
         if not plane.serves_holder_policy and (_has_update_period(fleet) or not _is_count_mutable(fleet, plane)):
-            return "AKS Automatic allows no mutating admission before 1.36, so the chart could not hold a count here."
+            return "AKS Automatic allows no mutating admission before 1.36, so no pinned count could be protected."
     elif not any(node.expects_agent for node in nodes):
-        return "None of its nodes can run the agent, which needs Linux and a DaemonSet."
+        return "No node can run the agent, which needs Linux and a DaemonSet."
     if not _has_limited_driver(fleet):
-        return "It has no CSI driver that attaches volumes, so there is nothing to install."
+        return "No CSI driver here is known to limit the volumes of a node, so there is nothing to install."
     return None
 
 
@@ -258,19 +258,19 @@ def _dotted(release: tuple[int, int]) -> str:
 
 def _enforcement_advice(plane: ControlPlane, is_mutable: bool, needs_swap: bool, needs_webhook: bool) -> str:
     cluster = _release_of(plane)
-    controller = "`helm install` runs it by itself. With `helm template`, set controller.enabled."
+    controller = "`helm install` adds the controller by itself. With `helm template`, set controller.enabled."
     if is_mutable and needs_webhook:
-        return f"{cluster}. Its kubelets would overwrite a changed count, so the controller must hold it. {controller}"
+        return f"{cluster}. Only the controller keeps its kubelets from overwriting a CSINode count. {controller}"
     if is_mutable:
-        return f"{cluster}, and lets a count change in place."
-    cluster += ", where a count cannot change in place by default."
+        return f"{cluster}, and lets a CSINode count change in place."
+    cluster += ", where a CSINode count cannot change in place by default."
     if not needs_swap:
         return f"{cluster} The audit found no count for the agent to correct, so the agent would only report."
     advice = (
-        f"{cluster} Set agent.allowSwap, so that the agent replaces the driver's entry instead. "
+        f"{cluster} Set agent.allowSwap, so that the agent replaces the CSI driver's entry instead. "
         "Read the risk in docs/enforcement.md first."
     )
-    return f"{advice} The controller must hold the new count. {controller}" if needs_webhook else advice
+    return f"{advice} The controller must protect the new count. {controller}" if needs_webhook else advice
 
 
 def _has_update_period(fleet: Fleet) -> bool:
@@ -283,11 +283,14 @@ def _is_count_mutable(fleet: Fleet, plane: ControlPlane) -> bool:
 
 
 def _has_limited_driver(fleet: Fleet) -> bool:
-    """Whether some CSI driver attaches volumes or gives a count, even if no node runs it at present."""
-    counts = (entry for usage in fleet.nodes.values() for entry in usage.csinode.counts.items())
-    if any(count is not None or fleet.needs_attach(driver) for driver, count in counts):
+    """Whether some CSI driver gives a count, has a known limit even if no node runs it, or has refused a volume."""
+    nodes = fleet.nodes.values()
+    if any(count is not None for usage in nodes for count in usage.csinode.counts.values()):
         return True
-    return any(spec.needs_attach for spec in fleet.snapshot.csidrivers.values())
+    drivers = set(fleet.snapshot.csidrivers).union(*(usage.csinode.counts for usage in nodes))
+    if any(has_known_limit(fleet, driver) for driver in drivers):
+        return True
+    return any(fleet.refusal_of(usage, attachment) for usage in nodes for attachment in usage.attachments.values())
 
 
 def _has_count_to_correct(fleet: Fleet, problems: Sequence[Problem], rules: ChartRules) -> bool:

@@ -1,7 +1,7 @@
 """What `validate` shows: the rules in some files, and what they would do to the nodes of a cluster."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 from msgspec import to_builtins
@@ -16,6 +16,7 @@ from nodeagent.findings import CsiRecord, Finding, RuleSet
 from nodeagent.fleet.model.nodes import read_node
 from nodeagent.fleet.model.selectors import NodeIndex
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
+from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.rules import LACKS_LABEL, idle_rules, limit_warnings, misspellings
 from nodeagent.limits.answers import recorded_answer
 from nodeagent.limits.decision import Decision, decide
@@ -93,7 +94,7 @@ def _config_maps(documents: list[Located]) -> Iterator[Located]:
         if _child(document, "kind").data == "ConfigMap":
             yield document
         elif "rules" in document.children and "kind" not in document.children:
-            raise TextError(document.line, "bare rules cannot stand among manifests; put them in a ConfigMap")
+            raise TextError(document.line, "rules cannot be mixed with manifests; put the rules in a ConfigMap")
         yield from _config_maps(list(_child(document, "items").children.values()))
 
 
@@ -155,10 +156,18 @@ class Preview(Record):
 def offline_warnings(proposals: Iterable[Proposal]) -> Iterator[str]:
     """What is doubtful on any cluster."""
     for rule_set in (rule_set for proposal in proposals for rule_set in proposal.rule_sets):
-        yield from misspellings(rule_set, well_known_drivers())
+        yield from _misspelt(rule_set, well_known_drivers())
         for position, rule in enumerate(rule_set.rules, start=1):
             if (rule.reserve or 0) >= USUAL_SLOTS and rule.limit is None and not rule.has_selector:
-                yield f"{rule_set.key}, rule {position} reserves {rule.reserve} on every node, and many have no more"
+                yield (
+                    f"Rule {position} in {rule_set.key} reserves {rule.reserve} slots on every node, which leaves none "
+                    "on many machine types."
+                )
+
+
+def _misspelt(rule_set: RuleSet, drivers: Collection[str]) -> Iterator[str]:
+    for written, meant in misspellings(rule_set, drivers):
+        yield f"A rule in {rule_set.key} names the CSI driver {written}. Did you mean {meant}?"
 
 
 def preview(proposals: Sequence[Proposal], namespace: str, fleet: Fleet, nodes: Iterable[Json]) -> Preview:
@@ -177,9 +186,9 @@ def preview(proposals: Sequence[Proposal], namespace: str, fleet: Fleet, nodes: 
         if rule_set.config_map == UNNAMED:
             rule_set = RuleSet(homes.get(rule_set.key, UNNAMED), rule_set.key, rule_set.rules)
             if rule_set.key in homes:
-                notes.append(f"{rule_set.key} is taken to replace that key of ConfigMap {homes[rule_set.key]}.")
+                notes.append(f"Assuming that {rule_set.key} replaces the same key in ConfigMap {homes[rule_set.key]}.")
             else:
-                notes.append(f"{rule_set.key} is taken to add to the present rules, and to come last.")
+                notes.append(f"Assuming that {rule_set.key} is added after the present rules.")
         rule_sets.append(rule_set)
 
     proposed, parts = _inputs_by_node(rule_sets, fleet.index), {rule_set.part for rule_set in rule_sets}
@@ -193,13 +202,13 @@ def preview(proposals: Sequence[Proposal], namespace: str, fleet: Fleet, nodes: 
             unchecked.append(name_of(node))
 
     for rule_set in rule_sets:
-        warnings += misspellings(rule_set, fleet.drivers)
+        warnings += _misspelt(rule_set, fleet.drivers)
         idle = idle_rules(rule_set, fleet.index)
-        warnings += (f"{rule_set.key}, rule {position} matches no node." for position, _ in idle)
+        warnings += (f"Rule {position} in {rule_set.key} matches no node." for position, _ in idle)
     if unchecked:
         warnings += (warning for warning in offline_warnings(proposals) if warning not in warnings)
         warnings.append(
-            f"{plural(len(unchecked), 'node')} could not be checked, for want of an agent's readable report: "
+            f"{plural(len(unchecked), 'node')} could not be checked, because no agent has left a readable report: "
             f"{some_of(unchecked)}."
         )
     return Preview(changes, notes, warnings, unchecked)
@@ -254,8 +263,9 @@ def _changes(usage: NodeUsage, report: Report, inputs: Mapping[str, Input]) -> I
 
 
 def _warnings(old: Decision, new: Decision, used: int) -> tuple[str, ...]:
-    doubts = [message for _, message in limit_warnings(new, used)]
-    return tuple(dict.fromkeys([*doubts, *(warning for warning in new.warnings if warning not in old.warnings)]))
+    # The decision has its own warning of a rule that raises the limit.
+    doubts = [doubt for kind, doubt in limit_warnings(new, used) if kind is not Kind.RULE_ABOVE_DISCOVERED]
+    return (*doubts, *(warning for warning in new.warnings if warning not in old.warnings))
 
 
 class Validation(Record):
@@ -274,8 +284,9 @@ class Validation(Record):
         nodes = defaultdict(list)
         for change in self.preview.changes:
             for warning in change.warnings:
-                nodes[f"{change.driver}: {warning}"].append(change.node)
-        return [*self.preview.warnings, *(f"on {some_of(names)}, {warning}" for warning, names in nodes.items())]
+                nodes[change.driver, warning].append(change.node)
+        of_nodes = (f"For {driver} on {some_of(names)}, {warning}." for (driver, warning), names in nodes.items())
+        return [*self.preview.warnings, *of_nodes]
 
     def document(self) -> Json:
         document = {

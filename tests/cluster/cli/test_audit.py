@@ -1,6 +1,7 @@
 """`audit`, with no agent and a token that can only get and list."""
 
 import json
+import shlex
 
 import pytest
 import yaml
@@ -51,9 +52,11 @@ def hyperdisk_claim(lab):
 def test_each_planted_fault_is_found(lab):
     workloads, reader = lab.workloads, lab.reader()
     high = machine(lab, "high", "m5.large", 39)
-    machine(lab, "at-risk", "m5.large", 26)
-    machine(lab, "stranded", "m7i.large", 9)
-    machine(lab, "countless", "other", 0, "disks.example")
+    machine(lab, "idle", "m5.24xlarge", 26)
+    workloads.bound_pod([workloads.claim() for _ in range(10)], machine(lab, "at-risk", "m5.24xlarge", 26))
+    workloads.bound_pod([workloads.claim() for _ in range(2)], machine(lab, "stranded", "m7i.large", 2))
+    machine(lab, "roomy", "m7i.large", 2)
+    machine(lab, "countless", "other", 0, "csi.hetzner.cloud")
     workloads.bound_pod([hyperdisk_claim(lab)], machine(lab, "hyperdisk", "c3-standard-4", 127, GCE))
     stuck, throttled = (waiting_on(workloads, high, error) for error in ("AttachmentLimitExceeded", "Throttled"))
     leftover = workloads.attachment(high, "left", volume=workloads.volume(handle="left"), attached=True)
@@ -73,7 +76,7 @@ def test_each_planted_fault_is_found(lab):
         ("CountMissing", "countless"),
         ("SlotsStranded", "stranded"),
     ]
-    assert answer["notRead"] == {}
+    assert (answer["notRead"], answer["nodesWithRoomForInterfaces"]) == ({}, 1)
     assert lab.cli("audit", "--check", kubeconfig=reader, check=False).returncode == 1
     lab.cli("audit", "--check", "-l", "kubernetes.io/hostname=at-risk", f"--driver={GCE}", kubeconfig=reader)
 
@@ -151,7 +154,7 @@ def test_the_report_ends_with_what_to_set(lab):
     golden = (REPOSITORY / "tests/golden/audit.txt").read_text()
     (advice,) = (paragraph for paragraph in shown.split("\n\n") if paragraph not in golden)
     assert " ".join(advice.split()) == (
-        f"This cluster runs Kubernetes 1.{lab.plane.release[1]}, and lets a count change in place. "
+        f"This cluster runs Kubernetes 1.{lab.plane.release[1]}, and lets a CSINode count change in place. "
         "The chart's defaults are enough. `volume-limits audit -o values` prints a values file."
     )
 
@@ -172,15 +175,15 @@ def test_cluster_autoscaler_is_told_the_flags_that_it_lacks(lab, tag, arguments,
     lab.create("v1", "ConfigMap", {"name": "cluster-autoscaler-status", "namespace": "kube-system"})
     (autoscaler,) = audit(lab, lab.reader())["autoscalers"]
     assert [line.partition("=")[0] for line in autoscaler["settings"]] == settings
-    assert "takes a new node to have no limit" in autoscaler["believes"]
+    assert "assumes that a new node has no volume limit" in autoscaler["believes"]
 
 
 def test_a_flag_that_keeps_empty_groups_from_growing_is_a_warning(lab):
     deployment(lab, "scaler", "autoscaling/cluster-autoscaler:v1.35.1", "--enable-csi-node-aware-scheduling")
-    shown = " ".join(lab.cli("audit", "--check").stdout.split())
-    assert ("0 problems and 1 warning" in shown, "Warning: On 1.35" in shown) == (True, True)
-    (autoscaler,) = audit(lab, None)["autoscalers"]
-    assert len(autoscaler["warnings"]) == 1
+    answer = audit(lab, None, "--check")
+    ((warning,), (autoscaler,)) = answer["warnings"], answer["autoscalers"]
+    assert (warning["kind"], autoscaler["warnings"]) == ("AutoscalerMisled", [warning["message"]])
+    assert warning["commands"] == ["kubectl edit deployment -n kube-system scaler"]
 
 
 def test_autoscalers_that_the_provider_runs_are_found_too(lab):
@@ -222,6 +225,14 @@ def test_a_pod_that_a_rule_keeps_waiting_is_told_of_the_rule(lab):
     assert "1 node would have room without the override rule `limit: 1` (ConfigMap " in problem["message"]
 
 
+def test_the_printed_command_labels_forgotten_rules(lab):
+    lab.set_rules({"driver": EBS, "limit": 9}, name="forgotten", labelled=False)
+    machine(lab, "a", "m7i.large", 31)
+    (problem,) = audit(lab, None)["problems"]
+    lab.plane.kubectl(*shlex.split(*problem["commands"])[1:])
+    assert (problem["kind"], audit(lab, None)["problems"]) == ("RulesUnlabelled", [])
+
+
 def test_a_dump_keeps_the_disk_types_of_a_dynamic_class(lab):
     for pool, parameters in {"db": {}, "web": {"disk-type-preference": "pd-type"}}.items():
         name = lab.unique("class")
@@ -260,13 +271,18 @@ def test_only_the_node_pools_that_lack_something_are_told(lab):
     assert (answer["warnings"], [each["settings"] for each in answer["autoscalers"]]) == ([], [[]])
 
     lab.apply(node_pool_object("bare"))
-    machine(lab, "launched", "other", 10, **{names.NODE_POOL_LABEL: "bare"})
+    launched = machine(lab, "launched", "other", 10, **{names.NODE_POOL_LABEL: "bare"})
+    lab.workloads.bound_pod([lab.workloads.claim()], launched)
     too_large = lab.workloads.pod([lab.workloads.claim() for _ in range(12)])["metadata"]["name"]
     answer = audit(lab, lab.reader())
-    assert subjects(answer["warnings"]) == [("AutoscalerMisled", "bare")] * 2
+    assert subjects(answer["warnings"]) == [("AutoscalerMisled", "bare")]
     assert subjects(answer["problems"]) == [("AutoscalerMisled", too_large), ("PodFitsNowhere", too_large)]
     (karpenter,) = answer["autoscalers"]
-    assert (karpenter["believes"].endswith("in the template of bare:"), len(karpenter["settings"])) == (True, 1)
+    assert (karpenter["believes"].endswith("the NodePool bare:"), len(karpenter["settings"])) == (True, 1)
+
+    (command,) = answer["warnings"][0]["commands"]
+    lab.plane.kubectl(*shlex.split(command)[1:])
+    assert audit(lab, lab.reader())["warnings"] == []
 
 
 def test_the_right_to_list_karpenters_objects_is_missed_only_where_it_is_installed(lab):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from nodeagent.base.names import EBS, GCE
+from nodeagent.base.names import EBS, GCE, INSTANCE_TYPE_LABEL
 from tests.lab.golden import assert_golden
 from tests.lab.waiting import wait_for
 
@@ -47,11 +47,26 @@ def test_a_source_whose_number_is_not_the_limit_says_so(lab, setting, mark):
     assert f"  ebs: 26 ({mark})\n" in lab.cli("explain", node.name).stdout
 
 
-def test_a_node_with_no_report_or_no_node_is_a_clear_error(lab):
-    for name, cause in ((lab.node().name, "has no report"), ("absent", 'nodes "absent" not found')):
-        failed = lab.cli("explain", name, check=False)
-        assert failed.returncode == 1
-        assert cause in failed.stderr
+def test_a_node_that_does_not_exist_is_a_clear_error(lab):
+    failed = lab.cli("explain", "absent", check=False)
+    assert (failed.returncode, 'nodes "absent" not found' in failed.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(("count", "limit", "chosen"), [(39, 26, "table"), (20, 20, "csinode")])
+def test_with_no_agent_the_count_the_table_and_the_volumes_are_shown(lab, count, limit, chosen):
+    node, measured = lab.node({INSTANCE_TYPE_LABEL: "m5.large"}), lab.ec2_node()
+    node.set_entry(EBS, count)
+    lab.workloads.pod([lab.workloads.claim(handle="data")], nodeName=node.name)
+    node.list_volumes(EBS, attached=["data"])
+    measured.run_once()
+
+    bare, usual = (json.loads(lab.cli("explain", each.name, "-o", "json").stdout) for each in (node, measured))
+    (driver,) = bare["drivers"]
+    assert (bare.keys(), driver.keys()) == (usual.keys(), usual["drivers"][0].keys())
+    assert (driver["limit"], driver["chosen"], driver["count"], driver["used"]) == (limit, chosen, count, 1)
+    assert [(each["source"], each["limit"]) for each in driver["opinions"]] == [("csinode", count), ("table", 26)]
+    assert [(each["id"], each["state"]) for each in driver["devices"]] == [("data", "attached")]
+    assert "No volume-limits agent has reported" in lab.cli("explain", node.name).stdout
 
 
 def test_each_device_is_shown_as_what_it_is(lab):

@@ -59,7 +59,7 @@ def test_every_error_names_file_line_and_field(tmp_path):
         (manifest(GOOD).replace(": |", ":"), "must be text; put | after the colon"),
         (manifest("x").replace("\ndata", "\nbinaryData"), "is not base64"),
         ("kind: Secret\n", "no ConfigMap here has the label"),
-        (f"{manifest(GOOD)}---\n{GOOD}", "bare rules cannot stand among manifests"),
+        (f"{manifest(GOOD)}---\n{GOOD}", "rules cannot be mixed with manifests"),
     ],
 )
 def test_a_manifest_that_would_not_work(text, cause):
@@ -97,7 +97,7 @@ def test_a_long_value_that_many_rules_share_gives_short_errors():
 @pytest.mark.parametrize(
     ("rule", "warning"),
     [
-        ("{driver: ebs.csi.aws.com, reserve: 200}", "reserves 200 on every node"),
+        ("{driver: ebs.csi.aws.com, reserve: 200}", "reserves 200 slots on every node"),
         ("{driver: ebs.csi.aws.co, reserve: 1}", "Did you mean ebs.csi.aws.com?"),
         ("{driver: ebs.csi.aws.com, reserve: 200, nodes: [big-*]}", None),
         ("{driver: efs.csi.aws.com, reserve: 1}", None),

@@ -57,7 +57,7 @@ def test_a_pod_that_waits_for_provisioning_has_its_slots(lab):
 
     drain, room = fit(lab, "--drain", leaving.name), fit(lab, "--volumes=1", f"--driver={EBS}")
     assert (len(drain["unplaced"]), drain["waiting"], room["room"], room["waiting"]) == (2, 1, 0, 1)
-    assert "1 other pod with no node" in lab.cli("fit", "--volumes=1", f"--driver={EBS}").stdout
+    assert "1 unscheduled pod" in lab.cli("fit", "--volumes=1", f"--driver={EBS}").stdout
 
     involved = {"kind": "PersistentVolumeClaim", "namespace": workloads.namespace, "name": claim}
     event = {"metadata": {"name": claim}, "involvedObject": involved, "type": "Warning", "reason": "ProvisioningFailed"}

@@ -46,13 +46,19 @@ def test_the_manuals_examples(lab):
             spec = {"affinity": away_from(app), "containers": [container(cpu="2", memory="8Gi")]}
             running(shop, f"{app}-{name[-1]}", [zonal_claim(shop, zone)], app, name, **spec)
     add_budget(shop, "kafka", "kafka", maxUnavailable=0)
+    only_slows = add_budget(shop, "redis", "redis", maxUnavailable=1)
+    lab.api.patch(f"{only_slows}/status", {"status": {"disruptionsAllowed": 1}})
 
     def shown(*arguments):
         return lab.cli(*arguments, check=False).stdout
 
     assert_golden("fit-drain.txt", shown("fit", "--drain", "db-1"))
     assert_golden("fit-each.txt", shown("fit", "--each", "node"))
-    assert_golden("fit-add-like.txt", shown("fit", "--drain", "-l", f"{POOL}=db", "--add-like", "db-1", "--slots", "2"))
+    whole_pool = ("--drain", "-l", f"{POOL}=db", "--add-like", "db-1", "--slots", "2")
+    assert_golden("fit-add-like.txt", text := shown("fit", *whole_pool))
+    budgets = {each["budget"]: each["blocks"] for each in fit(lab, *whole_pool)["disruptionBudgets"]}
+    assert budgets == {"store/kafka": True, "store/redis": False}
+    assert {name: f"{name} allows" in text for name in budgets} == budgets
     assert_golden("fit-volumes.txt", shown("fit", "--volumes=2", f"--driver={EBS}", "--by=zone"))
     assert_golden("status-by-pool.txt", shown("status", "--by", "pool").rpartition("\n\n")[2])
 

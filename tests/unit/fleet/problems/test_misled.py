@@ -9,6 +9,7 @@ from nodeagent.findings import MachineLimit
 from nodeagent.fleet.karpenter.overlays import wanted_overlays
 from nodeagent.fleet.model.constraints import Constraints
 from nodeagent.fleet.model.karpenter import MachineTypes, Overlay, read_node_pool
+from nodeagent.fleet.model.pods import JOB, STATEFUL_SET, Owner
 from nodeagent.fleet.model.selectors import Taint, Toleration
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.workloads import CSI_AWARE_FLAG, read_autoscalers
@@ -41,9 +42,9 @@ def pools(disruption=None, **template):
 @pytest.mark.parametrize(
     ("node_pools", "words"),
     [
-        (pools(), ["to its startupTaints", "consolidates"]),
+        (pools(), ["to spec.template.spec.startupTaints", "consolidates"]),
         (pools(startupTaints=TAINT), ["consolidates"]),
-        (pools({"consolidationPolicy": "WhenEmpty"}, taints=TAINT), ["Move that to startupTaints"]),
+        (pools({"consolidationPolicy": "WhenEmpty"}, taints=TAINT), ["from taints to startupTaints"]),
         (pools({"consolidateAfter": "Never"}, startupTaints=TAINT), []),
         (pools({"budgets": [{"nodes": "0", "reasons": ["Underutilized"]}]}, startupTaints=TAINT), []),
         (pools({"budgets": [{"nodes": "0", "reasons": ["Drifted"]}]}, startupTaints=TAINT), ["consolidates"]),
@@ -52,10 +53,15 @@ def pools(disruption=None, **template):
     ],
 )
 def test_a_node_pool_is_warned_of_what_it_lacks(node_pools, words):
-    warnings = found(Kind.AUTOSCALER_MISLED, node_pools=node_pools)
+    agent = pod("agent", "", startup_taint=STARTUP_TAINT)
+    warnings = found(Kind.AUTOSCALER_MISLED, [launched()], [agent, pod("db", "x")], node_pools=node_pools)
     assert [(word in each.message, each.is_warning) for word, each in zip(words, warnings, strict=True)] == [
         (True, True)
     ] * len(words)
+
+
+def test_a_node_pool_with_no_volumes_and_no_agents_gets_no_warning():
+    assert found(Kind.AUTOSCALER_MISLED, [launched()], node_pools=pools()) == []
 
 
 def test_the_taint_must_be_the_one_that_the_agents_lift():
@@ -63,7 +69,7 @@ def test_the_taint_must_be_the_one_that_the_agents_lift():
     (warning,) = found(
         Kind.AUTOSCALER_MISLED, pods=[agent], node_pools=pools({"consolidateAfter": "Never"}, startupTaints=TAINT)
     )
-    assert "add example.com/own" in warning.message
+    assert "Add {key: example.com/own," in warning.message
 
 
 @pytest.mark.parametrize(("constraints", "warnings"), [(REQUESTING, 0), (Constraints(), 1)])
@@ -133,8 +139,10 @@ def test_so_is_one_that_only_a_node_which_it_cannot_use_would_hold(amounts, node
 )
 def test_consolidation_stays_a_risk_while_machine_types_are_unknown(node_pools, machines, warns):
     fields = {"overlays": overlays_of({"": 1000, "small": 2}), "node_pools": node_pools, "machines": machines}
-    warnings = found(Kind.AUTOSCALER_MISLED, [launched(**ADVERTISING)], **fields)
-    assert ["no node, table or rule knows" in each.message for each in warnings] == ([True] if warns else [])
+    warnings = found(
+        Kind.AUTOSCALER_MISLED, [launched(**ADVERTISING)], [pod("db", "x", constraints=REQUESTING)], **fields
+    )
+    assert ["no node, table or rule gives" in each.message for each in warnings] == ([True] if warns else [])
 
 
 def test_an_admins_overlay_that_karpenter_has_dropped_leaves_its_types_without_the_resource():
@@ -178,7 +186,7 @@ def test_cluster_autoscaler_is_misled_by_a_large_pod_and_by_slot_requests(nodes,
 def test_a_gate_that_was_switched_off_under_ready_overlays_is_a_warning(gates, knows):
     cluster = fleet([node(**ADVERTISING)], overlays=OVERLAYS)
     (karpenter,) = running("karpenter", cluster, env=[{"name": "FEATURE_GATES", "value": gates}])
-    assert (karpenter.knows_new_limits, not karpenter.warnings) == (knows, knows)
+    assert (karpenter.knows_new_limits, not karpenter.problems) == (knows, knows)
 
 
 @pytest.mark.parametrize(
@@ -195,6 +203,14 @@ def test_a_gate_that_was_switched_off_under_ready_overlays_is_a_warning(gates, k
 def test_a_request_that_nothing_serves_is_named(nodes, fields, is_leftover):
     leftovers = found(Kind.SLOT_REQUEST_LEFTOVER, nodes, [pod("db", "x", constraints=REQUESTING)], **fields)
     assert [each.subject for each in leftovers] == (["pod/shop/db"] if is_leftover else [])
+
+
+@pytest.mark.parametrize(
+    ("owner", "commands"), [(STATEFUL_SET, ("kubectl delete pod -n shop db",)), (JOB, ()), (None, ())]
+)
+def test_a_pod_is_offered_for_deletion_only_if_it_comes_back(owner, commands):
+    requesting = pod("db", "x", constraints=REQUESTING, owner=owner and Owner(owner, "db", "uid"))
+    assert [each.remedy.commands for each in found(Kind.SLOT_REQUEST_LEFTOVER, pods=[requesting])] == [commands]
 
 
 def tainted(name, *keys):

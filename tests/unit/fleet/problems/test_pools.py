@@ -57,15 +57,20 @@ def test_slots_run_out_first(given, warns):
 def test_the_warning_gives_what_is_idle_and_the_remedy():
     (problem,) = pool_problems(pool("abcd", "efg", cpu=8, attachments=[attachment("z", "n1")]))
     for words in (
-        "2 of its 2 nodes",
+        "full nodes (2 of 2)",
         "16 of 32 CPUs (50%) and 112 GiB of 128 GiB of memory (88%)",
         "First free the slots that are lost to 1 leftover attachment",
-        "types with more slots for their size",
+        "more and smaller nodes",
         "about 8 volumes",
     ):
         assert words in problem.message
     (group,) = status_of(pool("a", "b"), Selection(), "pool").document()["groups"]
     assert (group["idleCpu"], group["idleMemory"]) == (28, 112 * GIB)
+
+
+def test_the_warning_names_no_number_of_volumes_that_no_machine_holds():
+    (problem,) = pool_problems(pool("abcd", cpu=0, memory=1))
+    assert ("would fill" in problem.message, problem.remedy.commands) == (False, ())
 
 
 @pytest.mark.parametrize(

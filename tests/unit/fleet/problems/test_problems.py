@@ -1,5 +1,6 @@
 """Which problems a snapshot has."""
 
+import re
 import string
 
 import pytest
@@ -7,23 +8,30 @@ from msgspec.structs import replace
 
 from nodeagent.agent.sources import machine_limits
 from nodeagent.base.gaps import Gap, Missing
-from nodeagent.base.names import CINDER, EBS, GCE, OS_LABEL
+from nodeagent.base.names import AZURE, CINDER, EBS, GCE, OS_LABEL
 from nodeagent.cli.findings import show_problems
 from nodeagent.findings import Finding
 from nodeagent.fleet.model.nodes import AKS_HOSTED, CsiNode
 from nodeagent.fleet.model.storage import Claim, StorageClass
 from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.problems.groups import groups_of
 from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.problem import Problem
 from nodeagent.fleet.problems.remedies import rule_for_nodes_like, with_finished_rules
 from nodeagent.fleet.problems.rules import RuledLimits
 from nodeagent.fleet.problems.search import find_problems
+from nodeagent.fleet.reports.audit import audit_of
+from nodeagent.fleet.reports.parts import Selection
+from nodeagent.fleet.reports.setup import ControlPlane
 from nodeagent.limits.decision import Decision, decide
 from nodeagent.limits.enforcement import ENFORCED, EnforcementStatus
 from nodeagent.limits.inputs import Input
 from nodeagent.limits.learning import LearnedLimit
 from nodeagent.limits.volumes import ListedHandles
+from nodeagent.rules.attach_errors import Refusals, parse_refusals, well_known_drivers
 from nodeagent.rules.rule import Rule, Setting, parse_rules, settings_of
+from nodeagent.rules.signature import parse_signature
+from tests.lab import REPOSITORY
 from tests.unit.fleets import FULL, NO_ANSWER, THROTTLED, attachment, fleet, node, pod, rules, selecting
 
 PINNED = {"a": CsiNode({EBS: 2}, frozenset([EBS]))}
@@ -82,7 +90,11 @@ CASES = {
         fleet([node(decisions={}, report_problem="none", labels={AKS_HOSTED: "true"})], agents=False),
         [],
     ),
-    "stranded": (fleet([node(decisions={EBS: Decision(EBS, 2, stranded=3)})]), ["SlotsStranded"]),
+    "stranded, with room": (fleet([node(decisions={EBS: Decision(EBS, 2, stranded=3)})], [pod("db", "x")]), []),
+    "stranded and full": (
+        fleet([node(decisions={EBS: Decision(EBS, 2, stranded=3)})], [pod("db", "xy")]),
+        ["NodeFull", "SlotsStranded"],
+    ),
     "learned": (fleet([node(decisions={EBS: Decision(EBS, 2, learned=2)})]), ["LimitLearned"]),
     "starting": (fleet(pods=[pod("db", "x"), pod("late", "z", is_pending=True)]), []),
     "no room": (fleet(pods=[pod("db", "xy"), waiting("z")]), ["PodFitsNowhere"]),
@@ -104,21 +116,76 @@ def test_find_problems(given, kinds):
     assert [problem.kind for problem in find_problems(given)] == kinds
 
 
+def test_a_finding_of_a_node_or_a_rule_is_in_sentences_and_has_a_remedy():
+    found = (problem for given, _ in CASES.values() for problem in find_problems(given))
+    own = [problem for problem in found if problem.subject.startswith(("node/", "configmap/"))]
+    assert len({problem.kind for problem in own}) > 10
+    for problem in own:
+        remedy = problem.remedy
+        sentences = [problem.cause, remedy.advice, *filter(None, (problem.detail, remedy.risk, remedy.afterwards))]
+        assert [text for text in sentences if not re.fullmatch(r"([A-Z]|volume-limits).*[^.:]", text)] == []
+
+
+def test_nodes_with_one_cause_are_one_entry():
+    nodes = [node(name, failing_sources={"ebs": f"cannot read {name}"}) for name in ("first", "second")]
+    csinodes = dict.fromkeys(("first", "second"), CsiNode({EBS: 9}, frozenset([EBS]), frozenset([EBS])))
+    groups, _ = groups_of(find_problems(fleet(nodes, agents=False, csinodes=csinodes, has_holder=False)))
+    kinds = ["NoAgent", "SourceFailing", "HolderMissing", "PinLeftover"]
+    assert [(group.first.kind, len(group.problems)) for group in groups] == [(kind, 2) for kind in kinds]
+
+
 @pytest.mark.parametrize(
-    ("count", "kind"),
+    ("count", "used", "kind", "has_room"),
     [
-        (None, "CountTooHigh"),
-        (27, "CountTooHigh"),
-        (26, "CountAtRisk"),
-        (25, "CountAtRisk"),
-        (24, None),
-        (23, "SlotsStranded"),
+        (None, 0, "CountTooHigh", False),
+        (27, 0, "CountTooHigh", False),
+        (26, 21, None, True),
+        (26, 22, "CountAtRisk", False),
+        (26, 26, "CountAtRisk", False),
+        (25, 22, "CountAtRisk", False),
+        (24, 24, None, False),
+        (20, 17, None, False),
+        (20, 18, "SlotsStranded", False),
+        (0, 0, None, False),
     ],
 )
-def test_a_node_with_no_report_is_judged_by_the_table(count, kind):
+def test_a_node_with_no_report_is_judged_by_the_table(count, used, kind, has_room):
+    """m5.large holds 26 volumes, and 24 with all its network interfaces."""
     bare = node(decisions={}, report_problem="none", machine_type="m5.large")
-    given = fleet([bare], csinodes={"a": CsiNode({EBS: count})}, machines=machine_limits(["m5.large"]))
-    assert [problem.kind for problem in find_problems(given, expect_agents=False)] == ([kind] if kind else [])
+    given = fleet([bare], singles(used), csinodes={"a": CsiNode({EBS: count})}, machines=machine_limits(["m5.large"]))
+    audit = audit_of(given, Selection(), ControlPlane((1, 36), (1, 36), True), None)
+    assert [problem.kind for problem in audit.problems] == ([kind] if kind else [])
+    assert audit.document()["nodesWithRoomForInterfaces"] == has_room
+
+
+ADMINS_REFUSALS = Refusals((parse_refusals(b"{version: 1, refusals: {disks.example: [no slot left]}}"),))
+
+
+@pytest.mark.parametrize(
+    ("driver", "refusals", "is_missing"),
+    [
+        ("csi.hetzner.cloud", Refusals(), True),
+        (EBS, Refusals(), True),
+        ("disks.example", ADMINS_REFUSALS, True),
+        ("disks.example", Refusals(), False),
+        ("driver.longhorn.io", Refusals(), False),
+        ("rbd.csi.ceph.com", Refusals(), False),
+        ("linstor.csi.linbit.com", Refusals(), False),
+        ("csi.san.synology.com", Refusals(), False),
+    ],
+)
+def test_a_count_is_missed_only_where_the_platform_has_a_limit(driver, refusals, is_missing):
+    given = fleet([node(decisions={})], csinodes={"a": CsiNode({driver: None})}, refusals=refusals)
+    audit = audit_of(given, Selection(), ControlPlane((1, 36), (1, 36), True), None)
+    assert [problem.kind for problem in audit.problems] == (["CountMissing"] if is_missing else [])
+    assert audit.setup.offers_chart == is_missing
+
+
+def test_every_platform_with_a_table_or_a_signature_is_known_to_have_a_limit():
+    signatures = (REPOSITORY / "drivers/signature/platforms").glob("*.yaml")
+    drivers = {parse_signature(path.read_bytes()).driver for path in signatures}
+    assert len(drivers) > 5
+    assert drivers | {EBS, GCE, AZURE} <= well_known_drivers()
 
 
 @pytest.mark.parametrize(
@@ -157,7 +224,7 @@ LISTING_20 = {EBS: ListedHandles(frozenset(string.ascii_lowercase[:20]))}
 CUTS = {
     "at the limit": (at_risk(*singles(12)), None),
     "above it": (at_risk(*singles(20)), "on a, so 8 pods"),
-    "on another node of the type": (at_risk(*singles(13, "b")), "on b, so 1 pod"),
+    "on another node of the type": (at_risk(*singles(10), *singles(13, "b")), "on b, so 1 pod"),
     "one large pod": (at_risk(pod("db", string.ascii_lowercase[:20])), "on a, so 1 pod"),
     "pods that share a volume": (at_risk(*singles(13), pod("twin", "m")), "on a, so 2 pods"),
     "pods unread": (Fleet(replace(at_risk(listed=LISTING_20).snapshot, pods=None)), "on a, b, so 16 pods"),
@@ -224,22 +291,25 @@ def test_a_learned_limits_rule_selects_the_nodes_pool():
     ("disk_type", "answer", "offers"),
     [
         ("hyperdisk-balanced", 15, []),
-        ("hyperdisk-balanced", 10, [("5 slots", "limit: 15")]),
-        ("pd-balanced", 15, [("112 slots", "source: host")]),
+        ("hyperdisk-balanced", 10, [("5 more volumes", "limit: 15")]),
+        ("pd-balanced", 15, [("112 more volumes", "source: host")]),
     ],
 )
 def test_the_slots_that_an_agent_finds_stranded_end_where_the_disk_type_does(disk_type, answer, offers):
     decision = Decision(GCE, answer, stranded=127 - answer)
     given = fleet(
         [node(decisions={GCE: decision}, machine_type="c3-standard-4")],
-        [pod("db", "x", is_pending=True)],
-        claims={"shop/x": Claim("", "own", frozenset())},
+        [pod("db", string.ascii_lowercase[:answer], is_pending=True)],
+        claims={f"shop/{letter}": Claim("", "own", frozenset()) for letter in string.ascii_lowercase},
         classes={"own": StorageClass(GCE, False, "", disk_type=disk_type)},
         machines=machine_limits(["c3-standard-4"]),
     )
     problems = [problem for problem in find_problems(given) if problem.kind == "SlotsStranded"]
     for problem, (slots, setting) in zip(problems, offers, strict=True):
-        assert (f"has {slots} more" in problem.message, setting in str(problem.rule)) == (True, True)
+        assert (
+            f"room for {slots}. The low limit may be deliberate" in problem.message,
+            setting in str(problem.rule),
+        ) == (True, True)
 
 
 def test_a_full_node_names_what_takes_its_slots():

@@ -136,7 +136,7 @@ def test_a_dynamic_class_has_the_type_that_the_driver_chooses(
 )
 def test_stranded_slots_end_where_the_disk_type_does(cluster, storage_class, count, setting):
     cluster.node("a", C3, count)
-    cluster.running("a", storage_class)
+    cluster.running("a", storage_class, count)
     offers = [(each["kind"], each["rule"].rpartition(", ")[2]) for each in cluster.findings()]
     assert offers == ([("SlotsStranded", setting)] if setting else [])
 
@@ -144,6 +144,7 @@ def test_stranded_slots_end_where_the_disk_type_does(cluster, storage_class, cou
 @pytest.mark.parametrize(("count", "kinds"), [(37, ["SlotsStranded"]), (38, []), (39, []), (40, ["CountTooHigh"])])
 def test_a_xen_instance_holds_39_beside_its_root(cluster, count, kinds):
     cluster.node("a", "m4.xlarge", count)
+    cluster.running("a", "gp3", 36)
     assert [kind for kind, _ in found(cluster)] == kinds
 
 
@@ -158,6 +159,7 @@ def test_a_node_that_holds_more_than_the_agents_figure_keeps_its_volumes(cluster
 def test_a_windows_node_is_told_the_csi_drivers_flag(cluster, count, limit):
     cluster.node("linux", "m7i.large", 31)
     cluster.node("windows", "m5.large", count, {names.OS_LABEL: "windows"})
+    cluster.running("windows", "gp3", min(count or 22, 22))
     (finding,) = cluster.findings()
     assert finding["message"].endswith(f"set its limit to {limit} with the EBS driver's flag --volume-attach-limit")
     assert (finding["rule"], cluster.values()) == (None, {"agent": {"waitForDrivers": [EBS]}})
@@ -200,8 +202,9 @@ def test_swaps_stay_on_where_a_count_has_been_swapped(cluster):
         ("1.27", {}, "needs Kubernetes 1.28 or later"),
         ("1.36", {"name": "gk3-shop-pool-1"}, "GKE Autopilot"),
         ("1.34", {"taints": [HOSTED]}, "AKS Automatic allows no mutating admission"),
-        ("1.36", {"labels": {names.OS_LABEL: "windows"}}, "None of its nodes"),
-        ("1.34", {"driver": "files.example", "count": None}, "no CSI driver"),
+        ("1.36", {"labels": {names.OS_LABEL: "windows"}}, "No node can run"),
+        ("1.34", {"driver": "files.example", "count": None}, "No CSI driver"),
+        ("1.34", {"driver": "driver.longhorn.io", "count": None}, "No CSI driver"),
     ],
 )
 def test_a_cluster_that_cannot_use_the_chart_is_offered_nothing_of_it(tmp_path, release, node, reason):
@@ -212,7 +215,7 @@ def test_a_cluster_that_cannot_use_the_chart_is_offered_nothing_of_it(tmp_path, 
     for output in ("text", "html"):
         shown = " ".join(cluster.audit("-o", output)[1].split())
         assert reason in shown
-        offers = ("allowSwap", "startupTaint", "-o values", "An agent corrects", "lifts")
+        offers = ("allowSwap", "startupTaint", "-o values", "Install volume-limits", "lifts")
         assert [words for words in offers if words in shown] == []
 
 

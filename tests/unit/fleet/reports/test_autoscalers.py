@@ -94,7 +94,7 @@ def test_an_image_with_no_version_is_taken_to_match_the_cluster(tag, cluster, se
     ],
 )
 def test_the_flag_earns_a_warning_where_it_stops_scaling_from_zero(tag, arguments, warnings):
-    assert len(found(tag, arguments).warnings) == warnings
+    assert len(found(tag, arguments).problems) == warnings
 
 
 @pytest.mark.parametrize(("cluster", "prefix"), [((1, 28), "ignore-taint"), ((1, 29), "startup-taint")])

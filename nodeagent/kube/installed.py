@@ -29,10 +29,10 @@ def why_quota_is_down(api: ApiReader, namespace: str) -> str | None:
         namespace_of_webhook = _namespace_behind(api, VALIDATING_WEBHOOKS, SLOTS_WEBHOOK, namespace)
     except NoAccessError as error:
         if not isinstance(error, NotSavedError) and _lacks_marker(api, namespace):
-            return "quota's webhook is not installed, or its controller has never run. Check that quota.enabled is set"
+            return "the quota webhook is not installed, or its controller has never run"
         namespace_of_webhook = namespace
     if namespace_of_webhook is None:
-        return "quota's webhook is not installed, so pods pass unchecked. Set quota.enabled"
+        return "the quota webhook is not installed, so pods are admitted unchecked"
     if _lacks_leader(api, namespace_of_webhook):
         return "no controller is working, so pods with volumes are refused, or pass unchecked if the mode is warn"
     return None

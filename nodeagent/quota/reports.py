@@ -9,7 +9,8 @@ from nodeagent.base import names
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.fleet.problems.kinds import Kind
-from nodeagent.fleet.problems.problem import Problem, by_severity
+from nodeagent.fleet.problems.problem import Problem, Remedy, by_severity, kubectl
+from nodeagent.fleet.problems.search import controller_down
 from nodeagent.quota.objects import ProjectQuota, ResourceQuota, only_warns
 from nodeagent.quota.projects import Prospect, amount_text
 from nodeagent.quota.slots import PodUse, SlotCounter, misspelling_hint, slot_keys
@@ -40,12 +41,12 @@ class SlotQuotas(Record):
         problems = []
         if self.outage:  # A project's grants wait for the controller whatever its mode.
             all_warn = not self.has_projects and all(only_warns(quota) for quota in self.quotas if slot_keys(quota))
-            problems.append(Problem(Kind.CONTROLLER_DOWN, self.outage, subject="controller", only_warns=all_warn))
+            problems.append(controller_down(self.outage, "controller", all_warn))
         for quota in self.quotas:
             hints = filter(None, map(misspelling_hint, quota.spec.hard))
-            problems += (
-                Problem(Kind.QUOTA_KEY_MISSPELT, hint, subject=f"resourcequota/{quota.metadata.key}") for hint in hints
-            )
+            edit = kubectl("edit", "resourcequota", "-n", quota.metadata.namespace, quota.metadata.name)
+            remedy, subject = Remedy("Correct the key", (edit,)), f"resourcequota/{quota.metadata.key}"
+            problems += (Problem(Kind.QUOTA_KEY_MISSPELT, f"The key {hint}", remedy, subject=subject) for hint in hints)
         return problems
 
     def document(self) -> Json:

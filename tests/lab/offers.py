@@ -123,6 +123,12 @@ def troubled_fleet(lab):
     team.attachment(full, "promised-pv1", volume="promised-pv1", attached=True)
     stuck = team.pod([refused], nodeName=full.name)
     team.pod([attached], nodeName=full.name)
+    # A count is judged only on a node that is not cordoned, and a low count only where it is used up.
+    high, low = (lab.node(labels, name=f"promised-{name}") for name in ("high", "low"))
+    for node, count in ((high, 39), (low, 1)):
+        node.set_entry(EBS, count)
+        lab.api.patch(node.path, {"spec": {"taints": [{"key": "reserved", "effect": "NoSchedule"}]}})
+    team.pod([team.claim()], nodeName=low.name)
     too_large = team.pod(team.wait_until_refused(None, 4))
     wait_for(lambda: outcome(lab.api.get(f"{team.pods_path}/{too_large['metadata']['name']}")), "refused")
 

@@ -30,7 +30,7 @@ from nodeagent.controller.karpenter.overlays import (
     why_stale,
 )
 from nodeagent.controller.manager import Manager
-from nodeagent.fleet.karpenter.overlays import pauses_in
+from nodeagent.fleet.karpenter.overlays import Pause, pauses_in
 from nodeagent.fleet.karpenter.requests import (
     ClaimAndAccess,
     NewPodVolumes,
@@ -72,7 +72,7 @@ class SlotRequests:
         self._claims = manager.cache.view(CLAIMS, read_claim_and_access)
         self._volumes = manager.cache.view(PERSISTENT_VOLUMES, read_volume)
         self._classes = manager.cache.view(STORAGE_CLASSES, read_class)
-        self._pauses: Mapping[str, str | None] = {}  # By CSI driver, why its requests are paused, if they are.
+        self._pauses: Mapping[str, Pause | None] = {}  # By CSI driver, why its requests are paused, if they are.
         self._reconciled_at = 0.0
         self._agentless_nodes: list[Node] = []
         self._other_nodes: list[Node] = []

@@ -38,7 +38,7 @@ def test_a_refusal_becomes_the_limit_until_more_attach(attaching_lab):
     assert "-251  learned: the cloud refused a volume with 5 attached" in attaching_lab.cli("explain", node.name).stdout
 
     named = problems(attaching_lab)
-    assert (named["LimitLearned"]["rule"], "That is a guess" in named["LimitLearned"]["message"]) == (None, True)
+    assert (named["LimitLearned"]["rule"], "This limit is a guess" in named["LimitLearned"]["message"]) == (None, True)
     stuck = named["PodStuck"]["message"]
     assert ("no more\\x1b[2J" in stuck, "x" * 700 in stuck) == (True, False)
     assert stuck.endswith(
@@ -150,7 +150,7 @@ def test_a_learned_limit_is_shown_and_planned_with_while_its_trial_reaches_the_d
     lab.api.patch(node.path, {"metadata": {"annotations": {REPORT_ANNOTATION: report}}})
     node.run_once()
     assert node.count() == 6
-    assert "is on trial now" in problems(lab)["LimitLearned"]["message"]
+    assert "is testing now" in problems(lab)["LimitLearned"]["message"]
     assert "refused a volume with 2 attached; on trial" in lab.cli("explain", node.name).stdout
     assert json.loads(lab.cli("fit", "--volumes=1", f"--driver={EBS}", "-ojson").stdout)["room"] == 2
 

@@ -41,7 +41,7 @@ def of_kind(fleet, kind):
 
 def test_the_page_opens_on_the_problems_and_draws_the_slots_of_the_report(browser, model, tmp_path):
     browser.open(page_of(with_a_stuck_pod(fleet_like(model, 3)), tmp_path, "status", "--by=zone"))
-    assert browser.each("h1") == ["1 pod waits for a volume, 3 warnings"]
+    assert browser.each("h1") == ["1 pod waits for a volume, 2 warnings"]
     assert browser.each("h2") == ["Problems", "Nodes", "Warnings", "By zone"]
     (problem,) = browser.each("article.bad")
     assert all(words in problem for words in ("pod/shop/ledger-0", REFUSAL, "Fix"))

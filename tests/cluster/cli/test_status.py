@@ -96,7 +96,7 @@ def test_each_thing_that_needs_a_person_is_named(lab):
     }
     load = f"0 volumes of {EBS} attached and 1 refused and 2 waiting, with a limit of 2"
     assert f"{overfull.name} is full. It has {load}" in found["PodStuck", stuck]
-    assert found["RuleMatchesNoNode", "configmap/overrides"] == "key rules.yaml, rule 2 matches no node"
+    assert "matches no node. It is rule 2 in rules.yaml" in found["RuleMatchesNoNode", "configmap/overrides"]
 
     lab.set_rules({"driver": EBS, "instanceTypes": "z9.*", "limit": 5}, {"driver": "ebs.csi.aws.con", "limit": 5})
     unknown.run_once()
@@ -336,4 +336,4 @@ def test_a_misfit_ends_no_quota_report_or_explanation(lab, monkeypatch, field):
     monkeypatch.setattr("gc.disable", lambda: None)
     for command in (["quota"], ["quota", "--in", namespace], ["explain", node.name], ["explain", f"pod/{pod}"]):
         done = cli(*command, f"--kubeconfig={lab.plane.kubeconfig}")
-        assert done.exception is None or "has no report" in done.stderr, (command, done.exc_info)
+        assert done.exception is None, (command, done.exc_info)

@@ -131,7 +131,7 @@ def test_a_key_without_its_middle_gets_the_right_one_suggested(quota_lab):
     team = Team(quota_lab)
     assert f"write {SLOTS}" in team.kubectl("create", "quota", "slip", f"--hard=volumelimits.io/{EBS}=1")
     (problem,) = json.loads(quota_lab.cli("quota", "--in", team.namespace, "-ojson").stdout)["problems"]
-    assert problem["message"].endswith(f"write {SLOTS}")
+    assert f"write {SLOTS}. " in problem["message"]
     assert problem in json.loads(quota_lab.cli("quota", "-ojson").stdout)["problems"]
 
 

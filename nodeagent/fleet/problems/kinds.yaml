@@ -155,8 +155,8 @@ SlotsStranded:
 NodeFull:
   summary: full, with slots that no pod uses
   means: >-
-    A node is full, and loses slots to leftover VolumeAttachments, to disks that Kubernetes did not attach, or to a CSI
-    driver that reports too low a limit.
+    A node is full, and loses slots to disks that Kubernetes did not attach, or to a CSI driver that reports too low a
+    limit.
   do: Run `volume-limits explain NODE`, which lists what takes each slot.
   page: troubleshooting.md#a-limit-is-lower-than-expected
 AttachmentLeftover:

@@ -12,12 +12,12 @@ from nodeagent.base.text import byte_size, plural
 from nodeagent.fleet.model.constraints import CPU, MEMORY
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.usage import PIN_LEFTOVER, Fleet, NodeUsage
-from nodeagent.fleet.model.waste import Idle, idle_on, lost_slots
+from nodeagent.fleet.model.waste import NEARLY_FULL, Idle, idle_on, lost_on, lost_slots
 from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.problem import Problem, Remedy, sentences
 from nodeagent.fleet.problems.remedies import (
     LIST_CONTROLLERS,
-    explain_command,
+    explain_node_command,
     node_problem,
     read_agent_log,
     start_agent,
@@ -29,7 +29,6 @@ from nodeagent.limits.enforcement import OBSERVE_ONLY, EnforcementStatus
 from nodeagent.limits.inputs import part_of
 from nodeagent.limits.learning import LearnedLimit
 
-NEARLY_FULL = 0.9  # A share of a node's slots.
 MUCH = 1 / 3  # A share of the CPU, and of the memory.
 MOST_SLOTS = 128  # No machine type in the tables has more.
 
@@ -108,10 +107,19 @@ def _problems_of_a_settled_node(fleet: Fleet, usage: NodeUsage, broken_keys: Con
         if decision.driver in usage.drivers:
             yield from _limit_problems(fleet, usage, decision)
     for driver in sorted(usage.drivers):
-        if usage.free(driver) == 0 and (lost := lost_slots([usage], driver)):
+        if usage.free(driver) == 0 and _loses_slots_for_good(usage, driver):
+            lost = lost_slots([usage], driver)
             cause = f"The node has no free slot for {driver}, and no pod uses some of its slots"
-            remedy = Remedy("See what takes each slot, and free the slots that no pod needs", (explain_command(node),))
+            remedy = Remedy(
+                "See what takes each slot, and free the slots that no pod needs", (explain_node_command(node),)
+            )
             yield node_problem(node, Kind.NODE_FULL, cause, remedy, driver, detail=f"Slots are lost to {lost}")
+
+
+def _loses_slots_for_good(usage: NodeUsage, driver: str) -> bool:
+    """Every pod's end leaves an attachment for a moment, and one that stays has a finding of its own."""
+    lost = lost_on(usage, driver)
+    return bool(lost.disks or lost.stranded)
 
 
 def _end_leftover_pin(fleet: Fleet, usage: NodeUsage) -> Remedy:
@@ -149,7 +157,7 @@ def _not_enforced(fleet: Fleet, usage: NodeUsage, driver: str, verdict: Enforcem
         detail = f"The reason is {verdict.reason}: {verdict.message}"
         return node_problem(node, Kind.NOT_ENFORCED, cause, start_agent(fleet, usage), driver, detail=detail)
     why, advice = _WHY_NOT_ENFORCED[verdict.reason]
-    remedy = Remedy(f"{advice}. To see what the agent reports, run", (explain_command(node),))
+    remedy = Remedy(f"{advice}. To see what the agent reports, run", (explain_node_command(node),))
     count = usage.csinode.counts.get(driver)
     detail = f"The limit is {usage.limit(driver).published}, and the CSINode count is {count}" if count else ""
     return node_problem(
@@ -160,7 +168,7 @@ def _not_enforced(fleet: Fleet, usage: NodeUsage, driver: str, verdict: Enforcem
 def _settle_doubt(fleet: Fleet, node: Node, decision: Decision, kind: Kind) -> Remedy:
     if kind is Kind.LIMIT_BELOW_USE:
         advice = "Move pods off the node, or raise its limit. To see how the limit came about, run"
-        return Remedy(advice, (explain_command(node),))
+        return Remedy(advice, (explain_node_command(node),))
     if kind is Kind.RULE_ABOVE_DISCOVERED:
         config_maps = [rule.config_map for rule in decision.rules if rule.field == "limit"]
         return change_rules(fleet, "Unless the machine holds that many volumes, lower the rule's `limit`", config_maps)

@@ -41,7 +41,7 @@ def node_problem(
     return Problem(kind, cause, remedy, driver, f"node/{node.name}", node.name, offered, detail)
 
 
-def explain_command(node: Node) -> str:
+def explain_node_command(node: Node) -> str:
     return shlex.join(["volume-limits", "explain", node.name])
 
 

@@ -78,7 +78,7 @@ CASES = {
     "hung within the limit": (late("x", attachment("z", error=NO_ANSWER, age=120)), ["AttachFailing"]),
     "hung behind a detach": (
         late("xy", attachment("z", error=NO_ANSWER, age=120), attachment("w", deleted_at=1)),
-        ["AttachFailing", "DetachFailing", BELOW, "NodeFull"],
+        ["AttachFailing", "DetachFailing", BELOW],
     ),
     "Windows": (fleet([node(decisions={}, report_problem="none", labels={OS_LABEL: "windows"})], agents=False), []),
     "virtual": (

@@ -1,4 +1,4 @@
-"""Seeded random histories of storage faults on the real controllers, each look at them judged against the objects alone.
+"""Seeded random histories of storage faults on the real controllers. Each look is judged by the objects alone.
 
 Every workload but the innocent ones can only ever wait for a volume: one node always has room and is never touched.
 """
@@ -215,7 +215,7 @@ def _problems(snapshot, events):
 
 
 def _pending_pods(api, namespaces, later):
-    """By uid, the pods that have waited two minutes, and whether for something else. This uses none of the diagnosis."""
+    """By uid, the pods that have waited two minutes, and whether for no volume. This uses none of the diagnosis."""
     reasons = {reason for (reason, _), _ in OBSTACLES.values()}
     obstructed = {event["involvedObject"].get("uid") for event in api.items(EVENTS) if event["reason"] in reasons}
     pending = {}

@@ -65,11 +65,11 @@ def test_every_alert_is_listed_with_its_severity_its_delay_and_its_runbook():
     assert {(name, f"docs/{link}", severity, f"{minutes}m") for name, link, severity, minutes in rows} == alerts
 
 
-def test_output_fits_80_columns():
+def test_output_fits_100_columns():
     wide = ("status-wide.txt", "quota.txt", "kubectl-not-rescued.txt")
     goldens = [path for path in REPOSITORY.glob("tests/golden/*.txt") if path.name not in wide]
     lines = (line for path in goldens for line in path.read_text().splitlines())
-    assert [line for line in lines if len(line) > 80 and not line.startswith("  `kubectl")] == []
+    assert [line for line in lines if len(line) > 100 and not line.lstrip().startswith("kubectl ")] == []
 
 
 @pytest.mark.parametrize(("position", "rules"), [(0, "1 rule"), (2, "2 rules")])

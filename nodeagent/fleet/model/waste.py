@@ -8,8 +8,6 @@ from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.model.constraints import CPU, MEMORY
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 
-NEARLY_FULL = 0.9  # A share of a node's slots.
-
 
 class Idle(Record):
     amount: int

@@ -161,8 +161,8 @@ NodeFull:
   page: troubleshooting.md#a-limit-is-lower-than-expected
 AttachmentLeftover:
   summary: a slot is taken for no pod
-  means: A volume takes a slot on a node for no pod, and either nothing is detaching it or the node is nearly full.
-  do: If it stays, read the log of the CSI driver's controller plugin.
+  means: A VolumeAttachment takes a slot for no pod. The Node does not list its volume, so Kubernetes will not detach it.
+  do: Make sure that the node has not mounted the volume. Only then delete the VolumeAttachment.
   page: stuck-pods.md#the-old-node-does-not-let-go
 
 SlotsRunOutFirst:

@@ -12,7 +12,7 @@ from nodeagent.base.text import byte_size, plural
 from nodeagent.fleet.model.constraints import CPU, MEMORY
 from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.usage import PIN_LEFTOVER, Fleet, NodeUsage
-from nodeagent.fleet.model.waste import NEARLY_FULL, Idle, idle_on, lost_on, lost_slots
+from nodeagent.fleet.model.waste import Idle, idle_on, lost_on, lost_slots
 from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.problem import Problem, Remedy, sentences
 from nodeagent.fleet.problems.remedies import (
@@ -29,6 +29,7 @@ from nodeagent.limits.enforcement import OBSERVE_ONLY, EnforcementStatus
 from nodeagent.limits.inputs import part_of
 from nodeagent.limits.learning import LearnedLimit
 
+NEARLY_FULL = 0.9  # A share of a node's slots.
 MUCH = 1 / 3  # A share of the CPU, and of the memory.
 MOST_SLOTS = 128  # No machine type in the tables has more.
 
@@ -117,7 +118,7 @@ def _problems_of_a_settled_node(fleet: Fleet, usage: NodeUsage, broken_keys: Con
 
 
 def _loses_slots_for_good(usage: NodeUsage, driver: str) -> bool:
-    """Every pod's end leaves an attachment for a moment, and one that stays has a finding of its own."""
+    """Leftover attachments do not count: every pod's end leaves one for a moment."""
     lost = lost_on(usage, driver)
     return bool(lost.disks or lost.stranded)
 

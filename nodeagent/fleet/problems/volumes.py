@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.model.pods import LIMIT_EXCEEDED
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
-from nodeagent.fleet.model.waste import NEARLY_FULL
+from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.problem import HeldBy, Problem, Remedy, explain_command
 from nodeagent.fleet.problems.waits.dead import (
@@ -31,8 +31,9 @@ def attachment_problems(fleet: Fleet, in_a_pods_way: Container[str | None]) -> I
             yield replace(wait, subject=f"volumeattachment/{attachment.name}", node=attachment.node, only_warns=True)
     for usage in fleet.nodes.values():
         for volume, attachment in usage.attachments.items():
-            if not usage.is_shared(volume) and attachment.name not in in_a_pods_way and attachment.name not in named:
-                yield from _leftover(fleet, usage, attachment)
+            is_named = attachment.name in in_a_pods_way or attachment.name in named
+            if not is_named and _is_left_over(fleet, usage, volume, attachment):
+                yield _leftover(attachment)
 
 
 def _trouble_of(fleet: Fleet, attachment: Attachment) -> Problem | None:
@@ -59,21 +60,23 @@ def _volume_name(attachment: Attachment) -> str:
     return f"Volume {attachment.persistent_volume}" if attachment.persistent_volume else "An inline volume"
 
 
-def _leftover(fleet: Fleet, usage: NodeUsage, attachment: Attachment) -> Iterator[Problem]:
-    """After every pod's end its volume stays in use for some seconds, and is then detached. Neither is a fault."""
-    node, driver = attachment.node, attachment.driver
-    if attachment.is_deleted or attachment.created > fleet.snapshot.taken_at:
-        return
-    if is_in_use_on_a_ready_node(fleet, attachment):
-        if usage.used(driver) < NEARLY_FULL * usage.limit(driver).usable:
-            return
-        cause = "A volume that no pod uses is still mounted on a node that is nearly full"
-        remedy = Remedy("If this lasts, read the logs of the node's kubelet and of the CSI driver's node plugin")
-    else:
-        cause = "A volume takes a slot for no pod, and nothing is detaching it"
-        remedy = force_detach([attachment], "this lasts, and that the node has unmounted the volume")
-    subject, detail = f"volumeattachment/{attachment.name}", f"{_volume_name(attachment)} of {driver} is on {node}"
-    yield Problem(Kind.ATTACHMENT_LEFTOVER, cause, remedy, driver, subject, node, detail=detail)
+def _is_left_over(fleet: Fleet, usage: NodeUsage, volume: Volume, attachment: Attachment) -> bool:
+    """After every pod's end, the Node lists its volume for some seconds more, and then a detach begins."""
+    if usage.is_shared(volume) or attachment.is_deleted or attachment.created > fleet.snapshot.taken_at:
+        return False
+    return not usage.node.lists_as_attached(volume) and not is_in_use_on_a_ready_node(fleet, attachment)
+
+
+def _leftover(attachment: Attachment) -> Problem:
+    return Problem(
+        Kind.ATTACHMENT_LEFTOVER,
+        "A VolumeAttachment takes a slot for no pod, and nothing is detaching it",
+        force_detach([attachment], "this lasts, and that the node has not mounted the volume"),
+        attachment.driver,
+        f"volumeattachment/{attachment.name}",
+        attachment.node,
+        detail=f"{_volume_name(attachment)} of {attachment.driver} is on {attachment.node}",
+    )
 
 
 def volume_problems(fleet: Fleet) -> Iterator[Problem]:

@@ -1,5 +1,6 @@
 """What a set of saved objects has, and what it lacks. A dump says so itself, and other files only give clues."""
 
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Set
@@ -8,6 +9,7 @@ from nodeagent.base import names
 from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.records import Record
 from nodeagent.base.text import plural, some_of
+from nodeagent.fleet.model.nodes import read_node
 from nodeagent.fleet.model.pods import ENDED_PHASES
 from nodeagent.kube.saved import kinds
 from nodeagent.kube.saved.files import Contents, Store
@@ -175,6 +177,10 @@ class _Clues:
         }
         return (kind for kind in is_named if kind not in there and kinds.POD in there and not is_named[kind]())
 
+    def _is_virtual(self, node_name: str) -> bool:
+        """Such a node has no CSINode."""
+        return read_node(json.loads(self._store.find(kinds.NODE, node_name) or "{}")).is_virtual
+
     def _waits_for_a_class(self) -> bool:
         claims = self._store.values_of(kinds.CLAIM, "spec.volumeName", "spec.storageClassName")
         return any(storage_class and not volume for volume, storage_class in claims)
@@ -194,7 +200,7 @@ class _Clues:
             cause = "the files lack managedFields. Add --show-managed-fields"
             yield "when volumes were attached, and which pods name their own node", cause
         nodes, csinodes = (store.values_of(kind, "metadata.name") for kind in (kinds.NODE, kinds.CSI_NODE))
-        if csinodes and (bare := sorted(str(name) for (name,) in nodes - csinodes)):
+        if csinodes and (bare := sorted(str(name) for (name,) in nodes - csinodes if not self._is_virtual(str(name)))):
             yield "the counts of some nodes", f"the files have no CSINode for {some_of(bare)}"
 
         holders = (kinds.POLICY, kinds.MUTATING_WEBHOOKS)

@@ -108,12 +108,15 @@ class Waits:
 
     def _without_a_known_cause(self, pod: Pod) -> Problem | None:
         verdict = pod.startup.scheduler_says
-        if verdict and not blames_a_volume(verdict):
+        if verdict and (not blames_a_volume(verdict) or self._lacks_only_room(pod)):
             return None
         wait = unexplained(self._fleet, pod)
         if self._now < attached_at(self._fleet, pod) + USUAL_MOVE_SECONDS:
             return delayed(f"The volume is attached to {pod.node}, and is being mounted", wait.driver)
         return wait
+
+    def _lacks_only_room(self, pod: Pod) -> bool:
+        return self._sees_the_cluster and pod.key not in self._fleet.provisioning and self._unplaced.lacks_room(pod)
 
     def _may_stay(self, pod: Pod) -> bool:
         """Whether it may keep its volumes and its name, so that no replacement is made that could wait."""
@@ -174,7 +177,7 @@ class Waits:
                 return wait
         error = own.error if own else None
         if (error is None or error.is_the_attachers_own) and (missing := driver_missing(usage, volume.driver)):
-            return replace(missing, due_after=0) if error else missing
+            return replace(missing, due_after=0) if error and not self._fleet.is_new(node) else missing
         if failure:
             return attach_failing(
                 failure, location, wanted.access, location is not None and _is_stray(wanted, location)

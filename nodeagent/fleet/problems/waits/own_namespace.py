@@ -11,7 +11,7 @@ from nodeagent.fleet.problems.problem import Problem, Remedy, explain_command
 from nodeagent.fleet.problems.waits.attaches import attach_error
 from nodeagent.fleet.problems.waits.held import held_by_pod
 from nodeagent.fleet.problems.waits.mounts import mount_failing
-from nodeagent.fleet.problems.waits.symptom import only_driver_of, quoted_verdict
+from nodeagent.fleet.problems.waits.symptom import blames_only_volumes, only_driver_of, quoted_verdict
 from nodeagent.fleet.problems.waits.wait import START_THE_PLUGIN, VolumeLocation, WantedVolume
 from nodeagent.rules.attach_errors import cause_in
 
@@ -66,6 +66,6 @@ def _by_the_verdict(pod: Pod) -> Iterator[Problem]:
     if pod.is_short_of_slots:
         cause = "The nodes that the pod could use have as many volumes as they can attach"
         yield Problem(Kind.POD_FITS_NOWHERE, cause, Remedy("Have an admin add a node"), detail=detail, due_after=0)
-    elif any(words in verdict for words in _ELSEWHERE):
+    elif any(words in verdict for words in _ELSEWHERE) and blames_only_volumes(verdict):
         cause = "No node that can take the pod is where the pod's volume is"
         yield Problem(Kind.VOLUME_HAS_NO_NODE, cause, Remedy("Have an admin add a node there"), detail=detail)

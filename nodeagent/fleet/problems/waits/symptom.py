@@ -45,6 +45,11 @@ def blames_a_volume(verdict: str) -> bool:
     return bool(_OF_A_VOLUME.search(_OF_SOMETHING_ELSE.sub("", without_preemption(verdict))))
 
 
+def blames_only_volumes(verdict: str) -> bool:
+    """Like `blames_a_volume`, but False if some node lacked room. That may have been the only node that mattered."""
+    return blames_a_volume(verdict) and "Insufficient " not in verdict
+
+
 def quoted_verdict(pod: Pod) -> str:
     return f'The scheduler says: "{brief(pod.startup.scheduler_says)}"'
 
@@ -57,7 +62,7 @@ def first_waited_at(fleet: Fleet, pod: Pod) -> float:
     if pod.node:  # The pod's status has lost the verdict.
         refusals = [event for event in fleet.snapshot.events.get(pod.uid, ()) if event.reason == FAILED_SCHEDULING]
         verdict = refusals[-1].message if refusals else ""
-    if blames_a_volume(verdict):
+    if blames_only_volumes(verdict):
         return pod.created
     begun = [at for entry in pod.volumes if (at := provisioning_began_at(fleet, entry.claim)) and at >= pod.created]
     return min(begun, default=pod.bound_at or fleet.snapshot.taken_at)

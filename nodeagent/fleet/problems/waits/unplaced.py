@@ -53,6 +53,16 @@ class Unplaced:
                 return self._fits_nowhere(pod, shortage)
         return self._kept_off_for_a_driver(pod)
 
+    def lacks_room(self, pod: Pod) -> bool:
+        """Whether other pods alone keep it off the nodes where its volumes are, as by their requests of CPU.
+
+        The scheduler then blames the volumes for all other nodes, though it is room that the pod waits for.
+        """
+        placement = self._placement
+        with placement.without_pods([pod]):
+            pod_info = placement.pod_info(pod)
+            return bool(placement.eligible(pod_info)) and not placement.nodes_passing_filters(pod_info)
+
     def _without_a_node_there(self, pod: Pod, shortage: Shortage) -> Problem | None:
         storage, selected = self._fleet.snapshot.storage, self._placement.eligibility.selected
         places = {entry: selectors for entry in pod.volumes if (selectors := storage.topology_of(entry, False))}
@@ -72,8 +82,8 @@ class Unplaced:
         if closed := self._all_closed(pod, there):
             which = "which is" if _is_one_node(every_selector) else "where every node is"
             return self._no_node(pod, f"{opening}, {which} {closed[0]}", claims, closed[1])
-        # It is the volume that keeps the pod waiting only if some other node would take the pod.
-        otherwise = self._placement.nodes_passing_filters(self._placement.pod_info(replace(pod, volumes=())))
+        # A taint or a selector is the volume's fault only if it leaves the pod some other node.
+        otherwise = self._placement.eligible(self._placement.pod_info(replace(pod, volumes=())))
         if otherwise and not otherwise & there and blames_a_volume(pod.startup.scheduler_says):
             remedy = Remedy("Add a node there that the pod can use, or change what keeps the pod off the present ones")
             is_unselected = VOLUME_TOPOLOGY in shortage.decided_by

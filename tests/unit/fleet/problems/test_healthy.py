@@ -1,5 +1,6 @@
 """A healthy cluster gets no problem and no warning, and the same cluster with one fault gets a finding."""
 
+import json
 from collections import Counter
 
 import pytest
@@ -24,6 +25,12 @@ def test_a_healthy_cluster_is_silent(tmp_path, seed):
     assert findings(bare, tmp_path, "audit") == []
     assert findings(installed, tmp_path, "audit") == []
     assert findings(installed, tmp_path, "status") == []
+
+
+def test_so_is_one_that_kubectl_saved_though_virtual_nodes_have_no_csinode(tmp_path):
+    cluster = next(each for seed in SEEDS if "node: type" in traits_of(each := HealthyCluster(seed, has_agents=False)))
+    (tmp_path / "saved.json").write_text(json.dumps({"kind": "List", "items": cluster.objects}))
+    assert "no CSINode" not in str(report_from(tmp_path / "saved.json", "audit"))
 
 
 def traits_of_node(node, cluster):

@@ -129,6 +129,7 @@ CASES = {
     "words of a later release": ("WaitUnexplained", refused("3 node(s) cannot serve this volume's tier")),
     "behind many taints": ("WaitUnexplained", refused(f"{MANY_TAINTS}, 1 node(s) had no available disk")),
     "a node after a long wait for CPU": (None, bound(since=5), told("FailedScheduling", "3 Insufficient cpu")),
+    "for CPU in its zone": (None, bound(since=5), told("FailedScheduling", f"1 Insufficient cpu, {WRONG_PLACE}")),
     "after one for a volume": ("VolumeDelayed", bound(since=5), told("FailedScheduling", WRONG_PLACE)),
     "after slow provisioning": ("VolumeDelayed", bound(since=5), told("Provisioning", age=130, subject="shop/data")),
     "after quick provisioning": (None, bound(since=5), told("Provisioning", age=9, subject="shop/data")),
@@ -182,8 +183,8 @@ def test_no_wait_is_lost_without_the_known_errors(case, tmp_path):
         (
             [*node(), *node("b", "south", cpu="1"), *zonal()],
             refused(f"1 Insufficient cpu, {WRONG_PLACE}", **CPU),
-            "VolumeHasNoNode",
-            "has too little cpu",
+            None,
+            "",
         ),
         ([*node(cpu="1"), *node("b", "south", cpu="1"), *zonal()], refused("2 Insufficient cpu", **CPU), None, ""),
         (

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol, Self, TypeVar
@@ -42,7 +43,7 @@ def echo_line(text: str = "", indent: int = 0) -> None:
 
 def echo_paragraph(text: str, indent: int = 0, colour: str | None = None, label: str = "") -> None:
     """Wraps the text. `label` stands before its first line, and the other lines are indented as far."""
-    width = min(shutil.get_terminal_size((WIDTH, 0)).columns, WIDTH)
+    width = min(shutil.get_terminal_size().columns, WIDTH) if sys.stdout.isatty() else WIDTH
     for position, line in enumerate(wrapped(text, width - indent - len(label))):
         labelled = (" " * len(label) if position else label) + line
         echo_line(coloured(labelled, colour) if colour else labelled, indent)

@@ -254,7 +254,7 @@ QuotaKeyMisspelt:
   do: Write the key that the message gives.
   page: quota.md
 NotChecked:
-  summary: could not be checked
+  summary: not everything could be read
   means: >-
     The report could not look at something, so it may have missed problems. A right is missing, saved files lack a
     kind of object, or an object has a field of an unexpected type.

@@ -30,7 +30,9 @@ def controller_down(outage: str, subject: str, only_warns: bool) -> Problem:
 
 def _problems(fleet: Fleet, ruled: RuledLimits, expect_agents: bool, allows_agents: bool) -> Iterator[Problem]:
     for gap in fleet.snapshot.gaps:
-        yield Problem(Kind.NOT_CHECKED, gap.cause, subject=gap.subject, only_warns=gap.only_warns)
+        yield Problem(
+            Kind.NOT_CHECKED, f"Not everything was checked: {gap.cause}", subject=gap.subject, only_warns=gap.only_warns
+        )
     if outage := fleet.snapshot.controller_problem:
         for quota, only_warns in fleet.snapshot.slot_quotas.items():
             yield controller_down(outage, f"resourcequota/{quota}", only_warns)

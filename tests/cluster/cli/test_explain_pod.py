@@ -64,7 +64,7 @@ def test_an_unschedulable_pod_is_told_its_zone_and_status_names_it(lab):
 
     answer = explain(lab, pod)
     assert (answer["state"], answer["destinations"]) == ("unschedulable", [])
-    assert "exceed max volume count" in answer["cause"]
+    assert "exceed max volume count" in answer["schedulerSays"]
     assert answer["shortage"].endswith("every node in north that it can use is full")
 
     status = json.loads(lab.cli("status", "--by=zone", "-o", "json").stdout)
@@ -82,7 +82,7 @@ def test_a_pod_that_waits_for_something_else_and_one_that_is_fine(lab):
     workloads, node = lab.workloads, node_in(lab, "north", 5)
     pod = workloads.pod([workloads.claim()], nodeName=node.name)
     volume, name = f"{workloads.namespace}-pv0", pod["metadata"]["name"]
-    assert "yet to attach" in explain(lab, pod)["cause"]
+    assert "not attached yet" in explain(lab, pod)["cause"]
 
     workloads.attachment(node, volume, volume=volume, attached=True)
     container = {"name": "main", "ready": False, "restartCount": 0, "image": "none", "imageID": ""}
@@ -93,7 +93,7 @@ def test_a_pod_that_waits_for_something_else_and_one_that_is_fine(lab):
     lab.api.create(in_namespace(workloads.namespace, "events"), event | {"message": "pull denied"})
     answer = explain(lab, pod)
     assert (answer["state"], answer["volumes"][0]["state"]) == ("waiting", "attached")
-    assert all(words in answer["cause"] for words in ("not for a slot", "ImagePullBackOff", "pull denied"))
+    assert all(words in answer["cause"] for words in ("waits for no attach", "ImagePullBackOff", "pull denied"))
     assert "\x1b" not in lab.cli("explain", f"pod/{workloads.namespace}/{name}").stdout
 
     lab.api.patch(f"{workloads.pods_path}/{name}/status", {"status": {"phase": "Running"}})
@@ -132,7 +132,7 @@ def test_a_pod_whose_creator_named_its_node_can_run_only_there(lab):
     workloads, node = lab.workloads, node_in(lab, "north", 5)
     pod = workloads.pod([workloads.claim(handle="disk")], nodeName=node.name)
     workloads.attachment(node, "disk", volume=f"{workloads.namespace}-pv0", error=REFUSAL)
-    assert explain(lab, pod)["advice"].startswith("It can run only there")
+    assert explain(lab, pod)["advice"].startswith("The pod can run only there")
 
 
 def test_pods_that_the_kubelet_failed_are_counted_by_node(lab):
@@ -142,12 +142,12 @@ def test_pods_that_the_kubelet_failed_are_counted_by_node(lab):
         lab.api.patch(f"{workloads.pods_path}/{name_of(pod)}/status", {"status": {"phase": "Failed", "reason": reason}})
     (found,) = problems(lab)
     assert (found["kind"], found["node"], found["driver"]) == ("PodsFailedAtLimit", node.name, EBS)
-    assert "failed 2 pods" in found["message"]
+    assert "2 pods failed" in found["message"]
     assert found in problems(lab, "status")
     answer = explain(lab, pod)
     assert (answer["state"], f"{node.name} was full" in answer["cause"]) == ("ended", True)
     assert f"kubectl cordon {node.name}" in answer["advice"]
-    assert "create it again" in answer["advice"]
+    assert "Create the pod again" in answer["advice"]
 
 
 @pytest.mark.parametrize(
@@ -198,4 +198,4 @@ def test_the_taint_that_holds_a_pod_is_named_with_who_lifts_it(lab):
         (taint,) = explain(lab, judged(lab, pod))["taints"]
         assert (taint["key"], taint["nodes"]) == (key, [new.name])
         shown = " ".join(lab.cli("explain", f"pod/{key_of(pod)}").stdout.split())
-        assert f"keeps it off {new.name}. It is lifted by the node's volume-limits agent" in shown
+        assert f"keeps the pod off {new.name}. It is lifted by the node's volume-limits agent" in shown

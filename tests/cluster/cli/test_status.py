@@ -124,8 +124,10 @@ def test_a_pod_that_fits_nowhere(lab):
     for claims in ([workloads.claim() for _ in range(28)], [workloads.claim() for _ in range(3)], shared[:5]):
         workloads.pod(claims, schedulerName="none")
     assert sorted(problems(lab).values()) == [
-        f"fits nowhere: it needs 28 volumes of {EBS}, and no node holds more than 26",
-        f"fits nowhere: it needs 3 volumes of {EBS}, and no node has more than 2 free",
+        f"The pod fits on no node: it needs 28 volumes of {EBS}, and no node holds more than 26. "
+        "Add a node that holds that many volumes, or give the pod fewer",
+        f"The pod fits on no node: it needs 3 volumes of {EBS}, and no node has more than 2 free. "
+        "Add a node, or move other pods away",
     ]
 
 

@@ -50,8 +50,9 @@ def test_500_pods_behind_20_dead_nodes(own_lab):
         create_all(lab.api, (claim_object(shop.namespace, disk, disk) for disk in disks))
         create_all(lab.api, (pod_object(shop.namespace, disk, [disk], nodeName=alive.name) for disk in disks))
 
-    headlines = re.findall(r"^([A-Z]\w+)(?: \(warning\))?: (\d+ pods)?", lab.cli("audit").stdout, re.MULTILINE)
-    assert Counter(headlines) == {(KIND, "25 pods"): 20, ("NodeFull", ""): 1}
+    shown = lab.cli("audit").stdout
+    assert Counter(re.findall(r"^([A-Z]\w+): ", shown, re.MULTILINE)) == {KIND: 20}
+    assert (shown.count("- and 22 more"), shown.count("kubectl taint")) == (20, 20)
     assert Counter(each["kind"] for each in json.loads(lab.cli("audit", "-o", "json").stdout)["problems"]) == {
         KIND: 500
     }
@@ -75,9 +76,12 @@ def test_a_pod_that_is_terminating_on_a_dead_node_is_not_fine(lab):
     lab.apply(pod)
     lab.api.patch(f"{bank.pods_path}/db-0/status", {"status": {"phase": "Running"}})
     lab.api.delete(f"{bank.pods_path}/db-0")
-    assert_golden("explain-dead-node.txt", lab.cli("explain", "pod/bank/db-0").stdout)
+    assert_golden("explain-dead-node.txt", lab.cli("explain", "pod", "db-0", "-n", "bank").stdout)
     by_claim = lab.cli("explain", "pvc/claim0", "-n", "bank").stdout
-    assert (by_claim.startswith(f"{KIND}: pod/bank/db-0"), lab.cli("explain", "pv/bank-pv0").stdout) == (True, by_claim)
+    assert (
+        by_claim.startswith(f"{KIND}: The pod's volume is on ip-10-0-4-9"),
+        lab.cli("explain", "pv/bank-pv0").stdout,
+    ) == (True, by_claim)
     assert_golden("explain-claim.txt", by_claim.partition("\n\n")[2])
     assert lab.cli("audit", "--check", check=False).returncode == 1
     for target in ("pvc/bank/other", "pv/other"):

@@ -138,21 +138,30 @@ class Unplaced:
         tolerant = replace(constraints, tolerations=(*constraints.tolerations, Toleration(CORDON.key, None, "")))
         if cordoned := placement.feasible(placement.pod_info(replace(pod, constraints=tolerant))):
             return _uncordon(placement.nodes.usages[first_in(cordoned)].node.name)
-        if learned_limits := learned_limits_in_the_way(placement, placement.pod_info(pod), self._with_learned_limits):
+        pod_info = placement.pod_info(pod)
+        if learned_limits := learned_limits_in_the_way(placement, pod_info, self._with_learned_limits):
             return drop_learned_limit(learned_limits)
         if SLOTS not in shortage.decided_by:
             return Remedy("Add a node that the pod can use, or change what keeps the pod off the others")
+
+        eligible, driver = placement.eligible(pod_info), shortage.driver
         where = f" in {shortage.zone}" if shortage.zone else ""
-        advice = f"Add a node{where} that has enough slots, or move other pods away"
-        if low_default := _LOW_DEFAULTS.get(shortage.driver):
-            default, most, label = low_default
-            eligible = placement.nodes.usages_in(placement.eligible(placement.pod_info(pod)))
-            if any(usage.limit(shortage.driver).volumes == default for usage in eligible):
-                advice += (
-                    f". The limit of {default} is only the CSI driver's default. An override rule, or the driver's "
-                    f"node label {label}, can raise it to {most} at most"
-                )
-        return Remedy(advice)
+        advice = f"Add a node{where}, or move other pods away"
+        if not eligible or dict(pod_info.demand)[driver] > placement.slots.largest_limit(driver, eligible):
+            advice = f"Add a node{where} that holds that many volumes, or give the pod fewer"
+        return Remedy(sentences(advice, self._low_default(driver, eligible)))
+
+    def _low_default(self, driver: str, nodes: NodeSet) -> str:
+        """Says how to raise the limit, if the nodes have only their CSI driver's default. Empty otherwise."""
+        if driver not in _LOW_DEFAULTS:
+            return ""
+        default, most, label = _LOW_DEFAULTS[driver]
+        if all(usage.limit(driver).volumes != default for usage in self._placement.nodes.usages_in(nodes)):
+            return ""
+        return (
+            f"The limit of {default} is only the CSI driver's default. An override rule, or the driver's node label "
+            f"{label}, can raise it to {most} at most"
+        )
 
     def _kept_off_for_a_driver(self, pod: Pod) -> Problem | None:
         """For a CSIDriver with `preventPodSchedulingIfMissing`. Only the verdict shows that its gate is on."""

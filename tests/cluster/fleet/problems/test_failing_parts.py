@@ -165,7 +165,7 @@ def test_a_throttled_account_is_one_entry_and_no_full_node(cloud):
     assert [(each["kind"], each["cause"], each["endsByItself"]) for each in found.values()] == [
         ("AttachFailing", "throttled", True)
     ] * 8
-    assert (shown.count("AttachFailing"), "AttachFailing: 8 pods" in shown, "throttling" in shown) == (1, True, True)
+    assert (shown.count("AttachFailing"), "8 pods wait for a volume" in shown, "throttling" in shown) == (1, True, True)
     cloud.recovers("db", *[node] * 8)
 
 

@@ -141,7 +141,7 @@ def test_the_replacement_for_a_claim_of_one_pod_has_no_node(moving_lab, needs_at
     cloud.recovers("wiki", node)
 
 
-def test_a_healthy_move_is_not_reported_and_a_long_shutdown_only_warns(cloud):
+def test_a_healthy_move_is_not_reported_and_a_long_shutdown_ends_by_itself(cloud):
     first, second = cloud.node(), cloud.node()
     cloud.statuses.shutdown_seconds = 3600
     old = cloud.running("ReplicaSet", "web", first, template={"terminationGracePeriodSeconds": 3600})
@@ -150,7 +150,7 @@ def test_a_healthy_move_is_not_reported_and_a_long_shutdown_only_warns(cloud):
     assert cloud.findings(later=0) == {}
     early = json.loads(cloud.cli("explain", f"pod/{key_of(new)}", "-o", "json", later=0))
     assert (early["kind"], early["heldBy"]) == (None, held_by(first, old))
-    assert summary(cloud.finding(new, "VolumeHeldByPod")) == (False, held_by(first, old), True)
+    assert summary(cloud.finding(new, "VolumeHeldByPod")) == (True, held_by(first, old), True)
     assert summary(cloud.finding(new, "VolumeHeldByPod", later=3700)) == (True, held_by(first, old), False)
     cloud.statuses.shutdown_seconds = 0
     cloud.recovers("web", second)
@@ -201,7 +201,7 @@ def test_a_dead_node_in_every_state_of_its_pods(moving_lab):
     assert set(cloud.findings()) == {f"pod/{key_of(pod)}" for pod, _ in expected}
     assert "VolumeHeldByDeadNode" in cloud.cli("explain", f"pod/{key_of(old['web'])}").partition("\n")[0]
     shown = cloud.cli("audit", f"--driver={cloud.driver}")
-    assert (shown.count("VolumeHeldByDeadNode"), "AttachmentLeftover" in shown) == (1, False)
+    assert (shown.count("VolumeHeldByDeadNode:"), "AttachmentLeftover" in shown) == (1, False)
 
     cloud.run_remedy("pod/store/[-\\w]+")
     for name in old:

@@ -89,7 +89,7 @@ class Startup(Record, gc=False):
     has_inline_storage: bool = False
     container_error: str = ""  # Why the kubelet cannot create a container.
     changes_ownership: bool = False  # At each start, the kubelet walks every file of its volumes for its fsGroup.
-    is_again: bool = False  # It has run, and has lost its sandbox, as when its node has restarted.
+    is_again: bool = False  # It has run, and now lacks a sandbox or a container, as after its node's restart.
 
 
 _NOT_STARTING = Startup()
@@ -107,7 +107,7 @@ class Pod(Record, gc=False):
     labels: Labels = ()  # The labels that it shares with all its workload's pods.
     passing_labels: Labels = ()  # The labels of this pod or this revision alone.
     created: float = 0
-    bound_at: float = 0  # Or when it lost its sandbox. Kept only while it is starting. 0 is unknown.
+    bound_at: float = 0  # Or when it had to start again. Kept only while it is starting. 0 is unknown.
     deleted_at: float = 0
     grace_ends_at: float = 0
     revision: str = ""  # The revision of its StatefulSet.
@@ -301,6 +301,21 @@ class _PodStatus(Fields):
         has_run = any(map(_ContainerStatus.has_started, self.containers()))
         return has_run and not any(map(_ContainerStatus.is_running, self.containers()))
 
+    def container_error(self) -> str:
+        """Why the kubelet cannot create a container. The pod runs without its ephemeral containers."""
+        for container in self.init_container_statuses + self.container_statuses:
+            if error := container.creation_error():
+                return error
+        return ""
+
+    def is_starting_again(self) -> bool:
+        """Whether the pod has run, and needs a new sandbox, or a new container that the kubelet cannot create."""
+        return self.has_lost_its_sandbox() or (self.phase == "Running" and bool(self.container_error()))
+
+    def interruption(self) -> Condition:
+        """The condition that turned false when the pod had to start again."""
+        return self.sandbox() if self.has_lost_its_sandbox() else condition_of(self.conditions, "ContainersReady")
+
     def as_they_run(self, containers: Iterable[Container]) -> list[Container]:
         """The containers with the requests that are in force, which differ from the spec's during a resize."""
         in_force = {
@@ -325,7 +340,7 @@ class PodObject(ApiObject):
 
     def startup(self) -> Startup:
         spec, status = self.spec, self.status
-        is_again = status.has_lost_its_sandbox()
+        is_again = status.is_starting_again()
         if status.phase != "Pending" and not is_again:
             return _NOT_STARTING
         security = spec.security_context
@@ -333,7 +348,7 @@ class PodObject(ApiObject):
             scheduler_says="" if spec.node_name else sys.intern(status.scheduler_says()),
             inline_drivers=tuple(sorted({source.csi.driver for source in spec.volumes if source.csi})),
             has_inline_storage=any(source.is_inline_storage() for source in spec.volumes),
-            container_error=next(filter(None, map(_ContainerStatus.creation_error, status.containers())), ""),
+            container_error=status.container_error(),
             changes_ownership=security.fs_group is not None and security.fs_group_change_policy == "Always",
             is_again=is_again,
         )
@@ -379,7 +394,7 @@ def _kept_of(pod: PodObject) -> Pod | None:
     grace_ends_at, scheduled = unix_time(metadata.deletion_timestamp), condition_of(status.conditions, "PodScheduled")
     labels, passing_labels = _lasting_and_passing(tuple(metadata.labels.items()))
     containers, is_starting = status.containers(), is_pending or startup.is_again
-    began = status.sandbox() if startup.is_again else scheduled
+    began = status.interruption() if startup.is_again else scheduled
     return Pod(
         key=metadata.key,
         node=spec.node_name and sys.intern(spec.node_name),

@@ -58,6 +58,24 @@ def test_a_daemon_sets_pod_and_a_static_pod_belong_to_their_node(api_version, ki
     assert read_pod(item).belongs_to_its_node == belongs
 
 
+@pytest.mark.parametrize(
+    ("field", "reason", "is_starting"),
+    [
+        ("containerStatuses", "CreateContainerConfigError", True),
+        ("initContainerStatuses", "CreateContainerError", True),
+        ("ephemeralContainerStatuses", "CreateContainerError", False),
+        ("containerStatuses", "CrashLoopBackOff", False),
+    ],
+)
+def test_a_running_pod_starts_again_while_a_container_that_it_needs_cannot_be_created(field, reason, is_starting):
+    waiting = {"name": "main", "state": {"waiting": {"reason": reason, "message": "stale file handle"}}}
+    item = pod_object("shop", "db", ["data"], nodeName="a") | {"status": {"phase": "Running", field: [waiting]}}
+    item["metadata"]["uid"] = "db"
+    for pod in map(read_pod, (item, Redactor().redacted(SAVED_KINDS["Pod"], item))):
+        assert (pod.is_starting, pod.is_yet_to_mount) == (is_starting, False)
+        assert ("stale file handle" in pod.startup.container_error) == is_starting
+
+
 def with_cpus(request, limit=None, **fields):
     limits = {"cpu": limit} if limit else {}
     return {"name": "a", "resources": {"requests": {"cpu": request}, "limits": limits}, **fields}

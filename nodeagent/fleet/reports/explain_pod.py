@@ -168,7 +168,7 @@ def _by_its_status(fleet: Fleet, pod: PodObject, volumes: Sequence[VolumeOfPod])
         return Diagnosis(key, node, TERMINATING, cause)
     if not node:
         return _without_node(fleet, pod)
-    if status.phase in ("Running", "Unknown") and not status.has_lost_its_sandbox():
+    if status.phase in ("Running", "Unknown") and not status.is_starting_again():
         return Diagnosis(key, node, RUNNING, "The pod has started, and waits for no volume")
 
     causes = list(_other_causes(fleet, pod))

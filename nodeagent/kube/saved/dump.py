@@ -108,10 +108,10 @@ class Redactor:
         is_pending, kept = dig(pod, "status", "phase") == "Pending", read_pod(cut)
         if is_pending or (kept and kept.is_starting):
             self._event_subjects.add(pod["metadata"]["uid"])
+        else:
+            _remove_waiting_messages(cut)
         if kept and kept.is_yet_to_mount:
             self._event_subjects.update(entry.claim for entry in kept.volumes)
-        if not is_pending:
-            _remove_waiting_messages(cut)
         if names.AGENT_LABELS.items() <= labels_of(pod).items():
             flags = read_agent_flags(pod["spec"]["containers"][0].get("args", ()))
             cut["spec"]["containers"][0]["args"] = flags.as_args()
@@ -135,7 +135,7 @@ class Redactor:
 
 
 def _remove_waiting_messages(pod: Json) -> None:
-    """They may name images and Secrets, and only those of a Pending pod are read."""
+    """They may name images and Secrets, and only those of a pod that is starting are read."""
     for field in ("containerStatuses", "initContainerStatuses"):
         for container in dig(pod, "status", field) or ():
             (dig(container, "state", "waiting") or {}).pop("message", None)

@@ -27,6 +27,9 @@ mounts:
   - hostPath type check failed
   - ['path "', '" does not exist']
   - "reason given by server: No such file or directory"
+  # Where the node lacks mount.nfs or the like, `mount` may also speak of a bad superblock.
+  other:
+  - /sbin/mount.<type> helper program
   fileSystem:
   - "'fsck' found errors"
   - "'fsck' failed"

@@ -14,7 +14,11 @@ from nodeagent.rules.wait_errors import MountCause, is_not_of_a_volume, mount_ca
 # Kubelets before 1.28 say so of any slow attach or mount, beside the Event that has the cause.
 _ONLY_WAITED = re.compile(r"Unable to attach or mount volumes.*timed out waiting for the condition")
 _MISSING_OBJECT = re.compile(r'\b(secret|configmap) "([-.a-z0-9]+)" not found')
+_MISSING_SECRET_OF_DRIVER = re.compile(r"failed to find the secret ([-.a-z0-9]+) in the namespace ([-a-z0-9]+) ")
+# A CSI driver's error names the volume's folder up to three times before it comes to the cause.
+_KUBELET_FOLDER = re.compile(r"/var/lib/kubelet/(?:plugins|pods)/[\w.~/-]*/(globalmount|mount)\b")
 _KINDS = {"secret": "Secret", "configmap": "ConfigMap"}
+_BEGINS_AGAIN = "A restart now would begin the change again"
 _ON_ROOT_MISMATCH = {"spec": {"template": {"spec": {"securityContext": {"fsGroupChangePolicy": "OnRootMismatch"}}}}}
 
 _CAUSES = {
@@ -76,10 +80,15 @@ def _failing(fleet: Fleet, pod: Pod, error: str) -> Problem:
         _CAUSES[cause],
         _remedy(pod, cause, error),
         only_driver_of(fleet, pod),
-        detail=f'The kubelet on {pod.node} says: "{brief(error)}"',
+        detail=f'The kubelet on {pod.node} says: "{_shortened(error)}"',
         ends_by_itself=cause is MountCause.OWNERSHIP_CHANGE,
         cause_name=cause,
     )
+
+
+def _shortened(error: str) -> str:
+    """The error on one line, without the long paths of the kubelet's own folders."""
+    return brief(_KUBELET_FOLDER.sub(r"…/\1", " ".join(error.split())))
 
 
 def _remedy(pod: Pod, cause: MountCause, error: str) -> Remedy:
@@ -87,6 +96,8 @@ def _remedy(pod: Pod, cause: MountCause, error: str) -> Remedy:
         return _skip_ownership_change(pod)
     if cause is MountCause.SOURCE_MISSING and (missing := _MISSING_OBJECT.search(error)):
         return Remedy(f"Create the {_KINDS[missing[1]]} {missing[2]} in {pod.namespace}")
+    if cause is MountCause.SOURCE_MISSING and (missing := _MISSING_SECRET_OF_DRIVER.search(error)):
+        return Remedy(f"Create the Secret {missing[1]} in {missing[2]}")
     if cause is not MountCause.OTHER:
         return _REMEDIES[cause]
     advice = "Fix what the error names. For a CSI volume, read the log of the driver's node plugin"
@@ -94,9 +105,12 @@ def _remedy(pod: Pod, cause: MountCause, error: str) -> Remedy:
 
 
 def _skip_ownership_change(pod: Pod) -> Remedy:
+    if not pod.startup.changes_ownership:
+        advice = "Wait until the pod runs. Its fsGroupChangePolicy is OnRootMismatch, so later starts skip the change"
+        return Remedy(advice, risk=_BEGINS_AGAIN)
     advice = "Wait until the pod runs. Then set fsGroupChangePolicy, so that later starts skip the change"
     workload = workload_of(pod)
     if workload is None:
-        return Remedy(f"{advice}. The value is OnRootMismatch", risk="A restart now would begin the change again")
+        return Remedy(f"{advice}. The value is OnRootMismatch", risk=_BEGINS_AGAIN)
     risk = "The patch restarts the workload's pods, and a restart now would begin the change again"
     return Remedy(advice, (patch(*workload, _ON_ROOT_MISMATCH),), risk)

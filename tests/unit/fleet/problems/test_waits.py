@@ -76,8 +76,8 @@ def mine(error=NO_ANSWER, age=120, **fields):
     return attachment("x", error=error, age=age, **fields)
 
 
-def with_events(*reasons, new=None):
-    events = {"new": [ReportedEvent("new", reason, "bad superblock") for reason in reasons]}
+def with_events(*reasons, new=None, message="bad superblock"):
+    events = {"new": [ReportedEvent("new", reason, message) for reason in reasons]}
     return state(own=mine(None), listed=HAS_IT, events=events, new=new)
 
 
@@ -258,7 +258,11 @@ CASES = {
     ),
     "a new node's driver": (state(waited=119, **NO_ENTRIES),),
     "a failed mount": (with_events("Pulled", "FailedMount"), "MountFailing", PROBLEM, STAYS, "bad superblock"),
-    "that has passed": (with_events("FailedMount", "Pulling"),),
+    "a change of ownership that later starts skip already": (
+        with_events("VolumePermissionChangeInProgress", message="Setting volume ownership for"),
+        *("MountFailing", PROBLEM, ENDS, "Its fsGroupChangePolicy is OnRootMismatch"),
+    ),
+    "a failed mount that has passed": (with_events("FailedMount", "Pulling"),),
     "as the pod's status shows": (with_events("FailedMount", new={"is_past_its_mounts": True}),),
     "provisioning has just begun": (unprovisioned(told("Provisioning", age=119)),),
     "after a long wait for space": (

@@ -83,7 +83,7 @@ class Cloud(Workloads):
         source = {"csi": {"driver": self.driver, "volumeHandle": volume}, "claimRef": reference, **volume_spec}
         self.lab.apply(volume_object(volume, source | {"accessModes": [mode]}))
         path = in_namespace(self.namespace, "persistentvolumeclaims", f"{name}/status")
-        self.lab.api.patch(path, {"status": {"phase": "Bound"}})
+        self.lab.api.patch(path, {"status": {"phase": "Bound", "capacity": {"storage": "1Gi"}}})
         return name
 
     def bare_pod(self, name, node, labels=None, owner=None):

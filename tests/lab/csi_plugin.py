@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 
 KUBELET_DIR = "var/lib/kubelet"
+_STAGE_UNSTAGE_VOLUME = 1
 
 
 def _varint(number):
@@ -36,6 +37,8 @@ class CsiPlugin:
         self.errors = {}  # A gRPC code and a message to fail with, by call.
         self.answering = threading.Event()  # Clear it, and NodeGetInfo hangs.
         self.answering.set()
+        self.mounting = threading.Event()  # Clear it, and NodePublishVolume hangs.
+        self.mounting.set()
         self._endpoint = f"/{kubelet_dir}/plugins/{label or name}/csi.sock"
         self.endpoint_socket = root / self._endpoint.lstrip("/")
         self.registrar_socket = root / kubelet_dir / "plugins_registry" / f"{label or name}-reg.sock"
@@ -43,12 +46,22 @@ class CsiPlugin:
         self._servers = {}
 
     def start(self):
-        self._serve(self.endpoint_socket, "csi.v1.Node", NodeGetInfo=self._node_info, NodeGetCapabilities=bytes)
+        self._serve(
+            self.endpoint_socket,
+            "csi.v1.Node",
+            NodeGetInfo=self._node_info,
+            NodeGetCapabilities=self._capabilities,
+            NodeStageVolume=bytes,
+            NodePublishVolume=self._publish,
+            NodeUnpublishVolume=bytes,
+            NodeUnstageVolume=bytes,
+        )
         self.start_registrar()
         return self
 
     def stop(self):
         self.answering.set()
+        self.mounting.set()
         for socket in list(self._servers):
             self._stop(socket)
 
@@ -74,6 +87,14 @@ class CsiPlugin:
         self.answering.wait()
         topology = _field(1, _field(1, "topology.lab.example/zone") + _field(2, "a"))
         return _field(1, "lab-node") + _field(2, self.answer) + _field(3, topology)
+
+    def _capabilities(self):
+        return _field(1, _field(1, _field(1, _STAGE_UNSTAGE_VOLUME)))
+
+    def _publish(self):
+        """It mounts nothing, so the container runtime gives the pod an empty folder."""
+        self.mounting.wait()
+        return b""
 
     def _serve(self, socket, service, **replies):
         def handler(call):

@@ -57,8 +57,8 @@ def containerd():
         process.kill()
 
 
-def ctr(*arguments):
-    return run("ctr", f"--address={CONTAINERD_SOCKET}", "--namespace=k8s.io", *arguments)
+def ctr(*arguments, **options):
+    return run("ctr", f"--address={CONTAINERD_SOCKET}", "--namespace=k8s.io", *arguments, **options)
 
 
 def let_pods_start(lab):
@@ -126,6 +126,22 @@ class KubeletNode(Node):
         told = plugin.calls["NotifyRegistrationStatus"]
         self.start_kubelet()
         wait_for(lambda: plugin.calls["NotifyRegistrationStatus"] > told)
+
+    def power_off(self):
+        """Ends the kubelet and every container, and drops the pods' mounts, as a machine's restart does."""
+        self.kubelet.kill()
+
+        def kill_containers():
+            running = [line.split()[0] for line in ctr("tasks", "list").stdout.splitlines() if "RUNNING" in line]
+            for container in running:
+                ctr("tasks", "kill", "--signal=KILL", container, check=False)  # It may have ended with its sandbox.
+            return running
+
+        wait_for(kill_containers, [])
+        mounted = run("findmnt", "--noheadings", "--list", "--output=TARGET").stdout.split()
+        for path in reversed(mounted):
+            if Path(path).is_relative_to(KUBELET_DIR / "pods"):
+                run("umount", "--no-mtab", "--lazy", path, check=False)  # A shared mount is listed twice.
 
     def add_driver(self, driver=names.EBS, answer=26, **spec):
         self.lab.csi_driver(driver, **spec)

@@ -10,18 +10,18 @@ import tarfile
 from tests.lab.process import run
 
 PAUSE = "localhost/pause:lab"
+SLEEP = shutil.which("sleep")
 
 
 def write_archive(folder):
-    program = shutil.which("sleep")
     with tarfile.open(folder / "layer.tar", "w", dereference=True) as layer:
-        for path in (program, *re.findall(r"/\S+", run("ldd", program).stdout)):
+        for path in (SLEEP, *re.findall(r"/\S+", run("ldd", SLEEP).stdout)):
             layer.add(path)
     digest = hashlib.sha256((folder / "layer.tar").read_bytes()).hexdigest()
     config = {
         "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
         "os": "linux",
-        "config": {"Entrypoint": [program, "infinity"]},
+        "config": {"Entrypoint": [SLEEP, "infinity"]},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}"]},
     }
     manifest = [{"Config": "config.json", "RepoTags": [PAUSE], "Layers": ["layer.tar"]}]

@@ -81,7 +81,7 @@ def test_the_annotation_works_on_every_kind_of_subject_and_a_dump_keeps_it(lab):
         "RolloutWillHang": lab.create("apps/v1", "Deployment", in_shop, spec=deployment),
         "ControllerDown": lab.create("v1", "ResourceQuota", in_shop, spec={"hard": {f"{SLOT_PREFIX}csi-{EBS}": 5}}),
         "RulesBroken": lab.set_overrides({"a": "rules: [{driver: a.example, limt: 1}]"}),
-        "AutoscalerMisled": lab.apply(node_pool_object("bare")),
+        "AutoscalerMisled": lab.apply(node_pool_object("bare", taints=[{"key": names.STARTUP_TAINT}])),
     }
     before = report(lab, "status")
     for kind, item in subjects.items():

@@ -27,7 +27,7 @@ from tests.lab.waiting import wait_for
 from tests.lab.workloads import claim_object, pod_object, volume_object
 from tools.bench import create_all, download, report
 
-PODS_A_NODE = 10
+PODS_A_NODE, PODS_A_NAMESPACE = 10, 50
 RUNS = 7  # The API server collects its garbage during some, which can double their time.
 KINDS = "nodes,csinodes,pods,persistentvolumeclaims,persistentvolumes,storageclasses,volumeattachments"
 COMMANDS = {"status": ["status"], "audit": ["audit"], "fit": ["fit", "--drain", "--selector=pool=0"]}
@@ -54,15 +54,19 @@ def copies_of(model, first, last, variables=0):
             metadata = {"name": name, "labels": labels, "annotations": item["metadata"].get("annotations")}
             own = json.loads(json.dumps(metadata).replace(root_disk, f"vol-{number:017x}"))  # No two reports are alike.
             yield item | {"metadata": own}
-        topology = {"nodeAffinity": {"required": requiring(ZONE_LABEL, "In", labels[ZONE_LABEL])}}
         for disk in (f"{name}-{number}" for number in range(PODS_A_NODE)):
-            yield volume_object(disk, {"csi": {"driver": EBS, "volumeHandle": disk}} | topology)
-            yield claim_object("default", disk, disk)
-            containers = [{"name": "main", "image": "none", "env": env}]
-            yield pod_object("default", disk, [disk], nodeName=name, containers=containers)
-            spec = {"attacher": EBS, "nodeName": name, "source": {"persistentVolumeName": disk}}
-            metadata = {"name": attachment_name(disk, EBS, name)}
-            yield {"apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment", "metadata": metadata, "spec": spec}
+            yield from _pod_with_a_volume("default", disk, name, labels[ZONE_LABEL], env)
+
+
+def _pod_with_a_volume(namespace, disk, node, zone, env=()):
+    topology = {"nodeAffinity": {"required": requiring(ZONE_LABEL, "In", zone)}}
+    yield volume_object(disk, {"csi": {"driver": EBS, "volumeHandle": disk}} | topology)
+    yield claim_object(namespace, disk, disk)
+    containers = [{"name": "main", "image": "none", "env": env}]
+    yield pod_object(namespace, disk, [disk], nodeName=node, containers=containers)
+    spec = {"attacher": EBS, "nodeName": node, "source": {"persistentVolumeName": disk}}
+    metadata = {"name": attachment_name(disk, EBS, node)}
+    yield {"apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment", "metadata": metadata, "spec": spec}
 
 
 def _agent_traffic(lab):
@@ -140,16 +144,30 @@ def _hold_a_volume(lab):
     return "pod/default/waiting"
 
 
-def _explain_beside_status(lab, size, pod):
+def _add_a_namespace(lab):
+    """Makes a namespace whose pods are like those in `default`, each on another node, and returns its name."""
+    name = lab.namespace("shop").namespace
+    for number in range(0, 5000, 5000 // PODS_A_NAMESPACE):
+        create_all(lab.api, _pod_with_a_volume(name, f"{name}-{number}", f"copy-{number}", f"zone-{number % 3}"))
+    return name
+
+
+def _beside_status(lab, what, *arguments):
     config = f"--kubeconfig={lab.plane.kubeconfig}"
-    wait_for(lambda: "VolumeHeldByPod" in run(VOLUME_LIMITS, "explain", pod, config).stdout)
     pairs = [
-        (cost_of(VOLUME_LIMITS, "explain", pod, config), cost_of(VOLUME_LIMITS, "status", config)) for _ in range(RUNS)
+        (cost_of(VOLUME_LIMITS, *arguments, config), cost_of(VOLUME_LIMITS, "status", config)) for _ in range(RUNS)
     ]
-    explain, status = ([seconds for seconds, _ in costs] for costs in zip(*pairs, strict=True))
-    share = statistics.median(explain) / statistics.median(status)
-    figures = f"{_median_and_spread(explain)}, {share:.2f} of the time of status, {_median_and_spread(status)}"
-    report(f"explain pod at {size}", figures, share <= MOST_OF_STATUS)
+    own, status = ([seconds for seconds, _ in costs] for costs in zip(*pairs, strict=True))
+    share = statistics.median(own) / statistics.median(status)
+    figures = f"{_median_and_spread(own)}, {share:.2f} of the time of status, {_median_and_spread(status)}"
+    report(what, figures, share <= MOST_OF_STATUS)
+
+
+def _explain_beside_status(lab, size, pod):
+    wait_for(
+        lambda: "VolumeHeldByPod" in run(VOLUME_LIMITS, "explain", pod, f"--kubeconfig={lab.plane.kubeconfig}").stdout
+    )
+    _beside_status(lab, f"explain pod at {size}", "explain", pod)
 
 
 def help_cpu():
@@ -184,6 +202,8 @@ def many_nodes():
         large = beside_baselines(lab, "5,000 nodes", TARGETS)
         report_growth(small, large)
         _explain_beside_status(lab, "5,000 nodes", _hold_a_volume(lab))
+        what = f"status -n for {PODS_A_NAMESPACE} pods at 5,000 nodes"
+        _beside_status(lab, what, "status", "-n", _add_a_namespace(lab))
         many = _agent_traffic(lab)
     figures = f"{few[0]} requests and {few[1]} bytes at 10 nodes; {many[0]} and {many[1]} at 5000"
     report("one agent's start and one change", figures, many[0] == few[0] and abs(many[1] / few[1] - 1) < 0.1)

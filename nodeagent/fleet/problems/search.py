@@ -1,9 +1,9 @@
 """All that needs a person. Each subject has its module: a volume, a pool, a rule, a node and so on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from nodeagent.findings import Failure
-from nodeagent.fleet.model.usage import Fleet
+from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.problems.autoscalers import karpenter_problems, slot_request_problems
 from nodeagent.fleet.problems.counts import CountProblems
 from nodeagent.fleet.problems.kinds import Kind
@@ -15,10 +15,19 @@ from nodeagent.fleet.problems.volumes import volume_problems
 from nodeagent.limits.inputs import read_keys
 
 
-def find_problems(fleet: Fleet, expect_agents: bool = True, allows_agents: bool = True) -> Iterator[Problem]:
-    """Every problem of the fleet, warnings too. Without `allows_agents`, no remedy needs the chart."""
+def find_problems(
+    fleet: Fleet,
+    expect_agents: bool = True,
+    allows_agents: bool = True,
+    is_shown: Callable[[str], bool] = lambda _: True,
+) -> Iterator[Problem]:
+    """Every problem of the fleet, warnings too. Without `allows_agents`, no remedy needs the chart.
+
+    The agent, the limits and the counts are judged only on the nodes whose names pass `is_shown`.
+    """
     ruled = RuledLimits(fleet)
-    return with_finished_rules(fleet, _problems(fleet, ruled, expect_agents, allows_agents), ruled)
+    nodes = [usage for name, usage in fleet.nodes.items() if is_shown(name)]
+    return with_finished_rules(fleet, _problems(fleet, nodes, ruled, expect_agents, allows_agents), ruled)
 
 
 def controller_down(outage: str, subject: str, only_warns: bool) -> Problem:
@@ -28,7 +37,9 @@ def controller_down(outage: str, subject: str, only_warns: bool) -> Problem:
     )
 
 
-def _problems(fleet: Fleet, ruled: RuledLimits, expect_agents: bool, allows_agents: bool) -> Iterator[Problem]:
+def _problems(
+    fleet: Fleet, nodes: Iterable[NodeUsage], ruled: RuledLimits, expect_agents: bool, allows_agents: bool
+) -> Iterator[Problem]:
     for gap in fleet.snapshot.gaps:
         yield Problem(
             Kind.NOT_CHECKED, f"Not everything was checked: {gap.cause}", subject=gap.subject, only_warns=gap.only_warns
@@ -44,7 +55,7 @@ def _problems(fleet: Fleet, ruled: RuledLimits, expect_agents: bool, allows_agen
     yield from rule_problems(fleet, keys)
     broken_keys = {reading.part for _, reading in keys if isinstance(reading, Failure)}
     counts = CountProblems(fleet, ruled, allows_agents)
-    for usage in fleet.nodes.values():
+    for usage in nodes:
         if expect_agents:
             yield from agent_problems(fleet, usage)
         yield from node_problems(fleet, usage, broken_keys)

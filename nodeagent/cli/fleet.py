@@ -22,7 +22,7 @@ from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.waits.diagnosis import subjects_in
 from nodeagent.kube.api import NODES, Api, ApiReader
 from nodeagent.kube.kinds import KINDS_FOR_PROBLEMS, ObjectKind
-from nodeagent.kube.snapshots import list_fleet, read_events
+from nodeagent.kube.snapshots import PartialLists, list_fleet, read_events
 
 _PATHS = "volume_limits.from"
 
@@ -79,7 +79,7 @@ def read_fleet(
     namespace: str,
     for_problems: bool = False,
     extras: Collection[ObjectKind] = (),
-    only_pods_on: Collection[str] | None = None,
+    partial_lists: PartialLists | None = None,
 ) -> Fleet:
     """Lists the fleet. `for_problems` adds what only the search for problems needs."""
     # Much of the CPU would go to searching the snapshot for cycles, of which it has none: as it grows, and at exit.
@@ -87,7 +87,7 @@ def read_fleet(
     atexit.register(gc.freeze)
     kinds = [*extras, *KINDS_FOR_PROBLEMS] if for_problems else extras
     with Progress() as progress:
-        snapshot = list_fleet(api, namespace, progress.counting if sys.stderr.isatty() else None, kinds, only_pods_on)
+        snapshot = list_fleet(api, namespace, progress.counting if sys.stderr.isatty() else None, kinds, partial_lists)
     if odd := some_of([gap.subject for gap in snapshot.gaps_in(Missing.FIELDS)]):
         click.echo(printable(f"Warning: skipped fields of an unexpected type in {odd}"), err=True)
     machines = machine_limits({node.machine_type for node in snapshot.nodes.values()})

@@ -1,6 +1,6 @@
 """What `status` and `audit` cover, by -n, -l, --driver and --ignore, and the heading that says so."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -15,8 +15,10 @@ from nodeagent.fleet.problems.ignoring import Ignore
 from nodeagent.fleet.reports.namespaces import needs_other_pods, nodes_of_namespace
 from nodeagent.fleet.reports.parts import Selection
 from nodeagent.fleet.reports.verdict import Verdict
-from nodeagent.kube.api import ApiReader, release_of
+from nodeagent.kube.api import Api, ApiReader, release_of
 from nodeagent.kube.namespaces import few_nodes_with_pods_of, has_the_product, namespace_of_agents
+from nodeagent.kube.nearby import Nearby
+from nodeagent.kube.snapshots import PartialLists
 
 
 class Heading(Record):
@@ -55,15 +57,16 @@ class Scope:
 
     def read_quickly(self) -> tuple[Fleet, Selection]:
         """Like `read`, for `status`. It skips the pods of nodes that are not shown, where they change nothing."""
-        if self._few_nodes is not None and not saved_paths():
-            fleet, selection = self.read(self._few_nodes)
+        if self._namespace and self._few_nodes is not None and isinstance(self._api, Api):
+            nearby = Nearby(self._api, self._namespace, self._few_nodes, self.product_namespace)
+            fleet, selection = self.read(nearby.lists())
             if not needs_other_pods(fleet, selection, self._few_nodes):
                 return fleet, selection
         return self.read()
 
-    def read(self, only_pods_on: Collection[str] | None = None) -> tuple[Fleet, Selection]:
+    def read(self, partial_lists: PartialLists | None = None) -> tuple[Fleet, Selection]:
         """Returns the fleet, and what to show of it."""
-        fleet = read_fleet(self._api, self.product_namespace, for_problems=True, only_pods_on=only_pods_on)
+        fleet = read_fleet(self._api, self.product_namespace, for_problems=True, partial_lists=partial_lists)
         check_driver(fleet, self._selection.driver)
         if self._namespace is None:
             return fleet, self._selection

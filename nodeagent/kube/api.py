@@ -56,7 +56,7 @@ READ_TIMEOUT = 20
 PAGE_SIZE = 500
 PAGE_BYTES = 3_000_000  # For each page etcd counts all the keys that remain, so small objects come in longer pages.
 MOST_EXPIRED_PAGES = 5
-SELECTIONS_AT_ONCE = 8
+REQUESTS_AT_ONCE = 8
 STREAMS_LISTS_FROM = (1, 33)
 # As kubectl: only an answer with Retry-After is tried again, whatever the method, up to ten times.
 _WAIT_WHEN_TOLD = urllib3.Retry(10, connect=False, read=False, other=0, allowed_methods=None, raise_on_status=False)
@@ -83,8 +83,6 @@ class ApiReader(Protocol):
     def recent_items(self, path: str, decode: Decode[Schema]) -> Iterator[tuple[str, Schema]]: ...
 
     def recent_selection(self, path: str, decode: Decode[Schema], field_selector: str) -> list[Schema]: ...
-
-    def cached_selections(self, path: str, decode: Decode[Schema], selectors: Iterable[str]) -> list[Schema] | None: ...
 
     def is_lease_held(self, path: str) -> bool: ...
 
@@ -268,7 +266,7 @@ class Api:
             return list(self._cached_items(path, decode, first.metadata.version, fieldSelector=selector))
 
         try:
-            with futures.ThreadPoolExecutor(SELECTIONS_AT_ONCE) as threads:
+            with futures.ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
                 return [item for items in threads.map(select, selectors) for item in items]
         except ApiError:
             self._has_stream_failed = True

@@ -4,7 +4,7 @@ import contextlib
 
 from nodeagent.base import names
 from nodeagent.base.schema import ApiObject
-from nodeagent.fleet.model.pods import ENDED_PHASES, PodObject
+from nodeagent.fleet.model.pods import PodObject, read_pod
 from nodeagent.kube.api import DAEMON_SETS, ApiReader, in_namespace, selector_of
 from nodeagent.kube.errors import ClusterError, NoAccessError
 from nodeagent.kube.lists import decoder_of
@@ -54,7 +54,7 @@ def few_nodes_with_pods_of(api: ApiReader, namespace: str) -> set[str] | None:
         has_pods = True
         if pod.spec.node_name:
             nodes.add(pod.spec.node_name)
-        elif pod.volumes() and pod.status.phase not in ENDED_PHASES:
+        elif read_pod.read(pod):
             return None
         if len(nodes) > MOST_NODES:
             return None

@@ -1,7 +1,7 @@
 """Fills a snapshot of the whole fleet from lists, keeping only what is counted."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,6 @@ from nodeagent.fleet.model.workloads import ClusterAutoscalerContainer
 from nodeagent.fleet.reports.setup import ControlPlane
 from nodeagent.kube.api import (
     EVENTS,
-    PODS,
     ApiError,
     ApiReader,
     emulated_release_of,
@@ -32,11 +31,12 @@ from nodeagent.kube.api import (
 from nodeagent.kube.errors import NoAccessError, NotSavedError
 from nodeagent.kube.installed import ADMISSION, is_holder_installed, why_quota_is_down, why_slot_webhook_is_down
 from nodeagent.kube.kinds import DAEMON_SETS, KINDS_FOR_PROBLEMS, OBJECT_KINDS, ObjectKind
-from nodeagent.kube.lists import Decode, decoder_of
+from nodeagent.kube.lists import decoder_of
 from nodeagent.limits.inputs import owners_in, refusals_in
 
 Listing = Iterable[tuple[str, ApiObject]]  # Each object with its key.
 OnListing = Callable[[Listing, str], Listing]  # Passes a kind's listing on, as to count it.
+PartialLists = Mapping[str, Callable[[], Mapping[str, ApiObject]]]  # By a kind's path. Each returns objects by key.
 
 MOST_NAMESPACES = 10  # For more, one search of the whole cluster is cheaper.
 
@@ -48,15 +48,15 @@ def list_fleet(
     namespace: str,
     on_listing: OnListing | None = None,
     extras: Container[ObjectKind] = (),
-    only_pods_on: Collection[str] | None = None,
+    partial_lists: PartialLists | None = None,
 ) -> Snapshot:
     """Lists the whole fleet into a snapshot.
 
-    Only Nodes and CSINodes are needed. What else may not be read is noted in the snapshot. With `only_pods_on`, the
-    pods of other nodes are left out, so only those nodes' figures are right.
+    Only Nodes and CSINodes are needed. What else may not be read is noted in the snapshot. `partial_lists` take the
+    place of some kinds' whole lists.
     """
     kinds = [kind for kind in OBJECT_KINDS if kind in extras or not kind.is_extra]
-    snapshot = with_kinds(api, Snapshot(taken_at=api.now()), kinds, namespace, on_listing, only_pods_on)
+    snapshot = with_kinds(api, Snapshot(taken_at=api.now()), kinds, namespace, on_listing, partial_lists)
     if snapshot.lacks(Missing.FLEET):  # Every volume would seem to be on a node that is gone, or lacks its driver.
         return Snapshot(gaps=tuple(gap for gap in snapshot.gaps if not gap.only_warns), taken_at=snapshot.taken_at)
     snapshot = replace(snapshot, scheduler_reads_keys=scheduler_reads_keys(api)).with_gaps(api.gaps)
@@ -87,7 +87,7 @@ def with_kinds(
     kinds: Sequence[ObjectKind],
     namespace: str,
     on_listing: OnListing | None = None,
-    only_pods_on: Collection[str] | None = None,
+    partial_lists: PartialLists | None = None,
 ) -> Snapshot:
     """Adds every object of those kinds. They are listed side by side, so that the API server works while we read."""
     gaps: dict[Missing, Gap] = {}
@@ -98,8 +98,9 @@ def with_kinds(
         if kind.is_custom and not is_served(api, kind.path):
             return {}
         decode = decoder_of(kind.schema, lambda key, message: decode_errors.update({f"{kind.name}/{key}": message}))
-        if kind.path == PODS and only_pods_on is not None:
-            listing = _pods_on(api, only_pods_on, decode)
+        listing: Listing
+        if partial_lists and kind.path in partial_lists:
+            listing = sorted(partial_lists[kind.path]().items())  # In the order of a whole list.
         else:
             listing = api.recent_items(kind.path.format(namespace), decode)
         return _fields_from(kind, on_listing(listing, kind.name) if on_listing else listing, ignored_kinds)
@@ -123,15 +124,6 @@ def with_kinds(
         fields |= {"config_maps": config_maps, "refusals": refusals_in(config_maps), "owners": owners_in(config_maps)}
     undecoded = (Gap(Missing.FIELDS, message, key) for key, message in sorted(decode_errors.items()))
     return replace(snapshot, ignored_kinds=ignored_kinds, **fields).with_gaps([*gaps.values(), *undecoded])
-
-
-def _pods_on(api: ApiReader, nodes: Collection[str], decode: Decode[Any]) -> Listing:
-    """The pods of those nodes and the pods with no node, in the order of a whole list."""
-    wanted = ("", *nodes)
-    pods = api.cached_selections(PODS, decode, [f"spec.nodeName={node}" for node in wanted])
-    if pods is None:
-        return ((key, pod) for key, pod in api.recent_items(PODS, decode) if (pod.spec.node_name or "") in wanted)
-    return sorted({pod.metadata.key: pod for pod in pods}.items())
 
 
 def _fields_from(

@@ -29,13 +29,13 @@ def needs_other_pods(fleet: Fleet, selection: Selection, nodes_read: Set[str]) -
     machines = (usage.machine for name, usage in fleet.nodes.items() if selection.has(name))
     if any(machine and machine.by_disk_type for machine in machines):  # The disk types of the whole pool count.
         return True
-    counted, ignored = selection.findings(fleet, find_problems(fleet))
-    return any(_depends_on_other_nodes(fleet, problem) for problem in (*counted, *ignored))
+    counted, ignored = selection.findings(fleet, find_problems(fleet, is_shown=selection.has))
+    return any(map(_depends_on_other_pods, [*counted, *ignored]))
 
 
-def _depends_on_other_nodes(fleet: Fleet, problem: Problem) -> bool:
-    if problem.kind is Kind.PIN_LEFTOVER:  # Where an agent may be due, the other agents can show a rollout.
-        node = fleet.snapshot.nodes[problem.node or ""]
-        return fleet.snapshot.agent_daemon_sets is None or bool(fleet.daemon_sets_for(node))
-    # A rule's warning covers the whole pool, and a pod elsewhere may wait for a VolumeAttachment's volume.
-    return problem.rule is not None or problem.subject.startswith("volumeattachment/")
+def _depends_on_other_pods(problem: Problem) -> bool:
+    return (
+        problem.rule is not None  # Its warning covers the whole pool.
+        or problem.subject.startswith("volumeattachment/")  # A pod elsewhere may wait for the volume.
+        or problem.kind is Kind.CLAIM_UNBOUND  # Its remedy may name the class that most claims have.
+    )

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -80,9 +80,6 @@ class SavedCluster:
 
     def recent_selection(self, path: str, decode: Decode[Schema], field_selector: str) -> list[Schema]:
         return list(self.items(path, decode, fieldSelector=field_selector))
-
-    def cached_selections(self, path: str, decode: Decode[Schema], selectors: Iterable[str]) -> list[Schema] | None:
-        return None
 
     def is_lease_held(self, path: str) -> bool:
         if path not in self._inventory.leases:

@@ -77,7 +77,8 @@ def test_each_planted_fault_is_found(lab):
         ("SlotsStranded", "stranded"),
     ]
     assert (answer["notRead"], answer["nodesWithRoomForInterfaces"]) == ({}, 1)
-    assert lab.cli("audit", "--check", kubeconfig=reader, check=False).returncode == 1
+    done = lab.cli("audit", "--check", kubeconfig=reader, check=False)
+    assert (done.returncode, "On 1 node with many free slots" in done.stdout) == (1, True)
     lab.cli("audit", "--check", "-l", "kubernetes.io/hostname=at-risk", f"--driver={GCE}", kubeconfig=reader)
 
     rules = [each["rule"] for each in answer["problems"] + answer["warnings"] if each["rule"]]

@@ -74,6 +74,7 @@ def test_the_annotation_works_on_every_kind_of_subject_and_a_dump_keeps_it(lab):
     template = pod_object(shop.namespace, "web", [shop.claim()], app="web")
     in_shop = {"name": "web", "namespace": shop.namespace}
     deployment = {"selector": {"matchLabels": {"app": "web"}}, "template": template}
+    startup_taint = {"key": names.STARTUP_TAINT, "effect": "NoSchedule"}
     subjects = {
         "CountTooHigh": node.read(),
         "AttachFailing": failing_pod(lab, node),
@@ -81,7 +82,7 @@ def test_the_annotation_works_on_every_kind_of_subject_and_a_dump_keeps_it(lab):
         "RolloutWillHang": lab.create("apps/v1", "Deployment", in_shop, spec=deployment),
         "ControllerDown": lab.create("v1", "ResourceQuota", in_shop, spec={"hard": {f"{SLOT_PREFIX}csi-{EBS}": 5}}),
         "RulesBroken": lab.set_overrides({"a": "rules: [{driver: a.example, limt: 1}]"}),
-        "AutoscalerMisled": lab.apply(node_pool_object("bare", taints=[{"key": names.STARTUP_TAINT}])),
+        "AutoscalerMisled": lab.apply(node_pool_object("tainted", taints=[startup_taint])),
     }
     before = report(lab, "status")
     for kind, item in subjects.items():

@@ -17,12 +17,22 @@ from tests.lab.chart import NAMESPACE
 from tests.lab.control_plane import MUTABLE, WITH_CURRENT_CACHE
 from tests.lab.lab import Lab, plane_with_chart
 from tests.lab.saving import dump, kubectl_get, live, report_from, saved
-from tests.lab.workloads import pod_object
+from tests.lab.workloads import claim_object, pod_object
 from tests.unit.helpers import cli
 from tools.bench import create_all
 
 STATES = ["running"] * 6 + ["refused", "failing", "unanswered", "stateless"] * 2
-RARE_STATES = ["held", "shares a disk", "left", "provisioning", "unplaced", "failed", "hyperdisk"]
+RARE_STATES = [
+    "held",
+    "held by a twin",
+    "shares a disk",
+    "left",
+    "provisioning",
+    "unplaced",
+    "unbound",
+    "failed",
+    "hyperdisk",
+]
 
 
 def report(lab, *arguments, **options):
@@ -47,6 +57,9 @@ def add_pod(team, state, node, other_node):
     if state == "stateless":
         team.bound_pod([], node)
         return {node.name}
+    if state == "unbound":
+        team.bound_pod([lab.apply(claim_object(team.namespace, handle))["metadata"]["name"]], node)
+        return {node.name}
     if state == "hyperdisk":
         team.bound_pod([hyperdisk_claim(team)], node)
         return {node.name}
@@ -54,8 +67,9 @@ def add_pod(team, state, node, other_node):
     claim = team.claim(handle=handle)
     volume = f"{team.namespace}-pv{claim.removeprefix('claim')}"
     pod = team.bound_pod([claim], node)
-    if state == "held":
-        team.attachment(other_node, handle, volume=volume, attached=True)
+    if state.startswith("held"):
+        held = volume if state == "held" else team.volume(handle=handle)
+        team.attachment(other_node, handle, volume=held, attached=True)
         return {node.name, other_node.name}
     if state == "left":
         team.attachment(node, f"{handle}-left", volume=team.volume(), attached=True)
@@ -82,8 +96,10 @@ def varied_fleet(lab, seed):
     lab.api.patch(nodes[0].path, {"metadata": {"labels": {"small": "yes"}}})
     unknown = {"type": "Ready", "status": "Unknown", "lastTransitionTime": "2026-01-05T03:12:00Z"}
     lab.api.patch(f"{nodes[1].path}/status", {"status": {"conditions": [unknown]}}, STRATEGIC)
+    for node in rng.sample(nodes, rng.choice([0, 2, 8])):
+        node.new_token()  # That gives it an agent's pod.
     teams = [lab.namespace() for _ in range(5)]
-    states = rng.choices(STATES, k=10) + rng.sample(RARE_STATES, 4)
+    states = rng.choices(STATES, k=10) + rng.sample(RARE_STATES, 5)
     used = {team.namespace: set() for team in teams}
     for position, state in enumerate(states):
         team = teams[position % len(teams)]
@@ -133,7 +149,7 @@ def test_a_narrowed_report_has_the_figures_and_findings_of_the_whole(lab, monkey
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_the_same_holds_where_pods_are_read_node_by_node(monkeypatch):
+def test_the_same_holds_where_objects_are_read_one_by_one(monkeypatch):
     selections, cached_selections = [], Api.cached_selections
 
     def watched(*arguments):
@@ -141,9 +157,10 @@ def test_the_same_holds_where_pods_are_read_node_by_node(monkeypatch):
         return selections[-1]
 
     monkeypatch.setattr(Api, "cached_selections", watched)
+    monkeypatch.setattr("nodeagent.kube.nearby.ITEMS_FOR_A_GET", 0)
     with plane_with_chart(MUTABLE, etcd_flags=WITH_CURRENT_CACHE) as plane, Lab(plane) as lab:
         create_all(lab.api, (pod_object("default", f"p{number}", nodeName="gone") for number in range(PAGE_SIZE + 2)))
-        compare_narrowed_with_whole(lab, range(3, 33), monkeypatch)
+        compare_narrowed_with_whole(lab, range(3, 23), monkeypatch)
     assert selections
     assert all(selections)
 

@@ -115,7 +115,9 @@ def parse_address(_ctx: click.Context, _param: click.Parameter, given: str | Non
 
 selector_option = click.option("-l", "--selector", help="Only the nodes with these labels, as in kubectl.")
 driver_option = click.option("--driver", metavar="NAME", help="Only this CSI driver.")
-by_option = click.option("--by", metavar="zone|pool|namespace|LABEL", help="Sum by that.")
+by_option = click.option(
+    "--by", metavar="zone|pool|namespace|LABEL", help="Sum the slots by zone, pool, namespace or a node label."
+)
 pool_label_option = click.option(
     "--pool-label",
     metavar="LABEL",

@@ -24,7 +24,7 @@ exit_code_option = click.option(
     "--exit-code",
     type=click.IntRange(0, 255),
     metavar="N",
-    help="Exit with N on a finding, so that 1 means only a failure to look.",
+    help="Exit with N on a finding, so that 1 means only that the check itself failed.",
 )
 
 

@@ -99,8 +99,8 @@ def by_kind(problems: Iterable[Problem]) -> dict[Kind, list[Problem]]:
 def subjects_in_brief(problems: Sequence[Problem]) -> str:
     """The one subject by its name, or else how many there are, as in "3 Deployments in tools"."""
     subjects = {problem.subject for problem in problems}
-    if len(subjects) == 1:
-        return subjects.pop()
+    if len(subjects) == 1 or problems[0].kind is Kind.NOT_CHECKED:  # A gap's subject is no object to count.
+        return some_of(sorted(subjects), 2)
     places = [subject.split("/") for subject in subjects]
     kinds, namespaces = {place[0] for place in places}, {place[1] for place in places if len(place) == 3}
     if len(kinds) > 1 or (noun := _NOUNS.get(kinds.pop())) is None:

@@ -9,7 +9,7 @@ import yaml
 
 from nodeagent.kube.api import CSI_DRIVERS, CSI_NODES, NAMESPACES, Api, ApiError, in_namespace
 from nodeagent.kube.csinode import probe
-from tests.lab import chart
+from tests.lab import binaries, chart
 from tests.lab.agent import token_for
 from tests.lab.control_plane import ControlPlane
 from tests.lab.controller import Controller
@@ -137,6 +137,12 @@ class Lab:
     def cli(self, *arguments, kubeconfig=None, program=None, **options):
         arguments = [*arguments, f"--kubeconfig={kubeconfig or self.plane.kubeconfig}"]
         return run(program, *arguments, **options) if program else run_preloaded(*arguments, **options)
+
+    def paste(self, command):
+        """Runs a line in a shell that has kubectl, and returns what it prints."""
+        path = f"{os.path.dirname(binaries.program('kubectl'))}:{os.environ['PATH']}"
+        env = {"PATH": path, "KUBECONFIG": str(self.plane.kubeconfig), "HOME": str(self.folder)}
+        return run("sh", "-c", command, env=env).stdout
 
     def forbid(self, expression, attempt):
         """Has the API server refuse matching updates of CSINodes, and waits until it refuses `attempt`."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import shutil
 from unittest import mock
@@ -10,11 +9,10 @@ from unittest import mock
 from nodeagent.base.objects import dig
 from nodeagent.kube.api import in_namespace
 from nodeagent.rules import wait_errors
-from tests.lab import binaries
 from tests.lab.attaching import Cloud
 from tests.lab.kubelet import KUBELET_DIR, KubeletNode, let_pods_start
 from tests.lab.pause import PAUSE
-from tests.lab.process import run, with_clock_off
+from tests.lab.process import with_clock_off
 from tests.lab.saving import report_from
 from tests.lab.workloads import pod_object
 
@@ -133,8 +131,3 @@ class MountingCloud(Cloud):
     def printed_commands(self):
         """The lines of the text of `audit` that are commands."""
         return re.findall(r"^ +(kubectl .*)$", self.cli("audit"), re.MULTILINE)
-
-    def paste(self, command):
-        path = f"{os.path.dirname(binaries.program('kubectl'))}:{os.environ['PATH']}"
-        env = {"PATH": path, "KUBECONFIG": str(self.lab.plane.kubeconfig), "HOME": str(self.lab.folder)}
-        return run("sh", "-c", command, env=env).stdout

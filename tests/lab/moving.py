@@ -2,16 +2,14 @@
 
 import contextlib
 import json
-import os
 import re
 
 from nodeagent.base.names import ZONE_LABEL
 from nodeagent.base.objects import dig, name_of
 from nodeagent.kube.api import VOLUME_ATTACHMENTS
-from tests.lab import binaries
 from tests.lab.attaching import CONTROLLERS, MANAGED, Cloud
 from tests.lab.lab import plane_with_chart
-from tests.lab.process import run, with_clock_off
+from tests.lab.process import with_clock_off
 from tests.lab.waiting import wait_for
 
 MORE_CONTROLLERS = ("deployment", "nodelifecycle", "taint-eviction-controller", "podgc")
@@ -130,14 +128,9 @@ class MovingCloud(Cloud):
         assert len(commands) == entry.count("kubectl ") > 0, entry
         return commands
 
-    def output_of(self, command):
-        path = f"{os.path.dirname(binaries.program('kubectl'))}:{os.environ['PATH']}"
-        env = {"PATH": path, "KUBECONFIG": str(self.lab.plane.kubeconfig), "HOME": str(self.lab.folder)}
-        return run("sh", "-c", command, env=env).stdout
-
     def paste(self, commands):
         for command in commands:
-            self.output_of(command)
+            self.lab.paste(command)
 
     def run_remedy(self, subject, later=LATER):
         self.paste(self.remedy(subject, later))

@@ -66,7 +66,7 @@ def assert_reported_until_fixed(cloud, expected):
     found, commands = assert_reported(cloud, expected), set(cloud.printed_commands())
     assert commands == {command for problem in found.values() for command in problem["commands"]}
     for command in commands:
-        shown = cloud.paste(command)
+        shown = cloud.lab.paste(command)
         assert any(name in shown for name in expected), shown
     for fault in expected.values():
         fault.fix()
@@ -204,7 +204,7 @@ def test_a_slow_change_of_ownership(cloud):
     first = dig(cloud.read("db-0"), "metadata", "uid")
     assert file.stat().st_gid == 2000
     os.chown(file, -1, 0)
-    cloud.paste(command)
+    cloud.lab.paste(command)
     wait_for(lambda: dig(cloud.read("db-0"), "metadata", "uid") != first and cloud.is_running("db-0"))
     assert (file.stat().st_gid, cloud.problems()) == (0, {})
 

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from nodeagent.base.gaps import Missing
 from nodeagent.base.text import brief, some_of
 from nodeagent.fleet.model.pods import Pod
@@ -10,9 +12,18 @@ from nodeagent.fleet.model.snapshot import ReportedEvent
 from nodeagent.fleet.model.storage import NO_PROVISIONER, SELECTED_NODE, Claim, PodVolume, default_class_among
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.kinds import Kind
-from nodeagent.fleet.problems.problem import USUAL_MOVE_SECONDS, Problem, Remedy, describe, kubectl, patch, sentences
+from nodeagent.fleet.problems.problem import (
+    USUAL_MOVE_SECONDS,
+    Problem,
+    Remedy,
+    delete_pod,
+    describe,
+    kubectl,
+    patch,
+    sentences,
+)
 from nodeagent.fleet.problems.waits.symptom import blames_a_volume, provisioning_began_at, quoted_verdict
-from nodeagent.fleet.problems.waits.wait import delayed, waiting_since
+from nodeagent.fleet.problems.waits.wait import delayed, waiting_since, workload_of
 from nodeagent.rules.attach_errors import AttachCause, cause_in
 from nodeagent.rules.wait_errors import ClaimCause, claim_cause_in
 
@@ -176,7 +187,7 @@ class ClaimOfPod:
                 return Remedy("Have the quota raised, or delete unused volumes. Another node will not help")
             case ClaimCause.NODE_GONE:
                 let_go = kubectl("annotate", "pvc", "-n", namespace, self._name, f"{SELECTED_NODE}-")
-                return Remedy("Let the scheduler choose another node", (let_go,))
+                return self._with_a_retry(Remedy("Let the scheduler choose another node", (let_go,)))
             case ClaimCause.DELETING:
                 return Remedy(
                     "Save the data. Once the claim has gone, create it again",
@@ -194,12 +205,20 @@ class ClaimOfPod:
         usual = max(provisioning, key=uses.__getitem__)
         command = patch("pvc", self._pod.namespace, self._name, {"spec": {"storageClassName": usual}})
         choice = f"The cluster has {some_of(provisioning, 5)}. " if len(provisioning) > 1 else ""
-        return Remedy(
+        remedy = Remedy(
             f"Give the claim the class {usual}",
             (command,),
             f"{choice}A claim's class cannot be changed again",
             "For later claims, name the class in the workload, or mark a StorageClass as the default",
         )
+        return self._with_a_retry(remedy)
+
+    def _with_a_retry(self, remedy: Remedy) -> Remedy:
+        """The scheduler can miss a change to a claim, and then tries the pod again only after five minutes."""
+        if workload_of(self._pod) is None:
+            return replace(remedy, afterwards=sentences("Wait up to five minutes for the scheduler", remedy.afterwards))
+        advice = f"{remedy.advice}, and recreate the pod so that it is scheduled at once"
+        return replace(remedy, advice=advice, commands=(*remedy.commands, delete_pod(self._pod)))
 
 
 def is_refused_as_unbound(pod: Pod) -> bool:

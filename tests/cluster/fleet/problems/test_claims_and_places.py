@@ -130,7 +130,7 @@ def test_a_missing_class_and_then_no_capacity(cloud):
     found = waiting(cloud, "db", "ClaimUnbound", "noCapacity", "did not have enough free storage")
     assert "would fit" not in cloud.cli("explain", found["subject"])
     (command,) = cloud.remedy(found["subject"])
-    assert [storage_class, "512Mi"] in [line.split()[:2] for line in cloud.output_of(command).splitlines()]
+    assert [storage_class, "512Mi"] in [line.split()[:2] for line in cloud.lab.paste(command).splitlines()]
     cloud.publish_capacity(storage_class, "10Gi")
     cloud.recovers("db", node)
 

@@ -72,7 +72,9 @@ def api_as(manager, kubeconfig):
 
 
 class ControlPlane:
-    def __init__(self, folder, flavour=MUTABLE, *, port=None, server_flags=WITHOUT_KUBELET, etcd_flags=()):
+    def __init__(
+        self, folder, flavour=MUTABLE, *, port=None, server_flags=WITHOUT_KUBELET, etcd_flags=(), scheduler_flags=()
+    ):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
         self.flavour = flavour
@@ -80,6 +82,7 @@ class ControlPlane:
         self.processes = {}
         self._server_flags = server_flags
         self._etcd_flags = etcd_flags
+        self._scheduler_flags = scheduler_flags
         self.etcd_url = f"http://127.0.0.1:{free_port()}"
         self._token = secrets.token_hex(16)
         self.kubeconfig = self.write_kubeconfig(folder / "admin.kubeconfig", self._token)
@@ -177,7 +180,8 @@ class ControlPlane:
             "profiles": [{"schedulerName": "default-scheduler"}, _BY_PREFERENCE_PROFILE],
         }
         (self.folder / "scheduler.json").write_text(json.dumps(config))
-        self._start("kube-scheduler", f"--config={self.folder}/scheduler.json", "--secure-port=0")
+        flags = [f"--config={self.folder}/scheduler.json", "--secure-port=0", *self._scheduler_flags]
+        self._start("kube-scheduler", *flags)
 
     def start_controller_manager(self, *controllers, flags=()):
         self._start(

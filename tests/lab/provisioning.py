@@ -25,7 +25,8 @@ EXHAUSTED = "rpc error: code = ResourceExhausted desc = "
 
 @contextlib.contextmanager
 def binding_plane(flavour):
-    with plane_with_chart(flavour) as plane:
+    # The scheduler can miss a change to a claim, and by default then leaves the pod for five minutes.
+    with plane_with_chart(flavour, scheduler_flags=["--pod-max-in-unschedulable-pods-duration=10s"]) as plane:
         flags = [*SOONER_DEAD, "--pvclaimbinder-sync-period=1s"]
         plane.start_controller_manager(*CONTROLLERS, *MORE_CONTROLLERS, *BINDING_CONTROLLERS, flags=flags)
         yield plane

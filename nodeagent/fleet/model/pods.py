@@ -236,6 +236,9 @@ class _PodSpec(SchedulingSpec):
     scheduling_gates: tuple[Fields, ...] = ()
     security_context: _SecurityContext = _SecurityContext()
 
+    def inline_storage(self) -> list[PodVolumeFields]:
+        return [source for source in self.volumes if source.is_inline_storage()]
+
     def agent_flags(self) -> AgentFlags:
         return read_agent_flags(self.containers[0].args if self.containers else ())
 
@@ -343,15 +346,16 @@ class PodObject(ApiObject):
         is_again = status.is_starting_again()
         if status.phase != "Pending" and not is_again:
             return _NOT_STARTING
-        security = spec.security_context
-        return Startup(
-            scheduler_says="" if spec.node_name else sys.intern(status.scheduler_says()),
-            inline_drivers=tuple(sorted({source.csi.driver for source in spec.volumes if source.csi})),
-            has_inline_storage=any(source.is_inline_storage() for source in spec.volumes),
+        inline, security = spec.inline_storage(), spec.security_context
+        startup = Startup(
+            scheduler_says="" if spec.node_name else status.scheduler_says(),
+            inline_drivers=tuple(sorted({source.csi.driver for source in inline if source.csi})) if inline else (),
+            has_inline_storage=bool(inline),
             container_error=status.container_error(),
             changes_ownership=security.fs_group is not None and security.fs_group_change_policy == "Always",
             is_again=is_again,
         )
+        return shared(startup)
 
     def constraints(self) -> Constraints:
         constraints = self.spec.constraints(self.metadata)
@@ -442,7 +446,7 @@ def read_other_pod(pod: PodObject) -> Pod | None:
             return None
     if not (spec.node_name or status.nominated_node_name) or status.phase in ENDED_PHASES or metadata.is_of_an_agent():
         return None
-    if pod.startup().has_inline_storage:
+    if spec.inline_storage() and pod.startup().has_inline_storage:
         return None
     labels, passing_labels = _lasting_and_passing(tuple(metadata.labels.items()))
     return Pod(

@@ -215,6 +215,8 @@ class PodVolumeFields(InTreeSources):
 
     def is_inline_storage(self) -> bool:
         """Whether it takes no slot, but needs a CSI driver or a server, for which a pod can wait."""
+        if self.persistent_volume_claim:  # The usual case, and a quick one.
+            return False
         return any((self.csi, self.nfs, self.iscsi, self.fc, self.rbd, self.cephfs, self.azure_file, self.flex_volume))
 
     def read(self, pod: Metadata) -> PodVolume | None:

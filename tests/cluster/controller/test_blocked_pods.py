@@ -13,6 +13,7 @@ from nodeagent.controller.blocked_pods import EVENTS_A_SECOND, MOST_AT_ONCE
 from nodeagent.kube.api import STRATEGIC, in_namespace
 from tests.lab.controller import blocked_pods, start_pod_events
 from tests.lab.golden import assert_golden
+from tests.lab.pod_specs import requiring
 from tests.lab.process import with_clock_off
 from tests.lab.waiting import wait_for
 from tests.lab.workloads import claim_object, pod_object, volume_object
@@ -137,3 +138,22 @@ def test_a_failed_mount_needs_the_right_to_list_events_and_the_controller_has_it
     assert blocked_pods(controller) == {("MountFailing", shop.namespace): 1}
     lab.api.patch(f"{shop.pods_path}/{name_of(pod)}/status", {"status": {"phase": "Running"}})
     wait_for(lambda: blocked_pods(controller), {})
+
+
+def test_the_controller_counts_and_tells_the_pods_that_no_attach_explains(lab):
+    shop, node = lab.workloads, lab.node()
+    node.set_entry(EBS, 25)
+    elsewhere = {"nfs": {"server": "files", "path": "/"}, "nodeAffinity": {"required": requiring("rack", "In", "7")}}
+    expected = {
+        "VolumeHasNoNode": shop.pod([shop.claim(source=elsewhere)]),
+        "DriverMissing": shop.pod([{"csi": {"driver": "secrets.example"}}], nodeName=node.name),
+        "WaitUnexplained": shop.pod([{"nfs": {"server": "files", "path": "/"}}], nodeName=node.name),
+    }
+    shop.pod([shop.claim()], schedulingGates=[{"name": "example.com/queue"}])
+
+    controller = start_pod_events(lab, with_clock_off(130))
+    wait_for(lambda: blocked_pods(controller), {(kind, shop.namespace): 1 for kind in expected})
+    wait_for(
+        lambda: {event["reason"]: event["involvedObject"]["name"] for event in our_events(lab, shop.namespace)},
+        {kind: name_of(pod) for kind, pod in expected.items()},
+    )

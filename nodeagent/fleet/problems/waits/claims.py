@@ -49,8 +49,7 @@ class ClaimOfPod:
 
     def __init__(self, fleet: Fleet, pod: Pod, entry: PodVolume) -> None:
         self._fleet, self._snapshot, self._pod, self._entry = fleet, fleet.snapshot, pod, entry
-        self._key, self._name = entry.claim, entry.claim_name
-        self._sees_the_cluster = not fleet.snapshot.lacks(Missing.CLUSTER)
+        self._key = entry.claim
 
     def wait(self) -> Problem | None:
         claim = self._snapshot.claims.get(self._key)
@@ -63,15 +62,21 @@ class ClaimOfPod:
         if claim.volume_name not in self._snapshot.volumes:
             remedy = Remedy("Restore the PersistentVolume under that name, or make a new claim")
             return self._other(f"Its PersistentVolume {claim.volume_name} does not exist", remedy)
-        refusals = [event for event in self._events if event.reason in _NOT_BOUND and event.is_warning]
-        if refusals and is_refused_as_unbound(self._pod):
-            remedy = Remedy("Correct the PersistentVolume that the claim names", (describe("pv", claim.volume_name),))
-            return self._other(f"Its latest warning is {refusals[-1]}", remedy)
-        return None
+        return self._mismatched(claim) if is_refused_as_unbound(self._pod) else None
+
+    @property
+    def _sees_the_cluster(self) -> bool:
+        return not self._snapshot.lacks(Missing.CLUSTER)
 
     @property
     def _events(self) -> Sequence[ReportedEvent]:
         return self._snapshot.events.get(self._key, ())
+
+    def _mismatched(self, claim: Claim) -> Problem | None:
+        """For a claim that names a PersistentVolume, to which Kubernetes will not bind it."""
+        refusals = [event for event in self._events if event.reason in _NOT_BOUND and event.is_warning]
+        remedy = Remedy("Correct the PersistentVolume that the claim names", (describe("pv", claim.volume_name),))
+        return self._other(f"Its latest warning is {refusals[-1]}", remedy) if refusals else None
 
     def _missing(self) -> Problem:
         if self._entry.template is None:
@@ -146,7 +151,7 @@ class ClaimOfPod:
         has_events = self._key in self._snapshot.events
         begun_at = (provisioning_began_at(self._fleet, self._key) or pod.created) if has_events else now
         if node and now < begun_at + USUAL_MOVE_SECONDS:
-            step = f"The volume of claim {self._name} is being provisioned for {node}"
+            step = f"The volume of claim {self._entry.claim_name} is being provisioned for {node}"
             return delayed(step, self._driver, due_after=begun_at + USUAL_MOVE_SECONDS - waiting_since(pod))
         where = f" for {node}" if node else ""
         lack = f"It waits for provisioning{where}, and no provisioner has reported an error"
@@ -163,7 +168,7 @@ class ClaimOfPod:
         return self._problem(ClaimCause.OTHER, fact, remedy)
 
     def _problem(self, cause: ClaimCause, fact: str = "", remedy: Remedy | None = None) -> Problem:
-        detail = sentences(brief(f"The claim is {self._name}"), fact)
+        detail = sentences(brief(f"The claim is {self._entry.claim_name}"), fact)
         remedy = remedy or self._remedy(cause)
         return Problem(Kind.CLAIM_UNBOUND, _CAUSES[cause], remedy, self._driver, detail=detail, cause_name=cause)
 
@@ -179,14 +184,15 @@ class ClaimOfPod:
                 return Remedy(advice, (kubectl("get", "csistoragecapacities", "-A", "-o", _FREE_CAPACITY),))
             case ClaimCause.NO_VOLUME_LEFT:
                 advice = "Add a PersistentVolume of the claim's class, size and access mode where the pod can run"
-                return Remedy(f"{advice}. To see the present ones, run", (kubectl("get", "pv"),))
+                afterwards = "The scheduler may take five minutes to notice the volume, unless you recreate the pod"
+                return Remedy(f"{advice}. To see the present ones, run", (kubectl("get", "pv"),), "", afterwards)
             case ClaimCause.SNAPSHOT_NOT_READY:
                 advice = "Wait if the snapshot is still being taken. If it is missing or has failed, take another"
                 return Remedy(advice, (kubectl("describe", "volumesnapshots", "-n", namespace),))
             case ClaimCause.ACCOUNT_QUOTA:
                 return Remedy("Have the quota raised, or delete unused volumes. Another node will not help")
             case ClaimCause.NODE_GONE:
-                let_go = kubectl("annotate", "pvc", "-n", namespace, self._name, f"{SELECTED_NODE}-")
+                let_go = kubectl("annotate", "pvc", "-n", namespace, self._entry.claim_name, f"{SELECTED_NODE}-")
                 return self._with_a_retry(Remedy("Let the scheduler choose another node", (let_go,)))
             case ClaimCause.DELETING:
                 return Remedy(
@@ -203,7 +209,7 @@ class ClaimOfPod:
         if not provisioning:
             return Remedy("Set the claim's storageClassName, or have a default StorageClass made")
         usual = max(provisioning, key=uses.__getitem__)
-        command = patch("pvc", self._pod.namespace, self._name, {"spec": {"storageClassName": usual}})
+        command = patch("pvc", self._pod.namespace, self._entry.claim_name, {"spec": {"storageClassName": usual}})
         choice = f"The cluster has {some_of(provisioning, 5)}. " if len(provisioning) > 1 else ""
         remedy = Remedy(
             f"Give the claim the class {usual}",

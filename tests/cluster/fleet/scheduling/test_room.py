@@ -68,7 +68,7 @@ def test_the_manuals_examples(lab):
     assert fit(lab, "--each=zone")["cannotLose"] == ["us-east-1a", "us-east-1b"]
     without_new_rights = lab.reader("nodes", "csinodes", "pods", *STORAGE)
     (not_judged,) = fit(lab, "--drain", "db-3", kubeconfig=without_new_rights)["notJudged"]
-    assert not_judged["what"].startswith("disruption budgets")
+    assert not_judged["what"].startswith("PodDisruptionBudgets")
 
 
 def test_a_zone_is_short_of_slots_though_a_node_there_has_some(lab):

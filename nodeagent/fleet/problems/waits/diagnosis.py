@@ -137,8 +137,11 @@ class Waits:
         if not self._sees_the_cluster:
             yield from waits_seen_from_its_namespace(fleet, pod)
         elif usage:
-            yield from filter(None, (driver_missing(usage, driver) for driver in pod.startup.inline_drivers))
-            if awaits_only_mounts(fleet, pod) and (wait := mount_failing(fleet, pod)):
+            for driver in pod.startup.inline_drivers:
+                if wait := driver_missing(usage, driver):
+                    yield wait
+            has_events = pod.uid in fleet.snapshot.events
+            if has_events and awaits_only_mounts(fleet, pod) and (wait := mount_failing(fleet, pod)):
                 yield wait
         elif not pod.node and pod.volumes and pod.key not in fleet.provisioning:
             yield from filter(None, [self._unplaced.wait_of(pod)])

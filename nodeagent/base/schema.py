@@ -87,7 +87,7 @@ def typed(item: object, schema: type[Schema], on_error: OnDecodeError = log_deco
     """Reads parsed JSON by the schema. A field of another type is reported, and skipped."""
     result, decode_errors = with_decode_errors(item, schema)
     if decode_errors:
-        on_error(result.metadata.key, f"passed over what has an unexpected type: {', '.join(decode_errors)}")
+        on_error(result.metadata.key, f"skipped what has an unexpected type: {', '.join(decode_errors)}")
     return result
 
 

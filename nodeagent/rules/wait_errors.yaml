@@ -97,6 +97,7 @@ notOfAVolume:
 - ['secret "', '" not found']  # For an environment variable. A volume's Secret fails earlier, in the mount.
 - ['configmap "', '" not found']
 - couldn't find key
+- '" not registered'
 - [failed to sync, " cache: "]
 - runAsNonRoot
 - non-root policy
@@ -108,3 +109,4 @@ notOfAVolume:
 - no privileged container allowed
 - failed to resolve image
 - failed to get image
+- failed to create containerd container

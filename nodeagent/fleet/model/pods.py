@@ -87,7 +87,7 @@ class Startup(Record, gc=False):
     scheduler_says: str = ""  # While it has no node.
     inline_drivers: tuple[str, ...] = ()  # Of its inline CSI volumes.
     has_inline_storage: bool = False
-    container_error: str = ""  # Why the kubelet cannot create a container.
+    container_errors: tuple[str, ...] = ()  # Why the kubelet cannot create containers.
     changes_ownership: bool = False  # At each start, the kubelet walks every file of its volumes for its fsGroup.
     is_again: bool = False  # It has run, and now lacks a sandbox or a container, as after its node's restart.
 
@@ -304,16 +304,14 @@ class _PodStatus(Fields):
         has_run = any(map(_ContainerStatus.has_started, self.containers()))
         return has_run and not any(map(_ContainerStatus.is_running, self.containers()))
 
-    def container_error(self) -> str:
-        """Why the kubelet cannot create a container. The pod runs without its ephemeral containers."""
-        for container in self.init_container_statuses + self.container_statuses:
-            if error := container.creation_error():
-                return error
-        return ""
+    def container_errors(self) -> tuple[str, ...]:
+        """Why the kubelet cannot create containers. The pod runs without its ephemeral containers."""
+        containers = self.init_container_statuses + self.container_statuses
+        return tuple(filter(None, map(_ContainerStatus.creation_error, containers)))
 
     def is_starting_again(self) -> bool:
         """Whether the pod has run, and needs a new sandbox, or a new container that the kubelet cannot create."""
-        return self.has_lost_its_sandbox() or (self.phase == "Running" and bool(self.container_error()))
+        return self.has_lost_its_sandbox() or (self.phase == "Running" and bool(self.container_errors()))
 
     def interruption(self) -> Condition:
         """The condition that turned false when the pod had to start again."""
@@ -351,7 +349,7 @@ class PodObject(ApiObject):
             scheduler_says="" if spec.node_name else status.scheduler_says(),
             inline_drivers=tuple(sorted({source.csi.driver for source in inline if source.csi})) if inline else (),
             has_inline_storage=bool(inline),
-            container_error=status.container_error(),
+            container_errors=status.container_errors(),
             changes_ownership=security.fs_group is not None and security.fs_group_change_policy == "Always",
             is_again=is_again,
         )

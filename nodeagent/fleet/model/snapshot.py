@@ -160,5 +160,9 @@ class Snapshot(Record, dict=True):
         return next(filter(None, (self.selected_nodes.get(entry.claim) for entry in pod.volumes)), None)
 
     @functools.cached_property
+    def classes_of_volumes(self) -> set[str]:
+        return {volume.storage_class for volume in self.volumes.values()}
+
+    @functools.cached_property
     def storage(self) -> Storage:
         return Storage(self.claims.get, self.volumes.get, self.classes.get)

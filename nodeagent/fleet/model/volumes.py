@@ -114,6 +114,7 @@ class PersistentVolume(Record):
     claim_namespace: str | None
     zones: NodeSelector | None = None  # By its labels, which bind as well as its node affinity does.
     access: Access = Access.ONE_NODE  # The attach/detach controller goes by this, and not by the claim's modes.
+    storage_class: str = ""
 
 
 class _InTreeDisk(Fields):
@@ -170,6 +171,7 @@ class _VolumeSpec(InTreeSources):
     node_affinity: _NodeAffinity = _NodeAffinity()
     claim_ref: _ClaimReference = _ClaimReference()
     access_modes: tuple[str, ...] = ()
+    storage_class_name: str = ""
 
 
 class VolumeObject(ApiObject):
@@ -180,13 +182,13 @@ class VolumeObject(ApiObject):
 def read_volume(persistent_volume: VolumeObject) -> PersistentVolume:
     spec, labels = persistent_volume.spec, persistent_volume.metadata.labels
     topology, zones = selector_in(spec.node_affinity.required), zone_selector(labels) if labels else None
-    access = access_of(spec.access_modes)
+    access, storage_class = access_of(spec.access_modes), sys.intern(spec.storage_class_name)
     if spec.csi:
         volume = Volume(sys.intern(spec.csi.driver), spec.csi.volume_handle)
-        return PersistentVolume(volume, False, topology, spec.claim_ref.namespace, zones, access)
+        return PersistentVolume(volume, False, topology, spec.claim_ref.namespace, zones, access, storage_class)
     if migrated := spec.migrated():
         topology = migrated_affinity(migrated.driver, topology, labels)
-    return PersistentVolume(migrated, True, topology, spec.claim_ref.namespace, zones, access)
+    return PersistentVolume(migrated, True, topology, spec.claim_ref.namespace, zones, access, storage_class)
 
 
 def comparable_handle(handle: str) -> str:

@@ -53,7 +53,7 @@ AttachmentOrphaned:
   page: stuck-pods.md#the-old-node-does-not-let-go
 AttacherDown:
   summary: nothing attaches the volume
-  means: Nothing attaches a pod's volume, because the CSI driver or the controller manager is not at work.
+  means: Nothing attaches a pod's volume, because the CSI driver or the controller manager is not running.
   do: Read the log of the component that the message names.
   page: stuck-pods.md#a-component-is-missing
 DriverMissing:
@@ -256,7 +256,7 @@ QuotaKeyMisspelt:
 NotChecked:
   summary: not everything could be read
   means: >-
-    The report could not look at something, so it may have missed problems. A right is missing, saved files lack a
+    The report could not look at something, so it may have missed problems. A permission is missing, saved files lack a
     kind of object, or an object has a field of an unexpected type.
-  do: Grant the right, or add the file, that the message names.
+  do: Grant the permission, or add the file, that the message names.
   page: troubleshooting.md#a-report-says-notchecked

@@ -37,5 +37,5 @@ def _depends_on_other_pods(problem: Problem) -> bool:
     return (
         problem.rule is not None  # Its warning covers the whole pool.
         or problem.subject.startswith("volumeattachment/")  # A pod elsewhere may wait for the volume.
-        or problem.kind is Kind.CLAIM_UNBOUND  # Its remedy may name the class that most claims have.
+        or problem.kind is Kind.CLAIM_UNBOUND  # Its cause depends on all PersistentVolumes.
     )

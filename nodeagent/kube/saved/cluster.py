@@ -83,7 +83,7 @@ class SavedCluster:
 
     def is_lease_held(self, path: str) -> bool:
         if path not in self._inventory.leases:
-            raise NotSavedError("the files do not say whether the controller is at work")
+            raise NotSavedError("the files do not say whether the controller is running")
         return self._inventory.leases[path]
 
     def _readable_kind(self, resource: str, namespace: str) -> str:

@@ -207,10 +207,10 @@ class _Clues:
         if store.mentions(kinds.CSI_NODE, names.PIN_PREFIX) and not any(
             store.mentions(kind, names.PIN_PREFIX) for kind in holders
         ):
-            yield "the holder of pinned counts", "the files have no admission policy or webhook that holds them"
+            yield "what protects pinned counts", "the files have no admission policy or webhook for them"
         if kinds.QUOTA not in self._namespaces and store.mentions(kinds.NAMESPACE, f'"{names.SLOT_QUOTA_LABEL}"'):
             yield "slot quotas", none_saved(kinds.QUOTA)
         if store.mentions(kinds.QUOTA, f'"{names.QUOTA_PREFIX}') or store.mentions(kinds.OVERLAY, names.PRODUCT):
-            yield "whether the controller is at work", "only `volume-limits dump` records that"
+            yield "whether the controller is running", "only `volume-limits dump` records that"
         if server is None:
             yield "the version of Kubernetes", "no Node tells it, so 1.32 is assumed"

@@ -257,7 +257,7 @@ def _attacher_down(driver: str) -> Problem:
 def controller_manager_down(wanted: WantedVolume, sign: str, held_by: HeldBy | None = None) -> Problem:
     return Problem(
         Kind.ATTACHER_DOWN,
-        "Kubernetes's attach/detach controller is not at work, or is pausing for two minutes after a failed detach",
+        "Kubernetes's attach/detach controller is not running, or is pausing for two minutes after a failed detach",
         Remedy(
             "Check that kube-controller-manager runs and has a leader, and read its log. On a managed cluster, ask the "
             "provider"

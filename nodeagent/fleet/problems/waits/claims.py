@@ -1,6 +1,5 @@
 """The waits for a claim that has no volume, does not exist, or is being deleted."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -35,7 +34,7 @@ _CAUSES = {
     ClaimCause.NO_DEFAULT_CLASS: "The pod's claim names no StorageClass, and the cluster has no default one",
     ClaimCause.CLASS_MISSING: "The pod's claim names a StorageClass that does not exist",
     ClaimCause.NO_CAPACITY: "The storage has too little free space for the pod's claim",
-    ClaimCause.NO_VOLUME_LEFT: "No free PersistentVolume suits the pod's claim, and nothing provisions one",
+    ClaimCause.NO_VOLUME_LEFT: "No free PersistentVolume suits the pod's claim on a node that can take the pod",
     ClaimCause.SNAPSHOT_NOT_READY: "The pod's claim is to be restored from a snapshot that is not ready",
     ClaimCause.ACCOUNT_QUOTA: "The pod's claim gets no volume, because the cloud account's quota is used up",
     ClaimCause.NODE_GONE: "The pod's claim waits for provisioning on a node that is gone",
@@ -94,6 +93,8 @@ class ClaimOfPod:
             return None
         if name is None:
             return None if default_class_among(classes) else self._problem(ClaimCause.NO_DEFAULT_CLASS)
+        if name not in classes and name in self._snapshot.classes_of_volumes:  # Volumes made by hand need no object.
+            return self._problem(ClaimCause.NO_VOLUME_LEFT, f"Its class is {name}, which has no StorageClass")
         if name not in classes:
             others = f"The cluster has {some_of(sorted(classes), 5)}" if classes else "The cluster has none"
             return self._problem(ClaimCause.CLASS_MISSING, f"Its class is {name}. {others}")
@@ -129,8 +130,16 @@ class ClaimOfPod:
         is_static = storage_class is not None and storage_class.driver == NO_PROVISIONER
         possible = ClaimCause.NO_VOLUME_LEFT if is_static else ClaimCause.NO_CAPACITY
         if cause is possible or (storage_class is None and cause is not ClaimCause.OTHER):
-            return self._problem(cause, f"Its class is {claim.storage_class}. {quoted_verdict(self._pod)}")
+            facts = f"Its class is {claim.storage_class}", quoted_verdict(self._pod), self._other_suspects()
+            return self._problem(cause, sentences(*facts))
         return self._failed()  # A provisioner that fails may take its claim off the chosen node.
+
+    def _other_suspects(self) -> str:
+        claims = (
+            (entry, self._snapshot.claims.get(entry.claim)) for entry in self._pod.volumes if entry != self._entry
+        )
+        others = [entry.claim_name for entry, claim in claims if claim and not claim.volume_name]
+        return f"It may mean the claim {' or '.join(others)} instead" if others else ""
 
     def _failed(self) -> Problem | None:
         for event in reversed(self._events):
@@ -196,28 +205,26 @@ class ClaimOfPod:
                 return self._with_a_retry(Remedy("Let the scheduler choose another node", (let_go,)))
             case ClaimCause.DELETING:
                 return Remedy(
-                    "Save the data. Once the claim has gone, create it again",
+                    "Save the data. Stop all pods that have a node and use the claim. Once it has gone, create it again",
                     risk="A deletion cannot be undone, and the data goes too unless the reclaim policy is Retain",
                 )
         return Remedy("Fix what the Event names. The provisioner's log says more", (describe("pvc", self._key),))
 
     def _give_it_a_class(self) -> Remedy:
         """Kubernetes lets a claim's class be set once, if it was left out."""
-        classes = self._snapshot.classes
-        uses = Counter(claim.storage_class for claim in self._snapshot.claims.values())
-        provisioning = sorted(name for name in classes if classes[name].driver != NO_PROVISIONER)
-        if not provisioning:
-            return Remedy("Set the claim's storageClassName, or have a default StorageClass made")
-        usual = max(provisioning, key=uses.__getitem__)
-        command = patch("pvc", self._pod.namespace, self._entry.claim_name, {"spec": {"storageClassName": usual}})
-        choice = f"The cluster has {some_of(provisioning, 5)}. " if len(provisioning) > 1 else ""
-        remedy = Remedy(
-            f"Give the claim the class {usual}",
-            (command,),
-            f"{choice}A claim's class cannot be changed again",
-            "For later claims, name the class in the workload, or mark a StorageClass as the default",
-        )
-        return self._with_a_retry(remedy)
+        classes = sorted(name for name, each in self._snapshot.classes.items() if each.driver != NO_PROVISIONER)
+        in_the_workload = "name a class in the workload, or mark a StorageClass as the default"
+        choice = f". The cluster has {some_of(classes, 5)}" if classes else ""
+        if self._entry.template:  # The claim goes with its pod.
+            return Remedy(f"Recreate the pod after you {in_the_workload}{choice}")
+        risk, afterwards = "A claim's class cannot be changed again", f"For later claims, {in_the_workload}"
+        if len(classes) != 1:  # Only its owner knows which suits it.
+            advice = f"Set the claim's storageClassName to a class that suits it{choice}"
+            return Remedy(
+                advice, (kubectl("edit", "pvc", "-n", self._pod.namespace, self._entry.claim_name),), risk, afterwards
+            )
+        command = patch("pvc", self._pod.namespace, self._entry.claim_name, {"spec": {"storageClassName": classes[0]}})
+        return self._with_a_retry(Remedy(f"Give the claim the only class, {classes[0]}", (command,), risk, afterwards))
 
     def _with_a_retry(self, remedy: Remedy) -> Remedy:
         """The scheduler can miss a change to a claim, and then tries the pod again only after five minutes."""

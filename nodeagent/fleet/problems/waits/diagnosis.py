@@ -27,6 +27,7 @@ from nodeagent.fleet.problems.waits.held import held_by_pod, stays_terminating, 
 from nodeagent.fleet.problems.waits.mounts import attached_at, container_failing, mount_failing
 from nodeagent.fleet.problems.waits.own_namespace import waits_seen_from_its_namespace
 from nodeagent.fleet.problems.waits.symptom import (
+    awaits_its_nodes_network,
     awaits_only_mounts,
     blames_a_volume,
     first_waited_at,
@@ -109,6 +110,8 @@ class Waits:
     def _without_a_known_cause(self, pod: Pod) -> Problem | None:
         verdict = pod.startup.scheduler_says
         if verdict and (not blames_a_volume(verdict) or self._lacks_only_room(pod)):
+            return None
+        if awaits_its_nodes_network(self._fleet, pod):
             return None
         wait = unexplained(self._fleet, pod)
         if self._now < attached_at(self._fleet, pod) + USUAL_MOVE_SECONDS:

@@ -11,8 +11,10 @@ from nodeagent.fleet.problems.waits.symptom import kubelet_steps, only_driver_of
 from nodeagent.fleet.problems.waits.wait import workload_of
 from nodeagent.rules.wait_errors import MountCause, is_not_of_a_volume, mount_cause_in
 
-# Kubelets before 1.28 say so of any slow attach or mount, beside the Event that has the cause.
-_ONLY_WAITED = re.compile(r"Unable to attach or mount volumes.*timed out waiting for the condition")
+# These say only that an attach or a mount is slow, beside any Event that has the cause.
+_ONLY_WAITED = re.compile(
+    r"Unable to attach or mount volumes.*timed out waiting for the condition|operation with the given|DeadlineExceeded"
+)
 _MISSING_OBJECT = re.compile(r'\b(secret|configmap) "([-.a-z0-9]+)" not found')
 _MISSING_SECRET_OF_DRIVER = re.compile(r"failed to find the secret ([-.a-z0-9]+) in the namespace ([-a-z0-9]+) ")
 # A CSI driver's error names the volume's folder up to three times before it comes to the cause.
@@ -41,7 +43,11 @@ _REMEDIES = {
         "run fsck on the device from the node, or restore a backup",
         risk="A repair can lose files, and formatting loses them all",
     ),
-    MountCause.SOURCE_MISSING: Remedy("Create the object, key or path that the error names, or correct the reference"),
+    MountCause.SOURCE_MISSING: Remedy(
+        "Restore the object, key or path that the error names, or correct the reference. If a disk belongs at that "
+        "path, mount the disk",
+        risk="An empty folder in a disk's place would start the pod without its data",
+    ),
     MountCause.SUB_PATH: Remedy(
         "Correct the subPath, or what the volume has at that path: it must not be a link out of the volume, and a "
         "read-only volume must have it already. If the volume's mount has gone stale, recreate the pod"
@@ -60,10 +66,11 @@ def mount_failing(fleet: Fleet, pod: Pod) -> Problem | None:
 
 def container_failing(fleet: Fleet, pod: Pod) -> Problem | None:
     """For a pod whose volumes are mounted. Creating a container can still fail on one, as on a subPath."""
-    error = pod.startup.container_error
-    if not error or is_not_of_a_volume(error):
-        return None
-    return unexplained(fleet, pod) if mount_cause_in(error) is MountCause.OTHER else _failing(fleet, pod, error)
+    errors = [error for error in pod.startup.container_errors if not is_not_of_a_volume(error)]
+    for error in errors:
+        if mount_cause_in(error) is not MountCause.OTHER:
+            return _failing(fleet, pod, error)
+    return unexplained(fleet, pod, errors[0]) if errors else None
 
 
 def attached_at(fleet: Fleet, pod: Pod) -> float:
@@ -113,4 +120,6 @@ def _skip_ownership_change(pod: Pod) -> Remedy:
     if workload is None:
         return Remedy(f"{advice}. The value is OnRootMismatch", risk=_BEGINS_AGAIN)
     risk = "The patch restarts the workload's pods, and a restart now would begin the change again"
+    if pod.deployment:
+        risk += ". If the report warns of RolloutWillHang for this Deployment, fix that first"
     return Remedy(advice, (patch(*workload, _ON_ROOT_MISMATCH),), risk)

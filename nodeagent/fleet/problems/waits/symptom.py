@@ -20,9 +20,8 @@ from nodeagent.fleet.problems.waits.wait import waiting_since
 FAILED_SCHEDULING = "FailedScheduling"
 _PROVISIONING = ("Provisioning", "ExternalProvisioning")
 MOUNT_TROUBLE = ("FailedMount", "FailedMapVolume", "VolumePermissionChangeInProgress")
-# The kubelet is past the mounts, or waits for the node's network. A pod's status shows none of these at once.
-_NOT_AT_THE_MOUNTS = (
-    "NetworkNotReady",
+# The kubelet is past the mounts. A pod's status shows none of these steps at once.
+_AFTER_THE_MOUNTS = (
     "FailedPrepareDynamicResources",
     "FailedCreatePodSandBox",
     "FailedPodSandBoxStatus",
@@ -34,10 +33,14 @@ _NOT_AT_THE_MOUNTS = (
     "Started",
 )
 
+# A busy kubelet says so of any pod's token or ConfigMap, also after the mounts.
+_PASSES = re.compile(r'" not registered|failed to sync \w+ cache')
+EVENTS_REPEAT_WITHIN = 330  # A kubelet lets one through every five minutes.
+
 # Loose on purpose, so that another scheduler's words and a later release's match too.
 _OF_A_VOLUME = re.compile(r"volume|\bpvc?\b|\bcsi\b|storage|\bdisks?\b", re.IGNORECASE)
-# A taint's key and a resource's name may have any word in them.
-_OF_SOMETHING_ELSE = re.compile(r"taint \{[^}]*\}|Insufficient [^\s,]+|resourceclaim \"[^\"]*\"")
+# The key of a taint, and the name of a resource or of a pod, may have any word in them.
+_OF_SOMETHING_ELSE = re.compile(r"taint \{[^}]*\}|Insufficient [^\s,]+|resourceclaim \"[^\"]*\"|[-.\w]+/[-.\w]+")
 
 
 def blames_a_volume(verdict: str) -> bool:
@@ -47,7 +50,7 @@ def blames_a_volume(verdict: str) -> bool:
 
 def blames_only_volumes(verdict: str) -> bool:
     """Like `blames_a_volume`, but False if some node lacked room. That may have been the only node that mattered."""
-    return blames_a_volume(verdict) and "Insufficient " not in verdict
+    return blames_a_volume(verdict) and "Insufficient " not in verdict and "Too many pods" not in verdict
 
 
 def quoted_verdict(pod: Pod) -> str:
@@ -76,8 +79,18 @@ def provisioning_began_at(fleet: Fleet, claim: str) -> float | None:
 def kubelet_steps(fleet: Fleet, pod: Pod) -> list[ReportedEvent]:
     """The Events that show how far the kubelet has come with this start of the pod, the oldest first."""
     since = waiting_since(pod) if pod.has_started else 0
-    events = fleet.snapshot.events.get(pod.uid, ())
-    return [event for event in events if event.reason in MOUNT_TROUBLE + _NOT_AT_THE_MOUNTS and event.last_at >= since]
+    events = (event for event in fleet.snapshot.events.get(pod.uid, ()) if event.last_at >= since)
+    steps = (event for event in events if event.reason in MOUNT_TROUBLE + _AFTER_THE_MOUNTS)
+    return [event for event in steps if not _PASSES.search(event.message)]
+
+
+def awaits_its_nodes_network(fleet: Fleet, pod: Pod) -> bool:
+    """The kubelet checks that before the mounts, so its Event may still be the latest when the network is back."""
+    told_at = [event.last_at for event in fleet.snapshot.events.get(pod.uid, ()) if event.reason == "NetworkNotReady"]
+    node = fleet.snapshot.nodes.get(pod.node or "")
+    if not told_at:
+        return False
+    return (node is not None and node.is_unready) or fleet.snapshot.taken_at < told_at[-1] + EVENTS_REPEAT_WITHIN
 
 
 def lacks_its_volumes(fleet: Fleet, pod: Pod) -> bool:
@@ -104,7 +117,7 @@ def latest_warning(fleet: Fleet, subjects: Sequence[str]) -> ReportedEvent | Non
     return max(others, key=lambda event: event.last_at, default=None)
 
 
-def unexplained(fleet: Fleet, pod: Pod) -> Problem:
+def unexplained(fleet: Fleet, pod: Pod, container_error: str = "") -> Problem:
     """Quotes Kubernetes, and says what was ruled out."""
     if pod.node:
         cause = "The pod has a node and does not start, and no known cause fits"
@@ -113,6 +126,8 @@ def unexplained(fleet: Fleet, pod: Pod) -> Problem:
         cause = "The pod gets no node, and no known cause fits"
         advice = "Read the Events of the pod and of its claims. The scheduler tries again at least every five minutes"
     detail = sentences(*_what_kubernetes_says(fleet, pod), *_what_is_known(fleet, pod))
+    if container_error:
+        detail = f'The kubelet on {pod.node} says: "{container_error}". Ruled out: the attach and the mount'
     remedy = Remedy(advice, (describe("pod", pod.key),))
     return Problem(Kind.WAIT_UNEXPLAINED, cause, remedy, only_driver_of(fleet, pod), detail=detail)
 
@@ -130,9 +145,7 @@ def drivers_of(fleet: Fleet, pod: Pod) -> list[str]:
 
 
 def _what_kubernetes_says(fleet: Fleet, pod: Pod) -> Iterator[str]:
-    if pod.startup.container_error:
-        yield f'The kubelet on {pod.node} says: "{pod.startup.container_error}"'
-    elif not pod.node:
+    if not pod.node:
         verdict = pod.startup.scheduler_says
         yield quoted_verdict(pod) if verdict else f"The scheduler {pod.constraints.scheduler} has given no verdict"
     elif warning := latest_warning(fleet, [pod.uid]):
@@ -146,8 +159,6 @@ def _what_is_known(fleet: Fleet, pod: Pod) -> Iterator[str]:
         return
     if not pod.node:
         yield "Ruled out: a missing claim, a lack of slots, and volumes in a place with no node"
-    elif pod.startup.container_error:
-        yield "Ruled out: the attach and the mount"
     elif not awaits_only_mounts(fleet, pod):
         yield "A volume is not attached, and the kubelet has not asked for it. Ruled out: another node that has it"
     else:

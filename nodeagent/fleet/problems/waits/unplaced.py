@@ -23,7 +23,7 @@ from nodeagent.fleet.scheduling.placement import Placement
 from nodeagent.fleet.scheduling.shortage import SLOTS, VOLUME_TOPOLOGY, Shortage, Shortages
 from nodeagent.rules.rule import NAME_FIELD
 
-_NAMES_A_NODE = ("hostname", "node", "nodename", "nodeid", NAME_FIELD)  # The ends of CSI drivers' topology keys.
+_NAMES_A_NODE = ("hostname", "node", "nodename", "nodeid", NAME_FIELD)  # After the slash in a topology key.
 # By CSI driver: the limit that it reports unless told otherwise, the most that it can attach, and its own setting.
 _LOW_DEFAULTS = {"csi.proxmox.sinextra.dev": (24, 29, "csi.proxmox.sinextra.dev/max-volume-attachments")}
 
@@ -31,6 +31,9 @@ _LOW_DEFAULTS = {"csi.proxmox.sinextra.dev": (24, 29, "csi.proxmox.sinextra.dev/
 class Unplaced:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
+        # Each goes through many nodes, and a lost zone can leave thousands of pods with the same question.
+        self._has_node_without_driver = functools.cache(self._find_node_without_driver)
+        self._all_closed = functools.cache(self._why_all_closed)
 
     @functools.cached_property
     def _placement(self) -> Placement:
@@ -68,9 +71,11 @@ class Unplaced:
         places = {entry: selectors for entry in pod.volumes if (selectors := storage.topology_of(entry, False))}
         if not places:
             return None
-        for entry, selectors in places.items():
-            if not selected(selectors):
-                return self._place_is_empty(pod, entry, selectors)
+        if lost := [entry for entry, selectors in places.items() if not selected(selectors)]:
+            place = _place(places[lost[0]])
+            return self._place_is_empty(
+                pod, [entry for entry in lost if _place(places[entry]) == place], places[lost[0]]
+            )
 
         every_selector = [selector for selectors in places.values() for selector in selectors]
         there, claims = selected(every_selector), _claims_in_words(places)
@@ -79,11 +84,13 @@ class Unplaced:
             advice = "Restore a snapshot of one volume into a new claim where the other is, and have the pod use that"
             return self._no_node(pod, "The pod's volumes are in different places", detail, Remedy(advice))
         opening = f"The pod's volume can be used only {_place(every_selector)}"
-        if closed := self._all_closed(pod, there):
+        if closed := self._all_closed(there, tolerates(pod.constraints.tolerations, CORDON)):
             which = "which is" if _is_one_node(every_selector) else "where every node is"
             return self._no_node(pod, f"{opening}, {which} {closed[0]}", claims, closed[1])
-        # A taint or a selector is the volume's fault only if it leaves the pod some other node.
-        otherwise = self._placement.eligible(self._placement.pod_info(replace(pod, volumes=())))
+        # A taint, a selector or an affinity is the volume's fault only if it leaves the pod some other node.
+        without_volumes = self._placement.pod_info(replace(pod, volumes=()))
+        lack_of_room = [reason for reason, _ in self._placement.requests.filter_results(without_volumes)]
+        otherwise = self._placement.nodes_passing_filters(without_volumes, but_for=lack_of_room)
         if otherwise and not otherwise & there and blames_a_volume(pod.startup.scheduler_says):
             remedy = Remedy("Add a node there that the pod can use, or change what keeps the pod off the present ones")
             is_unselected = VOLUME_TOPOLOGY in shortage.decided_by
@@ -91,11 +98,11 @@ class Unplaced:
             return self._no_node(pod, f"{opening}, and no node there can take the pod: {why}", claims, remedy)
         return None
 
-    def _place_is_empty(self, pod: Pod, entry: PodVolume, selectors: Sequence[NodeSelector]) -> Problem:
-        storage, claims = self._fleet.snapshot.storage, _claims_in_words([entry])
+    def _place_is_empty(self, pod: Pod, entries: Sequence[PodVolume], selectors: Sequence[NodeSelector]) -> Problem:
+        storage, entry, claims = self._fleet.snapshot.storage, entries[0], _claims_in_words(entries)
         volume, place = storage.volume_of(entry), _place(selectors)
         # A node gets a CSI driver's own topology labels only once that driver has registered there.
-        if volume and self._has_node_without_driver(selectors, volume.driver):
+        if volume and self._has_node_without_driver(tuple(selectors), volume.driver):
             cause = f"The pod's volume can be used only {place}, where no node runs the CSI driver {volume.driver}"
             return Problem(Kind.DRIVER_MISSING, brief(cause), START_THE_PLUGIN, volume.driver, detail=claims)
         claim = storage.claim(entry.claim)
@@ -105,23 +112,25 @@ class Unplaced:
             return self._no_node(pod, cause, claims, remedy)
         if not _is_one_node(selectors):
             other_way = "If none can be added, restore a snapshot of the volume into a new claim where there are nodes"
-            remedy = Remedy(f"Add a node {place}. {other_way}")
-            cause = f"The pod's volume can be used only {place}, where there is no node"
+            remedy = Remedy(f"Add a node there. {other_way}")
+            cause = f"The pod's volume can be used only {place}, but the cluster has no node there"
             return self._no_node(pod, cause, claims, remedy)
-        return self._no_node(pod, f"The pod's volume is {place}, which is gone", claims, _start_afresh(pod, entry))
+        return self._no_node(pod, f"The pod's volume is {place}, which is gone", claims, _start_afresh(pod, entries))
 
-    def _has_node_without_driver(self, selectors: Sequence[NodeSelector], driver: str) -> bool:
+    def _find_node_without_driver(self, selectors: Sequence[NodeSelector], driver: str) -> bool:
         places = {value for values in _requirements_in(selectors).values() for value in values}
         there = (usage for usage in self._fleet.nodes.values() if places & {usage.node.zone, usage.node.name})
         return driver != NO_PROVISIONER and any(usage.lacks_driver(driver) for usage in there)
 
-    def _all_closed(self, pod: Pod, there: NodeSet) -> tuple[str, Remedy] | None:
+    def _why_all_closed(self, there: NodeSet, tolerates_cordon: bool) -> tuple[str, Remedy] | None:
         """Their state and the remedy, where each of those nodes is cordoned or not ready."""
         nodes = [usage.node for usage in self._placement.nodes.usages_in(there)]
         ready = [node for node in nodes if not node.is_unready]
         if not ready:
-            return "not ready", Remedy("Repair the node, or add one there", (describe("node", nodes[0].name),))
-        if tolerates(pod.constraints.tolerations, CORDON) or not all(node.is_cordoned for node in ready):
+            return "not ready", Remedy(
+                "Unless the node is only joining, repair it or add one there", (describe("node", nodes[0].name),)
+            )
+        if tolerates_cordon or not all(node.is_cordoned for node in ready):
             return None
         return "cordoned" if len(ready) == len(nodes) else "cordoned or not ready", _uncordon(ready[0].name)
 
@@ -145,7 +154,7 @@ class Unplaced:
             return Remedy("Add a node that the pod can use, or change what keeps the pod off the others")
 
         eligible, driver = placement.eligible(pod_info), shortage.driver
-        where = f" in {shortage.zone}" if shortage.zone else ""
+        where = f" in zone {shortage.zone}" if shortage.zone else ""
         advice = f"Add a node{where}, or move other pods away"
         if not eligible or dict(pod_info.demand)[driver] > placement.slots.largest_limit(driver, eligible):
             advice = f"Add a node{where} that holds that many volumes, or give the pod fewer"
@@ -187,15 +196,14 @@ def _uncordon(node_name: str) -> Remedy:
     return Remedy(f"Uncordon {node_name}, or add a node like it", (kubectl("uncordon", node_name),), risk)
 
 
-def _start_afresh(pod: Pod, entry: PodVolume) -> Remedy:
-    """For a local volume whose node is gone. Only the claims that Kubernetes creates again get a command."""
+def _start_afresh(pod: Pod, entries: Sequence[PodVolume]) -> Remedy:
+    """For local volumes whose node is gone. Only the claims that Kubernetes creates again get a command."""
     keep = "To keep the data, bring the node back under its name. Only if the data is lost or has a replica"
-    name = entry.claim_name
-    is_of_a_set = pod.owner is not None and pod.owner.kind == STATEFUL_SET and name.endswith(f"-{pod.name}")
-    risk = "Deleting the claim gives up its data"
-    if not is_of_a_set:
+    claims, risk = [entry.claim_name for entry in entries], "Deleting a claim gives up its data"
+    is_of_a_set = pod.owner is not None and pod.owner.kind == STATEFUL_SET
+    if not is_of_a_set or not all(claim.endswith(f"-{pod.name}") for claim in claims):
         return Remedy(f"{keep}, delete the claim and create it again", risk=risk)
-    commands = kubectl("delete", "pvc", "-n", pod.namespace, name, "--wait=false"), delete_pod(pod)
+    commands = kubectl("delete", "pvc", "-n", pod.namespace, *claims, "--wait=false"), delete_pod(pod)
     return Remedy(f"{keep}, start with an empty volume", commands, risk)
 
 
@@ -213,15 +221,24 @@ def _requirements_in(selectors: Iterable[NodeSelector]) -> dict[str, list[str]]:
     return values
 
 
+def _node_names_in(selectors: Iterable[NodeSelector]) -> list[str]:
+    requirements = _requirements_in(selectors).items()
+    return sorted({name for key, values in requirements if key.rpartition("/")[2] in _NAMES_A_NODE for name in values})
+
+
 def _is_one_node(selectors: Iterable[NodeSelector]) -> bool:
-    return any(key.endswith(_NAMES_A_NODE) and len(values) == 1 for key, values in _requirements_in(selectors).items())
+    return len(_node_names_in(selectors)) == 1
 
 
 def _place(selectors: Sequence[NodeSelector]) -> str:
     """Where the selectors point, as in "in zone eu-1a" or "on node db-1"."""
-    requirements = _requirements_in(selectors)
-    for ends, words in ((_NAMES_A_NODE, "on node"), (("zone",), "in zone")):
-        if places := sorted({place for key in requirements if key.endswith(ends) for place in requirements[key]}):
-            return f"{words} {' or '.join(places)}"
-    labels = [f"{key}={' or '.join(values)}" for key, values in requirements.items()]
-    return f"on nodes with {' and '.join(labels)}" if labels else "on nodes that its node affinity selects"
+    if nodes := _node_names_in(selectors):
+        return f"on node {' or '.join(nodes)}"
+    requirements = _requirements_in(selectors).items()
+    zones = sorted({zone for key, values in requirements if key.endswith("zone") for zone in values})
+    implied = ("zone", "region") if zones else ()
+    labels = [f"{key}={' or '.join(values)}" for key, values in requirements if not key.endswith(implied)]
+    words = [f"in zone {' or '.join(zones)}"] if zones else []
+    if labels:
+        words.append(f"on nodes with {' and '.join(labels)}")
+    return " ".join(words) or "on the nodes that its node affinity selects"

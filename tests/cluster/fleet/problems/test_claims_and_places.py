@@ -56,7 +56,9 @@ def test_a_zone_with_no_node(cloud):
     pod = started(cloud, "db", cloud.storage_class(), first)
     cloud.node_in("b")
     drain_and_remove(cloud, pod, first)
-    found = waiting(cloud, "db", "VolumeHasNoNode", words=f"Add a node in zone {cloud.zone('a')}")
+    found = waiting(
+        cloud, "db", "VolumeHasNoNode", words=f"only in zone {cloud.zone('a')}, but the cluster has no node there"
+    )
     assert ("data-db-0" in found["message"], found["commands"], cloud.findings(later=0)) == (True, [], {})
 
     late = cloud.node_in("a", has_driver=False)

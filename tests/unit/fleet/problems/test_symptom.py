@@ -98,6 +98,21 @@ CASES = {
     "one that cannot be": (None, bound(waiting=("ImagePullBackOff", ""))),
     "the pod's network": (None, bound(), told("FailedCreatePodSandBox")),
     "the node's network": (None, bound(), told("NetworkNotReady")),
+    "which has long been back": ("WaitUnexplained", bound(), told("NetworkNotReady", age=500)),
+    "and hides no cause": ("DriverMissing", bound([INLINE_CSI]), told("NetworkNotReady")),
+    "a token's refresh during a pull": (
+        None,
+        bound(),
+        told("Pulling", age=90),
+        told("FailedMount", 'object "shop"/"kube-root-ca.crt" not registered'),
+    ),
+    "a retry hides no cause": (
+        "MountFailing stillInUse",
+        bound(),
+        told("FailedMount", "rbd image x is still being used", age=60),
+        told("FailedMount", "an operation with the given Volume ID x already exists"),
+    ),
+    "a full node in its zone": (None, bound(since=5), told("FailedScheduling", f"1 Too many pods, {WRONG_PLACE}")),
     "an init container": (None, bound(sandbox=HAS_SANDBOX, container={"state": {"running": {}}})),
     "a gate": (None, pod(schedulingGates=[{"name": "queue"}])),
     "a subPath": ("MountFailing subPath", bound(sandbox=HAS_SANDBOX, waiting=(CONFIG, SUB_PATH))),
@@ -153,7 +168,12 @@ def test_no_wait_is_lost_without_the_known_errors(case, tmp_path):
 @pytest.mark.parametrize(
     ("others", "item", "kind", "words"),
     [
-        ([*node(), *zonal()], refused(WRONG_PLACE), "VolumeHasNoNode", "in zone south, where there is no node"),
+        (
+            [*node(), *zonal()],
+            refused(WRONG_PLACE),
+            "VolumeHasNoNode",
+            "in zone south, but the cluster has no node there",
+        ),
         ([*node(), *zonal()], refused("1 Insufficient cpu"), "VolumeHasNoNode", "in zone south"),
         (
             [*node(), *zonal("topology.topolvm.io/node", "b")],
@@ -201,6 +221,56 @@ def test_a_pod_that_gets_no_node(others, item, kind, words):
     assert problem is None or words in problem.message, problem.message
 
 
+def test_one_containers_error_does_not_hide_anothers():
+    item = bound(sandbox=HAS_SANDBOX, waiting=(CONFIG, 'secret "key" not found'))
+    item["status"]["containerStatuses"].append(
+        {"name": "b", "state": {"waiting": {"reason": CONFIG, "message": SUB_PATH}}}
+    )
+    assert found(item).cause_name == "subPath"
+
+
+def test_anti_affinity_in_the_volumes_zone_is_no_lack_of_room():
+    apart = {"labelSelector": {"matchLabels": {"app": "db"}}, "topologyKey": ZONE_LABEL}
+    item = refused(
+        WRONG_PLACE, affinity={"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
+    )
+    sibling = pod_object("shop", "other", app="db", nodeName="b") | {"status": {"phase": "Running"}}
+    problem = found(item, others=[*node(), *node("b", "south"), *zonal(), sibling])
+    assert (problem.kind, "anti-affinity" in problem.message) == ("VolumeHasNoNode", True)
+
+
+def test_every_claim_on_a_lost_node_is_named_and_a_mere_label_is_no_node():
+    def local(claim, key):
+        source = NFS | {"nodeAffinity": {"required": requiring(key, "In", "gone")}}
+        return [volume_object(claim, source), claim_object("shop", claim, claim)]
+
+    item = refused(WRONG_PLACE, volumes=["data-db", "logs-db"])
+    item["metadata"]["ownerReferences"] = [{"apiVersion": "apps/v1", "kind": "StatefulSet", "controller": True}]
+    problem = found(item, others=[*node(), *local("data-db", HOSTNAME_LABEL), *local("logs-db", HOSTNAME_LABEL)])
+    assert problem.remedy.commands[0] == "kubectl delete pvc -n shop data-db logs-db --wait=false"
+    problem = found(item, others=[*node(), *local("data-db", "a.example/storage-node"), *local("logs-db", "rack")])
+    assert (problem.remedy.commands, "on nodes with a.example/storage-node=gone" in problem.cause) == ((), True)
+
+
+def storage_class(name):
+    return {"kind": "StorageClass", "metadata": {"name": name}, "provisioner": EBS}
+
+
+@pytest.mark.parametrize(
+    ("claims_class", "others", "cause", "verb"),
+    [
+        (None, [storage_class("gp3")], "noDefaultClass", "patch"),
+        (None, [storage_class("gp3"), storage_class("efs")], "noDefaultClass", "edit"),
+        ("manual", [], "classMissing", None),
+        ("manual", [volume_object("small", NFS | {"storageClassName": "manual"})], "noVolumeLeft", "get"),
+    ],
+)
+def test_a_claim_with_no_class(claims_class, others, cause, verb):
+    claim = claim_object("shop", "data", storageClassName=claims_class)
+    problem = found(refused("pod has unbound immediate PersistentVolumeClaims"), others=[*node(), claim, *others])
+    assert (problem.cause_name, next((each.split()[1] for each in problem.remedy.commands), None)) == (cause, verb)
+
+
 def test_proxmoxs_default_is_named():
     driver = "csi.proxmox.sinextra.dev"
     others, names = node(drivers=[driver]), [f"disk{number}" for number in range(25)]
@@ -237,6 +307,7 @@ def test_a_manifest_was_never_scheduled():
         ("1 node(s) had untolerated taint {volumelimits.io/not-ready: }", False),
         ("1 node(s) didn't match Pod's node affinity/selector", False),
         ('resourceclaim "disk" is being deleted', False),
+        ("storage-bench/db is waiting for its gang", False),
     ],
 )
 def test_whether_the_scheduler_blames_a_volume(reasons, blames):

@@ -131,6 +131,15 @@ def test_a_pod_that_fits_nowhere(lab):
     ]
 
 
+def test_a_hint_names_its_node_and_disk_and_only_if_that_is_enough(lab):
+    workloads, node = lab.workloads, published_node(lab, disks=2, pods=24)
+    two, three = (workloads.pod([workloads.claim() for _ in range(count)], schedulerName="none") for count in (2, 3))
+    messages = {each["subject"].rpartition("/")[2]: each["message"] for each in status(lab)["problems"]}
+    hint = f"Node {node.name} would have room without 1 disk that Kubernetes did not attach (vol-0f{1:015x})"
+    assert hint in messages[two["metadata"]["name"]]
+    assert "would have room" not in messages[three["metadata"]["name"]]
+
+
 def random_volume(lab, rng, storage_class, claims):
     workloads, kind = lab.workloads, rng.randrange(8)
     if kind == 0 and claims:

@@ -43,7 +43,7 @@ def show_status(status: Status, heading: Heading, wide: bool = False) -> None:
         _show_out_of_reach(total, status.limits)
         if total.corrections:
             echo_paragraph(total.corrections)
-    if not status.limits:
+    if not status.limits and not status.namespace:
         echo_line("No node has a volume limit.")
 
 

@@ -205,7 +205,7 @@ class ClaimOfPod:
                 return self._with_a_retry(Remedy("Let the scheduler choose another node", (let_go,)))
             case ClaimCause.DELETING:
                 return Remedy(
-                    "Save the data. Stop all pods that have a node and use the claim. Once it has gone, create it again",
+                    "Save the data, and delete the scheduled pods that use the claim. Then create the claim again",
                     risk="A deletion cannot be undone, and the data goes too unless the reclaim policy is Retain",
                 )
         return Remedy("Fix what the Event names. The provisioner's log says more", (describe("pvc", self._key),))
@@ -214,7 +214,8 @@ class ClaimOfPod:
         """Kubernetes lets a claim's class be set once, if it was left out."""
         classes = sorted(name for name, each in self._snapshot.classes.items() if each.driver != NO_PROVISIONER)
         in_the_workload = "name a class in the workload, or mark a StorageClass as the default"
-        choice = f". The cluster has {some_of(classes, 5)}" if classes else ""
+        described = [f"{name} ({self._snapshot.classes[name].driver})" for name in classes]
+        choice = f". The cluster has {some_of(described, 5)}" if classes else ""
         if self._entry.template:  # The claim goes with its pod.
             return Remedy(f"Recreate the pod after you {in_the_workload}{choice}")
         risk, afterwards = "A claim's class cannot be changed again", f"For later claims, {in_the_workload}"

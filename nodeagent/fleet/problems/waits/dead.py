@@ -216,7 +216,7 @@ class DeadNodes:
 
     def _fate(self, pod: Pod, node: Node) -> str:
         if pod.is_terminating:
-            return "stays Terminating there"
+            return f"stays Terminating on {node.name}"
         if not any(taint.effect == "NoExecute" for taint in node.taints):
             return "is not being evicted: the node has no NoExecute taint, as when much of its zone is down"
         evicted_at = _eviction_time(pod, node)
@@ -243,8 +243,9 @@ class DeadNodes:
         risk = "Forcing the volumes off loses data if the machine still runs, and ends every pod there"
         if not node.is_silent:
             risk = f"The kubelet still reports, so the machine may well run: repair the node if you can. {risk}"
-        advice = "Make sure that the machine is off. Only then run"
-        return Remedy(advice, tuple(commands), risk, "Remove the taint once the node has recovered")
+        advice = "Make sure that the machine is off, as in the cloud's console. Only then run"
+        afterwards = "Once the node has recovered, remove the taint: add a minus sign to the end of its command"
+        return Remedy(advice, tuple(commands), risk, afterwards)
 
 
 def _cause(node: Node, now: float) -> str:

@@ -162,6 +162,7 @@ def _deadlock(fleet: Fleet, wanted: WantedVolume, location: VolumeLocation, othe
     if pod.owner != other.owner and kind == "deployment":
         replicas = deployment.replicas if deployment else sum(pod.owner == other.owner for pod in location.pods)
         remedy = recreate_remedy(namespace, name, replicas, is_paused=bool(deployment and deployment.is_paused))
+        remedy = replace(remedy, risk=f"The old pod stops now. {remedy.risk}")
         if deployment is None:
             remedy = replace(remedy, afterwards="If the Deployment is paused, resume it too")
         return "A rolling update waits on itself: the old pod keeps the volume until the new pod runs", remedy

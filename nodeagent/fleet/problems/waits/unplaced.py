@@ -192,8 +192,12 @@ def drop_learned_limit(learned_limits: Sequence[LearnedLimitInTheWay]) -> Remedy
 
 
 def _uncordon(node_name: str) -> Remedy:
-    risk = "The node may be cordoned for a drain or a repair. Find out first"
-    return Remedy(f"Uncordon {node_name}, or add a node like it", (kubectl("uncordon", node_name),), risk)
+    risk = f"Someone may be draining or repairing {node_name}. Ask first"
+    return Remedy(
+        f"The pod could use {node_name}, but that node is cordoned. Uncordon it",
+        (kubectl("uncordon", node_name),),
+        risk,
+    )
 
 
 def _start_afresh(pod: Pod, entries: Sequence[PodVolume]) -> Remedy:

@@ -31,7 +31,7 @@ def evicted_after(seconds):
 
 
 def _names(entry, subject):
-    return re.search(rf"\s{subject}([,:]|$)", entry, re.MULTILINE)
+    return "(warning)" not in entry and re.search(rf"\s{subject}([,:]|$)", entry, re.MULTILINE)
 
 
 class MovingCloud(Cloud):

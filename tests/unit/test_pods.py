@@ -73,7 +73,7 @@ def test_a_running_pod_starts_again_while_a_container_that_it_needs_cannot_be_cr
     item["metadata"]["uid"] = "db"
     for pod in map(read_pod, (item, Redactor().redacted(SAVED_KINDS["Pod"], item))):
         assert (pod.is_starting, pod.is_yet_to_mount) == (is_starting, False)
-        assert ("stale file handle" in pod.startup.container_error) == is_starting
+        assert ("stale file handle" in "".join(pod.startup.container_errors)) == is_starting
 
 
 def with_cpus(request, limit=None, **fields):

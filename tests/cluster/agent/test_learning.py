@@ -42,7 +42,7 @@ def test_a_refusal_becomes_the_limit_until_more_attach(attaching_lab):
     stuck = named["PodStuck"]["message"]
     assert ("no more\\x1b[2J" in stuck, "x" * 700 in stuck) == (True, False)
     assert stuck.endswith(
-        f"Run `kubectl delete pod -n {cloud.namespace} db-0`. The node's count keeps it from returning"
+        f"The CSINode count keeps its replacement away: `kubectl delete pod -n {cloud.namespace} db-0`"
     )
 
     agent.kill()
@@ -168,7 +168,7 @@ def test_other_errors_are_reported_and_an_admin_can_teach_the_message(attaching_
     agent.kill()
     (config_map,) = chart.render({"refusals": {cloud.driver: ["out of bays"]}}, "--show-only=templates/refusals.yaml")
     lab.apply(config_map)
-    assert f"So run `kubectl cordon {node.name}`" in problems(lab)["PodStuck"]["message"]
+    assert f": `kubectl cordon {node.name}`, then" in problems(lab)["PodStuck"]["message"]
     (lab.folder / "refusals.yaml").write_text(config_map["data"]["refusals.yaml"])
     node.start_agent(f"--refusals={lab.folder}/refusals.yaml")
     wait_for(lambda: node.count(cloud.driver), 2)

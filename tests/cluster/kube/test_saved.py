@@ -125,7 +125,7 @@ def test_what_kubectl_wrote_gives_the_live_findings(lab, troubled):
         ]
         report = report_from(paths, "status")
         assert (findings_of(report), report["limits"]) == (expected, status["limits"])
-        assert not_checked(report).keys() >= {"the holder of pinned counts", "whether the controller is at work"}
+        assert not_checked(report).keys() >= {"what protects pinned counts", "whether the controller is running"}
         assert saved(paths, *troubled[2]) == live(lab, *troubled[2])
 
         joined = lab.folder / f"joined.{output}"  # As >> makes it in Windows PowerShell.

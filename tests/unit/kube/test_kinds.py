@@ -119,9 +119,7 @@ def test_a_misfit_is_named_and_costs_only_its_own_field():
     (pod,), decode_errors = decoded(PodObject, odd)
     kept = read_pod.read(pod)
     assert (kept.volumes, kept.node, kept.priority, kept.opts_out_of_rescue) == (read_pod(POD).volumes, "a", 0, True)
-    assert decode_errors == {
-        "shop/db": "passed over what has an unexpected type: .metadata.labels.version, .spec.priority"
-    }
+    assert decode_errors == {"shop/db": "skipped what has an unexpected type: .metadata.labels.version, .spec.priority"}
 
 
 def test_each_reader_fills_a_field_of_its_own():

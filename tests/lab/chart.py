@@ -45,7 +45,9 @@ def holder_policy(version):
 def path_of(item):
     """Where the API server keeps a rendered object's kind."""
     kind = item["kind"].lower()
-    resource = kind[:-1] + "ies" if kind.endswith("y") else kind + ("es" if kind.endswith("s") else "s")
+    resource = (
+        kind[:-1] + "ies" if kind.endswith(("policy", "capacity")) else kind + ("es" if kind.endswith("s") else "s")
+    )
     root = "/api/v1" if item["apiVersion"] == "v1" else f"/apis/{item['apiVersion']}"
     namespace = item["metadata"].get("namespace")
     return f"{root}/namespaces/{namespace}/{resource}" if namespace else f"{root}/{resource}"

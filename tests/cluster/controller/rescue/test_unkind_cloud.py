@@ -51,7 +51,7 @@ def test_pods_run_after_every_attach_was_refused_for_a_while(attaching_lab, leng
     wait_for(lambda: counts(cloud, nodes), [2] * 4)
     assert [problem["rule"] for problem in problems(lab) if problem["kind"] == "LimitLearned"] == [None] * 4
     explained = " ".join(lab.cli("explain", f"pod/{cloud.namespace}/db0-0").stdout.split())
-    assert ("learned ceiling of 2" in explained, "volume-limits forget" in explained) == (True, True)
+    assert ("learned limit of 2" in explained, "volume-limits forget" in explained) == (True, True)
 
     wait_for(lambda: phases(cloud, *names), ["Running"] * 4, timeout=started + allowed - time.monotonic(), interval=1)
     print(f"All ran {time.monotonic() - started:.0f} s after the first refusal")

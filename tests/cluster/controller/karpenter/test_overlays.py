@@ -96,7 +96,7 @@ def test_an_admins_own_are_left_alone_and_win(lab):
 
     own.append(lab.apply(overlay_object("by-zone", 4, (names.ZONE_LABEL, "In", "a"))))
     wait_for_requests(lab.workloads, are_added=False)
-    assert "by-zone sets that resource too" in " ".join(lab.cli("status").stdout.split())
+    assert "by-zone sets the same resource" in " ".join(lab.cli("status", "-o", "wide").stdout.split())
     lab.api.patch(f"{NODE_OVERLAYS}/by-zone", {"spec": {"weight": 2}})
     wait_for_requests(lab.workloads)
 

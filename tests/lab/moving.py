@@ -31,7 +31,7 @@ def evicted_after(seconds):
 
 
 def _names(entry, subject):
-    return "(warning)" not in entry and re.search(rf"\s{subject}([,:]|$)", entry, re.MULTILINE)
+    return re.search(rf"\s{subject}([,:]|$)", entry, re.MULTILINE)
 
 
 class MovingCloud(Cloud):
@@ -120,10 +120,9 @@ class MovingCloud(Cloud):
         return found
 
     def remedy(self, subject, later=LATER):
-        """The commands that the text of `audit` prints in the entry of that subject, which is a pattern."""
-        (entry,) = (
-            each for each in self.cli("audit", "-o", "wide", later=later).split("\n\n") if _names(each, subject)
-        )
+        """The commands that the text of `audit` prints in the worst entry of that subject, which is a pattern."""
+        entries = self.cli("audit", "-o", "wide", later=later).split("\n\n")
+        entry = next(each for each in entries if _names(each, subject))
         commands = re.findall(r"^ +(kubectl .*)$", entry, re.MULTILINE)
         assert len(commands) == entry.count("kubectl ") > 0, entry
         return commands

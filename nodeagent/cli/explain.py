@@ -2,7 +2,6 @@
 
 import functools
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -11,14 +10,14 @@ from msgspec.structs import replace
 from nodeagent.agent.cluster import AgentOptions
 from nodeagent.agent.local import explain_host
 from nodeagent.agent.sources import machine_limits
-from nodeagent.base.gaps import NEEDED_FOR_USE, Missing
+from nodeagent.base.gaps import Missing
 from nodeagent.base.names import is_dns_name
 from nodeagent.base.records import Record
 from nodeagent.base.schema import typed
 from nodeagent.base.text import printable
 from nodeagent.cli import node_options, options
 from nodeagent.cli.explain_text import show_explanation, show_pod, show_volume
-from nodeagent.cli.fleet import from_option, open_source, read_fleet, require_pods, saved_paths
+from nodeagent.cli.fleet import from_option, open_source, read_fleet, require, require_pods, saved_paths
 from nodeagent.cli.output import output_option, show
 from nodeagent.fleet.model.pods import Pod, PodObject, read_pod
 from nodeagent.fleet.model.usage import Fleet
@@ -121,12 +120,13 @@ def explain_pod(target: PodName) -> PodExplanation:
     @functools.cache
     def whole_fleet() -> Fleet:
         extras = [DEPLOYMENTS, NODE_OVERLAYS, NODE_POOLS] if bare.constraints.slot_resources else [DEPLOYMENTS]
-        return _having(read_fleet(api, own_namespace, extras=extras), NEEDED_FOR_USE)
+        return require_pods(read_fleet(api, own_namespace, extras=extras))
 
     def surroundings() -> Fleet:
         snapshot = with_details(api, list_around(api, pod), own_namespace)
+        require(snapshot, *NEEDED_FOR_A_POD)
         machines = machine_limits(node.machine_type for node in snapshot.nodes.values())
-        return _having(Fleet(replace(snapshot, machines=machines)), NEEDED_FOR_A_POD)
+        return Fleet(replace(snapshot, machines=machines))
 
     def whole_fleet_if_allowed() -> Fleet | None:
         if fleet.snapshot.lacks(Missing.CLUSTER):
@@ -145,12 +145,6 @@ def explain_pod(target: PodName) -> PodExplanation:
         fleet = Fleet(list_own_namespace(api, pod, str(error)))
     fleet.add_events(*read_events(api, event_subjects_of(fleet, pod)))
     return PodExplanation(diagnose(fleet, pod), whole_fleet_if_allowed, read_pod.read(pod) or bare)
-
-
-def _having(fleet: Fleet, needed: Sequence[Missing]) -> Fleet:
-    if gaps := fleet.snapshot.gaps_in(*needed):
-        raise NoAccessError("; ".join(gap.cause for gap in gaps))
-    return fleet
 
 
 def explain_volume(target: ClaimName | VolumeName) -> VolumeExplanation:

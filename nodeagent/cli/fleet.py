@@ -21,6 +21,7 @@ from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.waits.diagnosis import subjects_in
 from nodeagent.kube.api import NODES, Api, ApiReader
+from nodeagent.kube.errors import NoAccessError
 from nodeagent.kube.kinds import KINDS_FOR_PROBLEMS, ObjectKind
 from nodeagent.kube.snapshots import PartialLists, list_fleet, read_events
 
@@ -98,10 +99,10 @@ def read_fleet(
     return fleet
 
 
-def read_whole_fleet(api: ApiReader, for_problems: bool = False, extras: Collection[ObjectKind] = ()) -> Fleet:
+def read_whole_fleet(api: ApiReader, extras: Collection[ObjectKind] = ()) -> Fleet:
     """Like `read_fleet`, with a note where -n looks as if it was meant to narrow the report."""
     namespace = options.product_namespace()
-    fleet = read_fleet(api, namespace, for_problems, extras)
+    fleet = read_fleet(api, namespace, extras=extras)
     if namespace != options.usual_namespace() and not _shows_the_product(fleet, namespace):
         note = (
             f"Note: -n names the namespace of volume-limits itself, and nothing of it was seen in {namespace}. "
@@ -121,7 +122,7 @@ def _shows_the_product(fleet: Fleet, namespace: str) -> bool:
 def require(snapshot: Snapshot, *needed: Missing) -> None:
     """Fails with the causes, unless all of that was read."""
     if gaps := snapshot.gaps_in(*needed):
-        raise click.ClickException(printable("; ".join(gap.cause for gap in gaps)))
+        raise NoAccessError("; ".join(gap.cause for gap in gaps))
 
 
 def require_pods(fleet: Fleet) -> Fleet:

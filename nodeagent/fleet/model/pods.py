@@ -1,32 +1,22 @@
 """What a snapshot keeps of a pod, and of the workload that controls it."""
 
 import functools
-import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import msgspec
 from msgspec.structs import replace
 
 from nodeagent.base import names
 from nodeagent.base.records import Record
-from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, condition_of, reader_of, unix_time
-from nodeagent.base.text import brief
-from nodeagent.fleet.model.constraints import (
-    Constraints,
-    Container,
-    Resources,
-    SchedulingSpec,
-    larger_of,
-    peak_of,
-    requests_of,
-)
+from nodeagent.base.schema import ApiObject, Fields, Metadata, condition_of, reader_of, unix_time
+from nodeagent.fleet.model.constraints import Constraints, SchedulingSpec, larger_of, peak_of, requests_of
+from nodeagent.fleet.model.pod_status import ENDED_PHASES, ContainerStatus, PodStatus
 from nodeagent.fleet.model.selectors import shared
 from nodeagent.fleet.model.storage import PodVolume, PodVolumeFields
 
 STATEFUL_SET, REPLICA_SET, JOB = "StatefulSet.apps", "ReplicaSet.apps", "Job.batch"
 
-ENDED_PHASES = ("Succeeded", "Failed")
 LIMIT_EXCEEDED = "VolumeAttachmentLimitExceeded"  # The kubelet's reason for failing a pod whose attach was refused.
 TEMPLATE_HASH, POD_NAME_LABEL = "pod-template-hash", "statefulset.kubernetes.io/pod-name"
 # Controllers give these another value in each pod, or in each revision.
@@ -42,9 +32,6 @@ _PASSING_LABELS = frozenset(
 )
 _STARTUP_TAINT_FLAG, _DRY_RUN_FLAG = "--startup-taint", "--dry-run"
 _RESIZE_CONDITIONS = ("PodResizePending", "PodResizeInProgress")
-_AFTER_THE_REASONS = re.compile(r"\.* (no new claims to deallocate|preemption:)")
-_NOT_CREATED = ("CreateContainerConfigError", "CreateContainerError")
-_BEFORE_MOUNTS = ("", "ContainerCreating", "PodInitializing")  # The reasons for which a container waits until then.
 
 Labels = tuple[tuple[str, str], ...]
 
@@ -243,98 +230,10 @@ class _PodSpec(SchedulingSpec):
         return read_agent_flags(self.containers[0].args if self.containers else ())
 
 
-class _Waiting(Fields):
-    reason: str = ""
-    message: str = ""
-
-
-class _ContainerState(Fields):
-    waiting: _Waiting = _Waiting()
-    running: Fields | None = None
-    terminated: Fields | None = None
-
-
-class _ContainerStatus(Fields):
-    name: str = ""
-    state: _ContainerState = _ContainerState()
-    last_state: _ContainerState = _ContainerState()
-    restart_count: int = 0
-    container_id: str = msgspec.field(default="", name="containerID")
-    resources: Resources | None = None
-
-    def has_started(self) -> bool:
-        has_run = any(state.running or state.terminated for state in (self.state, self.last_state))
-        return has_run or bool(self.restart_count or self.container_id)
-
-    def is_running(self) -> bool:
-        return self.state.running is not None
-
-    def is_past_the_mounts(self) -> bool:
-        return self.state.waiting.reason not in _BEFORE_MOUNTS
-
-    def creation_error(self) -> str:
-        waiting = self.state.waiting
-        return brief(f"{waiting.reason}: {waiting.message}") if waiting.reason in _NOT_CREATED else ""
-
-
-class _PodStatus(Fields):
-    phase: str = ""
-    reason: str = ""
-    message: str = ""
-    nominated_node_name: str | None = None
-    conditions: tuple[Condition, ...] = ()
-    init_container_statuses: tuple[_ContainerStatus, ...] = ()
-    container_statuses: tuple[_ContainerStatus, ...] = ()
-    ephemeral_container_statuses: tuple[_ContainerStatus, ...] = ()
-
-    def is_past_its_mounts(self, containers: Iterable[_ContainerStatus]) -> bool:
-        """Whether the kubelet has gone on to the sandbox or the containers, which it does once all is mounted."""
-        return self.sandbox().status == "True" or any(map(_ContainerStatus.is_past_the_mounts, containers))
-
-    def sandbox(self) -> Condition:
-        return condition_of(self.conditions, "PodReadyToStartContainers")
-
-    def containers(self) -> tuple[_ContainerStatus, ...]:
-        return self.init_container_statuses + self.container_statuses + self.ephemeral_container_statuses
-
-    def has_lost_its_sandbox(self) -> bool:
-        """Whether the pod has run, and its kubelet must mount its volumes and make a sandbox again."""
-        if self.sandbox().status != "False" or self.phase in ENDED_PHASES:
-            return False
-        has_run = any(map(_ContainerStatus.has_started, self.containers()))
-        return has_run and not any(map(_ContainerStatus.is_running, self.containers()))
-
-    def container_errors(self) -> tuple[str, ...]:
-        """Why the kubelet cannot create containers. The pod runs without its ephemeral containers."""
-        containers = self.init_container_statuses + self.container_statuses
-        return tuple(filter(None, map(_ContainerStatus.creation_error, containers)))
-
-    def is_starting_again(self) -> bool:
-        """Whether the pod has run, and needs a new sandbox, or a new container that the kubelet cannot create."""
-        return self.has_lost_its_sandbox() or (self.phase == "Running" and bool(self.container_errors()))
-
-    def interruption(self) -> Condition:
-        """The condition that turned false when the pod had to start again."""
-        return self.sandbox() if self.has_lost_its_sandbox() else condition_of(self.conditions, "ContainersReady")
-
-    def as_they_run(self, containers: Iterable[Container]) -> list[Container]:
-        """The containers with the requests that are in force, which differ from the spec's during a resize."""
-        in_force = {
-            container.name: container.resources for container in self.init_container_statuses + self.container_statuses
-        }
-        return [
-            replace(container, resources=in_force.get(container.name) or container.resources)
-            for container in containers
-        ]
-
-    def scheduler_says(self) -> str:
-        return without_preemption(condition_of(self.conditions, "PodScheduled").message)
-
-
 class PodObject(ApiObject):
     metadata: _PodMetadata = _PodMetadata()
     spec: _PodSpec = _PodSpec()
-    status: _PodStatus = _PodStatus()
+    status: PodStatus = PodStatus()
 
     def volumes(self) -> tuple[PodVolume, ...]:
         return tuple([entry for source in self.spec.volumes if (entry := source.read(self.metadata))])
@@ -417,9 +316,9 @@ def _kept_of(pod: PodObject) -> Pod | None:
         may_preempt=spec.preemption_policy != "Never",
         is_pending=is_pending,
         is_ready=is_ready,
-        has_started=not is_pending or any(map(_ContainerStatus.has_started, containers)),
+        has_started=not is_pending or any(map(ContainerStatus.has_started, containers)),
         has_restarted=is_agent and any(container.restart_count for container in containers),
-        has_running_container=any(map(_ContainerStatus.is_running, containers)),
+        has_running_container=any(map(ContainerStatus.is_running, containers)),
         is_past_its_mounts=is_starting and status.is_past_its_mounts(containers),
         is_gated=bool(spec.scheduling_gates),
         is_terminating=metadata.deletion_timestamp is not None,
@@ -476,11 +375,6 @@ def read_failed_pod(pod: PodObject) -> Pod | None:
     if pod.status.reason != LIMIT_EXCEEDED or pod.status.phase not in ENDED_PHASES:
         return None
     return Pod(pod.metadata.key, pod.spec.node_name, pod.volumes(), owner=owner_among(pod.metadata.owner_references))
-
-
-def without_preemption(verdict: str) -> str:
-    """Cuts the scheduler's message down to its reasons against nodes. The rest says that preemption did not help."""
-    return _AFTER_THE_REASONS.split(verdict, maxsplit=1)[0]
 
 
 def rescue_marks(metadata: Metadata) -> tuple[str, str]:

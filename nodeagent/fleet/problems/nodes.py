@@ -1,7 +1,6 @@
 """What is wrong with one node's agent or limits, or with a pool of nodes."""
 
 import math
-import shlex
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 
@@ -14,7 +13,7 @@ from nodeagent.fleet.model.nodes import Node
 from nodeagent.fleet.model.usage import PIN_LEFTOVER, Fleet, NodeUsage
 from nodeagent.fleet.model.waste import Idle, idle_on, lost_on, lost_slots
 from nodeagent.fleet.problems.kinds import Kind
-from nodeagent.fleet.problems.problem import Problem, Remedy, sentences
+from nodeagent.fleet.problems.problem import Problem, Remedy, sentences, volume_limits
 from nodeagent.fleet.problems.remedies import (
     LIST_CONTROLLERS,
     explain_node_command,
@@ -124,7 +123,7 @@ def _loses_slots_for_good(usage: NodeUsage, driver: str) -> bool:
 
 
 def _end_leftover_pin(fleet: Fleet, usage: NodeUsage) -> Remedy:
-    prune = (shlex.join(["volume-limits", "prune", usage.node.name]),)
+    prune = (volume_limits("prune", usage.node.name),)
     if usage.has_dry_run_agent:
         return Remedy("The agent runs with --dry-run. Restore the CSI driver's own count", prune)
     if fleet.daemon_sets_for(usage.node):
@@ -195,7 +194,7 @@ def _learned_limit(node: Node, driver: str, learned_limit: LearnedLimit) -> Prob
     if not learned_limit.earns_a_rule:
         testing = "is testing now" if learned_limit.is_on_trial else "will test by itself"
         cause = f"{refused}. This limit is a guess, which the agent {testing}"
-        forget = shlex.join(["volume-limits", "forget", node.name])
+        forget = volume_limits("forget", node.name)
         remedy = Remedy("Wait. If you know that the node holds more volumes, drop the learned limit", (forget,))
         return node_problem(node, Kind.LIMIT_LEARNED, cause, remedy, driver)
     remedy = Remedy("Add an override rule, so that no other node of this type has to hang a pod to learn the limit")

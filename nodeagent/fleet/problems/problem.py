@@ -148,8 +148,12 @@ def kubectl(*words: str) -> str:
     return shlex.join(["kubectl", *words])
 
 
+def volume_limits(*words: str) -> str:
+    return shlex.join([names.PRODUCT, *words])
+
+
 def explain_command(pod: Pod) -> str:
-    return shlex.join([names.PRODUCT, "explain", "pod", pod.name, "-n", pod.namespace])
+    return volume_limits("explain", "pod", pod.name, "-n", pod.namespace)
 
 
 def list_pods_on(node_name: str) -> str:

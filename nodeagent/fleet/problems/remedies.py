@@ -1,7 +1,6 @@
 """The remedies that several problems share: a running agent or controller, and override rules ready to paste."""
 
 import functools
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -14,7 +13,7 @@ from nodeagent.fleet.model.nodes import POOL_LABELS, Node, Pool, labelled_pool_o
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.problems.kinds import Kind
-from nodeagent.fleet.problems.problem import OfferedRule, Problem, Remedy, describe, kubectl
+from nodeagent.fleet.problems.problem import OfferedRule, Problem, Remedy, describe, kubectl, volume_limits
 from nodeagent.fleet.problems.rules import RuledLimits
 
 _OURS = f"app.kubernetes.io/name={names.PRODUCT}"
@@ -42,7 +41,7 @@ def node_problem(
 
 
 def explain_node_command(node: Node) -> str:
-    return shlex.join(["volume-limits", "explain", node.name])
+    return volume_limits("explain", node.name)
 
 
 def has_agents(fleet: Fleet) -> bool:

@@ -12,7 +12,8 @@ from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.base.text import brief
 from nodeagent.fleet.model.attaches import failures_of
-from nodeagent.fleet.model.pods import ENDED_PHASES, JOB, LIMIT_EXCEEDED, Pod, PodObject, read_failed_pod
+from nodeagent.fleet.model.pod_status import ENDED_PHASES
+from nodeagent.fleet.model.pods import JOB, LIMIT_EXCEEDED, Pod, PodObject, read_failed_pod
 from nodeagent.fleet.model.snapshot import POD_KIND, Subject
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.kinds import Kind

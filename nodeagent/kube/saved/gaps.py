@@ -10,7 +10,7 @@ from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.records import Record
 from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.model.nodes import read_node
-from nodeagent.fleet.model.pods import ENDED_PHASES
+from nodeagent.fleet.model.pod_status import ENDED_PHASES
 from nodeagent.kube.saved import kinds
 from nodeagent.kube.saved.files import Contents, Store
 from nodeagent.kube.saved.kinds import OPTIONAL_KINDS, SAVED_KINDS, DumpRecord, ServerVersion, list_name

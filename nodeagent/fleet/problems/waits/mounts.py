@@ -60,8 +60,10 @@ def mount_failing(fleet: Fleet, pod: Pod) -> Problem | None:
     """For a pod whose kubelet is at the mounts. None where that has reported no trouble since the last attach."""
     steps = kubelet_steps(fleet, pod)
     telling = [event for event in steps if not _ONLY_WAITED.search(event.message)]
-    latest = (telling or [event for event in steps if event.last_at >= attached_at(fleet, pod)])[-1:]
-    return _failing(fleet, pod, latest[0].message) if latest else None
+    if not telling:
+        last_attach = attached_at(fleet, pod)
+        telling = [event for event in steps if event.last_at >= last_attach]
+    return _failing(fleet, pod, telling[-1].message) if telling else None
 
 
 def container_failing(fleet: Fleet, pod: Pod) -> Problem | None:

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 
 from nodeagent.base.gaps import Missing
 from nodeagent.base.text import brief
-from nodeagent.fleet.model.pods import Pod, without_preemption
+from nodeagent.fleet.model.pod_status import without_preemption
+from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.snapshot import ReportedEvent
 from nodeagent.fleet.model.storage import NO_PROVISIONER
 from nodeagent.fleet.model.usage import Fleet
@@ -125,9 +126,10 @@ def unexplained(fleet: Fleet, pod: Pod, container_error: str = "") -> Problem:
     else:
         cause = "The pod gets no node, and no known cause fits"
         advice = "Read the Events of the pod and of its claims. The scheduler tries again at least every five minutes"
-    detail = sentences(*_what_kubernetes_says(fleet, pod), *_what_is_known(fleet, pod))
     if container_error:
         detail = f'The kubelet on {pod.node} says: "{container_error}". Ruled out: the attach and the mount'
+    else:
+        detail = sentences(*_what_kubernetes_says(fleet, pod), *_what_is_known(fleet, pod))
     remedy = Remedy(advice, (describe("pod", pod.key),))
     return Problem(Kind.WAIT_UNEXPLAINED, cause, remedy, only_driver_of(fleet, pod), detail=detail)
 

@@ -1,19 +1,17 @@
 """The waits of a pod that gets no node: none is where its volumes are, has their CSI driver, or has the slots."""
 
 import functools
-import shlex
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from nodeagent.base import names
 from nodeagent.base.text import brief, plural, some_of
 from nodeagent.fleet.model.pods import STATEFUL_SET, Pod
 from nodeagent.fleet.model.selectors import NodeSelector, Toleration, tolerates
 from nodeagent.fleet.model.storage import NO_PROVISIONER, PodVolume
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.kinds import Kind
-from nodeagent.fleet.problems.problem import Problem, Remedy, delete_pod, describe, kubectl, sentences
+from nodeagent.fleet.problems.problem import Problem, Remedy, delete_pod, describe, kubectl, sentences, volume_limits
 from nodeagent.fleet.problems.waits.symptom import blames_a_volume, drivers_of, only_driver_of
 from nodeagent.fleet.problems.waits.wait import START_THE_PLUGIN
 from nodeagent.fleet.scheduling.learned import LearnedLimitInTheWay, learned_limits_in_the_way, with_learned_limits
@@ -187,7 +185,7 @@ def drop_learned_limit(learned_limits: Sequence[LearnedLimitInTheWay]) -> Remedy
         f"A limit that was learned from the cloud's refusals keeps the pod off {some_of(places, 5)}. Unless the cloud "
         "stated that number, it is a guess, which the agent tests by itself. To drop it now, run"
     )
-    forget = shlex.join([names.PRODUCT, "forget", learned_limits[0].node])
+    forget = volume_limits("forget", learned_limits[0].node)
     return Remedy(advice, (forget,), afterwards="If the limit is right, add a node")
 
 

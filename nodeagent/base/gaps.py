@@ -1,6 +1,10 @@
 """The one way to say that something was not checked."""
 
 import enum
+from collections import defaultdict
+from collections.abc import Iterable, Sequence, Set
+
+from msgspec.structs import replace
 
 from nodeagent.base.records import Record
 
@@ -8,10 +12,12 @@ from nodeagent.base.records import Record
 class Missing(enum.Enum):
     """What could not be read. The value tells users what was therefore not checked."""
 
-    FLEET = "the whole cluster"  # Saved files lack Nodes or CSINodes.
+    NODES = "the nodes"  # Saved files lack them.
     CLUSTER = "Nodes, PersistentVolumes and VolumeAttachments"  # The reader may read only one namespace.
-    CSI_NODES = "CSINodes"
-    PODS = "pods (used slots count only the volumes that each Node lists)"  # Or their claims, volumes or classes.
+    CSI_NODES = "CSINode counts"
+    PODS = "pods (used slots count only the volumes that each Node lists)"
+    STORAGE = "pods' volumes (used slots count only the volumes that each Node lists)"
+    CLASSES = "StorageClasses"
     UNBOUND_PODS = "pods that wait for provisioning"
     ATTACHMENTS = "VolumeAttachments"
     ATTACHMENT_LIST = "VolumeAttachments that the Node does not list"  # The others could be read by name.
@@ -32,24 +38,25 @@ class Missing(enum.Enum):
 
 # Without one of these, a node's used slots would seem fewer than they are.
 NEEDED_FOR_USE = (
-    Missing.FLEET,
+    Missing.NODES,
     Missing.CSI_NODES,
     Missing.PODS,
+    Missing.STORAGE,
+    Missing.CLASSES,
     Missing.UNBOUND_PODS,
     Missing.ATTACHMENTS,
     Missing.ATTACHMENT_LIST,
 )
-# Many clusters have no such objects, so saved files that lack them get only a warning.
-MAY_BE_ABSENT = (
-    Missing.NAMESPACES,
-    Missing.DEPLOYMENTS,
-    Missing.EVENTS,
-    Missing.BUDGETS,
-    Missing.NODE_POOLS,
-    Missing.OVERLAYS,
-)
 # No single request shows these.
 OF_SAVED_FILES = (Missing.OTHER_NAMESPACES, Missing.SOME_OBJECTS, Missing.DETAILS)
+
+
+class Weight(enum.IntEnum):
+    """What a report makes of a gap."""
+
+    NOTE = 0  # No finding, since it hides no problem that anything points to.
+    WARNING = 1
+    PROBLEM = 2
 
 
 class Gap(Record):
@@ -58,12 +65,44 @@ class Gap(Record):
     missing: Missing
     cause: str
     own_subject: str = ""
-    only_warns: bool = False  # Nothing may be missing at all, as where saved files have no Deployment.
+    weight: Weight = Weight.PROBLEM
     namespaces: frozenset[str] = frozenset()  # The other namespaces that are known to have volumes.
+    lack: str = ""  # Only where objects were not saved. It follows "the files have".
+    resources: Sequence[str] = ()  # What kubectl must get to make up for the lack.
 
     @property
     def subject(self) -> str:
         return self.own_subject or self.missing.value
 
+    def in_namespaces(self, namespaces: Set[str]) -> "Gap":
+        return replace(self, namespaces=frozenset(namespaces))
+
     def __str__(self) -> str:
         return f"{self.subject}, since {self.cause}"
+
+
+def not_saved(missing: Missing, lack: str, *resources: str, subject: str = "", weight: Weight = Weight.PROBLEM) -> Gap:
+    """A gap of saved files. Their reader may not reach the cluster, so it says what to ask for."""
+    everywhere = ",".join(resource for resource in resources if " -n " not in resource)
+    lists = [f"{everywhere} -A" if everywhere else "", *(resource for resource in resources if " -n " in resource)]
+    commands = " and ".join(f"`kubectl get {arguments} -o json`" for arguments in lists if arguments)
+    cause = f"the files have {lack}. Ask for the output of `volume-limits dump`, or add that of {commands}"
+    return Gap(missing, cause, subject, weight, lack=lack, resources=resources)
+
+
+def one_for_each_cause(gaps: Iterable[Gap]) -> list[Gap]:
+    """Joins the gaps that one action would close. One more file can bring all the objects that were not saved."""
+    by_cause = defaultdict(list)
+    for gap in gaps:
+        is_of_one_object = gap.missing is Missing.FIELDS
+        by_cause["" if gap.lack else gap.cause, gap.subject if is_of_one_object else ""].append(gap)
+    return [_joined(alike) for alike in by_cause.values()]
+
+
+def _joined(gaps: Sequence[Gap]) -> Gap:
+    subject, weight = "; ".join(dict.fromkeys(gap.subject for gap in gaps)), max(gap.weight for gap in gaps)
+    if not gaps[0].lack:
+        return replace(gaps[0], own_subject=subject, weight=weight)
+    lack = ", ".join(dict.fromkeys(gap.lack for gap in gaps))
+    resources = dict.fromkeys(resource for gap in gaps for resource in gap.resources)
+    return not_saved(gaps[0].missing, lack, *resources, subject=subject, weight=weight)

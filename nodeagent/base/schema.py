@@ -121,7 +121,8 @@ def _fitting(given: object, wanted: Any, path: str, decode_errors: list[str]) ->
     try:
         msgspec.convert(given, wanted | None)
     except msgspec.ValidationError:
-        decode_errors.append(path or ".")
+        if given != "null":  # As some tools save a null.
+            decode_errors.append(path or ".")
         return None
     return given
 

@@ -6,7 +6,7 @@ from functools import partial
 
 import click
 
-from nodeagent.base.gaps import Missing
+from nodeagent.base.gaps import Missing, Weight, one_for_each_cause
 from nodeagent.cli import options
 from nodeagent.cli.findings import show_ignored, show_problems
 from nodeagent.cli.fleet import from_option, open_source, require
@@ -34,6 +34,8 @@ def show_audit(audit: Audit, heading: Heading, wide: bool = False) -> None:
         _show_comparisons(audit.comparisons)
         echo_paragraph(f"Only an agent can see {'; '.join(BLIND_SPOTS)}.")
         echo_line()
+    else:
+        _show_comparisons([each for each in audit.comparisons if each.table and not each.is_count_known])
     if audit.has_advice:
         _show_next_steps(audit.setup, [autoscaler for autoscaler in audit.autoscalers if wide or autoscaler.settings])
 
@@ -66,9 +68,10 @@ def _show_next_steps(setup: Setup, autoscalers: Sequence[Autoscaler]) -> None:
 def show_values(audit: Audit) -> None:
     if audit.namespace:
         _comment(f"These values are for the whole cluster, and not only for the namespace {audit.namespace}.")
-    for gap in audit.gaps:
-        if gap.missing is not Missing.AUTOSCALERS:
-            _comment(f"Not checked: {gap}.")
+    # CSIDrivers hide no problem, but they decide some values.
+    gaps = (gap for gap in audit.gaps if gap.weight is not Weight.NOTE or gap.missing is Missing.CSI_DRIVERS)
+    for gap in one_for_each_cause(gap for gap in gaps if gap.missing is not Missing.AUTOSCALERS):
+        _comment(f"Not checked: {gap}.")
     _comment(audit.setup.advice)
     if not audit.setup.offers_chart:  # The values go to a file, which nobody may read.
         click.echo(f"Note: {audit.setup.advice}", err=True)
@@ -111,9 +114,10 @@ def audit(
     fleet, selection = scope.read()
     # An audit needs no permission to read the rules, but its values must not replace rules that it has not seen.
     rules_namespace = None if fleet.snapshot.lacks(Missing.RULES) else scope.product_namespace
-    fleet.snapshot = fleet.snapshot.without_gaps(Missing.RULES)
+    if not fleet.snapshot.was_not_saved(Missing.RULES):
+        fleet.snapshot = fleet.snapshot.without_gaps(Missing.RULES)
     if output == "values":
-        require(fleet.snapshot, Missing.FLEET)
+        require(fleet.snapshot, Missing.NODES, Missing.CSI_NODES)
     heading = scope.heading()
 
     def show_page(report: Audit) -> None:

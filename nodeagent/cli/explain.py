@@ -25,7 +25,7 @@ from nodeagent.fleet.reports.explain_node import Explanation, explain_node
 from nodeagent.fleet.reports.explain_pod import PodExplanation, diagnose, event_subjects_of
 from nodeagent.fleet.reports.explain_volume import VolumeExplanation, explain_claim, explain_persistent_volume
 from nodeagent.kube.api import CSI_NODES, NODES, ApiReader, in_namespace
-from nodeagent.kube.errors import ClusterError, NoAccessError
+from nodeagent.kube.errors import ClusterError, NoAccessError, NotSavedError
 from nodeagent.kube.kinds import DEPLOYMENTS, NODE_OVERLAYS, NODE_POOLS
 from nodeagent.kube.lookups import (
     NEEDED_FOR_A_POD,
@@ -142,7 +142,10 @@ def explain_pod(target: PodName) -> PodExplanation:
     try:
         fleet = whole_fleet() if awaits_a_node else surroundings()
     except NoAccessError as error:
-        fleet = Fleet(list_own_namespace(api, pod, str(error)))
+        if isinstance(error, NotSavedError):
+            fleet = read_fleet(api, own_namespace, extras=[DEPLOYMENTS])
+        else:
+            fleet = Fleet(list_own_namespace(api, pod, str(error)))
     fleet.add_events(*read_events(api, event_subjects_of(fleet, pod)))
     return PodExplanation(diagnose(fleet, pod), whole_fleet_if_allowed, read_pod.read(pod) or bare)
 
@@ -150,17 +153,24 @@ def explain_pod(target: PodName) -> PodExplanation:
 def explain_volume(target: ClaimName | VolumeName) -> VolumeExplanation:
     api = open_source(warn_of_gaps=True)
     if isinstance(target, VolumeName):
-        fleet = require_pods(read_fleet(api, options.product_namespace(), for_problems=True))
+        fleet = _with_volumes(api, options.product_namespace())
         if target.name not in fleet.snapshot.volumes:
             raise click.ClickException(printable(f'persistentvolumes "{target.name}" not found'))
         return explain_persistent_volume(fleet, target.name)
 
     namespace, own_namespace = namespaces_for(api, target)
-    fleet = require_pods(read_fleet(api, own_namespace, for_problems=True))
+    fleet = _with_volumes(api, own_namespace)
     if (key := f"{namespace}/{target.name}") not in fleet.snapshot.claims:
         message = f'persistentvolumeclaims "{target.name}" not found in the namespace {namespace}'
         raise click.ClickException(printable(message))
     return explain_claim(fleet, key)
+
+
+def _with_volumes(api: ApiReader, own_namespace: str) -> Fleet:
+    """The fleet, as far as it tells where a volume is. That needs no CSINode."""
+    fleet = read_fleet(api, own_namespace, for_problems=True)
+    require(fleet.snapshot, Missing.NODES, Missing.PODS, Missing.STORAGE, Missing.ATTACHMENTS)
+    return fleet
 
 
 @click.command(epilog=options.examples("explain pod db-0 -n shop", "explain node db-1"))

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from nodeagent.base.gaps import Missing
+from nodeagent.base.gaps import Missing, Weight, one_for_each_cause
 from nodeagent.base.records import Record
 from nodeagent.base.text import plural, printable, some_of
 from nodeagent.cli import options
@@ -212,10 +212,10 @@ def fit(output: str, exit_code: int | None, **given: Any) -> None:
     question = _Question(**given)
     question.check()
     api = open_source(warn_of_gaps=question.volumes is not None)
-    certain = [gap for gap in api.gaps if not gap.only_warns]
+    certain = [gap for gap in api.gaps if gap.weight is Weight.PROBLEM]
     if any(gap.missing in (Missing.OTHER_NAMESPACES, Missing.SOME_OBJECTS) for gap in certain):
-        lacks = "; ".join(f"{gap.subject}: {gap.cause}" for gap in certain)
-        raise click.ClickException(printable(f"the files lack objects that take up room on nodes. {lacks}"))
+        lacks = "; ".join(gap.cause for gap in one_for_each_cause(certain))
+        raise click.ClickException(printable(f"objects that take up room on nodes are missing, since {lacks}"))
     selected = selected_nodes(api, question.selector)
     fleet = require_pods(read_whole_fleet(api, extras=[BUDGETS] if question.drain else []))
     check_driver(fleet, question.driver)

@@ -12,18 +12,20 @@ from msgspec.structs import replace
 
 from nodeagent.agent.sources import machine_limits
 from nodeagent.base import names
-from nodeagent.base.gaps import NEEDED_FOR_USE, Missing
+from nodeagent.base.gaps import NEEDED_FOR_USE, OF_SAVED_FILES, Missing, Weight, one_for_each_cause
 from nodeagent.base.objects import Json, labels_of, name_of
-from nodeagent.base.text import date_and_time, printable, some_of
+from nodeagent.base.text import date_and_time, plural, printable, some_of
 from nodeagent.cli import options
 from nodeagent.cli.output import Progress
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.waits.diagnosis import subjects_in
 from nodeagent.kube.api import NODES, Api, ApiReader
-from nodeagent.kube.errors import NoAccessError
+from nodeagent.kube.errors import NoAccessError, NotSavedError
 from nodeagent.kube.kinds import KINDS_FOR_PROBLEMS, ObjectKind
 from nodeagent.kube.snapshots import PartialLists, list_fleet, read_events
+
+MOST_BROKEN_NAMED = 10
 
 _PATHS = "volume_limits.from"
 
@@ -39,7 +41,7 @@ from_option = click.option(
     type=click.Path(exists=True, allow_dash=True, path_type=Path),
     callback=_remember,
     expose_value=False,
-    help="Read a dump, kubectl's JSON or YAML, or a folder of them, and no cluster. May be repeated.",
+    help="Read a dump, or any file, folder or archive of Kubernetes objects, and no cluster. May be repeated.",
 )
 
 
@@ -55,7 +57,11 @@ def open_source(*, warn_of_gaps: bool = False) -> ApiReader:
     saved = _open_saved()
     if saved.now():
         click.echo(f"Note: this report is of saved objects, as of {date_and_time(saved.now())}.", err=True)
-    for gap in saved.gaps if warn_of_gaps else ():
+    for gap in saved.gaps:
+        if gap.weight is Weight.NOTE and gap.missing is Missing.OTHER_NAMESPACES:
+            click.echo(printable(f"Note: {gap.cause}."), err=True)
+    serious = (gap for gap in saved.gaps if gap.missing in OF_SAVED_FILES and gap.weight is not Weight.NOTE)
+    for gap in one_for_each_cause(serious) if warn_of_gaps else ():
         click.echo(printable(f"Warning: not checked: {gap}."), err=True)
     return saved
 
@@ -63,16 +69,21 @@ def open_source(*, warn_of_gaps: bool = False) -> ApiReader:
 def _open_saved() -> ApiReader:
     # Not at the top: a live report needs no database.
     from nodeagent.kube.saved.cluster import SavedCluster
-    from nodeagent.kube.saved.files import Store, read_files
-    from nodeagent.kube.saved.gaps import inventory_of
+    from nodeagent.kube.saved.store import Store
 
     store = Store()
     click.get_current_context().call_on_close(store.close)
-    contents = read_files(saved_paths(), store)
-    if contents.record:
-        options.assume_namespace(contents.record.namespace)
-    options.name_cluster(contents.record.cluster if contents.record else None)
-    return SavedCluster(store, inventory_of(store, contents))
+    with Progress() as progress:
+        for path in saved_paths():
+            store.read(path, progress.add_bytes)
+    for (_, name), cause in list(store.broken.items())[:MOST_BROKEN_NAMED]:
+        click.echo(printable(f"Note: skipped {name}: {cause}"), err=True)
+    if len(store.broken) > MOST_BROKEN_NAMED:
+        click.echo(f"Note: skipped {plural(len(store.broken) - MOST_BROKEN_NAMED, 'more broken file')}.", err=True)
+    if store.record:
+        options.assume_namespace(store.record.namespace)
+    options.name_cluster(store.record.cluster if store.record else None)
+    return SavedCluster(store)
 
 
 def read_fleet(
@@ -122,7 +133,10 @@ def _shows_the_product(fleet: Fleet, namespace: str) -> bool:
 def require(snapshot: Snapshot, *needed: Missing) -> None:
     """Fails with the causes, unless all of that was read."""
     if gaps := snapshot.gaps_in(*needed):
-        raise NoAccessError("; ".join(gap.cause for gap in gaps))
+        first, *others = one_for_each_cause(gaps)
+        if first.lack and not others:
+            raise NotSavedError(first)
+        raise NoAccessError("; ".join(gap.cause for gap in (first, *others)))
 
 
 def require_pods(fleet: Fleet) -> Fleet:

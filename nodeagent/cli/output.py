@@ -21,7 +21,7 @@ from nodeagent.cli.options import F, cluster_field
 BAR_WIDTH = 10
 WIDTH = 100  # The most. A narrower terminal gets shorter lines.
 NARROWEST = 30
-PROGRESS_EVERY = 500
+PROGRESS_EVERY, PROGRESS_EVERY_BYTES = 500, 4 * 2**20
 
 
 class Styled(str):
@@ -81,25 +81,35 @@ def bar(used: int, limit: int) -> Styled:
 
 
 class Progress:
-    """Counts long listings on standard error. They may run side by side."""
+    """Counts large files and long listings on standard error. Listings may run side by side."""
 
     def __init__(self) -> None:
         self._counts: dict[str, int] = {}
+        self._bytes = 0
+        self._is_shown = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._counts:
+        if self._is_shown:
             click.echo("\r\x1b[K", nl=False, err=True)
 
     def counting(self, items: Iterable[T], what: str) -> Iterator[T]:
         for count, item in enumerate(items, start=1):
             if count % PROGRESS_EVERY == 0:
                 self._counts[what] = count
-                total = sum(self._counts.copy().values())
-                click.echo(f"\rReading the cluster: {total} objects", nl=False, err=True)
+                self._show(f"Reading the cluster: {sum(self._counts.copy().values())} objects")
             yield item
+
+    def add_bytes(self, count: int) -> None:
+        before, self._bytes = self._bytes, self._bytes + count
+        if before // PROGRESS_EVERY_BYTES != self._bytes // PROGRESS_EVERY_BYTES and sys.stderr.isatty():
+            self._show(f"Reading the files: {self._bytes >> 20} MiB")
+
+    def _show(self, text: str) -> None:
+        self._is_shown = True
+        click.echo(f"\r{text}", nl=False, err=True)
 
 
 class Printable(Protocol):

@@ -70,7 +70,7 @@ class Scope:
         check_driver(fleet, self._selection.driver)
         if self._namespace is None:
             return fleet, self._selection
-        require(fleet.snapshot, Missing.FLEET, Missing.PODS)
+        require(fleet.snapshot, Missing.NODES, Missing.PODS)
         nodes = nodes_of_namespace(fleet, self._namespace)
         return fleet, replace(self._selection, namespace=self._namespace, nodes_of_namespace=nodes)
 

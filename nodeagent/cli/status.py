@@ -43,7 +43,9 @@ def show_status(status: Status, heading: Heading, wide: bool = False) -> None:
         _show_out_of_reach(total, status.limits)
         if total.corrections:
             echo_paragraph(total.corrections)
-    if not status.limits and not status.namespace:
+    if status.lacks_counts and status.limits:
+        echo_paragraph("Where the CSINode count is unknown, the limit is the agent's, or the most that the type holds.")
+    elif not (status.limits or status.namespace or status.lacks_counts):
         echo_line("No node has a volume limit.")
 
 

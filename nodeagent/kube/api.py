@@ -12,9 +12,10 @@ from typing import Any, Protocol
 from urllib.parse import urlencode
 
 import urllib3
+from msgspec.structs import replace
 
 from nodeagent.base import names
-from nodeagent.base.gaps import MAY_BE_ABSENT, Gap, Missing
+from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.names import is_dns_name
 from nodeagent.base.objects import Json, dig, parse_timestamp
 from nodeagent.base.records import T
@@ -410,8 +411,10 @@ def retry_on_conflict(attempt: Callable[[], T], tries: int = 8) -> T:
     return attempt()
 
 
-def gap_of(missing: Missing, error: NoAccessError) -> Gap:
-    return Gap(missing, str(error), only_warns=isinstance(error, NotSavedError) and missing in MAY_BE_ABSENT)
+def gap_of(missing: Missing, error: ClusterError) -> Gap:
+    if isinstance(error, NotSavedError):
+        return replace(error.gap, missing=missing)
+    return Gap(missing, str(error))
 
 
 @contextlib.contextmanager

@@ -85,9 +85,9 @@ NODE_OVERLAYS = ObjectKind(
 )
 KINDS_FOR_PROBLEMS = (DEPLOYMENTS, NODE_POOLS, NODE_OVERLAYS)
 OBJECT_KINDS = (
-    ObjectKind("Node", api.NODES, {"nodes": read_node}, Missing.FLEET),
-    ObjectKind("CSINode", api.CSI_NODES, {"csinodes": read_csinode}, Missing.FLEET),
-    ObjectKind("StorageClass", api.STORAGE_CLASSES, {"classes": read_class}, Missing.PODS),
+    ObjectKind("Node", api.NODES, {"nodes": read_node}, Missing.NODES),
+    ObjectKind("CSINode", api.CSI_NODES, {"csinodes": read_csinode}, Missing.CSI_NODES),
+    ObjectKind("StorageClass", api.STORAGE_CLASSES, {"classes": read_class}, Missing.CLASSES),
     ObjectKind(
         "Pod",
         api.PODS,
@@ -103,9 +103,9 @@ OBJECT_KINDS = (
         "PersistentVolumeClaim",
         api.CLAIMS,
         {"claims": read_claim, "selected_nodes": read_selected_node, "deleted_claims": read_deleted_claim},
-        Missing.PODS,
+        Missing.STORAGE,
     ),
-    ObjectKind("PersistentVolume", api.PERSISTENT_VOLUMES, {"volumes": read_volume}, Missing.PODS),
+    ObjectKind("PersistentVolume", api.PERSISTENT_VOLUMES, {"volumes": read_volume}, Missing.STORAGE),
     ObjectKind("VolumeAttachment", api.VOLUME_ATTACHMENTS, {"attachments": read_attachment}, Missing.ATTACHMENTS),
     ObjectKind("ResourceQuota", api.RESOURCE_QUOTAS, {"slot_quotas": read_slot_quota}, is_watched=False),
     CONFIG_MAPS,

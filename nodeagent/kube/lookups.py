@@ -36,6 +36,7 @@ from nodeagent.kube.api import (
     STORAGE_CLASSES,
     VOLUME_ATTACHMENTS,
     ApiReader,
+    gap_of,
     in_namespace,
     noting_gap,
     scheduler_reads_keys,
@@ -73,12 +74,12 @@ def list_node(
         try:
             whole = replace(whole, attachments=wait_for_attachments())
         except NoAccessError as error:
-            gaps.append(Gap(Missing.ATTACHMENT_LIST, str(error)))
+            gaps.append(gap_of(Missing.ATTACHMENT_LIST, error))
             with noting_gap(Missing.ATTACHMENTS, gaps):
                 whole = replace(whole, attachments=_attachments_by_name(api, kept, pods.values(), storage))
         return with_storage(whole, storage).with_gaps(gaps)
     except ClusterError as error:
-        return snapshot.with_gaps([Gap(Missing.PODS, str(error))])
+        return snapshot.with_gaps([gap_of(Missing.PODS, error)])
 
 
 def pods_on(api: ApiReader, node_name: str) -> dict[str, Pod]:

@@ -52,16 +52,18 @@ def list_fleet(
 ) -> Snapshot:
     """Lists the whole fleet into a snapshot.
 
-    Only Nodes and CSINodes are needed. What else may not be read is noted in the snapshot. `partial_lists` take the
-    place of some kinds' whole lists.
+    A live cluster must show its Nodes and CSINodes. What else cannot be read is noted in the snapshot.
+    `partial_lists` take the place of some kinds' whole lists.
     """
     kinds = [kind for kind in OBJECT_KINDS if kind in extras or not kind.is_extra]
     snapshot = with_kinds(api, Snapshot(taken_at=api.now()), kinds, namespace, on_listing, partial_lists)
-    if snapshot.lacks(Missing.FLEET):  # Every volume would seem to be on a node that is gone, or lacks its driver.
-        return Snapshot(gaps=tuple(gap for gap in snapshot.gaps if not gap.only_warns), taken_at=snapshot.taken_at)
     snapshot = replace(snapshot, scheduler_reads_keys=scheduler_reads_keys(api)).with_gaps(api.gaps)
-    if snapshot.lacks(Missing.PODS):  # A part of the way from pods to volumes would give too low a use.
-        snapshot = snapshot.without_pods().without_gaps(Missing.ATTACHMENTS)
+    if not snapshot.is_whole:  # Every attachment would seem to have lost its node, its volume or its pod.
+        snapshot = replace(snapshot, attachments={})
+    if snapshot.lacks(Missing.PODS):  # The gaps in their storage then add only what else to ask for.
+        of_storage = (Missing.STORAGE, Missing.CLASSES, Missing.ATTACHMENTS)
+        unsaved = [replace(gap, missing=Missing.PODS) for gap in snapshot.gaps_in(*of_storage) if gap.lack]
+        snapshot = snapshot.without_gaps(*of_storage).with_gaps(unsaved)
     if any(csinode.pinned_drivers for csinode in snapshot.csinodes.values()):
         snapshot = replace(snapshot, has_holder=is_holder_installed(api))
     if _lacks_some_agent(snapshot) or any(csinode.changed_drivers for csinode in snapshot.csinodes.values()):
@@ -90,7 +92,7 @@ def with_kinds(
     partial_lists: PartialLists | None = None,
 ) -> Snapshot:
     """Adds every object of those kinds. They are listed side by side, so that the API server works while we read."""
-    gaps: dict[Missing, Gap] = {}
+    gaps: list[Gap] = []
     decode_errors: dict[str, str] = {}
     ignored_kinds = dict(snapshot.ignored_kinds)
 
@@ -110,12 +112,11 @@ def with_kinds(
         try:
             fields |= wait_for_list()
         except NoAccessError as error:
-            if kind.missing is Missing.FLEET and not isinstance(error, NotSavedError):
+            is_forbidden = not isinstance(error, NotSavedError)
+            if is_forbidden and kind.missing in (Missing.NODES, Missing.CSI_NODES):
                 raise
-            if kind.missing is Missing.FLEET and Missing.FLEET in gaps:
-                gaps[Missing.FLEET] = Gap(Missing.FLEET, f"{gaps[Missing.FLEET].cause}. Also, {error}")
-            elif kind.missing:
-                gaps.setdefault(kind.missing, gap_of(kind.missing, error))
+            if kind.missing and not (is_forbidden and any(gap.missing is kind.missing for gap in gaps)):
+                gaps.append(gap_of(kind.missing, error))
         except ApiError as error:
             if error.status != 404 or not kind.is_custom:  # A CRD may have just gone.
                 raise
@@ -123,7 +124,7 @@ def with_kinds(
         config_maps = list(fields["config_maps"].values())
         fields |= {"config_maps": config_maps, "refusals": refusals_in(config_maps), "owners": owners_in(config_maps)}
     undecoded = (Gap(Missing.FIELDS, message, key) for key, message in sorted(decode_errors.items()))
-    return replace(snapshot, ignored_kinds=ignored_kinds, **fields).with_gaps([*gaps.values(), *undecoded])
+    return replace(snapshot, ignored_kinds=ignored_kinds, **fields).with_gaps([*gaps, *undecoded])
 
 
 def _fields_from(
@@ -154,6 +155,8 @@ def read_events(api: ApiReader, subjects: Iterable[Subject]) -> tuple[dict[str, 
             for event in map(read_event.read, api.items(path, decoder_of(EventObject), fieldSelector=selector)):
                 if event.subject in wanted:
                     events[event.subject].append(event)
+    if any(gap.lack for gap in gaps):
+        return {}, gaps
     return {key: sorted(own, key=lambda event: event.last_at) for key, own in events.items()}, gaps
 
 
@@ -180,5 +183,6 @@ def read_control_plane(api: ApiReader, snapshot: Snapshot) -> ControlPlane:
     try:
         status = api.find(in_namespace(*AUTOSCALER_STATUS))
     except NoAccessError as error:
-        return replace(plane, gaps=[Gap(Missing.AUTOSCALERS, str(error), "Cluster Autoscaler's status")])
+        gap = replace(gap_of(Missing.AUTOSCALERS, error), own_subject="Cluster Autoscaler's status")
+        return replace(plane, gaps=[gap])
     return replace(plane, autoscaler_status=f"configmap/{key_of(status)}" if status else None)

@@ -252,6 +252,7 @@ class CsiNode(Record):
     counts: Mapping[str, int | None] = {}  # By registered CSI driver.
     pinned_drivers: frozenset[str] = frozenset()
     changed_drivers: frozenset[str] = frozenset()  # An agent has set their count, with a pin or without.
+    is_known: bool = True  # Saved files may lack it.
 
 
 @reader_of(CsiNodeObject)

@@ -103,7 +103,7 @@ class Snapshot(Record, dict=True):
     nodes: Mapping[str, Node] = {}
     csinodes: Mapping[str, CsiNode] = {}
     csidrivers: Mapping[str, CsiDriverSpec] = {}
-    pods: Mapping[str, Pod] | None = None  # None where they, or their storage, may not be read.
+    pods: Mapping[str, Pod] | None = None  # None where they cannot be read.
     other_pods: Mapping[str, Pod] = {}  # With no volumes. Bound or nominated, and no agents.
     namespaces: NamespaceLabels = {}  # Empty where they may not be listed.
     budgets: Mapping[str, DisruptionBudget] = {}
@@ -141,7 +141,11 @@ class Snapshot(Record, dict=True):
         return [gap for gap in self.gaps if gap.missing in missing]
 
     def lacks(self, *missing: Missing) -> bool:
-        return bool(self.gaps_in(*missing))
+        return not self._missing.isdisjoint(missing)
+
+    @functools.cached_property
+    def _missing(self) -> set[Missing]:
+        return {gap.missing for gap in self.gaps}
 
     def with_gaps(self, gaps: Iterable[Gap]) -> "Snapshot":
         return replace(self, gaps=(*self.gaps, *gaps))
@@ -150,10 +154,13 @@ class Snapshot(Record, dict=True):
         """Returns the snapshot without those gaps, for a report that does not need what is missing."""
         return replace(self, gaps=tuple(gap for gap in self.gaps if gap.missing not in missing))
 
-    def without_pods(self) -> "Snapshot":
-        """Returns it without the pods and their storage, so that each Node's own lists of volumes count instead."""
-        without_claims = replace(self, other_pods={}, claims={}, selected_nodes={}, deleted_claims={})
-        return replace(without_claims, pods=None, failed_pods={}, lingering_pods={}, volumes={}, attachments={})
+    @property
+    def is_whole(self) -> bool:
+        """Whether each pod can be followed to its node, and through its claims to its volumes."""
+        return not self.lacks(Missing.CLUSTER, Missing.NODES, Missing.PODS, Missing.STORAGE)
+
+    def was_not_saved(self, *missing: Missing) -> bool:
+        return self.lacks(*missing) and any(gap.lack for gap in self.gaps_in(*missing))
 
     def selected_node_of(self, pod: Pod) -> str | None:
         """The node on which one of its claims waits for provisioning."""

@@ -18,7 +18,7 @@ from nodeagent.fleet.model.volumes import Volume
 from nodeagent.fleet.model.workloads import AgentDaemonSet
 from nodeagent.limits.enforcement import EnforcementStatus
 from nodeagent.limits.volume_attachment import Attachment, attachment_name
-from nodeagent.rules.attach_errors import Refusal
+from nodeagent.rules.attach_errors import Refusal, well_known_drivers
 from nodeagent.rules.owners import OwnerKind
 
 PIN_LEFTOVER = "PinLeftover"
@@ -93,6 +93,8 @@ class NodeUsage(msgspec.Struct, dict=True):
     @property
     def drivers(self) -> set[str]:
         decided = {driver for driver, decision in self.node.decisions.items() if not decision.is_idle}
+        if not self.csinode.is_known:
+            return decided | self.users.keys() | ({self.machine.driver} if self.machine else set())
         return decided | self.csinode.counts.keys()
 
     @property
@@ -176,7 +178,7 @@ class NodeUsage(msgspec.Struct, dict=True):
 
     def lacks_driver(self, driver: str) -> bool:
         """Whether the CSI driver's node plugin is not registered here. A virtual node registers none."""
-        return driver not in self.csinode.counts and not self.node.is_virtual
+        return driver not in self.csinode.counts and self.csinode.is_known and not self.node.is_virtual
 
     def add(self, volume: Volume, *pods: Pod) -> None:
         by_handle = self.users[volume.driver]
@@ -192,14 +194,16 @@ class Fleet:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.nodes: dict[str, NodeUsage] = {}
+        absent = CsiNode(is_known=not snapshot.lacks(Missing.CSI_NODES))
         for name, node in snapshot.nodes.items():
-            csinode, machine = snapshot.csinodes.get(name, CsiNode()), snapshot.machines.get(node.machine_type)
+            csinode, machine = snapshot.csinodes.get(name, absent), snapshot.machines.get(node.machine_type)
             self.nodes[name] = NodeUsage(node, csinode, machine, snapshot.scheduler_reads_keys)
         self.provisioning: dict[str, str] = {}  # By pod, the node that keeps slots for it while its volumes are made.
-        if snapshot.pods is None:
+        if snapshot.pods is not None:
+            self._count_pods(snapshot.pods.values())
+        if snapshot.pods is None or snapshot.lacks(Missing.STORAGE):
             self._count_listed_volumes()
             return
-        self._count_pods(snapshot.pods.values())
         self._count_attachments()
         self._count_provisioning()
 
@@ -224,6 +228,13 @@ class Fleet:
     def startup_taints(self) -> frozenset[str]:
         """The keys that the agents lift from a new node. Empty where no agent was seen."""
         return frozenset(pod.startup_taint for pod in (self.snapshot.pods or {}).values() if pod.startup_taint)
+
+    @functools.cached_property
+    def is_installed(self) -> bool:
+        """Whether agents run. A report that an agent has left behind counts only where the pods could not be read."""
+        if self.startup_taints:  # Each agent's pod has one, whether it is ready or not.
+            return True
+        return any(usage.node.has_report and usage.has_agent is None for usage in self.nodes.values())
 
     @functools.cached_property
     def pending_pods(self) -> list[Pod]:
@@ -284,8 +295,14 @@ class Fleet:
 
     def needs_attach(self, driver: str) -> bool:
         """Whether the CSI driver's volumes need an attach. Kubernetes assumes so where there is no CSIDriver."""
-        spec = self.snapshot.csidrivers.get(driver)
-        return spec is None or spec.needs_attach
+        if spec := self.snapshot.csidrivers.get(driver):
+            return spec.needs_attach
+        return not self.snapshot.was_not_saved(Missing.CSI_DRIVERS) or driver in self._drivers_seen_attaching
+
+    @functools.cached_property
+    def _drivers_seen_attaching(self) -> set[str]:
+        listed = {driver for node in self.snapshot.nodes.values() for driver in node.listed}
+        return listed | {attachment.driver for attachment in self.snapshot.attachments.values()} | well_known_drivers()
 
     def attachment_of(self, usage: NodeUsage, volume: Volume) -> Attachment | None:
         if attachment := usage.attachments.get(volume):
@@ -346,7 +363,7 @@ class Fleet:
         if decision is None or decision.enforcement is None:
             return None
         is_obeyed = self.snapshot.scheduler_reads_keys if count is None else count == decision.limit
-        if is_obeyed or not decision.enforcement.enforced:
+        if is_obeyed or not decision.enforcement.enforced or not usage.csinode.is_known:
             return decision.enforcement
         message = f"the limit is {decision.limit} but the CSINode count is now {'unset' if count is None else count}"
         return EnforcementStatus(False, "CountChanged", f"{message}. Check the node's agent")
@@ -447,6 +464,8 @@ class Fleet:
 
     def _count_listed_volumes(self) -> None:
         for usage in self.nodes.values():
+            usage.users.clear()
+            usage.uncounted.clear()
             for driver, listed in usage.node.listed.items():
                 for handle in listed.handles:
                     usage.add(Volume(driver, handle))

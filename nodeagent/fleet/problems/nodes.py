@@ -202,7 +202,7 @@ def _learned_limit(node: Node, driver: str, learned_limit: LearnedLimit) -> Prob
 
 
 def pool_problems(fleet: Fleet) -> Iterator[Problem]:
-    if fleet.snapshot.pods is None or fleet.snapshot.lacks(Missing.OTHER_NAMESPACES):
+    if fleet.snapshot.pods is None or fleet.snapshot.lacks(Missing.OTHER_NAMESPACES, Missing.STORAGE):
         return
     pools = defaultdict(list)
     for usage in fleet.nodes.values():

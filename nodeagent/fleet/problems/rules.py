@@ -5,6 +5,7 @@ import functools
 from collections.abc import Collection, Container, Iterator, Sequence
 
 from nodeagent.base import names
+from nodeagent.base.gaps import Missing
 from nodeagent.base.objects import Json, dig, labels_of, name_of
 from nodeagent.findings import Failure, RuleSet
 from nodeagent.fleet.karpenter.overlays import is_switched_on
@@ -69,6 +70,8 @@ def rule_problems(fleet: Fleet, keys: Sequence[tuple[str, RuleSet | Failure]]) -
             remedy, detail = change_rules(fleet, "Correct the error", [name]), f"The error is in {reading.message}"
             yield Problem(Kind.RULES_BROKEN, cause, remedy, subject=subject, detail=detail)
             continue
+        if fleet.snapshot.lacks(Missing.NODES, Missing.CSI_NODES, Missing.SOME_OBJECTS):
+            continue  # The rule may be for a node or a CSI driver that was not saved.
         for position, driver in idle_rules(reading, fleet.index):
             is_for_overlays = bool(reading.rules[position - 1].instance_types) and is_switched_on(fleet.snapshot)
             yield Problem(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from nodeagent.base.gaps import Weight, one_for_each_cause
 from nodeagent.findings import Failure
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.problems.autoscalers import karpenter_problems, slot_request_problems
@@ -40,10 +41,9 @@ def controller_down(outage: str, subject: str, only_warns: bool) -> Problem:
 def _problems(
     fleet: Fleet, nodes: Iterable[NodeUsage], ruled: RuledLimits, expect_agents: bool, allows_agents: bool
 ) -> Iterator[Problem]:
-    for gap in fleet.snapshot.gaps:
-        yield Problem(
-            Kind.NOT_CHECKED, f"Not everything was checked: {gap.cause}", subject=gap.subject, only_warns=gap.only_warns
-        )
+    for gap in one_for_each_cause(gap for gap in fleet.snapshot.gaps if gap.weight is not Weight.NOTE):
+        cause, only_warns = f"Not everything was checked: {gap.cause}", gap.weight is Weight.WARNING
+        yield Problem(Kind.NOT_CHECKED, cause, subject=gap.subject, only_warns=only_warns)
     if outage := fleet.snapshot.controller_problem:
         for quota, only_warns in fleet.snapshot.slot_quotas.items():
             yield controller_down(outage, f"resourcequota/{quota}", only_warns)

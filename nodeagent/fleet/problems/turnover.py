@@ -22,7 +22,7 @@ def awaits_agent(fleet: Fleet, usage: NodeUsage) -> bool:
 def should_have_agent(fleet: Fleet, usage: NodeUsage) -> bool:
     """Whether a DaemonSet selects the node. Where DaemonSets were not read, an agent on any node is the sign."""
     if fleet.snapshot.agent_daemon_sets is None:
-        return bool(fleet.startup_taints)
+        return fleet.is_installed
     return bool(fleet.daemon_sets_for(usage.node))
 
 

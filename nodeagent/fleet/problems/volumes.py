@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator
 
 from msgspec.structs import replace
 
+from nodeagent.base.gaps import Missing
 from nodeagent.base.text import plural, some_of
 from nodeagent.fleet.model.pods import LIMIT_EXCEEDED
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
@@ -24,6 +25,8 @@ from nodeagent.limits.volume_attachment import Attachment
 
 def attachment_problems(fleet: Fleet, in_a_pods_way: Container[str | None]) -> Iterator[Problem]:
     """The warnings about VolumeAttachments that no pod's problem names."""
+    if fleet.snapshot.lacks(Missing.SOME_OBJECTS):  # Any attachment may have a pod or a node that was not saved.
+        return
     named = set()
     for attachment in fleet.snapshot.attachments.values():
         if attachment.name not in in_a_pods_way and (wait := _trouble_of(fleet, attachment)):

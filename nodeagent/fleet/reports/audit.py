@@ -36,9 +36,12 @@ class Comparison(Record):
     most_used: int
     table_least: int | None  # With every network interface.
     table_most: int | None
+    is_count_known: bool = True
 
     @property
     def believed(self) -> str:
+        if not self.is_count_known:
+            return "unknown"
         return "no limit" if self.count is None else str(self.count)
 
     @property
@@ -73,12 +76,13 @@ class Audit(Record):
 
     @property
     def autoscaler_gaps(self) -> list[Gap]:
-        return [gap for gap in self.gaps if gap.missing is Missing.AUTOSCALERS]
+        """What the reader was forbidden. An autoscaler that saved files do not show hides no problem."""
+        return [gap for gap in self.gaps if gap.missing is Missing.AUTOSCALERS and not gap.lack]
 
     @property
     def has_advice(self) -> bool:
-        """Whether to say what to install. That is for the whole cluster, and needs its nodes to have been read."""
-        return not self.namespace and not any(gap.missing is Missing.FLEET for gap in self.gaps)
+        """Whether to say what to install. That is for the whole cluster, and needs its counts to have been read."""
+        return not self.namespace and not any(gap.missing in (Missing.NODES, Missing.CSI_NODES) for gap in self.gaps)
 
     def document(self) -> Json:
         return document_of_findings(self.problems, self.ignored, self.namespace) | {
@@ -110,7 +114,7 @@ def audit_of(fleet: Fleet, selection: Selection, plane: ControlPlane, rules_name
         autoscalers = [autoscaler.without_the_chart() for autoscaler in autoscalers]
     gaps = list(fleet.snapshot.gaps)
     for gap in fleet.snapshot.gaps_in(Missing.DEPLOYMENTS):
-        gaps.append(Gap(Missing.AUTOSCALERS, gap.cause, "the Deployments, to find autoscalers"))
+        gaps.append(replace(gap, missing=Missing.AUTOSCALERS, own_subject="the Deployments, to find autoscalers"))
     gaps += plane.gaps
     with_room = sum(_has_room_for_interfaces(fleet, usage, selection) for usage in nodes)
     return Audit(selection.namespace, problems, ignored, len(nodes), comparisons, setup, autoscalers, gaps, with_room)
@@ -128,14 +132,15 @@ def compare(fleet: Fleet, nodes: Iterable[NodeUsage]) -> list[Comparison]:
     """
     alike = defaultdict(list)
     for usage in nodes:
-        for driver in usage.csinode.counts:
+        is_known = usage.csinode.is_known
+        for driver in usage.csinode.counts if is_known else usage.drivers:
             count = usage.limit(driver).believed
             if count is not None or fleet.needs_attach(driver):
-                alike[driver, usage.node.machine_type, usage.node.zone or "", count].append(usage)
+                alike[driver, usage.node.machine_type, usage.node.zone or "", count, is_known].append(usage)
     comparisons = []
-    for (driver, machine_type, zone, count), group in alike.items():
+    for (driver, machine_type, zone, count, is_known), group in alike.items():
         machine = group[0].machine_for(driver)
         least, most = (machine.with_every_interface, machine.limit) if machine else (None, None)
         most_used = max(usage.used(driver) for usage in group)
-        comparisons.append(Comparison(driver, machine_type, zone, count, len(group), most_used, least, most))
+        comparisons.append(Comparison(driver, machine_type, zone, count, len(group), most_used, least, most, is_known))
     return sorted(comparisons, key=lambda each: (each.driver, each.machine_type, each.zone, each.count or 0))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from nodeagent.base.gaps import NEEDED_FOR_USE
+from nodeagent.base.gaps import NEEDED_FOR_USE, one_for_each_cause
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.findings import Device, Finding, RuleSet
@@ -132,7 +132,7 @@ def explain_node(snapshot: Snapshot, report: Report | None) -> Explanation:
     """Explains the snapshot's only node. With no report, its CSINode and the table of machine types give the limits."""
     fleet = Fleet(snapshot)
     (usage,) = fleet.nodes.values()
-    notes = [f"Not read: {gap.subject}: {gap.cause}" for gap in snapshot.gaps_in(*NEEDED_FOR_USE)]
+    notes = [f"Not read: {gap.subject}: {gap.cause}" for gap in one_for_each_cause(snapshot.gaps_in(*NEEDED_FOR_USE))]
     if report is None:
         report = Report(drivers=tuple(_decisions_without_agent(fleet, usage)))
         notes.append(NO_REPORT)
@@ -155,13 +155,13 @@ def explain_node(snapshot: Snapshot, report: Report | None) -> Explanation:
 def _decisions_without_agent(fleet: Fleet, usage: NodeUsage) -> Iterator[Decision]:
     """Leaves out the CSI drivers that neither attach volumes nor have a count."""
     counts = usage.csinode.counts
-    for driver in sorted({*counts, *usage.users}):
+    for driver in sorted({*usage.drivers, *usage.users}):
         if counts.get(driver) is None and not fleet.needs_attach(driver):
             continue
         limit, machine, machine_type = usage.limit(driver), usage.machine_for(driver), usage.node.machine_type
         count, notes, warnings = limit.believed, [], []
         steps = () if count is None else (Step(count, "the CSINode count, which the scheduler obeys"),)
-        opinions = [Opinion(CSINODE, "csi", count, steps)]
+        opinions = [Opinion(CSINODE, "csi", count, steps)] if usage.csinode.is_known else []
         if machine:
             step = Step(machine.most, f"the most that {machine_type} holds, by the table of machine types")
             opinions.append(Opinion(TABLE, "host", machine.most, (step,)))
@@ -169,7 +169,7 @@ def _decisions_without_agent(fleet: Fleet, usage: NodeUsage) -> Iterator[Decisio
             notes.append(f"{machine_type} holds only {machine.least} once it has all its network interfaces")
         if usage.lacks_driver(driver):
             warnings.append("the CSI driver is not registered on this node")
-        elif limit.is_capped_by_table:
+        elif limit.is_capped_by_table and usage.csinode.is_known:
             warnings.append("the scheduler allows more volumes than the machine holds")
         chosen = None if limit.volumes is None else TABLE if limit.is_capped_by_table else CSINODE
         yield Decision(
@@ -198,7 +198,10 @@ def volume_state(fleet: Fleet, usage: NodeUsage, volume: Volume) -> str:
     if attachment is None:
         if usage.node.lists_as_attached(volume):
             return "attached"
-        return "waiting" if fleet.needs_attach(volume.driver) else "needs no attach"
+        if not fleet.needs_attach(volume.driver):
+            return "needs no attach"
+        # An in-tree volume has no VolumeAttachment, and the Node lists it under another name.
+        return "attached" if any(pod.has_running_container for pod in usage.pods_with(volume)) else "waiting"
     if attachment.is_attached:
         return "attached"
     if attachment.error is None:

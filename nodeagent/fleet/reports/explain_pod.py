@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from nodeagent.base.gaps import Missing
+from nodeagent.base.gaps import NEEDED_FOR_USE, Missing, one_for_each_cause
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.base.text import brief
@@ -116,7 +116,8 @@ def diagnose(fleet: Fleet, pod: PodObject) -> Diagnosis:
     key, waits = pod.metadata.key, Waits(fleet)
     counted = (fleet.snapshot.pods or {}).get(key) or fleet.snapshot.lingering_pods.get(key)
     volumes = tuple(_volumes(fleet, counted)) if counted else ()
-    gaps = fleet.snapshot.gaps_in(Missing.CLUSTER, Missing.EVENTS)
+    unsaved = (gap for gap in fleet.snapshot.gaps_in(*NEEDED_FOR_USE) if gap.lack and pod.status.phase == "Pending")
+    gaps = one_for_each_cause([*unsaved, *fleet.snapshot.gaps_in(Missing.CLUSTER, Missing.EVENTS)])
     plain = replace(
         _by_its_status(fleet, pod, volumes),
         volumes=volumes,
@@ -177,7 +178,7 @@ def _by_its_status(fleet: Fleet, pod: PodObject, volumes: Sequence[VolumeOfPod])
         causes.insert(0, "A volume is not attached yet, and the cloud has refused none")
         if fleet.snapshot.lacks(Missing.ATTACHMENT_LIST):
             causes.insert(1, "Another node may hold it, which only the permission to list VolumeAttachments would show")
-    elif not fleet.snapshot.lacks(Missing.CLUSTER):
+    elif fleet.snapshot.is_whole:
         causes.insert(0, "The pod waits for no attach")
     remedy = Remedy("Read the pod's Events", (describe("pod", key),))
     return Diagnosis(key, node, WAITING, sentences(*causes) or "The pod has a node, and has not started", remedy)

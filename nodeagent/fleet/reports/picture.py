@@ -80,7 +80,7 @@ def pictures_of(fleet: Fleet, selection: Selection, problems: Iterable[Problem])
                     has_problem=node.name in troubled,
                 )
                 drawn[driver].append(drawn_node)
-            elif fleet.needs_attach(driver):
+            elif fleet.needs_attach(driver) and usage.csinode.is_known:
                 unlimited[driver] += 1
     pictures = [
         Picture(name, sorted(drawn[name], key=_order), unlimited[name]) for name in sorted({*drawn, *unlimited})

@@ -54,13 +54,6 @@ class ChartRules(Record):
     notes: Sequence[str] = ()
 
 
-def is_installed(fleet: Fleet) -> bool:
-    """Whether agents run. A report that an agent has left behind counts only where the pods could not be read."""
-    if fleet.startup_taints:  # Each agent's pod has one, whether it is ready or not.
-        return True
-    return any(usage.node.has_report and usage.has_agent is None for usage in fleet.nodes.values())
-
-
 def chart_rules(fleet: Fleet, problems: Sequence[Problem], rules_namespace: str | None) -> ChartRules:
     """The rules to install, and those to leave to the admin.
 
@@ -101,7 +94,7 @@ def chart_rules(fleet: Fleet, problems: Sequence[Problem], rules_namespace: str 
 def _present_rules(fleet: Fleet, rules_namespace: str | None) -> list[Json] | None:
     """The rules in the chart's own ConfigMap. None where it may have rules that could not be read."""
     config_maps = fleet.snapshot.config_maps
-    if is_installed(fleet):
+    if fleet.is_installed:
         namespaces = {pod.namespace for pod in (fleet.snapshot.pods or {}).values() if pod.startup_taint}
         decisions = (decision for node in fleet.snapshot.nodes.values() for decision in node.decisions.values())
         in_force = {setting.config_map for decision in decisions for setting in decision.rules}
@@ -182,7 +175,7 @@ class Setup(Record):
 def why_not_to_install(fleet: Fleet, plane: ControlPlane) -> str | None:
     """Why the cluster cannot take the chart, or has no use for it. None where agents run, or can."""
     nodes = fleet.snapshot.nodes.values()
-    if is_installed(fleet):
+    if fleet.is_installed:
         return None
     if plane.version < OLDEST_RELEASE:
         return f"The chart needs Kubernetes {_dotted(OLDEST_RELEASE)} or later."
@@ -211,7 +204,7 @@ def setup_for(
     if reason := why_not_to_install(fleet, plane):
         return Setup(is_mutable, f"{_release_of(plane)}. {reason}", offers_chart=False)
 
-    has_agents = is_installed(fleet)
+    has_agents = fleet.is_installed
     rules = chart_rules(fleet, problems, rules_namespace)
     needs_swap = not is_mutable and _has_count_to_correct(fleet, problems, rules)
     needs_webhook = not plane.serves_holder_policy and (needs_swap or _has_update_period(fleet))

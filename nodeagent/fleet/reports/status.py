@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import to_builtins
 from msgspec.structs import replace
 
+from nodeagent.base.gaps import Missing
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.base.text import plural
@@ -92,6 +93,7 @@ class Status(Record):
     totals: Sequence[Total]
     by: str | None = None
     groups: Sequence[Total] | Sequence[NamespaceUse] = ()
+    lacks_counts: bool = False
 
     def document(self) -> Json:
         document = document_of_findings(self.problems, self.ignored, self.namespace)
@@ -112,6 +114,7 @@ def status_of(
     rows.sort(key=lambda row: (row.node not in troubled, row.limit - row.used, row.node, row.driver))
     verdict = verdict_of(len(nodes), problems, ignored)
     status = Status(selection.namespace, verdict, problems, ignored, rows, totals_of(rows), by)
+    status = replace(status, lacks_counts=fleet.snapshot.lacks(Missing.NODES, Missing.CSI_NODES))
     if by == "namespace":
         uses = use_by_namespace(fleet, rows)
         return replace(status, groups=[use for use in uses if selection.namespace in (None, use.group)])
@@ -126,7 +129,9 @@ def rows_of(fleet: Fleet, usage: NodeUsage, tolerations: tuple[Toleration, ...] 
         if limit.volumes is None or free is None:
             continue
         decision, verdict = usage.node.decisions.get(driver, Decision(driver, None)), fleet.verdict(usage, driver)
-        obstacle = needs.obstacle_on(usage.node) if driver in usage.csinode.counts else NO_DRIVER
+        obstacle = (
+            needs.obstacle_on(usage.node) if driver in usage.csinode.counts or not usage.csinode.is_known else NO_DRIVER
+        )
         yield Row(
             node=usage.node.name,
             driver=driver,

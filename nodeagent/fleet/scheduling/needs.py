@@ -116,6 +116,7 @@ class Eligibility:
         self.drained: NodeSet = 0  # They have a cordon's taint, on paper.
         self._nodes = nodes
         self._by_driver: defaultdict[str, NodeSet] = defaultdict(int)
+        self._may_run_any = nodes.named(usage.node.name for usage in nodes.usages if not usage.csinode.is_known)
         for position, usage in enumerate(nodes.usages):
             for driver in usage.csinode.counts:
                 self._by_driver[driver] |= 1 << position
@@ -140,7 +141,7 @@ class Eligibility:
         """
         nodes = self._nodes.every
         for driver in drivers:
-            nodes &= self._by_driver.get(driver, nodes)
+            nodes &= self._by_driver.get(driver, nodes) | self._may_run_any
         return nodes
 
     def _advertising(self, slot_resources: tuple[str, ...]) -> NodeSet:

@@ -1,12 +1,12 @@
 """Answers the reports' requests from saved objects, as the API server would have. It opens no connection."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
+from nodeagent.base.gaps import Gap, Missing
 from nodeagent.base.names import is_dns_name
 from nodeagent.base.objects import Json
 from nodeagent.base.schema import ApiObject, Schema, typed
@@ -14,9 +14,9 @@ from nodeagent.fleet.model.selectors import parse_selector
 from nodeagent.kube.api import ForbiddenError
 from nodeagent.kube.errors import ClusterError, NotSavedError
 from nodeagent.kube.lists import Decode, decode_plain
-from nodeagent.kube.saved.files import Store
-from nodeagent.kube.saved.gaps import Inventory, none_saved
+from nodeagent.kube.saved.gaps import inventory_of
 from nodeagent.kube.saved.kinds import BY_RESOURCE, list_name
+from nodeagent.kube.saved.store import Store
 
 _PATH = re.compile(r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/([^/]+)(?=/))?(?:/([^/]+))?(?:/([^/]+))?")
 
@@ -30,10 +30,10 @@ def _request_in(path: str) -> tuple[str, ...]:
 class SavedCluster:
     default_namespace = "default"
 
-    def __init__(self, store: Store, inventory: Inventory) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
-        self._inventory = inventory
-        self.gaps = inventory.gaps
+        self._inventory = inventory_of(store)
+        self.gaps = self._inventory.gaps
 
     def now(self) -> float:
         return self._inventory.taken_at
@@ -54,8 +54,7 @@ class SavedCluster:
             return {"resources": [{"name": served_name} for served_name in served]}
         if not name:
             return {"items": list(self.items(path))} if resource in served else None
-        text = self._store.find(self._readable_kind(resource, namespace), f"{namespace}/{name}".removeprefix("/"))
-        return json.loads(text) if text else None
+        return self._store.find(self._readable_kind(resource, namespace), f"{namespace}/{name}".removeprefix("/"))
 
     def find_named(self, collection: str, name: str) -> Json | None:
         return self.find(f"{collection}/{name}") if is_dns_name(name) else None
@@ -63,11 +62,13 @@ class SavedCluster:
     def items(self, path: str, decode: Decode[Any] = decode_plain, /, **query: str) -> Iterator[Any]:
         namespace, resource, _ = _request_in(path)
         fields = dict(term.partition("=")[::2] for term in query.get("fieldSelector", "").split(",") if term)
+        if namespace:
+            fields["metadata.namespace"] = namespace
         try:
             expressions = parse_selector(query.get("labelSelector", ""))
         except ValueError as error:
             raise ClusterError(str(error)) from None
-        for page in self._store.pages(self._readable_kind(resource, namespace), namespace, fields):
+        for page in self._store.pages(self._readable_kind(resource, namespace), fields):
             for item in decode(page).items or ():
                 if all(
                     expression.accepts(typed(item, ApiObject).metadata.labels.get(expression.key))
@@ -83,7 +84,7 @@ class SavedCluster:
 
     def is_lease_held(self, path: str) -> bool:
         if path not in self._inventory.leases:
-            raise NotSavedError("the files do not say whether the controller is running")
+            raise NotSavedError(Gap(Missing.DETAILS, "the files do not say whether the controller is running"))
         return self._inventory.leases[path]
 
     def _readable_kind(self, resource: str, namespace: str) -> str:
@@ -94,4 +95,4 @@ class SavedCluster:
             return kind
         if name in self._inventory.forbidden:
             raise ForbiddenError(403, self._inventory.forbidden[name])
-        raise NotSavedError(none_saved(name))
+        raise NotSavedError(self._inventory.gap_without(kind, namespace))

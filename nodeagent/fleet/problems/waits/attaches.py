@@ -177,11 +177,14 @@ def _load_text(stuck: FailedAttach) -> str:
     counts += [f"{count} {state}" for state, count in others.items() if count]
     limit = usage.limit(driver)
     published = "no limit" if limit.published is None else f"a limit of {limit.published}"
+    if limit.published is None and not usage.csinode.is_known:
+        published = "an unknown CSINode count"
     text = f"It has {' and '.join(counts)}, with {published}"
     if (decision := usage.node.decisions.get(driver)) and decision.learned is not None:
         text += f" from a learned limit of {decision.learned}"
     if limit.is_capped_by_table:
-        text += f", though a {usage.node.machine_type} holds {limit.by_table} at most"
+        text += ", though" if usage.csinode.is_known else ", and"
+        text += f" a {usage.node.machine_type} holds {limit.by_table} at most"
     if lost := lost_slots([usage], driver):
         text += f", and loses slots to {lost}"
     return text
@@ -205,8 +208,9 @@ def _remedy_for_stuck(fleet: Fleet, stuck: FailedAttach) -> Remedy:
     if _stays_away(fleet, stuck):
         return Remedy("Delete the pod. The CSINode count keeps its replacement away", (delete_pod(pod),), risk)
     why = "shares the pod's volume" if is_enforced(fleet, stuck) else "would seem to the scheduler to fit there"
+    returns = f"{why}, and would return" if stuck.usage.csinode.is_known else "may return"
     return Remedy(
-        f"A replacement {why}, and would return. So cordon the node, and then delete the pod",
+        f"A replacement {returns}. So cordon the node, and then delete the pod",
         (kubectl("cordon", node.name), delete_pod(pod)),
         risk,
         "Uncordon the node once the replacement has another",
@@ -229,8 +233,9 @@ def _risk_of_deleting(pod: Pod, owner_kind: OwnerKind | None) -> str:
     return ""
 
 
-def driver_missing(usage: NodeUsage, driver: str) -> Problem | None:
-    if not usage.lacks_driver(driver):
+def driver_missing(usage: NodeUsage, driver: str, attacher_says_so: bool = False) -> Problem | None:
+    """The attacher's word may be out of date, so it counts only where the CSINode is unknown."""
+    if not (usage.lacks_driver(driver) or (attacher_says_so and not usage.csinode.is_known)):
         return None
     cause = brief(f"The pod's node does not run the CSI driver {driver}")
     remedy = Remedy(f"{START_THE_PLUGIN.advice}. To find that pod, run", (list_pods_on(usage.node.name),))

@@ -52,20 +52,22 @@ class ClaimOfPod:
 
     def wait(self) -> Problem | None:
         claim = self._snapshot.claims.get(self._key)
+        may_be_unsaved = self._snapshot.lacks(Missing.STORAGE, Missing.SOME_OBJECTS)
         if claim is None:
-            return self._missing()
+            is_said_to_be_missing = f'"{self._entry.claim_name}" not found' in self._pod.startup.scheduler_says
+            return self._missing() if is_said_to_be_missing or not may_be_unsaved else None
         if self._key in self._snapshot.deleted_claims:
             return self._problem(ClaimCause.DELETING, deletion_of(self._snapshot.deleted_claims[self._key]))
         if not claim.volume_name:
             return self._without_a_class(claim) or self._unprovisioned(claim)
-        if claim.volume_name not in self._snapshot.volumes:
+        if claim.volume_name not in self._snapshot.volumes and not may_be_unsaved:
             remedy = Remedy("Restore the PersistentVolume under that name, or make a new claim")
             return self._other(f"Its PersistentVolume {claim.volume_name} does not exist", remedy)
         return self._mismatched(claim) if is_refused_as_unbound(self._pod) else None
 
     @property
     def _sees_the_cluster(self) -> bool:
-        return not self._snapshot.lacks(Missing.CLUSTER)
+        return not self._snapshot.lacks(Missing.CLUSTER, Missing.NODES, Missing.CLASSES, Missing.SOME_OBJECTS)
 
     @property
     def _events(self) -> Sequence[ReportedEvent]:

@@ -32,6 +32,7 @@ from nodeagent.fleet.problems.waits.symptom import (
     blames_a_volume,
     first_waited_at,
     lacks_its_volumes,
+    may_wait_for_something_else,
     unexplained,
 )
 from nodeagent.fleet.problems.waits.unplaced import Unplaced
@@ -52,7 +53,7 @@ class Waits:
         self._dead_nodes = DeadNodes(fleet)
         self._unplaced = Unplaced(fleet)
         self._unready_nodes = {name for name, node in fleet.snapshot.nodes.items() if node.is_unready}
-        self._sees_the_cluster = not fleet.snapshot.lacks(Missing.CLUSTER)
+        self._sees_the_cluster = fleet.snapshot.is_whole
 
     def reported(self) -> Iterator[tuple[Pod, Problem]]:
         """The pods whose waits are due, each once. One that is only in its replacement's way is left to that."""
@@ -71,6 +72,8 @@ class Waits:
     def of(self, pod: Pod) -> Problem | None:
         """The worst of the pod's waits, be it due or not."""
         wait = self._present_wait(pod)
+        if wait and wait.kind is Kind.WAIT_UNEXPLAINED and may_wait_for_something_else(self._fleet, pod):
+            return replace(wait, only_warns=True)
         if wait and (wait.only_warns or not self.is_due(pod, wait)) and self._has_waited_long(pod):
             if wait.only_warns or wait.kind is Kind.VOLUME_DELAYED:
                 return replace(wait, only_warns=False, due_after=0)
@@ -99,10 +102,18 @@ class Waits:
             return pod_stuck(fleet, failures[0])
         if not lacks_its_volumes(fleet, pod):
             return attach_failing(failures[0]) if failures else container_failing(fleet, pod)
-        waits = list(self._known_waits(pod, failures))
+        waits = list(self._known_waits(pod, failures)) or self._second_hand_waits(pod)
         if len(waits) > 1:
             return max(waits, key=lambda wait: self._gravity(pod, wait))
         return waits[0] if waits else self._without_a_known_cause(pod)
+
+    def _second_hand_waits(self, pod: Pod) -> list[Problem]:
+        """What Events and the scheduler's verdict say, where the objects that would show the cause were not read."""
+        snapshot = self._fleet.snapshot
+        needed = (Missing.ATTACHMENTS,) if pod.node else (Missing.CSI_NODES, Missing.CLASSES, Missing.ATTACHMENTS)
+        if snapshot.is_whole and not snapshot.lacks(*needed):
+            return []
+        return [replace(wait, due_after=USUAL_MOVE_SECONDS) for wait in waits_seen_from_its_namespace(self._fleet, pod)]
 
     def _gravity(self, pod: Pod, wait: Problem) -> tuple[bool, ...]:
         return self.is_due(pod, wait), not wait.ends_by_itself, wait.kind is not Kind.VOLUME_DELAYED
@@ -137,8 +148,10 @@ class Waits:
             if entry.claim and (wait := ClaimOfPod(fleet, pod, entry).wait()):
                 yield wait
 
-        if not self._sees_the_cluster:
+        if fleet.snapshot.lacks(Missing.CLUSTER):
             yield from waits_seen_from_its_namespace(fleet, pod)
+        elif not self._sees_the_cluster:
+            return
         elif usage:
             for driver in pod.startup.inline_drivers:
                 if wait := driver_missing(usage, driver):
@@ -182,7 +195,8 @@ class Waits:
             if wait := held_beside(failure, held) if failure else held:
                 return wait
         error = own.error if own else None
-        if (error is None or error.is_the_attachers_own) and (missing := driver_missing(usage, volume.driver)):
+        blames_csinode = error is not None and error.is_the_attachers_own
+        if (error is None or blames_csinode) and (missing := driver_missing(usage, volume.driver, blames_csinode)):
             return replace(missing, due_after=0) if error and not self._fleet.is_new(node) else missing
         if failure:
             return attach_failing(
@@ -241,7 +255,9 @@ class Waits:
         node = usage.node
         if node.is_unready and not node.lists_as_in_use(wanted.volume):  # Its kubelet cannot ask.
             return wanted.delayed(f"is about to be attached to {node.name}, which is not ready")
-        lacks_attachments = self._fleet.snapshot.lacks(Missing.ATTACHMENTS, Missing.ATTACHMENT_LIST)
+        lacks_attachments = self._fleet.snapshot.lacks(
+            Missing.ATTACHMENTS, Missing.ATTACHMENT_LIST, Missing.SOME_OBJECTS
+        )
         if lacks_attachments or node.lists_as_attached(wanted.volume):
             return None
         if node.lists_as_in_use(wanted.volume):

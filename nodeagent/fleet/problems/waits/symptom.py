@@ -7,7 +7,7 @@ in new words, is still reported.
 import re
 from collections.abc import Iterator, Sequence
 
-from nodeagent.base.gaps import Missing
+from nodeagent.base.gaps import NEEDED_FOR_USE, Missing
 from nodeagent.base.text import brief
 from nodeagent.fleet.model.pod_status import without_preemption
 from nodeagent.fleet.model.pods import Pod
@@ -111,6 +111,15 @@ def awaits_only_mounts(fleet: Fleet, pod: Pod) -> bool:
     )
 
 
+def may_wait_for_something_else(fleet: Fleet, pod: Pod) -> bool:
+    """Whether saved files lack the objects that could show the pod's volumes to be innocent."""
+    snapshot = fleet.snapshot
+    if pod.node:
+        return snapshot.was_not_saved(Missing.EVENTS) and (not snapshot.is_whole or awaits_only_mounts(fleet, pod))
+    lacks_the_places = snapshot.was_not_saved(Missing.NODES, Missing.CSI_NODES, Missing.STORAGE, Missing.CLASSES)
+    return lacks_the_places and not blames_only_volumes(pod.startup.scheduler_says)
+
+
 def latest_warning(fleet: Fleet, subjects: Sequence[str]) -> ReportedEvent | None:
     """The latest warning of those objects, other than the scheduler's verdict and our own Events."""
     events = (event for subject in subjects for event in fleet.snapshot.events.get(subject, ()) if event.is_warning)
@@ -157,7 +166,7 @@ def _what_kubernetes_says(fleet: Fleet, pod: Pod) -> Iterator[str]:
 
 
 def _what_is_known(fleet: Fleet, pod: Pod) -> Iterator[str]:
-    if fleet.snapshot.lacks(Missing.CLUSTER, Missing.ATTACHMENTS):
+    if fleet.snapshot.lacks(Missing.CLUSTER, *NEEDED_FOR_USE):
         return
     if not pod.node:
         yield "Ruled out: a missing claim, a lack of slots, and volumes in a place with no node"

@@ -1,0 +1,155 @@
+"""The objects of the files that --from names. They are in a temporary database, so that they need not fit in memory."""
+
+import contextlib
+import json
+import re
+import sqlite3
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from nodeagent.base.objects import Json, parse_timestamp
+from nodeagent.kube.errors import ClusterError
+from nodeagent.kube.saved.files import SUFFIXES, files_at
+from nodeagent.kube.saved.kinds import FORMAT_VERSION, NAMESPACE, POD, RECORD_FIELD, DumpRecord, is_saved_kind
+from nodeagent.kube.saved.parse import objects_in
+
+PAGE_SIZE = 500
+
+# Not deletionTimestamp, which is when a pod's grace will end.
+_TIMESTAMP = re.compile(
+    r'":"(?<!deletionTimestamp":")(?:(?<=amp":")|(?<=ime":")|(?<=ded":")|(?<=dAt":"))(2[-\dT:]{18})'
+)
+_NO_KIND = (
+    "its objects have no `kind`, so nothing tells a Node from a pod. Ask for the output of `volume-limits dump`, or of "
+    "`kubectl get -o json`"
+)
+
+
+class Store:
+    def __init__(self) -> None:
+        self.record: DumpRecord | None = None
+        self.listed: set[str] = set()  # The kinds that have a list of their own, such as a PodList. It may be empty.
+        self.broken: dict[tuple[Path, str], str] = {}  # By folder or archive and name, why each was skipped.
+        self.spans_namespaces = False  # Whether one file has several Namespaces, or the pods of several.
+        self.newest_time = 0.0  # The newest past timestamp.
+        self._newest, self._now = "", datetime.fromtimestamp(time.time(), UTC).isoformat()
+        self._recognized = 0
+        # With no name, SQLite makes a file that no one else can open, and that goes with the connection.
+        # The kinds are listed side by side, and threads must not share a cached statement.
+        self._database = sqlite3.connect("", check_same_thread=False, cached_statements=0)
+        self._database.execute("CREATE TABLE objects (kind, namespace, key, version, text, UNIQUE (kind, key))")
+
+    def close(self) -> None:
+        self._database.close()
+
+    def read(self, path: Path, on_read: Callable[[int], None]) -> None:
+        """Adds every object that the reports read. Of two copies, the newer one stays."""
+        recognized_before = self._recognized
+        for name, file in files_at(path, on_read):
+            try:
+                with self._database:  # Nothing of a broken file stays.
+                    self._database.executemany(
+                        "INSERT INTO objects VALUES (?, ?, ?, ?, ?) ON CONFLICT (kind, key) DO UPDATE "
+                        "SET version = excluded.version, text = excluded.text WHERE excluded.version >= version",
+                        self._rows(objects_in(file), path / name),
+                    )
+            except ValueError as error:
+                if not name:
+                    raise ClusterError(f"{path}: {error}") from None
+                self.broken[path, name] = str(error)
+            except sqlite3.OperationalError as error:
+                raise ClusterError(f"{path}: cannot keep a working copy: {error}. Set TMPDIR") from None
+        if self._recognized == recognized_before:
+            causes = [f"{name}: {cause}" for (within, name), cause in self.broken.items() if within == path]
+            hint = f"In a folder or an archive, only the files that end in {', '.join(SUFFIXES)} are read"
+            raise ClusterError(f"{path} has no Kubernetes object that the reports read. {min(causes, default=hint)}")
+
+    def _rows(self, objects: Iterable[Json], path: Path) -> Iterator[tuple[str, str, str, int, str]]:
+        namespaces, recognized = set(), 0
+        for item in objects:
+            api_version, kind, metadata = item.get("apiVersion"), str(item.get("kind") or ""), item.get("metadata")
+            name = metadata.get("name") if isinstance(metadata, dict) else None
+            if RECORD_FIELD in item:
+                self._keep_record(item[RECORD_FIELD], path)
+            if name and not kind:
+                raise ValueError(_NO_KIND)
+            if kind != "List" and not is_saved_kind(api_version, kind.removesuffix("List")):
+                continue
+            recognized += 1
+            if kind.endswith("List"):
+                self.listed.add(kind.removesuffix("List"))
+                continue
+            if not name or not isinstance(metadata, dict):
+                raise ValueError(f"a {kind} has no name")
+            namespace, version = str(metadata.get("namespace") or ""), str(metadata.get("resourceVersion"))
+            if kind in (POD, NAMESPACE):
+                namespaces.add(namespace or str(name))
+            text = msgspec.json.encode(item).decode()
+            self._note_times(text)
+            number = int(version) if version.isdecimal() and len(version) < 19 else 0
+            yield kind, namespace, f"{namespace}/{name}".removeprefix("/"), number, text
+        self._recognized += recognized
+        self.spans_namespaces |= len(namespaces) > 1
+
+    def _keep_record(self, given: object, path: Path) -> None:
+        if isinstance(given, dict) and (version := str(given.get("version"))) != str(FORMAT_VERSION):
+            raise ClusterError(f"{path}: this dump has the format {version:.20}. Upgrade volume-limits to read it")
+        record = msgspec.convert(given, DumpRecord)
+        if self.record not in (None, record):
+            raise ClusterError(f"{path}: this is a second dump, and two would mix their times. Name one of them")
+        self.record = record
+
+    def _note_times(self, text: str) -> None:
+        """Kubernetes writes all times in UTC, so their texts sort as they do."""
+        for moment in _TIMESTAMP.findall(text):
+            if self._newest < moment <= self._now:
+                with contextlib.suppress(ValueError):  # It is reported as a decode error where it matters.
+                    self.newest_time, self._newest = parse_timestamp(f"{moment}Z"), moment
+
+    def remove(self, kind: str, field: str, values: Iterable[str]) -> None:
+        """Removes the objects whose field has one of those values."""
+        query = "DELETE FROM objects WHERE kind = ? AND json_extract(text, ?) IN (SELECT value FROM json_each(?))"
+        if listed := list(values):
+            self._database.execute(query, (kind, f"$.{field}", json.dumps(listed)))
+
+    def find(self, kind: str, key: str) -> Json | None:
+        row = self._database.execute("SELECT text FROM objects WHERE kind = ? AND key = ?", (kind, key)).fetchone()
+        return json.loads(row[0]) if row else None
+
+    def pages(self, kind: str, fields: Mapping[str, str]) -> Iterator[bytes]:
+        """The objects that have those values, as JSON lists, in the API server's order."""
+        conditions, values = ["kind = ?"], [kind]
+        for field, value in fields.items():
+            is_column = field == "metadata.namespace"
+            conditions.append("namespace = ?" if is_column else "coalesce(json_extract(text, ?), '') = ?")
+            values += [value] if is_column else [f"$.{field}", value]
+        rows = self._database.execute(f"SELECT text FROM objects WHERE {' AND '.join(conditions)} ORDER BY key", values)
+        while page := rows.fetchmany(PAGE_SIZE):
+            yield f'{{"items":[{",".join(text for (text,) in page)}]}}'.encode()
+
+    def counts(self) -> Iterable[tuple[str, str, int]]:
+        """How many objects there are of each kind in each namespace."""
+        return self._database.execute("SELECT kind, namespace, count(*) FROM objects GROUP BY kind, namespace")
+
+    def values_of(self, kind: str, *fields: str) -> set[tuple[Any, ...]]:
+        """Each combination of values that those fields have. None stands for a field that is absent."""
+        columns = ", ".join("json_extract(text, ?)" for _ in fields)
+        paths = [f"$.{field}" for field in fields]
+        return set(self._database.execute(f"SELECT DISTINCT {columns} FROM objects WHERE kind = ?", [*paths, kind]))
+
+    def claims_of_running_pods(self) -> set[str]:
+        query = (
+            "SELECT namespace || '/' || part.atom FROM objects, json_tree(text, '$.spec.volumes') AS part "
+            "WHERE kind = 'Pod' AND json_extract(text, '$.status.phase') = 'Running' AND part.key = 'claimName'"
+        )
+        return {key for (key,) in self._database.execute(query) if key}
+
+    def mentions(self, kind: str, *phrases: str) -> bool:
+        """Whether one object of that kind has all those phrases in its JSON."""
+        query = f"SELECT 1 FROM objects WHERE kind = ?{' AND instr(text, ?)' * len(phrases)} LIMIT 1"
+        return self._database.execute(query, (kind, *phrases)).fetchone() is not None

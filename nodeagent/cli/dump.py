@@ -1,6 +1,7 @@
 """`volume-limits dump`"""
 
 import json
+import sys
 
 import click
 import msgspec
@@ -19,8 +20,8 @@ from nodeagent.kube.saved.kinds import RECORD_FIELD, DumpRecord
 def dump(output: str) -> None:
     """Prints what the reports read, for --from or a bug report.
 
-    It leaves out the fields that they do not need, such as environments, arguments and other people's annotations.
-    Names, labels and the messages of errors stay.
+    It leaves out what they do not need, such as environments and annotations, and masks the ids of cloud accounts,
+    subscriptions and projects. Names, labels and the errors of pods that wait for a volume stay.
     """
     reading = Dump(options.connect(), options.product_namespace())
     record = {"json": _print_json, "yaml": _print_yaml}[output](reading)
@@ -29,10 +30,9 @@ def dump(output: str) -> None:
 
 
 def _print_json(reading: Dump) -> DumpRecord:
-    """One object a line, as they are read. It is all ASCII, which no shell's code page can spoil."""
     click.echo('{"apiVersion":"v1","items":[', nl=False)
-    for position, item in enumerate(reading.objects()):
-        click.echo(("," if position else "") + "\n" + json.dumps(item, separators=(",", ":")), nl=False)
+    for position, line in enumerate(reading.lines()):
+        sys.stdout.write(f",\n{line}" if position else f"\n{line}")
     record = reading.record()
     click.echo("\n]," + json.dumps(_closing_fields(record), indent=2).removeprefix("{"))
     return record
@@ -40,8 +40,8 @@ def _print_json(reading: Dump) -> DumpRecord:
 
 def _print_yaml(reading: Dump) -> DumpRecord:
     click.echo("apiVersion: v1\nitems:")
-    for item in reading.objects():
-        click.echo(yaml_text([item]), nl=False)
+    for line in reading.lines():
+        sys.stdout.write(yaml_text([json.loads(line)]))
     record = reading.record()
     click.echo(yaml_text(_closing_fields(record)), nl=False)
     return record

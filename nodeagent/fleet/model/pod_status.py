@@ -12,7 +12,7 @@ from nodeagent.fleet.model.constraints import Container, Resources
 
 ENDED_PHASES = ("Succeeded", "Failed")
 _AFTER_THE_REASONS = re.compile(r"\.* (no new claims to deallocate|preemption:)")
-_NOT_CREATED = ("CreateContainerConfigError", "CreateContainerError")
+NOT_CREATED = ("CreateContainerConfigError", "CreateContainerError")
 _BEFORE_MOUNTS = ("", "ContainerCreating", "PodInitializing")  # The reasons for which a container waits until then.
 
 
@@ -47,7 +47,7 @@ class ContainerStatus(Fields):
 
     def creation_error(self) -> str:
         waiting = self.state.waiting
-        return brief(f"{waiting.reason}: {waiting.message}") if waiting.reason in _NOT_CREATED else ""
+        return brief(f"{waiting.reason}: {waiting.message}") if waiting.reason in NOT_CREATED else ""
 
 
 class PodStatus(Fields):

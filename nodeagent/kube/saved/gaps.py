@@ -29,7 +29,7 @@ _OF_OUR_PODS = kinds.POD, f'"app.kubernetes.io/name":"{names.PRODUCT}"'
 # By kind, the signs that the reports need its objects: another kind, and what one object of that kind says.
 # kubectl writes nothing for a kind with no objects, so an absent kind with no such sign is taken to have none.
 _SIGNS: dict[str, list[tuple[str, ...]]] = {
-    kinds.CLAIM: [(kinds.POD, '"claimName"'), (kinds.POD, '"ephemeral"'), (kinds.VOLUME, '"phase":"Bound"')],
+    kinds.CLAIM: [(kinds.POD, '"claimName"'), (kinds.POD, '"ephemeral"')],
     kinds.VOLUME: [(kinds.CLAIM, '"volumeName"'), (kinds.ATTACHMENT,)],
     kinds.CLASS: [(kinds.POD, '"ephemeral"'), (kinds.VOLUME, names.GCE)],
     kinds.ATTACHMENT: [(kinds.NODE, '"kubernetes.io/csi/'), (kinds.POD, '"phase":"Pending"', '"claimName"')],

@@ -1,6 +1,7 @@
 """`dump` and --from, beside the live reports, with files that the real kubectl wrote."""
 
 import json
+import re
 
 import pytest
 
@@ -125,7 +126,7 @@ def test_what_kubectl_wrote_gives_the_live_findings(lab, troubled):
         ]
         report = report_from(paths, "status")
         assert (findings_of(report), report["limits"]) == (expected, status["limits"])
-        assert not_checked(report).keys() >= {"what protects pinned counts", "whether the controller is running"}
+        assert not_checked(report)["what protects pinned counts; whether the controller is running"] is False
         assert saved(paths, *troubled[2]) == live(lab, *troubled[2])
 
         joined = lab.folder / f"joined.{output}"  # As >> makes it in Windows PowerShell.
@@ -147,8 +148,8 @@ def test_a_must_gather_names_the_namespaces_that_it_lacks(lab, troubled):
 
     folder = must_gather(lab, [NAMESPACE])
     usual = report_from(folder, "status")
-    assert not_checked(usual)["namespaces"]
-    assert "oc adm inspect ns/NAME" in str(usual["problems"])
+    (gap,) = (each for each in usual["problems"] if each["kind"] == "NotChecked")
+    assert f"no pods of some namespaces with volumes or workloads ({team})" in gap["message"]
     assert usual["limits"][0]["used"] == status["limits"][0]["used"]
     leftovers = [[each for each in report["warnings"] if "Leftover" in each["kind"]] for report in (usual, status)]
     assert leftovers[0] == leftovers[1]  # The stuck pod's volume is none, though its pod was not saved.
@@ -160,7 +161,10 @@ def test_a_dump_keeps_what_its_author_could_not_read(lab, troubled):
     path = dump(lab, kubeconfig=reader)
     assert len(not_checked(report_from(path, "status"))) >= 3
     for command in ("status", "audit"):
-        assert saved(path, command, "-o", "json") == live(lab, command, "-o", "json", kubeconfig=reader)
+        (_, from_dump), (_, expected) = saved(path, command, "-ojson"), live(lab, command, "-ojson", kubeconfig=reader)
+        user = re.search(r'User \\"(.+?)\\"', expected)[1]
+        assert user not in path.read_text()
+        assert re.sub("masked[0-9a-f]+", user, from_dump) == expected
     assert live(lab, "dump", kubeconfig=lab.reader("pods"))[0] == 1
 
 

@@ -27,7 +27,7 @@ from nodeagent.rules.attach_errors import AttachCause, cause_in
 from nodeagent.rules.wait_errors import ClaimCause, claim_cause_in
 
 _IN_USE_FINALIZER = "kubernetes.io/pvc-protection"
-_NOT_BOUND = ("FailedBinding", "VolumeMismatch", "ClaimMisbound", "ClaimLost")  # The first may have the type Normal.
+NOT_BOUND = ("FailedBinding", "VolumeMismatch", "ClaimMisbound", "ClaimLost")  # The first may have the type Normal.
 _FREE_CAPACITY = "custom-columns=CLASS:.storageClassName,FREE:.capacity,WHERE:.nodeTopology.matchLabels"
 
 _CAUSES = {
@@ -75,14 +75,14 @@ class ClaimOfPod:
 
     def _mismatched(self, claim: Claim) -> Problem | None:
         """For a claim that names a PersistentVolume, to which Kubernetes will not bind it."""
-        refusals = [event for event in self._events if event.reason in _NOT_BOUND and event.is_warning]
+        refusals = [event for event in self._events if event.reason in NOT_BOUND and event.is_warning]
         remedy = Remedy("Correct the PersistentVolume that the claim names", (describe("pv", claim.volume_name),))
         return self._other(f"Its latest warning is {refusals[-1]}", remedy) if refusals else None
 
     def _missing(self) -> Problem:
         if self._entry.template is None:
             return self._other("It does not exist", Remedy("Create the claim, or correct its name in the workload"))
-        failures = [event for event in self._snapshot.events.get(self._pod.uid, ()) if event.reason in _NOT_BOUND]
+        failures = [event for event in self._snapshot.events.get(self._pod.uid, ()) if event.reason in NOT_BOUND]
         lack = "Kubernetes has not created it for the pod's ephemeral volume"
         remedy = Remedy("Fix what refuses the claim, which is most often a quota", (describe("pod", self._pod.key),))
         return self._other(sentences(lack, *(f"The latest warning is {event}" for event in failures[-1:])), remedy)
@@ -145,14 +145,14 @@ class ClaimOfPod:
 
     def _failed(self) -> Problem | None:
         for event in reversed(self._events):
-            if not (event.is_warning or event.reason in _NOT_BOUND):
+            if not (event.is_warning or event.reason in NOT_BOUND):
                 continue
             cause = claim_cause_in(event.message)
             if cause in (ClaimCause.NO_DEFAULT_CLASS, ClaimCause.CLASS_MISSING) and self._sees_the_cluster:
                 continue  # The class has come since.
             if cause_in(self._driver or "", event.message) is AttachCause.ACCOUNT_QUOTA:
                 cause = ClaimCause.ACCOUNT_QUOTA
-            if event.message:  # A dump keeps the messages of warnings alone.
+            if event.message:
                 return self._problem(cause, f"Its latest Event is {event}")
         return None
 

@@ -51,7 +51,8 @@ def explain_host(options: AgentOptions, node: Json | None = None, csinode: Json 
         name, owned = typed.metadata.name, typed.volumes
         view = replace(view, labels=typed.metadata.labels, csi_records=CountHistory().records(typed_csinode(csinode)))
     else:
-        name, owned = socket.gethostname(), staged_volumes(view.on_host(view.kubelet_dir))
+        name = socket.gethostname() if options.host_root == Path("/") else ""  # Another root may be a capture.
+        owned = staged_volumes(view.on_host(view.kubelet_dir))
     scanner = Scanner(None, options, Wakeup(time))
     scanner.scan(name, view, owned)
 

@@ -201,6 +201,8 @@ def explain(node: str | None, local: bool, node_name: str | None, output: str, *
 
 
 def _from_host(host: AgentOptions, node_name: str | None) -> Explanation:
+    if not any((host.host_root / "sys").glob("*")):
+        raise click.ClickException(printable(f"nothing was read, since {host.host_root} has no sys/ with any content"))
     if not node_name:
         return explain_host(host)
     try:
@@ -209,7 +211,7 @@ def _from_host(host: AgentOptions, node_name: str | None) -> Explanation:
     except ClusterError as error:
         explanation = explain_host(host)
         doubt = f"Cannot read the Node, so a disk that looks foreign may be a pod's: {error}"
-        return replace(explanation, notes=(*explanation.notes, doubt))
+        return replace(explanation, node=node_name, notes=(*explanation.notes, doubt))
     return explain_host(host, node, csinode)
 
 

@@ -43,7 +43,8 @@ _WHO_MAY = {"manyNodes": "Many nodes", "oneNode": "One node", "onePod": "One pod
 
 
 def show_explanation(explanation: Explanation) -> None:
-    echo_line(f"{explanation.node} ({explanation.machine_type})" if explanation.machine_type else explanation.node)
+    name = explanation.node or "The host"
+    echo_line(f"{name} ({explanation.machine_type})" if explanation.machine_type else name)
     for view in explanation.drivers:
         echo_line()
         _show_driver(view)

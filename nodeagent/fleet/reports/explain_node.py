@@ -95,7 +95,7 @@ def _rule(rule: Setting) -> Json:
 
 
 class Explanation(Record):
-    node: str
+    node: str  # Empty for a host whose name is not known.
     machine_type: str
     drivers: tuple[DriverView, ...]
     problems: Mapping[str, str]

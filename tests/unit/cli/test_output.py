@@ -40,7 +40,9 @@ def test_every_report_has_every_format():
 @pytest.mark.parametrize(
     "command", [["lookup", "m5.large"], ["lookup", "n2-*"], ["validate", "-"], ["explain", "--local", "--host-root=."]]
 )
-def test_yaml_holds_what_json_does(command):
+def test_yaml_holds_what_json_does(command, tmp_path, monkeypatch):
+    (tmp_path / "sys/block").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path)
     as_json, as_yaml = (cli(*command, "-o", form, input="rules: [{driver: 7}]").stdout for form in ("json", "yaml"))
     assert yaml.safe_load(as_yaml) == json.loads(as_json)
     assert not as_yaml.startswith("{")

@@ -146,7 +146,13 @@ def test_explain_local_shows_mounts_and_traffic(host):
         },
     )
     shown = cli("explain", "--local", f"--host-root={host.root}").stdout
-    assert_golden("explain-local.txt", shown.partition(" ")[2])  # Without this machine's name.
+    assert_golden("explain-local.txt", shown)
+
+
+def test_explain_local_says_that_nothing_was_read_of_a_folder_with_no_sysfs(tmp_path):
+    done = cli("explain", "--local", f"--host-root={tmp_path}")
+    assert (done.exit_code, done.stdout) == (1, "")
+    assert "nothing was read" in done.stderr
 
 
 def test_lookup_works_offline_and_suggests_a_name():

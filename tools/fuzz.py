@@ -12,6 +12,7 @@ import sys
 import tarfile
 import tempfile
 import zipfile
+from collections import defaultdict
 from pathlib import Path
 
 import atheris
@@ -36,7 +37,13 @@ rules:
 """
 ODD_VALUES = [None, "", "null", "x/y", "\0\n", 0, -1, 2**70, 0.5, True, [], [None], [[]], {}, {"a": []}, "9" * 5000]
 ODD_VALUES += ["0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z", "2026-01-01T00:00:00", "1e999999", "²"]
-QUESTIONS = [["audit", "-owide"], ["status", "-ohtml"], ["audit", "-ovalues"], ["fit", "--each=node"], ["status", "-nshop"]]
+QUESTIONS = [
+    ["audit", "-owide"],
+    ["status", "-ohtml"],
+    ["audit", "-ovalues"],
+    ["fit", "--each=node"],
+    ["status", "-nshop"],
+]
 
 
 def rules(data):
@@ -58,8 +65,11 @@ def reports(data):
     cluster = TroubledCluster(rng.randrange(1000), rng.random() < 0.5)
     last_pod = [item["metadata"]["name"] for item in cluster.objects if item["kind"] == "Pod"][-1]
     document = json.loads(cluster.save(FOLDER / "dump").read_text())
+    by_kind = defaultdict(list)
+    for position, item in enumerate(document["items"]):
+        by_kind[item["kind"]].append(position)
     for _ in range(rng.randint(1, 8)):
-        parent, key = document["items"], rng.randrange(len(document["items"]))
+        parent, key = document["items"], rng.choice(rng.choice(list(by_kind.values())))
         while isinstance(child := parent[key], dict | list) and child and rng.random() < 0.9:
             parent, key = child, rng.choice(list(child) if isinstance(child, dict) else range(len(child)))
         parent[key] = json.loads(json.dumps(rng.choice(ODD_VALUES)))

@@ -1,18 +1,56 @@
 """Whether the controller and the admission policy for pins are at work, for those who may only read."""
 
 import contextlib
-import json
+from collections.abc import Iterable
+
+import msgspec
 
 from nodeagent.base import names
-from nodeagent.base.objects import Json, dig, name_of
+from nodeagent.base.objects import dig
+from nodeagent.base.schema import ApiObject, Fields, Schema, typed
 from nodeagent.kube.api import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, ApiReader, in_namespace
 from nodeagent.kube.errors import NoAccessError, NotSavedError
+from nodeagent.kube.lists import decoder_of
 
 SLOTS_WEBHOOK = "slots.volumelimits.io"
 SLOT_REQUESTS_WEBHOOK = "slot-requests.volumelimits.io"
 QUOTA_WEBHOOK_MARKER = "volume-limits-quota-webhook"  # A ConfigMap that exists while quota's webhook does.
 
 ADMISSION = "/apis/admissionregistration.k8s.io"
+
+
+class _MatchCondition(Fields):
+    expression: str = ""
+
+
+class _Service(Fields):
+    namespace: str = ""
+
+
+class _ClientConfig(Fields):
+    service: _Service = _Service()
+
+
+class _Webhook(Fields):
+    name: str = ""
+    client_config: _ClientConfig = _ClientConfig()
+    match_conditions: tuple[_MatchCondition, ...] = ()
+
+
+class WebhookConfigurationObject(ApiObject):
+    webhooks: tuple[_Webhook, ...] = ()
+
+
+class PolicyObject(ApiObject):
+    spec: dict[str, object] = {}
+
+
+class _BindingSpec(Fields):
+    policy_name: str = ""
+
+
+class BindingObject(ApiObject):
+    spec: _BindingSpec = _BindingSpec()
 
 
 def leases_in(namespace: str) -> str:
@@ -50,11 +88,9 @@ def why_slot_webhook_is_down(api: ApiReader, namespace: str) -> str | None:
 
 def _namespace_behind(api: ApiReader, configurations: str, name: str, default: str) -> str | None:
     """The namespace of the controller that serves a webhook. None where that webhook is not installed."""
-    webhooks = (
-        webhook for configuration in api.items(configurations) for webhook in configuration.get("webhooks") or ()
-    )
-    ours = next((webhook for webhook in webhooks if webhook["name"] == name), None)
-    return None if ours is None else dig(ours, "clientConfig", "service", "namespace") or default
+    listed: Iterable[WebhookConfigurationObject] = api.items(configurations, decoder_of(WebhookConfigurationObject))
+    ours = next((webhook for each in listed for webhook in each.webhooks if webhook.name == name), None)
+    return None if ours is None else ours.client_config.service.namespace or default
 
 
 def _lacks_marker(api: ApiReader, namespace: str) -> bool:
@@ -81,19 +117,18 @@ def is_holder_installed(api: ApiReader) -> bool | None:
 def _finds_holder(api: ApiReader) -> bool:
     """Whether any bound policy, or any webhook, speaks of pins. It counts as a holder, whoever installed it."""
 
-    def listed(version: str, resource: str) -> list[Json]:
-        return dig(api.find(f"{ADMISSION}/{version}/{resource}"), "items") or []
+    def listed(version: str, resource: str, schema: type[Schema]) -> list[Schema]:
+        return [typed(item, schema) for item in dig(api.find(f"{ADMISSION}/{version}/{resource}"), "items") or ()]
 
     for version in ("v1", "v1beta1"):
-        policies = listed(version, "mutatingadmissionpolicies")
-        if holders := {name_of(policy) for policy in policies if references_pin_annotation(policy["spec"])}:
-            bindings = listed(version, "mutatingadmissionpolicybindings")
-            if any(binding["spec"]["policyName"] in holders for binding in bindings):
+        policies = listed(version, "mutatingadmissionpolicies", PolicyObject)
+        if holders := {policy.metadata.name for policy in policies if references_pin_annotation(policy.spec)}:
+            bindings = listed(version, "mutatingadmissionpolicybindings", BindingObject)
+            if any(binding.spec.policy_name in holders for binding in bindings):
                 return True
-    return any(
-        references_pin_annotation(item.get("webhooks")) for item in listed("v1", "mutatingwebhookconfigurations")
-    )
+    configurations = listed("v1", "mutatingwebhookconfigurations", WebhookConfigurationObject)
+    return any(references_pin_annotation(each.webhooks) for each in configurations)
 
 
 def references_pin_annotation(spec: object) -> bool:
-    return names.PIN_PREFIX in json.dumps(spec)
+    return names.PIN_PREFIX in msgspec.json.encode(spec).decode()

@@ -130,7 +130,7 @@ class Pod(Record, gc=False):
     def ordinal(self) -> int:
         """Its number in a StatefulSet, or -1 where its name ends in none."""
         number = self.name.rpartition("-")[2]
-        return int(number) if number.isdecimal() else -1
+        return int(number) if number.isdecimal() and len(number) <= 10 else -1
 
     @property
     def is_agent(self) -> bool:

@@ -115,7 +115,7 @@ def _hundredths(amount: int | str, replicas: int) -> int:
     if isinstance(amount, int):
         return 100 * amount
     percent = amount.removesuffix("%")
-    return int(percent) * replicas if percent.isdecimal() else 0
+    return int(percent) * replicas if percent.isdecimal() and len(percent) <= 10 else 0
 
 
 class _Strategy(Fields):

@@ -256,7 +256,7 @@ QuotaKeyMisspelt:
 NotChecked:
   summary: not everything could be read
   means: >-
-    The report could not look at something, so it may have missed problems. A permission is missing, saved files lack a
-    kind of object, or an object has a field of an unexpected type.
-  do: Grant the permission, or add the file, that the message names.
+    The report could not look at something, so it may have missed problems. A permission is missing, saved files lack
+    objects that could show a problem, or an object has a field of an unexpected type.
+  do: Grant the permission, or ask for the file, that the message names.
   page: troubleshooting.md#a-report-says-notchecked

@@ -9,7 +9,7 @@ from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields
 from nodeagent.fleet.model.snapshot import EventObject
 from nodeagent.kube import api
-from nodeagent.kube.installed import ADMISSION
+from nodeagent.kube.installed import ADMISSION, BindingObject, PolicyObject, WebhookConfigurationObject
 from nodeagent.kube.kinds import OBJECT_KINDS
 
 RECORD_FIELD = "volumeLimitsDump"  # A field of the List, beside `items`.
@@ -38,40 +38,6 @@ def api_version_in(path: str) -> str:
     return rest[0] if root == "api" else "/".join(rest[:2])
 
 
-class _MatchCondition(Fields):
-    expression: str = ""
-
-
-class _Service(Fields):
-    namespace: str = ""
-
-
-class _ClientConfig(Fields):
-    service: _Service = _Service()
-
-
-class _Webhook(Fields):
-    name: str = ""
-    client_config: _ClientConfig = _ClientConfig()
-    match_conditions: tuple[_MatchCondition, ...] = ()
-
-
-class _WebhookConfiguration(ApiObject):
-    webhooks: tuple[_Webhook, ...] = ()
-
-
-class _Policy(ApiObject):
-    spec: dict[str, object] = {}
-
-
-class _BindingSpec(Fields):
-    policy_name: str = ""
-
-
-class _Binding(ApiObject):
-    spec: _BindingSpec = _BindingSpec()
-
-
 NODE, CSI_NODE, POD, NAMESPACE, EVENT = "Node", "CSINode", "Pod", "Namespace", "Event"
 CLAIM, VOLUME, CLASS, ATTACHMENT = "PersistentVolumeClaim", "PersistentVolume", "StorageClass", "VolumeAttachment"
 CONFIG_MAP, QUOTA, DEPLOYMENT, DAEMON_SET = "ConfigMap", "ResourceQuota", "Deployment", "DaemonSet"
@@ -86,10 +52,10 @@ SAVED_KINDS = {
     for each in (
         *(SavedKind(kind.kind, kind.path, kind.schema) for kind in OBJECT_KINDS),
         SavedKind(EVENT, api.EVENTS, EventObject),
-        SavedKind(POLICY, f"{ADMISSION}/v1/mutatingadmissionpolicies", _Policy),
-        SavedKind(BINDING, f"{ADMISSION}/v1/mutatingadmissionpolicybindings", _Binding),
-        SavedKind(MUTATING_WEBHOOKS, api.MUTATING_WEBHOOKS, _WebhookConfiguration),
-        SavedKind(VALIDATING_WEBHOOKS, api.VALIDATING_WEBHOOKS, _WebhookConfiguration),
+        SavedKind(POLICY, f"{ADMISSION}/v1/mutatingadmissionpolicies", PolicyObject),
+        SavedKind(BINDING, f"{ADMISSION}/v1/mutatingadmissionpolicybindings", BindingObject),
+        SavedKind(MUTATING_WEBHOOKS, api.MUTATING_WEBHOOKS, WebhookConfigurationObject),
+        SavedKind(VALIDATING_WEBHOOKS, api.VALIDATING_WEBHOOKS, WebhookConfigurationObject),
     )
 }
 BY_RESOURCE = {kind.resource: kind for kind in SAVED_KINDS.values()}

@@ -66,7 +66,9 @@ class Store:
                 raise ClusterError(f"{path}: cannot keep a working copy: {error}. Set TMPDIR") from None
         if self._recognized == recognized_before:
             causes = [f"{name}: {cause}" for (within, name), cause in self.broken.items() if within == path]
-            hint = f"Each needs a `kind` and `metadata`. In a folder or an archive, files must end in {'/'.join(SUFFIXES)}"
+            hint = (
+                f"Each needs a `kind` and `metadata`. In a folder or an archive, files must end in {'/'.join(SUFFIXES)}"
+            )
             raise ClusterError(f"{path} has no Kubernetes object that the reports read. {min(causes, default=hint)}")
 
     def _rows(self, objects: Iterable[Json], path: Path) -> Iterator[tuple[str, str, str, int, str]]:

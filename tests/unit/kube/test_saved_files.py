@@ -8,10 +8,13 @@ import socket
 import pytest
 import yaml
 
+from nodeagent.base import names
+from nodeagent.base.objects import dig
 from nodeagent.kube.saved import parse
 from nodeagent.kube.saved.parse import CHUNK, objects_in
 from tests.lab.golden import assert_golden
 from tests.lab.saving import not_checked, report_from
+from tests.lab.troubled import TroubledCluster
 from tests.unit.helpers import cli
 from tests.unit.kube.saved_objects import (
     FLEET,
@@ -190,3 +193,24 @@ def test_a_dump_of_the_first_format_opens():
     assert kinds >= {"PodStuck", "HolderMissing", "ControllerDown", "RulesUnlabelled"}
     assert "NotChecked" not in kinds
     assert_golden("explain-saved.txt", cli("explain", "pod/team-3/pod1", f"--from={RELEASED_DUMP}").output)
+
+
+@pytest.mark.parametrize(
+    ("kind", "field", "odd"),
+    [
+        ("Pod", ("metadata", "name"), "9" * 5000),
+        ("Deployment", ("spec", "strategy"), {"rollingUpdate": {"maxUnavailable": "9" * 5000 + "%"}}),
+        ("MutatingAdmissionPolicy", ("spec",), None),
+        ("MutatingAdmissionPolicyBinding", ("spec", "policyName"), []),
+        ("MutatingWebhookConfiguration", ("webhooks",), [None, 1]),
+    ],
+    ids=lambda given: str(given)[:30],
+)
+def test_an_odd_value_crashes_no_report(tmp_path, kind, field, odd):
+    clusters = (TroubledCluster(seed, has_agents=True) for seed in range(99))
+    pinned = (each for each in clusters if names.PIN_PREFIX in str([machine.csinode for machine in each.settled]))
+    cluster = next(each for each in pinned if any(item["kind"] == kind for item in each.objects))
+    cluster.refused_attach()
+    item = [item for item in cluster.objects if item["kind"] == kind][-1]
+    dig(item, *field[:-1])[field[-1]] = odd
+    assert report_from(cluster.save(tmp_path / "dump.json"), "status")["limits"]

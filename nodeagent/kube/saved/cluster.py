@@ -46,8 +46,7 @@ class SavedCluster:
 
     def find(self, path: str) -> Json | None:
         if path == "/version":
-            version: Json = msgspec.to_builtins(self._inventory.server)
-            return version
+            return dict(msgspec.to_builtins(self._inventory.server))
         namespace, resource, name = _request_in(path)
         served = [kind.resource for kind in BY_RESOURCE.values() if kind.kind not in self._inventory.not_served]
         if not resource:
@@ -62,18 +61,14 @@ class SavedCluster:
     def items(self, path: str, decode: Decode[Any] = decode_plain, /, **query: str) -> Iterator[Any]:
         namespace, resource, _ = _request_in(path)
         fields = dict(term.partition("=")[::2] for term in query.get("fieldSelector", "").split(",") if term)
-        if namespace:
-            fields["metadata.namespace"] = namespace
         try:
             expressions = parse_selector(query.get("labelSelector", ""))
         except ValueError as error:
             raise ClusterError(str(error)) from None
-        for page in self._store.pages(self._readable_kind(resource, namespace), fields):
+        for page in self._store.pages(self._readable_kind(resource, namespace), namespace, fields):
             for item in decode(page).items or ():
-                if all(
-                    expression.accepts(typed(item, ApiObject).metadata.labels.get(expression.key))
-                    for expression in expressions
-                ):
+                labels = typed(item, ApiObject).metadata.labels if expressions else {}
+                if all(expression.accepts(labels.get(expression.key)) for expression in expressions):
                     yield item
 
     def recent_items(self, path: str, decode: Decode[Schema]) -> Iterator[tuple[str, Schema]]:

@@ -21,9 +21,8 @@ MOST_UNPACKED, MOST_TIMES_UNPACKED = 2**30, 500  # An archive may unpack to the 
 
 _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ": lzma.open, b"BZh": bz2.open}
 _ZIP_START, _TAR_MARK, _TAR_MARK_AT = b"PK\3\4", b"ustar", 257
-# zipfile raises RuntimeError for a password or an unknown method. A wrong offset or size raises the last three.
-_DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
-_DAMAGED_HEADER = (ValueError, OverflowError, MemoryError)
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+_ODD_HEADER = (RuntimeError, ValueError, OverflowError, MemoryError)  # A password, or a wrong offset or size.
 
 Files = Iterator[tuple[str, io.BufferedReader]]  # Each with its name in the folder or archive. A file alone has none.
 
@@ -92,8 +91,10 @@ def _check_unpacked_size(path: Path, size: int) -> None:
 def _refusing_damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except _DAMAGE + _DAMAGED_HEADER as error:
-        raise ClusterError(f"{path}: cannot be read: {error or 'a wrong size'}. Is it damaged or cut off?") from None
+    except _DAMAGE + _ODD_HEADER as error:
+        raise ClusterError(
+            f"{path}: cannot be read: {str(error) or 'a wrong size'}. Is it damaged or cut off?"
+        ) from None
 
 
 def _streamed(path: Path, file: Any, on_read: Callable[[int], None], is_unpacked: bool = False) -> io.BufferedReader:

@@ -25,6 +25,11 @@ _RELEASE = re.compile(r"v([0-9]{1,4})\.([0-9]{1,4})")
 _OF_A_KUBELET = "volumes.kubernetes.io/controller-managed-attach-detach"
 _OF_CSI_DRIVERS = "csi.volume.kubernetes.io/nodeid"
 _OF_OUR_PODS = kinds.POD, f'"app.kubernetes.io/name":"{names.PRODUCT}"'
+_OF_THE_CONTROLLER = (
+    (kinds.NAMESPACE, names.SLOT_QUOTA_LABEL),
+    (kinds.QUOTA, names.QUOTA_PREFIX),
+    (kinds.OVERLAY, names.PRODUCT),
+)
 
 # By kind, the signs that the reports need its objects: another kind, and what one object of that kind says.
 # kubectl writes nothing for a kind with no objects, so an absent kind with no such sign is taken to have none.
@@ -40,11 +45,8 @@ _SIGNS: dict[str, list[tuple[str, ...]]] = {
 _ALWAYS_NEEDED = (kinds.NODE, kinds.CSI_NODE, kinds.POD, kinds.EVENT)  # Events are asked for only of pods that wait.
 _STORAGE = (kinds.CLAIM, kinds.VOLUME, kinds.CLASS, kinds.ATTACHMENT)
 _COMPANIONS = {kinds.NODE: ["csinodes"], kinds.POD: ["events"]}  # Their need shows only once that kind is there.
-_BY_NAME_IN_A_PATH = {kind.resource: kind.kind for kind in SAVED_KINDS.values()} | {
-    "pvs": kinds.VOLUME,
-    "pvcs": kinds.CLAIM,
-    **{kind.lower(): kind for kind in SAVED_KINDS},
-}
+_BY_NAME = {name: kind for kind in SAVED_KINDS.values() for name in (kind.resource, kind.kind.lower())}
+_BY_NAME |= {"pvs": SAVED_KINDS[kinds.VOLUME], "pvcs": SAVED_KINDS[kinds.CLAIM]}
 
 
 class Inventory(Record):
@@ -98,6 +100,7 @@ class _Clues:
         # Otherwise those nodes would seem to be gone, and a report would offer to force their live volumes off.
         for kind in (kinds.POD, kinds.ATTACHMENT):
             store.remove(kind, "spec.nodeName", unseen_nodes)
+        # CSINodes have a gap of their own, which is by node.
         readable = {*lists, *store.listed, *harmless.intersection(_STORAGE), kinds.CSI_NODE}
         server = server or ASSUMED_SERVER
         return Inventory(store.newest_time, server, readable, self._not_served(server), gaps, harmless)
@@ -134,12 +137,10 @@ class _Clues:
             if kind := _kind_named_by(PurePath(name.lower())):
                 by_kind[kind].append(name)
         for kind, files in by_kind.items():
-            missing, resource = (
-                Missing.EVENTS if kind == kinds.EVENT else Missing.SOME_OBJECTS,
-                SAVED_KINDS[kind].resource,
-            )
-            weight = Weight.PROBLEM if kind in _ALWAYS_NEEDED + _STORAGE else Weight.WARNING
-            yield not_saved(missing, f"broken {resource} ({some_of(files)})", resource, subject=resource, weight=weight)
+            weight = Weight.PROBLEM if kind.kind in _ALWAYS_NEEDED + _STORAGE else Weight.WARNING
+            missing = Missing.SOME_OBJECTS if weight is Weight.PROBLEM else Missing.DETAILS
+            lack = f"broken {kind.resource} ({some_of(files)})"
+            yield not_saved(missing, lack, kind.resource, subject=kind.resource, weight=weight)
 
     def _omissions(self, unseen_nodes: Set[str]) -> Iterator[Gap]:
         """The objects that are absent, though others name them."""
@@ -151,11 +152,10 @@ class _Clues:
             lack = f"no pods of some namespaces with volumes or workloads ({some_of(sorted(namespaces), 5)})"
             gap = not_saved(Missing.OTHER_NAMESPACES, lack, "pods", "persistentvolumeclaims", subject="namespaces")
             yield gap.in_namespaces(namespaces)
-        saved_claims = store.values_of(
-            kinds.CLAIM, "metadata.namespace", "metadata.name", "spec.volumeName", "status.phase"
-        )
-        claims = store.claims_of_running_pods() - {f"{namespace}/{name}" for namespace, name, _, _ in saved_claims}
-        volumes = {str(volume) for _, _, volume, phase in saved_claims if phase == "Bound"} - self._names(kinds.VOLUME)
+        saved_claims = store.values_of(kinds.CLAIM, "metadata.namespace", "metadata.name")
+        claims = store.claims_of_running_pods() - {f"{namespace}/{name}" for namespace, name in saved_claims}
+        bindings = store.values_of(kinds.CLAIM, "spec.volumeName", "status.phase")
+        volumes = {str(volume) for volume, phase in bindings if phase == "Bound"} - self._names(kinds.VOLUME)
         for kind, subject, lacking, lack in (
             (kinds.NODE, "nodes", unseen_nodes, "no Node for some pods or CSINodes, which were left out"),
             (kinds.CLAIM, "claims", claims, "no claim for some running pods"),
@@ -203,17 +203,12 @@ class _Clues:
         has_holder = any(store.mentions(kind, names.PIN_PREFIX) for kind in (kinds.POLICY, kinds.MUTATING_WEBHOOKS))
         if store.mentions(kinds.CSI_NODE, names.PIN_PREFIX) and not has_holder:
             yield Gap(Missing.DETAILS, only_a_dump, "what protects pinned counts", Weight.WARNING)
-        has_quota = store.mentions(kinds.NAMESPACE, f'"{names.SLOT_QUOTA_LABEL}"')
-        if (
-            has_quota
-            or store.mentions(kinds.QUOTA, f'"{names.QUOTA_PREFIX}')
-            or store.mentions(kinds.OVERLAY, names.PRODUCT)
-        ):
+        if any(store.mentions(*sign) for sign in _OF_THE_CONTROLLER):
             yield Gap(Missing.DETAILS, only_a_dump, "whether the controller is running", Weight.WARNING)
 
 
-def _kind_named_by(path: PurePath) -> str | None:
+def _kind_named_by(path: PurePath) -> kinds.SavedKind | None:
     """The innermost kind in a path such as pods/shop.json or core_v1_pods.json. A folder `namespaces` names none."""
     parts = (path.stem, *(part for part in reversed(path.parent.parts) if part != "namespaces"))
     words = (word for part in parts for word in (re.sub("[-_]", "", part), part.rpartition("_")[2]))
-    return next(filter(None, map(_BY_NAME_IN_A_PATH.get, words)), None)
+    return next(filter(None, map(_BY_NAME.get, words)), None)

@@ -30,12 +30,8 @@ class SavedKind(Record):
 
     @property
     def api_version(self) -> str:
-        return api_version_in(self.path)
-
-
-def api_version_in(path: str) -> str:
-    _, root, *rest = path.split("/")
-    return rest[0] if root == "api" else "/".join(rest[:2])
+        _, root, *rest = self.path.split("/")
+        return rest[0] if root == "api" else "/".join(rest[:2])
 
 
 NODE, CSI_NODE, POD, NAMESPACE, EVENT = "Node", "CSINode", "Pod", "Namespace", "Event"
@@ -61,14 +57,10 @@ SAVED_KINDS = {
 BY_RESOURCE = {kind.resource: kind for kind in SAVED_KINDS.values()}
 
 
-def is_saved_kind(api_version: object, kind: object) -> bool:
+def is_saved_kind(api_version: object, kind: str) -> bool:
     """Whether the reports read such objects. The API group counts: Longhorn has a kind named Node."""
-    known = SAVED_KINDS.get(str(kind))
-    return known is not None and (not api_version or _group_of(str(api_version)) == _group_of(known.api_version))
-
-
-def _group_of(api_version: str) -> str:
-    return api_version.rpartition("/")[0]
+    known, group = SAVED_KINDS.get(kind), str(api_version).rpartition("/")[0]
+    return known is not None and (not api_version or group == known.api_version.rpartition("/")[0])
 
 
 class ServerVersion(Fields, frozen=True):

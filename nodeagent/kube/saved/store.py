@@ -75,7 +75,8 @@ class Store:
         namespaces, recognized = set(), 0
         for item in objects:
             api_version, kind, metadata = item.get("apiVersion"), str(item.get("kind") or ""), item.get("metadata")
-            name = metadata.get("name") if isinstance(metadata, dict) else None
+            metadata = metadata if isinstance(metadata, dict) else {}
+            name = metadata.get("name")
             if RECORD_FIELD in item:
                 self._keep_record(item[RECORD_FIELD], path)
             if name and not kind:
@@ -86,7 +87,7 @@ class Store:
             if kind.endswith("List"):
                 self.listed.add(kind.removesuffix("List"))
                 continue
-            if not name or not isinstance(metadata, dict):
+            if not name:
                 raise ValueError(f"a {kind} has no name")
             namespace, version = str(metadata.get("namespace") or ""), str(metadata.get("resourceVersion"))
             if kind in (POD, NAMESPACE):
@@ -123,13 +124,12 @@ class Store:
         row = self._database.execute("SELECT text FROM objects WHERE kind = ? AND key = ?", (kind, key)).fetchone()
         return json.loads(row[0]) if row else None
 
-    def pages(self, kind: str, fields: Mapping[str, str]) -> Iterator[bytes]:
-        """The objects that have those values, as JSON lists, in the API server's order."""
-        conditions, values = ["kind = ?"], [kind]
+    def pages(self, kind: str, namespace: str, fields: Mapping[str, str]) -> Iterator[bytes]:
+        """The objects that have those values, as JSON lists, in the API server's order. No namespace means all."""
+        conditions, values = ["kind = ?", "? IN ('', namespace)"], [kind, namespace]
         for field, value in fields.items():
-            is_column = field == "metadata.namespace"
-            conditions.append("namespace = ?" if is_column else "coalesce(json_extract(text, ?), '') = ?")
-            values += [value] if is_column else [f"$.{field}", value]
+            conditions.append("coalesce(json_extract(text, ?), '') = ?")
+            values += [f"$.{field}", value]
         rows = self._database.execute(f"SELECT text FROM objects WHERE {' AND '.join(conditions)} ORDER BY key", values)
         while page := rows.fetchmany(PAGE_SIZE):
             yield f'{{"items":[{",".join(text for (text,) in page)}]}}'.encode()

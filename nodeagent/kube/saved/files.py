@@ -78,7 +78,9 @@ def _in_tar(path: Path, stream: io.BufferedReader) -> Files:
 
 
 def _may_have_objects(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES) and not PurePath(name).name.startswith(".")
+    return name.lower().endswith(SUFFIXES) and not any(
+        part.startswith(".") for part in PurePath(name).parts if part != ".."
+    )
 
 
 def _check_unpacked_size(path: Path, size: int) -> None:

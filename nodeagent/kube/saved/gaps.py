@@ -133,8 +133,8 @@ class _Clues:
 
     def _broken_files(self) -> Iterator[Gap]:
         by_kind = defaultdict(list)
-        for _, name in self._store.broken:
-            if kind := _kind_named_by(PurePath(name.lower())):
+        for within, name in self._store.broken:
+            if kind := _kind_named_by(PurePath(f"{within.name}/{name}".lower())):
                 by_kind[kind].append(name)
         for kind, files in by_kind.items():
             weight = Weight.PROBLEM if kind.kind in _ALWAYS_NEEDED + _STORAGE else Weight.WARNING
@@ -153,12 +153,17 @@ class _Clues:
             gap = not_saved(Missing.OTHER_NAMESPACES, lack, "pods", "persistentvolumeclaims", subject="namespaces")
             yield gap.in_namespaces(namespaces)
         saved_claims = store.values_of(kinds.CLAIM, "metadata.namespace", "metadata.name")
-        claims = store.claims_of_running_pods() - {f"{namespace}/{name}" for namespace, name in saved_claims}
+        owners = store.values_of(kinds.VOLUME, "spec.claimRef.namespace", "spec.claimRef.name", "status.phase")
+        claims = {
+            f"{namespace}/{name}"
+            for namespace, name, phase in store.claims_of_pods()
+            if (namespace, name) not in saved_claims and (phase == "Running" or (namespace, name, "Bound") in owners)
+        }
         bindings = store.values_of(kinds.CLAIM, "spec.volumeName", "status.phase")
         volumes = {str(volume) for volume, phase in bindings if phase == "Bound"} - self._names(kinds.VOLUME)
         for kind, subject, lacking, lack in (
             (kinds.NODE, "nodes", unseen_nodes, "no Node for some pods or CSINodes, which were left out"),
-            (kinds.CLAIM, "claims", claims, "no claim for some running pods"),
+            (kinds.CLAIM, "claims", claims, "no claim for some pods that run or have a volume"),
             (kinds.VOLUME, "volumes", volumes, "no PersistentVolume for some bound claims"),
         ):
             if lacking and kind in saved:
@@ -208,7 +213,9 @@ class _Clues:
 
 
 def _kind_named_by(path: PurePath) -> kinds.SavedKind | None:
-    """The innermost kind in a path such as pods/shop.json or core_v1_pods.json. A folder `namespaces` names none."""
+    """The kind in a path such as pods/shop.json or core_v1_pods.json. A folder `namespaces` names none."""
     parts = (path.stem, *(part for part in reversed(path.parent.parts) if part != "namespaces"))
-    words = (word for part in parts for word in (re.sub("[-_]", "", part), part.rpartition("_")[2]))
-    return next(filter(None, map(_BY_NAME.get, words)), None)
+    # Three words with dots are a custom resource, as in nodes.longhorn.io.
+    words = re.split("[-_ .]" if path.stem.count(".") == 1 else "[-_ ]", path.stem)
+    candidates = (*(re.sub("[-_]", "", part) for part in parts), *(word for word in words if word.endswith("s")))
+    return next(filter(None, map(_BY_NAME.get, candidates)), None)

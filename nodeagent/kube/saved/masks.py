@@ -38,18 +38,22 @@ _PLACES = {
     "ocid1.": r"ocid1\.(?:tenancy|compartment)\.[\w.]*\.(\w{20,})",  # Oracle
     "crn:": r"crn:v1:[-\w:]+:a/([0-9a-f]{32})",  # IBM
     "acs:": r"acs:\w+:[-\w]*:([0-9]{16})",  # Alibaba
+    "client": rf"client{_IS}({_UUID})",
+    "login.": rf"login\.[-.\w]+/({_UUID})",  # Azure's tenant
+    "sts.windows": rf"sts\.windows\.net/({_UUID})",
     # A cloud's error may give an id with less around it. Elsewhere these would match quantities and users' labels.
+    # A plain word is not taken for a project here, since it may be the name of a folder.
     '"message"': (
         r'(?:(?<![-\w])|(?<=\\n))(?<!":")([0-9]{12})(?![-\w])'
-        rf"|/v[23]/([0-9a-f]{{32}})/|(?:client|object id) \W{{1,2}}({_UUID})"
-        rf"""|(?:projects/|gcr\.io/|pkg\.dev/|project:? \\?['"]|project:? (?=[a-z]+[-0-9])){_PROJECT}"""
+        rf"|/v[.0-9]+/([0-9a-f]{{32}})/|(?:object id|identifier|directory) \W{{1,2}}({_UUID})"
+        rf"""|(?:(?<![a-z]/)projects/|gcr\.io/|pkg\.dev/|project:? (?:\\?['"])?)(?=[a-z]*[-0-9]){_PROJECT}"""
     ),
 }
 _PATTERNS = {word: re.compile(pattern) for word, pattern in _PLACES.items()}
 _ATTACHMENT_NAME = re.compile(r"csi-[0-9a-f]{64}")
 _WITH_HANDLES = re.compile(rf'{{"apiVersion":"[^"]+","kind":"({kinds.NODE}|{kinds.VOLUME}|{kinds.ATTACHMENT})"')
 # A migrated disk has `projects/UNSPECIFIED`. The reports go by the others, so no part of one is taken for an id.
-_NO_IDS = f"unspecified {names.PRODUCT} kube-system default"
+_NO_IDS = f"unspecified {names.PRODUCT} kube-system default kubernetes topology karpenter"
 
 
 class Masks:

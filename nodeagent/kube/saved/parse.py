@@ -36,7 +36,7 @@ _YAML_TOKENS: dict[type, tuple[str, None]] = {
     yaml.SequenceEndEvent: _END_OF_ARRAY,
 }
 
-_JSON_START = re.compile(r"\s*[\[{](?![\s\[{]*(#|\w+:))")  # KYAML begins with a brace too, but its keys are bare.
+_JSON_START = re.compile(r"[\[{](?![\s\[{]*(#|\w+:))")  # KYAML begins with a brace too, but its keys are bare.
 # Files that were joined may each have had one, which then starts a line or follows the end of a document.
 _BYTE_ORDER_MARK = re.compile(r"\ufeff(?<![^\n}\]]\ufeff)")
 _MANY_DIGITS = b"0" * 2000  # Python converts up to 4300, and a number may span two chunks.
@@ -51,9 +51,11 @@ def objects_in(file: io.BufferedReader) -> Iterator[Json]:
     """Each object, and after a list's items the list itself without them. Raises ValueError for a broken file."""
     start = file.peek()
     encoding = json.detect_encoding(start)  # Windows PowerShell writes UTF-16.
-    is_json = _JSON_START.match(start.decode(encoding, errors="replace")) is not None
+    opening = start.decode(encoding, errors="replace").strip()
+    if not opening or opening.lower().startswith(("error: ", "error from server")):
+        raise ValueError("it is empty or has an error message, so the command that wrote it has probably failed")
     with io.TextIOWrapper(file, encoding, errors="replace") as text:
-        yield from _Parser(text, is_json).objects()
+        yield from _Parser(text, is_json=_JSON_START.match(opening) is not None).objects()
 
 
 class _Parser:

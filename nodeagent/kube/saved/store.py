@@ -144,12 +144,12 @@ class Store:
         paths = [f"$.{field}" for field in fields]
         return set(self._database.execute(f"SELECT DISTINCT {columns} FROM objects WHERE kind = ?", [*paths, kind]))
 
-    def claims_of_running_pods(self) -> set[str]:
-        query = (
-            "SELECT namespace || '/' || part.atom FROM objects, json_tree(text, '$.spec.volumes') AS part "
-            "WHERE kind = 'Pod' AND json_extract(text, '$.status.phase') = 'Running' AND part.key = 'claimName'"
+    def claims_of_pods(self) -> Iterable[tuple[str, Any, Any]]:
+        """Each as a namespace, a name and its pod's phase."""
+        return self._database.execute(
+            "SELECT namespace, part.atom, json_extract(text, '$.status.phase') FROM objects, "
+            "json_tree(text, '$.spec.volumes') AS part WHERE kind = 'Pod' AND part.key = 'claimName'"
         )
-        return {key for (key,) in self._database.execute(query) if key}
 
     def mentions(self, kind: str, *phrases: str) -> bool:
         """Whether one object of that kind has all those phrases in its JSON."""

@@ -137,6 +137,9 @@ def test_each_layout_shows_every_node_and_the_stuck_pod(tmp_path, layout, gaps, 
         ("custom-resources/nodes.longhorn.io/system.yaml", None),
         ("namespaces/shop/metrics.json", None),
         ("cluster-resources/pods/web.json", "pods"),
+        ("pods-billing.json", "pods"),
+        ("billing.pods.json", "pods"),
+        ("leases/kube-node-lease.json", None),
         ("cluster-resources/storage-classes.json", "storageclasses"),
         ("cluster-resources/pvcs/web.json", "persistentvolumeclaims"),
         ("resources/cluster/storage.k8s.io_v1_csinodes.json", "csinodes"),
@@ -149,6 +152,28 @@ def test_a_broken_file_is_named_and_is_a_gap_only_if_its_path_names_a_kind(tmp_p
     assert f"Note: skipped {name}: line " in done.stderr
     assert not_checked(json.loads(done.stdout)) == ({subject: True} if subject else {})
     assert "of-the-broken-file" not in done.stdout
+
+
+@pytest.mark.parametrize("text", ["", "\n", "Error from server (Forbidden): pods is forbidden\n"])
+def test_what_a_failed_command_leaves_is_a_broken_file(tmp_path, text):
+    paths = [
+        as_folder(tmp_path / "rest", sonobuoy()),
+        as_folder(tmp_path / "pods", [("a.json", as_json(listed([]))), ("b.yaml", text)]),
+    ]
+    assert not_checked(report_from(paths, "audit")) == {"pods": True}
+
+
+@pytest.mark.parametrize("packing", PACKINGS)
+def test_a_hidden_folder_is_skipped(tmp_path, packing):
+    path = PACKINGS[packing](tmp_path / "bundle", [*sonobuoy(), (".old/a.json", as_json(named("v1", "Node", "old")))])
+    assert f" {NODES} nodes)" in cli("audit", f"--from={path}").stdout
+
+
+def test_a_waiting_pods_claim_is_not_said_to_be_gone_while_its_volume_is_bound(tmp_path):
+    claim = [item for item in OBJECTS if item["kind"] == "PersistentVolumeClaim"][-1]
+    report = report_from(written(tmp_path, as_json([item for item in OBJECTS if item is not claim])), "audit")
+    assert not_checked(report) == {"claims": True}
+    assert "ClaimUnbound" not in str(report)
 
 
 def test_a_broken_file_and_the_objects_that_it_had_are_one_finding(tmp_path):

@@ -174,7 +174,7 @@ BROKEN = {
     ),
     "a later format": (lambda: as_json({"volumeLimitsDump": {"version": 2}}), "Upgrade volume-limits"),
     "a table": (lambda: "NAME   STATUS\nnode-1   Ready\n", "has no Kubernetes object that the reports read"),
-    "nothing": (lambda: "", "has no Kubernetes object that the reports read"),
+    "nothing": (lambda: "", "it is empty"),
 }
 
 

@@ -82,6 +82,8 @@ class _Parser:
             raise ValueError("not a text file, a zip or tar archive, or a file of gzip, xz or bzip2") from None
         except (yaml.MarkedYAMLError, ijson.JSONError, ArithmeticError) as error:
             raise ValueError(_HAS_LOGS if _START_OF_LOGS in self._chunk else self._syntax_error(error)) from None
+        finally:
+            del self._source, self._tokens  # A cycle through ijson's C code, which Python's collector cannot see.
 
     def _syntax_error(self, error: Exception) -> str:
         if isinstance(error, yaml.MarkedYAMLError):

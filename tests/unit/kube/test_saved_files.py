@@ -1,9 +1,12 @@
 """--from, on files as they reach people: wrapped, joined, re-encoded, thinned or broken."""
 
+import contextlib
+import gc
 import io
 import json
 import re
 import socket
+import weakref
 
 import pytest
 import yaml
@@ -214,3 +217,13 @@ def test_an_odd_value_crashes_no_report(tmp_path, kind, field, odd):
     item = [item for item in cluster.objects if item["kind"] == kind][-1]
     dig(item, *field[:-1])[field[-1]] = odd
     assert report_from(cluster.save(tmp_path / "dump.json"), "status")["limits"]
+
+
+def test_a_broken_file_of_json_leaves_nothing_in_memory():
+    file = io.BufferedReader(io.BytesIO(b'{"items": [oops, 1,\n2]}'))
+    reference = weakref.ref(file)
+    with contextlib.suppress(ValueError):
+        list(objects_in(file))
+    del file
+    gc.collect()
+    assert reference() is None

@@ -84,6 +84,8 @@ class SavedCluster:
 
     def _readable_kind(self, resource: str, namespace: str) -> str:
         """The resource's kind. Fails as a forbidden request does, unless its list was saved."""
+        if resource not in BY_RESOURCE:
+            raise ClusterError("the files have an object whose namespace is empty or has a slash")
         kind = BY_RESOURCE[resource].kind
         name = list_name(kind, namespace)
         if name in self._inventory.lists:

@@ -227,3 +227,11 @@ def test_a_broken_file_of_json_leaves_nothing_in_memory():
     del file
     gc.collect()
     assert reference() is None
+
+
+@pytest.mark.parametrize("namespace", ["", "x/y"])
+def test_a_namespace_that_cannot_be_is_an_error(tmp_path, namespace):
+    cluster = TroubledCluster(1, has_agents=True)
+    next(item for item in cluster.objects if item["kind"] == "DaemonSet")["metadata"]["namespace"] = namespace
+    done = cli("status", "-nshop", f"--from={written(tmp_path, as_json(cluster.objects))}")
+    assert "whose namespace is empty or has a slash" in done.stderr

@@ -16,6 +16,7 @@ from nodeagent.base.objects import dig
 from nodeagent.kube.saved import parse
 from nodeagent.kube.saved.parse import CHUNK, objects_in
 from tests.lab.golden import assert_golden
+from tests.lab.healthy import HealthyCluster
 from tests.lab.saving import not_checked, report_from
 from tests.lab.troubled import TroubledCluster
 from tests.unit.helpers import cli
@@ -231,7 +232,7 @@ def test_a_broken_file_of_json_leaves_nothing_in_memory():
 
 @pytest.mark.parametrize("namespace", ["", "x/y"])
 def test_a_namespace_that_cannot_be_is_an_error(tmp_path, namespace):
-    cluster = TroubledCluster(1, has_agents=True)
+    cluster = HealthyCluster(1, has_agents=True)
     next(item for item in cluster.objects if item["kind"] == "DaemonSet")["metadata"]["namespace"] = namespace
     done = cli("status", "-nshop", f"--from={written(tmp_path, as_json(cluster.objects))}")
     assert "whose namespace is empty or has a slash" in done.stderr

@@ -23,8 +23,7 @@ _PATH = re.compile(r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/([^/]+)(?=/))?(?:/(
 
 def _request_in(path: str) -> tuple[str, ...]:
     """Returns the namespace, the resource and the name. No resource asks which resources are served."""
-    found = _PATH.fullmatch(path)
-    return found.groups("") if found else ("", "", "")
+    return found.groups("") if (found := _PATH.fullmatch(path)) else ("", "", "")
 
 
 class SavedCluster:

@@ -25,11 +25,7 @@ _RELEASE = re.compile(r"v([0-9]{1,4})\.([0-9]{1,4})")
 _OF_A_KUBELET = "volumes.kubernetes.io/controller-managed-attach-detach"
 _OF_CSI_DRIVERS = "csi.volume.kubernetes.io/nodeid"
 _OF_OUR_PODS = kinds.POD, f'"app.kubernetes.io/name":"{names.PRODUCT}"'
-_OF_THE_CONTROLLER = (
-    (kinds.NAMESPACE, names.SLOT_QUOTA_LABEL),
-    (kinds.QUOTA, names.QUOTA_PREFIX),
-    (kinds.OVERLAY, names.PRODUCT),
-)
+_OF_SLOT_QUOTAS = (kinds.NAMESPACE, names.SLOT_QUOTA_LABEL), (kinds.QUOTA, names.QUOTA_PREFIX)
 
 # By kind, the signs that the reports need its objects: another kind, and what one object of that kind says.
 # kubectl writes nothing for a kind with no objects, so an absent kind with no such sign is taken to have none.
@@ -98,8 +94,7 @@ class _Clues:
         harmless = {kind for kind in SAVED_KINDS if not self._is_needed(kind)}
         gaps = (*self._broken_files(), *self._omissions(unseen_nodes), *self._missing_details(server))
         # Otherwise those nodes would seem to be gone, and a report would offer to force their live volumes off.
-        for kind in (kinds.POD, kinds.ATTACHMENT):
-            store.remove(kind, "spec.nodeName", unseen_nodes)
+        store.remove_objects_on(unseen_nodes)
         # CSINodes have a gap of their own, which is by node.
         readable = {*lists, *store.listed, *harmless.intersection(_STORAGE), kinds.CSI_NODE}
         server = server or ASSUMED_SERVER
@@ -208,7 +203,7 @@ class _Clues:
         has_holder = any(store.mentions(kind, names.PIN_PREFIX) for kind in (kinds.POLICY, kinds.MUTATING_WEBHOOKS))
         if store.mentions(kinds.CSI_NODE, names.PIN_PREFIX) and not has_holder:
             yield Gap(Missing.DETAILS, only_a_dump, "what protects pinned counts", Weight.WARNING)
-        if any(store.mentions(*sign) for sign in _OF_THE_CONTROLLER):
+        if any(store.mentions(*sign) for sign in _OF_SLOT_QUOTAS):
             yield Gap(Missing.DETAILS, only_a_dump, "whether the controller is running", Weight.WARNING)
 
 

@@ -29,12 +29,8 @@ _HAS_LOGS = "it has logs between its lists. Ask for `kubectl cluster-info dump -
 
 Tokens = Iterator[tuple[str, Any]]  # As ijson gives them. The type `plain` is for a YAML scalar without quotes.
 _END_OF_ARRAY = ("end_array", None)
-_YAML_TOKENS: dict[type, tuple[str, None]] = {
-    yaml.MappingStartEvent: ("start_map", None),
-    yaml.MappingEndEvent: ("end_map", None),
-    yaml.SequenceStartEvent: ("start_array", None),
-    yaml.SequenceEndEvent: _END_OF_ARRAY,
-}
+_YAML_STARTS = {yaml.MappingStartEvent: ("start_map", None), yaml.SequenceStartEvent: ("start_array", None)}
+_YAML_ENDS = {yaml.MappingEndEvent: [("end_map", None)], yaml.SequenceEndEvent: [_END_OF_ARRAY]}
 
 _JSON_START = re.compile(r"[\[{](?![\s\[{]*(#|\w+:))")  # KYAML begins with a brace too, but its keys are bare.
 # Files that were joined may each have had one, which then starts a line or follows the end of a document.
@@ -113,12 +109,12 @@ class _Parser:
         for event in events:
             if type(event) is yaml.ScalarEvent:
                 token = "string" if event.style else "plain", event.value
-            elif type(event) in _YAML_TOKENS:
-                token = _YAML_TOKENS[type(event)]
+            elif type(event) in _YAML_STARTS:
+                token = _YAML_STARTS[type(event)]
             else:
-                yield from self._repeat(event) if type(event) is yaml.AliasEvent else ()
+                yield from self._repeat(event) if type(event) is yaml.AliasEvent else _YAML_ENDS.get(type(event), ())
                 continue
-            if getattr(event, "anchor", None):
+            if event.anchor:
                 value = _value(token[0], token[1], _limited(self._yaml_tokens(events)), 0)
                 self._anchors[event.anchor] = msgspec.json.encode(value)
                 yield from self._repeat(event)
@@ -184,7 +180,8 @@ def _limited(tokens: Tokens) -> Tokens:
 def _value(kind: str, scalar: Any, tokens: Tokens, level: int) -> Any:
     """The value that begins with that token."""
     if kind == "plain":
-        return int(Decimal(scalar)) if _INTEGER.fullmatch(scalar) else _CONSTANTS.get(scalar, scalar)
+        is_integer = scalar[:1] in "-0123456789" and _INTEGER.fullmatch(scalar)
+        return int(Decimal(scalar)) if is_integer else _CONSTANTS.get(scalar, scalar)
     if level > MOST_LEVELS:
         raise ValueError(_TOO_DEEP)
     if kind == "start_map":
@@ -192,7 +189,7 @@ def _value(kind: str, scalar: Any, tokens: Tokens, level: int) -> Any:
         for kind, key in tokens:
             if kind == "end_map":
                 return _merged(fields) if "<<" in fields else fields
-            name, (kind, scalar) = key if kind == "map_key" else _name(key), next(tokens)
+            name, (kind, scalar) = key if type(key) is str else _name(key), next(tokens)
             fields[name] = scalar if kind == "string" else _value(kind, scalar, tokens, level + 1)
     if kind == "start_array":
         return [_value(kind, scalar, tokens, level + 1) for kind, scalar in iter(tokens.__next__, _END_OF_ARRAY)]

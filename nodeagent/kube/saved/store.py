@@ -20,10 +20,9 @@ from nodeagent.kube.saved.parse import objects_in
 
 PAGE_SIZE = 500
 
-# Not deletionTimestamp, which is when a pod's grace will end.
-_TIMESTAMP = re.compile(
-    r'":"(?<!deletionTimestamp":")(?:(?<=amp":")|(?<=ime":")|(?<=ded":")|(?<=dAt":"))(2[-\dT:]{18})'
-)
+# A field that ends in Timestamp, Time, Added or At. Not deletionTimestamp, which is when a pod's grace will end.
+# It looks behind, since a pattern that begins with a literal is several times quicker.
+_TIMESTAMP = re.compile(r'"(2(?<=(?:amp|ime|ded|dAt)":"2)(?<!deletionTimestamp":"2)[-\dT:]{18})')
 _NO_KIND = (
     "its objects have no `kind`, so nothing tells a Node from a pod. Ask for the output of `volume-limits dump`, or of "
     "`kubectl get -o json`"
@@ -42,6 +41,7 @@ class Store:
         # With no name, SQLite makes a file that no one else can open, and that goes with the connection.
         # The kinds are listed side by side, and threads must not share a cached statement.
         self._database = sqlite3.connect("", check_same_thread=False, cached_statements=0)
+        self._database.execute("PRAGMA cache_size = -500")  # KiB. The system caches the file anyway.
         self._database.execute("CREATE TABLE objects (kind, namespace, key, version, text, UNIQUE (kind, key))")
 
     def close(self) -> None:
@@ -114,11 +114,10 @@ class Store:
                 with contextlib.suppress(ValueError):  # It is reported as a decode error where it matters.
                     self.newest_time, self._newest = parse_timestamp(f"{moment}Z"), moment
 
-    def remove(self, kind: str, field: str, values: Iterable[str]) -> None:
-        """Removes the objects whose field has one of those values."""
-        query = "DELETE FROM objects WHERE kind = ? AND json_extract(text, ?) IN (SELECT value FROM json_each(?))"
-        if listed := list(values):
-            self._database.execute(query, (kind, f"$.{field}", json.dumps(listed)))
+    def remove_objects_on(self, node_names: Iterable[str]) -> None:
+        query = "DELETE FROM objects WHERE json_extract(text, '$.spec.nodeName') IN (SELECT value FROM json_each(?))"
+        if listed := list(node_names):
+            self._database.execute(query, [json.dumps(listed)])
 
     def find(self, kind: str, key: str) -> Json | None:
         row = self._database.execute("SELECT text FROM objects WHERE kind = ? AND key = ?", (kind, key)).fetchone()

@@ -201,7 +201,7 @@ def volume_state(fleet: Fleet, usage: NodeUsage, volume: Volume) -> str:
         if not fleet.needs_attach(volume.driver):
             return "needs no attach"
         # An in-tree volume has no VolumeAttachment, and the Node lists it under another name.
-        return "attached" if any(pod.has_running_container for pod in usage.pods_with(volume)) else "waiting"
+        return "attached" if any(not pod.is_starting for pod in usage.pods_with(volume)) else "waiting"
     if attachment.is_attached:
         return "attached"
     if attachment.error is None:

@@ -155,8 +155,6 @@ def test_an_in_tree_volume_needs_no_volume_attachment(tmp_path):
             item["spec"] = {"vsphereVolume": {"volumePath": "[store] a.vmdk"}, "claimRef": {"namespace": "shop"}}
         elif item["kind"] == "Node":
             item["status"]["volumesAttached"] = [{"name": "kubernetes.io/vsphere-volume/[store] a.vmdk"}]
-        elif item["kind"] == "Pod":
-            item["status"]["containerStatuses"] = [{"name": "main", "state": {"running": {}}}]
     answer = report_from(written(tmp_path, as_json(objects)), "explain", "pod/shop/db")
     assert (answer["state"], answer["volumes"][0]["state"], answer["notRead"]) == ("running", "attached", [])
 

@@ -2,7 +2,7 @@
 
 import enum
 from collections import defaultdict
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -73,9 +73,6 @@ class Gap(Record):
     @property
     def subject(self) -> str:
         return self.own_subject or self.missing.value
-
-    def in_namespaces(self, namespaces: Set[str]) -> "Gap":
-        return replace(self, namespaces=frozenset(namespaces))
 
     def __str__(self) -> str:
         return f"{self.subject}, since {self.cause}"

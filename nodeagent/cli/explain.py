@@ -26,7 +26,7 @@ from nodeagent.fleet.reports.explain_pod import PodExplanation, diagnose, event_
 from nodeagent.fleet.reports.explain_volume import VolumeExplanation, explain_claim, explain_persistent_volume
 from nodeagent.kube.api import CSI_NODES, NODES, ApiReader, in_namespace
 from nodeagent.kube.errors import ClusterError, NoAccessError, NotSavedError
-from nodeagent.kube.kinds import DEPLOYMENTS, NODE_OVERLAYS, NODE_POOLS
+from nodeagent.kube.kinds import DEPLOYMENTS, NODE_OVERLAYS, NODE_POOLS, ObjectKind
 from nodeagent.kube.lookups import (
     NEEDED_FOR_A_POD,
     list_around,
@@ -118,9 +118,12 @@ def explain_pod(target: PodName) -> PodExplanation:
     bare = Pod(pod.metadata.key, None, (), constraints=pod.constraints())
 
     @functools.cache
+    def fleet_with(*extras: ObjectKind) -> Fleet:
+        return read_fleet(api, own_namespace, extras=extras)
+
     def whole_fleet() -> Fleet:
         extras = [DEPLOYMENTS, NODE_OVERLAYS, NODE_POOLS] if bare.constraints.slot_resources else [DEPLOYMENTS]
-        return require_pods(read_fleet(api, own_namespace, extras=extras))
+        return require_pods(fleet_with(*extras))
 
     def surroundings() -> Fleet:
         snapshot = with_details(api, list_around(api, pod), own_namespace)
@@ -141,11 +144,10 @@ def explain_pod(target: PodName) -> PodExplanation:
     awaits_a_node = pod.status.phase == "Pending" and not pod.spec.node_name and pod.volumes()
     try:
         fleet = whole_fleet() if awaits_a_node else surroundings()
+    except NotSavedError:
+        fleet = fleet_with(DEPLOYMENTS)
     except NoAccessError as error:
-        if isinstance(error, NotSavedError):
-            fleet = read_fleet(api, own_namespace, extras=[DEPLOYMENTS])
-        else:
-            fleet = Fleet(list_own_namespace(api, pod, str(error)))
+        fleet = Fleet(list_own_namespace(api, pod, str(error)))
     fleet.add_events(*read_events(api, event_subjects_of(fleet, pod)))
     return PodExplanation(diagnose(fleet, pod), whole_fleet_if_allowed, read_pod.read(pod) or bare)
 

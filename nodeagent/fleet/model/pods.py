@@ -142,6 +142,11 @@ class Pod(Record, gc=False):
         return self.owner is not None and self.owner.is_per_node
 
     @property
+    def has_storage(self) -> bool:
+        """Whether it has a volume that it could wait for. Inline storage is known only while it is starting."""
+        return bool(self.volumes or self.startup.has_inline_storage)
+
+    @property
     def is_starting(self) -> bool:
         return self.is_pending or self.startup.is_again
 

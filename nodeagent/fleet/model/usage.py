@@ -200,10 +200,11 @@ class Fleet:
             self.nodes[name] = NodeUsage(node, csinode, machine, snapshot.scheduler_reads_keys)
         self.provisioning: dict[str, str] = {}  # By pod, the node that keeps slots for it while its volumes are made.
         if snapshot.pods is not None:
-            self._count_pods(snapshot.pods.values())
+            self._find_agents(snapshot.pods.values())
         if snapshot.pods is None or snapshot.lacks(Missing.STORAGE):
             self._count_listed_volumes()
             return
+        self._count_pods(snapshot.pods.values())
         self._count_attachments()
         self._count_provisioning()
 
@@ -244,7 +245,7 @@ class Fleet:
     def starting_pods(self) -> list[Pod]:
         """The pods with claims or inline storage whose containers are not running yet."""
         pods = (self.snapshot.pods or {}).values()
-        return [pod for pod in pods if pod.is_starting and (pod.volumes or pod.startup.has_inline_storage)]
+        return [pod for pod in pods if pod.is_starting and pod.has_storage]
 
     @functools.cached_property
     def _unbound_pods(self) -> list[Pod]:
@@ -403,19 +404,22 @@ class Fleet:
             return self.snapshot.taken_at < agent.deleted_at + AGENT_IS_REPLACED_WITHIN
         return self.snapshot.taken_at < agent.created + AGENT_IS_REPLACED_WITHIN and not agent.has_restarted
 
-    def _count_pods(self, pods: Collection[Pod]) -> None:
+    def _find_agents(self, pods: Collection[Pod]) -> None:
         may_lack_agents = self.snapshot.lacks(Missing.OTHER_NAMESPACES) and not any(pod.is_ready_agent for pod in pods)
         for usage in self.nodes.values():
             usage.has_agent = None if may_lack_agents else False
+        for pod in pods:
+            if pod.is_agent and pod.node in self.nodes:
+                self.nodes[pod.node].agent_pods.append(pod)
+            if pod.is_ready_agent and pod.node in self.nodes:
+                self.nodes[pod.node].has_agent = True
+
+    def _count_pods(self, pods: Iterable[Pod]) -> None:
         for pod in pods:
             if pod.node in self.nodes:
                 usage = self.nodes[pod.node]
                 for volume in self.volumes_of(pod):
                     usage.add(volume, pod)
-                if pod.is_agent:
-                    usage.agent_pods.append(pod)
-                if pod.is_ready_agent:
-                    usage.has_agent = True
 
     def _count_attachments(self) -> None:
         """Adds each VolumeAttachment to its node's usage.
@@ -464,8 +468,6 @@ class Fleet:
 
     def _count_listed_volumes(self) -> None:
         for usage in self.nodes.values():
-            usage.users.clear()
-            usage.uncounted.clear()
             for driver, listed in usage.node.listed.items():
                 for handle in listed.handles:
                     usage.add(Volume(driver, handle))

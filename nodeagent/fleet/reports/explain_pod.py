@@ -124,8 +124,7 @@ def diagnose(fleet: Fleet, pod: PodObject) -> Diagnosis:
         scheduler_says=brief(pod.startup().scheduler_says) or None,
         not_read=tuple(f"{gap.subject}: {gap.cause}" for gap in gaps),
     )
-    has_storage = counted is not None and bool(counted.volumes or counted.startup.has_inline_storage)
-    if counted is None or not has_storage or (wait := waits.of(counted)) is None:
+    if counted is None or not counted.has_storage or (wait := waits.of(counted)) is None:
         return plain
     named = replace(plain, cause=wait.explanation, remedy=wait.remedy, held_by=wait.held_by, cause_name=wait.cause_name)
     if not waits.is_due(counted, wait):

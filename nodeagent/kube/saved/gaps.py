@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Set
 from pathlib import PurePath
 
+from msgspec.structs import replace
+
 from nodeagent.base import names
 from nodeagent.base.gaps import Gap, Missing, Weight, not_saved
 from nodeagent.base.records import Record
@@ -91,7 +93,8 @@ class _Clues:
 
     def inventory(self, lists: Set[str]) -> Inventory:
         store, server, unseen_nodes = self._store, self._server(), self._nodes_without_objects()
-        harmless = {kind for kind in SAVED_KINDS if not self._is_needed(kind)}
+        absent = SAVED_KINDS.keys() - self._saved | {kinds.CONFIG_MAP}  # ConfigMaps are listed by namespace.
+        harmless = {kind for kind in absent if not self._is_needed(kind)}
         gaps = (*self._broken_files(), *self._omissions(unseen_nodes), *self._missing_details(server))
         # Otherwise those nodes would seem to be gone, and a report would offer to force their live volumes off.
         store.remove_objects_on(unseen_nodes)
@@ -146,7 +149,7 @@ class _Clues:
         if namespaces := self._namespaces_without_pods():
             lack = f"no pods of some namespaces with volumes or workloads ({some_of(sorted(namespaces), 5)})"
             gap = not_saved(Missing.OTHER_NAMESPACES, lack, "pods", "persistentvolumeclaims", subject="namespaces")
-            yield gap.in_namespaces(namespaces)
+            yield replace(gap, namespaces=frozenset(namespaces))
         saved_claims = store.values_of(kinds.CLAIM, "metadata.namespace", "metadata.name")
         owners = store.values_of(kinds.VOLUME, "spec.claimRef.namespace", "spec.claimRef.name", "status.phase")
         claims = {

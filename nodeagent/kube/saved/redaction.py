@@ -90,7 +90,7 @@ class Redactor:
 
     def _finish_pod(self, cut: Json, pod: Json) -> bool:
         kept = read_pod(cut)
-        waits = kept is not None and kept.is_starting and bool(kept.volumes or kept.startup.has_inline_storage)
+        waits = kept is not None and kept.is_starting and kept.has_storage
         for condition, whole in _in_status(cut, pod, "conditions"):
             if whole["type"] == "PodScheduled" and whole["status"] != "True" and whole.get("message"):
                 condition["message"] = whole["message"] if waits else _VERDICT_LEFT_OUT

@@ -152,7 +152,7 @@ class ClaimOfPod:
                 continue  # The class has come since.
             if cause_in(self._driver or "", event.message) is AttachCause.ACCOUNT_QUOTA:
                 cause = ClaimCause.ACCOUNT_QUOTA
-            if event.message:
+            if event.message:  # Dumps of 0.2 have the messages of warnings alone.
                 return self._problem(cause, f"Its latest Event is {event}")
         return None
 

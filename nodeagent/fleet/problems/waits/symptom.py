@@ -115,9 +115,8 @@ def may_wait_for_something_else(fleet: Fleet, pod: Pod) -> bool:
     """Whether saved files lack the objects that could show the pod's volumes to be innocent."""
     snapshot = fleet.snapshot
     if pod.node:
-        may_lack_events = snapshot.was_not_saved(Missing.EVENTS, Missing.SOME_OBJECTS) and not snapshot.events.get(
-            pod.uid
-        )
+        has_events = bool(snapshot.events.get(pod.uid))
+        may_lack_events = not has_events and snapshot.was_not_saved(Missing.EVENTS, Missing.SOME_OBJECTS)
         return may_lack_events and (not snapshot.is_whole or awaits_only_mounts(fleet, pod))
     lacks_the_places = snapshot.was_not_saved(Missing.NODES, Missing.CSI_NODES, Missing.STORAGE, Missing.CLASSES)
     return lacks_the_places and not blames_only_volumes(pod.startup.scheduler_says)

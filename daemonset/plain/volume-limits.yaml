@@ -154,6 +154,12 @@ rules:
   verbs:
   - list
 - apiGroups:
+  - resource.k8s.io
+  resources:
+  - deviceclasses
+  verbs:
+  - list
+- apiGroups:
   - karpenter.sh
   resources:
   - nodepools

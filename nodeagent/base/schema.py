@@ -32,6 +32,18 @@ class Metadata(Fields):
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
+class OwnerReference(Fields):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class OwnedMetadata(Metadata):
+    owner_references: tuple[OwnerReference, ...] = ()
+
+
 class ApiObject(Fields):
     metadata: Metadata = Metadata()
 

@@ -19,6 +19,7 @@ from nodeagent.cli import node_options, options
 from nodeagent.cli.explain_text import show_explanation, show_pod, show_volume
 from nodeagent.cli.fleet import from_option, open_source, read_fleet, require, require_pods, saved_paths
 from nodeagent.cli.output import output_option, show
+from nodeagent.fleet.model.known_fields import unknown_fields
 from nodeagent.fleet.model.pods import Pod, PodObject, read_pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.explain_node import Explanation, explain_node
@@ -26,7 +27,7 @@ from nodeagent.fleet.reports.explain_pod import PodExplanation, diagnose, event_
 from nodeagent.fleet.reports.explain_volume import VolumeExplanation, explain_claim, explain_persistent_volume
 from nodeagent.kube.api import CSI_NODES, NODES, ApiReader, in_namespace
 from nodeagent.kube.errors import ClusterError, NoAccessError, NotSavedError
-from nodeagent.kube.kinds import DEPLOYMENTS, NODE_OVERLAYS, NODE_POOLS, ObjectKind
+from nodeagent.kube.kinds import DEPLOYMENTS, DEVICE_CLASSES, NODE_OVERLAYS, NODE_POOLS, ObjectKind
 from nodeagent.kube.lookups import (
     NEEDED_FOR_A_POD,
     list_around,
@@ -122,8 +123,8 @@ def explain_pod(target: PodName) -> PodExplanation:
         return read_fleet(api, own_namespace, extras=extras)
 
     def whole_fleet() -> Fleet:
-        extras = [DEPLOYMENTS, NODE_OVERLAYS, NODE_POOLS] if bare.constraints.slot_resources else [DEPLOYMENTS]
-        return require_pods(fleet_with(*extras))
+        of_karpenter = [NODE_OVERLAYS, NODE_POOLS] if bare.constraints.slot_resources else []
+        return require_pods(fleet_with(DEPLOYMENTS, DEVICE_CLASSES, *of_karpenter))
 
     def surroundings() -> Fleet:
         snapshot = with_details(api, list_around(api, pod), own_namespace)
@@ -145,11 +146,12 @@ def explain_pod(target: PodName) -> PodExplanation:
     try:
         fleet = whole_fleet() if awaits_a_node else surroundings()
     except NotSavedError:
-        fleet = fleet_with(DEPLOYMENTS)
+        fleet = fleet_with(DEPLOYMENTS, DEVICE_CLASSES)
     except NoAccessError as error:
         fleet = Fleet(list_own_namespace(api, pod, str(error)))
     fleet.add_events(*read_events(api, event_subjects_of(fleet, pod)))
-    return PodExplanation(diagnose(fleet, pod), whole_fleet_if_allowed, read_pod.read(pod) or bare)
+    kept = (read_pod.read(pod) or bare).with_unknown_fields(unknown_fields(item.get("spec")))
+    return PodExplanation(diagnose(fleet, pod), whole_fleet_if_allowed, kept)
 
 
 def explain_volume(target: ClaimName | VolumeName) -> VolumeExplanation:

@@ -92,6 +92,7 @@ def read_fleet(
     for_problems: bool = False,
     extras: Collection[ObjectKind] = (),
     partial_lists: PartialLists | None = None,
+    finds_unknown_fields: bool = False,
 ) -> Fleet:
     """Lists the fleet. `for_problems` adds what only the search for problems needs."""
     # Much of the CPU would go to searching the snapshot for cycles, of which it has none: as it grows, and at exit.
@@ -99,7 +100,8 @@ def read_fleet(
     atexit.register(gc.freeze)
     kinds = [*extras, *KINDS_FOR_PROBLEMS] if for_problems else extras
     with Progress() as progress:
-        snapshot = list_fleet(api, namespace, progress.counting if sys.stderr.isatty() else None, kinds, partial_lists)
+        on_listing = progress.counting if sys.stderr.isatty() else None
+        snapshot = list_fleet(api, namespace, on_listing, kinds, partial_lists, finds_unknown_fields)
     if odd := some_of([gap.subject for gap in snapshot.gaps_in(Missing.FIELDS)]):
         click.echo(printable(f"Warning: skipped fields of an unexpected type in {odd}"), err=True)
     machines = machine_limits({node.machine_type for node in snapshot.nodes.values()})
@@ -110,10 +112,10 @@ def read_fleet(
     return fleet
 
 
-def read_whole_fleet(api: ApiReader, extras: Collection[ObjectKind] = ()) -> Fleet:
+def read_whole_fleet(api: ApiReader, extras: Collection[ObjectKind] = (), finds_unknown_fields: bool = False) -> Fleet:
     """Like `read_fleet`, with a note where -n looks as if it was meant to narrow the report."""
     namespace = options.product_namespace()
-    fleet = read_fleet(api, namespace, extras=extras)
+    fleet = read_fleet(api, namespace, extras=extras, finds_unknown_fields=finds_unknown_fields)
     if namespace != options.usual_namespace() and not _shows_the_product(fleet, namespace):
         note = (
             f"Note: -n names the namespace of volume-limits itself, and nothing of it was seen in {namespace}. "

@@ -1,8 +1,17 @@
 """The schema of a StatefulSet, a ReplicaSet or a Job, as rescue and quota read a pod's owner."""
 
 from nodeagent.base.objects import dig
-from nodeagent.base.schema import ApiObject, Condition, Fields, ManagedFieldsEntry, Reader, reader_of, unix_time
-from nodeagent.fleet.model.pods import JOB, REPLICA_SET, STATEFUL_SET, OwnedMetadata, Owner, owner_among
+from nodeagent.base.schema import (
+    ApiObject,
+    Condition,
+    Fields,
+    ManagedFieldsEntry,
+    OwnedMetadata,
+    Reader,
+    reader_of,
+    unix_time,
+)
+from nodeagent.fleet.model.pods import JOB, REPLICA_SET, STATEFUL_SET, Owner, owner_among
 from nodeagent.kube.api import Api
 
 # Other kinds of owner are not read, since each would need a permission of its own.

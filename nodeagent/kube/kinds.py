@@ -7,11 +7,18 @@ from nodeagent.base.gaps import Missing
 from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Reader
 from nodeagent.fleet.model.karpenter import read_node_pool, read_overlay
-from nodeagent.fleet.model.nodes import read_csidriver, read_csinode, read_node
+from nodeagent.fleet.model.nodes import read_csidriver, read_csinode, read_device_resource, read_node
 from nodeagent.fleet.model.pods import read_failed_pod, read_lingering_pod, read_other_pod, read_pod
 from nodeagent.fleet.model.selectors import read_namespace_labels
 from nodeagent.fleet.model.snapshot import read_config_map
-from nodeagent.fleet.model.storage import read_claim, read_class, read_deleted_claim, read_selected_node
+from nodeagent.fleet.model.storage import (
+    read_claim,
+    read_claim_owner,
+    read_class,
+    read_deleted_claim,
+    read_selected_node,
+    read_wanted_access,
+)
 from nodeagent.fleet.model.volumes import read_volume
 from nodeagent.fleet.model.workloads import read_agent_daemon_set, read_autoscalers, read_budget, read_deployment
 from nodeagent.kube import api
@@ -44,9 +51,9 @@ class ObjectKind(Record, eq=False):
         return f"{self.name}/{key.rpartition('/')[2] if '{}' in self.path else key}"
 
     @property
-    def is_custom(self) -> bool:
-        """Whether a cluster may lack its CRD."""
-        return self.path in (api.NODE_POOLS, api.NODE_OVERLAYS)
+    def is_optional(self) -> bool:
+        """Whether a cluster may not serve it."""
+        return self.path in (api.NODE_POOLS, api.NODE_OVERLAYS, api.DEVICE_CLASSES)
 
     @property
     def schema(self) -> type[ApiObject]:
@@ -83,6 +90,9 @@ NODE_POOLS = ObjectKind(
 NODE_OVERLAYS = ObjectKind(
     "NodeOverlay", api.NODE_OVERLAYS, {"overlays": read_overlay}, Missing.OVERLAYS, is_extra=True, is_watched=False
 )
+DEVICE_CLASSES = ObjectKind(
+    "DeviceClass", api.DEVICE_CLASSES, {"device_resources": read_device_resource}, is_extra=True, is_watched=False
+)
 KINDS_FOR_PROBLEMS = (DEPLOYMENTS, NODE_POOLS, NODE_OVERLAYS)
 OBJECT_KINDS = (
     ObjectKind("Node", api.NODES, {"nodes": read_node}, Missing.NODES),
@@ -102,7 +112,13 @@ OBJECT_KINDS = (
     ObjectKind(
         "PersistentVolumeClaim",
         api.CLAIMS,
-        {"claims": read_claim, "selected_nodes": read_selected_node, "deleted_claims": read_deleted_claim},
+        {
+            "claims": read_claim,
+            "selected_nodes": read_selected_node,
+            "deleted_claims": read_deleted_claim,
+            "claim_owners": read_claim_owner,
+            "wanted_access": read_wanted_access,
+        },
         Missing.STORAGE,
     ),
     ObjectKind("PersistentVolume", api.PERSISTENT_VOLUMES, {"volumes": read_volume}, Missing.STORAGE),
@@ -114,4 +130,5 @@ OBJECT_KINDS = (
     *KINDS_FOR_PROBLEMS,
     BUDGETS,
     DAEMON_SETS,
+    DEVICE_CLASSES,
 )

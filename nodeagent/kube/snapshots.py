@@ -13,11 +13,13 @@ from nodeagent.base.schema import ApiObject
 from nodeagent.base.timing import in_background
 from nodeagent.fleet.karpenter.overlays import is_switched_on
 from nodeagent.fleet.model.ignoring import kinds_ignored_on
+from nodeagent.fleet.model.known_fields import pods_with_unknown_fields
 from nodeagent.fleet.model.snapshot import EventObject, ReportedEvent, Snapshot, Subject, read_event
 from nodeagent.fleet.model.workloads import ClusterAutoscalerContainer
 from nodeagent.fleet.reports.setup import ControlPlane
 from nodeagent.kube.api import (
     EVENTS,
+    PODS,
     ApiError,
     ApiReader,
     emulated_release_of,
@@ -31,7 +33,7 @@ from nodeagent.kube.api import (
 from nodeagent.kube.errors import NoAccessError, NotSavedError
 from nodeagent.kube.installed import ADMISSION, is_holder_installed, why_quota_is_down, why_slot_webhook_is_down
 from nodeagent.kube.kinds import DAEMON_SETS, KINDS_FOR_PROBLEMS, OBJECT_KINDS, ObjectKind
-from nodeagent.kube.lists import decoder_of
+from nodeagent.kube.lists import Decode, Page, decoder_of
 from nodeagent.limits.inputs import owners_in, refusals_in
 
 Listing = Iterable[tuple[str, ApiObject]]  # Each object with its key.
@@ -49,6 +51,7 @@ def list_fleet(
     on_listing: OnListing | None = None,
     extras: Container[ObjectKind] = (),
     partial_lists: PartialLists | None = None,
+    finds_unknown_fields: bool = False,
 ) -> Snapshot:
     """Lists the whole fleet into a snapshot.
 
@@ -56,7 +59,8 @@ def list_fleet(
     `partial_lists` take the place of some kinds' whole lists.
     """
     kinds = [kind for kind in OBJECT_KINDS if kind in extras or not kind.is_extra]
-    snapshot = with_kinds(api, Snapshot(taken_at=api.now()), kinds, namespace, on_listing, partial_lists)
+    empty = Snapshot(taken_at=api.now())
+    snapshot = with_kinds(api, empty, kinds, namespace, on_listing, partial_lists, finds_unknown_fields)
     snapshot = replace(snapshot, scheduler_reads_keys=scheduler_reads_keys(api)).with_gaps(api.gaps)
     if not snapshot.is_whole:  # Every attachment would seem to have lost its node, its volume or its pod.
         snapshot = replace(snapshot, attachments={})
@@ -90,16 +94,20 @@ def with_kinds(
     namespace: str,
     on_listing: OnListing | None = None,
     partial_lists: PartialLists | None = None,
+    finds_unknown_fields: bool = False,
 ) -> Snapshot:
     """Adds every object of those kinds. They are listed side by side, so that the API server works while we read."""
     gaps: list[Gap] = []
     decode_errors: dict[str, str] = {}
+    unknown_fields: dict[str, tuple[str, ...]] = {}
     ignored_kinds = dict(snapshot.ignored_kinds)
 
     def list_kind(kind: ObjectKind) -> dict[str, Any]:
-        if kind.is_custom and not is_served(api, kind.path):
+        if kind.is_optional and not is_served(api, kind.path):
             return {}
         decode = decoder_of(kind.schema, lambda key, message: decode_errors.update({f"{kind.name}/{key}": message}))
+        if finds_unknown_fields and kind.path == PODS:
+            decode = partial(_noting_unknown_fields, decode, unknown_fields)
         listing: Listing
         if partial_lists and kind.path in partial_lists:
             listing = sorted(partial_lists[kind.path]().items())  # In the order of a whole list.
@@ -118,13 +126,23 @@ def with_kinds(
             if kind.missing and not (is_forbidden and any(gap.missing is kind.missing for gap in gaps)):
                 gaps.append(gap_of(kind.missing, error))
         except ApiError as error:
-            if error.status != 404 or not kind.is_custom:  # A CRD may have just gone.
+            if error.status != 404 or not kind.is_optional:  # A CRD may have just gone.
                 raise
+    for pods in (fields.get("pods", {}), fields.get("other_pods", {})):
+        pods |= {key: pods[key].with_unknown_fields(paths) for key, paths in unknown_fields.items() if key in pods}
     if "config_maps" in fields:
         config_maps = list(fields["config_maps"].values())
         fields |= {"config_maps": config_maps, "refusals": refusals_in(config_maps), "owners": owners_in(config_maps)}
     undecoded = (Gap(Missing.FIELDS, message, key) for key, message in sorted(decode_errors.items()))
     return replace(snapshot, ignored_kinds=ignored_kinds, **fields).with_gaps([*gaps, *undecoded])
+
+
+def _noting_unknown_fields(
+    decode: Decode[ApiObject], by_pod: dict[str, tuple[str, ...]], text: bytes
+) -> Page[ApiObject]:
+    page = decode(text)
+    by_pod.update(pods_with_unknown_fields(text))
+    return page
 
 
 def _fields_from(

@@ -23,6 +23,7 @@ from nodeagent.fleet.model.constraints import (
     Resources,
     amounts_of,
     peak_of,
+    requested_in,
     requests_of,
 )
 from nodeagent.fleet.model.nodes import NodeObject, read_node
@@ -262,7 +263,7 @@ class _LimitedPod(ApiObject):
 def _read_limits(pod: _LimitedPod) -> dict[str, int]:
     """A pod's limits. Overhead is added only where there is a limit."""
     spec, overhead = pod.spec, amounts_of(pod.spec.overhead)
-    limits = requests_of(peak_of(spec.init_containers, spec.containers), spec.resources, {})
+    limits = requests_of(peak_of(spec.init_containers, spec.containers), requested_in(spec.resources), {})
     return {resource: amount + overhead.get(resource, 0) for resource, amount in limits}
 
 

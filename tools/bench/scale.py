@@ -106,7 +106,7 @@ def beside_baselines(lab, size, targets=None, arguments_by_name=COMMANDS):
     kubectl, kubectl_peak = cost_of(binaries.program("kubectl"), "get", KINDS, "-A", "-ojson", config, cache)
     report(f"kubectl at {size}", f"{kubectl:.1f} s, {kubectl_peak:.0f} MiB")
 
-    paths = (kind.path.format(NAMESPACE) for kind in OBJECT_KINDS if not kind.is_custom)  # Those are not installed.
+    paths = (kind.path.format(NAMESPACE) for kind in OBJECT_KINDS if not kind.is_optional)  # Those are not installed.
     commands = {name: [VOLUME_LIMITS, *arguments, config] for name, arguments in arguments_by_name.items()}
     commands["download"] = [sys.executable, "-P", download.__file__, lab.plane.kubeconfig, *paths]
     costs = {name: [] for name in commands}

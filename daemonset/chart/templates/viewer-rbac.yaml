@@ -13,6 +13,7 @@ rules:
 - {apiGroups: [""], resources: [resourcequotas, events], verbs: [list]}
 - {apiGroups: [""], resources: [namespaces], verbs: [get, list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+- {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list]}
 - {apiGroups: [karpenter.sh], resources: [nodepools, nodeoverlays], verbs: [list]}
 - {apiGroups: [volumelimits.io], resources: [projectquotas], verbs: [get, list]}
 ---

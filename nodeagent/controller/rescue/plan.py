@@ -63,8 +63,8 @@ class ReplacementRoom:
             shortage = Shortages(self._placement).of(replacement)
         if shortage:
             return shortage.text
-        if pod.constraints.has_resource_claims:
-            return "its ResourceClaims cannot be checked, so no node is known to have room"
+        if unmodelled := replacement.pod.constraints.unmodelled:
+            return f"no node is known to have room, since the model of the scheduler lacks {unmodelled[0]}"
         return "the only free slots are above a learned limit, and are still being tested"
 
     @contextlib.contextmanager
@@ -80,7 +80,7 @@ class ReplacementRoom:
     def _nodes_for(self, replacement: PodInfo, counts_trials: bool) -> NodeSet:
         """Other nodes that would take it. The slots that a trial offers may not be there."""
         placement = self._placement
-        if replacement.pod.constraints.has_resource_claims:
+        if replacement.pod.constraints.unmodelled:
             return 0
         nodes = placement.feasible(replacement) & ~placement.nodes.named([replacement.pod.node])
         if not counts_trials:

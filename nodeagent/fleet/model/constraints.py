@@ -39,6 +39,7 @@ Amounts = dict[str, int]  # By resource. CPU is in thousandths.
 Requests = tuple[tuple[str, int], ...]  # Amounts as sorted pairs, with none that is 0.
 
 DEFAULT_SCHEDULER = "default-scheduler"
+RESOURCE_CLAIMS = "resource claims"
 _LABELS_ON_LINUX = {names.OS_LABEL: "linux", "node.kubernetes.io/windows-build": None}
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
@@ -59,12 +60,17 @@ class _Port(Fields):
     protocol: str = ""
 
 
+class _RestartRule(Fields):
+    action: str = ""
+
+
 class Container(Fields):
     name: str = ""
     args: tuple[str, ...] = ()
     resources: Resources | None = None
     ports: tuple[_Port, ...] = ()
     restart_policy: str = ""
+    restart_policy_rules: tuple[_RestartRule, ...] = ()
 
     @property
     def is_sidecar(self) -> bool:
@@ -82,7 +88,7 @@ def _amount(text: str, in_thousandths: bool) -> int:
     return math.ceil(amount * 1000 if in_thousandths else amount)
 
 
-def _requested(resources: Resources | None) -> Amounts:
+def requested_in(resources: Resources | None) -> Amounts:
     return amounts_of(resources.requests) if resources else {}
 
 
@@ -99,22 +105,22 @@ def peak_of(init_containers: Sequence[Container], containers: Sequence[Container
     running: Amounts = {}
     peak: Amounts = {}
     for container in init_containers:
-        with_this_one = _added(running, _requested(container.resources))
+        with_this_one = _added(running, requested_in(container.resources))
         if container.is_sidecar:
             running = with_this_one
         else:
             peak = larger_of(peak, with_this_one)
     for container in containers:
-        running = _added(running, _requested(container.resources))
+        running = _added(running, requested_in(container.resources))
     return larger_of(running, peak)
 
 
-def requests_of(of_containers: Amounts, own: Resources | None, overhead: Mapping[str, str]) -> Requests:
+def requests_of(of_containers: Amounts, own: Amounts, overhead: Mapping[str, str]) -> Requests:
     """A pod's requests, with its place in the pod count. Its own take the place of its containers'.
 
     A slot request is left out, since it stands for volumes that are counted as such.
     """
-    total = _added(of_containers | _requested(own) | {POD_COUNT: 1}, amounts_of(overhead))
+    total = _added(of_containers | own | {POD_COUNT: 1}, amounts_of(overhead))
     return tuple(sorted([request for request in total.items() if request[1] and not is_slot_resource(request[0])]))
 
 
@@ -156,7 +162,10 @@ class Constraints(Record, cache_hash=True, gc=False):
     anti_affinity: tuple[AffinityTerm, ...] = ()
     spread: tuple[Spread, ...] = ()
     scheduler: str = DEFAULT_SCHEDULER
-    has_resource_claims: bool = False
+    node_features: tuple[str, ...] = ()  # That its node must declare.
+    device_resources: tuple[str, ...] = ()  # The extended resources that DRA has served to it.
+    unmodelled: tuple[str, ...] = ()  # What else may rule a node out, in words.
+    unknown_fields: tuple[str, ...] = ()  # Of its spec. Only `fit` and `explain` look for them.
 
     @property
     def pod_selectors(self) -> list[PodSelector]:
@@ -232,6 +241,13 @@ class _SpreadConstraint(Fields):
     node_affinity_policy: str = "Honor"
     node_taints_policy: str = "Ignore"
 
+    @property
+    def is_hard(self) -> bool:
+        return self.when_unsatisfiable == "DoNotSchedule"
+
+    def counts_every_pod_or_none(self) -> bool:
+        return self.is_hard and not expressions_in(self.label_selector) and not self.match_label_keys
+
     def read(self, namespace: str, labels: Mapping[str, str]) -> Spread:
         own_labels = (Expression(key, "In", (labels[key],)) for key in self.match_label_keys if key in labels)
         expressions = (*expressions_in(self.label_selector), *own_labels)
@@ -258,12 +274,31 @@ class SchedulingSpec(Fields):
     overhead: dict[str, Quantity] = {}
     scheduler_name: str = DEFAULT_SCHEDULER
     resource_claims: tuple[Fields, ...] = ()
+    scheduling_group: Fields | None = None
+    workload_ref: Fields | None = None  # The same, in Kubernetes 1.35.
+    host_network: bool = False
+    host_users: bool = True
 
     def constraints(self, pod: Metadata) -> Constraints:
         """Thousands of pods have the same, and share one copy. Encoding is the fastest way to tell which do."""
         encoded = msgspec.msgpack.encode(msgspec.structs.astuple(self)[: len(_FIELD_TYPES)])
         labels = tuple(self._spread_labels(pod.labels)) if self.topology_spread_constraints else ()
         return _constraints(encoded, pod.namespace, labels)
+
+    def node_features(self) -> Iterator[str]:
+        rules = (rule for each in (*self.init_containers, *self.containers) for rule in each.restart_policy_rules)
+        if any(rule.action == "RestartAllContainers" for rule in rules):
+            yield "RestartAllContainersOnContainerExits"
+        if self.host_network and not self.host_users:
+            yield "UserNamespacesHostNetworkSupport"
+
+    def unmodelled(self) -> Iterator[str]:
+        if self.resource_claims:
+            yield RESOURCE_CLAIMS
+        if self.scheduling_group or self.workload_ref:
+            yield "a scheduling group, whose pods may be placed all or none"
+        if any(map(_SpreadConstraint.counts_every_pod_or_none, self.topology_spread_constraints)):
+            yield "a topology spread with an empty selector, which counts every pod from Kubernetes 1.38 on"
 
     def _spread_labels(self, labels: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         keys = (key for constraint in self.topology_spread_constraints for key in constraint.match_label_keys)
@@ -282,24 +317,21 @@ def _constraints(encoded: bytes, namespace: str, labels: tuple[tuple[str, str], 
         selectors.append(required)
     affinity = [term.read(namespace) for term in spec.affinity.pod_affinity.required]
     followed = all_of(term.pods for term in affinity)
-    hard_spread = (
-        constraint
-        for constraint in spec.topology_spread_constraints
-        if constraint.when_unsatisfiable == "DoNotSchedule"
-    )
+    hard_spread = (constraint for constraint in spec.topology_spread_constraints if constraint.is_hard)
     sidecars = [container for container in spec.init_containers if container.is_sidecar]
     peak = peak_of(spec.init_containers, spec.containers)
     constraints = Constraints(
         selectors=shared(tuple(selectors)),
         tolerations=shared(tuple(toleration.read() for toleration in spec.tolerations)),
         operating_system=spec.os.name,
-        requests=shared(requests_of(peak, spec.resources, spec.overhead)),
+        requests=shared(requests_of(peak, requested_in(spec.resources), spec.overhead)),
         slot_resources=slot_resources_in(peak),
         host_ports=host_ports_of([*sidecars, *spec.containers]),
         affinity=tuple(AffinityTerm(followed, term.topology_key) for term in affinity),
         anti_affinity=tuple(term.read(namespace) for term in spec.affinity.pod_anti_affinity.required),
         spread=tuple(constraint.read(namespace, dict(labels)) for constraint in hard_spread),
         scheduler=spec.scheduler_name,
-        has_resource_claims=bool(spec.resource_claims),
+        node_features=tuple(spec.node_features()),
+        unmodelled=tuple(spec.unmodelled()),
     )
     return shared(constraints)

@@ -6,10 +6,9 @@ from collections.abc import Collection, Iterable, Mapping
 from nodeagent.base import names
 from nodeagent.base.names import SLOT_RESOURCE_PREFIX, is_slot_resource
 from nodeagent.base.records import Record
-from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, TaintFields, reader_of
+from nodeagent.base.schema import ApiObject, Condition, Fields, Metadata, OwnedMetadata, TaintFields, reader_of
 from nodeagent.base.text import brief
 from nodeagent.fleet.model.constraints import Quantity, amounts_of
-from nodeagent.fleet.model.pods import OwnedMetadata
 from nodeagent.fleet.model.selectors import RequirementFields
 from nodeagent.rules.rule import Expression
 

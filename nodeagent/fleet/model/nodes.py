@@ -1,4 +1,4 @@
-"""What a snapshot keeps of a Node, its CSINode and the CSIDrivers, and the pool that a node is in."""
+"""What a snapshot keeps of a Node, its CSINode, the CSIDrivers and DeviceClasses, and the pool that a node is in."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -31,6 +31,7 @@ from nodeagent.limits.volumes import ListedHandles, handles_by_driver
 from nodeagent.rules.rule import NodeIdentity
 
 AKS_HOSTED = "kubernetes.azure.com/hostedvm"
+OPENSHIFT_LABEL = "node.openshift.io/os_id"
 
 _NONE_LISTED = ListedHandles()
 # Autoscalers and clouds put these on a node that is about to go, and may not cordon the node.
@@ -78,6 +79,7 @@ class Node(Record):
     labels: Mapping[str, str] = {}
     machine_type: str = ""
     allocatable: Mapping[str, int] = {}  # CPU is in thousandths.
+    features: frozenset[str] = frozenset()  # That its kubelet declares.
     created: float = 0
     is_cordoned: bool = False
     is_unready: bool = False
@@ -188,6 +190,7 @@ class _NodeStatus(Fields):
     conditions: tuple[Condition, ...] = ()
     volumes_attached: tuple[_AttachedVolume, ...] = ()
     volumes_in_use: tuple[str, ...] = ()
+    declared_features: tuple[str, ...] = ()
 
 
 class NodeObject(ApiObject):
@@ -206,6 +209,7 @@ def read_node(node: NodeObject) -> Node:
         labels=metadata.labels,
         machine_type=metadata.labels.get(names.INSTANCE_TYPE_LABEL, ""),
         allocatable=amounts_of(status.allocatable),
+        features=shared(frozenset(status.declared_features)),
         created=unix_time(metadata.creation_timestamp),
         is_cordoned=node.spec.unschedulable,
         is_unready=is_unready,
@@ -272,6 +276,20 @@ class CsiDriverSpec(Record):
 @reader_of(CsiDriverObject)
 def read_csidriver(csidriver: CsiDriverObject) -> CsiDriverSpec:
     return CsiDriverSpec(csidriver.spec.attach_required, csidriver.update_period is not None)
+
+
+class _DeviceClassSpec(Fields):
+    extended_resource_name: str | None = None
+
+
+class DeviceClassObject(ApiObject):
+    spec: _DeviceClassSpec = _DeviceClassSpec()
+
+
+@reader_of(DeviceClassObject)
+def read_device_resource(device_class: DeviceClassObject) -> str | None:
+    """The extended resource that DRA serves from the DeviceClass, though no Node advertises it."""
+    return device_class.spec.extended_resource_name
 
 
 class Pool(Record):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nodeagent.base.schema import Condition, Fields, condition_of
 from nodeagent.base.text import brief
-from nodeagent.fleet.model.constraints import Container, Resources
+from nodeagent.fleet.model.constraints import Container, Quantity, Resources
 
 ENDED_PHASES = ("Succeeded", "Failed")
 _AFTER_THE_REASONS = re.compile(r"\.* (no new claims to deallocate|preemption:)")
@@ -50,6 +50,14 @@ class ContainerStatus(Fields):
         return brief(f"{waiting.reason}: {waiting.message}") if waiting.reason in NOT_CREATED else ""
 
 
+class _RequestMapping(Fields):
+    resource_name: str = ""
+
+
+class _ExtendedResourceClaim(Fields):
+    request_mappings: tuple[_RequestMapping, ...] = ()
+
+
 class PodStatus(Fields):
     phase: str = ""
     reason: str = ""
@@ -59,6 +67,9 @@ class PodStatus(Fields):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
+    resources: Resources | None = None
+    allocated_resources: dict[str, Quantity] = {}
+    extended_resource_claim_status: _ExtendedResourceClaim | None = None
 
     def is_past_its_mounts(self, containers: Iterable[ContainerStatus]) -> bool:
         """Whether the kubelet has gone on to the sandbox or the containers, which it does once all is mounted."""

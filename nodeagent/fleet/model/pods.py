@@ -9,8 +9,25 @@ from msgspec.structs import replace
 
 from nodeagent.base import names
 from nodeagent.base.records import Record
-from nodeagent.base.schema import ApiObject, Fields, Metadata, condition_of, reader_of, unix_time
-from nodeagent.fleet.model.constraints import Constraints, SchedulingSpec, larger_of, peak_of, requests_of
+from nodeagent.base.schema import (
+    ApiObject,
+    Fields,
+    Metadata,
+    OwnedMetadata,
+    OwnerReference,
+    condition_of,
+    reader_of,
+    unix_time,
+)
+from nodeagent.fleet.model.constraints import (
+    Constraints,
+    SchedulingSpec,
+    amounts_of,
+    larger_of,
+    peak_of,
+    requested_in,
+    requests_of,
+)
 from nodeagent.fleet.model.pod_status import ENDED_PHASES, ContainerStatus, PodStatus
 from nodeagent.fleet.model.selectors import shared
 from nodeagent.fleet.model.storage import PodVolume, PodVolumeFields
@@ -45,18 +62,6 @@ class Owner(Record):
     def is_per_node(self) -> bool:
         """True for a Node, which owns its static pods, and for a DaemonSet of any API group, as in `kubectl drain`."""
         return self.kind == "Node" or self.kind.partition(".")[0] == "DaemonSet"
-
-
-class OwnerReference(Fields):
-    api_version: str = ""
-    kind: str = ""
-    name: str = ""
-    uid: str = ""
-    controller: bool = False
-
-
-class OwnedMetadata(Metadata):
-    owner_references: tuple[OwnerReference, ...] = ()
 
 
 @functools.lru_cache(maxsize=4096)  # So that one owner's pods share a copy.
@@ -160,6 +165,9 @@ class Pod(Record, gc=False):
         """The name of its Deployment, which is its ReplicaSet's less the hash."""
         return self.owner.name.rpartition("-")[0] if self.owner and self.is_of_a_deployment else None
 
+    def with_unknown_fields(self, fields: tuple[str, ...]) -> "Pod":
+        return replace(self, constraints=replace(self.constraints, unknown_fields=fields)) if fields else self
+
     def equals_ignoring_resource_version(self, other: "Pod") -> bool:
         return replace(self, version=other.version) == other
 
@@ -261,6 +269,9 @@ class PodObject(ApiObject):
 
     def constraints(self) -> Constraints:
         constraints = self.spec.constraints(self.metadata)
+        if claim := self.status.extended_resource_claim_status:
+            served = {mapping.resource_name for mapping in claim.request_mappings}
+            constraints = replace(constraints, device_resources=tuple(sorted(served)))
         for condition in self.status.conditions:
             if condition.type in _RESIZE_CONDITIONS:
                 return self._while_resized(constraints)
@@ -270,9 +281,13 @@ class PodObject(ApiObject):
         """The scheduler counts the larger of the old and the new requests, unless the node can never give the new."""
         spec, status = self.spec, self.status
         peak = peak_of(status.as_they_run(spec.init_containers), status.as_they_run(spec.containers))
+        own = requested_in(spec.resources)
+        in_force = larger_of(requested_in(status.resources), amounts_of(status.allocated_resources))
+        own_peak = {resource: in_force.get(resource, amount) for resource, amount in own.items()}
         if condition_of(status.conditions, "PodResizePending").reason != "Infeasible":
             peak = larger_of(peak, peak_of(spec.init_containers, spec.containers))
-        return replace(constraints, requests=requests_of(peak, spec.resources, spec.overhead))
+            own_peak = larger_of(own_peak, own)
+        return replace(constraints, requests=requests_of(peak, own_peak, spec.overhead))
 
 
 @reader_of(PodObject)
@@ -346,17 +361,18 @@ def read_other_pod(pod: PodObject) -> Pod | None:
     for source in spec.volumes:
         if source.persistent_volume_claim or source.read(metadata):
             return None
-    if not (spec.node_name or status.nominated_node_name) or status.phase in ENDED_PHASES or metadata.is_of_an_agent():
+    if status.phase in ENDED_PHASES or metadata.is_of_an_agent():
         return None
     if spec.inline_storage() and pod.startup().has_inline_storage:
         return None
     labels, passing_labels = _lasting_and_passing(tuple(metadata.labels.items()))
+    owner = owner_among(metadata.owner_references)
     return Pod(
         key=metadata.key,
         node=spec.node_name and sys.intern(spec.node_name),
         volumes=(),
         nominated_node=None if spec.node_name else status.nominated_node_name,
-        owner=owner_among(metadata.owner_references),
+        owner=owner,
         constraints=pod.constraints(),
         labels=labels,
         passing_labels=passing_labels,
@@ -364,7 +380,9 @@ def read_other_pod(pod: PodObject) -> Pod | None:
         may_preempt=spec.preemption_policy != "Never",
         is_pending=status.phase == "Pending",
         is_ready=condition_of(status.conditions, "Ready").status == "True",
+        is_gated=bool(spec.scheduling_gates),
         is_terminating=metadata.deletion_timestamp is not None,
+        is_of_a_deployment=owner is not None and metadata.is_of_a_deployment(owner),
     )
 
 

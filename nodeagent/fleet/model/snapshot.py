@@ -17,8 +17,8 @@ from nodeagent.fleet.model.karpenter import NodePool, Overlay
 from nodeagent.fleet.model.nodes import CsiDriverSpec, CsiNode, Node
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import NamespaceLabels
-from nodeagent.fleet.model.storage import Claim, Storage, StorageClass
-from nodeagent.fleet.model.volumes import PersistentVolume
+from nodeagent.fleet.model.storage import Claim, PodVolume, Storage, StorageClass
+from nodeagent.fleet.model.volumes import Access, PersistentVolume
 from nodeagent.fleet.model.workloads import AgentDaemonSet, AutoscalerContainer, Deployment, DisruptionBudget
 from nodeagent.limits.volume_attachment import Attachment
 from nodeagent.rules.attach_errors import Refusals
@@ -104,12 +104,15 @@ class Snapshot(Record, dict=True):
     csinodes: Mapping[str, CsiNode] = {}
     csidrivers: Mapping[str, CsiDriverSpec] = {}
     pods: Mapping[str, Pod] | None = None  # None where they cannot be read.
-    other_pods: Mapping[str, Pod] = {}  # With no volumes. Bound or nominated, and no agents.
+    other_pods: Mapping[str, Pod] = {}  # With no volumes. None is an agent.
     namespaces: NamespaceLabels = {}  # Empty where they may not be listed.
+    device_resources: Mapping[str, str] = {}  # By DeviceClass, the extended resource that it serves.
     budgets: Mapping[str, DisruptionBudget] = {}
     claims: Mapping[str, Claim] = {}
     selected_nodes: Mapping[str, str] = {}  # By claim, for the claims that wait for provisioning.
     deleted_claims: Mapping[str, Sequence[str]] = {}  # By claim, its finalizers.
+    claim_owners: Mapping[str, str] = {}  # By claim, the uid of its controller.
+    wanted_access: Mapping[str, Access] = {}  # By claim, for the claims that have no volume.
     volumes: Mapping[str, PersistentVolume] = {}
     classes: Mapping[str, StorageClass] = {}
     attachments: Mapping[str, Attachment] = {}
@@ -165,6 +168,13 @@ class Snapshot(Record, dict=True):
     def selected_node_of(self, pod: Pod) -> str | None:
         """The node on which one of its claims waits for provisioning."""
         return next(filter(None, (self.selected_nodes.get(entry.claim) for entry in pod.volumes)), None)
+
+    def is_anothers_claim(self, pod: Pod, entry: PodVolume) -> bool:
+        """Whether a claim that the pod does not own has the name of its ephemeral volume's. It is never scheduled."""
+        if entry.template is None or entry.claim not in self.claims or pod.node:
+            return False
+        is_said_so = f"{entry.claim} was not created for pod" in pod.startup.scheduler_says
+        return is_said_so or self.claim_owners.get(entry.claim, pod.uid) != pod.uid
 
     @functools.cached_property
     def classes_of_volumes(self) -> set[str]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nodeagent.base import names
 from nodeagent.base.records import Record
-from nodeagent.base.schema import ApiObject, Fields, Metadata, reader_of
+from nodeagent.base.schema import ApiObject, Fields, Metadata, OwnedMetadata, reader_of
 from nodeagent.fleet.model.selectors import NodeSelector, Term
 from nodeagent.fleet.model.volumes import Access, InTreeSources, PersistentVolume, Volume, access_of
 from nodeagent.rules.rule import Expression
@@ -55,7 +55,7 @@ class _ClaimStatus(Fields):
     modify_volume_status: _Modification = _Modification()
 
 
-class _ClaimMetadata(Metadata):
+class _ClaimMetadata(OwnedMetadata):
     finalizers: tuple[str, ...] = ()
 
 
@@ -92,6 +92,19 @@ def read_selected_node(claim: ClaimObject) -> str | None:
 def read_deleted_claim(claim: ClaimObject) -> tuple[str, ...] | None:
     """The finalizers of a claim that is being deleted, which no new pod can use. None for any other claim."""
     return claim.metadata.finalizers if claim.metadata.deletion_timestamp else None
+
+
+@reader_of(ClaimObject)
+def read_claim_owner(claim: ClaimObject) -> str | None:
+    """The uid of the claim's controller, which for an ephemeral volume must be its pod."""
+    references = claim.metadata.owner_references
+    return next((owner.uid for owner in references if owner.controller), None) if references else None
+
+
+@reader_of(ClaimObject)
+def read_wanted_access(claim: ClaimObject) -> Access | None:
+    """Who may have the claim's volume, until there is a volume that says so."""
+    return None if claim.spec.volume_name else access_of(claim.spec.access_modes)
 
 
 @reader_of(ClaimObject)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from nodeagent.base.gaps import Gap, Missing
 from nodeagent.findings import MachineLimit
 from nodeagent.fleet.model.node_limit import NodeLimit, limit_of
-from nodeagent.fleet.model.nodes import CsiNode, Node, pool_of
+from nodeagent.fleet.model.nodes import OPENSHIFT_LABEL, CsiNode, Node, pool_of
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import NodeIndex
 from nodeagent.fleet.model.snapshot import ReportedEvent, Snapshot
@@ -425,7 +425,10 @@ class Fleet:
         """Adds each VolumeAttachment to its node's usage.
 
         From 1.32 on each takes a slot, in any state and even with no pod, unless its volume is migrated or gone.
+        OpenShift's scheduler has counted them for longer.
         """
+        is_openshift = any(OPENSHIFT_LABEL in node.labels for node in self.snapshot.nodes.values())
+        takes_a_slot = is_openshift or not self.snapshot.scheduler_reads_keys
         unseen_namespaces = {name for gap in self.snapshot.gaps for name in gap.namespaces}
         for attachment in self.snapshot.attachments.values():
             usage = self.nodes.get(attachment.node)
@@ -437,7 +440,7 @@ class Fleet:
                 if source.claim_namespace in unseen_namespaces:
                     usage.unseen.add(source.volume)
                     usage.add(source.volume)
-                elif not self.snapshot.scheduler_reads_keys and not source.is_migrated:
+                elif takes_a_slot and not source.is_migrated:
                     usage.add(source.volume)
 
     def _count_provisioning(self) -> None:

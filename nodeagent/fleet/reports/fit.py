@@ -72,7 +72,7 @@ def unplaced_of(placement: Placement, packing: Packing) -> Unplaced:
 def not_judged_of(placement: Placement, replacements: Iterable[PodInfo], unplaced: Unplaced) -> list[NotJudged]:
     pods: dict[str, list[str]] = defaultdict(list, {NAMESPACE_LABELS: []} if placement.lacks_namespace_labels else {})
     for replacement in replacements:
-        for what in beyond_the_model(replacement.pod):
+        for what in beyond_the_model(placement, replacement):
             pods[what].append(replacement.pod.key)
         if replacement.pod.key in unplaced.shortages and outranks_a_neighbour(placement, replacement):
             pods[PREEMPTION].append(replacement.pod.key)

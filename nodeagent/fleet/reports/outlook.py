@@ -21,6 +21,7 @@ from nodeagent.fleet.scheduling.placement import (
     Placement,
     beyond_the_model,
     outranks_a_neighbour,
+    unknown_to_the_model,
 )
 from nodeagent.fleet.scheduling.shortage import Shortages
 
@@ -101,7 +102,7 @@ def outlook_for(fleet: Fleet, pod: Pod) -> Outlook:
         placement.remove_pod(counted)
     pod_info = placement.pod_info(pod)
     feasible, shortage = placement.feasible(pod_info), Shortages(placement).of(pod_info)
-    not_judged = list(beyond_the_model(pod))
+    not_judged = [*beyond_the_model(placement, pod_info), *unknown_to_the_model(pod)]
     if placement.lacks_namespace_labels:
         not_judged.append(NAMESPACE_LABELS)
     if shortage and outranks_a_neighbour(placement, pod_info):

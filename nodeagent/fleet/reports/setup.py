@@ -12,7 +12,7 @@ from nodeagent.base.records import Record
 from nodeagent.base.text import plural, some_of
 from nodeagent.findings import Failure
 from nodeagent.fleet.model.attaches import load_of
-from nodeagent.fleet.model.nodes import is_hosted_by_aks, is_of_gke_autopilot
+from nodeagent.fleet.model.nodes import OPENSHIFT_LABEL, is_hosted_by_aks, is_of_gke_autopilot
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.problems.counts import has_known_limit
 from nodeagent.fleet.problems.kinds import Kind
@@ -26,7 +26,6 @@ CHART_KEY = "rules.yaml"
 
 OLDEST_RELEASE = (1, 28)  # The chart's kubeVersion.
 MUTABLE_BY_DEFAULT_FROM = (1, 35)
-OPENSHIFT_LABEL = "node.openshift.io/os_id"
 # Each shows that the scheduler lets a node have more volumes than it holds.
 _OF_A_WRONG_COUNT = (Kind.COUNT_TOO_HIGH, Kind.POD_STUCK, Kind.PODS_FAILED_AT_LIMIT)
 

@@ -96,6 +96,7 @@ class Template(Record):
             {key: name if label in old_names else label for key, label in labels.items()},
             like.machine_type,
             like.allocatable,
+            like.features,
             taints=tuple(taint for taint in like.taints if not taint.key.startswith(_PASSING_TAINTS)),
         )
 

@@ -39,6 +39,8 @@ class Needs(Record):
     drivers: frozenset[str] = frozenset()
     is_windows: bool = False
     slot_resources: tuple[str, ...] = ()
+    node_features: tuple[str, ...] = ()
+    foreign_claim: str = ""  # It has the name of one of the pod's ephemeral volumes, so no node will do.
 
     def obstacle_on(self, node: Node) -> str | None:
         """What keeps the pod off a node that it selects."""
@@ -58,17 +60,21 @@ def needs_of(fleet: Fleet, pod: Pod) -> Needs:
         selectors += (selector_of_labels({names.OS_LABEL: system}),)
     node = fleet.snapshot.nodes.get(pod.node or "")
     is_windows = node.is_windows if node else pod.constraints.is_for_windows
+    tolerations, features, foreign_claim = pod.constraints.tolerations, pod.constraints.node_features, ""
     if not pod.volumes:
-        return Needs(selectors, pod.constraints.tolerations, is_windows=is_windows)
+        return Needs(selectors, tolerations, is_windows=is_windows, node_features=features)
 
     for entry in pod.volumes:
         selectors += tuple(fleet.snapshot.storage.topology_of(entry, bool(pod.node)))
+        if entry.template and fleet.snapshot.is_anothers_claim(pod, entry):
+            foreign_claim = entry.claim_name
     if not pod.node and (selected := fleet.snapshot.selected_node_of(pod)):
         selectors += (((Expression(NAME_FIELD, "In", (selected,)),),),)
     drivers = frozenset(volume.driver for volume in fleet.volumes_of(pod))
     # The webhook gives a replacement the request only while the nodes have the resource.
     slot_resources = () if pod.node else pod.constraints.slot_resources
-    return Needs(tuple(dict.fromkeys(selectors)), pod.constraints.tolerations, drivers, is_windows, slot_resources)
+    distinct = tuple(dict.fromkeys(selectors))
+    return Needs(distinct, tolerations, drivers, is_windows, slot_resources, features, foreign_claim)
 
 
 def is_tied_to(fleet: Fleet, pod: Pod, node: Node) -> bool:
@@ -127,6 +133,7 @@ class Eligibility:
         self._tolerated_now = functools.cache(self._tolerated)
         self.obstacles = functools.cache(self._obstacles)
         self.advertising = functools.cache(self._advertising)
+        self.declaring = functools.cache(self._declaring)
 
     def selected(self, selectors: Iterable[NodeSelector]) -> NodeSet:
         nodes = self._nodes.every
@@ -150,6 +157,14 @@ class Eligibility:
         nodes = (usage.node for usage in self._nodes.usages)
         return self._nodes.named(node.name for node in nodes if all(map(node.allocatable.get, slot_resources)))
 
+    def _declaring(self, features: tuple[str, ...]) -> NodeSet:
+        nodes = (usage.node for usage in self._nodes.usages)
+        return self._nodes.named(node.name for node in nodes if node.features.issuperset(features))
+
+    def supporting(self, features: tuple[str, ...]) -> NodeSet:
+        """The nodes that declare the features. Where none does, the scheduler may not ask for them either."""
+        return self.declaring(features) or self._nodes.every
+
     def tolerated(self, tolerations: tuple[Toleration, ...]) -> NodeSet:
         """The nodes with no taint against the pod."""
         nodes = self._tolerated_now(tolerations)
@@ -168,9 +183,11 @@ class Eligibility:
         return by_obstacle
 
     def _eligible(self, needs: Needs) -> NodeSet:
+        if needs.foreign_claim:
+            return 0
         unobstructed = self.obstacles(needs.tolerations, needs.is_windows)[None]
         equipped = self.running(needs.drivers) & self.advertising(needs.slot_resources)
-        return self.selected(needs.selectors) & equipped & unobstructed
+        return self.selected(needs.selectors) & equipped & self.supporting(needs.node_features) & unobstructed
 
 
 class SelectorIndex:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from nodeagent.fleet.model.constraints import DEFAULT_SCHEDULER
+from nodeagent.fleet.model.constraints import DEFAULT_SCHEDULER, RESOURCE_CLAIMS
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Volume
@@ -24,6 +24,7 @@ from nodeagent.fleet.scheduling.needs import Eligibility, PodInfo, SelectorIndex
 from nodeagent.fleet.scheduling.node_sets import Capacity, NodeOrder, NodeSet, has, positions_in
 
 Places = Mapping[PodInfo, int]  # The position of each one's node.
+_OF_A_DEVICE_CLASS = "deviceclass.resource.kubernetes.io/"  # Each DeviceClass serves a resource of this name.
 _NO_VOLUMES: frozenset[Volume] = frozenset()
 
 PREEMPTION = "preemption, which may evict pods of lower priority to make room"
@@ -59,6 +60,12 @@ class Placement:
         self._filters: list[Filter] = [self.requests, *between_pods]
         if selectors or any(constraint.host_ports for constraint in constraints):
             self._count_the_fleet(between_pods)
+        for pod in fleet.pending_pods:
+            self._count_if_nominated(pod, 1)
+        served = {resource for constraint in constraints for resource in constraint.device_resources}
+        served.update(fleet.snapshot.device_resources.values())
+        requested = {resource for constraint in constraints for resource, _ in constraint.requests}
+        self._served_by_dra = {name for name in requested if name in served or name.startswith(_OF_A_DEVICE_CLASS)}
 
     def _count_the_fleet(self, filters: Collection[Filter]) -> None:
         for name, pods in self.fleet.pods_by_node.items():
@@ -69,6 +76,11 @@ class Placement:
                     for plugin in filters:
                         plugin.count(pod, selected_by, position, 1)
 
+    def _count_if_nominated(self, pod: Pod, change: int) -> None:
+        """The scheduler keeps slots for a nominated pod. The fleet counts them only while volumes are provisioned."""
+        if pod.nominated_node in self.nodes.positions and pod.key not in self.fleet.provisioning:
+            self.slots.count(self.fleet.volumes_of(pod), self.nodes.positions[pod.nominated_node], change)
+
     def _nodes_with_pods_below(self, priority: int) -> NodeSet:
         by_node = self.fleet.pods_by_node
         return self.nodes.named(name for name in by_node if any(pod.priority < priority for pod in by_node[name]))
@@ -78,9 +90,20 @@ class Placement:
         volumes = frozenset(self.fleet.volumes_of(pod)) if pod.volumes else _NO_VOLUMES
         if pod.is_terminating:
             pod = replace(pod, is_terminating=False)
+        if self._served_by_dra:
+            pod = self._without_devices(pod)
         demand = demand_of(volumes) if volumes else ()
         eligible, selected_by = self.eligibility.of(needs), self._selectors.selecting(pod)
         return PodInfo(pod, needs, eligible, bool(pod.volumes), volumes, demand, selected_by)
+
+    def _without_devices(self, pod: Pod) -> Pod:
+        """The scheduler makes a resource claim of a request that DRA serves."""
+        constraints = pod.constraints
+        requests = tuple(request for request in constraints.requests if request[0] not in self._served_by_dra)
+        if requests == constraints.requests:
+            return pod
+        unmodelled = tuple(dict.fromkeys((*constraints.unmodelled, RESOURCE_CLAIMS)))
+        return replace(pod, constraints=replace(constraints, requests=requests, unmodelled=unmodelled))
 
     def eligible(self, pod_info: PodInfo) -> NodeSet:
         return pod_info.eligible & ~self.closed
@@ -131,7 +154,7 @@ class Placement:
             self.forget(pod_info, position)
 
     def remove_pod(self, pod: Pod) -> None:
-        """Takes one of the fleet's pods off its node, if it has one. Its slots stay taken."""
+        """Takes one of the fleet's pods off its node, if it has one. A bound pod's slots stay taken."""
         self._count_on_its_node(pod, -1)
 
     def _count_on_its_node(self, pod: Pod, change: int) -> None:
@@ -140,6 +163,7 @@ class Placement:
             selected_by = self._selectors.selecting(pod)
             for plugin in self._filters:
                 plugin.count(pod, selected_by, position, change)
+            self._count_if_nominated(pod, change)
 
     @contextlib.contextmanager
     def without_pods(self, pods: Collection[Pod]) -> Iterator[None]:
@@ -205,10 +229,18 @@ def _evictions_help(placement: Placement, pod_info: PodInfo, position: int, gone
         return passes()
 
 
-def beyond_the_model(pod: Pod) -> Iterator[str]:
+def beyond_the_model(placement: Placement, pod_info: PodInfo) -> Iterator[str]:
+    """What may keep the pod off a node that the model gives it."""
+    pod = pod_info.pod
+    yield from pod.constraints.unmodelled
+    if (features := pod.constraints.node_features) and not placement.eligibility.declaring(features):
+        yield f"whether it needs a node that declares {' and '.join(features)}, as none does"
     if pod.constraints.scheduler != DEFAULT_SCHEDULER:
         yield f"any filters of its own that the scheduler {pod.constraints.scheduler} has"
-    if pod.constraints.has_resource_claims:
-        yield "resource claims"
     if pod.names_its_node and pod.owner:
         yield "a nodeName that the owner sets, which would send the replacement to the same node"
+
+
+def unknown_to_the_model(pod: Pod) -> Iterator[str]:
+    """What may keep the pod off a node, or let it on."""
+    return (f"the field {field}, which this release does not know" for field in pod.constraints.unknown_fields)

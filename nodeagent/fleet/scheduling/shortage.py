@@ -19,7 +19,7 @@ from nodeagent.fleet.scheduling.node_sets import NodeSet, first_in
 from nodeagent.fleet.scheduling.placement import Placement
 
 SLOTS, NODE_AFFINITY, VOLUME_TOPOLOGY, DRIVER, TAINTS = "slots", "nodeAffinity", "volumeTopology", "driver", "taints"
-NO_OTHER_NODE, SLOT_RESOURCE = "noOtherNode", "slotResource"
+NO_OTHER_NODE, SLOT_RESOURCE, NODE_FEATURES, CLAIM = "noOtherNode", "slotResource", "nodeFeatures", "claim"
 
 
 class Shortage(Record):
@@ -140,6 +140,8 @@ class Shortages:
 
     def _why_no_node(self, pod_info: PodInfo, where: str) -> tuple[str, tuple[str]]:
         eligibility, needs = self._placement.eligibility, pod_info.needs
+        if needs.foreign_claim:
+            return f"the claim {needs.foreign_claim} of its ephemeral volume exists, and is not its own", (CLAIM,)
         left = self._placement.nodes.every & ~self._placement.closed
         steps = {
             NO_OTHER_NODE: left,
@@ -156,6 +158,9 @@ class Shortages:
                 of_driver = " and that runs the CSI driver" if name == DRIVER else ""
                 hint = f". If its node will run no agent, as on Windows, {opt_out}" if needs.slot_resources else ""
                 return f"no node{where} is left that it selects{of_driver}{hint}", (name,)
+        left &= eligibility.supporting(needs.node_features)
+        if not left:
+            return f"no node{where} that it can use declares {' and '.join(needs.node_features)}", (NODE_FEATURES,)
         left &= eligibility.advertising(needs.slot_resources)
         if not left:
             lacking = f"no node{where} that it can use has {' and '.join(needs.slot_resources)}, which it requests"

@@ -40,7 +40,7 @@ CONFIG_MAP, QUOTA, DEPLOYMENT, DAEMON_SET = "ConfigMap", "ResourceQuota", "Deplo
 NODE_POOL, OVERLAY = "NodePool", "NodeOverlay"
 POLICY, BINDING = "MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"
 MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS = "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"
-OPTIONAL_KINDS = (NODE_POOL, OVERLAY, POLICY, BINDING)  # Not every cluster serves them.
+OPTIONAL_KINDS = (NODE_POOL, OVERLAY, POLICY, BINDING, "DeviceClass")  # Not every cluster serves them.
 
 # Events come after the pods and the claims, which decide whose Events a dump keeps.
 SAVED_KINDS = {

@@ -15,6 +15,7 @@ from nodeagent.base.objects import Json, dig, key_of, labels_of
 from nodeagent.base.schema import Fields, typed
 from nodeagent.fleet.model import storage
 from nodeagent.fleet.model.karpenter import PAUSE_ANNOTATION
+from nodeagent.fleet.model.known_fields import unknown_fields
 from nodeagent.fleet.model.pod_status import NOT_CREATED
 from nodeagent.fleet.model.pods import read_agent_flags, read_pod
 from nodeagent.fleet.model.snapshot import read_event
@@ -89,6 +90,7 @@ class Redactor:
         return cut if finish is None or finish(cut, item) else None
 
     def _finish_pod(self, cut: Json, pod: Json) -> bool:
+        _keep_unknown_fields(cut, pod)
         kept = read_pod(cut)
         waits = kept is not None and kept.is_starting and kept.has_storage
         for condition, whole in _in_status(cut, pod, "conditions"):
@@ -118,6 +120,12 @@ class Redactor:
 def _in_status(cut: Json, whole: Json, field: str) -> Iterator[tuple[Json, Json]]:
     """Each element of a list in the status, as it was cut and whole."""
     return zip(dig(cut, "status", field) or (), dig(whole, "status", field) or (), strict=True)
+
+
+def _keep_unknown_fields(cut: Json, pod: Json) -> None:
+    """Their names stay, so that `fit` can say that it does not know them. Their values may be anything, and go."""
+    for path in unknown_fields(pod["spec"]):
+        cut["spec"][path.removeprefix("spec.")] = {}
 
 
 def _keep_creation_errors(cut: Json, pod: Json) -> None:

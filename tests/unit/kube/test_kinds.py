@@ -68,6 +68,7 @@ SAMPLES = {
     "configmap": {"data": {"rules.yaml": "rules: []"}},
     "csidriver": {"spec": {"attachRequired": False}},
     "namespace": {},
+    "deviceclass": {"spec": {"extendedResourceName": "example.com/gpu"}},
     "nodepool": node_pool_object(
         "db",
         {"consolidateAfter": "1m", "budgets": [{"nodes": "0", "reasons": ["Empty"]}]},

@@ -58,6 +58,9 @@ class ClaimOfPod:
             return self._missing() if is_said_to_be_missing or not may_be_unsaved else None
         if self._key in self._snapshot.deleted_claims:
             return self._problem(ClaimCause.DELETING, deletion_of(self._snapshot.deleted_claims[self._key]))
+        if self._snapshot.is_anothers_claim(self._pod, self._entry):
+            lack = "It has the name that the pod's ephemeral volume needs, but the pod does not own it"
+            return self._other(lack, Remedy("Rename the pod or its volume. Or delete the claim, if its data can go"))
         if not claim.volume_name:
             return self._without_a_class(claim) or self._unprovisioned(claim)
         if claim.volume_name not in self._snapshot.volumes and not may_be_unsaved:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
@@ -38,6 +39,7 @@ class Store:
         self.newest_time = 0.0  # The newest past timestamp.
         self._newest, self._now = "", datetime.fromtimestamp(time.time(), UTC).isoformat()
         self._recognized = 0
+        self._lock = threading.Lock()  # A report may fail while a thread lists, and to close under that would crash.
         # With no name, SQLite makes a file that no one else can open, and that goes with the connection.
         # The kinds are listed side by side, and threads must not share a cached statement.
         self._database = sqlite3.connect("", check_same_thread=False, cached_statements=0)
@@ -45,7 +47,8 @@ class Store:
         self._database.execute("CREATE TABLE objects (kind, namespace, key, version, text, UNIQUE (kind, key))")
 
     def close(self) -> None:
-        self._database.close()
+        with self._lock:
+            self._database.close()
 
     def read(self, path: Path, on_read: Callable[[int], None]) -> None:
         """Adds every object that the reports read. Of two copies, the newer one stays."""
@@ -120,7 +123,8 @@ class Store:
             self._database.execute(query, [json.dumps(listed)])
 
     def find(self, kind: str, key: str) -> Json | None:
-        row = self._database.execute("SELECT text FROM objects WHERE kind = ? AND key = ?", (kind, key)).fetchone()
+        with self._lock:
+            row = self._database.execute("SELECT text FROM objects WHERE kind = ? AND key = ?", (kind, key)).fetchone()
         return json.loads(row[0]) if row else None
 
     def pages(self, kind: str, namespace: str, fields: Mapping[str, str]) -> Iterator[bytes]:
@@ -129,9 +133,15 @@ class Store:
         for field, value in fields.items():
             conditions.append("coalesce(json_extract(text, ?), '') = ?")
             values += [f"$.{field}", value]
-        rows = self._database.execute(f"SELECT text FROM objects WHERE {' AND '.join(conditions)} ORDER BY key", values)
-        while page := rows.fetchmany(PAGE_SIZE):
+        query = f"SELECT text FROM objects WHERE {' AND '.join(conditions)} ORDER BY key"
+        with self._lock:
+            rows = self._database.execute(query, values)
+        while page := self._next_page(rows):
             yield f'{{"items":[{",".join(text for (text,) in page)}]}}'.encode()
+
+    def _next_page(self, rows: sqlite3.Cursor) -> list[tuple[str]]:
+        with self._lock:
+            return rows.fetchmany(PAGE_SIZE)
 
     def counts(self) -> Iterable[tuple[str, str, int]]:
         """How many objects there are of each kind in each namespace."""

@@ -6,6 +6,7 @@ import pytest
 pytest.register_assert_rewrite("tests.lab")
 
 from tests.lab import control_plane, quota  # noqa: E402
+from tests.lab.applying import applying_plane  # noqa: E402
 from tests.lab.attaching import attaching_plane  # noqa: E402
 from tests.lab.hosts import Host, short_folder  # noqa: E402
 from tests.lab.lab import Lab, plane_with_chart  # noqa: E402
@@ -15,7 +16,8 @@ from tests.lab.provisioning import binding_plane  # noqa: E402
 # The workers keep every core busy, and then a Go program's further threads only spin.
 os.environ["GOMAXPROCS"] = "1"
 
-LAB_FIXTURES = ("lab", "any_lab", "immutable_lab", "old_lab", "attaching_lab", "moving_lab", "binding_lab", "quota_lab")
+WITH_CONTROLLERS = ("attaching_lab", "moving_lab", "binding_lab", "quota_lab", "applying_lab")
+LAB_FIXTURES = ("lab", "any_lab", "immutable_lab", "old_lab", *WITH_CONTROLLERS)
 FLAVOURS = {"immutable_lab": control_plane.IMMUTABLE_WITH_POLICY, "old_lab": control_plane.OLD}
 
 
@@ -27,7 +29,7 @@ def pytest_collection_modifyitems(items):
         name = next((name for name in reversed(LAB_FIXTURES) if name in item.fixturenames), None)
         if name is None:
             return ()
-        kind = name if name in ("attaching_lab", "moving_lab", "binding_lab", "quota_lab") else "lab"
+        kind = name if name in WITH_CONTROLLERS else "lab"
         return kind, repr(given.get(name) or FLAVOURS.get(name, control_plane.MUTABLE))
 
     items.sort(key=plane_of)
@@ -74,6 +76,13 @@ def quota_lab(shared):
     with Lab(controller.lab.plane) as lab:
         lab.controller = controller.start(2)
         lab.log_folders.append(lab.controller.lab.folder)
+        yield lab
+
+
+@pytest.fixture
+def applying_lab(shared):
+    """Beside the controllers of workloads, claims and quotas, ours among them."""
+    with Lab(shared(applying_plane).lab.plane) as lab:
         yield lab
 
 

@@ -27,6 +27,8 @@ class Missing(enum.Enum):
     DEPLOYMENTS = "rollouts that will hang"
     EVENTS = "failed mounts and provisioning"
     BUDGETS = "PodDisruptionBudgets"
+    QUOTAS = "ResourceQuotas"
+    LIMIT_RANGES = "the defaults and bounds of LimitRanges"
     NODE_POOLS = "Karpenter's NodePools"
     OVERLAYS = "Karpenter's NodeOverlays"
     AUTOSCALERS = "autoscalers"

@@ -12,11 +12,20 @@ from msgspec.structs import replace
 
 from nodeagent.base.records import Record
 
-# These hold with every alias expanded.
-MAX_VALUES = 100_000
 MAX_CHARACTERS = 8 * 2**20
-MAX_DEPTH = 30
 _NULLS = ("", "~", "null", "Null", "NULL")
+
+
+class Bounds(Record):
+    """They hold with every alias expanded."""
+
+    values: int = 100_000
+    characters: int = MAX_CHARACTERS
+    depth: int = 30
+    allows_duplicate_keys: bool = False
+
+
+_USUAL_BOUNDS = Bounds()
 
 
 class TextError(ValueError):
@@ -41,9 +50,9 @@ class Located(Record):
         return self.line
 
 
-def read_documents(text: bytes) -> list[Located]:
+def read_documents(text: bytes, bounds: Bounds = _USUAL_BOUNDS) -> list[Located]:
     try:
-        return _Reader(yaml.parse(text, Loader=yaml.CBaseLoader)).documents()
+        return _Reader(yaml.parse(text, Loader=yaml.CBaseLoader), bounds).documents()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(text, error) from None
     except yaml.reader.ReaderError as error:
@@ -74,7 +83,8 @@ class _Anchored(Record):
 
 
 class _Reader:
-    def __init__(self, events: Iterator[Any]) -> None:
+    def __init__(self, events: Iterator[Any], bounds: Bounds) -> None:
+        self._bounds = bounds
         self._events = events
         self._anchors: dict[str, _Anchored] = {}
         self._values = 0
@@ -126,7 +136,7 @@ class _Reader:
         for name, item in zip(children, children, strict=False):
             if not isinstance(name.data, str):
                 raise TextError(name.line, "a field's name must be text; is there a stray colon or an unfilled {{ }}?")
-            if name.data in fields:
+            if name.data in fields and not self._bounds.allows_duplicate_keys:
                 raise TextError(name.line, f"duplicate key {name.data[:80]!r}, first on line {fields[name.data].line}")
             fields[name.data] = replace(item, line=name.line)
         if merge := fields.pop("<<", None):
@@ -140,9 +150,10 @@ class _Reader:
         self._values += values
         self._characters += characters
         self._deepest = max(self._deepest, depth)
-        if self._values > MAX_VALUES:
-            raise TextError(line, f"more than {MAX_VALUES} values once aliases are expanded")
-        if self._characters > MAX_CHARACTERS:
-            raise TextError(line, f"more than {MAX_CHARACTERS // 2**20} MiB of text once aliases are expanded")
-        if depth > MAX_DEPTH:
-            raise TextError(line, f"nested more than {MAX_DEPTH} levels deep")
+        bounds = self._bounds
+        if self._values > bounds.values:
+            raise TextError(line, f"more than {bounds.values} values once aliases are expanded")
+        if self._characters > bounds.characters:
+            raise TextError(line, f"more than {bounds.characters // 2**20} MiB of text once aliases are expanded")
+        if depth > bounds.depth:
+            raise TextError(line, f"nested more than {bounds.depth} levels deep")

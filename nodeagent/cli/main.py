@@ -15,7 +15,7 @@ COMMANDS = {
     "audit": "Looks for wrong limits and stuck pods, with nothing installed.",
     "status": "Shows each node's limit, used and free slots, with problems first.",
     "explain": "Shows how a node's limits came about, why a pod waits, or where a volume is.",
-    "fit": "Tells whether nodes can be drained or lost, or how many more pods fit.",
+    "fit": "Tells whether manifests would run, nodes can be drained or lost, or more pods fit.",
     "dump": "Prints what the reports read, for --from or a bug report.",
     "lookup": "Shows the limit of a machine type, offline.",
     "validate": "Checks override rules, signatures, refusals, or manifests that contain them.",

@@ -20,8 +20,8 @@ POSITIVE_SECONDS = click.FloatRange(min=0, max=1e7, min_open=True)
 
 _CLUSTER = "volume_limits.cluster"
 _NAMESPACE_HELP = (
-    "For status, audit and explain, the namespace to look at. Otherwise the namespace of volume-limits itself, "
-    "which by default is $POD_NAMESPACE, else volume-limits."
+    "For status, audit and explain, the namespace to look at. For fit -f, that of objects that name none. Otherwise "
+    "the namespace of volume-limits itself, which by default is $POD_NAMESPACE, else volume-limits."
 )
 
 

@@ -40,18 +40,9 @@ from nodeagent.kube.api import (
 from nodeagent.kube.errors import NoAccessError
 from nodeagent.kube.installed import why_quota_is_down
 from nodeagent.kube.lists import decoder_of
+from nodeagent.quota.native import use_of_claims, use_of_pods
 from nodeagent.quota.objects import ProjectQuota, ResourceQuota, only_warns, read_namespace, read_project
-from nodeagent.quota.projects import (
-    SizedClaim,
-    grants_for,
-    prospects,
-    read_asks,
-    read_published,
-    read_terms,
-    slots_in_use,
-    use_of_claims,
-    use_of_pods,
-)
+from nodeagent.quota.projects import grants_for, prospects, read_asks, read_published, read_terms, slots_in_use
 from nodeagent.quota.reports import ClusterQuotas, JoiningPreview, NamespaceQuotas, SlotQuotas, charges_by_pod
 from nodeagent.quota.slots import SLOT_PREFIX, PodUse, SlotCounter, read_use, short_key, slot_keys, slot_quotas_in
 
@@ -223,7 +214,7 @@ def _read_preview(api: Api, name: str, project_name: str) -> JoiningPreview:
     except ValueError as error:
         raise click.ClickException(printable(str(error))) from None
     wants, contents = terms.wants(asks), _read_contents(api, name)
-    claims = list(api.items(in_namespace(name, "persistentvolumeclaims"), decoder_of(SizedClaim)))
+    claims = list(api.items(in_namespace(name, "persistentvolumeclaims"), decoder_of(ClaimObject)))
     used = slots_in_use(wants, contents.uses, contents.storage, contents.default_class)
     used |= use_of_pods(contents.pods) | use_of_claims(claims)
     granted = grants_for(project, terms, {name: asks})[name]

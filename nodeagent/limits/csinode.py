@@ -118,6 +118,7 @@ def entries_of(csinode: Json | None) -> dict[str, DriverEntry]:
 
 class _CsiDriverSpec(Fields):
     attach_required: bool = True
+    storage_capacity: bool = False
     node_allocatable_update_period_seconds: int = 0
 
 

@@ -7,6 +7,7 @@ import msgspec
 from nodeagent.base import names
 from nodeagent.base.objects import Json
 from nodeagent.base.schema import ApiObject, Fields, Metadata, Reader, unix_time
+from nodeagent.fleet.model.constraints import Quantity
 
 
 class VersionedMetadata(Metadata):
@@ -55,15 +56,15 @@ class ScopeSelector(Fields):
 
 
 class _Hard(Fields):
-    hard: dict[str, str] = {}
+    hard: dict[str, Quantity] = {}
 
 
 class _Used(Fields):
-    used: dict[str, str] = {}
+    used: dict[str, Quantity] = {}
 
 
 class UnscopedQuota(ApiObject):
-    """As much of a ResourceQuota as the fleet's reports read, and so as much as a dump keeps."""
+    """As much of a ResourceQuota as the fleet's reports read."""
 
     spec: _Hard = _Hard()
     status: _Used = _Used()

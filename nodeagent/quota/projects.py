@@ -13,21 +13,9 @@ from nodeagent.base.names import VOLUMES_PREFIX
 from nodeagent.base.objects import Json, timestamp
 from nodeagent.base.quantities import quantity
 from nodeagent.base.records import Record
-from nodeagent.base.schema import ApiObject, Fields, reader_of
+from nodeagent.base.schema import reader_of
 from nodeagent.base.text import brief
-from nodeagent.fleet.model.constraints import (
-    CPU,
-    MEMORY,
-    Container,
-    Quantity,
-    Resources,
-    amounts_of,
-    peak_of,
-    requested_in,
-    requests_of,
-)
 from nodeagent.fleet.model.nodes import NodeObject, read_node
-from nodeagent.fleet.model.pods import PodObject
 from nodeagent.fleet.model.storage import Storage
 from nodeagent.limits.report import key_values
 from nodeagent.quota.objects import MemberStatus, NamespaceObject, ProjectQuota
@@ -39,8 +27,6 @@ ASKS = f"the annotation {names.QUOTA_ANNOTATION}"
 _SUFFIXES = {"": 1, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "M": 10**6, "G": 10**9, "T": 10**12}
 
 CONDITION = "WithinBudget"
-
-POD_KEYS = {"pods", "cpu", "memory", "requests.cpu", "requests.memory", "limits.cpu", "limits.memory"}
 
 
 def read_amounts(given: Mapping[str, object]) -> Amounts:
@@ -236,60 +222,3 @@ def slots_in_use(keys: Iterable[str], pods: Iterable[PodUse], storage: Storage, 
     quotas = [SlotQuota("", key, 0, ()) for key in keys if key.startswith(SLOT_PREFIX)]
     charges = SlotCounter(quotas, storage, default_class).charges(pods)
     return {quota.key: Decimal(len(charges[quota])) for quota in quotas}
-
-
-class _Limits(Resources):
-    """Reads a container's limits in the place of its requests, since they add up in the same way."""
-
-    requests: dict[str, Quantity] = msgspec.field(default={}, name="limits")
-
-
-class _LimitedContainer(Container):
-    resources: _Limits | None = None
-
-
-class _LimitedPodSpec(Fields):
-    init_containers: tuple[_LimitedContainer, ...] = ()
-    containers: tuple[_LimitedContainer, ...] = ()
-    resources: _Limits | None = None
-    overhead: dict[str, Quantity] = {}
-
-
-class _LimitedPod(ApiObject):
-    spec: _LimitedPodSpec = _LimitedPodSpec()
-
-
-@reader_of(_LimitedPod)
-def _read_limits(pod: _LimitedPod) -> dict[str, int]:
-    """A pod's limits. Overhead is added only where there is a limit."""
-    spec, overhead = pod.spec, amounts_of(pod.spec.overhead)
-    limits = requests_of(peak_of(spec.init_containers, spec.containers), requested_in(spec.resources), {})
-    return {resource: amount + overhead.get(resource, 0) for resource, amount in limits}
-
-
-@reader_of(PodObject)
-def _read_requests(pod: PodObject) -> dict[str, int]:
-    return dict(pod.constraints().requests)
-
-
-def use_of_pods(pods: Sequence[Json]) -> Amounts:
-    """An estimate of what the pods use. Kubernetes counts these amounts only once a quota has the key."""
-    used = {"pods": Decimal(len(pods))}
-    for side, read in (("requests", _read_requests), ("limits", _read_limits)):
-        by_pod = list(filter(None, map(read, pods)))
-        used[f"{side}.cpu"] = Decimal(sum(amounts.get(CPU, 0) for amounts in by_pod)) / 1000
-        used[f"{side}.memory"] = Decimal(sum(amounts.get(MEMORY, 0) for amounts in by_pod))
-    return used | {"cpu": used["requests.cpu"], "memory": used["requests.memory"]}
-
-
-class _ClaimSpec(Fields):
-    resources: Resources = Resources()
-
-
-class SizedClaim(ApiObject):
-    spec: _ClaimSpec = _ClaimSpec()
-
-
-def use_of_claims(claims: Sequence[SizedClaim]) -> Amounts:
-    sizes = (read_amounts(claim.spec.resources.requests).get("storage", ZERO) for claim in claims)
-    return {"persistentvolumeclaims": Decimal(len(claims)), "requests.storage": sum(sizes, ZERO)}

@@ -123,11 +123,14 @@ class PodUse(Record):
     volumes: tuple[PodVolume, ...]
 
 
+def counted_volumes(entries: Iterable[PodVolume]) -> tuple[PodVolume, ...]:
+    return tuple(entry for entry in entries if entry.inline is None or entry.inline.is_counted)
+
+
 @reader_of(ScopedPod)
 def read_use(pod: ScopedPod) -> PodUse | None:
     """What quota needs of the pod. None for a pod with no volume that may take a slot."""
-    entries = filter(None, (source.read(pod.metadata) for source in pod.spec.volumes))
-    volumes = tuple(entry for entry in entries if entry.inline is None or entry.inline.is_counted)
+    volumes = counted_volumes(filter(None, (source.read(pod.metadata) for source in pod.spec.volumes)))
     return PodUse(pod.metadata.uid, pod.metadata.name, pod.scopes(), volumes) if volumes else None
 
 

@@ -46,6 +46,10 @@ def check_kind(kind: str) -> str:
     return kind.strip().lower()
 
 
+def built_in_kinds() -> set[str]:
+    return set(_built_in())
+
+
 @functools.cache
 def _built_in() -> dict[str, OwnerKind]:
     return parse_file(BUILT_IN.read_bytes(), _OwnerFile).owners

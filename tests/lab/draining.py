@@ -11,13 +11,14 @@ from tests.lab.control_plane import BY_PREFERENCE
 from tests.lab.pod_specs import container, only_on, preferring
 from tests.lab.random_fleet import CORDON, NOT_READY, TAINT, RandomFleet
 from tests.lab.waiting import wait_for
-from tests.lab.workloads import is_judged, pod_object
+from tests.lab.workloads import claims_of, is_judged, pod_object
 
 
 def fit(lab, *flags, **options):
     done = lab.cli("fit", *flags, "-o", "json", check=False, **options)
+    assert done.stdout, done.stderr
     answer = json.loads(done.stdout)
-    assert done.returncode == (1 if answer.get("unplaced") or answer.get("cannotLose") else 0)
+    assert done.returncode == (0 if answer.get("verdict", "fits") == "fits" else 1)
     return answer
 
 
@@ -77,6 +78,17 @@ class LiveFleet(RandomFleet):
             if still_waiting == waiting:
                 return waiting
             waiting = still_waiting
+
+    def hanging(self):
+        """The keys of the moved pods that have a node, but whose claim an earlier pod has on another."""
+        holders, hanging = {}, []
+        for key, pod in self.moved.items():
+            node = self.lab.api.get(f"{chart.path_of(pod)}/{name_of(pod)}")["spec"].get("nodeName")
+            if node and any(holders.get(claim, node) != node for claim in claims_of(pod)):
+                hanging.append(key)
+            elif node:
+                holders |= dict.fromkeys(claims_of(pod), node)
+        return hanging
 
     def move_to(self, places):
         """Replaces the pods one by one, each preferring its node. Returns where the scheduler puts them."""

@@ -24,10 +24,17 @@ EXCEEDED = "exceeded quota"
 
 
 @contextlib.contextmanager
-def running_controller(replicas=2, flags=(f"--reservation-timeout={RESERVATION_TIMEOUT}", "--lease-duration=3")):
-    with plane_with_chart(MUTABLE) as plane, Lab(plane) as lab:
+def running_controller(
+    replicas=2,
+    flags=(f"--reservation-timeout={RESERVATION_TIMEOUT}", "--lease-duration=3"),
+    more_controllers=(),
+    manager_flags=(),
+    **options,
+):
+    with plane_with_chart(MUTABLE, **options) as plane, Lab(plane) as lab:
         controller = Controller(lab, {"quota": {"enabled": True}}, ["--quota", *flags])
-        plane.start_controller_manager("resourcequota", "namespace", "garbagecollector", "replicaset", "job")
+        controllers = ("resourcequota", "namespace", "garbagecollector", "replicaset", "job", *more_controllers)
+        plane.start_controller_manager(*controllers, flags=manager_flags)
         controller.start(replicas)
         # The policy is loaded once it holds back a namespace that has no quota.
         blocked = Team(lab)

@@ -9,7 +9,8 @@ from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.scheduling.needs import needs_of
 from nodeagent.kube.saved.dump import Redactor
 from nodeagent.kube.saved.kinds import SAVED_KINDS
-from nodeagent.quota.projects import amount_texts, use_of_pods
+from nodeagent.quota.native import use_of_pods
+from nodeagent.quota.projects import amount_texts
 from tests.lab.workloads import pod_object
 
 WINDOWS_BUILD = "node.kubernetes.io/windows-build"

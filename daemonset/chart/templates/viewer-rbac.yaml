@@ -13,6 +13,12 @@ rules:
 - {apiGroups: [""], resources: [resourcequotas, events], verbs: [list]}
 - {apiGroups: [""], resources: [namespaces], verbs: [get, list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+# For `fit -f`.
+- {apiGroups: [apps], resources: [statefulsets, replicasets], verbs: [list]}
+- {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list]}
+- {apiGroups: [""], resources: [limitranges], verbs: [list]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
+- {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
 - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list]}
 - {apiGroups: [karpenter.sh], resources: [nodepools, nodeoverlays], verbs: [list]}
 - {apiGroups: [volumelimits.io], resources: [projectquotas], verbs: [get, list]}

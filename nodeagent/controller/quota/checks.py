@@ -16,6 +16,7 @@ from nodeagent.controller.cache import LIVE_PODS
 from nodeagent.controller.quota.objects import QuotaObjects
 from nodeagent.kube.api import PRIORITY_CLASSES, PROJECT_QUOTAS, RESOURCE_QUOTAS, Api, ApiError, in_namespace
 from nodeagent.kube.lists import decoder_of
+from nodeagent.quota.native import POD_KEYS, use_of_pods
 from nodeagent.quota.objects import (
     NamespaceObject,
     ProjectQuota,
@@ -29,7 +30,6 @@ from nodeagent.quota.objects import (
 )
 from nodeagent.quota.projects import (
     ASKS,
-    POD_KEYS,
     ZERO,
     Amounts,
     Terms,
@@ -39,7 +39,6 @@ from nodeagent.quota.projects import (
     read_asks,
     read_terms,
     slots_in_use,
-    use_of_pods,
 )
 from nodeagent.quota.slots import SLOT_PREFIX, PodUse, misspelling_hint, priority_classes_of, short_key, slot_quotas_in
 

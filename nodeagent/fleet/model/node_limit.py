@@ -16,6 +16,7 @@ class NodeLimit(Record, gc=False):
     published: int | None  # The agent's limit, with the slots of a trial. Otherwise the CSINode count.
     learned: int | None  # The learned limit, without the slots of a trial, which the cloud may refuse.
     by_table: int | None  # The most that the machine type holds. Only for a node that no agent has measured.
+    least_by_table: int | None = None  # Likewise, what it holds once it has all its network interfaces.
 
     @property
     def volumes(self) -> int | None:
@@ -33,6 +34,14 @@ class NodeLimit(Record, gc=False):
         return msgspec.structs.replace(self, learned=None).usable
 
     @property
+    def usable_with_every_interface(self) -> float:
+        return self.usable if self.least_by_table is None else min(self.usable, self.least_by_table)
+
+    @property
+    def believed_or_infinite(self) -> float:
+        return math.inf if self.believed is None else self.believed
+
+    @property
     def is_capped_by_table(self) -> bool:
         return self.by_table is not None and (self.published is None or self.by_table < self.published)
 
@@ -43,7 +52,9 @@ def limit_of(
     """`uncounted` volumes take slots that the scheduler does not count."""
     count, decision = csinode.counts.get(driver), node.decisions.get(driver)
     if decision is None or decision.limit is None:
-        return NodeLimit(count, count, None, machine.most if machine and not node.has_report else None)
+        if machine and not node.has_report:
+            return NodeLimit(count, count, None, machine.most, machine.least)
+        return NodeLimit(count, count, None, None)
     obeys_our_key = count is None and scheduler_reads_keys and not node.is_observe_only
     believed = decision.limit if obeys_our_key else count
     return NodeLimit(believed, decision.limit, decision.learned_limit(uncounted), None)

@@ -271,11 +271,13 @@ def read_csinode(csinode: CsiNodeObject) -> CsiNode:
 class CsiDriverSpec(Record):
     needs_attach: bool
     has_update_period: bool
+    reports_capacity: bool = False  # The scheduler then minds how much space the storage has.
 
 
 @reader_of(CsiDriverObject)
 def read_csidriver(csidriver: CsiDriverObject) -> CsiDriverSpec:
-    return CsiDriverSpec(csidriver.spec.attach_required, csidriver.update_period is not None)
+    spec = csidriver.spec
+    return CsiDriverSpec(spec.attach_required, csidriver.update_period is not None, spec.storage_capacity)
 
 
 class _DeviceClassSpec(Fields):

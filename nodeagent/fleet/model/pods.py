@@ -35,15 +35,16 @@ from nodeagent.fleet.model.storage import PodVolume, PodVolumeFields
 STATEFUL_SET, REPLICA_SET, JOB = "StatefulSet.apps", "ReplicaSet.apps", "Job.batch"
 
 LIMIT_EXCEEDED = "VolumeAttachmentLimitExceeded"  # The kubelet's reason for failing a pod whose attach was refused.
-TEMPLATE_HASH, POD_NAME_LABEL = "pod-template-hash", "statefulset.kubernetes.io/pod-name"
+TEMPLATE_HASH, REVISION_HASH = "pod-template-hash", "controller-revision-hash"
+POD_NAME_LABEL, POD_INDEX_LABEL = "statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index"
 # Controllers give these another value in each pod, or in each revision.
 _PASSING_LABELS = frozenset(
     {
         TEMPLATE_HASH,
-        "controller-revision-hash",
+        REVISION_HASH,
         "pod-template-generation",
         POD_NAME_LABEL,
-        "apps.kubernetes.io/pod-index",
+        POD_INDEX_LABEL,
         "batch.kubernetes.io/job-completion-index",
     }
 )
@@ -331,7 +332,7 @@ def _kept_of(pod: PodObject) -> Pod | None:
         bound_at=unix_time(began.last_transition_time) if is_starting and scheduled.status == "True" else 0,
         deleted_at=grace_ends_at - metadata.deletion_grace_period_seconds,
         grace_ends_at=grace_ends_at,
-        revision=sys.intern(metadata.labels.get("controller-revision-hash", "")),
+        revision=sys.intern(metadata.labels.get(REVISION_HASH, "")),
         priority=spec.priority,
         may_preempt=spec.preemption_policy != "Never",
         is_pending=is_pending,

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from nodeagent.base import names
 from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields, Metadata, OwnedMetadata, reader_of
+from nodeagent.fleet.model.constraints import Resources
 from nodeagent.fleet.model.selectors import NodeSelector, Term
 from nodeagent.fleet.model.volumes import Access, InTreeSources, PersistentVolume, Volume, access_of
 from nodeagent.rules.rule import Expression
@@ -44,6 +45,9 @@ class _ClaimSpec(Fields):
     volume_name: str | None = None
     storage_class_name: str | None = None
     volume_attributes_class_name: str | None = None
+    resources: Resources = Resources()
+    data_source: Fields | None = None
+    data_source_ref: Fields | None = None
 
 
 class _Modification(Fields):

@@ -14,7 +14,7 @@ from nodeagent.fleet.model.nodes import OPENSHIFT_LABEL, CsiNode, Node, pool_of
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import NodeIndex
 from nodeagent.fleet.model.snapshot import ReportedEvent, Snapshot
-from nodeagent.fleet.model.volumes import Volume
+from nodeagent.fleet.model.volumes import Access, Volume
 from nodeagent.fleet.model.workloads import AgentDaemonSet
 from nodeagent.limits.enforcement import EnforcementStatus
 from nodeagent.limits.volume_attachment import Attachment, attachment_name
@@ -299,6 +299,16 @@ class Fleet:
         if spec := self.snapshot.csidrivers.get(driver):
             return spec.needs_attach
         return not self.snapshot.was_not_saved(Missing.CSI_DRIVERS) or driver in self._drivers_seen_attaching
+
+    def exclusive_access(self, claim_key: str) -> Access | None:
+        """ONE_NODE or ONE_POD, where Kubernetes keeps the claim's volume from any other."""
+        storage, claim = self.snapshot.storage, self.snapshot.claims.get(claim_key)
+        if claim is None:
+            return None
+        bound, volume = storage.bound_to(claim), storage.resolve(claim_key, claim)
+        access = bound.access if bound else self.snapshot.wanted_access.get(claim_key)
+        is_attached_once = access is Access.ONE_NODE and volume is not None and self.needs_attach(volume.driver)
+        return access if is_attached_once or access is Access.ONE_POD else None
 
     @functools.cached_property
     def _drivers_seen_attaching(self) -> set[str]:

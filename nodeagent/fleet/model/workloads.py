@@ -114,24 +114,23 @@ class _RollingUpdate(Fields):
 def _hundredths(amount: int | str, replicas: int) -> int:
     if isinstance(amount, int):
         return 100 * amount
-    percent = amount.removesuffix("%")
-    return int(percent) * replicas if percent.isdecimal() and len(percent) <= 10 else 0
+    number = amount.removesuffix("%")  # A manifest's numbers come as text.
+    return int(number) * (replicas if amount.endswith("%") else 100) if number.isdecimal() and len(number) <= 10 else 0
 
 
-class _Strategy(Fields):
+class Strategy(Fields):
     type: str = "RollingUpdate"
     rolling_update: _RollingUpdate = _RollingUpdate()
+
+    def keeps_an_old_pod(self, replicas: int) -> bool:
+        return self.type == "RollingUpdate" and self.rolling_update.most_unavailable(replicas) < replicas
 
 
 class _DeploymentSpec(Fields):
     replicas: int = 1
     paused: bool = False
-    strategy: _Strategy = _Strategy()
+    strategy: Strategy = Strategy()
     template: _Template = _Template()
-
-    def keeps_an_old_pod(self) -> bool:
-        is_rolling = self.strategy.type == "RollingUpdate"
-        return is_rolling and self.strategy.rolling_update.most_unavailable(self.replicas) < self.replicas
 
 
 class DeploymentObject(ApiObject):
@@ -142,7 +141,8 @@ class DeploymentObject(ApiObject):
 def read_deployment(deployment: DeploymentObject) -> Deployment | None:
     """None for a Deployment whose pods share no volume that may take a slot."""
     spec, template = deployment.spec, _template_of(deployment.metadata, deployment.spec.template.spec)
-    return Deployment(template, spec.replicas, spec.keeps_an_old_pod(), spec.paused) if template.volumes else None
+    keeps_an_old_pod = spec.strategy.keeps_an_old_pod(spec.replicas)
+    return Deployment(template, spec.replicas, keeps_an_old_pod, spec.paused) if template.volumes else None
 
 
 @reader_of(DeploymentObject)

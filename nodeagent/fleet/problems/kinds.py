@@ -87,6 +87,7 @@ class Kind(enum.StrEnum):
 
     # Quota, and the report itself
     CONTROLLER_DOWN = "ControllerDown", Severity.PROBLEM
+    QUOTA_EXCEEDED = "QuotaExceeded", Severity.PROBLEM
     QUOTA_KEY_MISSPELT = "QuotaKeyMisspelt", Severity.PROBLEM
     NOT_CHECKED = "NotChecked", Severity.PROBLEM
 

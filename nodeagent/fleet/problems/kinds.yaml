@@ -248,6 +248,13 @@ ControllerDown:
     is only a warning, unless `quota` finds a project, whose grants wait for the controller.
   do: Check that `quota.enabled` is set, and read the log of the Deployment `volume-limits-controller`.
   page: troubleshooting.md#the-controller-is-down
+QuotaExceeded:
+  summary: a quota would refuse pods or claims
+  means: >-
+    Only `fit -f` reports it. A manifest asks for more slots, claims, storage or other resources than a ResourceQuota
+    has left. For a slot quota in the mode warn, this is only a warning.
+  do: Ask for less, or raise the quota to the amount in the message.
+  page: manifests.md#what-is-judged
 QuotaKeyMisspelt:
   summary: a quota key limits nothing
   means: "`quota` has found a ResourceQuota's key that was meant for slots, and that limits nothing."

@@ -104,8 +104,10 @@ def audit_of(fleet: Fleet, selection: Selection, plane: ControlPlane, rules_name
         *(problem for autoscaler in autoscalers for problem in autoscaler.problems),
         *cluster_autoscaler_problems(fleet, autoscalers),
     ]
-    problems, ignored = selection.findings(fleet, found)
-    of_every_namespace, _ = replace(selection, namespace=None).findings(fleet, found)  # One chart serves them all.
+    problems, ignored = selection.findings(fleet.snapshot, found)
+    of_every_namespace, _ = replace(selection, namespace=None).findings(
+        fleet.snapshot, found
+    )  # One chart serves them all.
     nodes = [usage for name, usage in fleet.nodes.items() if selection.has(name)]
     comparisons = [comparison for comparison in compare(fleet, nodes) if selection.has(None, comparison.driver)]
     startup_taints = (found.startup_taint for found in autoscalers if found.startup_taint != names.STARTUP_TAINT)

@@ -1,82 +1,24 @@
-"""What `fit` shows: whether nodes can be drained or lost, and how many more pods a fleet holds."""
+"""What `fit --drain` and `fit --each` show: whether nodes can be drained or lost."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from nodeagent.base.gaps import OF_SAVED_FILES, Missing
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.base.text import plural, some_of
-from nodeagent.fleet.model.constraints import POD_COUNT
 from nodeagent.fleet.model.pods import Pod
-from nodeagent.fleet.model.selectors import Toleration
 from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.reports.parts import grouping, waiting_for
 from nodeagent.fleet.scheduling.growth import Growth, Template, ZoneNeed
-from nodeagent.fleet.scheduling.needs import Needs, PodInfo, SelectorIndex
-from nodeagent.fleet.scheduling.packing import Packing
-from nodeagent.fleet.scheduling.placement import (
-    NAMESPACE_LABELS,
-    PREEMPTION,
-    Placement,
-    beyond_the_model,
-    draining,
-    outranks_a_neighbour,
-)
-from nodeagent.fleet.scheduling.shortage import Shortage, Shortages
+from nodeagent.fleet.scheduling.needs import PodInfo, SelectorIndex
+from nodeagent.fleet.scheduling.outcome import FitVerdict, Judge, NotJudged, Outcome, joined, worst_of
+from nodeagent.fleet.scheduling.placement import Move, Placement, draining, moving
 
 NO_AUTOSCALER = "Nodes that an autoscaler would add are not counted."
-
-NO_REQUESTS = "These pods request no CPU or memory, and have no affinity."
-AT_POD_LIMIT = "at their limit of pods by then"
-
-
-class Unplaced(Record):
-    with_volumes: Sequence[str]  # As namespace/name.
-    others: Sequence[str]
-    shortages: Mapping[str, Shortage]  # By pod, with volumes or without.
-
-    def document(self) -> Json:
-        return {
-            "unplaced": list(self.with_volumes),
-            "otherUnplaced": list(self.others),
-            "reasons": {key: self.shortages[key].text for key in self.with_volumes},
-            "otherReasons": {key: self.shortages[key].text for key in self.others},
-            "decidedBy": {key: list(shortage.decided_by) for key, shortage in self.shortages.items()},
-        }
-
-
-class NotJudged(Record):
-    what: str
-    pods: tuple[str, ...] = ()  # Empty where it is of no pod in particular.
-
-
-def _not_read(fleet: Fleet) -> list[NotJudged]:
-    return [NotJudged(str(gap)) for gap in fleet.snapshot.gaps_in(Missing.BUDGETS, *OF_SAVED_FILES)]
-
-
-def unplaced_of(placement: Placement, packing: Packing) -> Unplaced:
-    left = packing.left
-    with placement.with_added(packing.places if left else {}):
-        shortages = Shortages(placement)
-        by_key = {replacement.pod.key: shortages.of_refused(replacement) for replacement in left}
-    with_volumes = [replacement.pod.key for replacement in left if replacement.has_volumes]
-    return Unplaced(with_volumes, [replacement.pod.key for replacement in left if not replacement.has_volumes], by_key)
-
-
-def not_judged_of(placement: Placement, replacements: Iterable[PodInfo], unplaced: Unplaced) -> list[NotJudged]:
-    pods: dict[str, list[str]] = defaultdict(list, {NAMESPACE_LABELS: []} if placement.lacks_namespace_labels else {})
-    for replacement in replacements:
-        for what in beyond_the_model(placement, replacement):
-            pods[what].append(replacement.pod.key)
-        if replacement.pod.key in unplaced.shortages and outranks_a_neighbour(placement, replacement):
-            pods[PREEMPTION].append(replacement.pod.key)
-    return [NotJudged(what, tuple(keys)) for what, keys in sorted(pods.items())]
 
 
 class BudgetInTheWay(Record):
@@ -133,76 +75,70 @@ class NewNodes(Record):
         return {"nodesNeeded": self.total, "like": self.like, "zones": to_builtins(self.zones), "limits": self.limits}
 
 
-class Drain(Record):
-    nodes: Sequence[str]
-    pods: int  # With volumes, that a drain would move.
+def with_new_nodes(template: Template, move: Move) -> tuple[Fleet, NewNodes]:
+    """The fleet with as many nodes more as the move needs."""
+    needs = Growth(template, move).needs()
+    grown = template.fleet_with({need.zone: need.nodes for need in needs})
+    return grown, NewNodes(template.like.node.name, sorted(needs), template.limits)
+
+
+class Plan(Record):
+    """What would become of a move."""
+
+    nodes: Sequence[str]  # That are drained.
+    pods: int  # With volumes, that need a node.
     other_pods: int
-    unplaced: Unplaced
-    is_best_case: bool  # The scheduler, taking the pods in another order, may leave more waiting.
+    outcome: Outcome
     waiting: int  # Other pods, which have no node and may take the same slots.
     budgets: Sequence[BudgetInTheWay]
-    not_judged: Sequence[NotJudged]
     by: str | None
     groups: Mapping[str, tuple[int, int]]  # The pods of each, and the unplaced ones.
     new_nodes: NewNodes | None = None  # All the rest is as with these added.
 
+    @property
+    def verdict(self) -> FitVerdict:
+        return self.outcome.verdict
+
     def document(self) -> Json:
         return {
+            "verdict": self.verdict.value,
             **(self.new_nodes.document() if self.new_nodes else {}),
-            **self.unplaced.document(),
+            **self.outcome.unplaced.document(),
             "nodes": list(self.nodes),
             "pods": self.pods,
             "otherPods": self.other_pods,
             "waiting": self.waiting,
-            "bestCase": self.is_best_case,
+            "bestCase": self.outcome.is_best_case,
             "disruptionBudgets": to_builtins(self.budgets),
-            "notJudged": to_builtins(self.not_judged),
+            "notJudged": to_builtins(self.outcome.not_judged),
             "groups": [{"group": group, "pods": pods, "unplaced": left} for group, (pods, left) in self.groups.items()],
             "note": NO_AUTOSCALER,
         }
 
 
-def plan_drain(
-    fleet: Fleet,
-    drained: Collection[str],
-    closed: Collection[str] = (),
-    by: str | None = None,
-) -> Drain:
-    """Moves the drained nodes' pods on paper. `closed` nodes keep their pods, and take no more."""
-    placement = Placement(fleet)
-    with draining(placement, drained, closed) as replacements:
-        packing = Packing(placement, replacements)
-        is_best_case, unplaced = packing.may_order_matter(), unplaced_of(placement, packing)
-        not_judged = not_judged_of(placement, replacements, unplaced)
-    pods = [replacement.pod for replacement in replacements if replacement.has_volumes]
-    moving = {replacement.pod.key for replacement in replacements}
-    evicted = (pod for name in sorted(drained) for pod in fleet.pods_by_node[name] if pod.key in moving)
-    return Drain(
-        nodes=sorted(drained),
+def plan_drain(fleet: Fleet, move: Move, by: str | None = None, template: Template | None = None) -> Plan:
+    """Moves the drained nodes' pods on paper. With a template, as many nodes are added first as they need."""
+    fleet, new_nodes = with_new_nodes(template, move) if template else (fleet, None)
+    placement = Placement(fleet, shares_claims=True)
+    judge = Judge(placement)
+    with moving(placement, move) as pods:
+        return replace(plan_of(fleet, move, pods, judge.outcome(pods), by), new_nodes=new_nodes)
+
+
+def plan_of(fleet: Fleet, move: Move, needy: Sequence[PodInfo], outcome: Outcome, by: str | None = None) -> Plan:
+    pods = [pod_info.pod for pod_info in needy if pod_info.has_volumes]
+    keys, unplaced = {pod_info.pod.key for pod_info in needy}, outcome.unplaced.shortages
+    evicted = (pod for name in sorted(move.drained) for pod in fleet.pods_by_node[name] if pod.key in keys)
+    return Plan(
+        nodes=sorted(move.drained),
         pods=len(pods),
-        other_pods=len(replacements) - len(pods),
-        unplaced=unplaced,
-        is_best_case=is_best_case,
-        waiting=waiting_for(
-            fleet, {driver for replacement in replacements for driver in replacement.needs.drivers}, drained
-        ),
-        budgets=budgets_in_the_way(fleet.snapshot, evicted, unplaced.shortages),
-        not_judged=[*not_judged, *_not_read(fleet)],
+        other_pods=len(needy) - len(pods),
+        outcome=outcome,
+        waiting=waiting_for(fleet, {driver for pod_info in needy for driver in pod_info.needs.drivers}, move.drained),
+        budgets=budgets_in_the_way(fleet.snapshot, evicted, unplaced),
         by=by,
-        groups=_drain_by(fleet, pods, unplaced.shortages, by) if by else {},
+        groups=_drain_by(fleet, pods, unplaced, by) if by else {},
     )
-
-
-def plan_drain_with_new_nodes(
-    template: Template,
-    drained: Collection[str],
-    closed: Collection[str] = (),
-    by: str | None = None,
-) -> Drain:
-    needs = Growth(template, drained, closed).needs()
-    grown = template.fleet_with({need.zone: need.nodes for need in needs})
-    new_nodes = NewNodes(template.like.node.name, sorted(needs), template.limits)
-    return replace(plan_drain(grown, drained, closed, by), new_nodes=new_nodes)
 
 
 def _drain_by(fleet: Fleet, pods: Iterable[Pod], unplaced: Container[str], by: str) -> dict[str, tuple[int, int]]:
@@ -217,25 +153,32 @@ def _drain_by(fleet: Fleet, pods: Iterable[Pod], unplaced: Container[str], by: s
 class Losses(Record):
     each: str  # "node" or "zone".
     tried: int
-    unplaced: Mapping[str, Unplaced]  # By node or zone, where its loss leaves a pod waiting.
+    outcomes: Mapping[str, Outcome]  # By node or zone, where its loss is not known to fit.
     not_judged: Sequence[NotJudged]
 
     @property
-    def cannot_lose(self) -> list[str]:
-        return [name for name, unplaced in self.unplaced.items() if unplaced.with_volumes]
+    def verdict(self) -> FitVerdict:
+        verdicts = [outcome.verdict for outcome in self.outcomes.values()]
+        return worst_of([Outcome(not_judged=self.not_judged).verdict, *verdicts])
 
     @property
-    def is_best_case(self) -> bool:
-        """To tell for each drain whether the scheduler's order matters would take too long."""
-        return len(self.cannot_lose) < self.tried
+    def cannot_lose(self) -> list[str]:
+        return [name for name, outcome in self.outcomes.items() if outcome.unplaced.with_volumes]
+
+    @property
+    def uncertain(self) -> list[str]:
+        return [name for name, outcome in self.outcomes.items() if outcome.verdict is FitVerdict.MAY_FIT]
 
     def document(self) -> Json:
+        short = {name: outcome for name, outcome in self.outcomes.items() if outcome.unplaced.shortages}
         return {
+            "verdict": self.verdict.value,
             "cannotLose": self.cannot_lose,
+            "uncertain": self.uncertain,
             "each": self.each,
             "tried": self.tried,
-            "bestCase": self.is_best_case,
-            "losses": [{"name": name, **unplaced.document()} for name, unplaced in self.unplaced.items()],
+            "bestCase": any(outcome.is_best_case for outcome in self.outcomes.values()),
+            "losses": [{"name": name, **outcome.unplaced.document()} for name, outcome in short.items()],
             "notJudged": to_builtins(self.not_judged),
             "note": NO_AUTOSCALER,
         }
@@ -247,84 +190,14 @@ def try_each(fleet: Fleet, each: str, nodes: Collection[str]) -> Losses:
     for name in sorted(nodes):
         if group := name if each == "node" else fleet.snapshot.nodes[name].zone:
             groups[group].append(name)
-    placement, losses = Placement(fleet), {}
-    not_judged: defaultdict[str, list[str]] = defaultdict(list)
+    placement, outcomes = Placement(fleet, shares_claims=True), {}
+    judge, not_judged = Judge(placement), list[NotJudged]()
     for group in sorted(groups):
         with draining(placement, groups[group]) as replacements:
-            unplaced = unplaced_of(placement, Packing(placement, replacements))
-            for item in not_judged_of(placement, replacements, unplaced):
-                not_judged[item.what] += item.pods
-        if unplaced.shortages:
-            losses[group] = unplaced
-    items = [NotJudged(what, tuple(pods)) for what, pods in sorted(not_judged.items())] + _not_read(fleet)
+            outcome = judge.outcome(replacements)
+        not_judged += outcome.not_judged
+        if outcome.verdict is not FitVerdict.FITS:
+            outcomes[group] = outcome
     if zoneless := sorted(set(nodes).difference(*groups.values())):
-        items.append(NotJudged(f"the loss of {some_of(zoneless)}, because the zone label is missing"))
-    return Losses(each, len(groups), losses, items)
-
-
-class Room(Record):
-    driver: str
-    volumes: int  # How many each new pod has.
-    by_node: Mapping[str, float]  # Pods; infinite where the driver has no limit.
-    out_of_reach: Mapping[str, float]  # The pods that other nodes would hold, by what keeps them off.
-    waiting: int  # Pods that have no node, and may take the same slots.
-    by: str | None
-    groups: Mapping[str, float]
-
-    @property
-    def total(self) -> float:
-        return sum(self.by_node.values())
-
-    def document(self) -> Json:
-        return {
-            "room": _finite(self.total),
-            "driver": self.driver,
-            "volumes": self.volumes,
-            "waiting": self.waiting,
-            "outOfReach": {obstacle: _finite(pods) for obstacle, pods in self.out_of_reach.items()},
-            "groups": [{"group": group, "room": _finite(pods)} for group, pods in self.groups.items()],
-            "note": NO_REQUESTS,
-        }
-
-
-def _finite(pods: float) -> float | None:
-    return None if pods == math.inf else pods
-
-
-def room_for(
-    fleet: Fleet,
-    nodes: Iterable[str],
-    driver: str,
-    volumes: int,
-    tolerations: tuple[Toleration, ...] = (),
-    by: str | None = None,
-) -> Room:
-    """The room for new pods with that many new volumes and those tolerations."""
-    running = [fleet.nodes[name] for name in nodes if driver in fleet.nodes[name].csinode.counts]
-    needs = Needs(
-        tolerations=tolerations,
-        is_windows=all(usage.node.is_windows for usage in running),
-    )
-    by_node = {}
-    out_of_reach: dict[str, float] = defaultdict(int)
-    for usage in running:
-        free = usage.usable(driver)
-        pods = free if free == math.inf else free // volumes
-        obstacle, most = needs.obstacle_on(usage.node), math.inf
-        if obstacle:
-            most = 0
-        elif pods != math.inf:
-            most = max(0, fleet.unrequested(usage.node.name).get(POD_COUNT, math.inf))
-        by_node[usage.node.name] = min(pods, most)
-        if pods > most:
-            out_of_reach[obstacle or AT_POD_LIMIT] += pods - most
-    groups = _room_by(fleet, by_node, by) if by else {}
-    return Room(driver, volumes, by_node, dict(sorted(out_of_reach.items())), waiting_for(fleet, [driver]), by, groups)
-
-
-def _room_by(fleet: Fleet, by_node: Mapping[str, float], by: str) -> dict[str, float]:
-    groups: dict[str, float] = defaultdict(int)
-    group_of = grouping(fleet, by)
-    for name, pods in by_node.items():
-        groups[group_of(fleet.snapshot.nodes[name])] += pods
-    return dict(sorted(groups.items()))
+        not_judged.append(NotJudged(f"the loss of {some_of(zoneless)}, because the zone label is missing"))
+    return Losses(each, len(groups), outcomes, joined(not_judged))

@@ -29,7 +29,7 @@ def needs_other_pods(fleet: Fleet, selection: Selection, nodes_read: Set[str]) -
     machines = (usage.machine for name, usage in fleet.nodes.items() if selection.has(name))
     if any(machine and machine.by_disk_type for machine in machines):  # The disk types of the whole pool count.
         return True
-    counted, ignored = selection.findings(fleet, find_problems(fleet, is_shown=selection.has))
+    counted, ignored = selection.findings(fleet.snapshot, find_problems(fleet, is_shown=selection.has))
     return any(map(_depends_on_other_pods, [*counted, *ignored]))
 
 

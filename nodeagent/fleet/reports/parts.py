@@ -6,6 +6,7 @@ from nodeagent.base import names
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.fleet.model.nodes import Node
+from nodeagent.fleet.model.snapshot import Snapshot
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.ignoring import Ignore, is_ignored
 from nodeagent.fleet.problems.kinds import Kind
@@ -26,13 +27,13 @@ class Selection(Record):
     def has(self, node: str | None, driver: str | None = None) -> bool:
         return self._is_chosen(node, driver) and self._is_used_by_namespace(node)
 
-    def findings(self, fleet: Fleet, found: Iterable[Problem]) -> tuple[list[Problem], list[Problem]]:
+    def findings(self, snapshot: Snapshot, found: Iterable[Problem]) -> tuple[list[Problem], list[Problem]]:
         """Returns the selected findings that count, and those that are ignored."""
         counted: list[Problem] = []
         ignored: list[Problem] = []
         for problem in found:
             if self._is_chosen(problem.node, problem.driver) and self._bears_on_namespace(problem):
-                is_accepted = is_ignored(fleet.snapshot, problem.kind, problem.subject, self.ignores)
+                is_accepted = is_ignored(snapshot, problem.kind, problem.subject, self.ignores)
                 (ignored if is_accepted else counted).append(problem)
         return counted, ignored
 

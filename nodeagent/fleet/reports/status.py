@@ -107,7 +107,7 @@ def status_of(
     fleet: Fleet, selection: Selection, by: str | None = None, tolerations: tuple[Toleration, ...] = ()
 ) -> Status:
     """The problems, rows and totals that `status` shows. `by` is `namespace`, `zone`, `pool`, or any label."""
-    problems, ignored = selection.findings(fleet, find_problems(fleet, is_shown=selection.has))
+    problems, ignored = selection.findings(fleet.snapshot, find_problems(fleet, is_shown=selection.has))
     troubled = {problem.node for problem in problems if not problem.is_warning}
     nodes = [usage for name, usage in fleet.nodes.items() if selection.has(name)]
     rows = [row for usage in nodes for row in rows_of(fleet, usage, tolerations) if selection.has(None, row.driver)]

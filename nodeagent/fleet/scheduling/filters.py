@@ -1,19 +1,29 @@
-"""The scheduler's filters that depend on other pods: requests, host ports, pod affinity, spread and slots."""
+"""The scheduler's filters that depend on other pods: requests, host ports, pod affinity, spread, claims and slots."""
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Protocol
 
 from nodeagent.base.records import Record
-from nodeagent.fleet.model.constraints import ANY_ADDRESS, POD_COUNT, HostPort
+from nodeagent.fleet.model.constraints import ANY_ADDRESS, POD_COUNT, HostPort, Spread
+from nodeagent.fleet.model.node_limit import NodeLimit
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.selectors import PodSelector
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
-from nodeagent.fleet.model.volumes import Volume
+from nodeagent.fleet.model.volumes import Access, Volume
 from nodeagent.fleet.model.waste import lost_on
 from nodeagent.fleet.scheduling.needs import Eligibility, PodInfo
-from nodeagent.fleet.scheduling.node_sets import Capacity, Census, NodeOrder, NodeSet, positions_in
+from nodeagent.fleet.scheduling.node_sets import (
+    Capacity,
+    Census,
+    DomainCounts,
+    Domains,
+    NodeOrder,
+    NodeSet,
+    positions_in,
+    set_of,
+)
 
 
 class Reason(Record):
@@ -91,16 +101,20 @@ class PodAffinityFilter:
     def filter_results(self, pod_info: PodInfo) -> Iterator[FilterResult]:
         constraints = pod_info.pod.constraints
         for term in constraints.anti_affinity:
-            yield ANTI_AFFINITY, ~self._selected[term.pods].near(term.topology_key)
+            yield ANTI_AFFINITY, ~self.near(term.pods, term.topology_key)
         for selector in pod_info.selected_by:
             for topology_key, census in self._averse.get(selector, {}).items():
                 yield ANTI_AFFINITY, ~census.near(topology_key)
         if constraints.affinity:
             yield from self._affinity_results(pod_info)
 
+    def near(self, pods: PodSelector, topology_key: str) -> NodeSet:
+        """The nodes that share a domain with one of the pods."""
+        return self._selected[pods].near(topology_key)
+
     def _affinity_results(self, pod_info: PodInfo) -> Iterator[FilterResult]:
         terms = pod_info.pod.constraints.affinity
-        near = [self._selected[term.pods].near(term.topology_key) for term in terms]
+        near = [self.near(term.pods, term.topology_key) for term in terms]
         # The first of the pods that want to be with each other may go to any domain.
         if not any(near) and terms[0].pods in pod_info.selected_by:
             near = [self._nodes.domains(term.topology_key).labelled for term in terms]
@@ -119,6 +133,27 @@ class PodAffinityFilter:
 SPREAD = Reason("topologySpread", "would break its topology spread")
 
 
+class Skew(Record):
+    """How the pods stand that one spread constraint of one pod counts."""
+
+    counts: DomainCounts
+    all_domains: Domains
+    labelled: NodeSet  # The nodes with the topology keys of all the pod's constraints.
+    lead: int  # By how many pods a domain may be ahead of the emptiest, and still take this one.
+    least: int
+    lacks_domains: bool  # With fewer than minDomains, the emptiest is taken to have no pods.
+
+    @property
+    def open_nodes(self) -> NodeSet:
+        return self.labelled & ~self.counts.above(self.least + self.lead)
+
+    def domains(self) -> Iterator[tuple[str, NodeSet, int]]:
+        """Each domain that counts, with its nodes and its number of pods."""
+        for domain, nodes in self.all_domains.nodes.items():
+            if nodes & self.counts.among:
+                yield domain, nodes, self.counts.pods.get(domain, 0)
+
+
 class SpreadFilter:
     """Topology spread with DoNotSchedule: no domain may get more than maxSkew pods ahead of the emptiest.
 
@@ -132,19 +167,25 @@ class SpreadFilter:
         self._count_domains = functools.lru_cache(maxsize=256)(self._domains_among)
 
     def filter_results(self, pod_info: PodInfo) -> Iterator[FilterResult]:
+        for spread in pod_info.pod.constraints.spread:
+            yield SPREAD, self.skew_of(pod_info, spread).open_nodes
+
+    def skew_of(self, pod_info: PodInfo, spread: Spread) -> Skew:
         constraints, labelled = pod_info.pod.constraints, self._nodes.every
-        for spread in constraints.spread:
-            labelled &= self._nodes.domains(spread.topology_key).labelled
-        for spread in constraints.spread:
-            among = labelled
-            if spread.honours_affinity:  # The topology of its volumes plays no part in that.
-                among &= self._eligibility.selected(constraints.selectors)
-            if spread.honours_taints:
-                among &= self._eligibility.tolerated(constraints.tolerations)
-            counts = self._selected[spread.pods].by_domain(spread.topology_key, among)
-            least = counts.least(max(self._count_domains(spread.topology_key, among), spread.min_domains))
-            itself = 1 if spread.pods in pod_info.selected_by else 0
-            yield SPREAD, labelled & ~counts.above(least + spread.max_skew - itself)
+        for each in constraints.spread:
+            labelled &= self._nodes.domains(each.topology_key).labelled
+        among = labelled
+        if spread.honours_affinity:  # The topology of its volumes plays no part in that.
+            among &= self._eligibility.selected(constraints.selectors)
+        if spread.honours_taints:
+            among &= self._eligibility.tolerated(constraints.tolerations)
+        counts = self._selected[spread.pods].by_domain(spread.topology_key, among)
+        domains = self._count_domains(spread.topology_key, among)
+        lead = spread.max_skew - (1 if spread.pods in pod_info.selected_by else 0)
+        least = counts.least(max(domains, spread.min_domains))
+        return Skew(
+            counts, self._nodes.domains(spread.topology_key), labelled, lead, least, domains < spread.min_domains
+        )
 
     def _domains_among(self, topology_key: str, among: NodeSet) -> int:
         return sum(1 for nodes in self._nodes.domains(topology_key).nodes.values() if nodes & among)
@@ -156,12 +197,36 @@ class SpreadFilter:
                     census.count(position, change)
 
 
+SHARED_CLAIM = Reason("sharedClaim", "is ruled out by another pod that has its claim")
+
+
+class SharedClaimsFilter:
+    """A claim that is for one node takes a pod only beside its other pods, and a claim that is for one pod nowhere."""
+
+    def __init__(self, claims: Mapping[str, Access]) -> None:
+        self.shared = claims  # Those that several pods have.
+        self._users = {claim: Counter[int]() for claim in claims}  # By position.
+
+    def holders(self, claim: str) -> NodeSet:
+        return set_of(+self._users[claim])
+
+    def filter_results(self, pod_info: PodInfo) -> Iterator[FilterResult]:
+        for claim in pod_info.shared_claims:
+            if holders := self.holders(claim):
+                yield SHARED_CLAIM, 0 if self.shared[claim] is Access.ONE_POD else holders
+
+    def count(self, pod: Pod, selected_by: tuple[PodSelector, ...], position: int, change: int) -> None:
+        for entry in pod.volumes:
+            if entry.claim in self.shared and not pod.is_terminating:
+                self._users[entry.claim][position] += change
+
+
 class SlotsFilter:
     """The free slots, as pods are added on paper. A pod that leaves gives none back, since a detach takes time."""
 
-    def __init__(self, nodes: NodeOrder, counts_trials: bool) -> None:
+    def __init__(self, nodes: NodeOrder, slots_in: Callable[[NodeLimit], float]) -> None:
         self._nodes = nodes
-        self._counts_trials = counts_trials
+        self._slots_in = slots_in
         self._added: defaultdict[Volume, dict[int, int]] = defaultdict(dict)  # By position, the pods that use each.
         self._taken: Counter[tuple[int, str]] = Counter()  # By position and CSI driver.
         self.capacity = functools.cache(self._capacity)
@@ -228,8 +293,7 @@ class SlotsFilter:
                 self._taken[position, volume.driver] += change
 
     def _limit_of(self, usage: NodeUsage, driver: str) -> float:
-        limit = usage.limit(driver)
-        return limit.usable_with_trial if self._counts_trials else limit.usable
+        return self._slots_in(usage.limit(driver))
 
     def _capacity(self, driver: str) -> Capacity:
         return Capacity([self._limit_of(usage, driver) - usage.used(driver) for usage in self._nodes.usages])

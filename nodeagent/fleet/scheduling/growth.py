@@ -1,11 +1,11 @@
-"""New nodes, made on paper after one that exists, and how many of them a drain needs in each zone."""
+"""New nodes, made on paper after one that exists, and how many of them some pods need in each zone."""
 
 import functools
 import gc
 import itertools
 import math
 from collections import Counter, deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -14,10 +14,10 @@ from nodeagent.base.records import Record
 from nodeagent.fleet.model.nodes import CsiNode, Node
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
-from nodeagent.fleet.scheduling.order import Rank, loss_of
+from nodeagent.fleet.scheduling.classes import Rank, loss_of
+from nodeagent.fleet.scheduling.outcome import unplaced_of
 from nodeagent.fleet.scheduling.packing import Packing
-from nodeagent.fleet.scheduling.placement import Placement, draining
-from nodeagent.fleet.scheduling.shortage import Shortages
+from nodeagent.fleet.scheduling.placement import Move, Placement, moving
 
 _NEW = "~new"  # No node can have such a name, and it sorts last, so that new nodes are the last to be filled.
 # Taints that tell of one node's state, or of its going.
@@ -116,12 +116,12 @@ class _Trial(Record):
 class Growth:
     """Each trial drains a fleet that has just so many new nodes, since even an empty one is a domain for spread."""
 
-    def __init__(self, template: Template, drained: Collection[str], closed: Collection[str]) -> None:
+    def __init__(self, template: Template, move: Move) -> None:
         self._template = template
-        self._drained = drained
-        self._closed = closed
+        self._move = move
+        self._can_place_all = False  # Whether some trial has.
         nodes, own_zone = template.fleet.snapshot.nodes, template.like.node.zone or ""
-        self._drained_zones = {nodes[name].zone or "" for name in drained}
+        self._drained_zones = {nodes[name].zone or "" for name in move.drained} or {own_zone}
         zones = {own_zone, *(node.zone for node in nodes.values() if node.zone)}
         # A pod that may go to any zone gets a node in the first.
         self._zones = sorted(zones, key=lambda zone: (zone not in self._drained_zones, zone != own_zone, zone))
@@ -143,20 +143,23 @@ class Growth:
 
     def _enough(self) -> _Counts:
         """A node in a zone that the pods cannot use may hold their spread back, so not every trial has all zones."""
-        best = (0,) * len(self._zones)
+        tried: list[_Counts] = []
         offers = deque([tuple(zone in self._drained_zones for zone in self._zones), (True,) * len(self._zones)])
-        while offers and self._loss(best):
+        while offers:
             offer = offers.popleft()
             plenty = self._plenty_in(offer)
             used = self._trial(plenty).used
-            best = min(best, used, plenty, key=self._loss)
+            for counts in (used, (0,) * len(self._zones), plenty):
+                if not self._loss(counts):
+                    return counts
+                tried.append(counts)
             if any(used) and (in_use := tuple(map(bool, used))) != offer:
                 offers.append(in_use)
-        return best
+        return min(tried, key=lambda counts: (self._loss(counts), sum(counts)))
 
     def _plenty_in(self, zones: tuple[bool, ...]) -> _Counts:
         """So many nodes in each of those zones that some stay empty, or that no pod waits."""
-        nodes = len(self._drained)
+        nodes = len(self._move.drained) + len(self._move.arriving) or 1
         while True:
             plenty = tuple(nodes if is_offered else 0 for is_offered in zones)
             if not self._loss(plenty) or max(self._trial(plenty).used) < nodes:
@@ -182,15 +185,18 @@ class Growth:
     def _drain_with(self, counts: _Counts) -> _Trial:
         gc.collect()  # The commands switch the collector off, and each trial leaves a whole fleet behind.
         fleet = self._template.fleet_with(dict(zip(self._zones, counts, strict=True)))
-        placement = Placement(fleet)
-        with draining(placement, self._drained, self._closed) as replacements:
-            packing = Packing(placement, replacements)
-            with placement.with_added(packing.places):
-                shortages = map(Shortages(placement).of_refused, packing.left)
-                decided_by = Counter(name for shortage in shortages for name in shortage.decided_by)
-        nodes = (placement.nodes.usages[position].node for position in set(packing.places.values()))
+        placement = Placement(fleet, self._move.arriving, shares_claims=True)
+        with moving(placement, self._move) as pods:
+            packing = Packing(placement, pods)
+            # Once all can be placed, it does not matter how many would wait with too few nodes.
+            is_hopeless = self._can_place_all and packing.falls_short(packing.left_by(packing.first_fit))
+            places = packing.first_fit if is_hopeless else packing.places
+            shortages = unplaced_of(placement, packing, places).shortages
+        self._can_place_all |= not shortages
+        decided_by = Counter(name for shortage in shortages.values() for name in shortage.decided_by)
+        nodes = (placement.nodes.usages[position].node for position in set(places.values()))
         used = Counter(node.zone or "" for node in nodes if is_new(node))
-        return _Trial(loss_of(packing.left), tuple(used[zone] for zone in self._zones), decided_by)
+        return _Trial(loss_of(packing.left_by(places)), tuple(used[zone] for zone in self._zones), decided_by)
 
 
 def _changed(counts: _Counts, index: int, change: int) -> _Counts:

@@ -106,6 +106,7 @@ class PodInfo(Record, eq=False):
     volumes: frozenset[Volume]  # The volumes that take a slot.
     demand: Demand
     selected_by: tuple[PodSelector, ...]  # The affinity and spread selectors, of any pod, that match it.
+    shared_claims: tuple[str, ...] = ()  # Those for one node or one pod, which another pod has too.
 
 
 def demand_of(volumes: Iterable[Volume]) -> Demand:
@@ -140,6 +141,9 @@ class Eligibility:
         for selector in selectors:
             nodes &= self._selected_by(selector)
         return nodes
+
+    def is_running(self, driver: str) -> bool:
+        return driver in self._by_driver
 
     def running(self, drivers: Iterable[str]) -> NodeSet:
         """The nodes that run the CSI drivers, leaving aside a driver that no node runs.

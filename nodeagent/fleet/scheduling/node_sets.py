@@ -18,6 +18,10 @@ def set_of(positions: Iterable[int]) -> NodeSet:
     return sum(1 << position for position in positions)
 
 
+def union_of(sets: Iterable[NodeSet]) -> NodeSet:
+    return functools.reduce(int.__or__, sets, 0)
+
+
 def first_in(nodes: NodeSet) -> int:
     return (nodes & -nodes).bit_length() - 1
 
@@ -39,6 +43,12 @@ class Domains(Record):
     nodes: dict[str, NodeSet]
     labelled: NodeSet
     largest: int  # The most nodes in one domain.
+
+    def around(self, nodes: NodeSet) -> NodeSet:
+        """The nodes that share a domain with one of those."""
+        if self.largest <= 1:
+            return nodes & self.labelled
+        return sum(members for members in self.nodes.values() if members & nodes)
 
 
 class NodeOrder:
@@ -117,16 +127,16 @@ class DomainCounts:
     def __init__(self, domains: Domains, among: NodeSet) -> None:
         self.among = among
         self._domains = domains
-        self._pods: dict[str, int] = {}  # Only of the domains that have any.
+        self.pods: dict[str, int] = {}  # Only of the domains that have any.
         self._nodes_by_count: dict[int, NodeSet] = {}  # Likewise only for counts above 0.
 
     def count(self, position: int, change: int) -> None:
         domain = self._domains.of_position[position]
         if domain is None or not has(self.among, position):
             return
-        before = self._pods.pop(domain, 0)
+        before = self.pods.pop(domain, 0)
         if after := before + change:
-            self._pods[domain] = after
+            self.pods[domain] = after
         for count in (before, after):
             if count and (nodes := self._nodes_by_count.pop(count, 0) ^ self._domains.nodes[domain]):
                 self._nodes_by_count[count] = nodes
@@ -137,7 +147,7 @@ class DomainCounts:
 
     def least(self, domains: int) -> int:
         """The fewest pods in a domain, where there are that many domains."""
-        return min(self._nodes_by_count, default=0) if len(self._pods) >= domains else 0
+        return min(self._nodes_by_count, default=0) if len(self.pods) >= domains else 0
 
 
 class Census:

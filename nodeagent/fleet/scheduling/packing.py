@@ -6,18 +6,14 @@ import itertools
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from nodeagent.fleet.scheduling.classes import EquivalenceClass, EquivalenceClasses, Rank, loss_of, rank_of
 from nodeagent.fleet.scheduling.filters import AFFINITY
 from nodeagent.fleet.scheduling.needs import PodInfo
 from nodeagent.fleet.scheduling.node_sets import NodeSet, first_in, has, positions_in, set_of
-from nodeagent.fleet.scheduling.order import (
-    CompetingGroup,
-    EquivalenceClass,
-    EquivalenceClasses,
-    Rank,
-    loss_of,
-    rank_of,
-)
+from nodeagent.fleet.scheduling.order import CompetingGroup, competing_groups
 from nodeagent.fleet.scheduling.placement import Placement, Places
+from nodeagent.fleet.scheduling.room import RoomProof
+from nodeagent.fleet.scheduling.shortfall import falls_short
 
 MOST_TRIALS, MORE_TRIALS_A_POD = 2000, 4  # A trial puts one pod in another's place.
 
@@ -130,7 +126,7 @@ class Displacer:
 class Strategy(enum.Enum):
     LARGE_FIRST = enum.auto()  # The likeliest to place all.
     SMALL_FIRST = enum.auto()  # Where some must wait, this may place more.
-    TOGETHER = enum.auto()  # One node's pods go to one empty node, as in a pod_info of like by like.
+    TOGETHER = enum.auto()  # One node's pods go to one empty node, as where like replaces like.
     EVENLY = enum.auto()  # Each goes to the emptiest node, as the scheduler has it. That leaves room for anti-affinity.
 
 
@@ -248,41 +244,80 @@ class FirstFit:
 
 
 class Packing:
-    """The best placement that was found. It leaves the Placement as it was, and is valid only while that stays so."""
+    """What can be said of placing some pods. It leaves the Placement as it was, and is valid only while it stays so."""
 
     def __init__(self, placement: Placement, pods: Sequence[PodInfo]) -> None:
-        self._classes = classes = EquivalenceClasses(placement, pods)
-        self.places = FirstFit(placement, classes, Strategy.LARGE_FIRST).pack()
-        for strategy in Strategy:
-            if self._may_do_better():
-                self._keep_if_better(FirstFit(placement, classes, strategy).pack(classes.possible_nodes))
-        if self._may_do_better():
-            self._try_every_order()
+        self.classes = EquivalenceClasses(placement, pods)
+        self._placement = placement
+        self._has_room = functools.cache(lambda pod_class: self._room_proof.holds_for(pod_class))
 
-    @property
+    @functools.cached_property
+    def first_fit(self) -> Places:
+        return FirstFit(self._placement, self.classes, Strategy.LARGE_FIRST).pack()
+
+    @functools.cached_property
+    def places(self) -> Places:
+        """The best placement that was found."""
+        best = self.first_fit
+        for strategy in Strategy:
+            if self._may_improve_on(best):
+                other = FirstFit(self._placement, self.classes, strategy).pack(self.classes.possible_nodes)
+                best = min(best, other, key=self._loss)
+        for group in self._groups if self._may_improve_on(best) else ():
+            own = set(group.pods)
+            if not own <= best.keys() and (searched := group.best_places()) is not None:
+                others = {pod_info: position for pod_info, position in best.items() if pod_info not in own}
+                best = min(best, {**others, **searched}, key=self._loss)
+        return best
+
+    @functools.cached_property
     def left(self) -> list[PodInfo]:
-        return [pod_info for pod_info in self._classes.pods if pod_info not in self.places]
+        """The pods that the best placement lacks."""
+        return [] if self._has_room_for_all else self.left_by(self.places)
+
+    def left_by(self, places: Places) -> list[PodInfo]:
+        return [pod_info for pod_info in self.classes.pods if pod_info not in places]
 
     def may_order_matter(self) -> bool:
         """False only where every order and every choice of nodes leaves the same number of pods pending."""
-        return any(group.order_effect.may_matter for group in self._groups)
+        return not self._has_room_for_all and any(group.order_effect.may_matter for group in self._groups)
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether every order places all the pods."""
+        return self._has_room_for_all or not (self.left_by(self.first_fit) or self.may_order_matter())
+
+    @property
+    def is_impossible(self) -> bool:
+        """Whether no order places all the pods. False also where that could not be proved."""
+        if not self.left:
+            return False
+        return self.falls_short(self.left) or not all(
+            group.may_place_all() for group in self._short_groups(self.places)
+        )
+
+    def falls_short(self, left: Iterable[PodInfo]) -> bool:
+        return falls_short(self._placement, self.classes, map(self.classes.of.__getitem__, left))
+
+    @functools.cached_property
+    def _room_proof(self) -> RoomProof:
+        return RoomProof(self._placement, self.classes)
+
+    @functools.cached_property
+    def _has_room_for_all(self) -> bool:
+        return all(map(self._has_room, self.classes.every))
 
     @functools.cached_property
     def _groups(self) -> list[CompetingGroup]:
-        return self._classes.competing_groups()
+        return competing_groups(self._placement, self.classes, self._has_room)
 
-    def _may_do_better(self) -> bool:
-        return any(self._classes.of[pod_info] in self._classes.possible_nodes for pod_info in self.left)
+    def _short_groups(self, places: Places) -> list[CompetingGroup]:
+        return [group for group in self._groups if not all(map(places.__contains__, group.pods))]
 
-    def _try_every_order(self) -> None:
-        for group in self._groups:
-            own = set(group.pods)
-            if not own <= self.places.keys() and (best := group.best_places()) is not None:
-                others = {pod_info: position for pod_info, position in self.places.items() if pod_info not in own}
-                self._keep_if_better({**others, **best})
+    def _may_improve_on(self, places: Places) -> bool:
+        return len(places) < len(self.classes.pods) and not all(
+            group.is_interchangeable for group in self._short_groups(places)
+        )
 
-    def _keep_if_better(self, places: Places) -> None:
-        self.places = min(self.places, places, key=self._loss)
-
-    def _loss(self, placed: Iterable[PodInfo]) -> list[Rank]:
-        return loss_of(set(self._classes.pods).difference(placed))
+    def _loss(self, places: Places) -> list[Rank]:
+        return loss_of(self.left_by(places))

@@ -2,14 +2,16 @@
 
 import contextlib
 import functools
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from nodeagent.base.records import Record
 from nodeagent.fleet.model.constraints import DEFAULT_SCHEDULER, RESOURCE_CLAIMS
+from nodeagent.fleet.model.node_limit import NodeLimit
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.model.volumes import Volume
+from nodeagent.fleet.model.volumes import Access, Volume
 from nodeagent.fleet.scheduling.filters import (
     Filter,
     FilterResult,
@@ -17,6 +19,7 @@ from nodeagent.fleet.scheduling.filters import (
     PodAffinityFilter,
     Reason,
     RequestsFilter,
+    SharedClaimsFilter,
     SlotsFilter,
     SpreadFilter,
 )
@@ -32,17 +35,20 @@ NAMESPACE_LABELS = "the namespace selectors of pod affinity, since Namespaces we
 
 
 class Placement:
-    def __init__(self, fleet: Fleet, newcomers: Iterable[Pod] = (), counts_trials: bool = False) -> None:
+    def __init__(
+        self, fleet: Fleet, newcomers: Iterable[Pod] = (), counts_trials: bool = False, shares_claims: bool = False
+    ) -> None:
         """Starts with the fleet's pods where they are.
 
         `newcomers` are pods that will be asked about, and that the fleet may lack. With `counts_trials`, the
-        slots of a learned limit's trial are free.
+        slots of a learned limit's trial are free. With `shares_claims`, pods stay with the others that have their
+        ReadWriteOnce claim, which the scheduler does not see to.
         """
         self.fleet = fleet
         self.nodes = NodeOrder(fleet)
         self.closed: NodeSet = 0  # They take no more pods.
         self.eligibility = Eligibility(fleet, self.nodes)
-        self.slots = SlotsFilter(self.nodes, counts_trials)
+        self.slots = self.slots_by(lambda limit: limit.usable_with_trial if counts_trials else limit.usable)
         self.requests = RequestsFilter(fleet, self.nodes)
         self.with_pods_below = functools.cache(self._nodes_with_pods_below)
 
@@ -53,15 +59,17 @@ class Placement:
             selector.needs_namespace_labels for selector in selectors
         )
         self._selectors = SelectorIndex(selectors, fleet.snapshot.namespaces)
-        spread = SpreadFilter(
+        self.affinity = PodAffinityFilter(self.nodes)
+        self.claims = SharedClaimsFilter(_shared_claims(fleet, pods) if shares_claims else {})
+        self.spread = SpreadFilter(
             self.nodes, self.eligibility, {term.pods for constraint in constraints for term in constraint.spread}
         )
-        between_pods: list[Filter] = [HostPortsFilter(), PodAffinityFilter(self.nodes), spread]
+        between_pods: list[Filter] = [HostPortsFilter(), self.affinity, self.spread]
+        if self.claims.shared:
+            between_pods.append(self.claims)
         self._filters: list[Filter] = [self.requests, *between_pods]
-        if selectors or any(constraint.host_ports for constraint in constraints):
+        if selectors or self.claims.shared or any(constraint.host_ports for constraint in constraints):
             self._count_the_fleet(between_pods)
-        for pod in fleet.pending_pods:
-            self._count_if_nominated(pod, 1)
         served = {resource for constraint in constraints for resource in constraint.device_resources}
         served.update(fleet.snapshot.device_resources.values())
         requested = {resource for constraint in constraints for resource, _ in constraint.requests}
@@ -72,14 +80,27 @@ class Placement:
             position = self.nodes.positions[name]
             for pod in pods:
                 selected_by = self._selectors.selecting(pod)
-                if selected_by or pod.constraints.anti_affinity or pod.constraints.host_ports:
+                if selected_by or pod.volumes or pod.constraints.anti_affinity or pod.constraints.host_ports:
                     for plugin in filters:
                         plugin.count(pod, selected_by, position, 1)
 
-    def _count_if_nominated(self, pod: Pod, change: int) -> None:
+    def slots_by(self, slots_in: Callable[[NodeLimit], float]) -> SlotsFilter:
+        """The fleet's free slots, by one reading of each node's limit."""
+        slots = SlotsFilter(self.nodes, slots_in)
+        for pod in self.fleet.pending_pods:
+            self._count_if_nominated(slots, pod, 1)
+        return slots
+
+    @contextlib.contextmanager
+    def with_slots(self, slots: SlotsFilter) -> Iterator[None]:
+        usual, self.slots = self.slots, slots
+        yield
+        self.slots = usual
+
+    def _count_if_nominated(self, slots: SlotsFilter, pod: Pod, change: int) -> None:
         """The scheduler keeps slots for a nominated pod. The fleet counts them only while volumes are provisioned."""
         if pod.nominated_node in self.nodes.positions and pod.key not in self.fleet.provisioning:
-            self.slots.count(self.fleet.volumes_of(pod), self.nodes.positions[pod.nominated_node], change)
+            slots.count(self.fleet.volumes_of(pod), self.nodes.positions[pod.nominated_node], change)
 
     def _nodes_with_pods_below(self, priority: int) -> NodeSet:
         by_node = self.fleet.pods_by_node
@@ -94,7 +115,8 @@ class Placement:
             pod = self._without_devices(pod)
         demand = demand_of(volumes) if volumes else ()
         eligible, selected_by = self.eligibility.of(needs), self._selectors.selecting(pod)
-        return PodInfo(pod, needs, eligible, bool(pod.volumes), volumes, demand, selected_by)
+        shared = tuple([entry.claim for entry in pod.volumes if entry.claim in self.claims.shared])
+        return PodInfo(pod, needs, eligible, bool(pod.volumes), volumes, demand, selected_by, shared)
 
     def _without_devices(self, pod: Pod) -> Pod:
         """The scheduler makes a resource claim of a request that DRA serves."""
@@ -163,7 +185,7 @@ class Placement:
             selected_by = self._selectors.selecting(pod)
             for plugin in self._filters:
                 plugin.count(pod, selected_by, position, change)
-            self._count_if_nominated(pod, change)
+            self._count_if_nominated(self.slots, pod, change)
 
     @contextlib.contextmanager
     def without_pods(self, pods: Collection[Pod]) -> Iterator[None]:
@@ -172,6 +194,30 @@ class Placement:
         yield
         for pod in pods:
             self._count_on_its_node(pod, 1)
+
+
+def _shared_claims(fleet: Fleet, pods: Iterable[Pod]) -> dict[str, Access]:
+    """The claims for one node or one pod that several pods have. Pods of one name never exist together."""
+    first_user: dict[str, str] = {}
+    several = {
+        entry.claim for pod in pods for entry in pod.volumes if first_user.setdefault(entry.claim, pod.key) != pod.key
+    }
+    return {claim: access for claim in several if (access := fleet.exclusive_access(claim))}
+
+
+class Move(Record):
+    """The question that `fit` asks: do the drained nodes' pods, and the pods that arrive, find room?"""
+
+    drained: Collection[str] = ()
+    closed: Collection[str] = ()  # They keep their pods, and take no more.
+    arriving: Sequence[Pod] = ()
+
+
+@contextlib.contextmanager
+def moving(placement: Placement, move: Move) -> Iterator[list[PodInfo]]:
+    """Gives all the pods that need a node. The placement must know the arriving ones."""
+    with draining(placement, move.drained, move.closed) as replacements:
+        yield [*replacements, *map(placement.pod_info, move.arriving)]
 
 
 def _is_replaced(fleet: Fleet, pod: Pod) -> bool:

@@ -28,6 +28,7 @@ from nodeagent.kube.saved.kinds import (
 from nodeagent.kube.saved.masks import Masks
 from nodeagent.kube.saved.redaction import Redactor
 from nodeagent.kube.snapshots import AUTOSCALER_STATUS
+from nodeagent.quota.slots import read_slot_quota
 
 _REQUIRED = (kinds.NODE, kinds.CSI_NODE)
 _USER = re.compile(r'(?<=User ")[^"]+')  # In the API server's refusal.
@@ -112,7 +113,8 @@ class Dump:
 
     def _note_controller(self, item: Json) -> None:
         """Reading a Lease can take seconds, so that is done only where a report would."""
-        self._needs_controller |= item["kind"] in (kinds.QUOTA, kinds.OVERLAY, kinds.MUTATING_WEBHOOKS)
+        self._needs_controller |= item["kind"] in (kinds.OVERLAY, kinds.MUTATING_WEBHOOKS)
+        self._needs_controller |= item["kind"] == kinds.QUOTA and read_slot_quota(item) is not None
         self._needs_controller |= any(map(is_slot_resource, dig(item, "status", "allocatable") or ()))
         for webhook in item.get("webhooks", ()):
             self._controller_namespaces.add(dig(webhook, "clientConfig", "service", "namespace") or self._namespace)

@@ -43,7 +43,8 @@ _SIGNS: dict[str, list[tuple[str, ...]]] = {
 _ALWAYS_NEEDED = (kinds.NODE, kinds.CSI_NODE, kinds.POD, kinds.EVENT)  # Events are asked for only of pods that wait.
 _STORAGE = (kinds.CLAIM, kinds.VOLUME, kinds.CLASS, kinds.ATTACHMENT)
 _COMPANIONS = {kinds.NODE: ["csinodes"], kinds.POD: ["events"]}  # Their need shows only once that kind is there.
-_BY_NAME = {name: kind for kind in SAVED_KINDS.values() for name in (kind.resource, kind.kind.lower())}
+_READ_BY_EVERY_REPORT = [kind for kind in SAVED_KINDS.values() if kind not in kinds.FOR_MANIFESTS]
+_BY_NAME = {name: kind for kind in _READ_BY_EVERY_REPORT for name in (kind.resource, kind.kind.lower())}
 _BY_NAME |= {"pvs": SAVED_KINDS[kinds.VOLUME], "pvcs": SAVED_KINDS[kinds.CLAIM]}
 
 

@@ -7,6 +7,8 @@ import msgspec
 
 from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields
+from nodeagent.fleet.manifests.admission import LimitRangeObject, PriorityClassObject, RuntimeClassObject
+from nodeagent.fleet.manifests.workloads import PresentObject
 from nodeagent.fleet.model.snapshot import EventObject
 from nodeagent.kube import api
 from nodeagent.kube.installed import ADMISSION, BindingObject, PolicyObject, WebhookConfigurationObject
@@ -42,6 +44,14 @@ POLICY, BINDING = "MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"
 MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS = "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"
 OPTIONAL_KINDS = (NODE_POOL, OVERLAY, POLICY, BINDING, "DeviceClass")  # Not every cluster serves them.
 
+WORKLOADS = {"StatefulSet": "apps", "ReplicaSet": "apps", "Job": "batch", "CronJob": "batch"}  # With their API groups.
+FOR_MANIFESTS = (  # Only `fit -f` reads them.
+    *(SavedKind(kind, f"/apis/{group}/v1/{kind.lower()}s", PresentObject) for kind, group in WORKLOADS.items()),
+    SavedKind("LimitRange", "/api/v1/limitranges", LimitRangeObject),
+    SavedKind("PriorityClass", api.PRIORITY_CLASSES, PriorityClassObject),
+    SavedKind("RuntimeClass", api.RUNTIME_CLASSES, RuntimeClassObject),
+)
+
 # Events come after the pods and the claims, which decide whose Events a dump keeps.
 SAVED_KINDS = {
     each.kind: each
@@ -52,6 +62,7 @@ SAVED_KINDS = {
         SavedKind(BINDING, f"{ADMISSION}/v1/mutatingadmissionpolicybindings", BindingObject),
         SavedKind(MUTATING_WEBHOOKS, api.MUTATING_WEBHOOKS, WebhookConfigurationObject),
         SavedKind(VALIDATING_WEBHOOKS, api.VALIDATING_WEBHOOKS, WebhookConfigurationObject),
+        *FOR_MANIFESTS,
     )
 }
 BY_RESOURCE = {kind.resource: kind for kind in SAVED_KINDS.values()}

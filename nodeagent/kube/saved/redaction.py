@@ -13,6 +13,8 @@ import msgspec
 from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, key_of, labels_of
 from nodeagent.base.schema import Fields, typed
+from nodeagent.fleet.manifests.digest import DIGEST_ANNOTATION
+from nodeagent.fleet.manifests.workloads import read_present
 from nodeagent.fleet.model import storage
 from nodeagent.fleet.model.karpenter import PAUSE_ANNOTATION
 from nodeagent.fleet.model.known_fields import unknown_fields
@@ -24,7 +26,9 @@ from nodeagent.fleet.problems.waits.claims import NOT_BOUND
 from nodeagent.kube.installed import SLOT_REQUESTS_WEBHOOK, SLOTS_WEBHOOK, references_pin_annotation
 from nodeagent.kube.saved import kinds
 from nodeagent.kube.saved.kinds import SavedKind
-from nodeagent.quota.slots import read_slot_quota
+from nodeagent.quota.native import LimitedPod
+from nodeagent.quota.objects import ResourceQuota
+from nodeagent.quota.slots import ScopedPod
 from nodeagent.rules.rule import files_in, looks_like_rules
 
 _READ_ANNOTATIONS = (
@@ -55,6 +59,7 @@ _WITH_READ_LABELS = (
     kinds.CONFIG_MAP,
     kinds.OVERLAY,
 )
+_READ_FOR_QUOTA = {kinds.POD: (ScopedPod, LimitedPod), kinds.QUOTA: (ResourceQuota,)}
 
 Shape = dict[str, "Shape | None"]  # The fields to keep of an object, or of each in a list. None keeps a value whole.
 
@@ -71,7 +76,7 @@ class Redactor:
             kinds.ATTACHMENT: _finish_attachment,
             kinds.OVERLAY: _finish_overlay,
             kinds.EVENT: self._finish_event,
-            kinds.QUOTA: lambda cut, _: read_slot_quota(cut) is not None,
+            **dict.fromkeys(kinds.WORKLOADS, _finish_workload),
             kinds.CONFIG_MAP: _finish_config_map,
             kinds.DEPLOYMENT: _finish_deployment,
             kinds.DAEMON_SET: lambda cut, _: read_agent_daemon_set(cut) is not None,
@@ -83,7 +88,8 @@ class Redactor:
 
     def redacted(self, kind: SavedKind, item: Json) -> Json | None:
         """What the reports read of the object. None where they pass over it."""
-        cut: Json = {"apiVersion": kind.api_version, "kind": kind.kind} | _cut(item, _shape_of(kind.schema))
+        shape = _shape_of_all(kind.schema, *_READ_FOR_QUOTA.get(kind.kind, ()))
+        cut: Json = {"apiVersion": kind.api_version, "kind": kind.kind} | _cut(item, shape)
         if kind.kind not in _WITH_READ_LABELS:
             cut["metadata"].pop("labels", None)
         finish = self._finishers.get(kind.kind)
@@ -173,7 +179,18 @@ def _finish_deployment(cut: Json, deployment: Json) -> bool:
     for kept, whole in zip(dig(cut, "spec", "template", "spec", "containers") or (), containers, strict=False):
         if autoscaler := whole.autoscaler():
             kept |= autoscaler.redacted()
-    return read_autoscalers(cut) is not None or read_deployment(cut) is not None
+    if read_autoscalers(cut) is None and read_deployment(cut) is None:
+        cut["spec"].pop("template", None)
+    return _finish_workload(cut, deployment)
+
+
+def _finish_workload(cut: Json, whole: Json) -> bool:
+    """One that another workload has made is in no manifest."""
+    digest = read_present(f"{cut['kind']}.{cut['apiVersion'].partition('/')[0]}", whole).digest
+    cut["metadata"].setdefault("annotations", {})[DIGEST_ANNOTATION] = digest or ""
+    return not any(
+        owner["kind"] in (kinds.DEPLOYMENT, "CronJob") for owner in cut["metadata"].get("ownerReferences", ())
+    )
 
 
 def _finish_webhooks(cut: Json, configuration: Json) -> bool:
@@ -193,6 +210,17 @@ def _cut(value: Any, shape: Shape | None) -> Any:
     if read := {key: text for key, text in annotations.items() if key.startswith(_READ_ANNOTATIONS)}:
         cut["annotations"] = read
     return cut
+
+
+@functools.cache
+def _shape_of_all(*schemas: type[Fields]) -> Shape | None:
+    return functools.reduce(_merged, map(_shape_of, schemas))
+
+
+def _merged(first: Shape | None, second: Shape | None) -> Shape | None:
+    if first is None or second is None:
+        return None
+    return first | second | {name: _merged(first[name], second[name]) for name in first.keys() & second.keys()}
 
 
 @functools.cache

@@ -52,6 +52,20 @@ class ClaimOfPod:
 
     def wait(self) -> Problem | None:
         claim = self._snapshot.claims.get(self._key)
+        if (problem := self._by_the_objects(claim)) or claim is None:
+            return problem
+        if not claim.volume_name:
+            return self._unprovisioned(claim)
+        return self._mismatched(claim) if is_refused_as_unbound(self._pod) else None
+
+    def foreseen(self) -> Problem | None:
+        """The wait of a pod that does not exist yet, given that no PersistentVolume is left for its claim."""
+        claim = self._snapshot.claims.get(self._key)
+        if (problem := self._by_the_objects(claim)) or claim is None or claim.volume_name or self._driver:
+            return problem
+        return self._problem(ClaimCause.NO_VOLUME_LEFT, f"Its class is {claim.storage_class}")
+
+    def _by_the_objects(self, claim: Claim | None) -> Problem | None:
         may_be_unsaved = self._snapshot.lacks(Missing.STORAGE, Missing.SOME_OBJECTS)
         if claim is None:
             is_said_to_be_missing = f'"{self._entry.claim_name}" not found' in self._pod.startup.scheduler_says
@@ -62,11 +76,11 @@ class ClaimOfPod:
             lack = "It has the name that the pod's ephemeral volume needs, but the pod does not own it"
             return self._other(lack, Remedy("Rename the pod or its volume. Or delete the claim, if its data can go"))
         if not claim.volume_name:
-            return self._without_a_class(claim) or self._unprovisioned(claim)
+            return self._without_a_class(claim)
         if claim.volume_name not in self._snapshot.volumes and not may_be_unsaved:
             remedy = Remedy("Restore the PersistentVolume under that name, or make a new claim")
             return self._other(f"Its PersistentVolume {claim.volume_name} does not exist", remedy)
-        return self._mismatched(claim) if is_refused_as_unbound(self._pod) else None
+        return None
 
     @property
     def _sees_the_cluster(self) -> bool:

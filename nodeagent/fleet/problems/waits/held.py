@@ -1,6 +1,6 @@
 """The waits for a volume that a ready node has, and the rolling updates that will wait for one."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -10,7 +10,6 @@ from nodeagent.base.text import clock_time
 from nodeagent.fleet.model.pods import JOB, POD_NAME_LABEL, STATEFUL_SET, Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Access
-from nodeagent.fleet.model.workloads import Deployment
 from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.problem import (
     USUAL_MOVE_SECONDS,
@@ -44,31 +43,33 @@ def recreate_remedy(namespace: str, name: str, replicas: int, is_paused: bool) -
 def rollouts_that_will_hang(fleet: Fleet, hanging: Container[str]) -> Iterator[Problem]:
     """The warnings in advance. `hanging` has the keys of the Deployments for which it is too late."""
     for key, deployment in sorted(fleet.snapshot.deployments.items()):
-        if key not in hanging and (wanted := _volume_in_the_way(fleet, deployment)):
-            template = deployment.template
+        template, storage = deployment.template, fleet.snapshot.storage
+        wanted = (
+            WantedVolume(template, entry, *own) for entry in template.volumes if (own := storage.bound_volume_of(entry))
+        )
+        if key not in hanging and deployment.keeps_an_old_pod and (warning := hanging_rollout(fleet, wanted)):
+            yield replace(
+                warning, remedy=recreate_remedy(template.namespace, template.name, deployment.replicas, is_paused=False)
+            )
+
+
+def hanging_rollout(fleet: Fleet, volumes: Iterable[WantedVolume]) -> Problem | None:
+    """The warning, with no remedy, for a Deployment that keeps an old pod and has those volumes."""
+    for wanted in volumes:
+        if wanted.access is Access.ONE_POD or _may_part_from_its_volume(fleet, wanted):
             where = "" if wanted.access is Access.ONE_POD else " if the new pod lands on another node"
-            yield Problem(
+            return Problem(
                 Kind.ROLLOUT_WILL_HANG,
                 f"The Deployment's next update will hang{where}: the old pod keeps the volume until the new pod runs",
-                recreate_remedy(template.namespace, template.name, deployment.replicas, is_paused=False),
-                wanted.volume.driver,
-                f"deployment/{key}",
+                driver=wanted.volume.driver,
+                subject=f"deployment/{wanted.pod.key}",
                 detail=f"{wanted} {_who_may_have(wanted)}",
             )
+    return None
 
 
 def _who_may_have(wanted: WantedVolume) -> str:
     return "is for one pod at a time" if wanted.access is Access.ONE_POD else "is for one node at a time"
-
-
-def _volume_in_the_way(fleet: Fleet, deployment: Deployment) -> WantedVolume | None:
-    template = deployment.template
-    for entry in template.volumes if deployment.keeps_an_old_pod else ():
-        if bound := fleet.snapshot.storage.bound_volume_of(entry):
-            wanted = WantedVolume(template, entry, *bound)
-            if wanted.access is Access.ONE_POD or _may_part_from_its_volume(fleet, wanted):
-                return wanted
-    return None
 
 
 def _may_part_from_its_volume(fleet: Fleet, wanted: WantedVolume) -> bool:

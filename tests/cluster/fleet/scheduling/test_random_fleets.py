@@ -30,15 +30,22 @@ def live_fleets(lab, seeds):
 
 def our_places(fleet):
     """The placement behind the answer, in the order in which it was made."""
-    placement = Placement(Fleet(list_fleet(fleet.lab.api, NAMESPACE)))
+    placement = Placement(Fleet(list_fleet(fleet.lab.api, NAMESPACE)), shares_claims=True)
     with draining(placement, fleet.drained) as replacements:
         places = Packing(placement, replacements).places
     return {replacement.pod.key: placement.nodes.usages[position].node.name for replacement, position in places.items()}
 
 
-def counts_of(fleet, waiting):
+def waiting_after_a_move(fleet):
+    waiting = fleet.move_all() + fleet.hanging()
     with_volumes = sum(bool(fleet.moved[key]["spec"]["volumes"]) for key in waiting)
     return with_volumes, len(waiting) - with_volumes
+
+
+def assert_is_as_said(answer, waiting, seed):
+    said = (len(answer["unplaced"]), len(answer["otherUnplaced"]))
+    assert said <= waiting if answer["bestCase"] else said == waiting, seed
+    assert answer["verdict"] in ("mayFit", "doesNotFit" if any(waiting) else "fits"), seed
 
 
 @pytest.mark.parametrize("seeds", seeds(8, 150))
@@ -49,16 +56,18 @@ def test_a_drain_leaves_as_many_waiting_as_fit_says(lab, seeds):
         said = (len(answer["unplaced"]), len(answer["otherUnplaced"]))
         assert places.keys() == fleet.moved.keys() - answer["decidedBy"].keys(), seed
         fleet.cordon()
-        waiting = counts_of(fleet, fleet.move_all())
-        assert said <= waiting if answer["bestCase"] else said == waiting, seed
+        waiting = waiting_after_a_move(fleet)
+        assert_is_as_said(answer, waiting, seed)
         assert fleet.move_to(places) == places, seed  # So a placement exists for the pods that are said to fit.
 
         tally.update({"exact": not answer["bestCase"], "short": any(said), "worse than said": said != waiting})
+        tally.update({answer["verdict"]: 1, "mayFit, and ran": answer["verdict"] == "mayFit" and not any(waiting)})
         if not answer["bestCase"]:
             deciding.update({names[0] for names in answer["decidedBy"].values() if len(names) == 1})
     print(f"Of {len(seeds)} fleets: {dict(tally)}. One filter alone decided: {dict(deciding)}")
     assert tally["exact"] >= len(seeds) / 2
-    assert len(seeds) > tally["short"] >= len(seeds) / 3
+    assert len(seeds) > tally["doesNotFit"] >= len(seeds) / 3
+    assert tally["mayFit"] <= len(seeds) / 10 or len(seeds) < 60
     assert deciding.keys() >= FILTERS or len(seeds) < 60
 
 
@@ -76,11 +85,10 @@ def test_so_many_new_nodes_are_enough_and_one_fewer_is_not(lab, seeds):
         assert len(zones) == answer["nodesNeeded"]
         fleet.cordon()
         added = [(zone, fleet.add_node(like, zone, slots)) for zone in zones]
-        waiting = counts_of(fleet, fleet.move_all())
-        assert said <= waiting if answer["bestCase"] else said == waiting, seed
+        assert_is_as_said(answer, waiting_after_a_move(fleet), seed)
         for zone, objects in dict(added).items():
             fleet.remove_node(objects)
-            assert counts_of(fleet, fleet.move_all()) > said, seed
+            assert waiting_after_a_move(fleet) > said, seed
             fleet.add_node(like, zone, slots)
         tally.update({"need nodes": 1, "exact": not answer["bestCase"], "several": len(zones) > 1})
         tally["exact, with all placed"] += not (answer["bestCase"] or any(said))

@@ -11,9 +11,11 @@ from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.model.volumes import Volume, read_volume
 from nodeagent.fleet.problems.search import find_problems
 from nodeagent.fleet.reports.explain_node import volume_state
-from nodeagent.fleet.reports.fit import plan_drain, room_for
+from nodeagent.fleet.reports.fit import plan_drain
+from nodeagent.fleet.reports.room import room_for
 from nodeagent.fleet.reports.status import rows_of, use_by_namespace
 from nodeagent.fleet.scheduling.needs import is_tied_to
+from nodeagent.fleet.scheduling.placement import Move
 from nodeagent.limits.volumes import ListedHandles
 from nodeagent.quota.slots import SlotCounter, SlotQuota, read_use
 from nodeagent.rules.rule import NAME_FIELD, Expression
@@ -50,7 +52,7 @@ def test_a_pod_that_waits_for_provisioning(given, used, kinds):
 
 def test_it_counts_as_waiting_only_if_its_node_is_drained():
     given = provisioning("x")
-    assert (room_for(given, ["a"], EBS, 1).waiting, plan_drain(given, ["a"]).waiting) == (0, 1)
+    assert (room_for(given, ["a"], EBS, 1).waiting, plan_drain(given, Move(["a"])).waiting) == (0, 1)
 
 
 @pytest.mark.parametrize(("volume", "selected"), [(None, "a"), ("made", None)])

@@ -8,10 +8,12 @@ import pytest
 
 from nodeagent.base.names import EBS, HOSTNAME_LABEL, ZONE_LABEL
 from nodeagent.fleet.model.constraints import amounts_of
-from nodeagent.fleet.reports.fit import AT_POD_LIMIT, plan_drain, plan_drain_with_new_nodes, room_for, try_each
+from nodeagent.fleet.reports.fit import plan_drain, try_each
+from nodeagent.fleet.reports.room import AT_POD_LIMIT, room_for
 from nodeagent.fleet.scheduling import order
 from nodeagent.fleet.scheduling.growth import Template
 from nodeagent.fleet.scheduling.node_sets import MOST_CHANGED, Capacity, set_of
+from nodeagent.fleet.scheduling.placement import Move
 from tests.lab.pod_specs import away_from, beside, container, only_on, requiring, spread_of
 from tests.lab.random_fleet import CORDON, DAEMON_SET, TAINT
 from tests.lab.workloads import claim_object, pod_object, volume_object
@@ -48,7 +50,7 @@ def fleet(*parts):
 
 
 def drained(*parts):
-    return plan_drain(fleet(node("a"), *parts), ["a"]).document()
+    return plan_drain(fleet(node("a"), *parts), Move(["a"])).document()
 
 
 @pytest.mark.parametrize(
@@ -155,14 +157,14 @@ GROWTH = {
 @pytest.mark.parametrize(("parts", "slots", "zones"), GROWTH.values(), ids=GROWTH)
 def test_new_nodes_like_a_cordoned_one(parts, slots, zones):
     given = fleet(node("a", taints=[CORDON]), *parts)
-    answer = plan_drain_with_new_nodes(Template(given, given.nodes["a"], slots), ["a"]).document()
+    answer = plan_drain(given, Move(["a"]), template=Template(given, given.nodes["a"], slots)).document()
     assert [(each["zone"], each["nodes"], each["decidedBy"]) for each in answer["zones"]] == zones
     assert answer["nodesNeeded"] == sum(nodes for _, nodes, _ in zones)
     assert answer["unplaced"] == [key for key, names in answer["decidedBy"].items() if names == ["noOtherNode"]]
 
 
 def new_nodes(given, like, drained, slots=None):
-    answer = plan_drain_with_new_nodes(Template(given, given.nodes[like], slots or {}), drained).document()
+    answer = plan_drain(given, Move(drained), template=Template(given, given.nodes[like], slots or {})).document()
     assert answer["decidedBy"] == {}
     return {each["zone"]: each["nodes"] for each in answer["zones"]}
 

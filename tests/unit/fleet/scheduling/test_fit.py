@@ -11,7 +11,9 @@ from nodeagent.fleet.model.constraints import Constraints
 from nodeagent.fleet.model.nodes import CsiNode
 from nodeagent.fleet.model.pods import Owner, read_pod
 from nodeagent.fleet.model.selectors import Taint, Toleration
-from nodeagent.fleet.reports.fit import plan_drain, room_for
+from nodeagent.fleet.reports.fit import plan_drain
+from nodeagent.fleet.reports.room import room_for
+from nodeagent.fleet.scheduling.placement import Move
 from tests.lab.workloads import pod_object
 from tests.unit.fleets import attachment, fleet, node, pod, selecting
 from tests.unit.helpers import cli
@@ -53,7 +55,7 @@ DRAINS = {
 
 @pytest.mark.parametrize(("given", "reason"), DRAINS.values(), ids=DRAINS)
 def test_a_drain(given, reason):
-    reasons = plan_drain(given, {"a"}).document()["reasons"]
+    reasons = plan_drain(given, Move({"a"})).document()["reasons"]
     assert list(reasons) == (["shop/db"] if reason else [])
     assert (reason or "") in reasons.get("shop/db", "")
 
@@ -79,14 +81,20 @@ def random_drain(rng, largest):
     return limits, labels, pods
 
 
-def every_ending(limits, labels, pods, held):
-    """How many pods may be left waiting, for a scheduler that takes any pod and gives it any node with room."""
+def every_ending(limits, labels, pods, held, attached=frozenset()):
+    """How many pods may be left waiting, for a scheduler that takes any pod and gives it any node with room.
+
+    A pod hangs if one of its claims is attached to another node.
+    """
     endings = set()
     for position, (claims, label) in enumerate(pods):
         for name, limit in limits.items():
             if (label is None or label in labels[name]) and len(held[name] | claims) <= limit:
                 rest = pods[:position] + pods[position + 1 :]
-                endings |= every_ending(limits, labels, rest, held | {name: held[name] | claims})
+                hangs = any(claim in claims and other != name for claim, other in attached)
+                now_attached = attached if hangs else attached | {(claim, name) for claim in claims}
+                later = every_ending(limits, labels, rest, held | {name: held[name] | claims}, now_attached)
+                endings |= {waiting + hangs for waiting in later}
     return endings or {len(pods)}
 
 
@@ -100,11 +108,12 @@ def test_no_answer_is_better_than_the_best_placement(largest):
             pod(f"p{number}", sorted(claims), constraints=selecting(**{label: "yes"}) if label else Constraints())
             for number, (claims, label) in enumerate(pods)
         ]
-        drain = plan_drain(fleet(nodes, leaving), {"a"})
-        unplaced = len(drain.unplaced.with_volumes)
+        drain = plan_drain(fleet(nodes, leaving), Move({"a"}))
+        unplaced = len(drain.outcome.unplaced.with_volumes)
         endings = every_ending(limits, labels, pods, dict.fromkeys(limits, frozenset()))
         assert unplaced == min(endings), seed
-        if not drain.is_best_case:
+        assert drain.verdict in ("mayFit", "doesNotFit" if min(endings) else "fits"), seed
+        if not drain.outcome.is_best_case:
             assert endings == {unplaced}, seed
             exact += 1
     assert 100 < exact < 400
@@ -130,7 +139,7 @@ def test_a_toleration_may_compare_numbers(operator, bound, tainted_with, fits):
     read = read_pod(pod_object("shop", "db", ["x"], tolerations=[{"key": "sla", "operator": operator, "value": bound}]))
     constraints = Constraints(tolerations=read.constraints.tolerations)
     given = moving(target={"taints": (Taint("sla", tainted_with, "NoSchedule"),)}, constraints=constraints)
-    assert (plan_drain(given, {"a"}).unplaced.with_volumes == []) == fits
+    assert (plan_drain(given, Move({"a"})).outcome.unplaced.with_volumes == []) == fits
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from nodeagent.fleet.reports.fit import plan_drain, try_each
 from nodeagent.fleet.scheduling import order
 from nodeagent.fleet.scheduling.node_sets import has, positions_in
 from nodeagent.fleet.scheduling.packing import Packing
-from nodeagent.fleet.scheduling.placement import Placement, draining
+from nodeagent.fleet.scheduling.placement import Move, Placement, draining
 from tests.lab.random_fleet import RandomFleet
 from tests.unit.fleets import fleet_of
 
@@ -85,8 +85,8 @@ def test_each_loss_is_judged_as_its_own_drain_would_be(each):
         groups = {}
         for name, node in fleet.snapshot.nodes.items():
             groups.setdefault(name if each == "node" else node.zone, []).append(name)
-        alone = {group: plan_drain(fleet, nodes).unplaced for group, nodes in groups.items()}
+        alone = {group: plan_drain(fleet, Move(nodes)).outcome for group, nodes in groups.items()}
         losses = try_each(fleet, each, fleet.nodes)
-        assert losses.unplaced == {group: unplaced for group, unplaced in alone.items() if unplaced.shortages}, seed
+        assert losses.outcomes == {group: each for group, each in alone.items() if each.verdict != "fits"}, seed
         lost += len(losses.cannot_lose)
     assert lost

@@ -1,0 +1,1 @@
+"""What some manifests would do to a fleet, if they were applied."""

@@ -51,8 +51,8 @@ def create_fleet(lab, fleet):
 class Release(quota.Team):
     """A namespace to which manifests are applied."""
 
-    def __init__(self, lab, setting=()):
-        super().__init__(lab)
+    def __init__(self, lab, setting=(), name=None):
+        super().__init__(lab, name=name)
         self.claims_path = in_namespace(self.namespace, "persistentvolumeclaims")
         self._numbers = itertools.count()
         for item in setting:

@@ -21,6 +21,8 @@ from tests.lab.proxy import Proxy
 from tests.lab.waiting import wait_for
 from tests.lab.workloads import Workloads
 
+RBAC = "rbac.authorization.k8s.io"
+
 _numbers = itertools.count(1)
 
 
@@ -122,14 +124,22 @@ class Lab:
 
     def reader(self, *resources):
         """The kubeconfig of an account that may only get, and list those resources, or else all."""
-        name, rbac = self.unique("reader"), "rbac.authorization.k8s.io"
+        name = self.unique("reader")
         verbs = {"get": ["*"], "list": resources or ["*"]}
         rules = [{"apiGroups": ["*"], "resources": kinds, "verbs": [verb]} for verb, kinds in verbs.items()]
+        self.create(f"{RBAC}/v1", "ClusterRole", {"name": name}, rules=rules)
+        return self._account_with(name, name)
+
+    def viewer(self):
+        """The kubeconfig of an account that has the chart's ClusterRole for those who only read."""
+        return self._account_with(self.unique("viewer"), "volume-limits-viewer")
+
+    def _account_with(self, name, cluster_role):
         account = {"name": name, "namespace": chart.NAMESPACE}
         self.create("v1", "ServiceAccount", account)
-        self.create(f"{rbac}/v1", "ClusterRole", {"name": name}, rules=rules)
-        role, subjects = {"apiGroup": rbac, "kind": "ClusterRole", "name": name}, [account | {"kind": "ServiceAccount"}]
-        self.create(f"{rbac}/v1", "ClusterRoleBinding", {"name": name}, roleRef=role, subjects=subjects)
+        role = {"apiGroup": RBAC, "kind": "ClusterRole", "name": cluster_role}
+        subjects = [account | {"kind": "ServiceAccount"}]
+        self.create(f"{RBAC}/v1", "ClusterRoleBinding", {"name": name}, roleRef=role, subjects=subjects)
         kubeconfig = self.kubeconfig_of(name)
         wait_for(lambda: denial(Api(str(kubeconfig)).get, f"{NAMESPACES}/default"), None)
         return kubeconfig

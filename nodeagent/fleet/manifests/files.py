@@ -90,7 +90,9 @@ def manifests_in(file: str, text: bytes, namespace: str) -> Iterator[Manifest]:
 def _objects_in(document: Located) -> Iterator[Located]:
     data = document.data
     if isinstance(data, dict) and str(data.get("kind")).endswith("List") and "items" in data:
-        for item in document.children["items"].children.values():
+        yield from _objects_in(document.children["items"])
+    elif isinstance(data, list):
+        for item in document.children.values():
             yield from _objects_in(item)
     elif data and not (isinstance(data, dict) and data.keys() <= _HELM_PULL_FIELDS):
         yield document

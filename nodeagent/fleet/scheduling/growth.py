@@ -15,9 +15,11 @@ from nodeagent.fleet.model.nodes import CsiNode, Node
 from nodeagent.fleet.model.pods import Pod
 from nodeagent.fleet.model.usage import Fleet, NodeUsage
 from nodeagent.fleet.scheduling.classes import Rank, loss_of
+from nodeagent.fleet.scheduling.needs import PodInfo
+from nodeagent.fleet.scheduling.node_sets import Capacity
 from nodeagent.fleet.scheduling.outcome import unplaced_of
 from nodeagent.fleet.scheduling.packing import Packing
-from nodeagent.fleet.scheduling.placement import Move, Placement, moving
+from nodeagent.fleet.scheduling.placement import Move, Placement, Places, moving
 
 _NEW = "~new"  # No node can have such a name, and it sorts last, so that new nodes are the last to be filled.
 # Taints that tell of one node's state, or of its going.
@@ -110,6 +112,7 @@ class ZoneNeed(Record, order=True):
 class _Trial(Record):
     loss: list[Rank]
     used: _Counts
+    if_packed_tight: _Counts  # The new nodes that the same pods would use with no room wasted.
     decided_by: Counter[str]  # The pods that each filter leaves waiting.
 
 
@@ -149,7 +152,7 @@ class Growth:
             offer = offers.popleft()
             plenty = self._plenty_in(offer)
             used = self._trial(plenty).used
-            for counts in (used, (0,) * len(self._zones), plenty):
+            for counts in (self._trial(plenty).if_packed_tight, used, (0,) * len(self._zones), plenty):
                 if not self._loss(counts):
                     return counts
                 tried.append(counts)
@@ -194,9 +197,25 @@ class Growth:
             shortages = unplaced_of(placement, packing, places).shortages
         self._can_place_all |= not shortages
         decided_by = Counter(name for shortage in shortages.values() for name in shortage.decided_by)
-        nodes = (placement.nodes.usages[position].node for position in set(places.values()))
-        used = Counter(node.zone or "" for node in nodes if is_new(node))
-        return _Trial(loss_of(packing.left_by(places)), tuple(used[zone] for zone in self._zones), decided_by)
+        by_zone: dict[str, dict[PodInfo, int]] = {zone: {} for zone in self._zones}
+        for pod_info, position in places.items():
+            if is_new(node := placement.nodes.usages[position].node):
+                by_zone[node.zone or ""][pod_info] = position
+        used = tuple(len(set(own.values())) for own in by_zone.values())
+        tight = tuple(
+            min(most, _if_packed_tight(placement, own)) for most, own in zip(used, by_zone.values(), strict=True)
+        )
+        return _Trial(loss_of(packing.left_by(places)), used, tight, decided_by)
+
+
+def _if_packed_tight(placement: Placement, places: Places) -> int:
+    """How many nodes the pods fill with their scarcest resource. Their nodes must be alike, and empty."""
+    totals = Counter[Capacity]()
+    for pod_info in places:
+        for capacity, amount in placement.wants(pod_info):
+            totals[capacity] += amount
+    position = next(iter(places.values()), 0)
+    return max((math.ceil(total / max(1, capacity.free[position])) for capacity, total in totals.items()), default=0)
 
 
 def _changed(counts: _Counts, index: int, change: int) -> _Counts:

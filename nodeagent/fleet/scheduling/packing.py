@@ -124,10 +124,10 @@ class Displacer:
 
 
 class Strategy(enum.Enum):
-    LARGE_FIRST = enum.auto()  # The likeliest to place all.
-    SMALL_FIRST = enum.auto()  # Where some must wait, this may place more.
     TOGETHER = enum.auto()  # One node's pods go to one empty node, as where like replaces like.
     EVENLY = enum.auto()  # Each goes to the emptiest node, as the scheduler has it. That leaves room for anti-affinity.
+    LARGE_FIRST = enum.auto()  # The likeliest to place all.
+    SMALL_FIRST = enum.auto()  # Where some must wait, this may place more.
 
 
 class FirstFit:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 from msgspec.structs import replace
 
+from nodeagent.base.names import ZONE_LABEL
 from nodeagent.base.records import Record
 from nodeagent.fleet.model.constraints import AffinityTerm, Spread
 from nodeagent.fleet.model.selectors import PodSelector
@@ -65,7 +66,8 @@ class RoomProof:
         self._placement = placement
         self._classes = classes
         self._possible = classes.possible_nodes
-        self._loads: defaultdict[NodeSet, _Load] = defaultdict(_Load)  # By the nodes that the pods are eligible for.
+        self._loads: defaultdict[NodeSet, _Load] = defaultdict(_Load)  # By region.
+        self._regions = {pod_class: self._region_of(pod_class) for pod_class in self._possible}
         # The classes that have an anti-affinity term, by its selector and its topology key.
         self._averse: defaultdict[PodSelector, dict[str, list[EquivalenceClass]]] = defaultdict(dict)
         for pod_class in self._possible:
@@ -73,12 +75,17 @@ class RoomProof:
             wants = Counter(dict(placement.wants(sample)))
             totals = Counter({capacity: size * amount for capacity, amount in wants.items()})
             with_ports = size if sample.pod.constraints.host_ports else 0
-            self._loads[placement.eligible(sample)].add(_Load(size, with_ports, totals, wants))
+            self._loads[self._regions[pod_class]].add(_Load(size, with_ports, totals, wants))
             for term in sample.pod.constraints.anti_affinity:
                 self._averse[term.pods].setdefault(term.topology_key, []).append(pod_class)
         self._load_on = functools.cache(self._load_of_those_that_reach)
         self._free_amounts = functools.cache(_FreeAmounts)
         self._filled_by_number = functools.cache(self._most_filled_by_number)
+
+    def _region_of(self, pod_class: EquivalenceClass) -> NodeSet:
+        """Its eligible nodes, less the zones in which none could take its pods."""
+        zones = self._placement.nodes.domains(ZONE_LABEL)
+        return self._placement.eligible(pod_class.sample) & (zones.around(self._possible[pod_class]) | ~zones.labelled)
 
     def holds_for(self, pod_class: EquivalenceClass) -> bool:
         """Whether its pods get nodes in any order. That takes it for granted that those of its group do too."""
@@ -89,7 +96,7 @@ class RoomProof:
         for driver, count in sample.demand if pod_class.shares_a_volume else ():
             nodes &= placement.slots.capacity(driver).having(count)
         barriers = sorted(self._barriers(pod_class), key=lambda barrier: -self._domains(barrier).largest)
-        return self._keeps_a_node(_Choice(pod_class, nodes, placement.eligible(sample), barriers))
+        return self._keeps_a_node(_Choice(pod_class, nodes, self._regions[pod_class], barriers))
 
     def _barriers(self, pod_class: EquivalenceClass) -> Iterator[_Barrier]:
         sample, selected = pod_class.sample, self._classes.selected
@@ -199,8 +206,8 @@ class RoomProof:
 
     def _load_of_those_that_reach(self, region: NodeSet) -> _Load:
         total = _Load()
-        for eligible, load in self._loads.items():
-            if eligible & region:
+        for their_region, load in self._loads.items():
+            if their_region & region:
                 total.add(load)
         return total
 

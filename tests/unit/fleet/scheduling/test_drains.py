@@ -1,12 +1,11 @@
 """Drains of pods that have requests and affinity: the reasons, what is not judged, and new nodes."""
 
-import itertools
 import math
 import random
 
 import pytest
 
-from nodeagent.base.names import EBS, HOSTNAME_LABEL, ZONE_LABEL
+from nodeagent.base.names import EBS, HOSTNAME_LABEL
 from nodeagent.fleet.model.constraints import amounts_of
 from nodeagent.fleet.reports.fit import plan_drain, try_each
 from nodeagent.fleet.reports.room import AT_POD_LIMIT, room_for
@@ -14,43 +13,10 @@ from nodeagent.fleet.scheduling import order
 from nodeagent.fleet.scheduling.growth import Template
 from nodeagent.fleet.scheduling.node_sets import MOST_CHANGED, Capacity, set_of
 from nodeagent.fleet.scheduling.placement import Move
-from tests.lab.pod_specs import away_from, beside, container, only_on, requiring, spread_of
+from tests.lab.pod_specs import away_from, beside, only_on, requiring, spread_of
 from tests.lab.random_fleet import CORDON, DAEMON_SET, TAINT
 from tests.lab.workloads import claim_object, pod_object, volume_object
-from tests.unit.fleets import fleet_of
-
-EBS_ZONE = "topology.ebs.csi.aws.com/zone"
-_numbers = itertools.count()
-
-
-def node(name, zone="north", slots=4, taints=(), pool="db", **resources):
-    metadata = {"name": name, "labels": {HOSTNAME_LABEL: name, ZONE_LABEL: zone, EBS_ZONE: zone, "pool": pool}}
-    status = {"allocatable": {"cpu": "4", "pods": "99"} | resources}
-    entry = {"name": EBS, "allocatable": {"count": slots}}
-    return [
-        {"kind": "Node", "metadata": metadata, "spec": {"taints": list(taints)}, "status": status},
-        {"kind": "CSINode", "metadata": {"name": name}, "spec": {"drivers": [entry]}},
-    ]
-
-
-def pod(name, on, volumes=1, zone=None, owner=None, cpu="0", **spec):
-    """Its app is its name, less any digits at the end."""
-    disks = [f"disk{next(_numbers)}" for _ in range(volumes)]
-    topology = {"nodeAffinity": {"required": requiring(EBS_ZONE, "In", *zone.split())}} if zone else {}
-    made = pod_object(
-        "shop", name, disks, name.rstrip("0123456789"), nodeName=on, containers=[container(cpu=cpu)], **spec
-    )
-    made["metadata"]["ownerReferences"] = [owner] if owner else []
-    sources = (volume_object(disk, {"csi": {"driver": EBS, "volumeHandle": disk}} | topology) for disk in disks)
-    return [made, *sources, *(claim_object("shop", disk, disk) for disk in disks)]
-
-
-def fleet(*parts):
-    return fleet_of(list(itertools.chain(*parts)))
-
-
-def drained(*parts):
-    return plan_drain(fleet(node("a"), *parts), Move(["a"])).document()
+from tests.unit.fitting import drained, fleet, node, pod
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Packing on the random fleets, beside a plain search of all that a scheduler could do."""
 
 import copy
+import re
 from collections import Counter
 
 import pytest
@@ -40,25 +41,39 @@ def assert_holds_when_counted_afresh(given, places):
     """Each step is judged in a fleet that is read anew, with the earlier pods where they went."""
     objects = {(item["kind"], key_of(item)): copy.deepcopy(item) for item in given.objects}
     for key, node in places.items():
-        placement = Placement(fleet_of(list(objects.values())))
+        placement = Placement(fleet_of(list(objects.values())), shares_claims=True)
         with draining(placement, given.drained) as replacements:
             (replacement,) = (each for each in replacements if each.pod.key == key)
             assert has(placement.feasible(replacement), placement.nodes.positions[node])
         objects["Pod", key]["spec"]["nodeName"] = node
 
 
+def roomier(given, times):
+    """The proofs of plenty of room need some."""
+    for item in given.objects:
+        if item["kind"] == "Node":
+            resources = item["status"]["allocatable"]
+            resources |= {
+                name: re.sub(r"\d+", lambda number: str(times * int(number[0])), resources[name]) for name in resources
+            }
+        elif item["kind"] == "CSINode":
+            item["spec"]["drivers"][0]["allocatable"]["count"] *= times
+    return given
+
+
 @pytest.mark.parametrize("seeds", SEEDS)
+@pytest.mark.parametrize("room", [1, 3])
 @pytest.mark.parametrize("searches", [True, False], ids=["a small drain", "as in a large one"])
-def test_an_answer_is_possible_and_is_exact_where_it_says_so(monkeypatch, seeds, searches):
+def test_an_answer_is_possible_and_is_exact_where_it_says_so(monkeypatch, seeds, searches, room):
     if not searches:
         monkeypatch.setattr(order, "MOST_PODS", 0)
     tally = Counter()
     for seed in seeds:
-        given = RandomFleet(seed)
-        placement = Placement(fleet_of(given.objects))
+        given = roomier(RandomFleet(seed), room)
+        placement = Placement(fleet_of(given.objects), shares_claims=True)
         with draining(placement, given.drained) as replacements:
             packing = Packing(placement, replacements)
-            is_exact = not packing.may_order_matter()
+            is_exact, is_sure, is_impossible = not packing.may_order_matter(), packing.is_sure, packing.is_impossible
             assert_holds_when_counted_afresh(
                 given,
                 {
@@ -72,6 +87,10 @@ def test_an_answer_is_possible_and_is_exact_where_it_says_so(monkeypatch, seeds,
         assert said in possible, seed
         assert possible == {said} or not is_exact, seed
         assert said == min(possible) or not searches, seed
+        assert possible == {(0, 0)} or not is_sure, seed
+        assert (0, 0) not in possible or not is_impossible, seed
+        tally.update({"sure": is_sure, "impossible": is_impossible})
+        tally["unproved"] += not (is_sure or is_impossible) and (possible == {(0, 0)} or (0, 0) not in possible)
         tally.update({"tried": 1, "exact": is_exact, "not the best": said != min(possible)})
     print(dict(tally))
     assert tally["tried"] / 2 < tally["exact"] < tally["tried"]

@@ -127,7 +127,8 @@ class Release(quota.Team):
             for item in self.lab.api.items(path):
                 self.lab.api.patch(f"{path}/{name_of(item)}", touch)
         for pod in self.pods():
-            if not pod["spec"].get("nodeName"):  # The scheduler tries a pod again when its tolerations change.
+            # The scheduler tries a pod again when its tolerations change. kubectl could not apply a bare pod again.
+            if not pod["spec"].get("nodeName") and "ownerReferences" in pod["metadata"]:
                 toleration = {"key": f"retry-{next(self._numbers)}", "operator": "Exists"}
                 self.lab.api.patch(
                     f"{self.pods_path}/{name_of(pod)}",

@@ -12,7 +12,9 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from nodeagent.base.names import EBS, REPORT_ANNOTATION, ZONE_LABEL
+import yaml
+
+from nodeagent.base.names import EBS, HOSTNAME_LABEL, REPORT_ANNOTATION, ZONE_LABEL
 from nodeagent.kube.api import VOLUME_ATTACHMENTS, in_namespace
 from nodeagent.kube.kinds import OBJECT_KINDS
 from nodeagent.limits.volume_attachment import attachment_name
@@ -20,9 +22,10 @@ from tests.lab import binaries
 from tests.lab.chart import NAMESPACE
 from tests.lab.control_plane import MUTABLE, WITH_CURRENT_CACHE
 from tests.lab.lab import Lab, plane_with_chart
-from tests.lab.pod_specs import requiring
+from tests.lab.pod_specs import away_from, container, requiring, spread_of
 from tests.lab.process import VOLUME_LIMITS, run
 from tests.lab.proxy import Proxy
+from tests.lab.random_manifests import claim, storage_class, workload
 from tests.lab.waiting import wait_for
 from tests.lab.workloads import claim_object, pod_object, volume_object
 from tools.bench import create_all, download, report
@@ -31,6 +34,8 @@ PODS_A_NODE, PODS_A_NAMESPACE = 10, 50
 RUNS = 7  # The API server collects its garbage during some, which can double their time.
 KINDS = "nodes,csinodes,pods,persistentvolumeclaims,persistentvolumes,storageclasses,volumeattachments"
 COMMANDS = {"status": ["status"], "audit": ["audit"], "fit": ["fit", "--drain", "--selector=pool=0"]}
+NEW_WORKLOADS, NEW_REPLICAS = 100, 5
+MOST_FOR_MANIFESTS, MOST_FOR_NEW_NODES = 1.3, 4  # Times the time of status.
 MOST_HELP_CPU, MOST_OF_STATUS, MOST_GROWTH = 0.35, 0.5, 11
 
 
@@ -50,6 +55,7 @@ def copies_of(model, first, last, variables=0):
     env = [{"name": f"SETTING_{number}", "value": f"value-{number:016}"} for number in range(variables)]
     for number in range(first, last):
         name, labels = f"copy-{number}", {ZONE_LABEL: f"zone-{number % 3}", "pool": str(number % 10)}
+        labels[HOSTNAME_LABEL] = name
         for item in (node, csinode):
             metadata = {"name": name, "labels": labels, "annotations": item["metadata"].get("annotations")}
             own = json.loads(json.dumps(metadata).replace(root_disk, f"vol-{number:017x}"))  # No two reports are alike.
@@ -152,7 +158,7 @@ def _add_a_namespace(lab):
     return name
 
 
-def _beside_status(lab, what, *arguments):
+def _beside_status(lab, what, *arguments, most=MOST_OF_STATUS):
     config = f"--kubeconfig={lab.plane.kubeconfig}"
     pairs = [
         (cost_of(VOLUME_LIMITS, *arguments, config), cost_of(VOLUME_LIMITS, "status", config)) for _ in range(RUNS)
@@ -160,7 +166,7 @@ def _beside_status(lab, what, *arguments):
     own, status = ([seconds for seconds, _ in costs] for costs in zip(*pairs, strict=True))
     share = statistics.median(own) / statistics.median(status)
     figures = f"{_median_and_spread(own)}, {share:.2f} of the time of status, {_median_and_spread(status)}"
-    report(what, figures, share <= MOST_OF_STATUS)
+    report(what, figures, share <= most)
 
 
 def _explain_beside_status(lab, size, pod):
@@ -168,6 +174,22 @@ def _explain_beside_status(lab, size, pod):
         lambda: "VolumeHeldByPod" in run(VOLUME_LIMITS, "explain", pod, f"--kubeconfig={lab.plane.kubeconfig}").stdout
     )
     _beside_status(lab, f"explain pod at {size}", "explain", pod)
+
+
+def fit_beside_status(lab, size):
+    """The manifests are StatefulSets whose pods have a volume, requests, anti-affinity and spread."""
+    lab.apply(storage_class("late", is_default=True))
+    manifests = []
+    for name in (f"new-{number}" for number in range(NEW_WORKLOADS)):
+        spec = {"affinity": away_from(name), "topologySpreadConstraints": [spread_of(name)]}
+        spec["containers"] = [container(cpu="1", memory="2Gi")]
+        manifests.append(workload("StatefulSet", name, spec, [claim("data")], replicas=NEW_REPLICAS))
+    path = lab.folder / "manifests.yaml"
+    path.write_text(yaml.safe_dump_all(json.loads(json.dumps(manifests))))
+    what = f"fit -f with {NEW_WORKLOADS * NEW_REPLICAS} new pods at {size}"
+    _beside_status(lab, what, "fit", "-f", path, "-ndefault", most=MOST_FOR_MANIFESTS)
+    whole_zone = ("fit", "--drain", f"--selector={ZONE_LABEL}=zone-0", "--add-like=copy-0", "--allow-uncertain")
+    _beside_status(lab, f"fit --add-like for a zone at {size}", *whole_zone, most=MOST_FOR_NEW_NODES)
 
 
 def help_cpu():
@@ -201,6 +223,7 @@ def many_nodes():
         create_all(lab.api, copies_of(model, 500, 5000))
         large = beside_baselines(lab, "5,000 nodes", TARGETS)
         report_growth(small, large)
+        fit_beside_status(lab, "5,000 nodes")
         _explain_beside_status(lab, "5,000 nodes", _hold_a_volume(lab))
         what = f"status -n for {PODS_A_NAMESPACE} pods at 5,000 nodes"
         _beside_status(lab, what, "status", "-n", _add_a_namespace(lab))

@@ -1,10 +1,17 @@
 """The commands on a fleet whose pods have requests, anti-affinity and spread, and most of them no volume."""
 
-from nodeagent.base.names import HOSTNAME_LABEL
 from tests.lab.pod_specs import away_from, container, spread_of
 from tests.lab.workloads import pod_object
 from tools.bench import create_all, report
-from tools.bench.scale import COMMANDS, Target, beside_baselines, copies_of, lab_and_model, report_growth
+from tools.bench.scale import (
+    COMMANDS,
+    Target,
+    beside_baselines,
+    copies_of,
+    fit_beside_status,
+    lab_and_model,
+    report_growth,
+)
 
 DATABASE_REPLICAS, WEB_REPLICAS = 3, 6
 DAEMON_SETS, WEB_PODS_A_NODE = 2, 18
@@ -50,7 +57,6 @@ def workloads_on(model, first, last, with_stateless=True):
     for item in copies_of(model, first, last):
         name = item["metadata"]["name"]
         if item["kind"] == "Node":
-            item["metadata"]["labels"] |= {HOSTNAME_LABEL: name}
             yield from _stateless_pods(name) if with_stateless else ()
         yield _as_a_database(item) if item["kind"] == "Pod" else item
 
@@ -62,6 +68,7 @@ def many_pods():
         small = beside_baselines(lab, "500 nodes and 15,000 pods", None, commands)
         create_all(lab.api, workloads_on(model, 500, 5000))
         large = beside_baselines(lab, "5,000 nodes and 150,000 pods", TARGETS, commands)
+        fit_beside_status(lab, "5,000 nodes and 150,000 pods")
     report_growth(small, large)
     share = large[EACH] / large["status"]
     report(f"{EACH} against status", f"{share:.1f}x the time", share <= MOST_OF_STATUS)

@@ -58,6 +58,7 @@ class Change(Record, eq=False):
     rolling: Sequence[Pod] = ()  # The leaving pods that stop only as new ones start. The last goes first.
     at_once: int = 0  # In a rollout, the old and new pods that must have nodes together for it to go on.
     staying: Sequence[Pod] = ()
+    outdated: Sequence[Pod] = ()  # A StatefulSet's pods that have no node, and have the old template.
     may_have_changed: bool = False  # It looks unchanged, but its present template is not known.
 
     @property
@@ -202,6 +203,9 @@ def _of_a_stateful_set(change: Change, pods: Sequence[Pod], most: int) -> Change
         rolling=[placed[ordinal] for ordinal in replaced],
         at_once=len(lacking) + len(replaced),
         staying=list(staying.values()),
+        outdated=[
+            pod for pod in pods if not pod.node and pod.ordinal in ordinals and change.kind is ChangeKind.CHANGED
+        ],
     )
     return _with_pods(change, [f"{change.workload.name}-{ordinal}" for ordinal in (*lacking, *reversed(replaced))])
 

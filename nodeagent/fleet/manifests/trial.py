@@ -1,7 +1,7 @@
 """Applies the changes to a fleet on paper, and tells which of the new pods would wait."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -15,6 +15,7 @@ from nodeagent.fleet.model.pods import STATEFUL_SET, Pod
 from nodeagent.fleet.model.usage import Fleet
 from nodeagent.fleet.problems.problem import Problem
 from nodeagent.fleet.scheduling.classes import EquivalenceClasses
+from nodeagent.fleet.scheduling.filters import AFFINITY, SPREAD
 from nodeagent.fleet.scheduling.needs import PodInfo
 from nodeagent.fleet.scheduling.node_sets import NodeSet
 from nodeagent.fleet.scheduling.outcome import Judge, NotJudged, Outcome
@@ -22,7 +23,10 @@ from nodeagent.fleet.scheduling.placement import Move, Placement, moving
 from nodeagent.fleet.scheduling.shortage import CLAIM, Shortage
 from nodeagent.fleet.scheduling.shortfall import most_placed
 
-ADMISSION, QUOTA, EARLIER_POD = "admission", "quota", "earlierPod"  # In `decidedBy`.
+# In `decidedBy`.
+ADMISSION, QUOTA, EARLIER_POD, OUTDATED_POD = "admission", "quota", "earlierPod", "outdatedPod"
+
+MAY_STAY_OUTDATED = "whether the StatefulSet replaces a pod that waits now. If it does not, delete that pod"
 ANY_ZONE = "the zone in which the provisioner makes the volumes, since their StorageClass binds at once"
 
 
@@ -70,6 +74,8 @@ class Trial:
             )
             if why := next(itertools.chain(for_the_pod, for_claims), None):
                 self._blocked[pod.key] = refusal(f"the API server would refuse it: {why}", ADMISSION)
+        if change.outdated:
+            self._doubts.append(NotJudged(MAY_STAY_OUTDATED, tuple(pod.key for pod in change.outdated)))
         if keys := tuple(pod.key for pod in change.arriving):
             self._doubts += (NotJudged(what, keys) for what in admission.not_judged(change.pod))
 
@@ -87,7 +93,7 @@ class Trial:
 
     def place(self, fleet: Fleet, move: Move) -> tuple[list[PodInfo], Outcome]:
         """Returns all the pods that need a node, and what becomes of them. `fleet` may have more nodes than ours."""
-        newcomers = [pod for change in self.changes for pod in (*change.arriving, *change.rolling)]
+        newcomers = [pod for change in self.changes for pod in (*change.arriving, *change.rolling, *change.outdated)]
         placement = Placement(fleet, newcomers, shares_claims=True)
         judge = Judge(placement)
         with moving(placement, move) as moved:
@@ -102,7 +108,8 @@ class Trial:
     def _outcome(self, placement: Placement, judge: Judge, moved: Sequence[PodInfo], made: NewPods) -> Outcome:
         everyone = [*moved, *itertools.chain(*made.values())]
         blocked = {info: self._blocked[info.pod.key] for info in everyone if info.pod.key in self._blocked}
-        set_aside = blocked | dict(self._held_back(placement, made, everyone))
+        blocked = dict(_never_replaced(placement, made)) | blocked
+        set_aside = blocked | dict(_held_back(placement, made, everyone, blocked))
         pods = [pod_info for pod_info in everyone if pod_info not in set_aside]
         tried = {change: [info for info in own if info not in set_aside] for change, own in made.items()}
         outcome, rollouts = judge.outcome(pods), Rollouts(placement, judge, tried)
@@ -116,23 +123,12 @@ class Trial:
         is_exact = not (outcome.is_best_case or zones) and self._is_exact(unplaced.shortages, len(everyone))
         return Outcome(unplaced, not is_exact, outcome.is_impossible or bool(blocked or stuck), outcome.not_judged)
 
-    def _held_back(
-        self, placement: Placement, made: NewPods, everyone: Sequence[PodInfo]
-    ) -> Iterator[tuple[PodInfo, Shortage]]:
-        """The pods that could have a node, but that their StatefulSet makes only after one that cannot."""
-        classes = EquivalenceClasses(placement, everyone)
-        for change, own in made.items():
-            hopeless = None
-            for position, pod_info in enumerate(own if change.workload.kind == STATEFUL_SET else ()):
-                if pod_info.pod.key in self._blocked or classes.of[pod_info] not in classes.possible_nodes:
-                    hopeless = hopeless or pod_info.pod
-                elif hopeless and (change.is_ordered or position >= len(own) - len(change.rolling)):
-                    yield pod_info, refusal(f"its StatefulSet goes on only once {hopeless.name} runs", EARLIER_POD)
-
     def _is_exact(self, waiting: Mapping[str, Shortage], all_pods: int) -> bool:
         """A controller stops at a pod that waits, and a stalled rollout keeps room that the others were given."""
         for change in self.changes:
             waits = [pod.key in waiting for pod in change.arriving]
+            if any(pod.key not in waiting for pod in change.outdated):
+                return False
             if (change.is_ordered and waits != sorted(waits)) or (
                 change.rolling and any(waits) and len(waiting) < all_pods
             ):
@@ -158,6 +154,31 @@ class Trial:
                 )
             ]
         )
+
+
+def _never_replaced(placement: Placement, made: NewPods) -> Iterator[tuple[PodInfo, Shortage]]:
+    """An ordered StatefulSet updates no pod until all run. So a pod that has no node keeps its old template."""
+    why = refusal("it waits now with the old template, and its StatefulSet updates only pods that run", OUTDATED_POD)
+    for change, own in made.items():
+        new = {pod_info.pod.key: pod_info for pod_info in own} if change.outdated and change.is_ordered else {}
+        for old in (placement.pod_info(pod) for pod in change.outdated if pod.key in new):
+            nodes = placement.slots.passing(old, placement.nodes_passing_filters(old, but_for=(AFFINITY, SPREAD)))
+            if not nodes and placement.feasible(new[old.pod.key]):
+                yield new[old.pod.key], why
+
+
+def _held_back(
+    placement: Placement, made: NewPods, everyone: Sequence[PodInfo], blocked: Container[PodInfo]
+) -> Iterator[tuple[PodInfo, Shortage]]:
+    """The pods that could have a node, but that their StatefulSet makes only after one that cannot."""
+    classes = EquivalenceClasses(placement, everyone)
+    for change, own in made.items():
+        hopeless = None
+        for position, pod_info in enumerate(own if change.workload.kind == STATEFUL_SET else ()):
+            if pod_info in blocked or classes.of[pod_info] not in classes.possible_nodes:
+                hopeless = hopeless or pod_info.pod
+            elif hopeless and (change.is_ordered or position >= len(own) - len(change.rolling)):
+                yield pod_info, refusal(f"its StatefulSet goes on only once {hopeless.name} runs", EARLIER_POD)
 
 
 def _doubts_of_zones(

@@ -17,7 +17,7 @@ from nodeagent.fleet.manifests.files import Manifest
 from nodeagent.fleet.manifests.operators import daemon_sets_not_judged, objects_of_operators
 from nodeagent.fleet.manifests.rollouts import ROLLOUT
 from nodeagent.fleet.manifests.storage import applied_to
-from nodeagent.fleet.manifests.trial import ADMISSION, EARLIER_POD, QUOTA, CheckQuota, Trial
+from nodeagent.fleet.manifests.trial import ADMISSION, EARLIER_POD, OUTDATED_POD, QUOTA, CheckQuota, Trial
 from nodeagent.fleet.manifests.workloads import DAEMON_SET, DEPLOYMENT, Present, Workload
 from nodeagent.fleet.model.ignoring import kinds_ignored_on
 from nodeagent.fleet.model.usage import Fleet
@@ -52,6 +52,7 @@ _REMEDIES = {
     SPREAD.name: "Add nodes where it has the fewest pods, or relax its topology spread",
     SHARED_CLAIM.name: "Give it a claim of its own, or make room on the node that has the claim",
     ADMISSION: "Correct the manifest, or create the object that it names",
+    OUTDATED_POD: "Delete the waiting pod once the manifest is applied",
     QUOTA: "Raise the quota, or ask for less",
 }
 _FOR_A_RESOURCE = "Add nodes{where} that have the {resource}, or lower its request"

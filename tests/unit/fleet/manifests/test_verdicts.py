@@ -233,6 +233,13 @@ PRESENT = {
         3,
         "earlierPod",
     ),
+    "a waiting pod is not updated": (
+        [database(2)],
+        [A, running(database(2, asking("9")), None)],
+        "doesNotFit",
+        2,
+        "outdatedPod",
+    ),
     "no room to surge": (
         [changed(web(cpu="3"))],
         [A, running(web(cpu="3"), "a")],

@@ -30,7 +30,7 @@ def test_a_zone_that_cannot_be_drained(lab):
         (["--drain", "db-11"], 1, "there is no node 'db-11'. Did you mean db-1?"),
         (["--drain"], 2, "--drain takes NODEs or -l"),
         (["--each=node", "db-1"], 2, "--each takes -l"),
-        (["--each=node", "--add-like=db-1"], 2, "--add-like goes with --drain"),
+        (["--each=node", "--add-like=db-1"], 2, "--add-like goes with -f or --drain"),
         (["--drain", "db-1", "--slots=9"], 2, "--slots goes with --add-like"),
         (["--drain", "db-1", "--add-like=db-22"], 1, "there is no node 'db-22'"),
         (["--drain", "db-1", "--pool-label=zone"], 1, f"no node has the label 'zone'. Did you mean {ZONE_LABEL}?"),

@@ -180,7 +180,8 @@ class RoomProof:
         near = self._placement.affinity.near(barrier.term.pods, barrier.term.topology_key)
         if self._keeps_a_node(replace(choice, nodes=choice.nodes & near)):
             return True
-        leaders = [other for other in barrier.others if not other.sample.pod.constraints.affinity]
+        placeable = (other for other in barrier.others if other in self._possible)
+        leaders = [other for other in placeable if not other.sample.pod.constraints.affinity]
         leads_itself = choice.pod_class in barrier.others and not near
         reach = self._reach_of(leaders or barrier.others)
         if len(sample.pod.constraints.affinity) > 1 or not (leaders or leads_itself) or reach & ~domains.labelled:

@@ -16,7 +16,11 @@ from tests.lab.random_fleet import RandomFleet
 from tests.unit.fleets import fleet_of
 
 MOST_MOVERS = 6
-SEEDS = [pytest.param(range(150), id="some"), pytest.param(range(150, 3000), id="more", marks=pytest.mark.slow)]
+NO_NODE_FOR_A_LEADER = 798
+SEEDS = [
+    pytest.param([*range(150), NO_NODE_FOR_A_LEADER], id="some"),
+    pytest.param(range(150, 3000), id="more", marks=pytest.mark.slow),
+]
 
 
 def counts_of(left):

@@ -11,6 +11,7 @@ NO_LIMIT = -1  # Stands for a CSINode count that is unset, where 0 is a count of
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_COUNT)]
 Bytes = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
+_ABSURD = Decimal(10) ** 25  # Arithmetic on an exponent of ten digits overflows, or never ends.
 _MULTIPLIERS = {
     **{suffix: Decimal(1000) ** -power for power, suffix in enumerate("mun", start=1)},
     **{suffix: Decimal(1000) ** power for power, suffix in enumerate("KMGTPE", start=1)},
@@ -32,4 +33,4 @@ def quantity(text: object) -> Decimal:
         raise ValueError(f"{text!r} is not a quantity") from None
     if not amount.is_finite():
         raise ValueError(f"{text!r} is not a quantity")
-    return amount
+    return max(-_ABSURD, min(amount, _ABSURD))

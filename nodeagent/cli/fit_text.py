@@ -69,7 +69,7 @@ def show_manifests(answer: ManifestFit) -> None:
     show_ignored(answer.ignored)
     if plan.new_nodes:
         _show_new_nodes("The pods need", plan.new_nodes, unplaced)
-    elif any("Add" in (workload.remedy or "") for workload in answer.workloads):
+    elif any(workload.lacks_nodes for workload in answer.workloads):
         echo_paragraph("Nodes that an autoscaler would add are not counted. `--add-like NODE` tells how many it takes.")
     _show_budgets(plan.budgets)
     _show_doubts(plan.outcome)
@@ -79,21 +79,20 @@ def show_manifests(answer: ManifestFit) -> None:
 
 
 def _summary(answer: ManifestFit, waiting: int) -> str:
-    plan, problems = answer.plan, sum(not problem.is_warning for problem in answer.problems)
-    conditions = [f"{plural(len(plan.nodes), 'node')} drained"] if plan.nodes else []
-    if plan.new_nodes and plan.new_nodes.total:
-        conditions.append(plural(plan.new_nodes.total, "new node"))
-    pods = plural(plan.pods + plan.other_pods, "pod")
+    plan, pods = answer.plan, answer.plan.pods + answer.plan.other_pods
     if waiting:
-        text = f"{waiting} of {pods} would wait"
+        parts = [f"{waiting} of {plural(pods, 'pod')} would wait"]
+    elif answer.verdict is FitVerdict.MAY_FIT:
+        parts = ["no pod is known to wait, but not all is certain"]
     else:
-        text = f"there is room for {pods}" if plan.pods + plan.other_pods else "no pod needs a node"
-    text += f", with {' and '.join(conditions)}" if conditions else ""
-    return (
-        f"{text}, and there {'is' if problems == 1 else 'are'} {plural(problems, 'problem')}."
-        if problems
-        else f"{text}."
-    )
+        parts = [f"there is room for {plural(pods, 'pod')}" if pods else "no pod needs a node"]
+    if plan.nodes:
+        parts.append(f"with {plural(len(plan.nodes), 'node')} drained")
+    if plan.new_nodes and plan.new_nodes.total:
+        parts.append(f"with {plural(plan.new_nodes.total, 'new node')}")
+    if problems := sum(not problem.is_warning for problem in answer.problems):
+        parts.append(f"and {plural(problems, 'problem')} would follow")
+    return f"{', '.join(parts)}."
 
 
 def _show_workload(workload: WorkloadAnswer, unplaced: Unplaced) -> None:

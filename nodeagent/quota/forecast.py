@@ -1,5 +1,6 @@
 """Which pods of some manifests a namespace's ResourceQuotas would refuse, by Kubernetes's own keys and by slot keys."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
@@ -9,13 +10,15 @@ from msgspec.structs import replace
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.base.schema import typed
-from nodeagent.fleet.manifests.changes import Change
+from nodeagent.fleet.manifests.changes import Change, ChangeKind
 from nodeagent.fleet.manifests.storage import Applied
 from nodeagent.fleet.manifests.trial import QUOTA, QuotaRefusals, refusal
+from nodeagent.fleet.manifests.workloads import DEPLOYMENT
 from nodeagent.fleet.model.pods import STATEFUL_SET, Pod, PodObject
 from nodeagent.fleet.model.storage import ClaimObject, default_class_among
 from nodeagent.fleet.problems.kinds import Kind
 from nodeagent.fleet.problems.problem import Problem, Remedy, kubectl
+from nodeagent.fleet.scheduling.outcome import NotJudged
 from nodeagent.quota.native import WHOLE, Charge, LimitedPod, charge_of_claim, charge_of_pod, keys_left_unset
 from nodeagent.quota.objects import ResourceQuota
 from nodeagent.quota.projects import amount_text, read_amounts
@@ -23,6 +26,8 @@ from nodeagent.quota.slots import PodUse, ScopedPod, SlotCounter, counted_volume
 from nodeagent.quota.verdicts import PodAdmission, judge
 
 Limit = tuple[str, str]  # The name of a ResourceQuota, and one of its keys.
+
+_A_REPLICA_SET = Charge({"count/replicasets.apps": WHOLE}, {})
 
 
 class NamespaceUse(Record):
@@ -40,6 +45,7 @@ def quota_refusals(namespaces: Sequence[NamespaceUse], applied: Applied) -> Quot
         pods={key: refusal(why, QUOTA) for forecast in forecasts for key, why in forecast.refused.items()},
         problems=[problem for forecast in forecasts for problem in forecast.problems()],
         is_exact=all(forecast.is_exact() for forecast in forecasts),
+        not_judged=[item for forecast in forecasts for item in forecast.not_judged],
     )
 
 
@@ -47,23 +53,27 @@ class _Forecast:
     """Admits the namespace's new claims and pods one by one."""
 
     def __init__(self, namespace: NamespaceUse, applied: Applied) -> None:
-        self.refused: dict[str, str] = {}  # By pod or by claim, why.
+        self.refused: dict[str, str] = {}  # By pod, why.
+        self.not_judged: list[NotJudged] = []
         self._namespace, self._applied = namespace, applied
         self._changes = [change for change in applied.changes if change.workload.namespace == namespace.name]
         self._default_class = default_class_among(applied.snapshot.classes)
         self._hard = _by_limit({quota.metadata.name: quota.spec.hard for quota in namespace.quotas})
-        self._gone = {pod.key: pod for change in self._changes for pod in change.gone_at_its_peak()}
+        self._gone = {pod.key: pod for change in self._changes for pod in change.gone_in_the_end}
         self._used = self._present_use()
         self._wanted = self._used.copy()  # If nothing were refused.
         self._askers: defaultdict[Limit, set[str]] = defaultdict(set)  # As subjects.
         self._exceeded: dict[tuple[str, Limit], bool] = {}  # By subject and limit, whether the quota only warns.
         self._refused_claims: dict[str, str] = {}
+        without_new_pods = self._used.copy()
 
         for key, claim in applied.declared_claims.items():
             if claim.metadata.namespace == namespace.name:
                 self._admit_claim(f"pvc/{key}", key, claim)
         for change in self._changes:
             self._admit_pods(change)
+        for change in self._changes:
+            self._admit_rollout(change, without_new_pods)
         self._admit_slots()
 
     def _amounts(self, charge: Charge) -> Counter[Limit]:
@@ -89,13 +99,18 @@ class _Forecast:
             ):
                 used.update(amounts)
         used = Counter({**used, **recorded})
-        for key, pod in self._gone.items():
-            if key in namespace.pods:
-                used.subtract(self._of_a_present_pod(namespace.pods[key]))
-            for entry in pod.volumes:
-                if entry.template and entry.claim in namespace.claims:
-                    used.subtract(self._of_a_claim(namespace.claims[entry.claim]))
+        for pod in self._gone.values():
+            used.subtract(self._freed_by(pod))
         return used
+
+    def _freed_by(self, pod: Pod) -> Counter[Limit]:
+        """Its ephemeral volumes go with it."""
+        pods, claims = self._namespace.pods, self._namespace.claims
+        own = (claims[entry.claim] for entry in pod.volumes if entry.template and entry.claim in claims)
+        return sum(map(self._of_a_claim, own), self._of_a_present_pod(pods[pod.key]) if pod.key in pods else Counter())
+
+    def _why(self, limit: Limit) -> str:
+        return f"the ResourceQuota {limit[0]} allows only {_text(self._hard[limit])} of {limit[1]}"
 
     def _admit(self, subject: str, amounts: Counter[Limit], is_attempted: bool = True) -> str | None:
         """Charges the amounts, or returns why they are refused."""
@@ -105,8 +120,7 @@ class _Forecast:
         exceeded = [limit for limit, amount in (+amounts).items() if self._used[limit] + amount > self._hard[limit]]
         self._exceeded |= {(subject, limit): False for limit in exceeded}
         if exceeded:
-            name, key = exceeded[0]
-            return f"the ResourceQuota {name} allows only {_text(self._hard[name, key])} of {key}"
+            return self._why(exceeded[0])
         if is_attempted:
             self._used.update(amounts)
         return None
@@ -121,12 +135,16 @@ class _Forecast:
             self._refused_claims[key] = why
 
     def _admit_pods(self, change: Change) -> None:
-        subject, limited = change.workload.subject, change.read_pod_as(LimitedPod)
-        charge = charge_of_pod(
-            change.sample.constraints.requests, limited.limits(), change.read_pod_as(ScopedPod).scopes()
+        subject, charge = change.workload.subject, _charge_of_a_new_pod(change)
+        unset_keys = keys_left_unset(change.read_pod_as(PodObject), change.read_pod_as(LimitedPod))
+        amounts, unset = (
+            self._amounts(charge),
+            list(self._amounts(replace(charge, amounts=dict.fromkeys(unset_keys, 1)))),
         )
-        unset_keys = dict.fromkeys(keys_left_unset(change.read_pod_as(PodObject), limited), 1)
-        amounts, unset = self._amounts(charge), list(self._amounts(replace(charge, amounts=unset_keys)))
+        is_a_new_revision = change.workload.kind == DEPLOYMENT and change.kind in (ChangeKind.NEW, ChangeKind.CHANGED)
+        if is_a_new_revision and (why := self._admit(subject, self._amounts(_A_REPLICA_SET))):
+            self.refused |= {pod.key: why for pod in change.arriving}
+            return
         for pod in change.arriving:
             for entry in pod.volumes:
                 is_its_own = entry.claim in change.claims and entry.claim not in self._applied.declared_claims
@@ -139,6 +157,27 @@ class _Forecast:
             elif unset:
                 self.refused[pod.key] = f"the ResourceQuota {unset[0][0]} asks each container to set {unset[0][1]}"
 
+    def _admit_rollout(self, change: Change, without_new_pods: Counter[Limit]) -> None:
+        """Each new pod must be admitted while some of the old pods still count."""
+        if not (change.rolling and change.arriving):
+            return
+        ephemeral = (change.claims[entry.claim] for entry in change.arriving[0].volumes if entry.template)
+        each_pod = sum(map(self._of_a_claim, ephemeral), self._amounts(_charge_of_a_new_pod(change)))
+        freed = list(map(self._freed_by, change.rolling))
+        for limit, amount in each_pod.items():
+            held = list(itertools.accumulate((amounts[limit] for amounts in freed), initial=0))
+            old_pods = (min(len(freed), change.at_once - made) for made in range(1, len(change.arriving) + 1))
+            steps = [made * amount + held[kept] for made, kept in enumerate(old_pods, start=1) if kept > 0]
+            room = self._hard[limit] - without_new_pods[limit]
+            of_the_others = self._used[limit] - without_new_pods[limit] - len(change.arriving) * amount
+            if (stop := next((index for index, step in enumerate(steps) if step > room), None)) is not None:
+                self.refused |= {pod.key: self._why(limit) for pod in change.arriving[stop:]}
+                self._exceeded[change.workload.subject, limit] = False
+                self._wanted[limit] = max(self._wanted[limit], without_new_pods[limit] + max(steps))
+            elif steps and max(steps) + of_the_others > room:
+                what = f"whether the rolling update gets its share before other new pods do: {self._why(limit)}"
+                self.not_judged.append(NotJudged(what, tuple(pod.key for pod in change.arriving)))
+
     def _admit_slots(self) -> None:
         """By the code of the controller's webhook."""
         counter = SlotCounter(
@@ -146,9 +185,8 @@ class _Forecast:
         )
         if not counter.quotas:
             return
-        staying = [
-            use for key, item in self._namespace.pods.items() if key not in self._gone and (use := read_use(item))
-        ]
+        gone = self._gone.keys() - {change.rolling[0].key for change in self._changes if change.surge()}
+        staying = [use for key, item in self._namespace.pods.items() if key not in gone and (use := read_use(item))]
         new = [(change, pod, use) for change in self._changes for pod, use in _uses_of(change)]
         wanted = counter.charges([*staying, *(use for _, _, use in new)])
         for quota in counter.quotas:
@@ -165,9 +203,7 @@ class _Forecast:
                 if is_over and (quota.name in verdict.warnings if quota.only_warns else verdict.denial):
                     self._exceeded[subject, limit] = quota.only_warns
                     if not quota.only_warns:
-                        self.refused[pod.key] = (
-                            f"the ResourceQuota {quota.name} allows only {quota.hard} of {quota.key}"
-                        )
+                        self.refused[pod.key] = self._why(limit)
 
     def problems(self) -> Iterator[Problem]:
         namespace = self._namespace.name
@@ -196,9 +232,14 @@ class _Forecast:
         for change in self._changes:
             refused = [pod.key in self.refused for pod in change.arriving]
             races_itself = len(change.claims) > len(change.arriving) and not change.is_ordered
-            if any(refused) and not all(refused) and (races_itself or refused != sorted(refused)):
+            if any(refused) and not all(refused) and (races_itself or change.has_gaps(self.refused)):
                 return False
         return True
+
+
+def _charge_of_a_new_pod(change: Change) -> Charge:
+    limits, scopes = change.read_pod_as(LimitedPod).limits(), change.read_pod_as(ScopedPod).scopes()
+    return charge_of_pod(change.sample.constraints.requests, limits, scopes)
 
 
 def _by_limit(by_quota: Mapping[str, Mapping[str, str]]) -> dict[Limit, int]:

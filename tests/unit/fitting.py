@@ -52,7 +52,10 @@ def saved(folder, *parts):
     """A file for --from. It has a default StorageClass that binds late, and shows that it has every namespace."""
     namespaces = [{"kind": "Namespace", "metadata": {"name": name}} for name in ("shop", "bank")]
     finished = [pod_object(name, "finished") | {"status": {"phase": "Succeeded"}} for name in ("shop", "bank")]
-    lists = [{"kind": f"{kind}List", "items": []} for kind in ("LimitRange", "PriorityClass", "RuntimeClass")]
+    lists = [
+        {"kind": f"{kind}List", "items": []}
+        for kind in ("LimitRange", "PriorityClass", "RuntimeClass", "VolumeAttachment")
+    ]
     path = folder / "cluster.json"
     path.write_text(
         json.dumps([*namespaces, *finished, *lists, storage_class("late", is_default=True), *itertools.chain(*parts)])

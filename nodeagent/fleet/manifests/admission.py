@@ -96,6 +96,10 @@ class _PodSpec(_Container, kw_only=True):
     runtime_class_name: str = ""
     host_network: bool = False
 
+    def has_a_container_with(self, resource: str) -> bool:
+        resources = (container.resources for container in (*self.init_containers, *self.containers))
+        return any(resource in each.requests or resource in each.limits for each in resources)
+
 
 class SubmittedPod(Fields):
     """The fields that only admission reads."""
@@ -119,9 +123,7 @@ class Admission(Record):
             for port in container.get("ports", ()) if submitted.spec.host_network else ():
                 port.setdefault("hostPort", port.get("containerPort", 0))
         for resource, amount in submitted.spec.resources.limits.items():
-            if not any(
-                resource in each.resources.requests | each.resources.limits for each in submitted.spec.containers
-            ):
+            if not submitted.spec.has_a_container_with(resource):
                 spec["resources"].setdefault("requests", {}).setdefault(resource, amount)
         _merge_label_keys(spec, pod["metadata"]["labels"])
         self._add_priority(spec, submitted.spec.priority_class_name)
@@ -135,15 +137,17 @@ class Admission(Record):
 
     def refusals(self, admitted: Json) -> Iterator[str]:
         spec = admitted["spec"]
-        priority_class, runtime_class = spec.get("priorityClassName"), spec.get("runtimeClassName")
-        if (
-            self.priority_classes is not None
-            and priority_class
-            and priority_class not in {*self.priority_classes, *_BUILT_IN_PRIORITIES}
+        for kind, field, classes in (
+            ("PriorityClass", "priorityClassName", self.priority_classes),
+            ("RuntimeClass", "runtimeClassName", self.runtime_classes),
         ):
-            yield f"its PriorityClass {priority_class} does not exist"
-        if self.runtime_classes is not None and runtime_class and runtime_class not in self.runtime_classes:
-            yield f"its RuntimeClass {runtime_class} does not exist"
+            name = spec.get(field)
+            if name and classes is not None and name not in classes and name not in _BUILT_IN_PRIORITIES:
+                yield f"its {kind} {name} does not exist"
+        for resource, amount in (dig(spec, "resources", "requests") or {}).items():
+            parts = (quantity(each["resources"]["requests"].get(resource, 0)) for each in spec["containers"])
+            if sum(parts) > quantity(amount):
+                yield f"its containers request more {resource} than the pod's {amount}"
         for container in _containers(spec):
             requests, limits = container["resources"]["requests"], container["resources"]["limits"]
             if above := [name for name in limits if quantity(requests[name]) > quantity(limits[name])]:

@@ -3,7 +3,7 @@
 import enum
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -11,17 +11,21 @@ from nodeagent.base.objects import Json, labels_of
 from nodeagent.base.records import Record, T
 from nodeagent.base.schema import Metadata
 from nodeagent.fleet.manifests.admission import Admission, SubmittedPod
-from nodeagent.fleet.manifests.digest import digest_of
-from nodeagent.fleet.manifests.workloads import CRON_JOB, DAEMON_SET, DEPLOYMENT, POD, Present, Workload
+from nodeagent.fleet.manifests.workloads import (
+    CRON_JOB,
+    DAEMON_SET,
+    DEPLOYMENT,
+    POD,
+    REVISION_LABELS,
+    Present,
+    Workload,
+)
 from nodeagent.fleet.model.constraints import larger_of
-from nodeagent.fleet.model.known_fields import unknown_fields
 from nodeagent.fleet.model.pods import (
     JOB,
     POD_INDEX_LABEL,
     POD_NAME_LABEL,
-    REVISION_HASH,
     STATEFUL_SET,
-    TEMPLATE_HASH,
     Pod,
     PodObject,
     read_other_pod,
@@ -34,8 +38,6 @@ from nodeagent.rules.rule import NAME_FIELD, Expression
 
 MOST_PODS = 5000  # That are made on paper for all the workloads together.
 FEWEST_PODS = 100  # That are made for any one that wants them.
-
-_REVISION_LABELS = {DEPLOYMENT: TEMPLATE_HASH, STATEFUL_SET: REVISION_HASH}
 
 
 class ChangeKind(enum.StrEnum):
@@ -82,10 +84,14 @@ class Change(Record, eq=False):
             return []
         return [replace(self.arriving[0], key=f"{self.arriving[0].key}-surge")]
 
-    def gone_at_its_peak(self) -> list[Pod]:
-        """The pods that no longer count against a quota when the last new pod is made."""
-        kept = self.rolling[:1] if self.surge() else ()
-        return [pod for pod in (*self.leaving, *self.staying[: self.surplus]) if pod not in kept]
+    @property
+    def gone_in_the_end(self) -> list[Pod]:
+        return [*self.leaving, *self.staying[: self.surplus]]
+
+    def has_gaps(self, waiting: Container[str]) -> bool:
+        """Whether a new pod that does not wait comes after one that does."""
+        pairs = itertools.pairwise(pod.key in waiting for pod in self.arriving)
+        return any(earlier and not later for earlier, later in pairs)
 
     def read_pod_as(self, schema: type[T]) -> T:
         return self.workload.manifest.read_part(self.pod, schema, self.workload.template_path)
@@ -109,13 +115,16 @@ class Controllers:
             if pod.owner and (name := pod.deployment or pod.owner.name) in names:
                 self._pods[DEPLOYMENT if pod.deployment else pod.owner.kind, pod.namespace, name].append(pod)
 
-    def changes(self, unless_known_unchanged: bool = False) -> list[Change]:
-        """With `unless_known_unchanged`, a template that may have changed is taken to have."""
+    def changes(self, taken_as_changed: Container[Workload] = ()) -> list[Change]:
         changes, most = [], MOST_PODS
         numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
         for workload in (workload for workload in self._workloads if workload.kind != DAEMON_SET):
-            pods = [] if workload.is_hook else self.pods_of(workload)
-            change = self._compared(workload, pods, unless_known_unchanged)
+            pods, present = (
+                ([], None) if workload.hooks else (self.pods_of(workload), self._present.get(workload.subject))
+            )
+            change = self._compared(workload, present, pods)
+            if workload in taken_as_changed:
+                change = Change(workload, ChangeKind.CHANGED, change.replicas, *self.template_of(workload))
             if workload.kind == STATEFUL_SET:
                 change = _of_a_stateful_set(change, pods, max(most, FEWEST_PODS))
             else:
@@ -127,40 +136,38 @@ class Controllers:
     def pods_of(self, workload: Workload) -> list[Pod]:
         return self._pods[workload.kind, workload.namespace, workload.name]
 
-    def _compared(self, workload: Workload, pods: Sequence[Pod], unless_known_unchanged: bool) -> Change:
+    def _compared(self, workload: Workload, present: Present | None, pods: Sequence[Pod]) -> Change:
         """The change as far as it shows how the manifest differs from the cluster."""
-        present = None if workload.is_hook else self._present.get(workload.subject)
-        live = [pod for pod in pods if not pod.is_terminating]
-        before = present.replicas if present and present.replicas is not None else len(live) or None
-        label = _REVISION_LABELS.get(workload.kind, "")
+        if not (present or pods):
+            return Change(workload, ChangeKind.NEW, workload.pods_wanted(None), *self.template_of(workload))
+        live, label = [pod for pod in pods if not pod.is_terminating], REVISION_LABELS.get(workload.kind, "")
+        present = present or Present(size=None, digest=None, has_old_pods=False)
+        before = len(live) if present.size is None else present.size
+        replicas = workload.pods_wanted(before)
         revisions = {dict(pod.passing_labels).get(label, "") for pod in live}
         pod, sample = self.template_of(workload, min(revisions, default="new"))
-        is_known = bool(present and present.digest)
-        if present and present.digest:
-            is_same = present.digest == digest_of(workload.template)
+        if present.digest:
+            is_same = present.digest == workload.digest()
         else:
-            is_same = workload.kind == POD or (
-                not unless_known_unchanged and all(_is_like(sample, each) for each in live)
-            )
+            is_same = workload.kind == POD or all(_is_like(sample, each) for each in live)
+        if not is_same or present.has_old_pods or len(revisions) > 1:
+            return Change(workload, ChangeKind.CHANGED, replicas, *self.template_of(workload))
 
-        replicas = workload.pods_wanted(before)
-        if not (present or pods):
-            return Change(workload, ChangeKind.NEW, replicas, pod, sample)
-        if not is_same or len(revisions) > 1:  # With several revisions, a rollout has yet to end.
-            return Change(workload, ChangeKind.CHANGED, replicas, *self.template_of(workload, "new"))
-        if workload.kind in (JOB, CRON_JOB):  # Applying it again starts nothing.
+        if workload.kind in (JOB, CRON_JOB) and replicas <= before:  # Applying it again starts nothing.
             replicas = before = len(live)
         if live:  # A webhook may have added a sidecar, and will again.
             requests = larger_of(dict(sample.constraints.requests), dict(live[0].constraints.requests))
             sample = replace(sample, constraints=replace(sample.constraints, requests=tuple(sorted(requests.items()))))
         kind = ChangeKind.UNCHANGED if replicas == before else ChangeKind.SCALED
-        return Change(workload, kind, replicas, pod, sample, may_have_changed=bool(label and live) and not is_known)
+        return Change(
+            workload, kind, replicas, pod, sample, may_have_changed=bool(label and live and not present.digest)
+        )
 
     def template_of(self, workload: Workload, revision: str = "new") -> tuple[Json, Pod]:
         """A pod of the workload as the API server would admit it, whole and as the model keeps it."""
         manifest, path, labels = workload.manifest, workload.template_path, dict(labels_of(workload.template))
-        if workload.kind in _REVISION_LABELS:
-            labels[_REVISION_LABELS[workload.kind]] = revision
+        if workload.kind in REVISION_LABELS:
+            labels[REVISION_LABELS[workload.kind]] = revision
         if workload.kind == JOB:
             labels |= dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), workload.name)
         metadata = {"name": workload.name, "namespace": workload.namespace, "labels": labels}
@@ -174,7 +181,7 @@ class Controllers:
             tolerations = (*sample.constraints.tolerations, Toleration("", None, "NoSchedule"))
             constraints = replace(sample.constraints, selectors=selectors, tolerations=tolerations)
             sample = replace(sample, node=None, constraints=constraints, names_its_node=True)
-        return pod, sample.with_unknown_fields(unknown_fields(pod["spec"]))
+        return pod, sample.with_unknown_fields(tuple(workload.unknown_fields()))
 
 
 def _is_like(sample: Pod, pod: Pod) -> bool:

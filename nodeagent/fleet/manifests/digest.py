@@ -1,16 +1,18 @@
 """A short hash of a pod template, which is the same before and after the API server has filled in its defaults.
 
 It tells whether applying a manifest would restart the pods. A dump keeps it in the place of the images and the
-environments. It is no longer than Kubernetes's own hash of the template, which a dump has in each pod's labels.
+environments.
 """
 
 import contextlib
 import hashlib
 import json
+from collections.abc import Set
 from typing import Any
 
 from nodeagent.base.objects import Json, dig
 from nodeagent.base.quantities import quantity
+from nodeagent.fleet.manifests.files import BOOLEANS
 
 DIGEST_ANNOTATION = "volumelimits.io/template-digest"  # Only in a dump.
 
@@ -33,38 +35,51 @@ _DEFAULTS = {
     "terminationMessagePolicy": "File",
     "timeoutSeconds": "1",
     "volumeMode": "Filesystem",
+    **dict.fromkeys(("hostIPC", "hostNetwork", "hostPID", "readOnly", "stdin", "stdinOnce", "tty"), "false"),
+    **dict.fromkeys(("hostPort", "initialDelaySeconds"), "0"),
 }
-# Kubernetes or kubectl adds these, and applying a manifest leaves them as they are.
+# Kubernetes, or a tool that restarts pods, adds these, and applying a manifest leaves them as they are.
 _ADDED = {
     "creationTimestamp",
     "serviceAccount",
+    "cattle.io/timestamp",
+    "keel.sh/update-time",
     "kubectl.kubernetes.io/restartedAt",
+    "reloader.stakater.com/last-reloaded-from",
+    "vso.secrets.hashicorp.com/restartedAt",
     *(prefix + label for prefix in ("", "batch.kubernetes.io/") for label in ("controller-uid", "job-name")),
 }
+_ADDED_VARIABLES = "STAKATER_"  # By Reloader.
+_MAY_BE_SECRET = {"annotations", "args", "command", "env"}
 _QUANTITIES = ("requests", "limits", "sizeLimit", "divisor")
-_BOOLEANS = {"true": "true", "yes": "true", "on": "true", "false": "false", "no": "false", "off": "false"}
 
 
-def digest_of(template: Json) -> str | None:
-    """None for a template that has been cut down, as in a dump."""
-    if not all(container.get("image") for container in dig(template, "spec", "containers") or [{}]):
-        return None
-    return hashlib.sha256(json.dumps(_plain(template, ""), sort_keys=True).encode()).hexdigest()[:8]
+def digest_of(template: Json, rolls: bool) -> str | None:
+    """None for a template that has been cut down, as in a dump.
+
+    A hash lets someone test guesses at a password. So it covers such text only for a workload that `rolls` its pods,
+    which have Kubernetes's own hash of that text, of the same length, in a label.
+    """
+    with contextlib.suppress(AttributeError, TypeError):  # A file may have anything there.
+        if all(container.get("image") for container in dig(template, "spec", "containers") or [{}]):
+            plain = _plain(template, "", _ADDED if rolls else _ADDED | _MAY_BE_SECRET)
+            return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:8]
+    return None
 
 
-def _plain(value: Any, field: str) -> Any:
+def _plain(value: Any, field: str, skipped: Set[str]) -> Any:
     """The value with every scalar as text in one spelling. What is empty or a default becomes None."""
     if isinstance(value, list):
-        return [_plain(item, field) for item in value] or None
+        items = (item for item in value if not (field == "env" and item.get("name", "").startswith(_ADDED_VARIABLES)))
+        return [_plain(item, field, skipped) for item in items] or None
     if isinstance(value, dict):
-        given = {name: each for name, each in value.items() if name not in _ADDED}
+        given = {name: each for name, each in value.items() if name not in skipped}
         if "image" in given and given.get("imagePullPolicy") == _default_pull_policy(str(given["image"])):
             del given["imagePullPolicy"]
-        fields = {name: _plain(each, field if field in _QUANTITIES else name) for name, each in given.items()}
+        fields = {name: _plain(each, field if field in _QUANTITIES else name, skipped) for name, each in given.items()}
         return {name: each for name, each in fields.items() if each is not None} or None
-    text = _spelled(str(value), field) if value is not None else ""
-    is_unset = text == "" or (text in ("0", "false") and field != "value")  # Go leaves most zeros out.
-    return None if is_unset or text == _DEFAULTS.get(field) else text
+    text = "" if value is None else _spelled(str(value), field)
+    return None if text in ("", _DEFAULTS.get(field)) else text
 
 
 def _spelled(text: str, field: str) -> str:
@@ -73,7 +88,7 @@ def _spelled(text: str, field: str) -> str:
             return str(quantity(text).normalize())
         if field in ("mode", "defaultMode") and text.startswith("0"):
             return str(int(text, 8))
-    return _BOOLEANS.get(text.lower(), text)
+    return BOOLEANS.get(text.lower(), text)
 
 
 def _default_pull_policy(image: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from nodeagent.base.names import is_dns_name
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record, T
 from nodeagent.base.schema import ApiObject, Schema
@@ -15,9 +16,12 @@ from nodeagent.base.yamltext import Bounds, Located, TextError, read_documents
 # A chart's CRDs take most of that. Some charts repeat a key, and kubectl and Helm then take the last.
 BOUNDS = Bounds(values=2_000_000, characters=64 * 2**20, depth=100, allows_duplicate_keys=True)
 
+BOOLEANS = dict.fromkeys(("true", "yes", "y", "on"), "true") | dict.fromkeys(("false", "no", "n", "off"), "false")
+
 _TEMPLATE_COMMENT = re.compile(rb"# Source: (\S+)")  # As Helm writes it above each object.
 _HELM_PULL_FIELDS = {"Pulled", "Digest"}  # Helm prints these first, for a chart from a registry.
 _PATH_IN_ERROR = re.compile(r" - at `\$(.*)`$")
+_BOOLEAN_FIELDS = {"globalDefault", "hostNetwork", "hostUsers", "paused", "suspend"}  # Of those that are read.
 _CLUSTER_KINDS = {"Namespace", "PersistentVolume", "StorageClass", "PriorityClass", "RuntimeClass"}
 
 Path = tuple[str | int, ...]
@@ -99,22 +103,28 @@ def _objects_in(document: Located) -> Iterator[Located]:
 
 
 def _manifest(located: Located, source: Source, namespace: str) -> Manifest:
-    item = _without_nulls(located.data)
+    item = _cleaned(located.data, "")
     for field in ("kind", "apiVersion"):
         if not (isinstance(item, dict) and item.get(field) and isinstance(item[field], str)):
             raise ManifestError(source.file, source.line, f"this is no Kubernetes object, since it has no `{field}`")
     group = item["apiVersion"].rpartition("/")[0]
     manifest = Manifest(f"{item['kind']}.{group}".rstrip("."), item, source, located)
     metadata = item["metadata"] = manifest.read_part(item.get("metadata", {}), Json, ("metadata",))
-    metadata["name"] = metadata.get("name") or metadata.get("generateName", "")
+    if "generateName" in metadata:
+        metadata.setdefault("name", f"{metadata['generateName']}{source.line}")
     metadata["namespace"] = "" if item["kind"] in _CLUSTER_KINDS else metadata.get("namespace") or namespace
+    if metadata["namespace"] and not is_dns_name(str(metadata["namespace"])):
+        raise manifest.error(("metadata", "namespace"), "this is no name of a namespace")
     return manifest
 
 
-def _without_nulls(value: Any) -> Any:
+def _cleaned(value: Any, field: str) -> Any:
+    """Drops nulls, and spells booleans as JSON does."""
     if isinstance(value, dict):
-        return {name: _without_nulls(field) for name, field in value.items() if field is not None}
-    return [_without_nulls(item) for item in value if item is not None] if isinstance(value, list) else value
+        return {name: _cleaned(each, name) for name, each in value.items() if each is not None}
+    if isinstance(value, list):
+        return [_cleaned(item, field) for item in value if item is not None]
+    return BOOLEANS.get(value.lower(), value) if field in _BOOLEAN_FIELDS else value
 
 
 def objects_of(manifests: Iterable[Manifest], kind: str, schema: type[Schema]) -> dict[str, Schema]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from nodeagent.fleet.manifests.admission import Admission
 from nodeagent.fleet.manifests.changes import Controllers
 from nodeagent.fleet.manifests.files import Manifest
 from nodeagent.fleet.manifests.workloads import TEMPLATE_PATHS, Workload
@@ -48,10 +49,12 @@ def objects_of_operators(manifests: Iterable[Manifest], snapshot: Snapshot) -> l
     return [manifest for manifest in manifests if manifest.kind in kinds and manifest.kind not in TEMPLATE_PATHS]
 
 
-def daemon_sets_not_judged(daemon_sets: Iterable[Workload], controllers: Controllers) -> Iterator[NotJudged]:
+def daemon_sets_not_judged(
+    daemon_sets: Iterable[Workload], controllers: Controllers, admission: Admission
+) -> Iterator[NotJudged]:
     """One whose pods take no room, or no more than they do now, leaves the verdict as it is."""
     for daemon_set in daemon_sets:
-        _, new = controllers.template_of(daemon_set)
+        admitted, new = controllers.template_of(daemon_set)
         old = next(iter(controllers.pods_of(daemon_set)), None)
         requests, ports = (dict(old.constraints.requests), old.constraints.host_ports) if old else ({POD_COUNT: 1}, ())
         asks_more = any(amount > requests.get(resource, 0) for resource, amount in new.constraints.requests)
@@ -59,4 +62,4 @@ def daemon_sets_not_judged(daemon_sets: Iterable[Workload], controllers: Control
             asks_more or new.constraints.host_ports != ports or len(new.volumes) > (len(old.volumes) if old else 0)
         )
         what = f"the pods of {daemon_set.subject} ({daemon_set.manifest.source}), one on each node"
-        yield NotJudged(what, may_change_verdict=takes_more)
+        yield NotJudged(what, may_change_verdict=takes_more or any(admission.refusals(admitted)))

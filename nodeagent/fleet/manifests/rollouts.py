@@ -70,7 +70,8 @@ class Rollouts:
         for kept in range(min(len(old), change.at_once - 1), 0, -1):
             is_order_known = change.workload.kind == STATEFUL_SET or kept == len(old)
             for start in range(1 if is_order_known else len(old)):
-                yield [*old, *old][start : start + kept], self._new[change][: change.at_once - kept]
+                rotated = [*old[start:], *old[:start]]
+                yield rotated[:kept], self._new[change][: change.at_once - kept]
 
     def _is_safe(self, old: Sequence[Pod], pods: Sequence[PodInfo]) -> bool:
         with self._placement.with_added(self._places_of(old)):
@@ -85,7 +86,7 @@ def _needs_more_room(change: Change, new: PodInfo) -> bool:
     """False where each old pod makes way for a new pod of its own size, so that no stage is worse than the end."""
     if not change.rolling or change.at_once < 2:
         return False
-    if change.at_once > change.replicas or new.shared_claims:
+    if change.at_once > change.replicas or new.shared_claims or new.pod.constraints.affinity:
         return True
 
     def size(pod: Pod) -> object:

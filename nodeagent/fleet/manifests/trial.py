@@ -13,7 +13,8 @@ from nodeagent.fleet.manifests.rollouts import Rollouts
 from nodeagent.fleet.manifests.storage import Applied
 from nodeagent.fleet.model.pods import STATEFUL_SET, Pod
 from nodeagent.fleet.model.usage import Fleet
-from nodeagent.fleet.problems.problem import Problem
+from nodeagent.fleet.problems.problem import USUAL_MOVE_SECONDS, Problem
+from nodeagent.fleet.problems.waits.wait import waiting_since
 from nodeagent.fleet.scheduling.classes import EquivalenceClasses
 from nodeagent.fleet.scheduling.filters import AFFINITY, SPREAD
 from nodeagent.fleet.scheduling.needs import PodInfo
@@ -26,6 +27,7 @@ from nodeagent.fleet.scheduling.shortfall import most_placed
 # In `decidedBy`.
 ADMISSION, QUOTA, EARLIER_POD, OUTDATED_POD = "admission", "quota", "earlierPod", "outdatedPod"
 
+MAY_NOT_START = "whether a pod that has yet to start will. Its StatefulSet waits for it. `explain pod` says why"
 MAY_STAY_OUTDATED = "whether the StatefulSet replaces a pod that waits now. If it does not, delete that pod"
 ANY_ZONE = "the zone in which the provisioner makes the volumes, since their StorageClass binds at once"
 
@@ -38,6 +40,7 @@ class QuotaRefusals(Record):
     pods: Mapping[str, Shortage] = {}
     problems: Sequence[Problem] = ()
     is_exact: bool = True  # Whether as many pods are refused in whatever order they come.
+    not_judged: Sequence[NotJudged] = ()
 
 
 NewPods = Mapping[Change, Sequence[PodInfo]]
@@ -55,9 +58,10 @@ class Trial:
         self._quota = check_quota(applied)
         self.problems = list(self._quota.problems)
         self._blocked = dict(self._quota.pods)  # The pods that would wait, however much room there were.
-        self._doubts: list[NotJudged] = []
+        self._doubts = list(self._quota.not_judged)
         for change in self.changes:
             self._admit(change, applied, admission)
+            self._doubts += _in_the_way_now(change, applied.snapshot.taken_at)
             self._check_claims(change)
 
     @property
@@ -74,8 +78,6 @@ class Trial:
             )
             if why := next(itertools.chain(for_the_pod, for_claims), None):
                 self._blocked[pod.key] = refusal(f"the API server would refuse it: {why}", ADMISSION)
-        if change.outdated:
-            self._doubts.append(NotJudged(MAY_STAY_OUTDATED, tuple(pod.key for pod in change.outdated)))
         if keys := tuple(pod.key for pod in change.arriving):
             self._doubts += (NotJudged(what, keys) for what in admission.not_judged(change.pod))
 
@@ -84,8 +86,10 @@ class Trial:
         for pod in change.arriving:
             if problem := self._claims.problem_of(pod):
                 found.setdefault(problem.cause, problem)
-                self._blocked.setdefault(pod.key, refusal(problem.cause[0].lower() + problem.cause[1:], CLAIM))
-            self._doubts += self._claims.not_judged(pod)
+                why = found[problem.cause].explanation
+                self._blocked.setdefault(pod.key, refusal(why[0].lower() + why[1:], CLAIM))
+            else:
+                self._doubts += (NotJudged(what, (pod.key,)) for what in self._claims.not_judged(pod))
         self._note(change, *found.values(), self._claims.rollout_warning(change))
 
     def _note(self, change: Change, *problems: Problem | None) -> None:
@@ -126,12 +130,10 @@ class Trial:
     def _is_exact(self, waiting: Mapping[str, Shortage], all_pods: int) -> bool:
         """A controller stops at a pod that waits, and a stalled rollout keeps room that the others were given."""
         for change in self.changes:
-            waits = [pod.key in waiting for pod in change.arriving]
-            if any(pod.key not in waiting for pod in change.outdated):
+            stalls = change.rolling and any(pod.key in waiting for pod in change.arriving)
+            if (stalls and len(waiting) < all_pods) or (change.is_ordered and change.has_gaps(waiting)):
                 return False
-            if (change.is_ordered and waits != sorted(waits)) or (
-                change.rolling and any(waits) and len(waiting) < all_pods
-            ):
+            if any(pod.key not in waiting for pod in change.outdated):
                 return False
         return self._quota.is_exact
 
@@ -147,13 +149,18 @@ class Trial:
         if excess > 0:
             self.unlisted[change] = int(excess)
             return replace(outcome, is_impossible=True, is_best_case=True)
-        return outcome.with_doubts(
-            [
-                NotJudged(
-                    f"the last {change.not_made} pods of {change.workload.subject}, since they are too many to place"
-                )
-            ]
-        )
+        what = f"the last {change.not_made} pods of {change.workload.subject}, since they are too many to place"
+        return outcome.with_doubts([NotJudged(what)])
+
+
+def _in_the_way_now(change: Change, now: float) -> Iterator[NotJudged]:
+    """A StatefulSet's pods that wait now, and may keep it from going on."""
+    if change.outdated:
+        yield NotJudged(MAY_STAY_OUTDATED, tuple(pod.key for pod in change.outdated))
+    pending = (pod for pod in (*change.staying, *change.rolling) if pod.is_pending)
+    stuck = tuple(pod.key for pod in pending if now > waiting_since(pod) + USUAL_MOVE_SECONDS)
+    if stuck and change.is_ordered and change.arriving:
+        yield NotJudged(MAY_NOT_START, stuck)
 
 
 def _never_replaced(placement: Placement, made: NewPods) -> Iterator[tuple[PodInfo, Shortage]]:

@@ -1,18 +1,19 @@
 """The workloads among some manifests, and what the cluster says of one that exists already."""
 
 from collections.abc import Iterable, Iterator
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec.structs import replace
 
-from nodeagent.base.objects import Json, dig
+from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields, OwnedMetadata, typed
 from nodeagent.fleet.manifests.admission import SubmittedPod
 from nodeagent.fleet.manifests.digest import DIGEST_ANNOTATION, digest_of
 from nodeagent.fleet.manifests.files import Manifest, Path, objects_of
-from nodeagent.fleet.model.pods import JOB, REPLICA_SET, STATEFUL_SET, PodObject
+from nodeagent.fleet.model.known_fields import unknown_fields
+from nodeagent.fleet.model.pods import JOB, REPLICA_SET, REVISION_HASH, STATEFUL_SET, TEMPLATE_HASH, PodObject
 from nodeagent.fleet.model.storage import ClaimObject
 from nodeagent.fleet.model.workloads import Strategy
 
@@ -22,6 +23,15 @@ TEMPLATE_PATHS: dict[str, tuple[str, ...]] = {
     CRON_JOB: ("spec", "jobTemplate", "spec", "template"),
     POD: (),
 }
+REVISION_LABELS = {DEPLOYMENT: TEMPLATE_HASH, STATEFUL_SET: REVISION_HASH}  # Of the kinds that roll their pods.
+
+_SPEC_FIELDS = (  # Of all those kinds, up to Kubernetes 1.36.
+    "replicas selector template strategy minReadySeconds revisionHistoryLimit paused progressDeadlineSeconds ordinals "
+    "volumeClaimTemplates serviceName podManagementPolicy updateStrategy persistentVolumeClaimRetentionPolicy suspend "
+    "parallelism completions podFailurePolicy successPolicy activeDeadlineSeconds backoffLimit backoffLimitPerIndex "
+    "maxFailedIndexes manualSelector ttlSecondsAfterFinished completionMode podReplacementPolicy managedBy schedule "
+    "timeZone startingDeadlineSeconds concurrencyPolicy jobTemplate successfulJobsHistoryLimit failedJobsHistoryLimit"
+)
 _BY_LOWER_CASE = {kind.partition(".")[0].lower(): kind for kind in TEMPLATE_PATHS}
 _HOOK_ANNOTATION = "helm.sh/hook"
 
@@ -37,7 +47,7 @@ class _Partition(Fields):
 
 
 class _UpdateStrategy(Fields):
-    type: str = "RollingUpdate"
+    type: Literal["RollingUpdate", "OnDelete"] = "RollingUpdate"
     rolling_update: _Partition = _Partition()
 
 
@@ -55,17 +65,26 @@ class _JobTemplate(Fields):
     spec: _JobSpec = _JobSpec()
 
 
-class WorkloadSpec(_JobSpec):
+class _Size(_JobSpec):
+    replicas: Count | None = None
+    job_template: _JobTemplate = _JobTemplate()
+
+    def size_of(self, kind: str) -> int | None:
+        """How many pods it runs at one time. None where it does not say."""
+        if kind == CRON_JOB:
+            return 0 if self.suspend else self.job_template.spec.pods_at_once()
+        return self.pods_at_once() if kind == JOB else self.replicas
+
+
+class WorkloadSpec(_Size):
     """The fields of all the kinds of workload. No two kinds use one name in different ways."""
 
-    replicas: Count | None = None
     paused: bool = False
     strategy: Strategy = Strategy()
     update_strategy: _UpdateStrategy = _UpdateStrategy()
-    pod_management_policy: str = "OrderedReady"
+    pod_management_policy: Literal["OrderedReady", "Parallel"] = "OrderedReady"
     ordinals: _Ordinals = _Ordinals()
     volume_claim_templates: tuple[ClaimObject, ...] = ()
-    job_template: _JobTemplate = _JobTemplate()
 
 
 class _WorkloadObject(ApiObject):
@@ -78,7 +97,7 @@ class Workload(Record, eq=False):
     name: str
     spec: WorkloadSpec
     template: Json
-    is_hook: bool  # Helm makes it anew at each install or upgrade.
+    hooks: str  # When Helm makes it anew, as in `pre-install,pre-upgrade`. Empty for most.
     least_replicas: int = 0  # By its HorizontalPodAutoscaler.
 
     @property
@@ -95,12 +114,22 @@ class Workload(Record, eq=False):
 
     def pods_wanted(self, present: int | None) -> int:
         """`present` is the number of replicas that it has now, which a manifest with none leaves as it is."""
-        if self.kind == CRON_JOB:
-            return 0 if self.spec.suspend else self.spec.job_template.spec.pods_at_once()
-        if self.kind == JOB:
-            return self.spec.pods_at_once()
-        replicas = next(count for count in (self.spec.replicas, present, 1) if count is not None)
+        replicas = next(count for count in (self.spec.size_of(self.kind), present, 1) if count is not None)
         return max(replicas, self.least_replicas) if replicas else 0
+
+    @property
+    def ends_before_the_rest(self) -> bool:
+        return self.kind in (JOB, POD) and "pre-" in self.hooks and "post-" not in self.hooks
+
+    def digest(self) -> str | None:
+        return digest_of(self.template, self.kind in REVISION_LABELS)
+
+    def unknown_fields(self) -> Iterator[str]:
+        """Of the pod's spec, and of the levels above it, where a wrong indent would put a field."""
+        yield from unknown_fields(self.template["spec"])
+        if self.kind != POD:
+            yield from (f"spec.{name}" for name in self.manifest.item["spec"] if name not in _SPEC_FIELDS.split())
+            yield from (f"template.{name}" for name in self.template if name not in ("metadata", "spec"))
 
 
 class _Target(Fields):
@@ -136,14 +165,16 @@ def workloads_in(manifests: Iterable[Manifest]) -> list[Workload]:
 
 def _workloads(manifests: Iterable[Manifest]) -> Iterator[Workload]:
     for manifest in manifests:
-        meant, group = _BY_LOWER_CASE.get(manifest.short_kind.lower()), manifest.kind.partition(".")[2]
-        if manifest.kind in TEMPLATE_PATHS:
+        group, _, version = manifest.item["apiVersion"].rpartition("/")
+        meant = _BY_LOWER_CASE.get(manifest.short_kind.lower())
+        if manifest.kind in TEMPLATE_PATHS and version == "v1":
             yield _workload(manifest)
         elif meant and "." not in group:  # The group of a custom resource has a dot.
             kind, _, right_group = meant.partition(".")
-            raise manifest.error(
-                ("kind",), f"write `kind: {kind}` with `apiVersion: {f'{right_group}/v1'.lstrip('/')}`"
-            )
+            api_version = f"{right_group}/v1".lstrip("/")
+            raise manifest.error(("kind",), f"write `kind: {kind}` with `apiVersion: {api_version}`")
+        elif group in ("apps", "batch") and manifest.short_kind != "ControllerRevision":
+            raise manifest.error(("kind",), f"{group}/{version} has no kind {manifest.short_kind}")
 
 
 def _workload(manifest: Manifest) -> Workload:
@@ -151,36 +182,42 @@ def _workload(manifest: Manifest) -> Workload:
     metadata, template = item.metadata, manifest.item
     if not metadata.name:
         raise manifest.error(("metadata", "name"), "the name is missing")
+    if item.spec.strategy.type not in ("RollingUpdate", "Recreate"):
+        raise manifest.error(("spec", "strategy", "type"), "expected RollingUpdate or Recreate")
     for depth, step in enumerate(path, start=1):
         template = manifest.read_part(template.get(step, {}), Json, path[:depth])
     manifest.read_part(template, PodObject, path)
     if not manifest.read_part(template, SubmittedPod, path).spec.containers:
         raise manifest.error((*path, "spec", "containers"), "a pod needs a container")
-    return Workload(
-        manifest, metadata.namespace, metadata.name, item.spec, template, _HOOK_ANNOTATION in metadata.annotations
-    )
+    hooks = metadata.annotations.get(_HOOK_ANNOTATION, "")
+    return Workload(manifest, metadata.namespace, metadata.name, item.spec, template, hooks)
 
 
-class _Replicas(Fields):
-    replicas: int | None = None
+class _Progress(Fields):
+    observed_generation: int = 0
+    replicas: int = 0
+    updated_replicas: int = 0
 
 
 class PresentObject(ApiObject):
     metadata: OwnedMetadata = OwnedMetadata()
-    spec: _Replicas = _Replicas()
+    spec: _Size = _Size()
+    status: _Progress = _Progress()
 
 
 class Present(Record):
     """A workload in the cluster."""
 
-    replicas: int | None
+    size: int | None
     digest: str | None  # Of its pod template. None where that is not known.
+    has_old_pods: bool  # Its rollout has not ended, or is held back.
 
 
 def read_present(kind: str, item: Json) -> Present:
-    present = typed(item, PresentObject)
-    try:
-        digest = digest_of(dig(item, *TEMPLATE_PATHS[kind]))
-    except (AttributeError, TypeError):  # A saved file may have anything there.
-        digest = None
-    return Present(present.spec.replicas, digest or present.metadata.annotations.get(DIGEST_ANNOTATION))
+    present, rolls, template = typed(item, PresentObject), kind in REVISION_LABELS, item
+    for step in TEMPLATE_PATHS[kind]:
+        template = template.get(step, {}) if isinstance(template, dict) else {}
+    digest = digest_of(template, rolls) or present.metadata.annotations.get(DIGEST_ANNOTATION) or None
+    status = present.status
+    has_old_pods = rolls and status.observed_generation > 0 and status.updated_replicas < status.replicas
+    return Present(present.spec.size_of(kind), digest, has_old_pods)

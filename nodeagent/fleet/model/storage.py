@@ -46,6 +46,7 @@ class _ClaimSpec(Fields):
     storage_class_name: str | None = None
     volume_attributes_class_name: str | None = None
     resources: Resources = Resources()
+    selector: Fields | None = None
     data_source: Fields | None = None
     data_source_ref: Fields | None = None
 

@@ -12,8 +12,8 @@ from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject
 from nodeagent.base.text import plural
 from nodeagent.fleet.manifests.admission import Admission
-from nodeagent.fleet.manifests.changes import Change, ChangeKind, Controllers
-from nodeagent.fleet.manifests.files import Manifest
+from nodeagent.fleet.manifests.changes import MOST_PODS, Change, ChangeKind, Controllers
+from nodeagent.fleet.manifests.files import Manifest, objects_of
 from nodeagent.fleet.manifests.operators import daemon_sets_not_judged, objects_of_operators
 from nodeagent.fleet.manifests.rollouts import ROLLOUT
 from nodeagent.fleet.manifests.storage import applied_to
@@ -28,13 +28,14 @@ from nodeagent.fleet.reports.parts import Selection, document_of_findings
 from nodeagent.fleet.scheduling import shortage
 from nodeagent.fleet.scheduling.filters import AFFINITY, ANTI_AFFINITY, SHARED_CLAIM, SPREAD
 from nodeagent.fleet.scheduling.growth import Template
-from nodeagent.fleet.scheduling.outcome import FitVerdict, NotJudged
+from nodeagent.fleet.scheduling.outcome import FitVerdict, NotJudged, worst_of
 from nodeagent.fleet.scheduling.placement import Move
 from nodeagent.fleet.scheduling.shortage import Shortage
 
 MAY_HAVE_CHANGED = "a rolling update. The pods look unchanged, but their workload's present template was not read"
 SCALED_DOWN = "which pods a scale-down removes, and so where it makes room"
 
+_POD_SECURITY = "pod-security.kubernetes.io/enforce"
 # By what decided. `{where}` is the zone, if only one will do.
 _REMEDIES = {
     shortage.SLOTS: "Add nodes{where}, or free some slots",
@@ -44,7 +45,7 @@ _REMEDIES = {
     shortage.TAINTS: "Give it a toleration, or add or uncordon a node{where}",
     shortage.NO_OTHER_NODE: "Add a node",
     shortage.NODE_FEATURES: "Upgrade the nodes that it selects, or do without the feature",
-    shortage.CLAIM: "Fix what its problem names",
+    shortage.CLAIM: "See its problem below",
     "pods": "Add nodes{where}",
     "hostPorts": "Choose another host port, or add nodes{where}",
     AFFINITY.name: "Run the pods that its affinity asks for where there is room, or make the affinity preferred",
@@ -79,6 +80,10 @@ class WorkloadAnswer(Record):
     unplaced: Sequence[str]
     decided_by: Sequence[str]
     remedy: str | None
+
+    @property
+    def lacks_nodes(self) -> bool:
+        return self.waiting > 0 and not {ADMISSION, OUTDATED_POD, QUOTA, shortage.CLAIM}.intersection(self.decided_by)
 
     @property
     def source(self) -> str:
@@ -118,19 +123,18 @@ class ManifestsInFleet(Record):
         snapshot, around = self.fleet.snapshot, self.surroundings
         controllers = Controllers(snapshot, self.workloads, around.present, around.admission)
         changes = controllers.changes()
-        answer = self._of_any_scale_down(changes)
-        unsure = tuple(pod.key for change in changes if change.may_have_changed for pod in change.staying)
+        answer = self._of_a_release(changes)
+        unsure = [change for change in changes if change.may_have_changed]
         if unsure and answer.verdict is FitVerdict.FITS:
-            if_changed = self._of_any_scale_down(controllers.changes(unless_known_unchanged=True))
+            if_changed = self._of_a_release(controllers.changes({change.workload for change in unsure}))
             if if_changed.verdict is not FitVerdict.FITS:
-                answer = answer.with_doubts([NotJudged(MAY_HAVE_CHANGED, unsure)])
+                keys = tuple(pod.key for change in unsure for pod in change.staying)
+                answer = answer.with_doubts([NotJudged(MAY_HAVE_CHANGED, keys)])
 
         of_operators = objects_of_operators(self.manifests, snapshot)
-        doubts = [
-            NotJudged(f"the pods that an operator makes for {each.subject} ({each.source})") for each in of_operators
-        ]
-        doubts += daemon_sets_not_judged((each for each in self.workloads if each.kind == DAEMON_SET), controllers)
-        doubts += self._not_read()
+        daemon_sets = [workload for workload in self.workloads if workload.kind == DAEMON_SET]
+        doubts = [NotJudged(f"the pods that come of {each.subject} ({each.source})") for each in of_operators]
+        doubts += [*daemon_sets_not_judged(daemon_sets, controllers, around.admission), *self._not_read()]
         named = {*of_operators, *(workload.manifest for workload in self.workloads)}
         others = Counter(manifest.short_kind for manifest in self.manifests if manifest not in named)
         return replace(answer.with_doubts(doubts), passed_over=dict(sorted(others.items())))
@@ -138,14 +142,25 @@ class ManifestsInFleet(Record):
     def _not_read(self) -> Iterator[NotJudged]:
         for gap in one_for_each_cause(self.surroundings.gaps):
             yield NotJudged(str(gap), may_change_verdict=gap.weight is not Weight.NOTE)
-        if known := self.fleet.snapshot.namespaces:
-            declared = {
-                manifest.item["metadata"]["name"] for manifest in self.manifests if manifest.kind == "Namespace"
-            }
-            for name in sorted({workload.namespace for workload in self.workloads} - known.keys() - declared):
-                yield NotJudged(
-                    f"any quota of the namespace {name}, which does not exist yet", may_change_verdict=False
-                )
+        known, declared = self.fleet.snapshot.namespaces, objects_of(self.manifests, "Namespace", ApiObject)
+        for name in sorted({workload.namespace for workload in self.workloads}):
+            if known and name not in known and name not in declared:
+                yield NotJudged(f"any quota of the namespace {name}, which does not exist", may_change_verdict=False)
+            if (level := known.get(name, {}).get(_POD_SECURITY)) in ("baseline", "restricted"):
+                yield NotJudged(f"the Pod Security level {level} of the namespace {name}", may_change_verdict=False)
+
+    def _of_a_release(self, changes: Sequence[Change]) -> ManifestFit:
+        """Helm waits for some hooks to end, so their pods need not fit beside the others."""
+        together = self._of_any_scale_down(changes)
+        hooks = [change for change in changes if change.workload.ends_before_the_rest]
+        if together.verdict is FitVerdict.FITS or not hooks:
+            return together
+        first = self._of_any_scale_down(hooks)
+        rest = self._of_any_scale_down([change for change in changes if change not in hooks])
+        deciding = rest if worst_of([first.verdict, rest.verdict]) is rest.verdict else first
+        plan = replace(deciding.plan, pods=together.plan.pods, other_pods=together.plan.other_pods)
+        problems = list(dict.fromkeys([*first.problems, *rest.problems]))
+        return ManifestFit(plan, [*first.workloads, *rest.workloads], problems, together.ignored)
 
     def _of_any_scale_down(self, changes: Sequence[Change]) -> ManifestFit:
         """The controller chooses which pods go. So this takes first none of them to make room, and then all."""
@@ -164,18 +179,19 @@ class ManifestsInFleet(Record):
         trial = Trial(applied, self.surroundings.admission, self.surroundings.check_quota)
         fleet, new_nodes = trial.fleet, None
         if self.template:
+            if huge := next((change for change in changes if change.not_made), None):
+                raise huge.workload.manifest.error(("spec",), f"--add-like places at most {MOST_PODS} new pods")
             arriving = [*trial.arriving, *(pod for change in changes for pod in change.surge())]
             fleet, new_nodes = with_new_nodes(
                 replace(self.template, fleet=fleet), replace(self.move, arriving=arriving)
             )
         pods, outcome = trial.place(fleet, self.move)
-        plan = plan_of(fleet, self.move, pods, outcome)
-        not_made = Counter[bool]()  # By whether they have volumes.
+        plan = replace(plan_of(fleet, self.move, pods, outcome), new_nodes=new_nodes)
         for change in changes:
-            not_made[any(pod.volumes for pod in change.arriving[:1])] += change.not_made
-        plan = replace(
-            plan, pods=plan.pods + not_made[True], other_pods=plan.other_pods + not_made[False], new_nodes=new_nodes
-        )
+            if change.not_made and change.arriving[0].volumes:
+                plan = replace(plan, pods=plan.pods + change.not_made)
+            elif change.not_made:
+                plan = replace(plan, other_pods=plan.other_pods + change.not_made)
         answers = [_answer(change, outcome.unplaced.shortages, trial.unlisted.get(change, 0)) for change in changes]
         return ManifestFit(plan, answers, *self._findings(trial.problems))
 

@@ -289,4 +289,6 @@ def beyond_the_model(placement: Placement, pod_info: PodInfo) -> Iterator[str]:
 
 def unknown_to_the_model(pod: Pod) -> Iterator[str]:
     """What may keep the pod off a node, or let it on."""
-    return (f"the field {field}, which this release does not know" for field in pod.constraints.unknown_fields)
+    return (
+        f"the field {field}, which is misspelt or newer than this release" for field in pod.constraints.unknown_fields
+    )

@@ -15,6 +15,7 @@ from nodeagent.base.records import Record
 from nodeagent.fleet.model.constraints import AffinityTerm, Spread
 from nodeagent.fleet.model.selectors import PodSelector
 from nodeagent.fleet.scheduling.classes import EquivalenceClass, EquivalenceClasses
+from nodeagent.fleet.scheduling.filters import Skew
 from nodeagent.fleet.scheduling.node_sets import Capacity, Domains, NodeSet, positions_in, union_of
 from nodeagent.fleet.scheduling.placement import Placement
 
@@ -54,6 +55,8 @@ class _Choice(Record):
     region: NodeSet  # It includes them, and is the same for many classes.
     barriers: Sequence[_Barrier]  # Those that are yet to be allowed for.
     closed: int = 0  # How many of the nodes the other barriers may close.
+    # Some classes, and the most of their other pods that can be in the region when it matters.
+    crowd: tuple[Sequence[EquivalenceClass], int] | None = None
 
     def within(self, domain: NodeSet) -> "_Choice":
         return replace(self, nodes=self.nodes & domain, region=self.region & domain)
@@ -132,7 +135,10 @@ class RoomProof:
         """How many of the barrier's other pods can reach a domain of those nodes."""
         reach = self._domains(barrier).around(choice.region)
         near = (other for other in barrier.others if self._possible.get(other, 0) & reach)
-        return sum(len(other.pods) - (other is choice.pod_class) for other in near)
+        rivals = sum(len(other.pods) - (other is choice.pod_class) for other in near)
+        if choice.crowd and choice.crowd[0] == barrier.others and self._domains(barrier).largest == 1:
+            return min(rivals, choice.crowd[1])
+        return rivals
 
     def _survives_closings(self, choice: _Choice, barrier: _Barrier, rivals: int) -> bool:
         """Each rival closes one domain at most."""
@@ -154,7 +160,10 @@ class RoomProof:
         skew = self._placement.spread.skew_of(sample, spread)
         if self._survives_closings(replace(choice, nodes=choice.nodes & skew.open_nodes), barrier, rivals):
             return True
-        roomy = self._roomy_domains(replace(choice, nodes=choice.nodes & skew.labelled), barrier)
+        choice = replace(choice, nodes=choice.nodes & skew.labelled)
+        if self._has_room_in_the_emptiest(choice, barrier, skew, rivals):
+            return True
+        roomy = self._roomy_domains(choice, barrier)
         if not roomy:
             return False
         cramped = (
@@ -165,6 +174,17 @@ class RoomProof:
         floor = 0 if skew.lacks_domains else min(cramped, default=math.inf)
         to_close_all = sum(max(0, floor + skew.lead + 1 - pods) for name, _, pods in skew.domains() if name in roomy)
         return to_close_all > rivals
+
+    def _has_room_in_the_emptiest(self, choice: _Choice, barrier: _Barrier, skew: Skew, rivals: int) -> bool:
+        """Whichever domain that is, it has no more than the average number of the pods."""
+        if skew.lacks_domains or len(skew.all_domains.nodes) > MOST_DOMAINS:
+            return False
+        domains = list(skew.domains())
+        average = (sum(pods for _, _, pods in domains) + rivals) // len(domains)
+        choices = (
+            replace(choice.within(nodes), crowd=(barrier.others, max(0, average - pods))) for _, nodes, pods in domains
+        )
+        return all(map(self._keeps_a_node, choices))
 
     def _bound_for(self, domain: NodeSet, pod_class: EquivalenceClass, barrier: _Barrier) -> int:
         """The pods with the same spread that can go only to that domain. They are placed while it is the emptiest."""

@@ -14,7 +14,7 @@ from nodeagent.base import names
 from nodeagent.base.objects import Json, dig, key_of, labels_of
 from nodeagent.base.schema import Fields, typed
 from nodeagent.fleet.manifests.digest import DIGEST_ANNOTATION
-from nodeagent.fleet.manifests.workloads import read_present
+from nodeagent.fleet.manifests.workloads import PresentObject, read_present
 from nodeagent.fleet.model import storage
 from nodeagent.fleet.model.karpenter import PAUSE_ANNOTATION
 from nodeagent.fleet.model.known_fields import unknown_fields
@@ -59,7 +59,11 @@ _WITH_READ_LABELS = (
     kinds.CONFIG_MAP,
     kinds.OVERLAY,
 )
-_READ_FOR_QUOTA = {kinds.POD: (ScopedPod, LimitedPod), kinds.QUOTA: (ResourceQuota,)}
+_READ_FOR_MANIFESTS = {
+    kinds.POD: (ScopedPod, LimitedPod),
+    kinds.QUOTA: (ResourceQuota,),
+    kinds.DEPLOYMENT: (PresentObject,),
+}
 
 Shape = dict[str, "Shape | None"]  # The fields to keep of an object, or of each in a list. None keeps a value whole.
 
@@ -88,7 +92,7 @@ class Redactor:
 
     def redacted(self, kind: SavedKind, item: Json) -> Json | None:
         """What the reports read of the object. None where they pass over it."""
-        shape = _shape_of_all(kind.schema, *_READ_FOR_QUOTA.get(kind.kind, ()))
+        shape = _shape_of_all(kind.schema, *_READ_FOR_MANIFESTS.get(kind.kind, ()))
         cut: Json = {"apiVersion": kind.api_version, "kind": kind.kind} | _cut(item, shape)
         if kind.kind not in _WITH_READ_LABELS:
             cut["metadata"].pop("labels", None)

@@ -57,11 +57,12 @@ HEADS = {
 }
 EDITS = [
     ("db:1", "db:2"),
-    ("fast", "slow"),
-    ("checksum: a", "checksum: b"),
+    ("{runAsUser: 0}", "{}"),
+    ("hostNetwork: false", "enableServiceLinks: false"),
     ("0.5", "0.6"),
     ("ports: [{containerPort: 80}]", ""),
 ]
+EDITS_OF_PRIVATE_TEXT = [("fast", "slow"), ("checksum: a", "checksum: b")]  # A Job's digest leaves that out.
 
 
 def every_kind():
@@ -91,6 +92,8 @@ def test_a_template_is_unchanged_once_applied_and_any_edit_changes_it(lab):
     assert changes(text, kubeconfig=viewer) == changes(text, f"--from={path}") == {"unchanged"}
     for old, new in EDITS:
         assert changes(text.replace(old, new), f"--from={path}") == {"changed"}, old
+    for old, new in EDITS_OF_PRIVATE_TEXT:
+        assert changes(text.replace(old, new), f"--from={path}") == {"changed", "unchanged"}, old
 
 
 def test_every_field_that_the_api_server_serves_is_known(lab):

@@ -61,12 +61,13 @@ def written(tmp_path, text, name="db.yaml", encoding="utf-8"):
         (OF_HELM, "utf-8"),
         (OF_HELM.replace("\n", "\r\n"), "utf-8-sig"),
         (OF_HELM.replace("\n", "\r\n"), "utf-16"),
+        (OF_HELM.replace("affinity:\n        podAffinity:", "hostNetwork: no"), "utf-8"),
         (as_yaml([SERVICE, DB, DB]), "utf-8"),
         (json.dumps(DB, indent="\t"), "utf-8"),
         (json.dumps({"apiVersion": "v1", "kind": "List", "items": [SERVICE, DB]}), "utf-8"),
         (json.dumps([SERVICE, DB]), "utf-8"),
     ],
-    ids=["helm", "from Windows", "from PowerShell", "twice", "JSON", "a list", "an array"],
+    ids=["helm", "from Windows", "from PowerShell", "YAML 1.1", "twice", "JSON", "a list", "an array"],
 )
 def test_any_form_gives_the_same_answer(tmp_path, text, encoding):
     answer = json.loads(fit(tmp_path, "-f", written(tmp_path, text, encoding=encoding), "-ojson").stdout)
@@ -121,6 +122,10 @@ def test_folders_and_files_are_judged_together(tmp_path):
         ("kind: StatefulSet\n", "", 7, "has no `kind`"),
         ("kind: StatefulSet", "kind: Statefulset", 8, "write `kind: StatefulSet` with `apiVersion: apps/v1`"),
         ("apps/v1", "v1", 8, "`apiVersion: apps/v1`"),
+        ("apps/v1", "apps/v1beta1", 8, "`apiVersion: apps/v1`"),
+        ("kind: StatefulSet", "kind: StatefullSet", 8, "apps/v1 has no kind StatefullSet"),
+        ("replicas: 5", "podManagementPolicy: parallel", 14, "spec.podManagementPolicy: invalid"),
+        ("annotations:\n", "namespace: a/b\n", 11, "no name of a namespace"),
         ("  name: db\n", "", 9, "metadata.name: the name is missing"),
         ("Digest: sha256:0", "Error: no such chart", 1, "no Kubernetes object"),
         ("version: 1.10}}", "version: 1.10}", 17, "not valid YAML"),

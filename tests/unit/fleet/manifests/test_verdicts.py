@@ -5,13 +5,13 @@ import json
 
 import pytest
 
-from nodeagent.base.names import EBS, MODE_ANNOTATION, ZONE_LABEL
+from nodeagent.base.names import EBS, HOSTNAME_LABEL, MODE_ANNOTATION, ZONE_LABEL
 from nodeagent.fleet.manifests.changes import MOST_PODS
 from nodeagent.fleet.model.storage import NO_PROVISIONER
 from tests.lab.pod_specs import away_from, container, spread_of
 from tests.lab.quota import SLOTS, scope
 from tests.lab.random_manifests import AT_ONCE, changed, claim, resource_quota, scaled, storage_class, workload
-from tests.lab.workloads import volume_object
+from tests.lab.workloads import claim_object, volume_object
 from tests.unit.fitting import fit_of, node, pod
 
 
@@ -66,6 +66,25 @@ def cron_job(**spec):
     return named("batch/v1", "CronJob", spec={"jobTemplate": {"spec": job["spec"]}, **spec})
 
 
+def hook(when, item):
+    return item | {"metadata": item["metadata"] | {"annotations": {"helm.sh/hook": when}}}
+
+
+def rolling_out(objects):
+    objects[0]["status"] = {"observedGeneration": 2, "replicas": 1, "updatedReplicas": 0}
+    return objects
+
+
+def stuck(objects):
+    objects[1]["metadata"]["creationTimestamp"], objects[1]["status"] = "2026-01-01T00:00:00Z", {"phase": "Pending"}
+    objects[0]["metadata"]["creationTimestamp"] = "2026-01-02T00:00:00Z"
+    return objects
+
+
+def with_spec(item, **fields):
+    return item | {"spec": item["spec"] | fields}
+
+
 A, B, SOUTH = node("a"), node("b"), node("c", "south")
 LIMITED = {"containers": [{"name": "main", "image": "none", "resources": {"limits": {"cpu": "3"}}}]}
 ON_THE_HOST = {"hostNetwork": True, "containers": [container() | {"ports": [{"containerPort": 80}]}]}
@@ -79,7 +98,13 @@ DATA, STATIC = claim("data"), storage_class("static", provisioner=NO_PROVISIONER
 WITH_DATA = web(claims=[DATA])
 APART = workload("Deployment", "web", {"affinity": away_from("web")})
 FREE_VOLUME = volume_object("free", {"nfs": {}, "storageClassName": "static"})
+SHARED_VOLUME = volume_object("shared", {"storageClassName": "late", "accessModes": ["ReadWriteMany"]})
 WARNING_QUOTA = resource_quota({SLOTS: "2"}) | {"metadata": {"name": "slots", "annotations": {MODE_ANNOTATION: "warn"}}}
+MIGRATION = workload("Job", "migrate", asking("3"))
+NAMELESS = MIGRATION | {"metadata": {"generateName": "migrate-"}}
+LIMITED_AS_A_WHOLE = {"resources": {"limits": {"cpu": "9"}}, "initContainers": [container("init", cpu="1")]}
+TWO_SPREADS = {"topologySpreadConstraints": [spread_of("db"), spread_of("db", HOSTNAME_LABEL)]}
+THIRTY_NODES = [node(f"{zone}{number}", zone, slots=40) for zone in "abc" for number in range(10)]
 OF_A_CLASS = "late.storageclass.storage.k8s.io/persistentvolumeclaims"
 
 # Each has the manifests, the cluster, the verdict, how many pods wait, and a word of the answer.
@@ -184,9 +209,45 @@ NEW = {
         1,
         "VolumeHeldByPod",
     ),
+    "a disk for many": ([claim("data", mode="ReadWriteMany"), WITH_DATA], [A], "mayFit", 0, "for many nodes"),
+    "a misspelt provisioner": (
+        [storage_class("t", provisioner="ebs.csi.aws.co"), database(9, class_name="t")],
+        [A],
+        "mayFit",
+        0,
+        "ebs.csi.aws.co exists",
+    ),
+    "a claim with a selector": ([with_spec(DATA, selector={}), WITH_DATA], [A], "mayFit", 0, "claim's selector"),
+    "a new VolumeAttributesClass": (
+        [with_spec(DATA, volumeAttributesClassName="gold"), WITH_DATA],
+        [A],
+        "mayFit",
+        0,
+        "gold exists",
+    ),
+    "another claim's volume": (
+        [with_spec(DATA, volumeName="free"), WITH_DATA],
+        [A, [FREE_VOLUME, claim_object("bank", "own", "free")]],
+        "doesNotFit",
+        1,
+        "bank/own",
+    ),
+    "a hook ends first": ([hook("pre-install", MIGRATION), web(cpu="3")], [A], "fits", 0, "job/shop/migrate"),
+    "a later hook does not": ([hook("post-install", MIGRATION), web(cpu="3")], [A], "doesNotFit", 1, "cpu"),
+    "a hook that is too large": (
+        [hook("pre-install", with_spec(MIGRATION, parallelism=2)), web()],
+        [A],
+        "doesNotFit",
+        1,
+        "cpu",
+    ),
+    "generated names": ([NAMELESS, NAMELESS], [A], "doesNotFit", 1, "cpu"),
+    "a pod's limit is not its request": ([database(1, LIMITED_AS_A_WHOLE)], [A], "fits", 0, ""),
+    "a misplaced field": ([with_spec(web(), nodeSelector={"a": "b"})], [A], "mayFit", 0, "spec.nodeSelector"),
+    "two spreads, and plenty of room": ([database(30, TWO_SPREADS)], THIRTY_NODES, "fits", 0, ""),
     "a claim for many": (
         [claim("data", mode="ReadWriteMany"), scaled(WITH_DATA, 6)],
-        [A, B],
+        [A, B, [SHARED_VOLUME]],
         "fits",
         0,
         '"warnings": []',
@@ -240,6 +301,22 @@ PRESENT = {
         2,
         "outdatedPod",
     ),
+    "its rollout has not ended": (
+        [web(cpu="9")],
+        [A, rolling_out(running(web(cpu="9"), "a"))],
+        "doesNotFit",
+        1,
+        '"changed"',
+    ),
+    "a pod is stuck before the new ones": (
+        [database(3)],
+        [A, stuck(running(database(1), "a"))],
+        "mayFit",
+        0,
+        "yet to start",
+    ),
+    "a CronJob as it was": ([cron_job()], [A, in_shop(cron_job())], "fits", 0, '"unchanged"'),
+    "a CronJob resumed": ([cron_job()], [A, in_shop(cron_job(suspend=True))], "doesNotFit", 1, '"scaled"'),
     "no room to surge": (
         [changed(web(cpu="3"))],
         [A, running(web(cpu="3"), "a")],
@@ -315,6 +392,28 @@ QUOTAS = {
         1,
         "would need 2",
     ),
+    "the first step is the largest": (
+        [web(2, "500m")],
+        [A, running(web(2), *"aa"), in_shop(resource_quota({"requests.cpu": "2"}))],
+        "doesNotFit",
+        2,
+        "would need 2500m",
+    ),
+    "a surge races new pods": (
+        [changed(web()), database(1)],
+        [A, running(web(), "a"), in_shop(resource_quota({"pods": "2"}))],
+        "mayFit",
+        0,
+        "gets its share",
+    ),
+    "no ReplicaSet": (
+        [web()],
+        [A, in_shop(resource_quota({"count/replicasets.apps": "0"}))],
+        "doesNotFit",
+        1,
+        "replicasets",
+    ),
+    "an absurd quota": ([resource_quota({SLOTS: "1e9999999999"}), database()], [A], "fits", 0, ""),
     "a claim grows": (
         [claim("data", size="9Gi"), WITH_DATA],
         [A, running(WITH_DATA, "a"), in_shop(resource_quota({"requests.storage": "5Gi"}))],

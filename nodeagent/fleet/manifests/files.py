@@ -67,7 +67,7 @@ class Manifest(Record, eq=False):
             message, *within = _PATH_IN_ERROR.split(str(error))
             steps = (int(step) if step.isdecimal() else step for step in re.findall(r"\w+", "".join(within)))
             expected = "expected a quantity, such as 500m or 10Gi" if "regex" in message else message.lower()
-            raise self.error((*path, *steps), expected.replace("`", "")) from None
+            raise self.error((*path, *steps), expected.replace("`", "").replace(" | null", "")) from None
 
     def error(self, path: Path, message: str) -> ManifestError:
         field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec.structs import replace
 
+from nodeagent.base.names import is_dns_name
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields, OwnedMetadata, typed
@@ -180,8 +181,8 @@ def _workloads(manifests: Iterable[Manifest]) -> Iterator[Workload]:
 def _workload(manifest: Manifest) -> Workload:
     item, path = manifest.read(_WorkloadObject), TEMPLATE_PATHS[manifest.kind]
     metadata, template = item.metadata, manifest.item
-    if not metadata.name:
-        raise manifest.error(("metadata", "name"), "the name is missing")
+    if not is_dns_name(metadata.name):
+        raise manifest.error(("metadata", "name"), "expected a name of lower-case letters, digits, dashes and dots")
     if item.spec.strategy.type not in ("RollingUpdate", "Recreate"):
         raise manifest.error(("spec", "strategy", "type"), "expected RollingUpdate or Recreate")
     for depth, step in enumerate(path, start=1):

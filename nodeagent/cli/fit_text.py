@@ -13,6 +13,7 @@ from nodeagent.fleet.reports.room import NO_REQUESTS, Room
 from nodeagent.fleet.scheduling.outcome import FitVerdict, NotJudged, Outcome, Unplaced
 
 BEST_CASE = "This is a best case: the scheduler takes pods in its own order, and may leave more waiting."
+BY_ORDER = "How many pods wait depends on the order in which the controllers and the scheduler take them."
 UNPROVEN = "Another placement may have room for all. There are too many to try."
 PODS_SHOWN, ENTRIES_SHOWN = 10, 20
 COLOURS = {FitVerdict.FITS: "green", FitVerdict.MAY_FIT: "yellow", FitVerdict.DOES_NOT_FIT: "red"}
@@ -47,7 +48,7 @@ def show_drain(plan: Plan) -> None:
         echo_table([plan.by.upper(), "PODS", "UNPLACED"], rows)
     _show_budgets(plan.budgets)
     _show_waiting(plan.waiting)
-    _show_doubts(plan.outcome)
+    _show_doubts(plan.outcome, BEST_CASE)
 
 
 def show_manifests(answer: ManifestFit) -> None:
@@ -72,7 +73,7 @@ def show_manifests(answer: ManifestFit) -> None:
     elif any(workload.lacks_nodes for workload in answer.workloads):
         echo_paragraph("Nodes that an autoscaler would add are not counted. `--add-like NODE` tells how many it takes.")
     _show_budgets(plan.budgets)
-    _show_doubts(plan.outcome)
+    _show_doubts(plan.outcome, BY_ORDER)
     if answer.passed_over:
         kinds = ", ".join(f"{count} {kind}" for kind, count in answer.passed_over.items())
         echo_paragraph(f"These objects make no pods: {kinds}.")
@@ -139,10 +140,10 @@ def _show_rest(entries: int) -> None:
         echo_line(f"{entries - ENTRIES_SHOWN} more. -o json lists them all.")
 
 
-def _show_doubts(outcome: Outcome) -> None:
+def _show_doubts(outcome: Outcome, of_the_order: str) -> None:
     _show_not_judged(outcome.not_judged)
     if outcome.is_best_case:
-        echo_paragraph(BEST_CASE)
+        echo_paragraph(of_the_order)
     if outcome.is_best_case and outcome.unplaced.shortages and not outcome.is_impossible:
         echo_paragraph(UNPROVEN)
 

@@ -73,7 +73,9 @@ class Release(quota.Team):
         return fit(self.lab, "-f", self.written(manifests), "-n", self.namespace, *flags, **options)
 
     def apply(self, manifests):
-        self.kubectl("apply", "--validate=false", "-f", self.written(manifests))
+        """A quota may refuse a pod or a claim at once."""
+        output = self.kubectl("apply", "--validate=false", "-f", self.written(manifests), check=False)
+        assert all(quota.EXCEEDED in line or line.startswith("Warning") for line in output.splitlines()), output
 
     def waiting(self, manifests):
         """How many of the replicas do not run with their manifest's template."""

@@ -154,7 +154,7 @@ class Controllers:
             return Change(workload, ChangeKind.CHANGED, replicas, *self.template_of(workload))
 
         if workload.kind in (JOB, CRON_JOB) and replicas <= before:  # Applying it again starts nothing.
-            replicas = before = len(live)
+            replicas = before = min(replicas, max(len(live), present.pods_due))
         if live:  # A webhook may have added a sidecar, and will again.
             requests = larger_of(dict(sample.constraints.requests), dict(live[0].constraints.requests))
             sample = replace(sample, constraints=replace(sample.constraints, requests=tuple(sorted(requests.items()))))
@@ -202,6 +202,7 @@ def _of_a_stateful_set(change: Change, pods: Sequence[Pod], most: int) -> Change
     first_replaced = spec.ordinals.start + spec.update_strategy.rolling_update.partition
     replaced = [ordinal for ordinal in sorted(placed) if rolls and ordinal >= first_replaced]
     lacking = list(itertools.islice((ordinal for ordinal in ordinals if ordinal not in placed), most))
+    unplaced = [pod for pod in pods if not pod.node and pod.ordinal in ordinals]
     staying = {placed[ordinal].key: placed[ordinal] for ordinal in placed.keys() - set(replaced)}
     change = replace(
         change,
@@ -210,9 +211,7 @@ def _of_a_stateful_set(change: Change, pods: Sequence[Pod], most: int) -> Change
         rolling=[placed[ordinal] for ordinal in replaced],
         at_once=len(lacking) + len(replaced),
         staying=list(staying.values()),
-        outdated=[
-            pod for pod in pods if not pod.node and pod.ordinal in ordinals and change.kind is ChangeKind.CHANGED
-        ],
+        outdated=unplaced if change.kind is ChangeKind.CHANGED else (),
     )
     return _with_pods(change, [f"{change.workload.name}-{ordinal}" for ordinal in (*lacking, *reversed(replaced))])
 
@@ -220,10 +219,8 @@ def _of_a_stateful_set(change: Change, pods: Sequence[Pod], most: int) -> Change
 def _of_replicas(change: Change, pods: Sequence[Pod], most: int, numbers: Iterator[int]) -> Change:
     """For the kinds whose pods are all alike. A new template replaces the pods only of a Deployment."""
     workload, replicas = change.workload, change.replicas
-    placed, unplaced = (
-        [pod for pod in pods if pod.node and not pod.is_terminating],
-        [pod for pod in pods if not pod.node],
-    )
+    placed = [pod for pod in pods if pod.node and not pod.is_terminating]
+    unplaced = [pod for pod in pods if not pod.node]
     if workload.kind == DEPLOYMENT and workload.spec.paused and change.kind is ChangeKind.NEW:
         replicas = 0
     rolls = workload.kind == DEPLOYMENT and change.kind is ChangeKind.CHANGED and not workload.spec.paused

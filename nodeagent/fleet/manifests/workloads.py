@@ -1,6 +1,7 @@
 """The workloads among some manifests, and what the cluster says of one that exists already."""
 
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from typing import Annotated, Literal
 
 import msgspec
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from nodeagent.base.names import is_dns_name
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
-from nodeagent.base.schema import ApiObject, Fields, OwnedMetadata, typed
+from nodeagent.base.schema import ApiObject, Condition, Fields, OwnedMetadata, typed
 from nodeagent.fleet.manifests.admission import SubmittedPod
 from nodeagent.fleet.manifests.digest import DIGEST_ANNOTATION, digest_of
 from nodeagent.fleet.manifests.files import Manifest, Path, objects_of
@@ -198,6 +199,17 @@ class _Progress(Fields):
     observed_generation: int = 0
     replicas: int = 0
     updated_replicas: int = 0
+    start_time: datetime | None = None
+    succeeded: int = 0
+    conditions: tuple[Condition, ...] = ()
+
+    def pods_due(self, job: _JobSpec) -> int:
+        """How many pods a Job wants now. It has a true condition only if it ends, or is suspended."""
+        if self.start_time is None or any(condition.status == "True" for condition in self.conditions):
+            return 0
+        if job.completions is None:
+            return 0 if self.succeeded else job.parallelism
+        return max(0, min(job.parallelism, job.completions - self.succeeded))
 
 
 class PresentObject(ApiObject):
@@ -212,6 +224,7 @@ class Present(Record):
     size: int | None
     digest: str | None  # Of its pod template. None where that is not known.
     has_old_pods: bool  # Its rollout has not ended, or is held back.
+    pods_due: int = 0  # Of a Job.
 
 
 def read_present(kind: str, item: Json) -> Present:
@@ -221,4 +234,4 @@ def read_present(kind: str, item: Json) -> Present:
     digest = digest_of(template, rolls) or present.metadata.annotations.get(DIGEST_ANNOTATION) or None
     status = present.status
     has_old_pods = rolls and status.observed_generation > 0 and status.updated_replicas < status.replicas
-    return Present(present.spec.size_of(kind), digest, has_old_pods)
+    return Present(present.spec.size_of(kind), digest, has_old_pods, status.pods_due(present.spec))

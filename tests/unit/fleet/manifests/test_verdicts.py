@@ -101,6 +101,7 @@ FREE_VOLUME = volume_object("free", {"nfs": {}, "storageClassName": "static"})
 SHARED_VOLUME = volume_object("shared", {"storageClassName": "late", "accessModes": ["ReadWriteMany"]})
 WARNING_QUOTA = resource_quota({SLOTS: "2"}) | {"metadata": {"name": "slots", "annotations": {MODE_ANNOTATION: "warn"}}}
 MIGRATION = workload("Job", "migrate", asking("3"))
+STARTED = {"startTime": "2026-01-01T00:00:00Z"}
 NAMELESS = MIGRATION | {"metadata": {"generateName": "migrate-"}}
 LIMITED_AS_A_WHOLE = {"resources": {"limits": {"cpu": "9"}}, "initContainers": [container("init", cpu="1")]}
 TWO_SPREADS = {"topologySpreadConstraints": [spread_of("db"), spread_of("db", HOSTNAME_LABEL)]}
@@ -314,6 +315,20 @@ PRESENT = {
         "mayFit",
         0,
         "yet to start",
+    ),
+    "a Job that has ended": (
+        [MIGRATION],
+        [node("a", cpu="1"), in_shop(MIGRATION | {"status": STARTED | {"succeeded": 1}})],
+        "fits",
+        0,
+        '"unchanged"',
+    ),
+    "a Job that lacks its pod": (
+        [MIGRATION],
+        [node("a", cpu="1"), in_shop(MIGRATION | {"status": STARTED})],
+        "doesNotFit",
+        1,
+        '"unchanged"',
     ),
     "a CronJob as it was": ([cron_job()], [A, in_shop(cron_job())], "fits", 0, '"unchanged"'),
     "a CronJob resumed": ([cron_job()], [A, in_shop(cron_job(suspend=True))], "doesNotFit", 1, '"scaled"'),

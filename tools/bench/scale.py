@@ -33,7 +33,11 @@ from tools.bench import create_all, download, report
 PODS_A_NODE, PODS_A_NAMESPACE = 10, 50
 RUNS = 7  # The API server collects its garbage during some, which can double their time.
 KINDS = "nodes,csinodes,pods,persistentvolumeclaims,persistentvolumes,storageclasses,volumeattachments"
-COMMANDS = {"status": ["status"], "audit": ["audit"], "fit": ["fit", "--drain", "--selector=pool=0"]}
+FIT = [
+    "fit",
+    "--allow-uncertain",
+]  # The pods are made with their nodeName, which `fit` doubts where they have an owner.
+COMMANDS = {"status": ["status"], "audit": ["audit"], "fit": [*FIT, "--drain", "--selector=pool=0"]}
 NEW_WORKLOADS, NEW_REPLICAS = 100, 5
 MOST_FOR_MANIFESTS, MOST_FOR_NEW_NODES = 1.3, 4  # Times the time of status.
 MOST_HELP_CPU, MOST_OF_STATUS, MOST_GROWTH = 0.35, 0.5, 11
@@ -188,7 +192,7 @@ def fit_beside_status(lab, size):
     path.write_text(yaml.safe_dump_all(json.loads(json.dumps(manifests))))
     what = f"fit -f with {NEW_WORKLOADS * NEW_REPLICAS} new pods at {size}"
     _beside_status(lab, what, "fit", "-f", path, "-ndefault", most=MOST_FOR_MANIFESTS)
-    whole_zone = ("fit", "--drain", f"--selector={ZONE_LABEL}=zone-0", "--add-like=copy-0", "--allow-uncertain")
+    whole_zone = (*FIT, "--drain", f"--selector={ZONE_LABEL}=zone-0", "--add-like=copy-0")
     _beside_status(lab, f"fit --add-like for a zone at {size}", *whole_zone, most=MOST_FOR_NEW_NODES)
 
 

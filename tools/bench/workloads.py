@@ -5,6 +5,7 @@ from tests.lab.workloads import pod_object
 from tools.bench import create_all, report
 from tools.bench.scale import (
     COMMANDS,
+    FIT,
     Target,
     beside_baselines,
     copies_of,
@@ -62,7 +63,7 @@ def workloads_on(model, first, last, with_stateless=True):
 
 
 def many_pods():
-    commands = COMMANDS | {EACH: EACH.split()}
+    commands = COMMANDS | {EACH: [*FIT, "--each=node"]}
     with lab_and_model() as (lab, model):
         create_all(lab.api, workloads_on(model, 0, 500))
         small = beside_baselines(lab, "500 nodes and 15,000 pods", None, commands)

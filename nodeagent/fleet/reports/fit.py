@@ -1,5 +1,6 @@
 """What `fit --drain` and `fit --each` show: whether nodes can be drained or lost."""
 
+import gc
 from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 
@@ -195,6 +196,7 @@ def try_each(fleet: Fleet, each: str, nodes: Collection[str]) -> Losses:
     for group in sorted(groups):
         with draining(placement, groups[group]) as replacements:
             outcome = judge.outcome(replacements)
+        gc.collect(generation=0)  # The commands switch the collector off, and each drain leaves its proof behind.
         not_judged += outcome.not_judged
         if outcome.verdict is not FitVerdict.FITS:
             outcomes[group] = outcome

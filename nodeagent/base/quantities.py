@@ -11,7 +11,7 @@ NO_LIMIT = -1  # Stands for a CSINode count that is unset, where 0 is a count of
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_COUNT)]
 Bytes = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
-_ABSURD = Decimal(10) ** 25  # Arithmetic on an exponent of ten digits overflows, or never ends.
+_ABSURD = Decimal(10) ** 25
 _MULTIPLIERS = {
     **{suffix: Decimal(1000) ** -power for power, suffix in enumerate("mun", start=1)},
     **{suffix: Decimal(1000) ** power for power, suffix in enumerate("KMGTPE", start=1)},
@@ -33,4 +33,9 @@ def quantity(text: object) -> Decimal:
         raise ValueError(f"{text!r} is not a quantity") from None
     if not amount.is_finite():
         raise ValueError(f"{text!r} is not a quantity")
-    return max(-_ABSURD, min(amount, _ABSURD))
+    return amount
+
+
+def bounded_quantity(text: object) -> Decimal:
+    """For arithmetic, which overflows or never ends on an exponent of ten digits."""
+    return max(-_ABSURD, min(quantity(text), _ABSURD))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from nodeagent.base import names
 from nodeagent.base.names import IN_TREE_SUFFIXES, VOLUMES_PREFIX, is_dns_name, volume_keys
-from nodeagent.base.quantities import quantity
+from nodeagent.base.quantities import bounded_quantity
 from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields, reader_of
 from nodeagent.fleet.model.storage import PodVolume, PodVolumeFields, Storage
@@ -146,7 +146,9 @@ class SlotQuota(Record):
 
 def slot_quotas_in(quotas: Iterable[ResourceQuota]) -> list[SlotQuota]:
     return [
-        SlotQuota(quota.metadata.name, key, int(quantity(quota.spec.hard[key])), quota.scopes, only_warns(quota))
+        SlotQuota(
+            quota.metadata.name, key, int(bounded_quantity(quota.spec.hard[key])), quota.scopes, only_warns(quota)
+        )
         for quota in sorted(quotas, key=lambda quota: quota.metadata.name)
         for key in slot_keys(quota)
     ]

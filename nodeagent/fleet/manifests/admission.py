@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 
 from nodeagent.base.objects import Json, dig
-from nodeagent.base.quantities import quantity
+from nodeagent.base.quantities import bounded_quantity
 from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields
 from nodeagent.fleet.model.constraints import CPU, MEMORY, Quantity
@@ -27,13 +27,15 @@ class _Limit(Fields):
 
     def breaches(self, requests: Quantities, limits: Quantities) -> Iterator[str]:
         for resource, least in self.min.items():
-            if quantity(requests.get(resource, 0)) < quantity(least):
+            if bounded_quantity(requests.get(resource, 0)) < bounded_quantity(least):
                 yield f"a request of at least {least} of {resource}"
         for resource, most in self.max.items():
-            if resource not in limits or quantity(limits[resource]) > quantity(most):
+            if resource not in limits or bounded_quantity(limits[resource]) > bounded_quantity(most):
                 yield f"at most {most} of {resource}"
         for resource, ratio in self.max_limit_request_ratio.items():
-            if quantity(limits.get(resource, 1)) > quantity(ratio) * quantity(requests.get(resource, 0)):
+            if bounded_quantity(limits.get(resource, 1)) > bounded_quantity(ratio) * bounded_quantity(
+                requests.get(resource, 0)
+            ):
                 yield f"a limit of {resource} of at most {ratio} times the request"
 
 
@@ -145,12 +147,12 @@ class Admission(Record):
             if name and classes is not None and name not in classes and name not in _BUILT_IN_PRIORITIES:
                 yield f"its {kind} {name} does not exist"
         for resource, amount in (dig(spec, "resources", "requests") or {}).items():
-            parts = (quantity(each["resources"]["requests"].get(resource, 0)) for each in spec["containers"])
-            if sum(parts) > quantity(amount):
+            parts = (bounded_quantity(each["resources"]["requests"].get(resource, 0)) for each in spec["containers"])
+            if sum(parts) > bounded_quantity(amount):
                 yield f"its containers request more {resource} than the pod's {amount}"
         for container in _containers(spec):
             requests, limits = container["resources"]["requests"], container["resources"]["limits"]
-            if above := [name for name in limits if quantity(requests[name]) > quantity(limits[name])]:
+            if above := [name for name in limits if bounded_quantity(requests[name]) > bounded_quantity(limits[name])]:
                 yield f"a container requests more {above[0]} than its limit of {limits[above[0]]}"
             for name, limit in self._limits(admitted["metadata"]["namespace"], "Container"):
                 yield from (

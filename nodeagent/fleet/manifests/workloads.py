@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from nodeagent.base.names import is_dns_name
 from nodeagent.base.objects import Json
 from nodeagent.base.records import Record
-from nodeagent.base.schema import ApiObject, Condition, Fields, OwnedMetadata, typed
+from nodeagent.base.schema import ApiObject, Fields, OwnedMetadata, typed
 from nodeagent.fleet.manifests.admission import SubmittedPod
 from nodeagent.fleet.manifests.digest import DIGEST_ANNOTATION, digest_of
 from nodeagent.fleet.manifests.files import Manifest, Path, objects_of
@@ -195,13 +195,17 @@ def _workload(manifest: Manifest) -> Workload:
     return Workload(manifest, metadata.namespace, metadata.name, item.spec, template, hooks)
 
 
+class _JobCondition(Fields):
+    status: str = ""
+
+
 class _Progress(Fields):
     observed_generation: int = 0
     replicas: int = 0
     updated_replicas: int = 0
     start_time: datetime | None = None
     succeeded: int = 0
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[_JobCondition, ...] = ()
 
     def pods_due(self, job: _JobSpec) -> int:
         """How many pods a Job wants now. It has a true condition only if it ends, or is suspended."""

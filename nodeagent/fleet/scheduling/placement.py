@@ -80,7 +80,8 @@ class Placement:
             position = self.nodes.positions[name]
             for pod in pods:
                 selected_by = self._selectors.selecting(pod)
-                if selected_by or pod.volumes or pod.constraints.anti_affinity or pod.constraints.host_ports:
+                may_share_a_claim = self.claims.shared and pod.volumes
+                if selected_by or may_share_a_claim or pod.constraints.anti_affinity or pod.constraints.host_ports:
                     for plugin in filters:
                         plugin.count(pod, selected_by, position, 1)
 

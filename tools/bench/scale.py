@@ -33,10 +33,8 @@ from tools.bench import create_all, download, report
 PODS_A_NODE, PODS_A_NAMESPACE = 10, 50
 RUNS = 7  # The API server collects its garbage during some, which can double their time.
 KINDS = "nodes,csinodes,pods,persistentvolumeclaims,persistentvolumes,storageclasses,volumeattachments"
-FIT = [
-    "fit",
-    "--allow-uncertain",
-]  # The pods are made with their nodeName, which `fit` doubts where they have an owner.
+# The pods are made with their nodeName, which `fit` doubts where they have an owner.
+FIT = ["fit", "--allow-uncertain"]
 COMMANDS = {"status": ["status"], "audit": ["audit"], "fit": [*FIT, "--drain", "--selector=pool=0"]}
 NEW_WORKLOADS, NEW_REPLICAS = 100, 5
 MOST_FOR_MANIFESTS, MOST_FOR_NEW_NODES = 1.3, 4  # Times the time of status.

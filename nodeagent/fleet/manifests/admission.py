@@ -9,9 +9,8 @@ from nodeagent.base.objects import Json, dig
 from nodeagent.base.quantities import bounded_quantity
 from nodeagent.base.records import Record
 from nodeagent.base.schema import ApiObject, Fields
-from nodeagent.fleet.model.constraints import CPU, MEMORY, Quantity
+from nodeagent.fleet.model.constraints import CPU, MEMORY, REQUIRED, Quantity
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
 Quantities = dict[str, Quantity]
@@ -82,7 +81,7 @@ class _Term(Fields):
 
 
 class _Terms(Fields):
-    required: tuple[_Term, ...] = msgspec.field(default=(), name=_REQUIRED)
+    required: tuple[_Term, ...] = msgspec.field(default=(), name=REQUIRED)
 
 
 class _Affinity(Fields):
@@ -207,7 +206,7 @@ def _default_resources(resources: Json, ranges: Sequence[_Limit]) -> None:
 
 def _merge_label_keys(spec: Json, labels: Mapping[str, str]) -> None:
     for side in ("podAffinity", "podAntiAffinity"):
-        for term in dig(spec, "affinity", side, _REQUIRED) or ():
+        for term in dig(spec, "affinity", side, REQUIRED) or ():
             for field, operator in (("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn")):
                 for key in term.get(field, ()):
                     if key in labels and "labelSelector" in term:

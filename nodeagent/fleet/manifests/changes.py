@@ -109,7 +109,7 @@ class Controllers:
         self._admission = admission
         self._pods: defaultdict[tuple[str, str, str], list[Pod]] = defaultdict(list)  # By kind, namespace and name.
         names = {workload.name for workload in workloads}
-        for pod in (*(snapshot.pods or {}).values(), *snapshot.other_pods.values()):
+        for pod in snapshot.every_pod():
             if pod.name in names:
                 self._pods[POD, pod.namespace, pod.name].append(pod)
             if pod.owner and (name := pod.deployment or pod.owner.name) in names:

@@ -44,8 +44,7 @@ def objects_of_operators(manifests: Iterable[Manifest], snapshot: Snapshot) -> l
     """The objects of the kinds that are known to make pods, or that own a pod of this cluster."""
     kinds = {f"{kind}.{group}".rstrip(".") for group, own in _KINDS_THAT_MAKE_PODS.items() for kind in own.split()}
     kinds.update(built_in_kinds())
-    pods = (*(snapshot.pods or {}).values(), *snapshot.other_pods.values())
-    kinds.update(pod.owner.kind for pod in pods if pod.owner and "." in pod.owner.kind)
+    kinds.update(pod.owner.kind for pod in snapshot.every_pod() if pod.owner and "." in pod.owner.kind)
     return [manifest for manifest in manifests if manifest.kind in kinds and manifest.kind not in TEMPLATE_PATHS]
 
 

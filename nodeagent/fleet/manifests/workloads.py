@@ -1,6 +1,6 @@
 """The workloads among some manifests, and what the cluster says of one that exists already."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -37,15 +37,15 @@ _SPEC_FIELDS = (  # Of all those kinds, up to Kubernetes 1.36.
 _BY_LOWER_CASE = {kind.partition(".")[0].lower(): kind for kind in TEMPLATE_PATHS}
 _HOOK_ANNOTATION = "helm.sh/hook"
 
-Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+_Int32 = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
 class _Ordinals(Fields):
-    start: Count = 0
+    start: _Int32 = 0
 
 
 class _Partition(Fields):
-    partition: Count = 0
+    partition: _Int32 = 0
 
 
 class _UpdateStrategy(Fields):
@@ -54,8 +54,8 @@ class _UpdateStrategy(Fields):
 
 
 class _JobSpec(Fields):
-    parallelism: Count = 1
-    completions: Count | None = None
+    parallelism: _Int32 = 1
+    completions: _Int32 | None = None
     suspend: bool = False
 
     def pods_at_once(self) -> int:
@@ -68,7 +68,7 @@ class _JobTemplate(Fields):
 
 
 class _Size(_JobSpec):
-    replicas: Count | None = None
+    replicas: _Int32 | None = None
     job_template: _JobTemplate = _JobTemplate()
 
     def size_of(self, kind: str) -> int | None:
@@ -141,7 +141,7 @@ class _Target(Fields):
 
 class _AutoscalerSpec(Fields):
     scale_target_ref: _Target = _Target()
-    min_replicas: Count = 1
+    min_replicas: _Int32 = 1
 
 
 class _AutoscalerObject(ApiObject):
@@ -154,9 +154,8 @@ def is_applied(manifest: Manifest) -> bool:
     return not hooks or "install" in hooks or "upgrade" in hooks
 
 
-def workloads_in(manifests: Iterable[Manifest]) -> list[Workload]:
+def workloads_in(manifests: Sequence[Manifest]) -> list[Workload]:
     """Raises ManifestError."""
-    manifests = list(manifests)
     workloads = {workload.subject: workload for workload in _workloads(manifests)}
     for autoscaler in objects_of(manifests, "HorizontalPodAutoscaler.autoscaling", _AutoscalerObject).values():
         target = autoscaler.spec.scale_target_ref

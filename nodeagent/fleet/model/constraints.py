@@ -41,7 +41,7 @@ Requests = tuple[tuple[str, int], ...]  # Amounts as sorted pairs, with none tha
 DEFAULT_SCHEDULER = "default-scheduler"
 RESOURCE_CLAIMS = "resource claims"
 _LABELS_ON_LINUX = {names.OS_LABEL: "linux", "node.kubernetes.io/windows-build": None}
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 class HostPort(Record, order=True):
@@ -202,7 +202,7 @@ class _Toleration(Fields):
 
 
 class _NodeAffinity(Fields):
-    required: SelectorFields | None = msgspec.field(default=None, name=_REQUIRED)
+    required: SelectorFields | None = msgspec.field(default=None, name=REQUIRED)
 
 
 class _PodAffinityTerm(Fields):
@@ -222,7 +222,7 @@ class _PodAffinityTerm(Fields):
 
 
 class _PodAffinity(Fields):
-    required: tuple[_PodAffinityTerm, ...] = msgspec.field(default=(), name=_REQUIRED)
+    required: tuple[_PodAffinityTerm, ...] = msgspec.field(default=(), name=REQUIRED)
 
 
 class _Affinity(Fields):

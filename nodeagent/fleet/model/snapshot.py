@@ -1,7 +1,7 @@
 """The cluster at one time, cut down to what bears on slots and room. It is filled from lists or from watches."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
 import msgspec
@@ -164,6 +164,11 @@ class Snapshot(Record, dict=True):
 
     def was_not_saved(self, *missing: Missing) -> bool:
         return self.lacks(*missing) and any(gap.lack for gap in self.gaps_in(*missing))
+
+    def every_pod(self) -> Iterator[Pod]:
+        """With volumes or without."""
+        yield from (self.pods or {}).values()
+        yield from self.other_pods.values()
 
     def selected_node_of(self, pod: Pod) -> str | None:
         """The node on which one of its claims waits for provisioning."""

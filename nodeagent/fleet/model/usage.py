@@ -261,11 +261,10 @@ class Fleet:
     def pods_by_node(self) -> dict[str, list[Pod]]:
         """Every pod that takes room on each node, with volumes or not."""
         by_node: dict[str, list[Pod]] = {name: [] for name in self.nodes}
-        for pods in (self.snapshot.pods or {}, self.snapshot.other_pods):
-            for pod in pods.values():
-                name = pod.node or self.node_of(pod)
-                if name in by_node:
-                    by_node[name].append(pod)
+        for pod in self.snapshot.every_pod():
+            name = pod.node or self.node_of(pod)
+            if name in by_node:
+                by_node[name].append(pod)
         return by_node
 
     def node_of(self, pod: Pod) -> str | None:

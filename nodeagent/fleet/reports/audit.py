@@ -105,9 +105,8 @@ def audit_of(fleet: Fleet, selection: Selection, plane: ControlPlane, rules_name
         *cluster_autoscaler_problems(fleet, autoscalers),
     ]
     problems, ignored = selection.findings(fleet.snapshot, found)
-    of_every_namespace, _ = replace(selection, namespace=None).findings(
-        fleet.snapshot, found
-    )  # One chart serves them all.
+    # One chart serves them all.
+    of_every_namespace, _ = replace(selection, namespace=None).findings(fleet.snapshot, found)
     nodes = [usage for name, usage in fleet.nodes.items() if selection.has(name)]
     comparisons = [comparison for comparison in compare(fleet, nodes) if selection.has(None, comparison.driver)]
     startup_taints = (found.startup_taint for found in autoscalers if found.startup_taint != names.STARTUP_TAINT)

@@ -13,7 +13,7 @@ from nodeagent.base.schema import ApiObject
 from nodeagent.base.text import plural
 from nodeagent.fleet.manifests.admission import Admission
 from nodeagent.fleet.manifests.changes import MOST_PODS, Change, ChangeKind, Controllers
-from nodeagent.fleet.manifests.files import Manifest, objects_of
+from nodeagent.fleet.manifests.files import Manifest, Source, objects_of
 from nodeagent.fleet.manifests.operators import daemon_sets_not_judged, objects_of_operators
 from nodeagent.fleet.manifests.rollouts import ROLLOUT
 from nodeagent.fleet.manifests.storage import applied_to
@@ -87,7 +87,7 @@ class WorkloadAnswer(Record):
 
     @property
     def source(self) -> str:
-        return self.template or f"{self.file}:{self.line}"
+        return str(Source(self.file, self.line, self.template))
 
 
 class ManifestFit(Record):

@@ -52,7 +52,7 @@ class Placement:
         self.requests = RequestsFilter(fleet, self.nodes)
         self.with_pods_below = functools.cache(self._nodes_with_pods_below)
 
-        pods = (*(fleet.snapshot.pods or {}).values(), *fleet.snapshot.other_pods.values(), *newcomers)
+        pods = (*fleet.snapshot.every_pod(), *newcomers)
         constraints = dict.fromkeys(pod.constraints for pod in pods)
         selectors = [selector for constraint in constraints for selector in constraint.pod_selectors]
         self.lacks_namespace_labels = not fleet.snapshot.namespaces and any(

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 
 import click
 import yaml
@@ -15,20 +16,19 @@ FOLDER = REPOSITORY / "docs/reference"
 
 COMMANDS_INTRODUCTION = """\
 The command is `volume-limits`, or `kubectl volume-limits`. Its exit status is 0 when it is done, 1 when it has failed,
-and 2 for a wrong call. [Monitor](../monitoring.md#in-a-pipeline) says how a finding changes that.
+and 2 for a wrong call. [Monitor](../tasks/monitor.md#in-a-pipeline) says how a finding changes that.
 
-## Finding the cluster
+## Shared options
 
-Every command that talks to a cluster takes these options, before or after its own name.
-[Reaching the cluster](../install.md#reaching-the-cluster) has the details."""
+Every command that talks to a cluster takes the first three. Each command below names the others that it takes."""
 
 PROBLEMS_INTRODUCTION = """\
-`status` and `audit` report *problems*, on which `--check` exits with 1, and *warnings*, on which it does not. Some
-kinds of problem are only warnings while no pod needs a person yet. Where the remedy is a rule, the report prints that
-rule, and warns if it gives fewer slots than are in use. The [glossary](glossary.md) explains our terms."""
+A finding is a *problem*, on which `--check` exits with 1, or a *warning*. A *slot* is room for one volume, and the
+*CSINode count* is the number of volumes that the scheduler allows a node. A *rule* is your own
+[setting of a limit](../tasks/set-a-limit.md). Nodes that are joining, leaving or cordoned get no finding about their
+agent or their count."""
 
-VALUES_INTRODUCTION = """\
-These are all the values of the Helm chart. [Install](../install.md#values-that-you-may-need) names the usual ones."""
+VALUES_INTRODUCTION = "`volume-limits audit -o values` prints the values that your cluster needs."
 
 
 def _table(headers, rows):
@@ -45,22 +45,35 @@ UNSET = "unset"  # The default of a value that values.yaml has only as a comment
 
 
 def _options(command, context):
+    """Each option's flags and help. The bounds of a number are left to `--help`."""
     records = (param.get_help_record(context) for param in command.params if isinstance(param, click.Option))
-    return [(f"`{flags}`", " ".join(text.split())) for flags, text in filter(None, records)]
+    bounds = re.compile(r" \[[\d<=]*x[<>=][\d.=]+\]|; [\d<=]*x[<>=][\d.=]+")
+    return [(f"`{flags}`", bounds.sub("", " ".join(text.split()))) for flags, text in filter(None, records)]
+
+
+def _long_name(flags):
+    return f"`{re.search(r'--[a-z-]+', flags)[0]}`"
 
 
 def commands():
     root = click.Context(main, info_name="volume-limits")
-    shared = [row for row in _options(main, root) if "--version" not in row[0]]
-    parts = [COMMANDS_INTRODUCTION, _table(["Option", "Meaning"], shared)]
-    for name in COMMANDS:
-        command = main.get_command(root, name)
-        context = click.Context(command, root, info_name=name)
-        examples = [line.strip() for line in (command.epilog or "").splitlines()[2:]]
+    contexts = [click.Context(main.get_command(root, name), root, info_name=name) for name in COMMANDS]
+    of_root = [row for row in _options(main, root) if "--version" not in row[0]]
+    options = {each: [row for row in _options(each.command, each) if row not in of_root] for each in contexts}
+    uses = Counter(row for rows in options.values() for row in rows)
+    shared = [row for row, count in uses.items() if count > 1 and "--output" not in row[0]]
+
+    parts = [COMMANDS_INTRODUCTION, _table(["Option", "Meaning"], of_root + shared)]
+    for context, rows in options.items():
+        command = context.command
         usage = " ".join([context.command_path, *command.collect_usage_pieces(context)])
         words = re.sub(r"<\(.*\)|'[^' ]*\*'", r"`\g<0>`", re.sub(r"\n +", "\n", command.help.strip()))
-        parts += [f"## {name}", words, "\n".join(["```sh", usage, *examples, "```"])]
-        if own := [row for row in _options(command, context) if row not in shared]:
+        parts += [f"## {context.info_name}", f"```text\n{usage}\n```", words]
+        named = [_long_name(flags) for flags, text in rows if (flags, text) in shared]
+        formats = [flags for flags, _ in rows if "--output" in flags]
+        if named or formats:
+            parts.append(f"It takes {', '.join(named + formats)}.")
+        if own := [row for row in rows if row not in shared and row[0] not in formats]:
             parts.append(_table(["Option", "Meaning"], own))
     return _page("Commands", "the commands' help", *parts)
 
@@ -68,10 +81,11 @@ def commands():
 def problems():
     parts = [PROBLEMS_INTRODUCTION]
     for heading, severity in (("Problems", Severity.PROBLEM), ("Warnings", Severity.WARNING)):
-        explained = ((kind, glossary()[kind]) for kind in Kind if kind.severity is severity)
-        rows = ((f"[`{kind}`](../{each.page})", each.means, each.do) for kind, each in explained)
-        parts += [f"## {heading}", _table(["Kind", "What it means", "What to do"], rows)]
-    return _page("Kinds of problem", "nodeagent/fleet/problems/kinds.yaml", *parts)
+        parts.append(f"## {heading}")
+        for kind in (each for each in Kind if each.severity is severity):
+            entry = glossary()[kind]
+            parts += filter(None, [f"### {kind}", entry.means, f"**Fix:** {entry.do}", entry.notes])
+    return _page("Findings", "nodeagent/fleet/problems/kinds.yaml", *parts)
 
 
 def _commented_values():
@@ -85,7 +99,7 @@ def _commented_values():
             continue
         ((key, default),) = yaml.safe_load(line).items()
         path[(len(line) - len(line.lstrip())) // 2 :] = [key]
-        yield list(path), re.sub(r"docs/([\w-]+\.md)", r"[\1](../\1)", " ".join(comment)), default
+        yield list(path), re.sub(r"docs/([\w-]+/([\w-]+\.md))", r"[\2](../\1)", " ".join(comment)), default
         comment = []
 
 

@@ -1,6 +1,6 @@
 """A saved fleet of any size to draw, whose nodes are copies of three that real agents have reported on.
 
-`python -m tools.showcase` makes the README's picture of it.
+`python -m tools.showcase` makes the manual's picture of it.
 """
 
 import json
@@ -98,4 +98,4 @@ if __name__ == "__main__":
         fleet = fleet_like(model_dump(lab), 120)
         fleet["items"] += stuck_pod(node_name(0))
         browser.open(page_of(fleet, lab.folder, "status"))
-        browser.screenshot(REPOSITORY / "docs/page.png", down_to="#fleet")
+        browser.screenshot(REPOSITORY / "docs/tasks/page.png", down_to="#fleet")

@@ -14,10 +14,10 @@ logFormat: text
 
 # Your own limits, which the chart puts into a ConfigMap.
 overrides:
-  # Override rules, as in docs/overrides.md.
+  # Override rules, as in docs/tasks/set-a-limit.md.
   rules: []
 
-# More attach errors that mean a full node, by CSI driver, as in docs/learning.md.
+# More attach errors that mean a full node, by CSI driver, as in docs/tasks/add-a-platform.md.
 refusals: {}
 
 # The DaemonSet that works out each node's limits.
@@ -33,15 +33,15 @@ agent:
   seLinuxOptions: {}
   # Host folders of CSI sockets that lie outside <kubeletDir>/plugins.
   extraSocketDirs: []
-  # Signatures of your own platforms, each under a name, as in docs/adding-a-platform.md.
+  # Signatures of your own platforms, each under a name, as in docs/tasks/add-a-platform.md.
   signatures: {}
   # Ask the cloud about a machine type that the tables lack.
   cloudApi: false
-  # Change an immutable CSINode count by swapping its entry. Read docs/enforcement.md first.
+  # Change an immutable CSINode count by swapping its entry. First read docs/get-started/install.md.
   allowSwap: false
   # Lower a node's limit when the cloud refuses volumes because it is full.
   learn: true
-  # The key of the taint that new nodes start with, as in docs/enforcement.md.
+  # The key of the taint that new nodes start with, as in docs/tasks/tell-an-autoscaler.md.
   startupTaint: volumelimits.io/not-ready
   # The start-up taint stays until these CSI drivers are registered and enforced.
   # If empty: until the same holds for each installed driver that the host or a rule knows.
@@ -113,7 +113,7 @@ controller:
   # The resources of the controller's container and the prune job's.
   resources:
     # What each pod reserves on its node. If you set no memory: 320Mi, or 96Mi if it only protects CSINode counts.
-    # docs/performance.md says how many pods in the cluster that is enough for.
+    # docs/concepts/performance.md says how many pods in the cluster that is enough for.
     requests: {cpu: 20m}
   # The priority class of the controller's pods and the prune job's.
   priorityClassName: system-cluster-critical
@@ -153,12 +153,12 @@ controller:
     # Annotations for the webhook configurations, such as cert-manager's, which inject the certificate authority.
     webhookAnnotations: {}
 
-# Slot quotas and project budgets, as in docs/quota.md.
+# Slot quotas and project budgets, as in docs/tasks/set-a-quota.md.
 quota:
   # Enforce slot quotas and project budgets. This also runs the controller.
   enabled: false
 
-# The eviction of pods that a full node has left stuck, as in docs/rescue.md.
+# The eviction of pods that a full node has left stuck, as in docs/tasks/rescue-stuck-pods.md.
 rescue:
   # Evict stuck pods. This also runs the controller.
   enabled: false
@@ -174,7 +174,7 @@ rescue:
 # Tells Karpenter how many volumes a new node holds.
 karpenter:
   # Give new pods with volumes a slot request, unless the agents only observe. This also runs the controller.
-  # The request cannot be taken back, so read docs/karpenter.md first.
+  # The request cannot be taken back, so read docs/tasks/tell-an-autoscaler.md first.
   enabled: false
   # The namespaces whose new pods get the request, as in {matchLabels: {team: db}}. If empty, all.
   namespaceSelector: {}
@@ -182,7 +182,7 @@ karpenter:
 # The node label that names pools in the metrics. By default: the well-known ones, else the machine type.
 poolLabel: ""
 
-# Metrics, Events, alerts and the dashboard, as in docs/monitoring.md.
+# Metrics, Events, alerts and the dashboard, as in docs/tasks/monitor.md.
 monitoring:
   # Runs the controller for the metrics that need every pod. Quota and rescue export them too.
   fleetMetrics: false

@@ -3,7 +3,7 @@ kind: Kustomization
 resources:
 - namespace.yaml
 - volume-limits.yaml
-# Add the holder that `kubectl api-resources | grep mutatingadmissionpolicies` shows, if it shows one.
+# Add the admission policy whose version `kubectl api-resources | grep mutatingadmissionpolicies` shows, if it shows one.
 # - holder-policy-v1.yaml
 # - holder-policy-v1beta1.yaml
 images:

@@ -62,7 +62,7 @@ def _show_next_steps(setup: Setup, autoscalers: Sequence[Autoscaler]) -> None:
         for line in autoscaler.settings:
             echo_line(line, indent=4)
     if any(autoscaler.taint_settings for autoscaler in autoscalers):
-        echo_paragraph("Only a running agent removes the start-up taint. Read docs/enforcement.md before you add it.")
+        echo_paragraph("Only a running agent removes the start-up taint. First read docs/tasks/tell-an-autoscaler.md.")
 
 
 def show_values(audit: Audit) -> None:

@@ -14,7 +14,7 @@ from nodeagent.cli import options
 from nodeagent.cli.output import echo_line, echo_paragraph, echo_table, output_option, show
 from nodeagent.findings import Catalogue, MachineLimit
 
-ONLY_SOME_HAVE_TABLES = "Only EC2 and GCE have built-in tables. For other platforms, see docs/platforms.md."
+ONLY_SOME_HAVE_TABLES = "Only EC2 and GCE have built-in tables. For other platforms, see docs/reference/platforms.md."
 
 
 class TableEntry(Record):

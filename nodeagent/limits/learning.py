@@ -1,6 +1,6 @@
 """A limit that is learned from the cloud's refusals of volumes: its states, and every transition between them.
 
-The stored report and the glossary call a learned limit a *ceiling*. A CSI driver on a node has no learned limit, or a
+The stored report and the code call a learned limit a *ceiling*. A CSI driver on a node has no learned limit, or a
 learned limit in one of four states:
 
     STATED     The cloud has stated the machine's maximum. That is no guess, so it never goes on trial.

@@ -154,7 +154,7 @@ class Selector(Strict):
 
 
 class Rule(Strict):
-    """One override rule. docs/overrides.md explains the fields."""
+    """One override rule. docs/tasks/set-a-limit.md explains the fields."""
 
     empty_values: ClassVar[tuple[object, ...]] = (None, [])
 

@@ -112,7 +112,7 @@ class SlotsByMemory(_Filled):
 
 
 class Signature(_Filled, kw_only=True):
-    """One platform. docs/adding-a-platform.md explains the fields."""
+    """One platform. docs/reference/formats.md explains the fields."""
 
     version: Literal["1"]
     platform: _Phrase

@@ -7,8 +7,9 @@ import sys
 import pytest
 
 from nodeagent.base.names import EBS
-from nodeagent.fleet.problems.kinds import Kind, glossary
 from tests.lab import REPOSITORY
+from tests.lab.manual import assert_prints_what_is_shown, commands_of
+from tests.lab.needs import need_program
 from tests.lab.process import run
 
 
@@ -21,20 +22,47 @@ def wheel(folder):
     return build_wheel(REPOSITORY, folder)
 
 
+def checkout(folder):
+    return shutil.copytree(REPOSITORY, folder / "repository", ignore=shutil.ignore_patterns(".git", ".venv"))
+
+
 def git_url(folder):
-    clone = folder / "repository"
-    shutil.copytree(REPOSITORY, clone, ignore=shutil.ignore_patterns(".git", ".venv"))
+    clone = checkout(folder)
     for command in (["init"], ["add", "."], ["-c", "user.name=lab", "-c", "user.email=", "commit", "--message=Copy"]):
         run("git", *command, cwd=clone)
     return f"git+{clone.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.slow)])
-def test_a_fresh_install_publishes_a_limit_and_makes_the_page(lab, tmp_path, source):
+def assert_the_readmes_examples_hold(program, folder):
+    shutil.copytree(REPOSITORY / "examples", folder / "examples")
+    examples = [command for command in commands_of(REPOSITORY / "README.md") if command.shown]
+    assert len(examples) == 2
+    for command in examples:
+        assert_prints_what_is_shown(command, folder, [program])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", [checkout, wheel, git_url])
+def test_pipx_installs_a_command_that_prints_what_the_readme_shows(tmp_path, source):
+    folders = {f"PIPX_{name}": str(tmp_path / name) for name in ("HOME", "BIN_DIR", "MAN_DIR")}
+    run(sys.executable, "-m", "pipx", "install", source(tmp_path), env=folders, cwd=tmp_path)
+    assert sorted(path.name for path in (tmp_path / "BIN_DIR").iterdir()) == ["kubectl-volume_limits", "volume-limits"]
+    assert_the_readmes_examples_hold(tmp_path / "BIN_DIR/volume-limits", tmp_path)
+
+
+@pytest.mark.slow
+def test_the_demo_stops_the_scheduler_at_the_true_limit():
+    shown = run(need_program("make"), "--old-file=.venv/ready", "demo", cwd=REPOSITORY).stdout
+    assert re.findall(r"places (\d+) of", shown) == ["26", "23", "22", "20"]
+    assert "it runs on the node spare" in shown
+
+
+def test_a_fresh_install_publishes_a_limit_and_makes_the_page(lab, tmp_path):
     venv = tmp_path / "venv"
     run(sys.executable, "-m", "venv", "--without-pip", venv)
     pip = [sys.executable, "-m", "pip", f"--python={venv}/bin/python", "install", "--no-compile"]
-    run(*pip, f"--constraint={REPOSITORY}/constraints.txt", source(tmp_path), cwd=tmp_path)
+    run(*pip, f"--constraint={REPOSITORY}/constraints.txt", wheel(tmp_path), cwd=tmp_path)
+    assert_the_readmes_examples_hold(venv / "bin/volume-limits", tmp_path)
 
     node = lab.ec2_node(interfaces=2)
     node.add_driver(answer=26)
@@ -44,11 +72,11 @@ def test_a_fresh_install_publishes_a_limit_and_makes_the_page(lab, tmp_path, sou
 
     node.set_entry(EBS, 30)
     page = lab.cli("status", "-o", "html", program=venv / "bin/volume-limits", cwd=tmp_path).stdout
-    assert all(words in page for words in (node.name, ".stranded {", glossary()[Kind.NOT_ENFORCED].page))
+    assert all(words in page for words in (node.name, ".stranded {", "problems.md#notenforced"))
 
 
 def test_the_example_driver_in_the_docs_is_picked_up(lab, tmp_path):
-    page = (REPOSITORY / "docs/writing-a-driver.md").read_text()
+    page = (REPOSITORY / "docs/reference/drivers.md").read_text()
     package = tmp_path / "package"
     package.mkdir()
     for text, name in re.findall(r"```(?:python|toml)\n(# (\S+)\n.*?)```", page, re.DOTALL):

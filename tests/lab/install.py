@@ -1,4 +1,4 @@
-"""The chart installed by helm beside a real kubelet, with its programs run as child processes. It needs no image."""
+"""The chart installed by helm beside a real kubelet: from the image, or with its programs as child processes."""
 
 import base64
 import contextlib
@@ -6,17 +6,38 @@ import contextlib
 import yaml
 
 from nodeagent.kube.api import DAEMON_SETS, DEPLOYMENTS, STRATEGIC, in_namespace
-from tests.lab import chart, pause, sandbox
+from tests.lab import chart, image, pause, sandbox
 from tests.lab.control_plane import WITHOUT_KUBELET, ControlPlane
 from tests.lab.hosts import short_folder
-from tests.lab.kubelet import KubeletNode, let_pods_start
+from tests.lab.kubelet import KubeletNode, ctr, let_pods_start
 from tests.lab.lab import Lab
+from tests.lab.needs import need
 from tests.lab.process import VOLUME_LIMITS, free_port
 from tests.lab.served import Served
 from tests.lab.waiting import wait_for
 
 CONTROLLER = "volume-limits-controller"
 _OF_THE_POD = ("--host-root", "--metrics-addr", "--listen", "--tls-")  # The lab gives these flags its own values.
+_CONTROLLERS = ["daemonset", "deployment", "replicaset", "job", "garbagecollector", "serviceaccount", "resourcequota"]
+_CONTROLLERS += ["namespace", "root-ca-cert-publisher", "endpoint", "endpointslice"]
+# The sandbox's network is its own. With no kube-proxy, the API server calls a webhook's pod directly.
+_SERVER_FLAGS = [
+    "--bind-address=0.0.0.0",
+    "--enable-aggregator-routing",
+    "--kubelet-preferred-address-types=InternalIP",
+    "--disable-admission-plugins=TaintNodesByCondition",
+]
+
+
+@contextlib.contextmanager
+def cluster_with_image(flavour):
+    need(image.ARCHIVE.exists(), "the image, which `make test-full` builds")
+    ctr("images", "import", image.ARCHIVE)
+    with short_folder() as folder, ControlPlane(folder, flavour, port=443, server_flags=_SERVER_FLAGS) as plane:
+        plane.start_controller_manager(*_CONTROLLERS)
+        with Lab(plane) as lab:
+            let_pods_start(lab)
+            yield lab
 
 
 @contextlib.contextmanager

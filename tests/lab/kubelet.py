@@ -70,9 +70,9 @@ def let_pods_start(lab):
 class KubeletNode(Node):
     """A node that a real kubelet registers. Its sysfs is still simulated."""
 
-    def __init__(self, lab, taints=(), status_seconds=2):
+    def __init__(self, lab, taints=(), status_seconds=2, name=None):
         _assert_in_sandbox()
-        super().__init__(lab, lab.unique("node"), Host(lab.folder / "host"))
+        super().__init__(lab, name or lab.unique("node"), Host(lab.folder / "host"))
         self._status_seconds = status_seconds
         self._taints = [{"key": key, "effect": "NoSchedule"} for key in taints]
         self.host.kubelet_dir.parent.mkdir(parents=True)

@@ -25,7 +25,7 @@ groups:
     for: 30m
     labels: {severity: info}
     annotations:
-      runbook_url: docs/capacity.md
+      runbook_url: docs/tasks/plan-a-drain.md
       summary: >-
         {{ with $labels.pool }}The pool {{ . }}{{ else }}The cluster{{ end }} has a tenth or less of its slots for
         {{ $labels.driver }} free{{ with $labels.zone }} in {{ . }}{{ end }}.
@@ -41,7 +41,7 @@ groups:
     for: 30m
     labels: {severity: info}
     annotations:
-      runbook_url: docs/capacity.md#what-could-we-lose
+      runbook_url: docs/tasks/plan-a-drain.md#other-questions
       summary: >-
         If the pool {{ $labels.pool }}{{ with $labels.zone }} in {{ . }}{{ end }} lost its fullest node, its other nodes
         would have too few slots for {{ $labels.driver }}.
@@ -57,7 +57,7 @@ groups:
     for: 10m
     labels: {severity: info}
     annotations:
-      runbook_url: docs/stuck-pods.md#moving-a-stuck-pod-by-hand
+      runbook_url: docs/reference/problems.md#limitbelowuse
       summary: "{{ $labels.node }} has more volumes of {{ $labels.driver }} than its limit."
       description: >-
         Pods on the node may hang in ContainerCreating. Run `volume-limits explain {{ $labels.node }}` to see what takes
@@ -71,7 +71,7 @@ groups:
     for: 10m
     labels: {severity: warning}
     annotations:
-      runbook_url: docs/stuck-pods.md
+      runbook_url: docs/tasks/find-why-a-pod-waits.md
       summary: >-
         Volumes of {{ $labels.driver }} do not attach to
         {{ $labels.node }}{{ if eq $labels.cause "full" }}, because the node is full{{ end }}.
@@ -107,7 +107,7 @@ groups:
       max by (cluster, namespace) (last_over_time(namespace:volume_limits_pods_blocked:sum[3m]))
     labels: {severity: warning}
     annotations:
-      runbook_url: docs/stuck-pods.md#the-causes
+      runbook_url: docs/tasks/find-why-a-pod-waits.md
       summary: >-
         {{ $value }} {{ if eq $value 1.0 }}pod is{{ else }}pods are{{ end }} waiting for a volume in the namespace
         {{ $labels.namespace }} ({{ $labels.kind }}).
@@ -120,7 +120,7 @@ groups:
     for: 10m
     labels: {severity: info}
     annotations:
-      runbook_url: docs/stuck-pods.md#rescue
+      runbook_url: docs/tasks/rescue-stuck-pods.md#why-a-pod-stays
       summary: "volume-limits does not evict {{ $value }} of the pods that are stuck on full nodes."
       description: >-
         Run `kubectl get events -A --field-selector reason=NotRescued` to see why each pod was not evicted, and
@@ -131,7 +131,7 @@ groups:
     for: 6m
     labels: {severity: warning}
     annotations:
-      runbook_url: docs/stuck-pods.md#when-a-replacement-does-not-come
+      runbook_url: docs/tasks/rescue-stuck-pods.md#why-a-pod-stays
       summary: "A pod that volume-limits evicted from a full node has not been replaced (workloads: {{ $value }})."
       description: >-
         Run `kubectl get events -A --field-selector reason=ReplacementMissing` to list the workloads. Each workload's own
@@ -143,7 +143,7 @@ groups:
     for: 15m
     labels: {severity: info}
     annotations:
-      runbook_url: docs/stuck-pods.md#a-wrong-ceiling
+      runbook_url: docs/reference/problems.md#limitlearned
       summary: >-
         The learned limit of {{ $value }} volumes of {{ $labels.driver }} keeps Pending pods off {{ $labels.node }}.
       description: >-
@@ -156,7 +156,7 @@ groups:
     for: 20m
     labels: {severity: info}
     annotations:
-      runbook_url: docs/enforcement.md#when-a-limit-is-not-enforced
+      runbook_url: docs/reference/problems.md#notenforced
       summary: "The scheduler does not obey the limit of {{ $labels.driver }} on {{ $labels.node }}."
       description: >-
         The scheduler may send the node more volumes than it can attach. Run `volume-limits explain {{ $labels.node }}` to
@@ -171,7 +171,7 @@ groups:
     for: 8m
     labels: {severity: warning}
     annotations:
-      runbook_url: docs/enforcement.md#when-the-holder-is-gone
+      runbook_url: docs/reference/problems.md#holdermissing
       summary: "No admission policy or webhook protects the corrected CSINode counts (nodes: {{ $value }})."
       description: >-
         The kubelet can overwrite these counts. Where a CSINode count is immutable, a kubelet restart can instead leave
@@ -187,7 +187,7 @@ groups:
     for: 15m
     labels: {severity: info}
     annotations:
-      runbook_url: docs/troubleshooting.md#what-a-fault-does
+      runbook_url: docs/reference/problems.md#sourcefailing
       summary: "The volume-limits agent on {{ $labels.node }} cannot read its source {{ $labels.source }}."
       description: >-
         The agent keeps using what it last read, so the node's limit may be out of date. Run
@@ -205,7 +205,7 @@ groups:
     for: 15m
     labels: {severity: info}
     annotations:
-      runbook_url: docs/overrides.md#mistakes
+      runbook_url: docs/reference/problems.md#rulesbroken
       summary: "The ConfigMap or signature {{ $labels.file }} has an error (agents affected: {{ $value }})."
       description: >-
         Running agents keep using the last valid content. A new node has none, and keeps its start-up taint until the
@@ -216,7 +216,7 @@ groups:
     for: 15m
     labels: {severity: info}
     annotations:
-      runbook_url: docs/the-number.md#asking-the-cloud
+      runbook_url: docs/reference/problems.md#unknowntype
       summary: >-
         volume-limits does not know how many volumes of {{ $labels.driver }} fit the machine type of {{ $labels.node }}.
       description: >-
@@ -243,7 +243,7 @@ groups:
     for: 15m
     labels: {severity: warning}
     annotations:
-      runbook_url: docs/troubleshooting.md#an-agent-does-not-start
+      runbook_url: docs/reference/problems.md#noagent
       summary: "No volume-limits agent is running, or Prometheus can reach none."
       description: >-
         Without an agent, a new node gets no corrected limit, and a node with the start-up taint takes no pods. Run
@@ -259,7 +259,7 @@ groups:
     for: 15m
     labels: {severity: info}
     annotations:
-      runbook_url: docs/troubleshooting.md#an-agent-does-not-start
+      runbook_url: docs/reference/problems.md#noagent
       summary: "A volume-limits agent is not running{{ with $labels.node }} on {{ . }}{{ end }}."
       description: >-
         The node keeps its last limit, even if its devices or the rules change. Run `kubectl get pods -n volume-limits
@@ -285,7 +285,7 @@ groups:
     for: 6m
     labels: {severity: critical}
     annotations:
-      runbook_url: docs/troubleshooting.md#the-controller-is-down
+      runbook_url: docs/tasks/troubleshoot.md#the-controller-is-down
       summary: "No replica of the volume-limits controller is running."
       description: >-
         Pods with volumes cannot be created under a slot quota, waiting pods are neither reported nor rescued, and the
@@ -305,7 +305,7 @@ groups:
     for: 10m
     labels: {severity: warning}
     annotations:
-      runbook_url: docs/troubleshooting.md#the-controller-is-down
+      runbook_url: docs/tasks/troubleshoot.md#the-controller-is-down
       summary: "No replica of the volume-limits controller can watch the cluster."
       description: >-
         Pods with volumes cannot be created under a slot quota, and waiting pods are neither reported nor rescued. Run
@@ -318,7 +318,7 @@ groups:
     for: 10m
     labels: {severity: info}
     annotations:
-      runbook_url: docs/troubleshooting.md#the-controller-is-down
+      runbook_url: docs/tasks/troubleshoot.md#the-controller-is-down
       summary: "A replica of the volume-limits controller cannot watch {{ $labels.resource }}."
       description: >-
         The controller still has a working leader. Run
@@ -333,7 +333,7 @@ groups:
     for: 30m
     labels: {severity: info}
     annotations:
-      runbook_url: docs/quota.md#when-a-quota-runs-out
+      runbook_url: docs/tasks/set-a-quota.md
       summary: "The namespace {{ $labels.namespace }} uses 90% or more of its slot quota {{ $labels.quota }}."
       description: >-
         A pod with a new volume may be refused. Run `volume-limits quota --in {{ $labels.namespace }}` to list the pods
@@ -344,7 +344,7 @@ groups:
     for: 15m
     labels: {severity: info}
     annotations:
-      runbook_url: docs/quota.md#when-a-quota-runs-out
+      runbook_url: docs/tasks/set-a-quota.md#share-a-budget-among-namespaces
       summary: "The project {{ $labels.project }} is over its budget."
       description: >-
         A namespace that uses more than it was granted cannot recreate its pods. Run

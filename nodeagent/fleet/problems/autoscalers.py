@@ -151,7 +151,7 @@ def _consolidation_warnings(
             "Consolidate only empty nodes",
             (kubectl("patch", "nodepool", name, "--type=merge", "-p", change),),
             risk="Consolidating only empty nodes keeps underused nodes running",
-            afterwards="To keep consolidation instead, set karpenter.enabled as in docs/karpenter.md",
+            afterwards="To keep consolidation instead, set karpenter.enabled as in docs/tasks/tell-an-autoscaler.md",
         )
         yield misled(subject, f"{consolidates} with no regard to volume limits. {_MAY_EVICT}", remedy)
     elif unknown := [

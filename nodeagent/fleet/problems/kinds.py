@@ -117,7 +117,7 @@ class GlossaryEntry(Record, forbid_unknown_fields=True):
     summary: str
     means: str
     do: str
-    page: str
+    notes: str = ""
 
 
 @functools.cache

@@ -52,7 +52,7 @@ _WHY_NOT_ENFORCED = {
         "this cluster does not let a CSINode count change in place",
         "Set agent.allowSwap in the chart's values, or upgrade to Kubernetes 1.35",
     ),
-    OBSERVE_ONLY: ("the agent only observes", "To enforce the limit, unset agent.observeOnly in the chart's values"),
+    OBSERVE_ONLY: ("the agent only observes", "To enforce the limit, set the chart value agent.observeOnly to false"),
 }
 
 

@@ -1,4 +1,4 @@
-"""What each autoscaler believes of a new node's slots, and what to set. docs/autoscalers.md has the evidence."""
+"""What each autoscaler believes of a new node's slots, and what to set."""
 
 from collections.abc import Iterator, Sequence
 
@@ -163,7 +163,7 @@ def _karpenter(found_in: str, fleet: Fleet, startup_taint: str, ignores_overlays
     elif is_on:
         believes = f"While slot requests are paused, it {_UNLIMITED}"
     else:
-        believes = f"It {_UNLIMITED} For a fix, see docs/karpenter.md."
+        believes = f"It {_UNLIMITED} For a fix, see docs/tasks/tell-an-autoscaler.md."
     if is_on and ignores_overlays:
         cause = "Karpenter's feature gate NodeOverlay is off, so it launches no node for a pod with a slot request"
         warnings.append(misled(found_in, cause, Remedy("Set the feature gate NodeOverlay=true", (_edit(found_in),))))

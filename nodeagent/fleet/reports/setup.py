@@ -260,7 +260,7 @@ def _enforcement_advice(plane: ControlPlane, is_mutable: bool, needs_swap: bool,
         return f"{cluster} The audit found no count for the agent to correct, so the agent would only report."
     advice = (
         f"{cluster} Set agent.allowSwap, so that the agent replaces the CSI driver's entry instead. "
-        "Read the risk in docs/enforcement.md first."
+        "Read the risk in docs/get-started/install.md first."
     )
     return f"{advice} The controller must protect the new count. {controller}" if needs_webhook else advice
 

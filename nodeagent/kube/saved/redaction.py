@@ -1,4 +1,4 @@
-"""Cuts each object of a dump down to what the reports read. docs/sharing.md has a table of the text that stays."""
+"""Cuts each object of a dump down to what the reports read. docs/reference/formats.md lists the text that stays."""
 
 import base64
 import functools

@@ -115,7 +115,7 @@ def test_on_proxmox_the_count_falls_only_when_the_scsi_slots_would_run_out(lab, 
 
 
 def test_the_documented_rule_for_proxmox_frees_the_slots_beyond_24(lab):
-    rule = re.search(r"`(\{driver: csi.proxmox.*?\})`", (REPOSITORY / "docs/platforms.md").read_text())[1]
+    rule = re.search(r"`(\{driver: csi.proxmox.*?\})`", (REPOSITORY / "docs/reference/platforms.md").read_text())[1]
     node, machine = machine_on(lab, platforms.Proxmox)
     platforms.add_qemu_disk(node.host, "drive-scsi1")
     node.add_driver(machine.driver, answer=24)
@@ -197,7 +197,7 @@ def test_on_eks_auto_mode_the_limit_is_that_drivers(lab, sign):
 
 
 def test_the_documented_rule_for_an_oracle_shape_of_16_disks_takes_off_the_boot_volume_and_foreign_ones(lab):
-    rule = re.search(r"`(\{driver: blockvolume.*?\})`", (REPOSITORY / "docs/platforms.md").read_text())[1]
+    rule = re.search(r"`(\{driver: blockvolume.*?\})`", (REPOSITORY / "docs/reference/platforms.md").read_text())[1]
     node = lab.node({names.INSTANCE_TYPE_LABEL: "VM.Standard.E4.Flex"})
     machine = platforms.Oci(node.host)
     machine.plug(0)

@@ -4,7 +4,6 @@ import json
 import os
 import pty
 import random
-import re
 import subprocess
 from pathlib import Path
 
@@ -14,10 +13,11 @@ from nodeagent.base.names import EBS, MODE_ANNOTATION
 from nodeagent.base.objects import key_of
 from nodeagent.cli.output import PROGRESS_EVERY
 from nodeagent.quota.slots import SLOT_PREFIX
-from tests.lab import REPOSITORY, binaries
+from tests.lab import binaries
 from tests.lab.chart import NAMESPACE
 from tests.lab.control_plane import MUTABLE, OLD
 from tests.lab.golden import assert_golden
+from tests.lab.manual import DOCS, Reader
 from tests.lab.misfits import make_odd
 from tests.lab.pod_specs import container
 from tests.lab.process import VOLUME_LIMITS, run
@@ -250,9 +250,7 @@ def test_a_long_listing_shows_progress_only_on_a_terminal(own_lab):
 def test_the_first_rule_in_the_docs_lowers_one_pool(lab):
     published_node(lab, pods=18, name="ip-10-0-1-17", labels={"pool": "db"})
     published_node(lab, name="ip-10-0-2-40")
-    example = re.search(r"```yaml\n(.*?)```", (REPOSITORY / "docs/overrides.md").read_text(), re.DOTALL)[1]
-    (lab.folder / "rules.yaml").write_text(example)
-    assert_golden("validate.txt", lab.cli("validate", "rules.yaml", "--against-cluster", cwd=lab.folder).stdout)
+    assert_golden("validate.txt", Reader(DOCS / "tasks/set-a-limit.md", lab).run_through("validate"))
 
 
 def test_validate_shows_which_limits_would_change_and_they_do(lab):

@@ -181,7 +181,7 @@ def test_the_manuals_table_matches_the_markers_that_survive(lab):
     planter.plant_all()
     text = dump(lab).read_text()
     survivors = {row: {marker in text for marker in markers} for row, markers in planter.markers.items()}
-    manual = (REPOSITORY / "docs/sharing.md").read_text()
+    manual = (REPOSITORY / "docs/reference/formats.md").read_text()
     table = re.findall(r"^\| (.+) \| (kept|left out) \|$", manual, re.MULTILINE)
     assert survivors == {row: {fate == "kept"} for row, fate in table}
 

@@ -15,7 +15,7 @@ from tests.lab.simulation.timeline import START
 from tests.lab.simulation.world import EC2_DETACH_LAG, Setting, World
 
 EVENTFUL = 30 * MINUTE  # All that happens in a mixed history begins within this time.
-# The causes of a miss. docs/performance.md explains those that are known.
+# The causes of a miss. docs/concepts/performance.md explains those that are known.
 UNEXPLAINED = "unexplained"
 UNENFORCED = "the count cannot change"
 PROMISED = "the free slots are claimed by bound pods that cannot be moved"

@@ -171,7 +171,7 @@ def test_the_limit_comes_back_after_the_node_is_deleted_and_made_again(lab):
 
 @pytest.mark.slow
 def test_a_kubelet_restart_on_a_swapped_node_with_the_webhook_down(immutable_lab):
-    """docs/enforcement.md describes this beside --allow-swap."""
+    """docs/get-started/install.md describes this as the risk of swaps."""
     lab = immutable_lab
     controller = lab.add_webhook_holder()
     node = crowded_node(lab)

@@ -8,25 +8,14 @@ import pytest
 from nodeagent.base.names import EBS
 from nodeagent.kube.api import in_namespace
 from tests.lab import chart, image
-from tests.lab.control_plane import MUTABLE, ControlPlane
-from tests.lab.hosts import short_folder
+from tests.lab.control_plane import MUTABLE
+from tests.lab.install import cluster_with_image
 from tests.lab.karpenter import SLOT_RESOURCE, Karpenter, wait_for_requests
-from tests.lab.kubelet import KUBELET_DIR, KubeletNode, ctr, let_pods_start
-from tests.lab.lab import Lab
-from tests.lab.needs import need
+from tests.lab.kubelet import KUBELET_DIR, KubeletNode
 from tests.lab.process import run
 from tests.lab.quota import SLOTS, Team
 from tests.lab.waiting import wait_for
 
-CONTROLLERS = ["daemonset", "deployment", "replicaset", "job", "garbagecollector", "serviceaccount", "resourcequota"]
-CONTROLLERS += ["root-ca-cert-publisher", "endpoint", "endpointslice"]
-# The sandbox's network is its own. With no kube-proxy, the API server calls a webhook's pod directly.
-SERVER_FLAGS = [
-    "--bind-address=0.0.0.0",
-    "--enable-aggregator-routing",
-    "--kubelet-preferred-address-types=InternalIP",
-    "--disable-admission-plugins=TaintNodesByCondition",
-]
 KINDS = (
     "all,configmaps,secrets,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,poddisruptionbudgets,"
     "validatingadmissionpolicies,validatingadmissionpolicybindings,mutatingadmissionpolicies,"
@@ -42,13 +31,8 @@ def in_agent(lab, script):
 
 @pytest.fixture
 def full_lab():
-    need(image.ARCHIVE.exists(), "the image, which `make test-full` builds")
-    ctr("images", "import", image.ARCHIVE)
-    with short_folder() as folder, ControlPlane(folder, MUTABLE, port=443, server_flags=SERVER_FLAGS) as plane:
-        plane.start_controller_manager(*CONTROLLERS)
-        with Lab(plane) as lab:
-            let_pods_start(lab)
-            yield lab
+    with cluster_with_image(MUTABLE) as lab:
+        yield lab
 
 
 @pytest.mark.slow

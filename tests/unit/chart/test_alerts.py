@@ -225,7 +225,7 @@ def test_each_namespace_of_each_cluster_has_its_own_clock_and_its_own_text(tmp_p
         return {
             "exp_labels": {"cluster": cluster, "namespace": namespace, "kind": kind, "severity": "warning"},
             "exp_annotations": {
-                "runbook_url": "docs/stuck-pods.md#the-causes",
+                "runbook_url": "docs/tasks/find-why-a-pod-waits.md",
                 "summary": f"{pods_are} waiting for a volume in the namespace {namespace} ({kind}).",
                 "description": f"Run `volume-limits status -n {namespace}` to see each pod's present cause and the "
                 "command that fixes it. Never force a volume off a machine that may still be running.",
@@ -348,6 +348,6 @@ def test_the_chart_says_whether_a_controller_is_expected_and_where_the_docs_are(
     items = render({"monitoring": monitoring, "controller": {"enabled": has_controller}})
     (group,) = next(item for item in items if item["kind"] == "PrometheusRule")["spec"]["groups"]
     assert group["rules"][-1] == {"record": EXPECTED.removesuffix("{}"), "expr": record}
-    assert group["rules"][1]["annotations"]["runbook_url"] == "https://docs.example/vl/capacity.md"
+    assert group["rules"][1]["annotations"]["runbook_url"] == "https://docs.example/vl/tasks/plan-a-drain.md"
     unscraped = render_text({"monitoring": {"prometheusRule": True}, "controller": {"enabled": True}})
     assert "vector(" not in unscraped

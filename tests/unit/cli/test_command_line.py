@@ -65,7 +65,11 @@ def test_a_name_with_a_slash_is_a_wrong_call(command):
 @pytest.mark.parametrize("typed", ["cx42", "VM.Standard.E4.Flex", "ecs.g7.large", "cx*"])
 def test_another_platforms_type_gets_a_pointer_and_no_guess(typed):
     shown = cli("lookup", typed).stderr
-    assert ("Only EC2 and GCE" in shown, "docs/platforms.md" in shown, "Did you mean" in shown) == (True, True, False)
+    assert ("Only EC2 and GCE" in shown, "docs/reference/platforms.md" in shown, "Did you mean" in shown) == (
+        True,
+        True,
+        False,
+    )
 
 
 @pytest.mark.parametrize("command", ["", "audit", "status", "explain", "fit", "lookup", "validate", "quota"])

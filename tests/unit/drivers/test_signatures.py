@@ -15,8 +15,8 @@ from tests.lab.csi_plugin import CsiPlugin
 from tests.lab.golden import assert_golden
 from tests.unit.helpers import cli, explain, explained_driver
 
-DOCS = (REPOSITORY / "docs/platforms.md").read_text()
-GUIDE = (REPOSITORY / "docs/adding-a-platform.md").read_text()
+DOCS = (REPOSITORY / "docs/reference/platforms.md").read_text()
+GUIDE = (REPOSITORY / "docs/tasks/add-a-platform.md").read_text()
 EXAMPLE = re.search(r"```yaml\n(# signatures/acme.yaml.*?)```", GUIDE, re.DOTALL)[1]
 ACME, PROXMOX = "disks.acme.example", platforms.Proxmox.driver
 

@@ -55,7 +55,7 @@ _ADVICE = {
     ),
     AttachCause.WRONG_DISK_TYPE: "Give the workload a nodeSelector for another machine family. Then recreate the pod",
     AttachCause.HUNG: _READ_THE_LOG,
-    AttachCause.OTHER: f"{_READ_THE_LOG}. If the error means a full node, see docs/stuck-pods.md#the-attach-fails",
+    AttachCause.OTHER: f"{_READ_THE_LOG}. If the error means a full node, see docs/reference/problems.md#attachfailing",
 }
 _DETACH_ELSEWHERE = Remedy(
     "Find the machine in the cloud's console, stop what uses the volume, and detach the volume there",
@@ -207,13 +207,17 @@ def _remedy_for_stuck(fleet: Fleet, stuck: FailedAttach) -> Remedy:
     risk = _risk_of_deleting(pod, owner_kind)
     if _stays_away(fleet, stuck):
         return Remedy("Delete the pod. The CSINode count keeps its replacement away", (delete_pod(pod),), risk)
-    why = "shares the pod's volume" if is_enforced(fleet, stuck) else "would seem to the scheduler to fit there"
-    returns = f"{why}, and would return" if stuck.usage.csinode.is_known else "may return"
+    if not stuck.usage.csinode.is_known:
+        why = "A replacement may return"
+    elif is_enforced(fleet, stuck):
+        why = "A replacement shares the pod's volume, and would return"
+    else:
+        why = "The scheduler still sees room there, so a replacement would return"
     return Remedy(
-        f"A replacement {returns}. So cordon the node, and then delete the pod",
+        f"{why}. Cordon the node, and then delete the pod",
         (kubectl("cordon", node.name), delete_pod(pod)),
         risk,
-        "Uncordon the node once the replacement has another",
+        "Uncordon the node once the replacement is on another node",
     )
 
 

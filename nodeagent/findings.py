@@ -60,7 +60,11 @@ def _schema_of(cls: type) -> type[msgspec.Struct]:
 
 @dataclass(frozen=True)
 class Device(_Checked):
-    """Something attached to the machine. The agent works out whose it is."""
+    """Something attached to the machine. The agent works out whose it is.
+
+    A disk that no volume explains counts as foreign. With a whole `handle`, it does so as soon as it is found to have
+    no VolumeAttachment. With a pattern, it first gets --disk-grace. Disks with no `handle` can only be counted.
+    """
 
     kind: Literal["disk", "interface"]
     name: str
@@ -73,18 +77,24 @@ class Device(_Checked):
 
 @dataclass(frozen=True)
 class Finding(_Checked):
-    """What one source knows about one CSI driver's limit."""
+    """What one source knows about one CSI driver's limit. `origin` says how the agent uses it:
+
+    host       The limit is `slots` less the foreign devices.
+    csi        `slots` is the limit that the CSI driver reports.
+    deduction  Where no host finding has `slots`, the foreign devices come off the limit that the CSI driver reports.
+               If the deduction has `slots`, foreign disks first take the slots that this limit leaves unused.
+    """
 
     driver: str
     slots: Count | None = None  # Before foreign devices come off. None is no opinion.
     basis: str = "slots"  # Where `slots` came from, in a few words.
     origin: Literal["host", "csi", "deduction"] = "host"
-    devices: tuple[Device, ...] = ()
+    devices: tuple[Device, ...] = ()  # Every attached device, those of Kubernetes too.
     included_disks: Count = 0  # Foreign disks that `slots` already allows for. The first interface always is.
     max_interfaces: Count | None = None  # Set only where interfaces take slots.
     capacity_bytes: Bytes | None = None
     machine_type: str = ""
-    unknown_type: bool = False
+    unknown_type: bool = False  # The driver knows the platform, but not this machine type. Never guess `slots`.
     notes: tuple[str, ...] = ()
     memo: Mapping[str, str | int | bool] | None = None  # Kept in the report for the driver's own use.
     part: str = ""  # Names a piece of the driver that can fail alone, such as one socket.
@@ -172,6 +182,8 @@ class Driver(Protocol):
 
     `reads_sysfs = False` lets it go on while sysfs is emptied or unreadable, which otherwise counts as its failure.
     `may_lower_a_limit = False` says that a new node need not wait for it while it fails.
+
+    `inspect` runs in a thread of its own at each scan. A logger named after the driver's module follows --log-level.
     """
 
     def inspect(self, node: NodeView) -> Iterable[Reading]:

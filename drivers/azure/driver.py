@@ -16,6 +16,7 @@ SCSI_MODEL = "Virtual Disk"
 REMOTE_NVME_MODEL = "MSFT NVMe Accelerator v1.0"
 LOCAL_NVME_MODEL = "Microsoft NVMe Direct Disk"
 # Of the OS disk, the temporary disk, and the volume that holds the key of an encrypted machine.
+# That the key's volume takes no slot is unconfirmed.
 SYSTEM_CONTROLLERS = ("{00000000-0000-", "{00000000-0001-", "{00000001-0001-", "{f8b3781a-")
 UNKNOWN_SIZE_NOTE = (
     "The VM size is not known, so foreign disks come off even if --reserved-data-disk-slot-num already allows for them."

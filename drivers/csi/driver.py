@@ -1,7 +1,8 @@
 """The `csi` driver: the answer that each CSI plugin in the kubelet's registry gave when it registered.
 
-NodeGetInfo is not harmless. Some plugins call their cloud or reset their topology in it, and some take off whatever is
-attached by then. So limits/answers.py takes the answer from the CSINode wherever that has it, and says when to ask.
+NodeGetInfo is not harmless. Some plugins call their cloud or reset their topology in it, vSphere's stalls provisioning,
+and some Linode releases take off whatever is attached by then. So limits/answers.py takes the answer from the CSINode
+wherever that has it, and says when to ask.
 """
 
 import functools

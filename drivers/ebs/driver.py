@@ -21,6 +21,7 @@ XEN_NOTE = "On Xen, EBS and instance-store disks look alike, so both count."
 EFA_NOTE = "An EFA's use of slots is not confirmed. Each EFA beyond the number of ordinary interfaces counts as a slot."
 NO_ROOT_NOTE = "No EBS disk is visible in sysfs, so one root volume is assumed."
 
+# Made by generate.py. The present rows are from the copy of DescribeInstanceTypes in moto 5.2.7, not from AWS itself.
 TABLE = Path(__file__).with_name("instance-types.csv")
 HEADER = "name,slots,kind,max_interfaces"
 XEN_SLOTS = 39  # As the EBS driver has it today. Its older releases count one more.

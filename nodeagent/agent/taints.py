@@ -76,7 +76,8 @@ class Taints:
         """The CSI drivers that the start-up taint still waits for, each with the reason.
 
         With no --wait-for-driver, it waits for the drivers that the host or a rule knows, if the cluster has their
-        CSIDriver, and for any whose limit is not enforced.
+        CSIDriver, and for any whose limit is not enforced. A signature applies only once its CSI driver runs, so a
+        driver that only a signature knows needs --wait-for-driver.
         """
         named = self._options.wait_for_drivers
         installed = [decision.driver for decision in report.drivers if self._cluster.csidrivers.get(decision.driver)]

@@ -59,6 +59,8 @@ FIRST_WAIT, PROVEN_WAIT, LONGEST_WAIT = MINUTE, HOUR, 7 * DAY
 # The kubelet fails a refused pod after two minutes, and the pod's replacement must not meet an open trial.
 LONGEST_WAIT_FOR_SUSPECT = 4 * MINUTE
 # A pod that goes from one full node to the next takes two minutes on each, until it gets to a node with room.
+# This wait lets it pass about five full nodes. The cost is that a volume which every node refuses can close each
+# node that it visits for that long.
 WAIT_FOR_ROAMING_SUSPECT = 20 * MINUTE
 WIDE_TRIAL, WIDEST_TRIAL = 4, 256
 # A true limit must cost at most ten refused pods in its first day. A wait that triples gives seven trials of one.

@@ -2,6 +2,10 @@
 
 A disk and its volume come and go up to a *grace* apart, in either order. A disk with an id is matched with its volume,
 and is in one of the states of `DiskState`. Disks with no id can only be counted, which `_UnnamedDisks` does.
+
+A restarted agent knows only the last foreign disks, and nothing of a volume that has left the Node's lists. So a disk
+whose VolumeAttachment ended just before the restart counts as foreign until it leaves. A detaching disk with no id, or
+with only part of its handle, may count too if it stays for another grace.
 """
 
 import bisect
@@ -79,6 +83,7 @@ class _UnnamedDisks(msgspec.Struct):
     """The disks with no id, which are judged together, by their number and their ages.
 
     The evidence gives only a least and a most number of foreign disks. The count moves when it falls outside them.
+    Volumes that keep arriving less than a grace apart delay both the counting of a foreign disk and its release.
     """
 
     grace: float

@@ -28,7 +28,11 @@ refusals:
   - more than the maximum supported
   - limit of the number of attached devices
 
-# Errors that state how many disks the machine holds. EC2's and GCE's numbers are not that.
+# The next three fields give each driver a Python regular expression, which must have the named groups shown. Case does
+# not matter, and the number must have one to four digits. An admin's pattern is tried before the built-in pattern.
+
+# Errors that state how many disks the machine holds, foreign disks included. EC2's and GCE's numbers are not that.
+# A limit that is learned from such an error never goes on trial.
 maxima:
   disk.csi.azure.com: 'attached to a vm of this size is (?P<maximum>[1-9]\d{0,3})\b'
 
@@ -36,11 +40,12 @@ maxima:
 diskCounts:
   disk.csi.azure.com: 'in current disk list\(len: (?P<disks>\d{1,4})\) nor in diskmap\(map\[\]\)'
 
-# Errors that limit one type of disk. The number includes the boot disk.
+# Errors that limit one type of disk. The number includes the boot disk. The learned limit holds only for the node's
+# present mix of disk types.
 diskTypes:
   pd.csi.storage.gke.io: '(?P<type>[a-z][a-z0-9-]{0,39}) disks count should be less than or equal to \[(?P<most>[1-9]\d{0,3})\]'
 
 # Drivers that attach a node's pending disks in one call, which fails as a whole. One disk gets the cloud's error, and
-# the others get one of these.
+# the others get one of these. Refusals of several disks at once then teach nothing, unless they state a maximum.
 batches:
   disk.csi.azure.com: [cannot find Lun, nor in diskMap]

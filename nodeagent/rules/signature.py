@@ -59,7 +59,7 @@ class DiskKind(_Filled):
     local: bool = False  # It is never a volume of Kubernetes's.
     id_from: Literal["serial", "page83"] | None = None
     id_prefix: str = ""  # Taken off the id.
-    handle: _Phrase | None = None
+    handle: _Phrase | None = None  # A leading `[0-9]*` stands for digits only.
     cut_at: Annotated[int, whole_number(1, most=None)] | None = None  # An id of this length may be only the start.
 
     def __post_init__(self) -> None:

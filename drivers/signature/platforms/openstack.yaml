@@ -1,5 +1,5 @@
 # From kubernetes/cloud-provider-openstack and openstack/nova. A guest cannot see Nova's limit, and the driver's answer
-# is whatever the operator chose.
+# is whatever the operator chose. With virtio-blk the free PCI slots may run out sooner, and those are not measured.
 version: 1
 platform: OpenStack
 driver: cinder.csi.openstack.org

@@ -1,5 +1,7 @@
 # From sergelogvinov/proxmox-csi-plugin and proxmox/qemu-server. The CSI driver reports 24 by default, and attaches each
 # volume to the first free slot from scsi1 to scsi29. So a disk on scsi0, scsi30 or another bus takes no slot.
+# The disks' names are from that source and QEMU's. A passed-through SCSI device has no such name, nor has a disk with
+# its own `serial` on a machine version before 10.0. Neither is counted, so the limit can be too high until learned.
 # There is no `dmi`: a Proxmox VM shows QEMU's values, or any that its admin has set.
 version: 1
 platform: Proxmox VE

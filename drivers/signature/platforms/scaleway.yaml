@@ -1,4 +1,5 @@
 # From scaleway/scaleway-csi and Scaleway's documentation. Root, local and scratch disks are all among the 16.
+# The documentation does not say how local and scratch disks look, so any virtio or QEMU disk counts.
 version: 1
 platform: Scaleway
 driver: csi.scaleway.com

@@ -1,6 +1,7 @@
 # Any base with Python 3.11 or later, its venv module and libudev1.
 ARG BASE=python:3.11-slim-bookworm
 
+# Each pin in constraints.txt needs a wheel for amd64 and arm64, since the base has no compiler.
 FROM ${BASE} AS build
 # For example "--no-index --find-links=/wheels", to build with no network.
 ARG PIP_OPTIONS=""

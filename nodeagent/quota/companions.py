@@ -1,6 +1,7 @@
 """`<class>.volumeattributesclass.storage.k8s.io/…` keys, which Kubernetes accepts and ignores.
 
-Each gets a companion: a native quota with the same amount, scoped to that class.
+Each gets a companion: a native quota with the same amount, scoped to that class. The cluster must serve that scope,
+and the companion counts against a quota on `resourcequotas`.
 """
 
 import hashlib

@@ -3,6 +3,10 @@
 Another mutating webhook that saw the request might treat the pod differently, so the request is added after them all.
 The API server calls the webhooks in order, and then reinvokes each that asks for it if the pod has changed since.
 So `admit` waits in the first round, `mark` then changes the pod, and `admit` has the last turn of the second round.
+
+A request can never be taken off a pod, while a pod without one is only planned as before. So any doubt means none.
+One risk is read in the kubelet's source, and has not been reproduced: a kubelet that takes its machine to be new sets
+all extended resources to 0, and could fail the pods with a request before the agent has put the resource back.
 """
 
 import asyncio

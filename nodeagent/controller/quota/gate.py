@@ -1,7 +1,8 @@
 """The webhook that denies a pod over its slot quota, and the ledger of the pods that it has admitted.
 
 Requests that wait for one namespace are judged together and recorded in one conditional write to its ledger,
-which keeps the count exact across replicas.
+which keeps the count exact across replicas. A namespace's use is the volumes of the pods that this replica has seen,
+plus the ledger's reservations. Only a pod's creation is judged: a later change to a pod or a claim is only counted.
 """
 
 import asyncio
@@ -133,6 +134,9 @@ def failed_attempts(
     Each attempt at a pod with an ephemeral volume names a new claim, so attempts that something else denies would each
     hold a slot. But a workload's controller never has more pods under way than it lacks, and waits for those before it
     tries again. So beyond that number, the oldest attempts have failed.
+
+    A tenant who adds pods to a ReplicaSet just as it scales up can make its new pods look like retries. The namespace
+    then exceeds its quota until the ReplicaSet has removed the surplus.
     """
     asking = Counter(admission.owner for admission in admissions if admission.owner and not admission.dry_run)
     for owner, count in asking.items():

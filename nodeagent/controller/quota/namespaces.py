@@ -22,7 +22,8 @@ ENFORCING = "true"
 def _label_for(quotas: Iterable[ResourceQuota]) -> str | None:
     """The value of the namespace's label.
 
-    It selects the webhook that fails closed, the webhook that fails open, or neither.
+    It selects the webhook that fails closed, the webhook that fails open, or neither. `kubectl replace` of the
+    Namespace drops the label, and pods then pass unchecked until the controller has put it back, except in a project.
     """
     modes = [only_warns(quota) for quota in quotas if slot_keys(quota)]
     if not modes:

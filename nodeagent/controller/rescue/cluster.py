@@ -145,6 +145,7 @@ class OwnerLookups:
         """Why the pod's owner stands in the way of an eviction, or None.
 
         It goes by the last lookup, which may be old: the owner is read again before an eviction.
+        An operator's own object is not read, so nothing shows whether its replacement would be a new revision.
         """
         if pod.owner is None or pod.owner.kind not in WORKLOAD_PATHS:
             return None

@@ -37,7 +37,10 @@ OUTCOME_IS_FOLLOWED_FOR = 600
 
 
 class Rescuer:
-    """Plans, records the evictions in the history, starts them, and reports on the pods that stay."""
+    """Plans, records the evictions in the history, starts them, and reports on the pods that stay.
+
+    Owners' lookups, taints and evictions are tasks in threads of their own, so a slow request holds up no plan.
+    """
 
     def __init__(self, client: RescueClient, clock: Clock, caps: Caps, dry_run: bool, wake: Callable[[], None]) -> None:
         """Its tasks call `wake` to ask for a reconcile."""

@@ -291,7 +291,8 @@ class _Planner:
     def _nowhere_to_go(self, stuck: FailedAttach) -> SkipReason | None:
         """Takes room for the pod on another node, or else returns a skip reason unless an eviction still helps.
 
-        With no room elsewhere, the one gain of an eviction is that an autoscaler sees the pod.
+        With no room elsewhere, the one gain of an eviction is that an autoscaler sees the pod. The pod first stays for
+        two minutes, since its retries may yet prove the learned limit wrong.
         """
         has_waited = is_overdue(self._fleet, stuck.attachment)
         could_preempt = functools.cache(lambda: self._room.could_preempt(stuck.pod))

@@ -73,7 +73,7 @@ def named_types(rule_sets: Iterable[RuleSet], pools: Iterable[NodePool]) -> set[
 
 
 def _rules_for(driver: str, nodes: Sequence[NodeIdentity], rule_sets: Iterable[RuleSet]) -> dict[str, Input]:
-    """What the rules will set on all those new nodes."""
+    """What the rules will set on all those new nodes. An amount is by type, so a rule must match in every pool."""
     inputs = {}
     for rule_set in rule_sets:
         own = ((position, rule) for position, rule in enumerate(rule_set.rules, start=1) if rule.driver == driver)

@@ -2,6 +2,7 @@
 
 Karpenter drops an overlay that gives a machine type the same resource as another of the same weight. Ours have no
 weight, so that an admin's with any weight wins, and so no two of ours may ever share a type.
+An admin's weight wins only from Karpenter 1.9. In 1.7 and 1.8, ours overwrite that overlay.
 """
 
 from collections import defaultdict

@@ -1,4 +1,8 @@
-"""The slot request of a new pod: one for each of its volumes that only one node can attach."""
+"""The slot request of a new pod: one for each of its volumes that only one node can attach.
+
+Karpenter has no setting for volume limits, but it does plan with extended resources. Pods that share a claim each
+request a slot for it, so Karpenter may launch more nodes than they need.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence

@@ -1,4 +1,8 @@
-"""One agent: how soon it acts, and what it costs."""
+"""One agent: how soon it acts, and what it costs.
+
+The node is a simulated EC2 machine with 30 devices. All drivers and signatures are loaded, and the chart's admission
+policies are on.
+"""
 
 import contextlib
 import statistics
@@ -76,6 +80,12 @@ def _spaced(measure):
 
 
 def latency():
+    """The time from a rule's edit, or from a device event, until a watch shows the new count in the CSINode.
+
+    Each figure is of SAMPLES changes, spaced so that the agent takes each alone. The device event is a real one, from a
+    loop device. The baselines are a bare PATCH of a CSINode, and a real kubelet's own refresh, which kubelet_refresh.py
+    times.
+    """
     with _lab_with_holder() as lab:
         node, bare = _busy_node(lab), lab.node()
         patches = _spaced(lambda n: timed(lab.api.patch, bare.csinode_path, {"metadata": {"labels": {"n": str(n)}}}))
@@ -100,7 +110,10 @@ def latency():
 
 
 def memory():
-    """The resident memory of an agent that finds its cluster as a pod does."""
+    """The resident memory of an agent that finds its cluster as a pod does.
+
+    A rule changes the limit 1,000 times. After every tenth change the agent is scraped, and its memory is read.
+    """
     with _lab_with_holder() as lab:
         node = _busy_node(lab)
         program = program_in_pod(lab.plane, lab.folder / "account", node.new_token())
@@ -117,6 +130,11 @@ def memory():
 
 
 def idle():
+    """The CPU time, requests and writes of two agents on whose nodes nothing changes.
+
+    The figures for a minute are means of IDLE_MINUTES. One agent gets four probes and scrapes a minute, as the chart
+    sets them, and the other gets none.
+    """
     with _lab_with_holder() as lab:
         agents = {name: _busy_node(lab).start_agent(NORMAL_RESCAN) for name in ("idle", "idle, probed and scraped")}
         time.sleep(5)

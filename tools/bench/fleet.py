@@ -15,6 +15,10 @@ from tools.bench import report
 
 
 def one_edit():
+    """Counts the writes, in the API server's audit log, after an edit that changes the limits of 20 nodes of 200.
+
+    The 200 agents' loops run as threads of this process. Dry runs and Events count as writes.
+    """
     with plane_with_chart(MUTABLE) as plane, Lab(plane) as lab:
         nodes = [lab.ec2_node(labels={"pool": "db" if number < 20 else "web"}) for number in range(200)]
         kept = {"driver": EBS, "reserve": 1}

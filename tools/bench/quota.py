@@ -35,6 +35,11 @@ def _medians(lab, pods):
 
 
 def lone_create():
+    """The time to create one pod under a slot quota, in a namespace of 500 pods and in one of 5,000.
+
+    The baseline is a namespace behind a webhook that allows all. The two take turns, a tenth of a second apart, and
+    each figure is a median of SAMPLES. The scheduler is stopped.
+    """
     with running_controller(flags=()) as controller:
         lab, ratios = controller.lab, []
         lab.controller = controller
@@ -48,7 +53,11 @@ def lone_create():
 
 
 def memory():
-    """Every pod is under one slot quota, and every attach has hung, so that rescue keeps reading the fleet."""
+    """The highest resident memory of one replica with quota and rescue, at 2,000 nodes and 20,000 pods.
+
+    The replica is scraped, and its memory read, every five seconds for a minute. Every pod has a volume, requests and
+    anti-affinity, and is under one slot quota. No attach is answered, so that rescue keeps reading the fleet.
+    """
     with lab_and_model() as (lab, model):
         create_all(lab.api, workloads_on(model, 0, 2000, with_stateless=False))
         values = {"quota": {"enabled": True}, "rescue": {"enabled": True}}

@@ -24,6 +24,13 @@ SCRAPE_SECONDS, SCRAPES = 30, 4
 
 
 def stuck_pods():
+    """The time from the cloud's first refusal until the replacement pod has a node, beside a real kubelet.
+
+    stuck_pod.py plays the rounds, for a StatefulSet and for a ReplicaSet, with rescue's default settings. The agent
+    learns of a pending attach from the kubelet's status updates, so each pod comes at a random moment between two
+    updates. The far rounds have a distant API server and slow cloud calls, and leave out the time that the first
+    refusal takes. The baseline is one round with no agent and no rescue, in which the kubelet fails the pod.
+    """
     measured = json.loads(
         run(sys.executable, "-m", sandbox.__name__, "-m", "tools.bench.stuck_pod", timeout=2400).stdout
     )
@@ -42,7 +49,11 @@ def _beside(kubelet, seconds):
 
 
 def controller_cpu():
-    """At 1,000 nodes and 10,000 pods, of which two change every second."""
+    """The CPU of the leader with rescue on, at 1,000 nodes and 10,000 pods, of which two change every second.
+
+    It is measured while every attach works, and again while one pod is stuck. Each figure is a mean of two minutes,
+    with a scrape every SCRAPE_SECONDS.
+    """
     with lab_and_model() as (lab, model):
         create_all(lab.api, copies_of(model, 0, 1000))
         paths = [f"{VOLUME_ATTACHMENTS}/{name_of(item)}/status" for item in lab.api.items(VOLUME_ATTACHMENTS)]

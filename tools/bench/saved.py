@@ -62,6 +62,12 @@ def _page(lab, config):
 
 
 def files_and_page():
+    """The cost of `dump`, of `status --from` each form of file and archive, and of the HTML page.
+
+    The fleet is that of `scale.many_nodes`, at NODES nodes. Times are medians of RUNS runs, and the memory is the
+    highest peak. The baselines are a live `status`, and the same files of a tenth of the fleet. The page's time is the
+    slowest of RUNS, until headless Chromium has loaded and painted it.
+    """
     with lab_and_model() as (lab, model):
         create_all(lab.api, copies_of(model, 0, NODES // 10))
         of_a_tenth = {name: _median_cost("status", f"--from={path}") for name, path in _saved_files(lab)}

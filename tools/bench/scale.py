@@ -109,7 +109,12 @@ def _median_and_spread(seconds):
 
 
 def beside_baselines(lab, size, targets=None, arguments_by_name=COMMANDS):
-    """Returns each command's seconds. `targets` has the Target of some commands."""
+    """Returns each command's seconds. `targets` has the Target of some commands.
+
+    There are two baselines: kubectl gets the nodes, pods and storage objects as JSON, once, and download.py fetches the
+    lists and discards them. The commands and the download each run RUNS times, in a shuffled order. A time is the
+    median, and the memory is the highest peak. `make bench` compiles the bytecode first.
+    """
     config, cache = f"--kubeconfig={lab.plane.kubeconfig}", f"--cache-dir={lab.folder}"
     kubectl, kubectl_peak = cost_of(binaries.program("kubectl"), "get", KINDS, "-A", "-ojson", config, cache)
     report(f"kubectl at {size}", f"{kubectl:.1f} s, {kubectl_peak:.0f} MiB")
@@ -195,6 +200,8 @@ def fit_beside_status(lab, size):
 
 
 def help_cpu():
+    """The CPU time of `--help` and of `status --help`, each as a median of RUNS runs."""
+
     def cpu_of(*arguments):
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
         run(VOLUME_LIMITS, *arguments)
@@ -217,6 +224,18 @@ def lab_and_model():
 
 
 def many_nodes():
+    """The commands at 500 and at 5,000 nodes, and one agent's traffic at 10 and at 5,000.
+
+    Each node has a report of its own and ten pods, and each pod has a claim, a volume and a VolumeAttachment. No
+    attacher runs, so the commands must find out why each pod waits. `fit --drain` drains a tenth of the nodes.
+    `beside_baselines` says how these are timed.
+
+    At 5,000 nodes, four more commands each take turns with `status`, for medians of RUNS runs: `fit -f`, `fit
+    --add-like` for one zone of three, `explain pod` for a pod whose volume another node's pod holds, and `status -n`
+    for a namespace with one pod on each of PODS_A_NAMESPACE nodes.
+
+    The agent's traffic is that of its start and of one new network interface. A proxy counts the bytes.
+    """
     with lab_and_model() as (lab, model):
         create_all(lab.api, copies_of(model, 0, 10))
         few = _agent_traffic(lab)
@@ -235,6 +254,7 @@ def many_nodes():
 
 
 def large_pods():
+    """The commands at 1,000 nodes, as in `many_nodes`, with pods that a long environment makes large."""
     with lab_and_model() as (lab, model):
         create_all(lab.api, copies_of(model, 0, 1000, variables=62))
         size = len(lab.plane.kubectl("get", "--raw=/api/v1/namespaces/default/pods/copy-0-0").stdout)

@@ -8,6 +8,11 @@ from tools.bench import report
 
 
 def all_histories():
+    """Plays every seed of each family of histories, and counts the histories with a miss, by its cause.
+
+    The real learning and rescue code runs against a model of Kubernetes and of a cloud, on a simulated clock. In
+    tests/lab/simulation/histories.py, each family's function says what happens, and `mixed` says what counts as a harm.
+    """
     with ProcessPoolExecutor() as pool:
         for family, seeds in SEEDS.items():
             results = list(pool.map(family, seeds))

@@ -29,6 +29,12 @@ def _medians(lab, teams, claim_age):
 
 
 def pod_create():
+    """The time to create a pod that gets a slot request, when its claim is there and right after its claim.
+
+    The baseline is a namespace behind one mutating webhook that allows all, whereas a slot request takes three calls,
+    so that it comes after every other webhook. The two namespaces take turns, and each figure is a median of SAMPLES.
+    The scheduler is stopped. Last, pods with no volumes are created, and none may reach the webhook.
+    """
     with plane_with_chart(MUTABLE) as plane, Lab(plane) as lab:
         karpenter, node, served, baseline = Karpenter(lab), lab.node(), Team(lab), Team(lab)
         node.add_driver()

@@ -63,6 +63,13 @@ def workloads_on(model, first, last, with_stateless=True):
 
 
 def many_pods():
+    """The commands at 500 and at 5,000 nodes of 30 pods each, timed as in `scale.many_nodes`.
+
+    Every pod has requests. Of a node's pods, ten have a volume and anti-affinity, in StatefulSets of three. Two are
+    DaemonSets' pods with a host port. The other 18 are in Deployments of six, a third of which spread over zones. `fit
+    --each node` finds room for every node's pods. A drain that leaves pods waiting would cost more, since `fit` then
+    tries other placements.
+    """
     commands = COMMANDS | {EACH: [*FIT, "--each=node"]}
     with lab_and_model() as (lab, model):
         create_all(lab.api, workloads_on(model, 0, 500))

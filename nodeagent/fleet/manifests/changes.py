@@ -1,4 +1,8 @@
-"""The pods and claims that a workload's controller would make and delete, once its manifest is applied."""
+"""The pods and claims that a workload's controller would make and delete, once its manifest is applied.
+
+Running pods are taken to be ready. A template that another tool has edited in the cluster counts as changed, except for
+the marks that digest.py knows. A workload that the manifests no longer have is not noticed.
+"""
 
 import enum
 import itertools

@@ -1,4 +1,8 @@
-"""The best placement that can be found for many pods."""
+"""The best placement that can be found for many pods.
+
+Where more pods compete than order.py can search, a better placement may exist. So pods that are left over do not prove
+that any must wait: that proof comes from order.py, or from the counting in shortfall.py.
+"""
 
 import enum
 import functools

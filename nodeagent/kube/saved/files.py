@@ -16,7 +16,8 @@ from typing import Any
 from nodeagent.kube.errors import ClusterError
 
 SUFFIXES = (".json", ".jsonl", ".yaml", ".yml", ".kyaml")
-MOST_FOLDER_LEVELS = 64
+MOST_FOLDER_LEVELS = 64  # A must-gather has about ten.
+# A must-gather unpacks to some tens of times its size.
 MOST_UNPACKED, MOST_TIMES_UNPACKED = 2**30, 500  # An archive may unpack to the larger of the two.
 
 _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ": lzma.open, b"BZh": bz2.open}

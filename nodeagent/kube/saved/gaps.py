@@ -1,4 +1,8 @@
-"""What a set of saved objects has, and what it lacks. A dump says so itself, and other files only give clues."""
+"""What a set of saved objects has, and what it lacks. A dump says so itself, and other files only give clues.
+
+Some omissions leave no clue. A single pod or VolumeAttachment that was left out looks like one that has gone. Override
+rules are missed if no agent runs, and neither their ConfigMaps nor their Namespace was saved.
+"""
 
 import re
 from collections import Counter, defaultdict

@@ -18,8 +18,10 @@ import yaml
 from nodeagent.base.objects import Json
 
 # Of one object. By default etcd stores at most 1.5 MiB, which indentation makes several times as long.
+# Objects in support bundles nest up to about 40 levels deep.
 MOST_CHARACTERS, MOST_TOKENS, MOST_LEVELS = 16 * 2**20, 1_000_000, 100
 # What the aliases of one file may stand for: so many characters, plus so many times the file's own length.
+# kubectl writes no aliases.
 MOST_REPEATED, MOST_TIMES_REPEATED = 2**20, 10
 CHUNK = 2**14
 

@@ -36,7 +36,7 @@ class Store:
         self.listed: set[str] = set()  # The kinds that have a list of their own, such as a PodList. It may be empty.
         self.broken: dict[tuple[Path, str], str] = {}  # By folder or archive and name, why each was skipped.
         self.spans_namespaces = False  # Whether one file has several Namespaces, or the pods of several.
-        self.newest_time = 0.0  # The newest past timestamp.
+        self.newest_time = 0.0  # The newest past timestamp. It stands for the present, too early in a quiet cluster.
         self._newest, self._now = "", datetime.fromtimestamp(time.time(), UTC).isoformat()
         self._recognized = 0
         self._lock = threading.Lock()  # A report may fail while a thread lists, and to close under that would crash.

@@ -15,10 +15,13 @@ from tests.lab.simulation.timeline import START
 from tests.lab.simulation.world import EC2_DETACH_LAG, Setting, World
 
 EVENTFUL = 30 * MINUTE  # All that happens in a mixed history begins within this time.
-# The causes of a miss. docs/concepts/performance.md explains those that are known.
+# The causes of a miss, which docs/concepts/performance.md calls a harm.
 UNEXPLAINED = "unexplained"
+# The scheduler sends a replacement from one full node to the next. `agent.allowSwap` ends that.
 UNENFORCED = "the count cannot change"
+# As by pods with no owner whose batch does not fit. The learned limit keeps out a pod that would attach past them.
 PROMISED = "the free slots are claimed by bound pods that cannot be moved"
+# The pod met a learned limit. With no limit it would have been bound, and might have hung.
 PREEMPTED = "a new pod of higher priority preempted, before Kubernetes 1.32"
 NEVER_MOVED = "it is attached at last, and waits out the attach/detach controller's back-off"
 UNRESCUED = "with no rescue, a refused pod stayed, or had no owner and was failed"
@@ -62,7 +65,12 @@ def random_workload(dice, name, nodes):
 
 
 def mixed(seed, adjusted=lambda setting: setting):
-    """Bursts, departures, bad minutes, foreign disks and restarts. It is run with the product on, and again off."""
+    """Bursts, departures, bad minutes, foreign disks and restarts. It is run with the product on, and again off.
+
+    A history is harmless, and has no miss, if no running pod is evicted or preempted, and every pod that runs with the
+    product off also runs with it on. After refusals that pass, the pod must run within three times their length and
+    five minutes. A pod is excused unless some node has had slots for it throughout the last five minutes.
+    """
     setting = random_setting(dice := random.Random(seed), dice.randint(1, 5), [MUTABLE] * 3 + [SWAP, SWAP, IMMUTABLE])
     setting = adjusted(setting)
     on, off = World(setting, seed), World(setting, seed, is_on=False)

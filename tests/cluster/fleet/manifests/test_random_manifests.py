@@ -1,4 +1,9 @@
-"""`fit -f` on random fleets and manifests, beside what the real controllers and scheduler then do."""
+"""`fit -f` on random fleets and manifests, beside what the real controllers and scheduler then do.
+
+Each fleet gets two releases. Each release is judged live and from a dump, and then applied with kubectl. The quota
+webhook is real too. The provisioner and the kubelets are simulated, and no volume is attached. No two replicas share a
+ReadWriteOnce claim.
+"""
 
 from collections import Counter
 

@@ -1,4 +1,10 @@
-"""No long wait goes unnamed, and no healthy move is reported. Kubernetes has its default timers, so this takes long."""
+"""No long wait goes unnamed, and no healthy move is reported. Kubernetes has its default timers, so this takes long.
+
+Twenty seeded histories play side by side, from the seed in FIRST_SEED. Six have only drains, and rollouts that can
+finish. The others also have rollouts that hang, dead and deleted nodes, throttling, failing detaches, stuck unmounts
+and outages of the attacher. The scheduler and the controllers are real. The kubelets, the attacher and the cloud are
+stand-ins.
+"""
 
 import os
 

@@ -1,4 +1,9 @@
-"""`fit` on random fleets, beside what the real scheduler then does."""
+"""`fit` on random fleets, beside what the real scheduler then does.
+
+Each seeded fleet has a few nodes, whose workloads mix all the scheduler's filters. The test drains nodes by deleting
+their pods and creating the pods again. There is no kubelet, and no pod has a priority. A pod also counts as waiting if
+another pod has its ReadWriteOnce claim on another node.
+"""
 
 from collections import Counter
 

@@ -25,8 +25,8 @@ Every command that talks to a cluster takes the first three. Each command below 
 PROBLEMS_INTRODUCTION = """\
 A finding is a *problem*, on which `--check` exits with 1, or a *warning*. A *slot* is room for one volume, and the
 *CSINode count* is the number of volumes that the scheduler allows a node. A *rule* is your own
-[setting of a limit](../tasks/set-a-limit.md). Nodes that are joining, leaving or cordoned get no finding about their
-agent or their count."""
+[setting of a limit](../tasks/set-a-limit.md). Most findings about an agent or a count skip nodes that are
+joining, leaving or cordoned."""
 
 VALUES_INTRODUCTION = "`volume-limits audit -o values` prints the values that your cluster needs."
 

@@ -25,7 +25,7 @@ groups:
     for: 30m
     labels: {severity: info}
     annotations:
-      runbook_url: docs/tasks/plan-a-drain.md
+      runbook_url: docs/tasks/plan-a-drain.md#a-pool-runs-low
       summary: >-
         {{ with $labels.pool }}The pool {{ . }}{{ else }}The cluster{{ end }} has a tenth or less of its slots for
         {{ $labels.driver }} free{{ with $labels.zone }} in {{ . }}{{ end }}.
@@ -41,7 +41,7 @@ groups:
     for: 30m
     labels: {severity: info}
     annotations:
-      runbook_url: docs/tasks/plan-a-drain.md#other-questions
+      runbook_url: docs/tasks/plan-a-drain.md#a-pool-runs-low
       summary: >-
         If the pool {{ $labels.pool }}{{ with $labels.zone }} in {{ . }}{{ end }} lost its fullest node, its other nodes
         would have too few slots for {{ $labels.driver }}.

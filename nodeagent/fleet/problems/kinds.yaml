@@ -24,7 +24,8 @@ PodsFailedAtLimit:
     Lower the node's limit with an agent or a rule, or cordon the node. Then delete the failed pods, which ends the
     report. Create a pod with no owner again, and check whether a Job has failed.
   notes: >-
-    From Kubernetes 1.35, this happens two minutes after a refusal, for a CSI driver with an update period.
+    From Kubernetes 1.35, this happens two minutes after a refusal, for a CSI driver with an update period. A Job counts
+    the failure, even if its `podFailurePolicy` ignores DisruptionTarget.
 PodFitsNowhere:
   summary: no node has enough free slots
   means: No node that would take a pod has enough free slots for its volumes.
@@ -45,7 +46,8 @@ VolumeHeldByDeadNode:
   do: Make sure that the machine is off. Only then force the volume off it, since a running machine may still write.
   notes: >-
     The printed command adds the taint `node.kubernetes.io/out-of-service`. Remove it once the node has recovered. Until
-    a pod waits or its eviction is due, this is only a warning.
+    a pod waits or its eviction is due, this is only a warning. If the old pod was force-deleted, Kubernetes detaches
+    the volume after about six minutes.
 UnmountStuck:
   summary: the old node does not unmount the volume
   means: No pod has the volume any more, but a ready node still lists it as in use.
@@ -112,7 +114,8 @@ NoAgent:
   do: Describe the agent's pod, or the DaemonSet if there is no pod. If volume-limits is not installed, use `audit`.
   notes: >-
     A pod that cannot mount its folders needs another `agent.kubeletDir`. Some
-    [clusters](../get-started/install.md#versions-and-managed-clusters) refuse the pod.
+    [clusters](../get-started/install.md#versions-and-managed-clusters) refuse the pod. If the agents run and the alert
+    `AgentAbsent` fires, check that Prometheus can scrape them.
 NoReport:
   summary: the agent has not reported
   means: No agent has left a readable report of the node's limit.
@@ -135,7 +138,7 @@ NotEnforced:
   notes: >-
     The reason is `ObserveOnly`, `KubeletOverwrites` (set `controller.enabled`), `CountImmutable` (set
     `agent.allowSwap`, or wait for the swap), `DriverNotRegistered` (check the node plugin), `ApiFailing` or
-    `CountChanged` (check the agent). The Node's condition `VolumeLimitsEnforced` has it too.
+    `CountChanged` (check the agent). See also the Node's condition `VolumeLimitsEnforced`.
 HolderMissing:
   summary: the kubelet can overwrite the limit
   means: The admission policy or webhook that keeps the kubelet from overwriting a pinned count is gone.
@@ -153,6 +156,7 @@ LimitLearned:
   do: If the message offers a rule, paste the rule into `overrides.rules`, so that no other node has to learn the limit.
   notes: >-
     If the [learned limit](../concepts/how-it-works.md#learned-limits) is too low, `volume-limits forget NODE` drops it.
+    If the node really is full and pods wait, add nodes.
 LimitDependsOnDiskType:
   summary: a disk type in use has a lower limit
   means: A pool uses a disk type, such as Hyperdisk Balanced, of which the machine holds fewer than the scheduler allows.

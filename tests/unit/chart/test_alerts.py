@@ -348,6 +348,9 @@ def test_the_chart_says_whether_a_controller_is_expected_and_where_the_docs_are(
     items = render({"monitoring": monitoring, "controller": {"enabled": has_controller}})
     (group,) = next(item for item in items if item["kind"] == "PrometheusRule")["spec"]["groups"]
     assert group["rules"][-1] == {"record": EXPECTED.removesuffix("{}"), "expr": record}
-    assert group["rules"][1]["annotations"]["runbook_url"] == "https://docs.example/vl/tasks/plan-a-drain.md"
+    assert (
+        group["rules"][1]["annotations"]["runbook_url"]
+        == "https://docs.example/vl/tasks/plan-a-drain.md#a-pool-runs-low"
+    )
     unscraped = render_text({"monitoring": {"prometheusRule": True}, "controller": {"enabled": True}})
     assert "vector(" not in unscraped

@@ -72,7 +72,7 @@ class Audit(Record):
         if not self.nodes_with_room_for_interfaces:
             return ""
         nodes = plural(self.nodes_with_room_for_interfaces, "node")
-        return f"On {nodes} with many free slots, more network interfaces would make the CSINode count too high."
+        return f"Not listed: {nodes} with many free slots, some of which new network interfaces could take."
 
     @property
     def autoscaler_gaps(self) -> list[Gap]:

@@ -176,7 +176,8 @@ def _load_text(stuck: FailedAttach) -> str:
     counts = [f"{plural(load.attached, 'volume')} of {driver} attached"]
     counts += [f"{count} {state}" for state, count in others.items() if count]
     limit = usage.limit(driver)
-    published = "no limit" if limit.published is None else f"a limit of {limit.published}"
+    number = "limit" if usage.node.has_report else "CSINode count"
+    published = "no limit" if limit.published is None else f"a {number} of {limit.published}"
     if limit.published is None and not usage.csinode.is_known:
         published = "an unknown CSINode count"
     text = f"It has {' and '.join(counts)}, with {published}"

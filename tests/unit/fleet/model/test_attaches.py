@@ -69,7 +69,7 @@ CASES = {
     "a hang above the table": (
         waiting({"z": NO_ANSWER}, on=NO_AGENT, age=120, **SMALL_TYPE),
         STUCK,
-        "a limit of 3, though a g4dn holds 2 at most",
+        "a CSINode count of 3, though a g4dn holds 2 at most",
     ),
     "a hang beside a leftover that stays": (
         waiting({"z": NO_ANSWER}, on=node(limit=2), age=86400, beside=[attachment("w")]),

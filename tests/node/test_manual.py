@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from nodeagent.base.names import EBS
 from nodeagent.kube.api import Api
@@ -58,16 +59,17 @@ def test_the_install_page_observes_enforces_switches_off_and_leaves_nothing(node
     wait_for(lambda: (node.count(), node.taints()), (REPORTED, []))
     assert "(ObserveOnly)" in reader.run_through("volume-limits status")
 
-    assert node.name not in reader.run_through("prune --dry-run")
+    assert "No node has anything to prune" in reader.run_through("prune --dry-run")
     assert (node.count(), node.report(), node.csinode_annotations()) == (REPORTED, {}, {})
     reader.finish()
 
 
 def test_the_account_for_ci_may_judge_a_manifest_and_does_not_obstruct_the_chart(node):
     lab = node.lab
-    Reader(GATE, lab).finish()
-    token = lab.plane.kubectl("create", "token", "ci").stdout.strip()
-    kubeconfig = lab.plane.write_kubeconfig(lab.folder / "ci.kubeconfig", token)
+    reader = Reader(GATE, lab)
+    reader.finish()
+    kubeconfig = reader.folder / "ci.kubeconfig"
+    assert [user["name"] for user in yaml.safe_load(kubeconfig.read_text())["users"]] == ["ci"]
     wait_for(lambda: denial(Api(str(kubeconfig)).get, node.path), None)
     lab.namespace("shop")
     fit = ("fit", "-f", REPOSITORY / "examples/kafka.yaml", "-o", "json")

@@ -143,7 +143,7 @@ def test_a_rollout_gets_past_its_old_pod_only_if_its_anti_affinity_allows(applyi
     wait_for(lambda: release.waiting_for_good([changed(web)]), int(verdict != "fits"))
 
 
-def test_the_manuals_examples(applying_lab, monkeypatch):
+def test_the_text_for_a_scaled_workload(applying_lab, monkeypatch):
     release = small_release(
         applying_lab, resource_quota({"requests.storage": "500Gi"}, name="storage"), nodes="ab", name="shop"
     )

@@ -36,7 +36,7 @@ def add_budget(workloads, name, app, **spec):
     return f"/apis/policy/v1/namespaces/{workloads.namespace}/poddisruptionbudgets/{name_of(created)}"
 
 
-def test_the_manuals_examples(lab):
+def test_the_text_of_each_question(lab):
     """Two zones have two nodes each. Three databases have a pod on each node of one zone."""
     shop = lab.namespace("store")
     for name, zone, apps in (("db-1", "1a", "abc"), ("db-2", "1a", "a"), ("db-3", "1b", "bc"), ("db-4", "1b", "")):

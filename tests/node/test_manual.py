@@ -70,6 +70,7 @@ def test_the_account_for_ci_may_judge_a_manifest_and_does_not_obstruct_the_chart
     reader.finish()
     kubeconfig = reader.folder / "ci.kubeconfig"
     assert [user["name"] for user in yaml.safe_load(kubeconfig.read_text())["users"]] == ["ci"]
+    assert kubeconfig.stat().st_mode & 0o777 == 0o600
     wait_for(lambda: denial(Api(str(kubeconfig)).get, node.path), None)
     lab.namespace("shop")
     fit = ("fit", "-f", REPOSITORY / "examples/kafka.yaml", "-o", "json")

@@ -72,7 +72,7 @@ class Audit(Record):
         if not self.nodes_with_room_for_interfaces:
             return ""
         nodes = plural(self.nodes_with_room_for_interfaces, "node")
-        return f"Not listed: {nodes} with many free slots, some of which new network interfaces could take."
+        return f"New network interfaces could take slots on {nodes} with room to spare, which is no risk yet."
 
     @property
     def autoscaler_gaps(self) -> list[Gap]:

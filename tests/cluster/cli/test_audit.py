@@ -78,7 +78,7 @@ def test_each_planted_fault_is_found(lab):
     ]
     assert (answer["notRead"], answer["nodesWithRoomForInterfaces"]) == ({}, 1)
     done = lab.cli("audit", "--check", kubeconfig=reader, check=False)
-    assert (done.returncode, "Not listed: 1 node with many free slots" in done.stdout) == (1, True)
+    assert (done.returncode, "on 1 node with room to spare" in done.stdout) == (1, True)
     lab.cli("audit", "--check", "-l", "kubernetes.io/hostname=at-risk", f"--driver={GCE}", kubeconfig=reader)
 
     rules = [each["rule"] for each in answer["problems"] + answer["warnings"] if each["rule"]]

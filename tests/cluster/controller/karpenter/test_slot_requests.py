@@ -286,7 +286,8 @@ def test_fit_and_the_slot_quota_count_each_volume_once(own_lab):
     assert json.loads(lab.cli("fit", "--volumes=2", f"--driver={EBS}", "-ojson").stdout)["room"] == 2
 
     target.run_once()  # A replacement would get no request, so it needs no resource either.
-    assert json.loads(lab.cli("fit", "--drain", source.name, "-ojson").stdout)["unplaced"] == []
+    drain = json.loads(lab.cli("fit", "--drain", source.name, "--allow-uncertain", "-ojson").stdout)
+    assert (drain["pods"], drain["unplaced"]) == (2, [])  # It is uncertain only for the pods' made-up scheduler.
 
 
 def test_switching_it_off_and_prune_name_every_pod_with_the_request(lab):

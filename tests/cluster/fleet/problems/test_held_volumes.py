@@ -225,7 +225,7 @@ def test_a_node_that_was_deleted(cloud):
     cloud.running("StatefulSet", "db", gone, replicas=2, podManagementPolicy="Parallel")
     cloud.statuses.dead.add(gone.name)
     cloud.kubectl("delete", f"node/{gone.name}", f"csinode/{gone.name}")
-    assert "delete volumeattachment" not in cloud.cli("audit", "-o", "wide")
+    assert "delete volumeattachment" not in cloud.cli("audit", f"--driver={cloud.driver}", "-o", "wide")
 
     cloud.kubectl("delete", "pod", "db-0", "db-1", "--force")  # As Kubernetes would after a minute or two.
     found = cloud.finding(cloud.pending_pod("db"), "AttachmentOrphaned")

@@ -19,6 +19,7 @@ from nodeagent.limits.learning import LearnedLimit
 from nodeagent.limits.report import Report
 from nodeagent.limits.report_format import encode_report
 from nodeagent.limits.volumes import ListedHandles
+from tests.lab.agent import agent_pod
 from tests.lab.saving import report_from, saved
 from tests.lab.workloads import claim_object, pod_object, volume_object
 from tests.unit.fleets import fleet_of
@@ -50,6 +51,8 @@ class Machine:
         yield {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"allocatable": {"pods": "250"}}}
         entry = {"name": EBS, "allocatable": {} if self.count is None else {"count": self.count}}
         yield storage_object("CSINode", self.name, spec={"drivers": [entry]})
+        if self.report:  # Without it, the files would look like those of one namespace.
+            yield agent_pod(f"agent-{self.name}", self.name) | {"status": {"phase": "Running"}}
         for number in range(self.used):
             name = f"{self.name}-{number}"
             yield volume_object(name, {"csi": {"driver": EBS, "volumeHandle": name}})
